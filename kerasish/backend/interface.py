@@ -1,0 +1,268 @@
+"""What a backend provides. A backend is any module or object that has these names.
+
+Kernels take the backend's own tensors, in Keras's layouts, with arguments that `ops` has already
+checked: axes are non-negative, channels come last, dtypes are names. A kernel changes no argument
+unless it says so. `tests/backend/test_conformance.py` holds every backend to this page.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from kerasish.base.types import Tensor
+
+# Functions of one tensor that give floats, whatever they are given.
+FloatUnary = Literal[
+    "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf", "sigmoid",
+    "softplus",
+]  # fmt: skip
+Unary = Literal[
+    FloatUnary, "abs", "negative", "sign", "floor", "ceil", "round", "relu", "logical_not",
+    "isnan", "isfinite",
+]  # fmt: skip
+Binary = Literal[
+    "add", "subtract", "multiply", "divide", "floor_divide", "mod", "power", "maximum", "minimum",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and",
+    "logical_or", "logical_xor",
+]  # fmt: skip
+Reduction = Literal["sum", "mean", "max", "min", "prod", "any", "all"]
+Sizes = tuple[int, ...]
+# For each axis, how much goes before it and after it.
+Padding = Sequence[tuple[int, int]]
+
+
+class Storage(Protocol):
+    """Making tensors, reading them back, and changing weights."""
+
+    def is_tensor(self, x: object) -> bool: ...
+
+    def from_numpy(self, array: np.ndarray) -> Tensor:
+        """Takes over a writable, C-ordered array of native byte order, without a copy if it can."""
+
+    def to_numpy(self, x: Tensor) -> np.ndarray:
+        """The values on the host. The result may share memory with `x`."""
+
+    def dtype(self, x: Tensor) -> str: ...
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        """`x` itself if it has that dtype."""
+
+    def copy(self, x: Tensor) -> Tensor: ...
+
+    def full(self, shape: Sizes, value: float, dtype: str) -> Tensor: ...
+
+    def new_weight(self, x: Tensor) -> Tensor:
+        """A contiguous copy of `x` that has no history and can be assigned to."""
+
+    def assign(self, weight: Tensor, value: Tensor) -> None:
+        """Overwrites `weight` with `value`, which has its shape and dtype."""
+
+    def expose(self, x: Tensor) -> Tensor:
+        """`x` as users get it: it has `.numpy()`, and does arithmetic with arrays."""
+
+    def alias(self, x: Tensor) -> Tensor:
+        """A new plain tensor with the memory, history and tags of `x`."""
+
+    def is_exposed(self, x: object) -> bool: ...
+
+    def set_tag(self, x: Tensor, name: str, value: Any) -> None:
+        """Attaches `value` to this very tensor, as masks are attached."""
+
+    def get_tag(self, x: Tensor, name: str) -> Any:
+        """What `set_tag` attached, or None."""
+
+    def fingerprint(self, x: Tensor) -> Any:
+        """A value that compares unequal once `x` has been changed in place."""
+
+    def device_scope(self, name: str) -> AbstractContextManager[None]: ...
+
+
+class Arithmetic(Protocol):
+    def unary(self, name: Unary, x: Tensor) -> Tensor: ...
+
+    def binary(self, name: Binary, a: Tensor, b: Tensor) -> Tensor:
+        """Broadcasts. Both have one dtype, or `b` is a Python number that fits the dtype of `a`."""
+
+    def reduce(self, name: Reduction, x: Tensor, axes: Sizes, keepdims: bool) -> Tensor:
+        """`axes` is not empty."""
+
+    def argmax(self, x: Tensor, axis: int) -> Tensor:
+        """The first of equal maxima, as int64."""
+
+    def argsort(self, x: Tensor, axis: int) -> Tensor:
+        """Ascending and stable, as int64."""
+
+    def where(self, condition: Tensor, a: Tensor, b: Tensor) -> Tensor: ...
+
+    def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor: ...
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor: ...
+
+    def einsum(self, equation: str, *operands: Tensor) -> Tensor: ...
+
+    def extremes(self, x: Tensor) -> tuple[float, float]:
+        """The least and the greatest value of a tensor that is not empty."""
+
+    def all_finite(self, tensors: Sequence[Tensor]) -> bool: ...
+
+
+class Shaping(Protocol):
+    def reshape(self, x: Tensor, shape: Sizes) -> Tensor: ...
+
+    def transpose(self, x: Tensor, axes: Sizes) -> Tensor: ...
+
+    def broadcast_to(self, x: Tensor, shape: Sizes) -> Tensor: ...
+
+    def concatenate(self, tensors: Sequence[Tensor], axis: int) -> Tensor: ...
+
+    def stack(self, tensors: Sequence[Tensor]) -> Tensor:
+        """Along a new first axis."""
+
+    def split(self, x: Tensor, sizes: Sequence[int], axis: int) -> Sequence[Tensor]: ...
+
+    def index(self, x: Tensor, key: tuple) -> Tensor:
+        """`x[key]` as NumPy has it, negative steps included."""
+
+    def pad(self, x: Tensor, padding: Padding, value: float) -> Tensor: ...
+
+    def take_rows(self, table: Tensor, ids: Tensor) -> Tensor:
+        """The rows of a matrix at int64 `ids`, which are in range."""
+
+    def take_along_axis(self, x: Tensor, indices: Tensor, axis: int) -> Tensor: ...
+
+
+class NeuralNetwork(Protocol):
+    def linear(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor: ...
+
+    def conv(
+        self,
+        x: Tensor,
+        kernel: Tensor,
+        bias: Tensor | None,
+        strides: Sizes,
+        padding: Padding,
+        dilation: Sizes,
+    ) -> Tensor:
+        """Over 1 to 3 axes. The kernel is `(*window, channels // groups, filters)`."""
+
+    def max_pool(self, x: Tensor, window: Sizes, strides: Sizes) -> Tensor: ...
+
+    def batch_norm(
+        self, x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Normalises the last axis by the batch. Also gives its mean and biased variance."""
+
+    def relu_in_place(self, x: Tensor) -> Tensor:
+        """May overwrite `x`, which nothing else refers to."""
+
+    def softmax(self, x: Tensor, axis: int) -> Tensor: ...
+
+    def log_softmax(self, x: Tensor, axis: int) -> Tensor: ...
+
+    def binary_cross_entropy(self, logits: Tensor, targets: Tensor, mean: bool) -> Tensor:
+        """For each element, or the mean of all."""
+
+    def sparse_cross_entropy(self, logits: Tensor, labels: Tensor, mean: bool) -> Tensor:
+        """For each row of a matrix, or the mean of all. Labels are int64 and in range."""
+
+
+class Randomness(Protocol):
+    """A draw depends on its 64-bit seed alone."""
+
+    def random_uniform(self, shape: Sizes, dtype: str, seed: int) -> Tensor: ...
+
+    def random_normal(self, shape: Sizes, dtype: str, seed: int) -> Tensor: ...
+
+    def dropout_mask(self, shape: Sizes, rate: float, dtype: str, seed: int) -> Tensor:
+        """0 with probability `rate`, else `1 / (1 - rate)`."""
+
+    def seed_library(self, seed: int) -> None:
+        """Seeds the underlying library's own generator, which users' code may draw from."""
+
+    def library_random_state(self) -> Any: ...
+
+    def set_library_random_state(self, state: Any) -> None: ...
+
+
+class Training(Protocol):
+    """Gradients and updates. A backend that only predicts refuses in `prepare_training`."""
+
+    def prepare_training(self) -> None: ...
+
+    def recording(self, enabled: bool) -> AbstractContextManager[Any]:
+        """Turns the recording of history on or off."""
+
+    def set_differentiable(self, x: Tensor, enabled: bool) -> None:
+        """Says whether gradients may be asked for with respect to `x`."""
+
+    def stop_gradient(self, x: Tensor) -> Tensor: ...
+
+    def gradients(
+        self,
+        targets: Sequence[Tensor],
+        sources: Sequence[Tensor],
+        upstream: Sequence[Tensor] | None = None,
+        keep_history: bool = False,
+        differentiable: bool = False,
+    ) -> Sequence[Tensor | None]:
+        """Of the targets' sum, with None for a source that is not connected.
+
+        Without `upstream`, the targets are scalars.
+        """
+
+    def clear_gradient(self, weight: Tensor) -> None:
+        """Forgets what the library's own `backward()` left on a weight."""
+
+    def lend(self, weight: Tensor) -> Tensor:
+        """The memory of `weight` with no tie to it. It stays valid after `leave_loans`."""
+
+    def leave_loans(self, weight: Tensor) -> None:
+        """Moves `weight` to new memory, so that changing it leaves what was lent as it is."""
+
+    def branch(self, x: Tensor) -> Tensor:
+        """A differentiable alias of `x`: its gradient covers the uses of the alias alone."""
+
+    def history_clock(self) -> int:
+        """Rises with each recorded operation."""
+
+    def recorded_at(self, x: Tensor) -> int | None:
+        """`history_clock()` just before `x` was computed, or None if it has no history."""
+
+    def scale_and_add(
+        self, targets: Sequence[Tensor], keep: float, terms: Sequence[Tensor] | None, add: float
+    ) -> None:
+        """In place: `target = keep * target + add * term`."""
+
+    def adam_update(
+        self,
+        weights: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        slots: Sequence[Sequence[Tensor]],
+        step: int,
+        learning_rate: float,
+        betas: tuple[float, float],
+        epsilon: float,
+    ) -> None:
+        """Keras's Adam, in place. `slots` has the momentums, velocities and, for AMSGrad, maxima."""
+
+    def rmsprop_update(
+        self,
+        targets: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        velocities: Sequence[Tensor],
+        averages: Sequence[Tensor] | None,
+        rho: float,
+        epsilon: float,
+        scale: float,
+    ) -> None:
+        """In place: updates the moving moments, and adds `scale * gradient / rms` to `targets`."""
+
+
+class Backend(Storage, Arithmetic, Shaping, NeuralNetwork, Randomness, Training, Protocol):
+    """Everything that a backend provides."""
+
+
+def declared_names() -> list[str]:
+    return [name for name in dir(Backend) if not name.startswith("_")]

@@ -1,0 +1,74 @@
+"""Loads a backend when one is first needed."""
+
+import importlib
+import os
+from contextlib import AbstractContextManager
+from typing import Any, cast
+
+from kerasish.backend.interface import Backend, declared_names
+from kerasish.base.naming import suggest
+
+_BUILT_IN = {"torch": "kerasish.backend.torch", "numpy": "kerasish.backend.numpy"}
+_chosen: str | None = None
+
+
+class _Kernels:
+    """Stands for the active backend. Its first use copies the kernels in, so later ones are free."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or vars(self):
+            raise AttributeError(f"Backends have no {name!r}.")
+        activate(backend())
+        return getattr(self, name)
+
+
+kernels = cast(Backend, _Kernels())
+
+
+def _find(name: str) -> Any:
+    """A function that imports the backend called `name`."""
+    if name in _BUILT_IN:
+        return lambda: importlib.import_module(_BUILT_IN[name])
+    from importlib.metadata import entry_points
+
+    installed = entry_points(group="kerasish.backends")
+    if name not in installed.names:
+        raise ValueError(
+            f"Unknown backend {name!r}. {suggest(name, {*_BUILT_IN, *installed.names})}"
+        )
+    return installed[name].load
+
+
+def activate(name: str) -> None:
+    """Makes `name` the backend now. Tensors that another backend made stop working."""
+    global _chosen
+    provider = _find(name)()
+    missing = [kernel for kernel in declared_names() if not hasattr(provider, kernel)]
+    if missing:
+        raise TypeError(
+            f"Backend {name!r} lacks {', '.join(missing)}. See kerasish.backend.Backend."
+        )
+    vars(kernels).update({kernel: getattr(provider, kernel) for kernel in declared_names()})
+    _chosen = name
+
+
+def backend() -> str:
+    """The name of the backend that is in use, or that will be."""
+    return _chosen or os.environ.get("KERASISH_BACKEND") or "torch"
+
+
+def set_backend(name: str) -> None:
+    """Chooses the backend. Call it before the first tensor or variable is made."""
+    global _chosen
+    _find(name)
+    if vars(kernels) and name != _chosen:
+        raise RuntimeError(
+            f"set_backend: got {name!r}, but the {_chosen!r} backend is already in use. "
+            "Call set_backend before making any model or tensor, or set KERASISH_BACKEND."
+        )
+    _chosen = name
+
+
+def device(name: str) -> AbstractContextManager[None]:
+    """Inside the `with` block, new weights and tensors go to `name`: "cpu", "cuda:1", "gpu:0"."""
+    return kernels.device_scope(str(name).lower().lstrip("/").replace("gpu", "cuda"))

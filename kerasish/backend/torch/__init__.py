@@ -1,0 +1,11 @@
+"""The default backend: PyTorch's kernels, autodiff and CUDA."""
+
+from kerasish.backend.torch.arithmetic import *
+from kerasish.backend.torch.autodiff import *
+from kerasish.backend.torch.devices import device_scope
+from kerasish.backend.torch.exposed import alias, expose, is_exposed
+from kerasish.backend.torch.nn import *
+from kerasish.backend.torch.randomness import *
+from kerasish.backend.torch.shaping import *
+from kerasish.backend.torch.storage import *
+from kerasish.backend.torch.updates import *

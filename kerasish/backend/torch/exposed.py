@@ -1,0 +1,108 @@
+"""The tensors that users are handed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from kerasish.backend.torch.devices import current_device
+from kerasish.backend.torch.shaping import index
+from kerasish.backend.torch.storage import from_numpy, to_numpy
+from kerasish.base.dtypes import floatx
+
+_FIELDS = torch.overrides.get_default_nowrap_functions()
+
+
+def _operand(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        dtype = floatx() if value.dtype == np.float64 else value.dtype.newbyteorder("=")
+        return from_numpy(np.array(value, dtype, order="C"))
+    if type(value) in (list, tuple):
+        return type(value)(map(_operand, value))
+    return value.value if hasattr(type(value), "assign") else value  # A variable.
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    method = getattr(torch.Tensor, name)
+    return lambda self, other: method(self, _operand(other))
+
+
+class Tensor(torch.Tensor):
+    """A torch tensor that converts to NumPy whatever its history or device, as Keras users expect.
+
+    What is computed from one is one too. `a += b` makes a new tensor, as it does in TensorFlow.
+    """
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            keywords = {name: _operand(value) for name, value in (kwargs or {}).items()}
+            result = func(*map(_operand, args), **keywords)
+        if func not in _FIELDS:
+            for x in result if isinstance(result, list | tuple) else (result,):
+                if type(x) is torch.Tensor and not any(x is given for given in args):
+                    x.__class__ = Tensor
+        return result
+
+    def numpy(self, *, force: bool = True) -> np.ndarray:
+        array = to_numpy(alias(self)).copy()
+        return array if array.ndim else array[()]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(to_numpy(alias(self)), dtype)
+
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, scalar: bool = False) -> Any:
+        return array[()] if scalar else array  # NumPy's functions record no history.
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if self.ndim == 0 else format(str(self), spec)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        with torch._C.DisableTorchFunctionSubclass():
+            return repr(self.detach())
+
+    def __reduce_ex__(self, protocol: Any) -> tuple:
+        return expose, (alias(self).detach(),)
+
+    def __deepcopy__(self, memo: dict) -> "Tensor":
+        return expose(alias(self).detach().clone())
+
+    def __getitem__(self, key: Any) -> Any:
+        return index(self, key if isinstance(key, tuple) else (key,))
+
+    __hash__ = torch.Tensor.__hash__
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
+    setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
+    setattr(Tensor, f"__i{_name}__", _operator(f"__{_name}__"))
+    setattr(Tensor, f"__r{_name}__", _operator(f"__r{_name}__"))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
+
+
+def expose(x: Any) -> Any:
+    if type(x) is torch.nn.Parameter:
+        x = x.clone()  # A weight keeps changing, and a result must not.
+    if type(x) is torch.Tensor:
+        x.__class__ = Tensor  # An alias would be another node, which no later result depends on.
+    return x
+
+
+def is_exposed(x: object) -> bool:
+    return type(x) is Tensor
+
+
+def alias(x: torch.Tensor) -> torch.Tensor:
+    with torch._C.DisableTorchFunctionSubclass():
+        plain = x.view_as(x)
+        if plain.device != current_device() and plain.is_cpu and type(x) is torch.Tensor:
+            plain = plain.to(current_device())
+    plain.__dict__.update(x.__dict__)
+    return plain

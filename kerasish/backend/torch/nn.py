@@ -1,0 +1,81 @@
+"""Neural network kernels. Keras's channels-last is torch's `channels_last` under a permutation."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from kerasish.backend.interface import Padding, Sizes
+from kerasish.backend.torch.shaping import pad
+
+_NO_REDUCTION, _MEAN = 0, 1
+
+
+def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return torch.matmul(x, kernel)
+    if x.ndim == 2:
+        return torch.addmm(bias, x, kernel)
+    return F.linear(x, kernel.t(), bias)
+
+
+def conv(
+    x: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None,
+    strides: Sizes,
+    padding: Padding,
+    dilation: Sizes,
+) -> Tensor:
+    rank = len(strides)
+    if rank == 1:  # torch has no channels-last layout for one axis.
+        wide = x.unsqueeze(1), kernel.unsqueeze(0), bias
+        return conv(*wide, (1, *strides), [(0, 0), *padding], (1, *dilation)).squeeze(1)
+    even = [min(pair) for pair in padding]
+    if any(before != after for before, after in padding):
+        rest = [(a - both, b - both) for (a, b), both in zip(padding, even, strict=True)]
+        x = pad(x, [(0, 0), *rest, (0, 0)], 0.0)
+    groups = x.shape[-1] // kernel.shape[-2]
+    weight = kernel.movedim(-1, 0).contiguous().movedim(-1, 1)
+    function = F.conv2d if rank == 2 else F.conv3d
+    return function(x.movedim(-1, 1), weight, bias, strides, even, dilation, groups).movedim(1, -1)
+
+
+def max_pool(x: Tensor, window: Sizes, strides: Sizes) -> Tensor:
+    if len(window) == 1:
+        return max_pool(x.unsqueeze(1), (1, *window), (1, *strides)).squeeze(1)
+    function = F.max_pool2d if len(window) == 2 else F.max_pool3d
+    return function(x.movedim(-1, 1), window, strides).movedim(1, -1)
+
+
+def batch_norm(
+    x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    rows = x.reshape(-1, x.shape[-1])
+    count = len(rows)
+    # With a momentum of 1, the "running" statistics come back as the batch's own.
+    mean, variance = rows.new_zeros(x.shape[-1]), rows.new_zeros(x.shape[-1])
+    y, _, _ = torch.native_batch_norm(rows, scale, offset, mean, variance, True, 1.0, epsilon)
+    biased = variance * ((count - 1) / count) if count > 1 else torch.zeros_like(variance)
+    return y.reshape(x.shape), mean, biased
+
+
+def relu_in_place(x: Tensor) -> Tensor:
+    # Changing a view in place makes the backward pass copy its whole base.
+    return x.relu() if x._base is not None else x.relu_()
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    return torch.softmax(x, axis)
+
+
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    return torch.log_softmax(x, axis)
+
+
+def binary_cross_entropy(logits: Tensor, targets: Tensor, mean: bool) -> Tensor:
+    reduction = _MEAN if mean else _NO_REDUCTION
+    return torch.binary_cross_entropy_with_logits(logits, targets, None, None, reduction)
+
+
+def sparse_cross_entropy(logits: Tensor, labels: Tensor, mean: bool) -> Tensor:
+    return F.cross_entropy(logits, labels, reduction="mean" if mean else "none")

@@ -1,0 +1,66 @@
+"""Kernels that move elements without changing them."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from kerasish.backend.interface import Padding, Sizes
+
+
+def reshape(x: Tensor, shape: Sizes) -> Tensor:
+    return x.reshape(shape)
+
+
+def transpose(x: Tensor, axes: Sizes) -> Tensor:
+    return x.permute(axes)
+
+
+def broadcast_to(x: Tensor, shape: Sizes) -> Tensor:
+    return x.expand(shape)
+
+
+def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    return torch.cat(tuple(tensors), axis)
+
+
+def stack(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.stack(tuple(tensors))
+
+
+def split(x: Tensor, sizes: Sequence[int], axis: int) -> Sequence[Tensor]:
+    # Parts that count their own versions: changing one in place does not spoil the others' use.
+    return (x.split_with_sizes if x.requires_grad else x.unsafe_split_with_sizes)(sizes, axis)
+
+
+def _axes_used(item: object) -> int:
+    if isinstance(item, Tensor) and item.dtype is torch.bool:
+        return item.ndim
+    return 0 if item is None or item is Ellipsis else 1
+
+
+def index(x: Tensor, key: tuple) -> Tensor:
+    items, axis = list(key), 0
+    for position, item in enumerate(items):
+        if item is Ellipsis:
+            axis += x.ndim - sum(map(_axes_used, items))
+        elif isinstance(item, slice) and item.step is not None and item.step < 0:
+            # torch has no negative steps: step forwards through the flipped axis.
+            last = x.shape[axis] - 1
+            start, stop, step = item.indices(last + 1)
+            x, items[position] = x.flip(axis), slice(last - start, last - stop, -step)
+        axis += _axes_used(item)
+    return Tensor.__getitem__(x, tuple(items))
+
+
+def pad(x: Tensor, padding: Padding, value: float) -> Tensor:
+    return F.pad(x, [amount for pair in reversed(padding) for amount in pair], value=value)
+
+
+def take_rows(table: Tensor, ids: Tensor) -> Tensor:
+    return torch.embedding(table, ids)
+
+
+def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return torch.take_along_dim(x, indices, axis)

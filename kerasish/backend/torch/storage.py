@@ -1,0 +1,78 @@
+"""Making torch tensors, reading them back, and changing weights."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kerasish.backend.torch.devices import current_device
+from kerasish.base.dtypes import NAMES
+
+TORCH_DTYPES: dict[str, torch.dtype] = {n: getattr(torch, n) for n in NAMES if n != "string"}
+_NAMES = {torch_dtype: name for name, torch_dtype in TORCH_DTYPES.items()}
+# torch stores these but has almost no kernels for them.
+_WIDER = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
+TORCH_DTYPES |= {name: TORCH_DTYPES[wider] for name, wider in _WIDER.items()}
+
+
+def is_tensor(x: object) -> bool:
+    return isinstance(x, Tensor)
+
+
+def from_numpy(array: np.ndarray) -> Tensor:
+    if array.dtype.kind == "u" and array.itemsize > 1:
+        if array.itemsize == 8 and array.size and array.max() >= 2**63:
+            raise ValueError(f"Got the uint64 value {array.max()}, which does not fit in int64.")
+        array = array.astype(_WIDER[array.dtype.name])
+    x, device = torch.from_numpy(array), current_device()
+    return x if device.type == "cpu" else x.to(device)
+
+
+def to_numpy(x: Tensor) -> np.ndarray:
+    if x.dtype is torch.bfloat16:
+        x = x.float()
+    return Tensor.numpy(x, force=True)
+
+
+def dtype(x: Tensor) -> str:
+    return _NAMES[x.dtype]
+
+
+def cast(x: Tensor, dtype: str) -> Tensor:
+    wanted = TORCH_DTYPES[dtype]
+    return x if x.dtype is wanted else x.to(wanted)
+
+
+def copy(x: Tensor) -> Tensor:
+    return x.clone()
+
+
+def full(shape: tuple[int, ...], value: float, dtype: str) -> Tensor:
+    return torch.full(shape, value, dtype=TORCH_DTYPES[dtype], device=current_device())
+
+
+def new_weight(x: Tensor) -> Tensor:
+    weight = torch.empty(x.shape, dtype=x.dtype, device=current_device())
+    weight.copy_(x.detach())
+    return torch.nn.Parameter(weight, requires_grad=False)
+
+
+def assign(weight: Tensor, value: Tensor) -> None:
+    value = value.detach()
+    if value.untyped_storage().data_ptr() == weight.untyped_storage().data_ptr():
+        value = value.clone()  # As in `w.assign(transpose(w))`.
+    weight.detach().copy_(value)
+
+
+def set_tag(x: Tensor, name: str, value: Any) -> None:
+    x.__dict__[name] = value
+
+
+def get_tag(x: Tensor, name: str) -> Any:
+    return x.__dict__.get(name)
+
+
+def fingerprint(x: Tensor) -> Any:
+    # Inference tensors count no versions, so nothing can vouch for them.
+    return object() if x.is_inference() else x._version

@@ -1,0 +1,1 @@
+"""Structures, names, configs and atomic writes. Nothing here knows about tensors."""

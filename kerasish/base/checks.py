@@ -1,0 +1,96 @@
+"""Checks of arguments. Each names the owner, what came and what was expected."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from numbers import Integral, Real
+from typing import Any, TypeVar, cast
+
+from kerasish.base.errors import UnknownArgumentError, describe
+from kerasish.base.naming import suggest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def refuse(owner: object, name: str, value: object, expected: str, fix: str = "") -> ValueError:
+    return ValueError(
+        f"{describe(owner)}: got {name}={value!r}, expected {expected}. {fix}".strip()
+    )
+
+
+def is_int(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def integer(owner: object, name: str, value: Any, least: int | None = 1, fix: str = "") -> int:
+    if not is_int(value) or (least is not None and value < least):
+        expected = {None: "an int", 1: "a positive int"}.get(least, f"an int of at least {least}")
+        raise refuse(owner, name, value, expected, fix)
+    return int(value)
+
+
+def integers(owner: object, name: str, value: Any, count: int, least: int = 1) -> tuple[int, ...]:
+    """One int repeated `count` times, or `count` ints."""
+    items = tuple(value) if isinstance(value, Iterable) else (value,) * count
+    if len(items) != count or not all(is_int(item) and item >= least for item in items):
+        raise refuse(owner, name, value, f"an int or {count} ints, each at least {least}")
+    return tuple(map(int, items))
+
+
+def number(
+    owner: object, name: str, value: Any, least: float = 0.0, most: float = float("inf")
+) -> float:
+    if not isinstance(value, Real) or not least <= float(value) <= most:
+        bounds = f"of at least {least:g}" if most == float("inf") else f"from {least:g} to {most:g}"
+        raise refuse(owner, name, value, f"a number {bounds}")
+    return float(value)
+
+
+def fraction(owner: object, name: str, value: Any, fix: str = "") -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < 1:
+        raise refuse(owner, name, value, f"0 <= {name} < 1", fix)
+    return float(value)
+
+
+def choice(owner: object, name: str, value: Any, options: Collection[Any]) -> Any:
+    """One of `options`. Strings match in any case."""
+    chosen = value.lower() if isinstance(value, str) else value
+    if chosen not in list(options):
+        raise refuse(owner, name, value, "one of " + ", ".join(map(repr, options)))
+    return chosen
+
+
+def unsupported(owner: object, **arguments: Any) -> None:
+    """Refuses Keras arguments that are not implemented, unless they are None or False."""
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(
+                f"{describe(owner)}: got {name}={value!r}, which kerasish does not implement. "
+                "Leave the argument out."
+            )
+
+
+@functools.cache
+def keywords_of(function: Callable[..., Any]) -> tuple[frozenset[str], bool]:
+    """The names that `function` takes by keyword, and whether it takes `**kwargs` too."""
+    parameters = inspect.signature(function).parameters.values()
+    named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    return frozenset(named) - {"self"}, any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def unknown_argument(owner: str, name: str, known: Iterable[str]) -> UnknownArgumentError:
+    return UnknownArgumentError(f"{owner}: unknown argument {name!r}. {suggest(name, known)}")
+
+
+def known_keywords(function: Function) -> Function:
+    """Makes an unknown keyword an error that suggests the near name."""
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        known, _ = keywords_of(function)
+        for name in kwargs:
+            if name not in known:
+                raise unknown_argument(function.__name__, name, known)
+        return function(*args, **kwargs)
+
+    return cast(Function, checked)

@@ -1,0 +1,105 @@
+"""Records constructor arguments in one place, so that no class needs its own `get_config`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+from kerasish.base import nest, registry, spellings
+from kerasish.base.checks import keywords_of, unknown_argument
+from kerasish.base.types import Config
+
+_ARGUMENTS = "_kerasish_arguments"
+_signature = functools.cache(inspect.signature)
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("kerasish.")
+
+
+def _all_keywords(cls: type) -> set[str]:
+    constructors = [vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)]
+    return {name for function in constructors for name in keywords_of(function)[0]}
+
+
+def _bind(constructor: Callable[..., None], args: tuple, kwargs: Config) -> Config:
+    signature = _signature(constructor)
+    bound = signature.bind(None, *args, **kwargs)
+    bound.apply_defaults()
+    arguments: Config = {}
+    for name, value in list(bound.arguments.items())[1:]:
+        kind = signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_KEYWORD:
+            arguments.update(value)
+        elif kind is not inspect.Parameter.VAR_POSITIONAL:
+            arguments[name] = value
+        elif value:
+            arguments["*"] = value
+    return arguments
+
+
+def _recording(cls: type, constructor: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(constructor)
+    def construct(self: "Configurable", *args: Any, **kwargs: Any) -> None:
+        keywords, takes_any = keywords_of(constructor)
+        if is_built_in(cls):
+            kwargs = spellings.translate(self, kwargs, keywords)
+        for name in () if takes_any else kwargs:
+            if name not in keywords:
+                raise unknown_argument(type(self).__name__, name, _all_keywords(type(self)))
+        if _ARGUMENTS in vars(self):
+            return constructor(self, *args, **kwargs)
+        vars(self)[_ARGUMENTS] = {}
+        constructor(self, *args, **kwargs)
+        vars(self)[_ARGUMENTS] = _bind(constructor, args, kwargs)
+        self._kerasish_constructed()
+
+    construct.records_arguments = True  # type: ignore[attr-defined]
+    return construct
+
+
+def _holds_objects(value: Any) -> bool:
+    return any(hasattr(leaf, "trainable") for leaf in nest.flatten(value))
+
+
+class Configurable:
+    """A class whose `get_config` and `from_config` follow from its constructor's arguments."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        constructor = cls.__init__
+        inherited = "__init__" not in vars(cls) and hasattr(constructor, "records_arguments")
+        if not inherited and constructor is not object.__init__:
+            cls.__init__ = _recording(cls, constructor)  # type: ignore[method-assign]
+
+    def _kerasish_constructed(self) -> None:
+        """Runs once, when the outermost constructor has returned."""
+
+    def get_config(self) -> Config:
+        """Each constructor argument: from the attribute of that name, else as it was given."""
+        config = {}
+        for name, given in vars(self).get(_ARGUMENTS, {}).items():
+            current = getattr(self, name, given)
+            # `self.dropout = Dropout(dropout)` reuses the name for something else.
+            reused = _holds_objects(current) and not _holds_objects(given)
+            config[name] = given if reused or inspect.ismethod(current) else current
+        return registry.serialize(config)
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        """The inverse of `get_config`."""
+        arguments = registry.revive(dict(config))
+        keywords, takes_any = keywords_of(cls.__init__)
+        # Every layer's config has these, but a subclass's constructor may not take them.
+        late = {
+            name: arguments.pop(name)
+            for name in ("name", "trainable", "dtype")
+            if name in arguments and not takes_any and name not in keywords
+        }
+        rest = arguments.pop("*", ())
+        parameters = list(_signature(cls.__init__).parameters.values())[1:] if rest else []
+        leading = [arguments.pop(p.name) for p in parameters if p.kind < p.VAR_POSITIONAL]
+        instance = cls(*leading, *rest, **arguments)
+        for name in late.keys() - {"dtype"}:
+            setattr(instance, name, late[name])
+        return instance

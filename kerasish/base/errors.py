@@ -1,0 +1,31 @@
+"""Errors and warnings that several packages raise."""
+
+import os
+import sys
+import warnings
+
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class UnknownArgumentError(TypeError, ValueError):
+    """An unknown keyword. Python raises TypeError for one and Keras ValueError, so it is both."""
+
+
+class NonFiniteError(FloatingPointError, ValueError):
+    """A loss or a gradient is NaN or infinite. It is raised before any weight changes."""
+
+
+def warn(message: str) -> None:
+    """Issues a UserWarning that points at the user's line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def describe(owner: object) -> str:
+    """How messages name an object: `Dense 'head'`."""
+    if isinstance(owner, str):
+        return owner
+    name = getattr(owner, "name", None)
+    return f"{type(owner).__name__} {name!r}" if name else type(owner).__name__

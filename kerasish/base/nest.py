@@ -1,0 +1,58 @@
+"""Nested lists, tuples and dicts. Dicts are flattened in the order of their sorted keys."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from kerasish.base.types import Nest, Shape
+
+NESTS = (list, tuple, dict)
+IsLeaf = Callable[[Any], bool] | None
+
+
+def _sorted_keys(mapping: dict) -> list:
+    try:
+        return sorted(mapping)
+    except TypeError:
+        return sorted(mapping, key=repr)
+
+
+def like(template: list | tuple, items: list) -> Nest:
+    if isinstance(template, list):
+        return items
+    return type(template)(*items) if hasattr(template, "_fields") else tuple(items)
+
+
+def flatten(nest: Nest, is_leaf: IsLeaf = None) -> list[Any]:
+    if not isinstance(nest, NESTS) or (is_leaf and is_leaf(nest)):
+        return [nest]
+    children = [nest[key] for key in _sorted_keys(nest)] if isinstance(nest, dict) else nest
+    return [leaf for child in children for leaf in flatten(child, is_leaf)]
+
+
+def paths(nest: Nest) -> list[tuple]:
+    """The keys and indices that lead to each leaf, in the order of `flatten`."""
+    if not isinstance(nest, NESTS):
+        return [()]
+    keys = _sorted_keys(nest) if isinstance(nest, dict) else range(len(nest))
+    return [(key, *rest) for key in keys for rest in paths(nest[key])]
+
+
+def map_leaves(function: Callable[[Any], Any], nest: Nest, is_leaf: IsLeaf = None) -> Nest:
+    """Applies `function` to each leaf, in the order of `flatten`, and keeps the structure."""
+    if not isinstance(nest, NESTS) or (is_leaf and is_leaf(nest)):
+        return function(nest)
+    if isinstance(nest, dict):
+        mapped = {key: map_leaves(function, nest[key], is_leaf) for key in _sorted_keys(nest)}
+        return {key: mapped[key] for key in nest}
+    return like(nest, [map_leaves(function, child, is_leaf) for child in nest])
+
+
+def pack(template: Nest, leaves: Iterable[Any], is_leaf: IsLeaf = None) -> Nest:
+    """The inverse of `flatten`."""
+    remaining: Iterator[Any] = iter(leaves)
+    return map_leaves(lambda _: next(remaining), template, is_leaf)
+
+
+def is_shape(value: Shape) -> bool:
+    """Whether `value` is one shape, as opposed to a nest of shapes."""
+    return isinstance(value, list | tuple) and not any(isinstance(size, NESTS) for size in value)

@@ -1,0 +1,75 @@
+"""Seeds. Every random draw takes a fresh one, so the whole random state is a few integers."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeAlias
+
+from kerasish.base import checks
+from kerasish.base.configurable import Configurable
+
+_MASK = 2**64 - 1
+_paused: ContextVar[bool] = ContextVar("seeds_paused", default=False)
+
+
+def _mix(value: int) -> int:
+    """SplitMix64's finaliser: near inputs give unrelated outputs."""
+    value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9 & _MASK
+    value = (value ^ (value >> 27)) * 0x94D049BB133111EB & _MASK
+    return value ^ (value >> 31)
+
+
+class SeedGenerator(Configurable):
+    """A stream of seeds: pass it as `seed=` to get a new draw each time, reproducibly.
+
+    Args:
+        seed: Where the stream starts. None draws from the stream that `set_random_seed` sets.
+        name: An optional name.
+    """
+
+    def __init__(self, seed: int | None = None, name: str | None = None) -> None:
+        self.seed = None if seed is None else checks.integer(self, "seed", seed, least=None)
+        self.name = name
+        self.draws = 0
+
+    def next(self) -> int:
+        if self.seed is None:
+            return _global_stream().next()
+        if not _paused.get():
+            self.draws += 1
+        return _mix(_mix(self.seed & _MASK) + self.draws * 0x9E3779B97F4A7C15 & _MASK)
+
+
+Seed: TypeAlias = int | SeedGenerator | None
+_global = SeedGenerator()
+
+
+def _global_stream() -> SeedGenerator:
+    if _global.seed is None:
+        seed_global_stream(random.getrandbits(63))
+    return _global
+
+
+def seed_global_stream(seed: int) -> None:
+    # Mixed, so that this stream differs from a layer's that was given the same seed.
+    _global.seed, _global.draws = _mix(seed + 1 & _MASK), 0
+
+
+def next_seed(seed: Seed) -> int:
+    """The seed for one draw. An int gives the same draw every time."""
+    if isinstance(seed, SeedGenerator):
+        return seed.next()
+    if seed is None:
+        return _global_stream().next()
+    return _mix(checks.integer("A random draw", "seed", seed, least=None) & _MASK)
+
+
+@contextmanager
+def paused(pause: bool = True) -> Iterator[None]:
+    """Inside, no stream advances."""
+    token = _paused.set(pause)
+    try:
+        yield
+    finally:
+        _paused.reset(token)

@@ -1,0 +1,60 @@
+"""Projections that an optimizer applies to a weight after each update."""
+
+from kerasish import ops
+from kerasish.backend.settings import epsilon
+from kerasish.base import checks, registry
+from kerasish.base.configurable import Configurable
+from kerasish.base.types import Axes, Tensor
+
+_family = registry.Family("constraint", "keras.constraints")
+get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
+
+
+class Constraint(Configurable):
+    """Subclasses define `__call__(w)`, which returns the weight's new value."""
+
+    def __call__(self, w: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(w).")
+
+
+@_family.register
+class NonNeg(Constraint):
+    def __call__(self, w: Tensor) -> Tensor:
+        return ops.relu(w)
+
+
+@_family.register
+class MinMaxNorm(Constraint):
+    """Moves each norm along `axis` into the bounds, or the fraction `rate` of the way there."""
+
+    def __init__(
+        self, min_value: float = 0.0, max_value: float = 1.0, rate: float = 1.0, axis: Axes = 0
+    ) -> None:
+        self.min_value = checks.number(self, "min_value", min_value)
+        self.max_value = checks.number(self, "max_value", max_value, least=self.min_value)
+        self.rate, self.axis = checks.number(self, "rate", rate, most=1.0), axis
+
+    def __call__(self, w: Tensor) -> Tensor:
+        norms = ops.sqrt(ops.sum(ops.square(w), self.axis, keepdims=True))
+        bounded = ops.clip(norms, self.min_value, self.max_value)
+        return ops.multiply(
+            w, (self.rate * bounded + (1 - self.rate) * norms) / (norms + epsilon())
+        )
+
+
+@_family.register
+class MaxNorm(MinMaxNorm):
+    def __init__(self, max_value: float = 2, axis: Axes = 0) -> None:
+        super().__init__(0.0, max_value, axis=axis)
+
+
+@_family.register
+class UnitNorm(MinMaxNorm):
+    def __init__(self, axis: Axes = 0) -> None:
+        super().__init__(1.0, 1.0, axis=axis)
+
+
+max_norm, min_max_norm, non_neg, unit_norm = MaxNorm, MinMaxNorm, NonNeg, UnitNorm
+_family.alias(MaxNorm, "maxnorm")
+_family.alias(NonNeg, "nonneg")
+_family.alias(UnitNorm, "unitnorm")

@@ -1,0 +1,1 @@
+"""Any source of samples to batches."""

@@ -1,0 +1,154 @@
+"""Batches from arrays in memory, or mapped into it."""
+
+from collections.abc import Iterator, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend import host_random
+from kerasish.backend.convert import as_array, numeric_array
+from kerasish.backend.selection import kernels
+from kerasish.base import dtypes, nest, seeds
+from kerasish.base.types import Nest, Tensor
+from kerasish.data.batch import pack_x_y_sample_weight
+
+# Small batches are gathered and converted many at a time, within a size that stays in cache.
+_CHUNK_BYTES = 256 << 10
+
+
+def is_plain_list(value: Nest) -> bool:
+    """Whether `value` is an array written as lists of numbers or strings."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+        if isinstance(value, Number | str | bytes | np.generic):
+            return True
+    return False
+
+
+def _one_array(value: Any, label: str) -> np.ndarray:
+    if isinstance(value, Iterator) or not (
+        isinstance(value, list | tuple) or hasattr(value, "__array__")
+    ):
+        raise TypeError(
+            f"Got {type(value).__name__} as {label}, expected an array, a tensor, a list of numbers, "
+            "or a list or dict of those."
+        )
+    is_backends = kernels.is_tensor(value) and not isinstance(value, np.ndarray)
+    array = numeric_array(as_array(value) if is_backends else value, label)
+    if not array.ndim:
+        raise ValueError(
+            f"Got a single number as {label}, expected an array with a row for each sample."
+        )
+    if not array.size:
+        raise ValueError(f"Got an empty array of shape {array.shape} as {label}, expected samples.")
+    return array
+
+
+def to_arrays(structure: Nest, name: str, single: bool = False) -> Nest:
+    """`structure` with a checked array at each leaf. An array is not copied.
+
+    With `single`, one array is expected, so a longer list is its rows.
+    """
+    if structure is None:
+        return None
+    if isinstance(structure, list | tuple):
+        if (
+            not structure
+            or is_plain_list(structure)
+            or (single and len(structure) > 1 and _are_rows(structure))
+        ):
+            return _one_array(structure, name)
+        items = [to_arrays(item, f"{name}[{i}]") for i, item in enumerate(structure)]
+        return nest.like(structure, items)
+    if isinstance(structure, dict):
+        return {key: to_arrays(item, f"{name}[{key!r}]") for key, item in structure.items()}
+    return _one_array(structure, name)
+
+
+def _are_rows(items: Sequence[Any]) -> bool:
+    return not any(isinstance(item, dict) or item is None for item in items)
+
+
+class Arrays:
+    """Inputs, targets and sample weights that have the same number of rows.
+
+    Args:
+        keep_float64: Whether float64 arrays give float64 batches. Otherwise floats give `floatx()`.
+    """
+
+    def __init__(self, x: Nest, y: Nest, sample_weight: Nest, keep_float64: bool = False) -> None:
+        self.x, self.y, self.sample_weight, self.keep_float64 = x, y, sample_weight, keep_float64
+        lengths = {
+            name + "".join(f"[{key!r}]" for key in path): len(array)
+            for name, part in {"x": x, "y": y, "sample_weight": sample_weight}.items()
+            for path, array in zip(nest.paths(part), nest.flatten(part), strict=True)
+            if array is not None
+        }
+        if not any(label.startswith("x") for label in lengths):
+            raise ValueError(
+                f"Got x={x!r}, expected the inputs: an array, or a list or dict of arrays."
+            )
+        if len(set(lengths.values())) > 1:
+            counts = ", ".join(f"{label} has {length}" for label, length in lengths.items())
+            raise ValueError(
+                f"Got arrays of unequal length: {counts} rows. Expected the same number of samples in each."
+            )
+        self.rows = next(iter(lengths.values()))
+
+    def part(self, rows: slice) -> "Arrays":
+        parts = self.x, self.y, self.sample_weight
+        x, y, weights = nest.map_leaves(lambda a: None if a is None else a[rows], parts)
+        return Arrays(x, y, weights, self.keep_float64)
+
+    def batch_count(self, batch_size: int) -> int:
+        return -(-self.rows // batch_size)
+
+    def _batch_dtype(self, array: np.ndarray) -> np.dtype:
+        if array.dtype.kind != "f":
+            return array.dtype.newbyteorder("=")
+        wide = dtypes.floatx() == "float64" or (self.keep_float64 and array.itemsize >= 8)
+        return np.dtype("float64" if wide else "float32")
+
+    def _chunk(self, array: np.ndarray, rows: slice | np.ndarray) -> Tensor:
+        """Always a copy: a layer that works in place must not reach the user's array."""
+        dtype = self._batch_dtype(array)
+        if isinstance(rows, slice):
+            return kernels.from_numpy(np.array(array[rows], dtype, order="C"))
+        # `take` is faster, but would first copy a whole array that is not contiguous.
+        picked = (
+            array.take(rows, 0) if array.flags.c_contiguous and array.flags.aligned else array[rows]
+        )
+        return kernels.from_numpy(np.asarray(picked, dtype, order="C"))
+
+    def batches(self, batch_size: int, shuffle: bool = False) -> Iterator[tuple[Nest, int]]:
+        """One pass over the rows. Each batch comes with its number of rows."""
+        template = pack_x_y_sample_weight(self.x, self.y, self.sample_weight)
+        arrays = nest.flatten(template)
+        is_flat = isinstance(template, tuple) and not any(
+            isinstance(p, nest.NESTS) for p in template
+        )
+        row_bytes = sum(array.nbytes for array in arrays if array is not None) // self.rows
+        span = batch_size * max(1, min(_CHUNK_BYTES // (row_bytes * batch_size), 256))
+        order = (
+            host_random.generator(seeds.next_seed(None)).permutation(self.rows) if shuffle else None
+        )
+        for start in range(0, self.rows, span):
+            stop = min(start + span, self.rows)
+            rows = slice(start, stop) if order is None else order[start:stop]
+            sizes = [min(batch_size, stop - first) for first in range(start, stop, batch_size)]
+            columns = [self._split(array, rows, sizes) for array in arrays]
+            for leaves, size in zip(zip(*columns, strict=True), sizes, strict=True):
+                yield leaves if is_flat else nest.pack(template, leaves), size
+
+    def _split(
+        self, array: np.ndarray | None, rows: slice | np.ndarray, sizes: list[int]
+    ) -> Sequence:
+        if array is None:
+            return [None] * len(sizes)
+        chunk = self._chunk(array, rows)
+        return kernels.split(chunk, sizes, 0) if len(sizes) > 1 else [chunk]
+
+    def endless_batches(self, batch_size: int, shuffle: bool) -> Iterator[tuple[Nest, int]]:
+        while True:
+            yield from self.batches(batch_size, shuffle)

@@ -1,0 +1,62 @@
+"""Targets seen as classes: class weights, and classes that a split leaves out of training."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from kerasish.base import checks, nest
+from kerasish.base.types import Nest
+
+
+def _class_indices(y: np.ndarray) -> np.ndarray:
+    """From one-hot rows, or from labels with or without a trailing axis."""
+    if y.ndim > 1:
+        return y[..., 0] if y.shape[-1] == 1 else y.argmax(-1)
+    return y
+
+
+def weights_by_class(y: Nest, class_weight: Mapping[int, float], sample_weight: Nest) -> np.ndarray:
+    """Each sample's weight: its class's, or 1 for a class not listed, times its `sample_weight`."""
+    if not isinstance(class_weight, Mapping) or not all(map(checks.is_int, class_weight)):
+        fix = "For an array of weights, pass dict(enumerate(weights))."
+        raise checks.refuse(
+            "fit", "class_weight", class_weight, "a dict from class index to weight", fix
+        )
+    targets = nest.flatten(y)
+    if y is None or len(targets) != 1:
+        raise ValueError(
+            "fit: class_weight needs exactly one array of targets. For several outputs, pass a "
+            "sample_weight for each."
+        )
+    target = targets[0]
+    if target.ndim > 1 and target.shape[-1] > 1 and target.max() > 1:
+        labels = target  # A label for each step or pixel.
+    else:
+        labels = _class_indices(target)
+    if labels.dtype.kind == "f" and (fractional := labels[labels != np.floor(labels)]).size:
+        raise ValueError(
+            f"fit: got the label {fractional[0]:g} with class_weight, expected a whole number."
+        )
+    weights = np.ones(labels.shape, "float32")
+    for label, weight in class_weight.items():
+        weights[labels == label] = checks.number("fit", f"class_weight[{label}]", weight)
+    if sample_weight is not None:
+        given = nest.flatten(sample_weight)[0]
+        given = given[..., 0] if given.ndim > weights.ndim and given.shape[-1] == 1 else given
+        weights = (weights.T * given.T).T
+    return weights
+
+
+def _looks_like_classes(y: np.ndarray) -> bool:
+    head = y[:256]
+    if y.ndim == 2 and y.shape[1] > 1:
+        return bool(np.isin(head, (0, 1)).all() and (head.sum(1) == 1).all())
+    return y.size == len(y) and (y.dtype.kind != "f" or bool((y == np.floor(y)).all()))
+
+
+def unseen_classes(training: np.ndarray, validation: np.ndarray) -> list[int]:
+    """The classes that only `validation` has. None if the targets are not classes."""
+    if not (_looks_like_classes(training) and _looks_like_classes(validation)):
+        return []
+    unseen = np.setdiff1d(_class_indices(validation), _class_indices(training))
+    return [int(label) for label in unseen]

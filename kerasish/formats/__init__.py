@@ -1,0 +1,1 @@
+"""File formats. `docs/saving.md` describes the layouts."""

@@ -1,0 +1,211 @@
+"""HDF5 as a neutral tree of arrays and attributes: written atomically, read with suspicion."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+import xxhash
+
+from kerasish.base.atomic import atomic_write
+from kerasish.base.types import PathLike
+
+FORMAT_VERSION = 1
+_VERSION, _CHECKSUM = "kerasish_format", "kerasish_xxh3"
+# Arrays that no model vouches for may be this many times the file's size, or this many bytes.
+_MOST_INFLATION, _ALWAYS_ALLOWED = 100, 256 << 20
+
+
+class FileError(ValueError, OSError):
+    """A file that cannot be loaded. Keras raises either base class, depending on the fault."""
+
+
+@dataclass(eq=False)
+class Array:
+    """An array in a file. `values` is None until it has been read and verified."""
+
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    attributes: dict[str, Any] = field(default_factory=dict)
+    values: Any = None
+
+
+@dataclass
+class Tree:
+    """Groups' attributes and arrays, both by their paths. The root's path is empty."""
+
+    groups: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
+    arrays: dict[str, Array] = field(default_factory=dict)
+
+    def add(self, key: str, values: Any, **attributes: Any) -> None:
+        """`values` may be anything with `__array__`. It is converted only when written."""
+        self.arrays[key] = Array(key, values.shape, np.dtype("float32"), attributes, values)
+
+    @property
+    def is_ours(self) -> bool:
+        return _VERSION in self.groups[""]
+
+
+def _checksum(values: np.ndarray) -> str:
+    return xxhash.xxh3_64_hexdigest(values.reshape(-1).view("uint8").data)
+
+
+class _Sink:
+    """A file whose failed writes are only noted, since HDF5 cannot close a file after one."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.error: BaseException | None = None
+        self.seek, self.tell, self.read = file.seek, file.tell, file.read
+        self.readinto, self.flush = file.readinto, file.flush  # type: ignore[attr-defined]
+
+    def write(self, data: Any) -> None:
+        try:
+            rest = memoryview(data).cast("B")
+            while rest and self.error is None:
+                rest = rest[self.file.write(rest) :]
+        except BaseException as error:
+            self.error = error
+
+    def truncate(self, size: int) -> None:
+        try:
+            self.file.truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+
+
+def _set_attributes(item: Any, attributes: dict[str, Any]) -> None:
+    # Text of fixed length lives in the object's header, which HDF5 checksums. Other text does not.
+    for name, value in attributes.items():
+        if isinstance(value, str):
+            value = np.bytes_(value.encode())
+        elif isinstance(value, list):
+            value = np.array([text.encode() for text in value], "S")
+        item.attrs[name] = value
+
+
+def write(path: PathLike, tree: Tree, to_array: Any = np.asarray) -> None:
+    with atomic_write(path) as file:
+        sink = _Sink(file)
+        try:
+            # From version 1.8 on, HDF5 checksums its own structures.
+            with h5py.File(sink, "w", libver=("v108", "v108")) as out:
+                out.attrs[_VERSION] = FORMAT_VERSION
+                for key, attributes in tree.groups.items():
+                    _set_attributes(out.require_group(key) if key else out, attributes)
+                for array in tree.arrays.values():
+                    if sink.error is None:
+                        values = np.asarray(to_array(array.values), order="C")
+                        stored = out.create_dataset(array.key, data=values, track_times=False)
+                        _set_attributes(stored, array.attributes | {_CHECKSUM: _checksum(values)})
+        finally:
+            if sink.error is not None:
+                raise sink.error
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        return [_decoded(item) for item in value.tolist()]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _what_it_is(path: PathLike) -> str:
+    with open(path, "rb") as file:
+        head = file.read(64).lstrip().lower()
+    if not head:
+        return "it is empty. Save or download it again"
+    if head.startswith(b"pk"):
+        return "it is a zip archive. If it is a .keras file, unzip it and load model.weights.h5"
+    if head.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer. Run `git lfs pull`"
+    if head.startswith((b"<!doctype", b"<html")):
+        return "it is a web page. Download the file itself"
+    return "its signature is missing or damaged. Pass a file that save_weights wrote"
+
+
+class Reader:
+    """`tree` has every name, shape and attribute. An array's values are read only on request."""
+
+    def __init__(self, file: h5py.File, path: str) -> None:
+        self.file, self.path = file, path
+        self.tree = Tree({"": self._attributes(file)})
+        version = self.tree.groups[""].get(_VERSION, 0)
+        if version > FORMAT_VERSION:
+            raise FileError(
+                f"{path!r} has format version {version}, newer than the {FORMAT_VERSION} that this "
+                "kerasish reads. Upgrade kerasish."
+            )
+        keys: list[str] = []
+        file.visit_links(keys.append)
+        for key in keys:
+            self._index(key)
+
+    @staticmethod
+    def _attributes(item: Any) -> dict[str, Any]:
+        return {name: _decoded(value) for name, value in item.attrs.items()}
+
+    def _index(self, key: str) -> None:
+        item = (
+            self.file[key] if isinstance(self.file.get(key, getlink=True), h5py.HardLink) else None
+        )
+        if item is None or (isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)):
+            raise FileError(
+                f"{self.path!r} has a link or external storage at {key!r}. Loading reads no other "
+                "file, so it was refused."
+            )
+        if isinstance(item, h5py.Group):
+            self.tree.groups[key] = self._attributes(item)
+        elif isinstance(item, h5py.Dataset):
+            self.tree.arrays[key] = Array(key, item.shape or (), item.dtype, self._attributes(item))
+
+    def read(self, array: Array) -> np.ndarray:
+        values = np.asarray(self.file[array.key][()])
+        if self.tree.is_ours and array.attributes.get(_CHECKSUM) != _checksum(values):
+            raise FileError(
+                f"{self.path!r} is damaged: the array {array.key!r} fails its checksum. "
+                "No weight was changed. Use another copy of the file."
+            )
+        return values
+
+    def check_size(self, arrays: list[Array]) -> None:
+        """For arrays that are about to be read with no model's shapes to hold them to."""
+        size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
+        limit = max(_ALWAYS_ALLOWED, _MOST_INFLATION * os.path.getsize(self.path))
+        if size > limit:
+            raise FileError(
+                f"{self.path!r} declares {size:,} bytes of arrays, over the limit of {limit:,} for a "
+                "file of its size. If it is sound, build the model before loading."
+            )
+
+
+@contextmanager
+def _reporting_damage(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
+        raise FileError(
+            f"{path!r} is truncated or damaged ({error}). No weight was changed. "
+            "Use another copy of the file."
+        ) from error
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[Reader]:
+    """Any error from HDF5 inside the block becomes a `FileError`."""
+    name = os.fspath(path)
+    with open(name, "rb"):  # Python's own errors for a missing file or a folder are the clearest.
+        pass
+    with _reporting_damage(name):
+        if not h5py.is_hdf5(name):
+            raise FileError(f"{name!r} is not an HDF5 file: {_what_it_is(name)}.")
+        with h5py.File(name, "r", locking=False) as file:
+            yield Reader(file, name)

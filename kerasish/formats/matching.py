@@ -1,0 +1,80 @@
+"""Pairs a file's arrays with a model's variables, and lists what does not pair."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from kerasish.base import dtypes
+from kerasish.formats.hdf5 import Array
+from kerasish.tracking.variable import Variable
+
+PATH = "kerasish_path"
+_POSITION = re.compile(r"(?:^|(?<=\.))layers\.(\d+)(?=\.)")
+
+
+@dataclass
+class Match:
+    pairs: dict[Variable, Array] = field(default_factory=dict)
+    misshapen: list[str] = field(default_factory=list)
+    unpaired: list[str] = field(default_factory=list)
+
+    def pair(self, label: str, variable: Variable, array: Array) -> None:
+        if array.shape != variable.shape:
+            self.misshapen.append(
+                f"{label}: the file has shape {array.shape}, the model {variable.shape}"
+            )
+        elif array.dtype.kind not in ("biuf" if variable.dtype in dtypes.FLOATS else "biu"):
+            self.misshapen.append(
+                f"{label}: the file has dtype {array.dtype}, the model {variable.dtype}"
+            )
+        else:
+            self.pairs.setdefault(variable, array)
+
+    def missing(self, label: str, variable: Variable) -> None:
+        self.unpaired.append(f"{label} {variable.shape}: missing from the file")
+
+    def surplus(self, label: str, array: Array) -> None:
+        self.unpaired.append(f"{label} {array.shape}: in the file, but not in the model")
+
+    def pair_in_order(self, label: str, variables: list[Variable], arrays: list[Array]) -> None:
+        """One layer's variables, where the file gives only their order."""
+        if len(variables) != len(arrays):
+            self.misshapen.append(
+                f"{label}: the file has {len(arrays)} arrays {[a.shape for a in arrays]}, "
+                f"the model {len(variables)} {[v.shape for v in variables]}"
+            )
+            return
+        for variable, array in zip(variables, arrays, strict=True):
+            self.pair(f"{variable.path} at {array.key}", variable, array)
+
+    def pair_by_path(self, variables: Mapping[str, Variable], arrays: Mapping[str, Array]) -> None:
+        in_file = dict(zip(_ranked(arrays), arrays.items(), strict=True))
+        for ranked, (path, variable) in zip(_ranked(variables), variables.items(), strict=True):
+            if ranked in in_file:
+                self.pair(f"{path} ({variable.path})", variable, in_file.pop(ranked)[1])
+            else:
+                self.missing(f"{path} ({variable.path})", variable)
+        for path, array in in_file.values():
+            self.surplus(path, array)
+
+    @property
+    def problems(self) -> list[str]:
+        return self.misshapen + self.unpaired
+
+
+def _ranked(paths: Iterable[str]) -> list[str]:
+    """Counts a graph's positions among the layers that have weights, so that a Dropout or an
+    InputLayer more or less makes no difference.
+    """
+    paths = list(paths)
+    positions = defaultdict(set)
+    for path in paths:
+        for found in _POSITION.finditer(path):
+            positions[path[: found.start()]].add(int(found[1]))
+    ranks = {owner: {n: i for i, n in enumerate(sorted(ns))} for owner, ns in positions.items()}
+
+    def rank(found: re.Match[str]) -> str:
+        return f"layers.{ranks[found.string[: found.start()]][int(found[1])]}"
+
+    return [_POSITION.sub(rank, path) for path in paths]

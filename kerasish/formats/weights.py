@@ -1,0 +1,203 @@
+"""`save_weights` and `load_weights`. A load changes every weight or none."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend.selection import kernels
+from kerasish.base.errors import describe, warn
+from kerasish.base.types import PathLike
+from kerasish.formats import hdf5, keras2_weights, keras3_weights, optimizer_state
+from kerasish.formats.hdf5 import Array, FileError, Tree
+from kerasish.formats.matching import PATH, Match
+from kerasish.graph import probing
+from kerasish.layers import building
+from kerasish.layers.layer import layers_in
+from kerasish.tracking.trackable import check_nothing_is_missed, weights_by_path
+from kerasish.tracking.variable import Variable
+
+_MOST_LISTED = 40
+
+
+def save_weights(model: Any, path: PathLike, overwrite: bool) -> None:
+    name = os.fspath(path)
+    if not name.lower().endswith((".h5", ".hdf5")):
+        raise ValueError(
+            f"save_weights: got {name!r}, expected a name that ends in '.weights.h5' (Keras 3's "
+            "layout), or in '.h5' or '.hdf5' (Keras 2's)."
+        )
+    if not overwrite and os.path.exists(name):
+        raise FileExistsError(f"save_weights: {name!r} exists, and overwrite is False.")
+    building.require_built(model, "save its weights")
+    check_nothing_is_missed(model)
+    if name.lower().endswith(".weights.h5"):
+        tree = keras3_weights.to_tree(model)
+        optimizer_state.add_to(tree, model)
+    else:
+        tree = keras2_weights.to_tree(model)
+    hdf5.write(name, tree, lambda variable: kernels.to_numpy(variable.storage))
+
+
+def _assign(variable: Variable, values: np.ndarray) -> None:
+    # `assign` would copy the array once more.
+    native = np.asarray(values, values.dtype.newbyteorder("="), order="C")
+    variable.assign(kernels.from_numpy(native))
+
+
+class _Load:
+    """One file on its way into one model."""
+
+    def __init__(
+        self, model: Any, path: str, tree: Tree, skip_mismatch: bool, by_name: bool
+    ) -> None:
+        self.model, self.path, self.tree = model, path, tree
+        self.skip_mismatch, self.by_name = skip_mismatch, by_name
+        self.root = keras2_weights.root_of(tree)
+        if self.root is None and not any(key.rpartition("/")[2] == "vars" for key in tree.groups):
+            raise FileError(f"{path!r} is HDF5, but holds no weights in a layout of Keras's.")
+        if self.root is None and by_name:
+            raise FileError(
+                f"by_name needs Keras 2's layout, and {path!r} has Keras 3's. Use skip_mismatch, or "
+                "save to a name that ends in '.h5' but not in '.weights.h5'."
+            )
+        if self.root is not None and (writer := keras2_weights.needs_conversion(tree, self.root)):
+            raise FileError(
+                f"{path!r} was written by {writer}, whose weights kerasish cannot convert."
+            )
+
+    def match(self) -> Match:
+        if self.tree.is_ours and not self.by_name:
+            result = Match()
+            arrays = {
+                a.attributes[PATH]: a for a in self.tree.arrays.values() if PATH in a.attributes
+            }
+            result.pair_by_path(dict(weights_by_path(self.model)), arrays)
+            return result
+        if self.root is None:
+            return keras3_weights.match(self.model, self.tree)
+        return keras2_weights.match(self.model, self.tree, self.root, self.by_name)
+
+    def checked_match(self) -> Match:
+        result = self.match()
+        refused = (
+            [] if self.skip_mismatch else result.misshapen if self.by_name else result.problems
+        )
+        if refused or (result.problems and not result.pairs):
+            raise FileError(
+                f"{self.path!r} does not fit {describe(self.model)}, so no weight was changed:"
+                f"{_listed(refused or result.problems)}\nBuild the model as it was when saved. "
+                + (
+                    "Nothing in the file fits."
+                    if not refused
+                    else "To load only what fits, pass skip_mismatch=True."
+                )
+            )
+        return result
+
+    def apply(self, result: Match, read: Callable[[list[Array]], None]) -> None:
+        """`read` fills in the arrays' values. Nothing is assigned until it has returned."""
+        state = None if result.problems else optimizer_state.find(self.tree, self.model)
+        read([*result.pairs.values(), *(state[1] if state else ())])
+        if result.problems:
+            warn(f"Loading {self.path!r} skipped:{_listed(result.problems)}")
+        with probing.for_real():
+            for variable, array in result.pairs.items():
+                _assign(variable, array.values)
+            if state:
+                optimizer_state.restore(self.model, *state)
+
+
+def _listed(problems: list[str]) -> str:
+    more = [f"and {len(problems) - _MOST_LISTED} more"] * (len(problems) > _MOST_LISTED)
+    return "".join(f"\n  - {problem}" for problem in problems[:_MOST_LISTED] + more)
+
+
+class PendingLoad:
+    """A verified file that waits for a model to build. Parts that build earlier get theirs at once."""
+
+    def __init__(self, load: _Load) -> None:
+        self.load, self.busy = load, False
+        self.given: dict[Variable, Array] = {}
+        self.before: dict[Variable, np.ndarray] = {}
+        self.waiting = [layer for layer in layers_in(load.model) if not layer.built]
+        for layer in self.waiting:
+            if layer._kerasish_state.pending_load is not None:
+                layer._kerasish_state.pending_load.cancel()
+            layer._kerasish_state.pending_load = self
+        self._give_what_fits()
+
+    def cancel(self) -> None:
+        for layer in self.waiting:
+            if layer._kerasish_state.pending_load is self:
+                layer._kerasish_state.pending_load = None
+
+    def _give_what_fits(self) -> None:
+        with probing.for_real():
+            for variable, array in self.load.match().pairs.items():
+                if self.given.get(variable) is not array:
+                    self.before.setdefault(variable, np.array(variable))
+                    self.given[variable] = array
+                    _assign(variable, array.values)
+
+    def layer_is_called(self, layer: Any, call: Callable[[], Any]) -> None:
+        """Builds all that this first call needs, so that its result comes from the file's weights."""
+        if not self.busy:
+            self.busy = True
+            try:
+                with probing.rehearsal():
+                    call()
+            finally:
+                self.busy = False
+            self.layer_was_built(layer)
+
+    def layer_was_built(self, layer: Any) -> None:
+        model = self.load.model
+        if self.busy or (layer is not model and model._kerasish_state.build_depth):
+            return
+        layer._kerasish_state.pending_load = None
+        if layer is not model and building.unbuilt_inside(model):
+            return self._give_what_fits()
+        self.cancel()
+        try:
+            result = self.load.checked_match()
+        except FileError:
+            with probing.for_real():
+                for variable, values in self.before.items():
+                    _assign(variable, values)
+            raise
+        # What was given earlier may have been trained since.
+        result.pairs = {
+            v: array for v, array in result.pairs.items() if self.given.get(v) is not array
+        }
+        self.load.apply(result, lambda arrays: None)
+
+
+def load_weights(model: Any, path: PathLike, skip_mismatch: bool, by_name: bool) -> None:
+    check_nothing_is_missed(model)
+    is_ready = building.has_all_weights(model)
+    with hdf5.reading(path) as reader:
+        load = _Load(model, reader.path, reader.tree, skip_mismatch, by_name)
+        everything = list(reader.tree.arrays.values())
+        if not is_ready:
+            reader.check_size(everything)
+            for array in everything:
+                array.values = reader.read(array)
+        else:
+            result = load.checked_match()
+
+            def read(arrays: list[Array]) -> None:
+                for array in arrays:
+                    array.values = reader.read(array)
+                if reader.tree.is_ours:  # Damage anywhere is reported, used or not.
+                    unused = [array for array in everything if array.values is None]
+                    reader.check_size(unused)
+                    for array in unused:
+                        reader.read(array)
+
+            load.apply(result, read)
+    if not is_ready:
+        PendingLoad(load)
+    elif (earlier := model._kerasish_state.pending_load) is not None:
+        earlier.cancel()

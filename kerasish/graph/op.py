@@ -1,0 +1,42 @@
+"""The decorator that lets a tensor function take symbolic tensors and users' tensors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+from kerasish.base import naming, nest
+from kerasish.base.checks import Function
+from kerasish.base.types import Nest
+from kerasish.graph.frame import at_boundary, current_frame
+from kerasish.graph.probing import probe
+from kerasish.graph.symbol import Node, symbols_in
+
+
+class OpCall:
+    """One use of an op in a functional model."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.name = naming.generate_name(function.__name__)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Nest:
+        return self.function(*args, **kwargs)
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        return probe(self.function, *args, **kwargs)
+
+
+def op(function: Function) -> Function:
+    """On symbolic tensors the op adds a node to the graph. Outside a model it exposes its result."""
+
+    @functools.wraps(function)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        if current_frame.get() is not None:
+            return function(*args, **kwargs)
+        if not symbols_in((args, kwargs)):
+            return at_boundary(function, *args, **kwargs)
+        call = OpCall(dispatch)
+        node = Node(call, args, kwargs, call.compute_output_spec(*args, **kwargs))
+        return nest.pack(node.outputs, nest.flatten(node.outputs))
+
+    return cast(Function, dispatch)

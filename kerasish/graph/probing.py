@@ -1,0 +1,134 @@
+"""Learns a computation's output shapes by running it on zeros, with no lasting effect."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from kerasish.backend.selection import kernels
+from kerasish.base import nest, seeds
+from kerasish.base.types import Nest
+from kerasish.graph import tags
+from kerasish.graph.frame import Frame
+from kerasish.graph.symbol import KerasTensor, is_symbol, symbols_in
+from kerasish.tracking import variable
+
+# Two stand-ins for a free size: an output size that differs between them is free too. Later
+# pairs are for code that refuses the earlier ones, such as a position table of limited length.
+_BATCH_SIZES = (2, 3)
+_OTHER_SIZES = ((32, 64), (8, 16), (2, 4), (128, 256))
+
+# During a rehearsal, a one-item list with the library's random state to go back to.
+_random_state: ContextVar[list[Any] | None] = ContextVar("random_state", default=None)
+
+
+@contextmanager
+def rehearsal() -> Iterator[Frame]:
+    """A frame whose calls leave weights, statistics and random state as they were."""
+    log: dict = {}
+    state = [kernels.library_random_state()]
+    token = _random_state.set(state)
+    try:
+        with variable.logging_to(log), seeds.paused(), kernels.recording(False), Frame() as frame:
+            frame.stamp = 0  # So that the losses of the last real call stand.
+            yield frame
+    finally:
+        variable.undo(log)
+        kernels.set_library_random_state(state[0])
+        _random_state.reset(token)
+
+
+def is_rehearsal() -> bool:
+    return _random_state.get() is not None
+
+
+@contextmanager
+def for_real() -> Iterator[None]:
+    """Steps out of any rehearsal. What a `build` draws and assigns has to last."""
+    state = _random_state.get()
+    token = _random_state.set(None)
+    if state:
+        kernels.set_library_random_state(state[0])
+    try:
+        with variable.logging_to(None), seeds.paused(False):
+            yield
+    finally:
+        _random_state.reset(token)
+        if state:
+            state[0] = kernels.library_random_state()
+
+
+def spec_of(x: Any) -> Any:
+    """The symbolic description of a tensor. Anything else passes through."""
+    if is_symbol(x):
+        return x.spec()
+    x = variable.read(x)
+    if not kernels.is_tensor(x):
+        return x
+    spec = KerasTensor(x.shape, kernels.dtype(x))
+    if (mask := tags.mask_of(x)) is not None:
+        spec.mask_shape = tuple(mask.shape)
+    return spec
+
+
+def with_free_batch(x: Any) -> Any:
+    spec = spec_of(x)
+    if is_symbol(spec) and spec.shape:
+        spec.shape = (None, *spec.shape[1:])
+        spec.mask_shape = spec.mask_shape and (None, *spec.mask_shape[1:])
+    return spec
+
+
+def _stand_in(x: Any, batch: int, other: int) -> Any:
+    def fill(shape: tuple) -> tuple[int, ...]:
+        return tuple((other if i else batch) if n is None else n for i, n in enumerate(shape))
+
+    if not is_symbol(x):
+        return x
+    zeros = kernels.full(fill(x.shape), 0, x.dtype)
+    if x.mask_shape is None:
+        return zeros
+    return tags.with_mask(zeros, kernels.full(fill(x.mask_shape), True, "bool"))
+
+
+def _agreed(first: Any, second: Any) -> Any:
+    def merge(a: tuple, b: tuple) -> tuple:
+        return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
+
+    if is_symbol(first):
+        first.shape = merge(first.shape, second.shape)
+        first.mask_shape = first.mask_shape and merge(first.mask_shape, second.mask_shape)
+    return first
+
+
+def _size_trials(symbols: list[KerasTensor]) -> list[list[tuple[int, int]]]:
+    if not any(None in symbol.shape for symbol in symbols):
+        return [[(1, 1)]]
+    pairs = _OTHER_SIZES if any(None in s.shape[1:] for s in symbols) else _OTHER_SIZES[:1]
+    trials = [list(zip(_BATCH_SIZES, pair, strict=True)) for pair in pairs]
+    # A free size may have to equal a fixed one of another input.
+    fixed = {n for symbol in symbols if len(symbols) > 1 for n in symbol.shape if n}
+    return trials + [[(2, n), (3, n)] for n in sorted(fixed) if len(pairs) > 1]
+
+
+def probe(function: Callable[..., Nest], *args: Any, **kwargs: Any) -> Nest:
+    """The specs of what `function` returns, where its symbolic arguments stand for tensors."""
+
+    def run(batch: int, other: int) -> Nest:
+        with rehearsal():
+            a, k = nest.map_leaves(lambda x: _stand_in(x, batch, other), (args, kwargs))
+            return nest.map_leaves(spec_of, function(*a, **k))
+
+    errors = []
+    for trial in _size_trials(symbols_in((args, kwargs))):
+        try:
+            results = [run(*sizes) for sizes in trial]
+        except Exception as error:
+            errors.append(error)
+            continue
+        first, last = nest.flatten(results[0]), nest.flatten(results[-1])
+        if len(first) != len(last):
+            raise ValueError("The number of outputs depends on a size that is None. Fix that size.")
+        return nest.pack(results[0], map(_agreed, first, last))
+    errors[0].add_note("This happened in a call on zeros, made to find the output's shape.")
+    raise errors[0]

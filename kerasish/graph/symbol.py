@@ -1,0 +1,73 @@
+"""Symbolic tensors, and the nodes that record how they were made."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn, Protocol
+
+from kerasish.base import dtypes, nest
+from kerasish.base.types import Config, DType, Nest, Shape
+from kerasish.tracking.operand import Operand
+
+
+class KerasTensor(Operand):
+    """Stands for a tensor while a functional model is put together. It has no values."""
+
+    def __init__(self, shape: Shape, dtype: DType = None, name: str | None = None) -> None:
+        self.shape = tuple(None if size is None else int(size) for size in shape)
+        self.dtype = dtypes.standardize_dtype(dtype)
+        self.name = name
+        self.node: Node | None = None
+        self.mask_shape: Shape = None  # None if it will carry no mask.
+
+    def spec(self) -> "KerasTensor":
+        """One of the same shape, dtype and mask that belongs to no graph."""
+        copy = KerasTensor(self.shape, self.dtype)
+        copy.mask_shape = self.mask_shape
+        return copy
+
+    def _has_no_values(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"{self!r} is symbolic and has no values. Pass it to layers and to kerasish.ops, and "
+            "put any other computation in a layer's `call` or in a Lambda."
+        )
+
+    __kerasish_tensor__ = __array__ = __bool__ = __float__ = __int__ = numpy = _has_no_values
+
+    def __repr__(self) -> str:
+        name = f" name={self.name!r}" if self.name else ""
+        return f"<KerasTensor shape={self.shape} dtype={self.dtype}{name}>"
+
+
+class Operation(Protocol):
+    """A layer, or one use of an op."""
+
+    name: str
+    __call__: Callable[..., Any]
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest: ...
+
+
+class Node:
+    """One call of an operation on symbolic tensors."""
+
+    def __init__(self, operation: Operation, args: tuple, kwargs: Config, outputs: Nest) -> None:
+        self.operation = operation
+        # Copies of the containers, since a caller may go on appending to its list.
+        self.args, self.kwargs = nest.map_leaves(lambda leaf: leaf, (args, kwargs))
+        self.inputs = symbols_in((args, kwargs))
+        self.outputs = nest.map_leaves(
+            lambda spec: spec.spec() if is_symbol(spec) else spec, outputs
+        )
+        for symbol in symbols_in(self.outputs):
+            symbol.node, symbol.name = self, operation.name
+
+
+def is_symbol(x: object) -> bool:
+    return isinstance(x, KerasTensor)
+
+
+def symbols_in(structure: Nest) -> list[KerasTensor]:
+    return [leaf for leaf in nest.flatten(structure) if isinstance(leaf, KerasTensor)]
+
+
+def shapes_of(structure: Nest) -> Shape:
+    return nest.map_leaves(lambda x: tuple(x.shape) if hasattr(x, "shape") else None, structure)

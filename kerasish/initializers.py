@@ -1,0 +1,229 @@
+"""First values of weights. They are drawn on the host, so a seed gives the same on any backend."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kerasish import ops
+from kerasish.backend import host_random
+from kerasish.base import checks, dtypes, registry
+from kerasish.base.configurable import Configurable
+from kerasish.base.seeds import Seed, next_seed
+from kerasish.base.types import DType, Shape, Tensor
+
+_family = registry.Family("initializer", "keras.initializers")
+get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
+
+# The standard deviation of a unit normal that is cut off at two deviations.
+_TRUNCATED_DEVIATION = 0.87962566103423978
+
+
+class Initializer(Configurable):
+    """Subclasses define `__call__(shape, dtype=None)`."""
+
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(shape, dtype=None).")
+
+
+@_family.register
+class Constant(Initializer):
+    """`value` everywhere. An array is broadcast."""
+
+    def __init__(self, value: Any = 0.0) -> None:
+        self.value = value
+
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        return ops.full(shape, self.value, dtype)
+
+
+@_family.register
+class Zeros(Initializer):
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        return ops.zeros(shape, dtype)
+
+
+@_family.register
+class Ones(Initializer):
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        return ops.ones(shape, dtype)
+
+
+def _draw(
+    distribution: str, shape: Shape, scale: float, shift: float, dtype: DType, seed: Seed
+) -> Tensor:
+    """`shift + scale * z`, where `z` is uniform in [0, 1) or a unit normal, truncated or not."""
+    dtype = dtypes.standardize_dtype(dtype)
+    generator = host_random.generator(next_seed(seed))
+    sample: Any = generator.random if distribution == "uniform" else generator.standard_normal
+    precision = "float64" if dtype == "float64" else "float32"
+    draws = sample(math.prod(shape), precision)
+    if distribution == "truncated_normal":
+        while (outside := np.flatnonzero(np.abs(draws) > 2)).size:
+            draws[outside] = sample(outside.size, precision)
+    draws *= scale
+    draws += shift
+    return ops.convert_to_tensor(draws.reshape(shape), dtype)
+
+
+@_family.register
+class RandomUniform(Initializer):
+    def __init__(self, minval: float = -0.05, maxval: float = 0.05, seed: Seed = None) -> None:
+        self.minval, self.maxval, self.seed = minval, maxval, seed
+
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        return _draw("uniform", shape, self.maxval - self.minval, self.minval, dtype, self.seed)
+
+
+@_family.register
+class RandomNormal(Initializer):
+    _distribution = "normal"
+
+    def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: Seed = None) -> None:
+        self.mean, self.stddev, self.seed = mean, checks.number(self, "stddev", stddev), seed
+
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        return _draw(self._distribution, shape, self.stddev, self.mean, dtype, self.seed)
+
+
+@_family.register
+class TruncatedNormal(RandomNormal):
+    """A normal whose draws beyond two standard deviations are made again."""
+
+    _distribution = "truncated_normal"
+
+
+@_family.register
+class VarianceScaling(Initializer):
+    """Draws with variance `scale / n`, where `mode` says whether `n` counts inputs or outputs.
+
+    By default the last axis has the outputs, the one before it the inputs, and the others are a
+    convolution's window. `input_axes` and `output_axes` say otherwise.
+    """
+
+    def __init__(
+        self,
+        scale: float = 1.0,
+        mode: str = "fan_in",
+        distribution: str = "truncated_normal",
+        seed: Seed = None,
+        input_axes: list[int] | None = None,
+        output_axes: list[int] | None = None,
+    ) -> None:
+        self.scale, self.seed = checks.number(self, "scale", scale), seed
+        self.mode = checks.choice(self, "mode", mode, ("fan_in", "fan_out", "fan_avg"))
+        options = ("uniform", "truncated_normal", "untruncated_normal", "normal")
+        distribution = checks.choice(self, "distribution", distribution, options)
+        self.distribution = "truncated_normal" if distribution == "normal" else distribution
+        if (input_axes is None) != (output_axes is None):
+            raise checks.refuse(
+                self, "input_axes", input_axes, "both it and output_axes, or neither"
+            )
+        self.input_axes, self.output_axes = input_axes, output_axes
+
+    def _fans(self, shape: Shape) -> tuple[int, int]:
+        if self.input_axes is not None and self.output_axes is not None:
+            inputs, outputs = ([shape[i] for i in a] for a in (self.input_axes, self.output_axes))
+            return math.prod(inputs), math.prod(outputs)
+        if len(shape) < 2:
+            return math.prod(shape), math.prod(shape)
+        window = math.prod(shape[:-2])
+        return shape[-2] * window, shape[-1] * window
+
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        fan_in, fan_out = self._fans(shape)
+        fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[self.mode]
+        deviation = math.sqrt(self.scale / max(1, fan))
+        if self.distribution == "uniform":
+            limit = math.sqrt(3) * deviation
+            return _draw("uniform", shape, 2 * limit, -limit, dtype, self.seed)
+        if self.distribution == "truncated_normal":
+            deviation /= _TRUNCATED_DEVIATION
+        return _draw(self.distribution, shape, deviation, 0.0, dtype, self.seed)
+
+
+class _Preset(VarianceScaling):
+    _settings: tuple[float, str, str]
+
+    def __init__(
+        self,
+        seed: Seed = None,
+        input_axes: list[int] | None = None,
+        output_axes: list[int] | None = None,
+    ) -> None:
+        super().__init__(*self._settings, seed, input_axes, output_axes)
+
+
+@_family.register
+class GlorotUniform(_Preset):
+    _settings = 1.0, "fan_avg", "uniform"
+
+
+@_family.register
+class GlorotNormal(_Preset):
+    _settings = 1.0, "fan_avg", "truncated_normal"
+
+
+@_family.register
+class HeUniform(_Preset):
+    _settings = 2.0, "fan_in", "uniform"
+
+
+@_family.register
+class HeNormal(_Preset):
+    _settings = 2.0, "fan_in", "truncated_normal"
+
+
+@_family.register
+class LecunUniform(_Preset):
+    _settings = 1.0, "fan_in", "uniform"
+
+
+@_family.register
+class LecunNormal(_Preset):
+    _settings = 1.0, "fan_in", "truncated_normal"
+
+
+@_family.register
+class Orthogonal(Initializer):
+    """`gain` times a matrix with orthonormal rows or columns. All axes but the last are rows."""
+
+    def __init__(self, gain: float = 1.0, seed: Seed = None) -> None:
+        self.gain, self.seed = gain, seed
+
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        if len(shape) < 2:
+            raise checks.refuse(self, "shape", shape, "at least two axes")
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        generator = host_random.generator(next_seed(self.seed))
+        q, r = np.linalg.qr(generator.standard_normal((max(rows, columns), min(rows, columns))))
+        q *= self.gain * np.sign(np.diag(r))  # Without the signs the draw is not uniform.
+        matrix = q.T if rows < columns else q
+        return ops.convert_to_tensor(matrix.reshape(shape), dtypes.standardize_dtype(dtype))
+
+
+@_family.register
+class Identity(Initializer):
+    """`gain` on the diagonal of a matrix."""
+
+    def __init__(self, gain: float = 1.0) -> None:
+        self.gain = gain
+
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        if len(shape) != 2:
+            raise checks.refuse(self, "shape", shape, "two axes")
+        return ops.multiply(ops.eye(shape[0], shape[1], dtype=dtype), self.gain)
+
+
+constant, zeros, ones = Constant, Zeros, Ones
+random_uniform, random_normal, truncated_normal = RandomUniform, RandomNormal, TruncatedNormal
+variance_scaling, glorot_uniform, glorot_normal = VarianceScaling, GlorotUniform, GlorotNormal
+he_uniform, he_normal, lecun_uniform, lecun_normal = HeUniform, HeNormal, LecunUniform, LecunNormal
+orthogonal = OrthogonalInitializer = Orthogonal
+identity = IdentityInitializer = Identity
+_family.alias(RandomUniform, "uniform")
+_family.alias(RandomNormal, "normal")
+_family.alias(Zeros, "zero")
+_family.alias(Ones, "one")
+_family.alias(Orthogonal, "OrthogonalInitializer")
+_family.alias(Identity, "IdentityInitializer")

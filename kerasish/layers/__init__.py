@@ -1,0 +1,13 @@
+"""Layers."""
+
+from kerasish.layers.convolution import *
+from kerasish.layers.core import *
+from kerasish.layers.embedding import *
+from kerasish.layers.input import Input, InputLayer
+from kerasish.layers.input_spec import InputSpec
+from kerasish.layers.layer import Layer, deserialize, serialize
+from kerasish.layers.merging import *
+from kerasish.layers.normalization import *
+from kerasish.layers.pooling import *
+from kerasish.layers.regularization import *
+from kerasish.layers.reshaping import *

@@ -1,0 +1,135 @@
+"""When and how a layer makes its weights."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from kerasish.backend.selection import kernels
+from kerasish.base import nest
+from kerasish.base.errors import describe
+from kerasish.base.types import Config
+from kerasish.graph import probing
+from kerasish.graph.frame import current_frame
+from kerasish.graph.symbol import KerasTensor, shapes_of
+from kerasish.layers.state import call_with_shapes
+from kerasish.tracking import clock
+from kerasish.tracking.containers import layers_of
+from kerasish.tracking.trackable import descend
+from kerasish.tracking.walk import release_assigned
+
+
+def is_layer(x: object) -> bool:
+    return hasattr(x, "_kerasish_state")
+
+
+def unbuilt_inside(layer: Any) -> list[Any]:
+    """The layers in `layer`, itself included, that have yet to make weights."""
+    layers = (item for _, item in descend(layer) if is_layer(item))
+    return [item for item in layers if not item.built and item._kerasish_makes_weights()]
+
+
+def has_all_weights(layer: Any) -> bool:
+    """Whether it is built, or else consists of parts that are."""
+    return layer.built or (bool(layer.weights) and not unbuilt_inside(layer))
+
+
+def require_built(layer: Any, action: str) -> None:
+    if not has_all_weights(layer):
+        raise unbuilt_error(layer, action)
+
+
+def unbuilt_error(layer: Any, action: str) -> ValueError:
+    return ValueError(
+        f"{describe(layer)} is not built yet, so it cannot {action}. Call it on a batch, call "
+        "build(input_shape) as in model.build((None, 16)), or start it with an Input."
+    )
+
+
+def freeze_new_parts(layer: Any, since: int) -> None:
+    """Sub-layers that a frozen layer makes are frozen too."""
+    if not layer.trainable:
+        for _, part in descend(layer):
+            if part._kerasish_ledger.made_at > since:
+                part._kerasish_ledger.trainable = False
+
+
+def tracked_build(build: Callable[..., None]) -> Callable[..., None]:
+    """Wraps a class's `build`, so that calling it directly leaves the layer wholly built."""
+
+    @functools.wraps(build)
+    def run(layer: Any, *args: Any, **kwargs: Any) -> None:
+        state = layer._kerasish_state
+        if state.build_depth:
+            return build(layer, *args, **kwargs)
+        shapes = args[0] if args else next(iter(kwargs.values()), None)
+        if (
+            layer.built
+            and state.build_shapes is not None
+            and _same_but_batch(shapes, state.build_shapes)
+        ):
+            return None  # Building again would throw the weights away.
+        _build(layer, lambda: build(layer, *args, **kwargs))
+        state.build_shapes = shapes
+        _build_parts(layer, shapes)
+        return None
+
+    run.tracked = True  # type: ignore[attr-defined]
+    return run
+
+
+def _same_but_batch(first: Any, second: Any) -> bool:
+    a, b = (nest.flatten(shapes, nest.is_shape) for shapes in (first, second))
+    return [shape and tuple(shape)[1:] for shape in a] == [
+        shape and tuple(shape)[1:] for shape in b
+    ]
+
+
+def _build(layer: Any, call_build: Callable[[], None]) -> None:
+    state, started = layer._kerasish_state, clock.now
+    state.build_depth += 1
+    # Outside the frame, so that `build` can connect symbolic tensors.
+    token = current_frame.set(None)
+    try:
+        with probing.for_real(), kernels.recording(False):
+            call_build()
+    finally:
+        current_frame.reset(token)
+        state.build_depth -= 1
+    layer.built, state.accepted = True, None
+    release_assigned(layer)
+    freeze_new_parts(layer, started)
+
+
+def _build_parts(layer: Any, shapes: Any) -> None:
+    """After a direct `build`, builds the sub-layers by a call on zeros."""
+    state = layer._kerasish_state
+    known = shapes is not None and all(map(nest.is_shape, nest.flatten(shapes, nest.is_shape)))
+    if known and state.traits.defines_call and state.traits.required <= 1:
+        specs = nest.map_leaves(KerasTensor, shapes, nest.is_shape)
+        own_build = state.traits.defines_build
+        if not own_build or unbuilt_inside(layer):
+            try:
+                layer.compute_output_spec(specs)
+            except Exception:
+                # Its own `build` may be all that it needs, and float zeros may not suit its `call`.
+                if not own_build:
+                    layer.built = False
+                    raise
+        if state.first_call is None and layers_of(layer):
+            state.first_call = (specs,), {}
+    elif not state.traits.defines_build and unbuilt_inside(layer):
+        layer.built = False
+        raise ValueError(
+            f"{describe(layer)}: cannot build its layers from input_shape={shapes!r}. Pass a shape "
+            "such as (None, 16), with `call` taking one input; or call it on a batch instead."
+        )
+    if state.pending_load is not None:
+        state.pending_load.layer_was_built(layer)
+
+
+def build_for_call(layer: Any, args: tuple, kwargs: Config) -> None:
+    """Runs `build` for a first call. The call itself then builds the sub-layers."""
+    if layer._kerasish_state.traits.defines_build:
+        _build(layer, lambda: call_with_shapes(layer, "build", args, kwargs))
+    layer.built = True
+    layer._kerasish_state.build_shapes = shapes_of(args[0]) if args else None

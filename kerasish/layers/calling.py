@@ -1,0 +1,210 @@
+"""What happens between `layer(x)` and `layer.call(x)`."""
+
+from typing import Any
+
+import numpy as np
+
+from kerasish import ops
+from kerasish.backend.convert import as_tensor, numeric_array
+from kerasish.backend.selection import kernels
+from kerasish.base import dtypes, nest
+from kerasish.base.errors import describe
+from kerasish.base.types import Config, Nest, Tensor
+from kerasish.graph import probing, tags
+from kerasish.graph.frame import Frame, exposed, plain
+from kerasish.graph.symbol import KerasTensor, Node, is_symbol, shapes_of, symbols_in
+from kerasish.layers import building, masking_rules
+from kerasish.layers.input_spec import check_input_spec
+from kerasish.layers.state import call_with_shapes, first_argument
+from kerasish.tracking.variable import Variable
+
+
+def _admit(layer: Any, x: Any) -> Any:
+    """A user's argument as a plain tensor that is safe to change in place. Others pass through."""
+    if kernels.is_tensor(x) and not isinstance(x, np.ndarray):
+        return kernels.alias(x)
+    if not isinstance(x, np.ndarray):
+        return x
+    array = numeric_array(x, f"the input of {describe(layer)}")
+    if kernels.is_exposed(x):
+        return tags.with_mask(np.array(x), tags.mask_of(x))
+    # Floats keep their precision until the layer casts them.
+    tensor = as_tensor(array, "float64" if array.dtype.kind == "f" and array.itemsize > 4 else None)
+    return kernels.copy(tensor) if tensor is array else tensor
+
+
+def call_outermost(layer: Any, args: tuple, kwargs: Config) -> Nest:
+    if symbols_in((args, kwargs)):
+        return connect(layer, args, kwargs)
+    if args:
+        args = (layer._kerasish_inputs_as_arrays(args[0]), *args[1:])
+    with Frame() as frame:
+        inner_args, inner_kwargs = nest.map_leaves(lambda x: _admit(layer, x), (args, kwargs))
+        leaves = nest.flatten((inner_args, inner_kwargs))
+        frame.masked = any(tags.mask_of(x) is not None for x in leaves)
+        return exposed(call_inside(layer, frame, inner_args, inner_kwargs))
+
+
+def _cast(layer: Any, x: Any) -> Any:
+    if isinstance(x, Variable):
+        x = x.value
+    elif isinstance(x, np.ndarray) and not kernels.is_tensor(x):
+        x = _admit(layer, x)
+    if not kernels.is_tensor(x):
+        if is_symbol(x):
+            x.numpy()  # Raises, and says why.
+        return x
+    x, dtype = plain(x), kernels.dtype(x)
+    if layer.autocast and dtype in dtypes.FLOATS and dtype != layer.compute_dtype:
+        return tags.with_mask(kernels.cast(x, layer.compute_dtype), tags.mask_of(x))
+    return x
+
+
+def _check_and_build(layer: Any, args: tuple, kwargs: Config) -> None:
+    state = layer._kerasish_state
+    if state.traits.checks_shape:
+        inputs = first_argument(state.traits, args, kwargs)
+        if not layer._kerasish_takes_list and not hasattr(inputs, "shape"):
+            raise ValueError(
+                f"{describe(layer)}: got {type(inputs).__name__} {inputs!r:.80}, expected one tensor. "
+                "Join several with Concatenate, and remember to call a layer: Dense(8)(x)."
+            )
+        call_with_shapes(layer, "compute_output_shape", args, kwargs)
+    if layer.input_spec is not None:
+        check_input_spec(layer, first_argument(state.traits, args, kwargs))
+    if not layer.built:
+        building.build_for_call(layer, args, kwargs)
+        if layer.input_spec is not None:
+            check_input_spec(layer, first_argument(state.traits, args, kwargs))
+
+
+def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
+    """Casts and checks the arguments, and builds the layer if this is its first call."""
+    state, given = layer._kerasish_state, args
+    args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
+    _check_and_build(layer, args, kwargs)
+    if state.first_call is None:
+        state.first_call = nest.map_leaves(probing.with_free_batch, (args, kwargs))
+    if state.pending_load is not None:
+        state.pending_load.layer_is_called(layer, lambda: layer(*args, **kwargs))
+    elif len(args) == 1 and args[0] is given[0] and kernels.is_tensor(args[0]):
+        state.accepted = (args[0].shape, args[0].dtype, type(args[0]))
+    return args, kwargs
+
+
+def checked_input(layer: Any, x: Tensor) -> Tensor:
+    """`x` as `call` would get it, for a plan that runs a layer's arithmetic by itself."""
+    if (x.shape, x.dtype, type(x)) == layer._kerasish_state.accepted:
+        return x
+    return _prepare(layer, (x,), {})[0][0]
+
+
+def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
+    """Every training step runs this for every layer, so the usual case takes few branches."""
+    state = layer._kerasish_state
+    traits, outer_training, outer_frozen = state.traits, frame.training, frame.frozen
+    was_built = layer.built
+    try:
+        x = args[0] if len(args) == 1 else None
+        seen = getattr(x, "shape", None), getattr(x, "dtype", None), type(x)
+        if seen != state.accepted or not was_built or (kwargs and kwargs.keys() != {"training"}):
+            args, kwargs = _prepare(layer, args, kwargs)
+        if kwargs or "training" in traits.keywords:
+            args, kwargs = _resolve_training(traits, frame, args, kwargs)
+        if frame.masked:
+            kwargs = masking_rules.with_mask_arguments(layer, args, kwargs)
+        if not layer._kerasish_ledger.trainable:
+            frame.frozen = True
+        state.stamp = frame.stamp or state.stamp
+        outputs = layer.call(*args, **kwargs)
+    except Exception as error:
+        if not was_built and not traits.defines_build:
+            layer.built, state.first_call = False, None
+        if not hasattr(error, "__notes__") and describe(layer) not in str(error):
+            error.add_note(f"In {describe(layer)}, called on shapes {list(shapes_of(args))}.")
+        raise
+    finally:
+        frame.training, frame.frozen = outer_training, outer_frozen
+    if isinstance(outputs, Variable):
+        outputs = kernels.copy(outputs.value)
+    if frame.masked or layer._kerasish_makes_mask:
+        outputs = masking_rules.with_output_masks(layer, outputs, args, kwargs)
+    if layer.activity_regularizer is not None:
+        for y in filter(kernels.is_tensor, nest.flatten(outputs)):
+            rows = y.shape[0] if y.ndim else 1
+            layer.add_loss(ops.divide(layer.activity_regularizer(y), max(rows, 1)))
+    if frame.observer is not None:
+        frame.observer(layer, outputs)
+    return outputs
+
+
+def _resolve_training(
+    traits: Any, frame: Frame, args: tuple, kwargs: Config
+) -> tuple[tuple, Config]:
+    """An explicit mode holds for everything inside. Otherwise the enclosing call's does."""
+    if len(args) > 1 and "training" in traits.positional[: len(args)]:
+        i = traits.positional.index("training")
+        if args[i] is not None:
+            frame.training = args[i]
+        return (*args[:i], frame.training, *args[i + 1 :]), kwargs
+    kwargs = dict(kwargs)
+    explicit = kwargs.pop("training", None)
+    if explicit is not None:
+        frame.training = explicit
+    if "training" in traits.keywords:
+        if frame.training is not None or traits.training_is_required:
+            kwargs["training"] = frame.training
+    elif explicit is not None and traits.takes_any_keyword:
+        kwargs["training"] = explicit
+    if "mask" in kwargs and kwargs["mask"] is None and "mask" not in traits.keywords:
+        del kwargs["mask"]
+    return args, kwargs
+
+
+def connect(layer: Any, args: tuple, kwargs: Config) -> Nest:
+    """Calls a layer on symbolic tensors: builds it, and adds a node to the graph."""
+    node = Node(layer, args, kwargs, layer.compute_output_spec(*args, **kwargs))
+    if not symbols_in(node.outputs):
+        raise ValueError(f"{describe(layer)}: `call` returned {node.outputs!r}, expected tensors.")
+    layer._kerasish_state.nodes.append(node)
+    return nest.pack(node.outputs, nest.flatten(node.outputs))
+
+
+def output_spec(layer: Any, args: tuple, kwargs: Config) -> Nest:
+    """The outputs' specs: by `compute_output_shape` if the layer has one, else by a call on zeros."""
+    state = layer._kerasish_state
+
+    def as_cast(x: Any) -> Any:
+        spec = probing.spec_of(x)
+        if is_symbol(spec) and layer.autocast and spec.dtype in dtypes.FLOATS:
+            spec.dtype = layer.compute_dtype
+        return spec
+
+    specs, spec_kwargs = nest.map_leaves(
+        lambda x: as_cast(x) if is_symbol(x) else x, (args, kwargs)
+    )
+    was_built = layer.built
+    _check_and_build(layer, specs, spec_kwargs)
+    state.first_call = state.first_call or (specs, spec_kwargs)
+    symbols = symbols_in((specs, spec_kwargs))
+    masked = layer._kerasish_makes_mask or any(s.mask_shape is not None for s in symbols)
+    stated = state.traits.states_shape and not layer._kerasish_wraps_user_code
+    if not stated or masked or state.pending_load is not None or building.unbuilt_inside(layer):
+        try:
+            probed = probing.probe(layer, *specs, **spec_kwargs)
+        except Exception:
+            layer.built = was_built or state.traits.defines_build
+            if not stated or state.pending_load is not None:
+                raise
+            probed = None
+        if not stated:
+            return probed
+    else:
+        probed = None
+    shapes = call_with_shapes(layer, "compute_output_shape", specs, spec_kwargs)
+    dtype = layer._kerasish_output_dtype([symbol.dtype for symbol in symbols])
+    outputs = nest.map_leaves(lambda shape: KerasTensor(shape, dtype), shapes, nest.is_shape)
+    for spec, found in zip(nest.flatten(outputs), symbols_in(probed), strict=False):
+        spec.dtype = found.dtype
+        spec.mask_shape = found.mask_shape and spec.shape[: len(found.mask_shape)]
+    return outputs

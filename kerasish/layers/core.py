@@ -1,0 +1,206 @@
+"""Dense, Activation and Lambda."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from kerasish import activations, constraints, initializers, ops, regularizers
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, nest, registry
+from kerasish.base.errors import describe
+from kerasish.base.types import Activation as ActivationLike
+from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
+from kerasish.graph.frame import for_user_code, plain
+from kerasish.graph.symbol import KerasTensor, shapes_of
+from kerasish.layers.layer import Layer, family
+from kerasish.layers.shape_checks import check_size, wrong_shape
+from kerasish.tracking.variable import Variable
+
+__all__ = ["Activation", "Dense", "Lambda"]
+
+
+class KernelLayer(Layer):
+    """A linear map by a kernel, then a bias, then an activation."""
+
+    kernel: Variable
+
+    def __init__(
+        self,
+        activation: ActivationLike,
+        use_bias: bool,
+        kernel_initializer: Identifier,
+        bias_initializer: Identifier,
+        kernel_regularizer: Identifier,
+        bias_regularizer: Identifier,
+        activity_regularizer: Identifier,
+        kernel_constraint: Identifier,
+        bias_constraint: Identifier,
+        lora_rank: None = None,
+        lora_alpha: None = None,
+        quantization_config: None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(activity_regularizer=activity_regularizer, **kwargs)
+        checks.unsupported(
+            self,
+            lora_rank=lora_rank,
+            lora_alpha=lora_alpha,
+            quantization_config=quantization_config,
+        )
+        self.activation, self.use_bias = activations.get(activation), use_bias
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
+
+    def _activate(self, y: Tensor) -> Tensor:
+        """Applies the activation to a result that nothing else refers to."""
+        activation = self.activation
+        if activation is activations.relu:
+            return kernels.relu_in_place(y)
+        return (activation if callable(activation) else activations.get(activation))(y)
+
+
+def add_named_weight(layer: Layer, name: str, shape: Shape, options: str | None = None) -> Variable:
+    """A weight made with the layer's `<name>_initializer`, `_regularizer` and `_constraint`."""
+    kinds = "initializer", "regularizer", "constraint"
+    settings = {kind: getattr(layer, f"{options or name}_{kind}", None) for kind in kinds}
+    return layer.add_weight(shape, name=name, **settings)  # type: ignore[arg-type]
+
+
+@family.register
+class Dense(KernelLayer):
+    """Computes `activation(x @ kernel + bias)` over the last axis.
+
+    Shapes: `(..., features)` in, `(..., units)` out.
+
+    Args:
+        units: Width of the output.
+        activation: A name, a callable, or None for the identity.
+        use_bias: Whether to learn an offset per unit.
+    """
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        units: int,
+        activation: ActivationLike = None,
+        use_bias: bool = True,
+        kernel_initializer: Identifier = "glorot_uniform",
+        bias_initializer: Identifier = "zeros",
+        kernel_regularizer: Identifier = None,
+        bias_regularizer: Identifier = None,
+        activity_regularizer: Identifier = None,
+        kernel_constraint: Identifier = None,
+        bias_constraint: Identifier = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
+            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
+        )  # fmt: skip
+        self.units = checks.integer(
+            self, "units", units, fix="Pass the output width, as in Dense(64)."
+        )
+
+    def build(self, input_shape: Shape) -> None:
+        features = check_size(self, input_shape, -1, None)
+        self.kernel = add_named_weight(self, "kernel", (features, self.units))
+        self.bias = add_named_weight(self, "bias", (self.units,)) if self.use_bias else None
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        if len(input_shape) < 2:
+            fix = "For one feature pass x[:, None], and for one sample x[None]."
+            raise wrong_shape(self, input_shape, "(batch, ..., features)", fix)
+        check_size(self, input_shape, -1, self.kernel.shape[0] if self.built else None)
+        return (*input_shape[:-1], self.units)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._activate(ops.linear(inputs, self.kernel, self.bias))
+
+
+class SameShapeLayer(Layer):
+    """A layer whose output has the shape and the mask of its input."""
+
+    supports_masking = True
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+
+@family.register
+class Activation(SameShapeLayer):
+    """Applies an activation, given by name or as a function."""
+
+    def __init__(self, activation: ActivationLike, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.activation = activations.get(activation)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return activations.get(self.activation)(ops.cast(inputs, self.compute_dtype))
+
+
+@family.register
+class Lambda(Layer):
+    """Applies a function that has no weights.
+
+    Args:
+        function: Takes the input, and `training` or `mask` if it names them.
+        output_shape: Of one sample, or a function of the input's shape. Needed only where a call
+            on zeros cannot tell it.
+        mask: The output's mask, or a function of the inputs and their mask.
+        arguments: More keyword arguments for `function`.
+    """
+
+    _kerasish_wraps_user_code = True
+
+    def __init__(
+        self,
+        function: Callable[..., Nest],
+        output_shape: Any = None,
+        mask: Any = None,
+        arguments: Config | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not callable(function):
+            raise checks.refuse(self, "function", function, "a callable")
+        self.function, self.mask, self.arguments = function, mask, arguments or {}
+        self._stated_shape = output_shape
+        self._kerasish_makes_mask = mask is not None
+        named = checks.keywords_of(function)[0] if inspect.isfunction(function) else frozenset()
+        self._context = sorted(named & {"training", "mask"})
+
+    def call(self, inputs: Nest, mask: Nest = None, training: bool | None = None) -> Nest:
+        context = {"training": training, "mask": mask}
+        keywords = {name: context[name] for name in self._context} | self.arguments
+        before = Variable.trainable_made
+        outputs = self.function(for_user_code(inputs), **keywords)
+        if Variable.trainable_made != before and not isinstance(self.function, Layer):
+            raise ValueError(
+                f"{describe(self)}: its function makes weights, which would be new at every call "
+                "and never trained. Subclass Layer instead."
+            )
+        return nest.map_leaves(plain, outputs)
+
+    def compute_mask(self, inputs: Nest, mask: Nest = None) -> Nest:
+        return self.mask(inputs, mask) if callable(self.mask) else self.mask
+
+    def compute_output_spec(self, inputs: Nest, **kwargs: Any) -> Nest:
+        if self._stated_shape is None:
+            return super().compute_output_spec(inputs, **kwargs)
+        shape = self._stated_shape
+        if callable(shape):
+            shape = shape(shapes_of(inputs))
+        else:
+            batch = nest.flatten(inputs)[0].shape[0]
+            shape = (shape,) if checks.is_int(shape) else shape
+            shape = nest.map_leaves(lambda sample: (batch, *sample), shape, nest.is_shape)
+        self.built = True
+        return nest.map_leaves(lambda sizes: KerasTensor(sizes, self.dtype), shape, nest.is_shape)
+
+    def get_config(self) -> Config:
+        return super().get_config() | {"output_shape": registry.serialize(self._stated_shape)}

@@ -1,0 +1,85 @@
+"""Embedding."""
+
+from typing import Any
+
+from kerasish import constraints, initializers, ops, regularizers
+from kerasish.backend.selection import kernels
+from kerasish.base import checks
+from kerasish.base.errors import describe
+from kerasish.base.types import Config, Identifier, Shape, Tensor
+from kerasish.layers.core import add_named_weight
+from kerasish.layers.layer import Layer, family
+from kerasish.ops.arguments import checked_ids
+
+__all__ = ["Embedding"]
+
+
+@family.register
+class Embedding(Layer):
+    """Looks up a learned vector for each id.
+
+    Shapes: `(...)` in, `(..., output_dim)` out.
+
+    Args:
+        input_dim: The number of ids, which run from 0.
+        output_dim: The length of each vector.
+        mask_zero: Whether the id 0 is padding, to be masked in the layers that follow.
+        weights: The first table, or a list that holds it.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: Identifier = "uniform",
+        embeddings_regularizer: Identifier = None,
+        embeddings_constraint: Identifier = None,
+        mask_zero: bool = False,
+        weights: Any = None,
+        lora_rank: None = None,
+        lora_alpha: None = None,
+        quantization_config: None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"autocast": False} | kwargs)
+        checks.unsupported(
+            self,
+            lora_rank=lora_rank,
+            lora_alpha=lora_alpha,
+            quantization_config=quantization_config,
+        )
+        self.input_dim = checks.integer(self, "input_dim", input_dim)
+        self.output_dim = checks.integer(self, "output_dim", output_dim)
+        self.embeddings_initializer = initializers.get(embeddings_initializer)
+        self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
+        self.embeddings_constraint = constraints.get(embeddings_constraint)
+        self.mask_zero = mask_zero
+        if weights is not None:
+            self.build(None)
+            self.set_weights(
+                weights if isinstance(weights, list | tuple) and len(weights) == 1 else [weights]
+            )
+
+    @property
+    def _kerasish_makes_mask(self) -> bool:
+        return self.mask_zero
+
+    def build(self, input_shape: Shape = None) -> None:
+        if not self.built:
+            self.embeddings = add_named_weight(
+                self, "embeddings", (self.input_dim, self.output_dim)
+            )
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape, self.output_dim)
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> Tensor | None:
+        return ops.not_equal(inputs, 0) if self.mask_zero else None
+
+    def call(self, inputs: Tensor) -> Tensor:
+        fix = "Make input_dim greater than the largest id."
+        ids = checked_ids(inputs, self.input_dim, describe(self), "id", fix)
+        return kernels.take_rows(self.embeddings.value, ids)
+
+    def get_config(self) -> Config:
+        return {name: value for name, value in super().get_config().items() if name != "weights"}

@@ -1,0 +1,76 @@
+"""What a user's layer may demand of its inputs."""
+
+from typing import Any
+
+from kerasish.base import dtypes, nest
+from kerasish.base.configurable import Configurable
+from kerasish.base.errors import describe
+from kerasish.base.types import DType, Nest, Shape
+
+
+class InputSpec(Configurable):
+    """Assign one, or a list, to a layer's `input_spec`, and its inputs are checked against it.
+
+    Args:
+        axes: The sizes of some axes, as in `{-1: 16}`.
+        allow_last_axis_squeeze: Also accept `shape` with a trailing 1 more or less.
+        optional: Also accept None.
+    """
+
+    def __init__(
+        self,
+        dtype: DType = None,
+        shape: Shape = None,
+        ndim: int | None = None,
+        max_ndim: int | None = None,
+        min_ndim: int | None = None,
+        axes: dict[int, int | None] | None = None,
+        allow_last_axis_squeeze: bool = False,
+        name: str | None = None,
+        optional: bool = False,
+    ) -> None:
+        self.dtype = dtype and dtypes.standardize_dtype(dtype)
+        self.shape = None if shape is None else tuple(shape)
+        self.ndim = ndim if shape is None else len(shape)
+        self.max_ndim, self.min_ndim = max_ndim, min_ndim
+        self.axes = {int(axis): size for axis, size in (axes or {}).items()}
+        self.allow_last_axis_squeeze = allow_last_axis_squeeze
+        self.name, self.optional = name, optional
+
+    def _unmet(self, x: Any) -> str | None:
+        """The first demand that `x` does not meet."""
+        shape = tuple(x.shape)
+        if self.allow_last_axis_squeeze and self.ndim is not None:
+            if len(shape) == self.ndim + 1 and shape[-1] == 1:
+                shape = shape[:-1]
+            elif len(shape) == self.ndim - 1 and self.shape and self.shape[-1] == 1:
+                shape = (*shape, 1)
+        if self.ndim not in (None, len(shape)):
+            return f"{self.ndim} axes"
+        if self.min_ndim is not None and len(shape) < self.min_ndim:
+            return f"at least {self.min_ndim} axes"
+        if self.max_ndim is not None and len(shape) > self.max_ndim:
+            return f"at most {self.max_ndim} axes"
+        for axis, size in (dict(enumerate(self.shape or ())) | self.axes).items():
+            exists = -len(shape) <= axis < len(shape)
+            if size is not None and not (exists and shape[axis] in (None, size)):
+                return f"size {size} at axis {axis}"
+        if self.dtype and dtypes.standardize_dtype(x.dtype) != self.dtype:
+            return f"dtype {self.dtype}"
+        return None
+
+
+def check_input_spec(layer: Any, inputs: Nest) -> None:
+    specs, tensors = nest.flatten(layer.input_spec), nest.flatten(inputs)
+    if len(specs) != len(tensors):
+        raise ValueError(f"{describe(layer)}: got {len(tensors)} inputs, expected {len(specs)}.")
+    for spec, x in zip(specs, tensors, strict=True):
+        if spec is None or (x is None and spec.optional):
+            continue
+        if x is None:
+            raise ValueError(f"{describe(layer)}: got None, expected a tensor.")
+        if unmet := spec._unmet(x):
+            raise ValueError(
+                f"{describe(layer)}: got shape {tuple(x.shape)} and dtype "
+                f"{dtypes.standardize_dtype(x.dtype)}, expected {unmet}."
+            )

@@ -1,0 +1,346 @@
+"""The base class of layers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kerasish import ops, regularizers
+from kerasish.backend.convert import as_tensor, numeric_array
+from kerasish.backend.selection import kernels
+from kerasish.base import dtypes, naming, nest, registry
+from kerasish.base.configurable import Configurable
+from kerasish.base.errors import describe
+from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
+from kerasish.data.arrays import is_plain_list
+from kerasish.graph import probing
+from kerasish.graph.frame import current_frame, exposed, plain
+from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
+from kerasish.layers import building, calling
+from kerasish.layers.state import LayerState, traits_of
+from kerasish.tracking import clock, layer_utils
+from kerasish.tracking.containers import layers_of
+from kerasish.tracking.trackable import Trackable, descend, survey
+from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import adopt, release_assigned
+
+family = registry.Family("layer", "keras.layers")
+serialize, deserialize = registry.serialize, family.deserialize
+
+
+class soft_property:
+    """A read-only property that gives way when a subclass assigns an attribute of its name."""
+
+    def __init__(self, getter: Any) -> None:
+        self.getter, self.__doc__ = getter, getter.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else self.getter(instance)
+
+
+class Layer(Trackable, Configurable):
+    """A computation and the weights that it uses.
+
+    A subclass makes weights in `__init__` or in `build(input_shape)`, and computes in `call`. The
+    layers and variables on its attributes are its own. `call` may take `training` and `mask`.
+
+    Args:
+        activity_regularizer: A penalty on the output, divided by the batch size.
+        trainable: False freezes it.
+        dtype: Of its weights and its computation.
+        autocast: Whether float inputs are cast to `dtype`.
+        name: By default made from the class's name.
+    """
+
+    supports_masking = False  # True hands the input's mask on to the output.
+    activity_regularizer: Any = None
+
+    # What built-in layers say about themselves.
+    _kerasish_takes_list = False
+    _kerasish_keeps_dtype = False
+    _kerasish_wraps_user_code = False
+    _kerasish_warns_of_lost_mask = True
+    _kerasish_input_spec: Any = None
+
+    def __init__(
+        self,
+        *,
+        activity_regularizer: Identifier = None,
+        trainable: bool = True,
+        dtype: DType = None,
+        autocast: bool = True,
+        name: str | None = None,
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise ValueError(f"{type(self).__name__}: got name={name!r}, expected a string.")
+        self._kerasish_state = LayerState(traits_of(type(self)))
+        self._kerasish_dtype = dtypes.standardize_dtype(dtype)
+        self._kerasish_ledger.trainable = bool(trainable)
+        self.name = name or naming.generate_name(type(self).__name__)
+        self.built, self.autocast = False, autocast
+        self.activity_regularizer = regularizers.get(activity_regularizer)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.build, "tracked"):
+            cls.build = building.tracked_build(cls.build)  # type: ignore[method-assign]
+        if "_kerasish_makes_mask" not in vars(cls) and traits_of(cls).users_mask:
+            cls._kerasish_makes_mask = True
+
+    _kerasish_makes_mask: Any = False  # Whether it may give a mask when it gets none.
+
+    def _kerasish_constructed(self) -> None:
+        _require_init(self)
+        release_assigned(self)
+        building.freeze_new_parts(self, self._kerasish_ledger.made_at)
+
+    # --- What a subclass defines.
+
+    @building.tracked_build
+    def build(self, input_shape: Shape) -> None:
+        """Makes the weights. It runs before the first call, or can be called with a shape."""
+
+    def call(self, *args: Any, **kwargs: Any) -> Nest:
+        raise NotImplementedError(f"{describe(self)} has no `call`. Define call(self, inputs).")
+
+    def compute_output_shape(self, *args: Shape, **kwargs: Shape) -> Shape:
+        """The output's shape for inputs of these shapes. By default found by a call on zeros."""
+        args, named = nest.map_leaves(KerasTensor, ([*args], kwargs), _is_one_shape)
+        if not args and len(named) == 1:
+            args, named = tuple(named.values()), {}
+        named = {name.removesuffix("_shape"): spec for name, spec in named.items()}
+        return shapes_of(probing.probe(self, *args, **named))
+
+    def compute_mask(self, inputs: Nest, mask: Nest = None) -> Nest:
+        return mask if self.supports_masking else None
+
+    # --- Calls.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        frame = current_frame.get()
+        if frame is None:
+            _require_init(self)
+            return calling.call_outermost(self, args, kwargs)
+        return calling.call_inside(self, frame, args, kwargs)
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        """Symbolic outputs for symbolic inputs. It builds the layer, but adds to no graph."""
+        return calling.output_spec(self, args, kwargs)
+
+    def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
+        """Makes arrays of what a user wrote as lists of numbers."""
+        return nest.map_leaves(_as_array_if_list, inputs, is_plain_list)
+
+    def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:
+        return input_dtypes[0] if self._kerasish_keeps_dtype else self.compute_dtype
+
+    def _kerasish_makes_weights(self) -> bool:
+        return self._kerasish_state.traits.defines_build
+
+    # --- Weights.
+
+    def add_weight(
+        self,
+        shape: Shape = None,
+        initializer: Identifier = None,
+        dtype: DType = None,
+        trainable: bool = True,
+        autocast: bool = True,
+        regularizer: Identifier = None,
+        constraint: Identifier = None,
+        aggregation: str = "none",
+        name: str | None = None,
+    ) -> Variable:
+        """A new weight of this layer. By default a scalar, Glorot-uniform if it is a float."""
+        _require_init(self)
+        dtype = dtypes.standardize_dtype(dtype or self.dtype)
+        if initializer is None:
+            initializer = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"
+        if shape is None and (isinstance(initializer, str | dict) or callable(initializer)):
+            shape = ()
+        try:
+            with probing.for_real():
+                variable = Variable(
+                    initializer,
+                    shape,
+                    dtype,
+                    trainable,
+                    name=name,
+                    regularizer=regularizer,
+                    constraint=constraint,
+                )
+        except ValueError as error:
+            raise ValueError(f"{describe(self)}: {error}") from None
+        variable.path = f"{self.name}/{variable.name}"
+        return adopt(self, variable)
+
+    def add_variable(
+        self, shape: Shape, initializer: Identifier, *args: Any, **kwargs: Any
+    ) -> Variable:
+        """The same as `add_weight`."""
+        return self.add_weight(shape, initializer, *args, **kwargs)
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Copies of the weights' values, in the order of `weights`."""
+        return [np.array(variable) for variable in self.weights]
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """The inverse of `get_weights`. If any array does not fit, none is assigned."""
+        variables = self.weights
+        if len(weights) != len(variables):
+            advice = "" if self.built else " It is not built yet: call it on a batch first."
+            raise ValueError(
+                f"{describe(self)}: got {len(weights)} arrays, expected {len(variables)}.{advice}"
+            )
+        values = [
+            as_tensor(x, variable.dtype) for x, variable in zip(weights, variables, strict=True)
+        ]
+        for value, variable in zip(values, variables, strict=True):
+            if tuple(value.shape) != variable.shape:
+                raise ValueError(
+                    f"{describe(self)}: got shape {tuple(value.shape)} for {variable.path!r}, "
+                    f"expected {variable.shape}. No weight was changed."
+                )
+        # Copies, in case some are this layer's own weights in another order.
+        values = [
+            kernels.copy(v) if isinstance(x, Variable) else v
+            for x, v in zip(weights, values, strict=True)
+        ]
+        for value, variable in zip(values, variables, strict=True):
+            variable.assign(value)
+
+    def count_params(self) -> int:
+        building.require_built(self, "count its parameters")
+        return layer_utils.count_params(self.weights)
+
+    @soft_property
+    def layers(self) -> list["Layer"]:
+        """The layers directly inside this one."""
+        return layers_of(self)
+
+    # --- Losses and metrics.
+
+    def add_loss(self, loss: Any) -> None:
+        """Adds a term to the loss: a tensor, from inside `call`; or a function that gives one."""
+        state, frame = self._kerasish_state, current_frame.get()
+        for term in nest.flatten(loss):
+            if callable(term):
+                state.standing_losses.append(term)
+                clock.tick()
+            elif is_symbol(term) or (frame is None and (state.build_depth or not state.stamp)):
+                raise ValueError(
+                    f"{describe(self)}: add_loss got a tensor outside `call`, where it would not "
+                    "follow the weights. Call add_loss inside `call`, or pass a function."
+                )
+            elif frame is None:
+                state.losses.append((state.stamp, plain(as_tensor(term))))
+            elif frame.stamp:
+                if state.losses and state.losses[-1][0] != frame.stamp:
+                    state.losses = []
+                state.stamp, term = frame.stamp, plain(as_tensor(term))
+                state.losses.append((frame.stamp, term))
+                frame.losses.append((self, term))
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """What the last call added here and in sub-layers, then the trainable weights' penalties."""
+        terms, called_at = [], {id(self): 0}
+        for _, owner, holdings in survey(self):
+            stamp = called_at[id(owner)]
+            if isinstance(owner, Layer):
+                state = owner._kerasish_state
+                stamp = max(stamp, state.stamp)
+                terms += [term for made, term in state.losses if made >= stamp]
+                terms += [as_tensor(compute()) for compute in state.standing_losses]
+            called_at |= {id(item): stamp for _, item in holdings}
+        regularized = (v for v in self.trainable_weights if v.regularizer is not None)
+        terms += [ops.convert_to_tensor(v.regularizer(v.value)) for v in regularized]  # type: ignore[misc]
+        return terms if current_frame.get() else exposed(terms, terms)
+
+    @property
+    def metrics(self) -> list[Any]:
+        """The metrics on its attributes and its sub-layers'."""
+        held = (item for _, _, holdings in survey(self) for _, item in holdings)
+        return layer_utils.unique(item for item in held if hasattr(item, "update_state"))
+
+    # --- Facts.
+
+    @property
+    def dtype(self) -> str:
+        return self._kerasish_dtype
+
+    compute_dtype = variable_dtype = dtype
+
+    @property
+    def input_spec(self) -> Any:
+        return self._kerasish_input_spec
+
+    @input_spec.setter
+    def input_spec(self, spec: Any) -> None:
+        self._kerasish_input_spec, self._kerasish_state.accepted = spec, None
+
+    def _kerasish_first_node(self, wanted: str) -> Any:
+        if not self._kerasish_state.nodes:
+            raise AttributeError(
+                f"{describe(self)} has no {wanted}, since it has not been called on a symbolic "
+                "tensor. Build the model from an Input."
+            )
+        return self._kerasish_state.nodes[0]
+
+    @property
+    def input(self) -> Nest:
+        """The symbolic input of its first call in a graph."""
+        inputs = self._kerasish_first_node("input").inputs or [self.output]
+        return inputs[0] if len(inputs) == 1 else list(inputs)
+
+    @property
+    def output(self) -> Nest:
+        """The symbolic output of its first call in a graph."""
+        return nest.map_leaves(lambda x: x, self._kerasish_first_node("output").outputs)
+
+    def get_config(self) -> Config:
+        recorded = super().get_config()
+        return recorded | {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
+
+    def __repr__(self) -> str:
+        return f"<{describe(self)}, built={getattr(self, 'built', False)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Nodes lead to other models' layers. A network gives its own back to its copy.
+        state = self._kerasish_state
+        kept = state.first_call, state.build_shapes, state.pending_load, state.standing_losses
+        attributes = {name: _without_history(value) for name, value in vars(self).items()}
+        return attributes | {"_kerasish_state": kept}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        state = LayerState(traits_of(type(self)))
+        kept = attributes["_kerasish_state"]
+        state.first_call, state.build_shapes, state.pending_load, state.standing_losses = kept
+        vars(self).update(attributes, _kerasish_state=state)
+
+
+def _require_init(layer: Layer) -> None:
+    if "_kerasish_state" not in vars(layer):
+        raise RuntimeError(
+            f"{type(layer).__name__}.__init__ did not call super().__init__(). Make "
+            "`super().__init__(**kwargs)` its first line."
+        )
+
+
+def _is_one_shape(value: Nest) -> bool:
+    return nest.is_shape(value) and (isinstance(value, tuple) or bool(value))
+
+
+def _as_array_if_list(value: Any) -> Any:
+    is_array_like = isinstance(value, list | tuple) or hasattr(value, "to_numpy")
+    return numeric_array(value, "an input") if is_array_like else value
+
+
+def _without_history(value: Any) -> Any:
+    """An output that `call` kept on an attribute cannot be copied with its history."""
+    return kernels.stop_gradient(value) if getattr(value, "grad_fn", None) else value
+
+
+def layers_in(root: Layer) -> list[Layer]:
+    """`root` and every layer inside it, at any depth."""
+    return [item for _, item in descend(root) if isinstance(item, Layer)]

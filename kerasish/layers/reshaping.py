@@ -1,0 +1,64 @@
+"""Layers that rearrange each sample."""
+
+import math
+from typing import Any
+
+from kerasish import ops
+from kerasish.backend.settings import resolve_data_format
+from kerasish.base import checks
+from kerasish.base.types import Shape, Tensor
+from kerasish.layers.layer import Layer, family
+from kerasish.layers.shape_checks import wrong_shape
+from kerasish.ops import windows
+
+__all__ = ["Flatten", "Reshape"]
+
+
+def _count(sizes: Shape) -> int | None:
+    return None if None in sizes else math.prod(sizes)
+
+
+@family.register
+class Flatten(Layer):
+    """Makes each sample a vector. With "channels_first", the channels are moved last beforehand."""
+
+    _kerasish_keeps_dtype = True
+
+    def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = resolve_data_format(self, data_format)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        if not input_shape:
+            raise wrong_shape(self, input_shape, "(batch, ...)")
+        return (input_shape[0], _count(input_shape[1:]))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = windows.to_channels_last(inputs, self.data_format) if inputs.ndim > 2 else inputs
+        return ops.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+
+
+@family.register
+class Reshape(Layer):
+    """Gives each sample `target_shape`, in which one size may be -1."""
+
+    _kerasish_keeps_dtype = True
+
+    def __init__(self, target_shape: Shape, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        count = len(target_shape) if hasattr(target_shape, "__len__") else 1
+        self.target_shape = checks.integers(self, "target_shape", target_shape, count, least=-1)
+        if self.target_shape.count(-1) > 1:
+            raise checks.refuse(self, "target_shape", target_shape, "at most one -1")
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        target, count = self.target_shape, _count(input_shape[1:])
+        known = abs(math.prod(target))
+        if count is not None and ((not known or count % known) if -1 in target else count != known):
+            fix = "target_shape leaves out the batch axis."
+            raise wrong_shape(self, input_shape, f"samples that fit target_shape={target}", fix)
+        free = None if count is None or not known else count // known
+        return (input_shape[0], *(free if size == -1 else size for size in target))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.reshape(inputs, Reshape.compute_output_shape(self, tuple(inputs.shape)))

@@ -1,0 +1,34 @@
+"""The errors that built-in layers give for an input of the wrong shape."""
+
+from typing import Any
+
+from kerasish.base.errors import describe
+from kerasish.base.types import Shape
+
+
+def wrong_shape(layer: object, shape: Shape, expected: str, fix: str = "") -> ValueError:
+    return ValueError(f"{describe(layer)}: got shape {shape}, expected {expected}. {fix}".strip())
+
+
+def check_size(layer: Any, shape: Shape, axis: int, built_size: int | None) -> int:
+    """The size of an axis that weights depend on. It is fixed, and once built it is `built_size`."""
+    shape = tuple(shape)
+    where = "last axis" if axis in (-1, len(shape) - 1) else f"axis {axis} of size"
+    if not -len(shape) <= axis < len(shape):
+        raise wrong_shape(layer, shape, f"one that has an axis {axis}")
+    if shape[axis] is None:
+        raise wrong_shape(layer, shape, f"a fixed size at axis {axis}", "Give it in the Input.")
+    if built_size not in (None, shape[axis]):
+        fix = f"Pass {built_size} features, or use a new {type(layer).__name__} for this input."
+        raise wrong_shape(layer, shape, f"{where} {built_size}, as when built", fix)
+    return shape[axis]
+
+
+def check_spatial_rank(layer: Any, shape: Shape, rank: int, data_format: str) -> None:
+    if len(shape) != rank + 2:
+        axes = ["steps"] if rank == 1 else ["depth", "height", "width"][-rank:]
+        last = data_format == "channels_last"
+        names = ", ".join([*axes, "channels"] if last else ["channels", *axes])
+        index = "x[..., None]" if last else "x[:, None]"
+        fix = f"For a single channel, pass {index}." if len(shape) == rank + 1 else ""
+        raise wrong_shape(layer, tuple(shape), f"(batch, {names})", fix)

@@ -1,0 +1,102 @@
+"""What the library keeps about a layer, out of the way of the user's attributes."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from kerasish.base.configurable import is_built_in
+from kerasish.base.types import Config, Nest, Tensor
+from kerasish.graph.symbol import Node, shapes_of
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What a layer class's methods take and which of them it defines."""
+
+    positional: tuple[str, ...]  # The parameters of `call` that can be given by position.
+    keywords: frozenset[str]
+    required: int
+    takes_any_keyword: bool
+    training_is_required: bool
+    defines_build: bool
+    defines_call: bool
+    defines_mask: bool
+    users_mask: bool  # A `compute_mask` of the user's may make a mask out of none.
+    states_shape: bool  # `compute_output_shape` was written for this `call`.
+    checks_shape: bool  # It is built in too, and so raises a clear error for a bad shape.
+
+
+def _definer(cls: type, method: str) -> type:
+    return next(base for base in cls.__mro__ if method in vars(base))
+
+
+@cache
+def traits_of(cls: Any) -> Traits:
+    parameters = list(inspect.signature(cls.call).parameters.values())[1:]
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    base = [b for b in cls.__mro__ if "compute_output_spec" in vars(b)][-1]  # `Layer` itself.
+    call, shape, mask = (_definer(cls, m) for m in ("call", "compute_output_shape", "compute_mask"))
+    states_shape = shape is not base and (is_built_in(call) or issubclass(shape, call))
+    required = [p.name for p in named if p.default is p.empty]
+    return Traits(
+        positional=tuple(p.name for p in named if p.kind is not p.KEYWORD_ONLY),
+        keywords=frozenset(p.name for p in named),
+        required=len(set(required) - {"training", "mask"}),
+        takes_any_keyword=any(p.kind is p.VAR_KEYWORD for p in parameters),
+        training_is_required="training" in required,
+        # A first call builds a `Sequential` without its `build`, which knows no dtypes.
+        defines_build=_definer(cls, "build") is not base
+        and not hasattr(cls.build, "for_direct_use"),
+        defines_call=call is not base and not hasattr(cls.call, "runs_a_graph"),
+        defines_mask=mask is not base,
+        users_mask=not is_built_in(mask),
+        states_shape=states_shape,
+        checks_shape=states_shape and is_built_in(shape),
+    )
+
+
+@dataclass(slots=True, eq=False)
+class LayerState:
+    traits: Traits
+    accepted: Any = None  # The shape and dtype of the last input that needed no cast.
+    first_call: tuple[tuple, Config] | None = None  # Its arguments as specs, for `summary`.
+    build_shapes: Any = None
+    build_depth: int = 0
+    pending_load: Any = None
+    nodes: list[Node] = field(default_factory=list)
+    stamp: int = 0  # Of the last frame that it was called in.
+    losses: list[tuple[int, Tensor]] = field(default_factory=list)  # Each with its frame's stamp.
+    standing_losses: list[Callable[[], Tensor]] = field(default_factory=list)
+
+
+def named_arguments(traits: Traits, args: tuple, kwargs: Config) -> Config:
+    return dict(zip(traits.positional, args, strict=False)) | kwargs
+
+
+def first_argument(traits: Traits, args: tuple, kwargs: Config) -> Nest:
+    return args[0] if args else kwargs.get(traits.positional[0]) if traits.positional else None
+
+
+@cache
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
+
+
+def call_with_shapes(layer: Any, method: str, args: tuple, kwargs: Config) -> Any:
+    """Calls `build` or `compute_output_shape` with the shapes of a call's arguments.
+
+    A method with one parameter gets the first argument's. Otherwise `x_shape` gets that of `x`.
+    """
+    traits, names = layer._kerasish_state.traits, _parameter_names(getattr(type(layer), method))
+    given = named_arguments(traits, args, kwargs)
+    shapes = {
+        name: shapes_of(given[name.removesuffix("_shape")])
+        for name in names
+        if name.endswith("_shape") and name.removesuffix("_shape") in given
+    }
+    if names and names[0] not in shapes:
+        return getattr(layer, method)(shapes_of(first_argument(traits, args, kwargs)), **shapes)
+    return getattr(layer, method)(**shapes)

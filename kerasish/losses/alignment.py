@@ -1,0 +1,101 @@
+"""Lines targets and weights up with outputs. Only a trailing axis of size 1 is ever added."""
+
+from typing import Any
+
+from kerasish.backend.convert import as_float, as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base.errors import describe, warn
+from kerasish.base.types import Tensor
+from kerasish.graph import tags
+from kerasish.ops.arguments import checked_ids
+
+
+def with_trailing_axis(x: Tensor) -> Tensor:
+    return kernels.reshape(x, (*x.shape, 1))
+
+
+def loosely(y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
+    """Adds a trailing axis to one of them, if that is all that they differ by."""
+    if (*y_true.shape, 1) == tuple(y_pred.shape):
+        return with_trailing_axis(y_true), y_pred
+    if (*y_pred.shape, 1) == tuple(y_true.shape):
+        return y_true, with_trailing_axis(y_pred)
+    return y_true, y_pred
+
+
+def same_shape(
+    owner: object, y_true: Tensor, y_pred: Tensor, fix: str = ""
+) -> tuple[Tensor, Tensor]:
+    if y_true.shape != y_pred.shape:
+        y_true, y_pred = loosely(y_true, y_pred)
+        if y_true.shape != y_pred.shape:
+            raise ValueError(
+                f"{describe(owner)}: got targets of shape {tuple(y_true.shape)} for outputs of shape "
+                f"{tuple(y_pred.shape)}, expected the same shape. "
+                + (fix or "Reshape the targets, or change the width of the last layer.")
+            )
+    return y_true, y_pred
+
+
+def dense_pair(owner: object, y_true: Any, y_pred: Any, fix: str = "") -> tuple[Tensor, Tensor]:
+    """Targets and outputs as float tensors of one shape and dtype."""
+    y_pred = as_float(y_pred)
+    return same_shape(owner, as_tensor(y_true, kernels.dtype(y_pred)), y_pred, fix)
+
+
+def sparse_labels(
+    owner: object, y_true: Any, y_pred: Tensor, axis: int = -1, ignored: int | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """Checked int64 labels, shaped as `y_pred` without `axis`, and which of them count.
+
+    A label that equals `ignored` becomes 0. Without `ignored`, the second result is None.
+    """
+    labels, wanted = as_tensor(y_true), list(y_pred.shape)
+    classes = wanted.pop(axis)
+    if list(labels.shape) == [*wanted, 1]:
+        labels = kernels.reshape(labels, tuple(wanted))
+    if list(labels.shape) != wanted:
+        raise ValueError(
+            f"{describe(owner)}: got labels of shape {tuple(labels.shape)} for outputs of shape "
+            f"{tuple(y_pred.shape)}, expected {tuple(wanted)}: one class index for each sample. "
+            "For one-hot targets, use the variant without 'sparse'."
+        )
+    counted = None
+    if ignored is not None:
+        counted = kernels.binary("not_equal", kernels.cast(labels, "int64"), ignored)
+        labels = kernels.where(counted, labels, kernels.full((), 0, kernels.dtype(labels)))
+    fix = f"Number the classes from 0, and give the last layer a unit for each (it has {classes})."
+    return checked_ids(labels, classes, describe(owner), "label", fix), counted
+
+
+def weights_for(owner: object, values: Tensor, weights: Any, what: str = "sample_weight") -> Tensor:
+    """`weights` in the shape and dtype of `values`. They go with the leading axes."""
+    weights = as_tensor(weights, kernels.dtype(values))
+    shape = given = tuple(weights.shape)
+    while len(shape) > values.ndim and shape[-1] == 1:
+        shape = shape[:-1]
+    if shape and not values.ndim:
+        warn(
+            f"{describe(owner)} gives one number for the whole batch, so {what} cannot tell the "
+            "samples apart. Return a value for each sample, by reducing over axis=-1 only."
+        )
+        return kernels.reduce("mean", weights, tuple(range(weights.ndim)), False)
+    shape += (1,) * (values.ndim - len(shape))
+    if len(shape) > values.ndim or any(
+        m not in (1, n) for m, n in zip(shape, values.shape, strict=True)
+    ):
+        raise ValueError(
+            f"{describe(owner)}: got {what} of shape {given} for values of shape "
+            f"{tuple(values.shape)}, expected that shape or its leading axes."
+        )
+    return kernels.broadcast_to(kernels.reshape(weights, shape), tuple(values.shape))
+
+
+def mask_for(values: Tensor, y_pred: Any) -> Tensor | None:
+    """Which of `values` count, by their own mask and that of the outputs that they came from."""
+    masks = [
+        kernels.cast(weights_for("A masked output", values, mask, "a mask"), "bool")
+        for mask in (tags.mask_of(values), tags.mask_of(y_pred))
+        if mask is not None and mask.ndim <= values.ndim
+    ]
+    return kernels.binary("logical_and", *masks) if len(masks) == 2 else (masks or [None])[0]

@@ -1,0 +1,205 @@
+"""The three cross-entropies. After a softmax or a sigmoid they are computed from its logits."""
+
+from typing import Any
+
+from kerasish import ops
+from kerasish.backend.convert import as_float
+from kerasish.backend.selection import kernels
+from kerasish.backend.settings import epsilon
+from kerasish.base import checks
+from kerasish.base.configurable import is_built_in
+from kerasish.base.errors import warn
+from kerasish.base.types import DType, Tensor
+from kerasish.graph import tags
+from kerasish.graph.op import op
+from kerasish.losses.alignment import dense_pair, sparse_labels
+from kerasish.losses.loss import FunctionLoss, family
+from kerasish.ops.arguments import one_axis
+
+_ONE_HOT_FIX = "For class indices as targets, use sparse_categorical_crossentropy."
+_BINARY_FIX = "For class indices and a unit for each class, use sparse_categorical_crossentropy."
+
+
+def known_logits(owner: str, y_pred: Tensor, activation: str, from_logits: bool) -> Tensor | None:
+    """The logits of `y_pred`, or None if there are only probabilities."""
+    logits = tags.logits_of(y_pred, activation)
+    if not from_logits:
+        return logits
+    if logits is None:
+        return y_pred
+    warn(
+        f"{owner}: got from_logits=True, but the output comes from a {activation.split()[0]}. The "
+        "loss uses the logits behind it. Remove the activation, or pass from_logits=False."
+    )
+    return logits
+
+
+def _clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tensor:
+    """Kept away from 0 and 1, after normalising along `axis`."""
+    if 0 not in probabilities.shape:
+        least, greatest = kernels.extremes(probabilities)
+        if least < -1e-3 or (axis is None and greatest > 1 + 1e-3):
+            warn(
+                f"{owner}: got outputs outside 0 to 1, expected probabilities. They are clipped and "
+                "give no gradient. End the model with a softmax or sigmoid, or pass from_logits=True."
+            )
+    if axis is not None:
+        probabilities = probabilities / ops.sum(probabilities, axis, keepdims=True)
+    return ops.clip(probabilities, epsilon(), 1 - epsilon())
+
+
+def _log_probabilities(owner: str, y_pred: Tensor, axis: int, from_logits: bool) -> Tensor:
+    if y_pred.shape[axis] == 1:
+        warn(f"{owner}: with one unit the loss is always 0. Use binary_crossentropy instead.")
+    logits = known_logits(owner, y_pred, f"softmax {axis}", from_logits)
+    return (
+        ops.log(_clipped(owner, y_pred, axis)) if logits is None else ops.log_softmax(logits, axis)
+    )
+
+
+def binary_elements(
+    owner: str, y_true: Any, y_pred: Any, from_logits: bool, smoothing: float
+) -> Tensor:
+    """The binary cross-entropy of each element."""
+    y_pred = as_float(y_pred)
+    logits = known_logits(owner, y_pred, "sigmoid", from_logits)
+    y_true, outputs = dense_pair(owner, y_true, y_pred if logits is None else logits, _BINARY_FIX)
+    if smoothing:
+        y_true = y_true * (1 - smoothing) + smoothing / 2
+    if logits is not None:
+        return kernels.binary_cross_entropy(outputs, y_true, False)
+    p = _clipped(owner, outputs)
+    return -(y_true * ops.log(p) + (1 - y_true) * ops.log(1 - p))
+
+
+@family.register
+@op
+def binary_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    values = binary_elements("binary_crossentropy", y_true, y_pred, from_logits, label_smoothing)
+    return ops.mean(values, axis) if values.ndim else values
+
+
+@family.register
+@op
+def categorical_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    owner = "categorical_crossentropy"
+    y_true, y_pred = dense_pair(owner, y_true, y_pred, _ONE_HOT_FIX)
+    axis = one_axis(axis, y_pred.ndim)
+    if label_smoothing:
+        y_true = y_true * (1 - label_smoothing) + label_smoothing / y_true.shape[axis]
+    return -ops.sum(y_true * _log_probabilities(owner, y_pred, axis, from_logits), axis)
+
+
+@family.register
+@op
+def sparse_categorical_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    from_logits: bool = False,
+    ignore_class: int | None = None,
+    axis: int = -1,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Samples labelled `ignore_class` give 0, and are masked out of a mean."""
+    owner, y_pred = "sparse_categorical_crossentropy", as_float(y_pred)
+    axis = one_axis(axis, y_pred.ndim)
+    labels, counted = sparse_labels(owner, y_true, y_pred, axis, ignore_class)
+    log_p = _log_probabilities(owner, y_pred, axis, from_logits)
+    values = -ops.squeeze(kernels.take_along_axis(log_p, ops.expand_dims(labels, axis), axis), axis)
+    if label_smoothing:
+        values = (1 - label_smoothing) * values - label_smoothing * ops.mean(log_p, axis)
+    return values if counted is None else tags.with_mask(ops.where(counted, values, 0), counted)
+
+
+class Crossentropy(FunctionLoss):
+    _options: tuple[str, ...] = ("from_logits", "label_smoothing", "axis")  # type: ignore[misc]
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(reduction, name, dtype)
+        self.from_logits, self.axis = from_logits, axis
+        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, most=1.0)
+
+    def _logits_for_one_kernel(self, y_pred: Any, activation: str) -> Tensor | None:
+        plain = not self.label_smoothing and self.axis == -1 and is_built_in(type(self))
+        if not plain or not kernels.is_tensor(y_pred) or kernels.dtype(y_pred) != self.dtype:
+            return None
+        return known_logits(self.name, y_pred, activation, self.from_logits)
+
+
+@family.register
+class BinaryCrossentropy(Crossentropy):
+    """For targets from 0 to 1, with an independent output for each."""
+
+    _function = binary_crossentropy
+
+    def _kerasish_mean(self, y_true: Any, y_pred: Any) -> Tensor | None:
+        logits = self._logits_for_one_kernel(y_pred, "sigmoid")
+        if logits is None:
+            return None
+        y_true, logits = dense_pair(self.name, y_true, logits, _BINARY_FIX)
+        return kernels.binary_cross_entropy(logits, y_true, True)
+
+
+@family.register
+class CategoricalCrossentropy(Crossentropy):
+    """For one-hot targets, or any distribution over the classes."""
+
+    _function = categorical_crossentropy
+    _elementwise = False
+
+
+@family.register
+class SparseCategoricalCrossentropy(Crossentropy):
+    """For targets that are class indices."""
+
+    _function = sparse_categorical_crossentropy
+    _options = (*Crossentropy._options, "ignore_class")
+    _elementwise = False
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        reduction: str | None = "sum_over_batch_size",
+        axis: int = -1,
+        label_smoothing: float = 0.0,
+        name: str | None = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(from_logits, label_smoothing, axis, reduction, name, dtype)
+        self.ignore_class = ignore_class
+
+    def _kerasish_mean(self, y_true: Any, y_pred: Any) -> Tensor | None:
+        if self.ignore_class is not None or getattr(y_pred, "ndim", 0) < 2 or y_pred.shape[-1] == 1:
+            return None
+        logits = self._logits_for_one_kernel(y_pred, f"softmax {y_pred.ndim - 1}")
+        if logits is None:
+            return None
+        labels, _ = sparse_labels(self.name, y_true, logits)
+        if logits.ndim > 2:
+            logits = kernels.reshape(logits, (-1, logits.shape[-1]))
+            labels = kernels.reshape(labels, (-1,))
+        return kernels.sparse_cross_entropy(logits, labels, True)
+
+
+family.alias(binary_crossentropy, "bce")

@@ -1,0 +1,167 @@
+"""The base class: weighting, masking and reduction."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from kerasish import ops
+from kerasish.backend.convert import as_tensor, cast_if_exact
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, dtypes, naming, nest, registry
+from kerasish.base.configurable import Configurable, is_built_in
+from kerasish.base.types import DType, Nest, Tensor
+from kerasish.graph import tags
+from kerasish.graph.frame import at_boundary, for_user_code, plain
+from kerasish.losses import alignment
+
+family = registry.Family("loss", "keras.losses")
+get, serialize, deserialize = family.get, registry.serialize, family.deserialize
+
+_MEANS = ("sum_over_batch_size", "mean")
+_REDUCTIONS = (*_MEANS, "mean_with_sample_weight", "sum", "none", None)
+
+
+def call_users_function(
+    function: Callable[..., Any], y_true: Nest, y_pred: Nest, dtype: str
+) -> Any:
+    """Calls a user's loss or metric as Keras does: with float targets, aligned where they can be."""
+
+    def convert(x: Any) -> Any:
+        return None if x is None else cast_if_exact(as_tensor(x), dtype)
+
+    y_true, y_pred = (nest.map_leaves(convert, y, _is_numbers) for y in (y_true, y_pred))
+    if kernels.is_tensor(y_true) and kernels.is_tensor(y_pred):
+        y_true, y_pred = alignment.loosely(y_true, y_pred)
+    result = function(*for_user_code((y_true, y_pred)))
+    if result is None:
+        raise ValueError(
+            f"{getattr(function, '__qualname__', function)} returned None. Return a tensor."
+        )
+    return plain(as_tensor(result))
+
+
+def _is_numbers(value: Nest) -> bool:
+    return not isinstance(value, dict) and not any(hasattr(x, "shape") for x in nest.flatten(value))
+
+
+class Loss(Configurable):
+    """Subclasses define `call(y_true, y_pred)`, which returns a value for each sample.
+
+    Args:
+        name: For messages.
+        reduction: "sum_over_batch_size" or "mean" divides the weighted sum by the number of values,
+            and "mean_with_sample_weight" by the sum of the weights. "sum" and None do not divide,
+            and None does not sum.
+        dtype: What a subclass's `call` gets its arguments as.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        reduction: str | None = "sum_over_batch_size",
+        dtype: DType = None,
+    ) -> None:
+        self.name = name or naming.snake_case(type(self).__name__)
+        reduction = "sum_over_batch_size" if reduction == "auto" else reduction
+        self.reduction = checks.choice(self, "reduction", reduction, _REDUCTIONS)
+        self.dtype = dtypes.standardize_dtype(dtype)
+
+    def _kerasish_constructed(self) -> None:
+        # A subclass may skip `super().__init__()`.
+        vars(self).setdefault("name", naming.snake_case(type(self).__name__))
+        vars(self).setdefault("reduction", "sum_over_batch_size")
+        vars(self).setdefault("dtype", dtypes.floatx())
+
+    def call(self, y_true: Nest, y_pred: Nest) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
+
+    def __call__(self, y_true: Nest, y_pred: Nest, sample_weight: Any = None) -> Tensor:
+        return at_boundary(self._kerasish_total, y_true, y_pred, sample_weight)
+
+    def _kerasish_values(self, y_true: Nest, y_pred: Nest) -> Tensor:
+        return call_users_function(self.call, y_true, y_pred, self.dtype)
+
+    def _kerasish_mean(self, y_true: Nest, y_pred: Nest) -> Tensor | None:
+        """The plain mean by a shorter way, if this loss has one for these arguments."""
+        return None
+
+    def _kerasish_total(self, y_true: Nest, y_pred: Nest, sample_weight: Any) -> Tensor:
+        if sample_weight is None and self.reduction in _MEANS and tags.mask_of(y_pred) is None:
+            mean = self._kerasish_mean(y_true, y_pred)
+            if mean is not None:
+                return mean
+        values = self._kerasish_values(y_true, y_pred)
+        mask = alignment.mask_for(values, y_pred)
+        weights = None
+        if sample_weight is not None:
+            weights = alignment.weights_for(self, values, sample_weight)
+            values = values * weights
+        if mask is not None:
+            values = ops.where(mask, values, 0)  # Unlike a product, this also drops a NaN.
+        if self.reduction in (None, "none"):
+            return values
+        total = ops.sum(values)
+        if self.reduction == "sum":
+            return total
+        if self.reduction == "mean_with_sample_weight" and weights is not None:
+            return ops.divide_no_nan(total, ops.sum(weights if mask is None else weights * mask))
+        if mask is not None:
+            return ops.divide_no_nan(total, ops.sum(mask))
+        return ops.divide(total, max(math.prod(values.shape), 1))
+
+
+class FunctionLoss(Loss):
+    """A built-in loss class. It passes the attributes in `_options` to `_function`."""
+
+    _function: ClassVar[Callable[..., Tensor]]
+    _options: ClassVar[tuple[str, ...]] = ()
+    # Whether each element is a prediction of its own, so that a vector is a batch of scalars.
+    _elementwise: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+
+    def call(self, y_true: Any, y_pred: Any) -> Tensor:
+        options = {name: getattr(self, name) for name in self._options}
+        return type(self)._function(y_true, y_pred, **options)
+
+    def _kerasish_values(self, y_true: Any, y_pred: Any) -> Tensor:
+        if not is_built_in(type(self)):
+            return super()._kerasish_values(y_true, y_pred)
+        y_pred = as_tensor(y_pred, self.dtype)
+        if self._elementwise and y_pred.ndim == 1 and ops.ndim(y_true) == 1:
+            y_true = alignment.with_trailing_axis(as_tensor(y_true))  # The outputs will follow.
+        return self.call(y_true, y_pred)
+
+
+class UsersFunction(Loss):
+    """What `compile` makes of a function that is not built in."""
+
+    def __init__(self, function: Callable[..., Tensor], dtype: DType = None) -> None:
+        super().__init__(getattr(function, "__name__", None), dtype=dtype)
+        self.function = function
+
+    def _kerasish_values(self, y_true: Nest, y_pred: Nest) -> Tensor:
+        return call_users_function(self.function, y_true, y_pred, self.dtype)
+
+
+def class_for(function: Any) -> type[FunctionLoss] | None:
+    """The built-in class that computes `function` by default."""
+    classes = (member for member in family.members.values() if isinstance(member, type))
+    return next((cls for cls in classes if vars(cls).get("_function") is function), None)
+
+
+def as_loss(identifier: Any, dtype: DType = None) -> Loss:
+    """A `Loss` for whatever `compile` takes as one."""
+    loss = get(identifier)
+    if isinstance(loss, Loss):
+        return loss
+    if not callable(loss):
+        raise ValueError(f"Got {identifier!r} as a loss, expected a name, a Loss or a function.")
+    cls = class_for(loss)
+    return cls(dtype=dtype) if cls else UsersFunction(loss, dtype)

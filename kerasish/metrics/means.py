@@ -1,0 +1,137 @@
+"""Metrics that are a weighted sum or mean of values."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from kerasish import losses, ops
+from kerasish.backend.convert import as_tensor
+from kerasish.base import nest
+from kerasish.base.configurable import is_built_in
+from kerasish.base.types import Config, DType, Tensor
+from kerasish.graph import tags
+from kerasish.losses import alignment
+from kerasish.losses.loss import call_users_function, class_for
+from kerasish.metrics.metric import Metric, family, updates_state
+
+
+def weights_and_mask(
+    owner: object, values: Tensor, sample_weight: Any, y_pred: Any
+) -> Tensor | None:
+    """The weight of each of `values`, 0 where masked. None if all weigh 1."""
+    mask = alignment.mask_for(values, y_pred)
+    if sample_weight is None:
+        return None if mask is None else ops.cast(mask, "float64")
+    weights = alignment.weights_for(owner, ops.cast(values, "float64"), sample_weight)
+    return weights if mask is None else weights * mask
+
+
+@family.register
+class Sum(Metric):
+    """The weighted sum of all the values given to `update_state`."""
+
+    def __init__(self, name: str | None = None, dtype: DType = None) -> None:
+        super().__init__(dtype, name)
+        self.total = self._add_total("total")
+
+    def _add(self, values: Tensor, weights: Tensor | None) -> None:
+        values = ops.cast(values, "float64")
+        if weights is not None:
+            values = ops.where(weights != 0, values * weights, 0)
+        self.total.assign_add(ops.sum(values))
+
+    @updates_state
+    def update_state(self, values: Any, sample_weight: Any = None) -> None:
+        values = as_tensor(values)
+        self._add(values, weights_and_mask(self, values, sample_weight, None))
+
+    def result(self) -> Tensor:
+        return ops.cast(self.total, self.dtype)
+
+
+@family.register
+class Mean(Sum):
+    """The weighted mean of all the values given to `update_state`."""
+
+    def __init__(self, name: str | None = None, dtype: DType = None) -> None:
+        super().__init__(name, dtype)
+        self.count = self._add_total("count")
+
+    def _add(self, values: Tensor, weights: Tensor | None) -> None:
+        super()._add(values, weights)
+        self.count.assign_add(math.prod(values.shape) if weights is None else ops.sum(weights))
+
+    def result(self) -> Tensor:
+        return ops.cast(self.total.storage / (float(self.count) or math.inf), self.dtype)
+
+
+class FunctionMetric(Mean):
+    """A built-in mean of `_function`, which gets the attributes named in `_options`."""
+
+    _function: ClassVar[Callable[..., Tensor]]
+    _options: ClassVar[tuple[str, ...]] = ()
+    _elementwise: ClassVar[bool] = True  # As in `FunctionLoss`.
+    _kerasish_additive = True
+
+    def _values(self, y_true: Any, y_pred: Any) -> Tensor:
+        options = {name: getattr(self, name) for name in self._options}
+        return _per_sample(type(self)._function, self._elementwise, y_true, y_pred, options)
+
+    @updates_state
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        values = self._values(y_true, y_pred)
+        weights = weights_and_mask(self, values, sample_weight, y_pred)
+        if weights is None and not values.ndim:  # One value stands for the whole batch.
+            shape = getattr(nest.flatten(y_pred)[0], "shape", ())
+            weights = as_tensor(shape[0] if shape else 1, "float64")
+        self._add(values, weights)
+
+
+def _per_sample(
+    function: Callable[..., Tensor], elementwise: bool, y_true: Any, y_pred: Any, options: Config
+) -> Tensor:
+    y_true, y_pred = as_tensor(y_true), as_tensor(y_pred)
+    if elementwise and y_true.ndim == y_pred.ndim == 1:
+        y_true = alignment.with_trailing_axis(y_true)
+    return function(y_true, y_pred, **options)
+
+
+@family.register
+class MeanMetricWrapper(FunctionMetric):
+    """The mean over samples of `fn(y_true, y_pred, **kwargs)`, which gets detached tensors."""
+
+    _kerasish_additive = False
+
+    def __init__(
+        self, fn: Callable[..., Tensor], name: str | None = None, dtype: DType = None, **kwargs: Any
+    ) -> None:
+        super().__init__(name or getattr(fn, "name", None) or getattr(fn, "__name__", None), dtype)
+        self.fn, self._fn_options = fn, kwargs
+
+    def _values(self, y_true: Any, y_pred: Any) -> Tensor:
+        built_in = class_for(self.fn)
+        if built_in:
+            return _per_sample(self.fn, built_in._elementwise, y_true, y_pred, self._fn_options)
+        if isinstance(self.fn, losses.Loss) and is_built_in(type(self.fn)):
+            return self.fn._kerasish_values(y_true, y_pred)
+        y_pred = nest.map_leaves(lambda x: tags.detached(x) if ops.is_tensor(x) else x, y_pred)
+        function = functools.partial(self.fn, **self._fn_options) if self._fn_options else self.fn
+        return call_users_function(function, y_true, y_pred, self.dtype)
+
+
+def as_metric(identifier: Any) -> Metric:
+    """A `Metric` for whatever `compile` takes as one. A string is also its name."""
+    metric = family.get(identifier)
+    if not isinstance(metric, Metric):
+        if not callable(metric):
+            raise ValueError(
+                f"Got {identifier!r} as a metric, expected a name, a Metric or a function."
+            )
+        members = (member for member in family.members.values() if isinstance(member, type))
+        cls = next((cls for cls in members if vars(cls).get("_function") is metric), None)
+        metric = cls(name=metric.__name__) if cls else MeanMetricWrapper(metric)
+    # As in Keras, a class's name such as "AUC" keeps the class's own key.
+    if isinstance(identifier, str) and identifier != type(metric).__name__:
+        metric.name = identifier
+    return metric

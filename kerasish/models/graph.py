@@ -1,0 +1,209 @@
+"""The graph of a functional model, and how real inputs are matched to it."""
+
+from collections import Counter
+from typing import Any
+
+from kerasish.backend.convert import as_tensor, cast_if_exact
+from kerasish.backend.selection import kernels
+from kerasish.base import dtypes, naming, nest
+from kerasish.base.errors import describe, warn
+from kerasish.base.types import Nest, Tensor
+from kerasish.graph import tags
+from kerasish.graph.plan import Plan, in_keras_order, nodes_between
+from kerasish.graph.symbol import KerasTensor, is_symbol
+from kerasish.layers.layer import Layer
+from kerasish.models import rewrites
+from kerasish.tracking.layer_utils import unique
+from kerasish.tracking.variable import Variable
+
+
+def _symbols(owner: object, structure: Nest, what: str) -> list[KerasTensor]:
+    leaves = nest.flatten(structure)
+    for leaf in leaves or [structure]:
+        if not is_symbol(leaf):
+            fix = (
+                "Call it on a tensor: Dense(8)(x)."
+                if isinstance(leaf, Layer)
+                else "Start from kerasish.Input."
+            )
+            raise ValueError(
+                f"{describe(owner)}: got {leaf!r:.80} in {what}, expected symbolic tensors. {fix}"
+            )
+    return leaves
+
+
+class Graph:
+    """The nodes between some inputs and some outputs.
+
+    Args:
+        strict: Whether real inputs must have the inputs' shapes, and are cast to their dtypes.
+    """
+
+    def __init__(self, owner: object, inputs: Nest, outputs: Nest, strict: bool = True) -> None:
+        flat_inputs, flat_outputs = (
+            _symbols(owner, inputs, "inputs"),
+            _symbols(owner, outputs, "outputs"),
+        )
+        if len(unique(flat_inputs)) != len(flat_inputs):
+            raise ValueError(
+                f"{describe(owner)}: got the same tensor twice in inputs. List it once."
+            )
+        try:
+            nodes, met = nodes_between(flat_inputs, flat_outputs)
+        except ValueError as error:
+            raise ValueError(f"{describe(owner)}: {error}") from None
+        used = set(nodes)
+        unused = [
+            x.node for x in flat_inputs if x.node and not x.node.inputs and x.node not in used
+        ]
+        # First among the attributes, so that pickle meets each node after those that it depends on.
+        self.nodes = nodes + unused
+        self.operations = in_keras_order(self.nodes, unused + met)
+        self.layers = [operation for operation in self.operations if isinstance(operation, Layer)]
+        arguments = nest.flatten([(node.args, node.kwargs) for node in nodes])
+        self.variables = unique(x for x in arguments if isinstance(x, Variable))
+        self.flat_inputs, self.flat_outputs, self.strict = flat_inputs, flat_outputs, strict
+        self.inputs = nest.pack(inputs, flat_inputs)
+        # As in Keras, a list of one output is that output.
+        is_lone = isinstance(outputs, list | tuple) and len(flat_outputs) == 1
+        self.outputs = flat_outputs[0] if is_lone else nest.pack(outputs, flat_outputs)
+        self.plan = rewrites.rewritten(Plan(flat_inputs, nodes, flat_outputs))
+        self.accepted: list[Any] = [None] * len(flat_inputs)
+        for name, count in Counter(layer.name for layer in self.layers).items():
+            if count > 1:
+                raise ValueError(
+                    f"{describe(owner)}: {count} of its layers are named {name!r}. Give each its own name."
+                )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"accepted": [None] * len(self.flat_inputs)}
+
+    @property
+    def output_names(self) -> list[str]:
+        counts: Counter[str] = Counter()
+        names = (x.node.operation.name if x.node else "output" for x in self.flat_outputs)
+        return [naming.numbered(name, counts) for name in names]
+
+    def match(self, owner: object, given: Nest) -> list[Any]:
+        """`given` in the order of `flat_inputs`."""
+        count, expects_dict = len(self.flat_inputs), isinstance(self.inputs, dict)
+        if isinstance(given, dict):
+            return self._match_names(owner, given)
+        leaves = nest.flatten(given)
+        if expects_dict and count > 1:
+            raise ValueError(
+                f"{describe(owner)}: got {type(given).__name__} as input, expected a dict with the keys "
+                f"{list(self.inputs)}. Dicts are matched by name, never by order."
+            )
+        if len(leaves) != count:
+            names = [x.name for x in self.flat_inputs]
+            raise ValueError(
+                f"{describe(owner)}: got {len(leaves)} inputs, expected {count}: {names}."
+            )
+        if count > 1 and any(isinstance(key, str) for path in nest.paths(given) for key in path):
+            return self._match_paths(owner, given)
+        return leaves
+
+    def _match_paths(self, owner: object, given: Nest) -> list[Any]:
+        if nest.paths(given) != nest.paths(self.inputs):
+            raise ValueError(
+                f"{describe(owner)}: got inputs at {nest.paths(given)}, expected them at {nest.paths(self.inputs)}."
+            )
+        return nest.flatten(given)
+
+    def _match_names(self, owner: object, given: dict) -> list[Any]:
+        names = [x.name for x in self.flat_inputs]
+        by_keys = isinstance(self.inputs, dict) and not (
+            given.keys() >= set(names) and not given.keys() >= self.inputs.keys()
+        )
+        wanted: list[Any] = list(self.inputs) if by_keys else names
+        for name in wanted:
+            if name not in given:
+                raise ValueError(
+                    f"{describe(owner)}: got inputs named {list(given)}, expected {wanted}. "
+                    f"{name!r} is missing."
+                )
+        if surplus := [name for name in given if name not in wanted]:
+            warn(f"{describe(owner)} has no inputs named {surplus}, and ignores them.")
+        if by_keys:
+            return self._match_paths(owner, {name: given[name] for name in wanted})
+        return [given[name] for name in wanted]
+
+    def fitting_shape(self, owner: object, index: int, shape: tuple) -> tuple:
+        """`shape`, with a trailing 1 more or less if that is what the input has."""
+        wanted, fitted = self.flat_inputs[index].shape, shape
+        if len(shape) == len(wanted) + 1 and shape[-1] == 1:
+            fitted = shape[:-1]
+        elif len(shape) == len(wanted) - 1 and shape and wanted[-1] == 1:
+            fitted = (*shape, 1)
+        sizes = zip(fitted[1:], wanted[1:], strict=False)
+        if len(fitted) == len(wanted) and all(m == n or None in (m, n) for m, n in sizes):
+            return fitted
+        if not self.strict:
+            return shape
+        fix = (
+            " For one sample, pass x[None]."
+            if shape[1:] == wanted[2:] and len(shape) < len(wanted)
+            else ""
+        )
+        raise ValueError(
+            f"{describe(owner)}: got shape {shape} for the input {self.flat_inputs[index].name!r}, "
+            f"expected {wanted}.{fix}"
+        )
+
+    def _conform(self, owner: object, index: int, given: Any) -> Tensor:
+        if (
+            getattr(given, "shape", None),
+            getattr(given, "dtype", None),
+            type(given),
+        ) == self.accepted[index]:
+            return given
+        if given is None:
+            raise ValueError(
+                f"{describe(owner)}: got None for the input {self.flat_inputs[index].name!r}."
+            )
+        x, wanted = as_tensor(given), self.flat_inputs[index].dtype
+        if (shape := self.fitting_shape(owner, index, tuple(x.shape))) != tuple(x.shape):
+            x = kernels.reshape(x, shape)
+        dtype = kernels.dtype(x)
+        if self.strict and dtype != wanted:
+            if dtype in dtypes.FLOATS and wanted in dtypes.INTEGERS:
+                x = self._whole(owner, index, x)
+            x = cast_if_exact(x, wanted)
+        if x is given and (dtype == wanted or not self.strict):
+            self.accepted[index] = x.shape, x.dtype, type(x)
+        return tags.with_mask(x, tags.mask_of(given))
+
+    def _whole(self, owner: object, index: int, x: Tensor) -> Tensor:
+        fractional = kernels.to_numpy(kernels.binary("not_equal", x, kernels.unary("floor", x)))
+        if fractional.any():
+            symbol = self.flat_inputs[index]
+            raise ValueError(
+                f"{describe(owner)}: got {kernels.to_numpy(x)[fractional].flat[0]:g} in the input "
+                f"{symbol.name!r}, expected whole numbers for its dtype {symbol.dtype}."
+            )
+        return kernels.cast(x, "int64")
+
+    def run(self, owner: object, given: Nest) -> Nest:
+        if len(self.flat_inputs) == 1 and not isinstance(given, nest.NESTS):
+            inputs = [self._conform(owner, 0, given)]
+        else:
+            inputs = [self._conform(owner, i, x) for i, x in enumerate(self.match(owner, given))]
+        outputs = self.plan.run(inputs)
+        return (
+            nest.pack(self.outputs, outputs) if isinstance(self.outputs, nest.NESTS) else outputs[0]
+        )
+
+    def output_spec(self, owner: object, given: Nest) -> Nest:
+        specs = []
+        for index, x in enumerate(self.match(owner, given)):
+            own = self.flat_inputs[index]
+            shape = self.fitting_shape(owner, index, tuple(x.shape))
+            if self.strict:  # Real inputs will have to have the sizes that this graph fixes.
+                shape = (
+                    *shape[:1],
+                    *(m or n for m, n in zip(shape[1:], own.shape[1:], strict=True)),
+                )
+            specs.append(KerasTensor(shape, own.dtype if self.strict else x.dtype))
+            specs[-1].mask_shape = getattr(x, "mask_shape", None)
+        return nest.pack(self.outputs, self.plan.run_on_specs(specs))

@@ -1,0 +1,350 @@
+"""A network that can be trained."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from kerasish import optimizers
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, dtypes, nest
+from kerasish.base.errors import NonFiniteError
+from kerasish.base.types import Identifier, Logs, Nest, Tensor
+from kerasish.callbacks import Callback, History
+from kerasish.callbacks.dispatch import Dispatcher
+from kerasish.data.batch import unpack_x_y_sample_weight
+from kerasish.graph import probing
+from kerasish.graph.frame import at_boundary, plain
+from kerasish.layers.layer import family
+from kerasish.metrics.metric import Metric
+from kerasish.models.network import Network
+from kerasish.tracking.layer_utils import unique
+from kerasish.tracking.trackable import check_nothing_is_missed
+from kerasish.tracking.walk import no_dependency
+from kerasish.training import feeds, loop, progress, runners, steps
+from kerasish.training.compiled import Compiled, compiled_of
+from kerasish.training.objective import Objective
+
+Verbose = int | str
+Callbacks = Sequence[Callback] | None
+
+
+@family.register
+class Model(Network):
+    """A network with `compile`, `fit`, `evaluate` and `predict`.
+
+    Make one as `Model(inputs, outputs)`, or subclass it: assign layers and variables to attributes
+    in `__init__`, and define `call`. `docs/training.md` covers the methods that can be overridden.
+    """
+
+    optimizer: Any = None
+    loss: Any = None
+    history: Any = None
+    stop_training = stop_evaluating = stop_predicting = False
+    _kerasish_compiled: Compiled | None = None
+
+    @checks.known_keywords
+    def compile(
+        self,
+        optimizer: Identifier = "rmsprop",
+        loss: Nest = None,
+        loss_weights: Nest = None,
+        metrics: Nest = None,
+        weighted_metrics: Nest = None,
+        run_eagerly: bool | None = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """Says what to minimise, how, and what to report.
+
+        Args:
+            optimizer: A name or an `Optimizer`.
+            loss: A name, a `Loss` or a function of `(y_true, y_pred)`. For several outputs: one for
+                all, a list by position, or a dict by output name. So are the next three.
+            loss_weights: Each output's factor in the total loss.
+            metrics: Names, `Metric`s or functions. "accuracy" picks the one that suits the loss.
+            weighted_metrics: Metrics that also take the sample weights.
+            run_eagerly: Every step runs eagerly, whatever this says.
+            steps_per_execution: Steps are always run one by one; this changes no result.
+            jit_compile: True is refused, since nothing is compiled.
+            auto_scale_loss: Has no effect without mixed precision.
+        """
+        checks.unsupported("compile", jit_compile=jit_compile != "auto" and jit_compile)
+        checks.integer("compile", "steps_per_execution", steps_per_execution)
+        check_nothing_is_missed(self)
+        optimizer = optimizers.get(optimizer)
+        if optimizer is not None and not isinstance(optimizer, optimizers.Optimizer):
+            raise checks.refuse("compile", "optimizer", optimizer, "a name or a kerasish Optimizer")
+        objective = Objective(
+            loss, loss_weights, metrics, weighted_metrics, self._kerasish_loss_dtype()
+        )
+        if (graph := self._kerasish_graph) is not None and self._kerasish_runs_graph():
+            objective.layer_names = graph.output_names
+            if not steps.overrides(self, "train_step"):
+                objective.bind(graph.outputs)  # So that a wrong name or count fails here.
+        self.optimizer, self.loss = optimizer, no_dependency(loss)
+        self._kerasish_compiled = Compiled(self, objective)
+
+    @property
+    def compiled(self) -> bool:
+        return self._kerasish_compiled is not None
+
+    def _kerasish_loss_dtype(self) -> str:
+        is_wide = self.dtype == "float64" or any(v.dtype == "float64" for v in self.weights)
+        return "float64" if is_wide else dtypes.floatx()
+
+    def _kerasish_data_needs(self) -> tuple[bool, bool, bool]:
+        """Whether it is known to have one input, and one output; and whether it needs float64 data."""
+        graph = self._kerasish_graph
+        if graph is None or not self._kerasish_runs_graph():
+            return False, False, self.dtype == "float64" or not self.autocast
+        keep_float64 = any(x.dtype != "float32" for x in graph.flat_inputs)
+        custom = steps.overrides(self, "train_step")
+        return (
+            len(graph.flat_inputs) == 1 and not custom,
+            len(graph.flat_outputs) == 1 and not custom,
+            keep_float64,
+        )
+
+    # --- Metrics.
+
+    @property
+    def metrics(self) -> list[Any]:
+        """What each epoch resets: the loss's mean, the compiled metrics as one, and those on attributes."""
+        compiled = self._kerasish_compiled
+        if compiled is None:
+            return super().metrics
+        objective = compiled.objective
+        reports = objective.has_metrics or objective.output_losses
+        inside = set(map(id, objective.metrics))
+        others = [metric for metric in super().metrics if id(metric) not in inside]
+        return [compiled.loss_mean, *[objective] * bool(reports), *others]
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The log keys, in the order of what `evaluate` returns."""
+        return list(self.get_metrics_result())
+
+    def _kerasish_all_metrics(self) -> list[Metric]:
+        compiled = self._kerasish_compiled
+        return unique(
+            [*((compiled.loss_mean, compiled.objective) if compiled else ()), *self.metrics]
+        )
+
+    def reset_metrics(self) -> None:
+        for metric in self._kerasish_all_metrics():
+            metric.reset_state()
+
+    def get_metrics_result(self) -> Logs:
+        return runners.flat_logs(
+            {metric.name: metric.result() for metric in self._kerasish_all_metrics()}
+        )
+
+    # --- What a subclass may override.
+
+    def compute_loss(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        y_pred: Nest = None,
+        sample_weight: Nest = None,
+        training: bool = True,
+    ) -> Tensor:
+        """The compiled losses of `y_pred`, plus `self.losses`."""
+        objective = compiled_of(self, "compute_loss").objective
+
+        def total(y: Nest, y_pred: Nest, sample_weight: Nest) -> Tensor:
+            terms = objective.loss_terms(y, y_pred, sample_weight) if objective.all_losses else []
+            return steps.total_loss(self, terms + [plain(term) for term in self.losses])
+
+        return at_boundary(total, y, y_pred, sample_weight)
+
+    def compute_metrics(self, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest = None) -> Logs:
+        """Updates the compiled metrics, and returns every metric's result."""
+        compiled_of(self, "compute_metrics").objective.update_state(y, y_pred, sample_weight)
+        return self.get_metrics_result()
+
+    def train_step(self, data: Nest) -> Logs:
+        """Trains on `x`, `(x, y)` or `(x, y, sample_weight)`, and returns the logs."""
+        step = steps.TrainStep(self, compiled_of(self, "train_step"))
+        with runners.apart_from_caller(recording=True), step.running():
+            return self._kerasish_step_once(step, data)
+
+    def test_step(self, data: Nest) -> Logs:
+        """Like `train_step`, without the update."""
+        with runners.apart_from_caller(recording=False):
+            return self._kerasish_step_once(
+                steps.TestStep(self, compiled_of(self, "test_step")), data
+            )
+
+    def _kerasish_step_once(self, step: steps.TestStep, data: Nest) -> Logs:
+        batch = nest.map_leaves(lambda x: x if x is None else plain(as_tensor(x)), data)
+        rows = len(nest.flatten(batch)[0])
+        step.compiled.set_batch_rows(rows)
+        step(batch, rows)
+        step.flush()
+        return self.get_metrics_result()
+
+    def predict_step(self, data: Nest) -> Nest:
+        return self(unpack_x_y_sample_weight(data)[0], training=False)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forgets the gradients that `loss.backward()` left in each `variable.value.grad`."""
+        for variable in self.weights:
+            kernels.clear_gradient(variable.storage)
+
+    # --- Runs.
+
+    @checks.known_keywords
+    def fit(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Verbose = "auto",
+        callbacks: Callbacks = None,
+        validation_split: float = 0.0,
+        validation_data: Nest = None,
+        shuffle: bool = True,
+        class_weight: Mapping[int, float] | None = None,
+        sample_weight: Nest = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Collection[int] = 1,
+    ) -> History:
+        """Trains on arrays or tensors, or on lists or dicts of them.
+
+        Args:
+            batch_size: By default 32.
+            epochs: The epoch to stop after. The first is `initial_epoch + 1`.
+            verbose: 0 prints nothing and 2 a line an epoch. 1 adds a bar in a terminal or notebook.
+            validation_split: The share of the rows to hold out, from the end, before shuffling.
+            validation_data: `(x, y)` or `(x, y, sample_weight)`, instead of a split.
+            shuffle: Whether each pass has a new order.
+            class_weight: From class index to weight, for training only. It multiplies `sample_weight`.
+            steps_per_epoch: The next epoch goes on from there, and starts over at the end of the data.
+            validation_freq: Validate every so many epochs, or after those listed, counted from 1.
+        """
+        compiled = compiled_of(self, "fit")
+        kernels.prepare_training()
+        first = checks.integer("fit", "initial_epoch", initial_epoch, least=0)
+        span = range(first, checks.integer("fit", "epochs", epochs, least=0))
+        validated = feeds.validated_epochs(validation_freq, span.stop)
+        verbosity = progress.verbosity("fit", verbose)
+        source = feeds.source_for(self, x, y, sample_weight)
+        source, held_out = feeds.split_off_validation(
+            self, compiled, source, validation_split, validation_data
+        )
+        source = feeds.with_class_weights(source, class_weight)
+        feed = feeds.feed_of(
+            "fit", source, batch_size, steps_per_epoch, "batch_size steps_per_epoch"
+        )
+        feed.shuffle = bool(checks.choice("fit", "shuffle", shuffle, (True, False)))
+        validation = None
+        if held_out is not None:
+            size, names = (
+                validation_batch_size or feed.batch_size,
+                "validation_batch_size validation_steps",
+            )
+            validation = feeds.feed_of("fit", held_out, size, validation_steps, names)
+        if not steps.overrides(self, "train_step"):
+            if not self.built:  # Callbacks expect the weights to exist.
+                self._kerasish_rehearse(feed)
+            if validation is not None and not steps.overrides(self, "test_step"):
+                self._kerasish_rehearse(validation)  # A bad shape should not wait for an epoch.
+        return loop.fit(self, compiled, feed, span, validation, validated, callbacks, verbosity)
+
+    def _kerasish_rehearse(self, feed: loop.Feed) -> None:
+        batch, _ = next(feed.source.part(slice(feed.batch_size)).batches(feed.batch_size))
+        with runners.apart_from_caller(recording=False), probing.rehearsal():
+            self(unpack_x_y_sample_weight(batch)[0], training=False)
+
+    @checks.known_keywords
+    def evaluate(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        batch_size: int | None = None,
+        verbose: Verbose = "auto",
+        sample_weight: Nest = None,
+        steps: int | None = None,
+        callbacks: Callbacks = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """The loss; or with metrics, a list in the order of `metrics_names`; or a dict of them."""
+        compiled, verbosity = compiled_of(self, "evaluate"), progress.verbosity("evaluate", verbose)
+        feed = feeds.feed_of(
+            "evaluate", feeds.source_for(self, x, y, sample_weight), batch_size, steps
+        )
+        events = Dispatcher(
+            callbacks, self, {"verbose": verbosity, "epochs": 1, "steps": feed.steps}
+        )
+        return _results(loop.evaluate(self, compiled, feed, events, verbosity), return_dict)
+
+    @checks.known_keywords
+    def predict(
+        self,
+        x: Nest,
+        batch_size: int | None = None,
+        verbose: Verbose = "auto",
+        steps: int | None = None,
+        callbacks: Callbacks = None,
+    ) -> Any:
+        """The outputs for all rows, as arrays in the structure of the model's outputs."""
+        verbosity = progress.verbosity("predict", verbose)
+        feed = feeds.feed_of("predict", feeds.source_for(self, x), batch_size, steps)
+        events = Dispatcher(
+            callbacks, self, {"verbose": verbosity, "epochs": 1, "steps": feed.steps}
+        )
+        return loop.predict(self, feed, events, verbosity)
+
+    @checks.known_keywords
+    def train_on_batch(
+        self,
+        x: Nest,
+        y: Nest = None,
+        sample_weight: Nest = None,
+        class_weight: Mapping[int, float] | None = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """One update. Returns this batch's loss and metrics, as `evaluate` does."""
+        compiled = compiled_of(self, "train_on_batch")
+        kernels.prepare_training()
+        source = feeds.with_class_weights(feeds.source_for(self, x, y, sample_weight), class_weight)
+        batch, rows = next(source.batches(source.rows))
+        with loop.keeping_metrics(self, compiled):
+            runner = runners.Trainer(self, compiled)
+            with runner.running():
+                try:
+                    runner(batch, rows)
+                except NonFiniteError as error:
+                    where = f"step {int(getattr(self.optimizer, 'iterations', 0)) + 1}"
+                    raise runners.explain_non_finite(error, where, batch) from None
+            return _results(runner.logs(), return_dict)
+
+    @checks.known_keywords
+    def test_on_batch(
+        self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False
+    ) -> Any:
+        """`evaluate` on one batch."""
+        compiled, source = (
+            compiled_of(self, "test_on_batch"),
+            feeds.source_for(self, x, y, sample_weight),
+        )
+        feed, events = loop.Feed(source, source.rows, 1), Dispatcher(None, self, {})
+        return _results(loop.evaluate(self, compiled, feed, events, 0), return_dict)
+
+    def predict_on_batch(self, x: Nest) -> Any:
+        """`predict` on one batch."""
+        source = feeds.source_for(self, x)
+        return loop.predict(self, loop.Feed(source, source.rows, 1), Dispatcher(None, self, {}), 0)
+
+
+def _results(logs: Logs, as_dict: bool) -> Any:
+    if as_dict:
+        return logs
+    values = list(logs.values())
+    return values[0] if len(values) == 1 else values

@@ -1,0 +1,254 @@
+"""A layer that is made of layers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from kerasish.backend.convert import as_tensor
+from kerasish.base import checks, naming, nest
+from kerasish.base.configurable import is_built_in
+from kerasish.base.errors import describe
+from kerasish.base.types import Config, Nest, PathLike, Shape
+from kerasish.data.arrays import is_plain_list
+from kerasish.graph import tags
+from kerasish.graph.frame import at_boundary, current_frame
+from kerasish.graph.symbol import shapes_of
+from kerasish.layers.layer import Layer, soft_property
+from kerasish.models.graph import Graph
+from kerasish.models.summary import print_summary
+from kerasish.tracking import clock
+from kerasish.tracking.containers import layers_of
+from kerasish.tracking.walk import Holding
+
+
+class Network(Layer):
+    """Layers in a graph, given as `inputs` and `outputs`; or those that a subclass's `call` uses.
+
+    Args:
+        inputs: An `Input`, or a list or dict of them. Any symbolic tensor may stand in for one.
+        outputs: What layers and ops have computed from them, likewise.
+    """
+
+    _kerasish_graph: Graph | None = None
+    _kerasish_warns_of_lost_mask = False  # The layer inside that loses it does.
+    _kerasish_takes_list = True
+
+    def __init__(
+        self, inputs: Nest = None, outputs: Nest = None, name: str | None = None, **kwargs: Any
+    ) -> None:
+        is_graph = inputs is not None or outputs is not None
+        if is_graph and name is None and is_built_in(type(self)):
+            name = naming.generate_name("functional")
+        super().__init__(name=name, **kwargs)
+        if is_graph:
+            self._kerasish_set_graph(Graph(self, inputs, outputs))
+            if not self.trainable:
+                self.trainable = False  # Hands it down.
+
+    def _kerasish_set_graph(self, graph: Graph | None) -> None:
+        self._kerasish_graph = graph
+        self.built, self.autocast = graph is not None, False
+        self._kerasish_state.accepted = None
+        clock.tick()
+
+    def _kerasish_graph_layers(self) -> list[Layer]:
+        return self._kerasish_graph.layers if self._kerasish_graph else []
+
+    def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:
+        holdings = [Holding(f"layers.{i}", x) for i, x in enumerate(self._kerasish_graph_layers())]
+        if self._kerasish_graph:
+            holdings += [
+                Holding(f"variables.{i}", v) for i, v in enumerate(self._kerasish_graph.variables)
+            ]
+        in_graph = {id(item) for _, item in holdings}
+        return holdings + [
+            h for h in super()._kerasish_holdings(in_full) if id(h.item) not in in_graph
+        ]
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes)
+        for node in self._kerasish_graph.nodes if self._kerasish_graph else ():
+            state = vars(node.operation).get("_kerasish_state")
+            if state is not None and node not in state.nodes:
+                state.nodes.append(node)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The graph first: see `Graph.nodes`.
+        return {"_kerasish_graph": self._kerasish_graph} | super().__getstate__()
+
+    # --- Calls.
+
+    def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
+        graph = self._kerasish_graph
+        if graph is None:
+            return super().call(inputs)
+        return self._kerasish_run(lambda x: graph.run(self, x), inputs, training, mask)
+
+    call.runs_a_graph = True  # type: ignore[attr-defined]
+
+    def _kerasish_run(
+        self, run: Callable[[Nest], Nest], inputs: Nest, training: Any, mask: Nest
+    ) -> Nest:
+        """`call` may also be reached directly, or by a subclass with another mode or mask."""
+        frame = current_frame.get()
+        if frame is None:
+            return at_boundary(
+                self._kerasish_run, run, self._kerasish_inputs_as_arrays(inputs), training, mask
+            )
+        if mask is not None:
+            pairs = zip(nest.flatten(inputs), nest.flatten(mask), strict=True)
+            inputs = nest.pack(
+                inputs, (x if m is None else tags.with_mask(as_tensor(x), m) for x, m in pairs)
+            )
+        outer, frame.training = frame.training, frame.training if training is None else training
+        try:
+            return run(inputs)
+        finally:
+            frame.training = outer
+
+    def _kerasish_runs_graph(self) -> bool:
+        return self._kerasish_graph is not None and type(self).call.__module__.startswith(
+            "kerasish."
+        )
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        if self._kerasish_graph and self._kerasish_runs_graph() and args and "mask" not in kwargs:
+            return self._kerasish_graph.output_spec(self, args[0])
+        return super().compute_output_spec(*args, **kwargs)
+
+    def _kerasish_split_inputs(self, inputs: Nest) -> Nest:
+        """Lists of numbers are one array, unless the graph has an input for each of them."""
+        graph = self._kerasish_graph
+        count = len(graph.flat_inputs) if graph else 1
+        if count > 1 and is_plain_list(inputs) and len(inputs) == count:
+            return [Layer._kerasish_inputs_as_arrays(self, one) for one in inputs]
+        return inputs
+
+    def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
+        return super()._kerasish_inputs_as_arrays(self._kerasish_split_inputs(inputs))
+
+    # --- The graph.
+
+    def _kerasish_require_graph(self, wanted: str) -> Graph:
+        if self._kerasish_graph is None:
+            raise AttributeError(
+                f"{describe(self)} has no {wanted}, since it has no graph. Build it from an Input."
+            )
+        return self._kerasish_graph
+
+    @soft_property
+    def inputs(self) -> list[Any]:
+        return list(self._kerasish_require_graph("inputs").flat_inputs)
+
+    @soft_property
+    def outputs(self) -> list[Any]:
+        return list(self._kerasish_require_graph("outputs").flat_outputs)
+
+    @soft_property
+    def output_names(self) -> list[str]:
+        return self._kerasish_require_graph("output_names").output_names
+
+    @property
+    def input(self) -> Nest:
+        graph = self._kerasish_graph
+        if graph is None:
+            return super().input
+        is_lone = len(graph.flat_inputs) == 1 and not isinstance(graph.inputs, dict)
+        return graph.flat_inputs[0] if is_lone else nest.pack(graph.inputs, graph.flat_inputs)
+
+    @property
+    def output(self) -> Nest:
+        graph = self._kerasish_graph
+        return super().output if graph is None else nest.pack(graph.outputs, graph.flat_outputs)
+
+    @soft_property
+    def input_shape(self) -> Shape:
+        return shapes_of(self.input)
+
+    @soft_property
+    def output_shape(self) -> Shape:
+        return shapes_of(self.output)
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """One of `layers`, by its name or by its position."""
+        layers = layers_of(self)
+        if (name is None) == (index is None):
+            raise ValueError(f"{describe(self)}: get_layer takes either a name or an index.")
+        if index is not None:
+            if not -len(layers) <= index < len(layers):
+                raise checks.refuse(self, "index", index, f"less than its {len(layers)} layers")
+            return layers[index]
+        by_name = {layer.name: layer for layer in reversed(layers)}
+        if name not in by_name:
+            raise ValueError(
+                f"{describe(self)} has no layer {name!r}. {naming.suggest(name, by_name)}"
+            )
+        return by_name[name]
+
+    def add_variable(self, *args: Any, **kwargs: Any) -> NoReturn:
+        if self._kerasish_runs_graph() or is_built_in(type(self)):
+            raise NotImplementedError(
+                f"{describe(self)}: add_variable is not supported on a graph of layers. "
+                "Put the variable in a layer."
+            )
+        raise NotImplementedError(
+            f"{describe(self)}: add_variable is not supported on a Network. Assign variables to "
+            "attributes instead, as in self.scale = kerasish.Variable(1.0)."
+        )
+
+    def get_config(self) -> Config:
+        if is_built_in(type(self)):
+            raise NotImplementedError(f"{describe(self)}: a graph has no config. Save its weights.")
+        return super().get_config()
+
+    # --- Reports and files.
+
+    @checks.known_keywords
+    def summary(
+        self,
+        line_length: int | None = None,
+        positions: Sequence[float] | None = None,
+        print_fn: Callable[[str], Any] | None = None,
+        expand_nested: bool = False,
+        show_trainable: bool = False,
+        layer_range: Sequence[str] | None = None,
+    ) -> None:
+        """Prints a table of the layers and extra variables, and the totals.
+
+        Args:
+            line_length: The table's width. By default what its contents need.
+            positions: Where each column ends, in characters or as fractions of the width.
+            print_fn: Gets each line, in place of `print`.
+            expand_nested: Also list what is inside each layer.
+            show_trainable: Add a column that says whether each row trains.
+            layer_range: Patterns for the names of the first and the last layer to show.
+        """
+        print_summary(
+            self, line_length, positions, print_fn, expand_nested, show_trainable, layer_range
+        )
+
+    @checks.known_keywords
+    def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
+        """Writes the weights to HDF5. An earlier file is replaced whole or not at all.
+
+        A name that ends in ".weights.h5" gets Keras 3's layout, with the optimizer's state. Any
+        other ".h5" or ".hdf5" gets Keras 2's.
+        """
+        from kerasish.formats.weights import save_weights
+
+        save_weights(self, filepath, overwrite)
+
+    @checks.known_keywords
+    def load_weights(
+        self, filepath: PathLike, skip_mismatch: bool = False, by_name: bool = False
+    ) -> None:
+        """Loads all the weights in a file of ours or of Keras's, or raises and changes none.
+
+        A model that is not built yet gets them as it builds.
+
+        Args:
+            skip_mismatch: Load what fits, and warn of the rest.
+            by_name: Match layers by name, and warn of those without a match. For Keras 2's layout.
+        """
+        from kerasish.formats.weights import load_weights
+
+        load_weights(self, filepath, skip_mismatch, by_name)

@@ -1,0 +1,198 @@
+"""A stack of layers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from kerasish.base import dtypes, nest
+from kerasish.base.errors import describe
+from kerasish.base.spellings import DECLARED_INPUT
+from kerasish.base.types import Nest, Shape
+from kerasish.graph import probing
+from kerasish.graph.frame import current_frame
+from kerasish.graph.symbol import KerasTensor, is_symbol
+from kerasish.layers.input import InputLayer
+from kerasish.layers.layer import Layer, family, soft_property
+from kerasish.models.graph import Graph
+from kerasish.models.model import Model
+from kerasish.tracking import clock
+
+
+@family.register
+class Sequential(Model):
+    """Calls each layer on the output of the one before.
+
+    With an `Input` first it is built as layers are added. Otherwise its first call builds it.
+    """
+
+    def __init__(
+        self,
+        layers: Iterable[Any] | None = None,
+        trainable: bool = True,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(trainable=trainable, name=name, **kwargs)
+        self.autocast = False
+        self._kerasish_stack: list[Layer] = []
+        # The symbolic input, then each layer's output. Empty until the input's shape is known.
+        self._kerasish_symbols: list[Nest] = []
+        self._kerasish_strict = False
+        self._kerasish_stale = self._kerasish_cannot_connect = False
+        if isinstance(layers, Layer):
+            raise TypeError(
+                f"{describe(self)}: got one layer, expected a list. Write Sequential([...])."
+            )
+        for layer in layers or ():
+            self.add(layer)
+        if not trainable:
+            self.trainable = False
+
+    @property
+    def _kerasish_graph(self) -> Graph | None:
+        # Made when asked for, so that adding a layer does not cost a pass over all the others.
+        if vars(self).get("_kerasish_stale"):
+            symbols = self._kerasish_symbols
+            graph = (
+                Graph(self, symbols[0], symbols[-1], self._kerasish_strict)
+                if len(symbols) > 1
+                else None
+            )
+            vars(self).update(_kerasish_graph=graph, _kerasish_stale=False)
+        return vars(self).get("_kerasish_graph")
+
+    @_kerasish_graph.setter
+    def _kerasish_graph(self, graph: Graph | None) -> None:
+        vars(self)["_kerasish_graph"] = graph
+
+    def _kerasish_changed(self) -> None:
+        self._kerasish_stale, self._kerasish_state.accepted = True, None
+        self.built = len(self._kerasish_symbols) > 1
+        clock.tick()
+
+    def _kerasish_graph_layers(self) -> list[Layer]:
+        return vars(self).get("_kerasish_stack", [])
+
+    def _kerasish_makes_weights(self) -> bool:
+        return False  # Its layers do.
+
+    @soft_property
+    def layers(self) -> list[Layer]:
+        return list(self._kerasish_stack)
+
+    def add(self, layer: Any, rebuild: bool = True) -> None:
+        """Puts a layer on top. The first may be an `Input`."""
+        stack, symbols = self._kerasish_stack, self._kerasish_symbols
+        if is_symbol(layer) and layer.node and isinstance(layer.node.operation, InputLayer):
+            layer = layer.node.operation
+        if not isinstance(layer, Layer):
+            fix = (
+                f"Write {layer.__name__}(...)."
+                if isinstance(layer, type)
+                else "Wrap a function in Lambda."
+            )
+            raise TypeError(f"{describe(self)}: got {layer!r:.80}, expected a layer. {fix}")
+        if isinstance(layer, InputLayer):
+            if stack or symbols:
+                raise ValueError(
+                    f"{describe(self)}: got an Input after other layers. Put one, first."
+                )
+            symbols.append(layer.output)
+            self._kerasish_strict = True
+            return
+        if any(other.name == layer.name and other is not layer for other in stack):
+            raise ValueError(
+                f"{describe(self)} already has a layer named {layer.name!r}. Give each its own name."
+            )
+        if not stack and not symbols and (declared := _declared_input(layer)) is not None:
+            symbols.append(declared)
+            self._kerasish_strict = True
+        if symbols:
+            symbols.append(layer(symbols[-1]))
+        stack.append(layer)
+        self._kerasish_changed()
+
+    def pop(self, rebuild: bool = True) -> Layer:
+        """Takes the top layer off, and returns it."""
+        if not self._kerasish_stack:
+            raise IndexError(f"{describe(self)} has no layer to pop.")
+        del self._kerasish_symbols[len(self._kerasish_stack) :]
+        layer = self._kerasish_stack.pop()
+        self._kerasish_changed()
+        return layer
+
+    def _kerasish_connect(self, specs: Nest) -> None:
+        """Builds the graph for inputs like `specs`. Other shapes that its layers take still work."""
+        stack = self._kerasish_stack
+        if not stack:
+            raise ValueError(f"{describe(self)} has no layers. Add some first.")
+
+        def make_input(spec: KerasTensor) -> KerasTensor:
+            dtype = (
+                stack[0].dtype if spec.dtype in dtypes.FLOATS and stack[0].autocast else spec.dtype
+            )
+            symbol = InputLayer(batch_shape=spec.shape, dtype=dtype).output
+            symbol.mask_shape = spec.mask_shape
+            return symbol
+
+        token = current_frame.set(None)
+        try:
+            symbols = [nest.map_leaves(make_input, specs)]
+            for layer in stack:
+                symbols.append(layer(symbols[-1]))
+        finally:
+            current_frame.reset(token)
+        self._kerasish_symbols = symbols
+        self._kerasish_changed()
+
+    def build(self, input_shape: Shape = None) -> None:
+        if not self._kerasish_symbols:
+            if input_shape is None:
+                raise ValueError(f"{describe(self)}: build needs a shape, as in build((None, 16)).")
+            self._kerasish_connect(nest.map_leaves(KerasTensor, input_shape, nest.is_shape))
+
+    build.for_direct_use = True  # type: ignore[attr-defined]
+
+    def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
+        return self._kerasish_run(self._kerasish_forward, inputs, training, mask)
+
+    def _kerasish_forward(self, x: Nest) -> Nest:
+        graph = self._kerasish_graph
+        if graph is not None:
+            return graph.run(self, x)
+        if not self._kerasish_stack:
+            return x
+        specs = nest.map_leaves(probing.with_free_batch, x)
+        # Real data first: its errors show real shapes, and a layer may refuse zeros.
+        for layer in self._kerasish_stack:
+            x = layer(x)
+        if not self._kerasish_cannot_connect:
+            try:
+                self._kerasish_connect(specs)
+            except Exception:  # It then runs without a graph, as a subclassed model does.
+                self._kerasish_cannot_connect = True
+        return x
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        if not self._kerasish_symbols and self._kerasish_stack and args:
+            self._kerasish_connect(nest.map_leaves(probing.spec_of, args[0]))
+            if (pending := self._kerasish_state.pending_load) is not None:
+                pending.layer_was_built(self)
+        return super().compute_output_spec(*args, **kwargs)
+
+    def _kerasish_data_needs(self) -> tuple[bool, bool, bool]:
+        if self._kerasish_graph is not None and self._kerasish_strict:
+            return super()._kerasish_data_needs()
+        first = self._kerasish_stack[:1]
+        takes_list = any(layer._kerasish_takes_list for layer in first)
+        return not takes_list, False, any(not x.autocast or x.dtype == "float64" for x in first)
+
+
+def _declared_input(layer: Layer) -> Nest:
+    """A new input for the shape that a first layer states, by `input_shape=` or by its own graph."""
+    if shape := vars(layer).get(DECLARED_INPUT):
+        return InputLayer(batch_shape=shape, dtype=layer.dtype).output
+    graph = getattr(layer, "_kerasish_graph", None)
+    if graph is not None and graph.strict and len(graph.flat_inputs) == 1:
+        inner = graph.flat_inputs[0]
+        return InputLayer(batch_shape=inner.shape, dtype=inner.dtype).output
+    return None

@@ -1,0 +1,79 @@
+"""Puts an op's arguments in the form that kernels take."""
+
+import operator
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any
+
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import dtypes
+from kerasish.base.types import Axes, Tensor
+
+NUMBERS = (bool, int, float)
+
+
+def dtype_with_number(dtype: str, number: float) -> str:
+    """A Python number widens a tensor's dtype only to another kind."""
+    if dtype in dtypes.FLOATS or isinstance(number, bool):
+        return dtype
+    if isinstance(number, float):
+        return dtypes.floatx()
+    if abs(number) >= 2**31:
+        return "int64"
+    return "int32" if dtype == "bool" else dtype
+
+
+def alike(values: Iterable[Any]) -> list[Tensor]:
+    """`values` as tensors of one dtype."""
+    items = [x if type(x) in NUMBERS else as_tensor(x) for x in values]
+    if all(type(x) in NUMBERS for x in items):
+        items[0] = as_tensor(items[0])
+    dtype = reduce(dtypes.promote, {kernels.dtype(x) for x in items if type(x) not in NUMBERS})
+    dtype = reduce(dtype_with_number, [x for x in items if type(x) in NUMBERS], dtype)
+    return [
+        kernels.full((), x, dtype) if type(x) in NUMBERS else kernels.cast(x, dtype) for x in items
+    ]
+
+
+def one_axis(axis: int, rank: int) -> int:
+    if not -rank <= operator.index(axis) < rank:
+        raise ValueError(f"Got axis={axis}, but the tensor has {rank} axes.")
+    return int(axis) % rank
+
+
+def some_axes(axis: Axes, rank: int) -> tuple[int, ...]:
+    """None stands for every axis."""
+    if axis is None:
+        return tuple(range(rank))
+    axes = tuple(one_axis(a, rank) for a in (axis if isinstance(axis, Iterable) else [axis]))
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"Got axis={axis}, which names an axis twice.")
+    return axes
+
+
+def sizes(shape: Any) -> tuple[int, ...]:
+    """One int or several, which may be scalar tensors."""
+    items = shape if isinstance(shape, list | tuple) or getattr(shape, "ndim", 0) else [shape]
+    if any(size is None for size in items):
+        raise ValueError(f"Got the shape {tuple(items)}. Use -1 for a size that is not known.")
+    return tuple(map(int, items))
+
+
+def checked_ids(ids: Tensor, limit: int, owner: str, noun: str, fix: str) -> Tensor:
+    """`ids` as int64, once each is known to be a whole number from 0 to `limit - 1`."""
+    whole = kernels.cast(ids, "int64")
+    if 0 in ids.shape:
+        return whole
+    if kernels.dtype(ids) in dtypes.FLOATS:
+        fractional = kernels.binary("not_equal", ids, kernels.unary("floor", ids))
+        if kernels.to_numpy(fractional).any():
+            example = kernels.to_numpy(ids)[kernels.to_numpy(fractional)].flat[0]
+            raise ValueError(f"{owner}: got the {noun} {example:g}, expected a whole number.")
+    least, greatest = kernels.extremes(whole)
+    if least < 0 or greatest >= limit:
+        raise ValueError(
+            f"{owner}: got the {noun} {least if least < 0 else greatest}, "
+            f"expected 0 <= {noun} < {limit}. {fix}"
+        )
+    return whole

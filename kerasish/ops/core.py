@@ -1,0 +1,75 @@
+"""Conversions, and facts about a tensor."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend.convert import as_array, as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import checks
+from kerasish.base.dtypes import standardize_dtype
+from kerasish.base.types import DType, Tensor
+from kerasish.graph.op import op
+
+__all__ = [
+    "array", "cast", "convert_to_numpy", "convert_to_tensor", "copy", "dtype", "is_tensor", "ndim",
+    "shape", "size", "stop_gradient",
+]  # fmt: skip
+
+
+@op
+def convert_to_tensor(
+    x: Any, dtype: DType = None, sparse: Any = None, ragged: Any = None
+) -> Tensor:
+    """Arrays are copied. Without `dtype`, float64 arrays and Python floats become `floatx()`."""
+    checks.unsupported("convert_to_tensor", sparse=sparse, ragged=ragged)
+    return as_tensor(x, dtype)
+
+
+def convert_to_numpy(x: Any) -> np.ndarray:
+    """A copy of the values."""
+    return np.array(as_array(x))
+
+
+@op
+def array(x: Any, dtype: DType = None) -> Tensor:
+    return as_tensor(x, dtype)
+
+
+@op
+def cast(x: Any, dtype: DType) -> Tensor:
+    return as_tensor(x, standardize_dtype(dtype))
+
+
+@op
+def copy(x: Any) -> Tensor:
+    return kernels.copy(as_tensor(x))
+
+
+@op
+def stop_gradient(variable: Any) -> Tensor:
+    return kernels.stop_gradient(as_tensor(variable))
+
+
+def is_tensor(x: object) -> bool:
+    return kernels.is_tensor(x)
+
+
+def shape(x: Any) -> tuple[Any, ...]:
+    """A tuple of ints, with None for a free size of a symbolic tensor."""
+    return tuple(x.shape if hasattr(x, "shape") else as_tensor(x).shape)
+
+
+def ndim(x: Any) -> int:
+    return len(shape(x))
+
+
+@op
+def size(x: Any) -> Tensor:
+    return as_tensor(math.prod(shape(x)))
+
+
+def dtype(x: Any) -> str:
+    """The name of the dtype, such as "float32"."""
+    return standardize_dtype(x.dtype if hasattr(x, "dtype") else as_tensor(x).dtype)

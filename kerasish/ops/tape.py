@@ -1,0 +1,168 @@
+"""`GradientTape`: TensorFlow's rules for what is recorded, over the backend's autodiff.
+
+The backend records everything, inside a tape or not. So a tape reads each variable through an
+alias of its own and differentiates with respect to that: uses outside the tape add nothing.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
+
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, dtypes, nest
+from kerasish.base.types import Nest, Tensor
+from kerasish.graph.frame import exposed, plain
+from kerasish.ops import guard
+from kerasish.tracking.variable import Variable, open_tapes
+
+
+class GradientTape:
+    """Records what is computed inside a `with` block, so that `gradient` can differentiate it.
+
+    Args:
+        persistent: Whether `gradient` may be called more than once.
+        watch_accessed_variables: Whether to watch every trainable variable that is used.
+    """
+
+    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+        self.persistent = persistent
+        self.spent = False
+        self._watches_all = watch_accessed_variables
+        self._neighbours: list[GradientTape] = []  # Tapes that recorded the same operations.
+        self._periods: list[list[int]] = []  # Of the backend's history clock.
+        self._watched: dict[int, Any] = {}
+        self._aliases: dict[Variable, list[tuple[Tensor, Tensor]]] = {}
+
+    def __enter__(self) -> Self:
+        kernels.prepare_training()
+        if self in open_tapes.get():
+            raise RuntimeError("This GradientTape is already recording. Nest a second one instead.")
+        for other in open_tapes.get():
+            other._neighbours.append(self)
+            self._neighbours.append(other)
+        self._exit = ExitStack()
+        self._exit.enter_context(kernels.recording(True))
+        self._exit.callback(open_tapes.reset, open_tapes.set((*open_tapes.get(), self)))
+        self._periods.append([kernels.history_clock(), sys.maxsize])
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._periods[-1][1] = kernels.history_clock()
+        self._exit.close()
+
+    def watch(self, tensors: Nest) -> None:
+        """Lets gradients be taken with respect to tensors, or variables that are not trainable."""
+        for x in nest.flatten(tensors):
+            if not isinstance(x, Variable) and not kernels.is_tensor(x):
+                raise ValueError(
+                    f"GradientTape.watch: got {type(x).__name__}, expected a tensor or a variable. "
+                    "Call x = kerasish.ops.convert_to_tensor(x) first, and compute with that."
+                )
+            if not dtypes.is_float(x.dtype):
+                raise ValueError(f"GradientTape.watch: got dtype {x.dtype}, expected a float.")
+            self._watched[id(x)] = x
+            if not isinstance(x, Variable):
+                kernels.set_differentiable(x, True)
+
+    def watched_variables(self) -> list[Variable]:
+        return list(self._aliases)
+
+    def read(self, variable: Variable, value: Tensor) -> Tensor:
+        """What a use of `variable` computes with. `Variable.value` calls this."""
+        watched = (self._watches_all and variable.trainable) or id(variable) in self._watched
+        if not watched or self.spent or variable.dtype not in dtypes.FLOATS:
+            return value
+        aliases = self._aliases.setdefault(variable, [])
+        if not aliases or aliases[-1][0] is not value:  # A new one after each assignment.
+            aliases.append((value, kernels.branch(value)))
+        return aliases[-1][1]
+
+    @contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """Inside, nothing is recorded."""
+        if open_tapes.get() != (self,):
+            raise RuntimeError("stop_recording needs this tape to be the only one that is open.")
+        token = open_tapes.set(())
+        try:
+            with kernels.recording(False):
+                yield
+        finally:
+            open_tapes.reset(token)
+
+    def reset(self) -> None:
+        """Forgets what has been recorded and watched."""
+        self._watched, self._aliases, self.spent = {}, {}, False
+        self._periods = [[kernels.history_clock(), sys.maxsize]] * (self in open_tapes.get())
+
+    def _handles(self, x: Any) -> list[Tensor]:
+        """The tensors that stand for `x` in the history. There are none if it was not recorded."""
+        if isinstance(x, Variable):
+            return [alias for _, alias in self._aliases.get(x, ())]
+        if not kernels.is_tensor(x):
+            raise ValueError(
+                f"GradientTape.gradient: got {type(x).__name__}, expected a tensor or a variable. "
+                "Compute with kerasish.ops, since NumPy and float() record nothing."
+            )
+        time = kernels.recorded_at(x)
+        recorded = time is not None and any(start <= time < end for start, end in self._periods)
+        return [x] if recorded or id(x) in self._watched else []
+
+    def gradient(
+        self,
+        target: Nest,
+        sources: Nest,
+        output_gradients: Nest = None,
+        unconnected_gradients: str = "none",
+    ) -> Nest:
+        """The gradients of the sum of `target`, in the structure of `sources`.
+
+        A source that the target does not depend on gets None, or zeros with
+        `unconnected_gradients="zero"`. Inside an open tape, the result can be differentiated.
+        """
+        options = ("none", "zero")
+        fill = (
+            checks.choice(self, "unconnected_gradients", unconnected_gradients, options) == "zero"
+        )
+        if self.spent:
+            raise RuntimeError(
+                "A GradientTape gives gradients once. For more, make it with persistent=True."
+            )
+        flat_sources = nest.flatten(sources)
+        handles = [self._handles(source) for source in flat_sources]
+        targets, upstream = self._targets(target, output_gradients)
+        guard.check_losses_in_step(targets)
+        self.spent = not self.persistent
+        found = iter(
+            kernels.gradients(
+                targets,
+                [handle for group in handles for handle in group],
+                upstream,
+                keep_history=not self.spent or not all(tape.spent for tape in self._neighbours),
+                differentiable=not all(tape.spent for tape in open_tapes.get()),
+            )
+        )
+        gradients = []
+        for source, group in zip(flat_sources, handles, strict=True):
+            terms = [term for term in (next(found) for _ in group) if term is not None]
+            if not terms and fill:
+                terms = [
+                    kernels.full(tuple(source.shape), 0, dtypes.standardize_dtype(source.dtype))
+                ]
+            gradients.append(sum(terms[1:], terms[0]) if terms else None)
+        if self.spent:
+            self._watched, self._aliases, self._neighbours = {}, {}, []
+        return exposed(nest.pack(sources, gradients))
+
+    def _targets(self, target: Nest, output_gradients: Nest) -> tuple[list[Tensor], list[Tensor]]:
+        flat = nest.flatten(target)
+        weights = [None] * len(flat) if output_gradients is None else nest.flatten(output_gradients)
+        targets, upstream = [], []
+        for x, weight in zip(flat, weights, strict=True):
+            for handle in self._handles(x)[-1:]:
+                dtype, shape = kernels.dtype(handle), tuple(handle.shape)
+                ones = kernels.full(shape, 1, dtype)
+                targets.append(handle)
+                upstream.append(ones if weight is None else ones * plain(as_tensor(weight, dtype)))
+        return targets, upstream

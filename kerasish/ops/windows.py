@@ -1,0 +1,68 @@
+"""The geometry of a sliding window, shared by convolution and pooling."""
+
+from collections.abc import Sequence
+
+from kerasish.backend.selection import kernels
+from kerasish.base import checks
+from kerasish.base.errors import describe
+from kerasish.base.types import Shape, Tensor
+
+
+def to_channels_last(x: Tensor, data_format: str) -> Tensor:
+    return x if data_format == "channels_last" else kernels.transpose(x, (0, *range(2, x.ndim), 1))
+
+
+def from_channels_last(x: Tensor, data_format: str) -> Tensor:
+    last = x.ndim - 1
+    return x if data_format == "channels_last" else kernels.transpose(x, (0, last, *range(1, last)))
+
+
+def split_shape(shape: Shape, data_format: str) -> tuple[int | None, tuple, int | None]:
+    """The batch size, the spatial sizes and the channels."""
+    if data_format == "channels_last":
+        return shape[0], tuple(shape[1:-1]), shape[-1]
+    return shape[0], tuple(shape[2:]), shape[1]
+
+
+def join_shape(
+    batch: int | None, spatial: Sequence, channels: int | None, data_format: str
+) -> Shape:
+    if data_format == "channels_last":
+        return (batch, *spatial, channels)
+    return (batch, channels, *spatial)
+
+
+def spans(window: Sequence[int], dilation: Sequence[int]) -> tuple[int, ...]:
+    """How far a dilated window reaches along each axis."""
+    return tuple((size - 1) * rate + 1 for size, rate in zip(window, dilation, strict=True))
+
+
+def output_sizes(
+    owner: object,
+    sizes: Sequence[int | None],
+    spans: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+) -> tuple[int | None, ...]:
+    """How many places the window takes along each axis. Raises if it takes none."""
+    lost = [span - 1 if padding == "valid" else 0 for span in spans]
+    if any(size is not None and size <= cut for size, cut in zip(sizes, lost, strict=True)):
+        raise ValueError(
+            f"{describe(owner)}: got spatial sizes {tuple(sizes)}, smaller than the window of "
+            f"{tuple(spans)}. Use larger inputs, fewer pooling layers, or padding='same'."
+        )
+    axes = zip(sizes, lost, strides, strict=True)
+    return tuple(None if size is None else -((cut - size) // step) for size, cut, step in axes)
+
+
+def padding_amounts(
+    owner: object, sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int], padding: str
+) -> list[tuple[int, int]]:
+    """What goes before and after each axis. An odd unit of "same" padding goes after."""
+    padding = checks.choice(owner, "padding", padding, ("valid", "same", "causal"))
+    output_sizes(owner, sizes, spans, strides, padding)
+    if padding != "same":
+        return [(span - 1 if padding == "causal" else 0, 0) for span in spans]
+    axes = zip(sizes, spans, strides, strict=True)
+    totals = [max(span - (size % step or step), 0) for size, span, step in axes]
+    return [(total // 2, total - total // 2) for total in totals]

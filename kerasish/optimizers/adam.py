@@ -1,0 +1,77 @@
+"""Adam and AdamW."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish.backend.selection import kernels
+from kerasish.base import checks
+from kerasish.base.types import Tensor
+from kerasish.optimizers.optimizer import Optimizer, family
+from kerasish.tracking.variable import Variable
+
+
+@family.register
+class Adam(Optimizer):
+    """Steps by the gradient's moving mean over its moving root mean square.
+
+    See `Optimizer` for more arguments.
+
+    Args:
+        beta_1: The share of the moving mean that an update keeps.
+        beta_2: The same for the moving mean of squares.
+        amsgrad: Divide by the largest root mean square so far.
+    """
+
+    _update_is_fused = True
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        amsgrad: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.beta_1 = checks.fraction(self, "beta_1", beta_1)
+        self.beta_2 = checks.fraction(self, "beta_2", beta_2)
+        self.epsilon, self.amsgrad = checks.number(self, "epsilon", epsilon), amsgrad
+
+    def _slot_groups(self) -> list[tuple[str, ...]]:
+        return [("momentum", "velocity"), ("velocity_hat",)][: 2 if self.amsgrad else 1]
+
+    def _update(
+        self, gradients: Sequence[Tensor], variables: Sequence[Variable], rate: float
+    ) -> None:
+        kernels.adam_update(
+            [variable.writable() for variable in variables],
+            gradients,
+            [self._slots(name, variables) for group in self._slot_groups() for name in group],
+            self._updates_done + 1,
+            rate,
+            (self.beta_1, self.beta_2),
+            self.epsilon,
+        )
+
+
+@family.register
+class AdamW(Adam):
+    """Adam with weight decay on by default."""
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        weight_decay: float = 0.004,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        amsgrad: bool = False,
+        name: str | None = "adamw",
+        **kwargs: Any,
+    ) -> None:
+        kwargs |= {"weight_decay": weight_decay, "name": name}
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, amsgrad, **kwargs)
+
+
+family.alias(AdamW, "adamw")

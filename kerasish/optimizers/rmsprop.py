@@ -1,0 +1,58 @@
+"""RMSprop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish.backend.selection import kernels
+from kerasish.base import checks
+from kerasish.base.types import Tensor
+from kerasish.optimizers.optimizer import Optimizer, family
+from kerasish.tracking.variable import Variable
+
+
+@family.register
+class RMSprop(Optimizer):
+    """Divides each gradient by its moving root mean square. See `Optimizer` for more arguments.
+
+    Args:
+        rho: The share of the moving mean that an update keeps.
+        centered: Divide by the moving standard deviation instead.
+    """
+
+    _update_is_fused = True
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        rho: float = 0.9,
+        momentum: float = 0.0,
+        epsilon: float = 1e-7,
+        centered: bool = False,
+        name: str | None = "rmsprop",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, name=name, **kwargs)
+        self.rho = checks.number(self, "rho", rho, most=1.0)
+        self.momentum = checks.number(self, "momentum", momentum, most=1.0)
+        self.epsilon, self.centered = checks.number(self, "epsilon", epsilon), centered
+
+    def _slot_groups(self) -> list[tuple[str, ...]]:
+        used = {"velocity": True, "momentum": self.momentum, "average_gradient": self.centered}
+        return [(name,) for name in used if used[name]]
+
+    def _update(
+        self, gradients: Sequence[Tensor], variables: Sequence[Variable], rate: float
+    ) -> None:
+        weights = [variable.writable() for variable in variables]
+        averages = self._slots("average_gradient", variables) if self.centered else None
+        state = gradients, self._slots("velocity", variables), averages, self.rho, self.epsilon
+        if not self.momentum:
+            kernels.rmsprop_update(weights, *state, -rate)
+            return
+        momentums = self._slots("momentum", variables)
+        kernels.scale_and_add(momentums, self.momentum, None, 0)
+        kernels.rmsprop_update(momentums, *state, rate)
+        kernels.scale_and_add(weights, 1, momentums, -1)
+
+
+family.alias(RMSprop, "rmsprop")

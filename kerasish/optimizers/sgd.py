@@ -1,0 +1,42 @@
+"""Gradient descent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish.backend.selection import kernels
+from kerasish.base import checks
+from kerasish.base.types import Tensor
+from kerasish.optimizers.optimizer import Optimizer, family
+from kerasish.tracking.variable import Variable
+
+
+@family.register
+class SGD(Optimizer):
+    """Steps against the gradient, with optional momentum. See `Optimizer` for more arguments."""
+
+    _update_is_fused = True
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.01,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.momentum = checks.number(self, "momentum", momentum, most=1.0)
+        self.nesterov = nesterov
+
+    def _slot_groups(self) -> list[tuple[str, ...]]:
+        return [("momentum",)] if self.momentum else []
+
+    def _update(
+        self, gradients: Sequence[Tensor], variables: Sequence[Variable], rate: float
+    ) -> None:
+        weights = [variable.writable() for variable in variables]
+        if self.momentum:
+            velocities = self._slots("momentum", variables)
+            kernels.scale_and_add(velocities, self.momentum, gradients, -rate)
+            kernels.scale_and_add(weights, 1, velocities, self.momentum if self.nesterov else 1)
+        if self.nesterov or not self.momentum:
+            kernels.scale_and_add(weights, 1, gradients, -rate)

@@ -1,0 +1,65 @@
+"""Penalties on weights or outputs, which are added to the loss."""
+
+from kerasish import ops
+from kerasish.base import checks, registry
+from kerasish.base.configurable import Configurable
+from kerasish.base.types import Tensor
+
+_family = registry.Family("regularizer", "keras.regularizers")
+get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
+
+
+class Regularizer(Configurable):
+    """Subclasses define `__call__(x)`, which returns a scalar."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(x).")
+
+
+@_family.register
+class L1L2(Regularizer):
+    """`l1 * sum(abs(x)) + l2 * sum(x ** 2)`."""
+
+    def __init__(self, l1: float | None = 0.0, l2: float | None = 0.0) -> None:
+        self.l1, self.l2 = checks.number(self, "l1", l1 or 0), checks.number(self, "l2", l2 or 0)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not self.l1:
+            return self.l2 * ops.sum(ops.square(x))
+        penalty = self.l1 * ops.sum(ops.abs(x))
+        return penalty + self.l2 * ops.sum(ops.square(x)) if self.l2 else penalty
+
+
+@_family.register
+class L1(L1L2):
+    def __init__(self, l1: float = 0.01) -> None:
+        super().__init__(l1=l1)
+
+
+@_family.register
+class L2(L1L2):
+    def __init__(self, l2: float = 0.01) -> None:
+        super().__init__(l2=l2)
+
+
+@_family.register
+class OrthogonalRegularizer(Regularizer):
+    """Penalises the cosines between a matrix's rows, or between its columns."""
+
+    def __init__(self, factor: float = 0.01, mode: str = "rows") -> None:
+        self.factor = checks.number(self, "factor", factor)
+        self.mode = checks.choice(self, "mode", mode, ("rows", "columns"))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if len(x.shape) != 2:
+            raise checks.refuse(self, "shape", tuple(x.shape), "a matrix")
+        x = ops.transpose(x) if self.mode == "columns" else x
+        unit = x * ops.rsqrt(ops.maximum(ops.sum(ops.square(x), 1, keepdims=True), 1e-14))
+        count = x.shape[0]
+        cosines = ops.matmul(unit, ops.transpose(unit)) * (1 - ops.eye(count, dtype=ops.dtype(x)))
+        return self.factor * ops.sum(ops.abs(cosines)) / max(count * (count - 1), 1)
+
+
+l1, l2, l1_l2, orthogonal_regularizer = L1, L2, L1L2, OrthogonalRegularizer
+# By name there is no way to give factors, and the class's default of 0 would do nothing.
+_family.alias(L1L2(0.01, 0.01), "l1_l2", "l1l2")

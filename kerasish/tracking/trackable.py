@@ -1,0 +1,105 @@
+"""Objects that own weights, and the views over them."""
+
+from collections.abc import Iterator
+
+from kerasish.base.errors import describe
+from kerasish.tracking import clock, layer_utils
+from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import LARGE, Holding, StateHolder
+
+
+class Trackable(StateHolder):
+    """Owns the variables and other trackable objects on its attributes."""
+
+    @property
+    def trainable(self) -> bool:
+        """Setting it also sets it on everything inside, but on no `Variable`."""
+        return self._kerasish_ledger.trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        if trainable not in (True, False):
+            raise ValueError(f"{describe(self)}: got trainable={trainable!r}, expected a bool.")
+        for _, owner in descend(self):
+            owner._kerasish_ledger.trainable = bool(trainable)
+        clock.tick()
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        return layer_utils.gather_trainable_weights(self.trainable, *split_holdings(self))
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        return layer_utils.gather_non_trainable_weights(self.trainable, *split_holdings(self))
+
+    @property
+    def weights(self) -> list[Variable]:
+        """Its own variables, then its sub-layers'. Freezing does not change this order."""
+        return [variable for _, variable in weights_by_path(self)]
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        return self.trainable_weights
+
+    @property
+    def non_trainable_variables(self) -> list[Variable]:
+        return self.non_trainable_weights
+
+    @property
+    def variables(self) -> list[Variable]:
+        return self.trainable_variables + self.non_trainable_variables
+
+
+def split_holdings(owner: StateHolder) -> tuple[list[Trackable], list[Variable]]:
+    """What `owner` holds directly: its sub-layers and its extra variables."""
+    items = [item for _, item in owner._kerasish_holdings()]
+    return (
+        [item for item in items if isinstance(item, Trackable)],
+        [item for item in items if isinstance(item, Variable)],
+    )
+
+
+def own_variables(holdings: list[Holding]) -> list[Holding]:
+    """The variables among `holdings`, trainable ones first."""
+    variables = [holding for holding in holdings if isinstance(holding.item, Variable)]
+    return sorted(variables, key=lambda holding: not holding.item.trainable)
+
+
+def survey(root: Trackable) -> Iterator[tuple[str, Trackable, list[Holding]]]:
+    """`root` and all inside it, depth first and once each, with path prefixes and holdings."""
+    seen: set[int] = set()
+    stack = [("", root)]
+    while stack:
+        prefix, owner = stack.pop()
+        if id(owner) not in seen:
+            seen.add(id(owner))
+            holdings = owner._kerasish_holdings()
+            yield prefix, owner, holdings
+            inner = [(f"{prefix}{p}.", item) for p, item in holdings if isinstance(item, Trackable)]
+            stack += reversed(inner)
+
+
+def descend(root: Trackable) -> list[Holding]:
+    return [Holding(prefix[:-1], owner) for prefix, owner, _ in survey(root)]
+
+
+def weights_by_path(root: Trackable) -> list[Holding]:
+    """Every weight once, in the order of `weights`, with its attribute path."""
+    found: dict[int, Holding] = {}
+    for prefix, _, holdings in survey(root):
+        for path, variable in own_variables(holdings):
+            found.setdefault(id(variable), Holding(prefix + path, variable))
+    return list(found.values())
+
+
+def check_nothing_is_missed(root: Trackable) -> None:
+    """Walks in full, and raises if a large container hides state from the usual walk."""
+    for _, owner, holdings in survey(root):
+        known = {id(item) for _, item in holdings}
+        for path, item in owner._kerasish_holdings(in_full=True):
+            if id(item) not in known:
+                raise ValueError(
+                    f"{describe(owner)}: {describe(item)} at {path!r} is in the middle of a "
+                    f"container of over {LARGE:,} items, where it would be neither trained nor "
+                    "saved. Keep layers and variables in a kerasish.tracking.List."
+                )

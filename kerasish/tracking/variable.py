@@ -1,0 +1,256 @@
+"""A tensor that can change, and that layers own."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Self
+
+import numpy as np
+
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, dtypes, naming, nest, registry
+from kerasish.base.types import DType, Identifier, Shape, Tensor
+from kerasish.tracking import clock
+from kerasish.tracking.operand import Operand
+
+# The gradient tapes that are recording, outermost first. Variables are read through them.
+open_tapes: ContextVar[tuple[Any, ...]] = ContextVar("open_tapes", default=())
+# While set, the value that each assigned variable had before.
+undo_log: ContextVar["dict[Variable, Tensor] | None"] = ContextVar("undo_log", default=None)
+
+
+class Variable(Operand):
+    """A weight, or any other tensor that keeps its value between calls.
+
+    Args:
+        initializer: The first value; or an initializer or its name, with `shape`.
+        shape: Needed only with an initializer.
+        dtype: By default the value's own, with float64 arrays becoming `floatx()`.
+        trainable: Whether gradients change it. Freezing a layer leaves this as it is.
+        name: For summaries and messages.
+        regularizer: Gives a penalty that is added to the loss.
+        constraint: Applied after each optimizer update.
+        autocast: Accepted for Keras's sake: weights are always read in their own dtype.
+        aggregation: Accepted for Keras's sake: one process has nothing to aggregate.
+    """
+
+    def __init__(
+        self,
+        initializer: Any,
+        shape: Shape = None,
+        dtype: DType = None,
+        trainable: bool = True,
+        autocast: bool = True,
+        aggregation: str = "none",
+        name: str | None = None,
+        *,
+        regularizer: Identifier = None,
+        constraint: Identifier = None,
+    ) -> None:
+        self.name = name or naming.generate_name("variable")
+        self.path = self.name
+        self.storage = kernels.new_weight(self._first_value(initializer, shape, dtype))
+        self.shape: tuple[int, ...] = tuple(self.storage.shape)
+        self.dtype = kernels.dtype(self.storage)
+        self.trainable = trainable
+        self.regularizer, self.constraint = regularizer, constraint
+        self.made_at = clock.tick()
+        self.made_by: int | None = None  # The `made_at` of the layer whose `add_weight` made it.
+        Variable.trainable_made += self.trainable
+
+    trainable_made = 0
+    _loan: Tensor = None
+    _borrowers: "weakref.WeakSet[Any]"
+
+    def _first_value(self, initializer: Any, shape: Shape, dtype: DType) -> Tensor:
+        if shape is not None:
+            shape = (shape,) if checks.is_int(shape) else tuple(shape)
+            if not all(checks.is_int(size) and size >= 0 for size in shape):
+                raise checks.refuse(self, "shape", shape, "a fixed size for every axis")
+            shape = tuple(map(int, shape))
+        if isinstance(initializer, str | dict) or callable(initializer):
+            if shape is None:
+                raise checks.refuse(self, "shape", None, "a shape to go with the initializer")
+            dtype = dtypes.standardize_dtype(dtype)
+            initializer = registry.family("keras.initializers").get(initializer)(shape, dtype=dtype)
+        if dtype is None and isinstance(initializer, np.ndarray) and initializer.dtype == "float64":
+            dtype = dtypes.floatx()
+        value = as_tensor(initializer, dtype)
+        if shape is not None and tuple(value.shape) != shape:
+            raise ValueError(
+                f"Variable {self.name!r}: got a first value of shape {tuple(value.shape)}, "
+                f"expected {shape}."
+            )
+        return value
+
+    @property
+    def value(self) -> Tensor:
+        """The backend's tensor."""
+        tapes = open_tapes.get()
+        if not tapes:
+            return self.storage
+        # A tape gets the memory on loan, so what it recorded outlives a later update.
+        if self._loan is None:
+            self._loan, self._borrowers = kernels.lend(self.storage), weakref.WeakSet()
+        value = self._loan
+        for tape in tapes:
+            self._borrowers.add(tape)
+            value = tape.read(self, value)
+        return value
+
+    def __kerasish_tensor__(self) -> Tensor:
+        return self.value
+
+    def writable(self) -> Tensor:
+        """The tensor to change in place."""
+        if self._loan is not None:
+            if any(not tape.spent for tape in self._borrowers):
+                kernels.leave_loans(self.storage)
+            self._loan = None
+        return self.storage
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self._trainable = bool(trainable)
+        self.allow_gradient(self._trainable)
+        clock.tick()
+
+    def allow_gradient(self, allowed: bool) -> None:
+        """A training step turns this off for frozen weights, so that they record no history."""
+        kernels.set_differentiable(self.storage, allowed and self.dtype in dtypes.FLOATS)
+
+    @property
+    def regularizer(self) -> Callable[[Tensor], Tensor] | None:
+        return self._regularizer
+
+    @regularizer.setter
+    def regularizer(self, regularizer: Identifier) -> None:
+        self._regularizer = regularizer and registry.family("keras.regularizers").get(regularizer)
+        clock.tick()
+
+    @property
+    def constraint(self) -> Callable[[Tensor], Tensor] | None:
+        return self._constraint
+
+    @constraint.setter
+    def constraint(self, constraint: Identifier) -> None:
+        self._constraint = constraint and registry.family("keras.constraints").get(constraint)
+
+    def assign(self, value: Any) -> Self:
+        """Overwrites the value with one of the same shape."""
+        value = as_tensor(value, self.dtype)
+        if tuple(value.shape) != self.shape:
+            raise ValueError(
+                f"Variable {self.path!r}: got a value of shape {tuple(value.shape)}, "
+                f"expected {self.shape}. A variable cannot change its shape."
+            )
+        log = undo_log.get()
+        if log is not None and self not in log:
+            log[self] = kernels.copy(kernels.stop_gradient(self.storage))
+        self._write(value)
+        return self
+
+    def _write(self, value: Tensor) -> None:
+        kernels.assign(self.writable(), value)
+
+    def assign_add(self, delta: Any) -> Self:
+        return self.assign(kernels.binary("add", self.storage, as_tensor(delta, self.dtype)))
+
+    def assign_sub(self, delta: Any) -> Self:
+        return self.assign(kernels.binary("subtract", self.storage, as_tensor(delta, self.dtype)))
+
+    def numpy(self) -> Any:
+        """A copy of the value."""
+        array = self.__array__()
+        return array if array.ndim else array[()]
+
+    def __array__(self, dtype: DType = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(kernels.to_numpy(self.storage), dtype)
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        args, keywords = nest.map_leaves(read, (args, kwargs or {}))
+        return func(*args, **keywords)
+
+    def __float__(self) -> float:
+        return float(self.__array__().item())
+
+    def __int__(self) -> int:
+        return int(self.__array__().item())
+
+    def __bool__(self) -> bool:
+        return bool(self.__array__())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.numpy(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        value = np.array2string(self.__array__(), threshold=12, edgeitems=2)
+        return f"<Variable {self.path!r} shape={self.shape} dtype={self.dtype} value={value}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An array, so that a pickle opens on any backend and device.
+        state = {k: v for k, v in vars(self).items() if k not in ("_loan", "_borrowers")}
+        return state | {"storage": kernels.to_numpy(self.storage)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.storage = kernels.new_weight(as_tensor(state["storage"], self.dtype))
+        self.allow_gradient(self._trainable)
+
+
+class HostScalar(Variable):
+    """A variable kept as a Python number, for counters and rates that a step reads every time."""
+
+    def __init__(self, number: float, dtype: str, name: str) -> None:
+        self.name = self.path = name
+        self.shape, self.dtype = (), dtype
+        self._trainable, self._regularizer, self._constraint = False, None, None
+        self.made_at, self.made_by = clock.tick(), None
+        self.number: Any = np.array(number, dtype).item()
+
+    @property
+    def storage(self) -> Tensor:  # type: ignore[override]
+        return as_tensor(self.number, self.dtype)
+
+    @property
+    def value(self) -> Tensor:
+        return self.storage
+
+    def _write(self, value: Tensor) -> None:
+        self.number = kernels.to_numpy(value).item()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+def read(x: Any) -> Any:
+    """A variable's tensor. Anything else passes through."""
+    return x.value if isinstance(x, Variable) else x
+
+
+def undo(log: dict[Variable, Tensor]) -> None:
+    for variable, before in log.items():
+        variable._write(before)
+    log.clear()
+
+
+@contextmanager
+def logging_to(log: dict[Variable, Tensor] | None) -> Iterator[None]:
+    """Inside, assignments are noted in `log` for `undo`. With None they are final."""
+    token = undo_log.set(log)
+    try:
+        yield
+    finally:
+        undo_log.reset(token)

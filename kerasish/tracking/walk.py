@@ -1,0 +1,190 @@
+"""Finds the state on an object's attributes, through plain containers at any depth."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple, Self
+
+from kerasish.base.errors import describe
+from kerasish.tracking import clock
+from kerasish.tracking.variable import Variable
+
+LARGE = 1000
+_PEEK = 4
+_INTERNAL = "_kerasish"
+_STATELESS = frozenset({int, float, str, bool, bytes, type(None)})
+
+
+class Holding(NamedTuple):
+    """A variable or a holder, and the path to it from its owner."""
+
+    path: str
+    item: Any
+
+
+class _Untracked:
+    def __init__(self, value: Any) -> None:
+        self.__wrapped__ = value
+
+    # An attribute unwraps it. Inside a container it stays, and stands in for the value.
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+
+def no_dependency(value: Any) -> Any:
+    """`self.teacher = no_dependency(model)` keeps `model` out of this object's weights."""
+    return _Untracked(value)
+
+
+class Ledger:
+    """What a walk cannot see for itself."""
+
+    def __init__(self) -> None:
+        self.made_at = clock.tick()
+        self.assigned_at: dict[str, int] = {}
+        self.unassigned: list[Variable] = []  # From `add_weight`, and on no attribute so far.
+        self.ignored: set[str] = set()
+        self.trainable = True
+
+
+class StateHolder:
+    """Anything whose attributes are walked. Its variables are weights only if it is `Trackable`.
+
+    Names that start with `_kerasish` are the library's. All others are the user's.
+    """
+
+    _kerasish_ledger: Ledger
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        holder = super().__new__(cls)
+        vars(holder)["_kerasish_ledger"] = Ledger()
+        return holder
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith(_INTERNAL) and not isinstance(
+            getattr(type(self), name, 0), property
+        ):
+            ledger, before = self._kerasish_ledger, vars(self).get(name)
+            ledger.ignored.discard(name)
+            if isinstance(value, _Untracked):
+                value = value.__wrapped__
+                ledger.ignored.add(name)
+            if value is not before:
+                _release(self, before)
+                if isinstance(value, Variable | StateHolder) or contents(value) is not None:
+                    ledger.assigned_at[name] = clock.tick()
+                    _release(self, value)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        _release(self, vars(self).get(name))
+        super().__delattr__(name)
+        clock.tick()
+
+    def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:
+        """The variables and holders that this object holds directly, in the order added."""
+        ledger = self._kerasish_ledger
+        timed: list[tuple[int, Holding]] = []
+        seen: set[int] = {id(self)}
+        for name, value in attributes_of(self):
+            added_at = ledger.assigned_at.get(name, 0)
+            for holding in search(value, _escape(name), seen, in_full, self):
+                item = holding.item
+                if isinstance(item, Variable) and item.made_by == ledger.made_at:
+                    timed.append((item.made_at, holding))
+                    continue
+                # An item appended later is as old as it is, but never passes its neighbours.
+                made_at = (item if isinstance(item, Variable) else item._kerasish_ledger).made_at
+                added_at = max(added_at, made_at)
+                timed.append((added_at, holding))
+        loose = (variable for variable in ledger.unassigned if id(variable) not in seen)
+        timed += [(v.made_at, Holding(f"@{i}", v)) for i, v in enumerate(loose)]
+        timed.sort(key=lambda entry: entry[0])
+        return [holding for _, holding in timed]
+
+
+def attributes_of(holder: StateHolder) -> list[tuple[str, Any]]:
+    ignored = holder._kerasish_ledger.ignored
+    return [
+        (name, value)
+        for name, value in vars(holder).items()
+        if type(value) not in _STATELESS and not name.startswith(_INTERNAL) and name not in ignored
+    ]
+
+
+def _escape(key: object) -> str:
+    return str(key).replace("%", "%25").replace(".", "%2E")
+
+
+def contents(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The keys and items of a plain container, or None for anything else."""
+    if isinstance(value, list | tuple | deque | set | frozenset):
+        return enumerate(value)
+    if isinstance(value, dict):
+        return value.items()
+    if hasattr(type(value), "__dataclass_fields__"):
+        return [(f.name, getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+    return None
+
+
+def _ends(container: Any) -> Iterator[Any]:
+    items = container.values() if isinstance(container, dict) else container
+    last = () if isinstance(container, set | frozenset) else islice(reversed(items), _PEEK)
+    return chain(islice(items, _PEEK), last)
+
+
+def search(
+    value: Any, path: str, seen: set[int], in_full: bool, owner: object
+) -> Iterator[Holding]:
+    """The state in `value` that is not in `seen`. It stops at variables and holders."""
+    if id(value) in seen:
+        return
+    if isinstance(value, Variable | StateHolder):
+        seen.add(id(value))
+        yield Holding(path, value)
+        return
+    items = contents(value)
+    if items is None:
+        return
+    seen.add(id(value))
+    if not in_full and not isinstance(items, list) and len(value) > LARGE:
+        peeked = {id(value)}
+        if not any(any(search(end, path, peeked, False, owner)) for end in _ends(value)):
+            return
+    for key, item in items:
+        if type(item) in _STATELESS:
+            continue
+        for holding in search(item, f"{path}.{_escape(key)}", seen, in_full, owner):
+            if isinstance(value, set | frozenset):
+                raise ValueError(
+                    f"{describe(owner)}: attribute {path!r} is a set that holds "
+                    f"{describe(holding.item)}. A set has no order, so its weights could not be "
+                    "matched to a file's. Use a list or a dict."
+                )
+            yield holding
+
+
+def adopt(holder: StateHolder, variable: Variable) -> Variable:
+    """Makes `variable` one of `holder`'s own, whether or not an attribute will hold it."""
+    variable.made_by = holder._kerasish_ledger.made_at
+    holder._kerasish_ledger.unassigned.append(variable)
+    return variable
+
+
+def _release(holder: StateHolder, value: Any) -> None:
+    """From now on, the variables in `value` belong to `holder` only while an attribute has them."""
+    unassigned = holder._kerasish_ledger.unassigned
+    if unassigned:
+        held = {id(holding.item) for holding in search(value, "", set(), False, holder)}
+        unassigned[:] = [variable for variable in unassigned if id(variable) not in held]
+
+
+def release_assigned(holder: StateHolder) -> None:
+    """Catches up with variables that were appended to an attribute's container."""
+    _release(holder, [value for _, value in attributes_of(holder)])

@@ -1,0 +1,1 @@
+"""The steps, and the one loop behind `fit`, `evaluate` and `predict`."""

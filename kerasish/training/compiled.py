@@ -1,0 +1,74 @@
+"""What `compile` leaves on a model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kerasish.base.errors import describe, warn
+from kerasish.tracking import clock
+from kerasish.tracking.trackable import descend, split_holdings
+from kerasish.training.objective import LossMean, Objective
+
+
+class Compiled:
+    def __init__(self, model: Any, objective: Objective) -> None:
+        self.objective = objective
+        self.loss_mean = LossMean("loss")
+        self.trainable_flags = [(part, part.trainable) for _, part in descend(model)]
+        self.said: set[str] = set()
+        self.in_epoch = False
+
+    def set_batch_rows(self, rows: int) -> None:
+        # Straight into the dicts: this runs every step, and a number needs no tracking.
+        vars(self.loss_mean)["batch_rows"] = vars(self.objective)["batch_rows"] = rows
+
+    def warn_once(self, message: str) -> None:
+        if message not in self.said:
+            self.said.add(message)
+            warn(message)
+
+    @contextmanager
+    def thawed_if_wholly_frozen(self, model: Any) -> Iterator[None]:
+        """The classic GAN compiles its discriminator, freezes it, and still trains it by itself."""
+        changed = [part for part, was in self.trainable_flags if was and not part.trainable]
+        if not changed or model.trainable_weights:
+            yield
+            return
+        _set_flags(changed, True)
+        try:
+            if model.trainable_weights or not model.built:
+                self.warn_once(
+                    f"{describe(model)} was frozen after it was compiled. It still trains by its "
+                    "own fit and train_on_batch, though not as part of another model. To stop "
+                    "that too, compile it again."
+                )
+            yield
+        finally:
+            _set_flags(changed, False)
+
+    def warn_of_trainable_in_frozen(self, model: Any, trained: set[int]) -> None:
+        """`trained` has the ids of the variables that do train."""
+        for _, owner in descend(model):
+            for part in () if owner.trainable else split_holdings(owner)[0]:
+                if part.trainable and any(id(v) not in trained for v in part.trainable_weights):
+                    self.warn_once(
+                        f"{describe(part)} is trainable, but will not train, since it is inside "
+                        f"{describe(owner)}, which is frozen. Set trainable = True on the outer one, "
+                        "then freeze the layers in it that should stay as they are."
+                    )
+                    break
+
+
+def _set_flags(parts: list[Any], trainable: bool) -> None:
+    for part in parts:
+        part._kerasish_ledger.trainable = trainable
+    clock.tick()
+
+
+def compiled_of(model: Any, action: str) -> Compiled:
+    if model._kerasish_compiled is None:
+        raise RuntimeError(
+            f"{describe(model)} must be compiled before {action}. "
+            "Call model.compile(optimizer='adam', loss=...) first."
+        )
+    return model._kerasish_compiled

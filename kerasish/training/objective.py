@@ -1,0 +1,238 @@
+"""What `compile` was told to minimise and to measure."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish import losses, metrics, ops
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, naming, nest
+from kerasish.base.configurable import is_built_in
+from kerasish.base.types import Logs, Nest, Tensor
+from kerasish.graph import tags
+from kerasish.graph.frame import at_boundary, for_user_code
+from kerasish.losses.loss import Loss, as_loss
+from kerasish.metrics.means import as_metric
+from kerasish.metrics.metric import Metric
+from kerasish.tracking.variable import Variable
+from kerasish.training.outputs import Outputs, is_config
+
+_ACCURACY = ("accuracy", "acc")
+
+
+class LossMean(metrics.Mean):
+    """A mean of batches' losses, in which a batch weighs as much as it has rows."""
+
+    batch_rows = 1
+
+    def update_state(self, values: Any, sample_weight: Any = None) -> None:
+        super().update_state(values, self.batch_rows if sample_weight is None else sample_weight)
+
+
+def _accuracy_for(name: str, loss: Loss | None, y_true: Tensor, y_pred: Tensor) -> Metric:
+    """The accuracy that goes with the loss. For any other loss, the shapes decide."""
+    if isinstance(loss, losses.SparseCategoricalCrossentropy):
+        return metrics.SparseCategoricalAccuracy(name)
+    one_unit = y_pred.ndim < 2 or y_pred.shape[-1] == 1
+    if one_unit or (loss is not None and type(loss).__name__.startswith("Binary")):
+        logits = getattr(loss, "from_logits", False) and tags.logits_of(y_pred, "sigmoid") is None
+        return metrics.BinaryAccuracy(name, threshold=0.0 if logits else 0.5)
+    if tuple(ops.shape(y_true)) == tuple(y_pred.shape):
+        return metrics.CategoricalAccuracy(name)
+    return metrics.SparseCategoricalAccuracy(name)
+
+
+def _metric_or_accuracy(entry: Any) -> Metric | str:
+    """The name of an accuracy stays a string until the first batch shows which accuracy it is."""
+    return entry if isinstance(entry, str) and entry in _ACCURACY else as_metric(entry)
+
+
+def _resolved(spec: Nest, resolve: Any) -> Nest:
+    return nest.map_leaves(
+        lambda entry: entry if entry is None else resolve(entry), spec, is_config
+    )
+
+
+class Objective(Metric):
+    """Each output's loss and metrics. In `model.metrics` it stands for all compiled metrics.
+
+    Names are resolved at once, so that a misspelt one fails in `compile`. They are matched to
+    the outputs when those are known.
+    """
+
+    def __init__(
+        self, loss: Nest, loss_weights: Nest, plain: Nest, weighted: Nest, dtype: str
+    ) -> None:
+        super().__init__(dtype, "compile_metrics")
+        self._kerasish_specs = (
+            _resolved(loss, lambda entry: as_loss(entry, dtype)),
+            _resolved(loss_weights, self._loss_weight),
+            _resolved(plain, _metric_or_accuracy),
+            _resolved(weighted, _metric_or_accuracy),
+        )
+        self.outputs: Outputs | None = None
+        self.layer_names: Sequence[str] | None = None
+        self.output_losses: dict[int, LossMean] = {}
+        # For each metric: its log key, its output, whether it is weighted, and itself.
+        self.entries: list[tuple[str, int, bool, Any]] = []
+        self.has_metrics = any(m is not None for m in nest.flatten((plain, weighted)))
+        self.batch_rows = 1
+
+    @staticmethod
+    def _loss_weight(weight: Any) -> Any:
+        if isinstance(weight, Variable):
+            return weight
+        return checks.number("compile", "loss_weights", weight, least=float("-inf"))
+
+    @property
+    def all_losses(self) -> list[Loss]:
+        return [loss for loss in nest.flatten(self._kerasish_specs[0]) if loss is not None]
+
+    def bind(self, structure: Nest) -> Outputs:
+        """Matches everything to outputs of this structure."""
+        outputs = Outputs(structure, self.layer_names)
+        loss, loss_weights, plain, weighted = self._kerasish_specs
+        self.losses = outputs.spread(loss, "loss")
+        self.loss_weights = [
+            1.0 if w is None else w for w in outputs.spread(loss_weights, "loss_weights")
+        ]
+        with_loss = [i for i, one in enumerate(self.losses) if one is not None]
+        several = len(outputs) > 1
+        self.output_losses = {i: LossMean(f"{outputs.names[i]}_loss") for i in with_loss if several}
+        self.entries, used = [], set()
+        keys = {"loss", *(mean.name for mean in self.output_losses.values())}
+        for is_weighted, spec in (False, plain), (True, weighted):
+            for i, group in enumerate(self._metrics_by_output(outputs, spec, is_weighted)):
+                for metric in group:
+                    if not isinstance(metric, str):
+                        # One instance cannot keep the state of two.
+                        metric = copy.deepcopy(metric) if id(metric) in used else metric
+                        used.add(id(metric))
+                    prefix = f"{outputs.names[i]}_" if several else ""
+                    name = getattr(metric, "name", metric)
+                    if is_weighted and prefix + name in keys:
+                        name = f"weighted_{name}"
+                    key = naming.unused_name(prefix + name, keys)
+                    keys.add(key)
+                    self.entries.append((key, i, is_weighted, metric))
+        self.entries.sort(key=lambda entry: entry[1])
+        self.outputs = outputs
+        return outputs
+
+    @staticmethod
+    def _metrics_by_output(outputs: Outputs, spec: Nest, is_weighted: bool) -> list[list[Any]]:
+        what = "weighted_metrics" if is_weighted else "metrics"
+        if isinstance(spec, dict):
+            groups = outputs.by_name(spec, what)
+        elif (
+            len(outputs) > 1
+            and isinstance(spec, list | tuple)
+            and (
+                any(isinstance(entry, nest.NESTS) for entry in spec)
+                or (len(spec) == len(outputs) and not outputs.keyed)
+            )
+        ):
+            groups = outputs.by_position(spec, what)
+        else:
+            groups = [spec] * len(outputs)
+        return [[m for m in nest.flatten(group) if m is not None] for group in groups]
+
+    def _per_output(
+        self, y: Nest, y_pred: Nest, sample_weight: Nest, needed: Any
+    ) -> tuple[list, list, list]:
+        outputs = self.outputs
+        assert outputs is not None
+        predictions = nest.flatten(y_pred)
+        if len(predictions) != len(outputs):
+            raise ValueError(
+                f"The model gave {len(predictions)} outputs, expected {len(outputs)} as before."
+            )
+        targets = outputs.targets(y, [i in needed for i in range(len(outputs))])
+        return targets, predictions, outputs.spread(sample_weight, "sample_weight")
+
+    def loss_terms(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> list[Tensor]:
+        """Each output's weighted loss. Call it inside a frame."""
+        if self.outputs is None:
+            self.bind(y_pred)
+        if (
+            len(self.losses) == 1
+            and all(map(kernels.is_tensor, (y, y_pred)))
+            and sample_weight is None
+        ):
+            parts: tuple = [y], [y_pred], [None]
+        else:
+            needed = [i for i, loss in enumerate(self.losses) if loss is not None]
+            parts = self._per_output(y, y_pred, sample_weight, needed)
+        terms = []
+        for i, loss in enumerate(self.losses):
+            if loss is not None:
+                value = loss(parts[0][i], parts[1][i], parts[2][i])
+                value = ops.mean(value) if value.ndim else value
+                if self.output_losses:
+                    self.output_losses[i].update_state(value, self.batch_rows)
+                weight = self.loss_weights[i]
+                terms.append(
+                    value if type(weight) is float and weight == 1 else ops.multiply(value, weight)
+                )
+        return terms
+
+    @property
+    def can_queue(self) -> bool:
+        """Whether several batches may be joined into one update."""
+        return self.outputs is not None and all(
+            not isinstance(m, str) and is_built_in(type(m)) and m._kerasish_additive
+            for *_, m in self.entries
+        )
+
+    def update_state(self, y_true: Nest, y_pred: Nest, sample_weight: Nest = None) -> None:
+        if self.has_metrics:
+            with kernels.recording(False):
+                at_boundary(self._update, y_true, y_pred, sample_weight)
+
+    def _update(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> None:
+        if self.outputs is None:
+            self.bind(y_pred)
+        needed = {entry[1] for entry in self.entries}
+        targets, predictions, weights = self._per_output(y, y_pred, sample_weight, needed)
+        for position, (key, i, is_weighted, metric) in enumerate(self.entries):
+            prediction = as_tensor(predictions[i])
+            prediction = tags.with_mask(tags.detached(prediction), tags.mask_of(prediction))
+            if isinstance(metric, str):
+                metric = _accuracy_for(metric, self.losses[i], targets[i], prediction)
+                self.entries[position] = key, i, is_weighted, metric
+            keywords = (
+                {"sample_weight": weights[i]} if is_weighted and weights[i] is not None else {}
+            )
+            pair = targets[i], prediction
+            if not is_built_in(type(metric)):
+                pair, keywords = for_user_code((pair, keywords))
+            metric.update_state(*pair, **keywords)
+
+    @property
+    def metrics(self) -> list[Metric]:
+        compiled = [metric for *_, metric in self.entries if not isinstance(metric, str)]
+        return [*self.output_losses.values(), *compiled]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [variable for metric in self.metrics for variable in metric.variables]
+
+    def reset_state(self) -> None:
+        unbound = [m for m in nest.flatten(self._kerasish_specs[2:]) if isinstance(m, Metric)]
+        for metric in self.metrics if self.outputs is not None else unbound:
+            metric.reset_state()
+
+    def result(self) -> Logs:
+        logs = {mean.name: mean.result() for mean in self.output_losses.values() if mean.count}
+        for key, i, _, metric in self.entries:
+            if not isinstance(metric, str):
+                value = metric.result()
+                prefix = (
+                    f"{self.outputs.names[i]}_" if self.outputs and len(self.outputs) > 1 else ""
+                )
+                several = isinstance(value, dict)
+                logs |= (
+                    {prefix + name: one for name, one in value.items()} if several else {key: value}
+                )
+        return logs

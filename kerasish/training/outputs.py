@@ -1,0 +1,103 @@
+"""Matches losses, metrics, targets and weights to a model's outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish.base import nest
+from kerasish.base.naming import suggest
+from kerasish.base.types import Nest
+
+
+class Outputs:
+    """The names of a model's outputs, in the order of `nest.flatten`.
+
+    Args:
+        structure: The outputs, or anything of their structure.
+        layer_names: In a graph, the layer that gives each.
+    """
+
+    def __init__(self, structure: Nest, layer_names: Sequence[str] | None) -> None:
+        paths = nest.paths(structure)
+        self.keyed = any(isinstance(key, str) for path in paths for key in path)
+        if layer_names is not None and len(layer_names) != len(paths):
+            layer_names = None  # A subclass's `call` gives something other than its graph does.
+        if self.keyed:
+            self.names = ["_".join(map(str, path)) for path in paths]
+        else:
+            self.names = list(layer_names or (f"output_{i + 1}" for i in range(len(paths))))
+        self.positions = {
+            name: i for names in (layer_names or (), self.names) for i, name in enumerate(names)
+        }
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def by_name(self, given: dict, what: str, prefix: str = "") -> list[Any]:
+        """The entry for each output, or None."""
+        entries: list[Any] = [None] * len(self)
+        for key, entry in given.items():
+            name = f"{prefix}{key}"
+            if name in self.positions:
+                entries[self.positions[name]] = entry
+            elif isinstance(entry, nest.NESTS) and any(
+                n.startswith(f"{name}_") for n in self.names
+            ):
+                inner = entry if isinstance(entry, dict) else dict(enumerate(entry))
+                found = self.by_name(inner, what, f"{name}_")
+                entries = [
+                    old if new is None else new for old, new in zip(entries, found, strict=True)
+                ]
+            else:
+                raise ValueError(
+                    f"Got the key {name!r} in {what}, but the model's outputs are {self.names}. "
+                    + suggest(name, self.names)
+                )
+        return entries
+
+    def by_position(self, given: Sequence[Any], what: str) -> list[Any]:
+        if self.keyed and len(self) > 1:
+            raise ValueError(
+                f"Got a list as {what}, but the model's outputs are a dict, which has no order. "
+                f"Pass a dict with the keys {self.names}."
+            )
+        if len(given) != len(self):
+            raise ValueError(
+                f"Got {len(given)} entries in {what}, expected {len(self)}: one for each of the "
+                f"model's outputs {self.names}."
+            )
+        return list(given)
+
+    def spread(self, given: Nest, what: str) -> list[Any]:
+        """An entry for each output, from a dict by name, a list by position, or one for all."""
+        if isinstance(given, dict) and not is_config(given):
+            return self.by_name(given, what)
+        if isinstance(given, list | tuple):
+            return self.by_position(nest.flatten(given, is_config), what)
+        return [given] * len(self)
+
+    def targets(self, y: Nest, needed: Sequence[bool]) -> list[Any]:
+        """The target of each output. Those that are `needed` must have one."""
+        if (
+            len(self) == 1
+            and isinstance(y, dict)
+            and not y.keys() & self.positions.keys()
+            and len(y) > 1
+        ):
+            return [y]  # For a custom loss that takes several arrays.
+        if len(self) == 1 and isinstance(y, list | tuple) and len(y) > 1:
+            return [y]
+        if not isinstance(y, nest.NESTS) and y is not None and sum(needed) > 1:
+            raise ValueError(
+                f"Got one array as y, expected one for each of the model's outputs {self.names}."
+            )
+        targets = self.spread(y, "y")
+        for name, target, is_needed in zip(self.names, targets, needed, strict=True):
+            if is_needed and target is None:
+                raise ValueError(
+                    f"Got no target for the output {name!r}, which has a loss or a metric. Pass it in y."
+                )
+        return targets
+
+
+def is_config(value: Any) -> bool:
+    return isinstance(value, dict) and "class_name" in value

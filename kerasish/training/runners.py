@@ -1,0 +1,201 @@
+"""One batch of training, evaluation or prediction: by the built-in step or the model's own."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+
+from kerasish.backend.convert import as_array
+from kerasish.backend.selection import kernels
+from kerasish.base import dtypes, nest
+from kerasish.base.errors import NonFiniteError, describe
+from kerasish.base.types import Logs, Nest
+from kerasish.data.batch import unpack_x_y_sample_weight
+from kerasish.graph.frame import Frame, current_frame, exposed
+from kerasish.metrics.metric import is_running_result
+from kerasish.ops import guard
+from kerasish.tracking import variable
+from kerasish.training.compiled import Compiled
+from kerasish.training.steps import TestStep, TrainStep, overrides
+
+
+class Runner(Protocol):
+    def __call__(self, batch: Nest, rows: int) -> None: ...
+
+    def logs(self) -> Logs:
+        """The results so far, on the host."""
+
+
+def _on_host(value: Any) -> Any:
+    array = as_array(value)
+    return float(array) if array.ndim == 0 and array.dtype.kind in "biuf" else np.array(array)
+
+
+def flat_logs(logs: Logs) -> Logs:
+    flat = {}
+    for name, value in logs.items():
+        flat |= flat_logs(value) if isinstance(value, dict) else {name: value}
+    return flat
+
+
+@contextmanager
+def apart_from_caller(recording: bool) -> Iterator[None]:
+    """A run is not part of the call or the tape that it may be started from."""
+    frame, tapes = current_frame.set(None), variable.open_tapes.set(())
+    try:
+        with kernels.recording(recording):
+            yield
+    finally:
+        variable.open_tapes.reset(tapes)
+        current_frame.reset(frame)
+
+
+class Evaluator:
+    """Runs `test_step`."""
+
+    method, built_in = "test_step", TestStep
+
+    def __init__(self, model: Any, compiled: Compiled) -> None:
+        self.model, self.compiled = model, compiled
+        self.step = None if overrides(model, self.method) else self.built_in(model, compiled)
+        self.start()
+
+    def start(self) -> None:
+        """Begins an epoch."""
+        if self.step:
+            self.step.flush()
+        self.model.reset_metrics()
+        self.latest: Logs = {}
+        self.sums: dict[str, tuple[Any, int]] = {}  # Of what a step reports for its batch alone.
+        self.metric_names = set() if self.step else {metric.name for metric in self.model.metrics}
+
+    def __call__(self, batch: Nest, rows: int) -> None:
+        self.compiled.set_batch_rows(rows)
+        if self.step:
+            self.step(batch, rows)
+        else:
+            self._note(self._custom_logs(batch), rows)
+
+    def _custom_logs(self, batch: Nest) -> Logs:
+        logs = getattr(self.model, self.method)(exposed(batch))
+        if not isinstance(logs, dict):
+            raise TypeError(
+                f"{describe(self.model)}: {self.method} returned {type(logs).__name__}, expected a "
+                "dict of logs, such as {'loss': loss}."
+            )
+        return flat_logs(logs)
+
+    def _note(self, logs: Logs, rows: int) -> None:
+        for name, value in logs.items():
+            running = is_running_result(value) or (
+                name in self.metric_names and (name != "loss" or self._tracks_loss())
+            )
+            self.latest[name] = value = _on_host(value)
+            if not running and isinstance(value, float):
+                total, count = self.sums.get(name, (0.0, 0))
+                self.sums[name] = total + value * rows, count + rows
+
+    def _tracks_loss(self) -> bool:
+        """Whether a metric called "loss" has been updated. Every compiled model has one."""
+        own = self.compiled.loss_mean
+        return bool(own.count) or any(m.name == "loss" and m is not own for m in self.model.metrics)
+
+    def logs(self) -> Logs:
+        if not self.step:
+            return self.latest | {name: total / count for name, (total, count) in self.sums.items()}
+        self.step.flush()
+        return {name: _on_host(value) for name, value in self.model.get_metrics_result().items()}
+
+
+class Trainer(Evaluator):
+    """Runs `train_step`. A step that meets a NaN is undone, moving statistics included."""
+
+    method, built_in = "train_step", TrainStep
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self.undo_log: dict = {}
+        with ExitStack() as stack:
+            stack.enter_context(apart_from_caller(recording=True))
+            stack.enter_context(self.compiled.thawed_if_wholly_frozen(self.model))
+            if isinstance(self.step, TrainStep):
+                stack.enter_context(self.step.running())
+            else:
+                self.compiled.warn_of_trainable_in_frozen(
+                    self.model, set(map(id, self.model.trainable_weights))
+                )
+            yield
+
+    def __call__(self, batch: Nest, rows: int) -> None:
+        log, guarding = variable.undo_log.set(self.undo_log), guard.in_training_step.set(True)
+        try:
+            super().__call__(batch, rows)
+        except NonFiniteError:
+            variable.undo(self.undo_log)
+            raise
+        finally:
+            self.undo_log.clear()
+            variable.undo_log.reset(log)
+            guard.in_training_step.reset(guarding)
+
+    def _custom_logs(self, batch: Nest) -> Logs:
+        logs = super()._custom_logs(batch)
+        for name, value in logs.items():
+            if name.endswith("loss") and not np.isfinite(as_array(value)).all():
+                raise NonFiniteError(f"The {name} that train_step returned is NaN or infinite")
+        return logs
+
+
+def explain_non_finite(error: NonFiniteError, where: str, batch: Nest) -> NonFiniteError:
+    parts = zip(("x", "y", "sample_weight"), unpack_x_y_sample_weight(batch), strict=True)
+    culprits = [name for name, part in parts if not kernels.all_finite(_floats_in(part))]
+    if culprits:
+        cause = (
+            f"The batch itself holds a NaN or an infinity, in {' and '.join(culprits)}. "
+            "Remove or fill such values."
+        )
+    else:
+        cause = (
+            "The batch itself is finite. Lower the learning rate, scale the inputs, set clipnorm, "
+            "or look for a log, a root or a division at 0."
+        )
+    return NonFiniteError(f"{error} at {where}. {cause} It has not reached the weights.")
+
+
+def _floats_in(part: Nest) -> list[Any]:
+    tensors = filter(kernels.is_tensor, nest.flatten(part))
+    return [x for x in tensors if kernels.dtype(x) in dtypes.FLOATS]
+
+
+class Predictor:
+    """Runs `predict_step`, and collects the outputs on the host."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.custom = model, overrides(model, "predict_step")
+        self.batches: list[Nest] = []
+
+    def __call__(self, batch: Nest, rows: int) -> None:
+        if self.custom:
+            outputs = self.model.predict_step(exposed(batch))
+        else:
+            with Frame(training=False):
+                outputs = self.model(unpack_x_y_sample_weight(batch)[0])
+        self.batches.append(nest.map_leaves(lambda y: None if y is None else as_array(y), outputs))
+
+    def logs(self) -> Logs:
+        return {"outputs": self.batches[-1]}
+
+    def joined(self) -> Nest:
+        columns = zip(*map(nest.flatten, self.batches), strict=True)
+        return nest.pack(self.batches[0], map(self._join, columns))
+
+    def _join(self, parts: tuple) -> np.ndarray | None:
+        if parts[0] is None:
+            return None
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise ValueError(
+                f"{describe(self.model)}: its batches gave outputs of different shapes, which cannot "
+                "be joined. Call predict_on_batch for each."
+            )
+        return np.concatenate(parts) if parts[0].ndim else np.stack(parts)

@@ -1,0 +1,210 @@
+"""The built-in steps. They gather a model's state once, and again only if some state changes."""
+
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from kerasish import ops
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import nest
+from kerasish.base.errors import describe
+from kerasish.base.types import Nest, Tensor
+from kerasish.data.batch import unpack_x_y_sample_weight
+from kerasish.graph import tags
+from kerasish.graph.frame import Frame, for_user_code, plain
+from kerasish.layers.layer import layers_in
+from kerasish.ops import guard
+from kerasish.tracking import clock
+from kerasish.tracking.variable import Variable
+from kerasish.training.compiled import Compiled
+
+# Queued batches are handed to the metrics once they have this many values, or are this many.
+_QUEUED_VALUES, _QUEUED_BATCHES = 1 << 16, 128
+
+
+def overrides(model: Any, name: str) -> bool:
+    """Whether the user has replaced this method or property of `Model`."""
+    if name in vars(model):
+        return True
+    definer = next(cls for cls in type(model).__mro__ if name in vars(cls))
+    return not definer.__module__.startswith("kerasish.")
+
+
+def total_loss(model: Any, terms: Sequence[Tensor]) -> Tensor:
+    if not terms:
+        raise ValueError(
+            f"{describe(model)} has no loss to compute. Pass `loss` to compile, or call add_loss in a layer."
+        )
+    if len(terms) == 1 and not terms[0].ndim:
+        return terms[0]
+    return reduce(ops.add, [ops.sum(term) for term in terms])
+
+
+class TestStep:
+    """Computes the loss and updates the metrics. It may queue updates: `flush` before reading."""
+
+    training = False
+
+    def __init__(self, model: Any, compiled: Compiled) -> None:
+        self.model, self.compiled, self.objective = model, compiled, compiled.objective
+        self.custom_loss = overrides(model, "compute_loss")
+        self.loss_takes_mode = (
+            self.custom_loss and "training" in inspect.signature(model.compute_loss).parameters
+        )
+        self.custom_metrics = overrides(model, "compute_metrics")
+        self.custom_terms = overrides(model, "losses")
+        self.gathered_at = -1
+        self.may_queue = False
+        self.losses: list[Tensor] = []
+        self.rows: list[int] = []
+        self.queue: list[tuple] = []
+        self.queued_values = 0
+
+    def gather(self) -> None:
+        layers = layers_in(self.model)
+        self.layer_ids = set(map(id, layers))
+        self.variables: list[Variable] = self.model.trainable_weights
+        self.regularized = [v for v in self.variables if v.regularizer is not None]
+        self.standing = [f for layer in layers for f in layer._kerasish_state.standing_losses]
+        self.gathered_at = clock.now
+
+    def _loss(self, frame: Frame, x: Nest, y: Nest, y_pred: Nest, weights: Nest) -> Tensor:
+        if self.custom_loss:
+            x, y, y_pred, weights = for_user_code((x, y, y_pred, weights))
+            mode = {"training": self.training} if self.loss_takes_mode else {}
+            loss = self.model.compute_loss(x, y, y_pred, weights, **mode)
+            return total_loss(self.model, [] if loss is None else [plain(as_tensor(loss))])
+        terms = self.objective.loss_terms(y, y_pred, weights)
+        if self.custom_terms:
+            terms += [plain(as_tensor(term)) for term in self.model.losses]
+        elif frame.losses or self.regularized or self.standing:
+            terms += [term for layer, term in frame.losses if id(layer) in self.layer_ids]
+            terms += [plain(as_tensor(compute())) for compute in self.standing]
+            terms += [plain(as_tensor(v.regularizer(v.value))) for v in self.regularized]  # type: ignore[misc]
+        return total_loss(self.model, terms)
+
+    def __call__(self, batch: Nest, rows: int) -> None:
+        x, y, weights = unpack_x_y_sample_weight(batch)
+        if self.gathered_at != clock.now:
+            self.gather()
+        with Frame(self.training) as frame:
+            y_pred = self.model(x)
+            if self.gathered_at != clock.now:  # Some layer has just been built.
+                self.gather()
+            frame.training = None  # A layer inside a loss is not being trained.
+            loss = self._loss(frame, x, y, y_pred, weights)
+            self.optimize(loss)
+            self.losses.append(kernels.stop_gradient(loss))
+            self.rows.append(rows)
+            if self.custom_metrics:
+                self.flush()
+                self.model.compute_metrics(*for_user_code((x, y, y_pred, weights)))
+            elif self.objective.has_metrics:
+                self._measure(y, y_pred, weights, frame.masked)
+            if len(self.rows) >= _QUEUED_BATCHES or self.queued_values >= _QUEUED_VALUES:
+                self.flush()
+
+    def optimize(self, loss: Tensor) -> None:
+        """Evaluation changes nothing."""
+
+    def _measure(self, y: Nest, y_pred: Nest, weights: Nest, masked: bool) -> None:
+        simple = (
+            kernels.is_tensor(y_pred)
+            and kernels.is_tensor(y)
+            and not isinstance(weights, nest.NESTS)
+        )
+        if self.may_queue and simple and not (masked and tags.mask_of(y_pred) is not None):
+            if self.queue and self.queue[0][1].shape[1:] != y_pred.shape[1:]:
+                self.flush()
+            self.queue.append((y, kernels.stop_gradient(y_pred), weights))
+            self.queued_values += math.prod(y_pred.shape)
+        else:
+            # The first batch always comes here, so a mistake shows at once.
+            self.objective.update_state(y, y_pred, weights)
+            self.may_queue = simple and y_pred.ndim > 0 and self.objective.can_queue
+
+    def flush(self) -> None:
+        losses, rows, queue = self.losses, self.rows, self.queue
+        self.losses, self.rows, self.queue, self.queued_values = [], [], [], 0
+        with Frame():
+            if losses:
+                self.compiled.loss_mean.update_state(kernels.stack(losses), as_tensor(rows))
+            if queue:
+                columns = zip(*queue, strict=True)
+                self.objective.update_state(
+                    *(None if c[0] is None else kernels.concatenate(c, 0) for c in columns)
+                )
+
+
+class TrainStep(TestStep):
+    training = True
+
+    def __init__(self, model: Any, compiled: Compiled) -> None:
+        super().__init__(model, compiled)
+        if model.optimizer is None:
+            raise ValueError(
+                f"{describe(model)} was compiled with optimizer=None, so it cannot train."
+            )
+        self.held_back: list[Variable] = []
+
+    def gather(self) -> None:
+        super().gather()
+        self._release()
+        trained = set(map(id, self.variables))
+        weights = self.model.weights
+        for variable in self.variables:
+            variable.allow_gradient(True)
+        # Without history behind them, frozen layers keep no activations and cost no backward pass.
+        self.held_back = [v for v in weights if v.trainable and id(v) not in trained]
+        for variable in self.held_back:
+            variable.allow_gradient(False)
+        self.sources = [variable.storage for variable in self.variables]
+        self.candidates = [v for v in weights if v.trainable]
+        self.checked = False
+
+    def _release(self) -> None:
+        for variable in self.held_back:
+            variable.allow_gradient(variable.trainable)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with kernels.recording(True):
+                yield
+        finally:
+            self._release()
+
+    def _check_setup(self) -> None:
+        model, self.checked = self.model, True
+        if self.held_back:
+            self.compiled.warn_of_trainable_in_frozen(model, set(map(id, self.variables)))
+        if not self.variables:
+            self.compiled.warn_once(
+                f"{describe(model)} has no trainable weights, so training changes nothing. "
+                "Unfreeze a layer, or keep the layers on attributes, where they are tracked."
+            )
+        optimizer = model.optimizer
+        if not optimizer.built and self.variables:
+            # A user's optimizer is built once, so it gets what may be unfrozen later too.
+            trained = (
+                set(self.variables) if optimizer._takes_new_variables else set(self.candidates)
+            )
+            optimizer.build([v for v in self.candidates if v in trained])
+            optimizer.built = True
+        self.custom_apply = overrides(optimizer, "apply") or overrides(optimizer, "apply_gradients")
+
+    def optimize(self, loss: Tensor) -> None:
+        if not self.checked:
+            self._check_setup()
+        guard.check_losses([loss])
+        if self.variables:
+            optimizer = self.model.optimizer
+            gradients = kernels.gradients([optimizer.scale_loss(loss)], self.sources)
+            if self.custom_apply:
+                optimizer.apply_gradients(zip(gradients, self.variables, strict=True))
+            else:
+                optimizer._kerasish_apply(gradients, self.variables)
