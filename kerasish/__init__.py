@@ -1,32 +1,75 @@
-"""A Keras-like model library over PyTorch. torch and h5py are imported when first needed."""
+"""A Keras-like model library over PyTorch. Each namespace is imported when it is first used."""
 
-from kerasish import (
-    activations,
-    backend,
-    callbacks,
-    constraints,
-    initializers,
-    layers,
-    losses,
-    metrics,
-    models,
-    ops,
-    optimizers,
-    random,
-    regularizers,
-    tracking,
-    utils,
-)
-from kerasish.backend import device
-from kerasish.base.errors import NonFiniteError
-from kerasish.graph.symbol import KerasTensor
-from kerasish.initializers import Initializer
-from kerasish.layers import Input, InputSpec, Layer
-from kerasish.losses import Loss
-from kerasish.metrics import Metric
-from kerasish.models import Model, Network, Sequential
-from kerasish.ops.tape import GradientTape
-from kerasish.optimizers import Optimizer
-from kerasish.regularizers import Regularizer
-from kerasish.tracking import Variable
+import importlib as _importlib
+import typing as _typing
+
 from kerasish.version import __version__
+
+if _typing.TYPE_CHECKING:
+    from kerasish import (
+        activations,
+        backend,
+        callbacks,
+        constraints,
+        initializers,
+        layers,
+        losses,
+        metrics,
+        models,
+        ops,
+        optimizers,
+        random,
+        regularizers,
+        tracking,
+        utils,
+    )
+    from kerasish.backend import device
+    from kerasish.base.errors import NonFiniteError
+    from kerasish.graph.symbol import KerasTensor
+    from kerasish.initializers import Initializer
+    from kerasish.layers import Input, InputSpec, Layer
+    from kerasish.losses import Loss
+    from kerasish.metrics import Metric
+    from kerasish.models import Model, Network, Sequential
+    from kerasish.ops.tape import GradientTape
+    from kerasish.optimizers import Optimizer
+    from kerasish.regularizers import Regularizer
+    from kerasish.tracking import Variable
+
+_NAMESPACES = (
+    "activations", "backend", "callbacks", "constraints", "initializers", "layers", "losses",
+    "metrics", "models", "ops", "optimizers", "random", "regularizers", "tracking", "utils",
+)  # fmt: skip
+_HOMES = {
+    "GradientTape": "ops.tape",
+    "Initializer": "initializers",
+    "Input": "layers",
+    "InputSpec": "layers",
+    "KerasTensor": "graph.symbol",
+    "Layer": "layers",
+    "Loss": "losses",
+    "Metric": "metrics",
+    "Model": "models",
+    "Network": "models",
+    "NonFiniteError": "base.errors",
+    "Optimizer": "optimizers",
+    "Regularizer": "regularizers",
+    "Sequential": "models",
+    "Variable": "tracking",
+    "device": "backend",
+}
+__all__ = [*_NAMESPACES, *_HOMES]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _NAMESPACES:
+            return _importlib.import_module(f"kerasish.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kerasish' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f"kerasish.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,7 +1,6 @@
 """Stops glibc from returning a step's large buffers to the system, only to fault them in again."""
 
 import os
-import platform
 from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -15,7 +14,7 @@ def keep_freed_memory() -> None:
     set_by_user = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
     if os.environ.get("KERASISH_MALLOC_TUNING") == "0" or set_by_user:
         return
-    if platform.libc_ver()[0] == "glibc":
+    if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
         import ctypes
 
         libc = ctypes.CDLL(None)

@@ -70,11 +70,10 @@ def _from_host(x: Any, dtype: DType) -> Tensor:
 
 def as_tensor(x: Any, dtype: DType = None) -> Tensor:
     """A tensor stays itself and a variable gives its value. float64 arrays become `floatx()`."""
-    if not kernels.is_tensor(x):
-        if hasattr(type(x), "__kerasish_tensor__"):
-            x = x.__kerasish_tensor__()
-        else:
-            return _stack(x, dtype) if _holds_tensors(x) else _from_host(x, dtype)
+    if hasattr(x, "__kerasish_tensor__"):
+        x = x.__kerasish_tensor__()
+    elif not kernels.is_tensor(x):
+        return _stack(x, dtype) if _holds_tensors(x) else _from_host(x, dtype)
     return x if dtype is None else kernels.cast(x, dtypes.standardize_dtype(dtype))
 
 

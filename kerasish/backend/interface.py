@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from kerasish.backend.fused import Fused
 from kerasish.base.types import Tensor
 
 # Functions of one tensor that give floats, whatever they are given.
@@ -147,6 +148,19 @@ class NeuralNetwork(Protocol):
     ) -> Tensor:
         """Over 1 to 3 axes. The kernel is `(*window, channels // groups, filters)`."""
 
+    def conv_transpose(self, x: Tensor, kernel: Tensor, strides: Sizes, dilation: Sizes) -> Tensor:
+        """Uncropped: `(size - 1) * stride + span` long.
+
+        The kernel is `(*window, filters, channels)`.
+        """
+
+    def average_pool(self, x: Tensor, window: Sizes, strides: Sizes) -> Tensor: ...
+
+    def layer_norm(
+        self, x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float
+    ) -> Tensor:
+        """Normalises along the last axis."""
+
     def max_pool(self, x: Tensor, window: Sizes, strides: Sizes) -> Tensor: ...
 
     def batch_norm(
@@ -245,7 +259,10 @@ class Training(Protocol):
         betas: tuple[float, float],
         epsilon: float,
     ) -> None:
-        """Keras's Adam, in place. `slots` has the momentums, velocities and, for AMSGrad, maxima."""
+        """Keras's Adam, in place.
+
+        `slots` has the momentums, velocities and, for AMSGrad, maxima.
+        """
 
     def rmsprop_update(
         self,
@@ -260,7 +277,7 @@ class Training(Protocol):
         """In place: updates the moving moments, and adds `scale * gradient / rms` to `targets`."""
 
 
-class Backend(Storage, Arithmetic, Shaping, NeuralNetwork, Randomness, Training, Protocol):
+class Backend(Storage, Arithmetic, Shaping, NeuralNetwork, Randomness, Training, Fused, Protocol):
     """Everything that a backend provides."""
 
 

@@ -13,7 +13,10 @@ _chosen: str | None = None
 
 
 class _Kernels:
-    """Stands for the active backend. Its first use copies the kernels in, so later ones are free."""
+    """Stands for the active backend.
+
+    Its first use copies the kernels in, so later ones are free.
+    """
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or vars(self):

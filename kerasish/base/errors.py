@@ -15,6 +15,10 @@ class NonFiniteError(FloatingPointError, ValueError):
     """A loss or a gradient is NaN or infinite. It is raised before any weight changes."""
 
 
+class FileError(ValueError, OSError):
+    """A file that cannot be loaded. Keras raises either base class, depending on the fault."""
+
+
 def warn(message: str) -> None:
     """Issues a UserWarning that points at the user's line."""
     frame, level = sys._getframe(), 1

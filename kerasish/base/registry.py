@@ -1,7 +1,8 @@
 """Finds classes and functions by name, and turns objects into Keras's configs and back."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -81,9 +82,9 @@ class Family:
 _USERS_OWN = Family("custom object", "")
 
 
-def family(module: str) -> Family:
-    """Lets a lower package reach the members of a higher one."""
-    return _families[module]
+def namespace(name: str) -> Any:
+    """Lets a lower package reach a public namespace of a higher one, such as "ops"."""
+    return getattr(sys.modules["kerasish"], name)
 
 
 def custom_objects() -> Mapping[str, Any]:
@@ -170,6 +171,8 @@ def revive(value: Any) -> Any:
         module = config.get("module")
         if module is None:  # Keras 2 states no module: the constructor knows what it takes.
             return config
+        with suppress(AttributeError):  # A family registers itself when its namespace is imported.
+            namespace(module.removeprefix("keras.").partition(".")[0])
         return _families.get(module, _USERS_OWN).deserialize(config)
 
     return nest.map_leaves(revive_one, value, _is_config)

@@ -1,6 +1,6 @@
 """Batches from arrays in memory, or mapped into it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from kerasish.backend import host_random
 from kerasish.backend.convert import as_array, numeric_array
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, nest, seeds
+from kerasish.base import dtypes, nest, seeds, text
 from kerasish.base.types import Nest, Tensor
 from kerasish.data.batch import pack_x_y_sample_weight
 
@@ -26,16 +26,18 @@ def is_plain_list(value: Nest) -> bool:
     return False
 
 
-def _one_array(value: Any, label: str) -> np.ndarray:
+def _one_array(value: Any, label: str, takes_text: Callable[[], bool]) -> np.ndarray:
     if isinstance(value, Iterator) or not (
         isinstance(value, list | tuple) or hasattr(value, "__array__")
     ):
         raise TypeError(
-            f"Got {type(value).__name__} as {label}, expected an array, a tensor, a list of numbers, "
-            "or a list or dict of those."
+            f"Got {type(value).__name__} as {label}, expected an array, a tensor, a list of "
+            "numbers, or a list or dict of those."
         )
     is_backends = kernels.is_tensor(value) and not isinstance(value, np.ndarray)
-    array = numeric_array(as_array(value) if is_backends else value, label)
+    array = None if is_backends else text.as_text(value)
+    if array is None or not takes_text():
+        array = numeric_array(as_array(value) if is_backends else value, label)
     if not array.ndim:
         raise ValueError(
             f"Got a single number as {label}, expected an array with a row for each sample."
@@ -45,10 +47,13 @@ def _one_array(value: Any, label: str) -> np.ndarray:
     return array
 
 
-def to_arrays(structure: Nest, name: str, single: bool = False) -> Nest:
+def to_arrays(
+    structure: Nest, name: str, single: bool = False, takes_text: Callable[[], bool] = bool
+) -> Nest:
     """`structure` with a checked array at each leaf. An array is not copied.
 
-    With `single`, one array is expected, so a longer list is its rows.
+    With `single`, one array is expected, so a longer list is its rows. Strings are refused
+    unless `takes_text()`.
     """
     if structure is None:
         return None
@@ -58,12 +63,17 @@ def to_arrays(structure: Nest, name: str, single: bool = False) -> Nest:
             or is_plain_list(structure)
             or (single and len(structure) > 1 and _are_rows(structure))
         ):
-            return _one_array(structure, name)
-        items = [to_arrays(item, f"{name}[{i}]") for i, item in enumerate(structure)]
+            return _one_array(structure, name, takes_text)
+        items = [
+            to_arrays(item, f"{name}[{i}]", False, takes_text) for i, item in enumerate(structure)
+        ]
         return nest.like(structure, items)
     if isinstance(structure, dict):
-        return {key: to_arrays(item, f"{name}[{key!r}]") for key, item in structure.items()}
-    return _one_array(structure, name)
+        return {
+            key: to_arrays(item, f"{name}[{key!r}]", False, takes_text)
+            for key, item in structure.items()
+        }
+    return _one_array(structure, name, takes_text)
 
 
 def _are_rows(items: Sequence[Any]) -> bool:
@@ -92,7 +102,8 @@ class Arrays:
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"{label} has {length}" for label, length in lengths.items())
             raise ValueError(
-                f"Got arrays of unequal length: {counts} rows. Expected the same number of samples in each."
+                f"Got arrays of unequal length: {counts} rows. "
+                "Expected the same number of samples in each."
             )
         self.rows = next(iter(lengths.values()))
 
@@ -112,6 +123,8 @@ class Arrays:
 
     def _chunk(self, array: np.ndarray, rows: slice | np.ndarray) -> Tensor:
         """Always a copy: a layer that works in place must not reach the user's array."""
+        if text.is_text(array):
+            return np.array(array[rows])
         dtype = self._batch_dtype(array)
         if isinstance(rows, slice):
             return kernels.from_numpy(np.array(array[rows], dtype, order="C"))
@@ -147,6 +160,8 @@ class Arrays:
         if array is None:
             return [None] * len(sizes)
         chunk = self._chunk(array, rows)
+        if text.is_text(chunk):
+            return np.split(chunk, np.cumsum(sizes[:-1], dtype=int))
         return kernels.split(chunk, sizes, 0) if len(sizes) > 1 else [chunk]
 
     def endless_batches(self, batch_size: int, shuffle: bool) -> Iterator[tuple[Nest, int]]:

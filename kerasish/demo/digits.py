@@ -47,7 +47,8 @@ def run(output: str | None) -> int:
     x, y = load_digits()
     x_test, y_test, x_train, y_train = x[:_HELD_OUT], y[:_HELD_OUT], x[_HELD_OUT:], y[_HELD_OUT:]
     print(
-        f"{len(x):,} handwritten digits by E. Alpaydin and C. Kaynak (UCI Machine Learning Repository)\n"
+        f"{len(x):,} handwritten digits by E. Alpaydin and C. "
+        "Kaynak (UCI Machine Learning Repository)\n"
     )
 
     model = DigitReader()

@@ -12,16 +12,13 @@ import numpy as np
 import xxhash
 
 from kerasish.base.atomic import atomic_write
+from kerasish.base.errors import FileError
 from kerasish.base.types import PathLike
 
 FORMAT_VERSION = 1
 _VERSION, _CHECKSUM = "kerasish_format", "kerasish_xxh3"
 # Arrays that no model vouches for may be this many times the file's size, or this many bytes.
 _MOST_INFLATION, _ALWAYS_ALLOWED = 100, 256 << 20
-
-
-class FileError(ValueError, OSError):
-    """A file that cannot be loaded. Keras raises either base class, depending on the fault."""
 
 
 @dataclass(eq=False)
@@ -180,8 +177,8 @@ class Reader:
         limit = max(_ALWAYS_ALLOWED, _MOST_INFLATION * os.path.getsize(self.path))
         if size > limit:
             raise FileError(
-                f"{self.path!r} declares {size:,} bytes of arrays, over the limit of {limit:,} for a "
-                "file of its size. If it is sound, build the model before loading."
+                f"{self.path!r} declares {size:,} bytes of arrays, over the limit of {limit:,} for "
+                "a file of its size. If it is sound, build the model before loading."
             )
 
 

@@ -50,7 +50,7 @@ def _named(value: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Trackab
 def _children(owner: Trackable) -> Iterator[tuple[str, Trackable]]:
     """In the order of Keras's visit: attributes by name, private ones last."""
     attributes = list(attributes_of(owner))
-    first = []
+    first: list[tuple[str, Any]] = []
     if hasattr(owner, "_kerasish_graph"):  # A network has `layers` too.
         attributes = [(name, value) for name, value in attributes if name != "layers"]
         is_graph = bool(owner._kerasish_graph_layers())  # type: ignore[attr-defined]

@@ -1,11 +1,15 @@
-"""An optimizer's state in a weights file. It is restored where it fits, and is otherwise ignored."""
+"""An optimizer's state in a weights file.
+
+It is restored where it fits, and is otherwise ignored.
+"""
 
 import re
 from typing import Any
 
-from kerasish.base import naming, registry
+from kerasish.base import naming
 from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.keras3_weights import numbered_arrays
+from kerasish.optimizers.optimizer import family
 from kerasish.tracking.trackable import weights_by_path
 from kerasish.tracking.variable import Variable
 
@@ -32,12 +36,12 @@ def _is_same_kind(optimizer: Any, attributes: dict[str, Any]) -> bool:
         return attributes[_CLASS] == type(optimizer).__name__
     # Keras records only a name, which by default comes from the class.
     name = re.sub(r"_\d+$", "", str(attributes.get("name", ""))).lower()
-    known = registry.family("keras.optimizers").members.get(naming.snake_case(name))
+    known = family.members.get(naming.snake_case(name))
     return known is None or known is type(optimizer)
 
 
 def find(tree: Tree, model: Any) -> tuple[list[Variable], list[Array]] | None:
-    """The weights that the file has optimizer state for, and that state, if it suits the model's."""
+    """The weights that the file has optimizer state for, and that state, if it fits."""
     optimizer, arrays = getattr(model, "optimizer", None), numbered_arrays(tree, _GROUP)
     if optimizer is None or not arrays or not _is_same_kind(optimizer, tree.groups[_GROUP]):
         return None

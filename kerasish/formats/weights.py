@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base.errors import describe, warn
+from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import PathLike
 from kerasish.formats import hdf5, keras2_weights, keras3_weights, optimizer_state
-from kerasish.formats.hdf5 import Array, FileError, Tree
+from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.matching import PATH, Match
 from kerasish.graph import probing
 from kerasish.layers import building
@@ -59,8 +59,8 @@ class _Load:
             raise FileError(f"{path!r} is HDF5, but holds no weights in a layout of Keras's.")
         if self.root is None and by_name:
             raise FileError(
-                f"by_name needs Keras 2's layout, and {path!r} has Keras 3's. Use skip_mismatch, or "
-                "save to a name that ends in '.h5' but not in '.weights.h5'."
+                f"by_name needs Keras 2's layout, and {path!r} has Keras 3's. Use skip_mismatch, "
+                "or save to a name that ends in '.h5' but not in '.weights.h5'."
             )
         if self.root is not None and (writer := keras2_weights.needs_conversion(tree, self.root)):
             raise FileError(
@@ -115,7 +115,10 @@ def _listed(problems: list[str]) -> str:
 
 
 class PendingLoad:
-    """A verified file that waits for a model to build. Parts that build earlier get theirs at once."""
+    """A verified file that waits for a model to build.
+
+    Parts that build earlier get theirs at once.
+    """
 
     def __init__(self, load: _Load) -> None:
         self.load, self.busy = load, False
@@ -142,7 +145,7 @@ class PendingLoad:
                     _assign(variable, array.values)
 
     def layer_is_called(self, layer: Any, call: Callable[[], Any]) -> None:
-        """Builds all that this first call needs, so that its result comes from the file's weights."""
+        """Builds all that a first call needs, so that its result is from the file's weights."""
         if not self.busy:
             self.busy = True
             try:

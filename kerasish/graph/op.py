@@ -27,7 +27,10 @@ class OpCall:
 
 
 def op(function: Function) -> Function:
-    """On symbolic tensors the op adds a node to the graph. Outside a model it exposes its result."""
+    """On symbolic tensors the op adds a node to the graph.
+
+    Outside a model it exposes its result.
+    """
 
     @functools.wraps(function)
     def dispatch(*args: Any, **kwargs: Any) -> Any:

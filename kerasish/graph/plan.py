@@ -55,7 +55,7 @@ def in_keras_order(finished: list[Node], met: list[Node]) -> list[Any]:
 class Step:
     """One call. It reads and writes numbered slots."""
 
-    operation: Callable[..., Any]
+    operation: Any
     args: tuple
     kwargs: Config
     reads: list[int]
@@ -128,7 +128,7 @@ class Plan:
         """The outputs' shapes and dtypes for inputs of other shapes than the graph's own."""
         values = inputs + self.spare_slots
         for step in self.steps:
-            infer = step.operation.compute_output_spec  # type: ignore[attr-defined]
+            infer = step.operation.compute_output_spec
             self._call(step, infer, [values[slot] for slot in step.reads], values)
         return [values[slot] for slot in self.outputs]
 

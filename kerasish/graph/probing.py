@@ -5,8 +5,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, seeds
+from kerasish.base import nest, seeds, text
+from kerasish.base.errors import FileError
 from kerasish.base.types import Nest
 from kerasish.graph import tags
 from kerasish.graph.frame import Frame
@@ -62,6 +65,8 @@ def spec_of(x: Any) -> Any:
     """The symbolic description of a tensor. Anything else passes through."""
     if is_symbol(x):
         return x.spec()
+    if text.is_text(x):
+        return KerasTensor(x.shape, "string")
     x = variable.read(x)
     if not kernels.is_tensor(x):
         return x
@@ -85,6 +90,8 @@ def _stand_in(x: Any, batch: int, other: int) -> Any:
 
     if not is_symbol(x):
         return x
+    if x.dtype == "string":
+        return np.full(fill(x.shape), "", object)
     zeros = kernels.full(fill(x.shape), 0, x.dtype)
     if x.mask_shape is None:
         return zeros
@@ -123,6 +130,8 @@ def probe(function: Callable[..., Nest], *args: Any, **kwargs: Any) -> Nest:
     for trial in _size_trials(symbols_in((args, kwargs))):
         try:
             results = [run(*sizes) for sizes in trial]
+        except FileError:  # Weights that were waiting for this build do not fit.
+            raise
         except Exception as error:
             errors.append(error)
             continue

@@ -1,6 +1,5 @@
 """Symbolic tensors, and the nodes that record how they were made."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
 
 from kerasish.base import dtypes, nest
@@ -41,7 +40,8 @@ class Operation(Protocol):
     """A layer, or one use of an op."""
 
     name: str
-    __call__: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Nest: ...
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest: ...
 

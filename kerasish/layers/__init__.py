@@ -1,5 +1,7 @@
 """Layers."""
 
+from kerasish.layers.activation import *
+from kerasish.layers.attention import *
 from kerasish.layers.convolution import *
 from kerasish.layers.core import *
 from kerasish.layers.embedding import *
@@ -9,5 +11,8 @@ from kerasish.layers.layer import Layer, deserialize, serialize
 from kerasish.layers.merging import *
 from kerasish.layers.normalization import *
 from kerasish.layers.pooling import *
+from kerasish.layers.preprocessing import *
+from kerasish.layers.recurrent import *
 from kerasish.layers.regularization import *
 from kerasish.layers.reshaping import *
+from kerasish.layers.wrappers import *

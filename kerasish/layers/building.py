@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import nest
-from kerasish.base.errors import describe
+from kerasish.base.errors import FileError, describe
 from kerasish.base.types import Config
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame
@@ -110,10 +110,10 @@ def _build_parts(layer: Any, shapes: Any) -> None:
         if not own_build or unbuilt_inside(layer):
             try:
                 layer.compute_output_spec(specs)
-            except Exception:
+            except Exception as error:
                 # Its own `build` may be all that it needs, and float zeros may not suit its `call`.
-                if not own_build:
-                    layer.built = False
+                layer.built = own_build
+                if not own_build or isinstance(error, FileError):
                     raise
         if state.first_call is None and layers_of(layer):
             state.first_call = (specs,), {}

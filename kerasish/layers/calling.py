@@ -7,8 +7,8 @@ import numpy as np
 from kerasish import ops
 from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, nest
-from kerasish.base.errors import describe
+from kerasish.base import dtypes, nest, text
+from kerasish.base.errors import FileError, describe
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph import probing, tags
 from kerasish.graph.frame import Frame, exposed, plain
@@ -25,6 +25,8 @@ def _admit(layer: Any, x: Any) -> Any:
         return kernels.alias(x)
     if not isinstance(x, np.ndarray):
         return x
+    if text.is_text(x) and (strings := text.as_text(x)) is not None:
+        return strings
     array = numeric_array(x, f"the input of {describe(layer)}")
     if kernels.is_exposed(x):
         return tags.with_mask(np.array(x), tags.mask_of(x))
@@ -48,7 +50,7 @@ def call_outermost(layer: Any, args: tuple, kwargs: Config) -> Nest:
 def _cast(layer: Any, x: Any) -> Any:
     if isinstance(x, Variable):
         x = x.value
-    elif isinstance(x, np.ndarray) and not kernels.is_tensor(x):
+    elif isinstance(x, np.ndarray) and not kernels.is_tensor(x) and not text.is_text(x):
         x = _admit(layer, x)
     if not kernels.is_tensor(x):
         if is_symbol(x):
@@ -60,14 +62,23 @@ def _cast(layer: Any, x: Any) -> Any:
     return x
 
 
+def _holds_strings(x: Any) -> bool:
+    return text.is_text(x) or (is_symbol(x) and x.dtype == "string")
+
+
 def _check_and_build(layer: Any, args: tuple, kwargs: Config) -> None:
     state = layer._kerasish_state
     if state.traits.checks_shape:
         inputs = first_argument(state.traits, args, kwargs)
         if not layer._kerasish_takes_list and not hasattr(inputs, "shape"):
             raise ValueError(
-                f"{describe(layer)}: got {type(inputs).__name__} {inputs!r:.80}, expected one tensor. "
-                "Join several with Concatenate, and remember to call a layer: Dense(8)(x)."
+                f"{describe(layer)}: got {type(inputs).__name__} {inputs!r:.80}, expected one "
+                "tensor. Join several with Concatenate, and remember to call a layer: Dense(8)(x)."
+            )
+        if not layer._kerasish_takes_text and any(map(_holds_strings, nest.flatten(inputs))):
+            raise ValueError(
+                f"{describe(layer)}: got strings, expected numbers. Put a TextVectorization or a "
+                "StringLookup before it."
             )
         call_with_shapes(layer, "compute_output_shape", args, kwargs)
     if layer.input_spec is not None:
@@ -171,7 +182,7 @@ def connect(layer: Any, args: tuple, kwargs: Config) -> Nest:
 
 
 def output_spec(layer: Any, args: tuple, kwargs: Config) -> Nest:
-    """The outputs' specs: by `compute_output_shape` if the layer has one, else by a call on zeros."""
+    """By `compute_output_shape` if the layer has one, else by a call on zeros."""
     state = layer._kerasish_state
 
     def as_cast(x: Any) -> Any:
@@ -192,9 +203,9 @@ def output_spec(layer: Any, args: tuple, kwargs: Config) -> Nest:
     if not stated or masked or state.pending_load is not None or building.unbuilt_inside(layer):
         try:
             probed = probing.probe(layer, *specs, **spec_kwargs)
-        except Exception:
+        except Exception as error:
             layer.built = was_built or state.traits.defines_build
-            if not stated or state.pending_load is not None:
+            if not stated or isinstance(error, FileError):
                 raise
             probed = None
         if not stated:

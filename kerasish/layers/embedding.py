@@ -41,7 +41,8 @@ class Embedding(Layer):
         quantization_config: None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{"autocast": False} | kwargs)
+        kwargs.setdefault("autocast", False)  # Ids may come as float64.
+        super().__init__(**kwargs)
         checks.unsupported(
             self,
             lora_rank=lora_rank,

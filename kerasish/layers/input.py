@@ -39,6 +39,7 @@ class InputLayer(Layer):
         if not all(size is None or (checks.is_int(size) and size >= 0) for size in batch_shape):
             raise checks.refuse(self, "shape", shape or batch_shape, "sizes that are ints or None")
         symbol = KerasTensor(batch_shape, self.dtype)
+        self._kerasish_takes_text = self.dtype == "string"
         self.batch_shape, self.built = symbol.shape, True
         self._kerasish_state.nodes.append(Node(self, (), {}, symbol))
 

@@ -8,7 +8,7 @@ import numpy as np
 from kerasish import ops, regularizers
 from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, naming, nest, registry
+from kerasish.base import dtypes, naming, nest, registry, text
 from kerasish.base.configurable import Configurable
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
@@ -57,6 +57,7 @@ class Layer(Trackable, Configurable):
 
     # What built-in layers say about themselves.
     _kerasish_takes_list = False
+    _kerasish_takes_text = False
     _kerasish_keeps_dtype = False
     _kerasish_wraps_user_code = False
     _kerasish_warns_of_lost_mask = True
@@ -243,7 +244,7 @@ class Layer(Trackable, Configurable):
 
     @property
     def losses(self) -> list[Tensor]:
-        """What the last call added here and in sub-layers, then the trainable weights' penalties."""
+        """What the last call added here and below, then the trainable weights' penalties."""
         terms, called_at = [], {id(self): 0}
         for _, owner, holdings in survey(self):
             stamp = called_at[id(owner)]
@@ -333,7 +334,10 @@ def _is_one_shape(value: Nest) -> bool:
 
 def _as_array_if_list(value: Any) -> Any:
     is_array_like = isinstance(value, list | tuple) or hasattr(value, "to_numpy")
-    return numeric_array(value, "an input") if is_array_like else value
+    if not is_array_like:
+        return value
+    strings = text.as_text(value)
+    return numeric_array(value, "an input") if strings is None else strings
 
 
 def _without_history(value: Any) -> Any:

@@ -41,8 +41,9 @@ def with_output_masks(layer: Any, outputs: Nest, args: tuple, kwargs: Config) ->
             uses_it = any(name == "mask" or name.endswith("_mask") for name in traits.keywords)
             if not uses_it and layer._kerasish_warns_of_lost_mask and not probing.is_rehearsal():
                 warn(
-                    f"{describe(layer)} does not support masking, so the layers after it will treat "
-                    "padding as data. If the mask still fits its output, set supports_masking = True."
+                    f"{describe(layer)} does not support masking, so the layers after it will "
+                    "treat padding as data. If the mask still fits its output, "
+                    "set supports_masking = True."
                 )
             return outputs
     masks = nest.flatten(layer.compute_mask(inputs, incoming))

@@ -11,7 +11,10 @@ def wrong_shape(layer: object, shape: Shape, expected: str, fix: str = "") -> Va
 
 
 def check_size(layer: Any, shape: Shape, axis: int, built_size: int | None) -> int:
-    """The size of an axis that weights depend on. It is fixed, and once built it is `built_size`."""
+    """The size of an axis that weights depend on.
+
+    It is fixed, and once built it is `built_size`.
+    """
     shape = tuple(shape)
     where = "last axis" if axis in (-1, len(shape) - 1) else f"axis {axis} of size"
     if not -len(shape) <= axis < len(shape):

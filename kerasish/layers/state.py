@@ -32,8 +32,7 @@ def _definer(cls: type, method: str) -> type:
     return next(base for base in cls.__mro__ if method in vars(base))
 
 
-@cache
-def traits_of(cls: Any) -> Traits:
+def _read_traits(cls: Any) -> Traits:
     parameters = list(inspect.signature(cls.call).parameters.values())[1:]
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     base = [b for b in cls.__mro__ if "compute_output_spec" in vars(b)][-1]  # `Layer` itself.
@@ -55,6 +54,9 @@ def traits_of(cls: Any) -> Traits:
         states_shape=states_shape,
         checks_shape=states_shape and is_built_in(shape),
     )
+
+
+traits_of: Callable[[Any], Traits] = cache(_read_traits)
 
 
 @dataclass(slots=True, eq=False)

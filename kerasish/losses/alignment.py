@@ -30,8 +30,8 @@ def same_shape(
         y_true, y_pred = loosely(y_true, y_pred)
         if y_true.shape != y_pred.shape:
             raise ValueError(
-                f"{describe(owner)}: got targets of shape {tuple(y_true.shape)} for outputs of shape "
-                f"{tuple(y_pred.shape)}, expected the same shape. "
+                f"{describe(owner)}: got targets of shape {tuple(y_true.shape)} for outputs of "
+                f"shape {tuple(y_pred.shape)}, expected the same shape. "
                 + (fix or "Reshape the targets, or change the width of the last layer.")
             )
     return y_true, y_pred

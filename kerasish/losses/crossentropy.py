@@ -1,6 +1,6 @@
 """The three cross-entropies. After a softmax or a sigmoid they are computed from its logits."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from kerasish import ops
 from kerasish.backend.convert import as_float
@@ -40,8 +40,9 @@ def _clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tens
         least, greatest = kernels.extremes(probabilities)
         if least < -1e-3 or (axis is None and greatest > 1 + 1e-3):
             warn(
-                f"{owner}: got outputs outside 0 to 1, expected probabilities. They are clipped and "
-                "give no gradient. End the model with a softmax or sigmoid, or pass from_logits=True."
+                f"{owner}: got outputs outside 0 to 1, expected probabilities. They are clipped "
+                "and give no gradient. End the model with a softmax or sigmoid, "
+                "or pass from_logits=True."
             )
     if axis is not None:
         probabilities = probabilities / ops.sum(probabilities, axis, keepdims=True)
@@ -124,7 +125,7 @@ def sparse_categorical_crossentropy(
 
 
 class Crossentropy(FunctionLoss):
-    _options: tuple[str, ...] = ("from_logits", "label_smoothing", "axis")  # type: ignore[misc]
+    _options: ClassVar[tuple[str, ...]] = ("from_logits", "label_smoothing", "axis")
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ _REDUCTIONS = (*_MEANS, "mean_with_sample_weight", "sum", "none", None)
 def call_users_function(
     function: Callable[..., Any], y_true: Nest, y_pred: Nest, dtype: str
 ) -> Any:
-    """Calls a user's loss or metric as Keras does: with float targets, aligned where they can be."""
+    """Calls a user's loss or metric as Keras does: with float targets, loosely aligned."""
 
     def convert(x: Any) -> Any:
         return None if x is None else cast_if_exact(as_tensor(x), dtype)

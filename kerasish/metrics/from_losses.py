@@ -1,5 +1,7 @@
 """Losses as metrics."""
 
+from typing import ClassVar
+
 from kerasish import losses
 from kerasish.base.types import DType
 from kerasish.metrics.means import FunctionMetric
@@ -17,7 +19,7 @@ class MeanAbsoluteError(FunctionMetric):
 
 
 class _Crossentropy(FunctionMetric):
-    _options = ("from_logits", "label_smoothing", "axis")
+    _options: ClassVar[tuple[str, ...]] = ("from_logits", "label_smoothing", "axis")
     _kerasish_additive = False  # Joining batches would lose the logits behind them.
 
     def __init__(

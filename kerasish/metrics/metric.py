@@ -58,7 +58,8 @@ class Metric(StateHolder, Configurable):
         name: The key in the logs. By default the class's name in snake case.
     """
 
-    # Whether one update with many batches equals an update with each, so that a step may queue them.
+    # Whether one update with many batches equals an update with each, so that a step may queue
+    # them.
     _kerasish_additive = False
 
     def __init__(self, dtype: DType = None, name: str | None = None) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from kerasish.backend.convert import as_tensor, cast_if_exact
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, naming, nest
+from kerasish.base import dtypes, naming, nest, text
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph import tags
@@ -72,7 +72,8 @@ class Graph:
         for name, count in Counter(layer.name for layer in self.layers).items():
             if count > 1:
                 raise ValueError(
-                    f"{describe(owner)}: {count} of its layers are named {name!r}. Give each its own name."
+                    f"{describe(owner)}: {count} of its layers are named {name!r}. "
+                    "Give each its own name."
                 )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,8 +93,8 @@ class Graph:
         leaves = nest.flatten(given)
         if expects_dict and count > 1:
             raise ValueError(
-                f"{describe(owner)}: got {type(given).__name__} as input, expected a dict with the keys "
-                f"{list(self.inputs)}. Dicts are matched by name, never by order."
+                f"{describe(owner)}: got {type(given).__name__} as input, expected a dict with the "
+                f"keys {list(self.inputs)}. Dicts are matched by name, never by order."
             )
         if len(leaves) != count:
             names = [x.name for x in self.flat_inputs]
@@ -107,7 +108,8 @@ class Graph:
     def _match_paths(self, owner: object, given: Nest) -> list[Any]:
         if nest.paths(given) != nest.paths(self.inputs):
             raise ValueError(
-                f"{describe(owner)}: got inputs at {nest.paths(given)}, expected them at {nest.paths(self.inputs)}."
+                f"{describe(owner)}: got inputs at {nest.paths(given)}, "
+                f"expected them at {nest.paths(self.inputs)}."
             )
         return nest.flatten(given)
 
@@ -162,7 +164,15 @@ class Graph:
             raise ValueError(
                 f"{describe(owner)}: got None for the input {self.flat_inputs[index].name!r}."
             )
-        x, wanted = as_tensor(given), self.flat_inputs[index].dtype
+        wanted = self.flat_inputs[index].dtype
+        if text.is_text(given):  # The layer that gets them says whether it takes strings.
+            return given.reshape(self.fitting_shape(owner, index, given.shape))
+        if wanted == "string":
+            name = self.flat_inputs[index].name
+            raise ValueError(
+                f"{describe(owner)}: got numbers for the input {name!r}, expected strings."
+            )
+        x = as_tensor(given)
         if (shape := self.fitting_shape(owner, index, tuple(x.shape))) != tuple(x.shape):
             x = kernels.reshape(x, shape)
         dtype = kernels.dtype(x)

@@ -94,7 +94,7 @@ class Model(Network):
         return "float64" if is_wide else dtypes.floatx()
 
     def _kerasish_data_needs(self) -> tuple[bool, bool, bool]:
-        """Whether it is known to have one input, and one output; and whether it needs float64 data."""
+        """Whether it has just one input, whether just one output, and whether it needs float64."""
         graph = self._kerasish_graph
         if graph is None or not self._kerasish_runs_graph():
             return False, False, self.dtype == "float64" or not self.autocast
@@ -110,7 +110,9 @@ class Model(Network):
 
     @property
     def metrics(self) -> list[Any]:
-        """What each epoch resets: the loss's mean, the compiled metrics as one, and those on attributes."""
+        """What each epoch resets: the loss's mean, the compiled metrics as one, and those on
+        attributes.
+        """
         compiled = self._kerasish_compiled
         if compiled is None:
             return super().metrics
@@ -224,8 +226,10 @@ class Model(Network):
             validation_split: The share of the rows to hold out, from the end, before shuffling.
             validation_data: `(x, y)` or `(x, y, sample_weight)`, instead of a split.
             shuffle: Whether each pass has a new order.
-            class_weight: From class index to weight, for training only. It multiplies `sample_weight`.
-            steps_per_epoch: The next epoch goes on from there, and starts over at the end of the data.
+            class_weight: From class index to weight, for training only. It multiplies
+                `sample_weight`.
+            steps_per_epoch: The next epoch goes on from there, and starts over at the end of the
+                data.
             validation_freq: Validate every so many epochs, or after those listed, counted from 1.
         """
         compiled = compiled_of(self, "fit")

@@ -77,13 +77,16 @@ class Network(Layer):
 
     # --- Calls.
 
-    def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
+    def _kerasish_call_graph(
+        self, inputs: Nest, training: bool | None = None, mask: Nest = None
+    ) -> Nest:
         graph = self._kerasish_graph
         if graph is None:
             return super().call(inputs)
         return self._kerasish_run(lambda x: graph.run(self, x), inputs, training, mask)
 
-    call.runs_a_graph = True  # type: ignore[attr-defined]
+    _kerasish_call_graph.runs_a_graph = True  # type: ignore[attr-defined]
+    call: Callable[..., Any] = _kerasish_call_graph  # A subclass's may take any arguments.
 
     def _kerasish_run(
         self, run: Callable[[Nest], Nest], inputs: Nest, training: Any, mask: Nest

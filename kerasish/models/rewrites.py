@@ -6,7 +6,7 @@ from kerasish import activations, ops
 from kerasish.base.configurable import is_built_in
 from kerasish.base.types import Tensor
 from kerasish.graph.frame import current_frame
-from kerasish.graph.plan import Plan
+from kerasish.graph.plan import Plan, Step
 from kerasish.layers.calling import checked_input
 from kerasish.layers.convolution import Conv
 from kerasish.layers.pooling import MaxPooling
@@ -44,7 +44,7 @@ def _is_plain(operation: object, kind: type) -> bool:
 
 
 def rewritten(plan: Plan) -> Plan:
-    steps = []
+    steps: list[Step] = []
     for step in plan.steps:
         last = steps[-1] if steps else None
         if (

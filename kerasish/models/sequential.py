@@ -101,7 +101,8 @@ class Sequential(Model):
             return
         if any(other.name == layer.name and other is not layer for other in stack):
             raise ValueError(
-                f"{describe(self)} already has a layer named {layer.name!r}. Give each its own name."
+                f"{describe(self)} already has a layer named {layer.name!r}. "
+                "Give each its own name."
             )
         if not stack and not symbols and (declared := _declared_input(layer)) is not None:
             symbols.append(declared)
@@ -121,7 +122,10 @@ class Sequential(Model):
         return layer
 
     def _kerasish_connect(self, specs: Nest) -> None:
-        """Builds the graph for inputs like `specs`. Other shapes that its layers take still work."""
+        """Builds the graph for inputs like `specs`.
+
+        Other shapes that its layers take still work.
+        """
         stack = self._kerasish_stack
         if not stack:
             raise ValueError(f"{describe(self)} has no layers. Add some first.")
@@ -188,7 +192,7 @@ class Sequential(Model):
 
 
 def _declared_input(layer: Layer) -> Nest:
-    """A new input for the shape that a first layer states, by `input_shape=` or by its own graph."""
+    """An input of the shape that a first layer states, by `input_shape=` or by its graph."""
     if shape := vars(layer).get(DECLARED_INPUT):
         return InputLayer(batch_shape=shape, dtype=layer.dtype).output
     graph = getattr(layer, "_kerasish_graph", None)

@@ -1,7 +1,5 @@
 """Tensor functions. Each takes tensors, variables, arrays, lists and symbolic tensors."""
 
-import sys
-
 from kerasish.ops.activation import *
 from kerasish.ops.convolution import *
 from kerasish.ops.core import *
@@ -11,7 +9,3 @@ from kerasish.ops.indexing import *
 from kerasish.ops.products import *
 from kerasish.ops.reductions import *
 from kerasish.ops.shaping import *
-from kerasish.tracking.operand import Operand
-
-Operand.ops = sys.modules[__name__]
-del Operand, sys

@@ -54,7 +54,8 @@ def some_axes(axis: Axes, rank: int) -> tuple[int, ...]:
 
 def sizes(shape: Any) -> tuple[int, ...]:
     """One int or several, which may be scalar tensors."""
-    items = shape if isinstance(shape, list | tuple) or getattr(shape, "ndim", 0) else [shape]
+    rank = getattr(shape, "ndim", 0)
+    items = shape if isinstance(shape, list | tuple) or rank else [shape]
     if any(size is None for size in items):
         raise ValueError(f"Got the shape {tuple(items)}. Use -1 for a size that is not known.")
     return tuple(map(int, items))

@@ -51,7 +51,8 @@ def ones_like(x: Any, dtype: DType = None) -> Tensor:
 
 @op
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: DType = None) -> Tensor:
-    values = np.arange(*(n if n is None else as_array(n).item() for n in (start, stop, step)))
+    bounds: Any = [n if n is None else as_array(n).item() for n in (start, stop, step)]
+    values = np.arange(*bounds)
     return as_tensor(
         values, dtype or ("int32" if values.dtype.kind == "i" else standardize_dtype(None))
     )

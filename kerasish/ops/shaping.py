@@ -106,6 +106,6 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
         raise checks.refuse("pad", "constant_values", constant_values, f"None with mode={mode!r}")
     for axis, pair in enumerate(padding):
         if any(pair):
-            sources = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
+            sources = np.pad(np.arange(x.shape[axis]), pair, mode)
             x = kernels.index(x, (*[slice(None)] * axis, as_tensor(sources)))
     return x

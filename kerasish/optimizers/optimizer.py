@@ -193,6 +193,10 @@ class Optimizer(StateHolder, Configurable):
             return HostScalar(self._updates_done, "int64", "iteration")
         return self._calls
 
+    @property
+    def _counters(self) -> list[Variable]:
+        return [self._calls] if self._schedule else [self._calls, self._rate]
+
     def _all_slot_groups(self) -> list[tuple[str, ...]]:
         shared = [(_AVERAGE,)] * bool(self.use_ema)
         return (
@@ -225,10 +229,9 @@ class Optimizer(StateHolder, Configurable):
         """Its state in the order of Keras's files, were it built for `variables` in that order."""
         if not self.built or self._takes_new_variables:
             self.build(variables)
-        counters: list[Variable] = [self._calls, self._rate][: 1 if self._schedule else 2]
         groups, slots = self._all_slot_groups(), self._kerasish_slots
         slotted = [slots[name][v] for group in groups for v in variables for name in group]
-        return counters + slotted + self._kerasish_added
+        return self._counters + slotted + self._kerasish_added
 
     def _kerasish_state_shapes(self, variables: Sequence[Variable]) -> list[Shape]:
         """The shapes of `_kerasish_state_for(variables)`, without making that state if it can."""
@@ -238,7 +241,7 @@ class Optimizer(StateHolder, Configurable):
         slotted = [
             self._slot_shape(name, v) for group in groups for v in variables for name in group
         ]
-        return [()] * (1 if self._schedule else 2) + slotted
+        return [()] * len(self._counters) + slotted
 
     def _kerasish_keep_only(self, variables: Sequence[Variable]) -> None:
         """Forgets the state of any other variable."""
@@ -256,7 +259,7 @@ class Optimizer(StateHolder, Configurable):
     def variables(self) -> list[Variable]:
         """The step count, the learning rate, then the state for each variable."""
         if not self.built:
-            return [self._calls, self._rate][: 1 if self._schedule else 2]
+            return self._counters
         return self._kerasish_state_for(list(self._kerasish_index))
 
     def get_config(self) -> Config:
@@ -289,7 +292,10 @@ class Optimizer(StateHolder, Configurable):
     def apply(
         self, grads: Sequence[Any], trainable_variables: Sequence[Variable] | None = None
     ) -> None:
-        """Updates each variable by its gradient. If one is NaN or infinite, raises and changes none."""
+        """Updates each variable by its gradient.
+
+        If one is NaN or infinite, raises and changes none.
+        """
         variables = list(
             self._kerasish_index if trainable_variables is None else trainable_variables
         )
@@ -379,7 +385,8 @@ class Optimizer(StateHolder, Configurable):
         if new := [variable for variable in missing if variable not in self._kerasish_warned]:
             self._kerasish_warned.update(new)
             warn(
-                f"No gradient for {', '.join(repr(v.path) for v in new)}: they will not train. {advice}"
+                f"No gradient for {', '.join(repr(v.path) for v in new)}: they will not train. "
+                f"{advice}"
             )
         kept = [pair for pair in zip(gradients, variables, strict=True) if pair[0] is not None]
         return [pair[0] for pair in kept], [pair[1] for pair in kept]

@@ -25,8 +25,9 @@ class Container(Trackable):
         if isinstance(value, dict):
             return Mapping(value)
         raise ValueError(
-            f"tracking.{type(self).__name__}: got {value!r:.60}, which is not trackable. Expected a "
-            "layer, a Variable, or a list or dict of them. Keep other values in a plain container."
+            f"tracking.{type(self).__name__}: got {value!r:.60}, which is not trackable. Expected "
+            "a layer, a Variable, or a list or dict of them. "
+            "Keep other values in a plain container."
         )
 
     def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:

@@ -1,21 +1,22 @@
 """Python's operators for variables and symbolic tensors."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any
+
+from kerasish.base.registry import namespace
 
 
 def _forward(name: str) -> Callable[..., Any]:
-    return lambda *operands: getattr(Operand.ops, name)(*operands)
+    return lambda *operands: getattr(namespace("ops"), name)(*operands)
 
 
 def _reflected(name: str) -> Callable[[Any, Any], Any]:
-    return lambda self, other: getattr(Operand.ops, name)(other, self)
+    return lambda self, other: getattr(namespace("ops"), name)(other, self)
 
 
 class Operand:
     """Forwards each operator to the function of `kerasish.ops` that does it."""
 
-    ops: ClassVar[Any]  # Set by `kerasish.ops`, which is higher in the layout.
     shape: tuple
     __array_priority__ = 100  # So that `array * operand` comes here too.
 
@@ -43,11 +44,11 @@ class Operand:
         # Identity between two of a kind, so that `v in model.weights` works.
         if other is None or isinstance(other, Operand | str):
             return self is other
-        return Operand.ops.equal(self, other)
+        return namespace("ops").equal(self, other)
 
     def __ne__(self, other: object) -> Any:
         equal = self == other
-        return not equal if isinstance(equal, bool) else Operand.ops.logical_not(equal)
+        return not equal if isinstance(equal, bool) else namespace("ops").logical_not(equal)
 
     def __iter__(self) -> Iterator[Any]:
         if not self.shape or self.shape[0] is None:

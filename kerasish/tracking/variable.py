@@ -74,7 +74,7 @@ class Variable(Operand):
             if shape is None:
                 raise checks.refuse(self, "shape", None, "a shape to go with the initializer")
             dtype = dtypes.standardize_dtype(dtype)
-            initializer = registry.family("keras.initializers").get(initializer)(shape, dtype=dtype)
+            initializer = registry.namespace("initializers").get(initializer)(shape, dtype=dtype)
         if dtype is None and isinstance(initializer, np.ndarray) and initializer.dtype == "float64":
             dtype = dtypes.floatx()
         value = as_tensor(initializer, dtype)
@@ -101,7 +101,7 @@ class Variable(Operand):
         return value
 
     def __kerasish_tensor__(self) -> Tensor:
-        return self.value
+        return self.value if open_tapes.get() else self.storage
 
     def writable(self) -> Tensor:
         """The tensor to change in place."""
@@ -131,7 +131,7 @@ class Variable(Operand):
 
     @regularizer.setter
     def regularizer(self, regularizer: Identifier) -> None:
-        self._regularizer = regularizer and registry.family("keras.regularizers").get(regularizer)
+        self._regularizer = regularizer and registry.namespace("regularizers").get(regularizer)
         clock.tick()
 
     @property
@@ -140,7 +140,7 @@ class Variable(Operand):
 
     @constraint.setter
     def constraint(self, constraint: Identifier) -> None:
-        self._constraint = constraint and registry.family("keras.constraints").get(constraint)
+        self._constraint = constraint and registry.namespace("constraints").get(constraint)
 
     def assign(self, value: Any) -> Self:
         """Overwrites the value with one of the same shape."""
@@ -218,7 +218,7 @@ class HostScalar(Variable):
         self.number: Any = np.array(number, dtype).item()
 
     @property
-    def storage(self) -> Tensor:  # type: ignore[override]
+    def storage(self) -> Tensor:
         return as_tensor(self.number, self.dtype)
 
     @property

@@ -53,8 +53,8 @@ class Compiled:
                 if part.trainable and any(id(v) not in trained for v in part.trainable_weights):
                     self.warn_once(
                         f"{describe(part)} is trainable, but will not train, since it is inside "
-                        f"{describe(owner)}, which is frozen. Set trainable = True on the outer one, "
-                        "then freeze the layers in it that should stay as they are."
+                        f"{describe(owner)}, which is frozen. Set trainable = True on the outer "
+                        "one, then freeze the layers in it that should stay as they are."
                     )
                     break
 

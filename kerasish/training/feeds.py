@@ -10,13 +10,18 @@ from kerasish.base.types import Nest
 from kerasish.data import classes
 from kerasish.data.arrays import Arrays, to_arrays
 from kerasish.data.batch import unpack_x_y_sample_weight
+from kerasish.layers.layer import layers_in
 from kerasish.training.compiled import Compiled
 from kerasish.training.loop import Feed
 
 
+def takes_text(model: Any) -> bool:
+    return any(layer._kerasish_takes_text for layer in layers_in(model))
+
+
 def source_for(model: Any, x: Nest, y: Nest = None, sample_weight: Nest = None) -> Arrays:
     one_input, one_output, keep_float64 = model._kerasish_data_needs()
-    x = to_arrays(model._kerasish_split_inputs(x), "x", one_input)
+    x = to_arrays(model._kerasish_split_inputs(x), "x", one_input, lambda: takes_text(model))
     y = to_arrays(y, "y", one_output)
     return Arrays(x, y, to_arrays(sample_weight, "sample_weight", one_output), keep_float64)
 

@@ -157,7 +157,8 @@ class Objective(Metric):
             self.bind(y_pred)
         if (
             len(self.losses) == 1
-            and all(map(kernels.is_tensor, (y, y_pred)))
+            and kernels.is_tensor(y)
+            and kernels.is_tensor(y_pred)
             and sample_weight is None
         ):
             parts: tuple = [y], [y_pred], [None]

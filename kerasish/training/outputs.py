@@ -94,7 +94,8 @@ class Outputs:
         for name, target, is_needed in zip(self.names, targets, needed, strict=True):
             if is_needed and target is None:
                 raise ValueError(
-                    f"Got no target for the output {name!r}, which has a loss or a metric. Pass it in y."
+                    f"Got no target for the output {name!r}, which has a loss or a metric. "
+                    "Pass it in y."
                 )
         return targets
 

@@ -33,7 +33,7 @@ def _on_host(value: Any) -> Any:
 
 
 def flat_logs(logs: Logs) -> Logs:
-    flat = {}
+    flat: Logs = {}
     for name, value in logs.items():
         flat |= flat_logs(value) if isinstance(value, dict) else {name: value}
     return flat
@@ -195,7 +195,7 @@ class Predictor:
             return None
         if len({part.shape[1:] for part in parts}) > 1:
             raise ValueError(
-                f"{describe(self.model)}: its batches gave outputs of different shapes, which cannot "
-                "be joined. Call predict_on_batch for each."
+                f"{describe(self.model)}: its batches gave outputs of different shapes, which "
+                "cannot be joined. Call predict_on_batch for each."
             )
         return np.concatenate(parts) if parts[0].ndim else np.stack(parts)

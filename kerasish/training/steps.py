@@ -37,7 +37,8 @@ def overrides(model: Any, name: str) -> bool:
 def total_loss(model: Any, terms: Sequence[Tensor]) -> Tensor:
     if not terms:
         raise ValueError(
-            f"{describe(model)} has no loss to compute. Pass `loss` to compile, or call add_loss in a layer."
+            f"{describe(model)} has no loss to compute. Pass `loss` to compile, "
+            "or call add_loss in a layer."
         )
     if len(terms) == 1 and not terms[0].ndim:
         return terms[0]
@@ -68,7 +69,7 @@ class TestStep:
         layers = layers_in(self.model)
         self.layer_ids = set(map(id, layers))
         self.variables: list[Variable] = self.model.trainable_weights
-        self.regularized = [v for v in self.variables if v.regularizer is not None]
+        self.regularized: list[Any] = [v for v in self.variables if v.regularizer is not None]
         self.standing = [f for layer in layers for f in layer._kerasish_state.standing_losses]
         self.gathered_at = clock.now
 
@@ -84,7 +85,7 @@ class TestStep:
         elif frame.losses or self.regularized or self.standing:
             terms += [term for layer, term in frame.losses if id(layer) in self.layer_ids]
             terms += [plain(as_tensor(compute())) for compute in self.standing]
-            terms += [plain(as_tensor(v.regularizer(v.value))) for v in self.regularized]  # type: ignore[misc]
+            terms += [plain(as_tensor(v.regularizer(v.value))) for v in self.regularized]
         return total_loss(self.model, terms)
 
     def __call__(self, batch: Nest, rows: int) -> None:

@@ -17,6 +17,7 @@ def to_categorical(x: Any, num_classes: int | None = None, dtype: DType = "float
         wrong := labels[(labels != np.floor(labels * 1.0)) | (labels < 0) | (labels >= count)]
     ).size:
         raise ValueError(
-            f"to_categorical: got the label {wrong[0]}, expected a whole number from 0 to {count - 1}."
+            f"to_categorical: got the label {wrong[0]}, "
+            f"expected a whole number from 0 to {count - 1}."
         )
     return (labels[..., None] == np.arange(count)).astype(dtype)

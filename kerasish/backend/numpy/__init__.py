@@ -1,6 +1,7 @@
 """A backend that loads, predicts and evaluates with NumPy alone. It does not train."""
 
 from kerasish.backend.numpy.arithmetic import *
+from kerasish.backend.numpy.fused import *
 from kerasish.backend.numpy.nn import *
 from kerasish.backend.numpy.no_training import *
 from kerasish.backend.numpy.randomness import *

@@ -48,6 +48,31 @@ def conv(
     return y if bias is None else y + bias
 
 
+def conv_transpose(
+    x: np.ndarray, kernel: np.ndarray, strides: Sizes, dilation: Sizes
+) -> np.ndarray:
+    window = kernel.shape[:-2]
+    axes = zip(x.shape[1:-1], window, strides, dilation, strict=True)
+    sizes = [(size - 1) * step + (w - 1) * d + 1 for size, w, step, d in axes]
+    y = np.zeros((len(x), *sizes, kernel.shape[-2]), x.dtype)
+    for place, seen in _taps(y, window, strides, dilation):
+        seen += linear(x, kernel[place].T, None)
+    return y
+
+
+def average_pool(x: np.ndarray, window: Sizes, strides: Sizes) -> np.ndarray:
+    views = [seen for _, seen in _taps(x, window, strides, (1,) * len(window))]
+    return np.asarray(sum(views)) / len(views)
+
+
+def layer_norm(
+    x: np.ndarray, scale: np.ndarray | None, offset: np.ndarray | None, epsilon: float
+) -> np.ndarray:
+    y = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon)
+    y = y if scale is None else y * scale
+    return y if offset is None else y + offset
+
+
 def max_pool(x: np.ndarray, window: Sizes, strides: Sizes) -> np.ndarray:
     first, *rest = (seen for _, seen in _taps(x, window, strides, (1,) * len(window)))
     y = first.copy()

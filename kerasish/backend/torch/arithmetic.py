@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, get_args
 
 import torch
@@ -71,12 +72,21 @@ def extremes(x: Tensor) -> tuple[float, float]:
     return least.item(), greatest.item()
 
 
+@cache
+def unit_on(device: torch.device, dtype: torch.dtype) -> Tensor:
+    """A scalar 1 that nobody changes."""
+    with torch.inference_mode(False):
+        return torch.ones((), dtype=dtype, device=device)
+
+
 def all_finite(tensors: Sequence[Tensor]) -> bool:
-    # A sum is finite only if every term is. One that merely overflowed is looked at again.
     if len(tensors) == 1 and not tensors[0].ndim:
         return math.isfinite(tensors[0].item())
-    if tensors and not tensors[0].is_cpu:
-        total = torch.stack([x.sum(dtype=torch.float32) for x in tensors]).sum().item()
-    else:
-        total = sum([x.sum().item() for x in tensors])
-    return math.isfinite(total) or all(x.isfinite().all() for x in tensors)
+    if not tensors:
+        return True
+    # Loss scaling's kernel checks them all in one call. It also multiplies them in place, by 1.
+    one = unit_on(tensors[0].device, torch.float32)
+    found = torch.zeros_like(one)
+    dense = [(x.detach().clone() if x.requires_grad else x).contiguous() for x in tensors]
+    torch._amp_foreach_non_finite_check_and_unscale_(dense, found, one)
+    return not found.item()

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from kerasish.backend import allocator
+from kerasish.backend.torch.arithmetic import unit_on
+
+_ENGINE = torch.autograd.Variable._execution_engine
 
 
 def prepare_training() -> None:
@@ -34,6 +37,17 @@ def gradients(
     keep_history: bool = False,
     differentiable: bool = False,
 ) -> Sequence[Tensor | None]:
+    if (
+        upstream is None
+        and len(targets) == 1
+        and targets[0].is_cpu
+        and not (keep_history or differentiable)
+    ):
+        # For a small model, the checks in `autograd.grad` cost a tenth of the step.
+        loss = targets[0]
+        if loss.requires_grad and all([source.requires_grad for source in sources]):
+            seed = (unit_on(loss.device, loss.dtype).clone(),)
+            return _ENGINE.run_backward((loss,), seed, False, False, tuple(sources), True, False)
     with torch._C.DisableTorchFunctionSubclass():
         live = [i for i, target in enumerate(targets) if target.requires_grad]
         wanted = [source for source in sources if source.requires_grad]

@@ -9,6 +9,7 @@ import torch
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import index
 from kerasish.backend.torch.storage import from_numpy, to_numpy
+from kerasish.base import nest
 from kerasish.base.dtypes import floatx
 
 _FIELDS = torch.overrides.get_default_nowrap_functions()
@@ -57,13 +58,20 @@ class Tensor(torch.Tensor):
     def __array_wrap__(self, array: np.ndarray, context: Any = None, scalar: bool = False) -> Any:
         return array[()] if scalar else array  # NumPy's functions record no history.
 
+    def __array_function__(self, function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
+        # Left alone, `np.mean(x)` would call torch's method with NumPy's arguments.
+        args, kwargs = nest.map_leaves(
+            lambda x: np.asarray(x) if is_exposed(x) else x, (args, kwargs)
+        )
+        return function(*args, **kwargs)
+
     def __float__(self) -> float:
         return float(self.item())
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if self.ndim == 0 else format(str(self), spec)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         with torch._C.DisableTorchFunctionSubclass():
             return repr(self.detach())
 

@@ -40,6 +40,21 @@ def conv(
     return function(x.movedim(-1, 1), weight, bias, strides, even, dilation, groups).movedim(1, -1)
 
 
+def conv_transpose(x: Tensor, kernel: Tensor, strides: Sizes, dilation: Sizes) -> Tensor:
+    function = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[len(strides) - 1]
+    weight = kernel.movedim(-1, 0).contiguous().movedim(-1, 1)
+    return function(x.movedim(-1, 1), weight, None, strides, dilation=dilation).movedim(1, -1)
+
+
+def average_pool(x: Tensor, window: Sizes, strides: Sizes) -> Tensor:
+    function = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[len(window) - 1]
+    return function(x.movedim(-1, 1), window, strides).movedim(1, -1)
+
+
+def layer_norm(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float) -> Tensor:
+    return torch.layer_norm(x, x.shape[-1:], scale, offset, epsilon)
+
+
 def max_pool(x: Tensor, window: Sizes, strides: Sizes) -> Tensor:
     if len(window) == 1:
         return max_pool(x.unsqueeze(1), (1, *window), (1, *strides)).squeeze(1)

@@ -1,0 +1,1 @@
+"""Kernels for a whole recurrence or attention."""

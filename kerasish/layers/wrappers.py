@@ -1,0 +1,3 @@
+"""Layers around another layer."""
+
+__all__: list[str] = []

@@ -1,0 +1,31 @@
+import os
+
+import numpy as np
+import pytest
+
+import kerasish
+from tests.support import using_backend
+
+os.environ["KERAS_BACKEND"] = "torch"
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    kerasish.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def keras():
+    """The real Keras 3, on its torch backend: the reference for numbers and files."""
+    return pytest.importorskip("keras")
+
+
+@pytest.fixture(params=["torch", "numpy"])
+def backend(request):
+    with using_backend(request.param):
+        yield request.param

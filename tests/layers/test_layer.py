@@ -1,0 +1,227 @@
+import numpy as np
+import pytest
+import torch
+
+import kerasish
+from kerasish import Input, Layer, Model, Sequential, Variable, layers, ops
+from tests.support import assert_close, assert_identical, floats
+
+
+class Scale(Layer):
+    def __init__(self, factor=2.0, activation="relu", dropout=0.1, **kwargs):
+        super().__init__(**kwargs)
+        self.factor, self.activation = factor, kerasish.activations.get(activation)
+        self.dropout = layers.Dropout(dropout)
+
+    def build(self, input_shape):
+        self.gain = self.add_weight(input_shape[-1:], "ones", name="gain")
+
+    def call(self, x):
+        return self.activation(self.dropout(x * self.gain * self.factor))
+
+
+class ModeProbe(Layer):
+    def call(self, x, training=True):
+        self.seen = training
+        return x
+
+
+def test_config_comes_from_the_constructor_and_follows_edits():
+    layer = Scale(3.0, name="s")
+    layer.factor = 4.0
+    config = layer.get_config()
+    assert config == {
+        "factor": 4.0, "activation": "relu", "dropout": 0.1, "name": "s",
+        "trainable": True, "dtype": "float32",
+    }  # fmt: skip
+    assert_close(Scale.from_config(config)(np.ones((1, 2))), [[4, 4]])
+
+
+def test_an_edited_activation_changes_the_next_call_and_the_config():
+    layer = layers.Dense(1, "relu", kernel_initializer="ones")
+    assert_close(layer([[-1.0]]), [[0]])
+    layer.activation = None
+    assert_close(layer([[-1.0]]), [[-1]])
+    assert layer.get_config()["activation"] is None
+
+
+def test_training_mode_is_inherited_through_a_call_that_ignores_it():
+    class Outer(Layer):
+        def __init__(self):
+            super().__init__()
+            self.inherits, self.fixed = ModeProbe(), ModeProbe()
+
+        def call(self, x):
+            return self.fixed(self.inherits(x), False)
+
+    outer = Outer()
+    outer(np.ones((1, 1)), training=True)
+    assert (outer.inherits.seen, outer.fixed.seen) == (True, False)
+    outer(np.ones((1, 1)), training=False)
+    assert outer.inherits.seen is False
+
+
+def test_a_default_in_a_signature_is_not_explicit():
+    class Outer(Layer):
+        def __init__(self):
+            super().__init__()
+            self.dropout = layers.Dropout(0.5)
+
+        def call(self, x, training=True):
+            return self.dropout(x)
+
+    assert_identical(Outer()(np.ones((4, 8))), np.ones((4, 8)))
+
+
+def test_an_explicit_mode_in_a_graph_wins():
+    x = Input((64,))
+    model = Model(x, layers.Dropout(0.5)(x, training=True))
+    assert set(model.predict(np.ones((2, 64)), verbose=0).flat) == {0, 2}
+
+
+def test_tensors_are_plain_inside_and_friendly_outside():
+    seen = []
+
+    class Spy(Layer):
+        def call(self, x):
+            seen.append(type(x))
+            return x
+
+    y = Spy()(layers.Dense(2)(np.ones((3, 4))))
+    assert seen == [torch.Tensor] and y.requires_grad
+    array = y.numpy()
+    for result in np.ones(2) + y, y + np.ones(2), y[:, ::-1][:, ::-1] + 1:
+        assert_close(result.numpy(), array + 1)
+    assert_close(np.asarray(y), array)
+    assert_close(np.mean(y), array.mean())
+    assert_close(np.argmax(y, axis=1), array.argmax(1))
+    assert f"{y[0, 0]:.2f}" == f"{array[0, 0]:.2f}"
+
+
+def test_a_layer_that_works_in_place_changes_neither_the_array_nor_another_branch(backend):
+    class InPlace(Layer):
+        def call(self, x):
+            x += 1
+            return x
+
+    data, x = np.zeros((4, 2), "float32"), Input((2,))
+    model = Model(x, [InPlace()(x), x * 1])
+    InPlace()(data)
+    assert_identical(model.predict(data, verbose=0), [data + 1, data])
+    assert not data.any()
+
+
+def test_shape_inference_leaves_no_trace():
+    class Noisy(Layer):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.dropout = layers.BatchNormalization(), layers.Dropout(0.5, seed=1)
+            self.calls = Variable(0, trainable=False)
+
+        def call(self, x):
+            self.calls.assign_add(1)
+            return self.dropout(self.norm(x + torch.rand(1), training=True), training=True)[:, 1:]
+
+    layer, state = Noisy(), torch.get_rng_state()
+    assert layer(Input((None, 3))).shape == (None, None, 3)
+    assert layer.compute_output_shape((None, 5, 3)) == (None, 4, 3)
+    assert int(layer.calls) == layer.dropout.seed_generator.draws == 0
+    assert_identical(layer.norm.moving_variance, np.ones(3))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_layers_built_by_shape_inference_get_different_weights():
+    class Two(Layer):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = layers.Dense(3), layers.Dense(3)
+
+        def call(self, x):
+            return self.b(self.a(x))
+
+    two = Two()
+    two(Input((3,)))
+    assert not np.allclose(two.a.kernel, two.b.kernel)
+
+
+def test_build_takes_each_arguments_shape_by_name():
+    class Pair(Layer):
+        def build(self, a_shape, b_shape):
+            self.shapes = a_shape, b_shape
+
+        def call(self, a, b):
+            return a
+
+    layer = Pair()
+    layer(np.ones((1, 2)), b=np.ones((1, 3)))
+    assert layer.shapes == ((1, 2), (1, 3))
+
+
+def test_building_twice_keeps_the_weights():
+    layer = layers.Dense(2)
+    layer.build((None, 3))
+    kernel = layer.kernel
+    layer.build((8, 3))
+    assert layer.weights[0] is kernel and layer.count_params() == 8
+
+
+def test_losses_are_those_of_the_last_call():
+    class Penalised(Layer):
+        def call(self, x):
+            self.add_loss(ops.sum(x))
+            return x
+
+    shared, x = Penalised(), Input((1,))
+    model = Model(
+        x, layers.Dense(1, kernel_initializer="ones", kernel_regularizer="l2")(shared(shared(x)))
+    )
+    assert_close(model.losses, [0.01])
+    for value in 1.0, 3.0:
+        model(np.full((1, 1), value))
+        model.summary(print_fn=lambda line: None)
+        assert_close(model.losses, [value, value, 0.01])
+
+
+def test_set_weights_changes_all_or_nothing():
+    layer = layers.Dense(2)
+    layer.build((None, 3))
+    before = layer.get_weights()
+    with pytest.raises(ValueError, match=r"got shape \(5,\) for 'dense.*/bias', expected \(2,\)"):
+        layer.set_weights([np.ones((3, 2)), np.ones(5)])
+    with pytest.raises(ValueError, match="got 1 arrays, expected 2"):
+        layer.set_weights(before[:1])
+    assert_identical(layer.get_weights(), before)
+
+
+def test_masks_reach_layers_and_losses_and_a_lost_one_warns(rng):
+    class MeanOverSteps(Layer):
+        def call(self, x, mask=None):
+            weights = ops.cast(mask, "float32")[..., None]
+            return ops.sum(x * weights, 1) / ops.sum(weights, 1)
+
+    embed = layers.Embedding(5, 2, mask_zero=True)
+    model = Sequential([Input((None,), dtype="int32"), embed, layers.Dense(2), MeanOverSteps()])
+    assert_close(model([[1, 2, 0, 0]]), model([[1, 2]]))
+
+    tagger, y = Sequential([embed, layers.Dense(1)]), floats(rng, 1, 4, 1)
+    tagger.compile(loss="mse", metrics=["mae"])
+    assert_close(tagger.test_on_batch([[1, 2, 0, 0]], y), tagger.test_on_batch([[1, 2]], y[:, :2]))
+    with pytest.warns(UserWarning, match="Flatten 'flat' does not support masking"):
+        layers.Flatten(name="flat")(embed([[1, 0]]))
+
+
+def test_input_spec_is_checked():
+    layer = Scale()
+    layer(np.ones((1, 2)))
+    layer.input_spec = kerasish.InputSpec(ndim=3)
+    with pytest.raises(ValueError, match=r"got shape \(1, 2\).*expected 3 axes"):
+        layer(np.ones((1, 2)))
+
+
+def test_a_forgotten_super_init_is_named():
+    class Forgetful(Model):
+        def __init__(self):
+            self.dense = layers.Dense(1)
+
+    with pytest.raises(RuntimeError, match=r"Forgetful.__init__ did not call super\(\).__init__"):
+        Forgetful()
