@@ -1,6 +1,7 @@
 """Tensor functions. Each takes tensors, variables, arrays, lists and symbolic tensors."""
 
 from kerasish.ops.activation import *
+from kerasish.ops.attention import *
 from kerasish.ops.convolution import *
 from kerasish.ops.core import *
 from kerasish.ops.creation import *
