@@ -1,8 +1,10 @@
 """A Keras-like model library over PyTorch. Each namespace is imported when it is first used."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
+from kerasish.base import old_paths as _old_paths
 from kerasish.version import __version__
 
 if _typing.TYPE_CHECKING:
@@ -11,6 +13,7 @@ if _typing.TYPE_CHECKING:
         backend,
         callbacks,
         constraints,
+        datasets,
         initializers,
         layers,
         losses,
@@ -18,6 +21,7 @@ if _typing.TYPE_CHECKING:
         models,
         ops,
         optimizers,
+        preprocessing,
         random,
         regularizers,
         tracking,
@@ -37,8 +41,9 @@ if _typing.TYPE_CHECKING:
     from kerasish.tracking import Variable
 
 _NAMESPACES = (
-    "activations", "backend", "callbacks", "constraints", "initializers", "layers", "losses",
-    "metrics", "models", "ops", "optimizers", "random", "regularizers", "tracking", "utils",
+    "activations", "backend", "callbacks", "constraints", "datasets", "initializers", "layers",
+    "losses", "metrics", "models", "ops", "optimizers", "preprocessing", "random", "regularizers",
+    "tracking", "utils",
 )  # fmt: skip
 _HOMES = {
     "GradientTape": "ops.tape",
@@ -59,6 +64,7 @@ _HOMES = {
     "device": "backend",
 }
 __all__ = [*_NAMESPACES, *_HOMES]
+_sys.meta_path.append(_old_paths.Importer())  # type: ignore[arg-type]
 
 if not _typing.TYPE_CHECKING:
 
@@ -66,7 +72,7 @@ if not _typing.TYPE_CHECKING:
         if name in _NAMESPACES:
             return _importlib.import_module(f"kerasish.{name}")
         if name not in _HOMES:
-            raise AttributeError(f"module 'kerasish' has no attribute {name!r}")
+            return _old_paths.submodule_finder(__name__)(name)
         globals()[name] = getattr(_importlib.import_module(f"kerasish.{_HOMES[name]}"), name)
         return globals()[name]
 

@@ -1,0 +1,74 @@
+"""Keras 2's module paths. Each offers the names of the namespaces that took its place."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_OLD_PATHS = {
+    "layers": "layers.core layers.convolutional layers.convolutional_recurrent layers.pooling "
+    "layers.recurrent layers.normalization layers.embeddings layers.merge layers.merging "
+    "layers.noise layers.advanced_activations layers.wrappers layers.experimental "
+    "layers.experimental.preprocessing layers.normalization.batch_normalization "
+    "engine.base_layer engine.input_layer engine.input_spec",
+    "layers models": "engine engine.topology engine.training engine.network engine.sequential",
+    "utils": "utils.np_utils utils.generic_utils utils.vis_utils utils.data_utils utils.image_utils",
+    "optimizers": "optimizers.legacy optimizers.experimental",
+    "losses": "objectives",
+}
+_SOURCES = {
+    f"kerasish.{path}": sources.split()
+    for sources, paths in _OLD_PATHS.items()
+    for path in paths.split()
+}
+
+
+def _public_names(path: str) -> dict[str, Any]:
+    modules = [importlib.import_module(f"kerasish.{source}") for source in _SOURCES[path]]
+    items = (item for module in modules for item in vars(module).items())
+    return {
+        name: value
+        for name, value in items
+        if not name.startswith("_") and (name == "schedules" or not isinstance(value, ModuleType))
+    }
+
+
+def submodule_finder(package: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, so that `optimizers.legacy` works without an import of its own."""
+
+    def find(name: str) -> Any:
+        if f"{package}.{name}" in _SOURCES:
+            return importlib.import_module(f"{package}.{name}")
+        if package in _SOURCES and name in (names := _public_names(package)):
+            return names[name]
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find
+
+
+def serve_old_names(package: str) -> None:
+    """For a namespace that has been imported. Some of its own modules have an old path's name."""
+    for path in [package, *(path for path in _SOURCES if path.startswith(f"{package}."))]:
+        if path in sys.modules:
+            attributes = vars(sys.modules[path])
+            attributes["__getattr__"] = submodule_finder(path)
+            if path != package:
+                attributes["__all__"] = list(_public_names(path))
+                attributes.setdefault("__path__", [])
+
+
+class Importer:
+    """Comes last on `sys.meta_path`, so it is asked only for paths that have no file."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=True) if name in _SOURCES else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(
+            _public_names(module.__name__), __getattr__=submodule_finder(module.__name__)
+        )
