@@ -64,7 +64,7 @@ _HOMES = {
     "device": "backend",
 }
 __all__ = [*_NAMESPACES, *_HOMES]
-_sys.meta_path.append(_old_paths.Importer())  # type: ignore[arg-type]
+_sys.meta_path.append(_old_paths.Importer())
 
 if not _typing.TYPE_CHECKING:
 

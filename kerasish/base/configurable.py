@@ -10,6 +10,8 @@ from kerasish.base.checks import keywords_of, unknown_argument
 from kerasish.base.types import Config
 
 _ARGUMENTS = "_kerasish_arguments"
+# A layer works these out by itself, whatever a constructor means by them.
+_LAYER_PROPERTIES = ("input_shape", "output_shape", "layers", "weights", "inputs", "outputs")
 _signature = functools.cache(inspect.signature)
 
 
@@ -62,11 +64,25 @@ def _holds_objects(value: Any) -> bool:
     return any(hasattr(leaf, "trainable") for leaf in nest.flatten(value))
 
 
+def current_arguments(instance: object) -> Config:
+    arguments = {}
+    for name, given in vars(instance).get(_ARGUMENTS, {}).items():
+        current = getattr(instance, name, given)
+        # `self.dropout = Dropout(dropout)` reuses the name for something else.
+        reused = _holds_objects(current) and not _holds_objects(given)
+        is_derived = (
+            inspect.ismethod(current) or name in _LAYER_PROPERTIES and name not in vars(instance)
+        )
+        arguments[name] = given if reused or is_derived else current
+    return arguments
+
+
 class Configurable:
     """A class whose `get_config` and `from_config` follow from its constructor's arguments."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        spellings.extend(cls)
         constructor = cls.__init__
         inherited = "__init__" not in vars(cls) and hasattr(constructor, "records_arguments")
         if not inherited and constructor is not object.__init__:
@@ -77,13 +93,7 @@ class Configurable:
 
     def get_config(self) -> Config:
         """Each constructor argument: from the attribute of that name, else as it was given."""
-        config = {}
-        for name, given in vars(self).get(_ARGUMENTS, {}).items():
-            current = getattr(self, name, given)
-            # `self.dropout = Dropout(dropout)` reuses the name for something else.
-            reused = _holds_objects(current) and not _holds_objects(given)
-            config[name] = given if reused or inspect.ismethod(current) else current
-        return registry.serialize(config)
+        return registry.serialize(current_arguments(self))
 
     @classmethod
     def from_config(cls, config: Config) -> Self:

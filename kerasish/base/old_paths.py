@@ -14,7 +14,8 @@ _OLD_PATHS = {
     "layers.experimental.preprocessing layers.normalization.batch_normalization "
     "engine.base_layer engine.input_layer engine.input_spec",
     "layers models": "engine engine.topology engine.training engine.network engine.sequential",
-    "utils": "utils.np_utils utils.generic_utils utils.vis_utils utils.data_utils utils.image_utils",
+    "utils": "utils.np_utils utils.generic_utils utils.vis_utils utils.data_utils "
+    "utils.image_utils",
     "optimizers": "optimizers.legacy optimizers.experimental",
     "losses": "objectives",
 }

@@ -43,6 +43,7 @@ class SeedGenerator(Configurable):
 
 Seed: TypeAlias = int | SeedGenerator | None
 _global = SeedGenerator()
+_streams: dict[int, SeedGenerator] = {}
 
 
 def _global_stream() -> SeedGenerator:
@@ -54,6 +55,14 @@ def _global_stream() -> SeedGenerator:
 def seed_global_stream(seed: int) -> None:
     # Mixed, so that this stream differs from a layer's that was given the same seed.
     _global.seed, _global.draws = _mix(seed + 1 & _MASK), 0
+    _streams.clear()
+
+
+def stream_for(seed: Seed) -> Seed:
+    """In Keras 2 an int seed starts a series of draws. In Keras 3 it repeats one."""
+    if seed is None or isinstance(seed, SeedGenerator):
+        return seed
+    return _streams.setdefault(seed, SeedGenerator(seed))
 
 
 def next_seed(seed: Seed) -> int:

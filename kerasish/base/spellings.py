@@ -1,52 +1,132 @@
-"""Keras 2's spellings of constructor arguments, translated before a built-in class sees them."""
+"""Keras 2's spellings of arguments and methods, translated before a built-in class sees them."""
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
+from kerasish.base import checks
 from kerasish.base.types import Config
 
-# Where a layer keeps what `input_shape=` and its kin said, for `Sequential` to read.
-DECLARED_INPUT = "_kerasish_declared_input"
+# Where a layer keeps what `input_shape=` and its kin said, and what `weights=` gave.
+DECLARED_INPUT, FIRST_WEIGHTS = "_kerasish_declared_input", "_kerasish_first_weights"
+
+# It edits the keywords that the constructor lacks, and may edit those that it has.
+Rule = Callable[[Any, Config, Config], None]
 
 
-def _declare_input(layer: Any, old: Config) -> None:
-    batch_size = old.pop("batch_size", None)
-    shape = old.pop("input_shape", None)
+def _layer(layer: Any, old: Config, current: Config) -> None:
+    batch_size, shape = old.pop("batch_size", None), old.pop("input_shape", None)
     sizes = [old.pop(name) for name in ("input_length", "input_dim") if name in old]
     if shape is None and sizes:
-        shape = sizes
-    batch_shape = old.pop("batch_input_shape", None if shape is None else (batch_size, *shape))
+        takes_steps = len(sizes) == 1 and any(
+            c.__name__ in ("RNN", "Conv1D") for c in type(layer).__mro__
+        )
+        shape = [None] * takes_steps + sizes
+    batch_shape = old.pop("batch_input_shape", None) or (
+        None if shape is None else (batch_size, *shape)
+    )
     if batch_shape is not None:
         vars(layer)[DECLARED_INPUT] = tuple(batch_shape)
+    if (weights := old.pop("weights", None)) is not None:
+        vars(layer)[FIRST_WEIGHTS] = list(weights)
 
 
-def _rename(**new_by_old: str) -> Callable[[Any, Config], None]:
-    def rename(instance: Any, old: Config) -> None:
-        for old_name, new_name in new_by_old.items():
-            if old_name in old:
-                old[new_name] = old.pop(old_name)
+def _optimizer(optimizer: Any, old: Config, current: Config) -> None:
+    if decay := checks.number(type(optimizer).__name__, "decay", old.pop("decay", None) or 0):
+        vars(optimizer)["_kerasish_time_decay"] = decay
+    if current.get("epsilon", 0) is None:
+        del current["epsilon"]
+
+
+def _axis_in_a_list(layer: Any, old: Config, current: Config) -> None:
+    if isinstance(current.get("axis"), list | tuple) and len(current["axis"]) == 1:
+        (current["axis"],) = current["axis"]
+
+
+def _rename(**new_by_old: str) -> Rule:
+    def rename(instance: Any, old: Config, current: Config) -> None:
+        for name in old.keys() & new_by_old.keys():
+            old[new_by_old[name]] = old.pop(name)
 
     return rename
 
 
-# By the name of a built-in class. Each rule edits the keywords that the constructor lacks.
-_RULES: dict[str, Callable[[Any, Config], None]] = {
-    "Layer": _declare_input,
-    "Optimizer": _rename(lr="learning_rate"),
+def _drop(**harmless: Collection[Any]) -> Rule:
+    """For arguments that chose between ways of computing the same numbers."""
+
+    def drop(instance: Any, old: Config, current: Config) -> None:
+        for name in old.keys() & harmless.keys():
+            checks.choice(type(instance).__name__, name, old.pop(name), harmless[name])
+
+    return drop
+
+
+_RECURRENT = [_drop(implementation=(0, 1, 2), time_major=(False,))]
+# By the name of a built-in class. They hold for its subclasses too.
+_RULES: dict[str, list[Rule]] = {
+    "Layer": [_layer, _drop(dynamic=(False, True))],
+    "Network": [_rename(input="inputs", output="outputs")],
+    "Optimizer": [_rename(lr="learning_rate"), _optimizer, _drop(jit_compile=(False, True))],
+    "LeakyReLU": [_rename(alpha="negative_slope")],
+    "BatchNormalization": [_axis_in_a_list, _drop(fused=(None, False, True))],
+    "L1": [_rename(l="l1")],
+    "L2": [_rename(l="l2")],
+    "RNN": _RECURRENT,
+    "LSTMCell": _RECURRENT,
+    "GRUCell": _RECURRENT,
 }
 
 
+def _built_in_names(cls: type) -> list[str]:
+    return [base.__name__ for base in cls.__mro__ if base.__module__.startswith("kerasish.")]
+
+
+@functools.cache
+def _rules_for(cls: Any) -> list[Rule]:
+    return [rule for name in _built_in_names(cls) for rule in _RULES.get(name, ())]
+
+
 def translate(instance: Any, kwargs: Config, own_keywords: Collection[str]) -> Config:
-    """`kwargs` in today's spelling. Names in `own_keywords` are left alone."""
+    """`kwargs` in today's spelling. A name in `own_keywords` is never taken for an old one."""
     old = {name: value for name, value in kwargs.items() if name not in own_keywords}
-    if not old:
-        return kwargs
-    for cls in type(instance).__mro__:
-        if cls.__name__ in _RULES and cls.__module__.startswith("kerasish."):
-            _RULES[cls.__name__](instance, old)
     current = {name: value for name, value in kwargs.items() if name in own_keywords}
+    cls: Any = type(instance)
+    for rule in _rules_for(cls):
+        rule(instance, old, current)
     for name in old.keys() & current.keys():
         raise ValueError(
-            f"{type(instance).__name__}: got {name!r} and its Keras 2 spelling. Pass only {name!r}."
+            f"{cls.__name__}: got {name!r} and its Keras 2 spelling. Pass only {name!r}."
         )
     return current | old
+
+
+def _name_first(add_weight: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(add_weight)
+    def add(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], str):
+            third = "initializer" if hasattr(self, "update_state") else "dtype"
+            names = "name", "shape", third, "initializer", "regularizer", "trainable"
+            return add_weight(self, **dict(zip(names, args, strict=False)), **kwargs)
+        return add_weight(self, *args, **kwargs)
+
+    return add
+
+
+def extend(cls: Any) -> None:
+    """Gives a new class Keras 2's method names, and heeds them in a user's subclass."""
+    names, own = _built_in_names(cls), vars(cls)
+    if names[:1] == [cls.__name__]:
+        if "add_weight" in own:
+            cls.add_weight = _name_first(own["add_weight"])
+        if cls.__name__ == "Optimizer":
+            cls.lr = cls.learning_rate
+        if cls.__name__ == "Metric":
+            cls.reset_states = _reset_states
+    elif "Metric" in names and "reset_states" in own and "reset_state" not in own:
+        cls.reset_state = own["reset_states"]
+
+
+def _reset_states(metric: Any) -> None:
+    # A user's `reset_states` serves as `reset_state`, and may call this one through `super()`.
+    methods = (vars(cls).get("reset_state") for cls in type(metric).__mro__)
+    next(m for m in methods if m is not None and m.__name__ != "reset_states")(metric)

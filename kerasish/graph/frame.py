@@ -15,11 +15,12 @@ _stamps = itertools.count(1)
 class Frame:
     """Inside a frame, tensors are plain, and ops skip the checks that users' arguments need."""
 
-    __slots__ = ("_token", "frozen", "losses", "masked", "observer", "stamp", "training")
+    __slots__ = ("_token", "frozen", "losses", "masked", "observer", "rows", "stamp", "training")
 
     def __init__(self, training: bool | None = None) -> None:
         self.stamp = next(_stamps)
         self.training = training
+        self.rows = 1  # Of the batch, in a built-in step.
         self.frozen = False  # Whether an enclosing layer is.
         self.masked = False  # Whether any tensor has a mask. If none has, no layer looks for one.
         self.losses: list[tuple[Any, Tensor]] = []

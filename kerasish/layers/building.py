@@ -7,6 +7,7 @@ from typing import Any
 from kerasish.backend.selection import kernels
 from kerasish.base import nest
 from kerasish.base.errors import FileError, describe
+from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame
@@ -98,6 +99,14 @@ def _build(layer: Any, call_build: Callable[[], None]) -> None:
     layer.built, state.accepted = True, None
     release_assigned(layer)
     freeze_new_parts(layer, started)
+    give_first_weights(layer)
+
+
+def give_first_weights(layer: Any) -> None:
+    """Assigns what Keras 2's `weights=` gave, once there is something to assign it to."""
+    if FIRST_WEIGHTS in vars(layer) and not unbuilt_inside(layer):
+        with probing.for_real():
+            layer.set_weights(vars(layer).pop(FIRST_WEIGHTS))
 
 
 def _build_parts(layer: Any, shapes: Any) -> None:

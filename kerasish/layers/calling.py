@@ -9,6 +9,7 @@ from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, text
 from kerasish.base.errors import FileError, describe
+from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph import probing, tags
 from kerasish.graph.frame import Frame, exposed, plain
@@ -96,6 +97,12 @@ def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
     _check_and_build(layer, args, kwargs)
     if state.first_call is None:
         state.first_call = nest.map_leaves(probing.with_free_batch, (args, kwargs))
+    if FIRST_WEIGHTS in vars(layer):  # Its sub-layers have to be built first.
+        weights = vars(layer).pop(FIRST_WEIGHTS)
+        with probing.rehearsal():
+            layer(*args, **kwargs)
+        with probing.for_real():
+            layer.set_weights(weights)
     if state.pending_load is not None:
         state.pending_load.layer_is_called(layer, lambda: layer(*args, **kwargs))
     elif len(args) == 1 and args[0] is given[0] and kernels.is_tensor(args[0]):

@@ -11,12 +11,14 @@ from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, naming, nest, registry, text
 from kerasish.base.configurable import Configurable
 from kerasish.base.errors import describe
+from kerasish.base.properties import soft_property
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame, exposed, plain
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling
+from kerasish.layers.keras2 import Keras2Layer
 from kerasish.layers.state import LayerState, traits_of
 from kerasish.tracking import clock, layer_utils
 from kerasish.tracking.containers import layers_of
@@ -28,17 +30,7 @@ family = registry.Family("layer", "keras.layers")
 serialize, deserialize = registry.serialize, family.deserialize
 
 
-class soft_property:
-    """A read-only property that gives way when a subclass assigns an attribute of its name."""
-
-    def __init__(self, getter: Any) -> None:
-        self.getter, self.__doc__ = getter, getter.__doc__
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else self.getter(instance)
-
-
-class Layer(Trackable, Configurable):
+class Layer(Keras2Layer, Trackable, Configurable):
     """A computation and the weights that it uses.
 
     A subclass makes weights in `__init__` or in `build(input_shape)`, and computes in `call`. The
@@ -261,7 +253,10 @@ class Layer(Trackable, Configurable):
     @property
     def metrics(self) -> list[Any]:
         """The metrics on its attributes and its sub-layers'."""
-        held = (item for _, _, holdings in survey(self) for _, item in holdings)
+        held = []
+        for _, owner, holdings in survey(self):
+            held += [item for _, item in holdings]
+            held += owner._kerasish_state.added_metrics.values() if isinstance(owner, Layer) else ()
         return layer_utils.unique(item for item in held if hasattr(item, "update_state"))
 
     # --- Facts.
@@ -309,14 +304,21 @@ class Layer(Trackable, Configurable):
     def __getstate__(self) -> dict[str, Any]:
         # Nodes lead to other models' layers. A network gives its own back to its copy.
         state = self._kerasish_state
-        kept = state.first_call, state.build_shapes, state.pending_load, state.standing_losses
+        kept = (
+            state.first_call,
+            state.build_shapes,
+            state.pending_load,
+            state.standing_losses,
+            state.added_metrics,
+        )
         attributes = {name: _without_history(value) for name, value in vars(self).items()}
         return attributes | {"_kerasish_state": kept}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         state = LayerState(traits_of(type(self)))
         kept = attributes["_kerasish_state"]
-        state.first_call, state.build_shapes, state.pending_load, state.standing_losses = kept
+        state.first_call, state.build_shapes, state.pending_load = kept[:3]
+        state.standing_losses, state.added_metrics = kept[3:]
         vars(self).update(attributes, _kerasish_state=state)
 
 

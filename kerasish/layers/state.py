@@ -71,6 +71,7 @@ class LayerState:
     stamp: int = 0  # Of the last frame that it was called in.
     losses: list[tuple[int, Tensor]] = field(default_factory=list)  # Each with its frame's stamp.
     standing_losses: list[Callable[[], Tensor]] = field(default_factory=list)
+    added_metrics: dict[str, Any] = field(default_factory=dict)
 
 
 def named_arguments(traits: Traits, args: tuple, kwargs: Config) -> Config:

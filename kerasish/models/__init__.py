@@ -1,5 +1,7 @@
 """Models: functional, sequential and subclassed."""
 
+from kerasish.layers import Input
+from kerasish.models.cloning import clone_model
 from kerasish.models.model import Model
 from kerasish.models.network import Network
 from kerasish.models.sequential import Sequential

@@ -37,28 +37,36 @@ class Graph:
 
     Args:
         strict: Whether real inputs must have the inputs' shapes, and are cast to their dtypes.
+        side_outputs: Computed too, but not returned.
     """
 
-    def __init__(self, owner: object, inputs: Nest, outputs: Nest, strict: bool = True) -> None:
-        flat_inputs, flat_outputs = (
-            _symbols(owner, inputs, "inputs"),
-            _symbols(owner, outputs, "outputs"),
-        )
+    def __init__(
+        self,
+        owner: object,
+        inputs: Nest,
+        outputs: Nest,
+        strict: bool = True,
+        side_outputs: tuple = (),
+    ) -> None:
+        flat_inputs = _symbols(owner, inputs, "inputs")
+        flat_outputs = _symbols(owner, outputs, "outputs")
         if len(unique(flat_inputs)) != len(flat_inputs):
             raise ValueError(
                 f"{describe(owner)}: got the same tensor twice in inputs. List it once."
             )
         try:
-            nodes, met = nodes_between(flat_inputs, flat_outputs)
+            main, met = nodes_between(flat_inputs, flat_outputs)
+            nodes, _ = nodes_between(flat_inputs, [*flat_outputs, *side_outputs])
         except ValueError as error:
             raise ValueError(f"{describe(owner)}: {error}") from None
-        used = set(nodes)
+        used = set(main)
         unused = [
             x.node for x in flat_inputs if x.node and not x.node.inputs and x.node not in used
         ]
         # First among the attributes, so that pickle meets each node after those that it depends on.
-        self.nodes = nodes + unused
-        self.operations = in_keras_order(self.nodes, unused + met)
+        self.nodes = unique(nodes + unused)
+        self.operations = in_keras_order(main + unused, unused + met)
+        self.operations = unique([*self.operations, *(node.operation for node in nodes)])
         self.layers = [operation for operation in self.operations if isinstance(operation, Layer)]
         arguments = nest.flatten([(node.args, node.kwargs) for node in nodes])
         self.variables = unique(x for x in arguments if isinstance(x, Variable))

@@ -12,15 +12,16 @@ from kerasish.base.types import Identifier, Logs, Nest, Tensor
 from kerasish.callbacks import Callback, History
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.data.batch import unpack_x_y_sample_weight
+from kerasish.data.feeds import ArrayFeed, Feed
 from kerasish.graph import probing
 from kerasish.graph.frame import at_boundary, plain
 from kerasish.layers.layer import family
-from kerasish.metrics.metric import Metric
+from kerasish.models import keras2
 from kerasish.models.network import Network
 from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
-from kerasish.training import feeds, loop, progress, runners, steps
+from kerasish.training import inputs, loop, progress, runners, steps
 from kerasish.training.compiled import Compiled, compiled_of
 from kerasish.training.objective import Objective
 
@@ -29,7 +30,7 @@ Callbacks = Sequence[Callback] | None
 
 
 @family.register
-class Model(Network):
+class Model(Network, keras2.Keras2Model):
     """A network with `compile`, `fit`, `evaluate` and `predict`.
 
     Make one as `Model(inputs, outputs)`, or subclass it: assign layers and variables to attributes
@@ -42,6 +43,7 @@ class Model(Network):
     stop_training = stop_evaluating = stop_predicting = False
     _kerasish_compiled: Compiled | None = None
 
+    @keras2.compile_arguments
     @checks.known_keywords
     def compile(
         self,
@@ -125,9 +127,16 @@ class Model(Network):
     @property
     def metrics_names(self) -> list[str]:
         """The log keys, in the order of what `evaluate` returns."""
-        return list(self.get_metrics_result())
+        compiled = self._kerasish_compiled
+        names: list[str] = []
+        for metric in self._kerasish_all_metrics():
+            is_objective = compiled is not None and metric is compiled.objective
+            names += (
+                metric.keys if is_objective else runners.flat_logs({metric.name: metric.result()})
+            )
+        return list(dict.fromkeys(names))
 
-    def _kerasish_all_metrics(self) -> list[Metric]:
+    def _kerasish_all_metrics(self) -> list[Any]:
         compiled = self._kerasish_compiled
         return unique(
             [*((compiled.loss_mean, compiled.objective) if compiled else ()), *self.metrics]
@@ -153,11 +162,14 @@ class Model(Network):
         training: bool = True,
     ) -> Tensor:
         """The compiled losses of `y_pred`, plus `self.losses`."""
-        objective = compiled_of(self, "compute_loss").objective
+        compiled = compiled_of(self, "compute_loss")
+        objective = compiled.objective
 
         def total(y: Nest, y_pred: Nest, sample_weight: Nest) -> Tensor:
             terms = objective.loss_terms(y, y_pred, sample_weight) if objective.all_losses else []
-            return steps.total_loss(self, terms + [plain(term) for term in self.losses])
+            loss = steps.total_loss(self, terms + [plain(term) for term in self.losses])
+            compiled.loss_mean.offer(loss)
+            return loss
 
         return at_boundary(total, y, y_pred, sample_weight)
 
@@ -197,6 +209,7 @@ class Model(Network):
 
     # --- Runs.
 
+    @keras2.run_arguments
     @checks.known_keywords
     def fit(
         self,
@@ -219,6 +232,8 @@ class Model(Network):
     ) -> History:
         """Trains on arrays or tensors, or on lists or dicts of them.
 
+        `x` may also give whole batches: a `utils.Sequence`, a generator or any other iterable.
+
         Args:
             batch_size: By default 32.
             epochs: The epoch to stop after. The first is `initial_epoch + 1`.
@@ -236,24 +251,25 @@ class Model(Network):
         kernels.prepare_training()
         first = checks.integer("fit", "initial_epoch", initial_epoch, least=0)
         span = range(first, checks.integer("fit", "epochs", epochs, least=0))
-        validated = feeds.validated_epochs(validation_freq, span.stop)
+        validated = inputs.validated_epochs(validation_freq, span.stop)
         verbosity = progress.verbosity("fit", verbose)
-        source = feeds.source_for(self, x, y, sample_weight)
-        source, held_out = feeds.split_off_validation(
-            self, compiled, source, validation_split, validation_data
+        split = validation_split if validation_data is None else 0.0
+        feed, held_out = inputs.for_training(
+            self,
+            compiled,
+            (x, y, sample_weight),
+            batch_size,
+            steps_per_epoch,
+            shuffle,
+            class_weight,
+            split,
         )
-        source = feeds.with_class_weights(source, class_weight)
-        feed = feeds.feed_of(
-            "fit", source, batch_size, steps_per_epoch, "batch_size steps_per_epoch"
-        )
-        feed.shuffle = bool(checks.choice("fit", "shuffle", shuffle, (True, False)))
-        validation = None
-        if held_out is not None:
-            size, names = (
-                validation_batch_size or feed.batch_size,
-                "validation_batch_size validation_steps",
+        validation_data, validation = held_out or validation_data, None
+        if validation_data is not None:
+            size = validation_batch_size or batch_size
+            validation = inputs.for_validation(
+                self, validation_data, size, validation_steps, y is not None
             )
-            validation = feeds.feed_of("fit", held_out, size, validation_steps, names)
         if not steps.overrides(self, "train_step"):
             if not self.built:  # Callbacks expect the weights to exist.
                 self._kerasish_rehearse(feed)
@@ -261,11 +277,12 @@ class Model(Network):
                 self._kerasish_rehearse(validation)  # A bad shape should not wait for an epoch.
         return loop.fit(self, compiled, feed, span, validation, validated, callbacks, verbosity)
 
-    def _kerasish_rehearse(self, feed: loop.Feed) -> None:
-        batch, _ = next(feed.source.part(slice(feed.batch_size)).batches(feed.batch_size))
+    def _kerasish_rehearse(self, feed: Feed) -> None:
+        batch, _ = feed.peek()
         with runners.apart_from_caller(recording=False), probing.rehearsal():
             self(unpack_x_y_sample_weight(batch)[0], training=False)
 
+    @keras2.run_arguments
     @checks.known_keywords
     def evaluate(
         self,
@@ -280,14 +297,13 @@ class Model(Network):
     ) -> Any:
         """The loss; or with metrics, a list in the order of `metrics_names`; or a dict of them."""
         compiled, verbosity = compiled_of(self, "evaluate"), progress.verbosity("evaluate", verbose)
-        feed = feeds.feed_of(
-            "evaluate", feeds.source_for(self, x, y, sample_weight), batch_size, steps
-        )
+        feed = inputs.single_pass("evaluate", self, (x, y, sample_weight), batch_size, steps)
         events = Dispatcher(
             callbacks, self, {"verbose": verbosity, "epochs": 1, "steps": feed.steps}
         )
         return _results(loop.evaluate(self, compiled, feed, events, verbosity), return_dict)
 
+    @keras2.run_arguments
     @checks.known_keywords
     def predict(
         self,
@@ -299,7 +315,7 @@ class Model(Network):
     ) -> Any:
         """The outputs for all rows, as arrays in the structure of the model's outputs."""
         verbosity = progress.verbosity("predict", verbose)
-        feed = feeds.feed_of("predict", feeds.source_for(self, x), batch_size, steps)
+        feed = inputs.single_pass("predict", self, (x, None, None), batch_size, steps)
         events = Dispatcher(
             callbacks, self, {"verbose": verbosity, "epochs": 1, "steps": feed.steps}
         )
@@ -317,8 +333,10 @@ class Model(Network):
         """One update. Returns this batch's loss and metrics, as `evaluate` does."""
         compiled = compiled_of(self, "train_on_batch")
         kernels.prepare_training()
-        source = feeds.with_class_weights(feeds.source_for(self, x, y, sample_weight), class_weight)
-        batch, rows = next(source.batches(source.rows))
+        source = inputs.with_class_weights(
+            inputs.source_for(self, x, y, sample_weight), class_weight
+        )
+        batch, rows = inputs.whole_batch(source)
         with loop.keeping_metrics(self, compiled):
             runner = runners.Trainer(self, compiled)
             with runner.running():
@@ -334,17 +352,15 @@ class Model(Network):
         self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False
     ) -> Any:
         """`evaluate` on one batch."""
-        compiled, source = (
-            compiled_of(self, "test_on_batch"),
-            feeds.source_for(self, x, y, sample_weight),
-        )
-        feed, events = loop.Feed(source, source.rows, 1), Dispatcher(None, self, {})
+        compiled = compiled_of(self, "test_on_batch")
+        source = inputs.source_for(self, x, y, sample_weight)
+        feed, events = ArrayFeed(source, source.rows, 1), Dispatcher(None, self, {})
         return _results(loop.evaluate(self, compiled, feed, events, 0), return_dict)
 
     def predict_on_batch(self, x: Nest) -> Any:
         """`predict` on one batch."""
-        source = feeds.source_for(self, x)
-        return loop.predict(self, loop.Feed(source, source.rows, 1), Dispatcher(None, self, {}), 0)
+        source = inputs.source_for(self, x)
+        return loop.predict(self, ArrayFeed(source, source.rows, 1), Dispatcher(None, self, {}), 0)
 
 
 def _results(logs: Logs, as_dict: bool) -> Any:

@@ -7,12 +7,12 @@ from kerasish.backend.convert import as_tensor
 from kerasish.base import checks, naming, nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import describe
-from kerasish.base.types import Config, Nest, PathLike, Shape
+from kerasish.base.properties import soft_property
+from kerasish.base.types import Config, Nest, PathLike
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import tags
 from kerasish.graph.frame import at_boundary, current_frame
-from kerasish.graph.symbol import shapes_of
-from kerasish.layers.layer import Layer, soft_property
+from kerasish.layers.layer import Layer
 from kerasish.models.graph import Graph
 from kerasish.models.summary import print_summary
 from kerasish.tracking import clock
@@ -31,6 +31,7 @@ class Network(Layer):
     _kerasish_graph: Graph | None = None
     _kerasish_warns_of_lost_mask = False  # The layer inside that loses it does.
     _kerasish_takes_list = True
+    _kerasish_side_outputs: tuple[Any, ...] = ()
 
     def __init__(
         self, inputs: Nest = None, outputs: Nest = None, name: str | None = None, **kwargs: Any
@@ -49,6 +50,13 @@ class Network(Layer):
         self.built, self.autocast = graph is not None, False
         self._kerasish_state.accepted = None
         clock.tick()
+
+    def _kerasish_add_side_output(self, symbol: Any) -> None:
+        """Makes every call compute `symbol` too, for the sake of what its layers record."""
+        graph = self._kerasish_require_graph("symbolic tensors")
+        sides = (*self._kerasish_side_outputs, symbol)
+        self._kerasish_set_graph(Graph(self, graph.inputs, graph.outputs, graph.strict, sides))
+        self._kerasish_side_outputs = sides
 
     def _kerasish_graph_layers(self) -> list[Layer]:
         return self._kerasish_graph.layers if self._kerasish_graph else []
@@ -163,14 +171,6 @@ class Network(Layer):
         graph = self._kerasish_graph
         return super().output if graph is None else nest.pack(graph.outputs, graph.flat_outputs)
 
-    @soft_property
-    def input_shape(self) -> Shape:
-        return shapes_of(self.input)
-
-    @soft_property
-    def output_shape(self) -> Shape:
-        return shapes_of(self.output)
-
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """One of `layers`, by its name or by its position."""
         layers = layers_of(self)
@@ -236,7 +236,7 @@ class Network(Layer):
         A name that ends in ".weights.h5" gets Keras 3's layout, with the optimizer's state. Any
         other ".h5" or ".hdf5" gets Keras 2's.
         """
-        from kerasish.formats.weights import save_weights
+        from kerasish.formats.weights import save_weights  # It imports h5py.
 
         save_weights(self, filepath, overwrite)
 

@@ -5,16 +5,18 @@ from typing import Any
 
 from kerasish.base import dtypes, nest
 from kerasish.base.errors import describe
+from kerasish.base.properties import soft_property
 from kerasish.base.spellings import DECLARED_INPUT
 from kerasish.base.types import Nest, Shape
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.layers.input import InputLayer
-from kerasish.layers.layer import Layer, family, soft_property
+from kerasish.layers.layer import Layer, family
 from kerasish.models.graph import Graph
 from kerasish.models.model import Model
 from kerasish.tracking import clock
+from kerasish.tracking.layer_utils import unique
 
 
 @family.register
@@ -53,7 +55,13 @@ class Sequential(Model):
         if vars(self).get("_kerasish_stale"):
             symbols = self._kerasish_symbols
             graph = (
-                Graph(self, symbols[0], symbols[-1], self._kerasish_strict)
+                Graph(
+                    self,
+                    symbols[0],
+                    symbols[-1],
+                    self._kerasish_strict,
+                    self._kerasish_side_outputs,
+                )
                 if len(symbols) > 1
                 else None
             )
@@ -70,7 +78,11 @@ class Sequential(Model):
         clock.tick()
 
     def _kerasish_graph_layers(self) -> list[Layer]:
-        return vars(self).get("_kerasish_stack", [])
+        stack = vars(self).get("_kerasish_stack", [])
+        if not self._kerasish_side_outputs:
+            return stack
+        carriers = (x for x in super()._kerasish_graph_layers() if not isinstance(x, InputLayer))
+        return unique([*stack, *carriers])
 
     def _kerasish_makes_weights(self) -> bool:
         return False  # Its layers do.

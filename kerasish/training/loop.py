@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from kerasish.base.errors import NonFiniteError
 from kerasish.base.types import Logs, Nest
 from kerasish.callbacks import History, TerminateOnNaN
 from kerasish.callbacks.dispatch import Dispatcher
-from kerasish.data.arrays import Arrays
+from kerasish.data.feeds import Feed
 from kerasish.training.compiled import Compiled
 from kerasish.training.progress import Progress
 from kerasish.training.runners import (
@@ -25,25 +23,11 @@ from kerasish.training.runners import (
 _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
 
 
-@dataclass
-class Feed:
-    """A source, and how a pass goes over it."""
-
-    source: Arrays
-    batch_size: int
-    steps: int
-    shuffle: bool = False
-
-    def batches(self) -> Iterator[tuple[Nest, int]]:
-        """An epoch of `steps` goes on from where the one before stopped."""
-        return self.source.endless_batches(self.batch_size, self.shuffle)
-
-
 def _run_pass(
     mode: str,
     model: Any,
     runner: Runner,
-    batches: Iterator[tuple[Nest, int]],
+    feed: Feed,
     progress: Progress,
     callbacks: Dispatcher,
 ) -> None:
@@ -51,21 +35,22 @@ def _run_pass(
     after = callbacks.listeners(f"on_{mode}_batch_end")
     stop_flag = _STOP_FLAGS[mode]
     shown_logs: Callable[[], Logs] = dict if mode == "predict" else runner.logs
-    for index, (batch, rows) in enumerate(islice(batches, progress.steps)):
-        for hook in before:
-            hook(index, {})
-        try:
-            runner(batch, rows)
-        except NonFiniteError as error:
-            where = f"step {index + 1} of {progress.title.lower()}"
-            raise explain_non_finite(error, where, batch) from None
-        if after or before:  # A hook may also read the metrics themselves.
-            logs = runner.logs()
-            for hook in after:
-                hook(index, logs)
-        progress.advance(shown_logs)
-        if getattr(model, stop_flag):
-            break
+    with closing(feed.epoch()) as batches:
+        for index, (batch, rows) in enumerate(batches):
+            for hook in before:
+                hook(index, {})
+            try:
+                runner(batch, rows)
+            except NonFiniteError as error:
+                where = f"step {index + 1} of {progress.title.lower()}"
+                raise explain_non_finite(error, where, batch) from None
+            if after or before:  # A hook may also read the metrics themselves.
+                logs = runner.logs()
+                for hook in after:
+                    hook(index, logs)
+            progress.advance(shown_logs)
+            if getattr(model, stop_flag):
+                break
 
 
 @contextmanager
@@ -88,7 +73,7 @@ def evaluate(
         callbacks.send("on_test_begin", {})
         runner = Evaluator(model, compiled)
         with closing(Progress(verbose, "Evaluate", feed.steps)) as progress:
-            _run_pass("test", model, runner, feed.batches(), progress, callbacks)
+            _run_pass("test", model, runner, feed, progress, callbacks)
             logs = runner.logs()
             progress.finish(logs)
         callbacks.send("on_test_end", logs)
@@ -101,7 +86,7 @@ def predict(model: Any, feed: Feed, callbacks: Dispatcher, verbose: int) -> Nest
     with apart_from_caller(recording=False):
         callbacks.send("on_predict_begin", {})
         with closing(Progress(verbose, "Predict", feed.steps)) as progress:
-            _run_pass("predict", model, runner, feed.batches(), progress, callbacks)
+            _run_pass("predict", model, runner, feed, progress, callbacks)
             progress.finish({})
         callbacks.send("on_predict_end", {})
     return runner.joined()
@@ -123,7 +108,7 @@ def fit(
     params = {"verbose": verbose, "epochs": epochs.stop, "steps": feed.steps}
     events = Dispatcher([callbacks or (), history], model, params)
     quiet_stop = any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in events.callbacks)
-    runner, batches, logs = Trainer(model, compiled), feed.batches(), {}
+    runner, logs = Trainer(model, compiled), {}
     with runner.running():
         events.send("on_train_begin", {})
         for epoch in epochs:
@@ -135,7 +120,7 @@ def fit(
             with closing(Progress(verbose, title, feed.steps)) as progress:
                 compiled.in_epoch = True
                 try:
-                    _run_pass("train", model, runner, batches, progress, events)
+                    _run_pass("train", model, runner, feed, progress, events)
                 except NonFiniteError as error:
                     if not quiet_stop:
                         raise

@@ -26,8 +26,26 @@ class LossMean(metrics.Mean):
 
     batch_rows = 1
 
+    _kerasish_offered: tuple[Tensor, int] | None = None
+
+    def offer(self, loss: Tensor) -> None:
+        """Counts `loss` at the next `result`, unless a step calls `update_state` by
+        itself first.
+        """
+        self._kerasish_offered = kernels.stop_gradient(loss), self.batch_rows
+
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
+        self._kerasish_offered = None
         super().update_state(values, self.batch_rows if sample_weight is None else sample_weight)
+
+    def result(self) -> Tensor:
+        if self._kerasish_offered is not None:
+            self.update_state(*self._kerasish_offered)
+        return super().result()
+
+    def reset_state(self) -> None:
+        self._kerasish_offered = None
+        super().reset_state()
 
 
 def _accuracy_for(name: str, loss: Loss | None, y_true: Tensor, y_pred: Tensor) -> Metric:
@@ -223,6 +241,20 @@ class Objective(Metric):
         unbound = [m for m in nest.flatten(self._kerasish_specs[2:]) if isinstance(m, Metric)]
         for metric in self.metrics if self.outputs is not None else unbound:
             metric.reset_state()
+
+    @property
+    def keys(self) -> list[str]:
+        """The log keys, as far as they can be known before the first batch."""
+        if self.outputs is None:
+            listed = [m for m in nest.flatten(self._kerasish_specs[2:]) if m is not None]
+            return [getattr(metric, "name", metric) for metric in listed]
+        if any(isinstance(metric, str) for *_, metric in self.entries) or not all(
+            m.count for m in self.output_losses.values()
+        ):
+            return [mean.name for mean in self.output_losses.values()] + [
+                e[0] for e in self.entries
+            ]
+        return list(self.result())
 
     def result(self) -> Logs:
         logs = {mean.name: mean.result() for mean in self.output_losses.values() if mean.count}

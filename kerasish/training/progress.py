@@ -39,7 +39,7 @@ class Progress:
         verbose: 0 for nothing, 1 for a bar if it would be seen, and otherwise a line at the end.
     """
 
-    def __init__(self, verbose: int, title: str, steps: int) -> None:
+    def __init__(self, verbose: int, title: str, steps: int | None) -> None:
         self.verbose, self.title, self.steps = verbose, title, steps
         self.started = self.drawn = time.perf_counter()
         self.done, self.bar = 0, None
@@ -69,5 +69,10 @@ class Progress:
         self.close()
         if self.verbose:
             seconds = f"{time.perf_counter() - self.started:.1f}s"
-            parts = [self.title, f"{self.done}/{self.steps}", seconds, *_describe(logs)]
+            parts = [
+                self.title,
+                f"{self.done}/{self.steps or self.done}",
+                seconds,
+                *_describe(logs),
+            ]
             print(" - ".join(parts), flush=True)

@@ -93,6 +93,7 @@ class TestStep:
         if self.gathered_at != clock.now:
             self.gather()
         with Frame(self.training) as frame:
+            frame.rows = rows
             y_pred = self.model(x)
             if self.gathered_at != clock.now:  # Some layer has just been built.
                 self.gather()

@@ -1,0 +1,70 @@
+"""The methods and properties that a layer had in Keras 2."""
+
+from typing import TYPE_CHECKING, Any
+
+from kerasish.base import nest
+from kerasish.base.errors import describe
+from kerasish.base.properties import soft_property
+from kerasish.base.types import Nest, Shape
+from kerasish.graph.frame import current_frame
+from kerasish.graph.symbol import is_symbol, shapes_of
+from kerasish.metrics import Mean
+from kerasish.tracking.trackable import descend
+
+
+class Keras2Layer:
+    """Mixed into `Layer`."""
+
+    _kerasish_state: Any
+
+    if TYPE_CHECKING:
+
+        @property
+        def input(self) -> Nest: ...
+
+        @property
+        def output(self) -> Nest: ...
+
+    @soft_property
+    def input_shape(self) -> Shape:
+        return shapes_of(self.input)
+
+    @soft_property
+    def output_shape(self) -> Shape:
+        return shapes_of(self.output)
+
+    def get_input_at(self, node_index: int) -> Nest:
+        inputs = self._kerasish_state.nodes[node_index].inputs or [self.output]
+        return inputs[0] if len(inputs) == 1 else list(inputs)
+
+    def get_output_at(self, node_index: int) -> Nest:
+        return nest.map_leaves(lambda x: x, self._kerasish_state.nodes[node_index].outputs)
+
+    def get_input_shape_at(self, node_index: int) -> Shape:
+        return shapes_of(self.get_input_at(node_index))
+
+    def get_output_shape_at(self, node_index: int) -> Shape:
+        return shapes_of(self.get_output_at(node_index))
+
+    def reset_states(self) -> None:
+        """Zeroes the state of every stateful recurrent layer inside."""
+        for _, part in descend(self)[1:]:  # type: ignore[arg-type]
+            if getattr(part, "stateful", False) and hasattr(part, "reset_state"):
+                part.reset_state()
+
+    def add_metric(
+        self, value: Any, name: str | None = None, aggregation: str | None = None
+    ) -> None:
+        """From inside `call`: logs the mean of `value` as `name`."""
+        if name is None or aggregation not in (None, "mean") or is_symbol(value):
+            raise ValueError(
+                f"{describe(self)}: add_metric needs a tensor from inside `call`, and a name. "
+                "The only aggregation is 'mean'."
+            )
+        means, frame = self._kerasish_state.added_metrics, current_frame.get()
+        if name not in means:
+            means[name] = Mean(name)
+        # One number stands for the whole batch.
+        means[name].update_state(
+            value, frame.rows if frame and not getattr(value, "ndim", 0) else None
+        )

@@ -1,0 +1,139 @@
+"""`clone_model`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kerasish.base import nest, registry
+from kerasish.base.configurable import current_arguments, is_built_in
+from kerasish.base.errors import describe
+from kerasish.base.types import Nest
+from kerasish.graph.symbol import is_symbol
+from kerasish.layers.input import InputLayer
+from kerasish.layers.layer import Layer
+from kerasish.models.model import Model
+from kerasish.models.sequential import Sequential
+from kerasish.tracking.variable import Variable
+
+
+def _has_graph(layer: Any) -> bool:
+    return isinstance(layer, Sequential) or (
+        isinstance(layer, Model) and layer._kerasish_runs_graph()
+    )
+
+
+class _Cloner:
+    """Makes each layer anew once, so that what was shared stays shared."""
+
+    def __init__(self, clone_function: Any, call_function: Any, recursive: bool) -> None:
+        self.clone_function, self.recursive = clone_function, recursive or clone_function is None
+        self.call_function = call_function or (
+            lambda layer, *args, **kwargs: layer(*args, **kwargs)
+        )
+        self.clones: dict[int, Any] = {}
+
+    def layer(self, layer: Any) -> Any:
+        if id(layer) not in self.clones:
+            if self.recursive and _has_graph(layer) and is_built_in(type(layer)):
+                self.clones[id(layer)] = self.network(layer, None)
+            else:
+                self.clones[id(layer)] = (self.clone_function or self.rebuilt)(layer)
+        return self.clones[id(layer)]
+
+    def rebuilt(self, layer: Layer) -> Layer:
+        """From its config if it writes its own, else from its constructor's arguments."""
+        cls, arguments = type(layer), current_arguments(layer)
+        leaves = nest.flatten(arguments)
+        holds_layers = any(isinstance(leaf, Layer) for leaf in leaves)
+        if cls.get_config not in (Layer.get_config, Model.get_config) and not (
+            holds_layers and is_built_in(cls)
+        ):
+            named = (
+                leaf if hasattr(leaf, "__name__") else type(leaf)
+                for leaf in leaves
+                if callable(leaf)
+            )
+            with registry.custom_object_scope({item.__name__: item for item in named}):
+                return cls.from_config(layer.get_config())
+        arguments = nest.map_leaves(
+            lambda x: self.layer(x) if isinstance(x, Layer) else x, arguments
+        )
+        return cls.from_config(
+            arguments | {"name": layer.name, "trainable": layer.trainable, "dtype": layer.dtype}
+        )
+
+    def argument(self, x: Any, symbols: dict[int, Any]) -> Any:
+        if is_symbol(x):
+            return symbols[id(x)]
+        if isinstance(x, Variable) and self.clone_function is None:
+            return self.clones.setdefault(id(x), Variable(x, trainable=x.trainable, name=x.name))
+        return x
+
+    def network(self, model: Any, input_tensors: Nest) -> Model:
+        graph = model._kerasish_graph
+        old_inputs = graph.flat_inputs if graph else []
+        if input_tensors is None:
+            inputs = [
+                InputLayer(batch_shape=x.shape, dtype=x.dtype, name=x.name).output
+                for x in old_inputs
+            ]
+        else:
+            inputs = graph.match(model, input_tensors) if graph else nest.flatten(input_tensors)
+        if isinstance(model, Sequential) and not model._kerasish_side_outputs:
+            declared = input_tensors is not None or (graph and graph.strict)
+            clone: Model = Sequential(
+                [*inputs[: bool(declared)], *map(self.layer, model.layers)], name=model.name
+            )
+            if graph and not declared:
+                clone.compute_output_spec(nest.pack(graph.inputs, inputs))
+        else:
+            symbols = dict(zip(map(id, old_inputs), inputs, strict=True))
+            for node in (node for node in graph.nodes if node.inputs):
+                args, kwargs = nest.map_leaves(
+                    lambda x: self.argument(x, symbols), (node.args, node.kwargs)
+                )
+                if isinstance(node.operation, Layer):
+                    outputs = self.call_function(self.layer(node.operation), *args, **kwargs)
+                else:
+                    outputs = node.operation(*args, **kwargs)
+                for old, new in zip(nest.flatten(node.outputs), nest.flatten(outputs), strict=True):
+                    symbols.setdefault(id(old), new)
+            outputs = nest.map_leaves(lambda x: symbols[id(x)], graph.outputs)
+            clone = Model(nest.pack(graph.inputs, inputs), outputs, name=model.name)
+            for side in model._kerasish_side_outputs:
+                clone._kerasish_add_side_output(symbols[id(side)])
+        clone._kerasish_ledger.trainable = model.trainable
+        return clone
+
+
+def clone_model(
+    model: Model,
+    input_tensors: Nest = None,
+    clone_function: Callable[[Layer], Layer] | None = None,
+    call_function: Callable[..., Nest] | None = None,
+    recursive: bool = False,
+) -> Model:
+    """An uncompiled model of the same architecture, with new layers and so with new weights.
+
+    Args:
+        input_tensors: `Input`s to build on, in place of new ones.
+        clone_function: Gives the layer that takes each layer's place. It may be the same one.
+        call_function: Is given each new layer and its arguments, and calls it.
+        recursive: Whether `clone_function` gets the layers of nested models, not those models.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"clone_model: got {model!r:.80}, expected a Model.")
+    cloner = _Cloner(clone_function, call_function, recursive)
+    customised = input_tensors is not None or clone_function or call_function
+    if isinstance(model, Sequential) and call_function:
+        raise ValueError(f"{describe(model)}: call_function needs a functional model.")
+    if _has_graph(model) and (customised or is_built_in(type(model))):
+        return cloner.network(model, input_tensors)
+    if customised:
+        raise ValueError(
+            f"{describe(model)} has no graph, so it can only be made again from its constructor's "
+            "arguments. Leave out input_tensors, clone_function and call_function."
+        )
+    clone: Any = cloner.rebuilt(model)
+    if not clone.built and (first_call := model._kerasish_state.first_call):
+        clone.compute_output_spec(*first_call[0], **first_call[1])
+    return clone

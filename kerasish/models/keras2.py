@@ -1,0 +1,187 @@
+"""The methods and arguments that a model had in Keras 2."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from kerasish import ops
+from kerasish.base import checks, naming, nest
+from kerasish.base.checks import Function
+from kerasish.base.properties import soft_property
+from kerasish.base.types import Nest, Tensor
+from kerasish.data.sequence import PyDataset
+from kerasish.graph.frame import at_boundary
+from kerasish.graph.symbol import is_symbol
+from kerasish.layers.layer import Layer
+from kerasish.training import steps
+from kerasish.training.compiled import compiled_of
+
+_WORKER_ARGUMENTS = "workers", "use_multiprocessing", "max_queue_size"
+
+
+class _WithWorkers(PyDataset):
+    def __init__(self, inner: PyDataset, **settings: Any) -> None:
+        super().__init__(**{name: getattr(inner, name) for name in _WORKER_ARGUMENTS} | settings)
+        self.inner = inner
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    def __getitem__(self, index: int) -> Nest:
+        return self.inner[index]
+
+    def on_epoch_begin(self) -> None:
+        self.inner.on_epoch_begin()
+
+    def on_epoch_end(self) -> None:
+        self.inner.on_epoch_end()
+
+
+def run_arguments(method: Function) -> Function:
+    """Takes `workers=` and its kin, which as in Keras 2 matter only for a `Sequence`."""
+
+    @functools.wraps(method)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if "nb_epoch" in kwargs:
+            kwargs["epochs"] = kwargs.pop("nb_epoch")
+        if settings := {name: kwargs.pop(name) for name in _WORKER_ARGUMENTS if name in kwargs}:
+
+            def wrap(x: Any) -> Any:
+                return _WithWorkers(x, **settings) if isinstance(x, PyDataset) else x
+
+            args, kwargs = tuple(map(wrap, args)), {name: wrap(x) for name, x in kwargs.items()}
+        return method(*args, **kwargs)
+
+    return cast(Function, run)
+
+
+def compile_arguments(method: Function) -> Function:
+    @functools.wraps(method)
+    def compile(*args: Any, **kwargs: Any) -> Any:
+        # Weights for each step need no announcing: their shape says so.
+        checks.choice(
+            "compile",
+            "sample_weight_mode",
+            kwargs.pop("sample_weight_mode", None),
+            (None, "temporal"),
+        )
+        checks.unsupported("compile", target_tensors=kwargs.pop("target_tensors", None))
+        return method(*args, **kwargs)
+
+    return cast(Function, compile)
+
+
+class AddLoss(Layer):
+    """Carries a symbolic loss in a graph."""
+
+    supports_masking = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        self.add_loss(ops.mean(inputs))
+        return inputs
+
+
+class AddMetric(Layer):
+    """Carries a symbolic metric in a graph."""
+
+    supports_masking = True
+
+    def __init__(self, metric_name: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.metric_name = metric_name
+
+    def call(self, inputs: Tensor) -> Tensor:
+        self.add_metric(inputs, self.metric_name)
+        return inputs
+
+
+class Keras2Model(Layer):
+    """Mixed into `Model`."""
+
+    fit: Callable[..., Any]
+    evaluate: Callable[..., Any]
+    predict: Callable[..., Any]
+    _kerasish_add_side_output: Callable[[Any], None]
+
+    def add_loss(self, loss: Any) -> None:
+        """Also takes a symbolic tensor of this model's graph."""
+        for term in nest.flatten(loss):
+            if is_symbol(term):
+                self._kerasish_add_side_output(AddLoss()(term))
+            else:
+                super().add_loss(term)
+
+    def add_metric(
+        self, value: Any, name: str | None = None, aggregation: str | None = None
+    ) -> None:
+        """Also takes a symbolic tensor of this model's graph."""
+        if is_symbol(value) and name is not None and aggregation in (None, "mean"):
+            self._kerasish_add_side_output(
+                AddMetric(name, name=naming.generate_name("add_metric"))(value)
+            )
+        else:
+            super().add_metric(value, name, aggregation)
+
+    @soft_property
+    def compiled_metrics(self) -> Any:
+        """Has `update_state(y, y_pred, sample_weight=None)` and `metrics`."""
+        return compiled_of(self, "compiled_metrics").objective
+
+    def compiled_loss(
+        self,
+        y_true: Nest,
+        y_pred: Nest,
+        sample_weight: Nest = None,
+        regularization_losses: Any = None,
+    ) -> Tensor:
+        """The compiled losses plus `regularization_losses`. It is also logged as "loss"."""
+        compiled = compiled_of(self, "compiled_loss")
+
+        def total(y_true: Nest, y_pred: Nest, sample_weight: Nest, extra: list[Tensor]) -> Tensor:
+            loss = steps.total_loss(
+                self, compiled.objective.loss_terms(y_true, y_pred, sample_weight) + extra
+            )
+            compiled.loss_mean.offer(loss)
+            return loss
+
+        return at_boundary(total, y_true, y_pred, sample_weight, list(regularization_losses or ()))
+
+    def fit_generator(
+        self,
+        generator: Any,
+        steps_per_epoch: int | None = None,
+        epochs: int = 1,
+        verbose: int = 1,
+        callbacks: Any = None,
+        validation_data: Any = None,
+        validation_steps: int | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        kwargs |= {"validation_data": validation_data, "validation_steps": validation_steps}
+        kwargs |= {"steps_per_epoch": steps_per_epoch, "verbose": verbose, "callbacks": callbacks}
+        return self.fit(generator, epochs=epochs, **kwargs)
+
+    def evaluate_generator(
+        self, generator: Any, steps: int | None = None, *, verbose: int = 0, **kwargs: Any
+    ) -> Any:
+        return self.evaluate(generator, steps=steps, verbose=verbose, **kwargs)
+
+    def predict_generator(
+        self, generator: Any, steps: int | None = None, *, verbose: int = 0, **kwargs: Any
+    ) -> Any:
+        return self.predict(generator, steps=steps, verbose=verbose, **kwargs)
+
+    def predict_proba(self, x: Nest, batch_size: int | None = None, verbose: int = 0) -> Any:
+        return self.predict(x, batch_size, verbose)
+
+    def predict_classes(
+        self, x: Nest, batch_size: int | None = None, verbose: int = 0
+    ) -> np.ndarray:
+        """The likeliest class; or for one unit, whether it is over 0.5 (over 0 for logits)."""
+        scores = self.predict(x, batch_size, verbose)
+        if scores.shape[-1] > 1:
+            return scores.argmax(-1)
+        is_logit = getattr(getattr(self, "loss", None), "from_logits", False)
+        return (scores > (0.0 if is_logit else 0.5)).astype("int32")
