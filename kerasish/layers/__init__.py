@@ -2,12 +2,16 @@
 
 from kerasish.layers.activation import *
 from kerasish.layers.attention import *
+from kerasish.layers.batch_normalization import *
 from kerasish.layers.convolution import *
 from kerasish.layers.core import *
+from kerasish.layers.einsum_dense import *
 from kerasish.layers.embedding import *
+from kerasish.layers.global_pooling import *
 from kerasish.layers.input import Input, InputLayer
 from kerasish.layers.input_spec import InputSpec
 from kerasish.layers.layer import Layer, deserialize, serialize
+from kerasish.layers.masking import *
 from kerasish.layers.merging import *
 from kerasish.layers.normalization import *
 from kerasish.layers.pooling import *

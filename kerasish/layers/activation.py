@@ -1,3 +1,149 @@
 """Activations as layers."""
 
-__all__: list[str] = []
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish import activations, ops
+from kerasish.base import checks
+from kerasish.base.errors import describe
+from kerasish.base.types import Identifier, Shape, Tensor
+from kerasish.graph import tags
+from kerasish.layers.core import SameShapeLayer, add_named_weight, set_weight_options
+from kerasish.layers.layer import family
+from kerasish.layers.masking import spread
+from kerasish.layers.shape_checks import axes_argument, check_axes, check_size, wrong_shape
+
+__all__ = ["ELU", "LeakyReLU", "PReLU", "ReLU", "Softmax"]
+
+
+@family.register
+class ReLU(SameShapeLayer):
+    """`x` from `threshold` to `max_value`, and `negative_slope * (x - threshold)` below."""
+
+    def __init__(
+        self,
+        max_value: float | None = None,
+        negative_slope: float = 0.0,
+        threshold: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.max_value = None if max_value is None else checks.number(self, "max_value", max_value)
+        self.negative_slope = checks.number(self, "negative_slope", negative_slope)
+        self.threshold = checks.number(self, "threshold", threshold)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = ops.cast(inputs, self.compute_dtype)
+        return activations.relu(x, self.negative_slope, self.max_value, self.threshold)
+
+
+@family.register
+class LeakyReLU(SameShapeLayer):
+    """`x` above 0, and `negative_slope * x` below."""
+
+    def __init__(self, negative_slope: float = 0.3, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.negative_slope = checks.number(self, "negative_slope", negative_slope)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.leaky_relu(ops.cast(inputs, self.compute_dtype), self.negative_slope)
+
+
+@family.register
+class ELU(SameShapeLayer):
+    """`x` above 0, and `alpha * (exp(x) - 1)` below."""
+
+    def __init__(self, alpha: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.alpha = checks.number(self, "alpha", alpha, least=float("-inf"))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.elu(ops.cast(inputs, self.compute_dtype), self.alpha)
+
+
+@family.register
+class PReLU(SameShapeLayer):
+    """`x` above 0, and `alpha * x` below, with an `alpha` learned for each element of a sample.
+
+    Args:
+        shared_axes: Axes along which `alpha` is the same, such as [1, 2] for one per channel of
+            an image.
+    """
+
+    def __init__(
+        self,
+        alpha_initializer: Identifier = "zeros",
+        alpha_regularizer: Identifier = None,
+        alpha_constraint: Identifier = None,
+        shared_axes: int | Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        set_weight_options(self, "alpha", alpha_initializer, alpha_regularizer, alpha_constraint)
+        axes = (
+            [] if shared_axes in (None, [], ()) else axes_argument(self, "shared_axes", shared_axes)
+        )
+        self.shared_axes = [axes] if isinstance(axes, int) else axes or None
+
+    def _alpha_shape(self, shape: Shape) -> Shape:
+        shared = check_axes(self, shape, self.shared_axes or [])
+        built = (None, *self.alpha.shape) if self.built else (None,) * len(shape)
+        if len(built) != len(shape):
+            raise wrong_shape(self, shape, f"{len(built)} axes, as when built")
+        axes = range(1, len(shape))
+        return tuple(1 if i in shared else check_size(self, shape, i, built[i]) for i in axes)
+
+    def build(self, input_shape: Shape) -> None:
+        self.alpha = add_named_weight(self, "alpha", self._alpha_shape(input_shape))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        self._alpha_shape(input_shape)
+        return input_shape
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = ops.cast(inputs, self.compute_dtype)
+        return ops.relu(x) - self.alpha.value * ops.relu(-x)
+
+
+@family.register
+class Softmax(SameShapeLayer):
+    """Turns scores into probabilities along `axis`, which may be a list. Masked scores give 0.
+
+    A `mask` argument broadcasts against the scores. The mask that the scores carry themselves is
+    one of their leading axes, as everywhere.
+    """
+
+    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = axes_argument(self, "axis", axis)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        check_axes(self, input_shape, self.axis)
+        return input_shape
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> Tensor | None:
+        return tags.mask_of(inputs)
+
+    def _kept(self, inputs: Tensor, mask: Tensor) -> Tensor | None:
+        if mask is not None and mask is tags.mask_of(inputs):
+            mixes_steps = check_axes(self, inputs.shape, self.axis)[0] < mask.ndim
+            return spread(self, mask, inputs) if mixes_steps else None
+        if mask is None:
+            return None
+        mask = ops.convert_to_tensor(mask)
+        sizes = zip(mask.shape[::-1], inputs.shape[::-1], strict=False)
+        if mask.ndim > inputs.ndim or any(size not in (1, full) for size, full in sizes):
+            raise ValueError(
+                f"{describe(self)}: got a mask of shape {tuple(mask.shape)}, expected one that "
+                f"broadcasts to {tuple(inputs.shape)}."
+            )
+        return mask if ops.dtype(mask) == "bool" else ops.greater(mask, 0.5)
+
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        x = ops.cast(inputs, self.compute_dtype)
+        kept = self._kept(inputs, mask)
+        if kept is None:
+            return ops.softmax(x, self.axis)
+        # Finite, so that a row with nothing kept has no NaN in it or in its gradient.
+        lowest = -3e4 if self.compute_dtype == "float16" else -1e30
+        return ops.where(kept, ops.softmax(ops.where(kept, x, lowest), self.axis), 0)

@@ -1,4 +1,4 @@
-"""Dense, Activation and Lambda."""
+"""Dense, Activation, Identity and Lambda, and what other layers share with them."""
 
 import inspect
 from collections.abc import Callable
@@ -16,13 +16,17 @@ from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import check_size, wrong_shape
 from kerasish.tracking.variable import Variable
 
-__all__ = ["Activation", "Dense", "Lambda"]
+__all__ = ["Activation", "Dense", "Identity", "Lambda"]
 
 
 class KernelLayer(Layer):
     """A linear map by a kernel, then a bias, then an activation."""
 
     kernel: Variable
+    kernel_initializer: Any
+    kernel_regularizer: Any
+    kernel_constraint: Any
+    _kernel_options = "kernel"  # How the names of the kernel's options start.
 
     def __init__(
         self,
@@ -48,12 +52,10 @@ class KernelLayer(Layer):
             quantization_config=quantization_config,
         )
         self.activation, self.use_bias = activations.get(activation), use_bias
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.bias_regularizer = regularizers.get(bias_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
-        self.bias_constraint = constraints.get(bias_constraint)
+        set_weight_options(
+            self, self._kernel_options, kernel_initializer, kernel_regularizer, kernel_constraint
+        )
+        set_weight_options(self, "bias", bias_initializer, bias_regularizer, bias_constraint)
 
     def _activate(self, y: Tensor) -> Tensor:
         """Applies the activation to a result that nothing else refers to."""
@@ -61,6 +63,19 @@ class KernelLayer(Layer):
         if activation is activations.relu:
             return kernels.relu_in_place(y)
         return (activation if callable(activation) else activations.get(activation))(y)
+
+
+def set_weight_options(
+    layer: Layer,
+    name: str,
+    initializer: Identifier,
+    regularizer: Identifier,
+    constraint: Identifier,
+) -> None:
+    """Sets the layer's `<name>_initializer`, `<name>_regularizer` and `<name>_constraint`."""
+    setattr(layer, f"{name}_initializer", initializers.get(initializer))
+    setattr(layer, f"{name}_regularizer", regularizers.get(regularizer))
+    setattr(layer, f"{name}_constraint", constraints.get(constraint))
 
 
 def add_named_weight(layer: Layer, name: str, shape: Shape, options: str | None = None) -> Variable:
@@ -141,6 +156,16 @@ class Activation(SameShapeLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         return activations.get(self.activation)(ops.cast(inputs, self.compute_dtype))
+
+
+@family.register
+class Identity(Layer):
+    """Returns its input, which may be a nest of tensors."""
+
+    supports_masking = True
+
+    def call(self, inputs: Nest) -> Nest:
+        return inputs
 
 
 @family.register

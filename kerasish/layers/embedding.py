@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from kerasish import constraints, initializers, ops, regularizers
+from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Identifier, Shape, Tensor
-from kerasish.layers.core import add_named_weight
+from kerasish.layers.core import add_named_weight, set_weight_options
 from kerasish.layers.layer import Layer, family
 from kerasish.ops.arguments import checked_ids
 
@@ -51,9 +51,8 @@ class Embedding(Layer):
         )
         self.input_dim = checks.integer(self, "input_dim", input_dim)
         self.output_dim = checks.integer(self, "output_dim", output_dim)
-        self.embeddings_initializer = initializers.get(embeddings_initializer)
-        self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
-        self.embeddings_constraint = constraints.get(embeddings_constraint)
+        options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
+        set_weight_options(self, "embeddings", *options)
         self.mask_zero = mask_zero
         if weights is not None:
             self.build(None)

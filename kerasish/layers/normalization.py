@@ -1,127 +1,226 @@
-"""Normalisation."""
+"""Normalisation of each sample by its own statistics."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
-from kerasish import constraints, initializers, ops, regularizers
+from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Identifier, Shape, Tensor
-from kerasish.graph.frame import current_frame
-from kerasish.layers.core import add_named_weight
-from kerasish.layers.layer import Layer, family
-from kerasish.layers.shape_checks import check_size, wrong_shape
-from kerasish.tracking.variable import read
+from kerasish.layers.core import SameShapeLayer, add_named_weight, set_weight_options
+from kerasish.layers.layer import family
+from kerasish.layers.masking import masked_moments, spread
+from kerasish.layers.shape_checks import axes_argument, check_axes, check_size, wrong_shape
+from kerasish.tracking.variable import Variable, read
 
-__all__ = ["BatchNormalization"]
+__all__ = ["GroupNormalization", "LayerNormalization", "RMSNormalization", "UnitNormalization"]
 
 
-@family.register
-class BatchNormalization(Layer):
-    """Scales each feature to mean 0 and variance 1, then by a learned `gamma` and `beta`.
+class AxisNormalization(SameShapeLayer):
+    """A normalisation whose weights have the input's sizes along `axis`."""
 
-    Training uses the batch's statistics and updates moving ones. Inference uses the moving ones,
-    and so does a frozen layer. Masked steps are left out of the statistics.
+    axis: Any
 
-    Args:
-        axis: Where the features are.
-        momentum: The share of the moving statistics that an update keeps.
-        center: Whether to learn `beta`.
-        scale: Whether to learn `gamma`.
-        synchronized: Accepted for Keras's sake: one process has nothing to synchronise.
-    """
+    def _weight_shape(self, shape: Shape) -> Shape:
+        axes = check_axes(self, shape, self.axis)
+        if len(shape) < 2:
+            raise wrong_shape(self, shape, "(batch, ..., features)")
+        built = self._built_sizes if self.built else (None,) * len(axes)
+        return tuple(check_size(self, shape, *pair) for pair in zip(axes, built, strict=True))
 
-    supports_masking = True
+    def build(self, input_shape: Shape) -> None:
+        self._built_sizes: tuple = self._weight_shape(input_shape)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        self._weight_shape(input_shape)
+        return input_shape
+
+    def _along_axes(self, weight: Any, x: Tensor) -> Tensor:
+        """A weight's values, shaped to broadcast against `x`."""
+        axes = check_axes(self, x.shape, self.axis)
+        return ops.reshape(weight, [size if i in axes else 1 for i, size in enumerate(x.shape)])
+
+
+class AffineNormalization(AxisNormalization):
+    """One that ends in `y * gamma + beta`."""
+
+    gamma: Variable | None
+    beta: Variable | None
 
     def __init__(
         self,
-        axis: int = -1,
-        momentum: float = 0.99,
+        epsilon: float,
+        center: bool,
+        scale: bool,
+        beta_initializer: Identifier,
+        gamma_initializer: Identifier,
+        beta_regularizer: Identifier,
+        gamma_regularizer: Identifier,
+        beta_constraint: Identifier,
+        gamma_constraint: Identifier,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+        self.center, self.scale = center, scale
+        set_weight_options(self, "beta", beta_initializer, beta_regularizer, beta_constraint)
+        set_weight_options(self, "gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.gamma = add_named_weight(self, "gamma", self._built_sizes) if self.scale else None
+        self.beta = add_named_weight(self, "beta", self._built_sizes) if self.center else None
+
+    def _affine(self, y: Tensor) -> Tensor:
+        y = y if self.gamma is None else y * self._along_axes(self.gamma, y)
+        return y if self.beta is None else y + self._along_axes(self.beta, y)
+
+
+def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    """`x` with mean 0 and variance 1 over `axes`, by the kernel that does it for the last axis."""
+    last = tuple(range(-len(axes), 0))
+    moved = ops.moveaxis(x, axes, last)
+    rows = ops.reshape(moved, (-1, math.prod(moved.shape[last[0] :])))
+    y = ops.reshape(kernels.layer_norm(rows, None, None, epsilon), moved.shape)
+    return ops.moveaxis(y, last, axes)
+
+
+@family.register
+class LayerNormalization(AffineNormalization):
+    """Scales each sample to mean 0 and variance 1 along `axis`, then by `gamma` and `beta`.
+
+    Args:
+        axis: One axis or a list. `gamma` and `beta` have the input's sizes there.
+        center: Whether to learn `beta`.
+        scale: Whether to learn `gamma`.
+        rms_scaling: Only divides by the standard deviation and multiplies by `gamma`. For the
+            root mean square, use `RMSNormalization`.
+    """
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] = -1,
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
         beta_initializer: Identifier = "zeros",
         gamma_initializer: Identifier = "ones",
-        moving_mean_initializer: Identifier = "zeros",
-        moving_variance_initializer: Identifier = "ones",
         beta_regularizer: Identifier = None,
         gamma_regularizer: Identifier = None,
         beta_constraint: Identifier = None,
         gamma_constraint: Identifier = None,
-        renorm: bool = False,
-        renorm_clipping: None = None,
-        renorm_momentum: float = 0.99,
-        synchronized: bool = False,
+        *,
+        rms_scaling: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        checks.unsupported(self, renorm=renorm, renorm_clipping=renorm_clipping)
+        super().__init__(
+            epsilon, center and not rms_scaling, scale or rms_scaling, beta_initializer,
+            gamma_initializer, beta_regularizer, gamma_regularizer, beta_constraint,
+            gamma_constraint, **kwargs,
+        )  # fmt: skip
+        self.axis, self.rms_scaling = axes_argument(self, "axis", axis), rms_scaling
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = kernels.cast(inputs, self.compute_dtype)
+        last = x.ndim - 1
+        axes = (last,) if self.axis == -1 else check_axes(self, x.shape, self.axis)
+        if self.rms_scaling:
+            return self._affine(x * ops.rsqrt(ops.var(x, axes, True) + self.epsilon))
+        if axes == (last,):
+            return kernels.layer_norm(x, read(self.gamma), read(self.beta), self.epsilon)
+        return self._affine(_standardized(x, axes, self.epsilon))
+
+
+@family.register
+class GroupNormalization(AffineNormalization):
+    """Scales each group of a sample's channels to mean 0 and variance 1, then by `gamma` and
+    `beta`. Masked steps are left out of the statistics.
+
+    Args:
+        groups: A divisor of the number of channels, or -1 for a group of each channel.
+        axis: Where the channels are.
+    """
+
+    def __init__(
+        self,
+        groups: int = 32,
+        axis: int = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Identifier = "zeros",
+        gamma_initializer: Identifier = "ones",
+        beta_regularizer: Identifier = None,
+        gamma_regularizer: Identifier = None,
+        beta_constraint: Identifier = None,
+        gamma_constraint: Identifier = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            epsilon, center, scale, beta_initializer, gamma_initializer, beta_regularizer,
+            gamma_regularizer, beta_constraint, gamma_constraint, **kwargs,
+        )  # fmt: skip
+        fix = "For a group of each channel, pass -1."
+        self.groups = -1 if groups == -1 else checks.integer(self, "groups", groups, fix=fix)
         self.axis = checks.integer(self, "axis", axis, least=None)
-        self.momentum = checks.number(self, "momentum", momentum, most=1.0)
+
+    def _weight_shape(self, shape: Shape) -> Shape:
+        (channels,) = super()._weight_shape(shape)
+        if self.axis % len(shape) == 0:
+            raise wrong_shape(self, shape, f"channels at axis={self.axis}, not the batch")
+        if channels % self.groups:
+            raise wrong_shape(self, shape, f"channels in a multiple of groups={self.groups}")
+        return (channels,)
+
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        x, axis = kernels.cast(inputs, self.compute_dtype), self.axis % inputs.ndim
+        groups = x.shape[axis] if self.groups == -1 else self.groups
+        split = (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
+        grouped = ops.reshape(x, split)
+        axes = tuple(i for i in range(1, len(split)) if i != axis)
+        if mask is None:
+            y = _standardized(grouped, axes, self.epsilon)
+        else:
+            kept = ops.reshape(ops.broadcast_to(spread(self, mask, x), x.shape), split)
+            mean, variance = masked_moments(grouped, kept, axes)
+            y = (grouped - mean) * ops.rsqrt(variance + self.epsilon)
+        return self._affine(ops.reshape(y, x.shape))
+
+
+@family.register
+class RMSNormalization(AxisNormalization):
+    """Divides by the root mean square along `axis`, and multiplies by a learned `scale`."""
+
+    def __init__(
+        self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axis = axes_argument(self, "axis", axis)
         self.epsilon = checks.number(self, "epsilon", epsilon)
-        self.center, self.scale = center, scale
-        self.beta_initializer = initializers.get(beta_initializer)
-        self.gamma_initializer = initializers.get(gamma_initializer)
-        self.moving_mean_initializer = initializers.get(moving_mean_initializer)
-        self.moving_variance_initializer = initializers.get(moving_variance_initializer)
-        self.beta_regularizer = regularizers.get(beta_regularizer)
-        self.gamma_regularizer = regularizers.get(gamma_regularizer)
-        self.beta_constraint = constraints.get(beta_constraint)
-        self.gamma_constraint = constraints.get(gamma_constraint)
 
     def build(self, input_shape: Shape) -> None:
-        shape = (check_size(self, input_shape, self.axis, None),)
-        self.gamma = add_named_weight(self, "gamma", shape) if self.scale else None
-        self.beta = add_named_weight(self, "beta", shape) if self.center else None
-        self.moving_mean = self.add_weight(
-            shape, self.moving_mean_initializer, trainable=False, name="moving_mean"
-        )
-        self.moving_variance = self.add_weight(
-            shape, self.moving_variance_initializer, trainable=False, name="moving_variance"
-        )
+        super().build(input_shape)
+        self.scale = self.add_weight(self._built_sizes, "ones", name="scale")
+
+    def call(self, x: Tensor) -> Tensor:
+        x = kernels.cast(x, self.compute_dtype)
+        y = x * ops.rsqrt(ops.mean(x * x, self.axis, True) + self.epsilon)
+        return y * self._along_axes(self.scale, x)
+
+
+@family.register
+class UnitNormalization(SameShapeLayer):
+    """Scales each sample to a Euclidean norm of 1 along `axis`. Zeros stay zeros."""
+
+    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = axes_argument(self, "axis", axis)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        if len(input_shape) < 2:
-            raise wrong_shape(self, input_shape, "(batch, ..., features)")
-        check_size(self, input_shape, self.axis, self.moving_mean.shape[0] if self.built else None)
+        check_axes(self, input_shape, self.axis)
         return input_shape
 
-    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
-        x = ops.cast(inputs, self.compute_dtype)
-        moved = self.axis % x.ndim != x.ndim - 1
-        x = ops.moveaxis(x, self.axis, -1) if moved else x
-        frame = current_frame.get()
-        if not training or not self.trainable or (frame is not None and frame.frozen):
-            # A copy, since a later update in this step must not change what the gradient needs.
-            y = self._normalize(x, ops.copy(self.moving_mean), self.moving_variance.value)
-        else:
-            if mask is None:
-                y, mean, variance = kernels.batch_norm(
-                    x, read(self.gamma), read(self.beta), self.epsilon
-                )
-            else:
-                mean, variance = _masked_moments(x, mask)
-                y = self._normalize(x, mean, variance)
-            self._update_statistics(kernels.stop_gradient(mean), kernels.stop_gradient(variance))
-        return ops.moveaxis(y, -1, self.axis) if moved else y
-
-    def _normalize(self, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        factor = ops.rsqrt(variance + self.epsilon)
-        y = (x - mean) * (factor if self.gamma is None else factor * self.gamma.value)
-        return y if self.beta is None else y + self.beta.value
-
-    def _update_statistics(self, mean: Tensor, variance: Tensor) -> None:
-        # A hand-written loop has nothing that would undo a NaN, so none gets in.
-        sound = ops.isfinite(variance + mean)
-        for moving, batch in (self.moving_mean, mean), (self.moving_variance, variance):
-            old = kernels.stop_gradient(moving.storage)
-            moving.assign(
-                kernels.where(sound, old * self.momentum + batch * (1 - self.momentum), old)
-            )
-
-
-def _masked_moments(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    axes = tuple(range(x.ndim - 1))
-    mask = ops.reshape(ops.cast(mask, "bool"), (*mask.shape, *(1,) * (x.ndim - mask.ndim)))
-    count = ops.maximum(ops.sum(ops.broadcast_to(mask, x.shape), axes), 1)
-    mean = ops.divide(ops.sum(ops.where(mask, x, 0), axes), count)
-    return mean, ops.divide(ops.sum(ops.square(ops.where(mask, x - mean, 0)), axes), count)
+    def call(self, inputs: Tensor) -> Tensor:
+        x = kernels.cast(inputs, self.compute_dtype)
+        return x * ops.rsqrt(ops.maximum(ops.sum(x * x, self.axis, True), 1e-24))

@@ -1,7 +1,9 @@
 """The errors that built-in layers give for an input of the wrong shape."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.types import Shape
 
@@ -35,3 +37,21 @@ def check_spatial_rank(layer: Any, shape: Shape, rank: int, data_format: str) ->
         index = "x[..., None]" if last else "x[:, None]"
         fix = f"For a single channel, pass {index}." if len(shape) == rank + 1 else ""
         raise wrong_shape(layer, tuple(shape), f"(batch, {names})", fix)
+
+
+def axes_argument(layer: object, name: str, value: Any) -> int | list[int]:
+    """One axis or a list of them, as a constructor got it."""
+    if checks.is_int(value):
+        return int(value)
+    if not isinstance(value, Sequence) or not value or not all(map(checks.is_int, value)):
+        raise checks.refuse(layer, name, value, "an int or a list of ints")
+    return list(map(int, value))
+
+
+def check_axes(layer: object, shape: Shape, axis: int | Sequence[int]) -> tuple[int, ...]:
+    """The axes counted from the front, in order. Each is one that `shape` has, named once."""
+    given, rank = [axis] if isinstance(axis, int) else axis, len(shape)
+    axes = {a % rank for a in given if -rank <= a < rank}
+    if len(axes) != len(given):
+        raise wrong_shape(layer, tuple(shape), f"one that has each axis in axis={axis}, once")
+    return tuple(sorted(axes))

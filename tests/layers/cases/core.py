@@ -29,3 +29,41 @@ def activation(rng, name):
 def embedding(rng, name):
     options = {"input_dim": 7, "output_dim": 3, "mask_zero": pick(rng, False, True)}
     return Case(options, rng.integers(0, 7, pick(rng, (4,), (3, 5), (2, 3, 2))).astype("int32"))
+
+
+@enrol("Identity")
+def identity(rng, name):
+    return Case({}, pick(rng, floats(rng, 3, 2), rng.integers(0, 9, (3, 2, 4)).astype("int32")))
+
+
+@enrol("Masking")
+def masking(rng, name):
+    value, x = pick(rng, 0.0, -1.0, 0.1), floats(rng, 3, 5, 2)
+    x[0, 3:], x[1, 0], x[2, 2, 0] = value, value, value
+    return Case({"mask_value": value}, x)
+
+
+EQUATIONS = [  # With an output shape, the bias's axes, and an input shape.
+    ("ab,bc->ac", 4, "c", (3, 5)),
+    ("abc,cde->abde", (None, 2, 4), "de", (2, 3, 5)),
+    ("abc,cde->abde", (3, 2, 4), "be", (2, 3, 5)),
+    ("abcd,cde->abe", (None, 6), "e", (2, 3, 4, 5)),
+    ("abc,dc->adb", (4, 3), "d", (2, 3, 5)),
+    ("abc,bcd->abd", (3, 4), None, (2, 3, 5)),
+    ("...x,xy->...y", 4, "y", (2, 3, 5)),
+    ("...xy,yz->...xz", (None, 4), None, (2, 6, 3, 5)),
+    ("ab...,bc->ac...", 4, "c", (2, 3, 5, 6)),
+]
+
+
+@enrol("EinsumDense")
+def einsum_dense(rng, name):
+    equation, output_shape, bias_axes, shape = pick(rng, *EQUATIONS)
+    options = {
+        "equation": equation,
+        "output_shape": output_shape,
+        "bias_axes": bias_axes,
+        "activation": pick(rng, None, "relu", "tanh"),
+        "kernel_regularizer": pick(rng, None, "l2"),
+    }
+    return Case(options, floats(rng, *shape))

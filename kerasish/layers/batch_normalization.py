@@ -1,0 +1,150 @@
+"""Normalisation by the statistics of the batch."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from kerasish import initializers, ops
+from kerasish.backend.selection import kernels
+from kerasish.base import checks
+from kerasish.base.types import Identifier, Shape, Tensor
+from kerasish.graph.frame import current_frame
+from kerasish.layers.layer import family
+from kerasish.layers.masking import masked_moments, spread
+from kerasish.layers.normalization import AffineNormalization
+from kerasish.tracking.variable import Variable, read
+
+__all__ = ["BatchNormalization"]
+
+
+@family.register
+class BatchNormalization(AffineNormalization):
+    """Scales each feature to mean 0 and variance 1, then by a learned `gamma` and `beta`.
+
+    Training uses the batch's statistics and updates moving ones. Inference uses the moving ones,
+    and so does a frozen layer. Masked steps are left out of the statistics.
+
+    Args:
+        axis: Where the features are.
+        momentum: The share of the moving statistics that an update keeps.
+        center: Whether to learn `beta`.
+        scale: Whether to learn `gamma`.
+        renorm: Batch renormalisation. Training corrects its result `y` to `y * r + d`, which is
+            what a second pair of moving statistics would give, with `r` and `d` held constant.
+        renorm_clipping: Bounds for those corrections: a dict of "rmin", "rmax" and "dmax".
+        renorm_momentum: The `momentum` of that second pair.
+        synchronized: Accepted for Keras's sake: one process has nothing to synchronise.
+    """
+
+    def __init__(
+        self,
+        axis: int = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Identifier = "zeros",
+        gamma_initializer: Identifier = "ones",
+        moving_mean_initializer: Identifier = "zeros",
+        moving_variance_initializer: Identifier = "ones",
+        beta_regularizer: Identifier = None,
+        gamma_regularizer: Identifier = None,
+        beta_constraint: Identifier = None,
+        gamma_constraint: Identifier = None,
+        renorm: bool = False,
+        renorm_clipping: Mapping[str, float] | None = None,
+        renorm_momentum: float = 0.99,
+        synchronized: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            epsilon, center, scale, beta_initializer, gamma_initializer, beta_regularizer,
+            gamma_regularizer, beta_constraint, gamma_constraint, **kwargs,
+        )  # fmt: skip
+        self.axis = checks.integer(self, "axis", axis, least=None)
+        self.momentum = checks.number(self, "momentum", momentum, most=1.0)
+        self.moving_mean_initializer = initializers.get(moving_mean_initializer)
+        self.moving_variance_initializer = initializers.get(moving_variance_initializer)
+        self.renorm, self.renorm_clipping = renorm, self._checked_clipping(renorm_clipping)
+        self.renorm_momentum = checks.number(self, "renorm_momentum", renorm_momentum, most=1.0)
+
+    def _checked_clipping(self, clipping: Any) -> dict[str, float] | None:
+        if clipping is None:
+            return None
+        if not isinstance(clipping, Mapping) or not clipping.keys() <= {"rmin", "rmax", "dmax"}:
+            raise checks.refuse(self, "renorm_clipping", clipping, "a dict of rmin, rmax and dmax")
+        bounds = {k: checks.number(self, k, v) for k, v in clipping.items() if v is not None}
+        if bounds.get("rmin", 0) > bounds.get("rmax", math.inf):
+            raise checks.refuse(self, "renorm_clipping", clipping, "rmin <= rmax")
+        return bounds
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+
+        def statistic(name: str, initializer: Any) -> Variable:
+            return self.add_weight(self._built_sizes, initializer, trainable=False, name=name)
+
+        self.moving_mean = statistic("moving_mean", self.moving_mean_initializer)
+        self.moving_variance = statistic("moving_variance", self.moving_variance_initializer)
+        if self.renorm:
+            deviation = ops.convert_to_numpy(self.moving_variance) ** 0.5
+            self.moving_stddev = statistic("moving_stddev", deviation)
+            self.renorm_mean = statistic("renorm_mean", ops.convert_to_numpy(self.moving_mean))
+            self.renorm_stddev = statistic("renorm_stddev", deviation)
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
+        x = ops.cast(inputs, self.compute_dtype)
+        moved = self.axis % x.ndim != x.ndim - 1
+        x = ops.moveaxis(x, self.axis, -1) if moved else x
+        frame = current_frame.get()
+        if not training or not self.trainable or (frame is not None and frame.frozen):
+            # A copy, since a later update in this step must not change what the gradient needs.
+            y = self._normalize(x, ops.copy(self.moving_mean), self.moving_variance.value)
+        elif mask is None:
+            y = self._train(x, None)
+        else:
+            y = self._train(x, ops.moveaxis(spread(self, mask, inputs), self.axis, -1))
+        return ops.moveaxis(y, -1, self.axis) if moved else y
+
+    def _normalize(self, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        factor = ops.rsqrt(variance + self.epsilon)
+        y = (x - mean) * (factor if self.gamma is None else factor * self.gamma.value)
+        return y if self.beta is None else y + self.beta.value
+
+    def _train(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is None:
+            weights = read(self.gamma), read(self.beta)
+            y, mean, variance = kernels.batch_norm(x, *weights, self.epsilon)
+        else:
+            moments = masked_moments(x, mask, tuple(range(x.ndim - 1)))
+            mean, variance = (ops.reshape(moment, -1) for moment in moments)
+            y = self._normalize(x, mean, variance)
+        mean, variance = kernels.stop_gradient(mean), kernels.stop_gradient(variance)
+        # A hand-written loop has nothing that would undo a NaN, so none gets in.
+        sound = ops.isfinite(variance + mean)
+        if self.renorm:
+            y = self._renormalize(y, mean, ops.sqrt(variance + self.epsilon), sound)
+        else:
+            _follow(self.moving_variance, variance, self.momentum, sound)
+        _follow(self.moving_mean, mean, self.momentum, sound)
+        return y
+
+    def _renormalize(self, y: Tensor, mean: Tensor, deviation: Tensor, sound: Tensor) -> Tensor:
+        bounds = self.renorm_clipping or {}
+        unit = ops.maximum(ops.stop_gradient(self.renorm_stddev), math.sqrt(self.epsilon))
+        r = ops.clip(deviation / unit, bounds.get("rmin"), bounds.get("rmax"))
+        dmax = bounds.get("dmax", math.inf)
+        d = ops.clip((mean - ops.stop_gradient(self.renorm_mean)) / unit, -dmax, dmax)
+        _follow(self.renorm_mean, mean, self.renorm_momentum, sound)
+        _follow(self.renorm_stddev, deviation, self.renorm_momentum, sound)
+        _follow(self.moving_stddev, deviation, self.momentum, sound)
+        squared = ops.square(ops.stop_gradient(self.moving_stddev))
+        self.moving_variance.assign(ops.relu(squared - self.epsilon))
+        # The corrections belong before `gamma` and `beta`, which `y` already has.
+        shift = d if self.gamma is None else d * self.gamma.value
+        return y * r + (shift if self.beta is None else shift + (1 - r) * self.beta.value)
+
+
+def _follow(moving: Variable, batch: Tensor, momentum: float, sound: Tensor) -> None:
+    old = kernels.stop_gradient(moving.storage)
+    moving.assign(kernels.where(sound, old * momentum + batch * (1 - momentum), old))
