@@ -6,6 +6,11 @@ from kerasish.base import checks, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.types import Axes, Tensor
 
+__all__ = [
+    "Constraint", "MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm", "deserialize", "get", "max_norm",
+    "min_max_norm", "non_neg", "serialize", "unit_norm",
+]  # fmt: skip
+
 _family = registry.Family("constraint", "keras.constraints")
 get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
 

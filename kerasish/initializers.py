@@ -12,6 +12,15 @@ from kerasish.base.configurable import Configurable
 from kerasish.base.seeds import Seed, next_seed
 from kerasish.base.types import DType, Shape, Tensor
 
+__all__ = [
+    "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity",
+    "IdentityInitializer", "Initializer", "LecunNormal", "LecunUniform", "Ones", "Orthogonal",
+    "OrthogonalInitializer", "RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceScaling",
+    "Zeros", "constant", "deserialize", "get", "glorot_normal", "glorot_uniform", "he_normal",
+    "he_uniform", "identity", "lecun_normal", "lecun_uniform", "ones", "orthogonal",
+    "random_normal", "random_uniform", "serialize", "truncated_normal", "variance_scaling", "zeros",
+]  # fmt: skip
+
 _family = registry.Family("initializer", "keras.initializers")
 get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
 

@@ -4,22 +4,31 @@ Without a seed, each call draws anew from the stream that `utils.set_random_seed
 gives the same draw every time, and a `SeedGenerator` a reproducible series.
 """
 
+import itertools
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.convert import as_float
+from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.seeds import Seed, SeedGenerator, next_seed
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.graph.op import op
-from kerasish.ops.arguments import sizes
+from kerasish.graph.probing import is_rehearsal
+from kerasish.ops.arguments import along, on_axis, sizes
 
-__all__ = ["SeedGenerator", "dropout", "normal", "uniform"]
+__all__ = [
+    "SeedGenerator", "categorical", "dropout", "normal", "randint", "shuffle", "truncated_normal",
+    "uniform",
+]  # fmt: skip
 
 
 def _float_dtype(owner: str, dtype: DType) -> str:
     return checks.choice(owner, "dtype", dtypes.standardize_dtype(dtype), dtypes.FLOATS)
+
+
+def _scaled(draws: Tensor, scale: Any, shift: Any) -> Tensor:
+    return ops.cast(ops.add(ops.multiply(draws, scale), shift), kernels.dtype(draws))
 
 
 @op
@@ -27,7 +36,20 @@ def normal(
     shape: Shape, mean: Any = 0.0, stddev: Any = 1.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
     draws = kernels.random_normal(sizes(shape), _float_dtype("normal", dtype), next_seed(seed))
-    return ops.add(ops.multiply(draws, stddev), mean)
+    return _scaled(draws, stddev, mean)
+
+
+@op
+def truncated_normal(
+    shape: Shape, mean: Any = 0.0, stddev: Any = 1.0, dtype: DType = None, seed: Seed = None
+) -> Tensor:
+    """A normal whose draws beyond two standard deviations are made again."""
+    shape, dtype = sizes(shape), _float_dtype("truncated_normal", dtype)
+    seeds = map(next_seed, itertools.count(next_seed(seed)))
+    draws = kernels.random_normal(shape, dtype, next(seeds))
+    while ops.any(outside := ops.greater(ops.abs(draws), 2)):
+        draws = kernels.where(outside, kernels.random_normal(shape, dtype, next(seeds)), draws)
+    return _scaled(draws, stddev, mean)
 
 
 @op
@@ -35,7 +57,58 @@ def uniform(
     shape: Shape, minval: Any = 0.0, maxval: Any = 1.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
     draws = kernels.random_uniform(sizes(shape), _float_dtype("uniform", dtype), next_seed(seed))
-    return ops.add(ops.multiply(draws, maxval - minval), minval)
+    low, high = (as_tensor(bound, kernels.dtype(draws)) for bound in (minval, maxval))
+    return _scaled(draws, ops.subtract(high, low), low)
+
+
+@op
+def randint(
+    shape: Shape, minval: Any, maxval: Any, dtype: DType = "int32", seed: Seed = None
+) -> Tensor:
+    """Integers from `minval` up to, and not including, `maxval`."""
+    dtype = checks.choice("randint", "dtype", dtypes.standardize_dtype(dtype), dtypes.INTEGERS)
+    low, high = as_tensor(minval, "int64"), as_tensor(maxval, "int64")
+    least, greatest = dtypes.exact_range(dtype)
+    unfit = (
+        (high - low <= 0) | (high <= low) | (low < least) | (high - 1 > min(greatest, 2**63 - 1))
+    )
+    if not is_rehearsal() and ops.any(unfit):
+        raise ValueError(
+            f"randint: got minval={minval} and maxval={maxval}, expected minval < maxval, with "
+            f"every value between them fitting in {dtype}."
+        )
+    draws = kernels.random_uniform(sizes(shape), "float64", next_seed(seed))
+    offsets = ops.minimum(ops.cast(ops.multiply(draws, high - low), "int64"), high - low - 1)
+    return ops.cast(ops.add(offsets, low), dtype)
+
+
+@op
+def categorical(logits: Any, num_samples: int, dtype: DType = "int32", seed: Seed = None) -> Tensor:
+    """For each row of unnormalised log-probabilities, `num_samples` class indices."""
+    logits = as_tensor(logits, "float64")
+    if logits.ndim != 2:
+        raise ValueError(
+            f"categorical: got logits of shape {tuple(logits.shape)}, expected (batch, classes). "
+            "For one distribution, pass logits[None]."
+        )
+    count, classes = logits.shape
+    totals = ops.cumsum(kernels.softmax(kernels.stop_gradient(logits), 1), 1)
+    if not ops.all(ops.isfinite(totals)):
+        raise ValueError("categorical: got a row of logits with a NaN, with inf or all -inf.")
+    # Row `i`'s cumulative probabilities are moved to run from `i` to `i + 1`: one search does all.
+    rows = ops.arange(count, dtype="float64")[:, None]
+    edges = ops.ravel(totals / totals[:, -1:] + rows)
+    draws = kernels.random_uniform((count, int(num_samples)), "float64", next_seed(seed))
+    found = kernels.searchsorted(edges, draws + rows, True) - ops.cast(rows, "int64") * classes
+    return ops.cast(ops.minimum(found, classes - 1), dtype)
+
+
+@op
+def shuffle(x: Any, axis: int = 0, seed: Seed = None) -> Tensor:
+    """The slices along `axis` in a random order."""
+    x, axis = along(as_tensor(x), axis)
+    keys = kernels.random_uniform((x.shape[axis],), "float64", next_seed(seed))
+    return on_axis(x, axis, kernels.argsort(keys, 0))
 
 
 @op

@@ -5,6 +5,11 @@ from kerasish.base import checks, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.types import Tensor
 
+__all__ = [
+    "L1", "L1L2", "L2", "OrthogonalRegularizer", "Regularizer", "deserialize", "get", "l1", "l1_l2",
+    "l2", "orthogonal_regularizer", "serialize",
+]  # fmt: skip
+
 _family = registry.Family("regularizer", "keras.regularizers")
 get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
 

@@ -16,8 +16,9 @@ from kerasish.base.types import Tensor
 
 # Functions of one tensor that give floats, whatever they are given.
 FloatUnary = Literal[
-    "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf", "sigmoid",
-    "softplus",
+    "exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "sin", "cos", "tan", "arcsin",
+    "arccos", "arctan", "sinh", "cosh", "tanh", "erf", "sigmoid", "softplus", "silu", "gelu",
+    "gelu_tanh",
 ]  # fmt: skip
 Unary = Literal[
     FloatUnary, "abs", "negative", "sign", "floor", "ceil", "round", "relu", "logical_not",
@@ -26,9 +27,11 @@ Unary = Literal[
 Binary = Literal[
     "add", "subtract", "multiply", "divide", "floor_divide", "mod", "power", "maximum", "minimum",
     "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and",
-    "logical_or", "logical_xor",
+    "logical_or", "logical_xor", "arctan2",
 ]  # fmt: skip
 Reduction = Literal["sum", "mean", "max", "min", "prod", "any", "all"]
+Scan = Literal["cumsum", "cumprod"]
+Combination = Literal["add", "multiply", "maximum", "minimum"]
 Sizes = tuple[int, ...]
 # For each axis, how much goes before it and after it.
 Padding = Sequence[tuple[int, int]]
@@ -89,6 +92,18 @@ class Arithmetic(Protocol):
     def reduce(self, name: Reduction, x: Tensor, axes: Sizes, keepdims: bool) -> Tensor:
         """`axes` is not empty."""
 
+    def scan(self, name: Scan, x: Tensor, axis: int) -> Tensor:
+        """In the dtype of `x`, which is not bool."""
+
+    def scatter(self, name: Combination, table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
+        """A copy of a matrix, with `rows[i]` combined into row `ids[i]`.
+
+        The ids are int64 and in range, and may repeat.
+        """
+
+    def searchsorted(self, ordered: Tensor, values: Tensor, right: bool) -> Tensor:
+        """As int64. `ordered` is an ascending vector of the dtype of `values`."""
+
     def argmax(self, x: Tensor, axis: int) -> Tensor:
         """The first of equal maxima, as int64."""
 
@@ -132,6 +147,26 @@ class Shaping(Protocol):
         """The rows of a matrix at int64 `ids`, which are in range."""
 
     def take_along_axis(self, x: Tensor, indices: Tensor, axis: int) -> Tensor: ...
+
+
+class LinearAlgebra(Protocol):
+    """Over the last two axes of float32 or float64 tensors. An unfit matrix is a ValueError."""
+
+    def cholesky(self, x: Tensor) -> Tensor:
+        """The lower factor."""
+
+    def det(self, x: Tensor) -> Tensor: ...
+
+    def eigh(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Ascending eigenvalues, and eigenvectors as columns. Reads the lower triangle."""
+
+    def qr(self, x: Tensor, complete: bool) -> tuple[Tensor, Tensor]: ...
+
+    def solve(self, a: Tensor, b: Tensor) -> Tensor:
+        """`a` and `b` have the same leading axes."""
+
+    def svd(self, x: Tensor, full: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """`u, s, vh`, with `s` descending."""
 
 
 class NeuralNetwork(Protocol):
@@ -277,7 +312,17 @@ class Training(Protocol):
         """In place: updates the moving moments, and adds `scale * gradient / rms` to `targets`."""
 
 
-class Backend(Storage, Arithmetic, Shaping, NeuralNetwork, Randomness, Training, Fused, Protocol):
+class Backend(
+    Storage,
+    Arithmetic,
+    Shaping,
+    LinearAlgebra,
+    NeuralNetwork,
+    Randomness,
+    Training,
+    Fused,
+    Protocol,
+):
     """Everything that a backend provides."""
 
 

@@ -1,6 +1,5 @@
 """Nonlinearities."""
 
-import math
 from typing import Any
 
 from kerasish.backend.convert import as_float, as_tensor
@@ -12,14 +11,19 @@ from kerasish.ops import elementwise, reductions
 from kerasish.ops.arguments import some_axes
 
 __all__ = [
-    "elu", "gelu", "leaky_relu", "log_softmax", "logsumexp", "relu", "sigmoid", "silu", "softmax",
-    "softplus",
+    "elu", "gelu", "leaky_relu", "log_sigmoid", "log_softmax", "logsumexp", "relu", "relu6", "selu",
+    "sigmoid", "silu", "softmax", "softplus",
 ]  # fmt: skip
 
 
 @op
 def relu(x: Any) -> Tensor:
     return kernels.unary("relu", as_tensor(x))
+
+
+@op
+def relu6(x: Any) -> Tensor:
+    return kernels.clip(relu(x), None, 6)
 
 
 @op
@@ -35,22 +39,28 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
 
 
 @op
+def selu(x: Any) -> Tensor:
+    return elementwise.multiply(elu(x, 1.6732632423543772), 1.0507009873554805)
+
+
+@op
 def gelu(x: Any, approximate: bool = True) -> Tensor:
-    x = as_float(x)
-    if approximate:
-        return 0.5 * x * (1 + elementwise.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return 0.5 * x * (1 + elementwise.erf(x / math.sqrt(2)))
+    return kernels.unary("gelu_tanh" if approximate else "gelu", as_float(x))
 
 
 @op
 def silu(x: Any) -> Tensor:
-    x = as_float(x)
-    return x * kernels.unary("sigmoid", x)
+    return kernels.unary("silu", as_float(x))
 
 
 @op
 def softplus(x: Any) -> Tensor:
     return kernels.unary("softplus", as_float(x))
+
+
+@op
+def log_sigmoid(x: Any) -> Tensor:
+    return elementwise.negative(softplus(-as_float(x)))
 
 
 @op

@@ -1,5 +1,6 @@
 """Puts an op's arguments in the form that kernels take."""
 
+import math
 import operator
 from collections.abc import Iterable
 from functools import reduce
@@ -9,6 +10,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
 from kerasish.base.types import Axes, Tensor
+from kerasish.graph.probing import is_rehearsal
 
 NUMBERS = (bool, int, float)
 
@@ -50,6 +52,37 @@ def some_axes(axis: Axes, rank: int) -> tuple[int, ...]:
     if len(set(axes)) != len(axes):
         raise ValueError(f"Got axis={axis}, which names an axis twice.")
     return axes
+
+
+def along(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """`x` and a non-negative axis of it. None stands for the one axis of `x` flattened."""
+    return (kernels.reshape(x, (-1,)), 0) if axis is None else (x, one_axis(axis, x.ndim))
+
+
+def on_axis(x: Tensor, axis: int, item: Any) -> Tensor:
+    """`x` indexed by `item` along one axis."""
+    return kernels.index(x, (*[slice(None)] * axis, item))
+
+
+def spread(x: Tensor, axes: Iterable[int], rank: int) -> Tensor:
+    """`x` with its axes at the ascending `axes` of a tensor of `rank` axes, and 1 elsewhere."""
+    placed = dict(zip(axes, x.shape, strict=True))
+    return kernels.reshape(x, tuple(placed.get(axis, 1) for axis in range(rank)))
+
+
+def selection_mask(mask: Tensor) -> Tensor:
+    """A mask that decides a result's size.
+
+    While shapes are inferred it keeps everything, so that the size comes out free and not as 0.
+    """
+    return kernels.full(tuple(mask.shape), True, "bool") if is_rehearsal() else mask
+
+
+def slot_count(ids: Tensor, least: int = 0) -> int:
+    """One more than the greatest id. While shapes are inferred, `least` or else a free size."""
+    if is_rehearsal() or 0 in ids.shape:
+        return least or math.prod(ids.shape)
+    return max(int(kernels.extremes(ids)[1]) + 1, least)
 
 
 def sizes(shape: Any) -> tuple[int, ...]:

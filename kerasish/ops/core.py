@@ -1,6 +1,7 @@
 """Conversions, and facts about a tensor."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,12 @@ from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.dtypes import standardize_dtype
-from kerasish.base.types import DType, Tensor
+from kerasish.base.types import DType, Nest, Tensor
 from kerasish.graph.op import op
 
 __all__ = [
-    "array", "cast", "convert_to_numpy", "convert_to_tensor", "copy", "dtype", "is_tensor", "ndim",
-    "shape", "size", "stop_gradient",
+    "array", "cast", "cond", "convert_to_numpy", "convert_to_tensor", "copy", "dtype", "is_tensor",
+    "ndim", "shape", "size", "stop_gradient",
 ]  # fmt: skip
 
 
@@ -50,6 +51,17 @@ def copy(x: Any) -> Tensor:
 @op
 def stop_gradient(variable: Any) -> Tensor:
     return kernels.stop_gradient(as_tensor(variable))
+
+
+def cond(pred: Any, true_fn: Callable[[], Nest], false_fn: Callable[[], Nest]) -> Nest:
+    """Calls one of the two functions, by the value of a scalar."""
+    condition = as_array(pred)
+    if condition.size != 1:
+        raise ValueError(
+            f"cond: got pred of shape {condition.shape}, expected one value. To choose for each "
+            "element, use ops.where."
+        )
+    return true_fn() if condition.item() else false_fn()
 
 
 def is_tensor(x: object) -> bool:

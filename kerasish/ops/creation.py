@@ -4,16 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array, as_tensor
+from kerasish.backend.convert import as_array, as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
-from kerasish.base.dtypes import standardize_dtype
+from kerasish.base.dtypes import FLOATS, promote, standardize_dtype
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.graph.op import op
-from kerasish.ops.arguments import NUMBERS, one_axis, sizes
+from kerasish.ops import elementwise, reductions, scattering, shaping
+from kerasish.ops.arguments import NUMBERS, one_axis, sizes, spread
 
 __all__ = [
-    "arange", "eye", "full", "full_like", "one_hot", "ones", "ones_like", "zeros", "zeros_like",
+    "arange", "eye", "full", "full_like", "linspace", "meshgrid", "multi_hot", "one_hot", "ones",
+    "ones_like", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -59,6 +61,45 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: DType = None) 
 
 
 @op
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DType = None,
+    axis: int = 0,
+) -> Any:
+    """`num` evenly spaced values, and with `retstep` their spacing too."""
+    floats = promote(kernels.dtype(as_float(start)), kernels.dtype(as_float(stop)))
+    dtype = standardize_dtype(dtype or floats)
+    start, stop = as_tensor(start, "float64"), as_tensor(stop, "float64")
+    num = checks.integer("linspace", "num", int(num), least=0)
+    gaps = num - 1 if endpoint else num
+    step = elementwise.divide(stop - start, max(gaps, 1))
+    places = spread(arange(num, dtype="float64"), [0], step.ndim + 1)
+    values = start + places * step
+    if gaps > 0:
+        values = elementwise.where(places == gaps, stop, values)
+    values = values if dtype in FLOATS else elementwise.floor(values)
+    values = kernels.cast(shaping.moveaxis(values, 0, axis), dtype)
+    if not retstep:
+        return values
+    return values, kernels.cast(step if gaps > 0 else elementwise.add(step, np.nan), floats)
+
+
+@op
+def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
+    """A grid of each vector's values. With "xy" the first runs along columns, with "ij" rows."""
+    vectors, axes = [shaping.ravel(vector) for vector in x], list(range(len(x)))
+    if checks.choice("meshgrid", "indexing", indexing, ("xy", "ij")) == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape = tuple(vectors[axis].shape[0] for axis in axes)
+    lines = (spread(vector, [axis], len(x)) for vector, axis in zip(vectors, axes, strict=True))
+    return [kernels.copy(kernels.broadcast_to(line, shape)) for line in lines]
+
+
+@op
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DType = None) -> Tensor:
     return as_tensor(np.eye(N, M, k, "uint8"), standardize_dtype(dtype))
 
@@ -74,3 +115,19 @@ def one_hot(
     classes = kernels.reshape(arange(num_classes, dtype="int64"), (-1,) + (1,) * (x.ndim - axis))
     x = kernels.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
     return kernels.cast(kernels.binary("equal", x, classes), standardize_dtype(dtype))
+
+
+@op
+def multi_hot(
+    inputs: Any, num_classes: int, axis: int = -1, dtype: DType = None, sparse: bool = False
+) -> Tensor:
+    """1 for each class that a row of indices names. One outside the classes names none."""
+    checks.unsupported("multi_hot", sparse=sparse)
+    x = as_tensor(inputs, "int64")
+    if x.ndim in (1, 2) and one_axis(axis, x.ndim + 1) == x.ndim:
+        # Counting spares the memory of a one-hot vector for every index.
+        ones = kernels.full(tuple(x.shape), 1, "int32")
+        found = scattering.row_totals(x, ones, num_classes) > 0
+    else:
+        found = reductions.any(one_hot(x, num_classes, axis, "bool"), 1 if x.ndim > 1 else 0)
+    return kernels.cast(found, standardize_dtype(dtype))

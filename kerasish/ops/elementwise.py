@@ -1,21 +1,74 @@
 """Functions of each element. Two arguments broadcast, and their dtypes are promoted."""
 
+import math
 from collections.abc import Callable
 from typing import Any, get_args
 
 from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.interface import Binary, FloatUnary, Unary
 from kerasish.backend.selection import kernels
+from kerasish.base import dtypes
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.ops.arguments import NUMBERS, alike, dtype_with_number
+from kerasish.ops.indexing import nonzero
 
 __all__ = [
-    "abs", "absolute", "add", "ceil", "clip", "cos", "divide", "divide_no_nan", "equal", "erf",
-    "exp", "expm1", "floor", "floor_divide", "greater", "greater_equal", "isfinite", "isnan",
-    "less", "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "not_equal", "power",
-    "round", "rsqrt", "sign", "sin", "sqrt", "square", "subtract", "tanh", "where",
+    "abs",
+    "absolute",
+    "add",
+    "arccos",
+    "arcsin",
+    "arctan",
+    "arctan2",
+    "ceil",
+    "clip",
+    "cos",
+    "cosh",
+    "divide",
+    "divide_no_nan",
+    "equal",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "greater",
+    "greater_equal",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "nan_to_num",
+    "negative",
+    "not_equal",
+    "power",
+    "reciprocal",
+    "round",
+    "rsqrt",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "where",
 ]  # fmt: skip
 
 
@@ -35,7 +88,7 @@ def _unary(name: Unary) -> Callable[..., Tensor]:
 
 
 def _binary(name: Binary) -> Callable[..., Tensor]:
-    convert = as_float if name == "divide" else as_tensor
+    convert = as_float if name in ("divide", "arctan2") else as_tensor
 
     def apply(x1: Any, x2: Any) -> Tensor:
         if type(x1) not in NUMBERS:
@@ -57,7 +110,10 @@ negative, sign = _unary("negative"), _unary("sign")
 floor, ceil = _unary("floor"), _unary("ceil")
 exp, expm1, log, log1p = _unary("exp"), _unary("expm1"), _unary("log"), _unary("log1p")
 sqrt, rsqrt, erf = _unary("sqrt"), _unary("rsqrt"), _unary("erf")
-sin, cos, tanh = _unary("sin"), _unary("cos"), _unary("tanh")
+log2, log10 = _unary("log2"), _unary("log10")
+sin, cos, tan = _unary("sin"), _unary("cos"), _unary("tan")
+arcsin, arccos, arctan = _unary("arcsin"), _unary("arccos"), _unary("arctan")
+sinh, cosh, tanh = _unary("sinh"), _unary("cosh"), _unary("tanh")
 isnan, isfinite, logical_not = _unary("isnan"), _unary("isfinite"), _unary("logical_not")
 
 add, subtract, multiply = _binary("add"), _binary("subtract"), _binary("multiply")
@@ -67,7 +123,7 @@ equal, not_equal = _binary("equal"), _binary("not_equal")
 less, less_equal = _binary("less"), _binary("less_equal")
 greater, greater_equal = _binary("greater"), _binary("greater_equal")
 logical_and, logical_or = _binary("logical_and"), _binary("logical_or")
-logical_xor = _binary("logical_xor")
+logical_xor, arctan2 = _binary("logical_xor"), _binary("arctan2")
 
 
 @op
@@ -87,7 +143,12 @@ def round(x: Any, decimals: int = 0) -> Tensor:
 
 
 @op
-def where(condition: Any, x1: Any, x2: Any) -> Tensor:
+def where(condition: Any, x1: Any = None, x2: Any = None) -> Tensor:
+    """`x1` where the condition holds, else `x2`. With neither, `nonzero(condition)`."""
+    if x1 is None or x2 is None:
+        if x1 is not x2:
+            raise ValueError("where: got only one of x1 and x2, expected both or neither.")
+        return nonzero(condition)
     return kernels.where(as_tensor(condition, "bool"), *alike((x1, x2)))
 
 
@@ -109,3 +170,53 @@ def divide_no_nan(x1: Any, x2: Any) -> Tensor:
     x1, x2 = alike((x1, x2))
     is_zero = equal(x2, 0)
     return where(is_zero, 0, divide(x1, where(is_zero, 1, x2)))
+
+
+@op
+def reciprocal(x: Any) -> Tensor:
+    return divide(1.0, x)
+
+
+@op
+def isinf(x: Any) -> Tensor:
+    return equal(abs(as_float(x)), math.inf)
+
+
+@op
+def isclose(
+    x1: Any, x2: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `abs(x1 - x2) <= atol + rtol * abs(x2)`. An infinity is close only to itself."""
+    x1, x2 = map(as_float, alike((x1, x2)))
+    near = less_equal(abs(subtract(x1, x2)), add(multiply(abs(x2), rtol), atol))
+    close = logical_or(logical_and(near, isfinite(x2)), equal(x1, x2))
+    return logical_or(close, logical_and(isnan(x1), isnan(x2))) if equal_nan else close
+
+
+_GREATEST = {
+    "float16": 65504.0,
+    "bfloat16": (2 - 2.0**-7) * 2.0**127,
+    "float32": (2 - 2.0**-23) * 2.0**127,
+    "float64": (2 - 2.0**-52) * 2.0**1023,
+}
+
+
+@op
+def nan_to_num(
+    x: Any, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """By default an infinity becomes the furthest finite value of the dtype."""
+    x = as_tensor(x)
+    dtype = kernels.dtype(x)
+    if dtype not in dtypes.FLOATS:
+        return x
+    y = where(equal(x, math.inf), _GREATEST[dtype] if posinf is None else posinf, x)
+    y = where(equal(x, -math.inf), -_GREATEST[dtype] if neginf is None else neginf, y)
+    return where(isnan(x), nan, y)
+
+
+def root(x: Tensor, degree: float = 2) -> Tensor:
+    """`x ** (1 / degree)`, whose gradient at 0 is 0 instead of infinite."""
+    is_zero = equal(x, 0)
+    x = where(is_zero, 1, x)
+    return where(is_zero, 0, sqrt(x) if degree == 2 else power(x, 1 / degree))

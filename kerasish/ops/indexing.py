@@ -1,24 +1,27 @@
 """Functions that pick elements."""
 
+import builtins
 from typing import Any
+
+import numpy as np
 
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
-from kerasish.base.types import Tensor
+from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
-from kerasish.ops.arguments import one_axis
+from kerasish.ops.arguments import along, on_axis, selection_mask, sizes
 
-__all__ = ["get_item", "take", "take_along_axis"]
+__all__ = ["get_item", "nonzero", "slice", "slice_update", "take", "take_along_axis"]
 
 
 def _index_item(item: Any) -> Any:
-    if item is None or item is Ellipsis or isinstance(item, slice):
+    if item is None or item is Ellipsis or isinstance(item, builtins.slice):
         return item
     if checks.is_int(item):
         return int(item)
     item = as_tensor(item)
-    return item if kernels.dtype(item) == "bool" else kernels.cast(item, "int64")
+    return selection_mask(item) if kernels.dtype(item) == "bool" else kernels.cast(item, "int64")
 
 
 @op
@@ -28,26 +31,69 @@ def get_item(x: Any, key: Any) -> Tensor:
     return kernels.index(as_tensor(x), tuple(map(_index_item, items)))
 
 
+def wrapped_indices(owner: str, indices: Tensor, size: int) -> Tensor:
+    """Checked int64 indices into an axis, with the negative ones counted from its end."""
+    if 0 in indices.shape:
+        return indices
+    least, greatest = kernels.extremes(indices)
+    if least < -size or greatest >= size:
+        culprit = least if least < -size else greatest
+        raise IndexError(f"{owner}: got the index {culprit} for an axis of size {size}.")
+    return kernels.binary("mod", indices, size) if least < 0 else indices
+
+
 @op
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
-    x = as_tensor(x)
-    if axis is None:
-        x, axis = kernels.reshape(x, (-1,)), 0
-    return kernels.index(x, (*[slice(None)] * one_axis(axis, x.ndim), as_tensor(indices, "int64")))
+    x, axis = along(as_tensor(x), axis)
+    return on_axis(x, axis, wrapped_indices("take", as_tensor(indices, "int64"), x.shape[axis]))
 
 
 @op
 def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Tensor:
-    x, indices = as_tensor(x), as_tensor(indices, "int64")
+    indices = as_tensor(indices, "int64")
     if axis is None:
-        x, indices, axis = kernels.reshape(x, (-1,)), kernels.reshape(indices, (-1,)), 0
-    axis = one_axis(axis, x.ndim)
-    size = x.shape[axis]
-    if 0 not in indices.shape:
-        least, greatest = kernels.extremes(indices)
-        if least < -size or greatest >= size:
-            culprit = least if least < -size else greatest
-            raise IndexError(
-                f"take_along_axis: got the index {culprit} for an axis of size {size}."
-            )
-    return kernels.take_along_axis(x, kernels.binary("mod", indices, size or 1), axis)
+        indices = kernels.reshape(indices, (-1,))
+    x, axis = along(as_tensor(x), axis)
+    indices = wrapped_indices("take_along_axis", indices, x.shape[axis])
+    return kernels.take_along_axis(x, indices, axis)
+
+
+@op
+def nonzero(x: Any) -> Tensor:
+    """The indices of the elements that are not 0, with a row for each axis of `x`."""
+    found = np.nonzero(np.atleast_1d(kernels.to_numpy(selection_mask(as_tensor(x, "bool")))))
+    return as_tensor(np.stack(found), "int32")
+
+
+def _margins(owner: str, x: Tensor, start_indices: Any, shape: Shape) -> list[tuple[int, int]]:
+    """What lies before and after a block on each axis. A size of -1 reaches to the end."""
+    starts, lengths = sizes(start_indices), sizes(shape)
+    if len(starts) == len(lengths) == x.ndim:
+        axes = zip(starts, lengths, x.shape, strict=True)
+        margins = [(start, 0 if n == -1 else size - start - n) for start, n, size in axes]
+        if all(min(m) >= 0 and sum(m) <= n for m, n in zip(margins, x.shape, strict=True)):
+            return margins
+    raise ValueError(
+        f"{owner}: got a block of shape {lengths} that starts at {starts}, expected one inside "
+        f"the shape {tuple(x.shape)}."
+    )
+
+
+@op
+def slice(inputs: Any, start_indices: Any, shape: Shape) -> Tensor:
+    """The block of `shape` whose corner is at `start_indices`. A size of -1 reaches to the end."""
+    x = as_tensor(inputs)
+    if isinstance(shape, list | tuple):  # `ops.shape` of a symbolic tensor has None in it.
+        shape = [-1 if size is None else size for size in shape]
+    axes = zip(_margins("slice", x, start_indices, shape), x.shape, strict=True)
+    return kernels.index(x, tuple(builtins.slice(a, size - b) for (a, b), size in axes))
+
+
+@op
+def slice_update(inputs: Any, start_indices: Any, updates: Any) -> Tensor:
+    """A copy of `inputs` with the block at `start_indices` replaced."""
+    x = as_tensor(inputs)
+    updates = as_tensor(updates, kernels.dtype(x))
+    margins = _margins("slice_update", x, start_indices, tuple(updates.shape))
+    inside = kernels.pad(kernels.full(tuple(updates.shape), True, "bool"), margins, False)
+    return kernels.where(inside, kernels.pad(updates, margins, 0), x)

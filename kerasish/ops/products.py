@@ -1,14 +1,16 @@
 """Matrix products."""
 
+import math
 from typing import Any
 
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
+from kerasish.base import checks
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
-from kerasish.ops.arguments import alike
+from kerasish.ops.arguments import alike, some_axes
 
-__all__ = ["einsum", "linear", "matmul"]
+__all__ = ["dot", "einsum", "linear", "matmul", "outer", "tensordot"]
 
 
 @op
@@ -20,6 +22,42 @@ def matmul(x1: Any, x2: Any) -> Tensor:
             "of the first to match the rows of the second."
         )
     return kernels.matmul(x1, x2)
+
+
+@op
+def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Tensor:
+    """Sums products over a pair of axis lists, or the last `axes` of `x1` and first of `x2`."""
+    x1, x2 = alike((x1, x2))
+    first, second = (range(-axes, 0), range(axes)) if checks.is_int(axes) else axes
+    summed1, summed2 = some_axes(first, x1.ndim), some_axes(second, x2.ndim)
+    inner = [x1.shape[i] for i in summed1]
+    if inner != [x2.shape[i] for i in summed2]:
+        raise ValueError(
+            f"Got shapes {tuple(x1.shape)} and {tuple(x2.shape)} in a product, expected equal "
+            f"sizes at axes {summed1} of the first and {summed2} of the second."
+        )
+    kept1 = [i for i in range(x1.ndim) if i not in summed1]
+    kept2 = [i for i in range(x2.ndim) if i not in summed2]
+    rows, columns = [x1.shape[i] for i in kept1], [x2.shape[i] for i in kept2]
+    x1, x2 = kernels.transpose(x1, (*kept1, *summed1)), kernels.transpose(x2, (*summed2, *kept2))
+    x1 = kernels.reshape(x1, (math.prod(rows), math.prod(inner)))
+    x2 = kernels.reshape(x2, (math.prod(inner), math.prod(columns)))
+    return kernels.reshape(kernels.matmul(x1, x2), (*rows, *columns))
+
+
+@op
+def dot(x1: Any, x2: Any) -> Tensor:
+    """Sums over the last axis of `x1` and the last but one of `x2`, as NumPy does."""
+    x1, x2 = alike((x1, x2))
+    if not x1.ndim or not x2.ndim:
+        return kernels.binary("multiply", x1, x2)
+    return tensordot(x1, x2, (-1, max(x2.ndim - 2, 0)))
+
+
+@op
+def outer(x1: Any, x2: Any) -> Tensor:
+    x1, x2 = alike((x1, x2))
+    return kernels.binary("multiply", kernels.reshape(x1, (-1, 1)), kernels.reshape(x2, (1, -1)))
 
 
 @op

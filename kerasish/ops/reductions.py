@@ -1,19 +1,19 @@
-"""Functions that collapse axes."""
+"""Functions that collapse axes, or run along one."""
 
 from typing import Any
 
 from kerasish.backend.convert import as_float, as_tensor
-from kerasish.backend.interface import Reduction
+from kerasish.backend.interface import Reduction, Scan
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes
+from kerasish.base import checks, dtypes
 from kerasish.base.types import Axes, DType, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import elementwise
-from kerasish.ops.arguments import one_axis, some_axes
+from kerasish.ops.arguments import alike, along, on_axis, one_axis, some_axes, spread
 
 __all__ = [
-    "all", "any", "argmax", "argmin", "argsort", "max", "mean", "min", "moments", "prod", "std",
-    "sum", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "cumprod",
+    "cumsum", "diff", "max", "mean", "min", "moments", "prod", "std", "sum", "var",
 ]  # fmt: skip
 
 
@@ -64,6 +64,9 @@ def min(x: Any, axis: Axes = None, keepdims: bool = False, initial: Any = None) 
     return _extreme("min", x, axis, keepdims, initial)
 
 
+amax, amin = max, min
+
+
 @op
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("any", as_tensor(x, "bool"), axis, keepdims)
@@ -82,7 +85,7 @@ def var(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 @op
 def std(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return elementwise.sqrt(var(x, axis, keepdims))
+    return elementwise.root(var(x, axis, keepdims))
 
 
 @op
@@ -96,10 +99,7 @@ def moments(
 @op
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     x = as_tensor(x)
-    if axis is None:
-        found = kernels.argmax(kernels.reshape(x, (-1,)), 0)
-    else:
-        found = kernels.argmax(x, one_axis(axis, x.ndim))
+    found = kernels.argmax(*along(x, axis))
     if keepdims:
         reduced = some_axes(axis, x.ndim)
         found = kernels.reshape(
@@ -115,9 +115,52 @@ def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
 
 
 @op
-def argsort(x: Any, axis: int | None = -1) -> Tensor:
-    """Ascending. Equal values keep their order."""
-    x = as_tensor(x)
-    if axis is None:
-        x, axis = kernels.reshape(x, (-1,)), 0
-    return kernels.cast(kernels.argsort(x, one_axis(axis, x.ndim)), "int32")
+def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
+    """`weights` has the shape of `x`, or is a vector as long as `axis`."""
+    if weights is None:
+        return mean(x, axis)
+    x, weights = map(as_float, alike((x, weights)))
+    if weights.shape != x.shape:
+        axes = some_axes(axis, x.ndim)
+        if len(axes) != 1 or tuple(weights.shape) != (x.shape[axes[0]],):
+            raise ValueError(
+                f"average: got weights of shape {tuple(weights.shape)} for shape {tuple(x.shape)} "
+                f"and axis={axis}, expected the same shape, or a vector as long as one axis."
+            )
+        weights = spread(weights, axes, x.ndim)
+    return elementwise.divide(sum(x * weights, axis), sum(weights, axis))
+
+
+@op
+def count_nonzero(x: Any, axis: Axes = None) -> Tensor:
+    return sum(as_tensor(x, "bool"), axis)
+
+
+def _scan(name: Scan, x: Any, axis: int | None, dtype: DType) -> Tensor:
+    x = as_tensor(x, dtype)
+    return kernels.scan(name, *along(as_tensor(x, "int32") if _is_bool(x) else x, axis))
+
+
+def _is_bool(x: Tensor) -> bool:
+    return kernels.dtype(x) == "bool"
+
+
+@op
+def cumsum(x: Any, axis: int | None = None, dtype: DType = None) -> Tensor:
+    return _scan("cumsum", x, axis, dtype)
+
+
+@op
+def cumprod(x: Any, axis: int | None = None, dtype: DType = None) -> Tensor:
+    return _scan("cumprod", x, axis, dtype)
+
+
+@op
+def diff(a: Any, n: int = 1, axis: int = -1) -> Tensor:
+    """Each element minus the one before it, `n` times over."""
+    x = as_tensor(a)
+    axis = one_axis(axis, x.ndim)
+    subtract = elementwise.not_equal if _is_bool(x) else elementwise.subtract
+    for _ in range(checks.integer("diff", "n", n, least=0)):
+        x = subtract(on_axis(x, axis, slice(1, None)), on_axis(x, axis, slice(-1)))
+    return x

@@ -9,14 +9,17 @@ import numpy as np
 
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
+from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
 from kerasish.base.types import Axes, Shape, Tensor
 from kerasish.graph.op import op
-from kerasish.ops.arguments import alike, one_axis, sizes, some_axes
+from kerasish.graph.probing import is_rehearsal
+from kerasish.ops.arguments import alike, along, on_axis, one_axis, sizes, some_axes
 
 __all__ = [
-    "broadcast_to", "concatenate", "expand_dims", "moveaxis", "pad", "reshape", "split", "squeeze",
-    "stack", "transpose",
+    "append", "broadcast_to", "concatenate", "depth_to_space", "expand_dims", "flip", "hstack",
+    "moveaxis", "pad", "ravel", "repeat", "reshape", "roll", "space_to_depth", "split", "squeeze",
+    "stack", "swapaxes", "tile", "transpose", "unstack", "vstack",
 ]  # fmt: skip
 
 
@@ -27,6 +30,18 @@ def reshape(x: Any, newshape: Shape) -> Tensor:
     if shape.count(-1) > 1 or ((not known or count % known) if -1 in shape else count != known):
         raise ValueError(f"reshape: got shape {tuple(x.shape)}, which does not fit {shape}.")
     return kernels.reshape(x, shape)
+
+
+@op
+def ravel(x: Any) -> Tensor:
+    return kernels.reshape(as_tensor(x), (-1,))
+
+
+@op
+def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
+    x = as_tensor(x)
+    a, b = one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
+    return kernels.transpose(x, tuple({a: b, b: a}.get(axis, axis) for axis in range(x.ndim)))
 
 
 @op
@@ -79,6 +94,40 @@ def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
 
 
 @op
+def append(x1: Any, x2: Any, axis: int | None = None) -> Tensor:
+    if axis is None:
+        return concatenate([ravel(x) for x in alike((x1, x2))])
+    return concatenate((x1, x2), axis)
+
+
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    return kernels.reshape(x, (1,) * (rank - x.ndim) + tuple(x.shape))
+
+
+@op
+def hstack(xs: Sequence[Any]) -> Tensor:
+    tensors = [_with_rank(x, 1) for x in alike(xs)]
+    return concatenate(tensors, 0 if tensors[0].ndim == 1 else 1)
+
+
+@op
+def vstack(xs: Sequence[Any]) -> Tensor:
+    return concatenate([_with_rank(x, 2) for x in alike(xs)])
+
+
+@op
+def unstack(x: Any, num: int | None = None, axis: int = 0) -> list[Tensor]:
+    x = as_tensor(x)
+    axis = one_axis(axis, x.ndim)
+    if num not in (None, x.shape[axis]):
+        raise checks.refuse("unstack", "num", num, f"the size of the axis, {x.shape[axis]}")
+    if not x.shape[axis]:
+        return []
+    rest = (*x.shape[:axis], *x.shape[axis + 1 :])
+    return [kernels.reshape(part, rest) for part in kernels.split(x, [1] * x.shape[axis], axis)]
+
+
+@op
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Into that many equal parts, or at those positions."""
     x = as_tensor(x)
@@ -89,7 +138,7 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
             raise ValueError(f"split: an axis of size {size} has no {cuts[0]} equal parts.")
         return list(kernels.split(x, [size // cuts[0]] * cuts[0], axis))
     parts = itertools.starmap(slice, itertools.pairwise((None, *cuts, None)))
-    return [kernels.index(x, (*[slice(None)] * axis, part)) for part in parts]
+    return [on_axis(x, axis, part) for part in parts]
 
 
 @op
@@ -107,5 +156,97 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
     for axis, pair in enumerate(padding):
         if any(pair):
             sources = np.pad(np.arange(x.shape[axis]), pair, mode)
-            x = kernels.index(x, (*[slice(None)] * axis, as_tensor(sources)))
+            x = on_axis(x, axis, as_tensor(sources))
     return x
+
+
+@op
+def flip(x: Any, axis: Axes = None) -> Tensor:
+    x = as_tensor(x)
+    axes = some_axes(axis, x.ndim)
+    return kernels.index(x, tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim)))
+
+
+@op
+def roll(x: Any, shift: Any, axis: Axes = None) -> Tensor:
+    x = as_tensor(x)
+    if axis is None:
+        return kernels.reshape(roll(ravel(x), shift, 0), tuple(x.shape))
+    for steps, given in np.broadcast(sizes(shift), sizes(axis)):
+        axis = one_axis(given, x.ndim)
+        cut = int(-steps % max(x.shape[axis], 1))
+        x = kernels.concatenate(split(x, [cut], axis)[::-1], axis)
+    return x
+
+
+def _copied(x: Tensor, grouped: Sequence[int], wide: Sequence[int], shape: Sequence[int]) -> Tensor:
+    # A broadcast alone could leave elements that share memory, which `+=` would trip over.
+    x = kernels.broadcast_to(kernels.reshape(x, tuple(grouped)), tuple(wide))
+    return kernels.reshape(kernels.copy(x), tuple(shape))
+
+
+@op
+def tile(x: Any, repeats: Any) -> Tensor:
+    """Whole copies of `x` side by side. `repeats` goes with the last axes."""
+    counts = sizes(repeats)
+    if min(counts, default=0) < 0:
+        raise checks.refuse("tile", "repeats", counts, "no negative count")
+    x = _with_rank(as_tensor(x), len(counts))
+    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
+    grouped = [n for size in x.shape for n in (1, size)]
+    return _copied(x, grouped, [n for pair in pairs for n in pair], [a * b for a, b in pairs])
+
+
+@op
+def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
+    """Each element along `axis` several times over: one count for all, or a count for each."""
+    x, axis = along(as_tensor(x), axis)
+    counts, size = sizes(repeats), x.shape[axis]
+    if len(counts) not in (1, size) or min(counts, default=0) < 0:
+        raise checks.refuse("repeat", "repeats", counts, f"1 or {size} counts, none negative")
+    if is_rehearsal() and kernels.is_tensor(repeats) and not any(counts):
+        counts = (1,)  # Stand-in zeros: an empty result would pass for a fixed size.
+    if len(counts) != 1:
+        return on_axis(x, axis, as_tensor(np.repeat(np.arange(size), np.array(counts, int))))
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    grouped, wide = (*before, size, 1, *after), (*before, size, counts[0], *after)
+    return _copied(x, grouped, wide, (*before, size * counts[0], *after))
+
+
+def _block_arguments(owner: str, x: Any, block_size: int, data_format: str) -> tuple[Tensor, bool]:
+    x = as_tensor(x)
+    checks.integer(owner, "block_size", block_size, least=2)
+    if x.ndim != 4:
+        raise ValueError(f"{owner}: got shape {tuple(x.shape)}, expected a batch of images.")
+    return x, resolve_data_format(owner, data_format) == "channels_last"
+
+
+@op
+def depth_to_space(x: Any, block_size: int, data_format: str = "channels_last") -> Tensor:
+    """Spreads each pixel's channels over a square of `block_size` pixels a side."""
+    x, last = _block_arguments("depth_to_space", x, block_size, data_format)
+    n, h, w, c = x.shape if last else (x.shape[0], *x.shape[2:], x.shape[1])
+    b, depth = block_size, c // block_size**2
+    if c % b**2:
+        raise ValueError(f"depth_to_space: got {c} channels, expected a multiple of {b**2}.")
+    if last:
+        x = transpose(reshape(x, (n, h, w, b, b, depth)), (0, 1, 3, 2, 4, 5))
+        return reshape(x, (n, h * b, w * b, depth))
+    x = transpose(reshape(x, (n, depth, b, b, h, w)), (0, 1, 4, 2, 5, 3))
+    return reshape(x, (n, depth, h * b, w * b))
+
+
+@op
+def space_to_depth(x: Any, block_size: int, data_format: str = "channels_last") -> Tensor:
+    """The inverse of `depth_to_space`."""
+    x, last = _block_arguments("space_to_depth", x, block_size, data_format)
+    n, h, w, c = x.shape if last else (x.shape[0], *x.shape[2:], x.shape[1])
+    b = block_size
+    if h % b or w % b:
+        raise ValueError(f"space_to_depth: got images of {h} by {w}, expected multiples of {b}.")
+    h, w = h // b, w // b
+    if last:
+        x = transpose(reshape(x, (n, h, b, w, b, c)), (0, 1, 3, 2, 4, 5))
+        return reshape(x, (n, h, w, c * b * b))
+    x = transpose(reshape(x, (n, c, h, b, w, b)), (0, 1, 3, 5, 2, 4))
+    return reshape(x, (n, c * b * b, h, w))

@@ -2,6 +2,7 @@
 
 from kerasish.backend.numpy.arithmetic import *
 from kerasish.backend.numpy.fused import *
+from kerasish.backend.numpy.linalg import *
 from kerasish.backend.numpy.nn import *
 from kerasish.backend.numpy.no_training import *
 from kerasish.backend.numpy.randomness import *

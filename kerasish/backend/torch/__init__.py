@@ -5,6 +5,7 @@ from kerasish.backend.torch.autodiff import *
 from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.exposed import alias, expose, is_exposed
 from kerasish.backend.torch.fused import *
+from kerasish.backend.torch.linalg import *
 from kerasish.backend.torch.nn import *
 from kerasish.backend.torch.randomness import *
 from kerasish.backend.torch.shaping import *

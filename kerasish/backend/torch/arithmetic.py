@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
-from kerasish.backend.interface import Binary, Reduction, Sizes, Unary
+from kerasish.backend.interface import Binary, Combination, Reduction, Scan, Sizes, Unary
 
 _RENAMED: dict[str, Callable[..., Tensor]] = {
     "softplus": torch.nn.functional.softplus,
+    "silu": torch.nn.functional.silu,
+    "gelu": torch.nn.functional.gelu,
+    "gelu_tanh": partial(torch.nn.functional.gelu, approximate="tanh"),
     "mod": torch.remainder,
     "power": torch.pow,
     "equal": torch.eq,
@@ -22,7 +25,10 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     name: _RENAMED.get(name) or getattr(torch, name)
     for name in (*get_args(Unary), *get_args(Binary), *get_args(Reduction))
 }
-_TAKE_NO_NUMBER = frozenset({"maximum", "minimum", "logical_and", "logical_or", "logical_xor"})
+_TAKE_NO_NUMBER = frozenset(
+    {"maximum", "minimum", "logical_and", "logical_or", "logical_xor", "arctan2"}
+)
+_SCATTERS = {"multiply": "prod", "maximum": "amax", "minimum": "amin"}
 
 
 def unary(name: Unary, x: Tensor) -> Tensor:
@@ -41,6 +47,20 @@ def reduce(name: Reduction, x: Tensor, axes: Sizes, keepdims: bool) -> Tensor:
     for axis in sorted(axes, reverse=True):
         x = x.prod(axis, keepdims)
     return x
+
+
+def scan(name: Scan, x: Tensor, axis: int) -> Tensor:
+    return getattr(torch, name)(x, axis, dtype=x.dtype)
+
+
+def scatter(name: Combination, table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
+    if name == "add":
+        return table.index_add(0, ids, rows)
+    return table.scatter_reduce(0, ids[:, None].expand_as(rows), rows, _SCATTERS[name])
+
+
+def searchsorted(ordered: Tensor, values: Tensor, right: bool) -> Tensor:
+    return torch.searchsorted(ordered.contiguous(), values.contiguous(), right=right)
 
 
 def argmax(x: Tensor, axis: int) -> Tensor:

@@ -1,0 +1,117 @@
+"""Functions that depend on the order of values. A NaN sorts last."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend.convert import as_array, as_float, as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import checks
+from kerasish.base.types import Axes, Tensor
+from kerasish.graph.op import op
+from kerasish.ops import elementwise, indexing, reductions, shaping
+from kerasish.ops.arguments import alike, along, on_axis, some_axes
+
+__all__ = [
+    "argsort", "digitize", "in_top_k", "median", "quantile", "searchsorted", "sort", "top_k",
+]  # fmt: skip
+
+# From a fractional place among the sorted values, the place whose value is the quantile.
+_QUANTILE_METHODS: dict[str, Any] = {
+    "linear": lambda place: place,
+    "lower": np.floor,
+    "higher": np.ceil,
+    "midpoint": lambda place: (np.floor(place) + np.ceil(place)) / 2,
+    "nearest": np.round,
+}
+
+
+@op
+def argsort(x: Any, axis: int | None = -1) -> Tensor:
+    """Ascending. Equal values keep their order."""
+    return kernels.cast(kernels.argsort(*along(as_tensor(x), axis)), "int32")
+
+
+@op
+def sort(x: Any, axis: int | None = -1) -> Tensor:
+    x, axis = along(as_tensor(x), axis)
+    return kernels.take_along_axis(x, kernels.argsort(x, axis), axis)
+
+
+@op
+def top_k(x: Any, k: int, sorted: bool = True, is_stable: bool = True) -> tuple[Tensor, Tensor]:
+    """The `k` greatest values along the last axis, and their indices.
+
+    They always come in descending order, and equal values keep theirs.
+    """
+    x, last = along(as_tensor(x), -1)
+    size, k = x.shape[last], int(k)
+    if not 0 <= k <= size:
+        raise checks.refuse("top_k", "k", k, f"at most the size of the last axis, {size}")
+    # Sorting the reversed values and reading from the end puts the first of equals first.
+    order = on_axis(kernels.argsort(shaping.flip(x, last), last), last, slice(size - k, None))
+    indices = size - 1 - shaping.flip(order, last)
+    return kernels.take_along_axis(x, indices, last), kernels.cast(indices, "int32")
+
+
+@op
+def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
+    """Whether fewer than `k` predictions exceed that of the target class. A NaN is never in."""
+    predictions = as_tensor(predictions)
+    own = indexing.take_along_axis(predictions, shaping.expand_dims(targets, -1), -1)
+    ahead = reductions.count_nonzero(predictions > own, -1)
+    return elementwise.logical_and(
+        ahead < k, elementwise.logical_not(elementwise.isnan(own[..., 0]))
+    )
+
+
+@op
+def quantile(
+    x: Any, q: Any, axis: Axes = None, method: str = "linear", keepdims: bool = False
+) -> Tensor:
+    """With several `q`, the result has a new first axis for them."""
+    x, q = as_float(x), np.asarray(as_array(q), "float64")
+    place_of = _QUANTILE_METHODS[checks.choice("quantile", "method", method, _QUANTILE_METHODS)]
+    if not np.all((q >= 0) & (q <= 1)):
+        raise checks.refuse("quantile", "q", q.tolist(), "fractions from 0 to 1")
+    axes = some_axes(axis, x.ndim)
+    count = math.prod(x.shape[i] for i in axes)
+    if not count:
+        raise ValueError(f"quantile: got shape {tuple(x.shape)}, with no values at axis={axis}.")
+    shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
+    columns = shaping.moveaxis(x, axes, range(len(axes)))
+    ordered = sort(kernels.reshape(columns, (count, math.prod(shape))), 0)
+    places = place_of(q.reshape(-1) * (count - 1))
+    low, high = (on_axis(ordered, 0, as_tensor(f(places), "int64")) for f in (np.floor, np.ceil))
+    share = as_tensor(places[:, None] % 1, kernels.dtype(x))
+    between = elementwise.add(low * (1 - share), elementwise.multiply(high, share))
+    found = kernels.where(share == 0, low, between)
+    found = kernels.where(elementwise.isnan(ordered[-1:]), ordered[-1:], found)
+    return kernels.reshape(found, (*q.shape, *shape))
+
+
+@op
+def median(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return quantile(x, 0.5, axis, keepdims=keepdims)
+
+
+@op
+def searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> Tensor:
+    """Where each value would go in an ascending vector: before its equals, or after them."""
+    right = checks.choice("searchsorted", "side", side, ("left", "right")) == "right"
+    ordered, values = alike((sorted_sequence, values))
+    if ordered.ndim != 1:
+        raise ValueError(f"Got sorted values of shape {tuple(ordered.shape)}, expected a vector.")
+    if kernels.dtype(values) == "bool":
+        ordered, values = kernels.cast(ordered, "uint8"), kernels.cast(values, "uint8")
+    return kernels.cast(kernels.searchsorted(ordered, values, right), "int32")
+
+
+@op
+def digitize(x: Any, bins: Any) -> Tensor:
+    """The `i` for which `bins[i - 1] <= x < bins[i]`."""
+    bins = as_tensor(bins)
+    if bins.ndim == 1 and reductions.any(bins[1:] < bins[:-1]):
+        raise checks.refuse("digitize", "bins", as_array(bins).tolist(), "ascending edges")
+    return searchsorted(bins, x, "right")

@@ -1,0 +1,146 @@
+"""Functions that send values to places that indices name."""
+
+import math
+from typing import Any
+
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.interface import Combination
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, dtypes
+from kerasish.base.types import Shape, Tensor
+from kerasish.graph.op import op
+from kerasish.ops import elementwise
+from kerasish.ops.arguments import checked_ids, sizes, slot_count
+from kerasish.ops.indexing import wrapped_indices
+
+__all__ = ["bincount", "scatter", "scatter_update", "segment_max", "segment_sum"]
+
+_REDUCTIONS: dict[str, Combination] = {
+    "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum",
+}  # fmt: skip
+
+
+def _positions(count: int) -> Tensor:
+    """0 to `count - 1` as an int64 column."""
+    return kernels.scan("cumsum", kernels.full((count, 1), 1, "int64"), 0) - 1
+
+
+def _overwrite(table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
+    """The last row for an id wins, on every device, and it alone gets a gradient."""
+    if not len(ids):
+        return table
+    nobody = kernels.full((len(table), 1), -1, "int64")
+    winners = kernels.scatter("maximum", nobody, ids, _positions(len(ids)))
+    written = kernels.index(rows, (kernels.clip(winners[:, 0], 0, None),))
+    return kernels.where(winners >= 0, written, table)
+
+
+def _scatter(owner: str, x: Tensor, indices: Any, updates: Any, how: Combination | None) -> Tensor:
+    indices, updates = as_tensor(indices, "int64"), as_tensor(updates, kernels.dtype(x))
+    if not indices.ndim or not 0 < indices.shape[-1] <= x.ndim:
+        raise ValueError(
+            f"{owner}: got indices of shape {tuple(indices.shape)} into shape {tuple(x.shape)}, "
+            f"expected rows of 1 to {x.ndim} coordinates."
+        )
+    outer, inner = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    wanted = (*indices.shape[:-1], *inner)
+    if any(m not in (1, n) for m, n in zip(updates.shape[::-1], wanted[::-1], strict=False)) or (
+        updates.ndim > len(wanted)
+    ):
+        raise ValueError(f"{owner}: got values of shape {tuple(updates.shape)}, expected {wanted}.")
+    coordinates = kernels.reshape(indices, (-1, len(outer)))
+    ids: Tensor = 0
+    for axis, size in enumerate(outer):
+        ids = ids * size + wrapped_indices(owner, coordinates[:, axis], size)
+    table = kernels.reshape(x, (math.prod(outer), math.prod(inner)))
+    rows = kernels.reshape(kernels.broadcast_to(updates, wanted), (len(ids), math.prod(inner)))
+    table = kernels.scatter(how, table, ids, rows) if how else _overwrite(table, ids, rows)
+    return kernels.reshape(table, tuple(x.shape))
+
+
+@op
+def scatter(indices: Any, values: Any, shape: Shape) -> Tensor:
+    """Zeros, plus `values[i]` at the coordinates `indices[i]`."""
+    values = as_tensor(values)
+    zeros = kernels.full(sizes(shape), 0, kernels.dtype(values))
+    return _scatter("scatter", zeros, indices, values, "add")
+
+
+@op
+def scatter_update(inputs: Any, indices: Any, updates: Any, reduction: str | None = None) -> Tensor:
+    """A copy of `inputs` with `updates[i]` at the coordinates `indices[i]`.
+
+    `reduction` is "add", "mul", "max" or "min". Without one, the last update of a place wins.
+    """
+    reduction = checks.choice("scatter_update", "reduction", reduction, (None, *_REDUCTIONS))
+    how = None if reduction is None else _REDUCTIONS[reduction]
+    return _scatter("scatter_update", as_tensor(inputs), indices, updates, how)
+
+
+def _segments(how: Combination, data: Tensor, ids: Tensor, count: int, start: float) -> Tensor:
+    """Ids outside the segments go to a spare row, which is dropped."""
+    inner = data.shape[ids.ndim :]
+    ids = kernels.reshape(elementwise.where((ids >= 0) & (ids < count), ids, count), (-1,))
+    table = kernels.full((count + 1, math.prod(inner)), start, kernels.dtype(data))
+    rows = kernels.reshape(data, (len(ids), math.prod(inner)))
+    return kernels.reshape(kernels.scatter(how, table, ids, rows)[:count], (count, *inner))
+
+
+def _segment_arguments(owner: str, data: Tensor, ids: Any, count: Any) -> tuple[Tensor, int]:
+    ids = as_tensor(ids, "int64")
+    if tuple(ids.shape) != tuple(data.shape[: ids.ndim]):
+        raise ValueError(
+            f"{owner}: got segment_ids of shape {tuple(ids.shape)} for data of shape "
+            f"{tuple(data.shape)}, expected an id for each row."
+        )
+    return ids, slot_count(ids) if count is None else int(count)
+
+
+@op
+def segment_sum(
+    data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
+) -> Tensor:
+    """Row `i` sums the rows whose id is `i`. An id outside the segments drops its row."""
+    data = as_tensor(data)
+    ids, count = _segment_arguments("segment_sum", data, segment_ids, num_segments)
+    return _segments("add", data, ids, count, 0)
+
+
+@op
+def segment_max(
+    data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
+) -> Tensor:
+    """Like `segment_sum`. An empty segment has the least value of the dtype."""
+    data = as_tensor(data)
+    ids, count = _segment_arguments("segment_max", data, segment_ids, num_segments)
+    dtype = kernels.dtype(data)
+    if dtype in dtypes.INTEGERS:
+        return _segments("maximum", data, ids, count, dtypes.exact_range(dtype)[0])
+    return _segments("maximum", data, ids, count, False if dtype == "bool" else -math.inf)
+
+
+def row_totals(ids: Tensor, weights: Tensor, count: int) -> Tensor:
+    """For a vector of int64 ids or each row of a matrix, the total weight of each id in range."""
+    if ids.ndim == 1:
+        return _segments("add", weights, ids, count, 0)
+    rows = len(ids)
+    ids = elementwise.where((ids >= 0) & (ids < count), ids + _positions(rows) * count, -1)
+    return kernels.reshape(_segments("add", weights, ids, rows * count, 0), (rows, count))
+
+
+@op
+def bincount(x: Any, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Tensor:
+    """How often each integer from 0 occurs in a vector, or in each row of a matrix."""
+    checks.unsupported("bincount", sparse=sparse)
+    x = as_tensor(x)
+    weights = kernels.full(tuple(x.shape), 1, "int32") if weights is None else as_tensor(weights)
+    if x.ndim not in (1, 2) or weights.shape != x.shape:
+        raise ValueError(
+            f"bincount: got shape {tuple(x.shape)} with weights of shape {tuple(weights.shape)}, "
+            "expected a vector or a matrix, and weights of the same shape."
+        )
+    count = slot_count(x, minlength)
+    ids = checked_ids(x, count, "bincount", "value", "")
+    return row_totals(
+        ids, as_tensor(weights, dtypes.promote(kernels.dtype(weights), "int32")), count
+    )
