@@ -145,7 +145,7 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
         frame.training, frame.frozen = outer_training, outer_frozen
     if isinstance(outputs, Variable):
         outputs = kernels.copy(outputs.value)
-    if frame.masked or layer._kerasish_makes_mask:
+    if frame.masked or layer._kerasish_makes_mask or (kwargs and kwargs.get("mask") is not None):
         outputs = masking_rules.with_output_masks(layer, outputs, args, kwargs)
     if layer.activity_regularizer is not None:
         for y in filter(kernels.is_tensor, nest.flatten(outputs)):
@@ -206,6 +206,7 @@ def output_spec(layer: Any, args: tuple, kwargs: Config) -> Nest:
     state.first_call = state.first_call or (specs, spec_kwargs)
     symbols = symbols_in((specs, spec_kwargs))
     masked = layer._kerasish_makes_mask or any(s.mask_shape is not None for s in symbols)
+    masked = masked or kwargs.get("mask") is not None
     stated = state.traits.states_shape and not layer._kerasish_wraps_user_code
     if not stated or masked or state.pending_load is not None or building.unbuilt_inside(layer):
         try:

@@ -6,7 +6,7 @@ from typing import Any
 from kerasish import optimizers
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, nest
+from kerasish.base import checks, dtypes, nest, text
 from kerasish.base.errors import NonFiniteError
 from kerasish.base.types import Identifier, Logs, Nest, Tensor
 from kerasish.callbacks import Callback, History
@@ -192,7 +192,9 @@ class Model(Network, keras2.Keras2Model):
             )
 
     def _kerasish_step_once(self, step: steps.TestStep, data: Nest) -> Logs:
-        batch = nest.map_leaves(lambda x: x if x is None else plain(as_tensor(x)), data)
+        batch = nest.map_leaves(
+            lambda x: x if x is None or text.is_text(x) else plain(as_tensor(x)), data
+        )
         rows = len(nest.flatten(batch)[0])
         step.compiled.set_batch_rows(rows)
         step(batch, rows)

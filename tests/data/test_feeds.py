@@ -17,7 +17,7 @@ def data(rng):
 
 def classifier():
     kerasish.utils.set_random_seed(0)
-    model = Sequential([layers.Dense(1, "sigmoid")])
+    model = Sequential([Input((3,)), layers.Dense(1, "sigmoid")])
     model.compile("adam", "binary_crossentropy", metrics=["acc"])
     return model
 
