@@ -1,12 +1,13 @@
 """Tensor functions. Each takes tensors, variables, arrays, lists and symbolic tensors."""
 
-from kerasish.ops import linalg
+from kerasish.ops import image, linalg
 from kerasish.ops.activation import *
 from kerasish.ops.attention import *
 from kerasish.ops.convolution import *
 from kerasish.ops.core import *
 from kerasish.ops.creation import *
 from kerasish.ops.crossentropy import *
+from kerasish.ops.ctc import *
 from kerasish.ops.diagonals import *
 from kerasish.ops.elementwise import *
 from kerasish.ops.indexing import *

@@ -76,7 +76,7 @@ def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     peak = kernels.stop_gradient(reductions.max(x, axis, True))
     peak = elementwise.where(elementwise.isfinite(peak), peak, 0)
     total = elementwise.log(reductions.sum(elementwise.exp(x - peak), axis, keepdims))
-    return total + kernels.reshape(peak, tuple(total.shape))
+    return elementwise.add(total, kernels.reshape(peak, tuple(total.shape)))
 
 
 @op

@@ -10,6 +10,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
+from kerasish.graph.probing import is_rehearsal
 from kerasish.ops.arguments import NUMBERS, alike, dtype_with_number
 from kerasish.ops.indexing import nonzero
 
@@ -105,6 +106,17 @@ def _binary(name: Binary) -> Callable[..., Tensor]:
     return _named_op(apply, name)
 
 
+def _whole_division(name: Binary) -> Callable[..., Tensor]:
+    divide = _binary(name)
+
+    def apply(x1: Any, x2: Any) -> Tensor:
+        if type(x2) not in NUMBERS and is_rehearsal():  # Integers cannot be divided by its zeros.
+            x2 = maximum(x2, True)
+        return divide(x1, x2)
+
+    return _named_op(apply, name)
+
+
 abs = absolute = _unary("abs")
 negative, sign = _unary("negative"), _unary("sign")
 floor, ceil = _unary("floor"), _unary("ceil")
@@ -117,7 +129,11 @@ sinh, cosh, tanh = _unary("sinh"), _unary("cosh"), _unary("tanh")
 isnan, isfinite, logical_not = _unary("isnan"), _unary("isfinite"), _unary("logical_not")
 
 add, subtract, multiply = _binary("add"), _binary("subtract"), _binary("multiply")
-divide, floor_divide, mod = _binary("divide"), _binary("floor_divide"), _binary("mod")
+divide, floor_divide, mod = (
+    _binary("divide"),
+    _whole_division("floor_divide"),
+    _whole_division("mod"),
+)
 power, maximum, minimum = _binary("power"), _binary("maximum"), _binary("minimum")
 equal, not_equal = _binary("equal"), _binary("not_equal")
 less, less_equal = _binary("less"), _binary("less_equal")

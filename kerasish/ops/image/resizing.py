@@ -1,0 +1,117 @@
+"""Resizing, as TensorFlow defines it: pixels are squares, and each axis is resampled on its own."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import checks
+from kerasish.base.types import Tensor
+from kerasish.graph.op import op
+from kerasish.ops.arguments import on_axis, sizes
+from kerasish.ops.image.pixels import as_batch, as_intensities, stored_as
+
+
+def _keys_cubic(d: np.ndarray) -> np.ndarray:
+    near, far = (1.5 * d - 2.5) * d**2 + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2
+    return np.select([d < 1, d < 2], [near, far])
+
+
+def _lanczos(radius: int) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda d: np.where(d < radius, np.sinc(d) * np.sinc(d / radius), 0)
+
+
+# The weight of a pixel by its distance from the point that is sampled.
+_FILTERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "bilinear": lambda d: np.maximum(1 - d, 0),
+    "bicubic": _keys_cubic,
+    "lanczos3": _lanczos(3),
+    "lanczos5": _lanczos(5),
+}
+INTERPOLATIONS = ("nearest", *_FILTERS, "area")
+
+
+@lru_cache(16)
+def _weights(old: int, new: int, interpolation: str, antialias: bool) -> np.ndarray:
+    """A `(new, old)` matrix whose rows sum to 1."""
+    scale = old / new
+    distances = np.abs((np.arange(new)[:, None] + 0.5) * scale - (np.arange(old) + 0.5))
+    if interpolation == "area":  # How much of each old pixel the new one covers.
+        weights = np.clip((scale + 1) / 2 - distances, 0, min(scale, 1))
+    else:
+        weights = _FILTERS[interpolation](distances / (max(scale, 1) if antialias else 1))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def _resampled(x: Tensor, axis: int, new: int, interpolation: str, antialias: bool) -> Tensor:
+    old = x.shape[axis]
+    if old == new:
+        return x
+    if interpolation == "nearest":
+        return on_axis(x, axis, as_tensor((2 * np.arange(new) + 1) * old // (2 * new)))
+    weights = as_tensor(_weights(old, new, interpolation, antialias), kernels.dtype(x))
+    return kernels.einsum("nh,bhwc->bnwc" if axis == 1 else "nw,bhwc->bhnc", weights, x)
+
+
+def _sizes_in_proportion(x: Tensor, height: int, width: int) -> tuple[int, int]:
+    """The height that suits the width of `x`, and the width that suits its height."""
+    return x.shape[2] * height // width, x.shape[1] * width // height
+
+
+def _cropped_to_ratio(x: Tensor, height: int, width: int) -> Tensor:
+    for axis, wanted in enumerate(_sizes_in_proportion(x, height, width), 1):
+        kept = max(min(wanted, x.shape[axis]), 1)
+        start = (x.shape[axis] - kept) // 2
+        x = on_axis(x, axis, slice(start, start + kept))
+    return x
+
+
+def _padded_to_ratio(x: Tensor, height: int, width: int, value: float) -> Tensor:
+    axes = zip(_sizes_in_proportion(x, height, width), x.shape[1:3], strict=True)
+    rows, columns = (max(wanted - size, 0) // 2 for wanted, size in axes)
+    return kernels.pad(x, [(0, 0), (rows, rows), (columns, columns), (0, 0)], value)
+
+
+@op
+def resize(
+    images: Any,
+    size: Any,
+    interpolation: str = "bilinear",
+    antialias: bool = False,
+    crop_to_aspect_ratio: bool = False,
+    pad_to_aspect_ratio: bool = False,
+    fill_mode: str = "constant",
+    fill_value: float = 0.0,
+    data_format: str | None = None,
+) -> Tensor:
+    """To `size`, which is `(height, width)`. The dtype stays.
+
+    Args:
+        interpolation: "nearest", "bilinear", "bicubic", "lanczos3", "lanczos5" or "area".
+        antialias: Whether to widen the filter when shrinking, so that every pixel counts.
+        crop_to_aspect_ratio: Whether to cut the edges off first, instead of distorting.
+        pad_to_aspect_ratio: Whether to add borders of `fill_value` first, instead of distorting.
+    """
+    interpolation = checks.choice("resize", "interpolation", interpolation, INTERPOLATIONS)
+    checks.choice("resize", "fill_mode", fill_mode, ("constant",))
+    if crop_to_aspect_ratio and pad_to_aspect_ratio:
+        raise ValueError("resize: got crop_to_aspect_ratio and pad_to_aspect_ratio. Choose one.")
+    if len(sizes(size)) != 2 or min(sizes(size)) < 1:
+        raise checks.refuse("resize", "size", size, "a positive (height, width)")
+    height, width = sizes(size)
+    x, restore = as_batch("resize", images, data_format)
+    if 0 in x.shape[1:3]:
+        raise ValueError(f"resize: got images of {x.shape[1]} by {x.shape[2]}, with no pixels.")
+    dtype = kernels.dtype(x)
+    if crop_to_aspect_ratio:
+        x = _cropped_to_ratio(x, height, width)
+    elif pad_to_aspect_ratio:
+        x = _padded_to_ratio(x, height, width, fill_value)
+    if interpolation != "nearest":
+        x = as_intensities(x)
+    for axis, new in (1, height), (2, width):
+        x = _resampled(x, axis, new, interpolation, bool(antialias))
+    return restore(x if interpolation == "nearest" else stored_as(x, dtype))
