@@ -125,11 +125,10 @@ class Softmax(SameShapeLayer):
         return tags.mask_of(inputs)
 
     def _kept(self, inputs: Tensor, mask: Tensor) -> Tensor | None:
-        if mask is not None and mask is tags.mask_of(inputs):
-            mixes_steps = check_axes(self, inputs.shape, self.axis)[0] < mask.ndim
-            return spread(self, mask, inputs) if mixes_steps else None
-        if mask is None:
-            return None
+        own = tags.mask_of(inputs)
+        if own is not None and mask is own:
+            mixes_steps = check_axes(self, inputs.shape, self.axis)[0] < own.ndim
+            return spread(self, own, inputs) if mixes_steps else None
         mask = ops.convert_to_tensor(mask)
         sizes = zip(mask.shape[::-1], inputs.shape[::-1], strict=False)
         if mask.ndim > inputs.ndim or any(size not in (1, full) for size, full in sizes):
@@ -141,7 +140,7 @@ class Softmax(SameShapeLayer):
 
     def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
         x = ops.cast(inputs, self.compute_dtype)
-        kept = self._kept(inputs, mask)
+        kept = None if mask is None else self._kept(inputs, mask)
         if kept is None:
             return ops.softmax(x, self.axis)
         # Finite, so that a row with nothing kept has no NaN in it or in its gradient.

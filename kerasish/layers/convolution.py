@@ -1,4 +1,4 @@
-"""Convolutions."""
+"""The base of all convolutions, and the ordinary ones."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,26 +12,90 @@ from kerasish.layers.layer import family
 from kerasish.layers.shape_checks import check_size, check_spatial_rank, wrong_shape
 from kerasish.ops import windows
 
-__all__ = ["Conv2D", "Convolution2D"]
+__all__ = ["Conv1D", "Conv2D", "Conv3D", "Convolution1D", "Convolution2D", "Convolution3D"]
 
 Ints = int | Sequence[int]
 
 
 class Conv(KernelLayer):
-    """Slides `filters` learned windows over `rank` spatial axes.
+    """Slides learned windows over `rank` spatial axes, then adds a bias and activates.
 
-    Shapes: `(batch, *sizes, channels)` in, `(batch, *new_sizes, filters)` out.
+    Shapes: `(batch, *sizes, channels)` in, `(batch, *new_sizes, new_channels)` out.
 
     Args:
-        filters: The number of output channels.
         kernel_size: The window's size: one int, or one for each axis. So are `strides` and
             `dilation_rate`.
-        padding: "valid" for none, or "same" for output sizes of `ceil(size / stride)`.
+        padding: "valid" for none, or "same" for output sizes of `ceil(size / stride)`. Over one
+            axis also "causal", with which no output depends on a later step.
         data_format: "channels_last" or "channels_first".
-        groups: Splits the channels and the filters into so many separate convolutions.
+        options: Those of `KernelLayer`.
     """
 
     rank: int
+    filters: int
+
+    def __init__(
+        self,
+        kernel_size: Ints,
+        strides: Ints,
+        padding: str,
+        data_format: str | None,
+        dilation_rate: Ints,
+        *options: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*options, **kwargs)
+        self.kernel_size = checks.integers(self, "kernel_size", kernel_size, self.rank)
+        self.strides = checks.integers(self, "strides", strides, self.rank)
+        self.dilation_rate = checks.integers(self, "dilation_rate", dilation_rate, self.rank)
+        paddings = ("valid", "same", "causal")[: 3 if self.rank == 1 else 2]
+        self.padding = checks.choice(self, "padding", padding, paddings)
+        self.data_format = resolve_data_format(self, data_format)
+
+    def _add_kernels(self, channels: int) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define _add_kernels.")
+
+    def _convolve(self, inputs: Tensor) -> Tensor:
+        """All but the activation. Nothing else refers to the result."""
+        raise NotImplementedError(f"{type(self).__name__} must define _convolve.")
+
+    def _output_channels(self, channels: int) -> int:
+        return self.filters
+
+    def _output_sizes(self, sizes: tuple, spans: tuple[int, ...]) -> tuple:
+        return windows.output_sizes(self, sizes, spans, self.strides, self.padding)
+
+    def _input_channels(self, input_shape: Shape) -> int:
+        check_spatial_rank(self, input_shape, self.rank, self.data_format)
+        axis = -1 if self.data_format == "channels_last" else 1
+        return check_size(self, input_shape, axis, self._built_channels if self.built else None)
+
+    def build(self, input_shape: Shape) -> None:
+        channels = self._input_channels(input_shape)
+        self._built_channels: int = channels
+        self._add_kernels(channels)
+        bias_shape = (self._output_channels(channels),)
+        self.bias = add_named_weight(self, "bias", bias_shape) if self.use_bias else None
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        channels = self._output_channels(self._input_channels(input_shape))
+        batch, sizes, _ = windows.split_shape(input_shape, self.data_format)
+        sizes = self._output_sizes(sizes, windows.spans(self.kernel_size, self.dilation_rate))
+        return windows.join_shape(batch, sizes, channels, self.data_format)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._activate(self._convolve(inputs))
+
+
+class GroupedConv(Conv):
+    """The ordinary convolution, in which a filter sees every channel of its group.
+
+    Args:
+        filters: The number of output channels.
+        groups: Splits the channels and the filters into so many separate convolutions.
+
+    `Conv` describes the others.
+    """
 
     def __init__(
         self,
@@ -54,53 +118,62 @@ class Conv(KernelLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
-            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
+            kernel_size, strides, padding, data_format, dilation_rate, activation, use_bias,
+            kernel_initializer, bias_initializer, kernel_regularizer, bias_regularizer,
+            activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
         )  # fmt: skip
         self.filters = checks.integer(self, "filters", filters)
-        self.kernel_size = checks.integers(self, "kernel_size", kernel_size, self.rank)
-        self.strides = checks.integers(self, "strides", strides, self.rank)
-        self.dilation_rate = checks.integers(self, "dilation_rate", dilation_rate, self.rank)
-        paddings = ("valid", "same", "causal")[: 3 if self.rank == 1 else 2]
-        self.padding = checks.choice(self, "padding", padding, paddings)
-        self.data_format = resolve_data_format(self, data_format)
         self.groups = checks.integer(self, "groups", groups)
         if self.filters % self.groups:
             raise checks.refuse(self, "filters", filters, f"a multiple of groups={groups}")
 
-    def _channels(self, input_shape: Shape, built: int | None) -> int:
-        check_spatial_rank(self, input_shape, self.rank, self.data_format)
-        axis = -1 if self.data_format == "channels_last" else 1
-        channels = check_size(self, input_shape, axis, built)
+    def _input_channels(self, input_shape: Shape) -> int:
+        channels = super()._input_channels(input_shape)
         if channels % self.groups:
             raise wrong_shape(self, input_shape, f"channels in a multiple of groups={self.groups}")
         return channels
 
-    def build(self, input_shape: Shape) -> None:
-        depth = self._channels(input_shape, None) // self.groups
-        self.kernel = add_named_weight(self, "kernel", (*self.kernel_size, depth, self.filters))
-        self.bias = add_named_weight(self, "bias", (self.filters,)) if self.use_bias else None
+    def _add_kernels(self, channels: int) -> None:
+        shape = (*self.kernel_size, channels // self.groups, self.filters)
+        self.kernel = add_named_weight(self, "kernel", shape)
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        self._channels(input_shape, self.kernel.shape[-2] * self.groups if self.built else None)
-        batch, sizes, _ = windows.split_shape(input_shape, self.data_format)
-        spans = windows.spans(self.kernel_size, self.dilation_rate)
-        sizes = windows.output_sizes(self, sizes, spans, self.strides, self.padding)
-        return windows.join_shape(batch, sizes, self.filters, self.data_format)
+    def convolution_op(self, inputs: Tensor, kernel: Tensor, bias: Tensor = None) -> Tensor:
+        """This layer's convolution with another kernel, for a subclass that derives its own."""
+        geometry = self.strides, self.padding, self.data_format, self.dilation_rate
+        return ops.conv(inputs, kernel, *geometry, bias=bias)
 
     def _convolve(self, inputs: Tensor) -> Tensor:
-        geometry = self.strides, self.padding, self.data_format, self.dilation_rate
-        return ops.conv(inputs, self.kernel, *geometry, bias=self.bias)
-
-    def call(self, inputs: Tensor) -> Tensor:
-        return self._activate(self._convolve(inputs))
+        if type(self).convolution_op is GroupedConv.convolution_op:
+            return self.convolution_op(inputs, self.kernel, self.bias)
+        # An override takes no bias, as in Keras.
+        y = self.convolution_op(inputs, self.kernel.value)
+        if self.bias is None:
+            return ops.copy(y)
+        shape = windows.join_shape(1, (1,) * self.rank, self.filters, self.data_format)
+        return y + ops.reshape(self.bias, shape)
 
 
 @family.register
-class Conv2D(Conv):
-    """A convolution over height and width. `Conv` describes the arguments."""
+class Conv1D(GroupedConv):
+    """A convolution over steps. `GroupedConv` describes the arguments."""
+
+    rank = 1
+
+
+@family.register
+class Conv2D(GroupedConv):
+    """A convolution over height and width. `GroupedConv` describes the arguments."""
 
     rank = 2
 
 
+@family.register
+class Conv3D(GroupedConv):
+    """A convolution over depth, height and width. `GroupedConv` describes the arguments."""
+
+    rank = 3
+
+
+Convolution1D = Conv1D
 Convolution2D = Conv2D
+Convolution3D = Conv3D

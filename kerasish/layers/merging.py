@@ -1,6 +1,7 @@
 """Layers that join a list of tensors into one."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -8,22 +9,29 @@ from kerasish import ops
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
-from kerasish.layers.shape_checks import wrong_shape
+from kerasish.layers.masking import spread
+from kerasish.layers.shape_checks import axes_argument, check_axes, wrong_shape
 
-__all__ = ["Add", "Concatenate", "add", "concatenate"]
+__all__ = [
+    "Add", "Average", "Concatenate", "Dot", "Maximum", "Minimum", "Multiply", "Subtract", "add",
+    "average", "concatenate", "dot", "maximum", "minimum", "multiply", "subtract",
+]  # fmt: skip
 
 Masks = Sequence[Tensor | None] | None
 
 
 class Merge(Layer):
     _kerasish_takes_list = True
+    _takes_pair = False
     supports_masking = True
 
     def _shapes(self, input_shape: Shape) -> list[tuple]:
         is_list = isinstance(input_shape, list | tuple) and not nest.is_shape(input_shape)
-        if not is_list or not all(map(nest.is_shape, input_shape)):
+        if not is_list or not input_shape or not all(map(nest.is_shape, input_shape)):
             fix = f"Call it as {type(self).__name__}()([a, b])."
             raise wrong_shape(self, input_shape, "a list of tensors", fix)
+        if self._takes_pair and len(input_shape) != 2:
+            raise wrong_shape(self, input_shape, "exactly two tensors")
         return [tuple(shape) for shape in input_shape]
 
     def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:
@@ -33,6 +41,24 @@ class Merge(Layer):
 def _aligned(shape: tuple, rank: int) -> tuple:
     """As in Keras, a tensor of lower rank gains axes after its batch axis."""
     return (*shape[:1], *(1,) * (rank - len(shape)), *shape[1:])
+
+
+def _extended(shape: tuple, rank: int) -> tuple:
+    return (*shape, *(1,) * (rank - len(shape)))
+
+
+def _of_one_rank(tensors: Sequence[Tensor]) -> list[Tensor]:
+    rank = max(x.ndim for x in tensors)
+    return [x if x.ndim == rank else ops.reshape(x, _aligned(x.shape, rank)) for x in tensors]
+
+
+def _aligned_masks(tensors: Sequence[Tensor], masks: Masks) -> list[Tensor | None]:
+    """Each mask with the axes that `_of_one_rank` gives its tensor."""
+    rank = max(x.ndim for x in tensors)
+    return [
+        None if mask is None else ops.reshape(mask, _aligned(mask.shape, mask.ndim + rank - x.ndim))
+        for x, mask in zip(tensors, masks or [None] * len(tensors), strict=True)
+    ]
 
 
 class ElementwiseMerge(Merge):
@@ -52,15 +78,46 @@ class ElementwiseMerge(Merge):
         return tuple(merged)
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        rank = max(x.ndim for x in inputs)
-        return self._combine(
-            [x if x.ndim == rank else ops.reshape(x, _aligned(x.shape, rank)) for x in inputs]
-        )
+        return self._combine(_of_one_rank(inputs))
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor | None:
-        """A step is masked where every masked input has it masked."""
-        masks = [one for one in mask or () if one is not None]
-        return reduce(ops.logical_or, masks) if masks else None
+        """A step is masked where every input that has a mask over those steps has it masked."""
+        shape = ElementwiseMerge.compute_output_shape(self, [tuple(x.shape) for x in inputs])
+        masks = [one for one in _aligned_masks(inputs, mask) if one is not None]
+        if not masks:
+            return None
+        shape = shape[: max(one.ndim for one in masks)]
+        # An input that is broadcast along the steps does not know which of them are padding.
+        masks = [one for one in masks if tuple(one.shape) == shape] or [
+            ops.broadcast_to(ops.reshape(one, _extended(one.shape, len(shape))), shape)
+            for one in masks
+        ]
+        return reduce(ops.logical_or, masks)
+
+
+class SkippingMerge(ElementwiseMerge):
+    """Combines, at each step, the inputs that are not masked there."""
+
+    _operation: Callable[[Tensor, Tensor], Tensor]
+
+    def _combine(self, tensors: list[Tensor]) -> Tensor:
+        return reduce(self._operation, tensors)
+
+    def _where_all_masked(self, first: Tensor) -> Tensor:
+        return first
+
+    def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
+        tensors = _of_one_rank(inputs)
+        if mask is None:
+            return self._combine(tensors)
+        (y, seen), *rest = (
+            (x, spread(self, ops.array(True) if one is None else one, x))
+            for x, one in zip(tensors, _aligned_masks(inputs, mask), strict=True)
+        )
+        for x, kept in rest:
+            y = ops.where(kept, ops.where(seen, self._operation(y, x), x), y)
+            seen = ops.logical_or(seen, kept)
+        return ops.where(seen, y, self._where_all_masked(y))
 
 
 @family.register
@@ -69,6 +126,51 @@ class Add(ElementwiseMerge):
 
     def _combine(self, tensors: list[Tensor]) -> Tensor:
         return reduce(ops.add, tensors)
+
+
+@family.register
+class Subtract(ElementwiseMerge):
+    """The first of two tensors minus the second."""
+
+    _takes_pair = True
+
+    def _combine(self, tensors: list[Tensor]) -> Tensor:
+        return ops.subtract(*tensors)
+
+
+@family.register
+class Average(ElementwiseMerge):
+    """The mean of a list of tensors."""
+
+    def _combine(self, tensors: list[Tensor]) -> Tensor:
+        return reduce(ops.add, (ops.cast(x, self.compute_dtype) for x in tensors)) / len(tensors)
+
+    def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:
+        return self.compute_dtype
+
+
+@family.register
+class Multiply(SkippingMerge):
+    """The product of a list of tensors. A masked step is no factor; if all are, it gives 0."""
+
+    _operation = staticmethod(ops.multiply)
+
+    def _where_all_masked(self, first: Tensor) -> Tensor:
+        return ops.zeros_like(first)
+
+
+@family.register
+class Maximum(SkippingMerge):
+    """The elementwise maximum of a list of tensors, of those that are not masked."""
+
+    _operation = staticmethod(ops.maximum)
+
+
+@family.register
+class Minimum(SkippingMerge):
+    """The elementwise minimum of a list of tensors, of those that are not masked."""
+
+    _operation = staticmethod(ops.minimum)
 
 
 @family.register
@@ -111,9 +213,94 @@ class Concatenate(Merge):
         return ops.concatenate(whole, axis)
 
 
+@family.register
+class Dot(Merge):
+    """For each sample, the dot product of two tensors along an axis of each.
+
+    The output has the other axes of the first, then those of the second, or else one of size 1.
+    Masked steps add nothing to a product along the steps.
+
+    Args:
+        axes: One axis for both tensors, or one for each.
+        normalize: Whether to scale to length 1 beforehand, which gives the cosine.
+    """
+
+    _takes_pair = True
+
+    def __init__(self, axes: int | Sequence[int], normalize: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        pair = isinstance(axes, Sequence) and len(axes) == 2 and all(map(checks.is_int, axes))
+        if not pair and not checks.is_int(axes):
+            raise checks.refuse(self, "axes", axes, "an int or two ints")
+        self.axes, self.normalize = axes_argument(self, "axes", axes), normalize
+
+    def _summed_axes(self, shapes: Sequence[tuple]) -> list[int]:
+        given = [self.axes] * 2 if isinstance(self.axes, int) else self.axes
+        axes = [check_axes(self, *pair)[0] for pair in zip(shapes, given, strict=True)]
+        if 0 in axes:
+            raise wrong_shape(self, shapes, f"axes={self.axes} to be other than the batch axis")
+        return axes
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        first, second = shapes = self._shapes(input_shape)
+        i, j = self._summed_axes(shapes)
+        if any(len(sizes - {None}) > 1 for sizes in ({first[i], second[j]}, {first[0], second[0]})):
+            raise wrong_shape(
+                self, shapes, f"equal sizes at axes={self.axes} and at the batch axis"
+            )
+        rest = (*first[1:i], *first[i + 1 :], *second[1:j], *second[j + 1 :])
+        return (second[0] if first[0] is None else first[0], *(rest or (1,)))
+
+    def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:
+        return self.compute_dtype
+
+    def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> None:
+        return None
+
+    def _rows(self, x: Tensor, axis: int, mask: Tensor | None) -> Tensor:
+        """`(batch, others, summed)`."""
+        x = ops.cast(x, self.compute_dtype)
+        if mask is not None and axis < mask.ndim:
+            x = ops.where(spread(self, mask, x), x, 0)
+        x = ops.moveaxis(x, axis, -1)
+        if self.normalize:
+            x = x * ops.rsqrt(ops.maximum(ops.sum(x * x, -1, True), 1e-14))
+        return ops.reshape(x, (x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]))
+
+    def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
+        shapes = [tuple(x.shape) for x in inputs]
+        a, b = map(self._rows, inputs, self._summed_axes(shapes), mask or [None, None])
+        y = ops.matmul(a, ops.transpose(b, (0, 2, 1)))
+        return ops.reshape(y, Dot.compute_output_shape(self, shapes))
+
+
 def add(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
     return Add(**kwargs)(inputs)
 
 
+def subtract(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    return Subtract(**kwargs)(inputs)
+
+
+def multiply(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    return Multiply(**kwargs)(inputs)
+
+
+def average(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    return Average(**kwargs)(inputs)
+
+
+def maximum(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    return Maximum(**kwargs)(inputs)
+
+
+def minimum(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    return Minimum(**kwargs)(inputs)
+
+
 def concatenate(inputs: Sequence[Tensor], axis: int = -1, **kwargs: Any) -> Tensor:
     return Concatenate(axis, **kwargs)(inputs)
+
+
+def dot(inputs: Sequence[Tensor], axes: int | Sequence[int] = -1, **kwargs: Any) -> Tensor:
+    return Dot(axes, **kwargs)(inputs)

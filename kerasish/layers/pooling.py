@@ -1,9 +1,11 @@
-"""Pooling."""
+"""Pooling over windows."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from kerasish import ops
+from kerasish.backend.interface import Reduction
+from kerasish.backend.selection import kernels
 from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
 from kerasish.base.types import Shape, Tensor
@@ -11,7 +13,12 @@ from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import check_spatial_rank
 from kerasish.ops import windows
 
-__all__ = ["MaxPool2D", "MaxPooling2D"]
+__all__ = [
+    "AdaptiveAveragePooling1D", "AdaptiveAveragePooling2D", "AdaptiveAveragePooling3D",
+    "AdaptiveMaxPooling1D", "AdaptiveMaxPooling2D", "AdaptiveMaxPooling3D", "AveragePooling1D",
+    "AveragePooling2D", "AveragePooling3D", "AvgPool1D", "AvgPool2D", "AvgPool3D", "MaxPool1D",
+    "MaxPool2D", "MaxPool3D", "MaxPooling1D", "MaxPooling2D", "MaxPooling3D",
+]  # fmt: skip
 
 
 class Pooling(Layer):
@@ -32,9 +39,10 @@ class Pooling(Layer):
         strides: int | Sequence[int] | None = None,
         padding: str = "valid",
         data_format: str | None = None,
+        name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(name=name, **kwargs)
         self.pool_size = checks.integers(self, "pool_size", pool_size, self.rank)
         strides = pool_size if strides is None else strides
         self.strides = checks.integers(self, "strides", strides, self.rank)
@@ -53,11 +61,145 @@ class MaxPooling(Pooling):
         return ops.max_pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
 
 
+class AveragePooling(Pooling):
+    def call(self, inputs: Tensor) -> Tensor:
+        geometry = self.pool_size, self.strides, self.padding, self.data_format
+        return ops.average_pool(inputs, *geometry)
+
+
+class AdaptivePooling(Layer):
+    """Pools `rank` spatial axes of any size to `output_size`: one int, or one for each axis.
+
+    Of `m` windows over `n` steps, window `i` is from `floor(i * n / m)` to `ceil((i + 1) * n / m)`.
+    """
+
+    rank: int
+    _reduction: Reduction
+
+    def __init__(
+        self, output_size: int | Sequence[int], data_format: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.output_size = checks.integers(self, "output_size", output_size, self.rank)
+        self.data_format = resolve_data_format(self, data_format)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        check_spatial_rank(self, input_shape, self.rank, self.data_format)
+        batch, _, channels = windows.split_shape(input_shape, self.data_format)
+        return windows.join_shape(batch, self.output_size, channels, self.data_format)
+
+    def _pool_axis(self, x: Tensor, axis: int, count: int) -> Tensor:
+        size = x.shape[axis]
+        if size % count == 0:
+            x = ops.reshape(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
+            return kernels.reduce(self._reduction, x, (axis + 1,), False)
+        bins = (slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count))
+        parts = (x[*[slice(None)] * axis, steps] for steps in bins)
+        pooled = [kernels.reduce(self._reduction, part, (axis,), True) for part in parts]
+        return ops.concatenate(pooled, axis)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = windows.to_channels_last(ops.cast(inputs, self.compute_dtype), self.data_format)
+        for axis, count in enumerate(self.output_size, 1):
+            x = self._pool_axis(x, axis, count)
+        return windows.from_channels_last(x, self.data_format)
+
+
+class AdaptiveAveragePooling(AdaptivePooling):
+    _reduction = "mean"
+
+
+class AdaptiveMaxPooling(AdaptivePooling):
+    _reduction = "max"
+
+
+@family.register
+class MaxPooling1D(MaxPooling):
+    """The largest value in each window over steps. See `Pooling`."""
+
+    rank = 1
+
+
 @family.register
 class MaxPooling2D(MaxPooling):
-    """The largest value in each window of an image. `Pooling` describes the arguments."""
+    """The largest value in each window over height and width. See `Pooling`."""
 
     rank = 2
 
 
+@family.register
+class MaxPooling3D(MaxPooling):
+    """The largest value in each window over depth, height and width. See `Pooling`."""
+
+    rank = 3
+
+
+@family.register
+class AveragePooling1D(AveragePooling):
+    """The mean of each window over steps. See `Pooling`."""
+
+    rank = 1
+
+
+@family.register
+class AveragePooling2D(AveragePooling):
+    """The mean of each window over height and width. See `Pooling`."""
+
+    rank = 2
+
+
+@family.register
+class AveragePooling3D(AveragePooling):
+    """The mean of each window over depth, height and width. See `Pooling`."""
+
+    rank = 3
+
+
+@family.register
+class AdaptiveMaxPooling1D(AdaptiveMaxPooling):
+    """Max-pools steps to a given size. See `AdaptivePooling`."""
+
+    rank = 1
+
+
+@family.register
+class AdaptiveMaxPooling2D(AdaptiveMaxPooling):
+    """Max-pools height and width to a given size. See `AdaptivePooling`."""
+
+    rank = 2
+
+
+@family.register
+class AdaptiveMaxPooling3D(AdaptiveMaxPooling):
+    """Max-pools depth, height and width to a given size. See `AdaptivePooling`."""
+
+    rank = 3
+
+
+@family.register
+class AdaptiveAveragePooling1D(AdaptiveAveragePooling):
+    """Averages steps to a given size. See `AdaptivePooling`."""
+
+    rank = 1
+
+
+@family.register
+class AdaptiveAveragePooling2D(AdaptiveAveragePooling):
+    """Averages height and width to a given size. See `AdaptivePooling`."""
+
+    rank = 2
+
+
+@family.register
+class AdaptiveAveragePooling3D(AdaptiveAveragePooling):
+    """Averages depth, height and width to a given size. See `AdaptivePooling`."""
+
+    rank = 3
+
+
+AvgPool1D = AveragePooling1D
+AvgPool2D = AveragePooling2D
+AvgPool3D = AveragePooling3D
+MaxPool1D = MaxPooling1D
 MaxPool2D = MaxPooling2D
+MaxPool3D = MaxPooling3D

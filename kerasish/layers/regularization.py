@@ -1,14 +1,23 @@
-"""Layers that add noise while training."""
+"""Layers that add noise while training, or a penalty."""
 
+import math
 from typing import Any
 
-from kerasish import random
+from kerasish import ops, random, regularizers
+from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.core import SameShapeLayer
 from kerasish.layers.layer import family
+from kerasish.layers.shape_checks import check_spatial_rank, wrong_shape
+from kerasish.ops import windows
 
-__all__ = ["Dropout"]
+__all__ = [
+    "ActivityRegularization", "AlphaDropout", "Dropout", "GaussianDropout", "GaussianNoise",
+    "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D",
+]  # fmt: skip
+
+_SELU_FLOOR = -1.7580993408473766  # What SELU tends to for very negative inputs.
 
 
 @family.register
@@ -28,7 +37,115 @@ class Dropout(SameShapeLayer):
         self.noise_shape, self.seed = noise_shape, seed
         self.seed_generator = random.SeedGenerator(seed)
 
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        noise = () if self.noise_shape is None else tuple(self.noise_shape)
+        sizes = zip(noise[::-1], input_shape[::-1], strict=False)
+        if len(noise) > len(input_shape) or any(n and m not in (None, 1, n) for m, n in sizes):
+            raise wrong_shape(self, input_shape, f"one that noise_shape={noise} broadcasts to")
+        return input_shape
+
+    def _drop(self, x: Tensor) -> Tensor:
+        return random.dropout(x, self.rate, self.noise_shape, self.seed_generator)
+
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        return self._drop(inputs) if training and self.rate else inputs
+
+
+@family.register
+class AlphaDropout(Dropout):
+    """A `Dropout` for SELU networks: it keeps a mean of 0 and a variance of 1."""
+
+    def _drop(self, x: Tensor) -> Tensor:
+        kept = 1 - self.rate
+        # Dropped elements go to the floor. Measured from there, that is ordinary dropout.
+        y = super()._drop(x - _SELU_FLOOR) + _SELU_FLOOR
+        return y * math.sqrt(kept / (1 + self.rate * _SELU_FLOOR**2))
+
+
+class SpatialDropout(Dropout):
+    """A `Dropout` of whole channels, for feature maps whose neighbours are alike."""
+
+    rank: int
+
+    def __init__(
+        self, rate: float, data_format: str | None = None, seed: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(rate, None, seed, **kwargs)
+        self.data_format = resolve_data_format(self, data_format)
+        self.noise_shape = windows.join_shape(None, (1,) * self.rank, None, self.data_format)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        check_spatial_rank(self, input_shape, self.rank, self.data_format)
+        return input_shape
+
+
+@family.register
+class SpatialDropout1D(SpatialDropout):
+    """While training, zeroes each channel of a sequence with probability `rate`."""
+
+    rank = 1
+
+    def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(rate, "channels_last", seed, **kwargs)
+
+
+@family.register
+class SpatialDropout2D(SpatialDropout):
+    """While training, zeroes each channel of an image with probability `rate`."""
+
+    rank = 2
+
+
+@family.register
+class SpatialDropout3D(SpatialDropout):
+    """While training, zeroes each channel of a volume with probability `rate`."""
+
+    rank = 3
+
+
+@family.register
+class GaussianNoise(SameShapeLayer):
+    """While training, adds normal noise with mean 0 and deviation `stddev`."""
+
+    def __init__(self, stddev: float, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.stddev = checks.number(self, "stddev", stddev)
+        self.seed, self.seed_generator = seed, random.SeedGenerator(seed)
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        x = ops.cast(inputs, self.compute_dtype)
+        if not training or not self.stddev:
+            return x
+        return x + random.normal(x.shape, 0.0, self.stddev, self.compute_dtype, self.seed_generator)
+
+
+@family.register
+class GaussianDropout(SameShapeLayer):
+    """While training, multiplies by normal noise with mean 1 and variance `rate / (1 - rate)`."""
+
+    def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.rate = checks.fraction(self, "rate", rate)
+        self.seed, self.seed_generator = seed, random.SeedGenerator(seed)
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        x = ops.cast(inputs, self.compute_dtype)
         if not training or not self.rate:
-            return inputs
-        return random.dropout(inputs, self.rate, self.noise_shape, self.seed_generator)
+            return x
+        deviation = math.sqrt(self.rate / (1 - self.rate))
+        return x * random.normal(x.shape, 1.0, deviation, self.compute_dtype, self.seed_generator)
+
+
+@family.register
+class ActivityRegularization(SameShapeLayer):
+    """Returns its input `x`, and adds `l1 * sum(abs(x)) + l2 * sum(x**2)` per sample to
+    the loss.
+    """
+
+    def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.l1, self.l2 = checks.number(self, "l1", l1), checks.number(self, "l2", l2)
+        self.activity_regularizer = regularizers.L1L2(self.l1, self.l2)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.cast(inputs, self.compute_dtype)

@@ -1,6 +1,7 @@
 """Layers that rearrange each sample."""
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kerasish import ops
@@ -11,7 +12,7 @@ from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import wrong_shape
 from kerasish.ops import windows
 
-__all__ = ["Flatten", "Reshape"]
+__all__ = ["Flatten", "Permute", "RepeatVector", "Reshape"]
 
 
 def _count(sizes: Shape) -> int | None:
@@ -62,3 +63,51 @@ class Reshape(Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.reshape(inputs, Reshape.compute_output_shape(self, tuple(inputs.shape)))
+
+
+@family.register
+class Permute(Layer):
+    """Reorders the axes of each sample. `dims` counts from 1, so (2, 1) swaps the first two."""
+
+    _kerasish_keeps_dtype = True
+
+    def __init__(self, dims: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        given: tuple = tuple(dims) if isinstance(dims, Iterable) else (None,)
+        if not all(map(checks.is_int, given)) or sorted(given) != [*range(1, len(given) + 1)]:
+            fix = "Leave out the batch axis, as in Permute((2, 1))."
+            raise checks.refuse(self, "dims", dims, "the numbers from 1 in any order", fix)
+        self.dims = tuple(map(int, given))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        if len(input_shape) != len(self.dims) + 1:
+            expected = f"a batch axis and {len(self.dims)} more, for dims={self.dims}"
+            raise wrong_shape(self, input_shape, expected)
+        return tuple(input_shape[axis] for axis in (0, *self.dims))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.transpose(inputs, (0, *self.dims))
+
+
+@family.register
+class RepeatVector(Layer):
+    """Makes a sequence of `n` copies of each sample.
+
+    Shapes: `(batch, features)` in, `(batch, n, features)` out.
+    """
+
+    _kerasish_keeps_dtype = True
+
+    def __init__(self, n: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.n = checks.integer(self, "n", n)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        if len(input_shape) != 2:
+            fix = "After a recurrent layer, leave out its return_sequences=True."
+            raise wrong_shape(self, input_shape, "(batch, features)", fix * (len(input_shape) == 3))
+        return (input_shape[0], self.n, input_shape[1])
+
+    def call(self, inputs: Tensor) -> Tensor:
+        batch, features = inputs.shape
+        return ops.copy(ops.broadcast_to(inputs[:, None], (batch, self.n, features)))

@@ -22,7 +22,11 @@ def check_size(layer: Any, shape: Shape, axis: int, built_size: int | None) -> i
     if not -len(shape) <= axis < len(shape):
         raise wrong_shape(layer, shape, f"one that has an axis {axis}")
     if shape[axis] is None:
-        raise wrong_shape(layer, shape, f"a fixed size at axis {axis}", "Give it in the Input.")
+        fix = (
+            "Give it in the Input. If a preprocessing layer makes it, adapt that first, or fix "
+            "its size (output_sequence_length, pad_to_max_tokens)."
+        )
+        raise wrong_shape(layer, shape, f"a fixed size at axis {axis}", fix)
     if built_size not in (None, shape[axis]):
         fix = f"Pass {built_size} features, or use a new {type(layer).__name__} for this input."
         raise wrong_shape(layer, shape, f"{where} {built_size}, as when built", fix)

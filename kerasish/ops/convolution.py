@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish.backend.convert import as_float, as_tensor
+from kerasish.backend.interface import Padding, Sizes
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
@@ -11,9 +12,52 @@ from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.ops import windows
 
-__all__ = ["conv", "max_pool"]
+__all__ = ["average_pool", "conv", "conv_transpose", "depthwise_conv", "max_pool", "separable_conv"]
 
 Ints = int | Sequence[int]
+
+# The last two axes of a kernel.
+_GROUPED = "channels // groups, filters"
+_DEPTHWISE = "channels, multiplier"
+_TRANSPOSED = "filters, channels"
+
+
+def _operands(
+    owner: str, inputs: Any, kernel: Any, data_format: str, layout: str
+) -> tuple[Tensor, Tensor]:
+    """The inputs with their channels last, and a kernel whose last two axes are `layout`."""
+    kernel = as_float(kernel)
+    given = as_tensor(inputs, kernels.dtype(kernel))
+    if given.ndim == kernel.ndim and 3 <= given.ndim <= 5:
+        x = windows.to_channels_last(given, data_format)
+        channels, (first, second) = x.shape[-1], kernel.shape[-2:]
+        if layout == _GROUPED:
+            fits = channels % first == 0 and second % max(channels // first, 1) == 0
+        else:
+            fits = channels == (first if layout == _DEPTHWISE else second)
+        if fits:
+            return x, kernel
+    raise ValueError(
+        f"{owner}: got inputs of shape {tuple(given.shape)} and a kernel of shape "
+        f"{tuple(kernel.shape)}, expected a kernel of (*window, {layout}) over one to three axes."
+    )
+
+
+def _steps(owner: str, x: Tensor, strides: Ints, dilation_rate: Ints) -> tuple[Sizes, Sizes]:
+    return (
+        checks.integers(owner, "strides", strides, x.ndim - 2),
+        checks.integers(owner, "dilation_rate", dilation_rate, x.ndim - 2),
+    )
+
+
+def _slide(
+    owner: str, x: Tensor, kernel: Tensor, bias: Any, strides: Ints, padding: str, dilation: Ints
+) -> Tensor:
+    strides, dilation = _steps(owner, x, strides, dilation)
+    spans = windows.spans(kernel.shape[:-2], dilation)
+    amounts = windows.padding_amounts(owner, x.shape[1:-1], spans, strides, padding)
+    bias = None if bias is None else as_tensor(bias, kernels.dtype(kernel))
+    return kernels.conv(x, kernel, bias, strides, amounts, dilation)
 
 
 @op
@@ -28,21 +72,94 @@ def conv(
     bias: Any = None,
 ) -> Tensor:
     """`kernel` is `(*window, channels // groups, filters)`. `padding` may also be "causal"."""
-    kernel = as_float(kernel)
     data_format = resolve_data_format("conv", data_format)
-    x = windows.to_channels_last(as_tensor(inputs, kernels.dtype(kernel)), data_format)
-    if x.ndim != kernel.ndim or not 3 <= x.ndim <= 5 or x.shape[-1] % kernel.shape[-2]:
-        raise ValueError(
-            f"conv: got inputs of shape {tuple(as_tensor(inputs).shape)} and a kernel of shape "
-            f"{tuple(kernel.shape)}, expected a kernel of (*window, channels, filters)."
-        )
-    strides = checks.integers("conv", "strides", strides, x.ndim - 2)
-    dilation = checks.integers("conv", "dilation_rate", dilation_rate, x.ndim - 2)
-    spans = windows.spans(kernel.shape[:-2], dilation)
-    amounts = windows.padding_amounts("conv", x.shape[1:-1], spans, strides, padding)
-    bias = None if bias is None else as_tensor(bias, kernels.dtype(kernel))
-    y = kernels.conv(x, kernel, bias, strides, amounts, dilation)
+    x, kernel = _operands("conv", inputs, kernel, data_format, _GROUPED)
+    y = _slide("conv", x, kernel, bias, strides, padding, dilation_rate)
     return windows.from_channels_last(y, data_format)
+
+
+@op
+def depthwise_conv(
+    inputs: Any,
+    kernel: Any,
+    strides: Ints = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Ints = 1,
+    *,
+    bias: Any = None,
+) -> Tensor:
+    """Convolves each channel by itself. `kernel` is `(*window, channels, multiplier)`."""
+    data_format = resolve_data_format("depthwise_conv", data_format)
+    x, kernel = _operands("depthwise_conv", inputs, kernel, data_format, _DEPTHWISE)
+    grouped = kernels.reshape(kernel, (*kernel.shape[:-2], 1, -1))
+    y = _slide("depthwise_conv", x, grouped, bias, strides, padding, dilation_rate)
+    return windows.from_channels_last(y, data_format)
+
+
+@op
+def separable_conv(
+    inputs: Any,
+    depthwise_kernel: Any,
+    pointwise_kernel: Any,
+    strides: Ints = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Ints = 1,
+    *,
+    bias: Any = None,
+) -> Tensor:
+    """`depthwise_conv`, then `conv` with a window of 1."""
+    y = depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate)
+    return conv(y, pointwise_kernel, data_format=data_format, bias=bias)
+
+
+@op
+def conv_transpose(
+    inputs: Any,
+    kernel: Any,
+    strides: Ints = 1,
+    padding: str = "valid",
+    output_padding: Ints | None = None,
+    data_format: str | None = None,
+    dilation_rate: Ints = 1,
+    *,
+    bias: Any = None,
+) -> Tensor:
+    """The gradient of `conv` with respect to its input. `kernel` is `(*window, filters, channels)`.
+
+    With strides, `conv` takes several sizes to one. `output_padding` chooses among them.
+    """
+    owner = "conv_transpose"
+    data_format = resolve_data_format(owner, data_format)
+    x, kernel = _operands(owner, inputs, kernel, data_format, _TRANSPOSED)
+    strides, dilation = _steps(owner, x, strides, dilation_rate)
+    spans = windows.spans(kernel.shape[:-2], dilation)
+    margins = windows.transposed_margins(owner, spans, strides, padding, output_padding)
+    y = kernels.conv_transpose(x, kernel, strides, dilation)
+    if any(after > 0 for _, after in margins):
+        y = kernels.pad(y, [(0, 0), *((0, max(after, 0)) for _, after in margins), (0, 0)], 0.0)
+    if any(min(pair) < 0 for pair in margins):
+        y = y[:, *(slice(-before, min(after, 0) or None) for before, after in margins)]
+    y = y if bias is None else y + as_tensor(bias, kernels.dtype(kernel))
+    return windows.from_channels_last(y, data_format)
+
+
+def _pooling_geometry(
+    owner: str, inputs: Any, pool_size: Ints, strides: Ints | None, padding: str, data_format: str
+) -> tuple[Tensor, Sizes, Sizes, Padding | None]:
+    """The inputs with their channels last, the window, the strides, and the padding if any."""
+    x = as_float(inputs)
+    if not 3 <= x.ndim <= 5:
+        raise ValueError(
+            f"{owner}: got inputs of shape {tuple(x.shape)}, expected a batch axis, channels, and "
+            "one to three axes to pool."
+        )
+    x = windows.to_channels_last(x, data_format)
+    window = checks.integers(owner, "pool_size", pool_size, x.ndim - 2)
+    strides = checks.integers(owner, "strides", window if strides is None else strides, x.ndim - 2)
+    amounts = windows.padding_amounts(owner, x.shape[1:-1], window, strides, padding)
+    return x, window, strides, [(0, 0), *amounts, (0, 0)] if any(map(any, amounts)) else None
 
 
 @op
@@ -53,11 +170,32 @@ def max_pool(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
+    """The largest value in each window. `strides` is by default `pool_size`."""
     data_format = resolve_data_format("max_pool", data_format)
-    x = windows.to_channels_last(as_float(inputs), data_format)
-    window = checks.integers("max_pool", "pool_size", pool_size, x.ndim - 2)
-    strides = checks.integers("max_pool", "strides", strides or window, x.ndim - 2)
-    amounts = windows.padding_amounts("max_pool", x.shape[1:-1], window, strides, padding)
-    if any(map(any, amounts)):
-        x = kernels.pad(x, [(0, 0), *amounts, (0, 0)], float("-inf"))
+    x, window, strides, amounts = _pooling_geometry(
+        "max_pool", inputs, pool_size, strides, padding, data_format
+    )
+    x = x if amounts is None else kernels.pad(x, amounts, float("-inf"))
     return windows.from_channels_last(kernels.max_pool(x, window, strides), data_format)
+
+
+@op
+def average_pool(
+    inputs: Any,
+    pool_size: Ints,
+    strides: Ints | None = None,
+    padding: str = "valid",
+    data_format: str | None = None,
+) -> Tensor:
+    """The mean of each window, in which padding does not count."""
+    data_format = resolve_data_format("average_pool", data_format)
+    x, window, strides, amounts = _pooling_geometry(
+        "average_pool", inputs, pool_size, strides, padding, data_format
+    )
+    if amounts is None:
+        y = kernels.average_pool(x, window, strides)
+    else:
+        ones = kernels.full((1, *x.shape[1:-1], 1), 1, kernels.dtype(x))
+        filled = kernels.average_pool(kernels.pad(ones, amounts, 0.0), window, strides)
+        y = kernels.average_pool(kernels.pad(x, amounts, 0.0), window, strides) / filled
+    return windows.from_channels_last(y, data_format)

@@ -66,3 +66,26 @@ def padding_amounts(
     axes = zip(sizes, spans, strides, strict=True)
     totals = [max(span - (size % step or step), 0) for size, span, step in axes]
     return [(total // 2, total - total // 2) for total in totals]
+
+
+def transposed_margins(
+    owner: object,
+    spans: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    output_padding: int | Sequence[int] | None,
+) -> list[tuple[int, int]]:
+    """What a transposed convolution adds before and after each axis of its uncropped result,
+    which is `(size - 1) * stride + span` long. A negative amount crops."""
+    same = checks.choice(owner, "padding", padding, ("valid", "same")) == "same"
+    if output_padding is None:
+        totals = [step - span for span, step in zip(spans, strides, strict=True)]
+        totals = totals if same else [max(total, 0) for total in totals]
+    else:
+        extras = checks.integers(owner, "output_padding", output_padding, len(spans), least=0)
+        if any(extra >= step for extra, step in zip(extras, strides, strict=True)):
+            expected = f"less than strides={tuple(strides)}"
+            raise checks.refuse(owner, "output_padding", output_padding, expected)
+        totals = [n - same * (span - span % 2) for n, span in zip(extras, spans, strict=True)]
+    cuts = [max(-total, 0) // 2 for total in totals]
+    return [(-cut, total + cut) for total, cut in zip(totals, cuts, strict=True)]

@@ -39,6 +39,8 @@ def conv(
     def product(seen: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if groups == 1:
             return linear(seen, weights, None)
+        if depth == 1:
+            return (seen if groups == filters else seen.repeat(filters // groups, -1)) * weights[0]
         seen = seen.reshape(*seen.shape[:-1], groups, depth)
         y = np.einsum("...gc,cgf->...gf", seen, weights.reshape(depth, groups, -1))
         return y.reshape(*y.shape[:-2], filters)

@@ -1,20 +1,25 @@
 from tests.layers.cases import Case, enrol, pick
-from tests.layers.cases.spatial import data_format, ranks, signals
-from tests.support import floats
+from tests.layers.cases.spatial import data_format, per_axis, ranks, signals
 
 
-@enrol("MaxPooling2D")
+@enrol(*ranks("MaxPooling{}D", "AveragePooling{}D"))
 def pooling(rng, name):
     options = {
-        "pool_size": pick(rng, 2, 3, (2, 3)),
-        "strides": pick(rng, None, 1, 2),
+        "pool_size": per_axis(rng, name, 2, 3),
+        "strides": pick(rng, None, per_axis(rng, name, 1, 2)),
         "padding": pick(rng, "valid", "same"),
-        "data_format": pick(rng, "channels_last", "channels_first"),
+        "data_format": data_format(rng),
     }
-    return Case(options, floats(rng, 2, 7, 6, 5))
+    return Case(options, signals(rng, name, options["data_format"]))
 
 
-@enrol(*ranks("GlobalAveragePooling{}D"), *ranks("GlobalMaxPooling{}D"))
+@enrol(*ranks("GlobalAveragePooling{}D", "GlobalMaxPooling{}D"))
 def global_pooling(rng, name):
     options = {"data_format": data_format(rng), "keepdims": pick(rng, False, True)}
+    return Case(options, signals(rng, name, options["data_format"]))
+
+
+@enrol(*ranks("AdaptiveAveragePooling{}D", "AdaptiveMaxPooling{}D"))
+def adaptive_pooling(rng, name):
+    options = {"output_size": per_axis(rng, name, 1, 2, 3, 4, 9), "data_format": data_format(rng)}
     return Case(options, signals(rng, name, options["data_format"]))

@@ -1,0 +1,133 @@
+"""Transposed convolutions."""
+
+from typing import Any
+
+from kerasish import ops
+from kerasish.base import checks
+from kerasish.base.types import Activation, Identifier, Tensor
+from kerasish.layers.convolution import Conv, Ints
+from kerasish.layers.core import add_named_weight
+from kerasish.layers.layer import family
+from kerasish.ops import windows
+
+__all__ = [
+    "Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose", "Convolution1DTranspose",
+    "Convolution2DTranspose", "Convolution3DTranspose",
+]  # fmt: skip
+
+
+class ConvTranspose(Conv):
+    """Takes the output shape of a convolution with these arguments back to its input shape.
+
+    Args:
+        filters: The number of output channels.
+        padding: "valid", or "same" for output sizes of `size * stride`.
+        output_padding: With strides, a convolution takes several sizes to one. This chooses among
+            them, and is less than the stride.
+
+    `Conv` describes the others.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Ints,
+        strides: Ints = 1,
+        padding: str = "valid",
+        output_padding: Ints | None = None,
+        data_format: str | None = None,
+        dilation_rate: Ints = 1,
+        activation: Activation = None,
+        use_bias: bool = True,
+        kernel_initializer: Identifier = "glorot_uniform",
+        bias_initializer: Identifier = "zeros",
+        kernel_regularizer: Identifier = None,
+        bias_regularizer: Identifier = None,
+        activity_regularizer: Identifier = None,
+        kernel_constraint: Identifier = None,
+        bias_constraint: Identifier = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            kernel_size, strides, padding, data_format, dilation_rate, activation, use_bias,
+            kernel_initializer, bias_initializer, kernel_regularizer, bias_regularizer,
+            activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
+        )  # fmt: skip
+        self.filters = checks.integer(self, "filters", filters)
+        if output_padding is not None:
+            output_padding = checks.integers(self, "output_padding", output_padding, self.rank, 0)
+        self.output_padding = output_padding
+        self._margins(self.kernel_size)  # Refuses "causal", and too much output padding.
+
+    def _margins(self, spans: tuple[int, ...]) -> list[tuple[int, int]]:
+        geometry = self.strides, self.padding, self.output_padding
+        return windows.transposed_margins(self, spans, *geometry)
+
+    def _output_sizes(self, sizes: tuple, spans: tuple[int, ...]) -> tuple:
+        axes = zip(sizes, spans, self.strides, self._margins(spans), strict=True)
+        return tuple(
+            None if size is None else (size - 1) * step + span + sum(margin)
+            for size, span, step, margin in axes
+        )
+
+    def _add_kernels(self, channels: int) -> None:
+        self.kernel = add_named_weight(self, "kernel", (*self.kernel_size, self.filters, channels))
+
+    def _convolve(self, inputs: Tensor) -> Tensor:
+        return ops.conv_transpose(
+            inputs, self.kernel, self.strides, self.padding, self.output_padding, self.data_format,
+            self.dilation_rate, bias=self.bias,
+        )  # fmt: skip
+
+
+@family.register
+class Conv1DTranspose(ConvTranspose):
+    """A transposed convolution over steps. See `ConvTranspose`."""
+
+    rank = 1
+
+
+@family.register
+class Conv2DTranspose(ConvTranspose):
+    """A transposed convolution over height and width. See `ConvTranspose`."""
+
+    rank = 2
+
+
+@family.register
+class Conv3DTranspose(ConvTranspose):
+    """A transposed convolution over depth, height and width. See `ConvTranspose`."""
+
+    rank = 3
+
+    # Keras has `data_format` before `output_padding` in this class alone.
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Ints,
+        strides: Ints = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        output_padding: Ints | None = None,
+        dilation_rate: Ints = 1,
+        activation: Activation = None,
+        use_bias: bool = True,
+        kernel_initializer: Identifier = "glorot_uniform",
+        bias_initializer: Identifier = "zeros",
+        kernel_regularizer: Identifier = None,
+        bias_regularizer: Identifier = None,
+        activity_regularizer: Identifier = None,
+        kernel_constraint: Identifier = None,
+        bias_constraint: Identifier = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            filters, kernel_size, strides, padding, output_padding, data_format, dilation_rate,
+            activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
+            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
+        )  # fmt: skip
+
+
+Convolution1DTranspose = Conv1DTranspose
+Convolution2DTranspose = Conv2DTranspose
+Convolution3DTranspose = Conv3DTranspose

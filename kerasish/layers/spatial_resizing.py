@@ -1,0 +1,234 @@
+"""Layers that crop, pad or enlarge the spatial axes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from kerasish import ops
+from kerasish.backend.selection import kernels
+from kerasish.backend.settings import resolve_data_format
+from kerasish.base import checks
+from kerasish.base.types import Shape, Tensor
+from kerasish.layers.layer import Layer, family
+from kerasish.layers.shape_checks import check_spatial_rank, wrong_shape
+from kerasish.ops import windows
+
+__all__ = [
+    "Cropping1D", "Cropping2D", "Cropping3D", "UpSampling1D", "UpSampling2D", "UpSampling3D",
+    "ZeroPadding1D", "ZeroPadding2D", "ZeroPadding3D",
+]  # fmt: skip
+
+Margins = int | Sequence[int] | Sequence[Sequence[int]]
+
+
+class SpatialResizing(Layer):
+    """Changes the size of `rank` spatial axes, and keeps the batch and the channels."""
+
+    rank: int
+    _kerasish_keeps_dtype = True
+
+    def __init__(self, data_format: str | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = resolve_data_format(self, data_format)
+
+    def _new_size(self, axis: int, size: int) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must define _new_size.")
+
+    def _resize(self, x: Tensor) -> Tensor:
+        """`x` has its channels last."""
+        raise NotImplementedError(f"{type(self).__name__} must define _resize.")
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        check_spatial_rank(self, input_shape, self.rank, self.data_format)
+        batch, sizes, channels = windows.split_shape(input_shape, self.data_format)
+        new = [None if size is None else self._new_size(i, size) for i, size in enumerate(sizes)]
+        return windows.join_shape(batch, new, channels, self.data_format)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = windows.to_channels_last(inputs, self.data_format)
+        return windows.from_channels_last(self._resize(x), self.data_format)
+
+    def _checked_margins(self, name: str, value: Margins) -> tuple:
+        """A pair of amounts for one axis, or a pair for each of several."""
+        if self.rank == 1:
+            return checks.integers(self, name, value, 2, least=0)
+        axes = tuple(value) if isinstance(value, Iterable) else (value,) * self.rank
+        if len(axes) != self.rank:
+            expected = f"an int, {self.rank} ints, or {self.rank} pairs of (before, after)"
+            raise checks.refuse(self, name, value, expected)
+        return tuple(checks.integers(self, name, pair, 2, least=0) for pair in axes)
+
+    def _pairs(self, margins: tuple) -> tuple[tuple[int, int], ...]:
+        return (margins,) if self.rank == 1 else margins
+
+
+class Cropping(SpatialResizing):
+    """Cuts off both ends of each spatial axis.
+
+    Args:
+        cropping: One int for all ends. Or for one axis a pair (before, after), and for several an
+            int or such a pair for each.
+    """
+
+    def __init__(self, cropping: Margins, data_format: str | None, **kwargs: Any) -> None:
+        super().__init__(data_format, **kwargs)
+        self.cropping = self._checked_margins("cropping", cropping)
+
+    def _new_size(self, axis: int, size: int) -> int:
+        return size - sum(self._pairs(self.cropping)[axis])
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        shape = super().compute_output_shape(input_shape)
+        _, sizes, _ = windows.split_shape(shape, self.data_format)
+        if any(size is not None and size < 1 for size in sizes):
+            raise wrong_shape(self, input_shape, f"more than cropping={self.cropping} removes")
+        return shape
+
+    def _resize(self, x: Tensor) -> Tensor:
+        pairs = self._pairs(self.cropping)
+        return x[:, *(slice(before, -after or None) for before, after in pairs)]
+
+
+class ZeroPadding(SpatialResizing):
+    """Adds zeros at both ends of each spatial axis. `padding` is as `cropping` in `Cropping`."""
+
+    def __init__(self, padding: Margins = 1, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(data_format, **kwargs)
+        self.padding = self._checked_margins("padding", padding)
+
+    def _new_size(self, axis: int, size: int) -> int:
+        return size + sum(self._pairs(self.padding)[axis])
+
+    def _resize(self, x: Tensor) -> Tensor:
+        return kernels.pad(x, [(0, 0), *self._pairs(self.padding), (0, 0)], 0)
+
+
+class UpSampling(SpatialResizing):
+    """Repeats each element `size` times along each spatial axis: one int, or one for each."""
+
+    def __init__(
+        self, size: int | Sequence[int] = 2, data_format: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        factors = checks.integers(self, "size", size, self.rank)
+        self.size = factors[0] if self.rank == 1 else factors
+
+    def _factor(self, axis: int) -> int:
+        return self.size if isinstance(self.size, int) else self.size[axis]
+
+    def _new_size(self, axis: int, size: int) -> int:
+        return size * self._factor(axis)
+
+    def _resize(self, x: Tensor) -> Tensor:
+        batch, *sizes, channels = x.shape
+        spaced = [n for size in sizes for n in (size, 1)]
+        repeated = [n for i, size in enumerate(sizes) for n in (size, self._factor(i))]
+        x = ops.broadcast_to(
+            ops.reshape(x, (batch, *spaced, channels)), (batch, *repeated, channels)
+        )
+        new = (self._new_size(i, size) for i, size in enumerate(sizes))
+        return ops.reshape(ops.copy(x), (batch, *new, channels))
+
+
+@family.register
+class Cropping1D(Cropping):
+    """Cuts off the first and the last steps. `Cropping` describes the argument."""
+
+    rank = 1
+
+    def __init__(self, cropping: Margins = (1, 1), **kwargs: Any) -> None:
+        super().__init__(cropping, "channels_last", **kwargs)
+
+
+@family.register
+class Cropping2D(Cropping):
+    """Cuts off the edges of an image. `Cropping` describes the arguments."""
+
+    rank = 2
+
+    def __init__(
+        self, cropping: Margins = 0, data_format: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(cropping, data_format, **kwargs)
+
+
+@family.register
+class Cropping3D(Cropping):
+    """Cuts off the faces of a volume. `Cropping` describes the arguments."""
+
+    rank = 3
+
+    def __init__(
+        self, cropping: Margins = 1, data_format: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(cropping, data_format, **kwargs)
+
+
+@family.register
+class UpSampling1D(UpSampling):
+    """Repeats each step `size` times."""
+
+    rank = 1
+
+    def __init__(self, size: int = 2, **kwargs: Any) -> None:
+        super().__init__(size, "channels_last", **kwargs)
+
+
+@family.register
+class UpSampling2D(UpSampling):
+    """Enlarges an image by `size`: one int, or one for the height and one for the width.
+
+    Args:
+        interpolation: "nearest" repeats pixels. The others are "bilinear", "bicubic", "lanczos3"
+            and "lanczos5".
+    """
+
+    rank = 2
+
+    def __init__(
+        self,
+        size: int | Sequence[int] = (2, 2),
+        data_format: str | None = None,
+        interpolation: str = "nearest",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(size, data_format, **kwargs)
+        methods = "nearest", "bilinear", "bicubic", "lanczos3", "lanczos5"
+        self.interpolation = checks.choice(self, "interpolation", interpolation, methods)
+
+    def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:
+        return input_dtypes[0] if self.interpolation == "nearest" else self.compute_dtype
+
+    def _resize(self, x: Tensor) -> Tensor:
+        if self.interpolation == "nearest":
+            return super()._resize(x)
+        size = self._new_size(0, x.shape[1]), self._new_size(1, x.shape[2])
+        x = ops.cast(x, self.compute_dtype)
+        return ops.image.resize(x, size, self.interpolation, data_format="channels_last")
+
+
+@family.register
+class UpSampling3D(UpSampling):
+    """Enlarges a volume by repeating. `UpSampling` describes the arguments."""
+
+    rank = 3
+
+
+@family.register
+class ZeroPadding1D(ZeroPadding):
+    """Adds zeros around the steps. See `ZeroPadding`."""
+
+    rank = 1
+
+
+@family.register
+class ZeroPadding2D(ZeroPadding):
+    """Adds zeros around the height and width. See `ZeroPadding`."""
+
+    rank = 2
+
+
+@family.register
+class ZeroPadding3D(ZeroPadding):
+    """Adds zeros around the depth, height and width. See `ZeroPadding`."""
+
+    rank = 3
