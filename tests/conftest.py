@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import numpy as np
 import pytest
@@ -6,7 +7,9 @@ import pytest
 import kerasish
 from tests.support import using_backend
 
-os.environ["KERAS_BACKEND"] = "torch"
+# Importing Keras writes its settings file, which must not go to the real home folder.
+_keras_home = tempfile.TemporaryDirectory()
+os.environ.update(KERAS_BACKEND="torch", KERAS_HOME=_keras_home.name)
 
 
 @pytest.fixture(autouse=True)

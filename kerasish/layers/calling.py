@@ -138,6 +138,11 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
     except Exception as error:
         if not was_built and not traits.defines_build:
             layer.built, state.first_call = False, None
+        if "Can't call numpy()" in str(error) and not hasattr(error, "__notes__"):
+            error.add_note(
+                f"In {describe(layer)}, NumPy was given a tensor. Inside `call`, compute with "
+                "kerasish.ops, and make arrays tensors first: ops.convert_to_tensor(array)."
+            )
         if not hasattr(error, "__notes__") and describe(layer) not in str(error):
             error.add_note(f"In {describe(layer)}, called on shapes {list(shapes_of(args))}.")
         raise

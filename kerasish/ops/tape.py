@@ -13,7 +13,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.types import Nest, Tensor
-from kerasish.graph.frame import exposed, plain
+from kerasish.graph.frame import current_frame, exposed, plain
 from kerasish.ops import guard
 from kerasish.tracking.variable import Variable, open_tapes
 
@@ -65,6 +65,8 @@ class GradientTape:
             self._watched[id(x)] = x
             if not isinstance(x, Variable):
                 kernels.set_differentiable(x, True)
+                if current_frame.get() is None:
+                    kernels.expose(x)  # With a gradient asked for, a plain one has no `.numpy()`.
 
     def watched_variables(self) -> list[Variable]:
         return list(self._aliases)

@@ -19,6 +19,17 @@ from kerasish.tracking.operand import Operand
 open_tapes: ContextVar[tuple[Any, ...]] = ContextVar("open_tapes", default=())
 # While set, the value that each assigned variable had before.
 undo_log: ContextVar["dict[Variable, Tensor] | None"] = ContextVar("undo_log", default=None)
+_AUGMENTED = "_kerasish_augmented"
+
+
+def _augmented(operator: str) -> Callable[[Any, Any], Any]:
+    def apply(variable: Any, other: Any) -> Any:
+        result = getattr(variable, operator)(other)
+        if kernels.is_tensor(result):
+            kernels.set_tag(result, _AUGMENTED, id(variable))
+        return result
+
+    return apply
 
 
 class Variable(Operand):
@@ -164,6 +175,13 @@ class Variable(Operand):
 
     def assign_sub(self, delta: Any) -> Self:
         return self.assign(kernels.binary("subtract", self.storage, as_tensor(delta, self.dtype)))
+
+    __iadd__, __isub__ = _augmented("__add__"), _augmented("__sub__")
+    __imul__, __itruediv__ = _augmented("__mul__"), _augmented("__truediv__")
+
+    def was_augmented_to(self, value: object) -> bool:
+        """Whether `value` is the result of `self += x` or its like."""
+        return kernels.is_tensor(value) and kernels.get_tag(value, _AUGMENTED) == id(self)
 
     def numpy(self) -> Any:
         """A copy of the value."""

@@ -39,6 +39,9 @@ class _Untracked:
 
 def no_dependency(value: Any) -> Any:
     """`self.teacher = no_dependency(model)` keeps `model` out of this object's weights."""
+    for _, item in search(value, "", set(), False, "no_dependency"):
+        if isinstance(item, StateHolder):
+            item._kerasish_ledger.opted_out = True
     return _Untracked(value)
 
 
@@ -51,6 +54,7 @@ class Ledger:
         self.unassigned: list[Variable] = []  # From `add_weight`, and on no attribute so far.
         self.ignored: set[str] = set()
         self.trainable = True
+        self.opted_out = False  # Whether some owner holds it through `no_dependency`.
 
 
 class StateHolder:
@@ -71,6 +75,11 @@ class StateHolder:
             getattr(type(self), name, 0), property
         ):
             ledger, before = self._kerasish_ledger, vars(self).get(name)
+            if isinstance(before, Variable) and before.was_augmented_to(value):
+                raise TypeError(
+                    f"{describe(self)}: `{name} += ...` would replace the variable by a tensor. "
+                    f"Write {name}.assign_add(...) or {name}.assign(...)."
+                )
             ledger.ignored.discard(name)
             if isinstance(value, _Untracked):
                 value = value.__wrapped__

@@ -16,7 +16,7 @@ class Compiled:
         self.loss_mean = LossMean("loss")
         self.trainable_flags = [(part, part.trainable) for _, part in descend(model)]
         self.said: set[str] = set()
-        self.in_epoch = False
+        self.in_epoch = self.has_trained = False
 
     def set_batch_rows(self, rows: int) -> None:
         # Straight into the dicts: this runs every step, and a number needs no tracking.

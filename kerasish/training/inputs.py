@@ -11,7 +11,7 @@ from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data import classes
-from kerasish.data.arrays import Arrays, to_arrays
+from kerasish.data.arrays import Arrays, is_plain_list, to_arrays
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.data.feeds import ArrayFeed, Batch, DatasetFeed, Feed, StreamFeed, gives_batches
 from kerasish.data.sequence import PyDataset
@@ -25,9 +25,17 @@ def takes_text(model: Any) -> bool:
     return any(layer._kerasish_takes_text for layer in layers_in(model))
 
 
+def _output_count(model: Any) -> int:
+    if model._kerasish_runs_graph():
+        return len(model._kerasish_graph.flat_outputs)
+    return len(model._kerasish_compiled.objective.all_losses) if model.compiled else 1
+
+
 def source_for(model: Any, x: Nest, y: Nest = None, sample_weight: Nest = None) -> Arrays:
     one_input, one_output, keep_float64 = model._kerasish_data_needs()
     x = to_arrays(model._kerasish_split_inputs(x), "x", one_input, lambda: takes_text(model))
+    if is_plain_list(y) and 1 < len(y) == _output_count(model) != len(nest.flatten(x)[0]):
+        y = [to_arrays(one, f"y[{i}]") for i, one in enumerate(y)]
     y = to_arrays(y, "y", one_output)
     return Arrays(x, y, to_arrays(sample_weight, "sample_weight", one_output), keep_float64)
 

@@ -9,6 +9,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest
 from kerasish.base.configurable import is_built_in
+from kerasish.base.errors import warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import tags
 from kerasish.graph.frame import at_boundary, for_user_code
@@ -61,6 +62,16 @@ def _accuracy_for(name: str, loss: Loss | None, y_true: Tensor, y_pred: Tensor) 
     return metrics.SparseCategoricalAccuracy(name)
 
 
+def _check_binary_targets(loss: Loss, y_true: Any) -> None:
+    if isinstance(loss, losses.BinaryCrossentropy) and kernels.is_tensor(y_true):
+        least, greatest = kernels.extremes(as_tensor(y_true, "float32"))
+        if least < -1e-3 or greatest > 1 + 1e-3:
+            warn(
+                f"{loss.name}: got the target {least if least < -1e-3 else greatest:g}, expected "
+                "0 to 1. Number the two classes 0 and 1, or use another loss."
+            )
+
+
 def _metric_or_accuracy(entry: Any) -> Metric | str:
     """The name of an accuracy stays a string until the first batch shows which accuracy it is."""
     return entry if isinstance(entry, str) and entry in _ACCURACY else as_metric(entry)
@@ -95,7 +106,7 @@ class Objective(Metric):
         # For each metric: its log key, its output, whether it is weighted, and itself.
         self.entries: list[tuple[str, int, bool, Any]] = []
         self.has_metrics = any(m is not None for m in nest.flatten((plain, weighted)))
-        self.batch_rows = 1
+        self.batch_rows, self.has_seen_targets = 1, False
 
     @staticmethod
     def _loss_weight(weight: Any) -> Any:
@@ -186,6 +197,8 @@ class Objective(Metric):
         terms = []
         for i, loss in enumerate(self.losses):
             if loss is not None:
+                if not self.has_seen_targets:
+                    _check_binary_targets(loss, parts[0][i])
                 value = loss(parts[0][i], parts[1][i], parts[2][i])
                 value = ops.mean(value) if value.ndim else value
                 if self.output_losses:
@@ -194,6 +207,7 @@ class Objective(Metric):
                 terms.append(
                     value if type(weight) is float and weight == 1 else ops.multiply(value, weight)
                 )
+        vars(self)["has_seen_targets"] = True
         return terms
 
     @property

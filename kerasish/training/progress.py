@@ -13,7 +13,7 @@ from kerasish.base.types import Logs
 _REDRAW_SECONDS = 0.1
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
     return "ipykernel" in sys.modules or getattr(sys.stdout, "isatty", lambda: False)()
 
 
@@ -23,7 +23,7 @@ def _number(value: Any) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.4e}"
 
 
-def _describe(logs: Logs) -> list[str]:
+def describe_logs(logs: Logs) -> list[str]:
     return [f"{name}: {_number(value)}" for name, value in logs.items()]
 
 
@@ -43,7 +43,7 @@ class Progress:
         self.verbose, self.title, self.steps = verbose, title, steps
         self.started = self.drawn = time.perf_counter()
         self.done, self.bar = 0, None
-        if verbose == 1 and _is_watched():
+        if verbose == 1 and is_watched():
             from tqdm import tqdm
 
             layout = "{desc} {n_fmt}/{total_fmt} |{bar:20}| {elapsed}<{remaining}{postfix}"
@@ -56,7 +56,7 @@ class Progress:
         """The logs are worked out only when the bar is drawn."""
         self.done += 1
         if self.bar is not None and time.perf_counter() - self.drawn >= _REDRAW_SECONDS:
-            self.bar.set_postfix_str(", ".join(_describe(logs())), refresh=False)
+            self.bar.set_postfix_str(", ".join(describe_logs(logs())), refresh=False)
             self.bar.update(self.done - self.bar.n)
             self.drawn = time.perf_counter()
 
@@ -73,6 +73,6 @@ class Progress:
                 self.title,
                 f"{self.done}/{self.steps or self.done}",
                 seconds,
-                *_describe(logs),
+                *describe_logs(logs),
             ]
             print(" - ".join(parts), flush=True)

@@ -21,6 +21,7 @@ from kerasish.ops import guard
 from kerasish.tracking import clock
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled
+from kerasish.training.first_step import warn_of_untracked
 
 # Queued batches are handed to the metrics once they have this many values, or are this many.
 _QUEUED_VALUES, _QUEUED_BATCHES = 1 << 16, 128
@@ -94,7 +95,7 @@ class TestStep:
             self.gather()
         with Frame(self.training) as frame:
             frame.rows = rows
-            y_pred = self.model(x)
+            y_pred = self.forward(frame, x)
             if self.gathered_at != clock.now:  # Some layer has just been built.
                 self.gather()
             frame.training = None  # A layer inside a loss is not being trained.
@@ -109,6 +110,9 @@ class TestStep:
                 self._measure(y, y_pred, weights, frame.masked)
             if len(self.rows) >= _QUEUED_BATCHES or self.queued_values >= _QUEUED_VALUES:
                 self.flush()
+
+    def forward(self, frame: Frame, x: Nest) -> Nest:
+        return self.model(x)
 
     def optimize(self, loss: Tensor) -> None:
         """Evaluation changes nothing."""
@@ -179,6 +183,16 @@ class TrainStep(TestStep):
                 yield
         finally:
             self._release()
+
+    def forward(self, frame: Frame, x: Nest) -> Nest:
+        if self.compiled.has_trained:
+            return self.model(x)
+        called: dict[Any, None] = {}
+        frame.observer = lambda layer, outputs: called.setdefault(layer)
+        y_pred = self.model(x)
+        frame.observer, self.compiled.has_trained = None, True
+        warn_of_untracked(self.model, list(called))
+        return y_pred
 
     def _check_setup(self) -> None:
         model, self.checked = self.model, True

@@ -200,3 +200,12 @@ def test_a_frozen_layer_freezes_what_it_builds():
     layer = Lazy(trainable=False)
     layer(np.ones((2, 1)))
     assert not layer.norm.trainable and layer.norm.gamma.trainable
+
+
+def test_plus_equals_never_replaces_a_variable_on_an_attribute():
+    owner = holder(steps=Variable(1.0))
+    with pytest.raises(TypeError, match=r"steps\.assign_add"):
+        owner.steps += 1
+    total = owner.steps
+    total += 1
+    assert (float(total), float(owner.steps)) == (2, 1)

@@ -325,3 +325,37 @@ def test_fit_makes_no_second_copy_of_the_array(rng):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < x.nbytes / 10
+
+
+def test_targets_of_several_outputs_may_be_plain_lists(data):
+    x = Input((3,))
+    model = Model(x, [x[:, :1], x[:, 1:2]])
+    model.compile(loss="mse")
+    assert_close(model.evaluate(data[0], data[0].T[:2].tolist(), verbose=0), [0.0] * 3)
+
+
+def test_a_layer_that_is_called_but_not_held_warns(data):
+    stray = layers.Dense(3, name="stray")
+
+    class Net(Model):
+        def __init__(self):
+            super().__init__()
+            self.head = layers.Dense(1)
+
+        def call(self, x):
+            return self.head(stray(x))
+
+    model = Net()
+    model.compile("sgd", "mse")
+    with pytest.warns(UserWarning, match="calls Dense 'stray' but does not hold it"):
+        model.fit(*data, verbose=0)
+    model.stray, model.module = kerasish.tracking.no_dependency(stray), torch.nn.Linear(1, 1)
+    model.compile("sgd", "mse")
+    with pytest.warns(UserWarning, match="'module' is a torch module"):
+        model.fit(*data, verbose=0)
+
+
+def test_binary_targets_outside_0_to_1_warn(data):
+    model = regressor(loss=losses.BinaryCrossentropy(from_logits=True))
+    with pytest.warns(UserWarning, match="got the target -1, expected 0 to 1"):
+        model.fit(data[0], np.sign(data[1]), verbose=0)

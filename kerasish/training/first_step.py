@@ -1,0 +1,33 @@
+"""Mistakes that only a real step shows, and that would otherwise pass without a word."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish.base.errors import describe, warn
+from kerasish.layers.layer import layers_in
+from kerasish.tracking.walk import attributes_of
+
+
+def warn_of_untracked(model: Any, called: Sequence[Any]) -> None:
+    """`called` has the layers that the forward pass went through."""
+    known = set(model.weights)
+    for layer in called:
+        if layer._kerasish_ledger.opted_out:
+            known.update(layer.weights)
+    for layer in reversed(called):  # Outer ones first.
+        if strays := set(layer.trainable_weights) - known:
+            known |= strays
+            warn(
+                f"{describe(model)} calls {describe(layer)} but does not hold it, so it is neither "
+                "trained nor saved. Make it in __init__ and keep it on an attribute, or in a list "
+                "or dict on one. If this is intended, freeze it or mark it with no_dependency."
+            )
+    for layer in layers_in(model):
+        for name, value in attributes_of(layer):
+            if hasattr(type(value), "named_parameters") and any(
+                p.requires_grad for p in value.parameters()
+            ):
+                warn(
+                    f"{describe(layer)}: {name!r} is a torch module, whose parameters are neither "
+                    "trained nor saved. Use kerasish layers and variables."
+                )
