@@ -15,11 +15,22 @@ _stamps = itertools.count(1)
 class Frame:
     """Inside a frame, tensors are plain, and ops skip the checks that users' arguments need."""
 
-    __slots__ = ("_token", "frozen", "losses", "masked", "observer", "rows", "stamp", "training")
+    __slots__ = (
+        "_token",
+        "exposing",
+        "frozen",
+        "losses",
+        "masked",
+        "observer",
+        "rows",
+        "stamp",
+        "training",
+    )
 
     def __init__(self, training: bool | None = None) -> None:
         self.stamp = next(_stamps)
         self.training = training
+        self.exposing = False  # Whether the running `call` gets tensors as users do outside.
         self.rows = 1  # Of the batch, in a built-in step.
         self.frozen = False  # Whether an enclosing layer is.
         self.masked = False  # Whether any tensor has a mask. If none has, no layer looks for one.
@@ -58,10 +69,26 @@ def for_user_code(tensors: Nest) -> Nest:
     return exposed(tensors, tensors)
 
 
-def at_boundary(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Calls `function` inside a frame, making one if there is none."""
-    if current_frame.get() is not None:
-        return function(*args, **kwargs)
-    with Frame():
+def for_exposed_caller(
+    frame: Frame, function: Callable[..., Any], args: tuple, kwargs: dict
+) -> Any:
+    """Calls `function` on plain tensors, and exposes what it returns."""
+    was_exposing, frame.exposing = frame.exposing, False
+    try:
         inner_args, inner_kwargs = nest.map_leaves(plain, (args, kwargs))
         return exposed(function(*inner_args, **inner_kwargs), (args, kwargs))
+    finally:
+        frame.exposing = was_exposing
+
+
+def at_boundary(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls `function` inside a frame, making one if there is none."""
+    frame = current_frame.get()
+    if frame is None:
+        with Frame() as frame:
+            return for_exposed_caller(frame, function, args, kwargs)
+    return (
+        for_exposed_caller(frame, function, args, kwargs)
+        if frame.exposing
+        else function(*args, **kwargs)
+    )

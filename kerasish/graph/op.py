@@ -7,7 +7,7 @@ from typing import Any, cast
 from kerasish.base import naming, nest
 from kerasish.base.checks import Function
 from kerasish.base.types import Nest
-from kerasish.graph.frame import at_boundary, current_frame
+from kerasish.graph.frame import at_boundary, current_frame, for_exposed_caller
 from kerasish.graph.probing import probe
 from kerasish.graph.symbol import Node, symbols_in
 
@@ -34,7 +34,10 @@ def op(function: Function) -> Function:
 
     @functools.wraps(function)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        if current_frame.get() is not None:
+        frame = current_frame.get()
+        if frame is not None:
+            if frame.exposing:
+                return for_exposed_caller(frame, function, args, kwargs)
             return function(*args, **kwargs)
         if not symbols_in((args, kwargs)):
             return at_boundary(function, *args, **kwargs)

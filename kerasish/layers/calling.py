@@ -12,11 +12,12 @@ from kerasish.base.errors import FileError, describe
 from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph import probing, tags
-from kerasish.graph.frame import Frame, exposed, plain
+from kerasish.graph.frame import Frame, exposed, for_user_code, plain
 from kerasish.graph.symbol import KerasTensor, Node, is_symbol, shapes_of, symbols_in
 from kerasish.layers import building, masking_rules
 from kerasish.layers.input_spec import check_input_spec
 from kerasish.layers.state import call_with_shapes, first_argument
+from kerasish.layers.tensor_style import needs_exposed_tensors
 from kerasish.tracking.variable import Variable
 
 
@@ -95,6 +96,7 @@ def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
     state, given = layer._kerasish_state, args
     args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
     _check_and_build(layer, args, kwargs)
+    state.exposes = needs_exposed_tensors(layer)
     if state.first_call is None:
         state.first_call = nest.map_leaves(probing.with_free_batch, (args, kwargs))
     if FIRST_WEIGHTS in vars(layer):  # Its sub-layers have to be built first.
@@ -134,7 +136,11 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
         if not layer._kerasish_ledger.trainable:
             frame.frozen = True
         state.stamp = frame.stamp or state.stamp
-        outputs = layer.call(*args, **kwargs)
+        outputs = (
+            _call_exposed(layer, frame, args, kwargs)
+            if state.exposes
+            else layer.call(*args, **kwargs)
+        )
     except Exception as error:
         if not was_built and not traits.defines_build:
             layer.built, state.first_call = False, None
@@ -159,6 +165,17 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
     if frame.observer is not None:
         frame.observer(layer, outputs)
     return outputs
+
+
+def _call_exposed(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
+    args, kwargs = for_user_code((args, kwargs))
+    frame.exposing = True
+    try:
+        outputs = layer.call(*args, **kwargs)
+    finally:
+        frame.exposing = False
+    # One of several may be computed from another, which a plain alias would no longer lead to.
+    return plain(outputs)
 
 
 def _resolve_training(
@@ -226,6 +243,8 @@ def output_spec(layer: Any, args: tuple, kwargs: Config) -> Nest:
     else:
         probed = None
     shapes = call_with_shapes(layer, "compute_output_shape", specs, spec_kwargs)
+    if not all(map(nest.is_shape, nest.flatten(shapes, nest.is_shape))):
+        return probing.probe(layer, *specs, **spec_kwargs)  # tf.keras never looked at it.
     dtype = layer._kerasish_output_dtype([symbol.dtype for symbol in symbols])
     outputs = nest.map_leaves(lambda shape: KerasTensor(shape, dtype), shapes, nest.is_shape)
     for spec, found in zip(nest.flatten(outputs), symbols_in(probed), strict=False):

@@ -15,7 +15,7 @@ from kerasish.base.properties import soft_property
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import probing
-from kerasish.graph.frame import current_frame, exposed, plain
+from kerasish.graph.frame import current_frame, exposed, for_exposed_caller, plain
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling
 from kerasish.layers.keras2 import Keras2Layer
@@ -114,6 +114,10 @@ class Layer(Keras2Layer, Trackable, Configurable):
         if frame is None:
             _require_init(self)
             return calling.call_outermost(self, args, kwargs)
+        if frame.exposing:
+            return for_exposed_caller(
+                frame, lambda *a, **k: calling.call_inside(self, frame, a, k), args, kwargs
+            )
         return calling.call_inside(self, frame, args, kwargs)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
@@ -273,7 +277,9 @@ class Layer(Keras2Layer, Trackable, Configurable):
 
     @input_spec.setter
     def input_spec(self, spec: Any) -> None:
-        self._kerasish_input_spec, self._kerasish_state.accepted = spec, None
+        self._kerasish_input_spec = spec
+        if "_kerasish_state" in vars(self):
+            self._kerasish_state.accepted = None
 
     def _kerasish_first_node(self, wanted: str) -> Any:
         if not self._kerasish_state.nodes:

@@ -64,6 +64,7 @@ class LayerState:
     traits: Traits
     accepted: Any = None  # The shape and dtype of the last input that needed no cast.
     first_call: tuple[tuple, Config] | None = None  # Its arguments as specs, for `summary`.
+    exposes: bool = False  # See `tensor_style`.
     build_shapes: Any = None
     build_depth: int = 0
     pending_load: Any = None

@@ -101,7 +101,7 @@ def test_tensors_are_plain_inside_and_friendly_outside():
 def test_a_layer_that_works_in_place_changes_neither_the_array_nor_another_branch(backend):
     class InPlace(Layer):
         def call(self, x):
-            x += 1
+            x[...] = x + 1
             return x
 
     data, x = np.zeros((4, 2), "float32"), Input((2,))
@@ -225,3 +225,25 @@ def test_a_forgotten_super_init_is_named():
 
     with pytest.raises(RuntimeError, match=r"Forgetful.__init__ did not call super\(\).__init__"):
         Forgetful()
+
+
+def test_augmented_assignment_and_arrays_in_call_mean_what_they_do_in_keras(rng, backend):
+    class Written(Layer):
+        def __init__(self):
+            super().__init__()
+            self.dense, self.table = layers.Dense(3, "relu"), np.arange(3.0, dtype="float32")
+
+        def call(self, x):
+            h = skip = self.dense(x)
+            h += self.table
+            weights = ops.exp(h)
+            weights /= ops.sum(weights, -1, keepdims=True)
+            return weights * self.table + skip
+
+    layer, x = Written(), floats(rng, 4, 2)
+    model = Sequential([layer, layers.Dense(1)])
+    h = layer.dense(x).numpy()
+    assert_close(layer(x), ops.softmax(h + layer.table).numpy() * layer.table + h)
+    if backend == "torch":
+        model.compile("sgd", "mse")
+        assert model.train_on_batch(x, x[:, :1]) > model.train_on_batch(x, x[:, :1])

@@ -1,0 +1,51 @@
+"""Finds the layers whose code would go wrong on plain tensors.
+
+Keras scripts write `x += y` for a new tensor, and multiply tensors by NumPy arrays. On a plain
+torch tensor the first changes `x` in place and the second fails. Such a layer's `call` gets the
+same friendly tensors as users do outside, at a small cost for each operation.
+"""
+
+import dis
+import inspect
+from functools import cache
+from itertools import pairwise
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from kerasish.base.configurable import is_built_in
+
+_NOT_PART_OF_A_CALL = ("__init__", "build", "get_config", "train_step", "test_step")
+
+
+def _augments_a_local(code: CodeType) -> bool:
+    return any(
+        a.opname == "BINARY_OP" and a.argrepr.endswith("=") and b.opname.startswith("STORE_FAST")
+        for a, b in pairwise(dis.get_instructions(code))
+    )
+
+
+@cache
+def _has_augmented_assignment(cls: Any) -> bool:
+    """In its methods, or in the functions of their module that they call."""
+    own = (vars(base).items() for base in cls.__mro__ if not is_built_in(base))
+    methods = [
+        inspect.unwrap(f)
+        for items in own
+        for name, f in items
+        if inspect.isfunction(f) and name not in _NOT_PART_OF_A_CALL
+    ]
+    methods = list(filter(inspect.isfunction, methods))
+    named = [(f, f.__globals__.get(name)) for f in methods for name in f.__code__.co_names]
+    helpers = [g for f, g in named if inspect.isfunction(g) and g.__module__ == f.__module__]
+    return any(_augments_a_local(function.__code__) for function in methods + helpers)
+
+
+def needs_exposed_tensors(layer: Any) -> bool:
+    cls: Any = type(layer)
+    if is_built_in(cls) or cls.call.__module__.startswith("kerasish."):
+        return False
+    return _has_augmented_assignment(cls) or any(
+        type(x) is np.ndarray for x in vars(layer).values()
+    )
