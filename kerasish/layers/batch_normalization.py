@@ -97,7 +97,8 @@ class BatchNormalization(AffineNormalization):
         moved = self.axis % x.ndim != x.ndim - 1
         x = ops.moveaxis(x, self.axis, -1) if moved else x
         frame = current_frame.get()
-        if not training or not self.trainable or (frame is not None and frame.frozen):
+        frozen = not self.trainable or (frame is not None and frame.frozen)
+        if not training or frozen or 0 in x.shape:
             # A copy, since a later update in this step must not change what the gradient needs.
             y = self._normalize(x, ops.copy(self.moving_mean), self.moving_variance.value)
         elif mask is None:

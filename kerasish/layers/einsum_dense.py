@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from kerasish import initializers
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.errors import describe, warn
 from kerasish.base.types import Activation, Config, Identifier, Shape, Tensor
+from kerasish.graph import probing
 from kerasish.layers.core import KernelLayer, add_named_weight
 from kerasish.layers.layer import family
 from kerasish.layers.shape_checks import check_size, wrong_shape
@@ -50,6 +52,8 @@ class EinsumDense(KernelLayer):
             gives may be None.
         bias_axes: The output's letters that the bias varies along. None for no bias.
     """
+
+    supports_masking = True
 
     def __init__(
         self,
@@ -140,8 +144,6 @@ class EinsumDense(KernelLayer):
         bias_shape = tuple(sizes[letter] if letter in varying else 1 for letter in tail)
         self.bias = add_named_weight(self, "bias", bias_shape) if varying else None
         self._kept = labels.shared_prefix()
-        # A mask of (batch, steps) still fits, or one of the batch if there are no steps.
-        self.supports_masking = self._kept >= min(2, self._rank - 1)
         free = labels.free()
         self._free_sizes = None
         if free and set(varying) in (set(), set(free)):
@@ -160,6 +162,16 @@ class EinsumDense(KernelLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         labels, sizes = self._analyze(input_shape)
         return tuple(sizes[letter] for letter in labels.output)
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> Tensor | None:
+        if mask is None or mask.ndim <= self._kept:
+            return mask
+        if not probing.is_rehearsal():
+            warn(
+                f"{describe(self)} does not support masking with the equation {self.equation!r}, "
+                "which changes a masked axis. The layers after it will treat padding as data."
+            )
+        return None
 
     def call(self, inputs: Tensor) -> Tensor:
         x, kernel = kernels.cast(inputs, self.compute_dtype), self.kernel.value

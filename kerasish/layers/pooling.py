@@ -10,6 +10,7 @@ from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
+from kerasish.layers.masking import spread
 from kerasish.layers.shape_checks import check_spatial_rank
 from kerasish.ops import windows
 
@@ -67,6 +68,45 @@ class AveragePooling(Pooling):
         return ops.average_pool(inputs, *geometry)
 
 
+class StepPooling(Pooling):
+    """Pooling over steps, which treats masked steps as it treats what lies beyond the ends.
+
+    With "valid" padding, a window that has a masked step is masked. With "same", masked steps are
+    left out of each window, and a stride of nothing else gives a masked step.
+    """
+
+    rank = 1
+    supports_masking = True
+
+    def _share(self, chosen: Tensor) -> Tensor:
+        """Which share of each window is `chosen`, as `(batch, windows, 1)`."""
+        chosen = ops.cast(chosen, self.compute_dtype)[..., None]
+        return ops.average_pool(chosen, self.pool_size, self.strides, self.padding, "channels_last")
+
+    def _pool_kept(self, x: Tensor, kept: Tensor, share: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define _pool_kept.")
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> Tensor | None:
+        if mask is None or mask.ndim < 2:
+            return mask
+        if self.padding == "valid":
+            return self._share(ops.logical_not(mask))[..., 0] == 0
+        (batch, steps), (stride,) = mask.shape, self.strides
+        mask = ops.pad(ops.cast(mask, "bool"), [(0, 0), (0, -steps % stride)])
+        return ops.any(ops.reshape(mask, (batch, mask.shape[1] // stride, stride)), -1)
+
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        if mask is None or mask.ndim < 2:
+            return super().call(inputs)
+        kept = spread(self, mask, windows.to_channels_last(inputs, self.data_format))
+        if self.padding == "valid":
+            return super().call(inputs)
+        kept, share = (
+            windows.from_channels_last(x, self.data_format) for x in (kept, self._share(mask))
+        )
+        return self._pool_kept(inputs, kept, share)
+
+
 class AdaptivePooling(Layer):
     """Pools `rank` spatial axes of any size to `output_size`: one int, or one for each axis.
 
@@ -114,10 +154,11 @@ class AdaptiveMaxPooling(AdaptivePooling):
 
 
 @family.register
-class MaxPooling1D(MaxPooling):
+class MaxPooling1D(StepPooling, MaxPooling):
     """The largest value in each window over steps. See `Pooling`."""
 
-    rank = 1
+    def _pool_kept(self, x: Tensor, kept: Tensor, share: Tensor) -> Tensor:
+        return ops.where(share > 0, MaxPooling.call(self, ops.where(kept, x, float("-inf"))), 0)
 
 
 @family.register
@@ -135,10 +176,11 @@ class MaxPooling3D(MaxPooling):
 
 
 @family.register
-class AveragePooling1D(AveragePooling):
+class AveragePooling1D(StepPooling, AveragePooling):
     """The mean of each window over steps. See `Pooling`."""
 
-    rank = 1
+    def _pool_kept(self, x: Tensor, kept: Tensor, share: Tensor) -> Tensor:
+        return ops.divide_no_nan(AveragePooling.call(self, ops.where(kept, x, 0)), share)
 
 
 @family.register

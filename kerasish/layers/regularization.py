@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 from kerasish import ops, random, regularizers
+from kerasish.backend.selection import kernels
 from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
-from kerasish.base.types import Shape, Tensor
+from kerasish.base.types import Config, Shape, Tensor
 from kerasish.layers.core import SameShapeLayer
 from kerasish.layers.layer import family
 from kerasish.layers.shape_checks import check_spatial_rank, wrong_shape
@@ -48,7 +49,8 @@ class Dropout(SameShapeLayer):
         return random.dropout(x, self.rate, self.noise_shape, self.seed_generator)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        return self._drop(inputs) if training and self.rate else inputs
+        x = kernels.cast(inputs, self.compute_dtype)
+        return self._drop(x) if training and self.rate else x
 
 
 @family.register
@@ -77,6 +79,10 @@ class SpatialDropout(Dropout):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         check_spatial_rank(self, input_shape, self.rank, self.data_format)
         return input_shape
+
+    def get_config(self) -> Config:
+        # Keras's constructors of these layers refuse it.
+        return {name: value for name, value in super().get_config().items() if name != "trainable"}
 
 
 @family.register

@@ -36,6 +36,11 @@ BODIES = {
     "add a summary": lambda ids: layers.add([summary(ids), embedded(ids)]),
     "gate by one id": lambda ids: layers.multiply([embedded(ids[:, 2]), embedded(ids)]),
 }
+for pool in "MaxPooling1D", "AveragePooling1D":
+    for window in (2, 2, "valid"), (3, 1, "valid"), (2, 2, "same"), (3, 1, "same"):
+        BODIES[f"{pool}{window}"] = lambda ids, pool=pool, window=window: getattr(layers, pool)(
+            *window
+        )(embedded(ids))
 for merge in MERGES:
     for both in False, True:
         BODIES[f"{merge} of {1 + both} masked"] = lambda ids, merge=merge, both=both: getattr(
@@ -52,6 +57,7 @@ def test_adding_padding_changes_no_result(name, backend, rng):
     short = np.array([[1, 2, 3, 4], [5, 6, 7, 0]])
     padded = np.pad(short, [(0, 0), (0, 3)])
     assert_close(model(padded, training=True), model(short, training=True))
+    assert_close(model(padded)[1:], model(short[1:, :3]))
 
 
 def masked_pair(rng):
@@ -120,10 +126,17 @@ def test_batch_normalization_along_the_steps_leaves_masked_samples_out(rng):
     "make",
     [
         lambda: layers.Conv1D(2, 2),
-        lambda: layers.MaxPooling1D(),
+        lambda: layers.AdaptiveMaxPooling1D(2),
         lambda: layers.EinsumDense("abc,bd->adc", (2, 3)),
     ],
 )
 def test_a_layer_that_mixes_steps_warns_that_it_drops_the_mask(make, rng):
     with pytest.warns(UserWarning, match="does not support masking"):
         make()(layers.Masking()(masked_pair(rng)[0]))
+
+
+@pytest.mark.parametrize("pool", [layers.AveragePooling1D, layers.MaxPooling1D])
+def test_pooling_of_steps_takes_a_mask_with_channels_first(pool, rng):
+    x, mask = floats(rng, 1, 2, 6), np.arange(6)[None] < 3
+    layer = pool(2, padding="same", data_format="channels_first")
+    assert_close(to_array(layer(x, mask=mask))[..., :2], layer(x[..., :3]))

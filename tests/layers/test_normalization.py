@@ -67,3 +67,9 @@ def test_renorm_equals_keras_over_several_batches(keras, rng):
         x = 2 + 3 * floats(rng, 8, 3)
         assert_close(*(layer(x, training=True) for layer in pair), 1e-4)
     assert_close(*(layer.get_weights() for layer in pair), 1e-4)
+
+
+def test_an_empty_batch_leaves_the_moving_statistics_alone(backend):
+    layer = layers.BatchNormalization()
+    assert layer(np.ones((0, 2)), training=True).shape == (0, 2)
+    assert_identical([layer.moving_mean, layer.moving_variance], [np.zeros(2), np.ones(2)])

@@ -101,3 +101,9 @@ def test_rearranging_layers_keep_integers(backend):
     y = model.predict_on_batch(np.array([[2**24 + 1]]))
     assert model.output.dtype == y.dtype == "int32"
     assert_identical(y.ravel(), [2**24 + 1, 2**24 + 1, 0])
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_keras_takes_the_config_of_a_spatial_dropout(rank, keras):
+    config = getattr(layers, f"SpatialDropout{rank}D")(0.25).get_config()
+    assert getattr(keras.layers, f"SpatialDropout{rank}D").from_config(config).rate == 0.25

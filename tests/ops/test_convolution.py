@@ -88,3 +88,8 @@ def test_symbolic_sizes_stay_free():
 def test_bad_shapes_and_arguments_are_named(run, message):
     with pytest.raises(ValueError, match=message):
         run(np.ones((1, 5, 4), "float32"))
+
+
+def test_average_pool_of_a_volume_in_half_precision(backend):
+    y = ops.average_pool(np.arange(8, dtype="float16").reshape(1, 2, 2, 2, 1), 2)
+    assert (ops.dtype(y), to_array(y).item()) == ("float16", 3.5)

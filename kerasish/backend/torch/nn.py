@@ -47,6 +47,8 @@ def conv_transpose(x: Tensor, kernel: Tensor, strides: Sizes, dilation: Sizes) -
 
 
 def average_pool(x: Tensor, window: Sizes, strides: Sizes) -> Tensor:
+    if len(window) == 3 and x.is_cpu and x.element_size() < 4:  # torch has no such kernel.
+        return average_pool(x.float(), window, strides).to(x.dtype)
     function = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[len(window) - 1]
     return function(x.movedim(-1, 1), window, strides).movedim(1, -1)
 

@@ -61,7 +61,8 @@ def einsum_dense(rng, name):
     equation, output_shape, bias_axes, shape = pick(rng, *EQUATIONS)
     options = {
         "equation": equation,
-        "output_shape": output_shape,
+        # Where it says None, Keras's static shape does too, while ours has the input's size.
+        "output_shape": output_shape if output_shape == 4 else [size or 3 for size in output_shape],
         "bias_axes": bias_axes,
         "activation": pick(rng, None, "relu", "tanh"),
         "kernel_regularizer": pick(rng, None, "l2"),

@@ -42,5 +42,5 @@ def margins(rng, name):
 def up_sampling(rng, name):
     options = {"size": pick(rng, 2, 3) if rank_of(name) == 1 else per_axis(rng, name, 1, 2, 3)}
     if rank_of(name) == 2:
-        options["interpolation"] = pick(rng, "nearest", "bilinear")
+        options["interpolation"] = pick(rng, "nearest", "bilinear", "lanczos3")
     return spatial_case(rng, name, options)
