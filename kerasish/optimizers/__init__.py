@@ -1,7 +1,18 @@
 """Optimizers."""
 
+from kerasish.base import old_paths
 from kerasish.optimizers import schedules
+from kerasish.optimizers.adagrad_kin import Adadelta, Adafactor, Adagrad, Ftrl
 from kerasish.optimizers.adam import Adam, AdamW
+from kerasish.optimizers.adam_kin import Adamax, Lamb, Lion, Nadam
+from kerasish.optimizers.muon import Muon
 from kerasish.optimizers.optimizer import Optimizer, deserialize, get, serialize
 from kerasish.optimizers.rmsprop import RMSprop
 from kerasish.optimizers.sgd import SGD
+
+__all__ = [
+    "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Ftrl", "Lamb", "Lion",
+    "Muon", "Nadam", "Optimizer", "RMSprop", "deserialize", "get", "schedules", "serialize",
+]  # fmt: skip
+
+old_paths.serve_old_names(__name__)

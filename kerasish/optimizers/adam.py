@@ -7,6 +7,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
 from kerasish.optimizers.optimizer import Optimizer, family
+from kerasish.optimizers.slots import SlotGroups
 from kerasish.tracking.variable import Variable
 
 
@@ -31,14 +32,15 @@ class Adam(Optimizer):
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
         amsgrad: bool = False,
+        *options: Any,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, **kwargs)
+        super().__init__(learning_rate, *options, **kwargs)
         self.beta_1 = checks.fraction(self, "beta_1", beta_1)
         self.beta_2 = checks.fraction(self, "beta_2", beta_2)
         self.epsilon, self.amsgrad = checks.number(self, "epsilon", epsilon), amsgrad
 
-    def _slot_groups(self) -> list[tuple[str, ...]]:
+    def _slot_groups(self) -> SlotGroups:
         return [("momentum", "velocity"), ("velocity_hat",)][: 2 if self.amsgrad else 1]
 
     def _update(
@@ -67,11 +69,13 @@ class AdamW(Adam):
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
         amsgrad: bool = False,
-        name: str | None = "adamw",
+        *options: Any,
         **kwargs: Any,
     ) -> None:
-        kwargs |= {"weight_decay": weight_decay, "name": name}
-        super().__init__(learning_rate, beta_1, beta_2, epsilon, amsgrad, **kwargs)
+        own = learning_rate, beta_1, beta_2, epsilon, amsgrad
+        if weight_decay is None:
+            raise checks.refuse(self, "weight_decay", None, "a number", "For no decay, use Adam.")
+        super().__init__(*own, weight_decay, *options, **kwargs)
 
 
 family.alias(AdamW, "adamw")

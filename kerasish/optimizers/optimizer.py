@@ -7,15 +7,15 @@ from typing import Any
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, registry
-from kerasish.base.configurable import Configurable
-from kerasish.base.errors import describe, warn
-from kerasish.base.types import Config, DType, Identifier, Shape, Tensor
+from kerasish.base.configurable import Configurable, is_built_in
+from kerasish.base.errors import describe
+from kerasish.base.types import Config, Tensor
 from kerasish.graph.frame import Frame, plain
 from kerasish.ops import guard
-from kerasish.optimizers import clipping
-from kerasish.optimizers.schedules import LearningRateSchedule
+from kerasish.optimizers import clipping, pairing
+from kerasish.optimizers.schedules import HostSchedule, LearningRateSchedule
+from kerasish.optimizers.slots import SlotGroups, SlotKeeper
 from kerasish.tracking.variable import HostScalar, Variable, logging_to, open_tapes
-from kerasish.tracking.walk import StateHolder
 
 family = registry.Family("optimizer", "keras.optimizers")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
@@ -23,12 +23,13 @@ get, serialize, deserialize = family.get, registry.serialize, family.deserialize
 _AVERAGE, _ACCUMULATOR = "average", "gradient_accumulator"
 
 
-class Optimizer(StateHolder, Configurable):
+class Optimizer(SlotKeeper, Configurable):
     """Applies gradients to variables.
 
     A subclass defines `update_step(gradient, variable, learning_rate)`, and makes its state in
     `build`, as in Keras. The built-in ones name their slots in `_slot_groups` and update all
     variables at once in `_update`, and so accept variables that they have not seen before.
+    They take the arguments below after their own, by position or by name.
 
     Args:
         learning_rate: A number, a `LearningRateSchedule`, or a function without arguments.
@@ -42,6 +43,9 @@ class Optimizer(StateHolder, Configurable):
         loss_scale_factor: `scale_loss` multiplies by it, and `apply` divides gradients by it.
         gradient_accumulation_steps: Update once in so many calls, with the mean gradient.
     """
+
+    # Keras 2's `decay`: the rate of update `n` is divided by `1 + n * decay`.
+    _kerasish_time_decay = 0.0
 
     def __init__(
         self,
@@ -57,49 +61,47 @@ class Optimizer(StateHolder, Configurable):
         gradient_accumulation_steps: int | None = None,
         name: str | None = None,
     ) -> None:
-        self.name = name or naming.snake_case(type(self).__name__)
+        super().__init__()
+        default_name = str.lower if is_built_in(type(self)) else naming.snake_case
+        self.name = name or default_name(type(self).__name__)
         self._calls = HostScalar(0, "int64", "iteration")
         self._rate = HostScalar(0, "float32", "learning_rate")
+        if type(learning_rate) is Variable:
+            raise TypeError(
+                f"{describe(self)}: got a Variable as learning_rate, whose later changes it would "
+                "miss. Pass a number and assign to optimizer.learning_rate, or pass a function."
+            )
         self.learning_rate = learning_rate
-
-        def optional(name: str, value: Any, check: Any = checks.number) -> Any:
-            return None if value is None else check(self, name, value)
-
-        self.weight_decay = optional("weight_decay", weight_decay)
-        self.clipnorm = optional("clipnorm", clipnorm)
-        self.clipvalue = optional("clipvalue", clipvalue)
-        self.global_clipnorm = optional("global_clipnorm", global_clipnorm)
+        self.weight_decay = self._optional("weight_decay", weight_decay)
+        self.clipnorm = self._optional("clipnorm", clipnorm)
+        self.clipvalue = self._optional("clipvalue", clipvalue)
+        self.global_clipnorm = self._optional("global_clipnorm", global_clipnorm)
         if sum(map(bool, (clipnorm, clipvalue, global_clipnorm))) > 1:
             raise ValueError(
                 f"{describe(self)}: set only one of clipnorm, clipvalue and global_clipnorm."
             )
         self.use_ema = use_ema
         self.ema_momentum = checks.number(self, "ema_momentum", ema_momentum, most=1.0)
-        self.ema_overwrite_frequency = optional(
+        self.ema_overwrite_frequency = self._optional(
             "ema_overwrite_frequency", ema_overwrite_frequency, checks.integer
         )
-        self.loss_scale_factor = optional("loss_scale_factor", loss_scale_factor)
-        self.gradient_accumulation_steps = optional(
+        self.loss_scale_factor = self._optional("loss_scale_factor", loss_scale_factor)
+        self.gradient_accumulation_steps = self._optional(
             "gradient_accumulation_steps", gradient_accumulation_steps, checks.integer
         )
-        self.built = False
-        self._kerasish_index: dict[Variable, int] = {}
-        self._kerasish_slots: dict[str, dict[Variable, Variable]] = {}
-        self._kerasish_added: list[Variable] = []
         self._kerasish_undecayed: list[Variable | str] = []
         self._kerasish_warned: set[Variable] = set()
 
+    def _optional(self, name: str, value: Any, check: Any = checks.number) -> Any:
+        return None if value is None else check(self, name, value)
+
     # --- What a built-in subclass supplies.
 
-    def _slot_groups(self) -> list[tuple[str, ...]]:
-        """The names of each variable's slots. Keras's files interleave those of one group."""
-        return []
+    # Whether `_update` uses only the backend's in-place kernels, which record no history.
+    _update_is_fused = False
 
-    def _slot_shape(self, name: str, variable: Variable) -> Shape:
-        return variable.shape
-
-    def _slot_start(self, name: str) -> float:
-        return 0.0
+    def _begin_update(self) -> None:
+        """Runs once before each update that is not fused, however many variables it covers."""
 
     def _update(
         self, gradients: Sequence[Tensor], variables: Sequence[Variable], rate: float
@@ -114,38 +116,6 @@ class Optimizer(StateHolder, Configurable):
         if type(self)._update is Optimizer._update:
             raise NotImplementedError(f"{type(self).__name__} must define update_step.")
         self._update([plain(as_tensor(gradient))], [variable], float(as_array(learning_rate)))
-
-    def build(self, variables: Sequence[Variable]) -> None:
-        """Makes the state for `variables`."""
-        for variable in variables:
-            self._kerasish_index.setdefault(variable, len(self._kerasish_index))
-        for group in self._all_slot_groups():
-            for name in group:
-                self._slots(name, variables)
-        self.built = True
-
-    def add_variable(
-        self,
-        shape: Shape,
-        initializer: Identifier = "zeros",
-        dtype: DType = None,
-        aggregation: str = "none",
-        name: str | None = None,
-    ) -> Variable:
-        self._kerasish_added.append(Variable(initializer, shape, dtype, False, name=name))
-        return self._kerasish_added[-1]
-
-    def add_variable_from_reference(
-        self,
-        reference_variable: Variable,
-        name: str | None = None,
-        initializer: Identifier = "zeros",
-    ) -> Variable:
-        like = reference_variable
-        return self.add_variable(like.shape, initializer, like.dtype, name=f"{like.path}/{name}")
-
-    def _get_variable_index(self, variable: Variable) -> int:
-        return self._kerasish_index[variable]
 
     def assign(self, variable: Variable, value: Any) -> None:
         variable.assign(value)
@@ -164,7 +134,7 @@ class Optimizer(StateHolder, Configurable):
         if self._schedule is None:
             return self._rate
         scheduled = isinstance(self._schedule, LearningRateSchedule)
-        rate = self._schedule(self.iterations.value) if scheduled else self._schedule()
+        rate = self._schedule(self._calls.value) if scheduled else self._schedule()
         return kernels.expose(kernels.alias(as_tensor(rate, "float32")))
 
     @learning_rate.setter
@@ -182,6 +152,17 @@ class Optimizer(StateHolder, Configurable):
             self._rate.assign(checks.number(self, "learning_rate", number))
             self._schedule = None
 
+    def _present_rate(self) -> float:
+        """The rate that the next update uses."""
+        if self._schedule is None:
+            rate = self._rate.number
+        elif type(self._schedule).__call__ is HostSchedule.__call__:
+            rate = float(self._schedule.rate_at(self._calls.number))
+        else:
+            rate = as_array(self.learning_rate).item()
+        checks.number(self, "learning_rate", rate, least=float("-inf"))  # A schedule may give NaN.
+        return rate / (1 + self._kerasish_time_decay * self._updates_done)
+
     @property
     def _updates_done(self) -> int:
         return self._calls.number // (self.gradient_accumulation_steps or 1)
@@ -197,73 +178,20 @@ class Optimizer(StateHolder, Configurable):
     def _counters(self) -> list[Variable]:
         return [self._calls] if self._schedule else [self._calls, self._rate]
 
-    def _all_slot_groups(self) -> list[tuple[str, ...]]:
-        shared = [(_AVERAGE,)] * bool(self.use_ema)
-        return (
-            shared
-            + [(_ACCUMULATOR,)] * bool(self.gradient_accumulation_steps)
-            + self._slot_groups()
-        )
+    def _option_slot_groups(self) -> SlotGroups:
+        used = {_AVERAGE: self.use_ema, _ACCUMULATOR: self.gradient_accumulation_steps}
+        return [(name,) for name in used if used[name]]
 
-    def _slots(self, name: str, variables: Sequence[Variable]) -> list[Tensor]:
-        """The tensors of one slot, to change in place."""
-        slots = self._kerasish_slots.setdefault(name, {})
-        try:
-            return [slots[variable].storage for variable in variables]
-        except KeyError:
-            for variable in variables:
-                if variable not in slots:
-                    first = kernels.full(
-                        self._slot_shape(name, variable), self._slot_start(name), variable.dtype
-                    )
-                    if (
-                        name == _AVERAGE and self._calls.number
-                    ):  # Unfrozen later: start from where it is.
-                        first = variable.storage
-                    slots[variable] = Variable(
-                        first, trainable=False, name=f"{variable.path}/{name}"
-                    )
-            return self._slots(name, variables)
-
-    def _kerasish_state_for(self, variables: Sequence[Variable]) -> list[Variable]:
-        """Its state in the order of Keras's files, were it built for `variables` in that order."""
-        if not self.built or self._takes_new_variables:
-            self.build(variables)
-        groups, slots = self._all_slot_groups(), self._kerasish_slots
-        slotted = [slots[name][v] for group in groups for v in variables for name in group]
-        return self._counters + slotted + self._kerasish_added
-
-    def _kerasish_state_shapes(self, variables: Sequence[Variable]) -> list[Shape]:
-        """The shapes of `_kerasish_state_for(variables)`, without making that state if it can."""
-        if not self._takes_new_variables:
-            return [variable.shape for variable in self._kerasish_state_for(variables)]
-        groups = self._all_slot_groups()
-        slotted = [
-            self._slot_shape(name, v) for group in groups for v in variables for name in group
-        ]
-        return [()] * len(self._counters) + slotted
-
-    def _kerasish_keep_only(self, variables: Sequence[Variable]) -> None:
-        """Forgets the state of any other variable."""
-        if self._takes_new_variables:
-            self._kerasish_index = {variable: i for i, variable in enumerate(variables)}
-            for slots in self._kerasish_slots.values():
-                for variable in slots.keys() - self._kerasish_index.keys():
-                    del slots[variable]
-
-    @property
-    def _takes_new_variables(self) -> bool:
-        return getattr(self.build, "__func__", None) is Optimizer.build
-
-    @property
-    def variables(self) -> list[Variable]:
-        """The step count, the learning rate, then the state for each variable."""
-        if not self.built:
-            return self._counters
-        return self._kerasish_state_for(list(self._kerasish_index))
+    def _slot_start(self, name: str, variable: Variable) -> Any:
+        # The average of a variable that was unfrozen later starts from where that is.
+        return variable.storage if name == _AVERAGE and self._calls.number else 0.0
 
     def get_config(self) -> Config:
         config = super().get_config()
+        if type(self).__init__.__module__.startswith("kerasish."):
+            config.pop("*", None)  # What was handed on by position is listed by name.
+            shared = sorted(checks.keywords_of(Optimizer.__init__)[0] - {"learning_rate"})
+            config |= {name: getattr(self, name) for name in shared}
         rate = registry.serialize(self._schedule) if self._schedule else self._rate.number
         return config | {"name": self.name, "learning_rate": rate}
 
@@ -299,31 +227,11 @@ class Optimizer(StateHolder, Configurable):
         variables = list(
             self._kerasish_index if trainable_variables is None else trainable_variables
         )
-        grads = list(grads)
-        if len(grads) != len(variables):
-            raise ValueError(
-                f"{describe(self)}: got {len(grads)} gradients for {len(variables)} variables."
-            )
-        by_variable: dict[Variable, Tensor] = {}
-        for gradient, variable in zip(grads, variables, strict=True):
-            if not isinstance(variable, Variable):
-                raise TypeError(
-                    f"{describe(self)}: got {type(variable).__name__}, expected a Variable."
-                )
-            if variable in by_variable:
-                raise ValueError(f"{describe(self)}: got {variable.path!r} twice. List it once.")
-            if gradient is not None:
-                gradient = kernels.stop_gradient(plain(as_tensor(gradient, variable.dtype)))
-                if tuple(gradient.shape) != variable.shape:
-                    raise ValueError(
-                        f"{describe(self)}: got a gradient of shape {tuple(gradient.shape)} for "
-                        f"{variable.path!r}, expected {variable.shape}."
-                    )
-            by_variable[variable] = gradient
+        gradients = pairing.checked_gradients(self, list(grads), variables)
         kernels.prepare_training()
         if variables:
             with Frame():
-                self._kerasish_apply(list(by_variable.values()), variables)
+                self._kerasish_apply(gradients, variables)
 
     def _kerasish_apply(
         self, gradients: Sequence[Tensor | None], variables: list[Variable]
@@ -333,7 +241,9 @@ class Optimizer(StateHolder, Configurable):
             self._meet(variables)
         for gradient in gradients:
             if gradient is None:
-                gradients, variables = self._without_missing(gradients, variables)
+                gradients, variables = pairing.without_missing(
+                    gradients, variables, self._kerasish_warned
+                )
                 break
         guard.check_gradients(gradients, variables)
         if self._is_plain(variables):
@@ -353,43 +263,10 @@ class Optimizer(StateHolder, Configurable):
         return not (
             self._schedule or self.weight_decay or self.use_ema or self.loss_scale_factor
             or self.clipnorm or self.clipvalue or self.global_clipnorm
-            or self.gradient_accumulation_steps
+            or self.gradient_accumulation_steps or self._kerasish_time_decay
             or cls.update_step is not Optimizer.update_step or not cls._update_is_fused
             or any([variable._constraint for variable in variables])
         )  # fmt: skip
-
-    # Whether `_update` uses only the backend's in-place kernels, which record no history.
-    _update_is_fused = False
-
-    def _meet(self, variables: list[Variable]) -> None:
-        if self.built and not self._takes_new_variables:
-            stranger = next(v for v in variables if v not in self._kerasish_index)
-            raise ValueError(
-                f"{describe(self)}: it was built without {stranger.path!r}. Call its build() with "
-                "every variable that it will update, or make a new optimizer."
-            )
-        self.build(variables)
-        self.built = True
-
-    def _without_missing(
-        self, gradients: Sequence[Tensor | None], variables: list[Variable]
-    ) -> tuple[list[Tensor], list[Variable]]:
-        missing = [v for gradient, v in zip(gradients, variables, strict=True) if gradient is None]
-        advice = (
-            "The loss does not depend on them, or only through an operation without a gradient. "
-            "Use them in `call`, or make them with trainable=False."
-        )
-        if len(missing) == len(variables):
-            names = ", ".join(repr(variable.path) for variable in missing)
-            raise ValueError(f"No gradients for any variable: {names}. {advice}")
-        if new := [variable for variable in missing if variable not in self._kerasish_warned]:
-            self._kerasish_warned.update(new)
-            warn(
-                f"No gradient for {', '.join(repr(v.path) for v in new)}: they will not train. "
-                f"{advice}"
-            )
-        kept = [pair for pair in zip(gradients, variables, strict=True) if pair[0] is not None]
-        return [pair[0] for pair in kept], [pair[1] for pair in kept]
 
     def _apply_with_options(self, gradients: Sequence[Tensor], variables: list[Variable]) -> None:
         if self.loss_scale_factor:
@@ -420,12 +297,18 @@ class Optimizer(StateHolder, Configurable):
             gradients = clipping.by_joint_norm(gradients, self.global_clipnorm)
         elif self.clipvalue:
             gradients = clipping.by_value(gradients, self.clipvalue)
-        rate = as_array(self.learning_rate).item() if self._schedule else self._rate.number
-        checks.number(self, "learning_rate", rate, least=float("-inf"))  # A schedule may give NaN.
-        if self.weight_decay and (decayed := [v.writable() for v in variables if self._decays(v)]):
-            kernels.scale_and_add(decayed, 1, decayed, -rate * self.weight_decay)
+        rate = self._present_rate()
+        self._decay(variables, rate)
+        self._begin_update()
         overridden = type(self).update_step is not Optimizer.update_step
         (Optimizer._update if overridden else type(self)._update)(self, gradients, variables, rate)
+
+    def _decay(self, variables: Sequence[Variable], rate: float) -> None:
+        self._shrink(variables, rate * (self.weight_decay or 0))
+
+    def _shrink(self, variables: Sequence[Variable], share: float) -> None:
+        if share and (decayed := [v.writable() for v in variables if self._decays(v)]):
+            kernels.scale_and_add(decayed, 1, decayed, -share)
 
     def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:
         """With `use_ema`, replaces the variables by their moving averages."""

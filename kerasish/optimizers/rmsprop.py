@@ -7,6 +7,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
 from kerasish.optimizers.optimizer import Optimizer, family
+from kerasish.optimizers.slots import SlotGroups
 from kerasish.tracking.variable import Variable
 
 
@@ -28,15 +29,15 @@ class RMSprop(Optimizer):
         momentum: float = 0.0,
         epsilon: float = 1e-7,
         centered: bool = False,
-        name: str | None = "rmsprop",
+        *options: Any,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, name=name, **kwargs)
+        super().__init__(learning_rate, *options, **kwargs)
         self.rho = checks.number(self, "rho", rho, most=1.0)
         self.momentum = checks.number(self, "momentum", momentum, most=1.0)
         self.epsilon, self.centered = checks.number(self, "epsilon", epsilon), centered
 
-    def _slot_groups(self) -> list[tuple[str, ...]]:
+    def _slot_groups(self) -> SlotGroups:
         used = {"velocity": True, "momentum": self.momentum, "average_gradient": self.centered}
         return [(name,) for name in used if used[name]]
 

@@ -7,6 +7,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
 from kerasish.optimizers.optimizer import Optimizer, family
+from kerasish.optimizers.slots import SlotGroups
 from kerasish.tracking.variable import Variable
 
 
@@ -21,13 +22,14 @@ class SGD(Optimizer):
         learning_rate: Any = 0.01,
         momentum: float = 0.0,
         nesterov: bool = False,
+        *options: Any,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, **kwargs)
+        super().__init__(learning_rate, *options, **kwargs)
         self.momentum = checks.number(self, "momentum", momentum, most=1.0)
         self.nesterov = nesterov
 
-    def _slot_groups(self) -> list[tuple[str, ...]]:
+    def _slot_groups(self) -> SlotGroups:
         return [("momentum",)] if self.momentum else []
 
     def _update(

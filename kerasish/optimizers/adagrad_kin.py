@@ -1,0 +1,203 @@
+"""Optimizers that scale each step by the squares of past gradients, as Adagrad does."""
+
+import math
+from typing import Any
+
+from kerasish import ops
+from kerasish.base import checks
+from kerasish.base.types import Shape, Tensor
+from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
+from kerasish.optimizers.optimizer import family
+from kerasish.tracking.variable import Variable
+
+
+class _Accumulating(FormulaOptimizer):
+    initial_accumulator_value: float
+
+    def _slot_start(self, name: str, variable: Variable) -> Any:
+        if name == "accumulator":
+            return self.initial_accumulator_value
+        return super()._slot_start(name, variable)
+
+
+@family.register
+class Adagrad(_Accumulating):
+    """Divides each gradient by the root of the sum of all its squares so far.
+
+    See `Optimizer` for more arguments.
+    """
+
+    _slot_names = ("accumulator",)
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        initial_accumulator_value: float = 0.1,
+        epsilon: float = 1e-7,
+        *options: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, *options, **kwargs)
+        self.initial_accumulator_value = checks.number(
+            self, "initial_accumulator_value", initial_accumulator_value
+        )
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+
+    def _formula(self, weight: Tensor, gradient: Tensor, rate: float, squares: Tensor) -> NewValues:
+        squares = squares + gradient * gradient
+        return weight - rate * gradient * ops.rsqrt(squares + self.epsilon), squares
+
+
+@family.register
+class Adadelta(FormulaOptimizer):
+    """Scales each gradient by the size of recent steps over that of recent gradients.
+
+    The original method has `learning_rate=1.0`. See `Optimizer` for more arguments.
+
+    Args:
+        rho: The share of each moving mean that an update keeps.
+    """
+
+    _slot_names = ("accumulated_grad", "accumulated_delta_var")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        rho: float = 0.95,
+        epsilon: float = 1e-7,
+        *options: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, *options, **kwargs)
+        self.rho = checks.number(self, "rho", rho, most=1.0)
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+
+    def _formula(
+        self, weight: Tensor, gradient: Tensor, rate: float, squares: Tensor, steps: Tensor
+    ) -> NewValues:
+        squares = blend(squares, gradient * gradient, self.rho)
+        step = gradient * ops.sqrt((steps + self.epsilon) / (squares + self.epsilon))
+        return weight - rate * step, squares, blend(steps, step * step, self.rho)
+
+
+@family.register
+class Ftrl(_Accumulating):
+    """Follows the regularized leader. See `Optimizer` for more arguments.
+
+    Args:
+        learning_rate_power: How the rate falls with the sum of squared gradients. 0 fixes it.
+        l1_regularization_strength: Holds a weight at exactly 0 until its gradients outweigh this.
+        l2_regularization_strength: Damps the weights, and counts for less as training goes on.
+        l2_shrinkage_regularization_strength: An L2 penalty that is added to every gradient.
+        beta: Lowers the rate in the first steps.
+    """
+
+    _slot_names = ("accumulator", "linear")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        learning_rate_power: float = -0.5,
+        initial_accumulator_value: float = 0.1,
+        l1_regularization_strength: float = 0.0,
+        l2_regularization_strength: float = 0.0,
+        l2_shrinkage_regularization_strength: float = 0.0,
+        beta: float = 0.0,
+        *options: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, *options, **kwargs)
+        self.learning_rate_power = checks.number(
+            self, "learning_rate_power", learning_rate_power, -math.inf, 0.0
+        )
+        self.initial_accumulator_value = checks.number(
+            self, "initial_accumulator_value", initial_accumulator_value
+        )
+        self.l1_regularization_strength = checks.number(
+            self, "l1_regularization_strength", l1_regularization_strength
+        )
+        self.l2_regularization_strength = checks.number(
+            self, "l2_regularization_strength", l2_regularization_strength
+        )
+        self.l2_shrinkage_regularization_strength = checks.number(
+            self, "l2_shrinkage_regularization_strength", l2_shrinkage_regularization_strength
+        )
+        self.beta = checks.number(self, "beta", beta)
+
+    def _formula(
+        self, weight: Tensor, gradient: Tensor, rate: float, squares: Tensor, linear: Tensor
+    ) -> NewValues:
+        if not rate:  # The formula divides by it, and a warm-up starts there.
+            return weight, squares, linear
+        power, l1 = -self.learning_rate_power, self.l1_regularization_strength
+        before, squares = squares**power, squares + gradient * gradient
+        after = squares**power
+        pull = 2 * self.l2_shrinkage_regularization_strength - (after - before) / rate
+        linear = linear + gradient + pull * weight
+        curvature = (after + self.beta) / rate + 2 * self.l2_regularization_strength
+        return ops.divide_no_nan(ops.clip(linear, -l1, l1) - linear, curvature), squares, linear
+
+
+def _root_mean_square(x: Tensor) -> Tensor:
+    return ops.sqrt(ops.mean(x * x))
+
+
+@family.register
+class Adafactor(FormulaOptimizer):
+    """Estimates a matrix's squared gradients from their row and column means.
+
+    See `Optimizer` for more arguments.
+
+    Args:
+        beta_2_decay: Update `n` replaces the share `n ** beta_2_decay` of the moving means.
+        epsilon_1: Added to each squared gradient.
+        epsilon_2: Steps grow with a weight's root mean square, taken as at least this.
+        clip_threshold: The largest root mean square of a step, before that scaling.
+        relative_step: Keep the rate of update `n` at or below `1 / sqrt(n)`.
+    """
+
+    _slot_names = ("row_means", "column_means", "velocity")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_2_decay: float = -0.8,
+        epsilon_1: float = 1e-30,
+        epsilon_2: float = 0.001,
+        clip_threshold: float = 1.0,
+        relative_step: bool = True,
+        *options: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, *options, **kwargs)
+        self.beta_2_decay = checks.number(self, "beta_2_decay", beta_2_decay, -math.inf, 0.0)
+        self.epsilon_1 = checks.number(self, "epsilon_1", epsilon_1)
+        self.epsilon_2 = checks.number(self, "epsilon_2", epsilon_2)
+        self.clip_threshold = checks.number(self, "clip_threshold", clip_threshold, 1e-30)
+        self.relative_step = relative_step
+
+    def _slot_shape(self, name: str, variable: Variable) -> Shape:
+        shape = variable.shape
+        if name not in ("row_means", "column_means"):
+            return shape
+        if len(shape) < 2:
+            return ()  # Unused, but Keras's files have a place for it.
+        return shape[:-1] if name == "row_means" else (*shape[:-2], shape[-1])
+
+    def _formula(self, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor) -> NewValues:
+        rows, columns, velocity = slots
+        count = self._updates_done + 1
+        squares, keep = gradient * gradient + self.epsilon_1, 1 - count**self.beta_2_decay
+        if weight.ndim < 2:
+            velocity = blend(velocity, squares, keep)
+        else:
+            rows = blend(rows, ops.mean(squares, -1), keep)
+            columns = blend(columns, ops.mean(squares, -2), keep)
+            shares = ops.divide_no_nan(rows, ops.mean(rows, -1, keepdims=True))
+            velocity = shares[..., None] * columns[..., None, :]
+        # Where a row and a column have had no gradient, their product underflows to 0.
+        step = ops.divide_no_nan(gradient, ops.sqrt(velocity))
+        step = step / ops.maximum(_root_mean_square(step) / self.clip_threshold, 1.0)
+        rate = min(rate, count**-0.5) if self.relative_step else rate
+        size = rate * ops.maximum(_root_mean_square(weight), self.epsilon_2)
+        return weight - size * step, rows, columns, velocity

@@ -1,0 +1,116 @@
+"""Optimizers that keep a moving mean of the gradient, as Adam does."""
+
+from typing import Any
+
+from kerasish import ops
+from kerasish.base import checks
+from kerasish.base.types import Tensor
+from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
+from kerasish.optimizers.optimizer import family
+from kerasish.tracking.variable import HostScalar
+
+
+class _TwoMoments(FormulaOptimizer):
+    _slot_names = ("momentum", "velocity")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        *options: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, *options, **kwargs)
+        self.beta_1 = checks.fraction(self, "beta_1", beta_1)
+        self.beta_2 = checks.fraction(self, "beta_2", beta_2)
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+
+    def _unbiased(self, average: Tensor, keep: float) -> Tensor:
+        """A moving average without the pull of its start at 0."""
+        return average / (1 - keep ** (self._updates_done + 1))
+
+    def _spread(self, velocity: Tensor) -> Tensor:
+        return ops.sqrt(self._unbiased(velocity, self.beta_2)) + self.epsilon
+
+
+@family.register
+class Adamax(_TwoMoments):
+    """Adam that divides by a fading maximum of the gradient. See `Adam` for the arguments."""
+
+    _slot_names = ("momentum", "norm")
+
+    def _formula(
+        self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor, peak: Tensor
+    ) -> NewValues:
+        mean = blend(mean, gradient, self.beta_1)
+        peak = ops.maximum(peak * self.beta_2, ops.abs(gradient))
+        return weight - rate * self._unbiased(mean, self.beta_1) / (peak + self.epsilon), mean, peak
+
+
+@family.register
+class Lamb(_TwoMoments):
+    """Adam with each step scaled to the norm of its weight. See `Adam` for the arguments."""
+
+    def _formula(
+        self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor, velocity: Tensor
+    ) -> NewValues:
+        mean = blend(mean, gradient, self.beta_1)
+        velocity = blend(velocity, gradient * gradient, self.beta_2)
+        step = self._unbiased(mean, self.beta_1) / self._spread(velocity)
+        ratio = ops.sqrt(ops.divide_no_nan(ops.sum(weight * weight), ops.sum(step * step)))
+        return weight - rate * ops.where(ratio > 0, ratio, 1) * step, mean, velocity
+
+
+@family.register
+class Nadam(_TwoMoments):
+    """Adam with Nesterov's momentum. See `Adam` for the arguments."""
+
+    def _momentum_at(self, step: int) -> float:
+        return self.beta_1 * (1 - 0.96**step / 2)
+
+    def _kerasish_constructed(self) -> None:
+        self._product = HostScalar(1, "float32", "momentum_product")
+        self._kerasish_added.append(self._product)
+
+    def _begin_update(self) -> None:
+        self._product.assign(self._product.number * self._momentum_at(self._updates_done + 1))
+
+    def _formula(
+        self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor, velocity: Tensor
+    ) -> NewValues:
+        mean = blend(mean, gradient, self.beta_1)
+        velocity = blend(velocity, gradient * gradient, self.beta_2)
+        now, then = (self._momentum_at(self._updates_done + ahead) for ahead in (1, 2))
+        product = self._product.number
+        step = mean * (then / (1 - product * then)) + gradient * ((1 - now) / (1 - product))
+        return weight - rate * step / self._spread(velocity), mean, velocity
+
+
+@family.register
+class Lion(FormulaOptimizer):
+    """Moves each element by the learning rate. See `Optimizer` for more arguments.
+
+    Args:
+        beta_1: The share of the moving mean, against the gradient's, in the step's direction.
+        beta_2: The share of the moving mean that an update keeps.
+    """
+
+    _slot_names = ("momentum",)
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.99,
+        *options: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, *options, **kwargs)
+        self.beta_1 = checks.number(self, "beta_1", beta_1, most=1.0)
+        self.beta_2 = checks.number(self, "beta_2", beta_2, most=1.0)
+
+    def _formula(self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor) -> NewValues:
+        direction = ops.sign(blend(mean, gradient, self.beta_1))
+        return weight - rate * direction, blend(mean, gradient, self.beta_2)

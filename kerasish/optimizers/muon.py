@@ -1,0 +1,126 @@
+"""Muon."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish import ops
+from kerasish.base import checks
+from kerasish.base.errors import describe, warn
+from kerasish.base.types import Shape, Tensor
+from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
+from kerasish.optimizers.optimizer import family
+from kerasish.tracking.variable import Variable
+
+
+@family.register
+class Muon(FormulaOptimizer):
+    """Steps each matrix by its momentum made nearly orthogonal, and everything else by AdamW.
+
+    See `Optimizer` for more arguments.
+
+    Args:
+        adam_beta_1, adam_beta_2, adam_weight_decay, epsilon: Those of AdamW.
+        exclude_layers: Regular expressions. A matrix whose `path` has one goes to AdamW.
+        exclude_embeddings: So does one whose `path` has "embedding".
+        muon_a, muon_b, muon_c: The coefficients of the Newton-Schulz iteration.
+        adam_lr_ratio: AdamW's learning rate, as a multiple of `learning_rate`.
+        ns_steps: The number of Newton-Schulz iterations.
+        rms_rate: The root mean square that a step is scaled to, or None to leave it.
+    """
+
+    _slot_names = ("momentum", "velocity")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        adam_beta_1: float = 0.9,
+        adam_beta_2: float = 0.999,
+        adam_weight_decay: float | None = 0.004,
+        epsilon: float = 1e-7,
+        weight_decay: float | None = 0.004,
+        *options: Any,
+        exclude_layers: Sequence[str] | None = None,
+        exclude_embeddings: bool = True,
+        muon_a: float = 3.4445,
+        muon_b: float = -4.775,
+        muon_c: float = 2.0315,
+        adam_lr_ratio: float = 1,
+        momentum: float = 0.95,
+        ns_steps: int = 5,
+        nesterov: bool = True,
+        rms_rate: float | None = 0.2,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay, *options, **kwargs)
+        self.adam_beta_1 = checks.fraction(self, "adam_beta_1", adam_beta_1)
+        self.adam_beta_2 = checks.fraction(self, "adam_beta_2", adam_beta_2)
+        self.adam_weight_decay = self._optional("adam_weight_decay", adam_weight_decay)
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+        self.exclude_layers = list(exclude_layers or ())
+        if isinstance(exclude_layers, str) or any(type(x) is not str for x in self.exclude_layers):
+            raise checks.refuse(self, "exclude_layers", exclude_layers, "a list of strings")
+        self.exclude_embeddings, self.nesterov = exclude_embeddings, nesterov
+        self.muon_a = checks.number(self, "muon_a", muon_a, -math.inf)
+        self.muon_b = checks.number(self, "muon_b", muon_b, -math.inf)
+        self.muon_c = checks.number(self, "muon_c", muon_c, -math.inf)
+        self.adam_lr_ratio = checks.number(self, "adam_lr_ratio", adam_lr_ratio)
+        self.momentum = checks.number(self, "momentum", momentum, most=1.0)
+        self.ns_steps = checks.integer(self, "ns_steps", ns_steps, 0)
+        self.rms_rate = self._optional("rms_rate", rms_rate)
+
+    def _goes_to_adam(self, variable: Variable) -> bool:
+        return (
+            len(variable.shape) != 2
+            or (self.exclude_embeddings and "embedding" in variable.path.lower())
+            or any(re.search(pattern, variable.path) for pattern in self.exclude_layers)
+        )
+
+    def _slot_shape(self, name: str, variable: Variable) -> Shape:
+        return None if name == "velocity" and not self._goes_to_adam(variable) else variable.shape
+
+    def _begin_update(self) -> None:
+        for pattern in () if self._updates_done else self.exclude_layers:
+            if not any(re.search(pattern, variable.path) for variable in self._kerasish_index):
+                warn(
+                    f"{describe(self)}: {pattern!r} in exclude_layers matches no weight's path. "
+                    "Name the layer that holds the weight itself, not one around it."
+                )
+
+    def _decay(self, variables: Sequence[Variable], rate: float) -> None:
+        for by_adam, decay in (False, self.weight_decay), (True, self.adam_weight_decay):
+            chosen = [v for v in variables if self._goes_to_adam(v) == by_adam]
+            self._shrink(chosen, rate * (decay or 0))
+
+    def _formula(self, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor) -> NewValues:
+        formula: Any = self._adam if len(slots) == 2 else self._muon
+        return formula(weight, gradient, rate, *slots)
+
+    def _adam(
+        self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor, velocity: Tensor
+    ) -> NewValues:
+        mean = blend(mean, gradient, self.adam_beta_1)
+        velocity = blend(velocity, gradient * gradient, self.adam_beta_2)
+        count = self._updates_done + 1
+        unbias = math.sqrt(1 - self.adam_beta_2**count) / (1 - self.adam_beta_1**count)
+        step = mean / (ops.sqrt(velocity) + self.epsilon)
+        return weight - rate * self.adam_lr_ratio * unbias * step, mean, velocity
+
+    def _muon(self, weight: Tensor, gradient: Tensor, rate: float, total: Tensor) -> NewValues:
+        total = total * self.momentum + gradient
+        step = self._orthogonalized(gradient + self.momentum * total if self.nesterov else total)
+        if self.rms_rate is not None:
+            rate *= self.rms_rate * math.sqrt(max(weight.shape))
+        return weight - rate * step, total
+
+    def _orthogonalized(self, matrix: Tensor) -> Tensor:
+        if matrix.shape[0] > matrix.shape[1]:  # The products are smaller the other way round.
+            return ops.transpose(self._orthogonalized(ops.transpose(matrix)))
+        matrix = matrix / (ops.sqrt(ops.sum(matrix * matrix)) + 1e-7)
+        for _ in range(self.ns_steps):
+            gram = matrix @ ops.transpose(matrix)
+            matrix = (
+                self.muon_a * matrix + (self.muon_b * gram + self.muon_c * gram @ gram) @ matrix
+            )
+        return matrix
