@@ -14,6 +14,10 @@ def with_trailing_axis(x: Tensor) -> Tensor:
     return kernels.reshape(x, (*x.shape, 1))
 
 
+def last_axis_mean(values: Tensor) -> Tensor:
+    return kernels.reduce("mean", values, (values.ndim - 1,), False) if values.ndim else values
+
+
 def loosely(y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
     """Adds a trailing axis to one of them, if that is all that they differ by."""
     if (*y_true.shape, 1) == tuple(y_pred.shape):
@@ -43,6 +47,12 @@ def dense_pair(owner: object, y_true: Any, y_pred: Any, fix: str = "") -> tuple[
     return same_shape(owner, as_tensor(y_true, kernels.dtype(y_pred)), y_pred, fix)
 
 
+def without_label(labels: Tensor, ignored: int) -> tuple[Tensor, Tensor]:
+    """`labels` with 0 in place of `ignored`, and where they were something else."""
+    counted = kernels.binary("not_equal", kernels.cast(labels, "int64"), ignored)
+    return kernels.where(counted, labels, kernels.full((), 0, kernels.dtype(labels))), counted
+
+
 def sparse_labels(
     owner: object, y_true: Any, y_pred: Tensor, axis: int = -1, ignored: int | None = None
 ) -> tuple[Tensor, Tensor | None]:
@@ -52,7 +62,9 @@ def sparse_labels(
     """
     labels, wanted = as_tensor(y_true), list(y_pred.shape)
     classes = wanted.pop(axis)
-    if list(labels.shape) == [*wanted, 1]:
+    with_unit_axis = list(y_pred.shape)
+    with_unit_axis[axis] = 1
+    if list(labels.shape) in ([*wanted, 1], with_unit_axis):
         labels = kernels.reshape(labels, tuple(wanted))
     if list(labels.shape) != wanted:
         raise ValueError(
@@ -62,8 +74,7 @@ def sparse_labels(
         )
     counted = None
     if ignored is not None:
-        counted = kernels.binary("not_equal", kernels.cast(labels, "int64"), ignored)
-        labels = kernels.where(counted, labels, kernels.full((), 0, kernels.dtype(labels)))
+        labels, counted = without_label(labels, ignored)
     fix = f"Number the classes from 0, and give the last layer a unit for each (it has {classes})."
     return checked_ids(labels, classes, describe(owner), "label", fix), counted
 

@@ -45,7 +45,8 @@ def _clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tens
                 "or pass from_logits=True."
             )
     if axis is not None:
-        probabilities = probabilities / ops.sum(probabilities, axis, keepdims=True)
+        # Padding may be all zeros, and a NaN there would reach the gradient through the mask.
+        probabilities = ops.divide_no_nan(probabilities, ops.sum(probabilities, axis, True))
     return ops.clip(probabilities, epsilon(), 1 - epsilon())
 
 
@@ -60,17 +61,28 @@ def _log_probabilities(owner: str, y_pred: Tensor, axis: int, from_logits: bool)
 
 def binary_elements(
     owner: str, y_true: Any, y_pred: Any, from_logits: bool, smoothing: float
-) -> Tensor:
-    """The binary cross-entropy of each element."""
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The binary cross-entropy of each element, its smoothed target, and its logit if known."""
     y_pred = as_float(y_pred)
     logits = known_logits(owner, y_pred, "sigmoid", from_logits)
     y_true, outputs = dense_pair(owner, y_true, y_pred if logits is None else logits, _BINARY_FIX)
     if smoothing:
         y_true = y_true * (1 - smoothing) + smoothing / 2
     if logits is not None:
-        return kernels.binary_cross_entropy(outputs, y_true, False)
+        return kernels.binary_cross_entropy(outputs, y_true, False), y_true, outputs
     p = _clipped(owner, outputs)
-    return -(y_true * ops.log(p) + (1 - y_true) * ops.log(1 - p))
+    return -(y_true * ops.log(p) + (1 - y_true) * ops.log(1 - p)), y_true, None
+
+
+def categorical_elements(
+    owner: str, y_true: Any, y_pred: Any, from_logits: bool, smoothing: float, axis: int
+) -> tuple[Tensor, Tensor]:
+    """The smoothed target and the log-probability of each class."""
+    y_true, y_pred = dense_pair(owner, y_true, y_pred, _ONE_HOT_FIX)
+    axis = one_axis(axis, y_pred.ndim)
+    if smoothing:
+        y_true = y_true * (1 - smoothing) + smoothing / y_true.shape[axis]
+    return y_true, _log_probabilities(owner, y_pred, axis, from_logits)
 
 
 @family.register
@@ -82,7 +94,8 @@ def binary_crossentropy(
     label_smoothing: float = 0.0,
     axis: int = -1,
 ) -> Tensor:
-    values = binary_elements("binary_crossentropy", y_true, y_pred, from_logits, label_smoothing)
+    owner = "binary_crossentropy"
+    values, _, _ = binary_elements(owner, y_true, y_pred, from_logits, label_smoothing)
     return ops.mean(values, axis) if values.ndim else values
 
 
@@ -96,11 +109,8 @@ def categorical_crossentropy(
     axis: int = -1,
 ) -> Tensor:
     owner = "categorical_crossentropy"
-    y_true, y_pred = dense_pair(owner, y_true, y_pred, _ONE_HOT_FIX)
-    axis = one_axis(axis, y_pred.ndim)
-    if label_smoothing:
-        y_true = y_true * (1 - label_smoothing) + label_smoothing / y_true.shape[axis]
-    return -ops.sum(y_true * _log_probabilities(owner, y_pred, axis, from_logits), axis)
+    y_true, log_p = categorical_elements(owner, y_true, y_pred, from_logits, label_smoothing, axis)
+    return -ops.sum(y_true * log_p, axis)
 
 
 @family.register
@@ -137,7 +147,7 @@ class Crossentropy(FunctionLoss):
         dtype: DType = None,
     ) -> None:
         super().__init__(reduction, name, dtype)
-        self.from_logits, self.axis = from_logits, axis
+        self.from_logits, self.axis = from_logits, checks.integer(self, "axis", axis, None)
         self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, most=1.0)
 
     def _logits_for_one_kernel(self, y_pred: Any, activation: str) -> Tensor | None:

@@ -21,6 +21,12 @@ _MEANS = ("sum_over_batch_size", "mean")
 _REDUCTIONS = (*_MEANS, "mean_with_sample_weight", "sum", "none", None)
 
 
+class Reduction:
+    """Keras 2's names for the values of `reduction`."""
+
+    AUTO, NONE, SUM, SUM_OVER_BATCH_SIZE = "auto", "none", "sum", "sum_over_batch_size"
+
+
 def call_users_function(
     function: Callable[..., Any], y_true: Nest, y_pred: Nest, dtype: str
 ) -> Any:
@@ -98,7 +104,7 @@ class Loss(Configurable):
             values = values * weights
         if mask is not None:
             values = ops.where(mask, values, 0)  # Unlike a product, this also drops a NaN.
-        if self.reduction in (None, "none"):
+        if self.reduction in (None, "none") or not values.ndim:
             return values
         total = ops.sum(values)
         if self.reduction == "sum":

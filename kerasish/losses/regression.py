@@ -1,16 +1,19 @@
-"""Losses for real-valued targets. Each function averages over the last axis."""
+"""Losses for real-valued targets. Each function reduces the last axis."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from kerasish import ops
-from kerasish.base.types import Tensor
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.backend.settings import epsilon
+from kerasish.base import checks
+from kerasish.base.configurable import is_built_in
+from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
-from kerasish.losses.alignment import dense_pair
+from kerasish.losses.alignment import dense_pair, last_axis_mean
 from kerasish.losses.loss import FunctionLoss, family
-
-
-def last_axis_mean(values: Tensor) -> Tensor:
-    return ops.mean(values, -1) if values.ndim else values
 
 
 @family.register
@@ -28,14 +31,154 @@ def mean_absolute_error(y_true: Any, y_pred: Any) -> Tensor:
 
 
 @family.register
-class MeanSquaredError(FunctionLoss):
-    _function = mean_squared_error
+@op
+def mean_absolute_percentage_error(y_true: Any, y_pred: Any) -> Tensor:
+    y_true, y_pred = dense_pair("mean_absolute_percentage_error", y_true, y_pred)
+    sizes = ops.maximum(ops.abs(y_true), epsilon())
+    return last_axis_mean(100 * ops.abs(y_pred - y_true) / sizes)
 
 
 @family.register
-class MeanAbsoluteError(FunctionLoss):
+@op
+def mean_squared_logarithmic_error(y_true: Any, y_pred: Any) -> Tensor:
+    """Compares `log(1 + y)`, where a negative `y` counts as 0."""
+    pair = dense_pair("mean_squared_logarithmic_error", y_true, y_pred)
+    y_true, y_pred = (ops.log1p(ops.maximum(y, epsilon())) for y in pair)
+    return last_axis_mean(ops.square(y_pred - y_true))
+
+
+@family.register
+@op
+def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Tensor:
+    """Half the squared error up to `delta`, and a straight line beyond."""
+    y_true, y_pred = dense_pair("huber", y_true, y_pred)
+    errors = ops.abs(y_pred - y_true)
+    near = ops.clip(errors, None, delta)
+    return last_axis_mean(near * (errors - near / 2))
+
+
+@family.register
+@op
+def log_cosh(y_true: Any, y_pred: Any) -> Tensor:
+    y_true, y_pred = dense_pair("log_cosh", y_true, y_pred)
+    errors = ops.abs(y_pred - y_true)
+    return last_axis_mean(errors + ops.softplus(-2 * errors) - math.log(2))  # cosh would overflow.
+
+
+@family.register
+@op
+def poisson(y_true: Any, y_pred: Any) -> Tensor:
+    """For counts as targets, and their expected values as outputs."""
+    y_true, y_pred = dense_pair("poisson", y_true, y_pred)
+    return last_axis_mean(y_pred - y_true * ops.log(y_pred + epsilon()))
+
+
+@op
+def cosine(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:
+    """Of the angle between target and output, or 0 if either is all zeros."""
+    y_true, y_pred = (
+        y * ops.rsqrt(ops.maximum(ops.sum(y * y, axis, keepdims=True), epsilon() ** 2))
+        for y in dense_pair("cosine_similarity", y_true, y_pred)
+    )
+    return ops.sum(y_true * y_pred, axis)
+
+
+@family.register
+@op
+def cosine_similarity(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:
+    """Minus the cosine, so that -1 is best."""
+    return ops.negative(cosine(y_true, y_pred, axis))
+
+
+class _MeanPenalty(FunctionLoss):
+    """The mean of `_penalty(error)`, which takes three kernels when nothing is weighted."""
+
+    _penalty: ClassVar[Callable[[Tensor], Tensor]]
+
+    def _kerasish_mean(self, y_true: Any, y_pred: Any) -> Tensor | None:
+        if not is_built_in(type(self)):
+            return None
+        y_true, y_pred = dense_pair(self.name, y_true, as_tensor(y_pred, self.dtype))
+        if not y_pred.ndim or 0 in y_pred.shape:
+            return None
+        penalties = type(self)._penalty(y_pred - y_true)
+        return kernels.reduce("mean", penalties, tuple(range(y_pred.ndim)), False)
+
+
+@family.register
+class MeanSquaredError(_MeanPenalty):
+    _function = mean_squared_error
+    _penalty = ops.square
+
+
+@family.register
+class MeanAbsoluteError(_MeanPenalty):
     _function = mean_absolute_error
+    _penalty = ops.abs
+
+
+@family.register
+class MeanAbsolutePercentageError(FunctionLoss):
+    _function = mean_absolute_percentage_error
+
+
+@family.register
+class MeanSquaredLogarithmicError(FunctionLoss):
+    _function = mean_squared_logarithmic_error
+
+
+@family.register
+class Huber(FunctionLoss):
+    """Half the squared error up to `delta`, and a straight line beyond."""
+
+    _function = huber
+    _options = ("delta",)
+
+    def __init__(
+        self,
+        delta: float = 1.0,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = "huber_loss",
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(reduction, name, dtype)
+        self.delta = checks.number(self, "delta", delta)
+        if not delta:
+            raise checks.refuse(self, "delta", delta, "a positive number")
+
+
+@family.register
+class LogCosh(FunctionLoss):
+    _function = log_cosh
+
+
+@family.register
+class Poisson(FunctionLoss):
+    _function = poisson
+
+
+@family.register
+class CosineSimilarity(FunctionLoss):
+    """Minus the cosine of the angle between target and output, so that -1 is best."""
+
+    _function = cosine_similarity
+    _options = ("axis",)
+    _elementwise = False
+
+    def __init__(
+        self,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(reduction, name, dtype)
+        self.axis = axis
 
 
 family.alias(mean_squared_error, "mse")
 family.alias(mean_absolute_error, "mae")
+family.alias(mean_absolute_percentage_error, "mape")
+family.alias(mean_squared_logarithmic_error, "msle")
+family.alias(log_cosh, "logcosh")
+family.alias(huber, "huber_loss")
