@@ -4,6 +4,7 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.backend.convert import as_tensor
+from kerasish.base import checks
 from kerasish.base.dtypes import floatx
 from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
@@ -22,9 +23,9 @@ def exact_matches(y_true: Any, y_pred: Any) -> Tensor:
 @family.register
 @op
 def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
-    """The share, along the last axis, of outputs on their target's side of `threshold`."""
+    """1 for each output on its target's side of `threshold`, and 0 for the others."""
     y_true, y_pred = dense_pair("binary_accuracy", y_true, y_pred)
-    return ops.mean(ops.equal(y_true, y_pred > threshold), -1)
+    return ops.cast(ops.equal(y_true, y_pred > threshold), floatx())
 
 
 @family.register
@@ -43,6 +44,35 @@ def sparse_categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
     return exact_matches(labels, ops.argmax(y_pred, -1))
 
 
+def _in_top_k(labels: Tensor, scores: Tensor, k: int) -> Tensor:
+    """A label that ties for the last of the `k` places is among them."""
+    own = ops.take_along_axis(scores, labels[..., None], -1)
+    return ops.cast((ops.sum(scores > own, -1) < k) & ops.isfinite(own[..., 0]), floatx())
+
+
+@family.register
+@op
+def top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Tensor:
+    fix = "For class indices as targets, use sparse_top_k_categorical_accuracy."
+    y_true, y_pred = dense_pair("top_k_categorical_accuracy", y_true, y_pred, fix)
+    return _in_top_k(ops.argmax(y_true, -1), y_pred, k)
+
+
+@family.register
+@op
+def sparse_top_k_categorical_accuracy(
+    y_true: Any, y_pred: Any, k: int = 5, from_sorted_ids: bool = False
+) -> Tensor:
+    """With `from_sorted_ids`, the outputs are not scores but ids, best first."""
+    owner, y_pred = "sparse_top_k_categorical_accuracy", as_tensor(y_pred)
+    if not from_sorted_ids:
+        return _in_top_k(sparse_labels(owner, y_true, y_pred)[0], y_pred, k)
+    if y_pred.shape[-1] < k:
+        raise checks.refuse(owner, "k", k, f"at most the {y_pred.shape[-1]} ids of each output")
+    ids, _ = same_shape(owner, as_tensor(y_true), y_pred[..., :1], "Give one id for each sample.")
+    return ops.cast(ops.any(ops.equal(ids, y_pred[..., :k]), -1), floatx())
+
+
 @family.register
 class Accuracy(FunctionMetric):
     """How often outputs equal their targets. The string "accuracy" instead follows the loss."""
@@ -59,7 +89,7 @@ class BinaryAccuracy(FunctionMetric):
         self, name: str | None = None, dtype: DType = None, threshold: float = 0.5
     ) -> None:
         super().__init__(name, dtype)
-        self.threshold = threshold
+        self.threshold = checks.number(self, "threshold", threshold, least=float("-inf"))
 
 
 @family.register
@@ -72,3 +102,38 @@ class CategoricalAccuracy(FunctionMetric):
 class SparseCategoricalAccuracy(FunctionMetric):
     _function = sparse_categorical_accuracy
     _elementwise = False
+
+
+@family.register
+class TopKCategoricalAccuracy(FunctionMetric):
+    """How often the class of a one-hot target is among the `k` largest outputs."""
+
+    _function = top_k_categorical_accuracy
+    _options = ("k",)
+    _elementwise = False
+
+    def __init__(self, k: int = 5, name: str | None = None, dtype: DType = None) -> None:
+        super().__init__(name, dtype)
+        self.k = checks.integer(self, "k", k)
+
+
+@family.register
+class SparseTopKCategoricalAccuracy(FunctionMetric):
+    """How often a class index is among those of the `k` largest outputs.
+
+    With `from_sorted_ids`, the outputs are not scores but ids, best first.
+    """
+
+    _function = sparse_top_k_categorical_accuracy
+    _options = ("k", "from_sorted_ids")
+    _elementwise = False
+
+    def __init__(
+        self,
+        k: int = 5,
+        name: str | None = None,
+        dtype: DType = None,
+        from_sorted_ids: bool = False,
+    ) -> None:
+        super().__init__(name, dtype)
+        self.k, self.from_sorted_ids = checks.integer(self, "k", k), from_sorted_ids

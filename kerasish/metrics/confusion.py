@@ -1,87 +1,177 @@
 """Metrics made of the counts of true and false positives and negatives."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from kerasish import ops
-from kerasish.backend.convert import as_tensor
-from kerasish.base import checks, nest
+from kerasish.backend.convert import as_array, as_tensor
+from kerasish.base import checks, dtypes
 from kerasish.base.types import DType, Tensor
-from kerasish.losses.alignment import dense_pair
-from kerasish.metrics.means import weights_and_mask
-from kerasish.metrics.metric import Metric, family, updates_state
+from kerasish.metrics.metric import family, updates_state
+from kerasish.metrics.totals import TotalsMetric, as_rows
+from kerasish.tracking.variable import Variable
+
+ONE_HOT_FIX = "Give one-hot targets, or use one output unit for two classes."
+Thresholds = float | Sequence[float] | None
 
 
-class ConfusionMetric(Metric):
-    """Counts, at each threshold, how outputs above it agree with targets that are not 0.
+def share(part: Any, rest: Any) -> Tensor:
+    """`part` as a share of both, or 0 if there is nothing."""
+    return ops.divide_no_nan(part, ops.add(part, rest))
 
-    Args:
-        thresholds: One or a list, each from 0 to 1. By default 0.5, or none with `top_k`.
-        top_k: Only a sample's `top_k` largest outputs can be positive.
-        class_id: Count only this position of the last axis.
+
+def _counts(truth: Tensor, scores: Tensor, weights: Tensor, cuts: list[float]) -> list[Tensor]:
+    """The weights of true and false positives, then negatives, as `(cuts, columns)` matrices.
+
+    Each score goes into one bin between the cuts, so many cuts cost little more than one.
     """
+    columns, dtype = scores.shape[1], dtypes.promote(ops.dtype(scores), "float32")
+    ordered = sorted(cuts)
+    bins = ops.searchsorted(as_tensor(ordered, dtype), ops.cast(scores, dtype))
+    places = (bins * 2 + ops.cast(truth != 0, "int32")) * columns + ops.arange(columns)
+    sums = ops.segment_sum(ops.ravel(weights), ops.ravel(places), (len(cuts) + 1) * 2 * columns)
+    running = ops.cumsum(ops.reshape(sums, (-1, 2, columns)), 0)
+    below = (
+        running[:-1] if ordered == cuts else ops.take(running, np.searchsorted(ordered, cuts), 0)
+    )
+    above = running[-1] - below
+    return [above[:, 1], above[:, 0], below[:, 0], below[:, 1]]
 
-    _kerasish_additive = True
+
+class ConfusionMetric(TotalsMetric):
+    """Counts, at each of `_cuts`, how outputs above it agree with targets that are not 0."""
+
+    _totals = ("true_positives", "false_positives", "true_negatives", "false_negatives")
+    true_positives: Variable
+    false_positives: Variable
+    true_negatives: Variable
+    false_negatives: Variable
+    _cuts: list[float]
+    class_id: int | None = None
+    _by_column = False
+
+    def _checked_cuts(self, thresholds: Any) -> list[float]:
+        listed = as_array(thresholds).ravel().tolist()
+        return [checks.number(self, "thresholds", cut, most=1.0) for cut in listed]
+
+    def _set_class_id(self, class_id: int | None) -> None:
+        self.class_id = None if class_id is None else checks.integer(self, "class_id", class_id, 0)
+
+    def _prepared(self, scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores and the weights to count."""
+        return scores, weights
+
+    @updates_state
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        truth, scores, weights = self._weighed(y_true, y_pred, sample_weight, ONE_HOT_FIX)
+        parts = [truth, *self._prepared(scores, weights)]
+        if self.class_id is not None:
+            if scores.ndim < 2 or self.class_id >= scores.shape[-1]:
+                expected = f"a position in the last axis of outputs of shape {tuple(scores.shape)}"
+                raise checks.refuse(self, "class_id", self.class_id, expected)
+            parts = [x[..., self.class_id] for x in parts]
+        truth, scores, weights = (
+            as_rows(x) if self._by_column else ops.reshape(x, (-1, 1)) for x in parts
+        )
+        counts = _counts(truth, scores, weights, self._cuts)
+        self._add_to_totals(*(x if self._by_column else x[:, 0] for x in counts))
+
+
+class _AtThresholds(ConfusionMetric):
+    """Gives a number for one threshold, and a vector for several."""
 
     def __init__(
+        self, thresholds: Thresholds = None, name: str | None = None, dtype: DType = None
+    ) -> None:
+        super().__init__(dtype, name)
+        self._cuts = self._checked_cuts(0.5 if thresholds is None else thresholds)
+        self.thresholds = None if thresholds is None else as_array(thresholds).tolist()
+        self._start_totals((len(self._cuts),), final=True)
+
+    def _as_result(self, values: Any) -> Tensor:
+        values = ops.cast(values, self.dtype)
+        return values[0] if len(self._cuts) == 1 else values
+
+
+class _Count(_AtThresholds):
+    _counted: ClassVar[str]
+
+    def result(self) -> Tensor:
+        return self._as_result(getattr(self, self._counted))
+
+
+@family.register
+class TruePositives(_Count):
+    """The number of outputs above each threshold, by default 0.5, whose target is not 0."""
+
+    _counted = "true_positives"
+
+
+@family.register
+class FalsePositives(_Count):
+    """The number of outputs above each threshold, by default 0.5, whose target is 0."""
+
+    _counted = "false_positives"
+
+
+@family.register
+class TrueNegatives(_Count):
+    """The number of outputs not above each threshold, by default 0.5, whose target is 0."""
+
+    _counted = "true_negatives"
+
+
+@family.register
+class FalseNegatives(_Count):
+    """The number of outputs not above each threshold, by default 0.5, whose target is not 0."""
+
+    _counted = "false_negatives"
+
+
+class _ShareOfHits(_AtThresholds):
+    def __init__(
         self,
-        thresholds: float | Sequence[float] | None = None,
+        thresholds: Thresholds = None,
         top_k: int | None = None,
         class_id: int | None = None,
         name: str | None = None,
         dtype: DType = None,
     ) -> None:
-        super().__init__(dtype, name)
-        self.thresholds = thresholds
+        super().__init__(thresholds, name, dtype)
+        self._set_class_id(class_id)
         self.top_k = None if top_k is None else checks.integer(self, "top_k", top_k)
-        self.class_id = None if class_id is None else checks.integer(self, "class_id", class_id, 0)
-        if thresholds is None:
-            self._cuts = [0.5 if top_k is None else float("-inf")]
-        else:
-            listed = nest.flatten(ops.convert_to_numpy(thresholds).tolist())
-            self._cuts = [checks.number(self, "thresholds", cut, most=1.0) for cut in listed]
-        self.true_positives = self._add_total("true_positives", len(self._cuts))
-        self.false_positives = self._add_total("false_positives", len(self._cuts))
-        self.false_negatives = self._add_total("false_negatives", len(self._cuts))
+        if top_k is not None and thresholds is None:
+            self._cuts = [float("-inf")]
 
-    @updates_state
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        fix = "Give one-hot targets, or use one output unit for two classes."
-        truth, scores = dense_pair(self, y_true, y_pred, fix)
-        weights = weights_and_mask(self, scores, sample_weight, y_pred)
-        weights = ops.ones_like(scores, "float64") if weights is None else weights
-        if self.top_k is not None:
-            ranks = ops.argsort(ops.argsort(-scores))
-            scores = ops.where(ranks < self.top_k, scores, float("-inf"))
-        if self.class_id is not None:
-            if scores.ndim < 2 or self.class_id >= scores.shape[-1]:
-                expected = f"a position in the last axis of outputs of shape {tuple(scores.shape)}"
-                raise checks.refuse(self, "class_id", self.class_id, expected)
-            truth, scores, weights = (x[..., self.class_id] for x in (truth, scores, weights))
-        cuts = as_tensor([[cut] for cut in self._cuts], ops.dtype(scores))
-        above = ops.cast(ops.reshape(scores, (1, -1)) > cuts, "float64")
-        positive = ops.reshape(weights * (truth != 0), (-1,))
-        hits = ops.matmul(above, positive)
-        self.true_positives.assign_add(hits)
-        self.false_positives.assign_add(ops.matmul(above, ops.reshape(weights, (-1,))) - hits)
-        self.false_negatives.assign_add(ops.sum(positive) - hits)
-
-    def _share_of_hits(self, misses: Any) -> Tensor:
-        share = ops.divide_no_nan(self.true_positives, self.true_positives + misses)
-        return ops.cast(share[0] if len(self._cuts) == 1 else share, self.dtype)
+    def _prepared(self, scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        if self.top_k is None:
+            return scores, weights
+        if scores.ndim < 2:
+            self._kerasish_additive = False  # The top of a vector is that of its batch.
+        ranks = ops.argsort(ops.argsort(-scores))
+        return ops.where(ranks < self.top_k, scores, float("-inf")), weights
 
 
 @family.register
-class Precision(ConfusionMetric):
-    """Of the outputs that are positive, the share whose target is."""
+class Precision(_ShareOfHits):
+    """Of the outputs that are positive, the share whose target is not 0.
+
+    Args:
+        thresholds: An output above it is positive. One or a list, each from 0 to 1. By default
+            0.5, or none with `top_k`.
+        top_k: Only a sample's `top_k` largest outputs can be positive.
+        class_id: Count only this position of the last axis.
+    """
 
     def result(self) -> Tensor:
-        return self._share_of_hits(self.false_positives)
+        return self._as_result(share(self.true_positives, self.false_positives))
 
 
 @family.register
-class Recall(ConfusionMetric):
-    """Of the targets that are positive, the share whose output is."""
+class Recall(_ShareOfHits):
+    """Of the targets that are not 0, the share whose output is positive. See `Precision`."""
 
     def result(self) -> Tensor:
-        return self._share_of_hits(self.false_negatives)
+        return self._as_result(share(self.true_positives, self.false_negatives))

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from kerasish import losses
+from kerasish.base import checks
 from kerasish.base.types import DType
 from kerasish.metrics.means import FunctionMetric
 from kerasish.metrics.metric import family
@@ -18,6 +19,51 @@ class MeanAbsoluteError(FunctionMetric):
     _function = losses.mean_absolute_error
 
 
+@family.register
+class MeanAbsolutePercentageError(FunctionMetric):
+    _function = losses.mean_absolute_percentage_error
+
+
+@family.register
+class MeanSquaredLogarithmicError(FunctionMetric):
+    _function = losses.mean_squared_logarithmic_error
+
+
+@family.register
+class LogCoshError(FunctionMetric):
+    _function = losses.log_cosh
+
+    def __init__(self, name: str | None = "logcosh", dtype: DType = None) -> None:
+        super().__init__(name, dtype)
+
+
+@family.register
+class Poisson(FunctionMetric):
+    _function = losses.poisson
+
+
+@family.register
+class Hinge(FunctionMetric):
+    _function = losses.hinge
+
+
+@family.register
+class SquaredHinge(FunctionMetric):
+    _function = losses.squared_hinge
+
+
+@family.register
+class CategoricalHinge(FunctionMetric):
+    _function = losses.categorical_hinge
+    _elementwise = False
+
+
+@family.register
+class KLDivergence(FunctionMetric):
+    _function = losses.kl_divergence
+    _elementwise = False
+
+
 class _Crossentropy(FunctionMetric):
     _options: ClassVar[tuple[str, ...]] = ("from_logits", "label_smoothing", "axis")
     _kerasish_additive = False  # Joining batches would lose the logits behind them.
@@ -31,12 +77,22 @@ class _Crossentropy(FunctionMetric):
         axis: int = -1,
     ) -> None:
         super().__init__(name, dtype)
-        self.from_logits, self.label_smoothing, self.axis = from_logits, label_smoothing, axis
+        self.from_logits, self.axis = from_logits, checks.integer(self, "axis", axis, None)
+        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, most=1.0)
 
 
 @family.register
 class BinaryCrossentropy(_Crossentropy):
     _function = losses.binary_crossentropy
+
+    def __init__(
+        self,
+        name: str | None = None,
+        dtype: DType = None,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(name, dtype, from_logits, label_smoothing)
 
 
 @family.register
@@ -66,3 +122,10 @@ class SparseCategoricalCrossentropy(_Crossentropy):
 family.alias(losses.mean_squared_error, "mse")
 family.alias(losses.mean_absolute_error, "mae")
 family.alias(losses.binary_crossentropy, "bce")
+family.alias(losses.mean_absolute_percentage_error, "mape")
+family.alias(losses.mean_squared_logarithmic_error, "msle")
+family.alias(losses.kl_divergence, "kld", "kullback_leibler_divergence")
+family.alias(losses.log_cosh, "log_cosh", "logcosh")
+family.alias(losses.huber, "huber")
+family.alias(losses.binary_focal_crossentropy, "binary_focal_crossentropy")
+family.alias(losses.categorical_focal_crossentropy, "categorical_focal_crossentropy")

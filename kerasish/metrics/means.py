@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from kerasish import losses, ops
 from kerasish.backend.convert import as_tensor
-from kerasish.base import nest
+from kerasish.base import checks, nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.types import Config, DType, Tensor
 from kerasish.graph import tags
 from kerasish.losses import alignment
 from kerasish.losses.loss import call_users_function, class_for
+from kerasish.losses.loss import family as loss_family
 from kerasish.metrics.metric import Metric, family, updates_state
 
 
@@ -62,8 +63,11 @@ class Mean(Sum):
         super()._add(values, weights)
         self.count.assign_add(math.prod(values.shape) if weights is None else ops.sum(weights))
 
+    def _mean(self) -> Tensor:
+        return self.total.storage / (float(self.count) or math.inf)
+
     def result(self) -> Tensor:
-        return ops.cast(self.total.storage / (float(self.count) or math.inf), self.dtype)
+        return ops.cast(self._mean(), self.dtype)
 
 
 class FunctionMetric(Mean):
@@ -85,6 +89,8 @@ class FunctionMetric(Mean):
         if weights is None and not values.ndim:  # One value stands for the whole batch.
             shape = getattr(nest.flatten(y_pred)[0], "shape", ())
             weights = as_tensor(shape[0] if shape else 1, "float64")
+        if self._kerasish_additive and not values.ndim:
+            self._kerasish_additive = False  # It took the batch for the classes of one sample.
         self._add(values, weights)
 
 
@@ -97,6 +103,11 @@ def _per_sample(
     return function(y_true, y_pred, **options)
 
 
+def _function_named(name: str) -> Any:
+    """A config gives a built-in function by its name, as a loss if it is one."""
+    return losses.get(name) if name in loss_family.members else family.get(name)
+
+
 @family.register
 class MeanMetricWrapper(FunctionMetric):
     """The mean over samples of `fn(y_true, y_pred, **kwargs)`, which gets detached tensors."""
@@ -104,8 +115,11 @@ class MeanMetricWrapper(FunctionMetric):
     _kerasish_additive = False
 
     def __init__(
-        self, fn: Callable[..., Tensor], name: str | None = None, dtype: DType = None, **kwargs: Any
+        self, fn: Any, name: str | None = None, dtype: DType = None, **kwargs: Any
     ) -> None:
+        fn = _function_named(fn) if isinstance(fn, str) else fn
+        if not callable(fn):
+            raise checks.refuse(type(self).__name__, "fn", fn, "a function of (y_true, y_pred)")
         super().__init__(name or getattr(fn, "name", None) or getattr(fn, "__name__", None), dtype)
         self.fn, self._fn_options = fn, kwargs
 
@@ -120,6 +134,19 @@ class MeanMetricWrapper(FunctionMetric):
         return call_users_function(function, y_true, y_pred, self.dtype)
 
 
+def _class_for(function: Any) -> type[FunctionMetric] | None:
+    """The built-in class that averages `function`."""
+    classes = (member for member in family.members.values() if isinstance(member, type))
+    return next((cls for cls in classes if vars(cls).get("_function") is function), None)
+
+
+def get(identifier: Any) -> Any:
+    """The metric that a name, a config, a class or the object itself stands for."""
+    found = family.get(identifier)
+    cls = _class_for(found) if isinstance(identifier, str) else None
+    return cls() if cls else found
+
+
 def as_metric(identifier: Any) -> Metric:
     """A `Metric` for whatever `compile` takes as one. A string is also its name."""
     metric = family.get(identifier)
@@ -128,10 +155,8 @@ def as_metric(identifier: Any) -> Metric:
             raise ValueError(
                 f"Got {identifier!r} as a metric, expected a name, a Metric or a function."
             )
-        members = (member for member in family.members.values() if isinstance(member, type))
-        cls = next((cls for cls in members if vars(cls).get("_function") is metric), None)
+        cls = _class_for(metric)
         metric = cls(name=metric.__name__) if cls else MeanMetricWrapper(metric)
-    # As in Keras, a class's name such as "AUC" keeps the class's own key.
-    if isinstance(identifier, str) and identifier != type(metric).__name__:
+    if isinstance(identifier, str):
         metric.name = identifier
     return metric

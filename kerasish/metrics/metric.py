@@ -14,7 +14,7 @@ from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, adopt
 
 family = registry.Family("metric", "keras.metrics")
-get, serialize, deserialize = family.get, registry.serialize, family.deserialize
+serialize, deserialize = registry.serialize, family.deserialize
 
 _RUNNING = "_kerasish_running"
 
