@@ -1,0 +1,151 @@
+"""Image files and Pillow's images, to arrays and back."""
+
+import io
+import os
+from collections.abc import Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from kerasish.backend.convert import as_array
+from kerasish.backend.settings import resolve_data_format
+from kerasish.base import checks, dtypes
+from kerasish.base.atomic import atomic_write
+from kerasish.base.errors import FileError, warn
+from kerasish.base.types import DType, PathLike
+from kerasish.utils.extras import require
+
+# For each color mode, the modes of Pillow that are left as they are. Others become the first.
+COLOR_MODES = {"grayscale": ("L", "I;16", "I"), "rgb": ("RGB",), "rgba": ("RGBA",)}
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")
+
+
+def _pillow() -> Any:
+    return require("PIL.Image", "images", "Reading and writing images")
+
+
+def height_and_width(owner: object, name: str, size: Sequence[int]) -> tuple[int, ...]:
+    """Scripts often pass an input's whole shape, so a third size is let through."""
+    has_channels = np.shape(size) == (3,)
+    return checks.integers(owner, name, size[:2] if has_channels else size, 2)
+
+
+def central_box(height: int, width: int, size: Sequence[int]) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom of the largest central part with the proportions of `size`."""
+    rows = max(min(height, width * size[0] // size[1]), 1)
+    columns = max(min(width, height * size[1] // size[0]), 1)
+    top, left = (height - rows) // 2, (width - columns) // 2
+    return left, top, left + columns, top + rows
+
+
+def _decode(path: Any) -> Any:
+    pillow = _pillow()
+    if isinstance(path, str | bytes | os.PathLike):
+        with open(path, "rb") as file:
+            source, name = io.BytesIO(file.read()), repr(os.fsdecode(path))
+    elif hasattr(path, "read"):
+        source, name = path, "The open file"
+    else:
+        raise TypeError(f"load_img: got {type(path).__name__}, expected a path or an open file.")
+    try:
+        image = pillow.open(source)
+        image.load()  # Pillow would find a cut-off file later, when its name is gone.
+    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+        reason = "unknown format" if isinstance(error, pillow.UnidentifiedImageError) else error
+        raise FileError(
+            f"{name} cannot be read as an image ({reason}). Remove or replace it."
+        ) from error
+    return image
+
+
+@checks.known_keywords
+def load_img(
+    path: PathLike | IO[bytes],
+    color_mode: str = "rgb",
+    target_size: Sequence[int] | None = None,
+    interpolation: str = "nearest",
+    keep_aspect_ratio: bool = False,
+    *,
+    grayscale: bool = False,
+) -> Any:
+    """Reads a file as a Pillow image.
+
+    Args:
+        color_mode: "rgb", "rgba" or "grayscale".
+        target_size: The (height, width) to resize to.
+        keep_aspect_ratio: Whether to crop the middle before resizing, so as not to stretch.
+        grayscale: Keras 2's way to say `color_mode="grayscale"`.
+    """
+    color_mode = "grayscale" if grayscale else color_mode
+    modes = COLOR_MODES[checks.choice("load_img", "color_mode", color_mode, COLOR_MODES)]
+    interpolation = checks.choice("load_img", "interpolation", interpolation, INTERPOLATIONS)
+    image = _decode(path)
+    if image.mode not in modes:
+        image = image.convert(modes[0])
+    if target_size is None:
+        return image
+    size = height_and_width("load_img", "target_size", target_size)
+    box = central_box(image.height, image.width, size) if keep_aspect_ratio else None
+    return image.resize(size[::-1], _pillow().Resampling[interpolation.upper()], box)
+
+
+def img_to_array(img: Any, data_format: str | None = None, dtype: DType = None) -> np.ndarray:
+    """An image as an array of three axes, with its values unscaled."""
+    data_format = resolve_data_format("img_to_array", data_format)
+    x = as_array(img)
+    if x.ndim not in (2, 3):
+        raise ValueError(
+            f"img_to_array: got {type(img).__name__} of shape {x.shape}, expected one image. "
+            "Read a file with load_img first."
+        )
+    x = np.atleast_3d(x).astype(dtype or dtypes.floatx())
+    return x.transpose(2, 0, 1) if data_format == "channels_first" else x
+
+
+def array_to_img(
+    x: Any, data_format: str | None = None, scale: bool = True, dtype: DType = None
+) -> Any:
+    """An array of three axes as a Pillow image. `scale` stretches its values over 0 to 255."""
+    data_format = resolve_data_format("array_to_img", data_format)
+    x = as_array(x).astype(dtype or dtypes.floatx())
+    axis = 0 if data_format == "channels_first" else -1
+    if x.ndim != 3 or x.shape[axis] not in (1, 3, 4):
+        raise ValueError(
+            f"array_to_img: got shape {x.shape}, expected one image with 1, 3 or 4 channels, "
+            f"as {data_format}. Add a missing channel axis, or take one image out of a batch."
+        )
+    if not np.isfinite(x).all():
+        raise ValueError("array_to_img: got NaN or infinity, expected finite values.")
+    x = np.moveaxis(x, axis, -1)
+    if scale:
+        x = x - x.min()
+        x = x / (x.max() or 1) * 255
+    is_gray = x.shape[-1] == 1
+    pixels = x.astype("int32") if is_gray and x.max() > 255 else x.clip(0, 255).astype("uint8")
+    return _pillow().fromarray(pixels[..., 0] if is_gray else pixels)
+
+
+def save_img(
+    path: PathLike | IO[bytes],
+    x: Any,
+    data_format: str | None = None,
+    file_format: str | None = None,
+    scale: bool = True,
+    **kwargs: Any,
+) -> None:
+    """Writes an array as an image, in the format of the suffix. `kwargs` go to Pillow's `save`."""
+    if file_format is None and isinstance(path, str | os.PathLike):
+        file_format = os.path.splitext(path)[1][1:]
+    pillow_format = _pillow().registered_extensions().get(f".{file_format}".lower())
+    if pillow_format is None:
+        fix = "Give the path such a suffix, or pass file_format."
+        raise checks.refuse("save_img", "file_format", file_format, "one like 'png' or 'jpg'", fix)
+    image = array_to_img(x, data_format, scale)
+    if image.mode == "RGBA" and pillow_format == "JPEG":
+        warn("save_img: JPEG has no transparency, so the fourth channel is dropped.")
+        image = image.convert("RGB")
+    if isinstance(path, str | os.PathLike):
+        with atomic_write(path) as file:
+            image.save(file, pillow_format, **kwargs)
+    else:
+        image.save(path, pillow_format, **kwargs)

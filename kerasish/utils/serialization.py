@@ -1,0 +1,25 @@
+"""Objects of any kind to Keras's configs, and back."""
+
+from typing import Any
+
+from kerasish.base import registry
+
+
+def serialize_keras_object(obj: Any) -> Any:
+    """Describes `obj` with dicts, lists and plain values. A built-in function gives its name."""
+    return registry.serialize(obj)
+
+
+def deserialize_keras_object(
+    config: Any,
+    custom_objects: registry.CustomObjects = None,
+    *,
+    module_objects: registry.CustomObjects = None,
+) -> Any:
+    """The inverse of `serialize_keras_object`. Both tables supply what is not built in."""
+    with registry.custom_object_scope({**(module_objects or {}), **(custom_objects or {})}):
+        if isinstance(config, str):
+            return registry.custom_objects().get(config, config)
+        if isinstance(config, dict) and "class_name" in config and not config.get("module"):
+            config = {"config": {}, **config, "module": ""}  # So it is sought in the tables.
+        return registry.revive(config)
