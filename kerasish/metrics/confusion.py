@@ -8,7 +8,7 @@ import numpy as np
 from kerasish import ops
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.base import checks, dtypes
-from kerasish.base.types import DType, Tensor
+from kerasish.base.types import Config, DType, Tensor
 from kerasish.metrics.metric import family, updates_state
 from kerasish.metrics.totals import TotalsMetric, as_rows
 from kerasish.tracking.variable import Variable
@@ -49,8 +49,19 @@ class ConfusionMetric(TotalsMetric):
     true_negatives: Variable
     false_negatives: Variable
     _cuts: list[float]
+    _given_cuts: Any = None
     class_id: int | None = None
     _by_column = False
+
+    @property
+    def thresholds(self) -> list[float]:
+        """The threshold of each row of `true_positives` and its kin."""
+        return list(self._cuts)
+
+    def get_config(self) -> Config:
+        config = super().get_config()
+        # As in Keras, the attribute is not the argument: it has the defaults filled in.
+        return config | {"thresholds": self._given_cuts} if "thresholds" in config else config
 
     def _checked_cuts(self, thresholds: Any) -> list[float]:
         listed = as_array(thresholds).ravel().tolist()
@@ -87,7 +98,7 @@ class _AtThresholds(ConfusionMetric):
     ) -> None:
         super().__init__(dtype, name)
         self._cuts = self._checked_cuts(0.5 if thresholds is None else thresholds)
-        self.thresholds = None if thresholds is None else as_array(thresholds).tolist()
+        self._given_cuts = None if thresholds is None else as_array(thresholds).tolist()
         self._start_totals((len(self._cuts),), final=True)
 
     def _as_result(self, values: Any) -> Tensor:

@@ -11,18 +11,13 @@ from kerasish.backend.selection import kernels
 from kerasish.backend.settings import epsilon
 from kerasish.base import checks
 from kerasish.base.errors import describe, warn
-from kerasish.base.types import Config, DType, Tensor
+from kerasish.base.types import DType, Tensor
 from kerasish.metrics.confusion import ConfusionMetric, share
 from kerasish.metrics.metric import family
 
 
 class _Sweep(ConfusionMetric):
     _range_fix = "End the model with a sigmoid."
-
-    @property
-    def thresholds(self) -> list[float]:
-        """The threshold of each row of `true_positives` and its kin."""
-        return list(self._cuts)
 
     def _prepared(self, scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         least, greatest = (0, 1) if 0 in scores.shape else kernels.extremes(scores)
@@ -76,9 +71,9 @@ class AUC(_Sweep):
         self.summation_method = checks.choice(
             self, "summation_method", summation_method, ("interpolation", "minoring", "majoring")
         )
-        self._given_cuts = None if thresholds is None else sorted(self._checked_cuts(thresholds))
-        inner = self._given_cuts
-        if inner is None:
+        if thresholds is not None:
+            inner = self._given_cuts = sorted(self._checked_cuts(thresholds))
+        else:
             count = checks.integer(self, "num_thresholds", num_thresholds, 2)
             inner = np.linspace(0, 1, count)[1:-1].tolist()
         self._cuts = [-epsilon(), *inner, 1 + epsilon()]
@@ -93,11 +88,6 @@ class AUC(_Sweep):
         if label_weights is not None:
             listed = as_array(label_weights).ravel().tolist()
             self.label_weights = [checks.number(self, "label_weights", w) for w in listed]
-
-    def get_config(self) -> Config:
-        config = super().get_config()
-        # As in Keras, the attribute is not the argument: it has the two ends too.
-        return config | {"thresholds": self._given_cuts} if "thresholds" in config else config
 
     def _prepared(self, scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         if self.label_weights is not None:

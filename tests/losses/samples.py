@@ -1,7 +1,5 @@
 """Random targets and outputs, with the classes or features on the last axis."""
 
-from types import ModuleType
-
 import numpy as np
 
 from tests.support import floats
@@ -14,11 +12,6 @@ def pick(rng, values):
 def draw(rng, choices):
     """One value for each option."""
     return {name: pick(rng, values) for name, values in choices.items()}
-
-
-def public_names(module):
-    items = vars(module).items()
-    return {name for name, value in items if name[0] != "_" and not isinstance(value, ModuleType)}
 
 
 def real(rng, shape):

@@ -8,6 +8,7 @@ import pytest
 
 import kerasish
 from kerasish import Variable, layers, losses, ops
+from kerasish.backend.selection import kernels
 from tests.losses import samples
 from tests.losses.samples import binary, distributions, one_hot, positive, real, signed, sparse
 from tests.support import assert_close, floats, to_array
@@ -64,7 +65,7 @@ def test_every_public_name_is_enrolled():
     functions = {function for function, _, _ in CASES.values()}
     short = set(" ".join(SHORT_NAMES.values()).split())
     rest = {"CTC", "ctc", "Loss", "Reduction", "get", "serialize", "deserialize"}
-    assert samples.public_names(losses) == {*CASES, *functions, *short, *rest}
+    assert set(losses.__all__) == {*CASES, *functions, *short, *rest}
 
 
 @every_loss
@@ -210,6 +211,24 @@ def test_bad_sparse_labels_are_shown(backend, rng, reduction, labels, message):
     loss = losses.SparseCategoricalCrossentropy(from_logits=True, reduction=reduction)
     with pytest.raises(ValueError, match=message):
         loss(labels, floats(rng, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        ("BinaryCrossentropy", 1),
+        ("SparseCategoricalCrossentropy", 2),  # torch records its one call as two.
+        ("MeanSquaredError", 3),
+        ("MeanAbsoluteError", 3),
+    ],
+)
+def test_the_common_losses_record_few_operations(rng, name, most):
+    y_true, y_pred = CASES[name][1](rng, (5, 4))
+    loss = getattr(losses, name)(**{"from_logits": True} if "entropy" in name else {})
+    outputs = Variable(y_pred)
+    before = kernels.history_clock()
+    loss(y_true, outputs.value)
+    assert 0 < kernels.history_clock() - before <= most
 
 
 def test_classes_may_be_on_another_axis(backend, rng):

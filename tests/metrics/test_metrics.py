@@ -114,7 +114,7 @@ def identity_model(width, **compile_options):
 
 def test_every_public_name_is_enrolled():
     rest = {"Metric", "MeanMetricWrapper", "get", "serialize", "deserialize"}
-    others = samples.public_names(metrics) - {*CASES, *FUNCTIONS, *rest}
+    others = set(metrics.__all__) - {*CASES, *FUNCTIONS, *rest}
     for name in others:  # The losses' own tests cover these.
         assert getattr(metrics, name) is getattr(losses, name)
 
@@ -270,6 +270,13 @@ def test_auc_is_the_chance_that_a_positive_outranks_a_negative(backend, rng):
     gaps = scores[labels == 1, None] - scores[labels == 0]
     assert_close(metrics.AUC()(labels, scores), np.mean((np.sign(gaps) + 1) / 2))
     assert_close(metrics.AUC()([0, 1], [0.0, 1.0]), 1)
+
+
+def test_thresholds_are_listed_as_in_keras(keras):
+    for name, options in ("Precision", {}), ("AUC", {"thresholds": [0.6, 0.2]}):
+        ours, theirs = (getattr(m, name)(**options) for m in (metrics, keras.metrics))
+        assert ours.thresholds == pytest.approx(theirs.thresholds)
+        assert ours.get_config()["thresholds"] == theirs.get_config()["thresholds"]
 
 
 def test_a_score_on_the_threshold_is_negative(backend):
