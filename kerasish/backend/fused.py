@@ -1,7 +1,50 @@
 """Kernels for a whole recurrence or attention. A backend that has none returns None."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from kerasish.base.types import Tensor
+
+# A plain cell with that activation, or a gated one with tanh and sigmoid. "gru" resets after.
+Recurrence = Literal["tanh", "relu", "lstm", "gru"]
 
 
 class Fused(Protocol):
-    """Part of `interface.Backend`."""
+    """Part of `interface.Backend`.
+
+    After a None, the caller computes the same from other kernels.
+    """
+
+    def fused_recurrence(
+        self,
+        kind: Recurrence,
+        x: Tensor,
+        states: Sequence[Tensor],
+        kernel: Tensor,
+        recurrent_kernel: Tensor,
+        bias: Tensor | None,
+        lengths: Tensor | None,
+    ) -> tuple[Tensor, list[Tensor]] | None:
+        """Every step's output and the last states, for `x` of `(batch, steps, features)`.
+
+        The weights are in Keras's layout. With `lengths`, each at least 1, a row's states are
+        those after so many steps, and its later outputs mean nothing.
+        """
+
+    def fused_attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        mask: Tensor | None,
+        scale: float,
+        causal: bool,
+        dropout: float,
+        seed: int,
+    ) -> Tensor | None:
+        """`softmax(scale * query @ key.T) @ value`, on `(batch, steps, heads, size)` tensors.
+
+        Each head of `key` and `value` may serve several neighbouring heads of `query`. `mask` has
+        four axes that broadcast to `(batch, heads, queries, keys)`, and does not come with
+        `causal`. A query that it allows no key gives zeros.
+        """

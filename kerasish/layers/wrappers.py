@@ -1,3 +1,178 @@
-"""Layers around another layer."""
+"""Layers that change how another layer is applied."""
 
-__all__: list[str] = []
+from typing import Any
+
+from kerasish import initializers, ops
+from kerasish.base import checks, nest
+from kerasish.base.errors import describe
+from kerasish.base.types import Nest, Shape, Tensor
+from kerasish.graph import tags
+from kerasish.graph.frame import current_frame
+from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
+from kerasish.layers.layer import Layer, family
+from kerasish.layers.shape_checks import wrong_shape
+
+__all__ = ["SpectralNormalization", "TimeDistributed", "Wrapper"]
+
+
+@family.register
+class Wrapper(Layer):
+    """The base of layers that hold one other, as `self.layer`. Its `build` builds that one."""
+
+    _kerasish_wraps_user_code = True
+
+    def __init__(self, layer: Layer, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(layer, Layer):
+            fix = "Pass the layer itself, before it is called, as in Dense(8)."
+            raise checks.refuse(self, "layer", layer, "a layer", fix)
+        self.layer = layer
+
+    def build(self, input_shape: Shape = None) -> None:
+        if not self.layer.built:
+            self.layer.build(input_shape)
+
+
+def _merged(shape: Shape) -> Shape:
+    return (None if None in shape[:2] else shape[0] * shape[1], *shape[2:])
+
+
+@family.register
+class TimeDistributed(Wrapper):
+    """Applies `layer` to every step, in one call that takes the steps for samples.
+
+    Shapes: `(batch, steps, ...)` in and out. The input may be a list.
+    """
+
+    def _steps(self, shapes: Shape) -> Shape:
+        """The batch size and the number of steps."""
+        each = nest.flatten(shapes, nest.is_shape)
+        if any(shape is None or len(shape) < 3 for shape in each):
+            fix = "After a recurrent layer, give that one return_sequences=True."
+            raise wrong_shape(self, shapes, "(batch, steps, ...)", fix)
+        if any(len({shape[axis] for shape in each} - {None}) > 1 for axis in (0, 1)):
+            raise wrong_shape(self, shapes, "the same batch size and steps in every input")
+        return tuple(each[0][:2])
+
+    def build(self, input_shape: Shape = None) -> None:
+        self._steps(input_shape)  # The layer is built by its first call, which knows the dtypes.
+
+    def _step_mask(self, x: Tensor, mask: Tensor | None) -> Tensor | None:
+        """The mask for `layer`. One that only marks whole steps says nothing about their axes."""
+        if mask is None:
+            return None
+        if mask.shape[:2] != x.shape[:2]:
+            raise ValueError(
+                f"{describe(self)}: got a mask of shape {tuple(mask.shape)}, expected one that "
+                f"starts with {tuple(x.shape[:2])}."
+            )
+        # A layer such as BatchNormalization leaves masked samples out of its statistics.
+        traits = self.layer._kerasish_state.traits
+        takes_samples = x.ndim == 3 and "mask" in traits.keywords and traits.defines_call
+        return ops.reshape(mask, _merged(mask.shape)) if mask.ndim > 2 or takes_samples else None
+
+    def compute_output_spec(self, inputs: Nest, *args: Any, **kwargs: Any) -> Nest:
+        # Asking the layer spares a call on zeros for every step, which for video is slow.
+        if type(self).call is not TimeDistributed.call or not is_symbol(inputs):
+            return super().compute_output_spec(inputs, *args, **kwargs)
+        steps, outer = self._steps(inputs.shape), inputs.mask_shape
+        merged = KerasTensor(_merged(inputs.shape), inputs.dtype)
+        merged.mask_shape = _merged(outer) if outer and len(outer) > 2 else None
+
+        def spread(spec: KerasTensor) -> KerasTensor:
+            output = KerasTensor((*steps, *spec.shape[1:]), spec.dtype)
+            if spec.mask_shape or outer or kwargs.get("mask") is not None:
+                output.mask_shape = (*steps, *(spec.mask_shape or ())[1:])
+            return output
+
+        outputs = nest.map_leaves(spread, self.layer.compute_output_spec(merged))
+        self.built, state = True, self._kerasish_state
+        state.first_call = state.first_call or ((inputs.spec(),), {})
+        return outputs
+
+    def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
+        steps, flat = self._steps(shapes_of(inputs)), nest.flatten(inputs)
+        masks = [None] * len(flat) if mask is None else nest.flatten(mask)
+        masks = [None if one is None else ops.cast(one, "bool") for one in masks]
+        merged = [
+            _with_mask(x.reshape(_merged(x.shape)), self._step_mask(x, one))
+            for x, one in zip(flat, masks, strict=True)
+        ]
+        outer = next((one for one in masks if one is not None), None)
+        if outer is not None and outer.ndim > 2:  # A step is real if any part of it is.
+            outer = ops.any(outer, tuple(range(2, outer.ndim)))
+
+        def spread(y: Tensor) -> Tensor:
+            inner = tags.mask_of(y)
+            mask = outer if inner is None else inner.reshape((*steps, *inner.shape[1:]))
+            return _with_mask(_reshaped(y, (*steps, *y.shape[1:])), mask)
+
+        return nest.map_leaves(spread, self.layer(nest.pack(inputs, merged)))
+
+
+def _reshaped(y: Any, shape: Shape) -> Any:
+    """Probabilities keep their logits, from which a cross-entropy is computed."""
+    reshaped = y.reshape(shape)
+    for activation in ("softmax", "sigmoid") if ops.is_tensor(y) else ():
+        if (logits := tags.logits_of(y, activation)) is not None:
+            tags.note_logits(reshaped, activation, logits.reshape(shape))
+    return reshaped
+
+
+def _with_mask(x: Any, mask: Tensor | None) -> Any:
+    """Strings carry no mask."""
+    return x if mask is None or not ops.is_tensor(x) else tags.with_mask(x, mask)
+
+
+def _unit(vector: Tensor) -> Tensor:
+    return vector / ops.maximum(ops.sqrt(ops.sum(vector * vector)), 1e-7)
+
+
+@family.register
+class SpectralNormalization(Wrapper):
+    """While training, divides the kernel of `layer` by its largest singular value before each use.
+
+    Args:
+        layer: One that has a `kernel` or `embeddings`.
+        power_iterations: How often each call refines the running estimate of that value.
+    """
+
+    _kerasish_warns_of_lost_mask = False  # The layer inside does.
+    _kerasish_normalized_at = 0
+
+    def __init__(self, layer: Layer, power_iterations: int = 1, **kwargs: Any) -> None:
+        super().__init__(layer, **kwargs)
+        self.power_iterations = checks.integer(self, "power_iterations", power_iterations)
+        self.autocast = self.autocast and layer.autocast
+
+    def build(self, input_shape: Shape = None) -> None:
+        super().build(input_shape)
+        kernel = getattr(self.layer, "kernel", getattr(self.layer, "embeddings", None))
+        if kernel is None:
+            raise checks.refuse(self, "layer", self.layer, "one that has a kernel or embeddings")
+        self.kernel, first = kernel, initializers.TruncatedNormal(stddev=0.02)
+        self.vector_u = self.add_weight(
+            (1, kernel.shape[-1]), first, kernel.dtype, trainable=False, name="vector_u"
+        )
+
+    def _normalize(self) -> None:
+        kernel, before = ops.stop_gradient(self.kernel), ops.stop_gradient(self.vector_u)
+        matrix, u = ops.reshape(kernel, (-1, kernel.shape[-1])), before
+        for _ in range(self.power_iterations):
+            image = ops.matmul(_unit(ops.matmul(u, ops.transpose(matrix))), matrix)
+            u = _unit(image)
+        largest = ops.sum(image * u)
+        # A kernel of zeros has no direction, and the estimate could never leave zero again.
+        self.vector_u.assign(ops.where(largest > 0, u, before))
+        self.kernel.assign(kernel / ops.where(largest > 0, largest, 1.0))
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        # Once in a model's call: the gradient of an earlier use needs the kernel as it was.
+        frame = current_frame.get()
+        if training and (frame is None or frame.stamp != self._kerasish_normalized_at):
+            self._normalize()
+            self._kerasish_normalized_at = frame.stamp if frame else 0
+        return self.layer(inputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_kerasish_normalized_at": 0}

@@ -1,3 +1,152 @@
-"""Attention."""
+"""Scaled dot-product attention, for the op and for the layers."""
 
-__all__: list[str] = []
+from typing import Any
+
+from kerasish.backend.convert import as_float, as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base.seeds import Seed, next_seed
+from kerasish.base.types import Shape, Tensor
+from kerasish.graph.op import op
+from kerasish.ops.arguments import alike
+from kerasish.ops.creation import arange
+from kerasish.tracking.variable import open_tapes
+
+__all__ = ["dot_product_attention"]
+
+
+def may_fuse() -> bool:
+    """Nested tapes want second derivatives, which most fused kernels lack."""
+    return len(open_tapes.get()) < 2
+
+
+def distances(queries: int, keys: int) -> Tensor:
+    """How many steps each key lies before each query."""
+    return arange(queries)[:, None] - arange(keys)[None, :]
+
+
+def all_of(*masks: Tensor | None) -> Tensor | None:
+    """Where every mask that is not None holds."""
+    joined = None
+    for mask in masks:
+        if mask is not None:
+            joined = mask if joined is None else joined & mask
+    return joined
+
+
+def broadcasts(shape: Shape, full: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(full), strict=False)
+    return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
+    """Over the last axis. Masked places get exactly 0, even where a whole row is masked."""
+    if mask is None:
+        return kernels.softmax(scores, scores.ndim - 1)
+    dtype = kernels.dtype(scores)
+    lowest = kernels.full((), -6e4 if dtype == "float16" else -1e30, dtype)
+    weights = kernels.softmax(kernels.where(mask, scores, lowest), scores.ndim - 1)
+    return weights * kernels.cast(mask, dtype)
+
+
+def _heads_first(x: Tensor, heads: int) -> Tensor:
+    """With each head repeated for its group, to make `heads` in all."""
+    x = kernels.transpose(x, (0, 2, 1, 3))
+    batch, groups, *rest = x.shape
+    if groups == heads:
+        return x
+    repeated = kernels.broadcast_to(x[:, :, None], (batch, groups, heads // groups, *rest))
+    return kernels.reshape(repeated, (batch, heads, *rest))
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    causal: bool = False,
+    dropout: float = 0.0,
+    seed: Seed = None,
+    fuse: bool = True,
+    bias: Tensor | None = None,
+    cap: float | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """The result and the weights before dropout, which a fused kernel does not give.
+
+    The tensors are as `kernels.fused_attention` has them.
+    """
+    queries, keys, heads = query.shape[1], key.shape[1], query.shape[2]
+    draw = next_seed(seed) if dropout else 0
+    if causal and mask is not None:
+        mask, causal = mask & (distances(queries, keys) >= 0), False
+    if fuse and bias is None and cap is None and may_fuse():
+        fused = kernels.fused_attention(query, key, value, mask, scale, causal, dropout, draw)
+        if fused is not None:
+            return fused, None
+    query, key, value = (_heads_first(x, heads) for x in (query, key, value))
+    scores = kernels.matmul(query * scale, kernels.transpose(key, (0, 1, 3, 2)))
+    if bias is not None:
+        scores = scores + bias
+    if cap is not None:
+        scores = kernels.unary("tanh", scores / cap) * cap
+    kept = weights = masked_softmax(scores, distances(queries, keys) >= 0 if causal else mask)
+    if dropout:
+        kept = kept * kernels.dropout_mask(tuple(kept.shape), dropout, kernels.dtype(kept), draw)
+    return kernels.transpose(kernels.matmul(kept, value), (0, 2, 1, 3)), weights
+
+
+def _like_scores(name: str, x: Any, dtype: str, full: Shape) -> Tensor | None:
+    if x is None:
+        return None
+    x = as_tensor(x, dtype)
+    if not broadcasts(x.shape, full):
+        raise ValueError(
+            f"dot_product_attention: got a {name} of shape {tuple(x.shape)}, expected one that "
+            f"broadcasts to (batch, heads, queries, keys), which is {full}."
+        )
+    return kernels.reshape(x, (1,) * (4 - x.ndim) + tuple(x.shape))
+
+
+@op
+def dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    bias: Any = None,
+    mask: Any = None,
+    scale: float | None = None,
+    is_causal: bool = False,
+    flash_attention: bool | None = None,
+    attn_logits_soft_cap: float | None = None,
+) -> Tensor:
+    """`softmax(scale * query @ key.T + bias) @ value`, on `(batch, steps, heads, size)` tensors.
+
+    Args:
+        key: It and `value` may have fewer heads than `query`, each serving a group.
+        mask: True where a query may see a key. It and `bias` broadcast to
+            `(batch, heads, queries, keys)`. A query that sees no key gives zeros.
+        scale: By default `1 / sqrt(size)`.
+        is_causal: Whether a query sees no later key.
+        flash_attention: False keeps to plain matrix products.
+        attn_logits_soft_cap: Squeezes the scores into this bound by a tanh.
+    """
+    query, key, value = alike(map(as_float, (query, key, value)))
+    q, k, v = (tuple(x.shape) for x in (query, key, value))
+    if {len(q), len(k), len(v)} != {4} or k[:3] != v[:3] or q[3] != k[3] or q[2] % k[2]:
+        raise ValueError(
+            f"dot_product_attention: got query {q}, key {k} and value {v}, expected (batch, steps, "
+            "heads, size) for each, with one size for query and key, and the query's heads a "
+            "multiple of the others'."
+        )
+    full = q[0], q[2], q[1], k[1]
+    return attend(
+        query,
+        key,
+        value,
+        _like_scores("mask", mask, "bool", full),
+        q[3] ** -0.5 if scale is None else float(scale),
+        bool(is_causal),
+        fuse=flash_attention is not False,
+        bias=_like_scores("bias", bias, kernels.dtype(query), full),
+        cap=attn_logits_soft_cap,
+    )[0]

@@ -1,1 +1,9 @@
-"""Kernels for a whole recurrence or attention."""
+"""NumPy has no kernel for a whole recurrence or attention, so the general paths run."""
+
+
+def fused_recurrence(*arguments: object) -> None:
+    return None
+
+
+def fused_attention(*arguments: object) -> None:
+    return None

@@ -1,1 +1,97 @@
-"""Kernels for a whole recurrence or attention."""
+"""Kernels for a whole recurrence or attention: oneDNN's, cuDNN's and flash attention."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from kerasish.backend.fused import Recurrence
+
+_RECURRENCES: dict[str, Any] = {
+    "tanh": torch.rnn_tanh,
+    "relu": torch.rnn_relu,
+    "lstm": torch.lstm,
+    "gru": torch.gru,
+}
+
+
+def _torch_weights(
+    kind: Recurrence, kernel: Tensor, recurrent_kernel: Tensor, bias: Tensor | None
+) -> list[Tensor]:
+    """Two matrices with a row for each unit, then a bias for each."""
+    if bias is None:
+        bias = kernel.new_zeros(kernel.shape[1])
+    biases = bias.unbind() if bias.ndim == 2 else (bias, torch.zeros_like(bias))
+    weights = [kernel.t(), recurrent_kernel.t(), *biases]
+    if kind == "gru":  # Keras puts the update gate first, and torch the reset gate.
+        gates = (weight.chunk(3) for weight in weights)
+        weights = [torch.cat((reset, update, new)) for update, reset, new in gates]
+    if not kernel.is_cuda:
+        return [weight.contiguous() for weight in weights]
+    # cuDNN wants them in one block of memory, and warns at every call otherwise.
+    parts = torch.cat([w.flatten() for w in weights]).split([w.numel() for w in weights])
+    return [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
+
+
+def fused_recurrence(
+    kind: Recurrence,
+    x: Tensor,
+    states: Sequence[Tensor],
+    kernel: Tensor,
+    recurrent_kernel: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+) -> tuple[Tensor, list[Tensor]] | None:
+    if not x.numel():
+        return None
+    weights = _torch_weights(kind, kernel, recurrent_kernel, bias)
+    # With biases, one layer, no dropout, ready for a backward pass, one direction.
+    options = weights, True, 1, 0.0, torch.is_grad_enabled(), False
+
+    def first(states: Sequence[Tensor]) -> Any:
+        stacked = [state.unsqueeze(0).contiguous() for state in states]
+        return stacked if kind == "lstm" else stacked[0]
+
+    if lengths is None:
+        outputs, *last = _RECURRENCES[kind](x, first(states), *options, True)
+        return outputs, [state.squeeze(0) for state in last]
+    packed = pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=False)
+    by_length = first([state[packed.sorted_indices] for state in states])
+    data, *last = _RECURRENCES[kind](packed.data, packed.batch_sizes, by_length, *options)
+    outputs, _ = pad_packed_sequence(packed._replace(data=data), True, total_length=x.shape[1])
+    return outputs, [state[0, packed.unsorted_indices] for state in last]
+
+
+def fused_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    causal: bool,
+    dropout: float,
+    seed: int,
+) -> Tensor | None:
+    if dropout and not query.is_cuda:  # Flash attention on the CPU has no dropout.
+        return None
+    grouped = query.shape[2] != key.shape[2]
+    heads_first = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+
+    def attend() -> Tensor:
+        return F.scaled_dot_product_attention(
+            *heads_first, mask, dropout, causal, scale=scale, enable_gqa=grouped
+        ).transpose(1, 2)
+
+    if not dropout:
+        return attend()
+    # The kernel takes no generator, so the device's own is borrowed and put back.
+    generator = torch.cuda.default_generators[query.device.index]
+    before = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        return attend()
+    finally:
+        generator.set_state(before)

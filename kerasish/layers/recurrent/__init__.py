@@ -1,3 +1,13 @@
 """Recurrent layers and their cells."""
 
-__all__: list[str] = []
+from kerasish.layers.recurrent.bidirectional import Bidirectional
+from kerasish.layers.recurrent.cells import GRUCell, LSTMCell, SimpleRNNCell
+from kerasish.layers.recurrent.convolutional import ConvLSTM1D, ConvLSTM2D, ConvLSTM3D
+from kerasish.layers.recurrent.rnn import RNN
+from kerasish.layers.recurrent.stacking import StackedRNNCells
+from kerasish.layers.recurrent.standard import GRU, LSTM, SimpleRNN
+
+__all__ = [
+    "GRU", "LSTM", "RNN", "Bidirectional", "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D", "GRUCell",
+    "LSTMCell", "SimpleRNN", "SimpleRNNCell", "StackedRNNCells",
+]  # fmt: skip

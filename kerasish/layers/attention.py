@@ -1,3 +1,0 @@
-"""Attention."""
-
-__all__: list[str] = []

@@ -1,0 +1,383 @@
+"""Attention in several heads, each with its own projections."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish import constraints, initializers, ops, regularizers
+from kerasish.base import checks, registry
+from kerasish.base.errors import describe
+from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
+from kerasish.graph import tags
+from kerasish.layers.attention.base import AttentionLayer, agree
+from kerasish.layers.einsum_dense import EinsumDense
+from kerasish.layers.layer import family
+from kerasish.layers.shape_checks import check_size
+from kerasish.ops.attention import all_of, attend, broadcasts, distances
+
+Ints = int | Sequence[int]
+
+
+class Folding:
+    """Makes one axis of steps out of the attended axes, and one batch axis out of the others."""
+
+    def __init__(self, attended: Sequence[int], rank: int) -> None:
+        self.attended = tuple(attended)
+        self.others = tuple(axis for axis in range(rank - 1) if axis not in attended)
+        self.order = self.others + self.attended
+        self.is_needed = rank > 3
+
+    def sizes(self, shape: Shape) -> tuple[Shape, Shape]:
+        return tuple(shape[i] for i in self.others), tuple(shape[i] for i in self.attended)
+
+    def fold(self, x: Tensor | None) -> Tensor:
+        if x is None or not self.is_needed:
+            return x
+        count = len(self.order)
+        moved = ops.transpose(x, (*self.order, *range(count, x.ndim)))
+        return ops.reshape(moved, (*map(math.prod, self.sizes(x.shape)), *x.shape[count:]))
+
+    def unfold(self, x: Tensor, like: Shape) -> Tensor:
+        if not self.is_needed:
+            return x
+        x = ops.reshape(x, (*(like[i] for i in self.order), *x.shape[2:]))
+        return ops.moveaxis(x, tuple(range(len(self.order))), self.order)
+
+
+class ProjectedAttention(AttentionLayer):
+    """Projects query, key and value into heads, attends in each, and projects the results.
+
+    Call it as `layer(query, value, key=None)`. The key is by default the value. The call also takes:
+
+    - `attention_mask`: `(batch, queries, keys)`, True where a query may see a key;
+    - `query_mask`, `value_mask`, `key_mask`: `(batch, steps)`, by default the inputs' own masks;
+    - `use_causal_mask`: whether a query sees no later step;
+    - `return_attention_scores`: whether the weights, `(batch, heads, queries, keys)`, follow.
+
+    Args:
+        dropout: The share of the attention weights to drop.
+        sliding_window: A query sees only keys fewer than so many steps away.
+        flash_attention: False keeps to plain matrix products. True refuses what the fused kernel
+            cannot do. None takes it where it can.
+        activity_regularizer: A penalty on each projection's result.
+        use_gate: Whether a sigmoid of the query scales each head's result.
+    """
+
+    _output_sizes: tuple[int, ...] | None = None
+    attention_axes: tuple[int, ...] | None = None
+    _heads: tuple[int, int]  # Of the query, and of the key and the value.
+    _head_sizes: tuple[int, int]  # Of the query and the key, and of the value.
+
+    def __init__(
+        self,
+        dropout: float,
+        use_bias: bool,
+        sliding_window: int | None,
+        flash_attention: bool | None,
+        kernel_initializer: Identifier,
+        bias_initializer: Identifier,
+        kernel_regularizer: Identifier,
+        bias_regularizer: Identifier,
+        activity_regularizer: Identifier,
+        kernel_constraint: Identifier,
+        bias_constraint: Identifier,
+        use_gate: bool,
+        seed: int | None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dropout, seed, **kwargs)
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
+        self._projection_regularizer = regularizers.get(activity_regularizer)
+        self.use_bias, self.use_gate, self.flash_attention = use_bias, use_gate, flash_attention
+        self.sliding_window = self._optional_int("sliding_window", sliding_window)
+        if flash_attention and self.dropout:
+            raise checks.refuse(self, "flash_attention", True, "None, since there is dropout")
+
+    def _optional_int(self, name: str, value: int | None) -> int | None:
+        return None if value is None else checks.integer(self, name, value)
+
+    def _projection(
+        self, name: str, shape: Shape, sizes: Shape, used: int = 1, activation: str | None = None
+    ) -> EinsumDense:
+        """From the last `used` axes of `shape` to `sizes`."""
+        kept = len(shape) - used
+        free, old, new = "abcdefgh"[:kept], "mn"[:used], "stuvwxyz"[: len(sizes)]
+        layer = EinsumDense(
+            f"{free}{old},{old}{new}->{free}{new}",
+            (*(None,) * (kept - 1), *sizes),
+            activation,
+            new if self.use_bias else None,
+            self.kernel_initializer,
+            self.bias_initializer,
+            self.kernel_regularizer,
+            self.bias_regularizer,
+            self.kernel_constraint,
+            self.bias_constraint,
+            activity_regularizer=self._projection_regularizer,
+            dtype=self.dtype,
+            name=name,
+        )
+        layer.build(tuple(shape))
+        return layer
+
+    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape = None) -> None:
+        key_shape = key_shape or value_shape
+        self._folding = self._checked(query_shape, value_shape, key_shape)
+        (heads, groups), (key_size, value_size) = self._heads, self._head_sizes
+        self._query_dense = self._projection("query", query_shape, (heads, key_size))
+        self._key_dense = self._projection("key", key_shape, (groups, key_size))
+        if self.use_gate:
+            sizes = heads, value_size
+            self._gate_dense = self._projection("gate", query_shape, sizes, activation="sigmoid")
+        self._value_dense = self._projection("value", value_shape, (groups, value_size))
+        results, sizes = (*query_shape[:-1], heads, value_size), self._output_sizes
+        self._output_dense = self._projection(
+            "attention_output", results, sizes or query_shape[-1:], used=2
+        )
+
+    def _checked(self, query: Shape, value: Shape, key: Shape) -> Folding:
+        rank = len(query)
+        if rank < 3 or not rank == len(value) == len(key):
+            expected = "(batch, steps, features) for each. For a single step pass x[:, None]"
+            raise self._mismatch(query, value, key, expected)
+        if not agree(value[1:-1], key[1:-1]):
+            raise self._mismatch(query, value, key, "as many keys as values")
+        if self.built:
+            folding = self._folding
+            if rank != len(folding.order) + 1:
+                raise self._mismatch(query, value, key, f"{len(folding.order) + 1} axes, as built")
+            for shape, dense in zip((query, key, value), self._input_projections(), strict=True):
+                check_size(self, shape, -1, dense.kernel.shape[0])
+        else:
+            for shape in query, value, key:
+                check_size(self, shape, -1, None)
+            axes = [a + rank if a < 0 else a for a in self.attention_axes or range(1, rank - 1)]
+            if len(set(axes)) < len(axes) or not all(0 < axis < rank - 1 for axis in axes):
+                expected = f"distinct axes of {query} between the batch and the features"
+                raise checks.refuse(self, "attention_axes", self.attention_axes, expected)
+            folding = Folding(axes, rank)
+        if folding.is_needed and not agree(folding.sizes(query)[0], folding.sizes(value)[0]):
+            raise self._mismatch(query, value, key, "equal sizes along the axes not attended")
+        return folding
+
+    def _input_projections(self) -> tuple[EinsumDense, ...]:
+        return self._query_dense, self._key_dense, self._value_dense
+
+    def compute_output_shape(
+        self, query_shape: Shape, value_shape: Shape = None, key_shape: Shape = None
+    ) -> Shape:
+        if value_shape is None:
+            raise ValueError(
+                f"{describe(self)}: got only a query, expected a value too. For self-attention "
+                "call it as layer(x, x)."
+            )
+        self._checked(query_shape, value_shape, key_shape or value_shape)
+        return (*query_shape[:-1], *(self._output_sizes or query_shape[-1:]))
+
+    def _scores_shape(self, arguments: Config) -> Shape:
+        others, queries = self._folding.sizes(arguments["query"].shape)
+        return (
+            *others,
+            self._heads[0],
+            *queries,
+            *self._folding.sizes(arguments["value"].shape)[1],
+        )
+
+    def _pair_mask(self, mask: Any, query: Tensor, value: Tensor) -> Tensor | None:
+        """`attention_mask` with four axes. What it lacks of the scores' is before the queries."""
+        if mask is None:
+            return None
+        mask, full = ops.cast(mask, "bool"), self._scores_shape({"query": query, "value": value})
+        at = max(mask.ndim - 2 * len(self._folding.attended), 0)
+        shape = (*mask.shape[:at], *(1,) * (len(full) - mask.ndim), *mask.shape[at:])
+        if not broadcasts(shape, full):
+            raise ValueError(
+                f"{describe(self)}: got an attention_mask of shape {tuple(mask.shape)}, expected "
+                f"(batch, queries, keys), to go with scores of {full}. For a mask of the keys "
+                "alone pass mask[:, None, :]."
+            )
+        mask = ops.reshape(mask, shape)
+        if not self._folding.is_needed:
+            return mask
+        queries, keys = (math.prod(self._folding.sizes(x.shape)[1]) for x in (query, value))
+        return ops.reshape(ops.broadcast_to(mask, full), (-1, self._heads[0], queries, keys))
+
+    def _allowed(
+        self, query: Tensor, value: Tensor, step_masks: Sequence[Any], attention_mask: Any
+    ) -> Tensor | None:
+        """Which query may see which key, apart from the causal rule."""
+        named = ("query", "value", "key"), step_masks, (query, value, value)
+        queries, *others = map(self._folding.fold, map(self._step_mask, *named))
+        keys, window = all_of(*others), None
+        if self.sliding_window:
+            steps = (x.shape[self._folding.attended[0]] for x in (query, value))
+            window = (abs(distances(*steps)) < self.sliding_window)[None, None]
+        return all_of(
+            None if queries is None else queries[:, None, :, None],
+            None if keys is None else keys[:, None, None, :],
+            self._pair_mask(attention_mask, query, value),
+            window,
+        )
+
+    def call(
+        self,
+        query: Tensor,
+        value: Tensor,
+        key: Tensor = None,
+        query_mask: Tensor = None,
+        value_mask: Tensor = None,
+        key_mask: Tensor = None,
+        attention_mask: Tensor = None,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+        use_causal_mask: bool = False,
+    ) -> Nest:
+        folding = self._folding
+        if (use_causal_mask or self.sliding_window) and len(folding.attended) > 1:
+            expected = "a single axis, along which a causal mask or a sliding window can run"
+            raise checks.refuse(self, "attention_axes", folding.attended, expected)
+        if return_attention_scores and self.flash_attention:
+            raise checks.refuse(self, "flash_attention", True, "None, to return the scores")
+        heads, scores = attend(
+            folding.fold(self._query_dense(query)),
+            folding.fold(self._key_dense(value if key is None else key)),
+            folding.fold(self._value_dense(value)),
+            self._allowed(query, value, (query_mask, value_mask, key_mask), attention_mask),
+            self._head_sizes[0] ** -0.5,
+            bool(use_causal_mask),
+            self.dropout if training else 0.0,
+            self.seed_generator,
+            fuse=self.flash_attention is not False and not return_attention_scores,
+        )
+        heads = folding.unfold(heads, query.shape)
+        output = self._output_dense(heads * self._gate_dense(query) if self.use_gate else heads)
+        if query_mask is not None:
+            output = tags.with_mask(output, ops.cast(query_mask, "bool"))
+        if not return_attention_scores:
+            return output
+        shape = self._scores_shape({"query": query, "value": value})
+        return output, ops.reshape(scores, (-1, *shape[1:]))
+
+    def get_config(self) -> Config:
+        regularizer = registry.serialize(self._projection_regularizer)
+        return super().get_config() | {"activity_regularizer": regularizer}
+
+
+@family.register
+class MultiHeadAttention(ProjectedAttention):
+    """The attention of a Transformer. `ProjectedAttention` describes the call and other arguments.
+
+    Shapes: `(batch, queries, features)` and `(batch, keys, any)` in, the query's shape out.
+
+    Args:
+        key_dim: The size of each head's query and key.
+        value_dim: The size of each head's value, by default `key_dim`.
+        output_shape: Replaces the query's features in the output.
+        attention_axes: By default all between the batch and the features. Along the others,
+            attention is separate.
+    """
+
+    def __init__(
+        self,
+        num_heads: int,
+        key_dim: int,
+        value_dim: int | None = None,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        output_shape: Ints | None = None,
+        attention_axes: Ints | None = None,
+        sliding_window: int | None = None,
+        flash_attention: bool | None = None,
+        kernel_initializer: Identifier = "glorot_uniform",
+        bias_initializer: Identifier = "zeros",
+        kernel_regularizer: Identifier = None,
+        bias_regularizer: Identifier = None,
+        activity_regularizer: Identifier = None,
+        kernel_constraint: Identifier = None,
+        bias_constraint: Identifier = None,
+        use_gate: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            dropout, use_bias, sliding_window, flash_attention, kernel_initializer,
+            bias_initializer, kernel_regularizer, bias_regularizer, activity_regularizer,
+            kernel_constraint, bias_constraint, use_gate, seed, **kwargs,
+        )  # fmt: skip
+        self.num_heads = checks.integer(self, "num_heads", num_heads)
+        self.key_dim = checks.integer(self, "key_dim", key_dim)
+        self.value_dim = self._optional_int("value_dim", value_dim) or self.key_dim
+        self._heads, self._head_sizes = (self.num_heads,) * 2, (self.key_dim, self.value_dim)
+        self._output_sizes = self._several("output_shape", output_shape, 1)
+        self.attention_axes = self._several("attention_axes", attention_axes, None)
+
+    def _several(self, name: str, value: Any, least: int | None) -> tuple[int, ...] | None:
+        if value is None:
+            return None
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(checks.integer(self, name, item, least) for item in items)
+
+    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape = None) -> None:
+        super().build(query_shape, value_shape, key_shape)
+        # Keras has these public here, and its files name the groups after them.
+        self.query_dense, self.key_dense, self.value_dense = self._input_projections()
+        self.output_dense = self._output_dense
+
+    def get_config(self) -> Config:
+        return super().get_config() | {"output_shape": self._output_sizes}
+
+
+@family.register
+class GroupedQueryAttention(ProjectedAttention):
+    """Attention in which each head of keys and values serves a group of query heads.
+
+    `ProjectedAttention` describes the call and the other arguments.
+
+    Args:
+        head_dim: The size of each head.
+        num_key_value_heads: Divides `num_query_heads`.
+    """
+
+    def __init__(
+        self,
+        head_dim: int,
+        num_query_heads: int,
+        num_key_value_heads: int,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        sliding_window: int | None = None,
+        flash_attention: bool | None = None,
+        kernel_initializer: Identifier = "glorot_uniform",
+        bias_initializer: Identifier = "zeros",
+        kernel_regularizer: Identifier = None,
+        bias_regularizer: Identifier = None,
+        activity_regularizer: Identifier = None,
+        kernel_constraint: Identifier = None,
+        bias_constraint: Identifier = None,
+        use_gate: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            dropout, use_bias, sliding_window, flash_attention, kernel_initializer,
+            bias_initializer, kernel_regularizer, bias_regularizer, activity_regularizer,
+            kernel_constraint, bias_constraint, use_gate, seed, **kwargs,
+        )  # fmt: skip
+        self.activity_regularizer = self._projection_regularizer  # On the output too, as in Keras.
+        self.head_dim = checks.integer(self, "head_dim", head_dim)
+        self.num_query_heads = checks.integer(self, "num_query_heads", num_query_heads)
+        self.num_key_value_heads = checks.integer(self, "num_key_value_heads", num_key_value_heads)
+        if num_query_heads % num_key_value_heads:
+            expected = f"a multiple of num_key_value_heads={num_key_value_heads}"
+            raise checks.refuse(self, "num_query_heads", num_query_heads, expected)
+        self._heads = self.num_query_heads, self.num_key_value_heads
+        self._head_sizes = self.head_dim, self.head_dim
+
+
+GroupQueryAttention = GroupedQueryAttention
+family.alias(GroupedQueryAttention, "GroupQueryAttention")

@@ -1,0 +1,149 @@
+"""Runs a cell over a batch of sequences: in one fused kernel if it can, else step by step.
+
+A masked step leaves the states as they are and repeats the output before it, or zeros at the start.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kerasish import ops
+from kerasish.backend.selection import kernels
+from kerasish.base import nest
+from kerasish.base.configurable import is_built_in
+from kerasish.base.errors import describe
+from kerasish.base.types import Nest, Tensor
+from kerasish.layers.recurrent import protocol
+from kerasish.layers.recurrent.cells import Cell, one_sequence
+from kerasish.layers.recurrent.stacking import StackedRNNCells, entry_for
+from kerasish.ops.attention import may_fuse
+
+Result = tuple[Tensor, list[Nest]]  # The output, and the last states.
+
+
+@dataclass(slots=True)
+class Run:
+    """What one pass over a batch has to take into account, and has to give."""
+
+    mask: Tensor | None
+    training: bool
+    every_output: bool  # Or only the last.
+    needs_states: bool  # If not, the states in the result may be wrong.
+    fuse: bool
+
+
+def keep_where(mask: Tensor, new: Tensor, old: Any) -> Tensor:
+    """`mask` lines up with the first axes."""
+    return ops.where(ops.reshape(mask, (*mask.shape, *(1,) * (new.ndim - mask.ndim))), new, old)
+
+
+def is_plain(cell: Any) -> bool:
+    """Whether its arithmetic is known here, so that it need not be called at each step."""
+    return is_built_in(type(cell)) and cell.activity_regularizer is None
+
+
+def recur(cell: Any, x: Tensor, states: list[Nest], run: Run) -> Result:
+    if is_plain(cell) and isinstance(cell, StackedRNNCells):
+        return _cell_by_cell(cell, x, states, run)
+    if is_plain(cell) and isinstance(cell, Cell):
+        return _built_in(cell, ops.cast(x, cell.compute_dtype), states, run)
+    with one_sequence():
+        return _step_by_step(lambda step, before: _call(cell, step, before), x, states, run)
+
+
+def _call(cell: Any, x: Tensor, states: list[Nest]) -> Result:
+    result = cell(x, list(states))
+    if not isinstance(result, list | tuple) or len(result) != 2:
+        raise ValueError(
+            f"{describe(cell)}: `call` returned {type(result).__name__}, expected a pair. "
+            "End it with `return output, [new_state]`."
+        )
+    return result[0], protocol.states_like(cell, states, result[1], "new states")
+
+
+def _cell_by_cell(stack: StackedRNNCells, x: Tensor, states: list[Nest], run: Run) -> Result:
+    after = []
+    for i, (cell, before) in enumerate(zip(stack.cells, states, strict=True), 1):
+        inner = run if i == len(states) else replace(run, every_output=True)
+        x, new = recur(cell, x, protocol.as_list(before), inner)
+        after.append(entry_for(cell, new))
+    return x, after
+
+
+def _built_in(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result:
+    protocol.build_cell(cell, (x.shape[0], *x.shape[2:]))
+    if run.mask is not None:  # A NaN in the padding would otherwise reach the gradients.
+        x = keep_where(run.mask, x, 0.0)
+    input_noise, state_noise = [], []
+    if run.training and (cell.dropout or cell.recurrent_dropout):
+        with one_sequence():
+            input_noise = [noise[:, None] for noise in cell.noise("dropout", x[:, 0], True)]
+            state_noise = cell.noise("recurrent_dropout", states[0], True)
+    if len(input_noise) == 1:
+        x = x * input_noise.pop()
+    if run.fuse and not input_noise and not state_noise and may_fuse():
+        fused = _fused(cell, x, states, run)
+        if fused is not None:
+            return fused
+    advance = cell.stepper(state_noise)
+
+    def step(projected: Tensor, before: list[Tensor]) -> Result:
+        after = advance(projected, before)
+        return after[0], after
+
+    return _step_by_step(step, cell.project(x, input_noise), states, run)
+
+
+def _step_by_step(step: Callable[..., Result], x: Tensor, states: list[Nest], run: Run) -> Result:
+    outputs: list[Tensor] = []
+    output: Any = 0.0
+    # One split has one gradient, where each `x[:, t]` would have one as large as `x`.
+    for t, piece in enumerate(kernels.split(x, [1] * x.shape[1], 1)):
+        new_output, new_states = step(kernels.reshape(piece, (len(x), *x.shape[2:])), states)
+        if run.mask is None:
+            output, states = new_output, new_states
+        else:
+            real = run.mask[:, t]
+            pairs = zip(nest.flatten(new_states), nest.flatten(states), strict=True)
+            states = nest.pack(states, [keep_where(real, new, old) for new, old in pairs])
+            output = keep_where(real, new_output, output)
+        if run.every_output:
+            outputs.append(output)
+    return ops.stack(outputs, 1) if run.every_output else output, states
+
+
+def _take_steps(x: Tensor, steps: Tensor) -> Tensor:
+    """`x[i, steps[i, j]]` for each `i` and `j`."""
+    batch, length, width = x.shape
+    rows = ops.cast(steps, "int64") + ops.arange(batch, dtype="int64")[:, None] * length
+    return kernels.take_rows(kernels.reshape(x, (batch * length, width)), rows)
+
+
+def _fused(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result | None:
+    kind, mask = cell.fused_kind(), run.mask
+    if kind is None:
+        return None
+    bias = None if cell.bias is None else cell.bias.value
+    weights = cell.kernel.value, cell.recurrent_kernel.value, bias
+    if mask is None:
+        result = kernels.fused_recurrence(kind, x, states, *weights, None)
+        return result and (result[0] if run.every_output else result[1][0], result[1])
+    if kind == "relu":  # Unbounded, so it could overflow as it runs on through the padding.
+        return None
+
+    # The kernels know no masks. With each row's real steps moved to the front, wherever its
+    # padding was, what follows them can affect nothing that is kept.
+    seen = ops.cumsum(ops.cast(mask, "int32"), 1)
+    latest = ops.maximum(seen - 1, 0)
+    x = _take_steps(x, ops.argsort(ops.cast(ops.logical_not(mask), "int32"), 1))
+    # Only an LSTM has a state that is not among its outputs. Stopping each row for it is slower.
+    lengths = latest[:, -1] + 1 if kind == "lstm" and run.needs_states else None
+    result = kernels.fused_recurrence(kind, x, states, *weights, lengths)
+    if result is None:
+        return None
+    wanted = slice(None) if run.every_output else slice(-1, None)
+    outputs = keep_where(seen[:, wanted] > 0, _take_steps(result[0], latest[:, wanted]), 0.0)
+    last = [outputs[:, -1], *result[1][1:]]
+    if run.needs_states:
+        last = [keep_where(seen[:, -1] > 0, *pair) for pair in zip(last, states, strict=True)]
+    return outputs if run.every_output else outputs[:, -1], last

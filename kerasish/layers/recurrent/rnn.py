@@ -1,0 +1,240 @@
+"""The layer that runs any cell over sequences."""
+
+from typing import Any
+
+from kerasish import ops
+from kerasish.base import nest
+from kerasish.base.configurable import is_built_in
+from kerasish.base.errors import describe
+from kerasish.base.types import Nest, Shape, Tensor
+from kerasish.graph import probing
+from kerasish.layers.layer import Layer, family
+from kerasish.layers.recurrent import protocol
+from kerasish.layers.recurrent.cells import Cell
+from kerasish.layers.recurrent.recurrence import Run, keep_where, recur
+from kerasish.layers.recurrent.stacking import StackedRNNCells
+from kerasish.layers.shape_checks import wrong_shape
+from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import StateHolder
+
+
+class CarriedState(StateHolder):
+    """What a stateful layer keeps from one batch to the next, apart from its weights."""
+
+    def __init__(self, first: list[Nest]) -> None:
+        self.variables = nest.map_leaves(
+            lambda value: Variable(value, trainable=False, name="rnn_state"), first
+        )
+
+    def assign(self, values: list[Nest]) -> None:
+        for variable, value in zip(*map(nest.flatten, (self.variables, values)), strict=True):
+            variable.assign(value)
+
+
+def split_inputs(owner: Layer, inputs: Nest, initial_state: Nest) -> tuple[Any, Nest]:
+    """The sequences and the first states, which may follow them in one list. Shapes too."""
+    if not isinstance(inputs, list | tuple) or not hasattr(inputs[0], "__len__"):
+        return inputs, initial_state
+    if len(inputs) > 1 and initial_state is not None:
+        raise ValueError(
+            f"{describe(owner)}: got both a list of inputs and initial_state, expected the first "
+            "states in one place. Call it as layer(sequences, initial_state=states)."
+        )
+    return inputs[0], list(inputs[1:]) or initial_state
+
+
+def first_mask(mask: Nest) -> Tensor | None:
+    """Of the sequences, where the inputs were a list."""
+    if isinstance(mask, list | tuple) and not isinstance(mask[0], list | tuple):
+        mask = mask[0]
+    return None if mask is None else ops.cast(mask, "bool")
+
+
+def _leaf_cells(cell: Any) -> list[Any]:
+    if type(cell) is not StackedRNNCells:
+        return [cell]
+    return [leaf for inner in cell.cells for leaf in _leaf_cells(inner)]
+
+
+@family.register
+class RNN(Layer):
+    """Runs `cell` along the second axis, from `initial_state` or else from the cell's own.
+
+    Shapes: `(batch, steps, ...)` in, `(batch, size)` or `(batch, steps, size)` out. A masked step
+    changes no state, and repeats the output before it.
+
+    Args:
+        cell: A layer with a `state_size`, whose `call(inputs, states)` returns the output and the
+            new states. It may have `get_initial_state(batch_size)`. A list is stacked.
+        return_sequences: Whether to give every step's output, or only the last.
+        return_state: Whether the last states follow the output, in one tuple.
+        go_backwards: Starts from the last step. The outputs and their mask come in that order.
+        stateful: Starts each row from where that row of the batch before ended, until
+            `reset_state()`. It needs a fixed batch size.
+        unroll: Changes nothing, since the steps are always run one after another.
+        zero_output_for_mask: With `return_sequences`, gives zeros at masked steps.
+    """
+
+    supports_masking = True
+    use_cudnn: bool | str = "auto"
+    _kerasish_takes_list = True
+
+    def __init__(
+        self,
+        cell: Any,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        unroll: bool = False,
+        zero_output_for_mask: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.cell = self._make_cell(cell)
+        self.return_sequences, self.return_state = return_sequences, return_state
+        self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
+        self.zero_output_for_mask = zero_output_for_mask
+        self._carried: CarriedState | None = None
+
+    def _make_cell(self, cell: Any) -> Any:
+        if isinstance(cell, list | tuple):
+            return StackedRNNCells(cell, dtype=self.dtype)
+        return protocol.checked_cell(self, "cell", cell)
+
+    @property
+    def _kerasish_wraps_user_code(self) -> bool:  # type: ignore[override]
+        return not all(is_built_in(type(cell)) for cell in _leaf_cells(self.cell))
+
+    @property
+    def state_size(self) -> list[Nest]:
+        return protocol.as_list(self.cell.state_size)
+
+    @property
+    def states(self) -> list[Nest] | None:
+        """The variables that a stateful layer carries. They are not among its weights."""
+        return self._carried and self._carried.variables  # type: ignore[return-value]
+
+    def get_initial_state(self, batch_size: int) -> list[Nest]:
+        return protocol.first_states(self.cell, batch_size)
+
+    def reset_state(self, states: Nest = None) -> None:
+        """Makes a stateful layer start afresh, or from `states`."""
+        if self._carried is not None:
+            first = self.get_initial_state(self._carried_rows())
+            self._carried.assign(
+                first if states is None else protocol.states_like(self, first, states, "states")
+            )
+        elif states is not None:
+            raise ValueError(
+                f"{describe(self)} carries no states, so they cannot be set. Make it with "
+                "stateful=True and build it, or pass initial_state when you call it."
+            )
+
+    def reset_states(self, states: Nest = None) -> None:
+        self.reset_state(states)
+
+    def _carried_rows(self) -> int:
+        return nest.flatten(self.states)[0].shape[0]
+
+    def build(self, sequences_shape: Shape, initial_state_shape: Shape = None) -> None:
+        shape = split_inputs(self, sequences_shape, None)[0]
+        self._sample_shapes(shape)
+        if self.stateful and shape[0] is None:
+            fix = "Give it in the Input, as in Input(shape, batch_size=32)."
+            raise wrong_shape(self, shape, "a fixed batch size, since it is stateful", fix)
+        protocol.build_cell(self.cell, (shape[0], *shape[2:]))
+        if self.stateful:
+            self._carried = CarriedState(self.get_initial_state(shape[0]))
+
+    def _sample_shapes(self, shape: Shape) -> tuple[Shape, list[Nest]]:
+        """Of one sample's output and states, as far as the cell says."""
+        first = _leaf_cells(self.cell)[0]
+        if isinstance(first, Cell) and is_built_in(type(first)):
+            sample = first.sample_shape(self, shape, ("batch", "steps"))
+            if first is self.cell:
+                return sample, [sample] * first.state_count
+        elif not isinstance(shape, list | tuple) or len(shape) < 3:
+            raise wrong_shape(
+                self, shape, "(batch, steps, ...)", "For one feature pass x[..., None]."
+            )
+        states = nest.map_leaves(lambda size: (size,), self.state_size)
+        return (protocol.output_size(self.cell),), states
+
+    def compute_output_shape(
+        self, sequences_shape: Shape, initial_state_shape: Shape = None
+    ) -> Shape:
+        shape, given = split_inputs(self, sequences_shape, initial_state_shape)
+        sample, states = self._sample_shapes(shape)
+        batch, steps = shape[:2]
+        if steps == 0:
+            raise wrong_shape(self, shape, "at least one step")
+        if self._carries_state() and batch not in (None, self._carried_rows()):
+            expected = f"a batch of {self._carried_rows()}, since it keeps a state for each row"
+            fix = "Pass that batch_size, and a number of samples that it divides."
+            raise wrong_shape(self, shape, expected, fix)
+        states = nest.map_leaves(lambda state: (batch, *state), states, nest.is_shape)
+        if given is not None and not self._kerasish_wraps_user_code:
+            self._check_state_shapes(given, states)
+        output = (batch, steps, *sample) if self.return_sequences else (batch, *sample)
+        return (output, *states) if self.return_state else output
+
+    def _check_state_shapes(self, given: Nest, states: Nest) -> None:
+        found, wanted = (nest.flatten(shapes, nest.is_shape) for shapes in (given, states))
+        fits = len(found) == len(wanted) and all(
+            a is not None
+            and len(a) == len(b)
+            and all(None in (m, n) or m == n for m, n in zip(a, b, strict=True))
+            for a, b in zip(found, wanted, strict=True)
+        )
+        if not fits:
+            raise ValueError(
+                f"{describe(self)}: got initial_state of shapes {found}, expected {wanted}. "
+                "To start from another layer's states, give both the same kind and width."
+            )
+
+    def _carries_state(self) -> bool:
+        # A call on zeros has a made-up batch size.
+        return self.stateful and self._carried is not None and not probing.is_rehearsal()
+
+    def compute_mask(self, inputs: Nest, mask: Nest = None) -> Nest:
+        mask = first_mask(mask) if self.return_sequences else None
+        if mask is not None and self.go_backwards:
+            mask = ops.flip(mask, 1)
+        return [mask, *(None for _ in self.state_size)] if self.return_state else mask
+
+    def _step_mask(self, mask: Nest, x: Tensor) -> Tensor | None:
+        mask = first_mask(mask)
+        if mask is None:
+            return None
+        if mask.shape[:2] != x.shape[:2]:
+            raise ValueError(
+                f"{describe(self)}: got a mask of shape {tuple(mask.shape)}, expected (batch, "
+                f"steps), which is {tuple(x.shape[:2])}."
+            )
+        # Masking marks each pixel of a frame. A step is real if any part of it is.
+        return ops.any(mask, tuple(range(2, mask.ndim))) if mask.ndim > 2 else mask
+
+    def call(
+        self, sequences: Nest, initial_state: Nest = None, mask: Nest = None, training: bool = False
+    ) -> Nest:
+        x, given = split_inputs(self, sequences, initial_state)
+        mask, carries = self._step_mask(mask, x), self._carries_state()
+        if given is None and carries:  # Copies, since the backward pass needs the old values.
+            given = nest.map_leaves(ops.copy, self.states)
+        states = self.get_initial_state(x.shape[0])
+        if given is not None:
+            states = protocol.states_like(self, states, given, "initial_state")
+        if self.go_backwards:
+            x, mask = ops.flip(x, 1), None if mask is None else ops.flip(mask, 1)
+        needs_states = self.return_state or carries
+        run = Run(mask, training, self.return_sequences, needs_states, bool(self.use_cudnn))
+        output, states = recur(self.cell, x, states, run)
+        if mask is not None and self.return_sequences and self.zero_output_for_mask:
+            output = keep_where(mask, output, 0.0)
+        if carries and self._carried:
+            self._carried.assign(states)
+        result = (output, *states) if self.return_state else output
+        if self.cell.compute_dtype != self.compute_dtype:
+            return nest.map_leaves(lambda y: ops.cast(y, self.compute_dtype), result)
+        return result

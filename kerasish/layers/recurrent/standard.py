@@ -1,0 +1,172 @@
+"""Recurrent layers that make their own cell."""
+
+from typing import Any
+
+from kerasish.base import checks, naming
+from kerasish.base.errors import describe
+from kerasish.base.types import Activation, Config, Identifier
+from kerasish.layers.layer import family
+from kerasish.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell, arguments_in
+from kerasish.layers.recurrent.rnn import RNN
+
+
+def _on_cell(name: str) -> property:
+    return property(
+        lambda layer: getattr(layer.cell, name),
+        lambda layer, value: setattr(layer.cell, name, value),
+    )
+
+
+class OwnCellRNN(RNN):
+    """Takes its cell's arguments beside its own, and has them as attributes too."""
+
+    cell_class: type[Cell]
+    _cell_options: set[str]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "cell_class" in vars(cls):
+            kinds = [base for base in cls.cell_class.__mro__ if issubclass(base, Cell)]
+            cls._cell_options = {n for kind in kinds for n in checks.keywords_of(kind.__init__)[0]}
+            for name in cls._cell_options:
+                setattr(cls, name, _on_cell(name))
+
+    def __init__(self, use_cudnn: bool | str = "auto", **kwargs: Any) -> None:
+        options = {name: kwargs.pop(name) for name in self._cell_options if name in kwargs}
+        super().__init__(options, **kwargs)
+        self.use_cudnn = checks.choice(self, "use_cudnn", use_cudnn, ("auto", True, False))
+        if use_cudnn is True and (self.cell.recurrent_dropout or not self.cell.fused_kind()):
+            expected = "'auto', since there is no fused kernel for these options"
+            fix = "One needs the default activations and reset_after, and no recurrent_dropout."
+            raise checks.refuse(self, "use_cudnn", use_cudnn, expected, fix)
+
+    def _make_cell(self, cell: Config) -> Cell:
+        kind = self.cell_class.__name__
+        name = naming.snake_case(kind)
+        try:
+            return self.cell_class(**cell, name=name, dtype=self.dtype)
+        except ValueError as error:  # The user knows of this layer, not of its cell.
+            message = str(error).removeprefix(f"{kind} {name!r}: ")
+            raise ValueError(f"{describe(self)}: {message}") from None
+
+
+@family.register
+class SimpleRNN(OwnCellRNN):
+    """`state = activation(x @ kernel + state @ recurrent_kernel + bias)` at each step.
+
+    `RNN` and `Cell` describe the shapes and the arguments.
+    """
+
+    cell_class = SimpleRNNCell
+
+    def __init__(
+        self,
+        units: int,
+        activation: Activation = "tanh",
+        use_bias: bool = True,
+        kernel_initializer: Identifier = "glorot_uniform",
+        recurrent_initializer: Identifier = "orthogonal",
+        bias_initializer: Identifier = "zeros",
+        kernel_regularizer: Identifier = None,
+        recurrent_regularizer: Identifier = None,
+        bias_regularizer: Identifier = None,
+        activity_regularizer: Identifier = None,
+        kernel_constraint: Identifier = None,
+        recurrent_constraint: Identifier = None,
+        bias_constraint: Identifier = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        unroll: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**arguments_in(locals()))
+
+
+@family.register
+class LSTM(OwnCellRNN):
+    """Long short-term memory. `RNN` and `Cell` describe the shapes and the other arguments.
+
+    Args:
+        unit_forget_bias: Starts the forget gate's bias at 1, so that it remembers at first.
+        use_cudnn: "auto" takes the backend's fused kernel, on the CPU too, if the options allow.
+            True refuses options that do not, and False always runs step by step.
+    """
+
+    cell_class = LSTMCell
+
+    def __init__(
+        self,
+        units: int,
+        activation: Activation = "tanh",
+        recurrent_activation: Activation = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Identifier = "glorot_uniform",
+        recurrent_initializer: Identifier = "orthogonal",
+        bias_initializer: Identifier = "zeros",
+        unit_forget_bias: bool = True,
+        kernel_regularizer: Identifier = None,
+        recurrent_regularizer: Identifier = None,
+        bias_regularizer: Identifier = None,
+        activity_regularizer: Identifier = None,
+        kernel_constraint: Identifier = None,
+        recurrent_constraint: Identifier = None,
+        bias_constraint: Identifier = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        seed: int | None = None,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        unroll: bool = False,
+        use_cudnn: bool | str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**arguments_in(locals()))
+
+
+@family.register
+class GRU(OwnCellRNN):
+    """Gated recurrent unit. `RNN` and `Cell` describe the shapes and the other arguments.
+
+    Args:
+        reset_after: Whether the reset gate acts after the recurrent kernel, or before it.
+        use_cudnn: As for `LSTM`.
+    """
+
+    cell_class = GRUCell
+
+    def __init__(
+        self,
+        units: int,
+        activation: Activation = "tanh",
+        recurrent_activation: Activation = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Identifier = "glorot_uniform",
+        recurrent_initializer: Identifier = "orthogonal",
+        bias_initializer: Identifier = "zeros",
+        kernel_regularizer: Identifier = None,
+        recurrent_regularizer: Identifier = None,
+        bias_regularizer: Identifier = None,
+        activity_regularizer: Identifier = None,
+        kernel_constraint: Identifier = None,
+        recurrent_constraint: Identifier = None,
+        bias_constraint: Identifier = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        seed: int | None = None,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        unroll: bool = False,
+        reset_after: bool = True,
+        use_cudnn: bool | str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**arguments_in(locals()))
