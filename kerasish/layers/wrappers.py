@@ -105,17 +105,20 @@ class TimeDistributed(Wrapper):
         def spread(y: Tensor) -> Tensor:
             inner = tags.mask_of(y)
             mask = outer if inner is None else inner.reshape((*steps, *inner.shape[1:]))
-            return _with_mask(_reshaped(y, (*steps, *y.shape[1:])), mask)
+            return _with_mask(_unmerged(y, (*steps, *y.shape[1:])), mask)
 
         return nest.map_leaves(spread, self.layer(nest.pack(inputs, merged)))
 
 
-def _reshaped(y: Any, shape: Shape) -> Any:
-    """Probabilities keep their logits, from which a cross-entropy is computed."""
+def _unmerged(y: Any, shape: Shape) -> Any:
+    """With its first axis split. Probabilities keep their logits, for a cross-entropy."""
     reshaped = y.reshape(shape)
-    for activation in ("softmax", "sigmoid") if ops.is_tensor(y) else ():
-        if (logits := tags.logits_of(y, activation)) is not None:
-            tags.note_logits(reshaped, activation, logits.reshape(shape))
+    renamed = {"sigmoid": "sigmoid"} | {
+        f"softmax {i}": f"softmax {i + 1}" for i in range(1, y.ndim)
+    }
+    for before, after in renamed.items() if ops.is_tensor(y) else ():
+        if (logits := tags.logits_of(y, before)) is not None:
+            tags.note_logits(reshaped, after, logits.reshape(shape))
     return reshaped
 
 

@@ -47,7 +47,7 @@ class Folding:
 class ProjectedAttention(AttentionLayer):
     """Projects query, key and value into heads, attends in each, and projects the results.
 
-    Call it as `layer(query, value, key=None)`. The key is by default the value. The call also takes:
+    Call it as `layer(query, value, key=None)`. The key is by default the value. It also takes:
 
     - `attention_mask`: `(batch, queries, keys)`, True where a query may see a key;
     - `query_mask`, `value_mask`, `key_mask`: `(batch, steps)`, by default the inputs' own masks;
@@ -132,8 +132,8 @@ class ProjectedAttention(AttentionLayer):
         self._query_dense = self._projection("query", query_shape, (heads, key_size))
         self._key_dense = self._projection("key", key_shape, (groups, key_size))
         if self.use_gate:
-            sizes = heads, value_size
-            self._gate_dense = self._projection("gate", query_shape, sizes, activation="sigmoid")
+            gates = heads, value_size
+            self._gate_dense = self._projection("gate", query_shape, gates, activation="sigmoid")
         self._value_dense = self._projection("value", value_shape, (groups, value_size))
         results, sizes = (*query_shape[:-1], heads, value_size), self._output_sizes
         self._output_dense = self._projection(

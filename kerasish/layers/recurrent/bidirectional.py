@@ -116,9 +116,9 @@ class Bidirectional(Layer):
 
     def _joined(self, forward: Nest, backward: Nest, merge: Callable[[Any, Any], Any]) -> Nest:
         """The layout of the result, for tensors and for shapes."""
-        states = []
+        states = [*forward[1:], *backward[1:]] if self.return_state else []
         if self.return_state:
-            forward, backward, *states = forward[0], backward[0], *forward[1:], *backward[1:]
+            forward, backward = forward[0], backward[0]
         outputs = (*merge(forward, backward), *states)
         return outputs if len(outputs) > 1 else outputs[0]
 

@@ -40,7 +40,10 @@ def projected(rng, options):
         "value_mask": allowed(rng, 3, 4),
     }
     call |= {name: x for name, x in extras.items() if pick(rng, False, True)}
-    return Case(options, floats(rng, 3, 4, 6), call)
+    # Keras leaves the attention mask on the scores, and then masks a loss on them by it.
+    return Case(
+        options, floats(rng, 3, 4, 6), call, random_in_training=call["return_attention_scores"]
+    )
 
 
 @enrol("MultiHeadAttention")

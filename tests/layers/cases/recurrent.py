@@ -43,11 +43,16 @@ def call_options(rng, *state_shapes):
     return call
 
 
+def case(options, x, call, flags):
+    """Keras 3.16 loses the mask on the way to the loss, so then only inference is compared."""
+    return Case(options, x, call, random_in_training="mask" in call and flags["return_sequences"])
+
+
 @enrol("SimpleRNN", "LSTM", "GRU")
 def standard(rng, name):
     options = {"units": 2, **cell_options(rng, name), **run_options(rng)}
     call = call_options(rng, *[(2,)] * (2 if name == "LSTM" else 1))
-    return Case(options, floats(rng, 3, 4, 5), call)
+    return case(options, floats(rng, 3, 4, 5), call, options)
 
 
 @enrol("RNN")
@@ -55,6 +60,7 @@ def any_cell(rng, name):
     kinds = [pick(rng, "SimpleRNN", "LSTM", "GRU") for _ in range(pick(rng, 1, 2, 3))]
     each = [cell_options(rng, kind) for kind in kinds]
     options = run_options(rng) | {"unroll": often(rng)}
+    options["unroll"] &= not options["go_backwards"]  # With a mask too, Keras on torch raises.
     options["return_state"] &= len(kinds) == 1
     options["zero_output_for_mask"] = options["return_sequences"] and often(rng)
 
@@ -64,7 +70,7 @@ def any_cell(rng, name):
         ]
         return options | {"cell": cells if len(cells) > 1 else cells[0]}
 
-    return Case(with_cells, floats(rng, 3, 4, 5), call_options(rng))
+    return case(with_cells, floats(rng, 3, 4, 5), call_options(rng), options)
 
 
 @enrol("Bidirectional")
@@ -82,7 +88,7 @@ def bidirectional(rng, name):
         return {"layer": make(2, **inner), "merge_mode": merge_mode, "backward_layer": backward}
 
     call = call_options(rng, *[(2,)] * (4 if kind == "LSTM" else 2))
-    return Case(options, floats(rng, 3, 4, 5), call)
+    return case(options, floats(rng, 3, 4, 5), call, inner)
 
 
 @enrol("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D")
@@ -101,4 +107,4 @@ def convolutional(rng, name):
     }
     sizes = (5, 6, 5)[: int(name[-2])]
     frame = (*sizes, 3) if options["data_format"] == "channels_last" else (3, *sizes)
-    return Case(options, floats(rng, 3, 4, *frame), call_options(rng))
+    return case(options, floats(rng, 3, 4, *frame), call_options(rng), options)
