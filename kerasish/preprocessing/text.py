@@ -28,7 +28,7 @@ def text_to_word_sequence(
 ) -> list[str]:
     """The words of a text. Each character of `filters` separates words, as `split` does."""
     text = input_text.lower() if lower else input_text
-    separated = text.translate(str.maketrans(dict.fromkeys(filters, split)))
+    separated = text.translate(str.maketrans(dict.fromkeys(filters or "", split)))
     return list(filter(None, separated.split(split)))
 
 
@@ -112,7 +112,7 @@ class Tokenizer:
             warn("Tokenizer: got one string, and reads each character as a text. Pass [text].")
         for position, text in enumerate(texts):
             if isinstance(text, list | tuple | np.ndarray):
-                yield [word.lower() for word in text] if self.lower else list(text)
+                yield [w.lower() if self.lower and isinstance(w, str) else w for w in text]
             elif not isinstance(text, str):
                 raise ValueError(
                     f"Tokenizer: got {text!r:.60} at index {position}, expected a string or a list "

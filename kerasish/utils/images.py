@@ -76,6 +76,8 @@ def load_img(
         keep_aspect_ratio: Whether to crop the middle before resizing, so as not to stretch.
         grayscale: Keras 2's way to say `color_mode="grayscale"`.
     """
+    if isinstance(color_mode, bool):  # In Keras 2, `grayscale` is the second argument.
+        grayscale, color_mode = color_mode, "rgb"
     color_mode = "grayscale" if grayscale else color_mode
     modes = COLOR_MODES[checks.choice("load_img", "color_mode", color_mode, COLOR_MODES)]
     interpolation = checks.choice("load_img", "interpolation", interpolation, INTERPOLATIONS)
@@ -85,6 +87,8 @@ def load_img(
     if target_size is None:
         return image
     size = height_and_width("load_img", "target_size", target_size)
+    if size == (image.height, image.width):
+        return image
     box = central_box(image.height, image.width, size) if keep_aspect_ratio else None
     return image.resize(size[::-1], _pillow().Resampling[interpolation.upper()], box)
 

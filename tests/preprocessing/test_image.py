@@ -103,6 +103,15 @@ def test_geometry_is_right_on_an_oblong_image(rng):
         assert kept.sum() == pixels and np.isin(moved[moved > 0].round(9), x.round(9)).all()
 
 
+def test_float16_batches_are_the_same_images(pictures):
+    half, single = (
+        ImageDataGenerator(dtype=dtype, **MOVES).flow(pictures, seed=0)[0]
+        for dtype in ("float16", "float32")
+    )
+    assert half.dtype == "float16"
+    assert_close(half, single, 1e-3)
+
+
 def test_brightness_works_on_images_from_0_to_1():
     x = np.array([[[0.2], [0.8]]])
     assert_close(ImageDataGenerator().apply_transform(x, {"brightness": 2}), [[[0.4], [1]]])
@@ -231,6 +240,8 @@ def test_mistakes_are_pointed_out(folder, pictures):
         (lambda: ImageDataGenerator(rotation=5), "mean 'rotation_range'"),
         (lambda: ImageDataGenerator(fill_mode="edge"), "'nearest'"),
         (lambda: ImageDataGenerator(brightness_range=0.2), "two numbers"),
+        (lambda: ImageDataGenerator(width_shift_range="0.1"), "a list of numbers"),
+        (lambda: plain.flow_from_dataframe(table(), folder, has_ext=False), "has_ext=False"),
         (lambda: plain.flow(pictures[0]), r"x\[None\]"),
         (lambda: plain.flow(pictures, [1]), "10 images and 1 rows of y"),
         (lambda: plain.flow(pictures, subset="validation"), "needs a validation_split"),

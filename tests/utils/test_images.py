@@ -36,6 +36,7 @@ def test_loading_equals_keras(keras, photo, options, data_format):
 
 def test_load_img_takes_grayscale_and_open_files(photo):
     assert utils.load_img(io.BytesIO(photo.read_bytes()), grayscale=True).mode == "L"
+    assert [utils.load_img(photo, grayscale).mode for grayscale in (True, False)] == ["L", "RGB"]
 
 
 @pytest.mark.parametrize("length", [0, 200])

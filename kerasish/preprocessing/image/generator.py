@@ -25,6 +25,12 @@ def _either_way(limit: float) -> float:
     return np.random.uniform(-limit, limit) if limit else 0
 
 
+def _checked_shift(owner: object, name: str, limit: Any) -> Any:
+    if limit is not None and (np.ndim(limit) > 1 or np.asarray(limit).dtype.kind not in "biuf"):
+        raise checks.refuse(owner, name, limit, "a number, or a list of numbers")
+    return limit
+
+
 def _draw_shift(limit: Any, size: int) -> float:
     if not np.any(limit):
         return 0
@@ -101,7 +107,8 @@ class ImageDataGenerator:
         self.channel_shift_range = checks.number(
             self, "channel_shift_range", channel_shift_range or 0
         )
-        self.width_shift_range, self.height_shift_range = width_shift_range, height_shift_range
+        self.width_shift_range = _checked_shift(self, "width_shift_range", width_shift_range)
+        self.height_shift_range = _checked_shift(self, "height_shift_range", height_shift_range)
         if isinstance(zoom_range, Real):
             zoom_range = [1 - float(zoom_range), 1 + float(zoom_range)]
         self.zoom_range = transforms.bounds(self, "zoom_range", zoom_range)
@@ -296,6 +303,10 @@ class ImageDataGenerator:
         interpolation: str = "nearest",
         validate_filenames: bool = True,
         keep_aspect_ratio: bool = False,
+        *,
+        has_ext: bool = True,
+        sort: bool = False,
+        drop_duplicates: bool = False,
     ) -> DataFrameIterator:
         """Batches from a pandas table, or a dict of columns, of file names and targets.
 
@@ -303,7 +314,10 @@ class ImageDataGenerator:
             class_mode: As in `flow_from_directory`, or "raw" for the values of `y_col`, or
                 "multi_output" for a list with those of each of its columns.
             validate_filenames: Whether to leave out, with a warning, rows that name no image.
+            has_ext, sort, drop_duplicates: From early versions. Only the defaults are accepted.
         """
+        checks.choice("flow_from_dataframe", "has_ext", has_ext, (True,))
+        checks.unsupported("flow_from_dataframe", sort=sort, drop_duplicates=drop_duplicates)
         class_mode = "raw" if class_mode == "other" else class_mode  # Its older name.
         return DataFrameIterator(
             dataframe, directory, self, x_col, y_col, weight_col, target_size, color_mode, classes,

@@ -65,15 +65,16 @@ def apply_affine_transform(
     # From a point (x, y) of the result to the point of the source that it shows.
     rotation = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
     matrix = rotation @ [[zx, -np.sin(slant) * zy], [0, np.cos(slant) * zy]]
-    planes = np.transpose(x, axes)
+    x = np.asarray(x)
+    planes = x.transpose(axes).astype("float32" if x.dtype == "float16" else x.dtype, copy=False)
     centre = (np.array(planes.shape[1:]) - 1) / 2
     offset = centre - matrix @ centre + rotation @ [tx, ty]
-    result = np.empty(np.shape(x), planes.dtype)
+    result = np.empty(x.shape, planes.dtype)
     for plane, output in zip(planes, result.transpose(axes), strict=True):
         ndimage.affine_transform(
             plane, matrix, offset, output=output, order=order, mode=fill_mode, cval=cval
         )
-    return result
+    return result.astype(x.dtype, copy=False)  # SciPy has no float16.
 
 
 def apply_channel_shift(x: np.ndarray, intensity: float, channel_axis: int = 0) -> np.ndarray:
