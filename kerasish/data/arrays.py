@@ -15,18 +15,35 @@ from kerasish.data.batch import pack_x_y_sample_weight
 
 # Small batches are gathered and converted many at a time, within a size that stays in cache.
 _CHUNK_BYTES = 256 << 10
+_MOST_COLUMNS = 100
+
+
+def _are_unlike_columns(items: Sequence[Any]) -> bool:
+    """Whether some are columns of strings and others are not, so that they are not rows."""
+    return (
+        len(items) <= _MOST_COLUMNS
+        and all(isinstance(item, list | tuple) or getattr(item, "ndim", 0) for item in items)
+        and len(set(map(text.holds_text, items))) > 1
+    )
 
 
 def is_plain_list(value: Nest) -> bool:
     """Whether `value` is an array written as lists of numbers or strings."""
-    while isinstance(value, list | tuple) and value:
-        value = value[0]
-        if isinstance(value, Number | str | bytes | np.generic):
-            return True
-    return False
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if first is value:
+        return False
+    if first is None:  # A missing string, or an input that is left out.
+        return any(isinstance(item, str | bytes) for item in value)
+    return isinstance(first, Number | str | bytes | np.generic) and not _are_unlike_columns(value)
 
 
 def _one_array(value: Any, label: str, takes_text: Callable[[], bool]) -> np.ndarray:
+    if isinstance(value, str | bytes) and takes_text():
+        raise TypeError(
+            f"Got one string as {label}, expected a string for each sample. Put it in a list."
+        )
     if isinstance(value, Iterator) or not (
         isinstance(value, list | tuple) or hasattr(value, "__array__")
     ):
@@ -35,8 +52,13 @@ def _one_array(value: Any, label: str, takes_text: Callable[[], bool]) -> np.nda
             "numbers, or a list or dict of those."
         )
     is_backends = kernels.is_tensor(value) and not isinstance(value, np.ndarray)
-    array = None if is_backends else text.as_text(value)
-    if array is None or not takes_text():
+    array = None
+    if not is_backends and text.holds_text(value) and takes_text():
+        try:
+            array = text.as_text(value)
+        except ValueError as error:
+            raise ValueError(f"In {label}: {error}") from None
+    if array is None:
         array = numeric_array(as_array(value) if is_backends else value, label)
     if not array.ndim:
         raise ValueError(

@@ -6,8 +6,11 @@ from typing import Any
 
 from kerasish.base import naming
 from kerasish.base.configurable import is_built_in
+from kerasish.formats import adapted_state
 from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.matching import PATH, Match
+from kerasish.layers import TextVectorization
+from kerasish.layers.preprocessing.lookup import Lookup
 from kerasish.tracking.containers import Container, layers_of
 from kerasish.tracking.trackable import Trackable, own_variables, weights_by_path
 from kerasish.tracking.variable import Variable
@@ -74,12 +77,31 @@ def _groups(model: Trackable, exists: Callable[[str], bool]) -> Iterator[tuple[s
             stack += reversed([(f"{prefix}{name}/", child) for name, child in _children(owner)])
 
 
+def _idf_keys(prefix: str, owner: Trackable) -> list[str]:
+    """Keras saves a lookup's IDF weights without its vocabulary, and a vectorizer's twice."""
+    if not isinstance(owner, Lookup) or owner.output_mode != "tf_idf":
+        return []
+    groups = ("", "_lookup_layer/") if isinstance(owner, TextVectorization) else ("",)
+    return [f"{prefix}{group}vars/idf_weights" for group in groups]
+
+
+def _match_idf_weights(result: Match, layer: Any, array: Array) -> None:
+    state = layer._kerasish_adapted()
+    if state is not None:  # Otherwise the layer asks for its vocabulary when it is called.
+        padded = array.shape == layer._kerasish_idf_weights().shape
+        weights = array.values[: layer.vocabulary_size()] if padded else array.values
+        adapted_state.pair(result, layer, state | {"idf_weights": weights.tolist()})
+
+
 def to_tree(model: Trackable) -> Tree:
     tree, paths = Tree(), {variable: path for path, variable in weights_by_path(model)}
     for prefix, owner in _groups(model, lambda _: True):
         tree.groups[f"{prefix}vars"] = {"name": str(getattr(owner, "name", ""))}
         for i, variable in enumerate(held_variables(owner)):
             tree.add(f"{prefix}vars/{i}", variable, **{PATH: paths[variable]})
+        for key in _idf_keys(prefix, owner):
+            if (weights := owner._kerasish_idf_weights()) is not None:  # type: ignore[attr-defined]
+                tree.add(key, weights)
     return tree
 
 
@@ -110,6 +132,9 @@ def match(model: Trackable, tree: Tree) -> Match:
         result.pair_in_order(f"{getattr(owner, 'name', prefix)} at {prefix}vars", variables, arrays)
         used.update(arrays)
         located.update(variables)
+        if found := [tree.arrays[key] for key in _idf_keys(prefix, owner) if key in tree.arrays]:
+            _match_idf_weights(result, owner, found[0])
+            used.update(found)
     for path, variable in weights_by_path(model):
         if variable not in located:
             result.missing(f"{path} ({variable.path})", variable)

@@ -4,8 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from kerasish.base import dtypes
+from kerasish.base.types import Config
 from kerasish.formats.hdf5 import Array
 from kerasish.tracking.variable import Variable
 
@@ -16,6 +18,7 @@ _POSITION = re.compile(r"(?:^|(?<=\.))layers\.(\d+)(?=\.)")
 @dataclass
 class Match:
     pairs: dict[Variable, Array] = field(default_factory=dict)
+    adapted: dict[Any, Config] = field(default_factory=dict)  # Layers, with the file's state.
     misshapen: list[str] = field(default_factory=list)
     unpaired: list[str] = field(default_factory=list)
 
@@ -49,10 +52,10 @@ class Match:
             self.pair(f"{variable.path} at {array.key}", variable, array)
 
     def pair_by_path(self, variables: Mapping[str, Variable], arrays: Mapping[str, Array]) -> None:
-        in_file = dict(zip(_ranked(arrays), arrays.items(), strict=True))
-        for ranked, (path, variable) in zip(_ranked(variables), variables.items(), strict=True):
-            if ranked in in_file:
-                self.pair(f"{path} ({variable.path})", variable, in_file.pop(ranked)[1])
+        in_file = dict(zip(ranked(arrays), arrays.items(), strict=True))
+        for key, (path, variable) in zip(ranked(variables), variables.items(), strict=True):
+            if key in in_file:
+                self.pair(f"{path} ({variable.path})", variable, in_file.pop(key)[1])
             else:
                 self.missing(f"{path} ({variable.path})", variable)
         for path, array in in_file.values():
@@ -63,7 +66,7 @@ class Match:
         return self.misshapen + self.unpaired
 
 
-def _ranked(paths: Iterable[str]) -> list[str]:
+def ranked(paths: Iterable[str]) -> list[str]:
     """Counts a graph's positions among the layers that have weights, so that a Dropout or an
     InputLayer more or less makes no difference.
     """

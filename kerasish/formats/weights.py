@@ -8,9 +8,9 @@ import numpy as np
 
 from kerasish.backend.selection import kernels
 from kerasish.base.errors import FileError, describe, warn
-from kerasish.base.types import PathLike
-from kerasish.formats import hdf5, keras2_weights, keras3_weights, optimizer_state
-from kerasish.formats.hdf5 import Array, Tree
+from kerasish.base.types import Config, PathLike
+from kerasish.formats import adapted_state, hdf5, keras2_weights, keras3_weights, optimizer_state
+from kerasish.formats.hdf5 import Array
 from kerasish.formats.matching import PATH, Match
 from kerasish.graph import probing
 from kerasish.layers import building
@@ -37,7 +37,8 @@ def save_weights(model: Any, path: PathLike, overwrite: bool) -> None:
         optimizer_state.add_to(tree, model)
     else:
         tree = keras2_weights.to_tree(model)
-    hdf5.write(name, tree, lambda variable: kernels.to_numpy(variable.storage))
+    adapted_state.add_to(tree, model)
+    hdf5.write(name, tree, lambda x: kernels.to_numpy(x.storage) if isinstance(x, Variable) else x)
 
 
 def _assign(variable: Variable, values: np.ndarray) -> None:
@@ -49,9 +50,8 @@ def _assign(variable: Variable, values: np.ndarray) -> None:
 class _Load:
     """One file on its way into one model."""
 
-    def __init__(
-        self, model: Any, path: str, tree: Tree, skip_mismatch: bool, by_name: bool
-    ) -> None:
+    def __init__(self, model: Any, reader: hdf5.Reader, skip_mismatch: bool, by_name: bool) -> None:
+        path, tree = reader.path, reader.tree
         self.model, self.path, self.tree = model, path, tree
         self.skip_mismatch, self.by_name = skip_mismatch, by_name
         self.root = keras2_weights.root_of(tree)
@@ -66,8 +66,14 @@ class _Load:
             raise FileError(
                 f"{path!r} was written by {writer}, whose weights kerasish cannot convert."
             )
+        self.adapted = adapted_state.read(reader)
 
     def match(self) -> Match:
+        result = self._match_variables()
+        adapted_state.match(result, self.model, self.adapted, self.by_name, self.skip_mismatch)
+        return result
+
+    def _match_variables(self) -> Match:
         if self.tree.is_ours and not self.by_name:
             result = Match()
             arrays = {
@@ -84,7 +90,7 @@ class _Load:
         refused = (
             [] if self.skip_mismatch else result.misshapen if self.by_name else result.problems
         )
-        if refused or (result.problems and not result.pairs):
+        if refused or (result.problems and not result.pairs and not result.adapted):
             raise FileError(
                 f"{self.path!r} does not fit {describe(self.model)}, so no weight was changed:"
                 f"{_listed(refused or result.problems)}\nBuild the model as it was when saved. "
@@ -105,6 +111,8 @@ class _Load:
         with probing.for_real():
             for variable, array in result.pairs.items():
                 _assign(variable, array.values)
+            for layer, adapted in result.adapted.items():
+                layer._kerasish_restore_adapted(adapted)
             if state:
                 optimizer_state.restore(self.model, *state)
 
@@ -124,6 +132,7 @@ class PendingLoad:
         self.load, self.busy = load, False
         self.given: dict[Variable, Array] = {}
         self.before: dict[Variable, np.ndarray] = {}
+        self.adapted_before: dict[Any, Config | None] = {}
         self.waiting = [layer for layer in layers_in(load.model) if not layer.built]
         for layer in self.waiting:
             if layer._kerasish_state.pending_load is not None:
@@ -137,8 +146,13 @@ class PendingLoad:
                 layer._kerasish_state.pending_load = None
 
     def _give_what_fits(self) -> None:
+        result = self.load.match()
+        for layer, state in result.adapted.items():
+            if layer not in self.adapted_before:
+                self.adapted_before[layer] = layer._kerasish_adapted()
+                layer._kerasish_restore_adapted(state)
         with probing.for_real():
-            for variable, array in self.load.match().pairs.items():
+            for variable, array in result.pairs.items():
                 if self.given.get(variable) is not array:
                     self.before.setdefault(variable, np.array(variable))
                     self.given[variable] = array
@@ -147,6 +161,8 @@ class PendingLoad:
     def layer_is_called(self, layer: Any, call: Callable[[], Any]) -> None:
         """Builds all that a first call needs, so that its result is from the file's weights."""
         if not self.busy:
+            if self.load.adapted:  # The sizes of later layers may follow from a vocabulary.
+                self._give_what_fits()
             self.busy = True
             try:
                 with probing.rehearsal():
@@ -169,6 +185,8 @@ class PendingLoad:
             with probing.for_real():
                 for variable, values in self.before.items():
                     _assign(variable, values)
+            for part, state in self.adapted_before.items():
+                part._kerasish_restore_adapted(state)
             raise
         # What was given earlier may have been trained since.
         result.pairs = {
@@ -181,7 +199,7 @@ def load_weights(model: Any, path: PathLike, skip_mismatch: bool, by_name: bool)
     check_nothing_is_missed(model)
     is_ready = building.has_all_weights(model)
     with hdf5.reading(path) as reader:
-        load = _Load(model, reader.path, reader.tree, skip_mismatch, by_name)
+        load = _Load(model, reader, skip_mismatch, by_name)
         everything = list(reader.tree.arrays.values())
         if not is_ready:
             reader.check_size(everything)

@@ -1,0 +1,31 @@
+"""Several preprocessing layers as one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from kerasish.base import checks
+from kerasish.base.types import Nest
+from kerasish.layers.layer import Layer, family
+
+__all__ = ["Pipeline"]
+
+
+@family.register
+class Pipeline(Layer):
+    """Calls each layer on the output of the one before. Unlike `Sequential`, it is not a model."""
+
+    _kerasish_warns_of_lost_mask = False  # The layer inside that loses it does.
+
+    def __init__(self, layers: Iterable[Layer], name: str | None = None, **kwargs: Any) -> None:
+        kwargs.setdefault("autocast", False)  # Each layer inside casts for itself.
+        super().__init__(name=name, **kwargs)
+        stack = list(layers) if isinstance(layers, Iterable) else []
+        if not stack or not all(isinstance(layer, Layer) for layer in stack):
+            fix = "Wrap a function in Lambda."
+            raise checks.refuse(self, "layers", layers, "a list of at least one layer", fix)
+        self.layers = stack
+
+    def call(self, inputs: Nest, training: bool | None = None) -> Nest:
+        for layer in self.layers:
+            inputs = layer(inputs)
+        return inputs
