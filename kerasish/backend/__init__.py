@@ -1,5 +1,8 @@
 """Chooses the backend that does the arithmetic, and holds settings that all backends share."""
 
+from importlib.util import find_spec
+from typing import Any
+
 from kerasish.backend.interface import Backend
 from kerasish.backend.selection import backend, device, set_backend
 from kerasish.backend.settings import (
@@ -9,3 +12,14 @@ from kerasish.backend.settings import (
     set_image_data_format,
 )
 from kerasish.base.dtypes import floatx, set_floatx, standardize_dtype
+
+
+def __getattr__(name: str) -> Any:
+    """Keras 2's `K.mean` and its kin. They are built on the whole library, so they load late."""
+    # `from kerasish.backend import settings` asks here before it imports the submodule.
+    if not name.startswith("_") and find_spec(f"{__name__}.{name}") is None:
+        from kerasish import compat
+
+        if name in compat.NAMES:
+            return getattr(compat, name)
+    raise AttributeError(f"module 'kerasish.backend' has no attribute {name!r}")

@@ -85,12 +85,14 @@ def unknown_argument(owner: str, name: str, known: Iterable[str]) -> UnknownArgu
 def known_keywords(function: Function) -> Function:
     """Makes an unknown keyword an error that suggests the near name."""
 
+    owner = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         known, _ = keywords_of(function)
         for name in kwargs:
             if name not in known:
-                raise unknown_argument(function.__name__, name, known)
+                raise unknown_argument(owner, name, known)
         return function(*args, **kwargs)
 
     return cast(Function, checked)

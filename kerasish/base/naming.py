@@ -43,7 +43,9 @@ def suggest(name: object, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     by_lower_case = {option.lower(): option for option in sorted(known)}
-    near = get_close_matches(str(name).lower(), by_lower_case, n=1)
+    wanted = str(name).lower()
+    swapped = [option for option in by_lower_case if sorted(option) == sorted(wanted)]
+    near = get_close_matches(wanted, swapped, n=1) or get_close_matches(wanted, by_lower_case, n=1)
     if near:
         return f"Did you mean {by_lower_case[near[0]]!r}?"
     return f"Expected one of: {', '.join(by_lower_case.values()) or '(none)'}."

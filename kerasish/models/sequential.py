@@ -207,8 +207,10 @@ def _declared_input(layer: Layer) -> Nest:
     """An input of the shape that a first layer states, by `input_shape=` or by its graph."""
     if shape := vars(layer).get(DECLARED_INPUT):
         return InputLayer(batch_shape=shape, dtype=layer.dtype).output
+    if isinstance(inner := vars(layer).get("forward_layer"), Layer):  # Bidirectional.
+        return _declared_input(inner)
     graph = getattr(layer, "_kerasish_graph", None)
     if graph is not None and graph.strict and len(graph.flat_inputs) == 1:
-        inner = graph.flat_inputs[0]
-        return InputLayer(batch_shape=inner.shape, dtype=inner.dtype).output
+        own = graph.flat_inputs[0]
+        return InputLayer(batch_shape=own.shape, dtype=own.dtype).output
     return None

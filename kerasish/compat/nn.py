@@ -1,0 +1,130 @@
+"""Activations, losses and convolutions under Keras 2's names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish import activations, losses, ops, random
+from kerasish.activations import sigmoid, softmax, softplus, softsign, tanh
+from kerasish.backend.settings import epsilon, resolve_data_format
+from kerasish.base import checks
+from kerasish.base.seeds import Seed, stream_for
+from kerasish.base.types import Shape, Tensor
+from kerasish.graph.op import op
+from kerasish.losses.crossentropy import binary_elements
+from kerasish.ops import elu
+
+__all__ = [
+    "bias_add", "binary_crossentropy", "categorical_crossentropy", "conv1d", "conv2d", "conv3d",
+    "ctc_batch_cost", "dropout", "elu", "hard_sigmoid", "in_top_k", "pool2d", "pool3d", "relu",
+    "resize_images", "sigmoid", "softmax", "softplus", "softsign",
+    "sparse_categorical_crossentropy", "spatial_2d_padding", "tanh", "temporal_padding",
+]  # fmt: skip
+
+Ints = int | Sequence[int]
+
+
+def relu(
+    x: Any, alpha: float = 0.0, max_value: float | None = None, threshold: float = 0.0
+) -> Tensor:
+    return activations.relu(x, alpha, max_value, threshold)
+
+
+def hard_sigmoid(x: Any) -> Tensor:
+    """Keras 2's, with a slope of 0.2. Keras 3's has 1/6."""
+    return ops.clip(ops.add(ops.multiply(x, 0.2), 0.5), 0.0, 1.0)
+
+
+def dropout(x: Any, level: float, noise_shape: Shape = None, seed: Seed = None) -> Tensor:
+    return random.dropout(x, level, noise_shape, stream_for(seed))
+
+
+@op
+def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Tensor:
+    """For each element."""
+    return binary_elements("binary_crossentropy", target, output, from_logits, 0.0)[0]
+
+
+def categorical_crossentropy(
+    target: Any, output: Any, from_logits: bool = False, axis: int = -1
+) -> Tensor:
+    return losses.categorical_crossentropy(target, output, from_logits, axis=axis)
+
+
+def sparse_categorical_crossentropy(
+    target: Any,
+    output: Any,
+    from_logits: bool = False,
+    axis: int = -1,
+    ignore_class: int | None = None,
+) -> Tensor:
+    return losses.sparse_categorical_crossentropy(
+        target, output, from_logits, ignore_class=ignore_class, axis=axis
+    )
+
+
+@op
+def ctc_batch_cost(y_true: Any, y_pred: Any, input_length: Any, label_length: Any) -> Tensor:
+    """`y_pred` has probabilities, and its last class is the blank. Gives `(batch, 1)`."""
+    steps, labels = (ops.cast(ops.reshape(n, (-1,)), "int32") for n in (input_length, label_length))
+    logits, blank = ops.log(ops.add(y_pred, epsilon())), ops.shape(y_pred)[-1] - 1
+    return ops.expand_dims(ops.ctc_loss(ops.cast(y_true, "int32"), logits, labels, steps, blank), 1)
+
+
+def in_top_k(predictions: Any, targets: Any, k: int) -> Tensor:
+    return ops.in_top_k(targets, predictions, k)
+
+
+@op
+def bias_add(x: Any, bias: Any, data_format: str | None = None) -> Tensor:
+    if resolve_data_format("bias_add", data_format) == "channels_last":
+        return ops.add(x, bias)
+    return ops.moveaxis(ops.add(ops.moveaxis(x, 1, -1), bias), -1, 1)
+
+
+def conv2d(
+    x: Any,
+    kernel: Any,
+    strides: Ints = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Ints = 1,
+) -> Tensor:
+    return ops.conv(x, kernel, strides, padding, data_format, dilation_rate)
+
+
+def pool2d(
+    x: Any,
+    pool_size: Ints,
+    strides: Ints = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    pool_mode: str = "max",
+) -> Tensor:
+    is_max = checks.choice("pool2d", "pool_mode", pool_mode, ("max", "avg")) == "max"
+    return (ops.max_pool if is_max else ops.average_pool)(
+        x, pool_size, strides, padding, data_format
+    )
+
+
+conv1d = conv3d = conv2d
+pool3d = pool2d
+
+
+@op
+def resize_images(
+    x: Any, height_factor: int, width_factor: int, data_format: str, interpolation: str = "nearest"
+) -> Tensor:
+    height, width = ops.shape(x)[1:3] if data_format == "channels_last" else ops.shape(x)[2:]
+    size = height * height_factor, width * width_factor
+    return ops.image.resize(x, size, interpolation, data_format=data_format)
+
+
+def temporal_padding(x: Any, padding: Sequence[int] = (1, 1)) -> Tensor:
+    return ops.pad(x, [(0, 0), padding, (0, 0)])
+
+
+def spatial_2d_padding(
+    x: Any, padding: Any = ((1, 1), (1, 1)), data_format: str | None = None
+) -> Tensor:
+    is_last = resolve_data_format("spatial_2d_padding", data_format) == "channels_last"
+    return ops.pad(x, [(0, 0), *padding, (0, 0)] if is_last else [(0, 0), (0, 0), *padding])

@@ -1,0 +1,190 @@
+"""Variables, placeholders, `function` and the learning phase."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NoReturn
+
+from kerasish import ops
+from kerasish.backend import settings
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, dtypes, nest
+from kerasish.base.types import DType, Identifier, Nest, Shape, Tensor
+from kerasish.data.arrays import is_plain_list
+from kerasish.graph.frame import current_frame
+from kerasish.graph.op import op
+from kerasish.graph.symbol import is_symbol
+from kerasish.layers import Input
+from kerasish.models import Model
+from kerasish.tracking import Variable
+from kerasish.utils import clear_session
+
+__all__ = [
+    "batch_get_value", "batch_set_value", "clear_session", "count_params", "eval", "eye",
+    "function", "get_uid", "get_value", "gradients", "image_dim_ordering", "in_test_phase",
+    "in_train_phase", "is_keras_tensor", "learning_phase", "name_scope", "ones", "placeholder",
+    "set_image_dim_ordering", "set_value", "update", "update_add", "update_sub", "variable",
+    "zeros",
+]  # fmt: skip
+
+_ORDERINGS = {"tf": "channels_last", "th": "channels_first"}
+_uids: Counter[str] = Counter()
+
+
+def variable(
+    value: Any, dtype: DType = None, name: str | None = None, constraint: Identifier = None
+) -> Variable:
+    return Variable(value, dtype=dtypes.standardize_dtype(dtype), name=name, constraint=constraint)
+
+
+def _variable_outside_calls(x: Tensor, name: str | None) -> Any:
+    # Keras 2 gave a variable, which `build` may keep as a weight. In a call it is only a value.
+    return x if current_frame.get() or is_symbol(x) else Variable(x, name=name)
+
+
+def zeros(shape: Shape, dtype: DType = None, name: str | None = None) -> Any:
+    return _variable_outside_calls(ops.zeros(shape, dtype), name)
+
+
+def ones(shape: Shape, dtype: DType = None, name: str | None = None) -> Any:
+    return _variable_outside_calls(ops.ones(shape, dtype), name)
+
+
+def eye(size: int, dtype: DType = None, name: str | None = None) -> Any:
+    return _variable_outside_calls(ops.eye(size, dtype=dtype), name)
+
+
+def get_value(x: Any) -> Any:
+    """An array, or a NumPy scalar."""
+    return ops.convert_to_numpy(x)[()]
+
+
+eval = get_value
+
+
+def batch_get_value(tensors: Iterable[Any]) -> list[Any]:
+    return [get_value(x) for x in tensors]
+
+
+def set_value(x: Variable, value: Any) -> None:
+    if not isinstance(x, Variable):
+        raise TypeError(
+            f"set_value: got {type(x).__name__}, expected a variable. A learning rate that follows "
+            "a schedule cannot be set, and any other plain attribute is set by assigning to it."
+        )
+    x.assign(value)
+
+
+def batch_set_value(tuples: Iterable[tuple[Variable, Any]]) -> None:
+    for x, value in tuples:
+        set_value(x, value)
+
+
+def update(x: Variable, new_x: Any) -> Variable:
+    return x.assign(new_x)
+
+
+def update_add(x: Variable, increment: Any) -> Variable:
+    return x.assign_add(increment)
+
+
+def update_sub(x: Variable, decrement: Any) -> Variable:
+    return x.assign_sub(decrement)
+
+
+def count_params(x: Any) -> int:
+    return math.prod(ops.shape(x))
+
+
+def placeholder(
+    shape: Shape = None, ndim: int | None = None, dtype: DType = None, name: str | None = None
+) -> Any:
+    if shape is None and ndim is None:
+        raise checks.refuse("placeholder", "shape", None, "a shape or ndim")
+    return Input(
+        batch_shape=(None,) * (ndim or 0) if shape is None else shape, dtype=dtype, name=name
+    )
+
+
+is_keras_tensor = is_symbol
+
+
+class _Phase(int):
+    """0, and also the stand-in for the mode among a `function`'s inputs."""
+
+
+_PHASE = _Phase()
+
+
+def learning_phase() -> int:
+    """1 inside a call in training mode, else 0."""
+    frame = current_frame.get()
+    return _PHASE if frame is None else int(bool(frame.training))
+
+
+def in_train_phase(x: Any, alt: Any, training: bool | None = None) -> Any:
+    """`x` in training mode, else `alt`. Either may be a function."""
+    if training is None and any(map(is_symbol, (x, alt))):
+        return _by_phase(x, alt)
+    chosen = x if (learning_phase() if training is None else training) else alt
+    return chosen() if callable(chosen) else chosen
+
+
+@op
+def _by_phase(x: Any, alt: Any) -> Any:
+    return in_train_phase(x, alt)
+
+
+def in_test_phase(x: Any, alt: Any, training: bool | None = None) -> Any:
+    return in_train_phase(alt, x, training)
+
+
+def function(
+    inputs: Nest, outputs: Nest, updates: Any = None, name: str | None = None
+) -> Callable[[Nest], Nest]:
+    """A function from arrays for the symbolic `inputs` to arrays for the symbolic `outputs`.
+
+    Where `inputs` has `learning_phase()`, the function takes 1 for training mode or 0.
+    """
+    checks.unsupported("function", updates=updates or None)
+    flat = nest.flatten(inputs)
+    model = Model([x for x in flat if x is not _PHASE], nest.flatten(outputs), name=name)
+
+    def run(given: Nest) -> Nest:
+        values = nest.flatten(given, is_plain_list) if isinstance(inputs, nest.NESTS) else [given]
+        if len(values) != len(flat):
+            raise ValueError(f"function: got {len(values)} inputs, expected {len(flat)}.")
+        pairs = list(zip(flat, values, strict=True))
+        training = any(value for x, value in pairs if x is _PHASE)
+        with kernels.recording(False):
+            results = model([value for x, value in pairs if x is not _PHASE], training=training)
+        return nest.pack(outputs, map(ops.convert_to_numpy, nest.flatten(results)))
+
+    return run
+
+
+def gradients(loss: Any, variables: Any) -> NoReturn:
+    raise NotImplementedError(
+        "K.gradients works on graphs, which are not differentiated here, nor in TensorFlow 2. Call "
+        "the model inside `with kerasish.GradientTape() as tape:`, then use tape.gradient."
+    )
+
+
+def name_scope(name: str) -> AbstractContextManager[None]:
+    """Does nothing: weights are named by their layer."""
+    return nullcontext()
+
+
+def get_uid(prefix: str = "") -> int:
+    _uids[prefix] += 1
+    return _uids[prefix]
+
+
+def image_dim_ordering() -> str:
+    return "tf" if settings.image_data_format() == _ORDERINGS["tf"] else "th"
+
+
+def set_image_dim_ordering(dim_ordering: str) -> None:
+    chosen = checks.choice("set_image_dim_ordering", "dim_ordering", dim_ordering, _ORDERINGS)
+    settings.set_image_data_format(_ORDERINGS[chosen])

@@ -1,0 +1,224 @@
+"""Keras 2's spellings work, without a warning."""
+
+import importlib
+
+import numpy as np
+import pytest
+
+import kerasish
+from kerasish import GradientTape, Input, Model, Sequential, layers, metrics, ops, optimizers
+from kerasish import backend as K
+from tests.support import assert_close, assert_identical, floats, run_python
+
+
+@pytest.fixture
+def data(rng):
+    return floats(rng, 12, 3), rng.integers(0, 2, (12, 1))
+
+
+@pytest.mark.parametrize(
+    "make, shape",
+    [
+        (lambda: layers.Dense(2, batch_input_shape=(4, 3)), (4, 3)),
+        (lambda: layers.Conv2D(2, 1, input_shape=(5, 5, 1)), (None, 5, 5, 1)),
+        (lambda: layers.Embedding(input_dim=9, output_dim=2, input_length=7), (None, 7)),
+        (lambda: layers.LSTM(2, input_dim=3, implementation=2), (None, None, 3)),
+        (lambda: layers.GRU(2, input_length=5, input_dim=3), (None, 5, 3)),
+        (lambda: layers.LSTM(2, input_shape=(5, 3), batch_size=4, stateful=True), (4, 5, 3)),
+        (lambda: layers.Bidirectional(layers.LSTM(2), input_shape=(5, 3)), (None, 5, 3)),
+        (lambda: layers.Bidirectional(layers.LSTM(2, input_shape=(5, 3))), (None, 5, 3)),
+        (lambda: layers.TimeDistributed(layers.Dense(2), input_shape=(5, 3)), (None, 5, 3)),
+        (lambda: layers.Lambda(lambda x: x, input_shape=[3]), (None, 3)),
+        (lambda: layers.BatchNormalization(axis=[1], fused=None, input_dim=3), (None, 3)),
+    ],
+)
+def test_the_first_layer_states_the_input(make, shape):
+    model = Sequential([make()])
+    assert model.input_shape == model.layers[0].input_shape == shape
+    assert model.layers[0].output_shape == model.output_shape
+    assert (
+        not {"input_shape", "batch_input_shape", "input_length"}
+        & model.layers[0].get_config().keys()
+    )
+
+
+def test_weights_argument(rng):
+    kernel, bias = floats(rng, 3, 2), floats(rng, 2)
+    assert_identical(
+        Sequential([layers.Dense(2, input_dim=3, weights=[kernel, bias])]).weights, [kernel, bias]
+    )
+    wrapped = layers.TimeDistributed(layers.Dense(2), weights=[kernel, bias])
+    assert_close(wrapped(np.ones((1, 1, 3)))[0, 0], kernel.sum(0) + bias)
+
+
+def test_renamed_arguments():
+    x = Input((1,))
+    assert_close(Model(input=x, output=layers.LeakyReLU(alpha=0.5)(x))([[-2.0]]), [[-1]])
+    assert kerasish.regularizers.l2(l=0.3).l2 == 0.3
+    with pytest.raises(ValueError, match="Pass only 'learning_rate'"):
+        optimizers.SGD(learning_rate=0.1, lr=0.2)
+
+
+def test_lr_and_decay():
+    optimizer, v = optimizers.legacy.SGD(lr=1.0, decay=1.0), kerasish.Variable(0.0)
+    for _ in range(3):
+        optimizer.apply([-1.0], [v])
+    assert_close(v, 1 + 1 / 2 + 1 / 3)
+    K.set_value(optimizer.lr, 4.0)
+    optimizer.apply([-1.0], [v])
+    assert_close([v, K.get_value(optimizer.lr)], [2 + 1 / 2 + 1 / 3, 4.0])
+    optimizer.lr = 0.5
+    assert float(optimizer.learning_rate) == 0.5
+    assert optimizers.Adam(lr=0.1, epsilon=None, decay=0.0).epsilon == 1e-7
+
+
+def test_acc_predict_classes_and_metrics_names(data):
+    model = Sequential([layers.Dense(1, activation="sigmoid", input_dim=3)])
+    model.compile("sgd", "binary_crossentropy", metrics=["acc", "mae"], sample_weight_mode=None)
+    assert model.metrics_names == ["loss", "acc", "mae"]
+    assert "val_acc" in model.fit(*data, validation_split=0.5, workers=2, verbose=0).history
+    logs = dict(zip(model.metrics_names, model.evaluate(*data, verbose=0), strict=True))
+    assert_close(logs["acc"], (model.predict_classes(data[0]) == data[1]).mean())
+
+
+def test_reset_states_of_a_model_and_of_a_users_metric():
+    model = Sequential([layers.SimpleRNN(2, stateful=True, batch_input_shape=(1, 2, 1))])
+    first, second = (model.predict(np.ones((1, 2, 1)), verbose=0) for _ in range(2))
+    model.reset_states()
+    assert_identical(model.predict(np.ones((1, 2, 1)), verbose=0), first)
+    assert not np.allclose(first, second)
+
+    class Largest(metrics.Metric):
+        def __init__(self):
+            super().__init__()
+            self.best = self.add_weight("best", initializer="zeros")
+
+        def reset_states(self):
+            super().reset_states()
+            self.best.assign_sub(1)
+
+    metric = Largest()
+    metric.reset_state()
+    assert (metric.best.name, float(metric.best)) == ("best", -1)
+
+
+def test_add_weight_with_the_name_first():
+    layer = kerasish.Layer()
+    weights = (
+        layer.add_weight("a", shape=[2], initializer="ones"),
+        layer.add_weight("b", (2,), "float32", "ones"),
+    )
+    assert [w.name for w in weights] == ["a", "b"]
+    assert_identical(weights, [np.ones(2), np.ones(2)])
+
+
+def test_compiled_loss_and_compiled_metrics_in_a_step(data):
+    class Old(Sequential):
+        def train_step(self, batch):
+            x, y = batch
+            with GradientTape() as tape:
+                y_pred = self(x, training=True)
+                loss = self.compiled_loss(y, y_pred, regularization_losses=self.losses)
+            variables = self.trainable_variables
+            self.optimizer.apply_gradients(
+                zip(tape.gradient(loss, variables), variables, strict=True)
+            )
+            self.compiled_metrics.update_state(y, y_pred)
+            return {m.name: m.result() for m in self.metrics}
+
+    results = []
+    for cls in Old, Sequential:
+        kerasish.utils.set_random_seed(0)
+        model = cls([layers.Dense(1, kernel_regularizer="l2", input_dim=3)])
+        model.compile("adam", "mse", metrics=["mae"])
+        results.append([model.fit(*data, batch_size=5, epochs=2, verbose=0).history, model.weights])
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("sequential", [False, True])
+def test_symbolic_add_loss_and_add_metric(data, sequential, tmp_path):
+    x, dense = Input((3,)), layers.Dense(3)
+    model = Sequential([x, dense]) if sequential else Model(x, dense(x))
+    error = K.mean(K.square(model.output - x), axis=-1)
+    model.add_loss(error)
+    model.add_metric(K.sqrt(error), name="root", aggregation="mean")
+    model.add_metric(K.mean(error), name="mean")
+    model.compile(optimizers.Adam(0.1))
+    errors = np.mean((model.predict(data[0], verbose=0) - data[0]) ** 2, -1)
+    expected = {"loss": errors.mean(), "root": np.sqrt(errors).mean(), "mean": errors.mean()}
+    assert_close(model.evaluate(data[0], batch_size=5, verbose=0, return_dict=True), expected)
+    assert model.fit(data[0], epochs=30, verbose=0).history["loss"][-1] < errors.mean() / 4
+
+    clone = kerasish.models.clone_model(model)
+    model.save_weights(tmp_path / "m.h5")
+    clone.load_weights(tmp_path / "m.h5")
+    clone.compile()
+    assert_close(clone.evaluate(data[0], verbose=0), model.evaluate(data[0], verbose=0))
+
+
+@pytest.mark.parametrize(
+    "path, name",
+    [
+        ("layers.core", "Dropout"),
+        ("layers.convolutional", "MaxPooling2D"),
+        ("layers.recurrent", "LSTM"),
+        ("layers.normalization", "BatchNormalization"),
+        ("layers.embeddings", "Embedding"),
+        ("layers.merge", "concatenate"),
+        ("layers.advanced_activations", "LeakyReLU"),
+        ("layers.experimental.preprocessing", "Rescaling"),
+        ("engine.topology", "InputSpec"),
+        ("utils.np_utils", "to_categorical"),
+        ("utils.generic_utils", "Progbar"),
+        ("utils.vis_utils", "plot_model"),
+        ("utils.data_utils", "get_file"),
+        ("optimizers.legacy", "Adam"),
+    ],
+)
+def test_old_module_paths(path, name):
+    home = getattr(kerasish, path.partition(".")[0].replace("engine", "layers"))
+    assert getattr(importlib.import_module(f"kerasish.{path}"), name) is getattr(home, name)
+
+
+def test_old_paths_as_a_scripts_first_imports():
+    run_python(
+        """
+        from kerasish.layers.core import *
+        from kerasish.utils import np_utils
+        from kerasish.backend import mean
+        import kerasish
+        assert Flatten and np_utils.to_categorical
+        assert kerasish.layers.experimental.preprocessing.Rescaling
+        """
+    )
+    with pytest.raises(ImportError):
+        importlib.import_module("kerasish.layers.no_such_family")
+
+
+def test_function_gives_inner_outputs_in_either_phase():
+    model = Sequential([layers.Dropout(0.5, input_shape=(64,)), layers.Dense(1)])
+    x, inner = np.ones((2, 64)), model.layers[0].output
+    assert_identical(K.function([model.layers[0].input], [inner])([x]), [x])
+    by_phase = K.function([model.input, K.learning_phase()], [inner])
+    assert set(by_phase([x, 1])[0].flat) == {0, 2} and set(by_phase([x, 0])[0].flat) == {1}
+    with pytest.raises(NotImplementedError, match="GradientTape"):
+        K.gradients(model.output, model.input)
+
+
+def test_the_sampling_lambda_of_a_vae_draws_anew_even_with_a_seed():
+    def sample(mean):
+        return mean + K.random_normal((K.shape(mean)[0], K.int_shape(mean)[1]), seed=1)
+
+    model = Sequential([layers.Lambda(sample, input_shape=(2,))])
+    first, second = (model.predict(np.zeros((500, 2)), batch_size=500, verbose=0) for _ in range(2))
+    assert (
+        abs(first.std() - 1) < 0.1 and abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.1
+    )
+
+
+def test_a_variable_in_loss_weights_is_followed():
+    weight, model = K.variable(1.0), Sequential([layers.Activation(None, input_dim=1)])
+    model.compile(loss="mae", loss_weights=[weight])
+    K.set_value(weight, 3.0)
+    assert model.test_on_batch([[1.0]], [[0.0]]) == 3
+    assert ops.is_tensor(K.in_train_phase(ops.ones(1), ops.zeros(1)))
