@@ -2,7 +2,7 @@
 
 from kerasish import ops
 from kerasish.backend.settings import epsilon
-from kerasish.base import checks, registry
+from kerasish.base import checks, nest, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.types import Axes, Tensor
 
@@ -38,6 +38,8 @@ class MinMaxNorm(Constraint):
         self.min_value = checks.number(self, "min_value", min_value)
         self.max_value = checks.number(self, "max_value", max_value, least=self.min_value)
         self.rate, self.axis = checks.number(self, "rate", rate, most=1.0), axis
+        if axis is not None and not all(map(checks.is_int, nest.flatten(axis))):
+            raise checks.refuse(self, "axis", axis, "an int, a list of ints or None")
 
     def __call__(self, w: Tensor) -> Tensor:
         norms = ops.sqrt(ops.sum(ops.square(w), self.axis, keepdims=True))

@@ -9,8 +9,9 @@ from kerasish import ops
 from kerasish.backend import host_random
 from kerasish.base import checks, dtypes, registry
 from kerasish.base.configurable import Configurable
-from kerasish.base.seeds import Seed, next_seed
+from kerasish.base.seeds import Seed, SeedGenerator, next_seed
 from kerasish.base.types import DType, Shape, Tensor
+from kerasish.ops.arguments import sizes
 
 __all__ = [
     "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity",
@@ -58,11 +59,21 @@ class Ones(Initializer):
         return ops.ones(shape, dtype)
 
 
+def _checked_seed(owner: Initializer, seed: Seed) -> Seed:
+    if seed is None or isinstance(seed, SeedGenerator):
+        return seed
+    return checks.integer(owner, "seed", seed, least=None, fix="Or pass a SeedGenerator.")
+
+
+def _real(owner: Initializer, name: str, value: float) -> float:
+    return checks.number(owner, name, value, least=-math.inf)
+
+
 def _draw(
     distribution: str, shape: Shape, scale: float, shift: float, dtype: DType, seed: Seed
 ) -> Tensor:
     """`shift + scale * z`, where `z` is uniform in [0, 1) or a unit normal, truncated or not."""
-    dtype = dtypes.standardize_dtype(dtype)
+    shape, dtype = sizes(shape), dtypes.standardize_dtype(dtype)
     generator = host_random.generator(next_seed(seed))
     sample: Any = generator.random if distribution == "uniform" else generator.standard_normal
     precision = "float64" if dtype == "float64" else "float32"
@@ -78,7 +89,8 @@ def _draw(
 @_family.register
 class RandomUniform(Initializer):
     def __init__(self, minval: float = -0.05, maxval: float = 0.05, seed: Seed = None) -> None:
-        self.minval, self.maxval, self.seed = minval, maxval, seed
+        self.minval, self.maxval = _real(self, "minval", minval), _real(self, "maxval", maxval)
+        self.seed = _checked_seed(self, seed)
 
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
         return _draw("uniform", shape, self.maxval - self.minval, self.minval, dtype, self.seed)
@@ -89,7 +101,8 @@ class RandomNormal(Initializer):
     _distribution = "normal"
 
     def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: Seed = None) -> None:
-        self.mean, self.stddev, self.seed = mean, checks.number(self, "stddev", stddev), seed
+        self.mean, self.stddev = _real(self, "mean", mean), checks.number(self, "stddev", stddev)
+        self.seed = _checked_seed(self, seed)
 
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
         return _draw(self._distribution, shape, self.stddev, self.mean, dtype, self.seed)
@@ -119,7 +132,7 @@ class VarianceScaling(Initializer):
         input_axes: list[int] | None = None,
         output_axes: list[int] | None = None,
     ) -> None:
-        self.scale, self.seed = checks.number(self, "scale", scale), seed
+        self.scale, self.seed = checks.number(self, "scale", scale), _checked_seed(self, seed)
         self.mode = checks.choice(self, "mode", mode, ("fan_in", "fan_out", "fan_avg"))
         options = ("uniform", "truncated_normal", "untruncated_normal", "normal")
         distribution = checks.choice(self, "distribution", distribution, options)
@@ -140,7 +153,7 @@ class VarianceScaling(Initializer):
         return shape[-2] * window, shape[-1] * window
 
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
-        fan_in, fan_out = self._fans(shape)
+        fan_in, fan_out = self._fans(sizes(shape))
         fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[self.mode]
         deviation = math.sqrt(self.scale / max(1, fan))
         if self.distribution == "uniform":
@@ -198,7 +211,7 @@ class Orthogonal(Initializer):
     """`gain` times a matrix with orthonormal rows or columns. All axes but the last are rows."""
 
     def __init__(self, gain: float = 1.0, seed: Seed = None) -> None:
-        self.gain, self.seed = gain, seed
+        self.gain, self.seed = _real(self, "gain", gain), _checked_seed(self, seed)
 
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
         if len(shape) < 2:
@@ -216,7 +229,7 @@ class Identity(Initializer):
     """`gain` on the diagonal of a matrix."""
 
     def __init__(self, gain: float = 1.0) -> None:
-        self.gain = gain
+        self.gain = _real(self, "gain", gain)
 
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
         if len(shape) != 2:

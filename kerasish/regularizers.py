@@ -58,10 +58,11 @@ class OrthogonalRegularizer(Regularizer):
     def __call__(self, x: Tensor) -> Tensor:
         if len(x.shape) != 2:
             raise checks.refuse(self, "shape", tuple(x.shape), "a matrix")
-        x = ops.transpose(x) if self.mode == "columns" else x
-        unit = x * ops.rsqrt(ops.maximum(ops.sum(ops.square(x), 1, keepdims=True), 1e-14))
-        count = x.shape[0]
-        cosines = ops.matmul(unit, ops.transpose(unit)) * (1 - ops.eye(count, dtype=ops.dtype(x)))
+        unit = ops.normalize(ops.transpose(x) if self.mode == "columns" else x)
+        count = unit.shape[0]
+        cosines = ops.matmul(unit, ops.transpose(unit)) * (
+            1 - ops.eye(count, dtype=ops.dtype(unit))
+        )
         return self.factor * ops.sum(ops.abs(cosines)) / max(count * (count - 1), 1)
 
 

@@ -103,6 +103,10 @@ def ctc_loss(
 _Path = tuple[tuple[int, ...], float]
 
 
+def _either(first: float, second: float) -> float:
+    return float(np.logaddexp(first, second))
+
+
 def _best_path(logits: np.ndarray, blank: int, merge_repeated: bool) -> list[_Path]:
     best = logits.argmax(1)
     kept = best != blank
@@ -128,14 +132,14 @@ def _beam_search(log_p: np.ndarray, blank: int, width: int) -> list[_Path]:
             ending = after_label[i] + frame[prefix[-1]] if prefix else -math.inf
             if prefix and prefix[:-1] in rows:
                 place = rows[prefix[:-1]], prefix[-1]
-                ending, longer[place] = np.logaddexp(ending, longer[place]), -math.inf
+                ending, longer[place] = _either(ending, longer[place]), -math.inf
             grown[prefix] = [totals[i] + frame[blank], ending]
         for flat in np.argsort(-longer, None, kind="stable")[:width].tolist():
             i, label = divmod(flat, len(frame))
             if longer[i, label] > -math.inf:
                 grown[*prefixes[i], label] = [-math.inf, longer[i, label]]
-        beam = dict(heapq.nlargest(width, grown.items(), lambda item: np.logaddexp(*item[1])))
-    return [(prefix, np.logaddexp(*ends)) for prefix, ends in beam.items()]
+        beam = dict(heapq.nlargest(width, grown.items(), lambda item: _either(*item[1])))
+    return [(prefix, _either(*ends)) for prefix, ends in beam.items()]
 
 
 @op

@@ -133,8 +133,8 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
     x = as_tensor(x)
     axis = one_axis(axis, x.ndim)
     size, cuts = x.shape[axis], sizes(indices_or_sections)
-    if checks.is_int(indices_or_sections):
-        if size % cuts[0]:
+    if not isinstance(indices_or_sections, list | tuple) and not np.ndim(indices_or_sections):
+        if cuts[0] < 1 or size % cuts[0]:
             raise ValueError(f"split: an axis of size {size} has no {cuts[0]} equal parts.")
         return list(kernels.split(x, [size // cuts[0]] * cuts[0], axis))
     parts = itertools.starmap(slice, itertools.pairwise((None, *cuts, None)))

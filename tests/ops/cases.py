@@ -298,7 +298,9 @@ enrol("image.rgb_to_grayscale", call(floats(2, 3, 4, 5), "channels_first"))
 
 # Where the other public ops are tested.
 ELSEWHERE = {
-    "test_convolution.py": "average_pool conv conv_transpose depthwise_conv max_pool separable_conv",
+    "test_convolution.py": (
+        "average_pool conv conv_transpose depthwise_conv max_pool separable_conv"
+    ),
     "test_attention.py": "dot_product_attention",
     "test_rules.py": "cond convert_to_numpy dtype is_tensor linalg.eigh ndim shape",
 }
