@@ -16,14 +16,17 @@ NUMBERS = (bool, int, float)
 
 
 def dtype_with_number(dtype: str, number: float) -> str:
-    """A Python number widens a tensor's dtype only to another kind."""
+    """A Python number widens a tensor's dtype only to another kind, or to hold an integer."""
     if dtype in dtypes.FLOATS or isinstance(number, bool):
         return dtype
     if isinstance(number, float):
         return dtypes.floatx()
     if abs(number) >= 2**31:
         return "int64"
-    return "int32" if dtype == "bool" else dtype
+    if dtype == "bool":
+        return "int32"
+    least, greatest = dtypes.exact_range(dtype)
+    return dtype if least <= number <= greatest else dtypes.promote(dtype, "int32")
 
 
 def alike(values: Iterable[Any]) -> list[Tensor]:
@@ -85,10 +88,13 @@ def slot_count(ids: Tensor, least: int = 0) -> int:
     return max(int(kernels.extremes(ids)[1]) + 1, least)
 
 
+def is_several(numbers: Any) -> bool:
+    return isinstance(numbers, (list, tuple, range)) or getattr(numbers, "ndim", 0) > 0
+
+
 def sizes(shape: Any) -> tuple[int, ...]:
     """One int or several, which may be scalar tensors."""
-    rank = getattr(shape, "ndim", 0)
-    items = shape if isinstance(shape, list | tuple) or rank else [shape]
+    items = shape if is_several(shape) else [shape]
     if any(size is None for size in items):
         raise ValueError(f"Got the shape {tuple(items)}. Use -1 for a size that is not known.")
     return tuple(map(int, items))

@@ -45,7 +45,10 @@ def wrapped_indices(owner: str, indices: Tensor, size: int) -> Tensor:
 @op
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     x, axis = along(as_tensor(x), axis)
-    return on_axis(x, axis, wrapped_indices("take", as_tensor(indices, "int64"), x.shape[axis]))
+    indices = wrapped_indices("take", as_tensor(indices, "int64"), x.shape[axis])
+    if x.ndim == 2 and axis == 0:  # A table lookup, whose kernel has the faster gradient.
+        return kernels.take_rows(x, indices)
+    return on_axis(x, axis, indices)
 
 
 @op

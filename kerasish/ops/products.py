@@ -21,6 +21,8 @@ def matmul(x1: Any, x2: Any) -> Tensor:
             f"matmul: got shapes {tuple(x1.shape)} and {tuple(x2.shape)}, expected the columns "
             "of the first to match the rows of the second."
         )
+    if kernels.dtype(x1) == "int8":  # Sums of products would overflow.
+        x1, x2 = kernels.cast(x1, "int32"), kernels.cast(x2, "int32")
     return kernels.matmul(x1, x2)
 
 

@@ -14,7 +14,7 @@ from kerasish.base import checks
 from kerasish.base.types import Axes, Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.graph.probing import is_rehearsal
-from kerasish.ops.arguments import alike, along, on_axis, one_axis, sizes, some_axes
+from kerasish.ops.arguments import alike, along, is_several, on_axis, one_axis, sizes, some_axes
 
 __all__ = [
     "append", "broadcast_to", "concatenate", "depth_to_space", "expand_dims", "flip", "hstack",
@@ -133,7 +133,7 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
     x = as_tensor(x)
     axis = one_axis(axis, x.ndim)
     size, cuts = x.shape[axis], sizes(indices_or_sections)
-    if not isinstance(indices_or_sections, list | tuple) and not np.ndim(indices_or_sections):
+    if not is_several(indices_or_sections):
         if cuts[0] < 1 or size % cuts[0]:
             raise ValueError(f"split: an axis of size {size} has no {cuts[0]} equal parts.")
         return list(kernels.split(x, [size // cuts[0]] * cuts[0], axis))

@@ -188,6 +188,7 @@ enrol("diagonal trace", call(m), call(t, 1, 1, 2), call(t, -1, 2, 1), call(n, 5)
 # Indexing.
 enrol("get_item", call(t, (slice(None), 1)), call(t, (..., None, slice(1, 3))))
 enrol("take", call(t, n).like(np.take), call(t, ints(2, 2, high=3), 1), call(t, -1, 2))
+enrol("take", call(m, ints(2, 5, high=3), 0), call(n, -1, 0))
 enrol("take_along_axis", call(m, ints(3, 2), 1), call(t, ints(2, 1, 1), -1), call(m, ints(5)))
 enrol("nonzero", call(n), call(ints(6, high=2)))
 enrol("slice", call(t, (0, 1, 1), (2, 2, 3)))
@@ -206,6 +207,7 @@ enrol("bincount", call(ints(9)), call(ints(5), v).values_only(), call(counts, mi
 # Products and linear algebra.
 enrol("matmul dot", call(t, m.T.copy()), call(m, floats(4)), call(v, v), call(n, counts.T.copy()))
 enrol("dot", call(t, floats(3, 4, 2)), call(m, 2.0))
+enrol("matmul", call(n.astype("int8") * 30, counts.T.astype("int8") * 30))
 enrol("outer", call(v, m), call(ints(2), ints(3)))
 enrol("tensordot", call(t, m), call(t, m, ([1], [0])), call(v, m, 0), call(t, m.T.copy(), 1))
 enrol("tensordot", call(t, m, ([2, 1], [-1, 0])))

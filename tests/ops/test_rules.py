@@ -55,6 +55,17 @@ def test_results_can_be_changed_in_place_inside_a_layer(backend):
     assert_close(layers.Lambda(call)(m), m)
 
 
+def test_a_number_that_a_dtype_cannot_hold_does_not_wrap_around(backend):
+    pixels = np.array([0, 255], "uint8")
+    assert_close(ops.less(pixels, 256), [True, True])
+    assert_close(ops.equal(pixels, -1), [False, False])
+    assert_close(ops.where(pixels > 0, pixels, -1), [-1, 255])
+    assert ops.dtype(ops.add(pixels, 1)) == "uint8"
+    halves = pixels.astype("float16")
+    assert_close(ops.where(halves > 0, halves, -1e9), [-np.inf, 255])
+    assert_close(ops.maximum(halves, -1e9), [0, 255])
+
+
 def test_cond_calls_one_branch(backend):
     assert_close(ops.cond(ops.sum(m) > 0, lambda: ops.ones(2), pytest.fail), [1, 1])
     assert ops.cond(Variable(False, trainable=False), pytest.fail, lambda: "no") == "no"
