@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from kerasish import Input, activations, layers
+from tests.ops.leaves import leaf
 from tests.support import assert_close
 
 X = np.linspace(-7.3, 7.1, 48, dtype="float32").reshape(2, 4, 6)
@@ -72,7 +73,7 @@ def test_values_and_shapes_are_kerass(backend, keras, name, options):
 @each_case
 def test_gradients_are_kerass(keras, name, options):
     def gradient(namespace):
-        x = torch.tensor(X, requires_grad=True)
+        x = leaf(X)
         getattr(namespace, name)(x, *options).sin().sum().backward()
         return x.grad
 
@@ -81,7 +82,7 @@ def test_gradients_are_kerass(keras, name, options):
 
 @pytest.mark.parametrize("name", sorted({*PLAIN} - {"exponential"}))
 def test_large_inputs_give_finite_values_and_gradients(name):
-    x = torch.tensor([-1e4, -100.0, 0.0, 0.0, 100.0, 1e4], requires_grad=True)
+    x = leaf([-1e4, -100.0, 0.0, 0.0, 100.0, 1e4])
     y = getattr(activations, name)(x)
     y.sum().backward()
     assert y.isfinite().all() and x.grad.isfinite().all()

@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import kerasish
 from kerasish import GradientTape, Input, Variable, ops, random
-from tests.support import assert_close, assert_identical
+from tests.support import assert_close, assert_identical, to_array
 
 GRID = np.arange(600, dtype="float32").reshape(20, 30)
 CALLS = {
@@ -28,7 +28,7 @@ def test_every_function_is_enrolled():
 def test_signatures_shapes_and_dtypes_are_kerass(backend, keras, name):
     def describe(namespace):
         function = getattr(namespace, name)
-        x = function(*CALLS[name]).numpy()
+        x = to_array(function(*CALLS[name]))
         parameters = inspect.signature(function).parameters.values()
         return x.shape, x.dtype, [(p.name, p.default) for p in parameters]
 

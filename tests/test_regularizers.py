@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from kerasish import Variable, regularizers
+from tests.ops.leaves import leaf
 from tests.support import assert_close, floats
 
 CASES = [
@@ -33,7 +34,7 @@ def test_values_and_configs_are_kerass(backend, keras, rng, name, options):
 @each_case
 def test_gradients_are_kerass(keras, rng, name, options):
     values = floats(rng, 4, 6)
-    ours, theirs = (torch.tensor(values, requires_grad=True) for _ in range(2))
+    ours, theirs = leaf(values), leaf(values)
     getattr(regularizers, name)(*options)(ours).backward()
     getattr(keras.regularizers, name)(*options)(theirs).backward()
     assert_close(ours.grad, theirs.grad)

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterable
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
@@ -51,7 +51,9 @@ def some_axes(axis: Axes, rank: int) -> tuple[int, ...]:
     """None stands for every axis."""
     if axis is None:
         return tuple(range(rank))
-    axes = tuple(one_axis(a, rank) for a in (axis if isinstance(axis, Iterable) else [axis]))
+    if not isinstance(axis, Iterable) or getattr(axis, "ndim", 1) == 0:
+        return (one_axis(cast(int, axis), rank),)
+    axes = tuple(one_axis(a, rank) for a in axis)
     if len(set(axes)) != len(axes):
         raise ValueError(f"Got axis={axis}, which names an axis twice.")
     return axes

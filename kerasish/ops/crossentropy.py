@@ -41,7 +41,8 @@ def clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tenso
             )
     if axis is not None:
         totals = reductions.sum(probabilities, axis, keepdims=True)
-        probabilities = kernels.binary("divide", probabilities, totals)
+        # A padded row may be all zeros, and 0 / 0 would reach the gradient through its mask.
+        probabilities = elementwise.divide_no_nan(probabilities, totals)
     return kernels.clip(probabilities, epsilon(), 1 - epsilon())
 
 

@@ -47,6 +47,8 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
 @op
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
     x = as_tensor(x)
+    if axes is not None and len(axes) != x.ndim:
+        raise checks.refuse("transpose", "axes", axes, f"each of the {x.ndim} axes once")
     return kernels.transpose(x, some_axes(axes, x.ndim)[:: -1 if axes is None else 1])
 
 
@@ -84,13 +86,24 @@ def broadcast_to(x: Any, shape: Shape) -> Tensor:
 
 @op
 def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
+    if not len(xs):
+        raise ValueError("Got no tensors to join, expected at least one.")
     tensors = alike(xs)
-    return kernels.concatenate(tensors, one_axis(axis, tensors[0].ndim))
+    axis = one_axis(axis, tensors[0].ndim)
+    try:
+        return kernels.concatenate(tensors, axis)
+    except (RuntimeError, ValueError) as error:
+        shapes = [tuple(x.shape) for x in tensors]
+        if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) == 1:
+            raise
+        raise ValueError(
+            f"Got shapes {shapes} to join along axis {axis}, expected equal sizes on the others."
+        ) from error
 
 
 @op
 def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
-    return concatenate([expand_dims(item, axis) for item in alike(x)], axis)
+    return concatenate([expand_dims(item, axis) for item in (alike(x) if len(x) else ())], axis)
 
 
 @op

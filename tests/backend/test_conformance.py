@@ -173,6 +173,9 @@ def test_exposing_and_tags(k):
     assert k.is_exposed(shown) and k.get_tag(shown, "colour") == "blue"
     assert not k.is_exposed(k.alias(shown))
     assert (shown * np.array([3.0, 4.0])).numpy().tolist() == [3, 8]
+    total = shown
+    total += np.ones((3, 2))
+    assert total[2, 1].numpy() == 3 and shown.numpy().tolist() == [1, 2]
 
 
 @covers("device_scope")

@@ -11,6 +11,7 @@ import kerasish
 from kerasish import ops
 from kerasish.base import nest
 from tests.ops.cases import CASES, ELSEWHERE
+from tests.ops.leaves import leaf
 from tests.support import assert_close, to_array, using_backend
 
 each_op = pytest.mark.parametrize("name", CASES)
@@ -65,13 +66,13 @@ def gradients(namespace, name, case):
     sources = []
 
     def watch(array):
-        sources.append(torch.tensor(array, requires_grad=array.dtype.kind == "f"))
+        sources.append(leaf(array))
         return sources[-1]
 
     rng = np.random.default_rng(0)
     for y in run(namespace, name, case, watch):
         if getattr(y, "requires_grad", False):
-            y.backward(torch.tensor(rng.standard_normal(tuple(y.shape))), retain_graph=True)
+            y.backward(leaf(rng.standard_normal(tuple(y.shape))), retain_graph=True)
     return [torch.zeros_like(x) if x.grad is None else x.grad for x in sources if x.requires_grad]
 
 

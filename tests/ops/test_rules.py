@@ -41,6 +41,7 @@ def test_variables_lists_and_scalar_tensors_as_arguments(backend):
     assert_close(ops.top_k([3, 9, 5], two), (np.array([9, 5]), np.array([1, 2])))
     assert_close(ops.split(m.T, two, 1), np.split(m.T, 2, 1))
     assert_close(ops.linspace(0, two, two + 1), [0, 1, 2])
+    assert_close(ops.sum(m, two - 1), m.sum(1))
     assert_close(ops.eye(two), np.eye(2))
     assert_close(ops.one_hot([1], two), [[0, 1]])
     assert_close(ops.pad(m, [[0, two], [0, 0]]), np.pad(m, [[0, 2], [0, 0]]))
@@ -136,6 +137,11 @@ def test_crossentropy_uses_the_logits_behind_an_activation(backend):
     assert_close(ops.sparse_categorical_crossentropy([1], [[1.0, 0.0]]), [-math.log(1e-7)])
 
 
+def test_a_row_of_zeros_has_a_finite_crossentropy_gradient():
+    found = gradient(lambda x: ops.sparse_categorical_crossentropy([0], x), [[0, 0]])
+    assert_close(found, [[0, 0]])
+
+
 def labellings(logits, blank):
     """The log-probability of each label sequence, by trying every alignment."""
     p, totals = special.softmax(logits.astype(float), 1), defaultdict(float)
@@ -179,6 +185,7 @@ def test_ops_in_a_model_train(rng):
         ("binary_crossentropy", (m[:, :1], m), "expected the same shape"),
         ("bincount", ([2, -1],), "the value -1"),
         ("bincount", ([1.5],), "whole number"),
+        ("concatenate", ([m, m.T],), r"\(2, 3\), \(3, 2\)] to join along axis 0"),
         ("cond", (m, int, int), "use ops.where"),
         ("ctc_decode", (frames, [4], "greedy", 9, 2), "top_paths=2"),
         ("ctc_decode", (frames, [4], "beam_search", 9, 1, False), "merge_repeated"),
@@ -208,8 +215,10 @@ def test_ops_in_a_model_train(rng):
         ("slice_update", (m, (0, 2), m), r"inside the shape \(2, 3\)"),
         ("space_to_depth", (images, 3), "multiples of 3"),
         ("sparse_categorical_crossentropy", ([0, 3], m), "the label 3"),
+        ("stack", ([],), "no tensors"),
         ("take", (m, [6]), "index 6 for an axis of size 6"),
         ("top_k", (m, 4), "k=4"),
+        ("transpose", (m, [0]), "each of the 2 axes"),
         ("unstack", (m, 3), "num=3"),
         ("where", (m, m), "both or neither"),
     ],

@@ -13,11 +13,22 @@ _tags: dict[int, dict[str, Any]] = {}
 
 
 class Tensor(np.ndarray):
-    """An array that has `.numpy()`, so that one script runs on every backend."""
+    """An array that has `.numpy()`, so that one script runs on every backend.
+
+    `a += b` makes a new tensor, as it does in TensorFlow.
+    """
 
     def numpy(self) -> Any:
         array = np.array(self)
         return array if array.ndim else array[()]
+
+    def __getitem__(self, key: Any) -> Any:
+        item = super().__getitem__(key)
+        return np.array(item).view(Tensor) if isinstance(item, np.generic) else item
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
+    setattr(Tensor, f"__i{_name}__", getattr(np.ndarray, f"__{_name}__"))
 
 
 def is_tensor(x: object) -> bool:
@@ -45,7 +56,8 @@ def copy(x: np.ndarray) -> np.ndarray:
 
 
 def full(shape: tuple[int, ...], value: float, dtype: str) -> np.ndarray:
-    return np.full(shape, value, dtype)
+    with np.errstate(over="ignore"):
+        return np.full(shape, value, dtype)
 
 
 def new_weight(x: np.ndarray) -> np.ndarray:
