@@ -303,6 +303,6 @@ ELSEWHERE = {
     "test_convolution.py": (
         "average_pool conv conv_transpose depthwise_conv max_pool separable_conv"
     ),
-    "test_attention.py": "dot_product_attention",
+    "../layers/test_attention.py": "dot_product_attention",
     "test_rules.py": "cond convert_to_numpy dtype is_tensor linalg.eigh ndim shape",
 }
