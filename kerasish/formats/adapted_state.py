@@ -51,19 +51,23 @@ def read(reader: Reader) -> dict[Array, Config | None]:
     return {array: json.loads(array.values.tobytes()) for array in ours}
 
 
-def pair(result: Match, layer: Any, state: Config, keep_own: bool = False) -> None:
+def _misfit(layer: Any, state: Config, keep_own: bool) -> str | None:
+    if keep_own and layer._kerasish_adapted() not in (None, state):
+        return "it keeps its own adapted state, which differs from the file's"
     try:
         layer._kerasish_check_adapted(state)
     except (KeyError, TypeError) as error:
-        problem = f"the file has the state of another kind of layer ({error})"
+        return f"the file has the state of another kind of layer ({error})"
     except ValueError as error:
-        problem = str(error).removeprefix(f"{describe(layer)}: ")
+        return str(error).removeprefix(f"{describe(layer)}: ")
+    return None
+
+
+def pair(result: Match, layer: Any, state: Config, keep_own: bool = False) -> None:
+    if (problem := _misfit(layer, state, keep_own)) is None:
+        result.adapted[layer] = state
     else:
-        if not keep_own or layer._kerasish_adapted() in (None, state):
-            result.adapted[layer] = state
-            return
-        problem = "it keeps its own adapted state, which differs from the file's"
-    result.misshapen.append(f"{describe(layer)}: {problem}")
+        result.misshapen.append(f"{describe(layer)}: {problem}")
 
 
 def match(

@@ -13,7 +13,6 @@ from kerasish.base import checks, dtypes, nest
 from kerasish.base.errors import describe
 from kerasish.base.types import Shape, Tensor
 from kerasish.data.arrays import is_plain_list
-from kerasish.graph.symbol import symbols_in
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.preprocessing.values import on_host
 from kerasish.layers.shape_checks import wrong_shape
@@ -50,7 +49,7 @@ class Encoder(Layer):
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         # Unlike other layers, these are often given a bare value, or a list inside a `call`.
         is_bare = isinstance(inputs, str | bytes | int | float | np.generic)
-        if is_bare or (is_plain_list(inputs) and not symbols_in(inputs[0])):
+        if is_bare or is_plain_list(inputs):
             inputs = on_host(self, inputs)
         return super().__call__(inputs, *args, **kwargs)
 

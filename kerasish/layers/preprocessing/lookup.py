@@ -4,7 +4,7 @@ import codecs
 import heapq
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +32,6 @@ class Lookup(Encoder, adapting.HasAdaptedState):
     """
 
     _token_type: type = str
-    oov_method = "farmhash"
 
     def __init__(
         self,
@@ -48,6 +47,7 @@ class Lookup(Encoder, adapting.HasAdaptedState):
         sparse: bool,
         encoding: str = "utf-8",
         salt: Salt = None,
+        oov_method: str = "floormod",
         vocabulary_size: int | None = None,
         has_input_vocabulary: bool = True,
         **kwargs: Any,
@@ -71,6 +71,7 @@ class Lookup(Encoder, adapting.HasAdaptedState):
             raise checks.refuse(self, "encoding", encoding, "a name such as 'utf-8'") from None
         self.max_tokens, self.pad_to_max_tokens, self.invert = max_tokens, pad_to_max_tokens, invert
         self.encoding, self.salt = encoding, checked_salt(self, salt)
+        self.oov_method = checks.choice(self, "oov_method", oov_method, ("floormod", "farmhash"))
         self._kerasish_takes_text = self._token_type is str and not invert
         self._can_adapt = vocabulary is None or not has_input_vocabulary
         self._coming_size = (
@@ -81,6 +82,13 @@ class Lookup(Encoder, adapting.HasAdaptedState):
             self.set_vocabulary(vocabulary, idf_weights)
         elif idf_weights is not None:
             raise checks.refuse(self, "vocabulary", None, "the tokens that idf_weights are for")
+
+    def _kerasish_constructed(self) -> None:
+        super()._kerasish_constructed()
+        # The argument may be something that cannot be copied, such as a dict's keys.
+        recorded = vars(self)["_kerasish_arguments"]
+        if "vocabulary" in recorded:
+            recorded["vocabulary"] = None
 
     def _tokens_in(self, data: Any) -> np.ndarray:
         array = values.on_host(self, data)
@@ -115,15 +123,17 @@ class Lookup(Encoder, adapting.HasAdaptedState):
         It may start with the special tokens. "tf_idf" needs a weight for each token given.
         """
         if isinstance(vocabulary, str | os.PathLike):
-            vocabulary = read_tokens(self, vocabulary, self.encoding, self._token_type is int)
+            vocabulary = read_tokens(
+                self, vocabulary, self.encoding, self._token_type, self._specials
+            )
         elif isinstance(vocabulary, set | frozenset):
             raise ValueError(
                 f"{describe(self)}: got a set as vocabulary, whose order changes from run to run. "
                 "Pass sorted(vocabulary)."
             )
-        elif isinstance(vocabulary, Mapping | Set) or not hasattr(vocabulary, "__array__"):
-            if isinstance(vocabulary, Mapping) or not isinstance(vocabulary, Iterable):
-                raise checks.refuse(self, "vocabulary", type(vocabulary), "a list or a path")
+        elif isinstance(vocabulary, Mapping) or not isinstance(vocabulary, Iterable):
+            raise checks.refuse(self, "vocabulary", type(vocabulary), "a list or a path")
+        elif not hasattr(vocabulary, "__array__"):
             vocabulary = list(vocabulary)
         given = self._tokens_in(vocabulary)
         if given.ndim != 1 or not given.size:
@@ -293,7 +303,7 @@ class Lookup(Encoder, adapting.HasAdaptedState):
                 f"{describe(self)}: got {unknown[0]!r:.60}, which is not in its vocabulary. Add "
                 "it, or allow unknown tokens with num_oov_indices=1."
             )
-        if self.oov_method == "floormod" or not unknown:
+        if not unknown or (self._token_type is int and self.oov_method == "floormod"):
             slots = [token % count for token in unknown]
         else:
             slots = buckets(self, unknown, count, self.salt)
@@ -421,11 +431,11 @@ class IntegerLookup(Lookup):
             pad_to_max_tokens,
             sparse,
             salt=salt,
+            oov_method=oov_method,
             name=name,
             **kwargs,
         )
         dtype = dtypes.standardize_dtype(vocabulary_dtype)
         self.vocabulary_dtype = checks.choice(self, "vocabulary_dtype", dtype, ("int64",))
-        self.oov_method = checks.choice(self, "oov_method", oov_method, ("floormod", "farmhash"))
         if salt is not None and self.oov_method != "farmhash":
             raise checks.refuse(self, "oov_method", oov_method, "'farmhash', for a salt")

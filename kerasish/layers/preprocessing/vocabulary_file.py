@@ -28,31 +28,34 @@ def _lines(where: str, content: bytes, encoding: str) -> list[str]:
     if "\0" in decoded:
         raise FileError(f"{where} has NUL bytes, so it is not {encoding} text. {fix}")
     # Not `splitlines`, which also breaks at characters that a token may hold.
-    return re.split(r"\r*\n|\r", decoded.rstrip("\r\n"))
+    return re.split(r"\r*\n|\r", decoded)
 
 
-def read_tokens(layer: object, path: PathLike, encoding: str, as_integers: bool) -> list:
-    """An empty first line is the token for padding. Empty last lines are ignored."""
+def read_tokens(layer: object, path: PathLike, encoding: str, kind: type, specials: list) -> list:
+    """The first line may be empty where that is a special token. Empty last lines are ignored."""
     where = f"{describe(layer)}: the vocabulary file {os.fspath(path)!r}"
     try:
         with open(path, "rb") as file:
             lines = _lines(where, file.read(), encoding)
     except FileNotFoundError:
         raise FileError(f"{where} does not exist. Pass a path, or a list of tokens.") from None
-    if lines == [""]:
+    # A single space is a token of a vocabulary of characters.
+    while lines and not lines[-1].strip() and (kind is int or len(lines[-1]) != 1):
+        lines.pop()
+    if not lines:
         raise FileError(f"{where} is empty, expected one token on each line.")
     for number, line in enumerate(lines, 1):
-        if not line and number > 1:
+        if not line and (number > 1 or specials[:1] != [""]):
             raise FileError(
                 f"{where} has an empty line {number}, which would shift the ids after it. "
                 "Remove it."
             )
-        if as_integers and not re.fullmatch(r"[-+]?[0-9]+", line.strip()):
+        if kind is int and not re.fullmatch(r"[-+]?[0-9]+", line.strip()):
             raise FileError(f"{where} has {line!r:.60} on line {number}, expected one integer.")
-    if as_integers:
+    if kind is int:
         return list(map(int, lines))
     for number, line in enumerate(lines, 1):
-        if line.strip() not in ("", line) or "\t" in line.strip():
+        if len(line) > 1 and (line != line.strip() or "\t" in line):
             warn(
                 f"{where} has {line!r:.60} on line {number}. A whole line is the token, spaces "
                 "and tabs included. If that is meant, pass the tokens as a list."
