@@ -5,58 +5,18 @@ from typing import Any, ClassVar
 from kerasish import ops
 from kerasish.backend.convert import as_float
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import epsilon
 from kerasish.base import checks
 from kerasish.base.configurable import is_built_in
-from kerasish.base.errors import warn
 from kerasish.base.types import DType, Tensor
 from kerasish.graph import tags
 from kerasish.graph.op import op
 from kerasish.losses.alignment import dense_pair, sparse_labels
 from kerasish.losses.loss import FunctionLoss, family
 from kerasish.ops.arguments import one_axis
+from kerasish.ops.crossentropy import clipped, known_logits, log_probabilities
 
 _ONE_HOT_FIX = "For class indices as targets, use sparse_categorical_crossentropy."
 _BINARY_FIX = "For class indices and a unit for each class, use sparse_categorical_crossentropy."
-
-
-def known_logits(owner: str, y_pred: Tensor, activation: str, from_logits: bool) -> Tensor | None:
-    """The logits of `y_pred`, or None if there are only probabilities."""
-    logits = tags.logits_of(y_pred, activation)
-    if not from_logits:
-        return logits
-    if logits is None:
-        return y_pred
-    warn(
-        f"{owner}: got from_logits=True, but the output comes from a {activation.split()[0]}. The "
-        "loss uses the logits behind it. Remove the activation, or pass from_logits=False."
-    )
-    return logits
-
-
-def _clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tensor:
-    """Kept away from 0 and 1, after normalising along `axis`."""
-    if 0 not in probabilities.shape:
-        least, greatest = kernels.extremes(probabilities)
-        if least < -1e-3 or (axis is None and greatest > 1 + 1e-3):
-            warn(
-                f"{owner}: got outputs outside 0 to 1, expected probabilities. They are clipped "
-                "and give no gradient. End the model with a softmax or sigmoid, "
-                "or pass from_logits=True."
-            )
-    if axis is not None:
-        # Padding may be all zeros, and a NaN there would reach the gradient through the mask.
-        probabilities = ops.divide_no_nan(probabilities, ops.sum(probabilities, axis, True))
-    return ops.clip(probabilities, epsilon(), 1 - epsilon())
-
-
-def _log_probabilities(owner: str, y_pred: Tensor, axis: int, from_logits: bool) -> Tensor:
-    if y_pred.shape[axis] == 1:
-        warn(f"{owner}: with one unit the loss is always 0. Use binary_crossentropy instead.")
-    logits = known_logits(owner, y_pred, f"softmax {axis}", from_logits)
-    return (
-        ops.log(_clipped(owner, y_pred, axis)) if logits is None else ops.log_softmax(logits, axis)
-    )
 
 
 def binary_elements(
@@ -70,7 +30,7 @@ def binary_elements(
         y_true = y_true * (1 - smoothing) + smoothing / 2
     if logits is not None:
         return kernels.binary_cross_entropy(outputs, y_true, False), y_true, outputs
-    p = _clipped(owner, outputs)
+    p = clipped(owner, outputs)
     return -(y_true * ops.log(p) + (1 - y_true) * ops.log(1 - p)), y_true, None
 
 
@@ -82,7 +42,7 @@ def categorical_elements(
     axis = one_axis(axis, y_pred.ndim)
     if smoothing:
         y_true = y_true * (1 - smoothing) + smoothing / y_true.shape[axis]
-    return y_true, _log_probabilities(owner, y_pred, axis, from_logits)
+    return y_true, log_probabilities(owner, y_pred, axis, from_logits)
 
 
 @family.register
@@ -127,7 +87,7 @@ def sparse_categorical_crossentropy(
     owner, y_pred = "sparse_categorical_crossentropy", as_float(y_pred)
     axis = one_axis(axis, y_pred.ndim)
     labels, counted = sparse_labels(owner, y_true, y_pred, axis, ignore_class)
-    log_p = _log_probabilities(owner, y_pred, axis, from_logits)
+    log_p = log_probabilities(owner, y_pred, axis, from_logits)
     values = -ops.squeeze(kernels.take_along_axis(log_p, ops.expand_dims(labels, axis), axis), axis)
     if label_smoothing:
         values = (1 - label_smoothing) * values - label_smoothing * ops.mean(log_p, axis)
