@@ -4,8 +4,8 @@
 
 The file has a header and a row for each hour, with the temperature in a column named `temp`. One
 such is `seattle-temps.csv` (NOAA, public domain), which the `vega_datasets` package on PyPI ships:
-`vega_datasets.data.seattle_temps.filepath` is its path. Its days are so alike that yesterday's value at
-the same hour is the best forecast of all, so that is printed too.
+`vega_datasets.data.seattle_temps.filepath` is its path. Its days are so alike that yesterday's
+value at the same hour is the best forecast of all, so that is printed too.
 """
 
 import csv

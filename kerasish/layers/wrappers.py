@@ -4,6 +4,7 @@ from typing import Any
 
 from kerasish import initializers, ops
 from kerasish.base import checks, nest
+from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Nest, Shape, Tensor
 from kerasish.graph import tags
@@ -66,10 +67,14 @@ class TimeDistributed(Wrapper):
                 f"{describe(self)}: got a mask of shape {tuple(mask.shape)}, expected one that "
                 f"starts with {tuple(x.shape[:2])}."
             )
-        # A layer such as BatchNormalization leaves masked samples out of its statistics.
-        traits = self.layer._kerasish_state.traits
-        takes_samples = x.ndim == 3 and "mask" in traits.keywords and traits.defines_call
-        return ops.reshape(mask, _merged(mask.shape)) if mask.ndim > 2 or takes_samples else None
+        layer = self.layer
+        takes_mask = "mask" in layer._kerasish_state.traits.keywords
+        if mask.ndim == 2:  # BatchNormalization leaves masked samples out of its statistics.
+            passes = x.ndim == 3 and takes_mask and not hasattr(layer, "_kerasish_graph")
+        else:  # A convolution would warn of losing a mask whose steps are kept here.
+            may_hold_layers = layer._kerasish_wraps_user_code or not is_built_in(type(layer))
+            passes = takes_mask or layer.supports_masking or may_hold_layers
+        return ops.reshape(mask, _merged(mask.shape)) if passes else None
 
     def compute_output_spec(self, inputs: Nest, *args: Any, **kwargs: Any) -> Nest:
         # Asking the layer spares a call on zeros for every step, which for video is slow.

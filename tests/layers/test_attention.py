@@ -164,6 +164,7 @@ X = np.ones((2, 3, 4), "float32")
             r"mask\[:, None, :\]",
         ),
         (lambda: layers.MultiHeadAttention(1, 2)(X, X, value_mask=X[:, 0]), "a value mask"),
+        (lambda: layers.MultiHeadAttention(1, 2)(X, X[[0, 1, 1]]), "one batch size"),
         (lambda: layers.Attention()(X), r"\[x, x\]"),
         (lambda: layers.Attention()([X[:, 0], X[:, 0]]), r"x\[:, None\]"),
         (lambda: layers.AdditiveAttention()([X, X[..., :2]]), "the query's last axis"),

@@ -46,6 +46,9 @@ BODIES = {
     "both ways": lambda x: layers.Bidirectional(lstm())(x),
     "both ways apart": lambda x: layers.Multiply()(list(layers.Bidirectional(lstm(), None)(x))),
     "distributed": lambda x: layers.TimeDistributed(layers.Dense(3))(x),
+    "distributed model": lambda x: layers.TimeDistributed(
+        kerasish.Sequential([layers.Reshape((2, 2)), layers.Dense(2), layers.Flatten()])
+    )(x),
     "batch statistics": lambda x: layers.TimeDistributed(layers.BatchNormalization())(x),
     "attention": lambda x: layers.Attention(use_scale=True)([x, x], use_causal_mask=True),
     "scores": lambda x: layers.MultiHeadAttention(2, 2)(x, x, return_attention_scores=True)[0],
@@ -132,18 +135,16 @@ def test_a_row_of_nothing_but_padding_stays_finite(body, rng):
 
 
 def test_words_in_sentences_in_documents(rng):
-    sentence = kerasish.Sequential([layers.Embedding(9, 3, mask_zero=True), layers.GRU(3)])
     inputs = kerasish.Input((None, None), dtype="int32")
-    words = layers.TimeDistributed(sentence.layers[0])(inputs)
-    model = kerasish.Model(
-        inputs, layers.LSTM(2)(layers.TimeDistributed(sentence.layers[1])(words))
-    )
+    words = layers.TimeDistributed(layers.Embedding(9, 3, mask_zero=True))(inputs)
+    model = kerasish.Model(inputs, layers.LSTM(2)(layers.TimeDistributed(layers.GRU(3))(words)))
     x = rng.integers(1, 9, (2, 3, 4))
     assert_close(model(np.pad(x, [(0, 0), (1, 2), (0, 3)])), model(x))
 
 
 def test_padded_frames_are_skipped(rng):
-    model = kerasish.Sequential([layers.Masking(), layers.ConvLSTM2D(2, 2)])
+    each_frame = layers.TimeDistributed(layers.Conv2D(2, 2))
+    model = kerasish.Sequential([layers.Masking(), each_frame, layers.ConvLSTM2D(2, 2)])
     x = floats(rng, 4, STEPS, 3, 3, 2)
     assert_close(model(padded(x)), model(x))
 

@@ -260,7 +260,7 @@ def test_dropout_for_each_gate_keeps_the_gates_in_place(make, shape, rng):
     assert np.abs(to_array(layer(x, training=True)) - expected).max() > 0.01
 
 
-def test_first_weights_and_options_are_the_cells(keras):
+def test_first_weights_and_options_are_the_cells():
     layer = layers.LSTM(2, bias_initializer=kerasish.initializers.Constant(3.0), trainable=False)
     layer.build((None, None, 1))
     assert layer.get_weights()[2].tolist() == [3, 3, 1, 1, 3, 3, 3, 3]
@@ -274,6 +274,22 @@ def test_bidirectional_takes_first_weights(rng):
     first, x = layers.Bidirectional(layers.GRU(2)), floats(rng, 2, 3, 4)
     expected = first(x)
     assert_close(layers.Bidirectional(layers.GRU(2), weights=first.get_weights())(x), expected)
+
+
+def test_a_subclass_in_both_directions_is_rebuilt_from_its_config(rng):
+    class Doubled(layers.GRU):
+        def __init__(self, units, **kwargs):
+            super().__init__(units, **kwargs)
+
+        def call(self, inputs):
+            return 2 * super().call(inputs)
+
+    layer, x = layers.Bidirectional(Doubled(2)), floats(rng, 2, 3, 4)
+    expected = layer(x)
+    twin = layers.deserialize(layers.serialize(layer), {"Doubled": Doubled})
+    twin.build(x.shape)
+    twin.set_weights(layer.get_weights())
+    assert_close(twin(x), expected)
 
 
 def sequences(batch=None):

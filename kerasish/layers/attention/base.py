@@ -44,6 +44,14 @@ class AttentionLayer(Layer):
             f"expected {expected}."
         )
 
+    def _check_rank_and_batch(self, query: Shape, value: Shape, key: Shape) -> None:
+        # Without an axis of steps, the samples of a batch would attend to one another.
+        if len(query) < 3 or not len(query) == len(value) == len(key):
+            expected = "(batch, steps, features) for each. For a single step pass x[:, None]"
+            raise self._mismatch(query, value, key, expected)
+        if len({query[0], value[0], key[0]} - {None, 1}) > 1:
+            raise self._mismatch(query, value, key, "one batch size")
+
     def _step_mask(self, name: str, mask: Any, x: Tensor) -> Tensor | None:
         """`mask`, which covers the first axes of `x`, spread over all but its features."""
         if mask is None:

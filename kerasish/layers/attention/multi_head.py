@@ -142,9 +142,7 @@ class ProjectedAttention(AttentionLayer):
 
     def _checked(self, query: Shape, value: Shape, key: Shape) -> Folding:
         rank = len(query)
-        if rank < 3 or not rank == len(value) == len(key):
-            expected = "(batch, steps, features) for each. For a single step pass x[:, None]"
-            raise self._mismatch(query, value, key, expected)
+        self._check_rank_and_batch(query, value, key)
         if not agree(value[1:-1], key[1:-1]):
             raise self._mismatch(query, value, key, "as many keys as values")
         if self.built:

@@ -59,10 +59,7 @@ class Attention(AttentionLayer):
             fix = "For self-attention pass [x, x]."
             raise wrong_shape(self, shapes, "[query, value] or [query, value, key]", fix)
         query, value, key = map(tuple, (shapes[0], shapes[1], shapes[-1]))
-        if len(query) < 3 or not len(query) == len(value) == len(key):
-            # Without an axis of steps, the samples of a batch would attend to one another.
-            expected = "(batch, steps, features) for each. For a single step pass x[:, None]"
-            raise self._mismatch(query, value, key, expected)
+        self._check_rank_and_batch(query, value, key)
         if not agree(query[-1:], key[-1:]) or not agree(value[1:-1], key[1:-1]):
             expected = "the key to have the query's last axis and the value's steps"
             raise self._mismatch(query, value, key, expected)

@@ -182,4 +182,10 @@ class Bidirectional(Layer):
 
     def get_config(self) -> Config:
         config = {name: value for name, value in super().get_config().items() if name != "weights"}
-        return config | {"backward_layer": registry.serialize(self.backward_layer)}
+        backward = registry.serialize(self.backward_layer)
+        # A user's subclass may not record its direction. Then it is made from `layer` again.
+        return (
+            config | {"backward_layer": backward}
+            if "go_backwards" in backward["config"]
+            else config
+        )

@@ -33,6 +33,10 @@ class CarriedState(StateHolder):
 
 def split_inputs(owner: Layer, inputs: Nest, initial_state: Nest) -> tuple[Any, Nest]:
     """The sequences and the first states, which may follow them in one list. Shapes too."""
+    if inputs is None:
+        raise ValueError(
+            f"{describe(owner)}: got no sequences, expected a tensor as the first argument."
+        )
     if not isinstance(inputs, list | tuple) or not hasattr(inputs[0], "__len__"):
         return inputs, initial_state
     if len(inputs) > 1 and initial_state is not None:
