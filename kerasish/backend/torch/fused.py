@@ -18,6 +18,11 @@ _RECURRENCES: dict[str, Any] = {
 }
 
 
+def _transposed(matrix: Tensor) -> Tensor:
+    # Through a flat view, so that the gradient is copied into order once, not by each user of it.
+    return matrix.flatten().view(matrix.shape).t()
+
+
 def _torch_weights(
     kind: Recurrence, kernel: Tensor, recurrent_kernel: Tensor, bias: Tensor | None
 ) -> list[Tensor]:
@@ -25,7 +30,7 @@ def _torch_weights(
     if bias is None:
         bias = kernel.new_zeros(kernel.shape[1])
     biases = bias.unbind() if bias.ndim == 2 else (bias, torch.zeros_like(bias))
-    weights = [kernel.t(), recurrent_kernel.t(), *biases]
+    weights = [_transposed(kernel), _transposed(recurrent_kernel), *biases]
     if kind == "gru":  # Keras puts the update gate first, and torch the reset gate.
         gates = (weight.chunk(3) for weight in weights)
         weights = [torch.cat((reset, update, new)) for update, reset, new in gates]
