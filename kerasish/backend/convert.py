@@ -9,12 +9,15 @@ from kerasish.base import dtypes
 from kerasish.base.types import DType, Tensor
 
 _INT32 = np.iinfo("int32")
+_PLAIN_DATA = (list, tuple, range, int, float)
 
 
 def _is_tensor_like(x: object) -> bool:
-    return hasattr(type(x), "__kerasish_tensor__") or (
-        kernels.is_tensor(x) and not isinstance(x, np.ndarray)
-    )
+    if hasattr(type(x), "__kerasish_tensor__"):
+        return True
+    # Asking the backend would load it, and data on the host needs none.
+    on_host = isinstance(x, _PLAIN_DATA) or hasattr(type(x), "__array_interface__")
+    return not on_host and kernels.is_tensor(x)
 
 
 def _holds_tensors(x: object) -> bool:

@@ -21,11 +21,12 @@ def python(code, *arguments, path=(), **environment):
     return run_python(code, *arguments, PYTHONPATH=search, **environment).stdout.split()
 
 
-def test_importing_loads_no_heavy_package_and_torch_is_the_default():
+def test_imports_and_host_data_load_no_heavy_package_and_torch_is_the_default():
     code = """
         import sys, kerasish
         for name in kerasish.__all__:
             getattr(kerasish, name)
+        kerasish.utils.to_categorical(kerasish.ops.convert_to_numpy([0, 1]))
         print(kerasish.backend.backend(), *{"torch", "h5py", "scipy", "PIL"} & set(sys.modules))
     """
     assert python(code) == ["torch"]
