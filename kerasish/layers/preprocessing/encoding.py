@@ -13,6 +13,7 @@ from kerasish.base import checks, dtypes, nest
 from kerasish.base.errors import describe
 from kerasish.base.types import Shape, Tensor
 from kerasish.data.arrays import is_plain_list
+from kerasish.graph.frame import current_frame
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.preprocessing.values import on_host
 from kerasish.layers.shape_checks import wrong_shape
@@ -49,7 +50,7 @@ class Encoder(Layer):
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         # Unlike other layers, these are often given a bare value, or a list inside a `call`.
         is_bare = isinstance(inputs, str | bytes | int | float | np.generic)
-        if is_bare or is_plain_list(inputs):
+        if is_bare or is_plain_list(inputs) or (isinstance(inputs, list) and not inputs):
             inputs = on_host(self, inputs)
         return super().__call__(inputs, *args, **kwargs)
 
@@ -93,7 +94,15 @@ class Encoder(Layer):
 
     def _encode(self, ids: np.ndarray, shape: tuple | None = None) -> Tensor:
         if self.output_mode != "int":
-            ids = self._vectors(ids, shape or self._encoded_shape(ids.shape))
+            shape = shape or self._encoded_shape(ids.shape)
+            frame = current_frame.get()
+            # In `fit`, `evaluate` and `predict` a flat input is a batch, not one sample's ids.
+            if len(shape) == 1 and ids.ndim and frame and frame.training is not None:
+                fix = (
+                    "A flat batch would become a single vector. Pass x[:, None], or use 'one_hot'."
+                )
+                raise wrong_shape(self, (ids.size,), "(batch, values)", fix)
+            ids = self._vectors(ids, shape)
         return kernels.cast(kernels.from_numpy(np.asarray(ids)), self._kerasish_output_dtype(()))
 
 

@@ -5,7 +5,8 @@ from typing import Any
 from kerasish import ops
 from kerasish.backend import settings
 from kerasish.base import checks
-from kerasish.base.types import Shape, Tensor
+from kerasish.base.errors import describe
+from kerasish.base.types import Nest, Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import check_spatial_rank
 
@@ -21,6 +22,14 @@ class ImageLayer(Layer):
         super().__init__(**kwargs)
         checks.unsupported(self, bounding_box_format=bounding_box_format)
         self.data_format = settings.resolve_data_format(self, data_format)
+
+    def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
+        if isinstance(inputs, dict):
+            raise NotImplementedError(
+                f"{describe(self)}: got a dict of {list(inputs)}, expected images alone. kerasish "
+                "does not transform boxes or masks with them."
+            )
+        return super()._kerasish_inputs_as_arrays(inputs)
 
     @property
     def _axes(self) -> tuple[int, int]:

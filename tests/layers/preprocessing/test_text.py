@@ -247,6 +247,14 @@ def test_a_missing_string_is_shown(missing, at):
                 use(x)
 
 
+def test_a_flat_batch_is_not_merged_into_one_vector():
+    layer = StringLookup(vocabulary=["a"], output_mode="count")
+    assert layer(["a", "b", "a"]).tolist() == [1, 2]
+    assert layer([]).tolist() == [0, 0]
+    with pytest.raises(ValueError, match=r"got shape \(3,\).*Pass x\[:, None\]"):
+        kerasish.Sequential([layer]).predict(["a", "b", "a"], verbose=0)
+
+
 # --- Vocabulary files.
 
 
