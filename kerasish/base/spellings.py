@@ -112,12 +112,25 @@ def _name_first(add_weight: Callable[..., Any]) -> Callable[..., Any]:
     return add
 
 
+def _state_for_inputs(get_initial_state: Callable[..., Any]) -> Callable[..., Any]:
+    """Keras 2 passed the inputs where Keras 3 passes their batch size."""
+
+    @functools.wraps(get_initial_state)
+    def get(self: Any, batch_size: Any = None, inputs: Any = None, dtype: Any = None) -> Any:
+        given = inputs if batch_size is None else batch_size
+        return get_initial_state(self, given.shape[0] if getattr(given, "ndim", 0) else given)
+
+    return get
+
+
 def extend(cls: Any) -> None:
     """Gives a new class Keras 2's method names, and heeds them in a user's subclass."""
     names, own = _built_in_names(cls), vars(cls)
     if names[:1] == [cls.__name__]:
         if "add_weight" in own:
             cls.add_weight = _name_first(own["add_weight"])
+        if "get_initial_state" in own:
+            cls.get_initial_state = _state_for_inputs(own["get_initial_state"])
         if cls.__name__ == "Optimizer":
             cls.lr = cls.learning_rate
         if cls.__name__ == "Metric":

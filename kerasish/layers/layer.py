@@ -110,6 +110,8 @@ class Layer(Keras2Layer, Trackable, Configurable):
     # --- Calls.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not args and "inputs" in kwargs and self._kerasish_state.traits.leads_with_inputs:
+            args = (kwargs.pop("inputs"),)
         frame = current_frame.get()
         if frame is None:
             _require_init(self)

@@ -20,6 +20,7 @@ class Traits:
     required: int
     takes_any_keyword: bool
     training_is_required: bool
+    leads_with_inputs: bool  # Whether `inputs=` means the first parameter, as it did in Keras 2.
     defines_build: bool
     defines_call: bool
     defines_mask: bool
@@ -44,6 +45,9 @@ def _read_traits(cls: Any) -> Traits:
         keywords=frozenset(p.name for p in named),
         required=len(set(required) - {"training", "mask"}),
         takes_any_keyword=any(p.kind is p.VAR_KEYWORD for p in parameters),
+        leads_with_inputs=bool(named)
+        and named[0].kind is not named[0].KEYWORD_ONLY
+        and all(p.name != "inputs" for p in named[1:]),
         training_is_required="training" in required,
         # A first call builds a `Sequential` without its `build`, which knows no dtypes.
         defines_build=_definer(cls, "build") is not base

@@ -22,7 +22,8 @@ _BATCH_SIZE = 32
 
 
 def takes_text(model: Any) -> bool:
-    return any(layer._kerasish_takes_text for layer in layers_in(model))
+    may_make_one = not model.built and model._kerasish_state.traits.defines_build
+    return may_make_one or any(layer._kerasish_takes_text for layer in layers_in(model))
 
 
 def _output_count(model: Any) -> int:

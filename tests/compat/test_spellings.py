@@ -222,3 +222,8 @@ def test_a_variable_in_loss_weights_is_followed():
     K.set_value(weight, 3.0)
     assert model.test_on_batch([[1.0]], [[0.0]]) == 3
     assert ops.is_tensor(K.in_train_phase(ops.ones(1), ops.zeros(1)))
+
+
+def test_recurrent_layers_take_inputs_by_their_old_name(rng):
+    gru, x = layers.GRU(2), floats(rng, 3, 4, 1)
+    assert_identical(gru(inputs=x, initial_state=gru.get_initial_state(x)), gru(x))
