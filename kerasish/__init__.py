@@ -10,6 +10,7 @@ from kerasish.version import __version__
 if _typing.TYPE_CHECKING:
     from kerasish import (
         activations,
+        applications,
         backend,
         callbacks,
         constraints,
@@ -24,6 +25,7 @@ if _typing.TYPE_CHECKING:
         preprocessing,
         random,
         regularizers,
+        saving,
         tracking,
         utils,
     )
@@ -41,9 +43,9 @@ if _typing.TYPE_CHECKING:
     from kerasish.tracking import Variable
 
 _NAMESPACES = (
-    "activations", "backend", "callbacks", "constraints", "datasets", "initializers", "layers",
-    "losses", "metrics", "models", "ops", "optimizers", "preprocessing", "random", "regularizers",
-    "tracking", "utils",
+    "activations", "applications", "backend", "callbacks", "constraints", "datasets",
+    "initializers", "layers", "losses", "metrics", "models", "ops", "optimizers", "preprocessing",
+    "random", "regularizers", "saving", "tracking", "utils",
 )  # fmt: skip
 _HOMES = {
     "GradientTape": "ops.tape",

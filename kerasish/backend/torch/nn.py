@@ -5,12 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kerasish.backend.interface import Padding, Sizes
+from kerasish.backend.torch import onednn
 from kerasish.backend.torch.shaping import pad
 
 _NO_REDUCTION, _MEAN = 0, 1
 
 
 def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    if onednn.suits(x, kernel) and x.ndim > 1:
+        return onednn.linear(x, kernel, bias)
     if bias is None:
         return torch.matmul(x, kernel)
     if x.ndim == 2:

@@ -1,0 +1,1 @@
+"""Published image models, for transfer learning."""
