@@ -1,5 +1,10 @@
 """Reactions to the events of `fit`, `evaluate` and `predict`."""
 
 from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.csv_logger import CSVLogger
+from kerasish.callbacks.early_stopping import EarlyStopping
 from kerasish.callbacks.history import History
+from kerasish.callbacks.lambda_callback import LambdaCallback
+from kerasish.callbacks.learning_rate import LearningRateScheduler, ReduceLROnPlateau
+from kerasish.callbacks.model_checkpoint import ModelCheckpoint
 from kerasish.callbacks.terminate_on_nan import TerminateOnNaN

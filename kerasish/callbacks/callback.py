@@ -15,12 +15,16 @@ class Callback:
 
     model: Any = None
     params: Any = None
+    _kerasish_run_validates = False  # Whether some epoch of this `fit` may log "val_" figures.
 
     def set_model(self, model: Any) -> None:
         self.model = model
 
     def set_params(self, params: Config) -> None:
         self.params = params
+
+    def _kerasish_on_train_abort(self) -> None:
+        """Called in place of `on_train_end` when an exception ends `fit`."""
 
     def on_train_begin(self, logs: Logs | None = None) -> None: ...
 

@@ -26,6 +26,10 @@ class Dispatcher:
             callback.set_params(params)
             callback.set_model(model)
 
+    def announce_validation(self, validates: bool) -> None:
+        for callback in self.callbacks:
+            callback._kerasish_run_validates = validates
+
     def listeners(self, hook: str) -> list[Callable[..., None]]:
         """Empty if nobody listens, so that a loop can skip working out the logs."""
         names = {hook, _OLDER_NAMES.get(hook, hook)}

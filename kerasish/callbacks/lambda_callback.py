@@ -1,0 +1,36 @@
+"""LambdaCallback."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kerasish.base import checks
+from kerasish.callbacks.callback import Callback
+
+Hook = Callable[..., Any] | None
+
+
+class LambdaCallback(Callback):
+    """A callback made of functions, each given under the name of its hook."""
+
+    def __init__(
+        self,
+        on_epoch_begin: Hook = None,
+        on_epoch_end: Hook = None,
+        on_train_begin: Hook = None,
+        on_train_end: Hook = None,
+        on_train_batch_begin: Hook = None,
+        on_train_batch_end: Hook = None,
+        **hooks: Hook,
+    ) -> None:
+        hooks |= {"on_epoch_begin": on_epoch_begin, "on_epoch_end": on_epoch_end}
+        hooks |= {"on_train_begin": on_train_begin, "on_train_end": on_train_end}
+        hooks |= {
+            "on_train_batch_begin": on_train_batch_begin,
+            "on_train_batch_end": on_train_batch_end,
+        }
+        known = [name for name in vars(Callback) if name.startswith("on_")]
+        for name, function in hooks.items():
+            if name not in known:
+                raise checks.unknown_argument("LambdaCallback", name, known)
+            if function is not None:
+                setattr(self, name, function)

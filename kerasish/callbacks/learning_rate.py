@@ -1,0 +1,95 @@
+"""Callbacks that set the learning rate."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from kerasish.base import checks
+from kerasish.base.types import Logs
+from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.monitor import MonitorCallback
+from kerasish.tracking.variable import Variable
+
+
+def _settable_rate(callback: Callback) -> Variable:
+    rate = getattr(callback.model.optimizer, "learning_rate", None)
+    if not isinstance(rate, Variable):
+        raise TypeError(
+            f"{type(callback).__name__} needs an optimizer whose learning_rate is a number, not a "
+            "schedule. Use one or the other."
+        )
+    return rate
+
+
+class LearningRateScheduler(Callback):
+    """Before each epoch, sets the rate to `schedule(epoch, rate)` or `schedule(epoch)`."""
+
+    def __init__(self, schedule: Callable[..., Any], verbose: int = 0) -> None:
+        if not callable(schedule):
+            raise checks.refuse(self, "schedule", schedule, "a function of (epoch, learning_rate)")
+        self.schedule, self.verbose = schedule, verbose
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        arguments: tuple = epoch, float(_settable_rate(self))
+        try:
+            inspect.signature(self.schedule).bind(*arguments)
+        except TypeError:
+            arguments = (epoch,)
+        rate = self.schedule(*arguments)
+        if rate is None or callable(rate):
+            raise checks.refuse(self, "a result of schedule", rate, "a number")
+        self.model.optimizer.learning_rate = rate
+        if self.verbose:
+            print(f"Epoch {epoch + 1}: the learning rate is {float(rate):.4g}.")
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        if logs is not None:
+            logs["learning_rate"] = float(_settable_rate(self))
+
+
+class ReduceLROnPlateau(MonitorCallback):
+    """Multiplies the rate by `factor` once `monitor` has not improved for `patience` epochs.
+
+    Args:
+        cooldown: How many epochs after a reduction are not counted.
+        min_lr: The rate goes no lower.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "val_loss",
+        factor: float = 0.1,
+        patience: int = 10,
+        verbose: int = 0,
+        mode: str = "auto",
+        min_delta: float = 1e-4,
+        cooldown: int = 0,
+        min_lr: float = 0.0,
+    ) -> None:
+        super().__init__(monitor, mode, min_delta)
+        self.factor = checks.fraction(self, "factor", factor)
+        self.patience = checks.number(self, "patience", patience)
+        self.verbose, self.cooldown, self.min_lr = verbose, cooldown, min_lr
+        self.wait = self.cooldown_counter = 0
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        _settable_rate(self)
+        self.best, self.wait, self.cooldown_counter = None, 0, 0
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        rate, value = _settable_rate(self), self._current(logs)
+        if logs is not None:
+            logs["learning_rate"] = float(rate)
+        if value is None:
+            return
+        self.cooldown_counter = max(self.cooldown_counter - 1, 0)
+        if self._beats(value, self.best):
+            self.best, self.wait = value, 0
+        elif not self.cooldown_counter:
+            self.wait += 1
+            # The rate is float32, so it may be a hair above the floor that it was set to.
+            if self.wait >= self.patience and float(rate) > self.min_lr * (1 + 1e-6):
+                rate.assign(max(float(rate) * self.factor, self.min_lr))
+                self.wait, self.cooldown_counter = 0, self.cooldown
+                if self.verbose:
+                    print(f"Epoch {epoch + 1}: the learning rate falls to {float(rate):.4g}.")

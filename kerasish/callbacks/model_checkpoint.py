@@ -1,0 +1,97 @@
+"""ModelCheckpoint."""
+
+import os
+import string
+import tempfile
+from pathlib import Path
+
+from kerasish.base import checks
+from kerasish.base.naming import suggest
+from kerasish.base.types import Logs, PathLike
+from kerasish.callbacks.monitor import MonitorCallback
+
+
+class ModelCheckpoint(MonitorCallback):
+    """Saves the model, or its weights, as it trains. The path is checked before training starts.
+
+    Args:
+        filepath: May hold `{epoch}`, `{batch}` and log keys, as in "{epoch:02d}-{val_loss:.2f}.keras".
+        save_best_only: Save only when `monitor` is the best so far.
+        save_freq: "epoch", or a number of batches.
+        initial_value_threshold: The value that the first save has to beat.
+    """
+
+    def __init__(
+        self,
+        filepath: PathLike,
+        monitor: str = "val_loss",
+        verbose: int = 0,
+        save_best_only: bool = False,
+        save_weights_only: bool = False,
+        mode: str = "auto",
+        save_freq: str | int = "epoch",
+        initial_value_threshold: float | None = None,
+    ) -> None:
+        super().__init__(monitor, mode, best=initial_value_threshold)
+        self.filepath, self.verbose = os.fspath(filepath), verbose
+        self.save_best_only, self.save_weights_only = save_best_only, save_weights_only
+        self.save_freq = (
+            save_freq if save_freq == "epoch" else checks.integer(self, "save_freq", save_freq)
+        )
+        suffixes = (".weights.h5" if save_weights_only else ".keras", ".h5", ".hdf5")
+        name = self.filepath.lower()
+        if not name.endswith(suffixes) or (name.endswith(".weights.h5") and not save_weights_only):
+            fix = "'.weights.h5' goes with save_weights_only=True, and '.keras' with False."
+            raise checks.refuse(
+                self, "filepath", self.filepath, f"one that ends in one of {suffixes}", fix
+            )
+        if self.save_freq != "epoch" and save_best_only and monitor.startswith("val_"):
+            raise checks.refuse(
+                self, "monitor", monitor, "a training figure, since batches have no validation"
+            )
+        self._epoch = self._batches = 0
+        if self.save_freq != "epoch":  # Listening for batches slows each step, so only if needed.
+            self.on_train_batch_end = self._count_batch  # type: ignore[method-assign]
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        parts = list(string.Formatter().parse(self.filepath))  # It raises for a stray brace.
+        folder = Path(os.path.dirname(parts[0][0]))
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            message = f"ModelCheckpoint cannot write to {str(folder)!r}: {error.strerror}."
+            raise OSError(error.errno, message) from None
+        if os.path.isdir(self.filepath):
+            raise IsADirectoryError(f"ModelCheckpoint: {self.filepath!r} is a folder.")
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._epoch = epoch
+
+    def _count_batch(self, batch: int, logs: Logs | None = None) -> None:
+        self._batches += 1
+        if self._batches % int(self.save_freq) == 0:
+            self._save({**(logs or {}), "batch": batch + 1})
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        if self.save_freq == "epoch":
+            self._epoch = epoch
+            self._save(logs or {})
+
+    def _save(self, logs: Logs) -> None:
+        value = self._current(logs) if self.save_best_only else None
+        if self.save_best_only and (value is None or not self._beats(value, self.best)):
+            return
+        fields = logs | {"epoch": self._epoch + 1}
+        try:
+            path = Path(self.filepath.format(**fields))
+        except KeyError as error:
+            raise ValueError(
+                f"ModelCheckpoint: filepath has {error}, which is not logged. "
+                f"{suggest(error.args[0], fields)}"
+            ) from None
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (self.model.save_weights if self.save_weights_only else self.model.save)(path)
+        self.best = self.best if value is None else value
+        if self.verbose:
+            print(f"Epoch {self._epoch + 1}: saved {path}")

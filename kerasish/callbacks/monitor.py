@@ -1,0 +1,86 @@
+"""The base of callbacks that follow one logged figure."""
+
+import math
+
+from kerasish.base import checks
+from kerasish.base.naming import suggest
+from kerasish.base.types import Logs
+from kerasish.callbacks.callback import Callback
+
+# Parts of names, for `mode="auto"`. The first kind wins, as in "dice_loss".
+_FALLING = (
+    "loss",
+    "error",
+    "entropy",
+    "mse",
+    "mae",
+    "mape",
+    "msle",
+    "hinge",
+    "divergence",
+    "false_",
+)
+_RISING = (
+    "acc",
+    "auc",
+    "precision",
+    "recall",
+    "f1",
+    "fbeta",
+    "fmeasure",
+    "iou",
+    "io_u",
+    "r2",
+    "true_",
+)
+_RISING_TOO = ("sensitivity", "specificity", "correlation", "similarity", "dice")
+
+
+class MonitorCallback(Callback):
+    """Knows which way is better for `monitor`, and the best value so far.
+
+    Args:
+        monitor: A key of the logs. One that is never logged is an error.
+        mode: "min", "max", or "auto" to tell by the name. A name that does not tell is an error.
+        min_delta: How much better a value must be to count.
+    """
+
+    def __init__(
+        self, monitor: str, mode: str, min_delta: float = 0.0, best: float | None = None
+    ) -> None:
+        self.monitor, self.best = monitor, best
+        self.mode = checks.choice(self, "mode", mode, ("auto", "min", "max"))
+        self.min_delta = abs(checks.number(self, "min_delta", min_delta, least=-math.inf))
+
+    def _sign(self) -> int:
+        """1 if higher is better, else -1."""
+        name = self.monitor.lower()
+        if self.mode != "auto":
+            return 1 if self.mode == "max" else -1
+        for parts, sign in (_FALLING, -1), (_RISING + _RISING_TOO, 1):
+            if any(part in name for part in parts):
+                return sign
+        fix = f"The name {self.monitor!r} does not say whether higher is better."
+        raise checks.refuse(self, "mode", "auto", "'min' or 'max'", fix)
+
+    def _beats(self, value: float, other: float | None) -> bool:
+        sign = self._sign()
+        if other is None:
+            return not math.isnan(value)
+        return sign * (value - other) > self.min_delta
+
+    def _current(self, logs: Logs | None) -> float | None:
+        """The monitored value, or None after an epoch that had no validation."""
+        logs = logs or {}
+        if self.monitor in logs:
+            return float(logs[self.monitor])
+        has_validated = any(name.startswith("val_") for name in logs)
+        advice = suggest(self.monitor, logs)
+        if self.monitor.startswith("val_") and not has_validated:
+            if self._kerasish_run_validates:
+                return None
+            advice = "Give fit validation_data or validation_split, or monitor a training figure."
+        raise ValueError(
+            f"{type(self).__name__}: monitor={self.monitor!r} is not logged. "
+            f"The logs have {list(logs)}. {advice}"
+        )

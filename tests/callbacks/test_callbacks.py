@@ -1,0 +1,143 @@
+import csv
+
+import numpy as np
+import pytest
+
+import kerasish
+from kerasish import callbacks
+from tests.support import assert_close, assert_identical
+
+X, Y = np.ones((4, 1), "float32"), np.zeros((4, 1), "float32")
+
+
+def make(k=kerasish, optimizer=None):
+    model = k.Sequential([k.Input((1,)), k.layers.Dense(1, kernel_initializer="ones")])
+    model.compile(optimizer or k.optimizers.SGD(0.05), "mse")
+    return model
+
+
+def scripted(k, scores):
+    """Logs `scores` as "score", one for each epoch."""
+    return k.callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, logs: logs.update(score=scores[epoch])
+    )
+
+
+def fit(model, *listeners, epochs=3, **options):
+    return model.fit(X, Y, epochs=epochs, verbose=0, callbacks=list(listeners), **options).history
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_stopping_and_rates_follow_keras_on_random_curves(keras, seed):
+    rng = np.random.default_rng(seed)
+    scores = rng.integers(0, 8, 15).astype(float).tolist()
+    shared = {
+        "monitor": "score",
+        "mode": ["min", "max"][seed % 2],
+        "min_delta": [0, 1.5][seed // 2 % 2],
+    }
+    stopping = {
+        "patience": int(rng.integers(2, 7)),
+        "baseline": [None, 3.0][seed % 3 == 0],
+        "start_from_epoch": seed % 3,
+    }
+    plateau = {
+        "patience": int(rng.integers(0, 3)),
+        "cooldown": int(rng.integers(3)),
+        "factor": 0.5,
+        "min_lr": 0.005,
+    }
+    results = []
+    for k in kerasish, keras:
+        model = make(k)
+        early = k.callbacks.EarlyStopping(**shared, **stopping, restore_best_weights=True)
+        history = fit(
+            model,
+            scripted(k, scores),
+            early,
+            k.callbacks.ReduceLROnPlateau(**shared, **plateau),
+            epochs=15,
+        )
+        results.append([history["learning_rate"], early.stopped_epoch, model.get_weights()])
+    assert_close(*results)
+
+
+def test_the_best_weights_are_restored_after_an_exception():
+    model, once = make(), make()
+    fit(once, epochs=1)
+    early = callbacks.EarlyStopping("score", mode="min", patience=9, restore_best_weights=True)
+    with pytest.raises(IndexError):
+        fit(model, scripted(kerasish, [1, 2]), early)
+    assert_identical(model.weights, once.weights)
+
+
+def test_a_monitored_name_must_be_logged():
+    with pytest.raises(
+        ValueError, match=r"'val_loss' is not logged. The logs have \['loss'\]. Give fit validation"
+    ):
+        fit(make(), callbacks.EarlyStopping())
+    with pytest.raises(ValueError, match="Did you mean 'val_loss'"):
+        fit(make(), callbacks.ReduceLROnPlateau("val_los"), validation_data=(X, Y))
+    with pytest.raises(ValueError, match="whether higher is better"):
+        fit(make(), scripted(kerasish, [1] * 3), callbacks.EarlyStopping("score"))
+    history = fit(
+        make(), callbacks.EarlyStopping(), epochs=4, validation_data=(X, Y), validation_freq=2
+    )
+    assert len(history["val_loss"]) == 2
+
+
+def test_scheduler():
+    for schedule in lambda epoch: 0.025 / 2**epoch, lambda epoch, rate: rate / 2:
+        assert_close(
+            fit(make(), callbacks.LearningRateScheduler(schedule))["learning_rate"],
+            [0.025, 0.0125, 0.00625],
+        )
+    decaying = kerasish.optimizers.SGD(kerasish.optimizers.schedules.ExponentialDecay(0.1, 1, 0.5))
+    with pytest.raises(TypeError, match="not a schedule"):
+        fit(make(optimizer=decaying), callbacks.ReduceLROnPlateau("loss"))
+
+
+def test_checkpoints(tmp_path):
+    best = callbacks.ModelCheckpoint(
+        tmp_path / "new/{epoch}-{score:.1f}.weights.h5", "score", 0, True, True, "max"
+    )
+    often = callbacks.ModelCheckpoint(
+        tmp_path / "{epoch}-{batch}.h5", save_weights_only=True, save_freq=3
+    )
+    model, twin = make(), make()
+    fit(model, scripted(kerasish, [1, 0, 2]), best, often, batch_size=2)
+    names = sorted(path.name for path in tmp_path.rglob("*.h5"))
+    assert names == ["1-1.0.weights.h5", "2-1.h5", "3-2.0.weights.h5", "3-2.h5"]
+    twin.load_weights(tmp_path / "new/3-2.0.weights.h5")
+    assert_identical(twin.weights, model.weights)
+
+
+def test_a_bad_checkpoint_path_fails_before_training(tmp_path):
+    model = make()
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError, match="cannot write to"):
+        fit(model, callbacks.ModelCheckpoint(tmp_path / "file/m.keras"))
+    assert int(model.optimizer.iterations) == 0
+    with pytest.raises(ValueError, match="goes with save_weights_only=True"):
+        callbacks.ModelCheckpoint("m.weights.h5")
+
+
+def test_csv_gains_columns_appends_by_name_and_keeps_text_as_text(tmp_path):
+    path = tmp_path / "log.csv"
+    first = fit(make(), callbacks.CSVLogger(path), validation_data=(X, Y), validation_freq=2)
+    fit(make(), scripted(kerasish, ['=1+"a,b"']), callbacks.CSVLogger(path, append=True), epochs=1)
+    with open(path, newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["epoch"] for row in rows] == ["0", "1", "2", "0"]
+    assert [float(row["loss"]) for row in rows[:3]] == first["loss"]
+    assert [row["val_loss"] for row in rows] == ["NA", str(first["val_loss"][0]), "NA", "NA"]
+    assert rows[3]["score"] == '\'=1+"a,b"'
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="separator=';'"):
+        fit(make(), callbacks.CSVLogger(path, ";", append=True))
+    assert path.read_bytes() == before
+
+
+def test_lambda_callback_refuses_an_unknown_hook():
+    with pytest.raises(TypeError, match="Did you mean 'on_epoch_end'"):
+        callbacks.LambdaCallback(on_epoch_ends=print)
