@@ -67,6 +67,6 @@ class CSVLogger(Callback):
         writer.writeheader()
         writer.writerows(self._rows)
         with atomic_write(self.filename) as file:
-            buffered = io.BufferedWriter(file)  # type: ignore[type-var]
+            buffered = io.BufferedWriter(file)
             buffered.write(text.getvalue().encode())
             buffered.detach()

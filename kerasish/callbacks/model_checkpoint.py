@@ -15,7 +15,7 @@ class ModelCheckpoint(MonitorCallback):
     """Saves the model, or its weights, as it trains. The path is checked before training starts.
 
     Args:
-        filepath: May hold `{epoch}`, `{batch}` and log keys, as in "{epoch:02d}-{val_loss:.2f}.keras".
+        filepath: May hold `{epoch}`, `{batch}` and log keys, as in "{epoch}-{loss:.2f}.keras".
         save_best_only: Save only when `monitor` is the best so far.
         save_freq: "epoch", or a number of batches.
         initial_value_threshold: The value that the first save has to beat.

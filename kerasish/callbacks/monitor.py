@@ -1,6 +1,7 @@
 """The base of callbacks that follow one logged figure."""
 
 import math
+import re
 
 from kerasish.base import checks
 from kerasish.base.naming import suggest
@@ -8,32 +9,11 @@ from kerasish.base.types import Logs
 from kerasish.callbacks.callback import Callback
 
 # Parts of names, for `mode="auto"`. The first kind wins, as in "dice_loss".
-_FALLING = (
-    "loss",
-    "error",
-    "entropy",
-    "mse",
-    "mae",
-    "mape",
-    "msle",
-    "hinge",
-    "divergence",
-    "false_",
-)
+_FALLING = r"loss|error|entropy|mse|mae|mape|msle|hinge|divergence|false_"
 _RISING = (
-    "acc",
-    "auc",
-    "precision",
-    "recall",
-    "f1",
-    "fbeta",
-    "fmeasure",
-    "iou",
-    "io_u",
-    "r2",
-    "true_",
+    r"acc|auc|precision|recall|f1|fbeta|fmeasure|io_?u|r2|true_|sensitivity|specificity|"
+    r"correlation|similarity|dice"
 )
-_RISING_TOO = ("sensitivity", "specificity", "correlation", "similarity", "dice")
 
 
 class MonitorCallback(Callback):
@@ -57,8 +37,8 @@ class MonitorCallback(Callback):
         name = self.monitor.lower()
         if self.mode != "auto":
             return 1 if self.mode == "max" else -1
-        for parts, sign in (_FALLING, -1), (_RISING + _RISING_TOO, 1):
-            if any(part in name for part in parts):
+        for parts, sign in (_FALLING, -1), (_RISING, 1):
+            if re.search(parts, name):
                 return sign
         fix = f"The name {self.monitor!r} does not say whether higher is better."
         raise checks.refuse(self, "mode", "auto", "'min' or 'max'", fix)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 _LEAST_MULTIPLICATIONS = 1 << 23  # Below this, the call costs more than it saves.
-_FEATURES = getattr(torch.cpu, "get_capabilities", dict)()
+_FEATURES: Any = getattr(torch.cpu, "get_capabilities", dict)()
 _IS_AMD = _FEATURES.get("sse4a")  # No other maker has it.
 _IS_FASTER = bool(_IS_AMD and _FEATURES.get("avx512_f") and torch.backends.mkldnn.is_available())
 
