@@ -1,0 +1,152 @@
+"""What the applications share: their arguments, their two ends, and the loading of weights."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from kerasish import activations, layers
+from kerasish.applications import published
+from kerasish.applications.imagenet_utils import CLASSES
+from kerasish.backend import settings
+from kerasish.base import checks
+from kerasish.base.types import Activation, PathLike, Shape
+from kerasish.graph.symbol import KerasTensor
+from kerasish.models import Model
+from kerasish.utils.layer_utils import get_source_inputs
+
+Weights = PathLike | None
+
+
+def channel_axis(last: int = -1) -> int:
+    """`last` is how to spell the last axis, which shows in configs."""
+    return 1 if settings.image_data_format() == "channels_first" else last
+
+
+def sides(shape: Shape) -> tuple:
+    """The height and the width, from the shape of an image or of a batch."""
+    return tuple(shape[-2:] if channel_axis() == 1 else shape[-3:-1])
+
+
+def image_shape(height: int | None, width: int | None, channels: int) -> tuple:
+    return (channels, height, width) if channel_axis() == 1 else (height, width, channels)
+
+
+def pad_for_halving(x: KerasTensor, kernel_size: int, name: str) -> KerasTensor:
+    """The zeros that `padding="same"` adds at stride 2. Unknown sizes are taken to be even."""
+    half, (height, width) = kernel_size // 2, sides(x.shape)
+    sizes = (0, 0) if height is None else (height, width or 0)
+    return layers.ZeroPadding2D([(half - 1 + size % 2, half) for size in sizes], name=name)(x)
+
+
+@dataclass
+class Frame:
+    """The arguments that every application takes. `owner` names the application in errors."""
+
+    owner: str
+    include_top: bool
+    weights: Weights
+    input_tensor: KerasTensor | None
+    input_shape: Shape
+    pooling: str | None
+    classes: int
+    classifier_activation: Activation
+
+    def __post_init__(self) -> None:
+        owner, weights = self.owner, self.weights
+        is_path = isinstance(weights, str | os.PathLike) and os.path.exists(weights)
+        if not (weights is None or self.is_imagenet or is_path):
+            expected = "'imagenet', None, or the path of a file that exists"
+            raise checks.refuse(owner, "weights", weights, expected)
+        self.pooling = checks.choice(owner, "pooling", self.pooling, (None, "avg", "max"))
+        if self.include_top:
+            self._check_top()
+        if self.input_shape is not None:
+            self.input_shape = self._checked_shape()
+        if self.input_tensor is not None:
+            self._check_tensor()
+
+    @property
+    def is_imagenet(self) -> bool:
+        return self.weights == "imagenet"
+
+    def _check_top(self) -> None:
+        checks.integer(self.owner, "classes", self.classes)
+        activation = activations.get(self.classifier_activation)
+        if self.is_imagenet and self.classes != CLASSES:
+            raise self._unlike_imagenet("classes", CLASSES)
+        if self.is_imagenet and activation not in (activations.softmax, activations.linear):
+            raise self._unlike_imagenet("classifier_activation", "'softmax' or None")
+
+    def _unlike_imagenet(self, argument: str, expected: object) -> ValueError:
+        given, wanted = getattr(self, argument), f"{expected} for the top of weights='imagenet'"
+        fix = "Pass include_top=False, and add a top of your own."
+        return checks.refuse(self.owner, argument, given, wanted, fix)
+
+    def _checked_shape(self) -> tuple:
+        shape = tuple(self.input_shape) if hasattr(self.input_shape, "__iter__") else ()
+        if len(shape) != 3 or not all(size is None or checks.is_int(size) for size in shape):
+            layout = "channels, height, width" if channel_axis() == 1 else "height, width, channels"
+            raise checks.refuse(self.owner, "input_shape", self.input_shape, f"({layout})")
+        return shape
+
+    def _check_tensor(self) -> None:
+        x = self.input_tensor
+        if not isinstance(x, KerasTensor) or len(x.shape) != 4:
+            raise ValueError(
+                f"{self.owner}: got input_tensor={x!r:.80}, expected a symbolic batch of images. "
+                "Pass kerasish.Input((224, 224, 3)), or what a layer makes of one."
+            )
+        sizes = zip(self.input_shape or (), x.shape[1:], strict=False)
+        if any(m != n and None not in (m, n) for m, n in sizes):
+            expected, fix = f"input_tensor's {x.shape[1:]}", "Leave input_shape out."
+            raise checks.refuse(self.owner, "input_shape", self.input_shape, expected, fix)
+
+    def _check_images(self, argument: str, shape: tuple, least: int) -> None:
+        channels = (None, *shape)[channel_axis()]
+        if self.is_imagenet and channels != 3:
+            expected, fix = "3 channels for weights='imagenet'", "Repeat a gray channel 3 times."
+        elif channels is None:
+            expected, fix = "a known number of channels", ""
+        elif any(size is not None and size < least for size in sides(shape)):
+            expected, fix = f"at least {least} by {least} pixels", "Enlarge them with Resizing."
+        else:
+            return
+        raise ValueError(
+            f"{self.owner}: got images of shape {shape} from {argument}, expected {expected}. {fix}"
+        )
+
+    def begin(self, size: int, least: int) -> KerasTensor:
+        """The images. The published top was trained at `size` pixels a side."""
+        usual = image_shape(size, size, 3)
+        if self.input_shape is None:
+            self.input_shape = usual if self.include_top else image_shape(None, None, 3)
+        if self.include_top and self.is_imagenet and self.input_shape != usual:
+            raise self._unlike_imagenet("input_shape", usual)
+        if self.input_tensor is None:
+            self._check_images("input_shape", self.input_shape, least)
+            self.inputs: Any = layers.Input(self.input_shape)
+            return self.inputs
+        self._check_images("input_tensor", self.input_tensor.shape[1:], least)
+        sources = get_source_inputs(self.input_tensor)
+        self.inputs = sources[0] if len(sources) == 1 else sources
+        return self.input_tensor
+
+    def pool(self, x: KerasTensor, named: bool = False) -> KerasTensor:
+        """How a model without its top ends."""
+        if self.pooling is None:
+            return x
+        kind = layers.GlobalAveragePooling2D if self.pooling == "avg" else layers.GlobalMaxPooling2D
+        return kind(name=f"{self.pooling}_pool" if named else None)(x)
+
+    def classify(self, x: KerasTensor, **options: Any) -> KerasTensor:
+        activation = self.classifier_activation
+        return layers.Dense(self.classes, activation, name="predictions", **options)(x)
+
+    def finish(self, x: KerasTensor, name: str, stem: str, topless: str = "_notop") -> Model:
+        """The model with its weights. `stem` and `topless` make up the published file's name."""
+        model = Model(self.inputs, x, name=name)
+        if self.weights is not None:
+            file = f"{stem}{'' if self.include_top else topless}.h5"
+            path = published.fetch(file) if self.is_imagenet else self.weights
+            model.load_weights(path)
+        return model

@@ -1,0 +1,78 @@
+"""From pixels to what an ImageNet model expects, and from its outputs to labels."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kerasish import ops
+from kerasish.applications import published
+from kerasish.backend import settings
+from kerasish.backend.convert import numeric_array
+from kerasish.base import checks, dtypes
+from kerasish.base.types import Tensor
+
+__all__ = ["decode_predictions", "preprocess_input"]
+
+CLASSES = 1000
+# Each mode gives (x / first - second) / third. "caffe" has its channels in the order BGR.
+_MODES: dict[str, tuple[Any, Any, Any]] = {
+    "caffe": (1.0, [103.939, 116.779, 123.68], 1.0),
+    "tf": (127.5, 1.0, 1.0),
+    "torch": (255.0, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+}
+
+
+def preprocess_input(x: Any, data_format: str | None = None, mode: str = "caffe") -> Tensor:
+    """Prepares RGB images with values from 0 to 255. `x` itself is left as it was.
+
+    Args:
+        x: An image or a batch. An array gives an array, and a tensor a tensor.
+        mode: "caffe" turns RGB to BGR and subtracts ImageNet's mean, "tf" scales to [-1, 1], and
+            "torch" scales to [0, 1] and standardizes each channel.
+    """
+    mode = checks.choice("preprocess_input", "mode", mode, _MODES)
+    data_format = settings.resolve_data_format("preprocess_input", data_format)
+    on_host = isinstance(x, list | tuple) or hasattr(type(x), "__array_interface__")
+    if on_host:
+        x = numeric_array(x, "images")
+        x = x if x.dtype.kind == "f" else x.astype(dtypes.floatx())
+    elif dtypes.standardize_dtype(x.dtype) not in dtypes.FLOATS:
+        x = ops.cast(x, dtypes.floatx())
+    axis, shape = -3 if data_format == "channels_first" else -1, tuple(x.shape)
+    if mode != "tf" and (len(shape) < -axis or shape[axis] != 3):
+        raise ValueError(
+            f"preprocess_input: got shape {shape}, expected 3 channels on axis {axis} "
+            f"({data_format}). Convert the images to RGB, or pass their data_format."
+        )
+
+    def constant(values: Any) -> Any:
+        if isinstance(values, float):
+            return values
+        aligned = np.reshape(values, (3, 1, 1) if axis == -3 else 3)
+        return aligned.astype(x.dtype) if on_host else ops.convert_to_tensor(aligned, x.dtype)
+
+    unit, mean, spread = map(constant, _MODES[mode])
+    if mode == "caffe":
+        x = np.flip(x, axis) if on_host else ops.flip(x, axis)
+    result = x / unit
+    result -= mean  # In place for an array, which may be a whole data set.
+    return result / spread if mode == "torch" else result
+
+
+def decode_predictions(preds: Any, top: int = 5) -> list[list[tuple[str, str, Any]]]:
+    """For each row of 1,000 scores, the `top` best as `(WordNet id, label, score)`."""
+    top = checks.integer("decode_predictions", "top", top)
+    scores = preds if isinstance(preds, np.ndarray) else ops.convert_to_numpy(preds)
+    if scores.ndim != 2 or scores.shape[1] != CLASSES:
+        fix = (
+            "For one image, pass preds[None]."
+            if scores.shape == (CLASSES,)
+            else "It knows only ImageNet's classes. For your own, use np.argmax(preds, -1)."
+        )
+        raise ValueError(
+            f"decode_predictions: got shape {scores.shape}, expected (batch, {CLASSES}). {fix}"
+        )
+    labels = json.loads(Path(published.fetch("imagenet_class_index.json")).read_bytes())
+    return [[(*labels[str(i)], row[i]) for i in np.argsort(row)[::-1][:top]] for row in scores]
