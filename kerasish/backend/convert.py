@@ -50,7 +50,8 @@ def numeric_array(x: Any, what: str = "a tensor") -> np.ndarray:
             f"Got an array of {kind}{example} as {what}, expected numbers. Encode text as "
             "numbers, or convert with np.asarray(values, 'float32')."
         )
-    if np.ma.is_masked(x):
+    # Only for a subclass, since `np.ma` is slow to import.
+    if type(x) is not np.ndarray and isinstance(x, np.ndarray) and np.ma.is_masked(x):
         raise ValueError(f"Got a masked array as {what}. Fill its gaps with .filled(value).")
     return array
 

@@ -255,10 +255,12 @@ class Training(Protocol):
         upstream: Sequence[Tensor] | None = None,
         keep_history: bool = False,
         differentiable: bool = False,
+        periods: Sequence[Sequence[int]] | None = None,
     ) -> Sequence[Tensor | None]:
         """Of the targets' sum, with None for a source that is not connected.
 
-        Without `upstream`, the targets are scalars.
+        Without `upstream`, the targets are scalars. With `periods`, each a start and an end on
+        `history_clock()`, what was computed at any other time is a constant.
         """
 
     def clear_gradient(self, weight: Tensor) -> None:
