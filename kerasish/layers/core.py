@@ -57,6 +57,11 @@ class KernelLayer(Layer):
         )
         set_weight_options(self, "bias", bias_initializer, bias_regularizer, bias_constraint)
 
+    def get_config(self) -> Config:
+        # They are always None, and older versions of Keras refuse them.
+        unused = "lora_rank", "lora_alpha", "quantization_config"
+        return {name: value for name, value in super().get_config().items() if name not in unused}
+
     def _activate(self, y: Tensor) -> Tensor:
         """Applies the activation to a result that nothing else refers to."""
         activation = self.activation
@@ -111,11 +116,15 @@ class Dense(KernelLayer):
         activity_regularizer: Identifier = None,
         kernel_constraint: Identifier = None,
         bias_constraint: Identifier = None,
+        lora_rank: None = None,
+        lora_alpha: None = None,
+        quantization_config: None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
             activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
-            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
+            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint,
+            lora_rank, lora_alpha, quantization_config, **kwargs,
         )  # fmt: skip
         self.units = checks.integer(
             self, "units", units, fix="Pass the output width, as in Dense(64)."

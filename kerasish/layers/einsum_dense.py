@@ -67,13 +67,17 @@ class EinsumDense(KernelLayer):
         bias_regularizer: Identifier = None,
         kernel_constraint: Identifier = None,
         bias_constraint: Identifier = None,
+        lora_rank: None = None,
+        lora_alpha: None = None,
+        quantization_config: None = None,
         *,
         activity_regularizer: Identifier = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
             activation, bool(bias_axes), kernel_initializer, bias_initializer, kernel_regularizer,
-            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
+            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint,
+            lora_rank, lora_alpha, quantization_config, **kwargs,
         )  # fmt: skip
         self.equation, self.bias_axes = equation, bias_axes
         self._written, self._dots_first, self._dots_last = self._parse(equation)

@@ -20,6 +20,7 @@ class InputLayer(Layer):
         sparse: bool | None = None,
         ragged: bool | None = None,
         batch_shape: Shape = None,
+        input_tensor: None = None,
         optional: bool = False,
         name: str | None = None,
         input_shape: Shape = None,
@@ -27,7 +28,9 @@ class InputLayer(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(name=name, dtype=dtype, **kwargs)
-        checks.unsupported(self, sparse=sparse, ragged=ragged, optional=optional)
+        checks.unsupported(
+            self, sparse=sparse, ragged=ragged, input_tensor=input_tensor, optional=optional
+        )
         shape = input_shape if shape is None else shape
         batch_shape = batch_input_shape if batch_shape is None else batch_shape
         if (shape is None) == (batch_shape is None):
@@ -59,6 +62,7 @@ def Input(
     ragged: bool | None = None,
     batch_shape: Shape = None,
     name: str | None = None,
+    tensor: None = None,
     optional: bool = False,
 ) -> KerasTensor:
     """A symbolic input of a functional model.
@@ -69,4 +73,6 @@ def Input(
         dtype: What inputs are cast to. Integers that it cannot hold stay integers.
         name: The key for this input in a dict of inputs.
     """
-    return InputLayer(shape, batch_size, dtype, sparse, ragged, batch_shape, optional, name).output
+    return InputLayer(
+        shape, batch_size, dtype, sparse, ragged, batch_shape, tensor, optional, name
+    ).output

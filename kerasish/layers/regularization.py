@@ -7,7 +7,7 @@ from kerasish import ops, random, regularizers
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
-from kerasish.base.types import Config, Shape, Tensor
+from kerasish.base.types import Config, DType, Shape, Tensor
 from kerasish.layers.core import SameShapeLayer
 from kerasish.layers.layer import family
 from kerasish.layers.shape_checks import check_spatial_rank, wrong_shape
@@ -70,9 +70,15 @@ class SpatialDropout(Dropout):
     rank: int
 
     def __init__(
-        self, rate: float, data_format: str | None = None, seed: int | None = None, **kwargs: Any
+        self,
+        rate: float,
+        data_format: str | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+        dtype: DType = None,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(rate, None, seed, **kwargs)
+        super().__init__(rate, None, seed, name=name, dtype=dtype, **kwargs)
         self.data_format = resolve_data_format(self, data_format)
         self.noise_shape = windows.join_shape(None, (1,) * self.rank, None, self.data_format)
 
@@ -91,8 +97,15 @@ class SpatialDropout1D(SpatialDropout):
 
     rank = 1
 
-    def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
-        super().__init__(rate, "channels_last", seed, **kwargs)
+    def __init__(
+        self,
+        rate: float,
+        seed: int | None = None,
+        name: str | None = None,
+        dtype: DType = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(rate, "channels_last", seed, name, dtype, **kwargs)
 
 
 @family.register
