@@ -22,6 +22,9 @@ serialize = registry.serialize
 
 def get(identifier: Identifier) -> Callable[[Tensor], Tensor]:
     """The activation of that name. None gives `linear`."""
+    if identifier == "LeakyReLU" and identifier not in registry.custom_objects():
+        # Keras 2 took this layer's name. Its slope is not that of the function `leaky_relu`.
+        return registry.namespace("layers").LeakyReLU()
     return _family.get(identifier or linear)
 
 

@@ -62,6 +62,7 @@ class UnitNorm(MinMaxNorm):
 
 
 max_norm, min_max_norm, non_neg, unit_norm = MaxNorm, MinMaxNorm, NonNeg, UnitNorm
+maxnorm, nonneg, unitnorm = MaxNorm, NonNeg, UnitNorm
 _family.alias(MaxNorm, "maxnorm")
 _family.alias(NonNeg, "nonneg")
 _family.alias(UnitNorm, "unitnorm")

@@ -243,6 +243,7 @@ variance_scaling, glorot_uniform, glorot_normal = VarianceScaling, GlorotUniform
 he_uniform, he_normal, lecun_uniform, lecun_normal = HeUniform, HeNormal, LecunUniform, LecunNormal
 orthogonal = OrthogonalInitializer = Orthogonal
 identity = IdentityInitializer = Identity
+uniform, normal, zero, one = RandomUniform, RandomNormal, Zeros, Ones
 _family.alias(RandomUniform, "uniform")
 _family.alias(RandomNormal, "normal")
 _family.alias(Zeros, "zero")

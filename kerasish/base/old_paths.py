@@ -13,10 +13,12 @@ _OLD_PATHS = {
     "layers.noise layers.advanced_activations layers.wrappers layers.experimental "
     "layers.experimental.preprocessing layers.normalization.batch_normalization "
     "engine.base_layer engine.input_layer engine.input_spec",
-    "layers models": "engine engine.topology engine.training engine.network engine.sequential",
+    "layers models": "engine.training engine.network engine.sequential",
+    "utils layers models": "engine engine.topology",
     "utils": "utils.np_utils utils.generic_utils utils.vis_utils utils.data_utils "
     "utils.image_utils",
     "optimizers": "optimizers.legacy optimizers.experimental",
+    "optimizers.schedules": "experimental",
     "losses": "objectives",
 }
 _SOURCES = {

@@ -67,8 +67,16 @@ _RULES: dict[str, list[Rule]] = {
     "Layer": [_layer, _drop(dynamic=(False, True))],
     "Network": [_rename(input="inputs", output="outputs")],
     "Optimizer": [_rename(lr="learning_rate"), _optimizer, _drop(jit_compile=(False, True))],
+    "Nadam": [_drop(schedule_decay=(0.004,))],
     "LeakyReLU": [_rename(alpha="negative_slope")],
-    "BatchNormalization": [_axis_in_a_list, _drop(fused=(None, False, True))],
+    "BatchNormalization": [
+        _axis_in_a_list,
+        _drop(fused=(None, False, True), virtual_batch_size=(None,), adjustment=(None,)),
+    ],
+    "CategoryEncoding": [_rename(max_tokens="num_tokens")],
+    "IntegerLookup": [
+        _rename(max_values="max_tokens", mask_value="mask_token", oov_value="oov_token")
+    ],
     "L1": [_rename(l="l1")],
     "L2": [_rename(l="l2")],
     "RNN": _RECURRENT,

@@ -14,9 +14,10 @@ from kerasish.losses.crossentropy import binary_elements
 from kerasish.ops import elu
 
 __all__ = [
-    "bias_add", "binary_crossentropy", "categorical_crossentropy", "conv1d", "conv2d", "conv3d",
-    "ctc_batch_cost", "dropout", "elu", "hard_sigmoid", "in_top_k", "pool2d", "pool3d", "relu",
-    "resize_images", "sigmoid", "softmax", "softplus", "softsign",
+    "batch_normalization", "bias_add", "binary_crossentropy", "categorical_crossentropy", "conv1d",
+    "conv2d", "conv3d", "ctc_batch_cost", "ctc_decode", "depthwise_conv2d", "dropout", "elu",
+    "hard_sigmoid", "in_top_k", "normalize_data_format", "pool2d", "pool3d", "relu",
+    "resize_images", "separable_conv2d", "sigmoid", "softmax", "softplus", "softsign",
     "sparse_categorical_crossentropy", "spatial_2d_padding", "tanh", "temporal_padding",
 ]  # fmt: skip
 
@@ -70,6 +71,39 @@ def ctc_batch_cost(y_true: Any, y_pred: Any, input_length: Any, label_length: An
     return ops.expand_dims(ops.ctc_loss(ops.cast(y_true, "int32"), logits, labels, steps, blank), 1)
 
 
+def ctc_decode(
+    y_pred: Any, input_length: Any, greedy: bool = True, beam_width: int = 100, top_paths: int = 1
+) -> tuple[list[Tensor], Tensor]:
+    """Reads `y_pred` as `ctc_batch_cost` does. Gives a list of paths padded with -1, and scores."""
+    paths, scores = ops.ctc_decode(
+        ops.log(ops.add(y_pred, epsilon())),
+        ops.cast(ops.reshape(input_length, (-1,)), "int32"),
+        "greedy" if greedy else "beam_search",
+        beam_width,
+        1 if greedy else top_paths,
+        mask_index=ops.shape(y_pred)[-1] - 1,
+    )
+    return ops.unstack(ops.cast(paths, "int64")), scores
+
+
+def batch_normalization(
+    x: Any, mean: Any, var: Any, beta: Any, gamma: Any, axis: int = -1, epsilon: float = 1e-3
+) -> Tensor:
+    """Vectors lie along `axis`, and the rest broadcast. `beta` and `gamma` may be None."""
+
+    def aligned(v: Any) -> Any:
+        after = ops.ndim(x) - 1 - axis % ops.ndim(x)
+        return ops.reshape(v, (-1, *(1,) * after)) if ops.ndim(v) == 1 else v
+
+    y = ops.multiply(ops.subtract(x, aligned(mean)), ops.rsqrt(ops.add(aligned(var), epsilon)))
+    y = y if gamma is None else ops.multiply(y, aligned(gamma))
+    return y if beta is None else ops.add(y, aligned(beta))
+
+
+def normalize_data_format(value: str | None) -> str:
+    return resolve_data_format("normalize_data_format", value)
+
+
 def in_top_k(predictions: Any, targets: Any, k: int) -> Tensor:
     return ops.in_top_k(targets, predictions, k)
 
@@ -79,17 +113,6 @@ def bias_add(x: Any, bias: Any, data_format: str | None = None) -> Tensor:
     if resolve_data_format("bias_add", data_format) == "channels_last":
         return ops.add(x, bias)
     return ops.moveaxis(ops.add(ops.moveaxis(x, 1, -1), bias), -1, 1)
-
-
-def conv2d(
-    x: Any,
-    kernel: Any,
-    strides: Ints = 1,
-    padding: str = "valid",
-    data_format: str | None = None,
-    dilation_rate: Ints = 1,
-) -> Tensor:
-    return ops.conv(x, kernel, strides, padding, data_format, dilation_rate)
 
 
 def pool2d(
@@ -106,7 +129,8 @@ def pool2d(
     )
 
 
-conv1d = conv3d = conv2d
+conv1d = conv2d = conv3d = ops.conv
+depthwise_conv2d, separable_conv2d = ops.depthwise_conv, ops.separable_conv
 pool3d = pool2d
 
 

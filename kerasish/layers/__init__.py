@@ -20,9 +20,13 @@ from kerasish.layers.normalization import *
 from kerasish.layers.pooling import *
 from kerasish.layers.preprocessing import *
 from kerasish.layers.recurrent import *
+from kerasish.layers.recurrent import GRU, LSTM
 from kerasish.layers.regularization import *
 from kerasish.layers.reshaping import *
 from kerasish.layers.spatial_resizing import *
 from kerasish.layers.wrappers import *
+
+# Keras 2's names.
+AbstractRNNCell, CuDNNGRU, CuDNNLSTM = Layer, GRU, LSTM
 
 _old_paths.serve_old_names(__name__)

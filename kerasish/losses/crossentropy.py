@@ -94,6 +94,17 @@ def sparse_categorical_crossentropy(
     return values if counted is None else tags.with_mask(ops.where(counted, values, 0), counted)
 
 
+@family.register
+def crossentropy(y_true: Any, y_pred: Any) -> Tensor:
+    """What `compile` calls "crossentropy": the shapes say which of the three it is."""
+    shape = ops.shape(y_pred)
+    if len(shape) < 2 or shape[-1] == 1:
+        return binary_crossentropy(y_true, y_pred)
+    if ops.shape(y_true) == shape:
+        return categorical_crossentropy(y_true, y_pred)
+    return sparse_categorical_crossentropy(y_true, y_pred)
+
+
 class Crossentropy(FunctionLoss):
     _options: ClassVar[tuple[str, ...]] = ("from_logits", "label_smoothing", "axis")
 
@@ -174,3 +185,4 @@ class SparseCategoricalCrossentropy(Crossentropy):
 
 
 family.alias(binary_crossentropy, "bce")
+family.alias(crossentropy, "ce")

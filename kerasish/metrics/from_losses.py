@@ -5,6 +5,7 @@ from typing import ClassVar
 from kerasish import losses
 from kerasish.base import checks
 from kerasish.base.types import DType
+from kerasish.losses.crossentropy import crossentropy
 from kerasish.metrics.means import FunctionMetric
 from kerasish.metrics.metric import family
 
@@ -129,3 +130,4 @@ family.alias(losses.log_cosh, "log_cosh", "logcosh")
 family.alias(losses.huber, "huber")
 family.alias(losses.binary_focal_crossentropy, "binary_focal_crossentropy")
 family.alias(losses.categorical_focal_crossentropy, "categorical_focal_crossentropy")
+family.alias(crossentropy, "crossentropy", "ce")

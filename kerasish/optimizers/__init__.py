@@ -10,6 +10,10 @@ from kerasish.optimizers.optimizer import Optimizer, deserialize, get, serialize
 from kerasish.optimizers.rmsprop import RMSprop
 from kerasish.optimizers.sgd import SGD
 
+# Keras 2's names. Three of them hide a module of this package, which `from` still finds.
+adadelta, adagrad, adam, adamax = Adadelta, Adagrad, Adam, Adamax
+nadam, rmsprop, sgd = Nadam, RMSprop, SGD
+
 __all__ = [
     "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Ftrl", "Lamb", "Lion",
     "Muon", "Nadam", "Optimizer", "RMSprop", "deserialize", "get", "schedules", "serialize",

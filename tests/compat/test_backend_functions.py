@@ -17,6 +17,14 @@ IDS, HOT = np.array([2, 0]), np.eye(3, dtype="float32")[[2, 0]]
 CASES = {
     "arange": (lambda: K.arange(1, 6, 2), [1, 3, 5]),
     "argmax": (lambda: K.argmax(T), T.argmax(-1)),
+    "batch_normalization": (
+        lambda: K.batch_normalization(T, M[:, :1, None], P[0, 0], None, U[0, 0, :4], axis=1),
+        (T - M[:, :1, None]) / np.sqrt(0.201) * U[0, 0, :4, None],
+    ),
+    "ctc_decode": (
+        lambda: K.ctc_decode(np.eye(3)[[[1, 1, 2, 1, 0]]], [4.0])[0][0],
+        [[1, 1, -1, -1, -1]],
+    ),
     "argmin": (lambda: K.argmin(T), T.argmin(-1)),
     "batch_dot": (lambda: K.batch_dot(T, U), T @ U),
     "batch_dot axes": (lambda: K.batch_dot(T, U, (2, 1)), T @ U),

@@ -227,3 +227,42 @@ def test_a_variable_in_loss_weights_is_followed():
 def test_recurrent_layers_take_inputs_by_their_old_name(rng):
     gru, x = layers.GRU(2), floats(rng, 3, 4, 1)
     assert_identical(gru(inputs=x, initial_state=gru.get_initial_state(x)), gru(x))
+
+
+@pytest.mark.parametrize("units, width", [(1, None), (3, None), (3, 1), (3, 3)])
+def test_crossentropy_is_chosen_by_the_shapes(rng, units, width):
+    x, labels = floats(rng, 6, 2), rng.integers(0, max(units, 2), 6)
+    model = Sequential([Input((2,)), layers.Dense(units, "softmax" if units > 1 else "sigmoid")])
+    model.compile("sgd", "crossentropy", metrics=["ce"])
+    p = model.predict(x, verbose=0)
+    p = p if units > 1 else np.hstack([1 - p, p])
+    y = {None: labels, 1: labels[:, None], 3: np.eye(3)[labels]}[width]
+    assert_close(model.evaluate(x, y, verbose=0), [-np.log(p[range(6), labels]).mean()] * 2)
+
+
+def test_old_names_of_classes():
+    from kerasish.engine.topology import Layer, get_source_inputs
+
+    from kerasish.constraints import MaxNorm, maxnorm
+    from kerasish.optimizers import adam
+
+    assert maxnorm is MaxNorm and adam is optimizers.Adam and layers.CuDNNLSTM is layers.LSTM
+    assert Layer is layers.AbstractRNNCell and get_source_inputs is kerasish.utils.get_source_inputs
+    assert kerasish.experimental.CosineDecay is optimizers.schedules.CosineDecay
+    assert_close(layers.Activation("LeakyReLU")(np.array([[-1.0]])), [[-0.3]])
+
+
+def test_constants_go_to_each_step_of_a_cell(rng):
+    class Scaled(layers.AbstractRNNCell):
+        state_size = 2
+
+        def call(self, inputs, states, constants):
+            total = states[0] + inputs * constants[0]
+            return total, [total]
+
+    steps, scale = Input((None, 2)), Input((2,))
+    model = Model([steps, scale], layers.RNN(Scaled())(steps, constants=scale))
+    x, c = floats(rng, 3, 4, 2), floats(rng, 3, 2)
+    assert_close(model([x, c]), x.sum(1) * c)
+    with pytest.raises(ValueError, match="got constants"):
+        layers.LSTM(2)(x, constants=c)

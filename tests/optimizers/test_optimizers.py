@@ -98,7 +98,7 @@ def small_model(library, optimizer):
 
 
 def test_every_optimizer_is_enrolled():
-    classes = {name for name, value in vars(optimizers).items() if isinstance(value, type)}
+    classes = {value.__name__ for value in vars(optimizers).values() if isinstance(value, type)}
     assert classes == {*OWN, "Optimizer"}
 
 

@@ -5,11 +5,12 @@ A masked step leaves the states as they are and repeats the output before it, or
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import nest
+from kerasish.base import checks, nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Nest, Tensor
@@ -48,11 +49,25 @@ def recur(cell: Any, x: Tensor, states: list[Nest], run: Run) -> Result:
     if is_plain(cell) and isinstance(cell, Cell):
         return _built_in(cell, ops.cast(x, cell.compute_dtype), states, run)
     with one_sequence():
-        return _step_by_step(lambda step, before: _call(cell, step, before), x, states, run)
+        return _step_by_step(partial(_call, cell), x, states, run)
 
 
-def _call(cell: Any, x: Tensor, states: list[Nest]) -> Result:
-    result = cell(x, list(states))
+def recur_with_constants(
+    cell: Any, x: Tensor, states: list[Nest], run: Run, constants: Nest
+) -> Result:
+    names, takes_any = checks.keywords_of(type(cell).call)
+    if is_built_in(type(cell)) or not (takes_any or "constants" in names):
+        raise ValueError(
+            f"{describe(cell)}: got constants, which its `call` does not take. Write a cell with "
+            "call(inputs, states, constants)."
+        )
+    with one_sequence():
+        step = partial(_call, cell, constants=protocol.as_list(constants))
+        return _step_by_step(step, x, states, run)
+
+
+def _call(cell: Any, x: Tensor, states: list[Nest], **extra: Nest) -> Result:
+    result = cell(x, list(states), **extra)
     if not isinstance(result, list | tuple) or len(result) != 2:
         raise ValueError(
             f"{describe(cell)}: `call` returned {type(result).__name__}, expected a pair. "

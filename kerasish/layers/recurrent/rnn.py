@@ -11,7 +11,7 @@ from kerasish.graph import probing
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.recurrent import protocol
 from kerasish.layers.recurrent.cells import Cell
-from kerasish.layers.recurrent.recurrence import Run, keep_where, recur
+from kerasish.layers.recurrent.recurrence import Run, keep_where, recur, recur_with_constants
 from kerasish.layers.recurrent.stacking import StackedRNNCells
 from kerasish.layers.shape_checks import wrong_shape
 from kerasish.tracking.variable import Variable
@@ -65,7 +65,8 @@ class RNN(Layer):
     """Runs `cell` along the second axis, from `initial_state` or else from the cell's own.
 
     Shapes: `(batch, steps, ...)` in, `(batch, size)` or `(batch, steps, size)` out. A masked step
-    changes no state, and repeats the output before it.
+    changes no state, and repeats the output before it. As in Keras 2, a call's `constants` go to
+    each step of a cell whose `call` takes them.
 
     Args:
         cell: A layer with a `state_size`, whose `call(inputs, states)` returns the output and the
@@ -220,7 +221,12 @@ class RNN(Layer):
         return ops.any(mask, tuple(range(2, mask.ndim))) if mask.ndim > 2 else mask
 
     def call(
-        self, sequences: Nest, initial_state: Nest = None, mask: Nest = None, training: bool = False
+        self,
+        sequences: Nest,
+        initial_state: Nest = None,
+        mask: Nest = None,
+        training: bool = False,
+        constants: Nest = None,
     ) -> Nest:
         x, given = split_inputs(self, sequences, initial_state)
         mask, carries = self._step_mask(mask, x), self._carries_state()
@@ -233,7 +239,10 @@ class RNN(Layer):
             x, mask = ops.flip(x, 1), None if mask is None else ops.flip(mask, 1)
         needs_states = self.return_state or carries
         run = Run(mask, training, self.return_sequences, needs_states, bool(self.use_cudnn))
-        output, states = recur(self.cell, x, states, run)
+        if constants is None:
+            output, states = recur(self.cell, x, states, run)
+        else:
+            output, states = recur_with_constants(self.cell, x, states, run, constants)
         if mask is not None and self.return_sequences and self.zero_output_for_mask:
             output = keep_where(mask, output, 0.0)
         if carries and self._carried:
