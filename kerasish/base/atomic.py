@@ -1,13 +1,15 @@
 """Writes that either replace a file whole or leave it as it was."""
 
 import glob
+import io
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from kerasish.base.types import PathLike
 
@@ -41,9 +43,37 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def is_path(target: object) -> bool:
+    return isinstance(target, str | bytes | os.PathLike)
+
+
+def name_of(target: Any) -> str:
+    """How messages name a path or a file object. Its suffix picks the format to write."""
+    name = target if is_path(target) else getattr(target, "name", None)
+    return os.fsdecode(name) if is_path(name) else f"<{type(target).__name__}>"  # type: ignore[arg-type]
+
+
+def atomic_write(target: PathLike | BinaryIO) -> AbstractContextManager[BinaryIO]:
+    """Yields an empty, unbuffered file. `target` gets its content only if the block succeeds."""
+    return _replacing(target) if is_path(target) else _copying_to(target)  # type: ignore[arg-type]
+
+
 @contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """Yields an unbuffered temporary file beside `path`, then syncs it and renames it to `path`."""
+def _copying_to(target: BinaryIO) -> Iterator[BinaryIO]:
+    # The target may be one that cannot seek or be read, such as a pipe.
+    if not hasattr(target, "write") or isinstance(target, io.TextIOBase):
+        raise TypeError(f"Got {target!r:.80}, expected a path or a file opened with 'wb'.")
+    with tempfile.TemporaryFile(buffering=0) as file:
+        yield file
+        file.seek(0)
+        shutil.copyfileobj(file, target, 1 << 20)
+    if hasattr(target, "flush"):
+        target.flush()
+
+
+@contextmanager
+def _replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Yields a temporary file beside `path`, then syncs it and renames it to `path`."""
     target = Path(os.path.realpath(path))
     prefix = f".{target.name[:50]}."
     temporary = target.with_name(f"{prefix}{os.urandom(6).hex()}{_SUFFIX}")

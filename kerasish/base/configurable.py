@@ -64,9 +64,13 @@ def _holds_objects(value: Any) -> bool:
     return any(hasattr(leaf, "trainable") for leaf in nest.flatten(value))
 
 
+def given_arguments(instance: object) -> Config:
+    return vars(instance).get(_ARGUMENTS, {})
+
+
 def current_arguments(instance: object) -> Config:
     arguments = {}
-    for name, given in vars(instance).get(_ARGUMENTS, {}).items():
+    for name, given in given_arguments(instance).items():
         current = getattr(instance, name, given)
         # `self.dropout = Dropout(dropout)` reuses the name for something else.
         reused = _holds_objects(current) and not _holds_objects(given)

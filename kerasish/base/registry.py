@@ -1,16 +1,20 @@
 """Finds classes and functions by name, and turns objects into Keras's configs and back."""
 
+import copy
+import functools
+import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
 
-from kerasish.base import nest
+from kerasish.base import exact_json, nest
 from kerasish.base.naming import snake_case, suggest
-from kerasish.base.types import Identifier
+from kerasish.base.types import Config, Identifier
 
 Member = TypeVar("Member", bound=Callable[..., Any])
 CustomObjects = Mapping[str, Any] | None
@@ -19,6 +23,15 @@ _families: dict[str, "Family"] = {}
 _family_of: dict[Any, "Family"] = {}
 _registered: dict[str, Any] = {}
 _in_scope: ContextVar[CustomObjects] = ContextVar("custom_objects", default=None)
+_written: ContextVar[dict | None] = ContextVar("written_objects", default=None)
+_read: ContextVar[dict | None] = ContextVar("read_objects", default=None)
+
+SHARED, _EXACT, _NO_NAME = "shared_object_id", "kerasish_exact", "<lambda>"
+_MOST_INLINED = 1000
+_NAMESPACES = (
+    "activations", "initializers", "regularizers", "constraints", "losses", "metrics",
+    "optimizers", "layers",
+)  # fmt: skip
 
 
 class Family:
@@ -72,11 +85,7 @@ class Family:
                 return self.get(config)
             if "class_name" not in config:
                 raise ValueError(f"The {self.kind} config {config!r} has no 'class_name'.")
-            if config["class_name"] == "function":
-                return self.find(config["config"])
-            name = config.get("registered_name") or config["class_name"]
-            found = self.find(name if name in _registered else config["class_name"])
-            return found.from_config(config.get("config", {}))
+            return _made(config, find_described(config, self))
 
 
 _USERS_OWN = Family("custom object", "")
@@ -118,9 +127,143 @@ def register_keras_serializable(
     return register
 
 
-def _registered_name(member: Any) -> str:
+def get_registered_name(member: Any) -> str:
+    """The name that `register_keras_serializable` gave to a class or function, else its own."""
     name = getattr(member, "__name__", type(member).__name__)
     return next((key for key, known in _registered.items() if known is member), name)
+
+
+def get_registered_object(
+    name: str, custom_objects: CustomObjects = None, module_objects: CustomObjects = None
+) -> Any:
+    """What is known by that name in a scope, by registration or in either table; else None."""
+    tables = _in_scope.get(), _registered, custom_objects, module_objects
+    return next((table[name] for table in tables if table and name in table), None)
+
+
+@contextmanager
+def hiding(names: Collection[str]) -> Iterator[None]:
+    """Takes `names` out of the scope's custom objects."""
+    token = _in_scope.set({k: v for k, v in (_in_scope.get() or {}).items() if k not in names})
+    try:
+        yield
+    finally:
+        _in_scope.reset(token)
+
+
+# --- Objects that occur more than once in a config.
+
+
+@contextmanager
+def _sharing(variable: ContextVar[dict | None]) -> Iterator[dict | None]:
+    """Yields a new table, or None inside an enclosing block."""
+    if variable.get() is not None:
+        yield None
+        return
+    token = variable.set({})
+    try:
+        yield variable.get()
+    finally:
+        variable.reset(token)
+
+
+def with_sharing(describe: Callable[[], Any]) -> Any:
+    """The config that `describe` gives, with a `shared_object_id` on each layer that recurs."""
+    with _sharing(_written) as met:
+        config = describe()
+    if met is not None:
+        marked = [entry for entry in entries_in(config) if SHARED in entry]
+        counts = Counter(entry[SHARED] for entry in marked)
+        for entry in marked:
+            if counts[entry[SHARED]] == 1:
+                del entry[SHARED]
+    return config
+
+
+def restoring_shared() -> AbstractContextManager[dict | None]:
+    """Inside it, configs with one `shared_object_id` give one object.
+
+    The outermost block gets a table whose values are each layer made, with its config.
+    """
+    return _sharing(_read)
+
+
+def is_config(value: Any) -> bool:
+    return isinstance(value, dict) and "class_name" in value and "config" in value
+
+
+def entries_in(value: Any) -> Iterator[Config]:
+    """The configs of objects at any depth of `value`, each before those inside it."""
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        if is_config(item):
+            yield item
+        if isinstance(item, nest.NESTS):
+            inner = item.values() if isinstance(item, dict) else item
+            stack += reversed([child for child in inner if isinstance(child, nest.NESTS)])
+
+
+# --- From objects to configs.
+
+
+def function_config(name: str, module: str = "builtins") -> Config:
+    registered = None if module == "builtins" else name
+    return dict(module=module, class_name="function", config=name, registered_name=registered)
+
+
+def is_anonymous(value: Any) -> bool:
+    """Whether it is the config of a function that has no name. Keras's hold bytecode."""
+    return is_config(value) and (value["class_name"] == "__lambda__" or value["config"] == _NO_NAME)
+
+
+def key_for_function(layer_name: str, argument: str) -> str:
+    """What stands for a layer's nameless function, in a config and in `custom_objects`."""
+    return layer_name if argument == "function" else f"{layer_name}.{argument}"
+
+
+def _serialize_function(function: Any) -> Any:
+    if getattr(function, "__hash__", None) and function in _family_of:
+        return function.__name__
+    name, module = get_registered_name(function), getattr(function, "__module__", None) or ""
+    if module.startswith("kerasish.ops.") and getattr(namespace("ops"), name, None) is function:
+        return function_config(name, "keras.ops")
+    return function_config(_NO_NAME if isinstance(function, functools.partial) else name)
+
+
+def _serialize_object(value: Any) -> Config:
+    cls, config = type(value), serialize(value.get_config())
+    family = _family_of.get(cls)
+    entry = {
+        "module": family.module if family else cls.__module__,
+        "class_name": cls.__name__,
+        "config": config,
+        "registered_name": None if family else get_registered_name(cls),
+    }
+    if hasattr(value, "_kerasish_config_header"):
+        entry |= value._kerasish_config_header()
+    if hasattr(value, "trainable") and hasattr(value, "name"):
+        for argument, given in config.items():
+            if is_anonymous(given):
+                config[argument] = function_config(key_for_function(value.name, argument))
+        if family and isinstance(config.get("function"), str):  # Keras's Lambda takes no name.
+            config["function"] = function_config(config["function"])
+    if not cls.__module__.startswith("kerasish.") and (exact := exact_json.tagged_items(config)):
+        entry[_EXACT] = exact
+    if built := hasattr(value, "get_build_config") and value.get_build_config():
+        entry["build_config"] = serialize(built)
+    return entry
+
+
+def _serialize_array(value: Any) -> Config:
+    array = np.asarray(value)
+    config: Config = {"dtype": array.dtype.name if array.dtype.kind not in "OSU" else "str"}
+    if not hasattr(value, "trainable"):
+        return {"class_name": "__numpy__", "config": {"value": array.tolist(), **config}}
+    start = array.tolist() if array.size <= _MOST_INLINED else "zeros"  # Files hold its values.
+    config |= {"initializer": start, "shape": array.shape, "trainable": value.trainable}
+    options = serialize({"regularizer": value.regularizer, "constraint": value.constraint})
+    return {"class_name": "__variable__", "config": config | options | {"name": value.name}}
 
 
 def serialize(value: Any) -> Any:
@@ -129,50 +272,131 @@ def serialize(value: Any) -> Any:
         return nest.map_leaves(serialize, value)
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, type):
+    if value is None or isinstance(value, str | int | float | type):
         return value
+    if isinstance(value, slice):
+        bounds = {"start": value.start, "stop": value.stop, "step": value.step}
+        return {"class_name": "__slice__", "config": serialize(bounds)}
+    if value is Ellipsis:
+        return {"class_name": "__ellipsis__", "config": {}}
     if hasattr(value, "get_config"):
-        family = _family_of.get(type(value))
-        return {
-            "module": family.module if family else type(value).__module__,
-            "class_name": type(value).__name__,
-            "config": serialize(value.get_config()),
-            "registered_name": None if family else _registered_name(type(value)),
-        }
-    if hasattr(value, "__array__"):
-        array = np.asarray(value)
-        config = {"value": array.tolist(), "dtype": array.dtype.name}
-        return {"class_name": "__numpy__", "config": config}
-    if not callable(value):
-        return value
-    if getattr(value, "__hash__", None) and value in _family_of:
-        return value.__name__
-    name = _registered_name(value)
-    return {"module": "builtins", "class_name": "function", "config": name, "registered_name": None}
+        entry = _serialize_object(value)
+    elif hasattr(value, "__array__"):
+        entry = _serialize_array(value)
+    else:
+        return _serialize_function(value) if callable(value) else value
+    if (met := _written.get()) is not None and hasattr(value, "trainable"):
+        entry[SHARED] = met.setdefault(id(value), (len(met) + 1, value))[0]
+    return entry
 
 
-def _is_config(value: Any) -> bool:
-    return isinstance(value, dict) and "class_name" in value and "config" in value
+# --- From configs to objects.
+
+
+def _families_of(module: str) -> list[Family]:
+    """Where a name from `module` may be found. A module that a file names is never imported."""
+    for name in _NAMESPACES:  # A family registers itself when its namespace is imported.
+        if f"keras.{name}" == module:
+            namespace(name)
+    if module in _families:
+        return [_families[module]] if module else []
+    if module.partition(".")[0] not in ("builtins", "keras", "kerasish", "tf_keras"):
+        return []
+    for name in (*_NAMESPACES, "models"):
+        namespace(name)
+    return sorted(_families.values(), key=lambda f: f.module.removeprefix("keras") not in module)
+
+
+def is_built_in_name(name: str) -> bool:
+    return any(name in family.members for family in _families.values())
+
+
+def lookup(config: Config, family: Family | None = None) -> Any:
+    """The class or function that a config names, or None. `family` is where it is expected."""
+    is_function, module = config["class_name"] == "function", config.get("module")
+    name = config["config"] if is_function else config["class_name"]
+    if not isinstance(name, str):
+        return None
+    families = [*([family] if family else []), *_families_of(module or "")]
+    if module and not _families_of(module):  # A user's class may have a built-in one's name.
+        families = []
+    found = next((f.members[name] for f in families if name in f.members), None)
+    if is_function and module in ("keras.ops", "keras.ops.nn", "keras.ops.numpy"):
+        function = vars(namespace("ops")).get(name)
+        found = function if inspect.isfunction(function) else None
+    if found is None and family is not None and not module:
+        found = family.members.get(name.lower())
+    is_stated = module in _families and config.get("registered_name", name) is None
+    if found is not None and is_stated:
+        return found
+    custom = custom_objects()
+    keys = config.get("registered_name") or name, name, name.rpartition(">")[2]
+    return next((custom[key] for key in keys if key in custom), found)
+
+
+def find_described(config: Config, family: Family) -> Any:
+    if (found := lookup(config, family)) is None:
+        name = config["config"] if config["class_name"] == "function" else config["class_name"]
+        known = [*family.members, *custom_objects()]
+        hint = "Pass it in custom_objects." if name in known else suggest(name, known)
+        raise ValueError(f"Unknown {family.kind} {name!r}. {hint}")
+    return found
+
+
+def _made(config: Config, found: Any) -> Any:
+    if config["class_name"] == "function":
+        return found
+    made, key = _read.get(), config.get(SHARED, (id(config),))
+    if made is not None and SHARED in config and key in made:
+        return made[key][0]
+    arguments = config.get("config", {})
+    if _EXACT in config:
+        arguments = arguments | exact_json.untagged(config[_EXACT])
+    if hasattr(found, "from_config"):
+        instance = found.from_config(copy.copy(arguments))
+    else:
+        instance = found(**revive(arguments))
+    if made is not None and hasattr(instance, "trainable"):
+        made[key] = instance, config
+    return instance
+
+
+def _variable(**config: Any) -> Any:
+    return namespace("Variable")(**config)
+
+
+_PLAIN: dict[str, Callable[[Any], Any]] = {
+    "__numpy__": lambda inner: np.array(inner["value"], inner["dtype"]),
+    "__tensor__": lambda inner: np.array(inner["value"], inner["dtype"]),
+    "__tuple__": lambda inner: tuple(revive(inner["value"])),
+    "__bytes__": lambda inner: inner["value"].encode(),
+    "__slice__": lambda inner: slice(*(revive(inner[k]) for k in ("start", "stop", "step"))),
+    "__ellipsis__": lambda inner: Ellipsis,
+    "DTypePolicy": lambda inner: inner["name"],
+    "FloatDTypePolicy": lambda inner: inner["name"],
+}
+
+
+def is_plain(config: Config) -> bool:
+    """Whether it describes a value, for which no class has to be found."""
+    return config["class_name"] in _PLAIN or str(config["class_name"]).startswith("__")
 
 
 def revive(value: Any) -> Any:
     """Turns each config inside `value` into the object that it describes."""
 
     def revive_one(config: Any) -> Any:
-        if not _is_config(config):
+        if not is_config(config):
             return config
-        inner = config["config"]
-        if config["class_name"] in ("__numpy__", "__tensor__"):
-            return np.array(inner["value"], inner["dtype"])
-        if config["class_name"] == "__tuple__":
-            return tuple(revive(inner["value"]))
-        if config["class_name"] == "DTypePolicy":
-            return inner["name"]
+        if config["class_name"] in _PLAIN:
+            return _PLAIN[config["class_name"]](config["config"])
+        if config["class_name"] == "__variable__":
+            return _made(config, _variable)
+        if config["class_name"] == "__lambda__":
+            raise ValueError("The config holds a function as bytecode, which is never run.")
         module = config.get("module")
         if module is None:  # Keras 2 states no module: the constructor knows what it takes.
             return config
-        with suppress(AttributeError):  # A family registers itself when its namespace is imported.
-            namespace(module.removeprefix("keras.").partition(".")[0])
-        return _families.get(module, _USERS_OWN).deserialize(config)
+        return _made(config, find_described(config, (*_families_of(module), _USERS_OWN)[0]))
 
-    return nest.map_leaves(revive_one, value, _is_config)
+    return nest.map_leaves(revive_one, value, is_config)

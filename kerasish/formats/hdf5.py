@@ -11,12 +11,13 @@ import h5py
 import numpy as np
 import xxhash
 
-from kerasish.base.atomic import atomic_write
+from kerasish.base.atomic import atomic_write, is_path, name_of
 from kerasish.base.errors import FileError
 from kerasish.base.types import PathLike
+from kerasish.formats import sources
 
 FORMAT_VERSION = 1
-_VERSION, _CHECKSUM = "kerasish_format", "kerasish_xxh3"
+VERSION, _CHECKSUM = "kerasish_format", "kerasish_xxh3"
 # Arrays that no model vouches for may be this many times the file's size, or this many bytes.
 _MOST_INFLATION, _ALWAYS_ALLOWED = 100, 256 << 20
 
@@ -45,7 +46,7 @@ class Tree:
 
     @property
     def is_ours(self) -> bool:
-        return _VERSION in self.groups[""]
+        return VERSION in self.groups[""]
 
 
 def _checksum(values: np.ndarray) -> str:
@@ -86,23 +87,28 @@ def _set_attributes(item: Any, attributes: dict[str, Any]) -> None:
         item.attrs[name] = value
 
 
-def write(path: PathLike, tree: Tree, to_array: Any = np.asarray) -> None:
-    with atomic_write(path) as file:
-        sink = _Sink(file)
-        try:
-            # From version 1.8 on, HDF5 checksums its own structures.
-            with h5py.File(sink, "w", libver=("v108", "v108")) as out:
-                out.attrs[_VERSION] = FORMAT_VERSION
-                for key, attributes in tree.groups.items():
-                    _set_attributes(out.require_group(key) if key else out, attributes)
-                for array in tree.arrays.values():
-                    if sink.error is None:
-                        values = np.asarray(to_array(array.values), order="C")
-                        stored = out.create_dataset(array.key, data=values, track_times=False)
-                        _set_attributes(stored, array.attributes | {_CHECKSUM: _checksum(values)})
-        finally:
-            if sink.error is not None:
-                raise sink.error
+def write(target: PathLike | BinaryIO, tree: Tree, to_array: Any = np.asarray) -> None:
+    with atomic_write(target) as file:
+        write_into(file, tree, to_array)
+
+
+def write_into(file: Any, tree: Tree, to_array: Any = np.asarray) -> None:
+    """`file` must be empty, and able to seek and be read."""
+    sink = _Sink(file)
+    try:
+        # From version 1.8 on, HDF5 checksums its own structures.
+        with h5py.File(sink, "w", libver=("v108", "v108")) as out:
+            out.attrs[VERSION] = FORMAT_VERSION
+            for key, attributes in tree.groups.items():
+                _set_attributes(out.require_group(key) if key else out, attributes)
+            for array in tree.arrays.values():
+                if sink.error is None:
+                    values = np.asarray(to_array(array.values), order="C")
+                    stored = out.create_dataset(array.key, data=values, track_times=False)
+                    _set_attributes(stored, array.attributes | {_CHECKSUM: _checksum(values)})
+    finally:
+        if sink.error is not None:
+            raise sink.error
 
 
 def _decoded(value: Any) -> Any:
@@ -113,32 +119,21 @@ def _decoded(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _what_it_is(path: PathLike) -> str:
-    with open(path, "rb") as file:
-        head = file.read(64).lstrip().lower()
-    if not head:
-        return "it is empty. Save or download it again"
-    if head.startswith(b"pk"):
-        return "it is a zip archive. If it is a .keras file, unzip it and load model.weights.h5"
-    if head.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer. Run `git lfs pull`"
-    if head.startswith((b"<!doctype", b"<html")):
-        return "it is a web page. Download the file itself"
-    return "its signature is missing or damaged. Pass a file that save_weights wrote"
+def check_version(name: str, attributes: dict[str, Any]) -> None:
+    if (version := attributes.get(VERSION, 0)) > FORMAT_VERSION:
+        raise FileError(
+            f"{name!r} has format version {version}, newer than the {FORMAT_VERSION} that this "
+            "kerasish reads. Upgrade kerasish."
+        )
 
 
 class Reader:
     """`tree` has every name, shape and attribute. An array's values are read only on request."""
 
-    def __init__(self, file: h5py.File, path: str) -> None:
-        self.file, self.path = file, path
+    def __init__(self, file: h5py.File, path: str, size: int) -> None:
+        self.file, self.path, self.size = file, path, size
         self.tree = Tree({"": self._attributes(file)})
-        version = self.tree.groups[""].get(_VERSION, 0)
-        if version > FORMAT_VERSION:
-            raise FileError(
-                f"{path!r} has format version {version}, newer than the {FORMAT_VERSION} that this "
-                "kerasish reads. Upgrade kerasish."
-            )
+        check_version(path, self.tree.groups[""])
         keys: list[str] = []
         file.visit_links(keys.append)
         for key in keys:
@@ -174,7 +169,7 @@ class Reader:
     def check_size(self, arrays: list[Array]) -> None:
         """For arrays that are about to be read with no model's shapes to hold them to."""
         size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
-        limit = max(_ALWAYS_ALLOWED, _MOST_INFLATION * os.path.getsize(self.path))
+        limit = max(_ALWAYS_ALLOWED, _MOST_INFLATION * self.size)
         if size > limit:
             raise FileError(
                 f"{self.path!r} declares {size:,} bytes of arrays, over the limit of {limit:,} for "
@@ -183,26 +178,15 @@ class Reader:
 
 
 @contextmanager
-def _reporting_damage(path: str) -> Iterator[None]:
-    try:
-        yield
-    except FileError:
-        raise
-    except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
-        raise FileError(
-            f"{path!r} is truncated or damaged ({error}). No weight was changed. "
-            "Use another copy of the file."
-        ) from error
-
-
-@contextmanager
-def reading(path: PathLike) -> Iterator[Reader]:
-    """Any error from HDF5 inside the block becomes a `FileError`."""
-    name = os.fspath(path)
-    with open(name, "rb"):  # Python's own errors for a missing file or a folder are the clearest.
-        pass
-    with _reporting_damage(name):
-        if not h5py.is_hdf5(name):
-            raise FileError(f"{name!r} is not an HDF5 file: {_what_it_is(name)}.")
-        with h5py.File(name, "r", locking=False) as file:
-            yield Reader(file, name)
+def reading(source: Any, name: str | None = None) -> Iterator[Reader]:
+    """Takes a path or a file object. Any error from HDF5 inside the block becomes a `FileError`."""
+    name = name or name_of(source)
+    with sources.opened(source) as stream:
+        if sources.kind_of(stream) != "hdf5":
+            raise FileError(f"{name!r} is not an HDF5 file: {sources.what_it_is(stream)}.")
+        size = stream.seek(0, os.SEEK_END)
+        with sources.reporting_damage(name):
+            # HDF5 reads a path faster by itself.
+            file = h5py.File(source, "r", locking=False) if is_path(source) else h5py.File(stream)
+            with file:
+                yield Reader(file, name, size)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
+from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
-from kerasish.base.types import Config, PathLike
+from kerasish.base.types import Config
 from kerasish.formats import adapted_state, hdf5, keras2_weights, keras3_weights, optimizer_state
 from kerasish.formats.hdf5 import Array
 from kerasish.formats.matching import PATH, Match
@@ -21,24 +22,44 @@ from kerasish.tracking.variable import Variable
 _MOST_LISTED = 40
 
 
-def save_weights(model: Any, path: PathLike, overwrite: bool) -> None:
-    name = os.fspath(path)
-    if not name.lower().endswith((".h5", ".hdf5")):
+def to_array(values: Any) -> Any:
+    return kernels.to_numpy(values.storage) if isinstance(values, Variable) else values
+
+
+def write_tree(target: Any, tree: hdf5.Tree) -> None:
+    hdf5.write(target, tree, to_array)
+
+
+def check_can_save(action: str, model: Any, target: Any, overwrite: bool) -> None:
+    if not overwrite and is_path(target) and os.path.exists(target):
+        raise FileExistsError(f"{action}: {name_of(target)!r} exists, and overwrite is False.")
+    building.require_built(model, "save its weights")
+    check_nothing_is_missed(model)
+
+
+def keras3_tree(model: Any, include_optimizer: bool = True) -> hdf5.Tree:
+    tree = keras3_weights.to_tree(model)
+    if include_optimizer:
+        optimizer_state.add_to(tree, model)
+    adapted_state.add_to(tree, model)
+    return tree
+
+
+def save_weights(model: Any, target: Any, overwrite: bool) -> None:
+    name = name_of(target)
+    is_named = name.lower().endswith((".h5", ".hdf5"))
+    if is_path(target) and not is_named:
         raise ValueError(
             f"save_weights: got {name!r}, expected a name that ends in '.weights.h5' (Keras 3's "
             "layout), or in '.h5' or '.hdf5' (Keras 2's)."
         )
-    if not overwrite and os.path.exists(name):
-        raise FileExistsError(f"save_weights: {name!r} exists, and overwrite is False.")
-    building.require_built(model, "save its weights")
-    check_nothing_is_missed(model)
-    if name.lower().endswith(".weights.h5"):
-        tree = keras3_weights.to_tree(model)
-        optimizer_state.add_to(tree, model)
+    check_can_save("save_weights", model, target, overwrite)
+    if name.lower().endswith(".weights.h5") or not is_named:
+        tree = keras3_tree(model)
     else:
         tree = keras2_weights.to_tree(model)
-    adapted_state.add_to(tree, model)
-    hdf5.write(name, tree, lambda x: kernels.to_numpy(x.storage) if isinstance(x, Variable) else x)
+        adapted_state.add_to(tree, model)
+    write_tree(target, tree)
 
 
 def _assign(variable: Variable, values: np.ndarray) -> None:
@@ -195,30 +216,36 @@ class PendingLoad:
         self.load.apply(result, lambda arrays: None)
 
 
-def load_weights(model: Any, path: PathLike, skip_mismatch: bool, by_name: bool) -> None:
+def load_from(
+    model: Any, reader: hdf5.Reader, skip_mismatch: bool = False, by_name: bool = False
+) -> None:
     check_nothing_is_missed(model)
     is_ready = building.has_all_weights(model)
-    with hdf5.reading(path) as reader:
-        load = _Load(model, reader, skip_mismatch, by_name)
-        everything = list(reader.tree.arrays.values())
-        if not is_ready:
-            reader.check_size(everything)
-            for array in everything:
+    load = _Load(model, reader, skip_mismatch, by_name)
+    everything = list(reader.tree.arrays.values())
+    if not is_ready:
+        reader.check_size(everything)
+        for array in everything:
+            array.values = reader.read(array)
+    else:
+        result = load.checked_match()
+
+        def read(arrays: list[Array]) -> None:
+            for array in arrays:
                 array.values = reader.read(array)
-        else:
-            result = load.checked_match()
+            if reader.tree.is_ours:  # Damage anywhere is reported, used or not.
+                unused = [array for array in everything if array.values is None]
+                reader.check_size(unused)
+                for array in unused:
+                    reader.read(array)
 
-            def read(arrays: list[Array]) -> None:
-                for array in arrays:
-                    array.values = reader.read(array)
-                if reader.tree.is_ours:  # Damage anywhere is reported, used or not.
-                    unused = [array for array in everything if array.values is None]
-                    reader.check_size(unused)
-                    for array in unused:
-                        reader.read(array)
-
-            load.apply(result, read)
+        load.apply(result, read)
     if not is_ready:
         PendingLoad(load)
     elif (earlier := model._kerasish_state.pending_load) is not None:
         earlier.cancel()
+
+
+def load_weights(model: Any, source: Any, skip_mismatch: bool, by_name: bool) -> None:
+    with hdf5.reading(source) as reader:
+        load_from(model, reader, skip_mismatch, by_name)

@@ -18,6 +18,7 @@ from kerasish.graph.frame import at_boundary, plain
 from kerasish.layers.layer import family
 from kerasish.models import keras2
 from kerasish.models.network import Network
+from kerasish.models.saving import Saveable
 from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
@@ -30,7 +31,7 @@ Callbacks = Sequence[Callback] | None
 
 
 @family.register
-class Model(Network, keras2.Keras2Model):
+class Model(Network, keras2.Keras2Model, Saveable):
     """A network with `compile`, `fit`, `evaluate` and `predict`.
 
     Make one as `Model(inputs, outputs)`, or subclass it: assign layers and variables to attributes
@@ -86,6 +87,9 @@ class Model(Network, keras2.Keras2Model):
                 objective.bind(graph.outputs)  # So that a wrong name or count fails here.
         self.optimizer, self.loss = optimizer, no_dependency(loss)
         self._kerasish_compiled = Compiled(self, objective)
+        self._kerasish_compiled_with = dict(
+            loss=loss, loss_weights=loss_weights, metrics=metrics, weighted_metrics=weighted_metrics
+        )
 
     @property
     def compiled(self) -> bool:
@@ -363,6 +367,11 @@ class Model(Network, keras2.Keras2Model):
         """`predict` on one batch."""
         source = inputs.source_for(self, x)
         return loop.predict(self, ArrayFeed(source, source.rows, 1), Dispatcher(None, self, {}), 0)
+
+
+family.alias(Model, "Functional")
+family.alias(keras2.AddLoss, "AddLoss")
+family.alias(keras2.AddMetric, "AddMetric")
 
 
 def _results(logs: Logs, as_dict: bool) -> Any:

@@ -1,18 +1,20 @@
 """A layer that is made of layers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from kerasish.backend.convert import as_tensor
-from kerasish.base import checks, naming, nest
+from kerasish.base import checks, naming, nest, registry
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
+from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config, Nest, PathLike
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import tags
 from kerasish.graph.frame import at_boundary, current_frame
 from kerasish.layers.layer import Layer
+from kerasish.models import configs, graph_configs
 from kerasish.models.graph import Graph
 from kerasish.models.summary import print_summary
 from kerasish.tracking import clock
@@ -198,10 +200,31 @@ class Network(Layer):
             "attributes instead, as in self.scale = kerasish.Variable(1.0)."
         )
 
+    # --- Configs.
+
+    def _kerasish_config_header(self) -> Config:
+        return graph_configs.FUNCTIONAL if is_built_in(type(self)) else {}
+
     def get_config(self) -> Config:
-        if is_built_in(type(self)):
-            raise NotImplementedError(f"{describe(self)}: a graph has no config. Save its weights.")
-        return super().get_config()
+        """Its graph, if it was given as `inputs` and `outputs`; else the constructor's
+        arguments.
+        """
+        if not graph_configs.was_given_a_graph(self):
+            return registry.with_sharing(super().get_config)
+        return registry.with_sharing(lambda: graph_configs.to_config(self))
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: CustomObjects = None) -> Self:
+        """The inverse of `get_config`. `custom_objects` supplies what is not built in."""
+        is_graph = "input_layers" in config and "output_layers" in config
+        with configs.reading(config, "Functional" if is_graph else None, custom_objects) as config:
+            return (
+                graph_configs.from_config(cls, config) if is_graph else super().from_config(config)
+            )
+
+    def to_json(self, **kwargs: Any) -> str:
+        """The architecture, for `model_from_json`. `kwargs` go to `json.dumps`."""
+        return configs.to_json(self, **kwargs)
 
     # --- Reports and files.
 

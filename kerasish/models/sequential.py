@@ -3,16 +3,18 @@
 from collections.abc import Iterable
 from typing import Any
 
-from kerasish.base import dtypes, nest
+from kerasish.base import dtypes, nest, registry
+from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
 from kerasish.base.spellings import DECLARED_INPUT
-from kerasish.base.types import Nest, Shape
+from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer, family
+from kerasish.models import configs, graph_configs, stack_configs
 from kerasish.models.graph import Graph
 from kerasish.models.model import Model
 from kerasish.tracking import clock
@@ -36,6 +38,7 @@ class Sequential(Model):
         super().__init__(trainable=trainable, name=name, **kwargs)
         self.autocast = False
         self._kerasish_stack: list[Layer] = []
+        self._kerasish_by_name: dict[str, Layer] = {}
         # The symbolic input, then each layer's output. Empty until the input's shape is known.
         self._kerasish_symbols: list[Nest] = []
         self._kerasish_strict = False
@@ -111,7 +114,8 @@ class Sequential(Model):
             symbols.append(layer.output)
             self._kerasish_strict = True
             return
-        if any(other.name == layer.name and other is not layer for other in stack):
+        namesake = self._kerasish_by_name.get(layer.name, layer)
+        if namesake is not layer and namesake.name == layer.name and namesake in stack:
             raise ValueError(
                 f"{describe(self)} already has a layer named {layer.name!r}. "
                 "Give each its own name."
@@ -122,6 +126,7 @@ class Sequential(Model):
         if symbols:
             symbols.append(layer(symbols[-1]))
         stack.append(layer)
+        self._kerasish_by_name[layer.name] = layer
         self._kerasish_changed()
 
     def pop(self, rebuild: bool = True) -> Layer:
@@ -130,6 +135,8 @@ class Sequential(Model):
             raise IndexError(f"{describe(self)} has no layer to pop.")
         del self._kerasish_symbols[len(self._kerasish_stack) :]
         layer = self._kerasish_stack.pop()
+        if layer not in self._kerasish_stack:
+            self._kerasish_by_name.pop(layer.name, None)
         self._kerasish_changed()
         return layer
 
@@ -194,6 +201,25 @@ class Sequential(Model):
             if (pending := self._kerasish_state.pending_load) is not None:
                 pending.layer_was_built(self)
         return super().compute_output_spec(*args, **kwargs)
+
+    def _kerasish_config_header(self) -> Config:
+        if not is_built_in(type(self)):
+            return {}
+        return graph_configs.FUNCTIONAL if self._kerasish_side_outputs else {"module": "keras"}
+
+    def get_config(self) -> Config:
+        # A symbolic loss branches off the stack, so only a graph can describe it.
+        describe = (
+            graph_configs.to_config if self._kerasish_side_outputs else stack_configs.to_config
+        )
+        return registry.with_sharing(lambda: describe(self))
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: registry.CustomObjects = None) -> Any:
+        if "input_layers" in config:
+            return Model.from_config(config, custom_objects)
+        with configs.reading(config, "Sequential", custom_objects) as config:
+            return stack_configs.from_config(cls, config)
 
     def _kerasish_data_needs(self) -> tuple[bool, bool, bool]:
         if self._kerasish_graph is not None and self._kerasish_strict:

@@ -8,6 +8,7 @@ from kerasish.base.registry import (
 )
 from kerasish.data.batch import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from kerasish.data.sequence import PyDataset, Sequence
+from kerasish.saving.serialization import deserialize_keras_object, serialize_keras_object
 from kerasish.utils import layer_utils
 from kerasish.utils.downloads import get_file
 from kerasish.utils.images import array_to_img, img_to_array, load_img, save_img
@@ -16,7 +17,6 @@ from kerasish.utils.numerical import normalize, pad_sequences, to_categorical
 from kerasish.utils.plotting import model_to_dot, plot_model
 from kerasish.utils.progbar import Progbar
 from kerasish.utils.seeding import set_random_seed
-from kerasish.utils.serialization import deserialize_keras_object, serialize_keras_object
 from kerasish.utils.session import clear_session
 
 CustomObjectScope = custom_object_scope

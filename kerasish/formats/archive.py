@@ -1,0 +1,240 @@
+"""Keras 3's `.keras`: a zip, or a folder, of a config, metadata, weights and assets."""
+
+import json
+import os
+import shutil
+import struct
+import tempfile
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import xxhash
+
+from kerasish.base.atomic import atomic_write, is_path
+from kerasish.base.errors import FileError
+from kerasish.base.types import Config
+from kerasish.formats import config_text, hdf5, keras3_weights, sources, weights
+from kerasish.version import __version__
+
+CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+_CHECKSUM = "kerasish_config_xxh3"
+_KERAS_VERSION = "3.0.0"  # Of the format: Keras's tools expect the key.
+_CHUNK = 1 << 20
+# A member may unpack to this many times its packed size, or to this many bytes.
+MOST_INFLATION, ALWAYS_ALLOWED = 100, 256 << 20
+
+
+def _crc(file: Any) -> int:
+    crc, buffer = 0, memoryview(bytearray(_CHUNK))
+    file.seek(0)
+    while count := file.readinto(buffer):
+        crc = zlib.crc32(buffer[:count], crc)
+    return crc
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    info = zipfile.ZipInfo(name, max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0)))
+    info.external_attr = 0o644 << 16
+    return info
+
+
+def _write_zip(file: BinaryIO, texts: dict[str, str], tree: hdf5.Tree) -> None:
+    # HDF5 seeks as it writes, which `zipfile` does not allow. To spare a copy, the weights go
+    # straight to their place as the first member, and their header is filled in afterwards.
+    info = _member(WEIGHTS)
+    info.CRC = info.header_offset = 0
+    window = sources.Window(file, len(info.FileHeader(zip64=True)), 0)
+    hdf5.write_into(window, tree, weights.to_array)
+    info.CRC, info.file_size, info.compress_size = _crc(window), window.size, window.size
+    with open(file.fileno(), "r+b", closefd=False) as buffered:  # It completes partial writes.
+        buffered.seek(0)
+        buffered.write(info.FileHeader(zip64=True))
+        buffered.seek(window.start + window.size)
+        with zipfile.ZipFile(buffered, "w") as out:
+            out.filelist.append(info)
+            for name, text in texts.items():
+                out.writestr(_member(name), text)
+
+
+def write(target: Any, config: str, tree: hdf5.Tree, zipped: bool) -> None:
+    checksum = xxhash.xxh3_64_hexdigest(config.encode())
+    tree.groups[""][_CHECKSUM] = checksum  # Ties the files of a folder together.
+    metadata = {
+        "keras_version": _KERAS_VERSION,
+        "date_saved": time.strftime("%Y-%m-%d@%H:%M:%S"),
+        "kerasish_version": __version__,
+        hdf5.VERSION: hdf5.FORMAT_VERSION,
+        _CHECKSUM: checksum,
+    }
+    texts = {METADATA: json.dumps(metadata), CONFIG: config}
+    if zipped:
+        with atomic_write(target) as file:
+            _write_zip(file, texts, tree)
+        return
+    Path(target).mkdir(exist_ok=True)
+    with ExitStack() as stack:  # No file is replaced until all are written.
+        for name, text in texts.items():
+            file = stack.enter_context(atomic_write(Path(target, name)))
+            with open(file.fileno(), "wb", closefd=False) as buffered:
+                buffered.write(text.encode())
+        weights.write_tree(Path(target, WEIGHTS), tree)
+
+
+def is_folder(source: Any) -> bool:
+    return is_path(source) and os.path.isfile(os.path.join(os.fsdecode(source), CONFIG))
+
+
+class _Folder:
+    def __init__(self, path: Any, name: str) -> None:
+        self.root, self.name = Path(os.fsdecode(path)), name
+
+    def size(self, member: str) -> int | None:
+        path = self.root / member
+        return path.stat().st_size if path.is_file() else None
+
+    def read(self, member: str) -> bytes:
+        return (self.root / member).read_bytes()
+
+    @contextmanager
+    def opened(self, member: str, verify: bool) -> Iterator[Any]:
+        yield self.root / member
+
+
+class _Zip:
+    def __init__(self, stream: BinaryIO, name: str) -> None:
+        self.stream, self.name, self.zip = stream, name, zipfile.ZipFile(stream)
+        members = {info.filename.replace("\\", "/"): info for info in self.zip.infolist()}
+        # Someone may have zipped the folder, not its files.
+        configs = [key for key in members if f"/{key}".endswith(f"/{CONFIG}")]
+        prefix = min(configs, key=len, default=CONFIG).removesuffix(CONFIG)
+        self.members = {key.removeprefix(prefix): info for key, info in members.items()}
+        unpacked = sum(info.file_size for info in members.values())
+        limit = max(ALWAYS_ALLOWED, MOST_INFLATION * stream.seek(0, os.SEEK_END))
+        if unpacked > limit:
+            raise FileError(
+                f"{name!r} would unpack to {unpacked:,} bytes, over the limit of {limit:,} for a "
+                "file of its size. If it is sound, unzip it and load the folder."
+            )
+
+    def size(self, member: str) -> int | None:
+        return self.members[member].file_size if member in self.members else None
+
+    def _open(self, member: str) -> Any:
+        info = self.members[member]
+        # `zipfile` unpacks the other methods without a bound.
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise FileError(
+                f"{self.name!r} is damaged, or packed by an unusual method. Unzip it and load the "
+                "folder."
+            )
+        return self.zip.open(info)
+
+    def read(self, member: str) -> bytes:
+        with self._open(member) as file:
+            return file.read(self.members[member].file_size + 1)
+
+    @contextmanager
+    def opened(self, member: str, verify: bool) -> Iterator[Any]:
+        """A member as a file that can seek. One that is not compressed is read in place."""
+        info = self.members[member]
+        with ExitStack() as stack:
+            with sources.reporting_damage(self.name), self._open(member) as packed:
+                if info.compress_type == zipfile.ZIP_STORED and hasattr(self.stream, "readinto"):
+                    self.stream.seek(info.header_offset + 26)
+                    skipped = 30 + sum(struct.unpack("<HH", self.stream.read(4)))
+                    file: Any = sources.Window(
+                        self.stream, info.header_offset + skipped, info.file_size
+                    )
+                    if verify and _crc(file) != info.CRC:
+                        raise ValueError(f"{member} fails its checksum")
+                else:
+                    file = stack.enter_context(tempfile.TemporaryFile())
+                    shutil.copyfileobj(packed, file, _CHUNK)
+            yield file
+
+
+class Archive:
+    """An open `.keras`."""
+
+    def __init__(self, files: _Folder | _Zip) -> None:
+        self.files, self.name = files, files.name
+        if files.size(CONFIG) is None:
+            raise FileError(f"{self.name!r} is not a .keras file: {self._what_else()}.")
+        self.metadata = self._json(METADATA)[0] if files.size(METADATA) is not None else {}
+        with sources.reporting_damage(self.name):
+            hdf5.check_version(self.name, self.metadata)
+        self.keras_version = str(self.metadata.get("keras_version", ""))
+        self.checksum: str | None = None
+
+    def _what_else(self) -> str:
+        names = list(getattr(self.files, "members", ()))
+        if any(name.endswith("data.pkl") for name in names):
+            return "it is a PyTorch checkpoint. Load it with torch"
+        if any(name.endswith("saved_model.pb") for name in names):
+            return "it is a zipped TensorFlow SavedModel, which kerasish does not read"
+        return (
+            f"it is a zip archive without {CONFIG}, and holds {names[:5]!r:.200}. If a model is "
+            "inside, unzip it. Otherwise it is damaged: use another copy"
+        )
+
+    def _read(self, member: str) -> bytes:
+        with sources.reporting_damage(self.name):
+            return self.files.read(member)
+
+    def _json(self, member: str) -> tuple[Config, bytes]:
+        config_text.check_size(self.files.size(member) or 0, repr(self.name))
+        text = self._read(member)
+        return config_text.parse(text, repr(self.name)), text
+
+    def _check_config(self, expected: str | None) -> None:
+        if None not in (expected, self.checksum) and expected != self.checksum:
+            raise FileError(
+                f"{self.name!r} is damaged: {CONFIG} fails its checksum. Use another copy of the "
+                "file. To load an edited config, use model_from_json and load_weights."
+            )
+
+    def config(self) -> Config:
+        config, text = self._json(CONFIG)
+        self.checksum = xxhash.xxh3_64_hexdigest(text)
+        self._check_config(self.metadata.get(_CHECKSUM))
+        return config
+
+    @contextmanager
+    def weights(self) -> Iterator[hdf5.Reader]:
+        if self.files.size(WEIGHTS) is None:
+            raise FileError(f"{self.name!r} is damaged or incomplete: it has no {WEIGHTS}.")
+        # Our arrays have checksums of their own, which are quicker than the zip's.
+        verify = hdf5.VERSION not in self.metadata
+        with self.files.opened(WEIGHTS, verify) as file, hdf5.reading(file, self.name) as reader:
+            self._check_config(reader.tree.groups[""].get(_CHECKSUM))
+            yield reader
+
+    def load_into(self, model: Any, reader: hdf5.Reader) -> None:
+        for prefix, layer in keras3_weights.lookups(model):
+            spellings = prefix, keras3_weights.as_in_keras_2_14(prefix)
+            members = (f"assets/{spelling}vocabulary.txt" for spelling in spellings)
+            member = next((m for m in members if self.files.size(m) is not None), None)
+            if member is not None:
+                _set_vocabulary(layer, self._read(member))
+        weights.load_from(model, reader)
+
+
+def _set_vocabulary(layer: Any, text: bytes) -> None:
+    lines = text.decode().replace("\r\n", "\n").rstrip("\n").split("\n")
+    tokens = list(map(layer._token_type, lines))
+    if len(tokens) > len(layer._specials):
+        # The weights file has the real IDF weights.
+        layer.set_vocabulary(tokens, [1.0] * len(tokens) if layer.output_mode == "tf_idf" else None)
+
+
+@contextmanager
+def reading(source: Any, name: str) -> Iterator[Archive]:
+    """`source` is a folder's path, or an open zip file."""
+    with sources.reporting_damage(name):
+        files = _Folder(source, name) if is_path(source) else _Zip(source, name)
+    yield Archive(files)

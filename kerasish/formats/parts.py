@@ -1,0 +1,143 @@
+"""What a model's config leaves out: how its layers were built, and which are frozen.
+
+Layers that a constructor makes have no config of their own, so both are recorded by path.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from kerasish.base import nest, registry
+from kerasish.base.configurable import is_built_in
+from kerasish.base.errors import FileError
+from kerasish.base.types import Config
+from kerasish.graph.symbol import KerasTensor, is_symbol
+from kerasish.layers import building
+from kerasish.layers.input import InputLayer
+from kerasish.tracking import clock
+from kerasish.tracking.trackable import Trackable
+from kerasish.tracking.variable import Variable
+
+KEY = "kerasish_parts"
+
+
+def _parts(model: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Each layer, container and variable with its path and its holder. A part may be built, and
+    so gain parts, before the next is asked for.
+    """
+    seen: set[int] = set()
+    stack: list[tuple[str, Any, Any]] = [("", model, None)]
+    while stack:
+        path, item, holder = stack.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        yield path, item, holder
+        if isinstance(item, Trackable):
+            # A graph's inputs are not counted, since a loaded graph may have more.
+            graph: list = getattr(item, "_kerasish_graph_layers", list)()
+            inner = [x for x in graph if not isinstance(x, InputLayer)]
+            named = [(f"layers.{i}", x) for i, x in enumerate(inner)]
+            named += [h for h in item._kerasish_holdings() if not isinstance(h.item, InputLayer)]
+            stack += [(f"{path}.{name}".lstrip("."), x, item) for name, x in reversed(named)]
+
+
+def _spec(x: Any) -> Any:
+    if is_symbol(x):
+        config = {"shape": x.shape, "dtype": x.dtype, "mask_shape": x.mask_shape}
+        return {"class_name": "__keras_tensor__", "config": config}
+    return x if isinstance(x, str | int | float) else None
+
+
+def _symbol(x: Any) -> Any:
+    if not registry.is_config(x):
+        return x
+    symbol = KerasTensor(x["config"]["shape"], x["config"]["dtype"])
+    symbol.mask_shape = x["config"]["mask_shape"] and tuple(x["config"]["mask_shape"])
+    return symbol
+
+
+def _how_built(layer: Any) -> Config:
+    state = layer._kerasish_state
+    call = {"call": nest.map_leaves(_spec, state.first_call)} if state.first_call else {}
+    return call | ({"input_shape": state.build_shapes} if state.build_shapes else {})
+
+
+def record(model: Any) -> Config:
+    frozen, built = [], {}
+    for path, item, holder in _parts(model):
+        if not getattr(item, "trainable", True):
+            frozen.append(path)
+        by_hand = holder is None or not building.is_layer(holder) or not is_built_in(type(holder))
+        if by_hand and building.is_layer(item) and item.built and (how := _how_built(item)):
+            built[path] = how
+    return {"frozen": frozen, "built": built}
+
+
+def build_config(model: Any) -> Config | None:
+    """As Keras has it: the shape of the first argument, for a model that has no graph."""
+    state, graph = model._kerasish_state, model._kerasish_graph
+    if graph is not None:
+        return {"input_shape": nest.map_leaves(lambda x: x.shape, graph.inputs)}
+    first = state.first_call[0][:1] if state.first_call else ()
+    if first and all(map(is_symbol, nest.flatten(first))):
+        return {"input_shape": nest.map_leaves(lambda x: x.shape, first[0])}
+    return {"input_shape": state.build_shapes} if state.build_shapes else None
+
+
+def _shapes(value: Any) -> Any:
+    return nest.map_leaves(lambda x: x if x is None else tuple(x), value, nest.is_shape)
+
+
+def _lacks_weights(layer: Any) -> bool:
+    return not layer.built or bool(building.unbuilt_inside(layer))
+
+
+def _try_to_build(layer: Any, how: Config) -> None:
+    """A layer that refuses zeros stays unbuilt, and gets its weights at its first call."""
+    attempts = []
+    if "call" in how:
+        args, kwargs = nest.map_leaves(_symbol, how["call"], registry.is_config)
+        attempts.append(lambda: layer.compute_output_spec(*args, **kwargs))
+    if how.get("input_shape") is not None:
+        attempts.append(lambda: layer.build(_shapes(how["input_shape"])))
+    if shapes := how.get("shapes_dict"):
+        specs = nest.map_leaves(KerasTensor, _shapes(shapes), nest.is_shape)
+        named = {name.removesuffix("_shape"): spec for name, spec in specs.items()}
+        attempts.append(lambda: layer.compute_output_spec(**named))
+    for attempt in attempts:
+        try:
+            attempt()
+        except FileError:
+            raise
+        except Exception:
+            continue
+        return
+
+
+def build(model: Any, config: Config, made: list[tuple[Any, Config]]) -> None:
+    """Builds what `from_config` left unbuilt. `made` has each layer that has a config."""
+    for layer, entry in made:
+        if hasattr(layer, "build_from_config") and entry.get("build_config"):
+            layer.build_from_config(entry["build_config"])
+            layer.built = True
+    recorded = config.get(KEY, {}).get("built", {})
+    for path, item, _ in _parts(model) if recorded else ():
+        if path in recorded and building.is_layer(item) and _lacks_weights(item):
+            _try_to_build(item, recorded[path])
+    for layer, entry in reversed(made):
+        if building.is_layer(layer) and not layer.built and entry.get("build_config"):
+            _try_to_build(layer, entry["build_config"])
+
+
+def freeze(model: Any, config: Config) -> None:
+    if KEY not in config:
+        return
+    frozen = set(config[KEY]["frozen"])
+    for path, item, _ in _parts(model):
+        if isinstance(item, Trackable):
+            item._kerasish_ledger.trainable = path not in frozen
+        elif isinstance(item, Variable) and item.trainable == (path in frozen):
+            with suppress(ValueError):  # Only floats can train.
+                item.trainable = path not in frozen
+    clock.tick()

@@ -1,0 +1,139 @@
+"""Opens what is to be loaded, and says what it is when it is the wrong thing."""
+
+import io
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from kerasish.base.atomic import is_path, name_of
+from kerasish.base.errors import FileError
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_FROM_TENSORFLOW = "Where TensorFlow is installed, load it with tf_keras and save it as '.h5'"
+# By how a file starts, in lower case and without blanks.
+_LOOKS = {
+    (b"pk",): "it is a zip archive, but not a .keras file. Unzip it, and load the model inside",
+    (b"version https://git-lfs",): "it is a Git LFS pointer. Run `git lfs pull`",
+    (b"<",): "it is a web page (HTML). Download the file itself",
+    (b"{", b"["): "it is JSON. If it is an architecture, pass its text to model_from_json",
+    (b"\x1f\x8b", b"bzh", b"\xfd7zxz", b"7z\xbc"): "it is compressed. Unpack it first",
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "it is a pickle, which is never loaded",
+    (b"\x93numpy",): "it is a NumPy array. Read it with np.load",
+}
+_DAMAGE = (
+    OSError, RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, EOFError,
+    zipfile.BadZipFile, zlib.error,
+)  # fmt: skip
+
+
+def _refuse_tensorflow_files(path: Path, name: str) -> None:
+    folder = path.parent if path.name.startswith("saved_model.pb") else path
+    if any((folder / f"saved_model.{suffix}").is_file() for suffix in ("pb", "pbtxt")):
+        raise FileError(
+            f"{name!r} is a TensorFlow SavedModel, which kerasish does not read. "
+            f"{_FROM_TENSORFLOW}."
+        )
+    if not path.exists() and Path(f"{path}.index").is_file():
+        raise FileError(
+            f"{name!r} is a TensorFlow checkpoint, which kerasish does not read. "
+            f"{_FROM_TENSORFLOW}."
+        )
+
+
+@contextmanager
+def opened(source: Any) -> Iterator[BinaryIO]:
+    """A path or a file object as a binary file that can seek. A file object is left open."""
+    if is_path(source):
+        _refuse_tensorflow_files(Path(name_of(source)), name_of(source))
+        with open(source, "rb") as file:  # Python's own errors are the clearest.
+            yield file
+    elif not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+        raise TypeError(f"Got {source!r:.80}, expected a path or a file opened with 'rb'.")
+    elif getattr(source, "seekable", bool)():
+        yield source
+    else:
+        with tempfile.TemporaryFile() as file:
+            shutil.copyfileobj(source, file, 1 << 20)
+            yield file
+
+
+def _read_at(stream: BinaryIO, offset: int, count: int) -> bytes:
+    stream.seek(offset)
+    return stream.read(count)
+
+
+def kind_of(stream: BinaryIO) -> str | None:
+    """By content: "hdf5", "zip" or None."""
+    if _read_at(stream, 0, 2) == b"PK":
+        return "zip"
+    size = stream.seek(0, os.SEEK_END)
+    offsets = (n for n in (0, *(512 << i for i in range(32))) if n < size)  # After a user block.
+    return "hdf5" if any(_read_at(stream, n, len(_HDF5)) == _HDF5 for n in offsets) else None
+
+
+def what_it_is(stream: BinaryIO) -> str:
+    """For a file that is not what was expected: what it is, and what to do."""
+    head = _read_at(stream, 0, 1024).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not head:
+        return "it is empty. Save or download it again"
+    if head[4:8] == b"tfl3":
+        return "it is a TensorFlow Lite model. Pass the Keras file that it was converted from"
+    known = (look for starts, look in _LOOKS.items() if head.startswith(starts))
+    return next(known, "its signature is missing or damaged. Use another copy of the file")
+
+
+@contextmanager
+def reporting_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except _DAMAGE as error:
+        raise FileError(
+            f"{name!r} is truncated or damaged ({error}). No weight was changed. "
+            "Use another copy of the file."
+        ) from error
+
+
+class Window(io.RawIOBase):
+    """The part of a file from `start` on, as a file of its own. Writes may extend it."""
+
+    def __init__(self, file: Any, start: int, size: int) -> None:
+        self.file, self.start, self.size, self.position = file, start, size, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = memoryview(buffer).cast("B")[: max(self.size - self.position, 0)]
+        self.file.seek(self.start + self.position)
+        done = 0
+        while done < len(wanted) and (count := self.file.readinto(wanted[done:])):
+            done += count
+        self.position += done
+        return done
+
+    def write(self, data: Any) -> int:
+        self.file.seek(self.start + self.position)
+        count = self.file.write(data)
+        self.position += count
+        self.size = max(self.size, self.position)
+        return count
+
+    def truncate(self, size: int | None = None) -> int:
+        self.size = self.position if size is None else size
+        self.file.truncate(self.start + self.size)
+        return self.size

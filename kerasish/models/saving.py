@@ -1,0 +1,203 @@
+"""Whole models to files, and back."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from kerasish.base import checks, nest, registry
+from kerasish.base.atomic import is_path, name_of
+from kerasish.base.errors import FileError, describe, warn
+from kerasish.base.registry import CustomObjects
+from kerasish.base.types import Config
+from kerasish.formats import config_text, legacy, sources
+from kerasish.formats.model_config import model_config
+from kerasish.layers.layer import Layer
+from kerasish.models import configs
+
+_SETTINGS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics"
+
+
+class Saveable:
+    """Mixed into `Model`."""
+
+    optimizer: Any
+    compile: Callable[..., None]
+    _kerasish_compiled_with: Config | None = None
+
+    @checks.known_keywords
+    def save(
+        self,
+        filepath: Any,
+        overwrite: bool = True,
+        zipped: bool | None = None,
+        *,
+        include_optimizer: bool = True,
+        save_format: str | None = None,
+    ) -> None:
+        """Writes the whole model. `save_model` describes the arguments."""
+        options: Config = {"include_optimizer": include_optimizer, "save_format": save_format}
+        save_model(self, filepath, overwrite, zipped, **options)
+
+    def get_compile_config(self) -> Config:
+        """The arguments of `compile` as a config. It is empty if the model is not compiled."""
+        if self._kerasish_compiled_with is None:
+            return {}
+        settings = {"optimizer": self.optimizer} | self._kerasish_compiled_with
+        return registry.serialize(
+            nest.map_leaves(lambda x: x() if isinstance(x, type) else x, settings)
+        )
+
+    def compile_from_config(self, config: Config) -> None:
+        """Compiles the model as `get_compile_config` described."""
+        self.compile(**registry.revive({key: config[key] for key in _SETTINGS if key in config}))
+
+
+def _format_for(target: Any, save_format: str | None, zipped: bool) -> str:
+    name = name_of(target).lower()
+    if save_format is not None:
+        return checks.choice("save", "save_format", save_format, ("keras", "h5"))
+    if name.endswith(".weights.h5"):
+        raise ValueError(
+            f"save: got {name_of(target)!r}, a name for weights alone. Use save_weights, or a "
+            "name that ends in '.keras'."
+        )
+    if name.endswith((".h5", ".hdf5")):
+        return "h5"
+    if name.endswith(".keras") or not is_path(target) or not zipped:
+        return "keras"
+    raise ValueError(
+        f"save: got {name_of(target)!r}, expected a name that ends in '.keras' (Keras 3's format) "
+        "or in '.h5' (Keras 2's). TensorFlow's SavedModel is not written."
+    )
+
+
+@checks.known_keywords
+def save_model(
+    model: Any,
+    filepath: Any,
+    overwrite: bool = True,
+    zipped: bool | None = None,
+    *,
+    include_optimizer: bool = True,
+    save_format: str | None = None,
+) -> None:
+    """Writes a model's architecture, weights, compile settings and optimizer state.
+
+    An earlier file is replaced whole or not at all.
+
+    Args:
+        filepath: A path or a binary file object. ".keras" gets Keras 3's archive, as does a file
+            object without a name. ".h5" or ".hdf5" gets Keras 2's file.
+        zipped: False writes the archive's files into a folder.
+        include_optimizer: False leaves out the optimizer's state and the compile settings.
+        save_format: "keras" or "h5", whatever the name.
+    """
+    from kerasish.formats import archive, weights  # They import h5py.
+
+    if not isinstance(model, Saveable):
+        raise TypeError(f"save_model: got {model!r:.80}, expected a Model.")
+    zipped = zipped is not False
+    kind = _format_for(filepath, save_format, zipped)
+    if not zipped and (kind == "h5" or not is_path(filepath)):
+        raise ValueError(
+            "save: zipped=False writes a folder, so it needs a path, and not an '.h5'."
+        )
+    weights.check_can_save("save", model, filepath, overwrite)
+    if kind == "h5":
+        return legacy.save_h5(model, filepath, include_optimizer=include_optimizer)
+    text = config_text.dump(model_config(model, include_optimizer), describe(model))
+    return archive.write(filepath, text, weights.keras3_tree(model, include_optimizer), zipped)
+
+
+def _compile(model: Any, settings: Config, name: str) -> None:
+    """Settings that cannot be restored never stop a load."""
+    cls = type(model)
+    try:
+        if not cls.compile.__module__.startswith("kerasish.") and (
+            cls.compile_from_config is Saveable.compile_from_config
+        ):
+            raise TypeError(f"{cls.__name__} has its own compile, and no compile_from_config")
+        model.compile_from_config(settings)
+    except Exception as error:
+        warn(
+            f"{name!r} was loaded, but not compiled: {str(error).rstrip('.')}. Pass what is "
+            "missing in custom_objects, or call compile, or pass compile=False."
+        )
+
+
+def _build(config: Config, name: str, compile: bool) -> Any:
+    model = configs.build(config, repr(name))
+    if compile and config.get("compile_config"):
+        _compile(model, config["compile_config"], name)
+    return model
+
+
+def _load_archive(source: Any, name: str, compile: bool, written_by: str | None) -> Any:
+    from kerasish.formats import archive
+
+    with archive.reading(source, name) as files:
+        config = files.config()
+        if files.keras_version.startswith("2."):
+            versioned = config | {"keras_version": files.keras_version}
+            config = legacy.upgrade_config(versioned, written_by=written_by)
+        with files.weights() as reader:
+            model = _build(config, name, compile)
+            files.load_into(model, reader)
+    return model
+
+
+def _check_backend(action: str, written_by: str | None) -> None:
+    checks.choice(action, "written_by", written_by, (None, "theano", "tensorflow"))
+
+
+@checks.known_keywords
+def load_model(
+    filepath: Any,
+    custom_objects: CustomObjects = None,
+    compile: bool = True,
+    safe_mode: bool = True,
+    *,
+    written_by: str | None = None,
+) -> Any:
+    """The model in a `.keras` or `.h5` file of ours or of any Keras. Its content says which.
+
+    Args:
+        filepath: A path or a binary file object. A `.keras` may also be a folder.
+        custom_objects: Your classes and functions by name, and each Lambda's function by the
+            layer's name.
+        compile: Whether to restore the compile settings and the optimizer's state.
+        safe_mode: Has no effect, since code in a file is never run.
+        written_by: "theano" or "tensorflow", for an old file that does not say.
+    """
+    from kerasish.formats import archive
+
+    _check_backend("load_model", written_by)
+    name = name_of(filepath)
+    with registry.custom_object_scope(custom_objects):
+        if archive.is_folder(filepath):
+            return _load_archive(filepath, name, compile, written_by)
+        with sources.opened(filepath) as stream:
+            if (kind := sources.kind_of(stream)) is None:
+                raise FileError(f"{name!r} is not a model file: {sources.what_it_is(stream)}.")
+            if kind == "zip":
+                return _load_archive(stream, name, compile, written_by)
+            return legacy.load_h5(
+                filepath if is_path(filepath) else stream,
+                lambda config: _build(config, name, compile),
+                compile=compile,
+                written_by=written_by,
+            )
+
+
+@checks.known_keywords
+def model_from_json(
+    json_string: str | bytes, custom_objects: CustomObjects = None, *, written_by: str | None = None
+) -> Layer:
+    """An uncompiled model with new weights, from what `to_json` gave here or in any Keras."""
+    _check_backend("model_from_json", written_by)
+    if not isinstance(json_string, str | bytes):
+        fix = "Read the file first." if isinstance(json_string, os.PathLike) else ""
+        raise checks.refuse("model_from_json", "json_string", json_string, "JSON text", fix)
+    config = config_text.parse(json_string, "the JSON")
+    with registry.custom_object_scope(custom_objects):
+        return configs.build(legacy.upgrade_config(config, written_by=written_by))
