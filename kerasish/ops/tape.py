@@ -1,7 +1,8 @@
 """`GradientTape`: TensorFlow's rules for what is recorded, over the backend's autodiff.
 
 The backend records everything, inside a tape or not. So a tape reads each variable through an
-alias of its own and differentiates with respect to that: uses outside the tape add nothing.
+alias of its own and differentiates with respect to that: uses outside the tape add nothing. A
+tensor has no such alias, so its history is cut where it leaves the times that the tape was open.
 """
 
 import sys
@@ -29,6 +30,8 @@ class GradientTape:
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self.persistent = persistent
         self.spent = False
+        # Inside a `call` or a loss, whatever trains the model differentiates the result again.
+        self.is_inside_call = False
         self._watches_all = watch_accessed_variables
         self._neighbours: list[GradientTape] = []  # Tapes that recorded the same operations.
         self._periods: list[list[int]] = []  # Of the backend's history clock.
@@ -42,6 +45,7 @@ class GradientTape:
         for other in open_tapes.get():
             other._neighbours.append(self)
             self._neighbours.append(other)
+        self.is_inside_call = current_frame.get() is not None
         self._exit = ExitStack()
         self._exit.enter_context(kernels.recording(True))
         self._exit.callback(open_tapes.reset, open_tapes.set((*open_tapes.get(), self)))
@@ -83,14 +87,17 @@ class GradientTape:
 
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
-        """Inside, nothing is recorded."""
-        if open_tapes.get() != (self,):
-            raise RuntimeError("stop_recording needs this tape to be the only one that is open.")
-        token = open_tapes.set(())
+        """Inside, this tape records nothing. Other open tapes go on."""
+        if self not in open_tapes.get():
+            raise RuntimeError("stop_recording needs this tape to be open. Use it in its block.")
+        others = tuple(tape for tape in open_tapes.get() if tape is not self)
+        token = open_tapes.set(others)
+        self._periods[-1][1] = kernels.history_clock()
         try:
-            with kernels.recording(False):
+            with kernels.recording(bool(others) or self.is_inside_call):
                 yield
         finally:
+            self._periods.append([kernels.history_clock(), sys.maxsize])
             open_tapes.reset(token)
 
     def reset(self) -> None:
@@ -136,13 +143,17 @@ class GradientTape:
         targets, upstream = self._targets(target, output_gradients)
         guard.check_losses_in_step(targets)
         self.spent = not self.persistent
+        has_gaps = len(self._periods) > 1
+        only_aliases = all(isinstance(source, Variable) for source in flat_sources)
         found = iter(
             kernels.gradients(
                 targets,
                 [handle for group in handles for handle in group],
                 upstream,
                 keep_history=not self.spent or not all(tape.spent for tape in self._neighbours),
-                differentiable=not all(tape.spent for tape in open_tapes.get()),
+                differentiable=self.is_inside_call
+                or not all(tape.spent for tape in open_tapes.get()),
+                periods=self._periods if has_gaps or not only_aliases else None,
             )
         )
         gradients = []

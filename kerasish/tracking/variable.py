@@ -102,14 +102,17 @@ class Variable(Operand):
         tapes = open_tapes.get()
         if not tapes:
             return self.storage
-        # A tape gets the memory on loan, so what it recorded outlives a later update.
-        if self._loan is None:
-            self._loan, self._borrowers = kernels.lend(self.storage), weakref.WeakSet()
-        value = self._loan
+        value = self.storage if tapes[0].is_inside_call else self._lend(tapes)
         for tape in tapes:
-            self._borrowers.add(tape)
             value = tape.read(self, value)
         return value
+
+    def _lend(self, tapes: tuple[Any, ...]) -> Tensor:
+        """Tapes get the memory on loan, so that what they recorded outlives a later update."""
+        if self._loan is None:
+            self._loan, self._borrowers = kernels.lend(self.storage), weakref.WeakSet()
+        self._borrowers.update(tapes)
+        return self._loan
 
     def __kerasish_tensor__(self) -> Tensor:
         return self.value if open_tapes.get() else self.storage

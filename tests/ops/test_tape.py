@@ -134,3 +134,45 @@ def test_clear_errors():
         GradientTape(),
     ):
         pass
+
+
+def test_what_was_computed_outside_from_a_watched_tensor_is_a_constant():
+    x = ops.convert_to_tensor(3.0)
+    with GradientTape() as first:
+        first.watch(x)
+    square = x * x
+    with GradientTape(persistent=True) as tape:
+        tape.watch([x, square])
+        cube, double = square * x, square * 2
+    assert [float(g) for g in tape.gradient(cube, [x, square])] == [9, 3]
+    assert tape.gradient(double, x) is None
+
+
+def test_stop_recording_leaves_other_tapes_recording():
+    v = Variable(2.0)
+    with GradientTape() as outer, GradientTape() as inner:
+        same = v * 1
+        with inner.stop_recording():
+            square = same * v
+        cube = square * v
+    assert float(inner.gradient(cube, v)) == 4
+    assert float(outer.gradient(cube, v)) == 12
+
+
+def test_fit_differentiates_a_gradient_taken_inside_call():
+    class Slope(Model):
+        def __init__(self):
+            super().__init__()
+            self.a = Variable(1.0)
+
+        def call(self, x):
+            with GradientTape() as tape:
+                tape.watch(x)
+                u = self.a * x**2
+            return tape.gradient(u, x)
+
+    model, x = Slope(), np.full((4, 1), 3.0)
+    model.compile(kerasish.optimizers.SGD(0.01), "mse")
+    model.fit(x, x * 0, verbose=0)
+    assert_close(model.a.numpy(), 1 - 0.01 * 72)  # The loss is (6a)^2.
+    assert_close(model.predict(x, verbose=0), x * 2 * 0.28)

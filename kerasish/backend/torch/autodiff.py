@@ -1,7 +1,7 @@
 """Gradients, by torch's autograd."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
@@ -30,15 +30,35 @@ def stop_gradient(x: Tensor) -> Tensor:
     return x.detach()
 
 
+def _first_outside(targets: Sequence[Tensor], periods: Sequence[Sequence[int]]) -> Iterator[Any]:
+    """The nodes at which the targets' history leaves the periods."""
+    stack: list[Any] = [target.grad_fn for target in targets]
+    seen = set()
+    while stack:
+        node = stack.pop()
+        if node is not None and node not in seen and node.next_functions:
+            seen.add(node)
+            if any(start <= node._sequence_nr() < end for start, end in periods):
+                stack += [earlier for earlier, _ in node.next_functions]
+            else:
+                yield node
+
+
+def _pass_nothing_on(gradients: tuple, upstream: tuple) -> tuple:
+    return (None,) * len(gradients)
+
+
 def gradients(
     targets: Sequence[Tensor],
     sources: Sequence[Tensor],
     upstream: Sequence[Tensor] | None = None,
     keep_history: bool = False,
     differentiable: bool = False,
+    periods: Sequence[Sequence[int]] | None = None,
 ) -> Sequence[Tensor | None]:
     if (
         upstream is None
+        and periods is None
         and len(targets) == 1
         and targets[0].is_cpu
         and not (keep_history or differentiable)
@@ -48,11 +68,15 @@ def gradients(
         if loss.requires_grad and all([source.requires_grad for source in sources]):
             seed = (unit_on(loss.device, loss.dtype).clone(),)
             return _ENGINE.run_backward((loss,), seed, False, False, tuple(sources), True, False)
-    with torch._C.DisableTorchFunctionSubclass():
+    with torch._C.DisableTorchFunctionSubclass(), ExitStack() as stack:
         live = [i for i, target in enumerate(targets) if target.requires_grad]
         wanted = [source for source in sources if source.requires_grad]
         if not live or not wanted:
             return [None] * len(sources)
+        for node in _first_outside(targets, periods) if periods else ():
+            stack.enter_context(node.register_hook(_pass_nothing_on))
+        if differentiable:  # The history clock is a thread's own, and a GPU has its own thread.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         found = torch.autograd.grad(
             [targets[i] for i in live],
             wanted,
