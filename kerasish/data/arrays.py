@@ -44,6 +44,8 @@ def _one_array(value: Any, label: str, takes_text: Callable[[], bool]) -> np.nda
         raise TypeError(
             f"Got one string as {label}, expected a string for each sample. Put it in a list."
         )
+    if hasattr(value, "toarray"):
+        raise TypeError(f"Got a sparse matrix as {label}, expected an array. Call its toarray().")
     if isinstance(value, Iterator) or not (
         isinstance(value, list | tuple) or hasattr(value, "__array__")
     ):

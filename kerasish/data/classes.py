@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from kerasish.base import checks, nest
+from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 
 
@@ -15,8 +16,13 @@ def _class_indices(y: np.ndarray) -> np.ndarray:
     return y
 
 
-def weights_by_class(y: Nest, class_weight: Mapping[int, float], sample_weight: Nest) -> np.ndarray:
-    """Each sample's weight: its class's, or 1 for a class not listed, times its `sample_weight`."""
+def weights_by_class(
+    y: Nest, class_weight: Mapping[int, float], sample_weight: Nest, sparse: bool = False
+) -> np.ndarray:
+    """Each sample's weight: its class's, or 1 for a class not listed, times its `sample_weight`.
+
+    With `sparse`, the targets are known to be labels, and not one-hot rows.
+    """
     if not isinstance(class_weight, Mapping) or not all(map(checks.is_int, class_weight)):
         fix = "For an array of weights, pass dict(enumerate(weights))."
         raise checks.refuse(
@@ -29,9 +35,15 @@ def weights_by_class(y: Nest, class_weight: Mapping[int, float], sample_weight: 
             "sample_weight for each."
         )
     target = targets[0]
-    if target.ndim > 1 and target.shape[-1] > 1 and target.max() > 1:
+    is_wide = target.ndim > 1 and target.shape[-1] > 1
+    if is_wide and (sparse or target.max() > 1):
         labels = target  # A label for each step or pixel.
     else:
+        if is_wide and ((target == 1).sum(-1) > 1).any():
+            warn(
+                "fit: some rows of y have several labels, and class_weight weighs such a row by "
+                "its first. Pass a sample_weight, or weigh the labels in the loss."
+            )
         labels = _class_indices(target)
     if labels.dtype.kind == "f" and (fractional := labels[labels != np.floor(labels)]).size:
         raise ValueError(

@@ -27,6 +27,7 @@ class Feed(Protocol):
 def gives_batches(x: object) -> bool:
     """Whether `x` is a source of whole batches, as opposed to arrays to cut batches from."""
     is_data = isinstance(x, (*nest.NESTS, str, bytes, set, range)) or hasattr(x, "__array__")
+    is_data = is_data or hasattr(x, "toarray")  # A sparse matrix, which is refused as one.
     return isinstance(x, sequence.PyDataset) or (isinstance(x, Iterable) and not is_data)
 
 

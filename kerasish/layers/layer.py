@@ -19,7 +19,7 @@ from kerasish.graph.frame import current_frame, exposed, for_exposed_caller, pla
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling
 from kerasish.layers.keras2 import Keras2Layer
-from kerasish.layers.state import LayerState, traits_of
+from kerasish.layers.state import LayerState, StandingLoss, traits_of
 from kerasish.tracking import clock, layer_utils
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import Trackable, descend, survey
@@ -224,7 +224,7 @@ class Layer(Keras2Layer, Trackable, Configurable):
         state, frame = self._kerasish_state, current_frame.get()
         for term in nest.flatten(loss):
             if callable(term):
-                state.standing_losses.append(term)
+                state.standing_losses.append(StandingLoss(term))
                 clock.tick()
             elif is_symbol(term) or (frame is None and (state.build_depth or not state.stamp)):
                 raise ValueError(

@@ -19,11 +19,17 @@ from kerasish.base.configurable import is_built_in
 _NOT_PART_OF_A_CALL = ("__init__", "build", "get_config", "train_step", "test_step")
 
 
-def _augments_a_local(code: CodeType) -> bool:
+def _stores_a_local_or_item(after: dis.Instruction) -> bool:
+    is_item = (after.opname, after.arg) == ("SWAP", 3)
+    return is_item or after.opname.startswith(("STORE_FAST", "STORE_DEREF"))
+
+
+def _augments(code: CodeType) -> bool:
+    """Whether it has `x += y` or `xs[i] += y`, or defines a function that has."""
     return any(
-        a.opname == "BINARY_OP" and a.argrepr.endswith("=") and b.opname.startswith("STORE_FAST")
+        a.opname == "BINARY_OP" and a.argrepr.endswith("=") and _stores_a_local_or_item(b)
         for a, b in pairwise(dis.get_instructions(code))
-    )
+    ) or any(_augments(inner) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 @cache
@@ -39,7 +45,7 @@ def _has_augmented_assignment(cls: Any) -> bool:
     methods = list(filter(inspect.isfunction, methods))
     named = [(f, f.__globals__.get(name)) for f in methods for name in f.__code__.co_names]
     helpers = [g for f, g in named if inspect.isfunction(g) and g.__module__ == f.__module__]
-    return any(_augments_a_local(function.__code__) for function in methods + helpers)
+    return any(_augments(function.__code__) for function in methods + helpers)
 
 
 def needs_exposed_tensors(layer: Any) -> bool:

@@ -1,5 +1,6 @@
 """Objects that own weights, and the views over them."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from kerasish.base.errors import describe
@@ -93,8 +94,17 @@ def weights_by_path(root: Trackable) -> list[Holding]:
 
 
 def check_nothing_is_missed(root: Trackable) -> None:
-    """Walks in full, and raises if a large container hides state from the usual walk."""
+    """Walks in full, and raises if a large container hides state from the usual walk.
+
+    It also raises if two holdings have one path, since a file could keep only one of them.
+    """
     for _, owner, holdings in survey(root):
+        for path, count in Counter(path for path, _ in holdings).items():
+            if count > 1:
+                raise ValueError(
+                    f"{describe(owner)}: {count} keys of a dict read the same at {path!r}, so "
+                    "their weights could not be told apart in a file. Use distinct strings."
+                )
         known = {id(item) for _, item in holdings}
         for path, item in owner._kerasish_holdings(in_full=True):
             if id(item) not in known:

@@ -85,10 +85,12 @@ class StateHolder:
                 value = value.__wrapped__
                 ledger.ignored.add(name)
             if value is not before:
-                _release(self, before)
-                if isinstance(value, Variable | StateHolder) or contents(value) is not None:
+                # A `call` may keep a shape or some outputs each time, and that changes no state.
+                if _holds_state(self, name, before) or _holds_state(self, name, value):
                     ledger.assigned_at[name] = clock.tick()
-                    _release(self, value)
+                    _release(self, [before, value])
+                elif contents(value) is not None:
+                    ledger.assigned_at[name] = clock.now
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -177,6 +179,12 @@ def search(
                     "matched to a file's. Use a list or a dict."
                 )
             yield holding
+
+
+def _holds_state(holder: StateHolder, name: str, value: Any) -> bool:
+    if isinstance(value, set | frozenset):  # The next walk says what is wrong with one.
+        return True
+    return type(value) not in _STATELESS and any(search(value, name, set(), False, holder))
 
 
 def adopt(holder: StateHolder, variable: Variable) -> Variable:

@@ -1,10 +1,13 @@
 """What `compile` leaves on a model."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kerasish.backend.convert import as_tensor
 from kerasish.base.errors import describe, warn
+from kerasish.graph.frame import plain
 from kerasish.tracking import clock
 from kerasish.tracking.trackable import descend, split_holdings
 from kerasish.training.objective import LossMean, Objective
@@ -63,6 +66,19 @@ def _set_flags(parts: list[Any], trainable: bool) -> None:
     for part in parts:
         part._kerasish_ledger.trainable = trainable
     clock.tick()
+
+
+def offering_its_result(compute_loss: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a subclass's `compute_loss`, so that "loss" is its result and not just `super()`'s."""
+
+    @functools.wraps(compute_loss)
+    def run(model: Any, *args: Any, **kwargs: Any) -> Any:
+        loss = compute_loss(model, *args, **kwargs)
+        if model.compiled and getattr(loss, "ndim", None) == 0:
+            model._kerasish_compiled.loss_mean.offer(plain(as_tensor(loss)))
+        return loss
+
+    return run
 
 
 def compiled_of(model: Any, action: str) -> Compiled:

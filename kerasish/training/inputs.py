@@ -16,6 +16,7 @@ from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.data.feeds import ArrayFeed, Batch, DatasetFeed, Feed, StreamFeed, gives_batches
 from kerasish.data.sequence import PyDataset
 from kerasish.layers.layer import layers_in
+from kerasish.losses import SparseCategoricalCrossentropy
 from kerasish.training.compiled import Compiled
 
 _BATCH_SIZE = 32
@@ -38,6 +39,8 @@ def source_for(model: Any, x: Nest, y: Nest = None, sample_weight: Nest = None) 
     if is_plain_list(y) and 1 < len(y) == _output_count(model) != len(nest.flatten(x)[0]):
         y = [to_arrays(one, f"y[{i}]") for i, one in enumerate(y)]
     y = to_arrays(y, "y", one_output)
+    if y is not None and model.compiled and model._kerasish_compiled.objective.dtype == "float64":
+        keep_float64 = True
     return Arrays(x, y, to_arrays(sample_weight, "sample_weight", one_output), keep_float64)
 
 
@@ -61,7 +64,8 @@ def _batch_feed(
         is_inputs = isinstance(batch, list) and graph and 1 < len(graph.flat_inputs) == len(batch)
         is_inputs = is_inputs and not isinstance(batch[0], nest.NESTS)
         parts = (batch,) if is_inputs else unpack_x_y_sample_weight(batch)
-        return whole_batch(with_class_weights(source_for(model, *parts), class_weight))
+        source = source_for(model, *parts)
+        return whole_batch(with_class_weights(source, class_weight, model._kerasish_compiled))
 
     if isinstance(x, PyDataset):
         return DatasetFeed(x, convert, steps, shuffle, goes_on)
@@ -113,7 +117,8 @@ def for_training(
     if validation_split:
         source, tail = _split(compiled, source, validation_split)
         held_out = tail.x, tail.y, tail.sample_weight
-    return ArrayFeed(with_class_weights(source, class_weight), size, steps, shuffle, True), held_out
+    source = with_class_weights(source, class_weight, compiled)
+    return ArrayFeed(source, size, steps, shuffle, True), held_out
 
 
 def for_validation(
@@ -131,10 +136,14 @@ def for_validation(
         raise type(error)(f"{owner}: {error}") from None
 
 
-def with_class_weights(source: Arrays, class_weight: Any) -> Arrays:
+def with_class_weights(
+    source: Arrays, class_weight: Any, compiled: Compiled | None = None
+) -> Arrays:
     if class_weight is None:
         return source
-    weights = classes.weights_by_class(source.y, class_weight, source.sample_weight)
+    losses = compiled.objective.all_losses if compiled else []
+    sparse = any(isinstance(loss, SparseCategoricalCrossentropy) for loss in losses)
+    weights = classes.weights_by_class(source.y, class_weight, source.sample_weight, sparse)
     return Arrays(source.x, source.y, weights, source.keep_float64)
 
 

@@ -1,10 +1,10 @@
 """The loop: epochs, callbacks and progress. It does no tensor arithmetic."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from kerasish.base.errors import NonFiniteError
+from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
 from kerasish.callbacks import History, TerminateOnNaN
 from kerasish.callbacks.dispatch import Dispatcher
@@ -109,12 +109,18 @@ def fit(
     events = Dispatcher([callbacks or (), history], model, params)
     quiet_stop = any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in events.callbacks)
     runner, logs = Trainer(model, compiled), {}
-    with runner.running():
+    with ExitStack() as running:
+        running.enter_context(runner.running())
         events.send("on_train_begin", {})
         for epoch in epochs:
             if model.stop_training:
                 break
             events.send("on_epoch_begin", epoch, {})
+            if model._kerasish_compiled is not compiled:  # A callback has compiled it again.
+                running.close()
+                compiled = model._kerasish_compiled
+                runner = Trainer(model, compiled)
+                running.enter_context(runner.running())
             runner.start()
             title = f"Epoch {epoch + 1}/{epochs.stop}"
             with closing(Progress(verbose, title, feed.steps)) as progress:
@@ -130,6 +136,11 @@ def fit(
                     break
                 finally:
                     compiled.in_epoch = False
+                if model._kerasish_compiled is not compiled:
+                    raise RuntimeError(
+                        f"{describe(model)} was compiled again in the middle of an epoch. "
+                        "Compile it in on_epoch_begin or on_epoch_end."
+                    )
                 logs = runner.logs()
                 if validation is not None and epoch + 1 in validated_epochs:
                     results = evaluate(model, compiled, validation, events, verbose=0)

@@ -13,7 +13,7 @@ from kerasish.base.errors import warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import tags
 from kerasish.graph.frame import at_boundary, for_user_code
-from kerasish.losses.loss import Loss, as_loss
+from kerasish.losses.loss import Loss, UsersFunction, as_loss
 from kerasish.metrics.means import as_metric
 from kerasish.metrics.metric import Metric
 from kerasish.tracking.variable import Variable
@@ -107,6 +107,9 @@ class Objective(Metric):
         self.entries: list[tuple[str, int, bool, Any]] = []
         self.has_metrics = any(m is not None for m in nest.flatten((plain, weighted)))
         self.batch_rows, self.has_seen_targets = 1, False
+        self.has_own_loss = not self.all_losses or any(
+            isinstance(one, UsersFunction) or not is_built_in(type(one)) for one in self.all_losses
+        )
 
     @staticmethod
     def _loss_weight(weight: Any) -> Any:
@@ -177,7 +180,7 @@ class Objective(Metric):
             raise ValueError(
                 f"The model gave {len(predictions)} outputs, expected {len(outputs)} as before."
             )
-        targets = outputs.targets(y, [i in needed for i in range(len(outputs))])
+        targets = outputs.targets(y, [i in needed for i in range(len(outputs))], self.has_own_loss)
         return targets, predictions, outputs.spread(sample_weight, "sample_weight")
 
     def loss_terms(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> list[Tensor]:

@@ -75,17 +75,15 @@ class Outputs:
             return self.by_position(nest.flatten(given, is_config), what)
         return [given] * len(self)
 
-    def targets(self, y: Nest, needed: Sequence[bool]) -> list[Any]:
-        """The target of each output. Those that are `needed` must have one."""
-        if (
-            len(self) == 1
-            and isinstance(y, dict)
-            and not y.keys() & self.positions.keys()
-            and len(y) > 1
-        ):
-            return [y]  # For a custom loss that takes several arrays.
-        if len(self) == 1 and isinstance(y, list | tuple) and len(y) > 1:
-            return [y]
+    def targets(self, y: Nest, needed: Sequence[bool], may_be_several: bool) -> list[Any]:
+        """The target of each output. Those that are `needed` must have one.
+
+        With `may_be_several`, a lone output's target may be a list or dict of arrays.
+        """
+        if may_be_several and len(self) == 1 and isinstance(y, nest.NESTS) and len(y) > 1:
+            is_named = isinstance(y, dict) and y.keys() & self.positions.keys()
+            if not is_named:
+                return [y]
         if not isinstance(y, nest.NESTS) and y is not None and sum(needed) > 1:
             raise ValueError(
                 f"Got one array as y, expected one for each of the model's outputs {self.names}."

@@ -65,10 +65,12 @@ class Evaluator:
         """Begins an epoch."""
         if self.step:
             self.step.flush()
+            self.step.gathered_at = -1  # The clock misses what a callback does to a plain list.
         self.model.reset_metrics()
         self.latest: Logs = {}
-        self.sums: dict[str, tuple[Any, int]] = {}  # Of what a step reports for its batch alone.
-        self.metric_names = set() if self.step else {metric.name for metric in self.model.metrics}
+        self.sums: dict[str, tuple[float, int]] = {}
+        self.averaged: set[str] = set()  # What a step reports for its batch alone.
+        self.metrics = [] if self.step else self.model.metrics
 
     def __call__(self, batch: Nest, rows: int) -> None:
         self.compiled.set_batch_rows(rows)
@@ -88,22 +90,25 @@ class Evaluator:
 
     def _note(self, logs: Logs, rows: int) -> None:
         for name, value in logs.items():
-            running = is_running_result(value) or (
-                name in self.metric_names and (name != "loss" or self._tracks_loss())
-            )
-            self.latest[name] = value = _on_host(value)
-            if not running and isinstance(value, float):
+            self.latest[name] = number = _on_host(value)
+            if isinstance(number, float) and not is_running_result(value):
                 total, count = self.sums.get(name, (0.0, 0))
-                self.sums[name] = total + value * rows, count + rows
+                self.sums[name] = total + number * rows, count + rows
+                if name not in self.averaged and number not in self._results_named(name):
+                    self.averaged.add(name)
 
-    def _tracks_loss(self) -> bool:
-        """Whether a metric called "loss" has been updated. Every compiled model has one."""
-        own = self.compiled.loss_mean
-        return bool(own.count) or any(m.name == "loss" and m is not own for m in self.model.metrics)
+    def _results_named(self, name: str) -> list[float]:
+        """A step may have passed a metric's result through `float`, which leaves no mark."""
+        objective = self.compiled.objective
+        results = [m.result() for m in self.metrics if m.name == name]
+        results += [value for key, value in objective.result().items() if key == name]
+        on_host = (_on_host(value) for value in results if not isinstance(value, dict))
+        return [value for value in on_host if isinstance(value, float)]
 
     def logs(self) -> Logs:
         if not self.step:
-            return self.latest | {name: total / count for name, (total, count) in self.sums.items()}
+            means = {name: total / count for name, (total, count) in self.sums.items()}
+            return self.latest | {name: means[name] for name in self.averaged}
         self.step.flush()
         return {name: _on_host(value) for name, value in self.model.get_metrics_result().items()}
 
@@ -144,12 +149,16 @@ class Trainer(Evaluator):
         for name, value in logs.items():
             if name.endswith("loss") and not np.isfinite(as_array(value)).all():
                 raise NonFiniteError(f"The {name} that train_step returned is NaN or infinite")
+        # A step that assigns its own updates passes no optimizer, which would check the gradients.
+        for weight, before in self.undo_log.items():
+            if weight.trainable and not _is_finite(weight.storage) and _is_finite(before):
+                raise NonFiniteError(f"The update of {weight.path!r} is NaN or infinite")
         return logs
 
 
 def explain_non_finite(error: NonFiniteError, where: str, batch: Nest) -> NonFiniteError:
     parts = zip(("x", "y", "sample_weight"), unpack_x_y_sample_weight(batch), strict=True)
-    culprits = [name for name, part in parts if not kernels.all_finite(_floats_in(part))]
+    culprits = [name for name, part in parts if not _is_finite(part)]
     if culprits:
         cause = (
             f"The batch itself holds a NaN or an infinity, in {' and '.join(culprits)}. "
@@ -163,9 +172,9 @@ def explain_non_finite(error: NonFiniteError, where: str, batch: Nest) -> NonFin
     return NonFiniteError(f"{error} at {where}. {cause} It has not reached the weights.")
 
 
-def _floats_in(part: Nest) -> list[Any]:
+def _is_finite(part: Nest) -> bool:
     tensors = filter(kernels.is_tensor, nest.flatten(part))
-    return [x for x in tensors if kernels.dtype(x) in dtypes.FLOATS]
+    return kernels.all_finite([x for x in tensors if kernels.dtype(x) in dtypes.FLOATS])
 
 
 class Predictor:

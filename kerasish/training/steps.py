@@ -124,7 +124,10 @@ class TestStep:
             and not isinstance(weights, nest.NESTS)
         )
         if self.may_queue and simple and not (masked and tags.mask_of(y_pred) is not None):
-            if self.queue and self.queue[0][1].shape[1:] != y_pred.shape[1:]:
+            if self.queue and (
+                self.queue[0][1].shape[1:] != y_pred.shape[1:]
+                or type(self.queue[0][2]) is not type(weights)
+            ):
                 self.flush()
             self.queue.append((y, kernels.stop_gradient(y_pred), weights))
             self.queued_values += math.prod(y_pred.shape)
