@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kerasish.backend.selection import kernels
 from kerasish.base import nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.types import Config, Nest
@@ -65,10 +64,6 @@ class Step:
     single: bool = False  # Whether it is just `y = operation(x)`.
 
 
-def _private_copy(x: Any) -> Any:
-    return tags.with_mask(kernels.copy(x), tags.mask_of(x)) if kernels.is_tensor(x) else x
-
-
 def _runs_users_code(operation: Any) -> bool:
     return not is_built_in(type(operation)) or getattr(
         operation, "_kerasish_wraps_user_code", False
@@ -117,7 +112,8 @@ class Plan:
                 values[step.writes[0]] = step.operation(values[step.reads[0]])  # type: ignore[index]
             else:
                 read = [
-                    _private_copy(values[i]) if i in step.copies else values[i] for i in step.reads
+                    tags.private_copy(values[i]) if i in step.copies else values[i]
+                    for i in step.reads
                 ]
                 self._call(step, step.operation, read, values)
             for slot in step.frees:

@@ -22,6 +22,11 @@ def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
     return x
 
 
+def private_copy(x: Tensor) -> Tensor:
+    """A copy of a tensor, with its mask. Anything else passes through."""
+    return with_mask(kernels.copy(x), mask_of(x)) if kernels.is_tensor(x) else x
+
+
 def note_logits(probabilities: Tensor, activation: str, logits: Tensor) -> Tensor:
     prints = kernels.fingerprint(probabilities), kernels.fingerprint(logits)
     kernels.set_tag(probabilities, _LOGITS, (activation, logits, prints))

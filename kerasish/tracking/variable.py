@@ -165,6 +165,11 @@ class Variable(Operand):
                 f"expected {self.shape}. A variable cannot change its shape."
             )
         log = undo_log.get()
+        if log is not None and type(self) is Variable and not self._trainable:
+            # New memory, since the step's backward pass may still need the value that it read.
+            log.setdefault(self, self.storage)
+            self.storage, self._loan = kernels.new_weight(value), None
+            return self
         if log is not None and self not in log:
             log[self] = kernels.copy(kernels.stop_gradient(self.storage))
         self._write(value)

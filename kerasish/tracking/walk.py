@@ -39,7 +39,8 @@ class _Untracked:
 
 def no_dependency(value: Any) -> Any:
     """`self.teacher = no_dependency(model)` keeps `model` out of this object's weights."""
-    for _, item in search(value, "", set(), False, "no_dependency"):
+    ordered = list(value) if isinstance(value, set | frozenset) else value
+    for _, item in search(ordered, "", set(), False, "no_dependency"):
         if isinstance(item, StateHolder):
             item._kerasish_ledger.opted_out = True
     return _Untracked(value)

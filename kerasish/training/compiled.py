@@ -20,6 +20,7 @@ class Compiled:
         self.trainable_flags = [(part, part.trainable) for _, part in descend(model)]
         self.said: set[str] = set()
         self.in_epoch = self.has_trained = False
+        self.gives_own_memory = False  # Whether a step has shown that no output is a weight's view.
 
     def set_batch_rows(self, rows: int) -> None:
         # Straight into the dicts: this runs every step, and a number needs no tracking.

@@ -3,9 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kerasish.base import nest
 from kerasish.base.errors import describe, warn
+from kerasish.base.types import Nest
 from kerasish.layers.layer import layers_in
 from kerasish.tracking.walk import attributes_of
+
+
+def shares_a_weight(model: Any, outputs: Nest) -> bool:
+    """Whether some output is a slice, a reshaping or a broadcast of a weight."""
+    weights = {id(variable.storage) for variable in model.weights}
+    return any(id(getattr(y, "_base", None)) in weights for y in nest.flatten(outputs))
 
 
 def warn_of_untracked(model: Any, called: Sequence[Any]) -> None:

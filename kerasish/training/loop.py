@@ -92,6 +92,15 @@ def predict(model: Any, feed: Feed, callbacks: Dispatcher, verbose: int) -> Nest
     return runner.joined()
 
 
+@contextmanager
+def _announcing_failure(events: Dispatcher) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        events.send("_kerasish_on_train_abort")
+        raise
+
+
 def fit(
     model: Any,
     compiled: Compiled,
@@ -107,9 +116,10 @@ def fit(
     history = model.history
     params = {"verbose": verbose, "epochs": epochs.stop, "steps": feed.steps}
     events = Dispatcher([callbacks or (), history], model, params)
+    events.announce_validation(validation is not None)
     quiet_stop = any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in events.callbacks)
     runner, logs = Trainer(model, compiled), {}
-    with ExitStack() as running:
+    with _announcing_failure(events), ExitStack() as running:
         running.enter_context(runner.running())
         events.send("on_train_begin", {})
         for epoch in epochs:

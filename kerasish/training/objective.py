@@ -123,6 +123,8 @@ class Objective(Metric):
 
     def bind(self, structure: Nest) -> Outputs:
         """Matches everything to outputs of this structure."""
+        if structure is None:
+            raise ValueError("Got None as the model's output. Does `call` lack its `return`?")
         outputs = Outputs(structure, self.layer_names)
         loss, loss_weights, plain, weighted = self._kerasish_specs
         self.losses = outputs.spread(loss, "loss")

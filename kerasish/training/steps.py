@@ -21,7 +21,7 @@ from kerasish.ops import guard
 from kerasish.tracking import clock
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled
-from kerasish.training.first_step import warn_of_untracked
+from kerasish.training.first_step import shares_a_weight, warn_of_untracked
 
 # Queued batches are handed to the metrics once they have this many values, or are this many.
 _QUEUED_VALUES, _QUEUED_BATCHES = 1 << 16, 128
@@ -74,6 +74,15 @@ class TestStep:
         self.standing = [f for layer in layers for f in layer._kerasish_state.standing_losses]
         self.gathered_at = clock.now
 
+    def _gather_after_call(self) -> None:
+        before = self.variables
+        self.gather()
+        if set(before) - set(self.model.weights):
+            self.compiled.warn_once(
+                f"{describe(self.model)}: a `call` replaced some of its layers or variables, so "
+                "what they had learnt is lost at each step. Make them in __init__ or build."
+            )
+
     def _loss(self, frame: Frame, x: Nest, y: Nest, y_pred: Nest, weights: Nest) -> Tensor:
         if self.custom_loss:
             x, y, y_pred, weights = for_user_code((x, y, y_pred, weights))
@@ -97,7 +106,7 @@ class TestStep:
             frame.rows = rows
             y_pred = self.forward(frame, x)
             if self.gathered_at != clock.now:  # Some layer has just been built.
-                self.gather()
+                self._gather_after_call()
             frame.training = None  # A layer inside a loss is not being trained.
             loss = self._loss(frame, x, y, y_pred, weights)
             self.optimize(loss)
@@ -188,8 +197,15 @@ class TrainStep(TestStep):
             self._release()
 
     def forward(self, frame: Frame, x: Nest) -> Nest:
-        if self.compiled.has_trained:
+        if self.compiled.gives_own_memory:
             return self.model(x)
+        y_pred = self.model(x) if self.compiled.has_trained else self._first_forward(frame, x)
+        if shares_a_weight(self.model, y_pred):  # The metrics read it after the update.
+            return nest.map_leaves(tags.private_copy, y_pred)
+        self.compiled.gives_own_memory = True
+        return y_pred
+
+    def _first_forward(self, frame: Frame, x: Nest) -> Nest:
         called: dict[Any, None] = {}
         frame.observer = lambda layer, outputs: called.setdefault(layer)
         y_pred = self.model(x)

@@ -181,3 +181,75 @@ def test_keys_that_would_share_a_path_are_refused():
     model.scales = {1: Variable(1.0), "1": Variable(2.0)}
     with pytest.raises(ValueError, match="read the same"):
         model.compile()
+
+
+def test_state_that_a_call_assigns_after_using_it():
+    class Scaled(Model):
+        def __init__(self):
+            super().__init__()
+            self.w, self.scale = Variable(1.0), Variable(2.0, trainable=False)
+
+        def call(self, x):
+            y = x * self.w * self.scale
+            self.scale.assign_add(1.0)
+            return y
+
+    model = Scaled()
+    model.compile(SGD(0.1), "mse")
+    model.fit(np.ones((1, 1)), np.zeros((1, 1)), verbose=0)
+    assert_close([model.w.numpy(), model.scale.numpy()], [1 - 0.1 * 8, 3])
+
+
+def test_an_output_that_is_a_view_of_a_weight_does_not_follow_updates():
+    class Constant(Model):
+        def __init__(self):
+            super().__init__()
+            self.level = Variable([0.0])
+
+        def call(self, x):
+            return ops.broadcast_to(self.level, x.shape)
+
+    model = Constant()
+    early, item = model(X), model.level[:]
+    model.compile(SGD(0.1), "mse", metrics=["mse"])
+    history = model.fit(X, X, batch_size=2, verbose=0).history
+    assert_close(history["mse"], history["loss"])
+    assert not early.numpy().any()
+    assert not item.numpy().any()
+
+
+def test_a_layer_that_each_call_makes_anew_warns():
+    class Forgetful(Model):
+        def call(self, x):
+            self.dense = layers.Dense(1)
+            return self.dense(x)
+
+    model = Forgetful()
+    model.compile(SGD(0.0), "mse")
+    with pytest.warns(UserWarning, match="lost at each step"):
+        model.fit(X, X, verbose=0)
+
+
+def test_a_call_without_a_return_is_named():
+    class Silent(Model):
+        def call(self, x):
+            pass
+
+    model = Silent()
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="lack its `return`"):
+        model.evaluate(X, X, verbose=0)
+
+
+def test_callbacks_hear_of_a_run_that_fails():
+    class Failing(Callback):
+        def on_epoch_end(self, epoch, logs):
+            raise KeyboardInterrupt
+
+        def _kerasish_on_train_abort(self):
+            self.heard = True
+
+    failing = Failing()
+    with pytest.raises(KeyboardInterrupt):
+        identity().fit(X, X, callbacks=[failing], verbose=0)
+    assert failing.heard

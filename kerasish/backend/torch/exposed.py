@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import Parameter
 
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import index
@@ -96,8 +97,9 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 
 def expose(x: Any) -> Any:
-    if type(x) is torch.nn.Parameter:
-        x = x.clone()  # A weight keeps changing, and a result must not.
+    if type(x) is Parameter or (type(x) is torch.Tensor and type(x._base) is Parameter):
+        tags, x = x.__dict__, x.clone()  # A weight keeps changing, and a result must not.
+        x.__dict__.update(tags)
     if type(x) is torch.Tensor:
         x.__class__ = Tensor  # An alias would be another node, which no later result depends on.
     return x
