@@ -5,10 +5,13 @@ alias of its own and differentiates with respect to that: uses outside the tape 
 tensor has no such alias, so its history is cut where it leaves the times that the tape was open.
 """
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
+
+import numpy as np
 
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
@@ -167,6 +170,44 @@ class GradientTape:
         if self.spent:
             self._watched, self._aliases, self._neighbours = {}, {}, []
         return exposed(nest.pack(sources, gradients))
+
+    def jacobian(self, target: Tensor, sources: Nest, unconnected_gradients: str = "none") -> Nest:
+        """Each element's gradients, of shape `target.shape + source.shape`. One pass for each."""
+        shape = tuple(target.shape)
+        return self._stacked(target, sources, shape, 0, unconnected_gradients)
+
+    def batch_jacobian(
+        self, target: Tensor, source: Tensor, unconnected_gradients: str = "none"
+    ) -> Tensor:
+        """Each sample's Jacobian. As in TensorFlow, samples must not depend on each other."""
+        if min(target.ndim, source.ndim) < 2 or target.shape[0] != source.shape[0]:
+            raise ValueError(
+                f"GradientTape.batch_jacobian: got shapes {tuple(target.shape)} and "
+                f"{tuple(source.shape)}, expected two or more axes and the same batch size."
+            )
+        return self._stacked(target, source, tuple(target.shape[1:]), 1, unconnected_gradients)
+
+    def _stacked(self, target: Tensor, sources: Nest, shape: tuple, axis: int, fill: str) -> Nest:
+        """The gradients of each element of `target`'s last axes, which have `shape`."""
+        size, persistent, rows = math.prod(shape), self.persistent, []
+        try:
+            for i in range(size):
+                self.persistent = persistent or i < size - 1
+                picked = np.eye(1, size, i).reshape(shape)
+                rows.append(nest.flatten(self.gradient(target, sources, picked, fill)))
+        finally:
+            self.persistent = persistent
+
+        def joined(parts: tuple) -> Tensor | None:
+            if parts[0] is None:
+                return None
+            own = tuple(parts[0].shape)
+            stacked = kernels.stack([plain(part) for part in parts])
+            if axis:
+                stacked = kernels.transpose(stacked, (1, 0, *range(2, stacked.ndim)))
+            return kernels.reshape(stacked, (*own[:axis], *shape, *own[axis:]))
+
+        return exposed(nest.pack(sources, map(joined, zip(*rows, strict=True))))
 
     def _targets(self, target: Nest, output_gradients: Nest) -> tuple[list[Tensor], list[Tensor]]:
         flat = nest.flatten(target)

@@ -72,6 +72,7 @@ class Variable(Operand):
         Variable.trainable_made += self.trainable
 
     trainable_made = 0
+    opted_out = False  # Whether some owner holds it through `no_dependency`.
     _loan: Tensor = None
     _borrowers: "weakref.WeakSet[Any]"
 

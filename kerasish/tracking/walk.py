@@ -43,6 +43,8 @@ def no_dependency(value: Any) -> Any:
     for _, item in search(ordered, "", set(), False, "no_dependency"):
         if isinstance(item, StateHolder):
             item._kerasish_ledger.opted_out = True
+        for variable in [item] if isinstance(item, Variable) else getattr(item, "weights", ()):
+            variable.opted_out = True
     return _Untracked(value)
 
 

@@ -3,11 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kerasish.base import nest
+from kerasish.base import dtypes, nest
 from kerasish.base.errors import describe, warn
-from kerasish.base.types import Nest
+from kerasish.base.types import Nest, Tensor
 from kerasish.layers.layer import layers_in
+from kerasish.ops.tape import GradientTape
+from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import attributes_of
+
+
+class Reads(GradientTape):
+    """Notes the variables that are read, as a tape does, but differentiates nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.spent = True
+        self.variables: dict[Variable, None] = {}
+
+    def read(self, variable: Variable, value: Tensor) -> Tensor:
+        self.variables[variable] = None
+        return value
 
 
 def shares_a_weight(model: Any, outputs: Nest) -> bool:
@@ -16,8 +31,8 @@ def shares_a_weight(model: Any, outputs: Nest) -> bool:
     return any(id(getattr(y, "_base", None)) in weights for y in nest.flatten(outputs))
 
 
-def warn_of_untracked(model: Any, called: Sequence[Any]) -> None:
-    """`called` has the layers that the forward pass went through."""
+def warn_of_untracked(model: Any, called: Sequence[Any], read: Sequence[Variable]) -> None:
+    """`called` has the layers that the forward pass went through, and `read` its variables."""
     known = set(model.weights)
     for layer in called:
         if layer._kerasish_ledger.opted_out:
@@ -29,6 +44,14 @@ def warn_of_untracked(model: Any, called: Sequence[Any]) -> None:
                 f"{describe(model)} calls {describe(layer)} but does not hold it, so it is neither "
                 "trained nor saved. Make it in __init__ and keep it on an attribute, or in a list "
                 "or dict on one. If this is intended, freeze it or mark it with no_dependency."
+            )
+    if unheld := [v for v in read if v.trainable and not v.opted_out and v not in known]:
+        known.update(variable for layer in called for variable in layer.weights)
+        if names := [v.path for v in unheld if v not in known and dtypes.is_float(v.dtype)]:
+            warn(
+                f"{describe(model)} uses {', '.join(map(repr, names))} but does not hold it, so it "
+                "is neither trained nor saved. Keep it on an attribute of a layer, or in a list or "
+                "dict on one. If this is intended, make it with trainable=False."
             )
     for layer in layers_in(model):
         for name, value in attributes_of(layer):

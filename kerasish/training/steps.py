@@ -21,7 +21,7 @@ from kerasish.ops import guard
 from kerasish.tracking import clock
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled
-from kerasish.training.first_step import shares_a_weight, warn_of_untracked
+from kerasish.training.first_step import Reads, shares_a_weight, warn_of_untracked
 
 # Queued batches are handed to the metrics once they have this many values, or are this many.
 _QUEUED_VALUES, _QUEUED_BATCHES = 1 << 16, 128
@@ -208,9 +208,10 @@ class TrainStep(TestStep):
     def _first_forward(self, frame: Frame, x: Nest) -> Nest:
         called: dict[Any, None] = {}
         frame.observer = lambda layer, outputs: called.setdefault(layer)
-        y_pred = self.model(x)
+        with Reads() as reads:
+            y_pred = self.model(x)
         frame.observer, self.compiled.has_trained = None, True
-        warn_of_untracked(self.model, list(called))
+        warn_of_untracked(self.model, list(called), list(reads.variables))
         return y_pred
 
     def _check_setup(self) -> None:

@@ -176,3 +176,17 @@ def test_fit_differentiates_a_gradient_taken_inside_call():
     model.fit(x, x * 0, verbose=0)
     assert_close(model.a.numpy(), 1 - 0.01 * 72)  # The loss is (6a)^2.
     assert_close(model.predict(x, verbose=0), x * 2 * 0.28)
+
+
+def test_jacobians(rng):
+    x, w = floats(rng, 3, 2), floats(rng, 2, 4)
+    inputs, kernel, unused = ops.convert_to_tensor(x), Variable(w), Variable(1.0)
+    with GradientTape() as one, GradientTape() as other:
+        other.watch(inputs)
+        y = inputs @ kernel
+    by_kernel, by_unused = one.jacobian(y, [kernel, unused])
+    assert_close(by_kernel, np.einsum("bi,oj->boij", x, np.eye(4)))
+    assert by_unused is None
+    assert_close(other.batch_jacobian(y, inputs), np.broadcast_to(w.T, (3, 4, 2)))
+    with pytest.raises(RuntimeError, match="persistent"):
+        one.gradient(y, kernel)

@@ -8,6 +8,7 @@ import pytest
 from kerasish import GradientTape, Input, Model, NonFiniteError, Sequential, Variable, layers, ops
 from kerasish.callbacks import Callback
 from kerasish.optimizers import SGD
+from kerasish.tracking import no_dependency
 from kerasish.training import steps
 from tests.support import assert_close
 
@@ -253,3 +254,21 @@ def test_callbacks_hear_of_a_run_that_fails():
     with pytest.raises(KeyboardInterrupt):
         identity().fit(X, X, callbacks=[failing], verbose=0)
     assert failing.heard
+
+
+def test_a_variable_that_is_used_but_not_held_warns():
+    stray, teacher = Variable(1.0, name="stray"), identity()
+
+    class Student(Model):
+        def __init__(self):
+            super().__init__()
+            self.w, self.teacher = Variable(1.0), no_dependency(teacher)
+            self.fixed = no_dependency(Variable(1.0))
+
+        def call(self, x):
+            return x * self.w * stray * self.fixed * self.teacher.weights[0]
+
+    model = Student()
+    model.compile(SGD(0.0), "mse")
+    with pytest.warns(UserWarning, match="uses 'stray' but does not hold"):
+        model.fit(X, X, verbose=0)
