@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+TF_READY := .venv-tf/.installed
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench tensorflow
 
 demo: $(READY)
 	$(BIN)/python -m kerasish demo
@@ -22,4 +23,12 @@ bench: $(READY)
 $(READY): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[test,lint]"
+	touch $@
+
+# The tests that exchange .h5 files with tf-keras run it from here, and skip without it.
+tensorflow: $(TF_READY)
+
+$(TF_READY): requirements-tf.txt
+	$(PYTHON) -m venv .venv-tf
+	.venv-tf/bin/python -m pip install --quiet --no-compile --requirement requirements-tf.txt
 	touch $@

@@ -4,7 +4,10 @@ from itertools import zip_longest
 from typing import Any
 
 from kerasish.base import naming
+from kerasish.base.errors import warn
+from kerasish.formats import keras2_arrays, keras2_nesting
 from kerasish.formats.hdf5 import Array, Tree
+from kerasish.formats.keras_versions import BACKENDS, Writer
 from kerasish.formats.matching import PATH, Match
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.layer_utils import unique
@@ -13,6 +16,9 @@ from kerasish.tracking.variable import Variable
 
 _TOP_LEVEL = "top_level_model_weights"
 _PATH_IN_LAYER = "kerasish_path_in_layer"
+# Notes that a load makes among a tree's attributes. They are in no file.
+_SETTLED, SAME_NAMES = "settled backend", "built from this file"
+sources = keras2_arrays.sources
 
 
 def root_of(tree: Tree) -> str | None:
@@ -40,7 +46,7 @@ def _half(owner: Any, trainable: bool, by_keras_3: bool, seen: set[int]) -> list
     ]
 
 
-def _file_order(layer: Any, by_keras_3: bool = False) -> list[Variable]:
+def file_order(layer: Any, by_keras_3: bool = False) -> list[Variable]:
     halves = [_half(layer, trainable, by_keras_3, set()) for trainable in (True, False)]
     return unique([*halves[0], *halves[1], *layer.weights])
 
@@ -79,7 +85,7 @@ def to_tree(model: Any) -> Tree:
     add_group(_TOP_LEVEL, model, _top_level(model))
     for layer in layers_of(model):
         names.append(naming.unused_name(_link_name(layer.name), tree.groups))
-        add_group(names[-1], layer, _file_order(layer))
+        add_group(names[-1], layer, file_order(layer))
     # Readers pick their conversions by these two. This layout and these kernels are that version's.
     tree.groups[""] = {"layer_names": names, "backend": "tensorflow", "keras_version": "2.15.0"}
     return tree
@@ -96,26 +102,60 @@ def _names(attributes: dict[str, Any], key: str) -> list[str]:
     return names
 
 
-def _arrays(tree: Tree, group: str) -> list[Array]:
-    return [
-        tree.arrays[f"{group}/{name}"]
-        for name in _names(tree.groups.get(group, {}), "weight_names")
-    ]
+def arrays_in(tree: Tree, group: str) -> list[Array]:
+    """Those that the group lists, in its order. A name is never made up from a layer's."""
+    names = _names(tree.groups.get(group, {}), "weight_names")
+    return [tree.arrays[name[1:] if name[:1] == "/" else f"{group}/{name}"] for name in names]
 
 
-def needs_conversion(tree: Tree, root: str) -> str | None:
-    """Who wrote the file, if its arrays mean something else than today's."""
-    attributes = tree.groups[""] | tree.groups[root.rstrip("/")]
-    if attributes.get("backend") == "theano":
-        return "Keras on Theano"
-    return "Keras 1" if str(attributes.get("keras_version", "1")).startswith("1") else None
+def _attributes(tree: Tree, root: str) -> dict[str, Any]:
+    return tree.groups[""] | tree.groups[root.rstrip("/")]
+
+
+def settle_backend(tree: Tree, root: str, path: str, written_by: str | None) -> None:
+    """Decides whether Theano wrote the file. Keras 1 did not record that."""
+    backend = written_by or _attributes(tree, root).get("backend")
+    keys = [key for key in tree.arrays if key.startswith(root)]
+    if backend is None and keys and writer_of(tree, root).version < (3,):
+        has_suffix = any(key.endswith(":0") for key in keys)
+        backend, other = BACKENDS[::-1] if has_suffix else BACKENDS
+        warn(
+            f"{path!r} does not say which backend wrote it. Guessing {backend}, since the names of "
+            f"its weights {'end in' if has_suffix else 'lack'} ':0'. Theano's convolution kernels "
+            f"are flipped. Pass written_by={backend!r} to confirm, or written_by={other!r}."
+        )
+    tree.groups[""][_SETTLED] = backend
+
+
+def writer_of(tree: Tree, root: str) -> Writer:
+    attributes = _attributes(tree, root)
+    version = attributes.get("keras_version")
+    if version is None and any("/kernel" in key or "/moving_mean" in key for key in tree.arrays):
+        version = "2"
+    return Writer.of(version, attributes.get(_SETTLED, attributes.get("backend")))
+
+
+def _pair_foreign(result: Match, layer: Any, tree: Tree, group: str, writer: Writer) -> None:
+    arrays, names = arrays_in(tree, group), _names(tree.groups[group], "weight_names")
+    by_keras_3, parts = writer.version >= (3,), keras2_nesting.leaves(layer)
+    shares: Any = {layer: arrays}
+    if parts != [layer]:
+        variables = file_order(layer, by_keras_3)
+        in_order = keras2_nesting.by_kinds(variables, names, arrays)
+        shares = (
+            keras2_nesting.by_names(parts, names, arrays)
+            or keras2_nesting.by_order(parts, variables, in_order, writer)
+            or shares
+        )
+    for part, share in shares.items():
+        share = keras2_arrays.converted(part, share, writer)
+        result.pair_in_order(f"layer {part.name!r}", file_order(part, by_keras_3), share)
 
 
 def match(model: Any, tree: Tree, root: str, by_name: bool) -> Match:
     """By name, or by the order of the layers that have weights."""
-    attributes = tree.groups[root.rstrip("/")]
-    by_keras_3 = str(attributes.get("keras_version", "")).startswith("3")
-    stored = {name: _arrays(tree, root + name) for name in _names(attributes, "layer_names")}
+    attributes, writer = tree.groups[root.rstrip("/")], writer_of(tree, root)
+    stored = {name: arrays_in(tree, root + name) for name in _names(attributes, "layer_names")}
     stored = {name: arrays for name, arrays in stored.items() if arrays}
     layers = [layer for layer in layers_of(model) if layer.weights]
     result = Match()
@@ -129,6 +169,9 @@ def match(model: Any, tree: Tree, root: str, by_name: bool) -> Match:
         }
         return result.pair_by_path(by_path, {a.attributes[_PATH_IN_LAYER]: a for a in arrays})
 
+    # Early versions ordered a graph's layers otherwise, and a whole model brings its own names.
+    trusts_names = writer.version < (2, 1) or attributes.get(SAME_NAMES)
+    by_name = by_name or bool(trusts_names and stored.keys() == {layer.name for layer in layers})
     pairs: Any = zip_longest(layers, stored)
     if by_name:
         keys = [layer.name if layer.name in stored else _link_name(layer.name) for layer in layers]
@@ -141,9 +184,11 @@ def match(model: Any, tree: Tree, root: str, by_name: bool) -> Match:
             result.unpaired.append(f"layer {layer.name!r}: missing from the file")
         elif layer is None:
             result.unpaired.append(f"layer {name!r}: in the file, but not in the model")
+        elif tree.is_ours:
+            pair(f"layer {layer.name!r}", layer, file_order(layer), stored[name])
         else:
-            pair(f"layer {layer.name!r}", layer, _file_order(layer, by_keras_3), stored[name])
-    own, arrays = _top_level(model), _arrays(tree, root + _TOP_LEVEL)
+            _pair_foreign(result, layer, tree, root + name, writer)
+    own, arrays = _top_level(model), arrays_in(tree, root + _TOP_LEVEL)
     if by_name and bool(own) != bool(arrays):
         result.unpaired.append(
             f"the model's own variables: only the {'model' if own else 'file'} has any"

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
+from kerasish.base import checks
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import Config
 from kerasish.formats import adapted_state, hdf5, keras2_weights, keras3_weights, optimizer_state
 from kerasish.formats.hdf5 import Array
+from kerasish.formats.keras_versions import BACKENDS
 from kerasish.formats.matching import PATH, Match
 from kerasish.graph import probing
 from kerasish.layers import building
@@ -82,10 +84,6 @@ class _Load:
             raise FileError(
                 f"by_name needs Keras 2's layout, and {path!r} has Keras 3's. Use skip_mismatch, "
                 "or save to a name that ends in '.h5' but not in '.weights.h5'."
-            )
-        if self.root is not None and (writer := keras2_weights.needs_conversion(tree, self.root)):
-            raise FileError(
-                f"{path!r} was written by {writer}, whose weights kerasish cannot convert."
             )
         self.adapted = adapted_state.read(reader)
 
@@ -231,7 +229,7 @@ def load_from(
         result = load.checked_match()
 
         def read(arrays: list[Array]) -> None:
-            for array in arrays:
+            for array in keras2_weights.sources(arrays):
                 array.values = reader.read(array)
             if reader.tree.is_ours:  # Damage anywhere is reported, used or not.
                 unused = [array for array in everything if array.values is None]
@@ -246,6 +244,11 @@ def load_from(
         earlier.cancel()
 
 
-def load_weights(model: Any, source: Any, skip_mismatch: bool, by_name: bool) -> None:
+def load_weights(
+    model: Any, source: Any, skip_mismatch: bool, by_name: bool, written_by: str | None = None
+) -> None:
+    checks.choice("load_weights", "written_by", written_by, (None, *BACKENDS))
     with hdf5.reading(source) as reader:
+        if (root := keras2_weights.root_of(reader.tree)) is not None:
+            keras2_weights.settle_backend(reader.tree, root, reader.path, written_by)
         load_from(model, reader, skip_mismatch, by_name)

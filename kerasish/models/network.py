@@ -265,7 +265,12 @@ class Network(Layer):
 
     @checks.known_keywords
     def load_weights(
-        self, filepath: PathLike, skip_mismatch: bool = False, by_name: bool = False
+        self,
+        filepath: PathLike,
+        skip_mismatch: bool = False,
+        by_name: bool = False,
+        *,
+        written_by: str | None = None,
     ) -> None:
         """Loads all the weights in a file of ours or of Keras's, or raises and changes none.
 
@@ -274,7 +279,8 @@ class Network(Layer):
         Args:
             skip_mismatch: Load what fits, and warn of the rest.
             by_name: Match layers by name, and warn of those without a match. For Keras 2's layout.
+            written_by: "theano" or "tensorflow", for an old file that does not say.
         """
         from kerasish.formats.weights import load_weights
 
-        load_weights(self, filepath, skip_mismatch, by_name)
+        load_weights(self, filepath, skip_mismatch, by_name, written_by)

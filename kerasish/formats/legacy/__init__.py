@@ -1,25 +1,26 @@
 """Whole-model `.h5` files, and the configs of every Keras before 3."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
+
+from kerasish.base.types import Config
+from kerasish.formats.legacy import activations, op_layer  # Configs may name what they register.
+from kerasish.formats.legacy.upgrade import upgrade_config
 
 __all__ = ["load_h5", "save_h5", "upgrade_config"]
 
 
-def upgrade_config(config: dict[str, Any], *, written_by: str | None = None) -> dict[str, Any]:
-    """A model's config in Keras 3's format. One that is so already passes through."""
-    return config
-
-
 def load_h5(
-    source: Any, build: Callable[[dict[str, Any]], Any], *, compile: bool, written_by: str | None
+    source: Any, build: Callable[[Config], Any], *, compile: bool, written_by: str | None
 ) -> Any:
     """The model in a whole-model `.h5`. `build` makes a model from a Keras 3 config."""
-    raise NotImplementedError("Whole-model .h5 files cannot be read yet.")
+    from kerasish.formats.legacy import files  # It imports h5py.
+
+    return files.load(source, build, compile, written_by)
 
 
 def save_h5(model: Any, target: Any, *, include_optimizer: bool) -> None:
-    """Write a whole-model `.h5`."""
-    raise NotImplementedError("Whole-model .h5 files cannot be written yet.")
+    """Writes a whole model as Keras 2 does, and beside that what Keras 2 has no place for."""
+    from kerasish.formats.legacy import files
+
+    files.save(model, target, include_optimizer)

@@ -1,0 +1,130 @@
+"""Reads and writes whole-model `.h5` files."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from kerasish.base.errors import FileError, describe, warn
+from kerasish.base.types import Config
+from kerasish.formats import (
+    adapted_state,
+    config_text,
+    hdf5,
+    keras2_weights,
+    optimizer_state,
+    weights,
+)
+from kerasish.formats.legacy import downgrade, optimizer_arrays, training
+from kerasish.formats.legacy.upgrade import upgrade_config
+from kerasish.formats.model_config import model_config
+
+_OUR_CONFIG, _CHECKSUM, _ROOT = "kerasish_config", "kerasish_config_xxh3", "model_weights"
+_THEIR_CONFIGS = "model_config", "training_config"
+
+
+def _checksum(attributes: Config) -> str:
+    texts = (str(attributes.get(key, "")) for key in _THEIR_CONFIGS)
+    return xxhash.xxh3_64_hexdigest("\n".join(texts).encode())
+
+
+def save(model: Any, target: Any, include_optimizer: bool) -> None:
+    config, name = model_config(model, with_compile=False), describe(model)
+    inner, tree = keras2_weights.to_tree(model), hdf5.Tree()
+    tree.groups |= {f"{_ROOT}/{key}".rstrip("/"): group for key, group in inner.groups.items()}
+    for key, array in inner.arrays.items():
+        tree.add(f"{_ROOT}/{key}", array.values, **array.attributes)
+    adapted_state.add_to(tree, model)
+    root = tree.groups[""] = {key: inner.groups[""][key] for key in ("backend", "keras_version")}
+    root["model_config"] = config_text.dump(downgrade.downgraded(config), name)
+    if include_optimizer and (settings := model.get_compile_config()):
+        config["compile_config"] = settings
+        optimizer_state.add_to(tree, model)
+        if (for_keras := training.training_config(settings)) is not None:
+            root["training_config"] = config_text.dump(for_keras, name)
+            optimizer_arrays.point_to_ours(tree, model)
+    root[_CHECKSUM] = _checksum(root)
+    tree.add(_OUR_CONFIG, np.frombuffer(config_text.dump(config, name).encode(), "uint8"))
+    hdf5.write(target, tree, weights.to_array)
+
+
+def _compiled(model: Any, path: str, compile: Callable[[], None]) -> bool:
+    """Compile settings never stop a load."""
+    try:
+        has_own = not type(model).compile.__module__.startswith("kerasish.")
+        if has_own and type(model).compile_from_config.__module__.startswith("kerasish."):
+            raise TypeError(
+                f"{type(model).__name__} has its own compile, and no compile_from_config"
+            )
+        compile()
+    except Exception as error:
+        warn(
+            f"{path!r} was loaded, but not compiled: {str(error).rstrip('.')}. Pass what is "
+            "missing in custom_objects, or call compile, or pass compile=False."
+        )
+        return False
+    return True
+
+
+def _load_ours(reader: hdf5.Reader, build: Callable[[Config], Any], compile: bool) -> Any:
+    root, stored = reader.tree.groups[""], reader.tree.arrays[_OUR_CONFIG]
+    if root.get(_CHECKSUM) != _checksum(root):
+        raise FileError(
+            f"{reader.path!r} is damaged or was edited: its config fails its checksum. Use another "
+            "copy of the file, or build the model in code and use load_weights."
+        )
+    config_text.check_size(int(np.prod(stored.shape)) * stored.dtype.itemsize, repr(reader.path))
+    config = config_text.parse(reader.read(stored).tobytes(), repr(reader.path))
+    settings = config.pop("compile_config", None)
+    model = build(config)
+    if compile and settings:
+        _compiled(model, reader.path, lambda: model.compile_from_config(settings))
+    weights.load_from(model, reader)
+    return model
+
+
+def _resume(model: Any, reader: hdf5.Reader, root: str) -> None:
+    path, config = reader.path, {}
+    by_keras_3 = keras2_weights.writer_of(reader.tree, root).version >= (3,)
+
+    def compile() -> None:
+        config.update(config_text.parse(reader.tree.groups[""]["training_config"], repr(path)))
+        count = len(getattr(model, "outputs", [None]))
+        model.compile(**training.compile_arguments(config, count, by_keras_3))
+
+    if not _compiled(model, path, compile) or optimizer_arrays.GROUP not in reader.tree.groups:
+        return
+    interleaved = "use_ema" in json.dumps(config.get("optimizer_config"))
+    if reason := optimizer_arrays.restore(model, reader, root, interleaved):
+        warn(f"The optimizer of {path!r} starts afresh. Its saved state was not loaded: {reason}.")
+
+
+def load(source: Any, build: Callable[[Config], Any], compile: bool, written_by: str | None) -> Any:
+    with hdf5.reading(source) as reader:
+        path, tree, attributes = reader.path, reader.tree, reader.tree.groups[""]
+        root = keras2_weights.root_of(tree)
+        if "model_config" not in attributes:
+            has_weights = root is not None or any(key.endswith("vars") for key in tree.groups)
+            raise FileError(
+                f"{path!r} holds only weights, and no architecture. Make the model in code or with "
+                "model_from_json, then call its load_weights."
+                if has_weights
+                else f"{path!r} is HDF5, but holds no model of Keras's."
+            )
+        if root is None:
+            raise FileError(f"{path!r} has an architecture, but no weights. Use another copy.")
+        if tree.is_ours:
+            return _load_ours(reader, build, compile)
+        config = config_text.parse(attributes["model_config"], repr(path))
+        keras2_weights.settle_backend(tree, root, path, written_by)
+        stated = attributes | tree.groups[root.rstrip("/")]
+        on_theano = keras2_weights.writer_of(tree, root).on_theano
+        config |= {"keras_version": stated.get("keras_version") or config.get("keras_version")}
+        model = build(upgrade_config(config, written_by="theano" if on_theano else "tensorflow"))
+        tree.groups[root.rstrip("/")][keras2_weights.SAME_NAMES] = True
+        weights.load_from(model, reader)
+        if compile and attributes.get("training_config"):
+            _resume(model, reader, root)
+    return model

@@ -1,0 +1,505 @@
+"""TensorFlow's functions by the last part of their names, with TensorFlow's parameters."""
+
+import builtins
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kerasish import activations, ops
+from kerasish.backend.convert import as_array, as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, nest, registry
+from kerasish.base.types import Tensor
+from kerasish.formats.legacy import resampling
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "kerasish>padded_pool": resampling.padded_pool,
+    "kerasish>corner_upsampling": resampling.corner_upsampling,
+}
+# In other modules the same last name means something else, as in `tf.random.shuffle`.
+_MODULES = (
+    "", "math", "nn", "linalg", "image", "__operators__", "compat.v1", "compat.v1.nn",
+    "compat.v1.math", "compat.v1.image",
+)  # fmt: skip
+_OTHER_MEANINGS = "compat.v1.image.resize", "image.transpose"
+signature = functools.cache(inspect.signature)
+
+
+def find(name: str, layer_name: str = "") -> Callable[..., Any] | None:
+    """The user's function for this op or for this layer, else ours."""
+    custom = registry.custom_objects()
+    module, _, last = name.rpartition(".")
+    ours = _FUNCTIONS.get(last) if module in _MODULES and name not in _OTHER_MEANINGS else None
+    return custom.get(layer_name) or ours or custom.get(name)
+
+
+def _function(function: Callable[..., Any]) -> Callable[..., Any]:
+    _FUNCTIONS[function.__name__.lstrip("_")] = function
+    return function
+
+
+def _ints(value: Any) -> Any:
+    """Sizes and axes as Python's, also where an op has computed them."""
+    return nest.map_leaves(lambda x: as_array(x).tolist() if kernels.is_tensor(x) else x, value)
+
+
+def _axes(axis: Any) -> Any:
+    axis = _ints(axis)
+    return tuple(axis) if isinstance(axis, list) else axis
+
+
+def _alike(*values: Any) -> list[Tensor]:
+    """A constant takes the dtype of the tensors beside it."""
+    dtype = next((kernels.dtype(x) for x in nest.flatten(values) if kernels.is_tensor(x)), None)
+
+    def convert(value: Any) -> Tensor:
+        if isinstance(value, list) and any(map(kernels.is_tensor, nest.flatten(value))):
+            return ops.stack([convert(item) for item in value])
+        return value if kernels.is_tensor(value) else as_tensor(value, dtype)
+
+    return [convert(value) for value in values]
+
+
+# --- Element by element.
+
+
+def _apply_unary(function: Callable[[Any], Tensor], x: Any) -> Tensor:
+    return function(x)
+
+
+def _apply_binary(function: Callable[[Any, Any], Tensor], x: Any, y: Any) -> Tensor:
+    return function(*_alike(x, y))
+
+
+def _squared_difference(x: Tensor, y: Tensor) -> Tensor:
+    return ops.square(x - y)
+
+
+_SAME_UNARY = (
+    "abs ceil cos cosh elu erf exp expm1 floor log log1p log_sigmoid logical_not negative "
+    "reciprocal relu relu6 round rsqrt selu sigmoid sign silu sin sinh softplus sqrt square "
+    "stop_gradient tan tanh"
+)
+_UNARY = {name: getattr(ops, name) for name in _SAME_UNARY.split()} | {
+    "acos": ops.arccos, "asin": ops.arcsin, "atan": ops.arctan, "is_nan": ops.isnan,
+    "is_inf": ops.isinf, "is_finite": ops.isfinite, "swish": ops.silu, "identity": ops.copy,
+    "softsign": activations.softsign,
+}  # fmt: skip
+_SAME_BINARY = (
+    "add divide divide_no_nan equal greater greater_equal less less_equal logical_and logical_or "
+    "logical_xor maximum minimum mod multiply not_equal subtract"
+)
+_BINARY = {name: getattr(ops, name) for name in _SAME_BINARY.split()} | {
+    "truediv": ops.divide, "realdiv": ops.divide, "floordiv": ops.floor_divide,
+    "floormod": ops.mod, "pow": ops.power, "squared_difference": _squared_difference,
+}  # fmt: skip
+_FUNCTIONS |= {name: functools.partial(_apply_unary, f) for name, f in _UNARY.items()}
+_FUNCTIONS |= {name: functools.partial(_apply_binary, f) for name, f in _BINARY.items()}
+
+
+@_function
+def _eq(self: Any, other: Any) -> Tensor:
+    return ops.equal(*_alike(self, other))
+
+
+@_function
+def _ne(self: Any, other: Any) -> Tensor:
+    return ops.not_equal(*_alike(self, other))
+
+
+@_function
+def _atan2(y: Any, x: Any) -> Tensor:
+    return ops.arctan2(*_alike(y, x))
+
+
+@_function
+def _add_n(inputs: Any) -> Tensor:
+    return functools.reduce(operator.add, _alike(*inputs))
+
+
+@_function
+def _bias_add(value: Any, bias: Any, data_format: str | None = None) -> Tensor:
+    value, bias = _alike(value, bias)
+    trailing = value.ndim - 2 if (data_format or "").startswith("NC") else 0
+    return value + ops.reshape(bias, (-1, *[1] * trailing))
+
+
+@_function
+def _cast(x: Any, dtype: str) -> Tensor:
+    return ops.cast(x, dtype)
+
+
+@_function
+def _convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None) -> Tensor:
+    return as_tensor(_alike(value)[0], dtype)
+
+
+@_function
+def _clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any) -> Tensor:
+    t, least, most = _alike(t, clip_value_min, clip_value_max)
+    return ops.maximum(ops.minimum(t, most), least)
+
+
+@_function
+def _where(condition: Any, x: Any, y: Any) -> Tensor:
+    return ops.where(condition, *_alike(x, y))
+
+
+@_function
+def _leaky_relu(features: Any, alpha: float = 0.2) -> Tensor:
+    return ops.leaky_relu(features, alpha)
+
+
+@_function
+def _gelu(features: Any, approximate: bool = False) -> Tensor:
+    return ops.gelu(features, approximate)
+
+
+@_function
+def _softmax(logits: Any, axis: Any = None) -> Tensor:
+    return ops.softmax(logits, -1 if axis is None else axis)
+
+
+@_function
+def _log_softmax(logits: Any, axis: Any = None) -> Tensor:
+    return ops.log_softmax(logits, -1 if axis is None else axis)
+
+
+# --- Along axes.
+
+
+def _reduce(function: Any, input_tensor: Any, axis: Any = None, keepdims: Any = False) -> Tensor:
+    axis = _axes(axis)
+    return input_tensor if axis == () else function(input_tensor, axis, bool(keepdims))
+
+
+_REDUCTIONS = {name: name for name in "all any logsumexp max mean min prod std sum".split()}  # noqa: SIM905
+_FUNCTIONS |= {
+    f"reduce_{name}": functools.partial(_reduce, getattr(ops, ours))
+    for name, ours in (_REDUCTIONS | {"variance": "var"}).items()
+}
+
+
+@_function
+def _argmax(input: Any, axis: Any = None, output_type: str = "int64") -> Tensor:
+    return ops.cast(ops.argmax(input, _ints(axis) or 0), output_type)
+
+
+@_function
+def _argmin(input: Any, axis: Any = None, output_type: str = "int64") -> Tensor:
+    return ops.cast(ops.argmin(input, _ints(axis) or 0), output_type)
+
+
+@_function
+def _cumsum(x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    axis = _ints(axis)
+    sums = ops.flip(ops.cumsum(ops.flip(x, axis), axis), axis) if reverse else ops.cumsum(x, axis)
+    return sums - x if exclusive else sums
+
+
+@_function
+def _l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, dim: Any = None) -> Tensor:
+    squares = ops.sum(ops.square(x), _axes(dim if axis is None else axis), keepdims=True)
+    return x * ops.rsqrt(ops.maximum(squares, epsilon))
+
+
+@_function
+def _norm(tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: Any = None) -> Tensor:
+    is_euclidean = ord in ("euclidean", "fro")
+    if not is_euclidean and isinstance(axis, list):
+        return ops.norm(tensor, ord, _axes(axis), bool(keepdims))
+    power = 2 if is_euclidean else ord
+    if power == float("inf"):
+        return ops.max(ops.abs(tensor), axis, bool(keepdims))
+    return ops.sum(ops.abs(tensor) ** power, _axes(axis), bool(keepdims)) ** (1 / power)
+
+
+@_function
+def _top_k(input: Any, k: Any = 1, sorted: bool = True) -> list[Tensor]:
+    return list(ops.top_k(input, _ints(k)))
+
+
+@_function
+def _matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+) -> Tensor:
+    a, b = _alike(a, b)
+    a = ops.swapaxes(a, -1, -2) if transpose_a or adjoint_a else a
+    return ops.matmul(a, ops.swapaxes(b, -1, -2) if transpose_b or adjoint_b else b)
+
+
+@_function
+def _tensordot(a: Any, b: Any, axes: Any) -> Tensor:
+    a, b = _alike(a, b)
+    return ops.tensordot(a, b, axes)
+
+
+@_function
+def _einsum(inputs: Any, equation: str) -> Tensor:
+    return ops.einsum(equation, *_alike(*inputs))
+
+
+# --- Shapes.
+
+
+@_function
+def _shape(input: Any, out_type: Any = None) -> Tensor:
+    return as_tensor(np.array(input.shape, out_type or "int32"))
+
+
+@_function
+def _size(input: Any, out_type: Any = None) -> Tensor:
+    return as_tensor(np.prod(input.shape, dtype=out_type or "int32"))
+
+
+@_function
+def _reshape(tensor: Any, shape: Any) -> Tensor:
+    return ops.reshape(tensor, _ints(shape))
+
+
+@_function
+def _broadcast_to(input: Any, shape: Any) -> Tensor:
+    return ops.broadcast_to(input, _ints(shape))
+
+
+@_function
+def _transpose(a: Any, perm: Any = None, conjugate: bool = False) -> Tensor:
+    return ops.transpose(a, _ints(perm))
+
+
+@_function
+def _matrix_transpose(a: Any, conjugate: bool = False) -> Tensor:
+    return ops.swapaxes(a, -1, -2)
+
+
+@_function
+def _expand_dims(input: Any, axis: Any) -> Tensor:
+    return ops.expand_dims(input, _axes(axis))
+
+
+@_function
+def _squeeze(input: Any, axis: Any = None, squeeze_dims: Any = None) -> Tensor:
+    return ops.squeeze(input, _axes(squeeze_dims or None if axis in (None, []) else axis))
+
+
+@_function
+def _concat(values: Any, axis: Any) -> Tensor:
+    return ops.concatenate(_alike(*values), _ints(axis))
+
+
+@_function
+def _stack(values: Any, axis: int = 0) -> Tensor:
+    return ops.stack(_alike(*values), axis)
+
+
+@_function
+def _unstack(value: Any, num: Any = None, axis: int = 0) -> list[Tensor]:
+    return list(ops.unstack(value, axis=axis))
+
+
+@_function
+def _split(value: Any, num_or_size_splits: Any, axis: Any = 0, num: Any = None) -> list[Tensor]:
+    sizes, axis = _ints(num_or_size_splits), _ints(axis)
+    if isinstance(sizes, list):
+        rest = value.shape[axis] - sum(size for size in sizes if size >= 0)
+        sizes = np.cumsum([rest if size < 0 else size for size in sizes])[:-1].tolist()
+    return list(ops.split(value, sizes, axis))
+
+
+@_function
+def _tile(input: Any, multiples: Any) -> Tensor:
+    return ops.tile(input, _ints(multiples))
+
+
+@_function
+def _repeat(input: Any, repeats: Any, axis: Any = None) -> Tensor:
+    return ops.repeat(input, _ints(repeats), axis)
+
+
+@_function
+def _reverse(tensor: Any, axis: Any) -> Tensor:
+    return ops.flip(tensor, _axes(axis))
+
+
+@_function
+def _roll(input: Any, shift: Any, axis: Any) -> Tensor:
+    return ops.roll(input, _axes(shift), _axes(axis))
+
+
+@_function
+def _pad(tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0) -> Tensor:
+    fill = _ints(constant_values) if mode.lower() == "constant" else None
+    return ops.pad(tensor, _ints(paddings), mode.lower(), fill)
+
+
+# --- Picking.
+
+
+@_function
+def _getitem(tensor: Any, slice_spec: Any, var: Any = None) -> Tensor:
+    def item(spec: Any) -> Any:
+        if isinstance(spec, dict):
+            return builtins.slice(spec["start"], spec["stop"], spec["step"])
+        return ... if spec == "..." else spec
+
+    if kernels.is_tensor(slice_spec) and kernels.dtype(slice_spec) == "bool":
+        return ops.get_item(tensor, slice_spec)
+    specs = _ints(slice_spec if isinstance(slice_spec, list) else [slice_spec])
+    return ops.get_item(tensor, tuple(map(item, specs)))
+
+
+@_function
+def _strided_slice(
+    input_: Any,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    begin, end, strides = _ints([begin, end, strides])
+
+    def item(i: int) -> Any:
+        if (ellipsis_mask | new_axis_mask) >> i & 1:
+            return ... if ellipsis_mask >> i & 1 else None
+        if shrink_axis_mask >> i & 1:
+            return begin[i]
+        start = None if begin_mask >> i & 1 else begin[i]
+        return builtins.slice(start, None if end_mask >> i & 1 else end[i], strides and strides[i])
+
+    return ops.get_item(input_, tuple(map(item, range(len(begin)))))
+
+
+@_function
+def _slice(input_: Any, begin: Any, size: Any) -> Tensor:
+    spans = zip(_ints(begin), _ints(size), strict=True)
+    return ops.get_item(
+        input_, tuple(builtins.slice(i, None if n < 0 else i + n) for i, n in spans)
+    )
+
+
+@_function
+def _gather(
+    params: Any, indices: Any, validate_indices: Any = None, axis: Any = None, batch_dims: int = 0
+) -> Tensor:
+    axis = batch_dims if axis is None else _ints(axis)
+    if not batch_dims:
+        return ops.take(params, indices, axis)
+    params, indices = as_tensor(params), as_tensor(indices)
+    axis, batch_dims = axis % params.ndim, batch_dims % indices.ndim
+    rows = zip(ops.unstack(params), ops.unstack(indices), strict=True)
+    return ops.stack([_gather(p, i, None, axis - 1, batch_dims - 1) for p, i in rows])
+
+
+# --- Making tensors.
+
+
+@_function
+def _zeros_like(input: Any, dtype: Any = None) -> Tensor:
+    return ops.zeros_like(input, dtype)
+
+
+@_function
+def _ones_like(input: Any, dtype: Any = None) -> Tensor:
+    return ops.ones_like(input, dtype)
+
+
+@_function
+def _zeros(shape: Any, dtype: Any = "float32") -> Tensor:
+    return ops.zeros(_ints(shape), dtype)
+
+
+@_function
+def _ones(shape: Any, dtype: Any = "float32") -> Tensor:
+    return ops.ones(_ints(shape), dtype)
+
+
+@_function
+def _fill(dims: Any, value: Any) -> Tensor:
+    return ops.broadcast_to(value, _ints(dims))
+
+
+@_function
+def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Tensor:
+    start, limit, delta = _ints([start, limit, delta])
+    return ops.arange(start, limit, delta, dtype)
+
+
+@_function
+def _one_hot(
+    indices: Any,
+    depth: Any,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: Any = None,
+    dtype: Any = None,
+) -> Tensor:
+    hot = ops.one_hot(indices, _ints(depth), -1 if axis is None else axis, "bool")
+    on, off = 1.0 if on_value is None else on_value, 0.0 if off_value is None else off_value
+    dtype = dtype or ("int32" if checks.is_int(on_value) else "float32")
+    return ops.where(hot, as_tensor(on, dtype), as_tensor(off, dtype))
+
+
+# --- Images.
+
+
+def _layout(data_format: str) -> str:
+    return "channels_first" if data_format.startswith("NC") else "channels_last"
+
+
+@_function
+def _depth_to_space(input: Any, block_size: int, data_format: str = "NHWC") -> Tensor:
+    if _layout(data_format) == "channels_last":
+        return ops.depth_to_space(input, block_size, "channels_last")
+    return ops.moveaxis(_depth_to_space(ops.moveaxis(input, 1, -1), block_size), -1, 1)
+
+
+@_function
+def _space_to_depth(input: Any, block_size: int, data_format: str = "NHWC") -> Tensor:
+    if _layout(data_format) == "channels_last":
+        return ops.space_to_depth(input, block_size, "channels_last")
+    return ops.moveaxis(_space_to_depth(ops.moveaxis(input, 1, -1), block_size), -1, 1)
+
+
+@_function
+def _resize(
+    images: Any,
+    size: Any,
+    method: str = "bilinear",
+    preserve_aspect_ratio: bool = False,
+    antialias: bool = False,
+) -> Tensor:
+    checks.unsupported("tf.image.resize", preserve_aspect_ratio=preserve_aspect_ratio)
+    images = images if method == "nearest" else ops.cast(images, "float32")
+    return ops.image.resize(images, _ints(size), method, antialias, data_format="channels_last")
+
+
+@_function
+def _resize_bilinear(
+    images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
+    return resampling.resize(images, _ints(size), False, align_corners, half_pixel_centers)
+
+
+@_function
+def _resize_nearest_neighbor(
+    images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
+    return resampling.resize(images, _ints(size), True, align_corners, half_pixel_centers)
+
+
+@_function
+def _rgb_to_grayscale(images: Any) -> Tensor:
+    return ops.image.rgb_to_grayscale(images, "channels_last")

@@ -1,0 +1,115 @@
+"""`training_config`: the arguments of `compile` in an `.h5` file."""
+
+from typing import Any
+
+from kerasish import losses, metrics, optimizers
+from kerasish.base import nest, registry
+from kerasish.base.types import Config
+from kerasish.formats.legacy import keras2
+from kerasish.formats.legacy.entries import drop, is_entry, is_users, rename
+
+_ACCURACY = "accuracy", "acc"
+_RENAMED = {"cosine_proximity": "cosine_similarity", "huber_loss": "huber", "logcosh": "log_cosh"}
+_NOT_IN_KERAS_2 = "loss_scale_factor", "gradient_accumulation_steps"
+
+
+def optimizer(entry: Config) -> Any:
+    if entry["class_name"].startswith("LossScaleOptimizer"):  # All is computed in float32 here.
+        return optimizer(entry["config"].get("inner_optimizer") or entry["config"]["optimizer"])
+    name, config = entry["class_name"], dict(entry["config"])
+    if not is_users(name):
+        name = name.rpartition(">")[2]
+    rename(config, lr="learning_rate")
+    drop(config, "is_legacy_optimizer", "jit_compile", "schedule_decay")
+    if name == "Nadam":
+        drop(config, "decay")  # It was not a rate's decay, but the constant of Nadam's formula.
+    if name == "Adagrad":
+        config.setdefault("initial_accumulator_value", 0.0)
+    if is_entry(rate := config.get("learning_rate")):
+        config["learning_rate"] = optimizers.schedules.deserialize(rate)
+    return optimizers.deserialize({"class_name": name, "config": config})
+
+
+def _named(value: Any) -> Any:
+    if is_entry(value) and value["class_name"] == "function":
+        value = value["config"]
+    return _RENAMED.get(value, value) if isinstance(value, str) and not is_users(value) else value
+
+
+def loss(value: Any) -> Any:
+    if not is_entry(value := _named(value)):
+        return value
+    config = dict(value["config"])
+    if config.get("reduction") == "auto":
+        del config["reduction"]
+    function = _named(config.pop("fn", None))
+    if value["class_name"] == "LossFunctionWrapper":
+        return function
+    return losses.deserialize({"class_name": value["class_name"], "config": config})
+
+
+def metric(value: Any) -> Any:
+    """tf.keras recorded a metric that was given by name or as a function in its wrapper."""
+    if not is_entry(value := _named(value)):
+        return value
+    config = dict(value["config"])
+    if value["class_name"] == "MeanMetricWrapper":
+        function = _named(config.pop("fn"))
+        if config.get("name") in _ACCURACY:
+            return config["name"]
+        return metrics.MeanMetricWrapper(metrics.get(function), **config)
+    return metrics.deserialize({"class_name": value["class_name"], "config": config})
+
+
+def _for_outputs(spec: Any, count: int) -> Any:
+    """A flat list of metrics was for every output, and one output might have a list of lists."""
+    if not isinstance(spec, list) or not spec:
+        return spec or None
+    if count == 1:
+        return [entry for entry in nest.flatten(spec, is_entry) if entry is not None] or None
+    return spec if any(isinstance(entry, list) for entry in spec) else [spec] * count
+
+
+def compile_arguments(config: Config, output_count: int, by_keras_3: bool) -> Config:
+    config = keras2.decoded(config)
+    arguments = {
+        "optimizer": optimizer(config.get("optimizer_config") or config["optimizer"]),
+        "loss": nest.map_leaves(loss, config.get("loss"), is_entry),
+        "loss_weights": config.get("loss_weights"),
+    }
+    for key in "metrics", "weighted_metrics":
+        spec = config.get(key) if by_keras_3 else _for_outputs(config.get(key), output_count)
+        arguments[key] = nest.map_leaves(metric, spec, is_entry)
+    return arguments
+
+
+# --- Writing.
+
+
+def _for_keras_2(value: Any) -> Any:
+    if not is_entry(value):
+        return value
+    if value["class_name"] == "function":
+        return value["config"]
+    config = nest.map_leaves(_for_keras_2, [*value["config"].values()], is_entry)
+    config = dict(zip(value["config"], config, strict=True))
+    if str(value.get("module")).startswith("keras.losses"):
+        drop(config, "dtype")
+    return {"class_name": value.get("registered_name") or value["class_name"], "config": config}
+
+
+def training_config(settings: Config) -> Config | None:
+    """From `get_compile_config`. None where Keras 2 would fail on it, so that the model loads."""
+    entry = settings.get("optimizer")
+    if not is_entry(entry) or entry["class_name"] in ("Lamb", "Muon"):
+        return None
+    entry = _for_keras_2(entry)
+    if any([entry["config"].pop(key, None) for key in _NOT_IN_KERAS_2]):
+        return None
+    if entry["class_name"] in vars(optimizers):
+        entry["config"]["is_legacy_optimizer"] = False
+    rest = {
+        key: settings.get(key) for key in ("loss", "loss_weights", "metrics", "weighted_metrics")
+    }
+    rest = nest.map_leaves(_for_keras_2, rest, registry.is_config)
+    return rest | {"optimizer_config": entry}

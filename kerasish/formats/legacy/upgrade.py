@@ -1,0 +1,233 @@
+"""Walks an old model's config, and applies each step where it belongs."""
+
+from typing import Any
+
+from kerasish.base import checks, naming, nest
+from kerasish.base.errors import FileError, warn
+from kerasish.base.types import Config
+from kerasish.formats.keras_versions import BACKENDS, Writer
+from kerasish.formats.legacy import backends, keras1, keras2, keras3, nodes, tf_nodes
+from kerasish.formats.legacy.entries import (
+    HOLDS_LAYERS,
+    MODELS,
+    as_built_in,
+    as_users,
+    built_in,
+    drop,
+    is_entry,
+    tensor,
+)
+
+_NEED_A_FORMAT = "ZeroPadding", "UpSampling", "Cropping", "SpatialDropout"
+
+
+def _layers_of(entry: Config) -> Any:
+    """A Sequential's config was a bare list until Keras 2.2.3."""
+    config = entry["config"]
+    return config.get("layers") if isinstance(config, dict) else config
+
+
+def _all_entries(entry: Config) -> list[Config]:
+    found = [entry]
+    for one in found:
+        config = one["config"] if isinstance(one["config"], dict) else {}
+        inner = [_layers_of(one), *(config.get(key) for key in HOLDS_LAYERS)]
+        found += [leaf for leaf in nest.flatten(inner, is_entry) if is_entry(leaf)]
+    return found
+
+
+def _version_by_content(root: Config) -> str:
+    entries = _all_entries(root)
+    configs = [entry["config"] for entry in entries if isinstance(entry["config"], dict)]
+    calls = [node for entry in entries for node in entry.get("inbound_nodes") or ()]
+    if any("batch_shape" in c for c in configs) or any(map(keras3.is_call, calls)):
+        return "3"
+    if any(c.keys() & {"input_dtype", "border_mode", "dim_ordering", "init"} for c in configs):
+        return "1" if "module" not in root else "3"
+    inputs = [entry for entry in entries if entry["class_name"] == "InputLayer"]
+    is_bare = any("module" not in entry for entry in entries[1:])
+    return "2.15" if calls or inputs or is_bare or any("time_major" in c for c in configs) else "3"
+
+
+class _Upgrade:
+    def __init__(self, writer: Writer, entries: list[Config], is_guess: bool) -> None:
+        self.writer, self.is_guess = writer, is_guess
+        configs = [entry["config"] for entry in entries if isinstance(entry["config"], dict)]
+        orderings = [c["dim_ordering"] for c in configs if "dim_ordering" in c]
+        # Keras 1 left it out of some layers' configs, and took it from the user's settings.
+        self.data_format = keras1.DATA_FORMATS.get(next(iter(orderings), ""), "channels_last")
+        self.names: set[Any] = {config.get("name") for config in configs}
+
+    def unused_name(self, name: str) -> str:
+        name = naming.unused_name(name, self.names)
+        self.names.add(name)
+        return name
+
+    def layer(self, entry: Config) -> Config:
+        """Upgrades one entry in place, with the layers inside it."""
+        if entry["class_name"] in MODELS or _is_graph(entry):
+            return self.model(entry)
+        for step in keras1.class_names, keras1.merge, keras2.class_names:
+            step(entry)
+        name, config = entry["class_name"], entry["config"]
+        for inner in nest.flatten([config.get(key) for key in HOLDS_LAYERS], is_entry):
+            if is_entry(inner) and isinstance(inner["config"], dict | list):
+                self.layer(inner)
+        if name != "InputLayer":
+            drop(config, "batch_input_shape", "input_dtype")
+        elif "input_dtype" in config:
+            config["dtype"] = config.pop("input_dtype")
+        for step in keras2.COMMON_STEPS:
+            step(entry)
+        if built_in(name) is None:
+            return as_users(entry)
+        for step in *keras1.STEPS, *keras2.STEPS:
+            step(entry)
+        if name.startswith(_NEED_A_FORMAT) and not name.endswith("1D"):
+            config.setdefault("data_format", self.data_format)
+        return as_built_in(entry)
+
+    def chain(self, entry: Config) -> list[Config]:
+        entry = self.layer(entry)
+        if built_in(entry["class_name"]) is None:
+            return [entry]
+        if self.is_guess and backends.theano_pads(entry):
+            self.is_guess, guess = False, "theano" if self.writer.on_theano else "tensorflow"
+            warn(
+                "The config does not say which backend wrote it, and they pad "
+                f"{entry['config'].get('name')!r} differently. Guessing {guess}, from its "
+                "dim_ordering. Pass written_by='theano' or written_by='tensorflow'."
+            )
+        return [as_built_in(link) for link in backends.chain(entry, self.writer)]
+
+    def model(self, entry: Config) -> Config:
+        if isinstance(entry["config"], list):
+            entry["config"] = {"layers": entry["config"]}
+        config = entry["config"]
+        config.setdefault("name", entry.get("name") or self.unused_name("sequential"))
+        if "output_layers" not in config and "layers" not in config:
+            raise FileError(f"The config of the model {config['name']!r} has no layers.")
+        if entry["class_name"] == "Sequential" and _starts_with_merge(config["layers"]):
+            self.branches_to_graph(entry)
+        if "output_layers" not in config:
+            self.sequential(config)
+            return as_built_in(entry)
+        self.graph(config)
+        entry["class_name"] = "Functional"
+        return as_built_in(entry)
+
+    def input_for(self, entry: Config) -> Config | None:
+        """The InputLayer that a Sequential's first layer stood in for."""
+        config = entry["config"]
+        if not isinstance(config, dict) or not config.get("batch_input_shape"):
+            return None
+        dtype = config.get("input_dtype") or config.get("dtype")
+        declared = {"batch_input_shape": config["batch_input_shape"], "dtype": dtype or "float32"}
+        name = self.unused_name(f"{config.get('name')}_input")
+        return {"class_name": "InputLayer", "config": {"name": name, **declared}}
+
+    def sequential(self, config: Config) -> None:
+        layers = config["layers"]
+        if layers and layers[0]["class_name"] != "InputLayer":
+            layers = [*filter(None, [self.input_for(layers[0])]), *layers]
+        config["layers"] = [link for entry in layers for link in self.chain(entry)]
+
+    def branches_to_graph(self, entry: Config) -> None:
+        """A Sequential that starts with a Merge of others. Their layers were saved as its own."""
+        flat: dict[str, Config] = {}
+        inputs: list[list[Any]] = []
+
+        def add(layer: Config, sources: list[list[Any]]) -> list[Any]:
+            name = layer["config"].setdefault("name", self.unused_name("layer"))
+            calls = flat.setdefault(name, layer | {"name": name, "inbound_nodes": []})
+            if sources and sources not in calls["inbound_nodes"]:
+                calls["inbound_nodes"].append(sources)
+            if not sources and [name, 0, 0] not in inputs:
+                inputs.append([name, 0, 0])
+            return [name, calls["inbound_nodes"].index(sources) if sources else 0, 0]
+
+        def stack(layers: list[Config]) -> list[Any]:
+            first = layers[0]
+            if _starts_with_merge(layers):
+                branches = first["config"].pop("layers")
+                top = add(first, [stack(_layers_of(branch) or [branch]) for branch in branches])
+            elif first["class_name"] == "InputLayer":
+                top = add(first, [])
+            elif first["config"]["name"] in flat:  # The same branch again.
+                top = [first["config"]["name"], 0, 0]
+            elif (declared := self.input_for(first)) is not None:
+                top = add(first, [add(declared, [])])
+            else:
+                raise FileError(f"A branch of {entry['config']['name']!r} states no input shape.")
+            for layer in layers[1:]:
+                if isinstance(layer["config"], list):
+                    layer["config"] = {"layers": layer["config"]}
+                top = add(layer, [top])
+            return top
+
+        output = stack(entry["config"]["layers"])
+        entry["class_name"] = "Model"
+        entry["config"].update(layers=[*flat.values()], input_layers=inputs, output_layers=[output])
+
+    def graph(self, config: Config) -> None:
+        names = {entry["name"] for entry in config["layers"]}
+        layers = []
+        for entry in config["layers"]:
+            name, old_calls = entry["name"], entry.pop("inbound_nodes", [])
+            is_op = entry["class_name"] in tf_nodes.CLASSES
+            calls = [nodes.call_of(node, names, keeps_list=is_op) for node in old_calls]
+            if is_op:
+                entry, calls = tf_nodes.upgraded(entry, calls)
+            elif isinstance(entry["config"], dict):
+                entry["config"]["name"] = name
+            for link in self.chain(entry):
+                for call in calls:
+                    nodes.initial_state(link, call)
+                    nodes.unset_keywords(link, call)
+                drop(link, "call_with")
+                name = link["config"]["name"]
+                layers.append(link | {"name": name, "inbound_nodes": calls})
+                calls = [{"args": [tensor(name, i)], "kwargs": {}} for i in range(len(calls))]
+        config["layers"] = layers
+        nodes.count_nested_calls_from_zero(config)
+
+
+def _is_graph(entry: Config) -> bool:
+    """Keras 2 wrote a graph's config for a subclass that was made from inputs and outputs."""
+    return isinstance(entry["config"], dict) and "output_layers" in entry["config"]
+
+
+def _starts_with_merge(layers: list[Config]) -> bool:
+    return bool(layers) and layers[0]["class_name"] == "Merge" and "layers" in layers[0]["config"]
+
+
+def _upgraded(config: Config, written_by: str | None) -> Config:
+    root = {key: value for key, value in config.items() if key not in ("keras_version", "backend")}
+    version = config.get("keras_version") or _version_by_content(root)
+    backend = written_by or config.get("backend")
+    if Writer.of(version, backend).version >= (3,):
+        return root if "module" in root else keras3.with_modules(root)
+    root = keras2.decoded(root)
+    entries = _all_entries(root)
+    is_guess = backend is None and Writer.of(version, backend).version < (2,)
+    if is_guess:
+        configs = [entry["config"] for entry in entries if isinstance(entry["config"], dict)]
+        backend = "theano" if any(c.get("dim_ordering") == "th" for c in configs) else "tensorflow"
+    return _Upgrade(Writer.of(version, backend), entries, is_guess).layer(root)
+
+
+def upgrade_config(config: Config, *, written_by: str | None = None) -> Config:
+    """A model's config in Keras 3's format. One that is so already passes through.
+
+    Its `keras_version` and `backend` say who wrote it. Without them, its content does.
+    """
+    checks.choice("Loading", "written_by", written_by, [None, *BACKENDS])
+    try:
+        return _upgraded(config, written_by) if is_entry(config) else config
+    except FileError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise FileError(
+            f"The model's config is damaged, or is of no Keras ({type(error).__name__}: {error}). "
+            "Use another copy of the file."
+        ) from error
