@@ -5,9 +5,11 @@
 Each measurement has a process of its own. Memory is read from /proc, so it needs Linux.
 """
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -85,16 +87,21 @@ def base_cost(mode):
     print(min(times), memory_mb("VmHWM") - before)
 
 
-def in_new_process(*arguments):
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+def in_new_process(*arguments, environment=None):
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
     return [float(word) for word in done.stdout.split()]
 
 
 def import_seconds(statements, rounds=9):
+    """With bytecode caches, as an installed package has them."""
     timed = "import time; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
-    samples = [
-        [in_new_process("-c", timed.format(s))[0] for s in statements] for _ in range(rounds)
-    ]
+    with tempfile.TemporaryDirectory() as cache:
+        cached = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        samples = [
+            [in_new_process("-c", timed.format(s), environment=cached)[0] for s in statements]
+            for _ in range(rounds)
+        ]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
