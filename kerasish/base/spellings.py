@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
-from kerasish.base import checks
+from kerasish.base import checks, nest, registry
 from kerasish.base.types import Config
 
 # Where a layer keeps what `input_shape=` and its kin said, and what `weights=` gave.
@@ -91,7 +91,8 @@ def _built_in_names(cls: type) -> list[str]:
 
 @functools.cache
 def _rules_for(cls: Any) -> list[Rule]:
-    return [rule for name in _built_in_names(cls) for rule in _RULES.get(name, ())]
+    _refuse_uncalled(cls, names := _built_in_names(cls))
+    return [rule for name in names for rule in _RULES.get(name, ())]
 
 
 def translate(instance: Any, kwargs: Config, own_keywords: Collection[str]) -> Config:
@@ -131,18 +132,67 @@ def _state_for_inputs(get_initial_state: Callable[..., Any]) -> Callable[..., An
     return get
 
 
+def _without_inputs(add_loss: Callable[..., None]) -> Callable[..., None]:
+    """Keras 2 asked which inputs a loss depends on."""
+
+    @functools.wraps(add_loss)
+    def add(self: Any, loss: Any, inputs: Any = None) -> None:
+        add_loss(self, loss)
+
+    return add
+
+
+def _get_weights(holder: Any) -> list[Any]:
+    return [variable.numpy() for variable in holder.variables]
+
+
+def _minimize(optimizer: Any, loss: Any, var_list: Any, tape: Any = None) -> None:
+    """One update. `loss` is a function without arguments, or a tensor that `tape` recorded."""
+    if callable(loss):
+        with registry.namespace("GradientTape")() as tape:
+            loss = loss()
+    elif tape is None:
+        raise ValueError("minimize: got a tensor as loss. Pass its tape too, or pass a function.")
+    variables = nest.flatten(var_list() if callable(var_list) else var_list)
+    optimizer.apply(tape.gradient(loss, variables), variables)
+
+
+# Methods that Keras calls and we do not, by the built-in class whose subclasses override them.
+_UNCALLED = {
+    "Attention": ("_calculate_scores", "_apply_scores"),
+    "ProjectedAttention": ("_compute_attention", "_masked_softmax", "_compute_attention_mask"),
+    "RNN": ("inner_loop",),
+    "Concatenate": ("_merge_function",),
+    "Dot": ("_merge_function",),
+    "Optimizer": ("_resource_apply_dense", "get_updates"),
+}
+
+
+def _refuse_uncalled(cls: Any, built_in: list[str]) -> None:
+    """An override that nothing calls would silently leave the built-in arithmetic."""
+    instead = "update_step" if "Optimizer" in built_in else "call"
+    for name in (name for base in built_in for name in _UNCALLED.get(base, ())):
+        if hasattr(cls, name) and getattr(cls, instead).__module__.startswith("kerasish."):
+            raise NotImplementedError(
+                f"{cls.__name__} overrides {name}, an internal method of Keras that kerasish never "
+                f"calls. Override {instead} instead."
+            )
+
+
 def extend(cls: Any) -> None:
     """Gives a new class Keras 2's method names, and heeds them in a user's subclass."""
     names, own = _built_in_names(cls), vars(cls)
-    if names[:1] == [cls.__name__]:
+    if cls.__module__.startswith("kerasish."):
         if "add_weight" in own:
             cls.add_weight = _name_first(own["add_weight"])
         if "get_initial_state" in own:
             cls.get_initial_state = _state_for_inputs(own["get_initial_state"])
+        if "add_loss" in own:
+            cls.add_loss = _without_inputs(own["add_loss"])
         if cls.__name__ == "Optimizer":
-            cls.lr = cls.learning_rate
+            cls.lr, cls.get_weights, cls.minimize = cls.learning_rate, _get_weights, _minimize
         if cls.__name__ == "Metric":
-            cls.reset_states = _reset_states
+            cls.reset_states, cls.get_weights = _reset_states, _get_weights
     elif "Metric" in names and "reset_states" in own and "reset_state" not in own:
         cls.reset_state = own["reset_states"]
 

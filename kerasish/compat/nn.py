@@ -115,6 +115,11 @@ def bias_add(x: Any, bias: Any, data_format: str | None = None) -> Tensor:
     return ops.moveaxis(ops.add(ops.moveaxis(x, 1, -1), bias), -1, 1)
 
 
+def conv2d(x: Any, kernel: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """Takes the further arguments of `ops.conv`."""
+    return ops.conv(x, kernel, *args, **kwargs)
+
+
 def pool2d(
     x: Any,
     pool_size: Ints,
@@ -129,7 +134,7 @@ def pool2d(
     )
 
 
-conv1d = conv2d = conv3d = ops.conv
+conv1d = conv3d = conv2d
 depthwise_conv2d, separable_conv2d = ops.depthwise_conv, ops.separable_conv
 pool3d = pool2d
 

@@ -52,6 +52,11 @@ class Keras2Layer:
             if getattr(part, "stateful", False) and hasattr(part, "reset_state"):
                 part.reset_state()
 
+    def add_update(self, updates: Nest, inputs: Any = None) -> None:
+        """An assignment has already taken effect. One wrapped in a function is made now."""
+        for update in filter(callable, nest.flatten(updates)):
+            update()
+
     def add_metric(
         self, value: Any, name: str | None = None, aggregation: str | None = None
     ) -> None:

@@ -62,10 +62,10 @@ def _aligned_masks(tensors: Sequence[Tensor], masks: Masks) -> list[Tensor | Non
 
 
 class ElementwiseMerge(Merge):
-    """Combines tensors whose shapes broadcast."""
+    """Combines tensors whose shapes broadcast, by the method that Keras's subclasses override."""
 
-    def _combine(self, tensors: list[Tensor]) -> Tensor:
-        raise NotImplementedError(f"{type(self).__name__} must define _combine.")
+    def _merge_function(self, tensors: list[Tensor]) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define _merge_function.")
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         shapes = self._shapes(input_shape)
@@ -78,7 +78,7 @@ class ElementwiseMerge(Merge):
         return tuple(merged)
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        return self._combine(_of_one_rank(inputs))
+        return self._merge_function(_of_one_rank(inputs))
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor | None:
         """A step is masked where every input that has a mask over those steps has it masked."""
@@ -100,7 +100,7 @@ class SkippingMerge(ElementwiseMerge):
 
     _operation: Callable[[Tensor, Tensor], Tensor]
 
-    def _combine(self, tensors: list[Tensor]) -> Tensor:
+    def _merge_function(self, tensors: list[Tensor]) -> Tensor:
         return reduce(self._operation, tensors)
 
     def _where_all_masked(self, first: Tensor) -> Tensor:
@@ -108,8 +108,8 @@ class SkippingMerge(ElementwiseMerge):
 
     def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
         tensors = _of_one_rank(inputs)
-        if mask is None:
-            return self._combine(tensors)
+        if mask is None or type(self)._merge_function is not SkippingMerge._merge_function:
+            return self._merge_function(tensors)
         (y, seen), *rest = (
             (x, spread(self, ops.array(True) if one is None else one, x))
             for x, one in zip(tensors, _aligned_masks(inputs, mask), strict=True)
@@ -124,7 +124,7 @@ class SkippingMerge(ElementwiseMerge):
 class Add(ElementwiseMerge):
     """The sum of a list of tensors."""
 
-    def _combine(self, tensors: list[Tensor]) -> Tensor:
+    def _merge_function(self, tensors: list[Tensor]) -> Tensor:
         return reduce(ops.add, tensors)
 
 
@@ -134,7 +134,7 @@ class Subtract(ElementwiseMerge):
 
     _takes_pair = True
 
-    def _combine(self, tensors: list[Tensor]) -> Tensor:
+    def _merge_function(self, tensors: list[Tensor]) -> Tensor:
         return ops.subtract(*tensors)
 
 
@@ -142,7 +142,7 @@ class Subtract(ElementwiseMerge):
 class Average(ElementwiseMerge):
     """The mean of a list of tensors."""
 
-    def _combine(self, tensors: list[Tensor]) -> Tensor:
+    def _merge_function(self, tensors: list[Tensor]) -> Tensor:
         return reduce(ops.add, (ops.cast(x, self.compute_dtype) for x in tensors)) / len(tensors)
 
     def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:

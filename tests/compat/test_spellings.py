@@ -266,3 +266,58 @@ def test_constants_go_to_each_step_of_a_cell(rng):
     assert_close(model([x, c]), x.sum(1) * c)
     with pytest.raises(ValueError, match="got constants"):
         layers.LSTM(2)(x, constants=c)
+
+
+@pytest.mark.parametrize("base", ["_Merge", "Add", "Multiply"])
+def test_a_subclass_merges_by_its_own_function(rng, base):
+    class Blend(getattr(layers.merge, base)):
+        def _merge_function(self, inputs):
+            return 0.25 * inputs[0] + 0.75 * inputs[1]
+
+    a, b = floats(rng, 2, 3, 4), floats(rng, 2, 3, 4)
+    assert_close(Blend()([layers.Masking()(a), b]), 0.25 * a + 0.75 * b)
+
+
+@pytest.mark.parametrize(
+    "base, args, method, instead",
+    [
+        (layers.MultiHeadAttention, (1, 1), "_compute_attention", "call"),
+        (layers.Dot, (1,), "_merge_function", "call"),
+        (optimizers.Adam, (), "_resource_apply_dense", "update_step"),
+    ],
+)
+def test_an_override_that_nothing_would_call_is_refused(base, args, method, instead):
+    def nothing(self, inputs):
+        pass
+
+    with pytest.raises(NotImplementedError, match=f"overrides {method}.*Override {instead}"):
+        type("Mine", (base,), {method: nothing})(*args)
+    type("Mine", (base,), {method: nothing, instead: nothing})(*args)
+
+
+def test_updates_and_losses_that_name_their_inputs():
+    class Counting(layers.Layer):
+        def build(self, input_shape):
+            self.count = self.add_weight("count", (), initializer="zeros", trainable=False)
+
+        def call(self, x):
+            self.add_update([K.update_add(self.count, 1), lambda: self.count.assign_add(10)], x)
+            self.add_loss(K.sum(x), inputs=x)
+            return x
+
+    layer = Counting()
+    layer(np.ones((2, 3)))
+    assert (float(layer.count), float(layer.losses[0])) == (11, 6)
+
+
+def test_minimize_and_the_weights_of_optimizers_and_metrics():
+    v, sgd = kerasish.Variable(1.0), optimizers.SGD(0.25)
+    sgd.minimize(lambda: v * v, [v])
+    with GradientTape() as tape:
+        loss = v * v
+    sgd.minimize(loss, [v], tape=tape)
+    assert float(v) == 0.25 and sgd.get_weights() == [2, 0.25]
+
+    iou = metrics.MeanIoU(2)
+    iou.update_state([0, 1, 1], [0, 0, 1])
+    assert_close(iou.get_weights(), [np.array([[1, 0], [1, 1]])])
