@@ -20,6 +20,7 @@ _OLD_PATHS = {
     "optimizers": "optimizers.legacy optimizers.experimental",
     "optimizers.schedules": "experimental",
     "losses": "objectives",
+    "ops": "ops.nn ops.numpy",  # Keras 3 has these too.
 }
 _SOURCES = {
     f"kerasish.{path}": sources.split()

@@ -1,5 +1,6 @@
 """Tensor functions. Each takes tensors, variables, arrays, lists and symbolic tensors."""
 
+from kerasish.base import old_paths as _old_paths
 from kerasish.ops import image, linalg
 from kerasish.ops.activation import *
 from kerasish.ops.attention import *
@@ -18,3 +19,5 @@ from kerasish.ops.products import *
 from kerasish.ops.reductions import *
 from kerasish.ops.scattering import *
 from kerasish.ops.shaping import *
+
+_old_paths.serve_old_names(__name__)

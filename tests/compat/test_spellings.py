@@ -248,6 +248,7 @@ def test_old_names_of_classes():
 
     assert maxnorm is MaxNorm and adam is optimizers.Adam and layers.CuDNNLSTM is layers.LSTM
     assert Layer is layers.AbstractRNNCell and get_source_inputs is kerasish.utils.get_source_inputs
+    assert ops.nn.softmax is ops.softmax and ops.numpy.sum is ops.sum
     assert kerasish.experimental.CosineDecay is optimizers.schedules.CosineDecay
     assert_close(layers.Activation("LeakyReLU")(np.array([[-1.0]])), [[-0.3]])
 
