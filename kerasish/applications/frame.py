@@ -145,8 +145,10 @@ class Frame:
     def finish(self, x: KerasTensor, name: str, stem: str, topless: str = "_notop") -> Model:
         """The model with its weights. `stem` and `topless` make up the published file's name."""
         model = Model(self.inputs, x, name=name)
+        file = f"{stem}{'' if self.include_top else topless}.h5"
         if self.weights is not None:
-            file = f"{stem}{'' if self.include_top else topless}.h5"
             path = published.fetch(file) if self.is_imagenet else self.weights
-            model.load_weights(path)
+            # The oldest published files do not name their backend, and it need not be guessed.
+            is_published = self.is_imagenet or published.is_copy_of(file, path)
+            model.load_weights(path, written_by="tensorflow" if is_published else None)
         return model

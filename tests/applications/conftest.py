@@ -1,8 +1,11 @@
 import hashlib
 
+import numpy as np
 import pytest
 
+from kerasish import initializers
 from kerasish.applications import published
+from tests.support import using_backend
 from tests.utils.loopback import serving
 
 
@@ -19,3 +22,15 @@ def server(monkeypatch, tmp_path):
         monkeypatch.setattr(published, "ADDRESS", server.address)
         server.publish = publish
         yield server
+
+
+@pytest.fixture
+def hollow(monkeypatch):
+    """Kernels start as zeros, which take no time, even for VGG16's 500 MB."""
+    with using_backend("numpy"):
+        monkeypatch.setattr(
+            initializers.VarianceScaling,
+            "__call__",
+            lambda self, shape, dtype: np.zeros(shape, dtype),
+        )
+        yield

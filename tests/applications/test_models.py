@@ -84,17 +84,11 @@ def test_other_widths_of_mobilenet(arguments, keras):
     assert outline(models[0]) == outline(models[1])
 
 
-def test_the_tops_have_the_sizes_that_keras_documents(monkeypatch):
-    with using_backend("numpy"):  # Its zeros take no memory, which spares VGG16's 500 MB.
-        monkeypatch.setattr(
-            kerasish.initializers.VarianceScaling,
-            "__call__",
-            lambda self, shape, dtype=None: np.zeros(shape, "float32"),
-        )
-        vgg, xception = VGG16(weights=None), Xception(weights=None)
-        assert [x.name for x in vgg.layers[-4:]] == ["flatten", "fc1", "fc2", "predictions"]
-        assert (vgg.input_shape, vgg.count_params()) == ((None, 224, 224, 3), 138_357_544)
-        assert (xception.input_shape, xception.count_params()) == ((None, 299, 299, 3), 22_910_480)
+def test_the_tops_have_the_sizes_that_keras_documents(hollow):
+    vgg, xception = VGG16(weights=None), Xception(weights=None)
+    assert [x.name for x in vgg.layers[-4:]] == ["flatten", "fc1", "fc2", "predictions"]
+    assert (vgg.input_shape, vgg.count_params()) == ((None, 224, 224, 3), 138_357_544)
+    assert (xception.input_shape, xception.count_params()) == ((None, 299, 299, 3), 22_910_480)
 
 
 @pytest.mark.parametrize("make", [MobileNetV2, EfficientNetB0])
