@@ -35,7 +35,10 @@ _uids: Counter[str] = Counter()
 def variable(
     value: Any, dtype: DType = None, name: str | None = None, constraint: Identifier = None
 ) -> Variable:
-    return Variable(value, dtype=dtypes.standardize_dtype(dtype), name=name, constraint=constraint)
+    """As in Keras 2, it is a weight on a layer's attribute, but not by its use in a graph."""
+    made = Variable(value, dtype=dtypes.standardize_dtype(dtype), name=name, constraint=constraint)
+    vars(made)["_kerasish_not_of_graphs"] = True
+    return made
 
 
 def _variable_outside_calls(x: Tensor, name: str | None) -> Any:

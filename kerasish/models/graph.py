@@ -69,7 +69,11 @@ class Graph:
         self.operations = unique([*self.operations, *(node.operation for node in nodes)])
         self.layers = [operation for operation in self.operations if isinstance(operation, Layer)]
         arguments = nest.flatten([(node.args, node.kwargs) for node in nodes])
-        self.variables = unique(x for x in arguments if isinstance(x, Variable))
+        self.variables = unique(
+            x
+            for x in arguments
+            if isinstance(x, Variable) and not hasattr(x, "_kerasish_not_of_graphs")
+        )
         self.flat_inputs, self.flat_outputs, self.strict = flat_inputs, flat_outputs, strict
         self.inputs = nest.pack(inputs, flat_inputs)
         # As in Keras, a list of one output is that output.

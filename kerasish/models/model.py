@@ -23,7 +23,7 @@ from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
 from kerasish.training import inputs, loop, progress, runners, steps
-from kerasish.training.compiled import Compiled, compiled_of
+from kerasish.training.compiled import Compiled, compiled_of, offering_its_result
 from kerasish.training.objective import Objective
 
 Verbose = int | str
@@ -43,6 +43,11 @@ class Model(Network, keras2.Keras2Model, Saveable):
     history: Any = None
     stop_training = stop_evaluating = stop_predicting = False
     _kerasish_compiled: Compiled | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "compute_loss" in vars(cls):
+            cls.compute_loss = offering_its_result(cls.compute_loss)  # type: ignore[method-assign]
 
     @keras2.compile_arguments
     @checks.known_keywords
@@ -340,7 +345,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
         compiled = compiled_of(self, "train_on_batch")
         kernels.prepare_training()
         source = inputs.with_class_weights(
-            inputs.source_for(self, x, y, sample_weight), class_weight
+            inputs.source_for(self, x, y, sample_weight), class_weight, compiled
         )
         batch, rows = inputs.whole_batch(source)
         with loop.keeping_metrics(self, compiled):

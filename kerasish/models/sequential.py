@@ -1,6 +1,8 @@
 """A stack of layers."""
 
+import functools
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from kerasish.base import dtypes, nest, registry
@@ -12,6 +14,7 @@ from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame
 from kerasish.graph.symbol import KerasTensor, is_symbol
+from kerasish.layers.embedding import Embedding
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer, family
 from kerasish.models import configs, graph_configs, stack_configs
@@ -201,6 +204,13 @@ class Sequential(Model):
             if (pending := self._kerasish_state.pending_load) is not None:
                 pending.layer_was_built(self)
         return super().compute_output_spec(*args, **kwargs)
+
+    @functools.wraps(Model.summary)
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        if not self.built and any(isinstance(x, Embedding) for x in self._kerasish_stack[:1]):
+            with suppress(ValueError):  # As Keras 2 did, unless a layer needs a fixed length.
+                self.build((None, None))
+        super().summary(*args, **kwargs)
 
     def _kerasish_config_header(self) -> Config:
         if not is_built_in(type(self)):
