@@ -27,7 +27,7 @@ _written: ContextVar[dict | None] = ContextVar("written_objects", default=None)
 _read: ContextVar[dict | None] = ContextVar("read_objects", default=None)
 
 SHARED, _EXACT, _NO_NAME = "shared_object_id", "kerasish_exact", "<lambda>"
-_MOST_INLINED = 1000
+_MOST_INLINED, _NO_WEIGHT = 1000, "_kerasish_not_of_graphs"
 _NAMESPACES = (
     "activations", "initializers", "regularizers", "constraints", "losses", "metrics",
     "optimizers", "layers",
@@ -260,7 +260,10 @@ def _serialize_array(value: Any) -> Config:
     config: Config = {"dtype": array.dtype.name if array.dtype.kind not in "OSU" else "str"}
     if not hasattr(value, "trainable"):
         return {"class_name": "__numpy__", "config": {"value": array.tolist(), **config}}
-    start = array.tolist() if array.size <= _MOST_INLINED else "zeros"  # Files hold its values.
+    if hasattr(value, _NO_WEIGHT):
+        config[_NO_WEIGHT] = True
+    # A file holds a weight's values among its arrays.
+    start = array.tolist() if array.size <= _MOST_INLINED or _NO_WEIGHT in config else "zeros"
     config |= {"initializer": start, "shape": array.shape, "trainable": value.trainable}
     options = serialize({"regularizer": value.regularizer, "constraint": value.constraint})
     return {"class_name": "__variable__", "config": config | options | {"name": value.name}}
@@ -362,7 +365,10 @@ def _made(config: Config, found: Any) -> Any:
 
 
 def _variable(**config: Any) -> Any:
-    return namespace("Variable")(**config)
+    marks = {_NO_WEIGHT: config.pop(_NO_WEIGHT)} if _NO_WEIGHT in config else {}
+    variable = namespace("Variable")(**config)
+    vars(variable).update(marks)
+    return variable
 
 
 _PLAIN: dict[str, Callable[[Any], Any]] = {

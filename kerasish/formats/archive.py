@@ -15,18 +15,26 @@ from typing import Any, BinaryIO
 
 import xxhash
 
-from kerasish.base.atomic import atomic_write, is_path
-from kerasish.base.errors import FileError
+from kerasish.base import checks
+from kerasish.base.atomic import atomic_write, is_path, name_of
+from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config
-from kerasish.formats import config_text, hdf5, keras3_weights, sources, weights
+from kerasish.formats import (
+    config_text,
+    hdf5,
+    keras2_weights,
+    keras3_weights,
+    optimizer_state,
+    sources,
+    weights,
+)
+from kerasish.layers import building
 from kerasish.version import __version__
 
 CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 _CHECKSUM = "kerasish_config_xxh3"
 _KERAS_VERSION = "3.0.0"  # Of the format: Keras's tools expect the key.
 _CHUNK = 1 << 20
-# A member may unpack to this many times its packed size, or to this many bytes.
-MOST_INFLATION, ALWAYS_ALLOWED = 100, 256 << 20
 
 
 def _crc(file: Any) -> int:
@@ -114,7 +122,7 @@ class _Zip:
         prefix = min(configs, key=len, default=CONFIG).removesuffix(CONFIG)
         self.members = {key.removeprefix(prefix): info for key, info in members.items()}
         unpacked = sum(info.file_size for info in members.values())
-        limit = max(ALWAYS_ALLOWED, MOST_INFLATION * stream.seek(0, os.SEEK_END))
+        limit = sources.most_unpacked(stream.seek(0, os.SEEK_END))
         if unpacked > limit:
             raise FileError(
                 f"{name!r} would unpack to {unpacked:,} bytes, over the limit of {limit:,} for a "
@@ -216,12 +224,18 @@ class Archive:
 
     def load_into(self, model: Any, reader: hdf5.Reader) -> None:
         for prefix, layer in keras3_weights.lookups(model):
-            spellings = prefix, keras3_weights.as_in_keras_2_14(prefix)
-            members = (f"assets/{spelling}vocabulary.txt" for spelling in spellings)
+            old = prefix.replace("layers/", "_layer_checkpoint_dependencies/")
+            members = (f"assets/{spelling}vocabulary.txt" for spelling in (prefix, old))
             member = next((m for m in members if self.files.size(m) is not None), None)
             if member is not None:
-                _set_vocabulary(layer, self._read(member))
+                with sources.reporting_damage(self.name):
+                    _set_vocabulary(layer, self._read(member))
         weights.load_from(model, reader)
+        if building.has_all_weights(model) and optimizer_state.is_unused(reader.tree, model):
+            warn(
+                f"The optimizer's state in {self.name!r} does not fit, so training starts with a "
+                "new one. The weights were loaded."
+            )
 
 
 def _set_vocabulary(layer: Any, text: bytes) -> None:
@@ -238,3 +252,26 @@ def reading(source: Any, name: str) -> Iterator[Archive]:
     with sources.reporting_damage(name):
         files = _Folder(source, name) if is_path(source) else _Zip(source, name)
     yield Archive(files)
+
+
+@contextmanager
+def _weights_in(source: Any) -> Iterator[hdf5.Reader]:
+    name = name_of(source)
+    with ExitStack() as stack:
+        is_unzipped = is_folder(source)
+        stream = source if is_unzipped else stack.enter_context(sources.opened(source))
+        if is_unzipped or sources.kind_of(stream) == "zip":
+            yield stack.enter_context(stack.enter_context(reading(stream, name)).weights())
+        else:
+            yield stack.enter_context(hdf5.reading(source if is_path(source) else stream, name))
+
+
+def load_weights(
+    model: Any, source: Any, skip_mismatch: bool, by_name: bool, written_by: str | None
+) -> None:
+    """From an HDF5 file, or from the one in a `.keras`."""
+    checks.choice("load_weights", "written_by", written_by, (None, "theano", "tensorflow"))
+    with _weights_in(source) as reader:
+        if (root := keras2_weights.root_of(reader.tree)) is not None:
+            keras2_weights.settle_backend(reader.tree, root, reader.path, written_by)
+        weights.load_from(model, reader, skip_mismatch, by_name)

@@ -18,8 +18,6 @@ from kerasish.formats import sources
 
 FORMAT_VERSION = 1
 VERSION, _CHECKSUM = "kerasish_format", "kerasish_xxh3"
-# Arrays that no model vouches for may be this many times the file's size, or this many bytes.
-_MOST_INFLATION, _ALWAYS_ALLOWED = 100, 256 << 20
 
 
 @dataclass(eq=False)
@@ -119,6 +117,12 @@ def _decoded(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def standard_key(key: str) -> str:
+    """A path as Keras 3 spells it. Some versions before it differ, most of all on Windows."""
+    key = key.replace("_layer_checkpoint_dependencies", "layers")
+    return key.replace("\\", "/") if "/vars" in key else key
+
+
 def check_version(name: str, attributes: dict[str, Any]) -> None:
     if (version := attributes.get(VERSION, 0)) > FORMAT_VERSION:
         raise FileError(
@@ -138,6 +142,9 @@ class Reader:
         file.visit_links(keys.append)
         for key in keys:
             self._index(key)
+        if not self.tree.is_ours:
+            self.tree.groups = {standard_key(k): v for k, v in self.tree.groups.items()}
+            self.tree.arrays = {standard_key(k): v for k, v in self.tree.arrays.items()}
 
     @staticmethod
     def _attributes(item: Any) -> dict[str, Any]:
@@ -169,7 +176,7 @@ class Reader:
     def check_size(self, arrays: list[Array]) -> None:
         """For arrays that are about to be read with no model's shapes to hold them to."""
         size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
-        limit = max(_ALWAYS_ALLOWED, _MOST_INFLATION * self.size)
+        limit = sources.most_unpacked(self.size)
         if size > limit:
             raise FileError(
                 f"{self.path!r} declares {size:,} bytes of arrays, over the limit of {limit:,} for "

@@ -1,6 +1,5 @@
 """Keras 3's weights layout: a group for each layer, with its own variables under `vars/`."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -148,7 +147,3 @@ def match(model: Trackable, tree: Tree) -> Match:
 def lookups(model: Trackable) -> list[tuple[str, Lookup]]:
     """The layers that have a vocabulary, each with its group's prefix."""
     return [(prefix, x) for prefix, x in _groups(model, lambda _: True) if isinstance(x, Lookup)]
-
-
-def as_in_keras_2_14(key: str) -> str:
-    return re.sub(r"(^|/)layers/", r"\1_layer_checkpoint_dependencies/", key)

@@ -25,7 +25,7 @@ _CLASSES = {
         Isinf Isnan Less LessEqual Log Log10 Log1p Log2 LogicalAnd LogicalNot LogicalOr LogicalXor
         Matmul Max Maximum Mean Median Meshgrid Min Minimum Mod Moveaxis Multiply NanToNum Negative
         Nonzero NotEqual OnesLike Outer Pad Power Prod Quantile Ravel Reciprocal Repeat Reshape Roll
-        Round SearchSorted Sign Sin Sinh Size Sort Split Sqrt Square Squeeze Stack Std Subtract Sum
+        Round SearchSorted Sign Sin Sinh Sort Split Sqrt Square Squeeze Stack Std Subtract Sum
         Swapaxes Take TakeAlongAxis Tan Tanh Tensordot Tile Trace Transpose Tril Triu Var Vstack
         Where ZerosLike""",
     "ops.nn": """AveragePool BatchNorm BinaryCrossentropy CTCDecode CTCLoss CategoricalCrossentropy

@@ -7,14 +7,16 @@ import re
 from typing import Any
 
 from kerasish.base import naming
+from kerasish.base.types import Config
 from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.keras3_weights import numbered_arrays
+from kerasish.formats.matching import PATH, ranked
 from kerasish.optimizers.optimizer import family
 from kerasish.tracking.trackable import weights_by_path
 from kerasish.tracking.variable import Variable
 
 _GROUP = "optimizer/vars"
-_CLASS, _WEIGHTS = "kerasish_class", "kerasish_weights"
+_CLASS, _WEIGHTS, _OPTIONS = "kerasish_class", "kerasish_weights", "kerasish_options"
 
 
 def add_to(tree: Tree, model: Any) -> None:
@@ -50,11 +52,16 @@ def find(tree: Tree, model: Any) -> tuple[list[Variable], list[Array]] | None:
     if paths is None:
         trained = set(model.trainable_weights)
         weights = [variable for variable in by_path.values() if variable in trained]
-    elif by_path.keys() >= set(paths):
-        weights = [by_path[path] for path in paths]
     else:
-        return None
+        stored = [a.attributes[PATH] for a in tree.arrays.values() if PATH in a.attributes]
+        by_rank = dict(zip(ranked(by_path), by_path.values(), strict=True))
+        ranks = dict(zip(stored, ranked(stored), strict=True))
+        if any(ranks.get(path) not in by_rank for path in paths):
+            return None
+        weights = [by_rank[ranks[path]] for path in paths]
     shapes = optimizer._kerasish_state_shapes(weights)
+    if paths is None and len(optimizer._counters) == 2 and len(arrays) == len(shapes) - 1:
+        del shapes[1]  # Before Keras 3 the learning rate was only in the config.
     fits = shapes == [array.shape for array in arrays] and all(
         a.dtype.kind in "iuf" for a in arrays
     )
@@ -64,5 +71,34 @@ def find(tree: Tree, model: Any) -> tuple[list[Variable], list[Array]] | None:
 def restore(model: Any, weights: list[Variable], arrays: list[Array]) -> None:
     optimizer = model.optimizer
     optimizer._kerasish_keep_only(weights)
-    for variable, array in zip(optimizer._kerasish_state_for(weights), arrays, strict=True):
+    state = optimizer._kerasish_state_for(weights)
+    if len(state) > len(arrays):
+        del state[1]
+    for variable, array in zip(state, arrays, strict=True):
         variable.assign(array.values)
+
+
+def is_unused(tree: Tree, model: Any) -> bool:
+    """Whether the model has an optimizer, and the file state for one that does not fit it."""
+    has_both = model.optimizer is not None and len(numbered_arrays(tree, _GROUP)) > 2
+    return has_both and find(tree, model) is None
+
+
+def options_of(model: Any) -> Config:
+    """The optimizer's settings that Keras's config has no place for."""
+    optimizer, index = model.optimizer, {v: i for i, v in enumerate(model.weights)}
+    rules = [rule for rule in optimizer._kerasish_undecayed if type(rule) is str or rule in index]
+    options = {
+        "decay": optimizer._kerasish_time_decay,
+        "undecayed": [index.get(rule, rule) for rule in rules],
+    }
+    return {_OPTIONS: options} if any(options.values()) else {}
+
+
+def restore_options(model: Any, config: Any) -> None:
+    if isinstance(config, dict) and (options := config.get(_OPTIONS)):
+        weights, optimizer = model.weights, model.optimizer
+        optimizer._kerasish_time_decay = options["decay"]
+        optimizer._kerasish_undecayed = [
+            rule if isinstance(rule, str) else weights[rule] for rule in options["undecayed"]
+        ]

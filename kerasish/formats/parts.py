@@ -1,6 +1,6 @@
-"""What a model's config leaves out: how its layers were built, and which are frozen.
+"""What a model's config leaves out: how its layers were built, which are frozen, and seeds.
 
-Layers that a constructor makes have no config of their own, so both are recorded by path.
+Layers that a constructor makes have no config of their own, so these are recorded by path.
 """
 
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from typing import Any
 from kerasish.base import nest, registry
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import FileError
+from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Config
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.layers import building
@@ -63,15 +64,21 @@ def _how_built(layer: Any) -> Config:
     return call | ({"input_shape": state.build_shapes} if state.build_shapes else {})
 
 
+def _streams(item: Any) -> list[tuple[str, SeedGenerator]]:
+    return [(name, x) for name, x in vars(item).items() if isinstance(x, SeedGenerator)]
+
+
 def record(model: Any) -> Config:
-    frozen, built = [], {}
+    frozen, built, draws = [], {}, {}
     for path, item, holder in _parts(model):
         if not getattr(item, "trainable", True):
             frozen.append(path)
-        by_hand = holder is None or not building.is_layer(holder) or not is_built_in(type(holder))
+        by_hand = not (building.is_layer(holder) and is_built_in(type(holder)))
         if by_hand and building.is_layer(item) and item.built and (how := _how_built(item)):
             built[path] = how
-    return {"frozen": frozen, "built": built}
+        if counts := {name: stream.draws for name, stream in _streams(item) if stream.draws}:
+            draws[path] = counts
+    return {"frozen": frozen, "built": built, "draws": draws}
 
 
 def build_config(model: Any) -> Config | None:
@@ -130,11 +137,14 @@ def build(model: Any, config: Config, made: list[tuple[Any, Config]]) -> None:
             _try_to_build(layer, entry["build_config"])
 
 
-def freeze(model: Any, config: Config) -> None:
+def restore(model: Any, config: Config) -> None:
+    """Sets the flags, and lets each seeded layer go on with its series of draws."""
     if KEY not in config:
         return
     frozen = set(config[KEY]["frozen"])
     for path, item, _ in _parts(model):
+        for name, stream in _streams(item):
+            stream.draws = int(config[KEY]["draws"].get(path, {}).get(name, 0))
         if isinstance(item, Trackable):
             item._kerasish_ledger.trainable = path not in frozen
         elif isinstance(item, Variable) and item.trainable == (path in frozen):

@@ -32,6 +32,11 @@ _DAMAGE = (
 )  # fmt: skip
 
 
+def most_unpacked(file_size: int) -> int:
+    """How many bytes a file of this size may come to in memory."""
+    return max(256 << 20, 100 * file_size)
+
+
 def _refuse_tensorflow_files(path: Path, name: str) -> None:
     folder = path.parent if path.name.startswith("saved_model.pb") else path
     if any((folder / f"saved_model.{suffix}").is_file() for suffix in ("pb", "pbtxt")):
@@ -51,6 +56,11 @@ def opened(source: Any) -> Iterator[BinaryIO]:
     """A path or a file object as a binary file that can seek. A file object is left open."""
     if is_path(source):
         _refuse_tensorflow_files(Path(name_of(source)), name_of(source))
+        if os.path.isdir(source):
+            raise IsADirectoryError(
+                f"{name_of(source)!r} is a folder, and not an unzipped .keras, which would hold "
+                "config.json. Pass the file itself."
+            )
         with open(source, "rb") as file:  # Python's own errors are the clearest.
             yield file
     elif not hasattr(source, "read") or isinstance(source, io.TextIOBase):

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import Config
 from kerasish.formats import adapted_state, hdf5, keras2_weights, keras3_weights, optimizer_state
 from kerasish.formats.hdf5 import Array
-from kerasish.formats.keras_versions import BACKENDS
 from kerasish.formats.matching import PATH, Match
 from kerasish.graph import probing
 from kerasish.layers import building
@@ -242,13 +240,3 @@ def load_from(
         PendingLoad(load)
     elif (earlier := model._kerasish_state.pending_load) is not None:
         earlier.cancel()
-
-
-def load_weights(
-    model: Any, source: Any, skip_mismatch: bool, by_name: bool, written_by: str | None = None
-) -> None:
-    checks.choice("load_weights", "written_by", written_by, (None, *BACKENDS))
-    with hdf5.reading(source) as reader:
-        if (root := keras2_weights.root_of(reader.tree)) is not None:
-            keras2_weights.settle_backend(reader.tree, root, reader.path, written_by)
-        load_from(model, reader, skip_mismatch, by_name)

@@ -46,7 +46,7 @@ def build(config: Config, source: str = "The config") -> Any:
             if not isinstance(model, Layer):
                 raise ValueError(f"it describes {model!r:.80}, not a model")
             parts.build(model, config, list((made or {}).values()))
-        parts.freeze(model, config)
+        parts.restore(model, config)
     except FileError:
         raise
     except Exception as error:

@@ -281,6 +281,6 @@ class Network(Layer):
             by_name: Match layers by name, and warn of those without a match. For Keras 2's layout.
             written_by: "theano" or "tensorflow", for an old file that does not say.
         """
-        from kerasish.formats.weights import load_weights
+        from kerasish.formats.archive import load_weights
 
         load_weights(self, filepath, skip_mismatch, by_name, written_by)

@@ -10,6 +10,7 @@ from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config
 from kerasish.formats import config_text, legacy, sources
+from kerasish.formats.allocation import Allocator
 from kerasish.formats.model_config import model_config
 from kerasish.layers.layer import Layer
 from kerasish.models import configs
@@ -42,14 +43,27 @@ class Saveable:
         """The arguments of `compile` as a config. It is empty if the model is not compiled."""
         if self._kerasish_compiled_with is None:
             return {}
+        from kerasish.formats import optimizer_state
+
         settings = {"optimizer": self.optimizer} | self._kerasish_compiled_with
-        return registry.serialize(
-            nest.map_leaves(lambda x: x() if isinstance(x, type) else x, settings)
-        )
+        config = registry.serialize(nest.map_leaves(_instance_if_class, settings))
+        if self.optimizer is not None:
+            config["optimizer"] |= optimizer_state.options_of(self)
+        return config
 
     def compile_from_config(self, config: Config) -> None:
         """Compiles the model as `get_compile_config` described."""
-        self.compile(**registry.revive({key: config[key] for key in _SETTINGS if key in config}))
+        from kerasish.formats import optimizer_state
+
+        settings = {key: config[key] for key in _SETTINGS if key in config}
+        if any(map(registry.is_anonymous, registry.entries_in(settings))):
+            raise ValueError("A loss, metric or learning rate was a function without a name.")
+        self.compile(**registry.revive(settings))
+        optimizer_state.restore_options(self, config.get("optimizer"))
+
+
+def _instance_if_class(value: Any) -> Any:
+    return value() if isinstance(value, type) else value
 
 
 def _format_for(target: Any, save_format: str | None, zipped: bool) -> str:
@@ -125,8 +139,12 @@ def _compile(model: Any, settings: Config, name: str) -> None:
         )
 
 
-def _build(config: Config, name: str, compile: bool) -> Any:
-    model = configs.build(config, repr(name))
+def _build(config: Config, name: str, file_size: int, compile: bool) -> Any:
+    """A model whose weights the caller must load."""
+    allocator = Allocator(name, file_size)
+    with allocator.active():
+        model = configs.build(config, repr(name))
+    allocator.draw_all_but(model.weights)
     if compile and config.get("compile_config"):
         _compile(model, config["compile_config"], name)
     return model
@@ -141,7 +159,7 @@ def _load_archive(source: Any, name: str, compile: bool, written_by: str | None)
             versioned = config | {"keras_version": files.keras_version}
             config = legacy.upgrade_config(versioned, written_by=written_by)
         with files.weights() as reader:
-            model = _build(config, name, compile)
+            model = _build(config, name, reader.size, compile)
             files.load_into(model, reader)
     return model
 
@@ -181,9 +199,10 @@ def load_model(
                 raise FileError(f"{name!r} is not a model file: {sources.what_it_is(stream)}.")
             if kind == "zip":
                 return _load_archive(stream, name, compile, written_by)
+            size = stream.seek(0, os.SEEK_END)
             return legacy.load_h5(
                 filepath if is_path(filepath) else stream,
-                lambda config: _build(config, name, compile),
+                lambda config: _build(config, name, size, compile),
                 compile=compile,
                 written_by=written_by,
             )

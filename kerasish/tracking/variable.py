@@ -20,6 +20,8 @@ open_tapes: ContextVar[tuple[Any, ...]] = ContextVar("open_tapes", default=())
 # While set, the value that each assigned variable had before.
 undo_log: ContextVar["dict[Variable, Tensor] | None"] = ContextVar("undo_log", default=None)
 _AUGMENTED = "_kerasish_augmented"
+# While a file's model is built: a function of `(variable, initializer, shape, dtype)`.
+first_values: ContextVar[Any] = ContextVar("first_values", default=None)
 
 
 def _augmented(operator: str) -> Callable[[Any, Any], Any]:
@@ -86,7 +88,8 @@ class Variable(Operand):
             if shape is None:
                 raise checks.refuse(self, "shape", None, "a shape to go with the initializer")
             dtype = dtypes.standardize_dtype(dtype)
-            initializer = registry.namespace("initializers").get(initializer)(shape, dtype=dtype)
+            draw, instead = registry.namespace("initializers").get(initializer), first_values.get()
+            initializer = instead(self, draw, shape, dtype) if instead else draw(shape, dtype=dtype)
         if dtype is None and isinstance(initializer, np.ndarray) and initializer.dtype == "float64":
             dtype = dtypes.floatx()
         value = as_tensor(initializer, dtype)

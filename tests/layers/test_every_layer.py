@@ -129,3 +129,22 @@ def test_outputs_files_and_one_update_equal_keras(name, mix, keras, tmp_path):
         losses.append(logs["loss"])
     assert_close(*losses, 1e-4)
     assert_close(ours.layer.get_weights(), [to_array(w) for w in theirs.layer.weights], 1e-4)
+
+
+@pytest.mark.parametrize("name, mix", [(n, i) for n in sorted(MAKERS) for i in range(2)])
+@pytest.mark.filterwarnings("ignore:.*includes a `lambda`")
+def test_keras_and_we_open_each_others_archives(name, mix, keras, tmp_path):
+    ours, path = Subject(name, mix).randomized(), tmp_path / "model.keras"
+    function = getattr(ours.layer, "function", None)  # A Lambda's.
+    expected, custom = ours.predict(), {ours.layer.name: function} if function else {}
+    ours.model.save(path)
+    assert_identical(kerasish.models.load_model(path, custom).predict_on_batch(ours.data), expected)
+    if ours.case.differs_from_keras:
+        return
+    theirs = keras.models.load_model(path, custom)
+    assert_close(nest.flatten(theirs.predict_on_batch(ours.data)), nest.flatten(expected), 1e-4)
+
+    theirs = Subject(name, mix, keras).with_weights_of(ours)
+    theirs.model.save(path)
+    loaded = kerasish.models.load_model(path, {theirs.layer.name: function} if function else {})
+    assert_close(loaded.predict_on_batch(ours.data), expected)
