@@ -15,8 +15,9 @@ __all__ = ["dot_product_attention"]
 
 
 def may_fuse() -> bool:
-    """Nested tapes want second derivatives, which most fused kernels lack."""
-    return len(open_tapes.get()) < 2
+    """Nested tapes, and one inside a call, want second derivatives, which fused kernels lack."""
+    tapes = open_tapes.get()
+    return len(tapes) < 2 and not any(tape.is_inside_call and not tape.spent for tape in tapes)
 
 
 def distances(queries: int, keys: int) -> Tensor:

@@ -50,7 +50,8 @@ def copy(x: Any) -> Tensor:
 
 @op
 def stop_gradient(variable: Any) -> Tensor:
-    return kernels.stop_gradient(as_tensor(variable))
+    cut = kernels.stop_gradient(as_tensor(variable))
+    return kernels.copy(cut) if hasattr(variable, "assign") else cut  # A variable keeps changing.
 
 
 def cond(pred: Any, true_fn: Callable[[], Nest], false_fn: Callable[[], Nest]) -> Nest:
