@@ -35,6 +35,11 @@ class Dropout(SameShapeLayer):
     ) -> None:
         super().__init__(**kwargs)
         self.rate = checks.fraction(self, "rate", rate, "To drop 20%, pass rate=0.2.")
+        if noise_shape is not None and (
+            not isinstance(noise_shape, list | tuple)
+            or not all(size is None or checks.is_int(size) for size in noise_shape)
+        ):
+            raise checks.refuse(self, "noise_shape", noise_shape, "a tuple of ints and Nones")
         self.noise_shape, self.seed = noise_shape, seed
         self.seed_generator = random.SeedGenerator(seed)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
+from kerasish.base import checks
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Tensor
 from kerasish.graph import tags
@@ -51,6 +52,10 @@ def without_label(labels: Tensor, ignored: int) -> tuple[Tensor, Tensor]:
     """`labels` with 0 in place of `ignored`, and where they were something else."""
     counted = kernels.binary("not_equal", kernels.cast(labels, "int64"), ignored)
     return kernels.where(counted, labels, kernels.full((), 0, kernels.dtype(labels))), counted
+
+
+def checked_ignore_class(owner: object, label: Any) -> int | None:
+    return None if label is None else checks.integer(owner, "ignore_class", label, None)
 
 
 def sparse_labels(

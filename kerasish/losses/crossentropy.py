@@ -10,7 +10,7 @@ from kerasish.base.configurable import is_built_in
 from kerasish.base.types import DType, Tensor
 from kerasish.graph import tags
 from kerasish.graph.op import op
-from kerasish.losses.alignment import dense_pair, sparse_labels
+from kerasish.losses.alignment import checked_ignore_class, dense_pair, sparse_labels
 from kerasish.losses.loss import FunctionLoss, family
 from kerasish.ops.arguments import one_axis
 from kerasish.ops.crossentropy import clipped, known_logits, log_probabilities
@@ -169,7 +169,7 @@ class SparseCategoricalCrossentropy(Crossentropy):
         dtype: DType = None,
     ) -> None:
         super().__init__(from_logits, label_smoothing, axis, reduction, name, dtype)
-        self.ignore_class = ignore_class
+        self.ignore_class = checked_ignore_class(self, ignore_class)
 
     def _kerasish_mean(self, y_true: Any, y_pred: Any) -> Tensor | None:
         if self.ignore_class is not None or getattr(y_pred, "ndim", 0) < 2 or y_pred.shape[-1] == 1:

@@ -9,6 +9,7 @@ from kerasish.base.types import Axes, DType, Tensor
 from kerasish.graph.op import op
 from kerasish.losses.alignment import dense_pair, mask_for
 from kerasish.losses.loss import FunctionLoss, family
+from kerasish.ops.arguments import checked_axes
 
 
 def _areas(owner: str, y_true: Any, y_pred: Any, axis: Axes) -> list[Tensor]:
@@ -53,7 +54,7 @@ class Dice(FunctionLoss):
         dtype: DType = None,
     ) -> None:
         super().__init__(reduction, name, dtype)
-        self.axis = axis
+        self.axis = checked_axes(self, axis)
 
 
 @family.register
@@ -75,4 +76,4 @@ class Tversky(FunctionLoss):
     ) -> None:
         super().__init__(reduction, name, dtype)
         self.alpha = checks.number(self, "alpha", alpha)
-        self.beta, self.axis = checks.number(self, "beta", beta), axis
+        self.beta, self.axis = checks.number(self, "beta", beta), checked_axes(self, axis)

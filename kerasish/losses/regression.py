@@ -14,6 +14,7 @@ from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
 from kerasish.losses.alignment import dense_pair, last_axis_mean
 from kerasish.losses.loss import FunctionLoss, family
+from kerasish.ops.arguments import checked_axes
 
 
 @family.register
@@ -173,7 +174,7 @@ class CosineSimilarity(FunctionLoss):
         dtype: DType = None,
     ) -> None:
         super().__init__(reduction, name, dtype)
-        self.axis = axis
+        self.axis = checked_axes(self, axis)
 
 
 family.alias(mean_squared_error, "mse")

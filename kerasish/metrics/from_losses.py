@@ -5,6 +5,7 @@ from typing import ClassVar
 from kerasish import losses
 from kerasish.base import checks
 from kerasish.base.types import DType
+from kerasish.losses.alignment import checked_ignore_class
 from kerasish.losses.crossentropy import crossentropy
 from kerasish.metrics.means import FunctionMetric
 from kerasish.metrics.metric import family
@@ -117,7 +118,7 @@ class SparseCategoricalCrossentropy(_Crossentropy):
         axis: int = -1,
     ) -> None:
         super().__init__(name, dtype, from_logits, axis=axis)
-        self.ignore_class = ignore_class
+        self.ignore_class = checked_ignore_class(self, ignore_class)
 
 
 family.alias(losses.mean_squared_error, "mse")

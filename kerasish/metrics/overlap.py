@@ -8,7 +8,7 @@ from kerasish.backend.convert import as_float, as_tensor
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Tensor
-from kerasish.losses.alignment import same_shape, without_label
+from kerasish.losses.alignment import checked_ignore_class, same_shape, without_label
 from kerasish.metrics.means import weights_and_mask
 from kerasish.metrics.metric import Metric, family, updates_state
 from kerasish.ops.arguments import checked_ids
@@ -49,7 +49,8 @@ class IoU(Metric):
         ids = self.target_class_ids = list(target_class_ids)
         if not ids or not all(checks.is_int(i) and 0 <= i < count for i in ids):
             raise checks.refuse(self, "target_class_ids", ids, f"ints from 0 to {count - 1}")
-        self.ignore_class, self.axis = ignore_class, checks.integer(self, "axis", axis, None)
+        self.ignore_class = checked_ignore_class(self, ignore_class)
+        self.axis = checks.integer(self, "axis", axis, None)
         self.sparse_y_true, self.sparse_y_pred = sparse_y_true, sparse_y_pred
         self.total_cm = self._add_total("total_confusion_matrix", (count, count))
 

@@ -13,6 +13,7 @@ from kerasish.losses.regression import cosine
 from kerasish.metrics.means import FunctionMetric
 from kerasish.metrics.metric import family, updates_state
 from kerasish.metrics.totals import TotalsMetric, as_rows
+from kerasish.ops.arguments import checked_axes
 
 
 def _squared_errors(y_true: Any, y_pred: Any) -> Tensor:
@@ -123,7 +124,7 @@ class _AlongAxis(FunctionMetric):
 
     def __init__(self, name: str | None = None, dtype: DType = None, axis: int = -1) -> None:
         super().__init__(name, dtype)
-        self.axis = axis
+        self.axis = checked_axes(self, axis)
         self._kerasish_additive = axis == -1  # Another might be the batch's.
 
 

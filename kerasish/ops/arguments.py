@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes
+from kerasish.base import checks, dtypes
 from kerasish.base.types import Axes, Tensor
 from kerasish.graph.probing import is_rehearsal
 
@@ -39,6 +39,14 @@ def alike(values: Iterable[Any]) -> list[Tensor]:
     return [
         kernels.full((), x, dtype) if type(x) in NUMBERS else kernels.cast(x, dtype) for x in items
     ]
+
+
+def checked_axes(owner: object, axis: Any) -> Axes:
+    """A constructor's `axis`, before the rank is known."""
+    several = axis if isinstance(axis, list | tuple) else [axis]
+    if axis is not None and not all(map(checks.is_int, several)):
+        raise checks.refuse(owner, "axis", axis, "an int, a list of ints or None")
+    return axis
 
 
 def one_axis(axis: int, rank: int) -> int:
