@@ -74,7 +74,11 @@ def _shape_as_tensor(x: Any) -> Tensor:
 
 def shape(x: Any) -> Any:
     """A tuple of ints. For a symbolic tensor, a symbolic vector."""
-    return _shape_as_tensor(x) if is_symbol(x) else ops.shape(x)
+    if not is_symbol(x):
+        return ops.shape(x)
+    sizes = _shape_as_tensor(x)
+    sizes.holds_sizes = True
+    return sizes
 
 
 def constant(

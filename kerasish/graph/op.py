@@ -9,7 +9,7 @@ from kerasish.base.checks import Function
 from kerasish.base.types import Nest
 from kerasish.graph.frame import at_boundary, current_frame, for_exposed_caller
 from kerasish.graph.probing import probe
-from kerasish.graph.symbol import Node, symbols_in
+from kerasish.graph.symbol import Node, is_symbol, symbols_in
 
 
 class OpCall:
@@ -39,10 +39,12 @@ def op(function: Function) -> Function:
             if frame.exposing:
                 return for_exposed_caller(frame, function, args, kwargs)
             return function(*args, **kwargs)
-        if not symbols_in((args, kwargs)):
+        if not (symbols := symbols_in((args, kwargs))):
             return at_boundary(function, *args, **kwargs)
         call = OpCall(dispatch)
         node = Node(call, args, kwargs, call.compute_output_spec(*args, **kwargs))
+        if is_symbol(y := node.outputs) and len(y.shape) < 2 and None not in y.shape:
+            y.holds_sizes = all(x.holds_sizes for x in symbols)
         return nest.pack(node.outputs, nest.flatten(node.outputs))
 
     return cast(Function, dispatch)

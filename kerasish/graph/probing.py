@@ -90,6 +90,9 @@ def _stand_in(x: Any, batch: int, other: int) -> Any:
 
     if not is_symbol(x):
         return x
+    if x.holds_sizes and (node := x.node):
+        a, k = nest.map_leaves(lambda y: _stand_in(y, batch, other), (node.args, node.kwargs))
+        return node.operation(*a, **k)
     if x.dtype == "string":
         return np.full(fill(x.shape), "", object)
     zeros = kernels.full(fill(x.shape), 0, x.dtype)
@@ -106,6 +109,12 @@ def _agreed(first: Any, second: Any) -> Any:
         first.shape = merge(first.shape, second.shape)
         first.mask_shape = first.mask_shape and merge(first.mask_shape, second.mask_shape)
     return first
+
+
+def _sources(symbols: list[KerasTensor]) -> Iterator[KerasTensor]:
+    """Each symbol, or those whose sizes it holds."""
+    for x in symbols:
+        yield from _sources(x.node.inputs) if x.holds_sizes and x.node else [x]
 
 
 def _size_trials(symbols: list[KerasTensor]) -> list[list[tuple[int, int]]]:
@@ -127,7 +136,7 @@ def probe(function: Callable[..., Nest], *args: Any, **kwargs: Any) -> Nest:
             return nest.map_leaves(spec_of, function(*a, **k))
 
     errors = []
-    for trial in _size_trials(symbols_in((args, kwargs))):
+    for trial in _size_trials(list(_sources(symbols_in((args, kwargs))))):
         try:
             results = [run(*sizes) for sizes in trial]
         except FileError:  # Weights that were waiting for this build do not fit.

@@ -16,6 +16,8 @@ class KerasTensor(Operand):
         self.name = name
         self.node: Node | None = None
         self.mask_shape: Shape = None  # None if it will carry no mask.
+        # Whether its values follow from shapes alone, so that zeros cannot stand in for it.
+        self.holds_sizes = False
 
     def spec(self) -> "KerasTensor":
         """One of the same shape, dtype and mask that belongs to no graph."""

@@ -7,6 +7,7 @@ same friendly tensors as users do outside, at a small cost for each operation.
 
 import dis
 import inspect
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from types import CodeType
@@ -32,9 +33,19 @@ def _augments(code: CodeType) -> bool:
     ) or any(_augments(inner) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
+def _names_an_array(function: Any) -> bool:
+    found = [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # Not assigned yet.
+            found.append(cell.cell_contents)
+    return any(type(x) is np.ndarray for x in found)
+
+
 @cache
-def _has_augmented_assignment(cls: Any) -> bool:
-    """In its methods, or in the functions of their module that they call."""
+def _has_unsafe_code(cls: Any) -> bool:
+    """`x += y` or arrays from outside: in its methods, or in the functions of their
+    module that they call.
+    """
     own = (vars(base).items() for base in cls.__mro__ if not is_built_in(base))
     methods = [
         inspect.unwrap(f)
@@ -45,13 +56,11 @@ def _has_augmented_assignment(cls: Any) -> bool:
     methods = list(filter(inspect.isfunction, methods))
     named = [(f, f.__globals__.get(name)) for f in methods for name in f.__code__.co_names]
     helpers = [g for f, g in named if inspect.isfunction(g) and g.__module__ == f.__module__]
-    return any(_augments(function.__code__) for function in methods + helpers)
+    return any(_augments(f.__code__) or _names_an_array(f) for f in methods + helpers)
 
 
 def needs_exposed_tensors(layer: Any) -> bool:
     cls: Any = type(layer)
     if is_built_in(cls) or cls.call.__module__.startswith("kerasish."):
         return False
-    return _has_augmented_assignment(cls) or any(
-        type(x) is np.ndarray for x in vars(layer).values()
-    )
+    return _has_unsafe_code(cls) or any(type(x) is np.ndarray for x in vars(layer).values())

@@ -45,7 +45,9 @@ def warn_of_untracked(model: Any, called: Sequence[Any], read: Sequence[Variable
                 "trained nor saved. Make it in __init__ and keep it on an attribute, or in a list "
                 "or dict on one. If this is intended, freeze it or mark it with no_dependency."
             )
-    if unheld := [v for v in read if v.trainable and not v.opted_out and v not in known]:
+    # Keras 2 scripts use `K.variable` for constants that a callback sets.
+    learned = (v for v in read if v.trainable and not hasattr(v, "_kerasish_not_of_graphs"))
+    if unheld := [v for v in learned if not v.opted_out and v not in known]:
         known.update(variable for layer in called for variable in layer.weights)
         if names := [v.path for v in unheld if v not in known and dtypes.is_float(v.dtype)]:
             warn(

@@ -5,6 +5,7 @@ from typing import Any
 
 from kerasish import ops, random
 from kerasish.base import checks, nest
+from kerasish.base.errors import describe, warn
 from kerasish.base.types import Config, Nest, Shape, Tensor
 from kerasish.graph.symbol import shapes_of
 from kerasish.layers.attention.base import AttentionLayer, agree
@@ -59,7 +60,14 @@ class Attention(AttentionLayer):
             fix = "For self-attention pass [x, x]."
             raise wrong_shape(self, shapes, "[query, value] or [query, value, key]", fix)
         query, value, key = map(tuple, (shapes[0], shapes[1], shapes[-1]))
-        self._check_rank_and_batch(query, value, key)
+        if not len(query) == len(value) == len(key) == 2:
+            self._check_rank_and_batch(query, value, key)
+        elif not vars(self).get("_kerasish_warned"):  # Keras allows it, and published models do it.
+            self._kerasish_warned = True
+            warn(
+                f"{describe(self)}: got query {query}, with no axis of steps, so the samples of a "
+                "batch attend to one another. For a single step pass x[:, None]."
+            )
         if not agree(query[-1:], key[-1:]) or not agree(value[1:-1], key[1:-1]):
             expected = "the key to have the query's last axis and the value's steps"
             raise self._mismatch(query, value, key, expected)
