@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
+from kerasish.backend.selection import kernels
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import FileError
 from kerasish.formats import sources
@@ -29,7 +28,7 @@ class Allocator:
             )
         if is_built_in(type(initializer)) and getattr(initializer, "seed", 0) is None:
             self.undrawn[variable] = initializer
-            return np.zeros(shape, "float32")
+            return kernels.broadcast_to(kernels.full((), 0, dtype), shape)  # Nothing is written.
         return initializer(shape, dtype=dtype)
 
     @contextmanager

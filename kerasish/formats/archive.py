@@ -230,7 +230,7 @@ class Archive:
             if member is not None:
                 with sources.reporting_damage(self.name):
                     _set_vocabulary(layer, self._read(member))
-        weights.load_from(model, reader)
+        weights.load_from(model, reader, is_new=True)
         if building.has_all_weights(model) and optimizer_state.is_unused(reader.tree, model):
             warn(
                 f"The optimizer's state in {self.name!r} does not fit, so training starts with a "

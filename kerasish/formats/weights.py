@@ -213,8 +213,14 @@ class PendingLoad:
 
 
 def load_from(
-    model: Any, reader: hdf5.Reader, skip_mismatch: bool = False, by_name: bool = False
+    model: Any,
+    reader: hdf5.Reader,
+    skip_mismatch: bool = False,
+    by_name: bool = False,
+    *,
+    is_new: bool = False,
 ) -> None:
+    """A model that `is_new` is dropped if the load fails, so it gets each array as it is read."""
     check_nothing_is_missed(model)
     is_ready = building.has_all_weights(model)
     load = _Load(model, reader, skip_mismatch, by_name)
@@ -225,12 +231,18 @@ def load_from(
             array.values = reader.read(array)
     else:
         result = load.checked_match()
+        streamed = {v: a for v, a in result.pairs.items() if is_new and type(a) is Array}
+        for variable, array in streamed.items():
+            with probing.for_real():
+                _assign(variable, reader.read(array))
+            del result.pairs[variable]
+        verified = set(streamed.values())
 
         def read(arrays: list[Array]) -> None:
             for array in keras2_weights.sources(arrays):
                 array.values = reader.read(array)
             if reader.tree.is_ours:  # Damage anywhere is reported, used or not.
-                unused = [array for array in everything if array.values is None]
+                unused = [a for a in everything if a.values is None and a not in verified]
                 reader.check_size(unused)
                 for array in unused:
                     reader.read(array)

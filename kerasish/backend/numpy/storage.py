@@ -61,6 +61,8 @@ def full(shape: tuple[int, ...], value: float, dtype: str) -> np.ndarray:
 
 
 def new_weight(x: np.ndarray) -> np.ndarray:
+    if np.ndim(x) and x.size and not any(x.strides) and not x.flat[0]:
+        return np.zeros(x.shape, x.dtype)  # These take no memory until they are written.
     return np.array(x, order="C")
 
 

@@ -52,9 +52,20 @@ def full(shape: tuple[int, ...], value: float, dtype: str) -> Tensor:
     return torch.full(shape, value, dtype=TORCH_DTYPES[dtype], device=current_device())
 
 
+def _untouched_zeros(x: Tensor) -> Tensor:
+    """NumPy asks for huge pages, and writes none. They are aligned here as torch's would be."""
+    memory = np.zeros(x.nbytes + 64, "uint8")
+    start = -memory.ctypes.data % 64
+    return torch.frombuffer(memory, dtype=x.dtype, count=x.numel(), offset=start).view(x.shape)
+
+
 def new_weight(x: Tensor) -> Tensor:
-    weight = torch.empty(x.shape, dtype=x.dtype, device=current_device())
-    weight.copy_(x.detach())
+    x, device = x.detach(), current_device()
+    is_uniform = x.nbytes >= 4 << 20 and not any(x.stride())
+    if is_uniform and device.type == "cpu" and not x[(0,) * x.ndim]:
+        weight = _untouched_zeros(x).detach()
+    else:
+        weight = torch.empty(x.shape, dtype=x.dtype, device=device).copy_(x)
     return torch.nn.Parameter(weight, requires_grad=False)
 
 

@@ -81,7 +81,7 @@ def _load_ours(reader: hdf5.Reader, build: Callable[[Config], Any], compile: boo
     model = build(config)
     if compile and settings:
         _compiled(model, reader.path, lambda: model.compile_from_config(settings))
-    weights.load_from(model, reader)
+    weights.load_from(model, reader, is_new=True)
     return model
 
 
@@ -124,7 +124,7 @@ def load(source: Any, build: Callable[[Config], Any], compile: bool, written_by:
         config |= {"keras_version": stated.get("keras_version") or config.get("keras_version")}
         model = build(upgrade_config(config, written_by="theano" if on_theano else "tensorflow"))
         tree.groups[root.rstrip("/")][keras2_weights.SAME_NAMES] = True
-        weights.load_from(model, reader)
+        weights.load_from(model, reader, is_new=True)
         if compile and attributes.get("training_config"):
             _resume(model, reader, root)
     return model
