@@ -73,6 +73,8 @@ def large_file(folder, suffix, megabytes, rounds):
 
     A weights file goes into the existing model. A whole model's peak leaves out its own weights.
     """
+    import numpy as np
+
     import kerasish as k
 
     width = round((int(megabytes) * 2**20 / 4 / 16) ** 0.5)
@@ -91,6 +93,8 @@ def large_file(folder, suffix, megabytes, rounds):
     for _ in range(int(rounds)):
         for i, step in enumerate(steps):
             gc.collect()
+            # A virtual machine takes idle memory back from its guest, and is slow to return it.
+            np.ones(int(3 * size) << 20, "uint8")
             before = reset_peak()
             times[i].append(seconds(step))
             peaks[i].append((memory_mb("VmHWM") - before) / size)
