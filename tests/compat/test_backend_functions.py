@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kerasish import Input, Model, compat, ops
+from kerasish import Input, Model, compat, layers, ops
 from kerasish import backend as K
 from tests.support import assert_close
 
@@ -121,3 +121,25 @@ def test_on_symbolic_tensors():
     x = Input((1,))
     model = Model(x, K.in_train_phase(x + 1, x))
     assert [float(model([[0.0]], training=mode)) for mode in (True, False)] == [1, 0]
+
+
+def test_a_symbolic_shape_sizes_other_tensors():
+    x = Input((None, 2))
+    batch, steps = K.shape(x)[0], K.shape(x)[1]
+    noisy = x + K.random_normal(K.shape(x))
+    flat, positions = K.reshape(x, (batch, steps * 2)), K.arange(steps)
+    assert (noisy.shape, flat.shape, positions.shape) == ((None, None, 2), (None, None), (None,))
+    model = Model(x, [noisy, flat, positions])
+    first, second = model(T[..., :2]), model(T[..., :2])
+    assert not np.allclose(first[0], second[0])
+    assert_close(first[1], T[..., :2].reshape(2, 8))
+    assert_close(first[2], range(4))
+
+
+def test_a_variable_that_weighs_a_symbolic_loss_is_not_trained():
+    x, beta = Input((3,)), K.variable(0.5)
+    model = Model(x, layers.Dense(1)(x))
+    model.add_loss(beta * K.mean(K.square(model.output)))
+    model.compile("sgd")
+    model.fit(M, verbose=0)
+    assert K.get_value(beta) == 0.5 and len(model.weights) == 2

@@ -322,3 +322,9 @@ def test_minimize_and_the_weights_of_optimizers_and_metrics():
     iou = metrics.MeanIoU(2)
     iou.update_state([0, 1, 1], [0, 0, 1])
     assert_close(iou.get_weights(), [np.array([[1, 0], [1, 1]])])
+
+
+def test_a_stack_that_starts_with_an_embedding_has_a_summary():
+    model, lines = Sequential([layers.Embedding(5, 2), layers.SimpleRNN(1)]), []
+    model.summary(print_fn=lines.append)
+    assert lines and model.count_params() == 14
