@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kerasish.base import exact_json, nest
+from kerasish.base.errors import warn
 from kerasish.base.naming import snake_case, suggest
 from kerasish.base.types import Config, Identifier
 
@@ -27,6 +28,7 @@ _written: ContextVar[dict | None] = ContextVar("written_objects", default=None)
 _read: ContextVar[dict | None] = ContextVar("read_objects", default=None)
 
 SHARED, _EXACT, _NO_NAME = "shared_object_id", "kerasish_exact", "<lambda>"
+_MAIN = "__main__"
 _MOST_INLINED, _NO_WEIGHT = 1000, "_kerasish_not_of_graphs"
 _NAMESPACES = (
     "activations", "initializers", "regularizers", "constraints", "losses", "metrics",
@@ -228,7 +230,19 @@ def _serialize_function(function: Any) -> Any:
     name, module = get_registered_name(function), getattr(function, "__module__", None) or ""
     if module.startswith("kerasish.ops.") and getattr(namespace("ops"), name, None) is function:
         return function_config(name, "keras.ops")
-    return function_config(_NO_NAME if isinstance(function, functools.partial) else name)
+    if isinstance(function, functools.partial):
+        return function_config(_NO_NAME)
+    # With its module, so that it is never taken for a built-in function of the same name.
+    return function_config(name, module or _MAIN)
+
+
+def _warn_if_ambiguous(key: str, function: Any) -> None:
+    met = _written.get()
+    if met is not None and met.setdefault(key, function) is not function:
+        warn(
+            f"Two layers' functions go by {key!r}, so custom_objects could not tell them apart "
+            "on loading. Give each layer its own name."
+        )
 
 
 def _serialize_object(value: Any) -> Config:
@@ -245,7 +259,9 @@ def _serialize_object(value: Any) -> Config:
     if hasattr(value, "trainable") and hasattr(value, "name"):
         for argument, given in config.items():
             if is_anonymous(given):
-                config[argument] = function_config(key_for_function(value.name, argument))
+                key = key_for_function(value.name, argument)
+                config[argument] = function_config(key, _MAIN)
+                _warn_if_ambiguous(key, getattr(value, argument, None))
         if family and isinstance(config.get("function"), str):  # Keras's Lambda takes no name.
             config["function"] = function_config(config["function"])
     if not cls.__module__.startswith("kerasish.") and (exact := exact_json.tagged_items(config)):
@@ -296,6 +312,12 @@ def serialize(value: Any) -> Any:
 # --- From configs to objects.
 
 
+def module_of(config: Config) -> str | None:
+    """Keras 3 gives no module for what a script defines. Keras 2 gives none for anything."""
+    is_from_script = "module" in config and config.get("registered_name")
+    return config.get("module") or (_MAIN if is_from_script else None)
+
+
 def _families_of(module: str) -> list[Family]:
     """Where a name from `module` may be found. A module that a file names is never imported."""
     for name in _NAMESPACES:  # A family registers itself when its namespace is imported.
@@ -316,13 +338,13 @@ def is_built_in_name(name: str) -> bool:
 
 def lookup(config: Config, family: Family | None = None) -> Any:
     """The class or function that a config names, or None. `family` is where it is expected."""
-    is_function, module = config["class_name"] == "function", config.get("module")
+    is_function, module = config["class_name"] == "function", module_of(config)
     name = config["config"] if is_function else config["class_name"]
     if not isinstance(name, str):
         return None
     families = [*([family] if family else []), *_families_of(module or "")]
-    if module and not _families_of(module):  # A user's class may have a built-in one's name.
-        families = []
+    if module and (not _families_of(module) or is_function and module.startswith("kerasish.")):
+        families = []  # What is not built in may have a built-in one's name.
     found = next((f.members[name] for f in families if name in f.members), None)
     if is_function and module in ("keras.ops", "keras.ops.nn", "keras.ops.numpy"):
         function = vars(namespace("ops")).get(name)
@@ -400,7 +422,7 @@ def revive(value: Any) -> Any:
             return _made(config, _variable)
         if config["class_name"] == "__lambda__":
             raise ValueError("The config holds a function as bytecode, which is never run.")
-        module = config.get("module")
+        module = module_of(config)
         if module is None:  # Keras 2 states no module: the constructor knows what it takes.
             return config
         return _made(config, find_described(config, (*_families_of(module), _USERS_OWN)[0]))

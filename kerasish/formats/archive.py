@@ -29,6 +29,8 @@ from kerasish.formats import (
     weights,
 )
 from kerasish.layers import building
+from kerasish.layers.preprocessing.discretization import Discretization, _Sketch
+from kerasish.layers.preprocessing.lookup import Lookup
 from kerasish.version import __version__
 
 CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
@@ -223,11 +225,13 @@ class Archive:
             yield reader
 
     def load_into(self, model: Any, reader: hdf5.Reader) -> None:
-        for prefix, layer in keras3_weights.lookups(model):
+        for prefix, layer in keras3_weights.with_adapted_state(model):
+            if isinstance(layer, Discretization) and f"{prefix}vars/0" in reader.tree.arrays:
+                _set_boundaries(layer, reader, reader.tree.arrays.pop(f"{prefix}vars/0"))
             old = prefix.replace("layers/", "_layer_checkpoint_dependencies/")
             members = (f"assets/{spelling}vocabulary.txt" for spelling in (prefix, old))
             member = next((m for m in members if self.files.size(m) is not None), None)
-            if member is not None:
+            if member is not None and isinstance(layer, Lookup):
                 with sources.reporting_damage(self.name):
                     _set_vocabulary(layer, self._read(member))
         weights.load_from(model, reader, is_new=True)
@@ -236,6 +240,15 @@ class Archive:
                 f"The optimizer's state in {self.name!r} does not fit, so training starts with a "
                 "new one. The weights were loaded."
             )
+
+
+def _set_boundaries(layer: Discretization, reader: hdf5.Reader, summary: hdf5.Array) -> None:
+    """Before Keras 3, a file has the quantiles that `adapt` gathered, and no boundaries."""
+    reader.check_size([summary])
+    if layer.num_bins and summary.shape[-1]:
+        sketch = _Sketch(layer.epsilon)
+        sketch.points, sketch.masses = reader.read(summary)
+        layer.bin_boundaries = sketch.thinned(1 / layer.num_bins)[0][:-1].tolist()
 
 
 def _set_vocabulary(layer: Any, text: bytes) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kerasish.base import nest, registry
-from kerasish.base.errors import FileError
+from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config
 from kerasish.formats import op_configs
 from kerasish.layers.layer import family as layers
@@ -19,6 +19,7 @@ class _Search:
         self.missing: dict[str, str] = {}
         self.unknown_ops: set[str] = set()
         self.layer_names: set[str] = set()
+        self.is_mixed = False
 
     def visit(self, value: Any) -> Any:
         return nest.map_leaves(self._entry, value, registry.is_config)
@@ -27,17 +28,20 @@ class _Search:
         if not registry.is_config(entry):
             return entry
         if entry["class_name"] in ("DTypePolicy", "FloatDTypePolicy"):
-            return registry.revive(entry)  # A user's `from_config` hands it on as it is.
+            # As a name, since a user's `from_config` hands it on as it is.
+            policy = registry.revive(entry)
+            self.is_mixed |= policy.startswith("mixed_")
+            return "float32" if policy.startswith("mixed_") else policy
         if registry.is_plain(entry):
             return entry
         if op_configs.is_op(entry):
             if op_configs.find(entry) is None:
                 self.unknown_ops.add(str(entry["config"].get("function", entry["class_name"])))
             return entry
-        is_layer = "inbound_nodes" in entry or "module" in entry and "trainable" in entry["config"]
-        if (is_layer or entry.get("module")) and not registry.lookup(
-            entry, None if entry.get("module") else layers
-        ):
+        module = registry.module_of(entry)
+        # Without a module, only a layer's place tells which family it is of.
+        is_layer = "inbound_nodes" in entry or "trainable" in (entry["config"] or ())
+        if (module or is_layer) and not registry.lookup(entry, None if module else layers):
             if entry["class_name"] == "function":
                 self.missing.setdefault(entry["config"], "a function")
             else:
@@ -88,6 +92,8 @@ def supplied(config: Any, source: str) -> Iterator[Any]:
         problems.append(f"{source} uses ops that kerasish lacks: {sorted(search.unknown_ops)}.")
     if problems:
         raise FileError("\n".join(problems))
+    if search.is_mixed:
+        warn(f"{source} uses mixed precision. Here it computes in float32, as its weights are.")
     # A Lambda named "softmax" must not replace that activation in other layers.
     with registry.hiding(set(filter(registry.is_built_in_name, search.layer_names))):
         yield config

@@ -10,6 +10,7 @@ from kerasish.formats import adapted_state
 from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.matching import PATH, Match
 from kerasish.layers import TextVectorization
+from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.layers.preprocessing.lookup import Lookup
 from kerasish.tracking.containers import Container, layers_of
 from kerasish.tracking.trackable import Trackable, own_variables, weights_by_path
@@ -144,6 +145,7 @@ def match(model: Trackable, tree: Tree) -> Match:
     return result
 
 
-def lookups(model: Trackable) -> list[tuple[str, Lookup]]:
-    """The layers that have a vocabulary, each with its group's prefix."""
-    return [(prefix, x) for prefix, x in _groups(model, lambda _: True) if isinstance(x, Lookup)]
+def with_adapted_state(model: Trackable) -> list[tuple[str, Any]]:
+    """The layers that have a vocabulary or bin boundaries, each with its group's prefix."""
+    groups = _groups(model, lambda _: True)
+    return [(prefix, layer) for prefix, layer in groups if isinstance(layer, HasAdaptedState)]

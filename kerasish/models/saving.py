@@ -11,6 +11,7 @@ from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config
 from kerasish.formats import config_text, legacy, sources
 from kerasish.formats.allocation import Allocator
+from kerasish.formats.legacy import training as legacy_training
 from kerasish.formats.model_config import model_config
 from kerasish.layers.layer import Layer
 from kerasish.models import configs
@@ -123,7 +124,7 @@ def save_model(
     return archive.write(filepath, text, weights.keras3_tree(model, include_optimizer), zipped)
 
 
-def _compile(model: Any, settings: Config, name: str) -> None:
+def _compile(model: Any, settings: Config, name: str, by_keras_2: bool = False) -> None:
     """Settings that cannot be restored never stop a load."""
     cls = type(model)
     try:
@@ -131,7 +132,13 @@ def _compile(model: Any, settings: Config, name: str) -> None:
             cls.compile_from_config is Saveable.compile_from_config
         ):
             raise TypeError(f"{cls.__name__} has its own compile, and no compile_from_config")
-        model.compile_from_config(settings)
+        if by_keras_2 and cls.compile_from_config is Saveable.compile_from_config:
+            if isinstance(optimizer := settings["optimizer"], str):
+                settings = settings | {"optimizer": {"class_name": optimizer, "config": {}}}
+            count = len(getattr(model, "outputs", [None]))
+            model.compile(**legacy_training.compile_arguments(settings, count, by_keras_3=False))
+        else:
+            model.compile_from_config(settings)
     except Exception as error:
         warn(
             f"{name!r} was loaded, but not compiled: {str(error).rstrip('.')}. Pass what is "
@@ -139,14 +146,12 @@ def _compile(model: Any, settings: Config, name: str) -> None:
         )
 
 
-def _build(config: Config, name: str, file_size: int, compile: bool) -> Any:
+def _build(config: Config, name: str, file_size: int) -> Any:
     """A model whose weights the caller must load."""
     allocator = Allocator(name, file_size)
     with allocator.active():
         model = configs.build(config, repr(name))
     allocator.draw_all_but(model.weights)
-    if compile and config.get("compile_config"):
-        _compile(model, config["compile_config"], name)
     return model
 
 
@@ -155,11 +160,14 @@ def _load_archive(source: Any, name: str, compile: bool, written_by: str | None)
 
     with archive.reading(source, name) as files:
         config = files.config()
-        if files.keras_version.startswith("2."):
+        settings, by_keras_2 = config.get("compile_config"), files.keras_version.startswith("2.")
+        if by_keras_2:
             versioned = config | {"keras_version": files.keras_version}
             config = legacy.upgrade_config(versioned, written_by=written_by)
         with files.weights() as reader:
-            model = _build(config, name, reader.size, compile)
+            model = _build(config, name, reader.size)
+            if compile and settings:
+                _compile(model, settings, name, by_keras_2)
             files.load_into(model, reader)
     return model
 
@@ -202,7 +210,7 @@ def load_model(
             size = stream.seek(0, os.SEEK_END)
             return legacy.load_h5(
                 filepath if is_path(filepath) else stream,
-                lambda config: _build(config, name, size, compile),
+                lambda config: _build(config, name, size),
                 compile=compile,
                 written_by=written_by,
             )

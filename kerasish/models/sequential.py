@@ -13,7 +13,7 @@ from kerasish.base.spellings import DECLARED_INPUT
 from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame
-from kerasish.graph.symbol import KerasTensor, is_symbol
+from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers.embedding import Embedding
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer, family
@@ -213,9 +213,12 @@ class Sequential(Model):
         super().summary(*args, **kwargs)
 
     def _kerasish_config_header(self) -> Config:
-        if not is_built_in(type(self)):
-            return {}
-        return graph_configs.FUNCTIONAL if self._kerasish_side_outputs else {"module": "keras"}
+        if self._kerasish_side_outputs:
+            return graph_configs.FUNCTIONAL if is_built_in(type(self)) else {}
+        header: Config = {"module": "keras"} if is_built_in(type(self)) else {}
+        if self._kerasish_graph is not None:  # Keras does not build it from its InputLayer.
+            header["build_config"] = {"input_shape": shapes_of(self._kerasish_graph.inputs)}
+        return header
 
     def get_config(self) -> Config:
         # A symbolic loss branches off the stack, so only a graph can describe it.

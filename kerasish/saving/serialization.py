@@ -20,6 +20,6 @@ def deserialize_keras_object(
     with registry.custom_object_scope({**(module_objects or {}), **(custom_objects or {})}):
         if isinstance(config, str):
             return registry.custom_objects().get(config, config)
-        if isinstance(config, dict) and "class_name" in config and not config.get("module"):
-            config = {"config": {}, **config, "module": ""}  # So it is sought in the tables.
+        if isinstance(config, dict) and "class_name" in config and not registry.module_of(config):
+            config = {"config": {}, **config, "module": "keras"}  # So it is sought everywhere.
         return registry.revive(config)

@@ -422,3 +422,40 @@ def test_models_of_format_version_1_still_open(name, backend):
     model, expected = load_model(folder / name), np.load(folder / "outputs.npy")
     assert_close(predict(model), expected)
     assert int(model.optimizer.iterations) == 3
+
+
+@pytest.mark.parametrize("writer", ["kerasish", "keras"])
+def test_a_function_of_a_script_is_never_taken_for_a_built_in_one(writer, keras, tmp_path):
+    def gelu(x):
+        return x * 3
+
+    gelu.__module__, lib = "__main__", keras if writer == "keras" else kerasish
+    lib.Sequential([lib.Input((4,)), lib.layers.Lambda(gelu)]).save(tmp_path / "m.keras")
+    with pytest.raises(ValueError, match="gelu"):
+        load_model(tmp_path / "m.keras")
+    assert_close(predict(load_model(tmp_path / "m.keras", {"gelu": gelu})), X * 3)
+
+
+def test_two_lambdas_of_one_name_are_warned_of():
+    inner = kerasish.Sequential([layers.Lambda(lambda x: x + 1, name="f")])
+    model = kerasish.Sequential(
+        [kerasish.Input((4,)), inner, layers.Lambda(lambda x: -x, name="f")]
+    )
+    with pytest.warns(UserWarning, match="could not tell them apart"):
+        model.save(io.BytesIO())
+
+
+def test_mixed_precision_from_keras_computes_in_float32(keras, tmp_path):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2, dtype="mixed_float16")])
+    model.save(tmp_path / "m.keras")
+    with pytest.warns(UserWarning, match="mixed precision"):
+        twin = load_model(tmp_path / "m.keras")
+    assert_close(predict(twin), X @ model.get_weights()[0])
+
+
+@pytest.mark.parametrize("name", ["bins", "classifier", "words"])
+def test_archives_that_tensorflow_wrote(name):
+    folder = ROOT / "tests/formats/from_tensorflow"
+    model, saved = load_model(folder / f"{name}.keras"), np.load(folder / f"{name}.npz")
+    assert_close(predict(model, saved["x"]), saved["y"])
+    assert name != "classifier" or int(model.optimizer.iterations) == 1
