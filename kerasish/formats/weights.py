@@ -34,6 +34,9 @@ def check_can_save(action: str, model: Any, target: Any, overwrite: bool) -> Non
     if not overwrite and is_path(target) and os.path.exists(target):
         raise FileExistsError(f"{action}: {name_of(target)!r} exists, and overwrite is False.")
     building.require_built(model, "save its weights")
+    for cls in {type(layer) for layer in layers_in(model)}:
+        if hooks := [name for name in ("save_own_variables", "save_assets") if hasattr(cls, name)]:
+            warn(f"{action} does not call {cls.__name__}.{hooks[0]}. Keep its state in variables.")
     check_nothing_is_missed(model)
 
 

@@ -459,3 +459,32 @@ def test_archives_that_tensorflow_wrote(name):
     model, saved = load_model(folder / f"{name}.keras"), np.load(folder / f"{name}.npz")
     assert_close(predict(model, saved["x"]), saved["y"])
     assert name != "classifier" or int(model.optimizer.iterations) == 1
+
+
+def test_a_model_that_refuses_zeros_gets_its_weights_at_its_next_call():
+    class Picky(Net):
+        def call(self, x):
+            assert ops.any(x != 0)
+            return super().call(x)
+
+    model = Picky()
+    expected = model(X)
+    assert_identical(reloaded(model, Picky)(X), expected)
+
+
+def test_hooks_of_keras_that_are_not_called_are_warned_of():
+    class Table(layers.Identity):
+        def save_assets(self, folder):
+            pass
+
+    with pytest.warns(UserWarning, match=r"Table\.save_assets"):
+        kerasish.Sequential([kerasish.Input((4,)), Table()]).save(io.BytesIO())
+
+
+def test_large_weights_and_a_failed_save(tmp_path):
+    model = kerasish.Sequential([kerasish.Input((4,)), layers.Embedding(1 << 20, 5)])
+    model.save(path := tmp_path / "m.keras")
+    assert zipfile.ZipFile(path).testzip() is None
+    with pytest.raises(OSError, match="folder does not exist"):
+        model.save(tmp_path / "absent" / "m.keras")
+    assert_identical(load_model(path).weights, model.weights)
