@@ -31,9 +31,13 @@ def _layer(layer: Any, old: Config, current: Config) -> None:
         vars(layer)[FIRST_WEIGHTS] = list(weights)
 
 
+def _set_decay(optimizer: Any, decay: float) -> None:
+    vars(optimizer)["_kerasish_time_decay"] = checks.number(optimizer, "decay", decay)
+
+
 def _optimizer(optimizer: Any, old: Config, current: Config) -> None:
-    if decay := checks.number(type(optimizer).__name__, "decay", old.pop("decay", None) or 0):
-        vars(optimizer)["_kerasish_time_decay"] = decay
+    if decay := old.pop("decay", None):
+        _set_decay(optimizer, decay)
     if current.get("epsilon", 0) is None:
         del current["epsilon"]
 
@@ -191,8 +195,11 @@ def extend(cls: Any) -> None:
             cls.add_loss = _without_inputs(own["add_loss"])
         if cls.__name__ == "Optimizer":
             cls.lr, cls.get_weights, cls.minimize = cls.learning_rate, _get_weights, _minimize
+            cls.decay = property(lambda self: self._kerasish_time_decay, _set_decay)
         if cls.__name__ == "Metric":
             cls.reset_states, cls.get_weights = _reset_states, _get_weights
+    elif "Optimizer" in names and "decay" not in own:
+        cls.decay = None  # A user's optimizer may have an attribute of that name.
     elif "Metric" in names and "reset_states" in own and "reset_state" not in own:
         cls.reset_state = own["reset_states"]
 

@@ -67,7 +67,9 @@ def test_lr_and_decay():
     K.set_value(optimizer.lr, 4.0)
     optimizer.apply([-1.0], [v])
     assert_close([v, K.get_value(optimizer.lr)], [2 + 1 / 2 + 1 / 3, 4.0])
-    optimizer.lr = 0.5
+    optimizer.lr, optimizer.decay = 0.5, 0.0
+    optimizer.apply([-1.0], [v.assign(0)])
+    assert float(v) == 0.5
     assert float(optimizer.learning_rate) == 0.5
     assert optimizers.Adam(lr=0.1, epsilon=None, decay=0.0).epsilon == 1e-7
 

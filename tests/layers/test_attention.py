@@ -166,7 +166,6 @@ X = np.ones((2, 3, 4), "float32")
         (lambda: layers.MultiHeadAttention(1, 2)(X, X, value_mask=X[:, 0]), "a value mask"),
         (lambda: layers.MultiHeadAttention(1, 2)(X, X[[0, 1, 1]]), "one batch size"),
         (lambda: layers.Attention()(X), r"\[x, x\]"),
-        (lambda: layers.Attention()([X[:, 0], X[:, 0]]), r"x\[:, None\]"),
         (lambda: layers.AdditiveAttention()([X, X[..., :2]]), "the query's last axis"),
         (lambda: ops.dot_product_attention(X, X, X), "batch, steps, heads, size"),
     ],
@@ -174,3 +173,8 @@ X = np.ones((2, 3, 4), "float32")
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_attention_without_an_axis_of_steps_warns():
+    with pytest.warns(UserWarning, match=r"attend to one another.*x\[:, None\]"):
+        layers.Attention()([X[:, 0], X[:, 0]])
