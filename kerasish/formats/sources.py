@@ -58,7 +58,7 @@ def opened(source: Any) -> Iterator[BinaryIO]:
         _refuse_tensorflow_files(Path(name_of(source)), name_of(source))
         if os.path.isdir(source):
             raise IsADirectoryError(
-                f"{name_of(source)!r} is a folder, and not an unzipped .keras, which would hold "
+                f"{name_of(source)!r} is a directory, but no unzipped .keras, which would hold "
                 "config.json. Pass the file itself."
             )
         with open(source, "rb") as file:  # Python's own errors are the clearest.
