@@ -52,7 +52,8 @@ def test_outputs_are_the_writers(name, backend):
     assert is_right(model, name)
     guess = "Guessing theano" if name.endswith("_th") else "Guessing tensorflow"
     said = [str(warning.message) for warning in said if warning.category is UserWarning]
-    assert [guess in message for message in said] == [True] * name.startswith("k1")
+    expected = [guess] * name.startswith("k1") + ["attend to one another"] * ("attention" in name)
+    assert len(said) == len(expected) and all(map(str.__contains__, said, expected))
 
 
 @pytest.mark.parametrize("name", ["k1_mnist_th", "k1_bn_conv_th", "k2_conv_th"])
