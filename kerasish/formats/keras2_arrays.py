@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasish.base.errors import describe, warn
 from kerasish.formats.hdf5 import Array
 from kerasish.formats.keras_versions import Writer
 
@@ -23,7 +24,7 @@ class Converted(Array):
         self.parts, self.shape, self.make = parts, tuple(shape), make
 
     @property
-    def values(self) -> Any:  # type: ignore[override]
+    def values(self) -> Any:
         return np.array(self.make(*(part.values for part in self.parts)), order="C")
 
 
@@ -126,6 +127,14 @@ def flipped_kernels(layer: Any, arrays: list[Array], writer: Writer) -> list[Arr
     """Theano convolves where the others correlate. Keras undid that for depthwise kernels only."""
     if not writer.on_theano or not any(map(_FLIPPING.fullmatch, _kinds(layer))):
         return arrays
+    windows = zip(layer.kernel_size, layer.strides, strict=True)
+    is_uneven = any(size > 1 and (stride > 1 or size % 2 == 0) for size, stride in windows)
+    if layer.padding == "same" and is_uneven:
+        warn(
+            f"{describe(layer)} gets weights from Theano, whose padding='same' put more zeros in "
+            "front for this kernel size and stride, so the outputs will be shifted. For a plain "
+            "convolution, load_model and model_from_json(written_by='theano') make up for that."
+        )
     return [
         Converted([array], array.shape, lambda x: np.flip(x, tuple(range(x.ndim - 2))))
         if len(array.shape) > 2

@@ -156,7 +156,11 @@ def match(model: Any, tree: Tree, root: str, by_name: bool) -> Match:
     """By name, or by the order of the layers that have weights."""
     attributes, writer = tree.groups[root.rstrip("/")], writer_of(tree, root)
     stored = {name: arrays_in(tree, root + name) for name in _names(attributes, "layer_names")}
-    stored = {name: arrays for name, arrays in stored.items() if arrays}
+    if tree.is_ours:
+        stored = {name: [a for a in stored[name] if PATH in a.attributes] for name in stored}
+    # Keras 2 keeps a lookup's IDF weights here too. They have come with its config.
+    lookups = {x.name for x in layers_of(model) if getattr(x, "output_mode", None) == "tf_idf"}
+    stored = {name: arrays for name, arrays in stored.items() if arrays and name not in lookups}
     layers = [layer for layer in layers_of(model) if layer.weights]
     result = Match()
 

@@ -20,6 +20,9 @@ from kerasish.formats import (
 from kerasish.formats.legacy import downgrade, optimizer_arrays, training
 from kerasish.formats.legacy.upgrade import upgrade_config
 from kerasish.formats.model_config import model_config
+from kerasish.layers.layer import layers_in
+from kerasish.layers.preprocessing.lookup import Lookup
+from kerasish.tracking.containers import layers_of
 
 _OUR_CONFIG, _CHECKSUM, _ROOT = "kerasish_config", "kerasish_config_xxh3", "model_weights"
 _THEIR_CONFIGS = "model_config", "training_config"
@@ -30,12 +33,23 @@ def _checksum(attributes: Config) -> str:
     return xxhash.xxh3_64_hexdigest("\n".join(texts).encode())
 
 
+def _add_idf_weights(tree: hdf5.Tree, model: Any) -> None:
+    """To Keras 2 they are a weight of the layer, to us a part of its vocabulary."""
+    for name, layer in zip(tree.groups[_ROOT]["layer_names"], layers_of(model), strict=True):
+        for part in layers_in(layer):
+            if isinstance(part, Lookup) and (values := part._kerasish_idf_weights()) is not None:
+                names = tree.groups[f"{_ROOT}/{name}"]["weight_names"]
+                names.append(f"idf_weights_{len(names)}:0")
+                tree.add(f"{_ROOT}/{name}/{names[-1]}", values)
+
+
 def save(model: Any, target: Any, include_optimizer: bool) -> None:
     config, name = model_config(model, with_compile=False), describe(model)
     inner, tree = keras2_weights.to_tree(model), hdf5.Tree()
     tree.groups |= {f"{_ROOT}/{key}".rstrip("/"): group for key, group in inner.groups.items()}
     for key, array in inner.arrays.items():
         tree.add(f"{_ROOT}/{key}", array.values, **array.attributes)
+    _add_idf_weights(tree, model)
     adapted_state.add_to(tree, model)
     root = tree.groups[""] = {key: inner.groups[""][key] for key in ("backend", "keras_version")}
     root["model_config"] = config_text.dump(downgrade.downgraded(config), name)
@@ -50,24 +64,6 @@ def save(model: Any, target: Any, include_optimizer: bool) -> None:
     hdf5.write(target, tree, weights.to_array)
 
 
-def _compiled(model: Any, path: str, compile: Callable[[], None]) -> bool:
-    """Compile settings never stop a load."""
-    try:
-        has_own = not type(model).compile.__module__.startswith("kerasish.")
-        if has_own and type(model).compile_from_config.__module__.startswith("kerasish."):
-            raise TypeError(
-                f"{type(model).__name__} has its own compile, and no compile_from_config"
-            )
-        compile()
-    except Exception as error:
-        warn(
-            f"{path!r} was loaded, but not compiled: {str(error).rstrip('.')}. Pass what is "
-            "missing in custom_objects, or call compile, or pass compile=False."
-        )
-        return False
-    return True
-
-
 def _load_ours(reader: hdf5.Reader, build: Callable[[Config], Any], compile: bool) -> Any:
     root, stored = reader.tree.groups[""], reader.tree.arrays[_OUR_CONFIG]
     if root.get(_CHECKSUM) != _checksum(root):
@@ -77,27 +73,29 @@ def _load_ours(reader: hdf5.Reader, build: Callable[[Config], Any], compile: boo
         )
     config_text.check_size(int(np.prod(stored.shape)) * stored.dtype.itemsize, repr(reader.path))
     config = config_text.parse(reader.read(stored).tobytes(), repr(reader.path))
-    settings = config.pop("compile_config", None)
-    model = build(config)
-    if compile and settings:
-        _compiled(model, reader.path, lambda: model.compile_from_config(settings))
+    model = build(config if compile else config | {"compile_config": None})
     weights.load_from(model, reader, is_new=True)
     return model
 
 
 def _resume(model: Any, reader: hdf5.Reader, root: str) -> None:
-    path, config = reader.path, {}
-    by_keras_3 = keras2_weights.writer_of(reader.tree, root).version >= (3,)
-
-    def compile() -> None:
-        config.update(config_text.parse(reader.tree.groups[""]["training_config"], repr(path)))
+    """Compiles the model and restores its optimizer. Neither ever stops a load."""
+    path, by_keras_3 = reader.path, keras2_weights.writer_of(reader.tree, root).version >= (3,)
+    try:
+        config = config_text.parse(reader.tree.groups[""]["training_config"], repr(path))
         count = len(getattr(model, "outputs", [None]))
         model.compile(**training.compile_arguments(config, count, by_keras_3))
-
-    if not _compiled(model, path, compile) or optimizer_arrays.GROUP not in reader.tree.groups:
-        return
+    except Exception as error:
+        return warn(
+            f"{path!r} was loaded, but not compiled: {str(error).rstrip('.')}. Pass what is "
+            "missing in custom_objects, or call compile, or pass compile=False."
+        )
     interleaved = "use_ema" in json.dumps(config.get("optimizer_config"))
-    if reason := optimizer_arrays.restore(model, reader, root, interleaved):
+    try:
+        reason = optimizer_arrays.restore(model, reader, root, interleaved)
+    except (OSError, LookupError, ValueError, TypeError) as error:
+        reason = f"it is damaged ({error})"
+    if reason:
         warn(f"The optimizer of {path!r} starts afresh. Its saved state was not loaded: {reason}.")
 
 

@@ -17,11 +17,12 @@ _TAKE_ANY_DTYPE = (
 # They chose between ways to the same numbers, or said what the first call says again.
 _NO_EFFECT = (
     "implementation", "fused", "dynamic", "enable_caching_device", "query_shape", "key_shape",
-    "value_shape", "force_generator", "rng_type", "autocast",
+    "value_shape", "force_generator", "rng_type", "autocast", "robust_masking",
+    "softmax_robust_masking",
 )  # fmt: skip
 _OFF_BY_DEFAULT = (
-    "time_major", "virtual_batch_size", "adjustment", "robust_masking", "softmax_robust_masking",
-    "sparse", "ragged", "optional", "num_constants",
+    "time_major", "virtual_batch_size", "adjustment", "sparse", "ragged", "optional",
+    "num_constants",
 )  # fmt: skip
 
 
@@ -37,7 +38,7 @@ def decoded(value: Any) -> Any:
         return decoded(value["config"]["value"])
     if value.get("type") == "ndarray" and "value" in value:
         return value["value"]
-    return {key: decoded(item) for key, item in value.items() if key != "shared_object_id"}
+    return {key: decoded(item) for key, item in value.items()}
 
 
 def class_names(entry: Config) -> None:

@@ -47,6 +47,7 @@ def _add_modules(entry: Config) -> None:
     if built_in(entry["class_name"]) is None:
         as_users(entry)
     else:
+        keras2.dtype(entry)
         keras2.weight_options(entry)
         as_built_in(entry)
 

@@ -1,6 +1,7 @@
 """The layer that takes the place of a TensorFlow op in a loaded model."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from kerasish.base import checks, nest
@@ -17,9 +18,27 @@ def is_placeholder(value: Any) -> bool:
 
 
 def _may_hold_sizes(symbol: KerasTensor) -> bool:
-    """Whether an op has made it, and it has no batch axis, as what `tf.shape` leads to."""
+    """Whether an op has made it, and it is small, as what `tf.shape` leads to is."""
     made_by_op = symbol.node is not None and isinstance(symbol.node.operation, TensorFlowOp)
-    return made_by_op and len(symbol.shape) <= 2 and None not in symbol.shape
+    return made_by_op and len(symbol.shape) <= 2 - (None in symbol.shape)
+
+
+def _probe(function: Callable[..., Nest], symbols: list[KerasTensor]) -> Nest:
+    """A first axis need not be the batch's, as in embedded positions. Then all free sizes agree."""
+    try:
+        return probing.probe(function, *symbols)
+    except Exception:
+        if not any(None in symbol.shape for symbol in symbols):
+            raise
+    first, second = (
+        probing.probe(
+            function, *(KerasTensor([n or size for n in x.shape], x.dtype) for x in symbols)
+        )
+        for size in (2, 4)
+    )
+    for a, b in zip(nest.flatten(first), nest.flatten(second), strict=True):
+        a.shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
+    return first
 
 
 @family.register
@@ -79,5 +98,5 @@ class TensorFlowOp(Layer):
 
         for symbol in nest.flatten(inputs):
             visit(symbol, depth=32)
-        self._kerasish_specs[key] = probing.probe(run, *sources)
+        self._kerasish_specs[key] = _probe(run, list(sources))
         return nest.map_leaves(KerasTensor.spec, self._kerasish_specs[key])

@@ -95,6 +95,7 @@ _SAME_BINARY = (
 )
 _BINARY = {name: getattr(ops, name) for name in _SAME_BINARY.split()} | {
     "truediv": ops.divide, "realdiv": ops.divide, "floordiv": ops.floor_divide,
+    "floor_div": ops.floor_divide,
     "floormod": ops.mod, "pow": ops.power, "squared_difference": _squared_difference,
 }  # fmt: skip
 _FUNCTIONS |= {name: functools.partial(_apply_unary, f) for name, f in _UNARY.items()}

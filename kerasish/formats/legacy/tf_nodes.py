@@ -37,7 +37,7 @@ _DTYPES = {"float": "float32", "double": "float64", "half": "float16"}
 
 def _attribute(value: Config) -> Any:
     """From the JSON of a protocol buffer, in which integers are text and text is base64."""
-    ((kind, content),) = value.items() or [("b", None)]
+    ((kind, content),) = value.items()
     if kind == "list":
         return [_attribute({k: item}) for k, items in content.items() for item in items]
     if kind == "type":
@@ -72,6 +72,11 @@ def _graph_op(config: Config, given: Any) -> tuple[str, list[Any], Config]:
     return function, [inputs] if op in ("Pack", "AddN", "Einsum") else inputs, kwargs
 
 
+def _is_tagged(value: Any) -> bool:
+    """Whether it is a tensor, an array or an ellipsis."""
+    return isinstance(value, dict) and "class_name" in value
+
+
 def upgraded(entry: Config, calls: list[Config]) -> tuple[Config, list[Config]]:
     """The layer keeps all arguments, and is called on a list of just the tensors among them."""
     name, config, (call, *others) = entry["name"], entry["config"], calls
@@ -94,19 +99,15 @@ def upgraded(entry: Config, calls: list[Config]) -> tuple[Config, list[Config]]:
         raise FileError(f"{where} more than once, which tf.keras never recorded.")
     tensors: list[Config] = []
 
-    def placeholder(value: Any) -> Any:
+    def plain(value: Any) -> Any:
+        if not _is_tagged(value):
+            return value
         if not is_tensor(value):
-            return "..." if isinstance(value, dict) and "class_name" in value else value
+            return "..." if value["class_name"] == "__ellipsis__" else value["config"]["value"]
         tensors.append(value)
         return {"input": len(tensors) - 1}
 
-    def is_leaf(value: Any) -> bool:
-        return isinstance(value, dict) and value.get("class_name") in (
-            "__keras_tensor__",
-            "__ellipsis__",
-        )
-
-    arguments = {k: nest.map_leaves(placeholder, v, is_leaf) for k, v in bound.arguments.items()}
+    arguments = {k: nest.map_leaves(plain, v, _is_tagged) for k, v in bound.arguments.items()}
     upgraded = op_entry(name, function)
     upgraded["config"]["arguments"] = arguments
     return upgraded, [{"args": [tensors if tensors[1:] else tensors[0]], "kwargs": {}}]

@@ -3,14 +3,22 @@
 from typing import Any
 
 from kerasish import losses, metrics, optimizers
-from kerasish.base import nest, registry
+from kerasish.base import nest
 from kerasish.base.types import Config
 from kerasish.formats.legacy import keras2
 from kerasish.formats.legacy.entries import drop, is_entry, is_users, rename
 
 _ACCURACY = "accuracy", "acc"
 _RENAMED = {"cosine_proximity": "cosine_similarity", "huber_loss": "huber", "logcosh": "log_cosh"}
-_NOT_IN_KERAS_2 = "loss_scale_factor", "gradient_accumulation_steps"
+# What came with Keras 3: names in lower case, and options with the value that leaves them unused.
+_NEW_CLASSES = (
+    "ctc", "dice", "tversky", "pearsoncorrelation", "concordancecorrelation", "lamb", "muon",
+)  # fmt: skip
+_NEW_OPTIONS: dict[str, Config] = {
+    "keras.optimizers": {"loss_scale_factor": None, "gradient_accumulation_steps": None},
+    "SparseCategoricalCrossentropy": {"axis": -1, "label_smoothing": 0.0},
+    "SparseTopKCategoricalAccuracy": {"from_sorted_ids": False},
+}
 
 
 def optimizer(entry: Config) -> Any:
@@ -87,29 +95,38 @@ def compile_arguments(config: Config, output_count: int, by_keras_3: bool) -> Co
 
 
 def _for_keras_2(value: Any) -> Any:
+    """Raises LookupError for what Keras 2 lacks."""
+    name = value["class_name"] if is_entry(value) else value
+    if isinstance(name, str) and name.replace("_", "").lower() in _NEW_CLASSES:
+        raise LookupError(name)
     if not is_entry(value):
         return value
-    if value["class_name"] == "function":
+    if name == "function":
         return value["config"]
-    config = nest.map_leaves(_for_keras_2, [*value["config"].values()], is_entry)
-    config = dict(zip(value["config"], config, strict=True))
-    if str(value.get("module")).startswith("keras.losses"):
+    config = nest.map_leaves(_for_keras_2, value["config"], is_entry)
+    module = str(value.get("module"))
+    if not module.startswith("keras."):
+        return {"class_name": value.get("registered_name") or name, "config": config}
+    for key, unset in (_NEW_OPTIONS.get(module, {}) | _NEW_OPTIONS.get(name, {})).items():
+        if config.pop(key, unset) != unset:
+            raise LookupError(key)
+    if module == "keras.losses":
         drop(config, "dtype")
-    return {"class_name": value.get("registered_name") or value["class_name"], "config": config}
+        config["reduction"] = config.get("reduction") or "none"
+        if config["reduction"].startswith("mean"):
+            raise LookupError("reduction")
+    elif module == "keras.optimizers":
+        config["is_legacy_optimizer"] = False
+        name = f"Custom>{name}" if name in ("Adafactor", "Lion") else name
+    return {"class_name": name, "config": config}
 
 
 def training_config(settings: Config) -> Config | None:
     """From `get_compile_config`. None where Keras 2 would fail on it, so that the model loads."""
-    entry = settings.get("optimizer")
-    if not is_entry(entry) or entry["class_name"] in ("Lamb", "Muon"):
+    keys = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics"
+    try:
+        config = nest.map_leaves(_for_keras_2, {key: settings.get(key) for key in keys}, is_entry)
+    except LookupError:
         return None
-    entry = _for_keras_2(entry)
-    if any([entry["config"].pop(key, None) for key in _NOT_IN_KERAS_2]):
-        return None
-    if entry["class_name"] in vars(optimizers):
-        entry["config"]["is_legacy_optimizer"] = False
-    rest = {
-        key: settings.get(key) for key in ("loss", "loss_weights", "metrics", "weighted_metrics")
-    }
-    rest = nest.map_leaves(_for_keras_2, rest, registry.is_config)
-    return rest | {"optimizer_config": entry}
+    rename(config, optimizer="optimizer_config")
+    return config if config["optimizer_config"] else None

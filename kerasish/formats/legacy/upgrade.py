@@ -6,7 +6,7 @@ from kerasish.base import checks, naming, nest
 from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config
 from kerasish.formats.keras_versions import BACKENDS, Writer
-from kerasish.formats.legacy import backends, keras1, keras2, keras3, nodes, tf_nodes
+from kerasish.formats.legacy import backends, keras1, keras2, keras3, nodes, stacks, tf_nodes
 from kerasish.formats.legacy.entries import (
     HOLDS_LAYERS,
     MODELS,
@@ -21,17 +21,11 @@ from kerasish.formats.legacy.entries import (
 _NEED_A_FORMAT = "ZeroPadding", "UpSampling", "Cropping", "SpatialDropout"
 
 
-def _layers_of(entry: Config) -> Any:
-    """A Sequential's config was a bare list until Keras 2.2.3."""
-    config = entry["config"]
-    return config.get("layers") if isinstance(config, dict) else config
-
-
 def _all_entries(entry: Config) -> list[Config]:
     found = [entry]
     for one in found:
         config = one["config"] if isinstance(one["config"], dict) else {}
-        inner = [_layers_of(one), *(config.get(key) for key in HOLDS_LAYERS)]
+        inner = [stacks.layers_of(one), *(config.get(key) for key in HOLDS_LAYERS)]
         found += [leaf for leaf in nest.flatten(inner, is_entry) if is_entry(leaf)]
     return found
 
@@ -107,8 +101,8 @@ class _Upgrade:
         config.setdefault("name", entry.get("name") or self.unused_name("sequential"))
         if "output_layers" not in config and "layers" not in config:
             raise FileError(f"The config of the model {config['name']!r} has no layers.")
-        if entry["class_name"] == "Sequential" and _starts_with_merge(config["layers"]):
-            self.branches_to_graph(entry)
+        if entry["class_name"] == "Sequential" and stacks.starts_with_merge(config["layers"]):
+            stacks.branches_to_graph(entry, self.unused_name)
         if "output_layers" not in config:
             self.sequential(config)
             return as_built_in(entry)
@@ -116,58 +110,11 @@ class _Upgrade:
         entry["class_name"] = "Functional"
         return as_built_in(entry)
 
-    def input_for(self, entry: Config) -> Config | None:
-        """The InputLayer that a Sequential's first layer stood in for."""
-        config = entry["config"]
-        if not isinstance(config, dict) or not config.get("batch_input_shape"):
-            return None
-        dtype = config.get("input_dtype") or config.get("dtype")
-        declared = {"batch_input_shape": config["batch_input_shape"], "dtype": dtype or "float32"}
-        name = self.unused_name(f"{config.get('name')}_input")
-        return {"class_name": "InputLayer", "config": {"name": name, **declared}}
-
     def sequential(self, config: Config) -> None:
         layers = config["layers"]
         if layers and layers[0]["class_name"] != "InputLayer":
-            layers = [*filter(None, [self.input_for(layers[0])]), *layers]
+            layers = [*filter(None, [stacks.input_for(layers[0], self.unused_name)]), *layers]
         config["layers"] = [link for entry in layers for link in self.chain(entry)]
-
-    def branches_to_graph(self, entry: Config) -> None:
-        """A Sequential that starts with a Merge of others. Their layers were saved as its own."""
-        flat: dict[str, Config] = {}
-        inputs: list[list[Any]] = []
-
-        def add(layer: Config, sources: list[list[Any]]) -> list[Any]:
-            name = layer["config"].setdefault("name", self.unused_name("layer"))
-            calls = flat.setdefault(name, layer | {"name": name, "inbound_nodes": []})
-            if sources and sources not in calls["inbound_nodes"]:
-                calls["inbound_nodes"].append(sources)
-            if not sources and [name, 0, 0] not in inputs:
-                inputs.append([name, 0, 0])
-            return [name, calls["inbound_nodes"].index(sources) if sources else 0, 0]
-
-        def stack(layers: list[Config]) -> list[Any]:
-            first = layers[0]
-            if _starts_with_merge(layers):
-                branches = first["config"].pop("layers")
-                top = add(first, [stack(_layers_of(branch) or [branch]) for branch in branches])
-            elif first["class_name"] == "InputLayer":
-                top = add(first, [])
-            elif first["config"]["name"] in flat:  # The same branch again.
-                top = [first["config"]["name"], 0, 0]
-            elif (declared := self.input_for(first)) is not None:
-                top = add(first, [add(declared, [])])
-            else:
-                raise FileError(f"A branch of {entry['config']['name']!r} states no input shape.")
-            for layer in layers[1:]:
-                if isinstance(layer["config"], list):
-                    layer["config"] = {"layers": layer["config"]}
-                top = add(layer, [top])
-            return top
-
-        output = stack(entry["config"]["layers"])
-        entry["class_name"] = "Model"
-        entry["config"].update(layers=[*flat.values()], input_layers=inputs, output_layers=[output])
 
     def graph(self, config: Config) -> None:
         names = {entry["name"] for entry in config["layers"]}
@@ -195,10 +142,6 @@ class _Upgrade:
 def _is_graph(entry: Config) -> bool:
     """Keras 2 wrote a graph's config for a subclass that was made from inputs and outputs."""
     return isinstance(entry["config"], dict) and "output_layers" in entry["config"]
-
-
-def _starts_with_merge(layers: list[Config]) -> bool:
-    return bool(layers) and layers[0]["class_name"] == "Merge" and "layers" in layers[0]["config"]
 
 
 def _upgraded(config: Config, written_by: str | None) -> Config:

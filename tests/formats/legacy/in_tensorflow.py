@@ -15,6 +15,8 @@ from tf_keras import layers
 
 rng = np.random.default_rng(0)
 MAKERS = {}
+# It has SpectralNormalization, but does not find it in its own .h5 files either.
+CUSTOM = {"triple": lambda x: x * 3, "SpectralNormalization": layers.SpectralNormalization}
 
 
 def floats(*shape):
@@ -41,6 +43,20 @@ def nested_and_shared():
     stack = keras.Sequential([layers.Dense(4, "hard_sigmoid", input_shape=(4,))])
     late = block("late")
     return on((4,), lambda x: [inner(stack(stack(x)))[1], inner(late(x))[0], late(2 * x)])
+
+
+@maker
+def shared_between_models():
+    dense = layers.Dense(4)
+    first, second = (on((4,), dense)[0] for _ in range(2))
+    both = keras.Sequential([first, layers.BatchNormalization(), second])
+    return on((4,), lambda x: both(dense(x)))
+
+
+@maker
+def steps_through_a_model():
+    inner = layers.TimeDistributed(block("step"), input_shape=(5, 4))
+    return keras.Sequential([inner, layers.GRU(2, reset_after=False)]), floats(3, 5, 4)
 
 
 @maker
@@ -89,12 +105,11 @@ def arithmetic():
         return [
             *(f(x) for f in (*unary, *more)),
             1 - x / 2 + -x * np.arange(4) + 2**x + x // 0.7 + x % 0.7,
-            tf.where(x > 0, x, 0.5) + tf.cast(x == 1.0, "float32") + tf.maximum(x, 0),
+            tf.where(x > 0, x, 0.5) + tf.cast(tf.equal(x, 1.0), "float32") + tf.maximum(x, 0),
             tf.clip_by_value(x, -0.5, 0.5) + tf.math.l2_normalize(x, 1) + tf.add_n([x, x]),
             tf.reduce_mean(x, [1, 2]) + tf.math.reduce_std(x) + tf.norm(x[:, 0], axis=1),
             tf.reduce_max(x, axis=-1, keepdims=True) + tf.cumsum(x, 1, True, True),
             tf.matmul(x, x, transpose_b=True) @ floats(3, 2),
-            tf.einsum("bij,bkj->bik", x, x),
             tf.one_hot(tf.argmax(x, -1), 4) + tf.math.squared_difference(x, 1.0),
             tf.math.top_k(x, 2)[0],
             keras.backend.sum(keras.backend.square(x), axis=1),
@@ -120,6 +135,7 @@ def shapes_and_slices():
             tf.gather(x, [2, 0], axis=2) + tf.slice(tf.reverse(x, [1]), [0, 0, 1], [-1, -1, 2]),
             tf.gather(x, tf.argmax(x, 1), batch_dims=1),
             tf.range(sizes[1]) + tf.zeros_like(x[..., 0], "int32"),
+            x + layers.Embedding(40, 4)(tf.range(sizes[1])),
         ]
 
     return on((None, 4), compute)
@@ -148,7 +164,9 @@ def as_graph_ops(compute, x):
         if op.type not in ("Const", "Placeholder"):
             given = dict(enumerate(op.inputs))
             constants = {i: tf.get_static_value(t) for i, t in given.items() if t.name not in made}
-            layer = keras.src.engine.base_layer.TensorFlowOpLayer(op.node_def, op.name, constants)
+            layer = keras.src.engine.base_layer.TensorFlowOpLayer(
+                op.node_def.SerializeToString(), op.name, constants
+            )
             outputs = layer([made[t.name] for t in op.inputs if t.name in made])
             made |= dict(zip((t.name for t in op.outputs), tf.nest.flatten(outputs), strict=True))
     return [made[t.name] for t in graph.outputs]
@@ -159,6 +177,7 @@ def graph_ops():
     def compute(x):
         return [
             tf.reshape(1 - x * 2 / 3, [tf.shape(x)[0], 12]),
+            tf.einsum("bij,bkj->bik", x, x),
             tf.reduce_mean(tf.nn.leaky_relu(x, 0.3), 1, keepdims=True),
             tf.concat([x[:, 1:, ::2], tf.split(x, 2, 2)[1]], 1)[..., None, 0],
             tf.stack([tf.matmul(x, x, transpose_b=True), tf.nn.softmax(x[..., :3])], 2),
@@ -180,7 +199,7 @@ def trained(optimizer):
 OPTIMIZERS = {
     "adam": lambda kinds: kinds.Adam(0.1, amsgrad=True),
     "sgd": lambda kinds: kinds.SGD(keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5), 0.9),
-    "rmsprop": lambda kinds: kinds.RMSprop(0.01, centered=True),
+    "rmsprop": lambda kinds: kinds.RMSprop(0.01, momentum=0.5, centered=True),
     "adadelta": lambda kinds: kinds.Adadelta(1.0),
 }
 for key, make in OPTIMIZERS.items():
@@ -214,8 +233,10 @@ def make(name, folder):
 
 def reopen(name, folder):
     x = pickle.loads((folder / f"{name}.x").read_bytes())
-    model = keras.models.load_model(folder / f"{name}.h5", {"triple": lambda x: x * 3})
-    result = {"y": outputs_of(model, x)}
+    model = keras.models.load_model(folder / f"{name}.h5", CUSTOM)
+    result = {"y": outputs_of(model, x), "is_compiled": bool(model.optimizer)}
+    if name.startswith("compiled"):
+        return result
     try:
         model.save(folder / f"{name}.theirs", save_format="h5")
     except NotImplementedError:  # It cannot write lookup tables to HDF5.

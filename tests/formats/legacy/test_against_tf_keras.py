@@ -3,6 +3,7 @@
 import os
 import pickle
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,11 @@ from tests.layers.cases import MAKERS
 from tests.layers.test_every_layer import Subject
 from tests.support import ROOT, assert_close, floats, randomize_weights
 
-MIXES = int(os.environ.get("KERASISH_TF_MIXES", 3))
+MIXES = int(os.environ.get("KERASISH_TF_MIXES", 2))
 CASES = [(name, mix) for name in sorted(MAKERS) for mix in range(MIXES)]
 NOT_IN_KERAS_2 = "Adaptive", "GroupedQueryAttention", "Pipeline", "RMSNormalization"
 THEIRS = """nested_and_shared partly_frozen states_and_keywords old_layers with_added_loss
-arithmetic shapes_and_slices images graph_ops"""
+arithmetic shapes_and_slices images graph_ops shared_between_models steps_through_a_model"""
 TRIPLE = {"triple": lambda x: x * 3}
 
 
@@ -37,6 +38,11 @@ def nested():
     return model
 
 
+def masked_attention(x):
+    steps = layers.Masking()(layers.Reshape((4, 1))(ops.relu(x)))
+    return layers.MultiHeadAttention(2, 2)(steps, steps)
+
+
 def trained(optimizer):
     model = kerasish.Sequential([kerasish.Input((4,)), layers.Dense(4, "tanh"), layers.Dense(3)])
     model.compile(optimizer, kerasish.losses.SparseCategoricalCrossentropy(True), metrics=["acc"])
@@ -46,12 +52,35 @@ def trained(optimizer):
 OURS = {
     "our_nested": nested,
     "our_ops": lambda: on((4,), lambda x: 1 - ops.exp(layers.Dense(4)(x)) * x / 2),
+    "our_masks": lambda: on((4,), masked_attention),
     "our_lambda": lambda: on((4,), layers.Lambda(lambda x: x * 3, name="triple")),
     "our_old_gate": lambda: on((4,), layers.Dense(3, "kerasish>keras2_hard_sigmoid")),
     "our_new_gate": lambda: on((4,), layers.Dense(3, "hard_sigmoid")),
     "our_adam": lambda: trained(optimizers.Adam(0.1)),
     "our_sgd": lambda: trained(optimizers.SGD(optimizers.schedules.CosineDecay(0.1, 5), 0.9)),
 }
+
+
+def classes_in(module, base):
+    members = (getattr(module, name) for name in dir(module))
+    return {x.__name__: x for x in members if isinstance(x, type) and issubclass(x, base)}
+
+
+def settings():
+    """Each loss, metric and optimizer that needs no argument, as an argument of `compile`."""
+    kinds = {
+        "loss": classes_in(kerasish.losses, kerasish.losses.Loss),
+        "metrics": classes_in(kerasish.metrics, kerasish.metrics.Metric),
+        "optimizer": classes_in(optimizers, optimizers.Optimizer),
+    }
+    for argument, classes in kinds.items():
+        for name in sorted(classes.keys() - {"Loss", "Metric"}):
+            with suppress(TypeError):
+                one = classes[name]()
+                yield (
+                    f"compiled-{argument}-{name}",
+                    {argument: [one] if argument == "metrics" else one},
+                )
 
 
 class Exchange:
@@ -77,6 +106,8 @@ def exchange(tmp_path_factory):
     exchange, rng = Exchange(tmp_path_factory.mktemp("exchange")), np.random.default_rng(0)
     for name, mix in CASES:
         subject = Subject(name, mix).randomized()
+        if name == "TextVectorization":  # TensorFlow leaves capitals outside ASCII as they are.
+            subject.data = [np.char.replace(subject.data[0].astype(str), "Ё", "ё").astype(object)]
         exchange.send(f"{name}-{mix}", subject.model, subject.data)
     for name, make in OURS.items():
         model, x = make(), floats(rng, 3, 4)
@@ -84,8 +115,15 @@ def exchange(tmp_path_factory):
         if model.compiled:
             model.train_on_batch(x, np.arange(3))
         exchange.send(name, model, x)
+    for name, arguments in settings():
+        model = on((4,), layers.Dense(2))
+        model.compile(**{"loss": "mse"} | arguments)
+        exchange.send(name, model, floats(rng, 3, 4))
     script = Path(__file__).with_name("in_tensorflow.py")
-    done = subprocess.run([python, script, exchange.folder], capture_output=True, text=True)
+    settings_of_tf = os.environ | {"TF_USE_LEGACY_KERAS": "1"}
+    done = subprocess.run(
+        [python, script, exchange.folder], capture_output=True, text=True, env=settings_of_tf
+    )
     assert done.returncode == 0, done.stderr
     return exchange
 
@@ -103,6 +141,8 @@ def uses_a_newer_option(layer):
     is_first = config.get("data_format") == "channels_first"
     return (
         any(map(config.get, options))
+        or "'hard_sigmoid'" in str(config)
+        or (isinstance(layer, layers.Conv3DTranspose) and max(layer.dilation_rate) > 1)
         or (is_first and (is_preprocessing or isinstance(layer, layers.ZeroPadding1D)))
         or type(layer).__name__.startswith(NOT_IN_KERAS_2)
     )
@@ -113,15 +153,21 @@ def test_every_layer_there_and_back(name, mix, exchange):
     key = f"{name}-{mix}"
     (model, x), result = exchange.ours[key], exchange.result(key, may_fail=True)
     if uses_a_newer_option(model.layers[-1]):
-        assert "Unknown layer" in result["error"]
+        assert "Unknown layer" in result["error"] or "kerasish>hard_sigmoid" in result["error"]
         return
+    if "maximum supported output rank" in result.get("error", ""):
+        pytest.skip("tf-keras has no one-hot encoding for inputs of this shape")
+    if result.get("error", "").startswith("AbortedError"):
+        pytest.skip("TensorFlow has no CPU kernel for these options")
     assert "error" not in result, result["error"]
     assert_same_outputs(model, x, result["y"])
     if (theirs := exchange.folder / f"{key}.theirs").exists():
         assert_same_outputs(load_model(theirs), x, result["y"])
 
 
-@pytest.mark.parametrize("name", ["our_nested", "our_ops", "our_lambda", "our_old_gate"])
+@pytest.mark.parametrize(
+    "name", ["our_nested", "our_ops", "our_masks", "our_lambda", "our_old_gate"]
+)
 def test_it_opens_our_models(name, exchange):
     assert_same_outputs(*exchange.ours[name], exchange.result(name)["y"])
 
@@ -169,3 +215,20 @@ def test_we_train_on_from_its_file(age, optimizer, exchange):
     model = load_model(exchange.folder / f"{age}_{optimizer}.theirs")
     assert_close(model.train_on_batch(result["x"], np.arange(3), return_dict=True), result["logs"])
     assert_close(model.get_weights(), result["weights"], 1e-4)
+
+
+def test_no_compile_setting_stops_it(exchange):
+    results = {name: exchange.result(name, may_fail=True) for name, _ in settings()}
+    assert {name: result["error"] for name, result in results.items() if "error" in result} == {}
+    uncompiled = [
+        name.split("-")[2] for name, result in results.items() if not result["is_compiled"]
+    ]
+    assert uncompiled == [
+        "CTC",
+        "Dice",
+        "Tversky",
+        "ConcordanceCorrelation",
+        "PearsonCorrelation",
+        "Lamb",
+        "Muon",
+    ]

@@ -68,6 +68,11 @@ def test_theano_flips_no_depthwise_kernel(load, rng):
     assert_identical(model.get_weights(), [kernel])
 
 
+def test_theanos_padding_cannot_come_with_weights_alone(load, rng):
+    with pytest.warns(UserWarning, match="outputs will be shifted"):
+        load(layers.Conv1D(1, 2, padding="same"), (3, 1), [np.ones((2, 1, 1)), [0.0]], "theano")
+
+
 @pytest.mark.parametrize("kind, count", [("LSTM", 4), ("GRU", 3)])
 def test_cudnn_arrays_convert_as_in_keras(kind, count, load, rng):
     """cuDNN has a (units, inputs) matrix for each gate, and Keras only reshaped its bytes."""

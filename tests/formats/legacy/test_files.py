@@ -113,10 +113,20 @@ def test_we_open_keras_3s_file_and_train_on(by_keras_3):
 @pytest.mark.parametrize("name", sorted(MAKERS))
 def test_we_open_every_layer_in_keras_3s_file(name, keras, tmp_path):
     ours = Subject(name, 1).randomized()
-    if ours.case.differs_from_keras:
-        pytest.skip(ours.case.differs_from_keras)
+    if ours.case.differs_from_keras or name == "RandomBrightness":
+        pytest.skip(ours.case.differs_from_keras or "Keras cannot write it to an .h5")
     Subject(name, 1, keras).with_weights_of(ours).model.save(tmp_path / "model.h5")
     assert_close(load_model(tmp_path / "model.h5").predict_on_batch(ours.data), ours.predict())
+
+
+def test_keras_3_records_masks_as_ops_and_counts_nested_calls_its_own_way(keras, tmp_path):
+    steps, ids = keras.Input((4, 2)), keras.Input((4,), dtype="int32")
+    inner = keras.Model(steps, keras.layers.Bidirectional(keras.layers.LSTM(2))(steps))
+    embedded = keras.layers.Embedding(5, 2, mask_zero=True)(ids)
+    outputs = [keras.layers.GRU(2)(embedded), inner(embedded), inner(1 - embedded / 2)]
+    theirs, x = keras.Model(ids, outputs), np.array([[1, 2, 0, 0], [4, 3, 2, 1]], "int32")
+    theirs.save(tmp_path / "model.h5")
+    assert_close(load_model(tmp_path / "model.h5").predict_on_batch(x), theirs.predict_on_batch(x))
 
 
 @pytest.mark.parametrize("settings", ['{"loss": "my_loss"}', "not JSON", "[1]"])

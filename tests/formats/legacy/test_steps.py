@@ -170,6 +170,14 @@ def test_merge(mode, in_a_stack, rng):
     assert_close(made(config).predict_on_batch([a, b]), MERGES[mode](a, b))
 
 
+def test_a_branch_of_a_merge_may_be_a_graph(rng):
+    product = layer("Merge", "product", mode="mul"), [[["x0", 0, 0], ["x1", 0, 0]]]
+    plain = stack(layer("Activation", "a", activation="tanh", batch_input_shape=[None, 3]))
+    config = stack(layer("Merge", mode="sum", layers=[graph([[None, 3]] * 2, product), plain]))
+    a, b, c = floats(rng, 3, 4, 3)
+    assert_close(made(config).predict_on_batch([a, b, c]), a * b + np.tanh(c))
+
+
 def test_bytecode_is_dropped_and_the_function_asked_for():
     old = layer("Lambda", function=["4wEAAAA=", None, None], function_type="lambda")
     old["config"] |= {
