@@ -71,6 +71,9 @@ def th_kernels(layer: Any, arrays: list[Array], writer: Writer) -> list[Array]:
     )
     if writer.version >= (2,) or not is_convolution or layer.data_format != "channels_first":
         return arrays
+    size = tuple(layer.kernel_size)
+    if arrays[0].shape[:-2] == size != arrays[0].shape[2:]:  # Saved by a "tf" twin of this model.
+        return arrays
     return [
         _transposed(array, (*range(2, len(array.shape)), 1, 0)) if len(array.shape) > 3 else array
         for array in arrays

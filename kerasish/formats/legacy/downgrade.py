@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from kerasish.base import nest, registry
+from kerasish.base import nest
 from kerasish.base.types import Config
 from kerasish.formats import op_configs
 from kerasish.formats.legacy import op_layer
@@ -32,9 +32,6 @@ _DROPPED = {
 _CHANNELS_LAST_ONLY = "CenterCrop", "Resizing", "Random", "ZeroPadding1D"
 _ACTIVATIONS = {OLD_HARD_SIGMOID: "hard_sigmoid", "hard_sigmoid": NEW_HARD_SIGMOID, "silu": "swish"}
 _MODULES = {"relu": "nn.", "relu6": "nn.", "softmax": "nn.", "log": "math.", "rsqrt": "math."}
-# Only late versions of tf-keras have these options, so they are written only where masks are used.
-_ZERO_IF_ALL_MASKED = {"Softmax": "robust_masking", "MultiHeadAttention": "softmax_robust_masking"}
-_MASKS = {"mask", "attention_mask"}
 _INITIALIZER_OPTIONS = "input_axes", "output_axes"
 # Ops that TensorFlow has with the same meaning, with its names for the arguments after the first.
 _UNARY = "Exp", "Log", "Sqrt", "Square", "Negative", "Sin", "Cos", "Tanh", "Sigmoid"
@@ -167,20 +164,12 @@ def _starts_with_input(layers: list[Config]) -> bool:
 
 def _graph(config: Config) -> Config:
     offsets = {entry["name"]: _offset(entry) for entry in config["layers"]}
-    makes_masks = any(
-        entry["class_name"] == "Masking" or entry["config"].get("mask_zero")
-        for entry in registry.entries_in(config)
-        if isinstance(entry["config"], dict)
-    )
     layers = []
     for entry in config["layers"]:
         if op_configs.is_op(entry) or entry["class_name"] == "TensorFlowOp":
             old, calls = _op(entry)
         else:
             old, calls = downgraded(entry), entry["inbound_nodes"]
-        is_masked = makes_masks or any(call["kwargs"].keys() & _MASKS for call in calls)
-        if is_masked and old["class_name"] in _ZERO_IF_ALL_MASKED:
-            old["config"][_ZERO_IF_ALL_MASKED[old["class_name"]]] = True
         inbound = [_node(call, old, offsets) for call in calls]
         layers.append(old | {"name": entry["name"], "inbound_nodes": inbound})
     stacks = {entry["name"] for entry in config["layers"] if entry["class_name"] == "Sequential"}

@@ -144,6 +144,20 @@ def _is_graph(entry: Config) -> bool:
     return isinstance(entry["config"], dict) and "output_layers" in entry["config"]
 
 
+def _warn_of_masked_attention(entries: list[Config]) -> None:
+    makers = (entry for entry in entries if entry["class_name"] in ("Masking", "Embedding"))
+    has_masks = any(
+        entry["config"].get("mask_zero", entry["class_name"] == "Masking") for entry in makers
+    )
+    attends = any(entry["class_name"] == "MultiHeadAttention" for entry in entries)
+    if has_masks and attends and built_in("MultiHeadAttention"):
+        warn(
+            "The model has masks and a MultiHeadAttention, which here gives a masked step only its "
+            "bias. Keras 2 gave it the mean of all steps, and before 2.10 ignored such masks. "
+            "Outputs may differ for samples with masked steps."
+        )
+
+
 def _upgraded(config: Config, written_by: str | None) -> Config:
     root = {key: value for key, value in config.items() if key not in ("keras_version", "backend")}
     version = config.get("keras_version") or _version_by_content(root)
@@ -152,6 +166,7 @@ def _upgraded(config: Config, written_by: str | None) -> Config:
         return root if "module" in root else keras3.with_modules(root)
     root = keras2.decoded(root)
     entries = _all_entries(root)
+    _warn_of_masked_attention(entries)
     is_guess = backend is None and Writer.of(version, backend).version < (2,)
     if is_guess:
         configs = [entry["config"] for entry in entries if isinstance(entry["config"], dict)]

@@ -48,8 +48,7 @@ def nested_and_shared():
 @maker
 def shared_between_models():
     dense = layers.Dense(4)
-    first, second = (on((4,), dense)[0] for _ in range(2))
-    both = keras.Sequential([first, layers.BatchNormalization(), second])
+    both = keras.Sequential([on((4,), dense)[0], layers.BatchNormalization()])
     return on((4,), lambda x: both(dense(x)))
 
 

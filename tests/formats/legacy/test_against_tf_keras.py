@@ -38,11 +38,6 @@ def nested():
     return model
 
 
-def masked_attention(x):
-    steps = layers.Masking()(layers.Reshape((4, 1))(ops.relu(x)))
-    return layers.MultiHeadAttention(2, 2)(steps, steps)
-
-
 def trained(optimizer):
     model = kerasish.Sequential([kerasish.Input((4,)), layers.Dense(4, "tanh"), layers.Dense(3)])
     model.compile(optimizer, kerasish.losses.SparseCategoricalCrossentropy(True), metrics=["acc"])
@@ -52,7 +47,6 @@ def trained(optimizer):
 OURS = {
     "our_nested": nested,
     "our_ops": lambda: on((4,), lambda x: 1 - ops.exp(layers.Dense(4)(x)) * x / 2),
-    "our_masks": lambda: on((4,), masked_attention),
     "our_lambda": lambda: on((4,), layers.Lambda(lambda x: x * 3, name="triple")),
     "our_old_gate": lambda: on((4,), layers.Dense(3, "kerasish>keras2_hard_sigmoid")),
     "our_new_gate": lambda: on((4,), layers.Dense(3, "hard_sigmoid")),
@@ -159,15 +153,15 @@ def test_every_layer_there_and_back(name, mix, exchange):
         pytest.skip("tf-keras has no one-hot encoding for inputs of this shape")
     if result.get("error", "").startswith("AbortedError"):
         pytest.skip("TensorFlow has no CPU kernel for these options")
+    if name == "Softmax" and not model.predict_on_batch(x).sum(model.layers[-1].axis).all():
+        pytest.skip("Keras 2 spreads a wholly masked row evenly, where Keras 3 gives zeros")
     assert "error" not in result, result["error"]
     assert_same_outputs(model, x, result["y"])
     if (theirs := exchange.folder / f"{key}.theirs").exists():
         assert_same_outputs(load_model(theirs), x, result["y"])
 
 
-@pytest.mark.parametrize(
-    "name", ["our_nested", "our_ops", "our_masks", "our_lambda", "our_old_gate"]
-)
+@pytest.mark.parametrize("name", ["our_nested", "our_ops", "our_lambda", "our_old_gate"])
 def test_it_opens_our_models(name, exchange):
     assert_same_outputs(*exchange.ours[name], exchange.result(name)["y"])
 

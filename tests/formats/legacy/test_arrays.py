@@ -61,6 +61,11 @@ def test_a_deconvolution_kernel_is_laid_out_as_a_convolutions(data_format, axes,
     assert_identical(model.get_weights()[0], kernel)
 
 
+def test_a_kernel_in_tensorflows_order_fits_a_channels_first_layer(load, rng):
+    layer, kernel = layers.Conv2D(4, 2, data_format="channels_first"), floats(rng, 2, 2, 3, 4)
+    assert_identical(load(layer, (3, 3, 3), [kernel, np.zeros(4)]).get_weights()[0], kernel)
+
+
 def test_theano_flips_no_depthwise_kernel(load, rng):
     kernel = floats(rng, 2, 2, 3, 1)
     layer = layers.DepthwiseConv2D(2, use_bias=False)

@@ -244,6 +244,13 @@ def test_causal_attention_was_an_option_of_the_layer(rng):
     assert_close(model(x)[:, 0], x[:, 0])
 
 
+def test_masked_attention_is_warned_of():
+    masking = layer("Masking", "m"), [[["x0", 0, 0, {}]]]
+    attention = layer("MultiHeadAttention", num_heads=1, key_dim=2)
+    with pytest.warns(UserWarning, match="masked steps"):
+        made(graph([[None, 3, 2]], masking, (attention, [[["m", 0, 0, {"value": ["m", 0, 0]}]]])))
+
+
 def test_an_unknown_op_is_named_and_can_be_supplied():
     config = graph([[None, 2]], (layer("TFOpLambda", function="signal.fft"), [["x0", 0, 0, {}]]))
     with pytest.raises(ValueError, match="'it' applies the TensorFlow op 'signal.fft'"):
