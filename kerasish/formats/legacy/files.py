@@ -1,6 +1,5 @@
 """Reads and writes whole-model `.h5` files."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -73,7 +72,10 @@ def _load_ours(reader: hdf5.Reader, build: Callable[[Config], Any], compile: boo
         )
     config_text.check_size(int(np.prod(stored.shape)) * stored.dtype.itemsize, repr(reader.path))
     config = config_text.parse(reader.read(stored).tobytes(), repr(reader.path))
-    model = build(config if compile else config | {"compile_config": None})
+    settings = config.pop("compile_config", None)
+    model = build(config)
+    if compile and settings:
+        training.try_to_compile(model, reader.path, lambda: model.compile_from_config(settings))
     weights.load_from(model, reader, is_new=True)
     return model
 
@@ -81,16 +83,15 @@ def _load_ours(reader: hdf5.Reader, build: Callable[[Config], Any], compile: boo
 def _resume(model: Any, reader: hdf5.Reader, root: str) -> None:
     """Compiles the model and restores its optimizer. Neither ever stops a load."""
     path, by_keras_3 = reader.path, keras2_weights.writer_of(reader.tree, root).version >= (3,)
-    try:
-        config = config_text.parse(reader.tree.groups[""]["training_config"], repr(path))
-        count = len(getattr(model, "outputs", [None]))
+    text = reader.tree.groups[""]["training_config"]
+
+    def compile() -> None:
+        config, count = config_text.parse(text, repr(path)), len(getattr(model, "outputs", [None]))
         model.compile(**training.compile_arguments(config, count, by_keras_3))
-    except Exception as error:
-        return warn(
-            f"{path!r} was loaded, but not compiled: {str(error).rstrip('.')}. Pass what is "
-            "missing in custom_objects, or call compile, or pass compile=False."
-        )
-    interleaved = "use_ema" in json.dumps(config.get("optimizer_config"))
+
+    if not training.try_to_compile(model, path, compile):
+        return
+    interleaved = "use_ema" in text  # An option that came with that order, in 2.11.
     try:
         reason = optimizer_arrays.restore(model, reader, root, interleaved)
     except (OSError, LookupError, ValueError, TypeError) as error:

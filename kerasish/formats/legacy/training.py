@@ -1,9 +1,11 @@
 """`training_config`: the arguments of `compile` in an `.h5` file."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kerasish import losses, metrics, optimizers
 from kerasish.base import nest
+from kerasish.base.errors import warn
 from kerasish.base.types import Config
 from kerasish.formats.legacy import keras2
 from kerasish.formats.legacy.entries import drop, is_entry, is_users, rename
@@ -89,6 +91,25 @@ def compile_arguments(config: Config, output_count: int, by_keras_3: bool) -> Co
         spec = config.get(key) if by_keras_3 else _for_outputs(config.get(key), output_count)
         arguments[key] = nest.map_leaves(metric, spec, is_entry)
     return arguments
+
+
+def try_to_compile(model: Any, path: str, compile: Callable[[], None]) -> bool:
+    """Settings that cannot be restored never stop a load."""
+    cls = type(model)
+    try:
+        is_ours = [
+            f.__module__.startswith("kerasish.") for f in (cls.compile, cls.compile_from_config)
+        ]
+        if is_ours == [False, True]:
+            raise TypeError(f"{cls.__name__} has its own compile, and no compile_from_config")
+        compile()
+    except Exception as error:
+        warn(
+            f"{path!r} was loaded, but not compiled: {str(error).rstrip('.')}. Pass what is "
+            "missing in custom_objects, or call compile, or pass compile=False."
+        )
+        return False
+    return True
 
 
 # --- Writing.

@@ -177,6 +177,7 @@ def test_it_trains_on_from_our_file(name, exchange):
     assert_close(model.get_weights(), exchange.result(name)["weights"], 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The model has masks")
 @pytest.mark.parametrize("name", THEIRS.split())
 def test_we_open_its_models(name, exchange, backend, tmp_path):
     result = exchange.result(name)
