@@ -150,7 +150,7 @@ def test_strings_go_in_and_out_without_pickles(cli):
         ("summary cut.keras", 1, "truncated or damaged"),
         ("summary other.h5", 1, "holds no model or weights"),
         ("summary broken.json", 1, "JSON"),
-        ("summary .", 1, "is a folder"),
+        ("summary .", 1, "directory"),
         ("convert m.weights.h5 out.keras", 1, "load_weights"),
         ("convert m.keras absent/out.keras", 1, "its folder does not exist"),
         ("convert m.keras out.onnx", 2, "expected it to end in .keras"),
