@@ -17,8 +17,9 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	$(BIN)/python benchmarks/speed.py --runners torch-loop,kerasish --workloads tabular,mlp,convnet
+	$(BIN)/python benchmarks/speed.py --runners torch-loop,kerasish --rounds 3
 	$(BIN)/python benchmarks/footprint.py
+	$(BIN)/python benchmarks/files.py $(wildcard ../shared/keras-files/k2_func_lstm.h5)
 
 $(READY): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

@@ -137,8 +137,9 @@ def deep_model(folder, suffix, depth, rounds):
 def figures(options, folder):
     """Each label with its ratio and its goal."""
     rounds, size, depth = str(options.rounds), options.megabytes, options.layers
-    ratio = cold_start(options.model, folder, options.rounds)
-    yield "a new process that loads and predicts / import torch", ratio, "at most 0.3"
+    if options.model:
+        ratio = cold_start(options.model, folder, options.rounds)
+        yield "a new process that loads and predicts / import torch", ratio, "at most 0.3"
     for suffix in SUFFIXES:
         ratios = in_new_process(__file__, "large_file", folder, suffix, str(size), rounds)
         labels = "saving / h5py's", "loading / h5py's", "copies to save", "copies to load"
@@ -153,7 +154,7 @@ def figures(options, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("model", help="a small whole model, for the new process to load")
+    parser.add_argument("model", nargs="?", help="a small whole model, for a new process to load")
     parser.add_argument("--megabytes", type=int, default=1024, help="of weights")
     parser.add_argument("--layers", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=5)

@@ -164,8 +164,11 @@ class Reader:
         elif isinstance(item, h5py.Dataset):
             self.tree.arrays[key] = Array(key, item.shape or (), item.dtype, self._attributes(item))
 
-    def read(self, array: Array) -> np.ndarray:
-        values = np.asarray(self.file[array.key][()])
+    def read(self, array: Array, into: np.ndarray | None = None) -> np.ndarray:
+        """`into` has the array's shape and dtype. It is overwritten before it is verified."""
+        if into is not None:
+            self.file[array.key].read_direct(into)
+        values = np.asarray(self.file[array.key][()]) if into is None else into
         if self.tree.is_ours and array.attributes.get(_CHECKSUM) != _checksum(values):
             raise FileError(
                 f"{self.path!r} is damaged: the array {array.key!r} fails its checksum. "

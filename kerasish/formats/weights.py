@@ -1,5 +1,6 @@
 """`save_weights` and `load_weights`. A load changes every weight or none."""
 
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -69,6 +70,17 @@ def _assign(variable: Variable, values: np.ndarray) -> None:
     # `assign` would copy the array once more.
     native = np.asarray(values, values.dtype.newbyteorder("="), order="C")
     variable.assign(kernels.from_numpy(native))
+
+
+def _read_into(variable: Variable, array: Array, reader: hdf5.Reader) -> None:
+    """Straight into the weight's memory, where that is on the host. A failure spoils the weight."""
+    if array.dtype.name == variable.dtype and array.dtype.isnative and math.prod(array.shape) > 1:
+        memory, again = (kernels.to_numpy(variable.writable()) for _ in range(2))
+        if memory.dtype == array.dtype and np.may_share_memory(memory, again):
+            reader.read(array, into=memory)
+            return
+    with probing.for_real():
+        _assign(variable, reader.read(array))
 
 
 class _Load:
@@ -236,8 +248,7 @@ def load_from(
         result = load.checked_match()
         streamed = {v: a for v, a in result.pairs.items() if is_new and type(a) is Array}
         for variable, array in streamed.items():
-            with probing.for_real():
-                _assign(variable, reader.read(array))
+            _read_into(variable, array, reader)
             del result.pairs[variable]
         verified = set(streamed.values())
 
