@@ -7,7 +7,7 @@ from typing import Any
 from kerasish import activations, constraints, initializers, ops, regularizers
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry
-from kerasish.base.errors import describe
+from kerasish.base.errors import describe, warn
 from kerasish.base.types import Activation as ActivationLike
 from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
 from kerasish.graph.frame import for_user_code, plain
@@ -132,6 +132,8 @@ class Dense(KernelLayer):
 
     def build(self, input_shape: Shape) -> None:
         features = check_size(self, input_shape, -1, None)
+        if self.units == 1 and self.activation is activations.softmax:
+            warn(f"{describe(self)}: a softmax over one unit is always 1. Use 'sigmoid' instead.")
         self.kernel = add_named_weight(self, "kernel", (features, self.units))
         self.bias = add_named_weight(self, "bias", (self.units,)) if self.use_bias else None
 

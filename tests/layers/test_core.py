@@ -110,3 +110,8 @@ def test_the_first_layer_may_state_the_input_shape():
     assert Sequential([layers.Dense(2, input_shape=(3,))]).output_shape == (None, 2)
     assert Sequential([layers.Dense(2, input_dim=3)]).count_params() == 8
     assert Sequential([layers.Embedding(9, 2, input_length=4)]).output_shape == (None, 4, 2)
+
+
+def test_a_softmax_over_one_unit_warns():
+    with pytest.warns(UserWarning, match="always 1. Use 'sigmoid'"):
+        layers.Dense(1, "softmax").build((None, 2))
