@@ -112,6 +112,13 @@ def test_checkpoints(tmp_path):
     assert_identical(twin.weights, model.weights)
 
 
+def test_a_checkpoint_of_the_whole_model_trains_on(tmp_path):
+    model = make(optimizer="adam")
+    fit(model, callbacks.ModelCheckpoint(tmp_path / "m.keras"))
+    twin = kerasish.models.load_model(tmp_path / "m.keras")
+    assert fit(twin) == fit(model)
+
+
 def test_a_bad_checkpoint_path_fails_before_training(tmp_path):
     model = make()
     (tmp_path / "file").touch()
