@@ -13,6 +13,7 @@ from kerasish.graph.plan import Plan, in_keras_order, nodes_between
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.layers.layer import Layer
 from kerasish.models import rewrites
+from kerasish.ops.arguments import first_fractional
 from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.variable import Variable
 
@@ -197,11 +198,10 @@ class Graph:
         return tags.with_mask(x, tags.mask_of(given))
 
     def _whole(self, owner: object, index: int, x: Tensor) -> Tensor:
-        fractional = kernels.to_numpy(kernels.binary("not_equal", x, kernels.unary("floor", x)))
-        if fractional.any():
+        if (example := first_fractional(x)) is not None:
             symbol = self.flat_inputs[index]
             raise ValueError(
-                f"{describe(owner)}: got {kernels.to_numpy(x)[fractional].flat[0]:g} in the input "
+                f"{describe(owner)}: got {example:g} in the input "
                 f"{symbol.name!r}, expected whole numbers for its dtype {symbol.dtype}."
             )
         return kernels.cast(x, "int64")

@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasish.base import checks, nest, registry
 from kerasish.base.atomic import is_path, name_of
-from kerasish.base.errors import FileError, describe, warn
+from kerasish.base.errors import FileError, describe
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config
 from kerasish.formats import config_text, legacy, sources
@@ -125,25 +125,17 @@ def save_model(
 
 
 def _compile(model: Any, settings: Config, name: str, by_keras_2: bool = False) -> None:
-    """Settings that cannot be restored never stop a load."""
-    cls = type(model)
-    try:
-        if not cls.compile.__module__.startswith("kerasish.") and (
-            cls.compile_from_config is Saveable.compile_from_config
-        ):
-            raise TypeError(f"{cls.__name__} has its own compile, and no compile_from_config")
-        if by_keras_2 and cls.compile_from_config is Saveable.compile_from_config:
-            if isinstance(optimizer := settings["optimizer"], str):
-                settings = settings | {"optimizer": {"class_name": optimizer, "config": {}}}
-            count = len(getattr(model, "outputs", [None]))
-            model.compile(**legacy_training.compile_arguments(settings, count, by_keras_3=False))
-        else:
+    def restore() -> None:
+        if not by_keras_2 or type(model).compile_from_config is not Saveable.compile_from_config:
             model.compile_from_config(settings)
-    except Exception as error:
-        warn(
-            f"{name!r} was loaded, but not compiled: {str(error).rstrip('.')}. Pass what is "
-            "missing in custom_objects, or call compile, or pass compile=False."
-        )
+            return
+        optimizer = settings["optimizer"]
+        if isinstance(optimizer, str):
+            optimizer = {"class_name": optimizer, "config": {}}
+        count, stated = len(getattr(model, "outputs", [None])), settings | {"optimizer": optimizer}
+        model.compile(**legacy_training.compile_arguments(stated, count, by_keras_3=False))
+
+    legacy_training.try_to_compile(model, name, restore)
 
 
 def _build(config: Config, name: str, file_size: int) -> Any:

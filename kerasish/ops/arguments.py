@@ -110,16 +110,19 @@ def sizes(shape: Any) -> tuple[int, ...]:
     return tuple(map(int, items))
 
 
+def first_fractional(x: Tensor) -> float | None:
+    """The first value of a float tensor that is not a whole number, if there is one."""
+    fractional = kernels.to_numpy(kernels.binary("not_equal", x, kernels.unary("floor", x)))
+    return kernels.to_numpy(x)[fractional].flat[0] if fractional.any() else None
+
+
 def checked_ids(ids: Tensor, limit: int, owner: str, noun: str, fix: str) -> Tensor:
     """`ids` as int64, once each is known to be a whole number from 0 to `limit - 1`."""
     whole = kernels.cast(ids, "int64")
     if 0 in ids.shape:
         return whole
-    if kernels.dtype(ids) in dtypes.FLOATS:
-        fractional = kernels.binary("not_equal", ids, kernels.unary("floor", ids))
-        if kernels.to_numpy(fractional).any():
-            example = kernels.to_numpy(ids)[kernels.to_numpy(fractional)].flat[0]
-            raise ValueError(f"{owner}: got the {noun} {example:g}, expected a whole number.")
+    if kernels.dtype(ids) in dtypes.FLOATS and (example := first_fractional(ids)) is not None:
+        raise ValueError(f"{owner}: got the {noun} {example:g}, expected a whole number.")
     least, greatest = kernels.extremes(whole)
     if least < 0 or greatest >= limit:
         raise ValueError(
