@@ -43,11 +43,13 @@ if _typing.TYPE_CHECKING:
     from kerasish.tracking import Variable
 
 _NAMESPACES = (
-    "activations", "applications", "backend", "callbacks", "constraints", "datasets",
+    "activations", "applications", "backend", "callbacks", "constraints", "data", "datasets",
     "initializers", "layers", "losses", "metrics", "models", "ops", "optimizers", "preprocessing",
-    "random", "regularizers", "saving", "tracking", "utils",
+    "random", "regularizers", "saved_model", "saving", "tracking", "utils", "wrappers",
 )  # fmt: skip
 _HOMES = {
+    "Checkpoint": "formats.checkpoint",
+    "CheckpointManager": "formats.checkpoint",
     "GradientTape": "ops.tape",
     "Initializer": "initializers",
     "Input": "layers",
@@ -62,8 +64,10 @@ _HOMES = {
     "Optimizer": "optimizers",
     "Regularizer": "regularizers",
     "Sequential": "models",
+    "TensorSpec": "export",
     "Variable": "tracking",
     "device": "backend",
+    "function": "export",
 }
 __all__ = [*_NAMESPACES, *_HOMES]
 _sys.meta_path.append(_old_paths.Importer())

@@ -15,6 +15,7 @@ from kerasish.base.seeds import Seed, SeedGenerator, next_seed
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.graph.probing import is_rehearsal
+from kerasish.graph.tracing import draw
 from kerasish.ops.arguments import along, on_axis, sizes
 
 __all__ = [
@@ -35,7 +36,7 @@ def _scaled(draws: Tensor, scale: Any, shift: Any) -> Tensor:
 def normal(
     shape: Shape, mean: Any = 0.0, stddev: Any = 1.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
-    draws = kernels.random_normal(sizes(shape), _float_dtype("normal", dtype), next_seed(seed))
+    draws = draw("random_normal", sizes(shape), _float_dtype("normal", dtype), seed=seed)
     return _scaled(draws, stddev, mean)
 
 
@@ -56,7 +57,7 @@ def truncated_normal(
 def uniform(
     shape: Shape, minval: Any = 0.0, maxval: Any = 1.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
-    draws = kernels.random_uniform(sizes(shape), _float_dtype("uniform", dtype), next_seed(seed))
+    draws = draw("random_uniform", sizes(shape), _float_dtype("uniform", dtype), seed=seed)
     low, high = (as_tensor(bound, kernels.dtype(draws)) for bound in (minval, maxval))
     return _scaled(draws, ops.subtract(high, low), low)
 
@@ -77,7 +78,7 @@ def randint(
             f"randint: got minval={minval} and maxval={maxval}, expected minval < maxval, with "
             f"every value between them fitting in {dtype}."
         )
-    draws = kernels.random_uniform(sizes(shape), "float64", next_seed(seed))
+    draws = draw("random_uniform", sizes(shape), "float64", seed=seed)
     offsets = ops.minimum(ops.cast(ops.multiply(draws, high - low), "int64"), high - low - 1)
     return ops.cast(ops.add(offsets, low), dtype)
 
@@ -98,7 +99,7 @@ def categorical(logits: Any, num_samples: int, dtype: DType = "int32", seed: See
     # Row `i`'s cumulative probabilities are moved to run from `i` to `i + 1`: one search does all.
     rows = ops.arange(count, dtype="float64")[:, None]
     edges = ops.ravel(totals / totals[:, -1:] + rows)
-    draws = kernels.random_uniform((count, int(num_samples)), "float64", next_seed(seed))
+    draws = draw("random_uniform", (count, int(num_samples)), "float64", seed=seed)
     found = kernels.searchsorted(edges, draws + rows, True) - ops.cast(rows, "int64") * classes
     return ops.cast(ops.minimum(found, classes - 1), dtype)
 
@@ -107,7 +108,7 @@ def categorical(logits: Any, num_samples: int, dtype: DType = "int32", seed: See
 def shuffle(x: Any, axis: int = 0, seed: Seed = None) -> Tensor:
     """The slices along `axis` in a random order."""
     x, axis = along(as_tensor(x), axis)
-    keys = kernels.random_uniform((x.shape[axis],), "float64", next_seed(seed))
+    keys = draw("random_uniform", (x.shape[axis],), "float64", seed=seed)
     return on_axis(x, axis, kernels.argsort(keys, 0))
 
 
@@ -129,4 +130,4 @@ def dropout(inputs: Any, rate: float, noise_shape: Shape = None, seed: Seed = No
         ):
             raise checks.refuse("dropout", "noise_shape", noise_shape, f"one that fits {shape}")
         shape = wanted
-    return x * kernels.dropout_mask(shape, rate, kernels.dtype(x), next_seed(seed))
+    return x * draw("dropout_mask", shape, rate, kernels.dtype(x), seed=seed)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
 from kerasish.base.types import DType, Tensor
@@ -99,6 +100,11 @@ def cast_if_exact(x: Tensor, dtype: str) -> Tensor:
         low, high = dtypes.exact_range(dtype)
         least, greatest = dtypes.exact_range(source)
         if least < low or greatest > high:
+            if require := deferred_checks.get():
+                wide = kernels.cast(x, "int64")
+                fits = kernels.clip(wide, max(low, least), min(high, greatest)) == wide
+                require(fits, f"Got an integer that {dtype} cannot hold exactly.")
+                return kernels.cast(x, dtype)
             least, greatest = map(int, kernels.extremes(x))
             if least < low or greatest > high:
                 return x

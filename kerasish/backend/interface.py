@@ -11,7 +11,11 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from kerasish.backend.collectives import Collectives
 from kerasish.backend.fused import Fused
+from kerasish.backend.history import History
+from kerasish.backend.modules import Modules
+from kerasish.backend.traces import Traces
 from kerasish.base.types import Tensor
 
 # Functions of one tensor that give floats, whatever they are given.
@@ -323,6 +327,10 @@ class Backend(
     Randomness,
     Training,
     Fused,
+    Traces,
+    History,
+    Modules,
+    Collectives,
     Protocol,
 ):
     """Everything that a backend provides."""

@@ -1,7 +1,7 @@
 """Seeds. Every random draw takes a fresh one, so the whole random state is a few integers."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
@@ -11,6 +11,8 @@ from kerasish.base.configurable import Configurable
 
 _MASK = 2**64 - 1
 _paused: ContextVar[bool] = ContextVar("seeds_paused", default=False)
+# While set, a new seed is an error that this makes: a trace would keep the seed for every run.
+refusal: ContextVar[Callable[[], Exception] | None] = ContextVar("seed_refusal", default=None)
 
 
 def _mix(value: int) -> int:
@@ -34,11 +36,17 @@ class SeedGenerator(Configurable):
         self.draws = 0
 
     def next(self) -> int:
+        if (reason := refusal.get()) is not None:
+            raise reason()
         if self.seed is None:
             return _global_stream().next()
         if not _paused.get():
             self.draws += 1
         return _mix(_mix(self.seed & _MASK) + self.draws * 0x9E3779B97F4A7C15 & _MASK)
+
+
+class Drawn(int):
+    """A seed that `next_seed` gave, and that was not used: `next_seed` hands it back as it is."""
 
 
 Seed: TypeAlias = int | SeedGenerator | None
@@ -71,6 +79,8 @@ def next_seed(seed: Seed) -> int:
         return seed.next()
     if seed is None:
         return _global_stream().next()
+    if isinstance(seed, Drawn):
+        return int(seed)
     return _mix(checks.integer("A random draw", "seed", seed, least=None) & _MASK)
 
 

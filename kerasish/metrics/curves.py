@@ -7,6 +7,7 @@ import numpy as np
 
 from kerasish import ops
 from kerasish.backend.convert import as_array, as_tensor
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import epsilon
 from kerasish.base import checks
@@ -20,7 +21,8 @@ class _Sweep(ConfusionMetric):
     _range_fix = "End the model with a sigmoid."
 
     def _prepared(self, scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        least, greatest = (0, 1) if 0 in scores.shape else kernels.extremes(scores)
+        unread = deferred_checks.get() or 0 in scores.shape
+        least, greatest = (0, 1) if unread else kernels.extremes(scores)
         if least < -1e-3 or greatest > 1 + 1e-3:
             warn(
                 f"{describe(self)}: got outputs outside 0 to 1, expected probabilities. "

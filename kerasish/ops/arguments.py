@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any, cast
 
 from kerasish.backend.convert import as_tensor
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.types import Axes, Tensor
@@ -121,6 +122,15 @@ def checked_ids(ids: Tensor, limit: int, owner: str, noun: str, fix: str) -> Ten
     whole = kernels.cast(ids, "int64")
     if 0 in ids.shape:
         return whole
+    if require := deferred_checks.get():
+        safe = kernels.clip(whole, 0, limit - 1)
+        require(
+            kernels.binary("equal", kernels.cast(safe, kernels.dtype(ids)), ids)
+            if kernels.dtype(ids) in dtypes.FLOATS
+            else kernels.binary("equal", safe, whole),
+            f"{owner}: got a {noun} that is not a whole number from 0 to {limit - 1}. {fix}",
+        )
+        return safe
     if kernels.dtype(ids) in dtypes.FLOATS and (example := first_fractional(ids)) is not None:
         raise ValueError(f"{owner}: got the {noun} {example:g}, expected a whole number.")
     least, greatest = kernels.extremes(whole)

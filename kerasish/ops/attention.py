@@ -4,9 +4,10 @@ from typing import Any
 
 from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base.seeds import Seed, next_seed
+from kerasish.base.seeds import Drawn, Seed, next_seed
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
+from kerasish.graph.tracing import draw, is_tracing
 from kerasish.ops.arguments import alike
 from kerasish.ops.creation import arange
 from kerasish.tracking.variable import open_tapes
@@ -77,13 +78,15 @@ def attend(
     The tensors are as `kernels.fused_attention` has them.
     """
     queries, keys, heads = query.shape[1], key.shape[1], query.shape[2]
-    draw = next_seed(seed) if dropout else 0
     if causal and mask is not None:
         mask, causal = mask & (distances(queries, keys) >= 0), False
-    if fuse and bias is None and cap is None and may_fuse():
-        fused = kernels.fused_attention(query, key, value, mask, scale, causal, dropout, draw)
+    # A trace cannot renew the seed of a fused kernel.
+    if fuse and bias is None and cap is None and may_fuse() and not (dropout and is_tracing()):
+        fixed = next_seed(seed) if dropout else 0
+        fused = kernels.fused_attention(query, key, value, mask, scale, causal, dropout, fixed)
         if fused is not None:
             return fused, None
+        seed = Drawn(fixed)
     query, key, value = (_heads_first(x, heads) for x in (query, key, value))
     scores = kernels.matmul(query * scale, kernels.transpose(key, (0, 1, 3, 2)))
     if bias is not None:
@@ -92,7 +95,9 @@ def attend(
         scores = kernels.unary("tanh", scores / cap) * cap
     kept = weights = masked_softmax(scores, distances(queries, keys) >= 0 if causal else mask)
     if dropout:
-        kept = kept * kernels.dropout_mask(tuple(kept.shape), dropout, kernels.dtype(kept), draw)
+        kept = kept * draw(
+            "dropout_mask", tuple(kept.shape), dropout, kernels.dtype(kept), seed=seed
+        )
     return kernels.transpose(kernels.matmul(kept, value), (0, 2, 1, 3)), weights
 
 

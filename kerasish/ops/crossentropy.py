@@ -3,6 +3,7 @@
 from typing import Any
 
 from kerasish.backend.convert import as_float, as_tensor
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import epsilon
 from kerasish.base.errors import warn
@@ -31,7 +32,7 @@ def known_logits(owner: str, output: Tensor, activation: str, from_logits: bool)
 
 def clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tensor:
     """Kept away from 0 and 1, after normalising along `axis`."""
-    if 0 not in probabilities.shape:
+    if not deferred_checks.get() and 0 not in probabilities.shape:
         least, greatest = kernels.extremes(probabilities)
         if least < -1e-3 or (axis is None and greatest > 1 + 1e-3):
             warn(

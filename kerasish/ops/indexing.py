@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.convert import as_tensor
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Shape, Tensor
@@ -35,6 +36,9 @@ def wrapped_indices(owner: str, indices: Tensor, size: int) -> Tensor:
     """Checked int64 indices into an axis, with the negative ones counted from its end."""
     if 0 in indices.shape:
         return indices
+    if require := deferred_checks.get():
+        require((indices >= -size) & (indices < size), f"{owner}: got an index beyond its axis.")
+        return indices % size
     least, greatest = kernels.extremes(indices)
     if least < -size or greatest >= size:
         culprit = least if least < -size else greatest

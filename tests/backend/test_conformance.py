@@ -1,7 +1,7 @@
 """Holds every backend to `backend/interface.py`, with NumPy and finite differences as the judges.
 
 A test says by `@covers` which kernels it checks, and fails if it does not call them. The kernels
-of `backend/fused.py` are optional, and are checked with the layers that use them.
+that other files declare, such as `backend/fused.py`, are checked with the features that use them.
 """
 
 import itertools
@@ -16,7 +16,6 @@ import torch
 from scipy import special, stats
 
 from kerasish.backend import interface
-from kerasish.backend.fused import Fused
 from kerasish.backend.selection import kernels
 from tests.support import using_backend
 
@@ -125,7 +124,8 @@ def check_gradients(k, kernel, args, outputs=slice(None)):
 
 
 def test_every_declared_kernel_is_covered():
-    assert set(interface.declared_names()) - set(dir(Fused)) == COVERED
+    here = [part for part in interface.Backend.__bases__ if part.__module__ == interface.__name__]
+    assert {name for part in here for name in dir(part) if name[0] != "_"} == COVERED
 
 
 # Storage.

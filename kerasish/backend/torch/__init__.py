@@ -2,12 +2,16 @@
 
 from kerasish.backend.torch.arithmetic import *
 from kerasish.backend.torch.autodiff import *
+from kerasish.backend.torch.collectives import *
 from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.exposed import alias, expose, is_exposed
 from kerasish.backend.torch.fused import *
+from kerasish.backend.torch.history import *
 from kerasish.backend.torch.linalg import *
+from kerasish.backend.torch.modules import *
 from kerasish.backend.torch.nn import *
 from kerasish.backend.torch.randomness import *
 from kerasish.backend.torch.shaping import *
 from kerasish.backend.torch.storage import *
+from kerasish.backend.torch.traces import *
 from kerasish.backend.torch.updates import *

@@ -1,0 +1,1 @@
+"""Exchanges between the processes of one run."""

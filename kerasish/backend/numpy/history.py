@@ -1,0 +1,1 @@
+"""Gradients that users define, and where the values for a backward pass are kept."""

@@ -1,0 +1,1 @@
+"""The underlying library's own modules and parameters."""

@@ -1,0 +1,53 @@
+"""What a trace must be told of, because it cannot see it among the kernels."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from kerasish.backend.selection import kernels
+from kerasish.base.seeds import Seed, next_seed
+from kerasish.base.types import Tensor
+
+Tensors = Sequence[Tensor]
+
+
+class Tracer(Protocol):
+    """All tensors are plain and in flat lists. The functions may close over others."""
+
+    def draw(self, kernel: str, arguments: tuple, seed: Seed) -> Tensor:
+        """`kernels.<kernel>(*arguments, next_seed(seed))`, with a new seed at each run."""
+
+    def while_loop(
+        self,
+        goes_on: Callable[[Tensors], Tensor],
+        body: Callable[[Tensors], Tensors],
+        carried: Tensors,
+    ) -> Tensors: ...
+
+    def cond(
+        self, pred: Tensor, if_true: Callable[[], Tensors], if_false: Callable[[], Tensors]
+    ) -> Tensors: ...
+
+    def operator(
+        self,
+        name: str,
+        forward: Callable[[Tensors], Tensors],
+        gradient: Callable[[Tensors, Tensors, Tensors], Sequence[Tensor | None]],
+        inputs: Tensors,
+    ) -> Tensors:
+        """`gradient` takes the upstream gradients, the outputs and the inputs."""
+
+
+current_tracer: ContextVar[Tracer | None] = ContextVar("current_tracer", default=None)
+
+
+def is_tracing() -> bool:
+    return current_tracer.get() is not None
+
+
+def draw(kernel: str, *arguments: Any, seed: Seed) -> Tensor:
+    """A random tensor from the kernel of that name."""
+    tracer = current_tracer.get()
+    if tracer is None:
+        return getattr(kernels, kernel)(*arguments, next_seed(seed))
+    return tracer.draw(kernel, arguments, seed)
