@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import host_random
 from kerasish.backend.convert import as_array, numeric_array
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, nest, seeds, text
+from kerasish.base import dtypes, nest, text
 from kerasish.base.types import Nest, Tensor
 from kerasish.data.batch import pack_x_y_sample_weight
 
@@ -158,8 +157,10 @@ class Arrays:
         )
         return kernels.from_numpy(np.asarray(picked, dtype, order="C"))
 
-    def batches(self, batch_size: int, shuffle: bool = False) -> Iterator[tuple[Nest, int]]:
-        """One pass over the rows. Each batch comes with its number of rows."""
+    def batches(
+        self, batch_size: int, order: np.ndarray | None = None, skip: int = 0
+    ) -> Iterator[tuple[Nest, int]]:
+        """One pass, without its first `skip` batches. Each comes with its number of rows."""
         template = pack_x_y_sample_weight(self.x, self.y, self.sample_weight)
         arrays = nest.flatten(template)
         is_flat = isinstance(template, tuple) and not any(
@@ -167,10 +168,7 @@ class Arrays:
         )
         row_bytes = sum(array.nbytes for array in arrays if array is not None) // self.rows
         span = batch_size * max(1, min(_CHUNK_BYTES // (row_bytes * batch_size), 256))
-        order = (
-            host_random.generator(seeds.next_seed(None)).permutation(self.rows) if shuffle else None
-        )
-        for start in range(0, self.rows, span):
+        for start in range(skip * batch_size, self.rows, span):
             stop = min(start + span, self.rows)
             rows = slice(start, stop) if order is None else order[start:stop]
             sizes = [min(batch_size, stop - first) for first in range(start, stop, batch_size)]
@@ -187,7 +185,3 @@ class Arrays:
         if text.is_text(chunk):
             return np.split(chunk, np.cumsum(sizes[:-1], dtype=int))
         return kernels.split(chunk, sizes, 0) if len(sizes) > 1 else [chunk]
-
-    def endless_batches(self, batch_size: int, shuffle: bool) -> Iterator[tuple[Nest, int]]:
-        while True:
-            yield from self.batches(batch_size, shuffle)

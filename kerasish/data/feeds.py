@@ -1,11 +1,18 @@
-"""Epochs of batches, from arrays, from a `PyDataset`, or from anything that can be iterated."""
+"""Epochs of batches from any source, and the position from which a run can go on."""
 
+import random
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import chain, islice
-from typing import Any, Protocol
+from typing import Any
+
+import numpy as np
 
 from kerasish.backend import host_random
-from kerasish.base import nest, seeds
+from kerasish.backend.convert import as_array
+from kerasish.base import nest, seeds, text
+from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data import sequence
 from kerasish.data.arrays import Arrays
@@ -15,15 +22,6 @@ Batch = tuple[Nest, int]
 Convert = Callable[[Any], Batch]
 
 
-class Feed(Protocol):
-    steps: int | None  # In an epoch. None if only running one tells.
-
-    def epoch(self) -> Generator[Batch, None, None]: ...
-
-    def peek(self) -> Batch:
-        """The first batch, which is not used up."""
-
-
 def gives_batches(x: object) -> bool:
     """Whether `x` is a source of whole batches, as opposed to arrays to cut batches from."""
     is_data = isinstance(x, (*nest.NESTS, str, bytes, set, range)) or hasattr(x, "__array__")
@@ -31,9 +29,134 @@ def gives_batches(x: object) -> bool:
     return isinstance(x, sequence.PyDataset) or (isinstance(x, Iterable) and not is_data)
 
 
-class ArrayFeed:
-    """With `goes_on`, an epoch starts where the one before stopped, and wraps around at the end."""
+@contextmanager
+def _global_streams_from(seed: int) -> Iterator[None]:
+    """Inside, a shuffle by Python, NumPy or torch follows `seed`. Their streams then go on."""
+    states: list[tuple[Any, Any]] = [
+        (random.setstate, random.getstate()),
+        (np.random.set_state, np.random.get_state()),
+    ]
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        states.append((torch.default_generator.set_state, torch.default_generator.get_state()))
+        torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        for restore, state in states:
+            restore(state)
 
+
+def _digest(batch: Batch) -> str:
+    import xxhash
+
+    digest = xxhash.xxh3_64()
+    for leaf in nest.flatten(batch[0]):
+        if leaf is not None:
+            digest.update(repr(leaf.tolist()) if text.is_text(leaf) else as_array(leaf).tobytes())
+    return digest.hexdigest()
+
+
+class Feed:
+    """Cuts passes over a source into epochs.
+
+    Args:
+        wanted: The steps in an epoch. None is one pass.
+        goes_on: Whether an epoch of `wanted` steps starts where the one before stopped, and wraps
+            around at the end of a pass.
+        is_random: Whether each pass needs a seed.
+    """
+
+    inexact: str | None = None  # Why a resumed run may see other batches.
+    _STATE: tuple[str, ...] = ("number", "seed", "used", "step")
+
+    def __init__(self, source: Any, wanted: int | None, goes_on: bool, is_random: bool) -> None:
+        self.source, self.wanted, self.is_random = source, wanted, is_random
+        self.wraps = self.goes_on = goes_on and wanted is not None
+        self.number = self.used = 0  # The pass under way, and how many batches it has given.
+        self.seed: int | None = None  # None until that pass begins.
+        self.step = 0  # How many batches the epoch under way has given.
+        self.stream: Iterator[Batch] | None = None
+
+    def _length(self) -> int | None:
+        """The batches in a pass, if known."""
+        raise NotImplementedError
+
+    def _open(self, seed: int) -> Iterator[Batch]:
+        """The pass under way, without the batches that are used."""
+        raise NotImplementedError
+
+    def _finish(self) -> None:
+        """Ends a pass that was not interrupted."""
+        self._drop()
+
+    def _drop(self) -> None:
+        self.number, self.used, self.seed, self.stream = self.number + 1, 0, None, None
+
+    def _stream(self) -> Iterator[Batch]:
+        if self.stream is None:
+            if self.seed is None:
+                self.seed = seeds.next_seed(None) if self.is_random else 0
+            self.stream = self._open(self.seed)
+        return self.stream
+
+    def _spent(self) -> ValueError:
+        return ValueError(
+            f"Got an empty {type(self.source).__name__}, expected at least one batch."
+        )
+
+    @property
+    def steps(self) -> int | None:
+        """In an epoch. None if only running one tells."""
+        length = None if self.wraps else self._length()
+        return min(length, self.wanted) if length and self.wanted else length or self.wanted
+
+    def epoch(self) -> Generator[Batch, None, None]:
+        try:
+            while self.step != self.wanted:
+                left = self.wanted and self.wanted - self.step
+                for batch in islice(self._stream(), left):
+                    self.step += 1
+                    self.used += 1
+                    yield batch
+                if not self.used:
+                    raise self._spent()
+                if self.step != self.wanted:
+                    self._finish()
+                    if not self.wraps:
+                        return
+            if not self.goes_on:
+                self._finish()
+        finally:
+            self.step = 0
+            if self.seed is not None and not self.goes_on:
+                self._drop()
+
+    def peek(self) -> Batch:
+        """The first batch, which is not used up."""
+        stream = self._stream()
+        for first in stream:
+            self.stream = chain([first], stream)
+            return first
+        raise self._spent()
+
+    def position(self) -> dict[str, Any]:
+        """Where the feed is, between two batches or two epochs, as plain data."""
+        return {name: getattr(self, name) for name in self._STATE}
+
+    def resume(self, position: dict[str, Any]) -> None:
+        """Makes the next `epoch` give the rest of the one that was under way at `position`.
+
+        It may disturb the random streams, so restore those afterwards.
+        """
+        vars(self).update({name: position[name] for name in self._STATE if name in position})
+        self.stream = None
+        if self.seed is not None:
+            self._stream()
+
+
+class ArrayFeed(Feed):
     def __init__(
         self,
         source: Arrays,
@@ -42,24 +165,30 @@ class ArrayFeed:
         shuffle: bool = False,
         goes_on: bool = False,
     ) -> None:
-        self.source, self.batch_size, self.shuffle = source, batch_size, shuffle
-        available = source.batch_count(batch_size)
-        self.steps: int | None = (
-            available if steps is None else steps if goes_on else min(steps, available)
-        )
-        self.stream = source.endless_batches(batch_size, shuffle) if goes_on else None
+        super().__init__(source, steps, goes_on, shuffle)
+        self.batch_size = batch_size
 
-    def epoch(self) -> Generator[Batch, None, None]:
-        yield from islice(
-            self.stream or self.source.batches(self.batch_size, self.shuffle), self.steps
+    def _length(self) -> int:
+        return self.source.batch_count(self.batch_size)
+
+    def _open(self, seed: int) -> Iterator[Batch]:
+        order = (
+            host_random.generator(seed).permutation(self.source.rows) if self.is_random else None
         )
+        return self.source.batches(self.batch_size, order, self.used)
 
     def peek(self) -> Batch:
         return next(self.source.part(slice(self.batch_size)).batches(self.batch_size))
 
 
-class DatasetFeed:
-    """Each epoch is a new pass. Shuffling changes the order of the batches, not their rows."""
+class DatasetFeed(Feed):
+    """Each epoch is a new pass. Shuffling changes the order of the batches, not their rows.
+
+    A `PyDataset` may reshuffle itself in its hooks. They run with seeds that a position keeps, so
+    that `resume` can run them all again, and the first batch of a pass tells if that worked.
+    """
+
+    _STATE = (*Feed._STATE, "past", "digest")
 
     def __init__(
         self,
@@ -69,87 +198,127 @@ class DatasetFeed:
         shuffle: bool = False,
         goes_on: bool = False,
     ) -> None:
-        self.dataset, self.convert, self.shuffle = dataset, convert, shuffle
-        if not len(dataset):
-            raise ValueError(f"Got an empty {type(dataset).__name__}, expected at least one batch.")
-        self.wanted, self.wraps = steps, goes_on
-
-    @property
-    def steps(self) -> int | None:
-        available = len(self.dataset)
-        return (
-            available
-            if self.wanted is None
-            else self.wanted
-            if self.wraps
-            else min(self.wanted, available)
+        self.has_hooks = any(
+            getattr(type(dataset), hook) is not getattr(sequence.PyDataset, hook)
+            for hook in ("on_epoch_begin", "on_epoch_end")
         )
+        super().__init__(dataset, steps, goes_on, shuffle or self.has_hooks)
+        self.convert, self.shuffle, self.goes_on = convert, shuffle, False
+        self.past: tuple[tuple[int, int], ...] = ()  # Each finished pass's seed and batch count.
+        self.digest: str | None = None
+        if not len(dataset):
+            raise self._spent()
+        if dataset.workers > 1:
+            self.inexact = "its workers draw their random numbers, if any, in no fixed order"
 
-    @steps.setter
-    def steps(self, steps: int | None) -> None:
-        self.wanted = steps
+    def _length(self) -> int:
+        return len(self.source)
 
-    def epoch(self) -> Generator[Batch, None, None]:
-        dataset, left = self.dataset, self.steps or 0
-        while left > 0:
+    def _begin(self, seed: int, used: int, reads: bool) -> tuple[list[int], list[Batch]]:
+        """The order of a pass, and its first batch if that was read here."""
+        dataset, head = self.source, []
+        with _global_streams_from(seed) if self.has_hooks else nullcontext():
             dataset.on_epoch_begin()
             order = list(range(len(dataset)))
             if self.shuffle:
-                host_random.generator(seeds.next_seed(None)).shuffle(order)
-            for batch in sequence.fetch(
-                dataset, order[:left], dataset.workers, dataset.max_queue_size
-            ):
-                yield self.convert(batch)
-            dataset.on_epoch_end()
-            left -= max(len(order), 1)
+                host_random.generator(seed).shuffle(order)
+            if reads and self.has_hooks and order:
+                head = [self.convert(dataset[order[0]])]
+                self.digest = _digest(head[0])
+        dataset._kerasish_skip(max(used - len(head), 0))
+        return order, head
+
+    def _open(self, seed: int) -> Iterator[Batch]:
+        dataset = self.source
+        order, head = self._begin(seed, self.used, True)
+        stop = self.wanted and self.used + self.wanted - self.step
+        rest = order[max(self.used, len(head)) : stop]
+        fetched = sequence.fetch(dataset, rest, dataset.workers, dataset.max_queue_size)
+        return chain(head[self.used :], map(self.convert, fetched))
+
+    def _end(self, seed: int) -> None:
+        with _global_streams_from(seed ^ 1) if self.has_hooks else nullcontext():
+            self.source.on_epoch_end()
+
+    def _finish(self) -> None:
+        seed, used = self.seed or 0, self.used
+        self._drop()
+        self._end(seed)
+        if self.has_hooks:
+            self.past = (*self.past, (seed, used))
 
     def peek(self) -> Batch:
-        return self.convert(self.dataset[0])
+        return self.convert(self.source[0])
+
+    def resume(self, position: dict[str, Any]) -> None:
+        past = position.get("past", ())
+        for count, (seed, used) in enumerate(past, 1):
+            self._begin(seed, used, count == len(past) and position["seed"] is None)
+            self._end(seed)
+        super().resume(position | {"digest": self.digest})
+        if self.digest != position.get("digest") and not self.inexact:
+            self.inexact = "it gives other batches than it did before the interruption"
+            warn(
+                f"fit: the {type(self.source).__name__} cannot be resumed exactly, since "
+                f"{self.inexact}. If it shuffles or draws when it is made, call "
+                "utils.set_random_seed before that."
+            )
 
 
-class StreamFeed:
+class StreamFeed(Feed):
     """A generator goes on from epoch to epoch. Anything else is iterated again when it ends."""
 
     def __init__(
         self, source: Iterable[Any], convert: Convert, steps: int | None, goes_on: bool = False
     ) -> None:
-        self.source, self.convert, self.steps = source, convert, steps
         self.is_single_use = isinstance(source, Iterator)
-        self.goes_on = self.is_single_use or (goes_on and steps is not None)
-        self.stream: Iterator[Any] | None = None
+        super().__init__(source, steps, goes_on or self.is_single_use, False)
+        self.convert = convert
+        self.peeked: list[Any] = []
+        self.inexact = (
+            "a generator cannot be rewound, only run again up to where it was"
+            if self.is_single_use
+            else f"a {type(source).__name__} decides its own order"
+        )
+
+    def _length(self) -> int | None:
+        return None
 
     def _spent(self) -> ValueError:
         return ValueError(
             f"The {type(self.source).__name__} ran out of batches. Pass one that never ends, with "
-            "the number of steps; or arrays, a utils.Sequence or another object that can be "
-            "iterated anew for each epoch."
+            "the number of steps; or arrays, a data.Dataset, a utils.Sequence or another object "
+            "that can be iterated anew for each epoch."
         )
 
-    def epoch(self) -> Generator[Batch, None, None]:
-        done, is_fresh = 0, self.stream is None
-        try:
-            while True:
-                self.stream = self.stream or iter(self.source)
-                before = done
-                for batch in islice(self.stream, None if self.steps is None else self.steps - done):
-                    done += 1
-                    yield self.convert(batch)
-                if (
-                    done == self.steps
-                    or (done and self.steps is None)
-                    or (done and not self.goes_on)
-                ):
-                    return
-                if self.is_single_use or (is_fresh and done == before):
-                    raise self._spent()
-                self.stream, is_fresh = None, True
-        finally:
-            if not self.goes_on:
-                self.stream = None
+    def _batches(self, seed: int) -> Iterator[Any]:
+        peeked, self.peeked = self.peeked, []
+        return chain(peeked, self.source)
+
+    def _open(self, seed: int) -> Iterator[Batch]:
+        batches = self._batches(seed)
+        next(islice(batches, self.used, self.used), None)
+        return map(self.convert, batches)
 
     def peek(self) -> Batch:
-        stream = self.stream or iter(self.source)
-        for first in stream:
-            self.stream = chain([first], stream)
-            return self.convert(first)
-        raise self._spent()
+        if not self.is_single_use:
+            return super().peek()
+        self.peeked = self.peeked or list(islice(self.source, 1))  # `resume` must count it too.
+        if not self.peeked:
+            raise self._spent()
+        return self.convert(self.peeked[0])
+
+
+class PipelineFeed(Feed):
+    """From a `kerasish.data.Dataset`."""
+
+    def __init__(self, source: Any, convert: Convert, steps: int | None, goes_on: bool) -> None:
+        super().__init__(source, steps, goes_on, True)
+        self.convert, self.inexact = convert, source._kerasish_inexact
+
+    def _length(self) -> int | None:
+        return count if (count := int(self.source.cardinality())) > 0 else None
+
+    def _open(self, seed: int) -> Iterator[Batch]:
+        batches = self.source._kerasish_pass(seed, self.number, self.used)
+        return map(self.convert, batches)

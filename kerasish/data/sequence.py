@@ -47,6 +47,9 @@ class PyDataset:
     def on_epoch_end(self) -> None:
         """Called after each pass, which is the time to reshuffle."""
 
+    def _kerasish_skip(self, count: int) -> None:
+        """Says that a resumed run leaves out so many batches, which were read before."""
+
 
 Sequence = PyDataset
 

@@ -13,7 +13,15 @@ from kerasish.base.types import Nest
 from kerasish.data import classes
 from kerasish.data.arrays import Arrays, is_plain_list, to_arrays
 from kerasish.data.batch import unpack_x_y_sample_weight
-from kerasish.data.feeds import ArrayFeed, Batch, DatasetFeed, Feed, StreamFeed, gives_batches
+from kerasish.data.feeds import (
+    ArrayFeed,
+    Batch,
+    DatasetFeed,
+    Feed,
+    PipelineFeed,
+    StreamFeed,
+    gives_batches,
+)
 from kerasish.data.sequence import PyDataset
 from kerasish.layers.layer import layers_in
 from kerasish.losses import SparseCategoricalCrossentropy
@@ -69,6 +77,8 @@ def _batch_feed(
 
     if isinstance(x, PyDataset):
         return DatasetFeed(x, convert, steps, shuffle, goes_on)
+    if hasattr(x, "_kerasish_pass"):
+        return PipelineFeed(x, convert, steps, goes_on)
     return StreamFeed(x, convert, steps, goes_on)
 
 

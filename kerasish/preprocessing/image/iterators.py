@@ -76,6 +76,9 @@ class Iterator(Batches):
                 self.index_array = self._order()
             return self._get_batches_of_transformed_samples(self.index_array[rows])
 
+    def _kerasish_skip(self, count: int) -> None:
+        self.total_batches_seen += count
+
     def _reorder(self) -> None:
         with seeded(self._next_seed()):
             self.index_array = self._order()
