@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from kerasish.base import checks
 from kerasish.base.configurable import Configurable
@@ -13,6 +13,10 @@ _MASK = 2**64 - 1
 _paused: ContextVar[bool] = ContextVar("seeds_paused", default=False)
 # While set, a new seed is an error that this makes: a trace would keep the seed for every run.
 refusal: ContextVar[Callable[[], Exception] | None] = ContextVar("seed_refusal", default=None)
+# While set, this gives the stream that draws in place of a seeded one, or of the global one (None).
+stand_ins: "ContextVar[Callable[[SeedGenerator | None], SeedGenerator] | None]" = ContextVar(
+    "seed_stand_ins", default=None
+)
 
 
 def _mix(value: int) -> int:
@@ -40,9 +44,12 @@ class SeedGenerator(Configurable):
             raise reason()
         if self.seed is None:
             return _global_stream().next()
+        stream: Any = self
+        if (find := stand_ins.get()) is not None:
+            stream = find(None if self is _global else self)
         if not _paused.get():
-            self.draws += 1
-        return _mix(_mix(self.seed & _MASK) + self.draws * 0x9E3779B97F4A7C15 & _MASK)
+            stream.draws += 1
+        return _mix(_mix(stream.seed & _MASK) + stream.draws * 0x9E3779B97F4A7C15 & _MASK)
 
 
 class Drawn(int):

@@ -14,9 +14,17 @@ def _overrides(callback: Callback, hook: str) -> bool:
     return getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
 
 
+def _members(callback: Any) -> list[Any]:
+    """A `CallbackList` stands for the callbacks in it."""
+    if not hasattr(callback, "_kerasish_members") or isinstance(callback, type):
+        return [callback]
+    return [inner for one in callback._kerasish_members() for inner in _members(one)]
+
+
 class Dispatcher:
     def __init__(self, callbacks: Any, model: Any, params: Config) -> None:
-        self.callbacks: list[Callback] = [] if callbacks is None else nest.flatten(callbacks)
+        given = [] if callbacks is None else nest.flatten(callbacks)
+        self.callbacks: list[Callback] = [c for one in given for c in _members(one)]
         for callback in self.callbacks:
             if not isinstance(callback, Callback):
                 fix = f" Write {callback.__name__}()." if isinstance(callback, type) else ""

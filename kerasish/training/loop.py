@@ -8,9 +8,9 @@ from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
 from kerasish.callbacks import History, TerminateOnNaN
 from kerasish.callbacks.dispatch import Dispatcher
+from kerasish.callbacks.progress import Progress
 from kerasish.data.feeds import Feed
 from kerasish.training.compiled import Compiled
-from kerasish.training.progress import Progress
 from kerasish.training.runners import (
     Evaluator,
     Predictor,

@@ -1,0 +1,78 @@
+"""What a run prints: a bar for someone who is watching, and a line an epoch for a log."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kerasish.base import checks
+from kerasish.base.types import Logs
+
+_REDRAW_SECONDS = 0.1
+
+
+def is_watched() -> bool:
+    return "ipykernel" in sys.modules or getattr(sys.stdout, "isatty", lambda: False)()
+
+
+def _number(value: Any) -> str:
+    if not isinstance(value, float):
+        return np.array2string(np.ravel(value), precision=4, threshold=6, max_line_width=1000)
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.4e}"
+
+
+def describe_logs(logs: Logs) -> list[str]:
+    return [f"{name}: {_number(value)}" for name, value in logs.items()]
+
+
+def verbosity(owner: str, verbose: Any) -> int:
+    verbose = checks.choice(owner, "verbose", verbose, ("auto", 0, 1, 2))
+    return 1 if verbose == "auto" else int(verbose)
+
+
+class Progress:
+    """One pass over the batches.
+
+    Args:
+        verbose: 0 for nothing, 1 for a bar if it would be seen, and otherwise a line at the end.
+    """
+
+    def __init__(self, verbose: int, title: str, steps: int | None) -> None:
+        self.verbose, self.title, self.steps = verbose, title, steps
+        self.started = self.drawn = time.perf_counter()
+        self.done, self.bar = 0, None
+        if verbose == 1 and is_watched():
+            from tqdm import tqdm
+
+            layout = "{desc} {n_fmt}/{total_fmt} |{bar:20}| {elapsed}<{remaining}{postfix}"
+            self.bar = tqdm(
+                desc=title, total=steps, file=sys.stdout, bar_format=layout, leave=False,
+                dynamic_ncols=True, mininterval=0, miniters=1,
+            )  # fmt: skip
+
+    def advance(self, logs: Callable[[], Logs]) -> None:
+        """The logs are worked out only when the bar is drawn."""
+        self.done += 1
+        if self.bar is not None and time.perf_counter() - self.drawn >= _REDRAW_SECONDS:
+            self.bar.set_postfix_str(", ".join(describe_logs(logs())), refresh=False)
+            self.bar.update(self.done - self.bar.n)
+            self.drawn = time.perf_counter()
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def finish(self, logs: Logs) -> None:
+        """The line that stays. Unlike the bar, it is not cut to the terminal's width."""
+        self.close()
+        if self.verbose:
+            seconds = f"{time.perf_counter() - self.started:.1f}s"
+            parts = [
+                self.title,
+                f"{self.done}/{self.steps or self.done}",
+                seconds,
+                *describe_logs(logs),
+            ]
+            print(" - ".join(parts), flush=True)
