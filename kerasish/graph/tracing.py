@@ -22,7 +22,21 @@ class Tracer(Protocol):
         goes_on: Callable[[Tensors], Tensor],
         body: Callable[[Tensors], Tensors],
         carried: Tensors,
-    ) -> Tensors: ...
+        **options: bool,
+    ) -> Tensors:
+        """`options` are `swap_memory` and `recompute`."""
+
+    def scan(
+        self,
+        step: Callable[[Tensors, Tensors], tuple[Tensors, Tensors]],
+        carried: Tensors,
+        xs: Tensors,
+        **options: bool,
+    ) -> tuple[Tensors, Tensors]:
+        """`step(carried, rows)` gives `(carried, ys)` for each row of the one or more `xs`.
+
+        Returns the last `carried` and the stacked `ys`. The number of rows may be free, or 0.
+        """
 
     def cond(
         self, pred: Tensor, if_true: Callable[[], Tensors], if_false: Callable[[], Tensors]
@@ -51,3 +65,8 @@ def draw(kernel: str, *arguments: Any, seed: Seed) -> Tensor:
     if tracer is None:
         return getattr(kernels, kernel)(*arguments, next_seed(seed))
     return tracer.draw(kernel, arguments, seed)
+
+
+def fused_recurrence(*arguments: Any) -> tuple[Tensor, list[Tensor]] | None:
+    """The kernel of that name. A tracer may keep it as one operator, whose length is free."""
+    return getattr(current_tracer.get(), "fused_recurrence", kernels.fused_recurrence)(*arguments)

@@ -1,0 +1,26 @@
+"""Sizes that may be free. In a trace, a size that was given as None is a symbol and not an int."""
+
+from collections.abc import Iterable
+from typing import Any
+
+
+def is_free(size: object) -> bool:
+    """Whether it is a number or a truth that only a run of the traced function will know."""
+    return hasattr(getattr(size, "node", None), "shape_env")
+
+
+def fixed(shape: Iterable[Any]) -> tuple[int | None, ...]:
+    """`shape` with None for each free size."""
+    return tuple(
+        n if type(n) is int else None if n is None or is_free(n) else int(n) for n in shape
+    )
+
+
+def surely(condition: Any) -> bool:
+    """For a shortcut: False where `condition` depends on a free size."""
+    return condition is True or (condition is not False and str(condition) == "True")
+
+
+def is_empty(x: Any) -> bool:
+    """Whether a tensor is known to have no elements."""
+    return any(type(size) is int and not size for size in x.shape)
