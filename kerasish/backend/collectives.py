@@ -1,7 +1,38 @@
 """Exchanges between the processes of one run."""
 
+from collections.abc import Callable, Sequence
 from typing import Protocol
+
+from kerasish.base.types import Tensor
+
+Map = Callable[[Tensor], Tensor]
 
 
 class Collectives(Protocol):
-    """Part of `interface.Backend`."""
+    """Part of `interface.Backend`. The first use connects the processes.
+
+    Each raises ConnectionError if another process is gone. All processes must call the first three
+    in the same order: `meetings.py` sees to that.
+    """
+
+    def all_gather_bytes(self, message: bytes) -> list[bytes]:
+        """Every process's message, by rank."""
+
+    def all_sum(self, tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
+        """For each tensor, the sum over processes of it times that process's `factor`.
+
+        With the factor 0 a process adds nothing, not even a NaN. Tensors travel in buckets, and the
+        results have no history.
+        """
+
+    def from_first(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Copies of rank 0's tensors, which have the shapes and dtypes of these."""
+
+    def post(self, key: str, message: bytes) -> None:
+        """Leaves a message for the others, and waits for none of them."""
+
+    def posted(self, key: str) -> bytes | None:
+        """The message under `key`, if there is one yet."""
+
+    def linear_map(self, x: Tensor, function: Map, adjoint: Map) -> Tensor:
+        """`function(x)`, whose gradient is `adjoint(upstream)`, and the other way round."""

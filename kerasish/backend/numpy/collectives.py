@@ -1,1 +1,15 @@
-"""Exchanges between the processes of one run."""
+"""This backend runs in one process."""
+
+from typing import Any, NoReturn
+
+__all__ = ["all_gather_bytes", "all_sum", "from_first", "linear_map", "post", "posted"]
+
+
+def _refuse(*arguments: Any) -> NoReturn:
+    raise NotImplementedError(
+        "The numpy backend cannot work with other processes. Use the torch backend, or put the "
+        "call inside `with kerasish.processes.alone():`."
+    )
+
+
+all_gather_bytes = all_sum = from_first = linear_map = post = posted = _refuse

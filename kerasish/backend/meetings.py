@@ -1,0 +1,157 @@
+"""Keeps the processes of a run in step.
+
+Every exchange of tensors follows a meeting, at which each process says what it is about to do.
+So a process that has failed, or gone another way, raises an error on all of them, where
+`torch.distributed` alone would hang or mix up the tensors.
+"""
+
+import atexit
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from kerasish.backend.selection import backend, kernels
+from kerasish.base import ranks
+from kerasish.base.atomic import is_path
+from kerasish.base.errors import NonFiniteError
+
+PATIENCE_SECONDS = 30.0
+_FAILED = "failed"
+# Errors that the others raise as they are, since the loop and scripts react to their kind.
+_SHARED_KINDS = {kind.__name__: kind for kind in (NonFiniteError, KeyboardInterrupt)}
+_FIX = (
+    "Every process must make the same calls of fit, evaluate, train_on_batch and test_on_batch, "
+    "with as many batches. Put a call that only one makes in `with kerasish.processes.alone():`."
+)
+
+
+class _State:
+    meetings = 0  # So far. It is the same on all processes.
+    writes = 0  # By this process, since the last meeting.
+    all_know = False  # Whether the last meeting ended with an error on every process.
+    broken = False  # Whether an exchange was cut short, so that no other can follow.
+
+
+@contextmanager
+def exchanging(doing: str) -> Iterator[None]:
+    """Around the kernels that all processes call together."""
+    if _State.broken:
+        raise RuntimeError(f"Rank {ranks.rank()} has lost the others. Start the run again.")
+    _State.broken = True
+    try:
+        yield
+    except ConnectionError as error:
+        raise RuntimeError(
+            f"Rank {ranks.rank()} lost another process at {doing}: it has died, or ended without "
+            f"making this call. {_FIX}"
+        ) from error
+    _State.broken = False
+
+
+def _exchange(doing: str, note: Any) -> list[list]:
+    _State.meetings, _State.writes = _State.meetings + 1, 0
+    with exchanging(doing):
+        messages = kernels.all_gather_bytes(json.dumps([doing, note]).encode())
+    return [json.loads(message) for message in messages]
+
+
+def meet(doing: str, note: Any = None) -> list[Any]:
+    """Every process's `note`, by rank, by way of JSON. Raises unless all are `doing` the same."""
+    heard = _exchange(doing, note)
+    _State.all_know = any(theirs != doing for theirs, _ in heard)
+    for rank, (theirs, failure) in enumerate(heard):
+        if theirs == _FAILED:
+            kind, message = failure
+            if kind in _SHARED_KINDS:
+                raise _SHARED_KINDS[kind](message)
+            raise RuntimeError(f"Rank {rank} failed with {kind}: {message}")
+    if _State.all_know:
+        places = "; ".join(f"rank {rank} is at {theirs}" for rank, (theirs, _) in enumerate(heard))
+        raise RuntimeError(f"The processes have gone different ways: {places}. {_FIX}")
+    return [note for _, note in heard]
+
+
+@contextmanager
+def failing_together(doing: str) -> Iterator[None]:
+    """If the block raises on one process, it raises on all."""
+    try:
+        yield
+    except BaseException as error:
+        if not (_State.all_know or _State.broken):
+            with suppress(RuntimeError):  # This error says more than that another process is gone.
+                _exchange(_FAILED, [type(error).__name__, str(error)])
+            _State.all_know = True
+        raise
+    meet(f"the end of {doing}")
+
+
+@contextmanager
+def _saying_if_long(awaited: str) -> Iterator[None]:
+    message = f"Rank {ranks.rank()} has waited {PATIENCE_SECONDS:g} s for {awaited}\n"
+    timer = threading.Timer(PATIENCE_SECONDS, sys.stderr.write, [message])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def arrive(call: str, note: Any) -> list[Any]:
+    """The first meeting of a user's call, which the other processes may never make."""
+    _announce_write(None)
+    with _saying_if_long(f"the others to call {call}. {_FIX}"):
+        return meet(f"the start of {call}", note)
+
+
+def _write_key() -> str:
+    return f"write/{_State.meetings}/{_State.writes}"
+
+
+def _announce_write(path: str | None, failure: str | None = None) -> None:
+    """With None: rank 0 writes nothing more before the next meeting."""
+    if not ranks.rank():
+        with suppress(ConnectionError):  # Then nobody is waiting.
+            kernels.post(_write_key(), json.dumps([path, failure]).encode())
+        _State.writes += 1
+        atexit.unregister(_announce_write)
+        atexit.register(_announce_write, None)
+
+
+def _written_by_first(path: str) -> bool:
+    with _saying_if_long(f"rank 0 to write {path!r}."):
+        while (message := kernels.posted(_write_key())) is None:
+            time.sleep(0.01)
+    theirs, failure = json.loads(message)
+    if theirs == path and failure:
+        _State.writes += 1
+        raise OSError(f"Rank 0 could not write {path!r}. {failure}")
+    _State.writes += theirs is not None
+    return theirs == path
+
+
+def write_once(target: Any, write: Callable[[], object]) -> None:
+    """Calls `write` on rank 0, and on the others waits for that.
+
+    Rank 0 waits for nobody, since a script may save on it alone. A process that names a file which
+    rank 0 does not write, writes it itself.
+    """
+    if not (ranks.together() and is_path(target)) or backend() == "numpy":
+        write()
+        return
+    path, failure = os.fsdecode(target), None
+    if ranks.rank() and _written_by_first(path):
+        return
+    try:
+        with ranks.alone():
+            write()
+    except BaseException as error:
+        failure = f"{type(error).__name__}: {error}"
+        raise
+    finally:
+        _announce_write(path, failure)

@@ -1,0 +1,146 @@
+"""A step in which each process has a share of the batch's rows.
+
+The batch's loss is the mean of the processes' losses, each weighing as much as its share, and so
+is its gradient. The exchanges here are differentiable under that rule.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from kerasish.backend import meetings
+from kerasish.backend.selection import kernels
+from kerasish.base import ranks, seeds
+from kerasish.base.types import Tensor
+
+
+@dataclass
+class Share:
+    """A process without rows runs rank 0's, to go through the same exchanges, and counts for 0."""
+
+    counts: list[int]  # Of rows, by rank.
+    joined: list[Tensor | None] = field(default_factory=list)  # The latest gradients.
+
+    @property
+    def weight(self) -> float:
+        return self.counts[ranks.rank()] / sum(self.counts)
+
+    @property
+    def rows(self) -> slice:
+        rank = ranks.rank() if self.weight else 0
+        return slice(sum(self.counts[:rank]), sum(self.counts[: rank + 1]))
+
+
+current: ContextVar[Share | None] = ContextVar("share", default=None)
+
+
+@contextmanager
+def sharing(share: Share | None) -> Iterator[None]:
+    token = current.set(share)
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def _share() -> Share:
+    share = current.get()
+    assert share is not None
+    return share
+
+
+def next_seed_for(shape: Sequence[int], seed: seeds.Seed) -> int:
+    """The seed of a draw. Each process has its own, unless the draw is one number or is fixed."""
+    drawn = seeds.next_seed(seed)
+    if current.get() is None or not (shape and ranks.rank()):
+        return drawn
+    is_fixed = not isinstance(seed, seeds.SeedGenerator | seeds.Drawn | None)
+    return drawn if is_fixed else seeds.next_seed(drawn + ranks.rank())
+
+
+def _all_sum(doing: str, tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
+    with meetings.exchanging(doing):
+        return kernels.all_sum(tensors, factor)
+
+
+def _met_sum(doing: str, x: Tensor, factor: float) -> Tensor:
+    meetings.meet(f"{doing}, with {kernels.dtype(x)} values of shape {tuple(x.shape)}")
+    return _all_sum(doing, [x], factor)[0]
+
+
+def total(doing: str, x: Tensor) -> Tensor:
+    """The sum of `x` over the processes that have rows."""
+    weight = _share().weight
+    counts, back = float(weight > 0), f"the gradient of {doing}"
+    return kernels.linear_map(
+        x,
+        lambda x: _met_sum(doing, x, counts),
+        lambda upstream: _met_sum(back, upstream, weight) * (weight and 1 / weight),
+    )
+
+
+def mean(doing: str, x: Tensor) -> Tensor:
+    """The mean over the batch, of `x` that is a mean over this process's rows."""
+    weight = _share().weight
+
+    def average(x: Tensor) -> Tensor:
+        return _met_sum(doing, x, weight)
+
+    return kernels.linear_map(x, average, average)
+
+
+def gathered(doing: str, x: Tensor) -> tuple[Tensor, slice]:
+    """Every process's `x` joined along the first axis, and where this process's is in that."""
+    counts = _share().counts
+    lengths = meetings.meet(doing, x.shape[0])
+    place = Share([n if count else 0 for n, count in zip(lengths, counts, strict=True)])
+    if not sum(place.counts):
+        return x, slice(None)
+    rows, rest, dtype = place.rows, tuple(x.shape[1:]), kernels.dtype(x)
+    before, after = (
+        kernels.full((n, *rest), 0, dtype) for n in (rows.start, sum(place.counts) - rows.stop)
+    )
+    return total(doing, kernels.concatenate([before, x, after], 0)), rows
+
+
+def mean_of_numbers(numbers: Sequence[float]) -> float:
+    """From a meeting's notes. Equal ones give that very number."""
+    counts = _share().counts
+    counted = [(number, count) for number, count in zip(numbers, counts, strict=True) if count]
+    if all(number == numbers[0] for number, _ in counted):
+        return numbers[0]
+    return sum(number * count for number, count in counted) / sum(counts)
+
+
+def means(doing: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """`mean` of each, in buckets and without history. A meeting must have agreed on them."""
+    return _all_sum(doing, tensors, _share().weight)
+
+
+def joined_gradients(
+    gradients: Sequence[Tensor | None], variables: Sequence[Any]
+) -> Sequence[Tensor | None]:
+    """The batch's gradients. One is None only if it is on every process that has rows."""
+    share = _share()
+    if list(map(id, gradients)) == list(map(id, share.joined)):  # From an optimizer's wrapper.
+        return gradients
+    sizes = [(v.shape, v.dtype) for v in variables]
+    doing = f"an update of {len(variables)} weights (of layout {hash_of(repr(sizes).encode())})"
+    lacking = meetings.meet(doing, [i for i, one in enumerate(gradients) if one is None])
+    absent = set.intersection(*(set(s) for s, n in zip(lacking, share.counts, strict=True) if n))
+    present = {
+        i: kernels.full(*sizes[i]) if gradient is None else gradient
+        for i, gradient in enumerate(gradients)
+        if i not in absent
+    }
+    joined = dict(zip(present, means(doing, list(present.values())), strict=True))
+    share.joined = [joined.get(i) for i in range(len(gradients))]
+    return share.joined
+
+
+def hash_of(data: Any) -> str:
+    import xxhash
+
+    return xxhash.xxh3_64_hexdigest(data)

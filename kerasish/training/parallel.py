@@ -1,0 +1,229 @@
+"""Data-parallel runs: every process reads each batch, and computes its own rows of it."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from kerasish.backend import meetings, shares
+from kerasish.backend.convert import as_array
+from kerasish.backend.selection import kernels
+from kerasish.base import dtypes, nest, ranks, seeds, text
+from kerasish.base.errors import describe
+from kerasish.base.types import Logs, Nest
+from kerasish.layers.layer import layers_in
+from kerasish.metrics.metric import is_running_result
+from kerasish.optimizers import Optimizer
+from kerasish.tracking import clock
+from kerasish.tracking.variable import Variable, logging_to, undo_log
+from kerasish.tracking.walk import StateHolder
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def joint(method: Method) -> Method:
+    """For a method of `Model` that all processes enter together, and leave or fail together."""
+    if ranks.count() == 1:
+        return method
+
+    @functools.wraps(method)
+    def run(model: Any, *args: Any, **kwargs: Any) -> Any:
+        if not ranks.together():
+            return method(model, *args, **kwargs)
+        if shares.current.get():  # From inside a step, so with this process's rows.
+            with ranks.alone():
+                return method(model, *args, **kwargs)
+        stream = seeds._global_stream()
+        stream.seed, stream.draws = meetings.arrive(method.__name__, [stream.seed, stream.draws])[0]
+        with ExitStack() as stack:
+            stack.enter_context(meetings.failing_together(method.__name__))
+            if ranks.rank():
+                muted = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
+                stack.enter_context(redirect_stdout(muted))
+            result = method(model, *args, **kwargs)
+            if method.__name__ == "fit":  # The last callbacks may have changed something.
+                align(model)
+            return result
+
+    return cast(Method, run)
+
+
+def stops(model: Any, flag: str, position: int) -> bool:
+    """Whether any process has set this flag of `model`. Then all have it set."""
+    if ranks.together() and flag != "stop_predicting":
+        doing = f"the check of {flag} at step or epoch {position + 1}"
+        vars(model)[flag] = any(meetings.meet(doing, bool(getattr(model, flag))))
+    return getattr(model, flag)
+
+
+# --- The same state everywhere.
+
+
+def _digest(leaves: Sequence[Any]) -> str:
+    def content(x: Any) -> Any:
+        if kernels.is_tensor(x):
+            return np.ascontiguousarray(kernels.to_numpy(x))
+        return repr(x.tolist() if text.is_text(x) else x).encode()
+
+    return shares.hash_of("".join(shares.hash_of(content(x)) for x in leaves).encode())
+
+
+def _differ(what: str, variables: Sequence[Variable]) -> bool:
+    layout = shares.hash_of(repr([(v.shape, v.dtype) for v in variables]).encode())
+    doing = f"{what}, with {len(variables)} variables (of layout {layout})"
+    return len(set(meetings.meet(doing, _digest([v.storage for v in variables])))) > 1
+
+
+def _take_from_first(variables: Sequence[Variable]) -> None:
+    with meetings.exchanging("the copying of rank 0's weights"):
+        values = kernels.from_first([v.storage for v in variables])
+    with logging_to(None):
+        for variable, value in zip(variables, values, strict=True) if ranks.rank() else ():
+            variable.assign(value)
+
+
+def _optimizers_in(model: Any) -> list[Optimizer]:
+    holders, seen = [model], {id(model)}
+    for holder in holders:
+        for _, item in holder._kerasish_holdings():
+            if isinstance(item, StateHolder) and id(item) not in seen:
+                seen.add(id(item))
+                holders.append(item)
+    return [holder for holder in holders if isinstance(holder, Optimizer)]
+
+
+def align(model: Any) -> None:
+    """Gives every process rank 0's weights, and the state of its optimizers."""
+    if not ranks.together():
+        return
+    weights, optimizers = model.weights, _optimizers_in(model)
+    places = {weight: i for i, weight in enumerate(weights)}
+    # Rank 0 alone may have loaded a file, and so have optimizer state that the others lack.
+    known = [[places[v] for v in one._kerasish_index if v in places] for one in optimizers]
+    doing = f"a model of {len(weights)} weights and {len(optimizers)} optimizers"
+    for optimizer, indices in zip(optimizers, meetings.meet(doing, known)[0], strict=True):
+        if indices and not optimizer.built:
+            optimizer._meet([weights[i] for i in indices])
+    state = [*weights, *(v for optimizer in optimizers for v in optimizer.variables)]
+    if _differ("a comparison of the models", state):
+        _take_from_first(state)
+
+
+def _reconcile(assigned: Sequence[Variable]) -> None:
+    """What a step has assigned from its own rows becomes the mean over processes."""
+    doing = "a comparison of what the step assigned"
+    if not _differ(doing, assigned):
+        return
+    digests = meetings.meet(doing, [_digest([v.storage]) for v in assigned])
+    differing = [v for v, *each in zip(assigned, *digests, strict=True) if len(set(each)) > 1]
+    floats = [v for v in differing if v.dtype in dtypes.FLOATS]
+    for variable, mean in zip(
+        floats, shares.means(doing, [v.storage for v in floats]), strict=True
+    ):
+        variable.assign(mean)
+    _take_from_first([v for v in differing if v.dtype not in dtypes.FLOATS])
+
+
+# --- A step.
+
+
+def _described(leaf: Any) -> Any:
+    if kernels.is_tensor(leaf):
+        return {"shape": list(leaf.shape), "dtype": kernels.dtype(leaf)}
+    if not text.is_text(leaf):
+        return None
+    strings = [[x.decode("latin-1")] if isinstance(x, bytes) else str(x) for x in leaf.flat]
+    return {"shape": list(leaf.shape), "strings": strings}
+
+
+def _rebuilt(described: Any) -> Any:
+    if described is None or "dtype" in described:
+        return described and kernels.full(tuple(described["shape"]), 0, described["dtype"])
+    strings = [x if isinstance(x, str) else x[0].encode("latin-1") for x in described["strings"]]
+    return np.array(strings, object).reshape(described["shape"])
+
+
+def _batch_of_first(batch: Nest) -> Nest:
+    leaves, doing = nest.flatten(batch), "the copying of rank 0's batch"
+    first = meetings.meet(doing, None if ranks.rank() else list(map(_described, leaves)))[0]
+    leaves = list(map(_rebuilt, first)) if ranks.rank() else leaves
+    with meetings.exchanging(doing):
+        tensors = iter(kernels.from_first(list(filter(kernels.is_tensor, leaves))))
+    if not ranks.rank():
+        return batch
+    return nest.pack(batch, [next(tensors) if kernels.is_tensor(x) else x for x in leaves])
+
+
+def _warn_once(compiled: Any, message: str) -> None:
+    if not ranks.rank():
+        compiled.warn_once(message)
+
+
+def _row_counts(runner: Any, rows: int) -> list[int]:
+    count = ranks.count()
+    for layer in layers_in(runner.model):
+        if getattr(layer, "stateful", False) is True:
+            _warn_once(
+                runner.compiled,
+                f"{describe(layer)} keeps a state for each row, so batches are not divided: every "
+                "process computes them whole.",
+            )
+            return [rows] + [0] * (count - 1)
+    return [rows // count + (rank < rows % count) for rank in range(count)]
+
+
+@contextmanager
+def _own_library_draws(token: str) -> Iterator[None]:
+    """Dropout in torch modules differs between processes, and follows from rank 0's state alone."""
+    if not ranks.rank():
+        yield
+        return
+    state = kernels.library_random_state()
+    kernels.seed_library(seeds.next_seed(int(token, 16) + ranks.rank()))
+    try:
+        yield
+    finally:
+        kernels.set_library_random_state(state)
+
+
+def _mean_logs(logs: Logs) -> Logs:
+    """What a custom step reports of its own rows becomes the batch's."""
+    arrays = {name: as_array(x) for name, x in logs.items() if not is_running_result(x)}
+    numbers = {k: float(x) for k, x in arrays.items() if not x.ndim and x.dtype.kind in "biuf"}
+    heard = meetings.meet(f"the logs {sorted(numbers)} of a step", numbers)
+    return logs | {k: shares.mean_of_numbers([theirs[k] for theirs in heard]) for k in numbers}
+
+
+def run_step(runner: Any, batch: Nest, rows: int) -> None:
+    """Runs an `Evaluator`'s or a `Trainer`'s step on this process's rows of the batch."""
+    model, stream, leaves = runner.model, seeds._global_stream(), nest.flatten(batch)
+    token = _digest(nest.flatten(kernels.library_random_state()))
+    note = [_digest(leaves), rows, token, stream.seed, stream.draws]
+    heard = meetings.meet(f"a {runner.method} on a batch of {len(leaves)} parts", note)
+    _, rows, token, stream.seed, stream.draws = heard[0]
+    with meetings.failing_together(f"a {runner.method}"):
+        if any(theirs[:2] != heard[0][:2] for theirs in heard):
+            batch = _batch_of_first(batch)
+            _warn_once(
+                runner.compiled,
+                "The processes read different batches, so all use rank 0's. Give each the whole "
+                "data, with no DistributedSampler. To save the copying, seed its random choices.",
+            )
+        share, began = shares.Share(_row_counts(runner, rows)), clock.now
+        own, own_rows = share.rows, share.rows.stop - share.rows.start
+        batch = nest.map_leaves(lambda x: x if x is None else x[own], batch)
+        runner.compiled.set_batch_rows(own_rows)
+        with shares.sharing(share), _own_library_draws(token):
+            if runner.step:
+                runner.step(batch, own_rows)
+                runner.step.flush()  # Later, a progress bar would flush on rank 0 alone.
+            else:
+                runner._note(_mean_logs(runner._custom_logs(batch)), rows)
+            weights, log = model.weights, undo_log.get() or {}
+            _reconcile([v for v in weights if v in log or not v.trainable])
+            new = [v for v in weights if v.made_at > began]
+            if new and _differ("a comparison of new weights", new):
+                _take_from_first(new)
