@@ -12,6 +12,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from kerasish.backend.collectives import Collectives
+from kerasish.backend.compiling import Compiling
 from kerasish.backend.fused import Fused
 from kerasish.backend.history import History
 from kerasish.backend.modules import Modules
@@ -295,12 +296,11 @@ class Training(Protocol):
         weights: Sequence[Tensor],
         gradients: Sequence[Tensor],
         slots: Sequence[Sequence[Tensor]],
-        step: int,
-        learning_rate: float,
+        step_size: float,
         betas: tuple[float, float],
         epsilon: float,
     ) -> None:
-        """Keras's Adam, in place.
+        """Keras's Adam, in place. `step_size` is the learning rate with the bias corrections.
 
         `slots` has the momentums, velocities and, for AMSGrad, maxima.
         """
@@ -327,6 +327,7 @@ class Backend(
     Randomness,
     Training,
     Fused,
+    Compiling,
     Traces,
     History,
     Modules,

@@ -14,6 +14,10 @@ class UnknownArgumentError(TypeError, ValueError):
 class NonFiniteError(FloatingPointError, ValueError):
     """A loss or a gradient is NaN or infinite. It is raised before any weight changes."""
 
+    # A GPU reports late: the batch that was at fault, and how many steps were skipped after it.
+    batch: object = None
+    steps_ago = 0
+
 
 class FileError(ValueError, OSError):
     """A file that cannot be loaded. Keras raises either base class, depending on the fault."""

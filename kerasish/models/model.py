@@ -24,6 +24,7 @@ from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
 from kerasish.training import inputs, loop, progress, runners, steps
 from kerasish.training.compiled import Compiled, compiled_of, offering_its_result
+from kerasish.training.jit import Jit
 from kerasish.training.objective import Objective
 
 Verbose = int | str
@@ -72,12 +73,15 @@ class Model(Network, keras2.Keras2Model, Saveable):
             loss_weights: Each output's factor in the total loss.
             metrics: Names, `Metric`s or functions. "accuracy" picks the one that suits the loss.
             weighted_metrics: Metrics that also take the sample weights.
-            run_eagerly: Every step runs eagerly, whatever this says.
+            run_eagerly: Steps run eagerly anyway, unless `jit_compile` is True.
             steps_per_execution: Steps are always run one by one; this changes no result.
-            jit_compile: True is refused, since nothing is compiled.
+            jit_compile: True compiles the whole training step. "auto" compiles nothing.
             auto_scale_loss: Has no effect without mixed precision.
         """
-        checks.unsupported("compile", jit_compile=jit_compile != "auto" and jit_compile)
+        checks.choice("compile", "jit_compile", jit_compile, ("auto", True, False, None))
+        compiles = jit_compile not in ("auto", None, False)
+        if compiles and run_eagerly:
+            raise ValueError("compile: got both run_eagerly=True and jit_compile=True. Drop one.")
         checks.integer("compile", "steps_per_execution", steps_per_execution)
         check_nothing_is_missed(self)
         optimizer = optimizers.get(optimizer)
@@ -91,7 +95,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
             if not steps.overrides(self, "train_step"):
                 objective.bind(graph.outputs)  # So that a wrong name or count fails here.
         self.optimizer, self.loss = optimizer, no_dependency(loss)
-        self._kerasish_compiled = Compiled(self, objective)
+        self._kerasish_compiled = Compiled(self, objective, Jit() if compiles else None)
         self._kerasish_compiled_with = dict(
             loss=loss, loss_weights=loss_weights, metrics=metrics, weighted_metrics=weighted_metrics
         )
@@ -353,6 +357,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
             with runner.running():
                 try:
                     runner(batch, rows)
+                    runner.flush()
                 except NonFiniteError as error:
                     where = f"step {int(getattr(self.optimizer, 'iterations', 0)) + 1}"
                     raise runners.explain_non_finite(error, where, batch) from None

@@ -127,15 +127,17 @@ class Ftrl(_Accumulating):
     def _formula(
         self, weight: Tensor, gradient: Tensor, rate: float, squares: Tensor, linear: Tensor
     ) -> NewValues:
-        if not rate:  # The formula divides by it, and a warm-up starts there.
-            return weight, squares, linear
+        # The formula divides by the rate, and a warm-up starts at 0.
+        old, stands = (weight, squares, linear), rate == 0
+        rate = rate + stands
         power, l1 = -self.learning_rate_power, self.l1_regularization_strength
         before, squares = squares**power, squares + gradient * gradient
         after = squares**power
         pull = 2 * self.l2_shrinkage_regularization_strength - (after - before) / rate
         linear = linear + gradient + pull * weight
         curvature = (after + self.beta) / rate + 2 * self.l2_regularization_strength
-        return ops.divide_no_nan(ops.clip(linear, -l1, l1) - linear, curvature), squares, linear
+        new = ops.divide_no_nan(ops.clip(linear, -l1, l1) - linear, curvature), squares, linear
+        return tuple(ops.where(stands, *pair) for pair in zip(old, new, strict=True))
 
 
 def _root_mean_square(x: Tensor) -> Tensor:
@@ -186,8 +188,8 @@ class Adafactor(FormulaOptimizer):
 
     def _formula(self, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor) -> NewValues:
         rows, columns, velocity = slots
-        count = self._updates_done + 1
-        squares, keep = gradient * gradient + self.epsilon_1, 1 - count**self.beta_2_decay
+        squares = gradient * gradient + self.epsilon_1
+        keep = self._for_this_update(lambda count: 1 - count**self.beta_2_decay)
         if weight.ndim < 2:
             velocity = blend(velocity, squares, keep)
         else:
@@ -198,6 +200,8 @@ class Adafactor(FormulaOptimizer):
         # Where a row and a column have had no gradient, their product underflows to 0.
         step = ops.divide_no_nan(gradient, ops.sqrt(velocity))
         step = step / ops.maximum(_root_mean_square(step) / self.clip_threshold, 1.0)
-        rate = min(rate, count**-0.5) if self.relative_step else rate
+        if self.relative_step:
+            limit = self._for_this_update(lambda count: count**-0.5)
+            rate = rate * (rate <= limit) + limit * (rate > limit)
         size = rate * ops.maximum(_root_mean_square(weight), self.epsilon_2)
         return weight - size * step, rows, columns, velocity

@@ -1,6 +1,8 @@
 """Adam and AdamW."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from kerasish.backend.selection import kernels
@@ -9,6 +11,11 @@ from kerasish.base.types import Tensor
 from kerasish.optimizers.optimizer import Optimizer, family
 from kerasish.optimizers.slots import SlotGroups
 from kerasish.tracking.variable import Variable
+
+
+def bias_correction(beta_1: float, beta_2: float, count: int) -> float:
+    """Makes up for the start of both moving means at 0."""
+    return math.sqrt(1 - beta_2**count) / (1 - beta_1**count)
 
 
 @family.register
@@ -50,8 +57,7 @@ class Adam(Optimizer):
             [variable.writable() for variable in variables],
             gradients,
             [self._slots(name, variables) for group in self._slot_groups() for name in group],
-            self._updates_done + 1,
-            rate,
+            rate * self._for_this_update(partial(bias_correction, self.beta_1, self.beta_2)),
             (self.beta_1, self.beta_2),
             self.epsilon,
         )

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from kerasish import ops
+from kerasish.backend.pending import host_work
 from kerasish.base import checks
 from kerasish.base.types import Tensor
 from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
@@ -29,7 +32,7 @@ class _TwoMoments(FormulaOptimizer):
 
     def _unbiased(self, average: Tensor, keep: float) -> Tensor:
         """A moving average without the pull of its start at 0."""
-        return average / (1 - keep ** (self._updates_done + 1))
+        return average / self._for_this_update(lambda count: 1 - keep**count)
 
     def _spread(self, velocity: Tensor) -> Tensor:
         return ops.sqrt(self._unbiased(velocity, self.beta_2)) + self.epsilon
@@ -75,16 +78,26 @@ class Nadam(_TwoMoments):
         self._kerasish_added.append(self._product)
 
     def _begin_update(self) -> None:
-        self._product.assign(self._product.number * self._momentum_at(self._updates_done + 1))
+        def product() -> float:
+            exact = self._product.number * self._momentum_at(self._updates_done + 1)
+            return float(np.float32(exact))  # As a file keeps it.
+
+        host_work.get().advance(self._product, product)
+
+    def _share_of_mean(self, count: int) -> float:
+        ahead = self._momentum_at(count + 1)
+        return ahead / (1 - self._product.number * ahead)
+
+    def _share_of_gradient(self, count: int) -> float:
+        return (1 - self._momentum_at(count)) / (1 - self._product.number)
 
     def _formula(
         self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor, velocity: Tensor
     ) -> NewValues:
         mean = blend(mean, gradient, self.beta_1)
         velocity = blend(velocity, gradient * gradient, self.beta_2)
-        now, then = (self._momentum_at(self._updates_done + ahead) for ahead in (1, 2))
-        product = self._product.number
-        step = mean * (then / (1 - product * then)) + gradient * ((1 - now) / (1 - product))
+        step = mean * self._for_this_update(self._share_of_mean)
+        step = step + gradient * self._for_this_update(self._share_of_gradient)
         return weight - rate * step / self._spread(velocity), mean, velocity
 
 

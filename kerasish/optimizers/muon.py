@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from kerasish import ops
 from kerasish.base import checks
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Shape, Tensor
+from kerasish.optimizers.adam import bias_correction
 from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
 from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import Variable
@@ -103,7 +105,7 @@ class Muon(FormulaOptimizer):
     def _decay(self, variables: Sequence[Variable], rate: float) -> None:
         for by_adam, decay in (False, self.weight_decay), (True, self.adam_weight_decay):
             chosen = [v for v in variables if self._goes_to_adam(v) == by_adam]
-            self._shrink(chosen, rate * (decay or 0))
+            self._shrink(chosen, rate, decay)
 
     def _formula(self, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor) -> NewValues:
         formula: Any = self._adam if len(slots) == 2 else self._muon
@@ -114,8 +116,7 @@ class Muon(FormulaOptimizer):
     ) -> NewValues:
         mean = blend(mean, gradient, self.adam_beta_1)
         velocity = blend(velocity, gradient * gradient, self.adam_beta_2)
-        count = self._updates_done + 1
-        unbias = math.sqrt(1 - self.adam_beta_2**count) / (1 - self.adam_beta_1**count)
+        unbias = self._for_this_update(partial(bias_correction, self.adam_beta_1, self.adam_beta_2))
         step = mean / (ops.sqrt(velocity) + self.epsilon)
         return weight - rate * self.adam_lr_ratio * unbias * step, mean, velocity
 
@@ -123,7 +124,7 @@ class Muon(FormulaOptimizer):
         total = total * self.momentum + gradient
         step = self._orthogonalized(gradient + self.momentum * total if self.nesterov else total)
         if self.rms_rate is not None:
-            rate *= self.rms_rate * math.sqrt(max(weight.shape))
+            rate = rate * self.rms_rate * math.sqrt(max(weight.shape))
         return weight - rate * step, total
 
     def _orthogonalized(self, matrix: Tensor) -> Tensor:

@@ -1,16 +1,18 @@
 """The base class: everything about an update but its formula."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from kerasish.backend.convert import as_array, as_tensor
+from kerasish.backend.pending import host_work, writing_if
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, registry
 from kerasish.base.configurable import Configurable, is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
 from kerasish.graph.frame import Frame, plain
+from kerasish.graph.probing import is_rehearsal
 from kerasish.ops import guard
 from kerasish.optimizers import clipping, pairing
 from kerasish.optimizers.schedules import HostSchedule, LearningRateSchedule
@@ -246,16 +248,25 @@ class Optimizer(SlotKeeper, Configurable):
                 )
                 break
         guard.check_gradients(gradients, variables)
-        if self._is_plain(variables):
+        if is_rehearsal():
+            return
+        work = host_work.get()
+        gate = work.gate()
+        if gate is None and self._is_plain(variables):
             self._update(gradients, variables, self._rate.number)
-        else:
-            token = open_tapes.set(())
-            try:
-                with kernels.recording(False), logging_to(None):
-                    self._apply_with_options(gradients, variables)
-            finally:
-                open_tapes.reset(token)
-        self._calls.number += 1
+            self._calls.number += 1
+            return
+        token = open_tapes.set(())
+        try:
+            with kernels.recording(False), logging_to(None), writing_if(gate):
+                self._apply_with_options(gradients, variables)
+        finally:
+            open_tapes.reset(token)
+        work.advance(self._calls, lambda: self._calls.number + 1)
+
+    def _for_this_update(self, compute: Callable[[int], float]) -> Any:
+        """`compute` of the update's number, from 1. In a compiled step it is a scalar tensor."""
+        return host_work.get().number(lambda: compute(self._updates_done + 1))
 
     def _is_plain(self, variables: list[Variable]) -> bool:
         """Whether the update is a built-in formula and nothing else."""
@@ -271,20 +282,21 @@ class Optimizer(SlotKeeper, Configurable):
     def _apply_with_options(self, gradients: Sequence[Tensor], variables: list[Variable]) -> None:
         if self.loss_scale_factor:
             gradients = [gradient / self.loss_scale_factor for gradient in gradients]
-        steps = self.gradient_accumulation_steps
+        steps, choose = self.gradient_accumulation_steps, host_work.get().choice
         if steps:
             kernels.scale_and_add(self._slots(_ACCUMULATOR, variables), 1, gradients, 1)
-            if (self._calls.number + 1) % steps == 0:
+            if choose(lambda: (self._calls.number + 1) % steps == 0):
                 sums = self._slots(_ACCUMULATOR, variables)
                 self._descend([total / steps for total in sums], variables)
                 kernels.scale_and_add(sums, 0, None, 0)
         else:
             self._descend(gradients, variables)
         if self.use_ema:
-            keep = self.ema_momentum if self._updates_done else 0.0
+            keep = self._for_this_update(lambda count: self.ema_momentum if count > 1 else 0.0)
             weights = [variable.storage for variable in variables]
             kernels.scale_and_add(self._slots(_AVERAGE, variables), keep, weights, 1 - keep)
-            if (every := self.ema_overwrite_frequency) and (self._updates_done + 1) % every == 0:
+            every = self.ema_overwrite_frequency
+            if every and choose(lambda: (self._updates_done + 1) % every == 0):
                 self.finalize_variable_values(variables)
         for variable in variables:
             if variable.constraint is not None:
@@ -297,18 +309,18 @@ class Optimizer(SlotKeeper, Configurable):
             gradients = clipping.by_joint_norm(gradients, self.global_clipnorm)
         elif self.clipvalue:
             gradients = clipping.by_value(gradients, self.clipvalue)
-        rate = self._present_rate()
+        rate = host_work.get().number(self._present_rate)
         self._decay(variables, rate)
         self._begin_update()
         overridden = type(self).update_step is not Optimizer.update_step
         (Optimizer._update if overridden else type(self)._update)(self, gradients, variables, rate)
 
     def _decay(self, variables: Sequence[Variable], rate: float) -> None:
-        self._shrink(variables, rate * (self.weight_decay or 0))
+        self._shrink(variables, rate, self.weight_decay)
 
-    def _shrink(self, variables: Sequence[Variable], share: float) -> None:
-        if share and (decayed := [v.writable() for v in variables if self._decays(v)]):
-            kernels.scale_and_add(decayed, 1, decayed, -share)
+    def _shrink(self, variables: Sequence[Variable], rate: float, decay: float | None) -> None:
+        if decay and (decayed := [v.writable() for v in variables if self._decays(v)]):
+            kernels.scale_and_add(decayed, 1, decayed, -rate * decay)
 
     def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:
         """With `use_ema`, replaces the variables by their moving averages."""

@@ -14,7 +14,8 @@ from kerasish.training.objective import LossMean, Objective
 
 
 class Compiled:
-    def __init__(self, model: Any, objective: Objective) -> None:
+    def __init__(self, model: Any, objective: Objective, jit: Any) -> None:
+        self.jit = jit  # With `jit_compile=True`, a `jit.Jit`.
         self.objective = objective
         self.loss_mean = LossMean("loss")
         self.trainable_flags = [(part, part.trainable) for _, part in descend(model)]

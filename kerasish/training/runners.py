@@ -6,22 +6,29 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
+from kerasish.backend.convert import as_array, as_tensor
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
 from kerasish.data.batch import unpack_x_y_sample_weight
-from kerasish.graph.frame import Frame, current_frame, exposed
+from kerasish.graph import probing
+from kerasish.graph.frame import Frame, current_frame, exposed, plain
 from kerasish.metrics.metric import is_running_result
 from kerasish.ops import guard
 from kerasish.tracking import variable
 from kerasish.training.compiled import Compiled
+from kerasish.training.first_step import Reads
 from kerasish.training.steps import TestStep, TrainStep, overrides
+from kerasish.training.verdicts import Reports, Verdict
 
 
 class Runner(Protocol):
     def __call__(self, batch: Nest, rows: int) -> None: ...
+
+    def flush(self) -> None:
+        """Raises what the steps so far have not reported yet."""
 
     def logs(self) -> Logs:
         """The results so far, on the host."""
@@ -59,6 +66,7 @@ class Evaluator:
     def __init__(self, model: Any, compiled: Compiled) -> None:
         self.model, self.compiled = model, compiled
         self.step = None if overrides(model, self.method) else self.built_in(model, compiled)
+        self.reports = Reports(self._rehearse)
         self.start()
 
     def start(self) -> None:
@@ -67,6 +75,7 @@ class Evaluator:
             self.step.flush()
             self.step.gathered_at = -1  # The clock misses what a callback does to a plain list.
         self.model.reset_metrics()
+        self.is_queued: bool | None = None
         self.latest: Logs = {}
         self.sums: dict[str, tuple[float, int]] = {}
         self.averaged: set[str] = set()  # What a step reports for its batch alone.
@@ -74,10 +83,51 @@ class Evaluator:
 
     def __call__(self, batch: Nest, rows: int) -> None:
         self.compiled.set_batch_rows(rows)
-        if self.step:
-            self.step(batch, rows)
-        else:
+        if not self.step:
             self._note(self._custom_logs(batch), rows)
+            return
+        if self.is_queued is None:
+            tensors = filter(kernels.is_tensor, nest.flatten(batch))
+            self.is_queued = any(map(kernels.is_queued, tensors))
+        elif self.is_queued:  # The first step waits, so that what it checks can warn.
+            self._step_without_waiting(self.step, batch, rows)
+            return
+        self.step(batch, rows)
+
+    def _step_without_waiting(self, step: TestStep, batch: Nest, rows: int) -> None:
+        verdict = Verdict(self.reports.so_far)
+        with verdict.collecting():
+            step(batch, rows)
+        if verdict.flags:
+            self.reports.add(kernels.stack(verdict.flags), verdict, batch, rows)
+
+    def _whole_step(self, batch: Nest, rows: int) -> Logs | None:
+        """A step that leaves nothing queued for the metrics."""
+        self.compiled.set_batch_rows(rows)
+        if not self.step:
+            return self._custom_logs(batch)
+        try:
+            self.step(batch, rows)
+        finally:
+            self.step.flush()
+        return None
+
+    def _rehearse(self, batch: Nest, rows: int) -> list[variable.Variable]:
+        if self.step:
+            self.step.flush()
+        recording = isinstance(self, Trainer)
+        with probing.rehearsal():
+            reads = Reads()
+            with apart_from_caller(recording), reads:
+                reads.is_inside_call = True  # So that it borrows nothing.
+                self._whole_step(batch, rows)
+        return list(reads.variables)
+
+    def flush(self) -> None:
+        """Waits for the checks of all steps so far, and brings the metrics up to date."""
+        self.reports.read()
+        if self.step:
+            self.step.flush()
 
     def _custom_logs(self, batch: Nest) -> Logs:
         logs = getattr(self.model, self.method)(exposed(batch))
@@ -106,10 +156,10 @@ class Evaluator:
         return [value for value in on_host if isinstance(value, float)]
 
     def logs(self) -> Logs:
+        self.flush()
         if not self.step:
             means = {name: total / count for name, (total, count) in self.sums.items()}
             return self.latest | {name: means[name] for name in self.averaged}
-        self.step.flush()
         return {name: _on_host(value) for name, value in self.model.get_metrics_result().items()}
 
 
@@ -135,7 +185,16 @@ class Trainer(Evaluator):
     def __call__(self, batch: Nest, rows: int) -> None:
         log, guarding = variable.undo_log.set(self.undo_log), guard.in_training_step.set(True)
         try:
-            super().__call__(batch, rows)
+            jit = self.compiled.jit
+            if (
+                jit is None
+                or jit.has_failed
+                or (logs := jit.run(self.model, self._whole_step, self.reports, batch, rows))
+                is None
+            ):
+                super().__call__(batch, rows)
+            elif logs:
+                self._note(logs, rows)
         except NonFiniteError:
             variable.undo(self.undo_log)
             raise
@@ -146,6 +205,12 @@ class Trainer(Evaluator):
 
     def _custom_logs(self, batch: Nest) -> Logs:
         logs = super()._custom_logs(batch)
+        if deferred_checks.get():
+            losses = [as_tensor(value) for name, value in logs.items() if name.endswith("loss")]
+            updated = [v.storage for v in variable.undo_log.get() or () if v.trainable]
+            if losses or updated:
+                guard.check_losses([*map(plain, losses), *updated])
+            return logs
         for name, value in logs.items():
             if name.endswith("loss") and not np.isfinite(as_array(value)).all():
                 raise NonFiniteError(f"The {name} that train_step returned is NaN or infinite")
@@ -157,6 +222,7 @@ class Trainer(Evaluator):
 
 
 def explain_non_finite(error: NonFiniteError, where: str, batch: Nest) -> NonFiniteError:
+    batch = batch if error.batch is None else error.batch
     parts = zip(("x", "y", "sample_weight"), unpack_x_y_sample_weight(batch), strict=True)
     culprits = [name for name, part in parts if not _is_finite(part)]
     if culprits:
@@ -191,6 +257,9 @@ class Predictor:
             with Frame(training=False):
                 outputs = self.model(unpack_x_y_sample_weight(batch)[0])
         self.batches.append(nest.map_leaves(lambda y: None if y is None else as_array(y), outputs))
+
+    def flush(self) -> None:
+        """Each batch has already been waited for."""
 
     def logs(self) -> Logs:
         return {"outputs": self.batches[-1]}

@@ -565,10 +565,11 @@ def test_adam_update(trains, k, rng):
         for step in 1, 2, 3:
             g = rng.standard_normal((2, 3)).T / step**2
             strided = k.transpose(k.tensor(g.T), (1, 0))
-            k.adam_update([weight], [strided], slots, step, 0.1, (0.8, 0.6), 0.01)
+            size = 0.1 * math.sqrt(1 - 0.6**step) / (1 - 0.8**step)
+            k.adam_update([weight], [strided], slots, size, (0.8, 0.6), 0.01)
             m, v = 0.8 * m + 0.2 * g, 0.6 * v + 0.4 * g**2
             peak = np.maximum(peak, v) if amsgrad else v
-            w = w - 0.1 * math.sqrt(1 - 0.6**step) / (1 - 0.8**step) * m / (np.sqrt(peak) + 0.01)
+            w = w - size * m / (np.sqrt(peak) + 0.01)
             k.assert_equal(weight, w, 1e-6)
 
 

@@ -266,7 +266,7 @@ def test_a_float64_model_keeps_float64_data():
             "Did you mean 'binary_crossentropy'",
         ),
         (lambda m, x, y: m.compile(metrics=["acuracy"]), ValueError, "Did you mean 'accuracy'"),
-        (lambda m, x, y: m.compile(jit_compile=True), NotImplementedError, "jit_compile"),
+        (lambda m, x, y: m.compile(jit_compile="xla"), ValueError, "jit_compile"),
         (lambda m, x, y: (m.compile(), m.fit(x, y)), ValueError, "no loss"),
         (
             lambda m, x, y: Sequential([layers.Dense(1)]).fit(x, y),

@@ -2,6 +2,7 @@
 
 from kerasish.backend.numpy.arithmetic import *
 from kerasish.backend.numpy.collectives import *
+from kerasish.backend.numpy.compiling import *
 from kerasish.backend.numpy.fused import *
 from kerasish.backend.numpy.history import *
 from kerasish.backend.numpy.linalg import *

@@ -3,6 +3,7 @@
 from kerasish.backend.torch.arithmetic import *
 from kerasish.backend.torch.autodiff import *
 from kerasish.backend.torch.collectives import *
+from kerasish.backend.torch.compiling import *
 from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.exposed import alias, expose, is_exposed
 from kerasish.backend.torch.fused import *

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from kerasish.backend.interface import Binary, Combination, Reduction, Scan, Sizes, Unary
 
@@ -93,20 +94,22 @@ def extremes(x: Tensor) -> tuple[float, float]:
 
 
 @cache
-def unit_on(device: torch.device, dtype: torch.dtype) -> Tensor:
-    """A scalar 1 that nobody changes."""
-    with torch.inference_mode(False):
-        return torch.ones((), dtype=dtype, device=device)
+def constant_on(device: torch.device, dtype: torch.dtype, value: float) -> Tensor:
+    """A scalar that nobody changes. It is real, even if a trace is the first to ask for it."""
+    with torch.inference_mode(False), _disable_current_modes():
+        return torch.full((), value, dtype=dtype, device=device)
+
+
+def non_finite_count(tensors: Sequence[Tensor]) -> Tensor:
+    # Loss scaling's kernel checks them all in one call. It also multiplies them in place, by 1.
+    one = constant_on(tensors[0].device, torch.float32, 1)
+    found = torch.zeros_like(one)
+    dense = [(x.detach().clone() if x.requires_grad else x).contiguous() for x in tensors]
+    torch._amp_foreach_non_finite_check_and_unscale_(dense, found, one)
+    return found
 
 
 def all_finite(tensors: Sequence[Tensor]) -> bool:
     if len(tensors) == 1 and not tensors[0].ndim:
         return math.isfinite(tensors[0].item())
-    if not tensors:
-        return True
-    # Loss scaling's kernel checks them all in one call. It also multiplies them in place, by 1.
-    one = unit_on(tensors[0].device, torch.float32)
-    found = torch.zeros_like(one)
-    dense = [(x.detach().clone() if x.requires_grad else x).contiguous() for x in tensors]
-    torch._amp_foreach_non_finite_check_and_unscale_(dense, found, one)
-    return not found.item()
+    return not tensors or not non_finite_count(tensors).item()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kerasish.backend import allocator
-from kerasish.backend.torch.arithmetic import unit_on
+from kerasish.backend.torch.arithmetic import constant_on
 
 _ENGINE = torch.autograd.Variable._execution_engine
 
@@ -66,7 +66,7 @@ def gradients(
         # For a small model, the checks in `autograd.grad` cost a tenth of the step.
         loss = targets[0]
         if loss.requires_grad and all([source.requires_grad for source in sources]):
-            seed = (unit_on(loss.device, loss.dtype).clone(),)
+            seed = (constant_on(loss.device, loss.dtype, 1).clone(),)
             return _ENGINE.run_backward((loss,), seed, False, False, tuple(sources), True, False)
     with torch._C.DisableTorchFunctionSubclass(), ExitStack() as stack:
         live = [i for i, target in enumerate(targets) if target.requires_grad]

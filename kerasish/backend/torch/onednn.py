@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kerasish.backend.deferred import deferred_checks
+
 _LEAST_MULTIPLICATIONS = 1 << 23  # Below this, the call costs more than it saves.
 _FEATURES: Any = getattr(torch.cpu, "get_capabilities", dict)()
 _IS_AMD = _FEATURES.get("sse4a")  # No other maker has it.
@@ -22,6 +24,7 @@ def suits(x: Tensor, kernel: Tensor) -> bool:
         and x.dtype is torch.float32
         and x.is_cpu
         and not torch.is_autocast_enabled("cpu")
+        and not deferred_checks.get()  # A trace would lose the gradient below.
     )
 
 

@@ -1,11 +1,13 @@
 """Making torch tensors, reading them back, and changing weights."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kerasish.backend.pending import write_gate
 from kerasish.backend.torch.devices import current_device
 from kerasish.base.dtypes import NAMES
 
@@ -20,13 +22,30 @@ def is_tensor(x: object) -> bool:
     return isinstance(x, Tensor)
 
 
+@cache
+def _copying_stream(device: torch.device) -> Any:
+    return torch.cuda.Stream(device)
+
+
+def _sent(x: Tensor, device: torch.device) -> Tensor:
+    """The host does not wait for this copy, and it runs beside the steps that are still queued."""
+    if type(x) is not Tensor:  # A trace's stand-in.
+        return x.to(device)
+    computing, copying = torch.cuda.current_stream(device), _copying_stream(device)
+    with torch.cuda.stream(copying):
+        sent = x.pin_memory().to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    sent.record_stream(computing)
+    return sent
+
+
 def from_numpy(array: np.ndarray) -> Tensor:
     if array.dtype.kind == "u" and array.itemsize > 1:
         if array.itemsize == 8 and array.size and array.max() >= 2**63:
             raise ValueError(f"Got the uint64 value {array.max()}, which does not fit in int64.")
         array = array.astype(_WIDER[array.dtype.name])
     x, device = torch.from_numpy(array), current_device()
-    return x if device.type == "cpu" else x.to(device)
+    return x if device.type == "cpu" else _sent(x, device)
 
 
 def to_numpy(x: Tensor) -> np.ndarray:
@@ -71,7 +90,9 @@ def new_weight(x: Tensor) -> Tensor:
 
 def assign(weight: Tensor, value: Tensor) -> None:
     value = value.detach()
-    if value.untyped_storage().data_ptr() == weight.untyped_storage().data_ptr():
+    if (gate := write_gate.get()) is not None:
+        value = torch.where(gate, value, weight.detach())
+    elif torch._C._is_alias_of(value, weight):
         value = value.clone()  # As in `w.assign(transpose(w))`.
     weight.detach().copy_(value)
 

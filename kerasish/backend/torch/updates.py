@@ -1,33 +1,63 @@
-"""Optimizer updates: one call over all weights, and no `torch.optim`, which imports Dynamo."""
+"""Optimizer updates: one call over all weights, and no `torch.optim`, which imports Dynamo.
 
-import math
+Behind a `write_gate` they go tensor by tensor, in formulas that a compiler can fuse.
+"""
+
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from kerasish.backend.pending import write_gate
+from kerasish.backend.torch.arithmetic import constant_on
+from kerasish.backend.torch.storage import assign
+
 
 @torch.no_grad()
 def scale_and_add(
-    targets: Sequence[Tensor], keep: float, terms: Sequence[Tensor] | None, add: float
+    targets: Sequence[Tensor], keep: Any, terms: Sequence[Tensor] | None, add: Any
 ) -> None:
+    if write_gate.get() is not None:
+        for i, target in enumerate(targets):
+            assign(target, target * keep if terms is None else target * keep + terms[i] * add)
+        return
     if keep != 1:
         torch._foreach_mul_(list(targets), keep)
     if terms is not None:
         torch._foreach_add_(list(targets), list(terms), alpha=add)
 
 
+@torch.no_grad()
+def _adam_by_formula(
+    weights: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    slots: Sequence[Sequence[Tensor]],
+    step_size: Tensor,
+    betas: tuple[float, float],
+    epsilon: float,
+) -> None:
+    for weight, gradient, *own in zip(weights, gradients, *slots, strict=True):
+        mean = own[0] + (gradient - own[0]) * (1 - betas[0])
+        new = [mean, own[1] * betas[1] + gradient * gradient * (1 - betas[1])]
+        new += [torch.maximum(peak, new[1]) for peak in own[2:]]
+        assign(weight, weight - step_size * mean / (new[-1].sqrt() + epsilon))
+        for slot, value in zip(own, new, strict=True):
+            assign(slot, value)
+
+
 def adam_update(
     weights: Sequence[Tensor],
     gradients: Sequence[Tensor],
     slots: Sequence[Sequence[Tensor]],
-    step: int,
-    learning_rate: float,
+    step_size: Any,
     betas: tuple[float, float],
     epsilon: float,
 ) -> None:
-    steps = [weights[0].new_full((), step, dtype=torch.float32)] * len(weights)
-    was_recording = torch.is_grad_enabled()
+    if isinstance(step_size, Tensor):
+        _adam_by_formula(weights, gradients, slots, step_size, betas, epsilon)
+        return
+    gate, was_recording = write_gate.get(), torch.is_grad_enabled()
     torch._C._set_grad_enabled(False)
     try:
         torch._fused_adam_(
@@ -36,15 +66,16 @@ def adam_update(
             list(slots[0]),
             list(slots[1]),
             list(slots[2]) if len(slots) > 2 else [],
-            steps,
-            lr=learning_rate,
+            # After so many steps torch corrects no bias, which `step_size` already does.
+            [constant_on(weights[0].device, torch.float32, 1e30)] * len(weights),
+            lr=step_size,
             beta1=betas[0],
             beta2=betas[1],
             weight_decay=0.0,
-            # Keras adds epsilon before it corrects the velocity's bias, and torch after.
-            eps=epsilon / math.sqrt(1 - betas[1] ** step),
+            eps=epsilon,
             amsgrad=len(slots) > 2,
             maximize=False,
+            found_inf=None if gate is None else (~gate).float(),
         )
     finally:
         torch._C._set_grad_enabled(was_recording)
@@ -60,8 +91,17 @@ def rmsprop_update(
     averages: Sequence[Tensor] | None,
     rho: float,
     epsilon: float,
-    scale: float,
+    scale: Any,
 ) -> None:
+    if write_gate.get() is not None:
+        for i, gradient in enumerate(gradients):
+            assign(velocities[i], velocities[i] * rho + gradient * gradient * (1 - rho))
+            square = velocities[i] + epsilon
+            if averages is not None:
+                assign(averages[i], averages[i].lerp(gradient, 1 - rho))
+                square = (square - averages[i] ** 2).clamp_min(epsilon)
+            assign(targets[i], targets[i] + scale * gradient / square.sqrt())
+        return
     gradients, velocities = list(gradients), list(velocities)
     torch._foreach_mul_(velocities, rho)
     torch._foreach_addcmul_(velocities, gradients, gradients, 1 - rho)

@@ -1,0 +1,40 @@
+"""Running a step without waiting for it, and compiling one."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+
+from kerasish.base.types import Tensor
+
+Program = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+
+class Compiling(Protocol):
+    """Part of `interface.Backend`."""
+
+    def is_queued(self, x: Tensor) -> bool:
+        """Whether reading `x` would wait for a device."""
+
+    def finite_flag(self, tensors: Sequence[Tensor]) -> Tensor:
+        """`all_finite` as a boolean scalar, without waiting."""
+
+    def read_later(self, x: Tensor) -> Callable[[bool], np.ndarray | None]:
+        """Starts a copy to the host. The function gives it; or None, unless told to wait."""
+
+    def fill(self, x: Tensor, number: float) -> None:
+        """In place."""
+
+    def compile_program(
+        self, function: Program, arguments: Sequence[Tensor], renewed: Sequence[Tensor]
+    ) -> Callable[[], tuple[Program, list[Tensor]]]:
+        """Traces `function` at these sizes, on stand-ins, so that no tensor changes.
+
+        Calling the result compiles the trace. That gives a program, and the other tensors that
+        `function` used: the program takes them after the arguments, and changes them as it did.
+        By then, `renewed` has those of them that will be other tensors at each run.
+        """
+
+    def outside_trace(self) -> AbstractContextManager[Any]:
+        """Inside `compile_program`'s function, lets tensors be real again."""

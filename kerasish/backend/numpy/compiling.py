@@ -1,0 +1,11 @@
+"""Nothing here is queued, and nothing is compiled."""
+
+import numpy as np
+
+from kerasish.backend.numpy.no_training import prepare_training
+
+finite_flag = read_later = fill = compile_program = outside_trace = prepare_training
+
+
+def is_queued(x: np.ndarray) -> bool:
+    return False

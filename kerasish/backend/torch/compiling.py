@@ -1,0 +1,146 @@
+"""Whole steps through Inductor, and results that are read without waiting for a GPU."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from kerasish.backend.compiling import Program
+from kerasish.backend.torch.arithmetic import non_finite_count
+
+# A trace that was made again, for the same graph, is not compiled again.
+_programs: dict[str, Program] = {}
+_MOST_PROGRAMS = 64
+_OPTIONS = {
+    "fallback_random": True,  # A torch module's dropout then draws as it does eagerly.
+    "size_asserts": False,  # They cost a tenth of a small step, and the caller has compared sizes.
+}
+
+
+def is_queued(x: Tensor) -> bool:
+    return x.is_cuda
+
+
+def finite_flag(tensors: Sequence[Tensor]) -> Tensor:
+    if type(tensors[0]) is Tensor and len(tensors) > 1:
+        return non_finite_count(tensors) == 0
+    # 0 times a NaN or an infinity is NaN. A compiler turns the sums into vector code.
+    return sum((x.detach() * 0).sum() for x in tensors) == 0  # type: ignore[return-value]
+
+
+def read_later(x: Tensor) -> Callable[[bool], np.ndarray | None]:
+    if not x.is_cuda:
+        return lambda wait: x.numpy()
+    on_host = torch.empty(x.shape, dtype=x.dtype, pin_memory=True).copy_(x, non_blocking=True)
+    copied = torch.cuda.current_stream(x.device).record_event()
+
+    def read(wait: bool) -> np.ndarray | None:
+        if wait:
+            copied.synchronize()
+        return on_host.numpy() if copied.query() else None
+
+    return read
+
+
+def fill(x: Tensor, number: float) -> None:
+    x.fill_(number)
+
+
+def outside_trace() -> AbstractContextManager[Any]:
+    return _disable_current_modes()
+
+
+def _captures_as_inputs(module: Any, given: int) -> tuple[list[Tensor], list[Tensor]]:
+    """Makes each tensor that the trace closed over an input. Literals stay, and come second."""
+    graph, inputs, literals = module.graph, {}, []  # type: ignore[var-annotated]
+    last = graph.find_nodes(op="placeholder")[given - 1]
+    for node in graph.find_nodes(op="get_attr"):
+        tensor = getattr(module, node.target)
+        if all(user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users):
+            literals += [tensor] if node.users else []
+            continue
+        if id(tensor) not in inputs:
+            with graph.inserting_after(last):
+                last = graph.placeholder(f"captured_{len(inputs)}")
+            inputs[id(tensor)] = last, tensor
+        node.replace_all_uses_with(inputs[id(tensor)][0])
+    graph.eliminate_dead_code()
+    return [tensor for _, tensor in inputs.values()], literals
+
+
+def _compiled(module: Any, inputs: list[Tensor]) -> Program:
+    from torch._inductor.compile_fx import compile_fx
+
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        examples: Any = [x.detach() for x in inputs]
+        run: Any = compile_fx(module, examples, config_patches=_OPTIONS)
+
+    def program(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        was_recording = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(False)
+        try:
+            return run(*tensors)
+        finally:
+            torch._C._set_grad_enabled(was_recording)
+
+    return program
+
+
+class _CudaGraph:
+    """Replays a program's kernels in one launch. They are bound to addresses, so an input that is
+    new at each run is copied to a fixed place, and a weight that has moved is captured again.
+    """
+
+    def __init__(self, program: Program, renewed: list[int]) -> None:
+        self.program, self.renewed = program, renewed
+        self.addresses: list[int] | None = None
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self.addresses is None:  # A first run tunes kernels, which cannot be captured.
+            self.addresses = []
+            return self.program(tensors)
+        lasting = [x for i, x in enumerate(tensors) if i not in self.renewed]
+        if (addresses := [x.data_ptr() for x in lasting]) != self.addresses:
+            self.inputs = [x.clone() if i in self.renewed else x for i, x in enumerate(tensors)]
+            self.graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+                self.outputs = self.program(self.inputs)
+            self.addresses = addresses
+        for i in self.renewed:
+            self.inputs[i].copy_(tensors[i])
+        self.graph.replay()
+        torch._C._increment_version(lasting)
+        return [y.clone() for y in self.outputs]
+
+
+def compile_program(
+    function: Program, arguments: Sequence[Tensor], renewed: Sequence[Tensor]
+) -> Callable[[], tuple[Program, list[Tensor]]]:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    trace = make_fx(lambda *xs: function(xs), tracing_mode="fake", _allow_non_fake_inputs=True)
+    traced = trace(*arguments)
+
+    def compile_trace() -> tuple[Program, list[Tensor]]:
+        captured, literals = _captures_as_inputs(traced, len(arguments))
+        traced.graph.set_codegen(torch.fx.graph.CodeGen())
+        module = torch.fx.GraphModule(traced, traced.graph)  # Without the captured tensors.
+        inputs = [*arguments, *captured]
+        layout = [(x.shape, x.stride(), x.dtype, x.device) for x in inputs]
+        key = repr((module.code, layout, [x.tolist() for x in literals], torch.get_num_threads()))
+        if key not in _programs:
+            if len(_programs) >= _MOST_PROGRAMS:
+                del _programs[next(iter(_programs))]
+            _programs[key] = _compiled(module, inputs)
+        if not all(x.is_cuda for x in inputs):
+            return _programs[key], captured
+        new = set(map(id, [*arguments, *renewed]))
+        return _CudaGraph(_programs[key], [i for i, x in enumerate(inputs) if id(x) in new]), captured
+
+    return compile_trace

@@ -1,0 +1,275 @@
+"""`jit_compile=True`: a whole training step as one compiled program."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from kerasish.backend.compiling import Program
+from kerasish.backend.deferred import deferring_to
+from kerasish.backend.pending import HostWork, host_work
+from kerasish.backend.selection import kernels
+from kerasish.base import nest, seeds
+from kerasish.base.errors import describe, warn
+from kerasish.base.types import Logs, Nest, Tensor
+from kerasish.graph.frame import plain
+from kerasish.graph.tracing import Tensors, current_tracer
+from kerasish.layers.layer import layers_in
+from kerasish.metrics.metric import _RUNNING as RUNNING
+from kerasish.tracking import clock
+from kerasish.training.settings import Settings
+from kerasish.training.verdicts import Reports, Verdict
+
+_MOST_TRACES = 8
+Step = Callable[[Nest, int], Logs | None]
+
+
+class CannotCompile(Exception):
+    """Says why."""
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise CannotCompile(reason)
+
+
+def _host_random_state() -> Any:
+    state: Any = np.random.get_state()
+    return random.getstate(), state[1].tobytes(), state[2:]
+
+
+class Recording(Verdict):
+    """Sees a step being traced, and notes what Python will have to do before each run."""
+
+    def __init__(self, so_far: Tensor | None) -> None:
+        super().__init__(so_far)
+        # Each takes the run's verdict, and returns True if this program is not the one to run.
+        self.work: list[Callable[[Verdict], Any]] = []
+        self.draws: dict[int, Callable[[], Tensor]] = {}  # By the id of the tensor in the trace.
+        self.kept: list[Tensor] = []
+
+    @contextmanager
+    def _for_real(self) -> Iterator[None]:
+        work, tracer = host_work.set(HostWork()), current_tracer.set(None)
+        try:
+            with kernels.outside_trace(), deferring_to(None):
+                yield
+        finally:
+            current_tracer.reset(tracer)
+            host_work.reset(work)
+
+    def number(self, compute: Callable[[], float]) -> Tensor:
+        with self._for_real():
+            cell = kernels.full((), 0, "float64")
+        self.work.append(lambda verdict: kernels.fill(cell, compute()))
+        return cell
+
+    def choice(self, compute: Callable[[], Any]) -> Any:
+        chosen = compute()
+        self.work.append(lambda verdict: compute() != chosen)
+        return chosen
+
+    def advance(self, counter: Any, compute: Callable[[], float]) -> None:
+        super().advance(counter, compute)
+        self.work.append(lambda verdict: verdict.advance(counter, compute))
+
+    def draw(self, kernel: str, arguments: tuple, seed: seeds.Seed) -> Tensor:
+        """Draws are inputs, made by the eager kernels, so that they are the eager step's."""
+        make = partial(getattr(kernels, kernel), *arguments)
+        with self._for_real():
+            self.kept.append(make(0))
+        self.draws[id(self.kept[-1])] = lambda: make(seeds.next_seed(seed))
+        return self.kept[-1]
+
+    # A loop or a condition that depends on constants alone is unrolled. Any other fails here.
+
+    def while_loop(self, goes_on: Callable, body: Callable, carried: Tensors) -> Tensors:
+        while goes_on(carried):
+            carried = body(carried)
+        return carried
+
+    def cond(self, pred: Tensor, if_true: Callable, if_false: Callable) -> Tensors:
+        return if_true() if pred else if_false()
+
+    def operator(self, name: str, forward: Callable, gradient: Callable, inputs: Tensors) -> Any:
+        return kernels.apply_with_gradient(forward, gradient, inputs)
+
+
+@dataclass
+class Variant:
+    """The step, compiled for one kind of batch and one set of choices."""
+
+    program: Program
+    work: list[Callable[[Verdict], Any]]
+    messages: list[str]
+    captured: list[Callable[[], Tensor]]
+    draws: list[tuple[int | None, Callable[[], Tensor]]]  # Each with its place in `captured`.
+    log_names: list[tuple[str, bool]]  # Each with whether it is a metric's running result.
+
+    def prepare(self, verdict: Verdict) -> bool:
+        for work in self.work:
+            if work(verdict):
+                verdict.rewind()
+                return False
+        return True
+
+    def run(self, arguments: list[Tensor], verdict: Verdict) -> tuple[Tensor, Logs]:
+        tensors = [get() for get in self.captured]
+        for place, draw in self.draws:
+            drawn = draw()
+            if place is not None:
+                tensors[place] = drawn
+        flags, verdict.so_far, *values = self.program(arguments + tensors)
+        verdict.messages, logs = self.messages, {}
+        for (name, running), value in zip(self.log_names, values, strict=True):
+            kernels.set_tag(value, RUNNING, running)
+            logs[name] = value
+        return flags, logs
+
+
+class Jit:
+    """The compiled variants of one model's training step. They last until the next `compile`."""
+
+    def __init__(self) -> None:
+        self.variants: dict[Any, list[Variant]] = {}
+        self.settings: Settings | None = None
+        self.traces, self.looked_at, self.frozen = 0, -1, ()  # type: ignore[var-annotated]
+        self.has_warned = self.has_failed = False
+
+    def __reduce__(self) -> tuple:
+        return Jit, ()
+
+    def give_up(self, model: Any, reason: str) -> None:
+        self.has_failed = True
+        self._warn(f"{describe(model)} trains without jit_compile, since {reason}")
+
+    def _warn(self, message: str) -> None:
+        if not self.has_warned:
+            self.has_warned = True
+            warn(message)
+
+    def run(self, model: Any, step: Step, reports: Reports, batch: Nest, rows: int) -> Logs | None:
+        """Runs the step. If it returns None, the caller has to."""
+        leaves = nest.flatten(batch)
+        arguments = [x for x in leaves if x is not None]
+        if (so_far := reports.so_far) is not None or (
+            kernels.is_tensor(arguments[0]) and kernels.is_queued(arguments[0])
+        ):
+            arguments.append(kernels.full((), True, "bool") if so_far is None else so_far)
+        verdict = Verdict()
+        variant = self._prepared(model, leaves, len(arguments), verdict)
+        if variant is None:
+            if not self._add_variant(model, step, reports, batch, rows, arguments):
+                return None
+            variant = self._prepared(model, leaves, len(arguments), verdict)
+            assert variant is not None
+        flags, logs = variant.run(arguments, verdict)
+        reports.add(flags, verdict, batch, rows)
+        return logs
+
+    def _key(self, model: Any, leaves: list[Tensor], count: int) -> Any:
+        if self.looked_at != clock.now:
+            weights = model.weights
+            parts = [*layers_in(model), *weights]
+            penalties = [v.regularizer for v in weights]
+            self.frozen = (*((id(p), p.trainable) for p in parts), *map(id, penalties))
+            self.looked_at, self.frozen_key = clock.now, hash(self.frozen)
+        return (self.frozen_key, count, *[x is None or (x.shape, x.dtype) for x in leaves])
+
+    def _prepared(self, model: Any, leaves: list, count: int, verdict: Verdict) -> Variant | None:
+        if self.settings is not None and self.settings.change():
+            self.variants, self.settings = {}, None
+        for variant in self.variants.get(self._key(model, leaves, count), ()):
+            if variant.prepare(verdict):
+                return variant
+        return None
+
+    def _add_variant(
+        self, model: Any, step: Step, reports: Reports, batch: Nest, rows: int, arguments: list
+    ) -> bool:
+        if self.traces >= _MOST_TRACES:
+            self._warn(
+                f"{describe(model)} has been compiled {_MOST_TRACES} times, for new shapes of "
+                "batch or new values of attributes, and runs any others without jit_compile. Pad "
+                "batches to a few lengths, and keep a number that changes in a Variable."
+            )
+            return False
+        self.traces += 1
+        reports.read()
+        read = reports.rehearse(batch, rows)  # It builds what a first step builds.
+        if self.settings is not None and self.settings.change():
+            self.variants = {}
+        self.settings = Settings(model)
+        try:
+            variant = self._compile(model, step, batch, rows, arguments, read)
+        except Exception as error:
+            self.give_up(model, _reason(error))
+            return False
+        key = self._key(model, nest.flatten(batch), len(arguments))
+        self.variants.setdefault(key, []).append(variant)
+        return True
+
+    def _compile(
+        self, model: Any, step: Step, batch: Nest, rows: int, arguments: list, read: list
+    ) -> Variant:
+        settings, recording, log_names = self.settings, Recording(None), []
+        assert settings is not None
+        if not all(map(kernels.is_tensor, arguments)):
+            _refuse("its batches hold strings. Turn them into numbers in the data pipeline.")
+
+        def traced(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+            given = iter(tensors)
+            stand_in = nest.map_leaves(lambda x: None if x is None else next(given), batch)
+            recording.so_far = next(given, None)
+            with recording.collecting():
+                logs = step(stand_in, rows) or {}
+                recording.require(kernels.full((), True, "bool"), "")
+            for name, value in logs.items():
+                if not kernels.is_tensor(value):
+                    _refuse(f"train_step gives {name!r} as {type(value).__name__}, not a tensor.")
+                log_names.append((name, bool(kernels.get_tag(value, RUNNING))))
+            values = [kernels.copy(kernels.stop_gradient(plain(y))) for y in logs.values()]
+            return [kernels.stack(recording.flags), recording.gate(), *values]
+
+        examples = [*map(kernels.copy, arguments)]
+        before, tracer = _host_random_state(), current_tracer.set(recording)
+        refusal = seeds.refusal.set(partial(CannotCompile, "it draws random numbers on the host."))
+        try:
+            compile_trace = kernels.compile_program(traced, examples, recording.kept)
+        finally:
+            seeds.refusal.reset(refusal)
+            current_tracer.reset(tracer)
+            recording.rewind()
+            changed = settings.change()
+            settings.restore()
+        if changed:
+            _refuse(f"a step sets {changed}. Keep what changes in a Variable.")
+        if before != _host_random_state():
+            _refuse("it draws from NumPy's or Python's generator. Use kerasish.random.")
+        program, captured = compile_trace()
+        places = {id(tensor): i for i, tensor in enumerate(captured)}
+        owners = {id(v.storage): v for v in [*read, *settings.variables, *recording.assigned]}
+        getters = [
+            owners[id(x)].writable if id(x) in owners else partial(_itself, x) for x in captured
+        ]
+        draws = [(places.get(key), draw) for key, draw in recording.draws.items()]
+        return Variant(program, recording.work, recording.messages, getters, draws, log_names)
+
+
+def _itself(x: Tensor) -> Tensor:
+    return x
+
+
+def _reason(error: Exception) -> str:
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(error, CannotCompile):
+        return str(error)
+    if "InvalidCxxCompiler" in text:
+        return "no C++ compiler was found. Install g++, or name one in the variable CXX."
+    where = " ".join(getattr(error, "__notes__", ()))
+    if any(sign in text for sign in ("DataDependent", "DynamicOutputShape", "numpy()")):
+        return f"Python reads a tensor's value, or a size depends on one. {where}".strip()
+    return f"compiling failed with {text.splitlines()[0][:300]} {where}".strip()
