@@ -14,6 +14,7 @@ if _typing.TYPE_CHECKING:
         backend,
         callbacks,
         constraints,
+        data,
         datasets,
         initializers,
         layers,
@@ -23,6 +24,7 @@ if _typing.TYPE_CHECKING:
         ops,
         optimizers,
         preprocessing,
+        processes,
         random,
         regularizers,
         saving,
@@ -45,7 +47,7 @@ if _typing.TYPE_CHECKING:
 _NAMESPACES = (
     "activations", "applications", "backend", "callbacks", "constraints", "data", "datasets",
     "initializers", "layers", "losses", "metrics", "models", "ops", "optimizers", "preprocessing",
-    "random", "regularizers", "saved_model", "saving", "tracking", "utils", "wrappers",
+    "processes", "random", "regularizers", "saved_model", "saving", "tracking", "utils", "wrappers",
 )  # fmt: skip
 _HOMES = {
     "Checkpoint": "formats.checkpoint",

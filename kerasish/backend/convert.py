@@ -6,7 +6,7 @@ import numpy as np
 
 from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes
+from kerasish.base import dtypes, sizes
 from kerasish.base.types import DType, Tensor
 
 _INT32 = np.iinfo("int32")
@@ -96,7 +96,7 @@ def as_array(x: Any) -> np.ndarray:
 def cast_if_exact(x: Tensor, dtype: str) -> Tensor:
     """Casts a tensor, unless it holds integers that `dtype` cannot: those stay as they are."""
     source = kernels.dtype(x)
-    if source in dtypes.INTEGERS and source != dtype and dtype != "bool" and 0 not in x.shape:
+    if source in dtypes.INTEGERS and source != dtype and dtype != "bool" and not sizes.is_empty(x):
         low, high = dtypes.exact_range(dtype)
         least, greatest = dtypes.exact_range(source)
         if least < low or greatest > high:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 from kerasish.base.errors import UnknownArgumentError, describe
 from kerasish.base.naming import suggest
+from kerasish.base.sizes import is_free
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,6 +25,8 @@ def is_int(value: object) -> bool:
 
 def integer(owner: object, name: str, value: Any, least: int | None = 1, fix: str = "") -> int:
     if not is_int(value) or (least is not None and value < least):
+        if is_free(value):
+            return value
         expected = {None: "an int", 1: "a positive int"}.get(least, f"an int of at least {least}")
         raise refuse(owner, name, value, expected, fix)
     return int(value)

@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn, Protocol
 
-from kerasish.base import dtypes, nest
+from kerasish.base import dtypes, nest, sizes
 from kerasish.base.types import Config, DType, Nest, Shape
 from kerasish.tracking.operand import Operand
 
@@ -11,7 +11,7 @@ class KerasTensor(Operand):
     """Stands for a tensor while a functional model is put together. It has no values."""
 
     def __init__(self, shape: Shape, dtype: DType = None, name: str | None = None) -> None:
-        self.shape = tuple(None if size is None else int(size) for size in shape)
+        self.shape = sizes.fixed(shape)
         self.dtype = dtypes.standardize_dtype(dtype)
         self.name = name
         self.node: Node | None = None
@@ -72,4 +72,6 @@ def symbols_in(structure: Nest) -> list[KerasTensor]:
 
 
 def shapes_of(structure: Nest) -> Shape:
-    return nest.map_leaves(lambda x: tuple(x.shape) if hasattr(x, "shape") else None, structure)
+    return nest.map_leaves(
+        lambda x: sizes.fixed(x.shape) if hasattr(x, "shape") else None, structure
+    )

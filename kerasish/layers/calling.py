@@ -7,13 +7,14 @@ import numpy as np
 from kerasish import ops
 from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, nest, text
+from kerasish.base import dtypes, nest, sizes, text
 from kerasish.base.errors import FileError, describe
 from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph import probing, tags
 from kerasish.graph.frame import Frame, exposed, for_user_code, plain
 from kerasish.graph.symbol import KerasTensor, Node, is_symbol, shapes_of, symbols_in
+from kerasish.graph.tracing import is_tracing
 from kerasish.layers import building, masking_rules
 from kerasish.layers.input_spec import check_input_spec
 from kerasish.layers.state import call_with_shapes, first_argument
@@ -107,14 +108,14 @@ def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
             layer.set_weights(weights)
     if state.pending_load is not None:
         state.pending_load.layer_is_called(layer, lambda: layer(*args, **kwargs))
-    elif len(args) == 1 and args[0] is given[0] and kernels.is_tensor(args[0]):
-        state.accepted = (args[0].shape, args[0].dtype, type(args[0]))
+    elif len(args) == 1 and args[0] is given[0] and kernels.is_tensor(args[0]) and not is_tracing():
+        state.accepted = (type(args[0]), args[0].shape, args[0].dtype)
     return args, kwargs
 
 
 def checked_input(layer: Any, x: Tensor) -> Tensor:
     """`x` as `call` would get it, for a plan that runs a layer's arithmetic by itself."""
-    if (x.shape, x.dtype, type(x)) == layer._kerasish_state.accepted:
+    if (type(x), x.shape, x.dtype) == layer._kerasish_state.accepted:
         return x
     return _prepare(layer, (x,), {})[0][0]
 
@@ -126,7 +127,7 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
     was_built = layer.built
     try:
         x = args[0] if len(args) == 1 else None
-        seen = getattr(x, "shape", None), getattr(x, "dtype", None), type(x)
+        seen = type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
         if seen != state.accepted or not was_built or (kwargs and kwargs.keys() != {"training"}):
             args, kwargs = _prepare(layer, args, kwargs)
         if kwargs or "training" in traits.keywords:
@@ -161,7 +162,8 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
     if layer.activity_regularizer is not None:
         for y in filter(kernels.is_tensor, nest.flatten(outputs)):
             rows = y.shape[0] if y.ndim else 1
-            layer.add_loss(ops.divide(layer.activity_regularizer(y), max(rows, 1)))
+            rows = ops.maximum(rows, 1) if sizes.is_free(rows) else max(rows, 1)
+            layer.add_loss(ops.divide(layer.activity_regularizer(y), rows))
     if frame.observer is not None:
         frame.observer(layer, outputs)
     return outputs

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from kerasish.backend.convert import as_tensor, cast_if_exact
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, naming, nest, text
 from kerasish.base.errors import describe, warn
@@ -11,6 +12,7 @@ from kerasish.base.types import Nest, Tensor
 from kerasish.graph import tags
 from kerasish.graph.plan import Plan, in_keras_order, nodes_between
 from kerasish.graph.symbol import KerasTensor, is_symbol
+from kerasish.graph.tracing import is_tracing
 from kerasish.layers.layer import Layer
 from kerasish.models import rewrites
 from kerasish.ops.arguments import first_fractional
@@ -167,11 +169,8 @@ class Graph:
         )
 
     def _conform(self, owner: object, index: int, given: Any) -> Tensor:
-        if (
-            getattr(given, "shape", None),
-            getattr(given, "dtype", None),
-            type(given),
-        ) == self.accepted[index]:
+        seen = type(given), getattr(given, "shape", None), getattr(given, "dtype", None)
+        if seen == self.accepted[index]:
             return given
         if given is None:
             raise ValueError(
@@ -193,13 +192,16 @@ class Graph:
             if dtype in dtypes.FLOATS and wanted in dtypes.INTEGERS:
                 x = self._whole(owner, index, x)
             x = cast_if_exact(x, wanted)
-        if x is given and (dtype == wanted or not self.strict):
-            self.accepted[index] = x.shape, x.dtype, type(x)
+        if x is given and (dtype == wanted or not self.strict) and not is_tracing():
+            self.accepted[index] = seen
         return tags.with_mask(x, tags.mask_of(given))
 
     def _whole(self, owner: object, index: int, x: Tensor) -> Tensor:
-        if (example := first_fractional(x)) is not None:
-            symbol = self.flat_inputs[index]
+        symbol = self.flat_inputs[index]
+        if require := deferred_checks.get():
+            message = f"{describe(owner)}: got a fraction in the input {symbol.name!r}."
+            require(x == kernels.unary("floor", x), message)
+        elif (example := first_fractional(x)) is not None:
             raise ValueError(
                 f"{describe(owner)}: got {example:g} in the input "
                 f"{symbol.name!r}, expected whole numbers for its dtype {symbol.dtype}."

@@ -9,7 +9,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, text
 from kerasish.base.errors import NonFiniteError
 from kerasish.base.types import Identifier, Logs, Nest, Tensor
-from kerasish.callbacks import Callback, History
+from kerasish.callbacks import Callback, History, progress
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.data.feeds import ArrayFeed, Feed
@@ -22,7 +22,7 @@ from kerasish.models.saving import Saveable
 from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
-from kerasish.training import inputs, loop, progress, runners, steps
+from kerasish.training import inputs, loop, parallel, runners, steps
 from kerasish.training.compiled import Compiled, compiled_of, offering_its_result
 from kerasish.training.jit import Jit
 from kerasish.training.objective import Objective
@@ -224,6 +224,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
 
     # --- Runs.
 
+    @parallel.joint
     @keras2.run_arguments
     @checks.known_keywords
     def fit(
@@ -297,6 +298,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
         with runners.apart_from_caller(recording=False), probing.rehearsal():
             self(unpack_x_y_sample_weight(batch)[0], training=False)
 
+    @parallel.joint
     @keras2.run_arguments
     @checks.known_keywords
     def evaluate(
@@ -336,6 +338,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
         )
         return loop.predict(self, feed, events, verbosity)
 
+    @parallel.joint
     @checks.known_keywords
     def train_on_batch(
         self,
@@ -363,6 +366,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
                     raise runners.explain_non_finite(error, where, batch) from None
             return _results(runner.logs(), return_dict)
 
+    @parallel.joint
     @checks.known_keywords
     def test_on_batch(
         self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False

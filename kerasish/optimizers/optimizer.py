@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from kerasish.backend import shares
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.pending import host_work, writing_if
 from kerasish.backend.selection import kernels
@@ -241,6 +242,8 @@ class Optimizer(SlotKeeper, Configurable):
         """`apply`, inside a frame, for gradients that are known to fit."""
         if not self.built or not all(map(self._kerasish_index.__contains__, variables)):
             self._meet(variables)
+        if shares.current.get():
+            gradients = shares.joined_gradients(gradients, variables)
         for gradient in gradients:
             if gradient is None:
                 gradients, variables = pairing.without_missing(

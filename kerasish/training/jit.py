@@ -13,7 +13,7 @@ from kerasish.backend.compiling import Program
 from kerasish.backend.deferred import deferring_to
 from kerasish.backend.pending import HostWork, host_work
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, seeds
+from kerasish.base import nest, ranks, seeds
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph.frame import plain
@@ -86,10 +86,19 @@ class Recording(Verdict):
 
     # A loop or a condition that depends on constants alone is unrolled. Any other fails here.
 
-    def while_loop(self, goes_on: Callable, body: Callable, carried: Tensors) -> Tensors:
+    def while_loop(
+        self, goes_on: Callable, body: Callable, carried: Tensors, **options: bool
+    ) -> Tensors:
         while goes_on(carried):
             carried = body(carried)
         return carried
+
+    def scan(self, step: Callable, carried: Tensors, xs: Tensors, **options: bool) -> Any:
+        steps = []
+        for rows in zip(*xs, strict=True):
+            carried, ys = step(carried, rows)
+            steps.append(ys)
+        return carried, [kernels.stack(column) for column in zip(*steps, strict=True)]
 
     def cond(self, pred: Tensor, if_true: Callable, if_false: Callable) -> Tensors:
         return if_true() if pred else if_false()
@@ -153,6 +162,10 @@ class Jit:
 
     def run(self, model: Any, step: Step, reports: Reports, batch: Nest, rows: int) -> Logs | None:
         """Runs the step. If it returns None, the caller has to."""
+        if ranks.together():
+            self.give_up(model, "it runs in several processes.")
+        if self.has_failed:
+            return None
         leaves = nest.flatten(batch)
         arguments = [x for x in leaves if x is not None]
         if (so_far := reports.so_far) is not None or (

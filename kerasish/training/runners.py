@@ -9,7 +9,7 @@ import numpy as np
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, nest
+from kerasish.base import dtypes, nest, ranks
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
 from kerasish.data.batch import unpack_x_y_sample_weight
@@ -18,6 +18,7 @@ from kerasish.graph.frame import Frame, current_frame, exposed, plain
 from kerasish.metrics.metric import is_running_result
 from kerasish.ops import guard
 from kerasish.tracking import variable
+from kerasish.training import parallel
 from kerasish.training.compiled import Compiled
 from kerasish.training.first_step import Reads
 from kerasish.training.steps import TestStep, TrainStep, overrides
@@ -80,8 +81,12 @@ class Evaluator:
         self.sums: dict[str, tuple[float, int]] = {}
         self.averaged: set[str] = set()  # What a step reports for its batch alone.
         self.metrics = [] if self.step else self.model.metrics
+        parallel.align(self.model)
 
     def __call__(self, batch: Nest, rows: int) -> None:
+        if ranks.together():
+            parallel.run_step(self, batch, rows)
+            return
         self.compiled.set_batch_rows(rows)
         if not self.step:
             self._note(self._custom_logs(batch), rows)
@@ -186,12 +191,8 @@ class Trainer(Evaluator):
         log, guarding = variable.undo_log.set(self.undo_log), guard.in_training_step.set(True)
         try:
             jit = self.compiled.jit
-            if (
-                jit is None
-                or jit.has_failed
-                or (logs := jit.run(self.model, self._whole_step, self.reports, batch, rows))
-                is None
-            ):
+            logs = jit and jit.run(self.model, self._whole_step, self.reports, batch, rows)
+            if logs is None:
                 super().__call__(batch, rows)
             elif logs:
                 self._note(logs, rows)

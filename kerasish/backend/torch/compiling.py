@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from kerasish.backend.compiling import Program
 from kerasish.backend.torch.arithmetic import non_finite_count
+from kerasish.backend.torch.storage import is_tensor
 
 # A trace that was made again, for the same graph, is not compiled again.
 _programs: dict[str, Program] = {}
 _MOST_PROGRAMS = 64
+_aten = torch.ops.aten
 _OPTIONS = {
     "fallback_random": True,  # A torch module's dropout then draws as it does eagerly.
     "size_asserts": False,  # They cost a tenth of a small step, and the caller has compared sizes.
@@ -61,7 +64,7 @@ def _captures_as_inputs(module: Any, given: int) -> tuple[list[Tensor], list[Ten
     last = graph.find_nodes(op="placeholder")[given - 1]
     for node in graph.find_nodes(op="get_attr"):
         tensor = getattr(module, node.target)
-        if all(user.target is torch.ops.aten.lift_fresh_copy.default for user in node.users):
+        if all(user.target is _aten.lift_fresh_copy.default for user in node.users):
             literals += [tensor] if node.users else []
             continue
         if id(tensor) not in inputs:
@@ -73,21 +76,32 @@ def _captures_as_inputs(module: Any, given: int) -> tuple[list[Tensor], list[Ten
     return [tensor for _, tensor in inputs.values()], literals
 
 
+@cache
+def _training_lstm() -> Any:
+    """oneDNN's LSTM keeps what its backward pass needs only while torch records history."""
+    layer = _aten.mkldnn_rnn_layer.default
+    schema = "(" + str(layer._schema).partition("(")[2]
+    run = torch.enable_grad()(
+        lambda *args: layer(*(x.detach() if is_tensor(x) else x for x in args))
+    )
+    operator = torch.library.custom_op("kerasish::lstm", run, mutates_args=(), schema=schema)
+    operator.register_fake(lambda *args: layer(*args))
+    return torch.ops.kerasish.lstm.default
+
+
 def _compiled(module: Any, inputs: list[Tensor]) -> Program:
     from torch._inductor.compile_fx import compile_fx
 
+    for node in module.graph.find_nodes(op="call_function", target=_aten.mkldnn_rnn_layer.default):
+        node.target = _training_lstm()
+    module.recompile()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         examples: Any = [x.detach() for x in inputs]
         run: Any = compile_fx(module, examples, config_patches=_OPTIONS)
 
     def program(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        was_recording = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(False)
-        try:
-            return run(*tensors)
-        finally:
-            torch._C._set_grad_enabled(was_recording)
+        return run(*tensors)
 
     return program
 
@@ -141,6 +155,8 @@ def compile_program(
         if not all(x.is_cuda for x in inputs):
             return _programs[key], captured
         new = set(map(id, [*arguments, *renewed]))
-        return _CudaGraph(_programs[key], [i for i, x in enumerate(inputs) if id(x) in new]), captured
+        return _CudaGraph(
+            _programs[key], [i for i, x in enumerate(inputs) if id(x) in new]
+        ), captured
 
     return compile_trace

@@ -71,10 +71,12 @@ def batch_norm(
     x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     rows = x.reshape(-1, x.shape[-1])
-    count = len(rows)
+    count = rows.shape[0]
     # With a momentum of 1, the "running" statistics come back as the batch's own.
     mean, variance = rows.new_zeros(x.shape[-1]), rows.new_zeros(x.shape[-1])
     y, _, _ = torch.native_batch_norm(rows, scale, offset, mean, variance, True, 1.0, epsilon)
+    if type(count) is not int:  # A free size.
+        return y.reshape(x.shape), mean, rows.detach().var(0, correction=0)
     biased = variance * ((count - 1) / count) if count > 1 else torch.zeros_like(variance)
     return y.reshape(x.shape), mean, biased
 

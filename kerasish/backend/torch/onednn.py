@@ -20,11 +20,11 @@ _IS_FASTER = bool(_IS_AMD and _FEATURES.get("avx512_f") and torch.backends.mkldn
 def suits(x: Tensor, kernel: Tensor) -> bool:
     return (
         _IS_FASTER
+        and not deferred_checks.get()  # A trace would lose the gradient below.
         and x.numel() * kernel.shape[1] >= _LEAST_MULTIPLICATIONS
         and x.dtype is torch.float32
         and x.is_cpu
         and not torch.is_autocast_enabled("cpu")
-        and not deferred_checks.get()  # A trace would lose the gradient below.
     )
 
 
