@@ -54,7 +54,7 @@ def _share() -> Share:
 def next_seed_for(shape: Sequence[int], seed: seeds.Seed) -> int:
     """The seed of a draw. Each process has its own, unless the draw is one number or is fixed."""
     drawn = seeds.next_seed(seed)
-    if current.get() is None or not (shape and ranks.rank()):
+    if (share := current.get()) is None or not (shape and ranks.rank() and share.weight):
         return drawn
     is_fixed = not isinstance(seed, seeds.SeedGenerator | seeds.Drawn | None)
     return drawn if is_fixed else seeds.next_seed(drawn + ranks.rank())
@@ -91,18 +91,21 @@ def mean(doing: str, x: Tensor) -> Tensor:
     return kernels.linear_map(x, average, average)
 
 
-def gathered(doing: str, x: Tensor) -> tuple[Tensor, slice]:
-    """Every process's `x` joined along the first axis, and where this process's is in that."""
-    counts = _share().counts
-    lengths = meetings.meet(doing, x.shape[0])
-    place = Share([n if count else 0 for n, count in zip(lengths, counts, strict=True)])
-    if not sum(place.counts):
-        return x, slice(None)
-    rows, rest, dtype = place.rows, tuple(x.shape[1:]), kernels.dtype(x)
+def place(doing: str, length: int) -> tuple[slice, int]:
+    """Where this process's `length` rows come among those of all, and how many those are."""
+    share, lengths = _share(), meetings.meet(doing, length)
+    lengths = [n if count else 0 for n, count in zip(lengths, share.counts, strict=True)]
+    rank = ranks.rank() if share.weight else 0
+    return slice(sum(lengths[:rank]), sum(lengths[: rank + 1])), sum(lengths)
+
+
+def gathered(doing: str, x: Tensor) -> Tensor:
+    """Every process's `x`, joined along the first axis."""
+    own, length = place(doing, x.shape[0])
     before, after = (
-        kernels.full((n, *rest), 0, dtype) for n in (rows.start, sum(place.counts) - rows.stop)
+        kernels.full((n, *x.shape[1:]), 0, kernels.dtype(x)) for n in (own.start, length - own.stop)
     )
-    return total(doing, kernels.concatenate([before, x, after], 0)), rows
+    return total(doing, kernels.concatenate([before, x, after], 0))
 
 
 def mean_of_numbers(numbers: Sequence[float]) -> float:
@@ -112,6 +115,20 @@ def mean_of_numbers(numbers: Sequence[float]) -> float:
     if all(number == numbers[0] for number, _ in counted):
         return numbers[0]
     return sum(number * count for number, count in counted) / sum(counts)
+
+
+def joined_number(numbers: Sequence[float]) -> float:
+    """`mean_of_numbers`, unless each process gave its number of rows: then the batch's."""
+    counts = _share().counts
+    if all(type(x) is int and n in (0, x) for x, n in zip(numbers, counts, strict=True)):
+        return sum(counts)
+    return mean_of_numbers(numbers)
+
+
+def totals(doing: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """`total` of each, in buckets and without history."""
+    meetings.meet(f"{doing}, with shapes {[tuple(x.shape) for x in tensors]}")
+    return _all_sum(doing, tensors, float(_share().weight > 0))
 
 
 def means(doing: str, tensors: Sequence[Tensor]) -> list[Tensor]:

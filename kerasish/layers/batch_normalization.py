@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kerasish import initializers, ops
+from kerasish.backend import shares
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Identifier, Shape, Tensor
@@ -33,7 +34,7 @@ class BatchNormalization(AffineNormalization):
             what a second pair of moving statistics would give, with `r` and `d` held constant.
         renorm_clipping: Bounds for those corrections: a dict of "rmin", "rmax" and "dmax".
         renorm_momentum: The `momentum` of that second pair.
-        synchronized: Accepted for Keras's sake: one process has nothing to synchronise.
+        synchronized: Has no effect: several processes always use the whole batch's statistics.
     """
 
     def __init__(
@@ -113,7 +114,10 @@ class BatchNormalization(AffineNormalization):
         return y if self.beta is None else y + self.beta.value
 
     def _train(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        if mask is None:
+        if shares.current.get():
+            mean, variance = self._moments_of_all_rows(x, mask)
+            y = self._normalize(x, mean, variance)
+        elif mask is None:
             weights = read(self.gamma), read(self.beta)
             y, mean, variance = kernels.batch_norm(x, *weights, self.epsilon)
         else:
@@ -129,6 +133,24 @@ class BatchNormalization(AffineNormalization):
             _follow(self.moving_variance, variance, self.momentum, sound)
         _follow(self.moving_mean, mean, self.momentum, sound)
         return y
+
+    def _moments_of_all_rows(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """In one exchange: each process's count, sum and sum of squares are added up."""
+        axes, dtype = tuple(range(x.ndim - 1)), kernels.dtype(x)
+        x = x if dtype == "float64" else ops.cast(x, "float32")
+        if mask is None:
+            count = ops.full(x.shape[-1:], math.prod(x.shape[:-1]), "int64")
+        else:
+            x, count = ops.where(mask, x, 0), ops.sum(ops.broadcast_to(mask, x.shape), axes)
+        # Squares about 0 would drown a small variance, so those are only ever formed in float64.
+        centre = kernels.stop_gradient(ops.sum(x, axes) / ops.maximum(count, 1))
+        offsets = x - centre if mask is None else ops.where(mask, x - centre, 0)
+        parts = count, centre, ops.sum(offsets, axes), ops.sum(ops.square(offsets), axes)
+        count, centre, first, second = (ops.cast(part, "float64") for part in parts)
+        sums = [count, first + count * centre, second + centre * (2 * first + count * centre)]
+        count, total, squares = shares.total("BatchNormalization", kernels.stack(sums))
+        mean, mean_square = (part / ops.maximum(count, 1) for part in (total, squares))
+        return ops.cast(mean, dtype), ops.cast(ops.relu(mean_square - mean * mean), dtype)
 
     def _renormalize(self, y: Tensor, mean: Tensor, deviation: Tensor, sound: Tensor) -> Tensor:
         bounds = self.renorm_clipping or {}

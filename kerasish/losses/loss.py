@@ -5,14 +5,16 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from kerasish import ops
+from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor, cast_if_exact
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, registry
 from kerasish.base.configurable import Configurable, is_built_in
+from kerasish.base.errors import describe
 from kerasish.base.types import DType, Nest, Tensor
 from kerasish.graph import tags
 from kerasish.graph.frame import at_boundary, for_user_code, plain
-from kerasish.losses import alignment
+from kerasish.losses import alignment, whole_batch
 
 family = registry.Family("loss", "keras.losses")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
@@ -92,7 +94,10 @@ class Loss(Configurable):
         return None
 
     def _kerasish_total(self, y_true: Nest, y_pred: Nest, sample_weight: Any) -> Tensor:
-        if sample_weight is None and self.reduction in _MEANS and tags.mask_of(y_pred) is None:
+        if shared := shares.current.get():
+            if not self._kerasish_is_by_row(y_pred):
+                return self._kerasish_total_of_all_rows(y_true, y_pred, sample_weight)
+        elif sample_weight is None and self.reduction in _MEANS and tags.mask_of(y_pred) is None:
             mean = self._kerasish_mean(y_true, y_pred)
             if mean is not None:
                 return mean
@@ -107,13 +112,34 @@ class Loss(Configurable):
         if self.reduction in (None, "none") or not values.ndim:
             return values
         total = ops.sum(values)
+        if self.reduction == "mean_with_sample_weight" and weights is not None:
+            count = ops.sum(weights if mask is None else weights * mask)
+        else:
+            count = math.prod(values.shape) if mask is None else ops.sum(mask)
+        if shared:
+            sums = kernels.stack([as_tensor(x, "float64") for x in (total, count)])
+            total, count = ops.cast(shares.total(describe(self), sums), kernels.dtype(total))
         if self.reduction == "sum":
             return total
-        if self.reduction == "mean_with_sample_weight" and weights is not None:
-            return ops.divide_no_nan(total, ops.sum(weights if mask is None else weights * mask))
-        if mask is not None:
-            return ops.divide_no_nan(total, ops.sum(mask))
-        return ops.divide(total, max(math.prod(values.shape), 1))
+        if kernels.is_tensor(count):
+            return ops.divide_no_nan(total, count)
+        return ops.divide(total, max(count, 1))
+
+    def _kerasish_is_by_row(self, y_pred: Nest) -> bool:
+        """Whether each row's values are known to depend on no other row."""
+        return False
+
+    def _kerasish_total_of_all_rows(self, y_true: Nest, y_pred: Nest, weights: Any) -> Tensor:
+        first, doing = as_tensor(nest.flatten(y_pred)[0]), describe(self)
+        y_true, y_pred = whole_batch.of(doing, (y_true, y_pred))
+        if getattr(weights, "ndim", 0):
+            weights = whole_batch.of(doing, weights)
+        with shares.sharing(None):
+            values = self._kerasish_total(y_true, y_pred, weights)
+        if not (values.ndim and first.ndim):
+            return values
+        own, length = shares.place(doing, len(first))
+        return values[own] if len(values) == length else values
 
 
 class FunctionLoss(Loss):
@@ -135,6 +161,10 @@ class FunctionLoss(Loss):
     def call(self, y_true: Any, y_pred: Any) -> Tensor:
         options = {name: getattr(self, name) for name in self._options}
         return type(self)._function(y_true, y_pred, **options)
+
+    def _kerasish_is_by_row(self, y_pred: Nest) -> bool:
+        axis = getattr(self, "axis", -1)
+        return is_built_in(type(self)) and whole_batch.spares_first_axis(axis, y_pred)
 
     def _kerasish_values(self, y_true: Any, y_pred: Any) -> Tensor:
         if not is_built_in(type(self)):

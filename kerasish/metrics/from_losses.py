@@ -7,6 +7,8 @@ from kerasish.base import checks
 from kerasish.base.types import DType
 from kerasish.losses.alignment import checked_ignore_class
 from kerasish.losses.crossentropy import crossentropy
+from kerasish.base.configurable import is_built_in
+from kerasish.losses.whole_batch import spares_first_axis
 from kerasish.metrics.means import FunctionMetric
 from kerasish.metrics.metric import family
 
@@ -69,6 +71,9 @@ class KLDivergence(FunctionMetric):
 class _Crossentropy(FunctionMetric):
     _options: ClassVar[tuple[str, ...]] = ("from_logits", "label_smoothing", "axis")
     _kerasish_additive = False  # Joining batches would lose the logits behind them.
+
+    def _kerasish_sums_rows(self, y_pred: Any) -> bool:
+        return is_built_in(type(self)) and spares_first_axis(getattr(self, "axis", -1), y_pred)
 
     def __init__(
         self,

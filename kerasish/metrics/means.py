@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from kerasish import losses, ops
 from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.types import Config, DType, Tensor
@@ -64,7 +65,8 @@ class Mean(Sum):
         self.count.assign_add(math.prod(values.shape) if weights is None else ops.sum(weights))
 
     def _mean(self) -> Tensor:
-        return self.total.storage / (float(self.count) or math.inf)
+        count = self.count.storage
+        return self.total.storage / kernels.where(count == 0, count + math.inf, count)
 
     def result(self) -> Tensor:
         return ops.cast(self._mean(), self.dtype)

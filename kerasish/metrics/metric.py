@@ -4,12 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, naming, nest, registry
-from kerasish.base.configurable import Configurable
+from kerasish.base import dtypes, naming, nest, ranks, registry
+from kerasish.base.configurable import Configurable, is_built_in
+from kerasish.base.errors import describe
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.graph.frame import at_boundary, exposed
+from kerasish.losses import whole_batch
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, adopt
 
@@ -50,6 +53,37 @@ def updates_state(update: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def _has_own_update(cls: type) -> bool:
+    """Whether its `update_state` is not that of another metric class. A mixin's counts."""
+    definer = next(base for base in cls.__mro__ if "update_state" in vars(base))
+    return definer is cls or not issubclass(definer, Metric)
+
+
+def _for_whole_batch(update: Callable[..., Any]) -> Callable[..., Any]:
+    """In a shared step, every process's metric takes in the rows of all."""
+
+    @functools.wraps(update)
+    def run(self: "Metric", *args: Any, **kwargs: Any) -> Any:
+        if not shares.current.get():
+            return update(self, *args, **kwargs)
+        doing, by_row = describe(self), len(args) > 1 and self._kerasish_sums_rows(args[1])
+        if not by_row:
+            with kernels.recording(False):
+                args, kwargs = whole_batch.of(doing, (args, kwargs))
+        elif ranks.rank():  # The totals so far are counted once, on rank 0.
+            self.reset_state()
+        with shares.sharing(None):
+            result = update(self, *args, **kwargs)
+        if by_row:
+            state = self.variables
+            totals = shares.totals(doing, [variable.storage for variable in state])
+            for variable, total in zip(state, totals, strict=True):
+                variable.assign(total)
+        return result
+
+    return run
+
+
 class Metric(StateHolder, Configurable):
     """Subclasses keep state in variables, and define `update_state` and `result`.
 
@@ -70,6 +104,14 @@ class Metric(StateHolder, Configurable):
         super().__init_subclass__(**kwargs)
         if "result" in vars(cls):
             cls.result = _marked_as_running(cls.result)  # type: ignore[method-assign]
+        # `_kerasish_delegates` marks a class whose `update_state` only calls that of other metrics.
+        if ranks.count() > 1 and "_kerasish_delegates" not in vars(cls) and _has_own_update(cls):
+            cls.update_state = _for_whole_batch(cls.update_state)  # type: ignore[method-assign]
+
+    def _kerasish_sums_rows(self, y_pred: Any) -> bool:
+        """Whether its state is known to be sums of what each row gives by itself."""
+        is_additive = is_built_in(type(self)) and self._kerasish_additive
+        return is_additive and whole_batch.spares_first_axis(getattr(self, "axis", -1), y_pred)
 
     def _kerasish_constructed(self) -> None:
         if "dtype" not in vars(self):

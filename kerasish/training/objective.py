@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import losses, metrics, ops
+from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest
@@ -13,6 +14,7 @@ from kerasish.base.errors import warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import tags
 from kerasish.graph.frame import at_boundary, for_user_code
+from kerasish.losses import whole_batch
 from kerasish.losses.loss import Loss, UsersFunction, as_loss
 from kerasish.metrics.means import as_metric
 from kerasish.metrics.metric import Metric
@@ -26,6 +28,7 @@ class LossMean(metrics.Mean):
     """A mean of batches' losses, in which a batch weighs as much as it has rows."""
 
     batch_rows = 1
+    _kerasish_delegates = True
 
     _kerasish_offered: tuple[Tensor, int] | None = None
 
@@ -33,7 +36,8 @@ class LossMean(metrics.Mean):
         """Counts `loss` at the next `result`, unless a step calls `update_state` by
         itself first.
         """
-        self._kerasish_offered = kernels.stop_gradient(loss), self.batch_rows
+        offered = kernels.stop_gradient(loss), self.batch_rows
+        self._kerasish_offered = whole_batch.of("the loss", offered) if shares.current.get() else offered
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._kerasish_offered = None
@@ -41,7 +45,8 @@ class LossMean(metrics.Mean):
 
     def result(self) -> Tensor:
         if self._kerasish_offered is not None:
-            self.update_state(*self._kerasish_offered)
+            with shares.sharing(None):
+                self.update_state(*self._kerasish_offered)
         return super().result()
 
     def reset_state(self) -> None:
@@ -89,6 +94,8 @@ class Objective(Metric):
     Names are resolved at once, so that a misspelt one fails in `compile`. They are matched to
     the outputs when those are known.
     """
+
+    _kerasish_delegates = True
 
     def __init__(
         self, loss: Nest, loss_weights: Nest, plain: Nest, weighted: Nest, dtype: str

@@ -176,9 +176,9 @@ def _row_counts(runner: Any, rows: int) -> list[int]:
 
 
 @contextmanager
-def _own_library_draws(token: str) -> Iterator[None]:
+def _own_library_draws(share: shares.Share, token: str) -> Iterator[None]:
     """Dropout in torch modules differs between processes, and follows from rank 0's state alone."""
-    if not ranks.rank():
+    if not (ranks.rank() and share.weight):
         yield
         return
     state = kernels.library_random_state()
@@ -216,7 +216,7 @@ def run_step(runner: Any, batch: Nest, rows: int) -> None:
         own, own_rows = share.rows, share.rows.stop - share.rows.start
         batch = nest.map_leaves(lambda x: x if x is None else x[own], batch)
         runner.compiled.set_batch_rows(own_rows)
-        with shares.sharing(share), _own_library_draws(token):
+        with shares.sharing(share), _own_library_draws(share, token):
             if runner.step:
                 runner.step(batch, own_rows)
                 runner.step.flush()  # Later, a progress bar would flush on rank 0 alone.
