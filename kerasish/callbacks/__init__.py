@@ -1,10 +1,13 @@
 """Reactions to the events of `fit`, `evaluate` and `predict`."""
 
 from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.callback_list import CallbackList
 from kerasish.callbacks.csv_logger import CSVLogger
 from kerasish.callbacks.early_stopping import EarlyStopping
 from kerasish.callbacks.history import History
 from kerasish.callbacks.lambda_callback import LambdaCallback
 from kerasish.callbacks.learning_rate import LearningRateScheduler, ReduceLROnPlateau
 from kerasish.callbacks.model_checkpoint import ModelCheckpoint
+from kerasish.callbacks.swap_ema_weights import SwapEMAWeights
+from kerasish.callbacks.tensorboard import TensorBoard
 from kerasish.callbacks.terminate_on_nan import TerminateOnNaN

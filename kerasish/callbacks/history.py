@@ -1,8 +1,10 @@
 """The record that `fit` returns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from kerasish.base.types import Logs
+from kerasish.callbacks import curves
 from kerasish.callbacks.callback import Callback
 
 
@@ -12,8 +14,14 @@ class History(Callback):
     def __init__(self) -> None:
         self.history: dict[str, list[Any]] = {}
         self.epoch: list[int] = []
+        self._epochs_of: dict[str, list[int]] = {}  # Not every epoch logs every key.
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self.epoch.append(epoch)
         for name, value in (logs or {}).items():
             self.history.setdefault(name, []).append(value)
+            self._epochs_of.setdefault(name, []).append(epoch)
+
+    def plot(self, metrics: str | Sequence[str] | None = None) -> Any:
+        """A matplotlib figure of these curves, or of all, each beside its "val_" curve."""
+        return curves.draw(self.history, self._epochs_of, metrics)

@@ -1,0 +1,129 @@
+"""CallbackList."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kerasish.backend.convert import as_array
+from kerasish.base import nest
+from kerasish.base.types import Config, Logs
+from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.dispatch import Dispatcher
+from kerasish.callbacks.history import History
+from kerasish.callbacks.progress import Progress, verbosity
+
+
+def _plain(logs: Logs | None) -> Logs:
+    """As `fit` gives them: floats, not tensors that keep a whole step's history alive."""
+    result = {}
+    for name, value in (logs or {}).items():
+        if isinstance(value, dict):
+            result |= _plain(value)
+        elif hasattr(value, "shape"):
+            array = as_array(value)
+            result[name] = array.copy() if array.ndim else array.item()
+        else:
+            result[name] = value
+    return result
+
+
+class _Printer(Callback):
+    """Prints what `fit` does."""
+
+    _progress: Progress | None = None
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        params = self.params or {}
+        total = f"/{params['epochs']}" if params.get("epochs") else ""
+        verbose = verbosity("CallbackList", params.get("verbose", 1))
+        self._progress = Progress(verbose, f"Epoch {epoch + 1}{total}", params.get("steps"))
+
+    def on_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        if self._progress:
+            self._progress.advance(lambda: logs or {})
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        if self._progress:
+            self._progress.finish(logs or {})
+
+
+class CallbackList(Callback):
+    """Several callbacks as one, for a hand-written loop. Each hook calls theirs, in order.
+
+    Args:
+        add_history: Add a `History`, unless there is one. It is `model.history`.
+        add_progbar: Print each epoch's progress, as `fit` does.
+        params: Each callback's `params`, such as `epochs`, `steps` and `verbose`.
+    """
+
+    def __init__(
+        self,
+        callbacks: Any = None,
+        add_history: bool = False,
+        add_progbar: bool = False,
+        model: Any = None,
+        **params: Any,
+    ) -> None:
+        self.callbacks: list[Callback] = [_Printer()] if add_progbar else []
+        self.params = params
+        for callback in nest.flatten(callbacks or ()):
+            self.append(callback)
+        if add_history and not any(isinstance(callback, History) for callback in self):
+            self.append(History())
+        self.set_params(params)
+        if model is not None:
+            self.set_model(model)
+
+    def __iter__(self) -> Iterator[Callback]:
+        return iter(self.callbacks)
+
+    def _kerasish_members(self) -> list[Callback]:
+        return [callback for callback in self if not isinstance(callback, _Printer)]
+
+    def append(self, callback: Callback) -> None:
+        model = getattr(callback, "model", None) if self.model is None else self.model
+        params = self.params or getattr(callback, "params", None) or {}
+        added = Dispatcher(callback, model, params).callbacks
+        histories = [c for c in self if isinstance(c, History)]  # Last, to see what others log.
+        self.callbacks[:] = [*(c for c in self if c not in histories), *added, *histories]
+
+    def set_params(self, params: Config) -> None:
+        self.params = params
+        for callback in self if params else ():
+            callback.set_params(params)
+
+    def set_model(self, model: Any) -> None:
+        self.model = model
+        for callback in self:
+            callback.set_model(model)
+            if isinstance(callback, History):
+                model.history = callback
+
+    def _send(self, hook: str, logs: Logs | None, *number: int) -> None:
+        logs = _plain(logs)
+        for callback in self:
+            getattr(callback, hook)(*number, logs)
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        if self.model is not None:
+            self.model.stop_training = False
+        self._send("on_train_begin", logs)
+
+
+def _forwarder(hook: str) -> Callable[..., None]:
+    def of_batch(self: CallbackList, batch: int, logs: Logs | None = None) -> None:
+        self._send(hook, logs, batch)
+
+    def of_epoch(self: CallbackList, epoch: int, logs: Logs | None = None) -> None:
+        self._send(hook, logs, epoch)
+
+    def of_run(self: CallbackList, logs: Logs | None = None) -> None:
+        self._send(hook, logs)
+
+    forward: Any = of_batch if "batch" in hook else of_epoch if "epoch" in hook else of_run
+    return functools.wraps(getattr(Callback, hook))(forward)
+
+
+for _hook in vars(Callback).keys() - vars(CallbackList).keys():
+    if _hook.startswith("on_"):
+        setattr(CallbackList, _hook, _forwarder(_hook))

@@ -1,0 +1,76 @@
+"""SwapEMAWeights."""
+
+from typing import Any
+
+from kerasish.base.types import Config, Logs
+from kerasish.callbacks.callback import Callback
+
+
+class SwapEMAWeights(Callback):
+    """Validates, evaluates and predicts with the moving averages of an optimizer with `use_ema`.
+
+    Args:
+        swap_on_epoch: The averages are also in the model from the end of each epoch to the start
+            of the next, for the callbacks that are listed after this one.
+    """
+
+    def __init__(self, swap_on_epoch: bool = False) -> None:
+        self.swap_on_epoch = swap_on_epoch
+        # The weights that training goes on from. The optimizer's averages are never touched, so
+        # that `fit` ends with them however it is stopped.
+        self._set_aside: list[Any] = []
+        self._until: str | None = None  # What ends the swap: "pass" or "epoch".
+
+    def _optimizer(self) -> Any:
+        optimizer = getattr(self.model, "optimizer", None)
+        if not getattr(optimizer, "use_ema", False):
+            raise ValueError(
+                "SwapEMAWeights needs an optimizer that keeps moving averages. Compile the model "
+                "with one, as in Adam(use_ema=True)."
+            )
+        return optimizer
+
+    def _swap_in(self, until: str) -> None:
+        optimizer = self._optimizer()
+        if self._until is None and int(optimizer.iterations):  # Before, there are no averages.
+            weights = self.model.weights
+            self._set_aside = [w.numpy() if w.trainable else None for w in weights]
+            self._until = until
+            optimizer.finalize_variable_values(weights)
+
+    def _swap_back(self, until: str | None) -> None:
+        if until is not None and self._until == until:
+            for weight, value in zip(self.model.weights, self._set_aside, strict=True):
+                if value is not None:
+                    weight.assign(value)
+            self._set_aside, self._until = [], None
+
+    def state_dict(self) -> Config:
+        return {"set_aside": self._set_aside, "until": self._until}
+
+    def load_state_dict(self, state: Config) -> None:
+        self._set_aside, self._until = state["set_aside"], state["until"]
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._optimizer()
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._swap_back("epoch")
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        if self.swap_on_epoch:
+            self._swap_in("epoch")
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._set_aside, self._until = [], None
+
+    def _kerasish_on_train_abort(self) -> None:
+        self._swap_back(self._until)
+
+    def on_test_begin(self, logs: Logs | None = None) -> None:
+        self._swap_in("pass")
+
+    def on_test_end(self, logs: Logs | None = None) -> None:
+        self._swap_back("pass")
+
+    on_predict_begin, on_predict_end = on_test_begin, on_test_end

@@ -1,0 +1,231 @@
+"""TensorBoard."""
+
+import glob
+import io
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend.convert import as_array
+from kerasish.base import checks, naming
+from kerasish.base.atomic import atomic_write
+from kerasish.base.types import Config, Logs, PathLike
+from kerasish.callbacks import event_files
+from kerasish.callbacks.callback import Callback
+from kerasish.layers.embedding import Embedding
+from kerasish.tracking.trackable import survey
+
+
+def _scalars(logs: Logs, pattern: str) -> list[Config]:
+    """A figure with several elements, such as a score for each class, gets a curve for each."""
+    values = []
+    for name, value in logs.items():
+        array, tag = as_array(value), pattern.format(name)
+        for i, number in enumerate(array.ravel() if array.dtype.kind in "biuf" else ()):
+            own_tag = f"{tag}/{i}" if array.size > 1 else tag
+            values.append({"tag": own_tag, "simple_value": float(number)})
+    return values
+
+
+def _writes() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+class TensorBoard(Callback):
+    """Writes event files to `log_dir/train` and `log_dir/validation`, under Keras's tags.
+
+    Args:
+        histogram_freq: Log each weight's histogram every so many epochs. 0 is never.
+        write_graph: Log the layers and what feeds what.
+        write_images: Log each weight as a picture, with the histograms or else every epoch.
+        update_freq: "epoch"; or "batch" or a number of batches, to log the running figures too.
+        profile_batch: Only 0 is accepted.
+        embeddings_freq: Write each Embedding's table for the projector every so many epochs.
+        embeddings_metadata: A file with a label for each row, or a dict of them by layer name.
+            A relative path starts at `log_dir`.
+        batch_size: Keras 2's. No histogram here is computed from batches, so it changes nothing.
+    """
+
+    @checks.known_keywords
+    def __init__(
+        self,
+        log_dir: PathLike = "logs",
+        histogram_freq: int = 0,
+        write_graph: bool = True,
+        write_images: bool = False,
+        write_steps_per_second: bool = False,
+        update_freq: str | int = "epoch",
+        profile_batch: Any = 0,
+        embeddings_freq: int = 0,
+        embeddings_metadata: PathLike | Mapping[str, PathLike] | None = None,
+        *,
+        batch_size: int | None = None,
+        write_grads: bool = False,
+        embeddings_layer_names: None = None,
+        embeddings_data: None = None,
+    ) -> None:
+        checks.unsupported(
+            self,
+            profile_batch=None if profile_batch in (0, "0", (0, 0), [0, 0]) else profile_batch,
+            write_grads=write_grads or None,
+            embeddings_layer_names=embeddings_layer_names,
+            embeddings_data=embeddings_data,
+        )
+        self.log_dir = os.fspath(log_dir)
+        if "://" in self.log_dir:
+            raise checks.refuse(self, "log_dir", log_dir, "a local folder")
+        self.histogram_freq, self.embeddings_freq = (
+            checks.integer(self, name, int(value) if isinstance(value, bool) else value, least=0)
+            for name, value in (
+                ("histogram_freq", histogram_freq),
+                ("embeddings_freq", embeddings_freq),
+            )
+        )
+        self.update_freq: Any = 1 if update_freq == "batch" else update_freq
+        if self.update_freq != "epoch":
+            checks.integer(self, "update_freq", self.update_freq, fix="Or 'epoch', or 'batch'.")
+        self.write_graph, self.write_images = write_graph, write_images
+        self.write_steps_per_second = write_steps_per_second
+        self.embeddings_metadata = embeddings_metadata
+        event_files.tensorboard("compat.proto.event_pb2")  # So that its absence shows here.
+        self._start_run()
+        # Listening for batches slows each step, so only if needed.
+        if self.update_freq != "epoch" or write_steps_per_second:
+            self.on_train_batch_end = self._count_batch  # type: ignore[method-assign]
+
+    def _start_run(self) -> None:
+        # Readers take a folder's files in the order of their names. Those of one run share an end.
+        self._started, self._run = time.time(), os.urandom(8).hex()
+        self._batches = 0
+        self._mark()
+
+    def _mark(self) -> None:
+        """Speeds are measured from here."""
+        self._batch_ended = time.perf_counter()
+        self._marks = dict.fromkeys(("epoch", "batch"), (self._batches, self._batch_ended))
+
+    def _file(self, folder: str) -> Path:
+        return Path(self.log_dir, folder, f"events.out.tfevents.{self._started:.6f}.{self._run}")
+
+    def _files(self) -> dict[str, Path]:
+        paths = Path(self.log_dir).glob(f"*/events.out.tfevents.*.{glob.escape(self._run)}")
+        return {f"{path.parent.name}/{path.name}": path for path in paths}
+
+    def state_dict(self) -> Config:
+        lengths = {name: path.stat().st_size for name, path in self._files().items()}
+        return {"run": self._run, "batches": self._batches, "lengths": lengths}
+
+    def load_state_dict(self, state: Config) -> None:
+        """Removes what was logged after the backup, since those steps are about to run again.
+
+        Logging goes on in a new file: a TensorBoard that is open has read past the old one's end.
+        """
+        if _writes() and self._run != state["run"]:
+            self._file("train").unlink(missing_ok=True)  # It has nothing but the graph.
+        self._run, self._batches = state["run"], state["batches"]
+        for name, path in self._files().items() if _writes() else ():
+            if name not in state["lengths"]:
+                path.unlink()
+            elif path.stat().st_size > state["lengths"][name]:
+                os.truncate(path, state["lengths"][name])
+        if not self._files():  # The script has named a new `log_dir`.
+            self._log_graph()
+        self._mark()
+
+    def _append(self, folder: str, events: list[Config]) -> None:
+        if _writes():
+            event_files.append(self._file(folder), events)
+
+    def _log(self, folder: str, step: int, values: list[Config]) -> None:
+        if values:
+            self._append(folder, [{"step": step, "summary": {"value": values}}])
+
+    def _speed(self, span: str) -> Logs:
+        """Since the last call for the same `span`."""
+        batches, started = self._marks[span]
+        self._marks[span] = self._batches, self._batch_ended
+        if not self.write_steps_per_second or self._batches == batches:
+            return {}
+        return {"steps_per_second": (self._batches - batches) / (self._batch_ended - started)}
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._start_run()
+        self._embeddings()  # So that a wrong name or path fails before training.
+        self._log_graph()
+
+    def _log_graph(self) -> None:
+        graph = [{"graph_def": event_files.graph(self.model)}] if self.write_graph else []
+        self._append("train", graph)
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        # After `initial_epoch`, the batches' curves go on from where the earlier ones ended.
+        self._batches = self._batches or epoch * ((self.params or {}).get("steps") or 0)
+        self._mark()
+
+    def _count_batch(self, batch: int, logs: Logs | None = None) -> None:
+        self._batches, self._batch_ended = self._batches + 1, time.perf_counter()
+        if self.update_freq != "epoch" and self._batches % self.update_freq == 0:
+            figures = (logs or {}) | self._speed("batch")
+            self._log("train", self._batches, _scalars(figures, "batch_{}"))
+
+    def on_test_end(self, logs: Logs | None = None) -> None:
+        step = int(getattr(getattr(self.model, "optimizer", None), "iterations", 0))
+        self._log("validation", step, _scalars(logs or {}, "evaluation_{}_vs_iterations"))
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        logs, optimizer = logs or {}, getattr(self.model, "optimizer", None)
+        figures = {"learning_rate": optimizer.learning_rate} if optimizer else {}
+        figures |= {name: value for name, value in logs.items() if not name.startswith("val_")}
+        validated = {name[4:]: value for name, value in logs.items() if name.startswith("val_")}
+        self._log("train", epoch, _scalars(figures | self._speed("epoch"), "epoch_{}"))
+        self._log("validation", epoch, _scalars(validated, "epoch_{}"))
+        if (self.histogram_freq or self.write_images) and epoch % (self.histogram_freq or 1) == 0:
+            self._log_weights(epoch)
+        if self.embeddings_freq and _writes() and epoch % self.embeddings_freq == 0:
+            self._write_embeddings()
+
+    def _log_weights(self, epoch: int) -> None:
+        values, counts = [], Counter[str]()
+        for weight in self.model.weights:
+            name, array = naming.numbered(weight.path, counts), as_array(weight)
+            if self.histogram_freq and (histogram := event_files.histogram(array)):
+                values.append({"tag": f"{name}/histogram", "histo": histogram})
+            if self.write_images and array.size:
+                values.append({"tag": f"{name}/image", "image": event_files.image(array)})
+        self._log("train", epoch, values)
+
+    def _embeddings(self) -> list[tuple[Embedding, Any]]:
+        """Each layer that the projector is to show, and its file of labels."""
+        if not self.embeddings_freq:
+            return []
+        layers = [item for _, item, _ in survey(self.model) if isinstance(item, Embedding)]
+        labels, names = self.embeddings_metadata, [layer.name for layer in layers]
+        by_name = labels if isinstance(labels, Mapping) else dict.fromkeys(names, labels)
+        for name in by_name.keys() - names:
+            raise ValueError(
+                f"TensorBoard: embeddings_metadata names {name!r}, which is not one of the model's "
+                f"Embedding layers, {names}."
+            )
+        return [(layer, by_name.get(layer.name)) for layer in layers]
+
+    def _write_embeddings(self) -> None:
+        config = event_files.tensorboard("plugins.projector.projector_config_pb2").ProjectorConfig()
+        for i, (layer, labels) in enumerate(self._embeddings()):
+            table, name = io.StringIO(), f"embeddings_{i}.tsv"
+            np.savetxt(table, as_array(layer.embeddings), "%.8g", "\t")
+            self._write_text(name, table.getvalue())
+            config.embeddings.add(
+                tensor_name=layer.name, tensor_path=name, metadata_path=labels and os.fspath(labels)
+            )
+        self._write_text("projector_config.pbtxt", str(config))
+
+    def _write_text(self, name: str, text: str) -> None:
+        with atomic_write(Path(self.log_dir, name)) as file:
+            buffered = io.BufferedWriter(file)
+            buffered.write(text.encode())
+            buffered.detach()
