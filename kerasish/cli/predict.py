@@ -2,6 +2,7 @@
 
 import zipfile
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -9,7 +10,9 @@ from numpy.lib import format as npy
 from kerasish.base import nest
 from kerasish.base.atomic import atomic_write
 from kerasish.base.errors import FileError
+from kerasish.cli import tables
 from kerasish.cli.opening import open_model
+from kerasish.training import columns
 
 
 def _read(path: str) -> np.ndarray:
@@ -39,16 +42,37 @@ def _storable(array: np.ndarray) -> np.ndarray:
     return np.array(array.tolist(), "U") if array.dtype.kind in "OT" else array
 
 
-def run(options: Namespace) -> None:
-    arrays = [_read(path) for path in options.inputs]
-    model = open_model(options)
+def _is_table(path: str) -> bool:
+    return path.lower().endswith(tables.SUFFIXES)
+
+
+def _inputs(model: Any, paths: list[str]) -> Any:
+    """One table may hold the columns of all inputs. Otherwise each input has a file."""
     graph = model._kerasish_graph
-    x = arrays[0] if len(arrays) == 1 else arrays
-    if graph is not None:
-        if len(arrays) != len(graph.flat_inputs):
-            wanted = [symbol.name for symbol in graph.flat_inputs]
-            raise ValueError(f"Got {options.inputs}, expected one file for each of {wanted}.")
-        x = nest.pack(graph.inputs, arrays)
+    symbols = graph.flat_inputs if graph else [None] * len(paths)
+    wanted = [columns.of(model).get(f"x.{index}") for index in range(len(symbols))]
+    if len(paths) == 1 < len(symbols) and _is_table(paths[0]):
+        own = sorted(graph.inputs) if isinstance(graph.inputs, dict) else columns.input_names(model)
+        wanted = [names or [name] for names, name in zip(wanted, own or (), strict=True)]
+        paths = paths * len(symbols)
+    if len(paths) != len(symbols):
+        raise ValueError(f"Got {paths}, expected one file for each of {[x.name for x in symbols]}.")
+    expected = {name.strip() for names in wanted for name in names or ()}
+    read = {path: tables.Table(path, expected) for path in set(filter(_is_table, paths))}
+    arrays = []
+    for path, symbol, names in zip(paths, symbols, wanted, strict=True):
+        if path not in read:
+            arrays.append(_read(path))
+        elif symbol is not None and symbol.dtype == "string":
+            arrays.append(read[path].strings(names))
+        else:
+            arrays.append(read[path].numbers(names))
+    return nest.pack(graph.inputs, arrays) if graph else arrays[0] if len(arrays) == 1 else arrays
+
+
+def run(options: Namespace) -> None:
+    model = open_model(options)
+    graph, x = model._kerasish_graph, _inputs(model, options.inputs)
     result = model.predict(x, options.batch_size, verbose=0)
     outputs = nest.flatten(result)
     if graph is None or isinstance(result, dict):

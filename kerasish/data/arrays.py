@@ -1,4 +1,4 @@
-"""Batches from arrays in memory, or mapped into it."""
+"""Batches from arrays in memory or on disk."""
 
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
@@ -10,7 +10,9 @@ from kerasish.backend.convert import as_array, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, text
 from kerasish.base.types import Nest, Tensor
+from kerasish.data import frames
 from kerasish.data.batch import pack_x_y_sample_weight
+from kerasish.data.stored import Rows, Stored, is_stored
 
 # Small batches are gathered and converted many at a time, within a size that stays in cache.
 _CHUNK_BYTES = 256 << 10
@@ -38,13 +40,13 @@ def is_plain_list(value: Nest) -> bool:
     return isinstance(first, Number | str | bytes | np.generic) and not _are_unlike_columns(value)
 
 
-def _one_array(value: Any, label: str, takes_text: Callable[[], bool]) -> np.ndarray:
+def _in_memory(value: Any, label: str, takes_text: Callable[[], bool]) -> np.ndarray:
     if isinstance(value, str | bytes) and takes_text():
         raise TypeError(
             f"Got one string as {label}, expected a string for each sample. Put it in a list."
         )
-    if hasattr(value, "toarray"):
-        raise TypeError(f"Got a sparse matrix as {label}, expected an array. Call its toarray().")
+    if frames.is_pandas(value):
+        value = frames.to_array(value, label, takes_text)
     if isinstance(value, Iterator) or not (
         isinstance(value, list | tuple) or hasattr(value, "__array__")
     ):
@@ -53,14 +55,22 @@ def _one_array(value: Any, label: str, takes_text: Callable[[], bool]) -> np.nda
             "numbers, or a list or dict of those."
         )
     is_backends = kernels.is_tensor(value) and not isinstance(value, np.ndarray)
-    array = None
     if not is_backends and text.holds_text(value) and takes_text():
         try:
-            array = text.as_text(value)
+            return np.asarray(text.as_text(value))
         except ValueError as error:
             raise ValueError(f"In {label}: {error}") from None
-    if array is None:
-        array = numeric_array(as_array(value) if is_backends else value, label)
+    return numeric_array(as_array(value) if is_backends else value, label)
+
+
+def _one_array(value: Any, label: str, takes_text: Callable[[], bool]) -> np.ndarray | Stored:
+    array: np.ndarray | Stored
+    if is_stored(value):
+        array = Stored(value)
+        if array.ndim and array.size:
+            _in_memory(array[:1], label, takes_text)
+    else:
+        array = _in_memory(value, label, takes_text)
     if not array.ndim:
         raise ValueError(
             f"Got a single number as {label}, expected an array with a row for each sample."
@@ -103,6 +113,10 @@ def _are_rows(items: Sequence[Any]) -> bool:
     return not any(isinstance(item, dict) or item is None for item in items)
 
 
+def _part(array: Any, rows: slice) -> Any:
+    return array.part(rows) if isinstance(array, Stored) else None if array is None else array[rows]
+
+
 class Arrays:
     """Inputs, targets and sample weights that have the same number of rows.
 
@@ -132,7 +146,7 @@ class Arrays:
 
     def part(self, rows: slice) -> "Arrays":
         parts = self.x, self.y, self.sample_weight
-        x, y, weights = nest.map_leaves(lambda a: None if a is None else a[rows], parts)
+        x, y, weights = nest.map_leaves(lambda array: _part(array, rows), parts)
         return Arrays(x, y, weights, self.keep_float64)
 
     def batch_count(self, batch_size: int) -> int:
@@ -144,8 +158,13 @@ class Arrays:
         wide = dtypes.floatx() == "float64" or (self.keep_float64 and array.itemsize >= 8)
         return np.dtype("float64" if wide else "float32")
 
-    def _chunk(self, array: np.ndarray, rows: slice | np.ndarray) -> Tensor:
+    def _chunk(self, array: np.ndarray | Stored, rows: Rows) -> Tensor:
         """Always a copy: a layer that works in place must not reach the user's array."""
+        if isinstance(array, Stored):
+            array = array[rows]
+            if text.is_text(array):
+                return array.astype(object)
+            return kernels.from_numpy(np.asarray(array, self._batch_dtype(array), order="C"))
         if text.is_text(array):
             return np.array(array[rows])
         dtype = self._batch_dtype(array)
@@ -160,25 +179,28 @@ class Arrays:
     def batches(
         self, batch_size: int, order: np.ndarray | None = None, skip: int = 0
     ) -> Iterator[tuple[Nest, int]]:
-        """One pass, without its first `skip` batches. Each comes with its number of rows."""
+        """The rows in `order`, but for `skip` batches. Each comes with its number of rows."""
         template = pack_x_y_sample_weight(self.x, self.y, self.sample_weight)
         arrays = nest.flatten(template)
         is_flat = isinstance(template, tuple) and not any(
             isinstance(p, nest.NESTS) for p in template
         )
-        row_bytes = sum(array.nbytes for array in arrays if array is not None) // self.rows
-        span = batch_size * max(1, min(_CHUNK_BYTES // (row_bytes * batch_size), 256))
-        for start in range(skip * batch_size, self.rows, span):
-            stop = min(start + span, self.rows)
+        span, count = batch_size, self.rows if order is None else len(order)
+        if not any(isinstance(array, Stored) for array in arrays):
+            row_bytes = sum(array.nbytes for array in arrays if array is not None) // self.rows
+            span *= max(1, min(_CHUNK_BYTES // (row_bytes * batch_size), 256))
+        for start in range(skip * batch_size, count, span):
+            stop = min(start + span, count)
             rows = slice(start, stop) if order is None else order[start:stop]
             sizes = [min(batch_size, stop - first) for first in range(start, stop, batch_size)]
             columns = [self._split(array, rows, sizes) for array in arrays]
             for leaves, size in zip(zip(*columns, strict=True), sizes, strict=True):
                 yield leaves if is_flat else nest.pack(template, leaves), size
 
-    def _split(
-        self, array: np.ndarray | None, rows: slice | np.ndarray, sizes: list[int]
-    ) -> Sequence:
+    def as_batch(self) -> tuple[Nest, int]:
+        return next(self.batches(self.rows))
+
+    def _split(self, array: np.ndarray | Stored | None, rows: Rows, sizes: list[int]) -> Sequence:
         if array is None:
             return [None] * len(sizes)
         chunk = self._chunk(array, rows)

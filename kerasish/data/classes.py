@@ -1,12 +1,14 @@
 """Targets seen as classes: class weights, and classes that a split leaves out of training."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from kerasish.base import checks, nest
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
+from kerasish.data.stored import Rows, Stored
 
 
 def _class_indices(y: np.ndarray) -> np.ndarray:
@@ -18,7 +20,7 @@ def _class_indices(y: np.ndarray) -> np.ndarray:
 
 def weights_by_class(
     y: Nest, class_weight: Mapping[int, float], sample_weight: Nest, sparse: bool = False
-) -> np.ndarray:
+) -> Any:
     """Each sample's weight: its class's, or 1 for a class not listed, times its `sample_weight`.
 
     With `sparse`, the targets are known to be labels, and not one-hot rows.
@@ -34,7 +36,14 @@ def weights_by_class(
             "fit: class_weight needs exactly one array of targets. For several outputs, pass a "
             "sample_weight for each."
         )
-    target = targets[0]
+    target, given = targets[0], nest.flatten(sample_weight)[0]
+    if isinstance(target, Stored) or isinstance(given, Stored):
+
+        def read(rows: Rows) -> np.ndarray:
+            own = None if given is None else given[rows]
+            return weights_by_class(target[rows], class_weight, own, sparse)
+
+        return Stored(target, read)
     is_wide = target.ndim > 1 and target.shape[-1] > 1
     if is_wide and (sparse or target.max() > 1):
         labels = target  # A label for each step or pixel.
@@ -52,8 +61,7 @@ def weights_by_class(
     weights = np.ones(labels.shape, "float32")
     for label, weight in class_weight.items():
         weights[labels == label] = checks.number("fit", f"class_weight[{label}]", weight)
-    if sample_weight is not None:
-        given = nest.flatten(sample_weight)[0]
+    if given is not None:
         given = given[..., 0] if given.ndim > weights.ndim and given.shape[-1] == 1 else given
         weights = (weights.T * given.T).T
     return weights
@@ -63,12 +71,24 @@ def _looks_like_classes(y: np.ndarray) -> bool:
     head = y[:256]
     if y.ndim == 2 and y.shape[1] > 1:
         return bool(np.isin(head, (0, 1)).all() and (head.sum(1) == 1).all())
-    return y.size == len(y) and (y.dtype.kind != "f" or bool((y == np.floor(y)).all()))
+    return y.size == len(y) and (
+        y.dtype.kind != "f" or bool((np.isfinite(y) & (y == np.floor(y))).all())
+    )
 
 
-def unseen_classes(training: np.ndarray, validation: np.ndarray) -> list[int]:
-    """The classes that only `validation` has. None if the targets are not classes."""
-    if not (_looks_like_classes(training) and _looks_like_classes(validation)):
+def _classes_in(y: np.ndarray | Stored) -> set[int] | None:
+    """None if the targets are not classes. They are read a block at a time."""
+    found: set[int] = set()
+    rows = max(1, 65536 * len(y) // y.size)
+    for start in range(0, len(y), rows):
+        if not _looks_like_classes(block := y[start : start + rows]):
+            return None
+        found.update(map(int, np.unique(_class_indices(block))))
+    return found
+
+
+def unseen_classes(training: np.ndarray | Stored, validation: np.ndarray | Stored) -> list[int]:
+    """The classes that only `validation` has."""
+    if (held_out := _classes_in(validation)) is None or (seen := _classes_in(training)) is None:
         return []
-    unseen = np.setdiff1d(_class_indices(validation), _class_indices(training))
-    return [int(label) for label in unseen]
+    return sorted(held_out - seen)

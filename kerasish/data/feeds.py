@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain, islice
 from typing import Any
@@ -22,15 +22,8 @@ Batch = tuple[Nest, int]
 Convert = Callable[[Any], Batch]
 
 
-def gives_batches(x: object) -> bool:
-    """Whether `x` is a source of whole batches, as opposed to arrays to cut batches from."""
-    is_data = isinstance(x, (*nest.NESTS, str, bytes, set, range)) or hasattr(x, "__array__")
-    is_data = is_data or hasattr(x, "toarray")  # A sparse matrix, which is refused as one.
-    return isinstance(x, sequence.PyDataset) or (isinstance(x, Iterable) and not is_data)
-
-
 @contextmanager
-def _global_streams_from(seed: int) -> Iterator[None]:
+def global_streams_from(seed: int) -> Iterator[None]:
     """Inside, a shuffle by Python, NumPy or torch follows `seed`. Their streams then go on."""
     states: list[tuple[Any, Any]] = [
         (random.setstate, random.getstate()),
@@ -162,23 +155,26 @@ class ArrayFeed(Feed):
         source: Arrays,
         batch_size: int,
         steps: int | None,
-        shuffle: bool = False,
+        shuffle: bool | str = False,
         goes_on: bool = False,
     ) -> None:
-        super().__init__(source, steps, goes_on, shuffle)
-        self.batch_size = batch_size
+        super().__init__(source, steps, goes_on, bool(shuffle))
+        self.batch_size, self.by_batch = batch_size, shuffle == "batch"
 
     def _length(self) -> int:
         return self.source.batch_count(self.batch_size)
 
     def _open(self, seed: int) -> Iterator[Batch]:
-        order = (
-            host_random.generator(seed).permutation(self.source.rows) if self.is_random else None
-        )
-        return self.source.batches(self.batch_size, order, self.used)
+        order, rows, size = None, self.source.rows, self.batch_size
+        if self.by_batch:  # A short batch stays last.
+            order = np.arange(rows)
+            host_random.generator(seed).shuffle(order[: rows - rows % size].reshape(-1, size))
+        elif self.is_random:
+            order = host_random.generator(seed).permutation(rows)
+        return self.source.batches(size, order, self.used)
 
     def peek(self) -> Batch:
-        return next(self.source.part(slice(self.batch_size)).batches(self.batch_size))
+        return self.source.part(slice(self.batch_size)).as_batch()
 
 
 class DatasetFeed(Feed):
@@ -198,29 +194,26 @@ class DatasetFeed(Feed):
         shuffle: bool = False,
         goes_on: bool = False,
     ) -> None:
-        self.has_hooks = any(
-            getattr(type(dataset), hook) is not getattr(sequence.PyDataset, hook)
-            for hook in ("on_epoch_begin", "on_epoch_end")
-        )
+        self.has_hooks = dataset._kerasish_has_hooks()
         super().__init__(dataset, steps, goes_on, shuffle or self.has_hooks)
         self.convert, self.shuffle, self.goes_on = convert, shuffle, False
         self.past: tuple[tuple[int, int], ...] = ()  # Each finished pass's seed and batch count.
         self.digest: str | None = None
-        if not len(dataset):
+        if not self._length():
             raise self._spent()
         if dataset.workers > 1:
             self.inexact = "its workers draw their random numbers, if any, in no fixed order"
 
     def _length(self) -> int:
-        return len(self.source)
+        return (self.wanted or 0) if self.source._kerasish_is_endless() else len(self.source)
 
     def _begin(self, seed: int, used: int, reads: bool) -> tuple[list[int], list[Batch]]:
         """The order of a pass, and its first batch if that was read here."""
         dataset, head = self.source, []
-        with _global_streams_from(seed) if self.has_hooks else nullcontext():
+        with global_streams_from(seed) if self.has_hooks else nullcontext():
             dataset.on_epoch_begin()
-            order = list(range(len(dataset)))
-            if self.shuffle:
+            order = list(range(self._length()))
+            if self.shuffle and not dataset._kerasish_is_endless():
                 host_random.generator(seed).shuffle(order)
             if reads and self.has_hooks and order:
                 head = [self.convert(dataset[order[0]])]
@@ -237,7 +230,7 @@ class DatasetFeed(Feed):
         return chain(head[self.used :], map(self.convert, fetched))
 
     def _end(self, seed: int) -> None:
-        with _global_streams_from(seed ^ 1) if self.has_hooks else nullcontext():
+        with global_streams_from(seed ^ 1) if self.has_hooks else nullcontext():
             self.source.on_epoch_end()
 
     def _finish(self) -> None:
@@ -263,62 +256,3 @@ class DatasetFeed(Feed):
                 f"{self.inexact}. If it shuffles or draws when it is made, call "
                 "utils.set_random_seed before that."
             )
-
-
-class StreamFeed(Feed):
-    """A generator goes on from epoch to epoch. Anything else is iterated again when it ends."""
-
-    def __init__(
-        self, source: Iterable[Any], convert: Convert, steps: int | None, goes_on: bool = False
-    ) -> None:
-        self.is_single_use = isinstance(source, Iterator)
-        super().__init__(source, steps, goes_on or self.is_single_use, False)
-        self.convert = convert
-        self.peeked: list[Any] = []
-        self.inexact = (
-            "a generator cannot be rewound, only run again up to where it was"
-            if self.is_single_use
-            else f"a {type(source).__name__} decides its own order"
-        )
-
-    def _length(self) -> int | None:
-        return None
-
-    def _spent(self) -> ValueError:
-        return ValueError(
-            f"The {type(self.source).__name__} ran out of batches. Pass one that never ends, with "
-            "the number of steps; or arrays, a data.Dataset, a utils.Sequence or another object "
-            "that can be iterated anew for each epoch."
-        )
-
-    def _batches(self, seed: int) -> Iterator[Any]:
-        peeked, self.peeked = self.peeked, []
-        return chain(peeked, self.source)
-
-    def _open(self, seed: int) -> Iterator[Batch]:
-        batches = self._batches(seed)
-        next(islice(batches, self.used, self.used), None)
-        return map(self.convert, batches)
-
-    def peek(self) -> Batch:
-        if not self.is_single_use:
-            return super().peek()
-        self.peeked = self.peeked or list(islice(self.source, 1))  # `resume` must count it too.
-        if not self.peeked:
-            raise self._spent()
-        return self.convert(self.peeked[0])
-
-
-class PipelineFeed(Feed):
-    """From a `kerasish.data.Dataset`."""
-
-    def __init__(self, source: Any, convert: Convert, steps: int | None, goes_on: bool) -> None:
-        super().__init__(source, steps, goes_on, True)
-        self.convert, self.inexact = convert, source._kerasish_inexact
-
-    def _length(self) -> int | None:
-        return count if (count := int(self.source.cardinality())) > 0 else None
-
-    def _open(self, seed: int) -> Iterator[Batch]:
-        batches = self.source._kerasish_pass(seed, self.number, self.used)
-        return map(self.convert, batches)

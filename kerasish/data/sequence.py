@@ -2,15 +2,20 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from kerasish.base import checks
 from kerasish.base.types import Nest
+
+WORKER_ARGUMENTS = "workers", "use_multiprocessing", "max_queue_size"
+_HOOKS = "on_epoch_begin", "on_epoch_end"
 
 
 class PyDataset:
     """Subclasses define `__len__` and `__getitem__`, which returns a whole batch.
 
-    A batch is `x`, `(x, y)` or `(x, y, sample_weight)`.
+    A batch is `x`, `(x, y)` or `(x, y, sample_weight)`. In place of `__len__`, it may have a
+    `num_batches`, which is None if the batches never end.
 
     Args:
         workers: With more than one, batches are made ahead on that many threads, and used in order.
@@ -29,6 +34,8 @@ class PyDataset:
         self.max_queue_size = checks.integer(self, "max_queue_size", max_queue_size)
 
     def __len__(self) -> int:
+        if (count := getattr(self, "num_batches", None)) is not None:
+            return count
         raise NotImplementedError(
             f"{type(self).__name__} must define __len__, the number of batches."
         )
@@ -50,8 +57,53 @@ class PyDataset:
     def _kerasish_skip(self, count: int) -> None:
         """Says that a resumed run leaves out so many batches, which were read before."""
 
+    def _kerasish_has_hooks(self) -> bool:
+        return any(getattr(type(self), hook) is not getattr(PyDataset, hook) for hook in _HOOKS)
+
+    def _kerasish_is_endless(self) -> bool:
+        return type(self).__len__ is PyDataset.__len__ and getattr(self, "num_batches", 0) is None
+
 
 Sequence = PyDataset
+
+
+class Wrapped(PyDataset):
+    """A `PyDataset` with other settings, or the like from another package, such as Keras."""
+
+    def __init__(self, inner: Any, **settings: Any) -> None:
+        own = {name: getattr(inner, name) for name in WORKER_ARGUMENTS if hasattr(inner, name)}
+        super().__init__(**own | settings)
+        self.inner = inner
+
+    def __len__(self) -> int:
+        return len(self.inner) if hasattr(self.inner, "__len__") else self.inner.num_batches
+
+    def __getitem__(self, index: int) -> Nest:
+        return self.inner[index]
+
+    def _forward(self, name: str, default: Any, *arguments: Any) -> Any:
+        return getattr(self.inner, name)(*arguments) if hasattr(self.inner, name) else default
+
+    def on_epoch_begin(self) -> None:
+        self._forward("on_epoch_begin", None)
+
+    def on_epoch_end(self) -> None:
+        self._forward("on_epoch_end", None)
+
+    def _kerasish_skip(self, count: int) -> None:
+        self._forward("_kerasish_skip", None, count)
+
+    def _kerasish_has_hooks(self) -> bool:
+        return self._forward("_kerasish_has_hooks", True)
+
+    def _kerasish_is_endless(self) -> bool:
+        return self._forward("_kerasish_is_endless", False)
+
+
+def is_sequence(x: object) -> bool:
+    """Whether `x` gives batches by number, as a `PyDataset` does."""
+    is_indexed = hasattr(x, "__getitem__") and (hasattr(x, "__len__") or hasattr(x, "num_batches"))
+    return is_indexed and (hasattr(x, "on_epoch_end") or not isinstance(x, Iterable))
 
 
 def fetch(dataset: PyDataset, indices: Iterable[int], workers: int, ahead: int) -> Iterator[Nest]:

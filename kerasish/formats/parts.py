@@ -1,4 +1,4 @@
-"""What a model's config leaves out: how its layers were built, which are frozen, and seeds.
+"""What a model's config leaves out: how its layers were built, which are frozen, seeds, columns.
 
 Layers that a constructor makes have no config of their own, so these are recorded by path.
 """
@@ -20,6 +20,7 @@ from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
 
 KEY = "kerasish_parts"
+COLUMNS = "_kerasish_columns"  # The attribute with the names of the columns a model was trained on.
 
 
 def _parts(model: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -69,7 +70,7 @@ def _streams(item: Any) -> list[tuple[str, SeedGenerator]]:
 
 
 def record(model: Any) -> Config:
-    frozen, built, draws = [], {}, {}
+    frozen, built, draws, columns = [], {}, {}, {}
     for path, item, holder in _parts(model):
         if not getattr(item, "trainable", True):
             frozen.append(path)
@@ -78,7 +79,10 @@ def record(model: Any) -> Config:
             built[path] = how
         if counts := {name: stream.draws for name, stream in _streams(item) if stream.draws}:
             draws[path] = counts
-    return {"frozen": frozen, "built": built, "draws": draws}
+        if COLUMNS in vars(item):
+            columns[path] = vars(item)[COLUMNS]
+    recorded = {"frozen": frozen, "built": built, "draws": draws}
+    return recorded | {"columns": columns} if columns else recorded
 
 
 def build_config(model: Any) -> Config | None:
@@ -145,6 +149,8 @@ def restore(model: Any, config: Config) -> None:
     for path, item, _ in _parts(model):
         for name, stream in _streams(item):
             stream.draws = int(config[KEY]["draws"].get(path, {}).get(name, 0))
+        if columns := config[KEY].get("columns", {}).get(path):
+            vars(item)[COLUMNS] = {key: list(map(str, names)) for key, names in columns.items()}
         if isinstance(item, Trackable):
             item._kerasish_ledger.trainable = path not in frozen
         elif isinstance(item, Variable) and item.trainable == (path in frozen):

@@ -7,6 +7,7 @@ from kerasish.base import nest, registry
 from kerasish.base.configurable import current_arguments, is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Nest
+from kerasish.formats.parts import COLUMNS
 from kerasish.graph.symbol import is_symbol
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer
@@ -19,6 +20,13 @@ def _has_graph(layer: Any) -> bool:
     return isinstance(layer, Sequential) or (
         isinstance(layer, Model) and layer._kerasish_runs_graph()
     )
+
+
+def _with_columns(clone: Model, model: Model) -> Model:
+    """`clone.set_weights(model.get_weights())` must give a model that reads a frame alike."""
+    if COLUMNS in vars(model):
+        vars(clone)[COLUMNS] = vars(model)[COLUMNS]
+    return clone
 
 
 class _Cloner:
@@ -102,7 +110,7 @@ class _Cloner:
             for side in model._kerasish_side_outputs:
                 clone._kerasish_add_side_output(symbols[id(side)])
         clone._kerasish_ledger.trainable = model.trainable
-        return clone
+        return _with_columns(clone, model)
 
 
 def clone_model(
@@ -136,4 +144,4 @@ def clone_model(
     clone: Any = cloner.rebuilt(model)
     if not clone.built and (first_call := model._kerasish_state.first_call):
         clone.compute_output_spec(*first_call[0], **first_call[1])
-    return clone
+    return _with_columns(clone, model)

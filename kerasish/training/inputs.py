@@ -1,7 +1,7 @@
 """Turns the arguments of `fit`, `evaluate` and `predict` into checked sources of batches."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,15 @@ from kerasish.base import checks, nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
-from kerasish.data import classes
+from kerasish.data import classes, sequence, streams
 from kerasish.data.arrays import Arrays, is_plain_list, to_arrays
 from kerasish.data.batch import unpack_x_y_sample_weight
-from kerasish.data.feeds import (
-    ArrayFeed,
-    Batch,
-    DatasetFeed,
-    Feed,
-    PipelineFeed,
-    StreamFeed,
-    gives_batches,
-)
-from kerasish.data.sequence import PyDataset
+from kerasish.data.feeds import ArrayFeed, Batch, DatasetFeed, Feed
+from kerasish.data.foreign import is_a
+from kerasish.data.stored import is_stored
 from kerasish.layers.layer import layers_in
 from kerasish.losses import SparseCategoricalCrossentropy
+from kerasish.training import columns
 from kerasish.training.compiled import Compiled
 
 _BATCH_SIZE = 32
@@ -41,15 +35,21 @@ def _output_count(model: Any) -> int:
     return len(model._kerasish_compiled.objective.all_losses) if model.compiled else 1
 
 
-def source_for(model: Any, x: Nest, y: Nest = None, sample_weight: Nest = None) -> Arrays:
+def source_for(
+    model: Any, x: Nest, y: Nest = None, sample_weight: Nest = None, trains: bool = False
+) -> Arrays:
     one_input, one_output, keep_float64 = model._kerasish_data_needs()
+    x, y, new_columns = columns.matched(model, x, y)
     x = to_arrays(model._kerasish_split_inputs(x), "x", one_input, lambda: takes_text(model))
     if is_plain_list(y) and 1 < len(y) == _output_count(model) != len(nest.flatten(x)[0]):
         y = [to_arrays(one, f"y[{i}]") for i, one in enumerate(y)]
     y = to_arrays(y, "y", one_output)
     if y is not None and model.compiled and model._kerasish_compiled.objective.dtype == "float64":
         keep_float64 = True
-    return Arrays(x, y, to_arrays(sample_weight, "sample_weight", one_output), keep_float64)
+    source = Arrays(x, y, to_arrays(sample_weight, "sample_weight", one_output), keep_float64)
+    if trains and new_columns:
+        columns.learn(model, new_columns)
+    return source
 
 
 def _count(owner: str, name: str, steps: Any) -> int | None:
@@ -59,48 +59,118 @@ def _count(owner: str, name: str, steps: Any) -> int | None:
 
 
 def whole_batch(source: Arrays) -> Batch:
-    return next(source.batches(source.rows))
+    return source.as_batch()
+
+
+def _gives_batches(model: Any, x: Any, lacks_targets: bool) -> bool:
+    """Whether `x` is a source of whole batches, as opposed to arrays to cut batches from."""
+    if isinstance(x, list):
+        return _is_list_of_batches(model, x, lacks_targets)
+    if isinstance(x, tuple | Mapping | str | bytes | set | range) or hasattr(x, "__array__"):
+        return False
+    return not is_stored(x) and (isinstance(x, Iterable) or sequence.is_sequence(x))
+
+
+def _is_list_of_batches(model: Any, x: list, lacks_targets: bool) -> bool:
+    """`[(x, y), (x, y)]`, where the model shows that this cannot be its inputs."""
+    if not x or is_plain_list(x):
+        return False
+    if not all(isinstance(item, list | tuple) and 2 <= len(item) <= 3 for item in x):
+        return False
+    if model._kerasish_runs_graph():
+        return len(nest.flatten(x[0][0])) == len(model._kerasish_graph.flat_inputs)
+    return lacks_targets and bool(model._kerasish_compiled.objective.all_losses)
+
+
+def _parts(model: Any, batch: Nest) -> tuple[Nest, ...]:
+    """A list may be `[x, y]`, or just inputs: strings, or one for each of the model's."""
+    if isinstance(batch, list) and batch and not isinstance(batch[0], nest.NESTS):
+        graph = model._kerasish_graph
+        if is_plain_list(batch) or (graph and 1 < len(graph.flat_inputs) == len(batch)):
+            return (batch,)
+    return unpack_x_y_sample_weight(batch)
+
+
+def _is_one_sample(model: Any, parts: tuple[Nest, ...]) -> bool:
+    leaves = (leaf for part in parts for leaf in nest.flatten(part, is_plain_list))
+    if any(np.isscalar(leaf) or getattr(leaf, "ndim", 1) == 0 for leaf in leaves):
+        return True
+    if not model._kerasish_runs_graph() or len(inputs := model._kerasish_graph.flat_inputs) > 1:
+        return False
+    wanted, shape = inputs[0].shape[1:], getattr(parts[0], "shape", ())
+    return bool(shape) and tuple(shape) == wanted and wanted[-1] != 1
+
+
+def _is_endless(x: Any) -> bool:
+    if isinstance(x, sequence.PyDataset):
+        return x._kerasish_is_endless()
+    return hasattr(x, "cardinality") and int(x.cardinality()) == -1
 
 
 def _batch_feed(
-    model: Any, x: Any, steps: int | None, shuffle: bool, goes_on: bool, class_weight: Any
+    model: Any,
+    x: Any,
+    batch_size: int,
+    steps: int | None,
+    shuffle: bool = False,
+    trains: bool = False,
+    class_weight: Any = None,
 ) -> Feed:
-    graph = model._kerasish_graph
+    is_first = True
+
+    def check(batch: Nest) -> Arrays:
+        nonlocal is_first
+        parts = _parts(model, batch)
+        if is_first and getattr(x, "_kerasish_unbatched", True) and _is_one_sample(model, parts):
+            fix = "Call .batch(32) on it." if hasattr(x, "batch") else "Stack several into each."
+            raise ValueError(
+                f"The {type(x).__name__} gives single samples, expected batches. {fix}"
+            )
+        is_first = False
+        source = source_for(model, *parts, trains=trains)  # type: ignore[misc]
+        return with_class_weights(source, class_weight, model._kerasish_compiled)
 
     def convert(batch: Nest) -> Batch:
-        # A list may be `[x, y]`, or just the inputs of a model that has as many.
-        is_inputs = isinstance(batch, list) and graph and 1 < len(graph.flat_inputs) == len(batch)
-        is_inputs = is_inputs and not isinstance(batch[0], nest.NESTS)
-        parts = (batch,) if is_inputs else unpack_x_y_sample_weight(batch)
-        source = source_for(model, *parts)
-        return whole_batch(with_class_weights(source, class_weight, model._kerasish_compiled))
+        return check(batch).as_batch()
 
-    if isinstance(x, PyDataset):
-        return DatasetFeed(x, convert, steps, shuffle, goes_on)
     if hasattr(x, "_kerasish_pass"):
-        return PipelineFeed(x, convert, steps, goes_on)
-    return StreamFeed(x, convert, steps, goes_on)
+        return streams.PipelineFeed(x, check, steps, trains)
+    if is_a(x, streams.TORCH_DATA, "DataLoader"):
+        return streams.LoaderFeed(x, convert, steps, trains)
+    if streams.is_indexed_samples(x):
+        return streams.SampleFeed(x, convert, batch_size, steps, shuffle, trains)
+    if is_a(x, streams.TORCH_DATA, "IterableDataset"):
+        return streams.StreamFeed(x, convert, steps, trains, batch_size)
+    if sequence.is_sequence(x):
+        dataset = x if isinstance(x, sequence.PyDataset) else sequence.Wrapped(x)
+        return DatasetFeed(dataset, convert, steps, shuffle, trains)
+    return streams.StreamFeed(x, convert, steps, trains)
 
 
-def _refuse_beside_batches(owner: str, x: object, **arguments: Any) -> None:
+def _check_beside_batches(owner: str, x: Any, steps: Mapping[str, Any], **arguments: Any) -> None:
     for name, value in arguments.items():
         if value is not None:
+            fix = "Pass validation_data" if name == "validation_split" else "Put it in the source"
             raise ValueError(
-                f"{owner}: got {name} beside a {type(x).__name__}, which gives whole batches, "
-                f"targets and weights included. Leave {name} out."
+                f"{owner}: got {name} beside a {type(x).__name__}, which gives its own inputs, "
+                f"targets and weights. Leave {name} out. {fix} instead."
             )
+    for name, value in steps.items():
+        if value is None and _is_endless(x):
+            raise ValueError(f"{owner}: got a {type(x).__name__} that never ends. Pass {name}.")
 
 
 def single_pass(
     owner: str, model: Any, data: tuple[Nest, Nest, Nest], batch_size: int | None, steps: Any
 ) -> Feed:
-    """For `evaluate` and `predict`. `data` is `(x, y, sample_weight)`."""
+    """For `evaluate`, `predict` and validation. `data` is `(x, y, sample_weight)`."""
     x, y, sample_weight = data
-    steps = _count(owner, "steps", steps)
+    steps_name = "validation_steps" if owner == "fit" else "steps"
+    steps = _count(owner, steps_name, steps)
     size = _count(owner, "batch_size", batch_size) or _BATCH_SIZE
-    if gives_batches(x):
-        _refuse_beside_batches(owner, x, y=y, sample_weight=sample_weight)
-        return _batch_feed(model, x, steps, False, False, None)
+    if _gives_batches(model, x, y is None and owner != "predict"):
+        _check_beside_batches(owner, x, {steps_name: steps}, y=y, sample_weight=sample_weight)
+        return _batch_feed(model, x, size, steps)
     return ArrayFeed(source_for(model, *data), size, steps)
 
 
@@ -110,7 +180,7 @@ def for_training(
     data: tuple[Nest, Nest, Nest],
     batch_size: int | None,
     steps: Any,
-    shuffle: bool,
+    shuffle: bool | str,
     class_weight: Any,
     validation_split: float,
 ) -> tuple[Feed, tuple[Nest, Nest, Nest] | None]:
@@ -118,12 +188,17 @@ def for_training(
     x, y, sample_weight = data
     steps = _count("fit", "steps_per_epoch", steps)
     size = _count("fit", "batch_size", batch_size) or _BATCH_SIZE
-    shuffle = bool(checks.choice("fit", "shuffle", shuffle, (True, False)))
-    if gives_batches(x):
-        split = validation_split or None
-        _refuse_beside_batches("fit", x, y=y, sample_weight=sample_weight, validation_split=split)
-        return _batch_feed(model, x, steps, shuffle, True, class_weight), None
-    source, held_out = source_for(model, *data), None
+    shuffle = checks.choice("fit", "shuffle", shuffle, (True, False, "batch"))
+    held_out: Any = None
+    if _gives_batches(model, x, y is None):
+        if validation_split and streams.is_indexed_samples(x):
+            at = _split_point(len(x), validation_split)
+            x, tail = (streams.subset(x, rows) for rows in (range(at), range(at, len(x))))
+            held_out, validation_split = (tail, None, None), 0
+        beside = dict(y=y, sample_weight=sample_weight, validation_split=validation_split or None)
+        _check_beside_batches("fit", x, {"steps_per_epoch": steps}, **beside)
+        return _batch_feed(model, x, size, steps, bool(shuffle), True, class_weight), held_out
+    source = source_for(model, *data, trains=True)
     if validation_split:
         source, tail = _split(compiled, source, validation_split)
         held_out = tail.x, tail.y, tail.sample_weight
@@ -135,15 +210,19 @@ def for_validation(
     model: Any, data: Nest, batch_size: int | None, steps: Any, has_targets: bool
 ) -> Feed:
     owner = "fit, in validation_data"
+    if isinstance(data, list) and _is_list_of_batches(
+        model, data, len(data) > 3 or not has_targets
+    ):
+        data = (data,)
     if isinstance(data, list | tuple) and not 1 <= len(data) <= 3:
         raise ValueError(f"{owner}: expected (x, y) or (x, y, sample_weight).")
     parts = unpack_x_y_sample_weight(data)
-    if has_targets and parts[1] is None and not gives_batches(parts[0]):
+    if has_targets and parts[1] is None and not _gives_batches(model, parts[0], True):
         raise ValueError(f"{owner}: got no targets, expected (x, y).")
     try:
         return single_pass("fit", model, parts, batch_size, steps)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{owner}: {error}") from None
+        raise type(error)(f"{owner}: {str(error).removeprefix('fit: ')}") from None
 
 
 def with_class_weights(
@@ -157,14 +236,19 @@ def with_class_weights(
     return Arrays(source.x, source.y, weights, source.keep_float64)
 
 
-def _split(compiled: Compiled, source: Arrays, validation_split: float) -> tuple[Arrays, Arrays]:
+def _split_point(rows: int, validation_split: float) -> int:
     fix = "To hold out 20%, pass validation_split=0.2."
-    at = int(source.rows * (1 - checks.fraction("fit", "validation_split", validation_split, fix)))
-    if not 0 < at < source.rows:
+    at = int(rows * (1 - checks.fraction("fit", "validation_split", validation_split, fix)))
+    if not 0 < at < rows:
         raise ValueError(
-            f"fit: validation_split={validation_split} of {source.rows} rows leaves none on one "
+            f"fit: validation_split={validation_split} of {rows} rows leaves none on one "
             "side. Change it, or pass more rows."
         )
+    return at
+
+
+def _split(compiled: Compiled, source: Arrays, validation_split: float) -> tuple[Arrays, Arrays]:
+    at = _split_point(source.rows, validation_split)
     training, validation = source.part(slice(at)), source.part(slice(at, None))
     _warn_of_unseen_classes(compiled, training, validation)
     return training, validation

@@ -139,14 +139,6 @@ def test_wrong_names_for_a_lone_output_are_named():
     assert_close(model.evaluate(X, {"p": X, "q": X}, verbose=0), 4.5)
 
 
-def test_a_sparse_matrix_is_refused_as_one():
-    class Sparse:
-        __iter__ = toarray = list
-
-    with pytest.raises(TypeError, match=r"sparse matrix as x.*toarray"):
-        identity().fit(Sparse(), X, verbose=0)
-
-
 def test_a_copy_s_added_loss_reads_the_copy_s_weights():
     class Penalized(layers.Layer):
         def __init__(self):

@@ -1,0 +1,203 @@
+"""Feeds from what can be iterated: generators, pipelines, and torch's data sets and loaders."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend import host_random
+from kerasish.backend.convert import as_array
+from kerasish.base import nest
+from kerasish.base.types import Nest
+from kerasish.data.arrays import Arrays, is_plain_list
+from kerasish.data.feeds import Batch, Convert, Feed, global_streams_from
+from kerasish.data.foreign import is_a
+
+TORCH_DATA = "torch.utils.data"
+
+
+def is_indexed_samples(x: object) -> bool:
+    return is_a(x, TORCH_DATA, "Dataset") and not is_a(x, TORCH_DATA, "IterableDataset")
+
+
+def subset(dataset: Any, rows: range) -> Any:
+    return sys.modules[TORCH_DATA].Subset(dataset, rows)
+
+
+def _stacked(samples: list[Nest]) -> Nest:
+    def is_leaf(x: Nest) -> bool:
+        return isinstance(x, list) and is_plain_list(x)
+
+    def stack(*values: Any) -> np.ndarray | None:
+        if values[0] is None or isinstance(values[0], str | bytes):
+            return None if values[0] is None else np.array(values, object)
+        arrays = list(map(as_array, values))
+        if len(shapes := {array.shape for array in arrays}) > 1:
+            raise ValueError(
+                f"Got samples of the shapes {sorted(shapes)} for one batch, expected one shape. "
+                "Pad or resize them, or pass a DataLoader with a collate_fn."
+            )
+        return np.stack(arrays)
+
+    columns = zip(*(nest.flatten(sample, is_leaf) for sample in samples), strict=True)
+    return nest.pack(samples[0], (stack(*column) for column in columns), is_leaf)
+
+
+class SampleFeed(Feed):
+    """From a torch `Dataset`, which gives one sample for each index."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        convert: Convert,
+        batch_size: int,
+        steps: int | None,
+        shuffle: bool = False,
+        goes_on: bool = False,
+    ) -> None:
+        super().__init__(dataset, steps, goes_on, shuffle)
+        if not hasattr(dataset, "__len__"):
+            raise TypeError(f"{type(dataset).__name__} must define __len__, the number of samples.")
+        self.rows, self.convert, self.batch_size = range(len(dataset)), convert, batch_size
+
+    def _length(self) -> int:
+        return -(-len(self.rows) // self.batch_size)
+
+    def _open(self, seed: int) -> Iterator[Batch]:
+        order, size = np.arange(len(self.rows)), self.batch_size
+        if self.is_random:
+            host_random.generator(seed).shuffle(order)
+        for start in range(self.used * size, len(order), size):
+            yield self._batch(order[start : start + size].tolist())
+
+    def _batch(self, indices: Iterable[int]) -> Batch:
+        return self.convert(_stacked([self.source[index] for index in indices]))
+
+    def peek(self) -> Batch:
+        if not self.rows:
+            raise self._spent()
+        return self._batch(self.rows[: self.batch_size])
+
+
+class StreamFeed(Feed):
+    """A generator goes on from epoch to epoch. Anything else is iterated again when it ends.
+
+    Args:
+        batch_size: If the source gives single samples.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        convert: Convert,
+        steps: int | None,
+        goes_on: bool = False,
+        batch_size: int | None = None,
+    ) -> None:
+        self.is_single_use = isinstance(source, Iterator)
+        super().__init__(source, steps, goes_on or self.is_single_use, False)
+        self.convert, self.batch_size = convert, batch_size
+        self.unread: Iterator[Any] | None = None
+        if self.is_single_use:
+            self.inexact = "a generator cannot be rewound, only run again up to where it was"
+            self.unread = self._iterate()
+        elif not isinstance(source, list):
+            self.inexact = f"the {type(source).__name__} decides its own order"
+
+    def _length(self) -> int | None:
+        if hasattr(self.source, "cardinality"):  # tf.data's is negative if it is not known.
+            return max(int(self.source.cardinality()), 0) or None
+        return len(self.source) if isinstance(self.source, list) else None
+
+    def _spent(self) -> ValueError:
+        return ValueError(
+            f"The {type(self.source).__name__} ran out of batches. Pass one that never ends, with "
+            "the number of steps; or arrays, a data.Dataset, a utils.Sequence or another object "
+            "that can be iterated anew for each epoch."
+        )
+
+    def _iterate(self) -> Iterator[Any]:
+        items = getattr(self.source, "as_numpy_iterator", lambda: iter(self.source))()
+        if self.batch_size is None:
+            return items
+        return map(_stacked, iter(lambda: list(islice(items, self.batch_size)), []))
+
+    def _batches(self, seed: int) -> Iterator[Any]:
+        return self._iterate() if self.unread is None else self.unread
+
+    def _open(self, seed: int) -> Iterator[Batch]:
+        batches = self._batches(seed)
+        next(islice(batches, self.used, self.used), None)
+        return map(self.convert, batches)
+
+    def peek(self) -> Batch:
+        if self.unread is None:
+            return super().peek()
+        for first in self.unread:  # It goes back to the source, where `resume` counts it too.
+            self.unread = chain([first], self.unread)
+            return self.convert(first)
+        raise self._spent()
+
+
+class LoaderFeed(StreamFeed):
+    """A torch `DataLoader` draws its order and its workers' seeds as it gives its first batch."""
+
+    def __init__(self, loader: Any, convert: Convert, steps: int | None, goes_on: bool) -> None:
+        super().__init__(loader, convert, steps, goes_on)
+        self.is_random = not is_a(loader.dataset, TORCH_DATA, "IterableDataset")
+        samplers = loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", 0)
+        if any(getattr(sampler, "num_replicas", 1) > 1 for sampler in samplers):
+            raise ValueError(
+                "Got a DataLoader with a DistributedSampler, expected one that gives every process "
+                "the same batches, of which each takes its own rows. Leave the sampler out."
+            )
+        packages = {type(sampler).__module__.partition(".")[0] for sampler in samplers}
+        reasons = {
+            "an IterableDataset, which decides its own order": not self.is_random,
+            "a generator of its own": any(getattr(x, "generator", 0) for x in (loader, *samplers)),
+            "a sampler that is not torch's": packages - {"torch", "builtins"},
+            "persistent workers, whose random state is their own": loader.persistent_workers,
+            "in_order=False": not getattr(loader, "in_order", True),
+        }
+        self.inexact = next((f"the DataLoader has {k}" for k, v in reasons.items() if v), None)
+
+    def _length(self) -> int | None:
+        try:
+            return len(self.source) if self.is_random else None
+        except TypeError:  # Its sampler has no length.
+            return None
+
+    def _batches(self, seed: int) -> Iterator[Any]:
+        if not self.is_random:
+            return self._iterate()
+        with global_streams_from(seed):
+            batches = self._iterate()
+            return chain(list(islice(batches, 1)), batches)
+
+
+class PipelineFeed(Feed):
+    """From a `kerasish.data.Dataset`. One that only picks rows of arrays is cut like arrays."""
+
+    def __init__(
+        self, dataset: Any, check: Callable[[Nest], Arrays], steps: int | None, goes_on: bool
+    ) -> None:
+        super().__init__(dataset, steps, goes_on, True)
+        self.check, self.number = check, dataset._kerasish_passes
+        whole = dataset._kerasish_arrays
+        self.arrays = None if whole is None else check(whole)
+
+    @property
+    def inexact(self) -> str | None:  # type: ignore[override]
+        return self.source._kerasish_inexact
+
+    def _length(self) -> int | None:
+        return max(int(self.source.cardinality()), 0) or None
+
+    def _open(self, seed: int) -> Iterator[Batch]:
+        if (arrays := self.arrays) is None:
+            batches = self.source._kerasish_pass(seed, self.number, self.used)
+            return (self.check(batch).as_batch() for batch in batches)
+        blocks = self.source._kerasish_rows(seed, self.number, self.used)
+        return chain.from_iterable(arrays.batches(rows.shape[1], rows.ravel()) for rows in blocks)
