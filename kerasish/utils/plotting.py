@@ -14,12 +14,12 @@ from typing import Any
 
 from kerasish.base import checks
 from kerasish.base.atomic import atomic_write
+from kerasish.base.extras import require
 from kerasish.base.types import Nest, PathLike
 from kerasish.graph.symbol import KerasTensor, Node, shapes_of, symbols_in
 from kerasish.layers import building
 from kerasish.layers.layer import Layer
 from kerasish.tracking.containers import layers_of
-from kerasish.utils.extras import require
 
 _DIRECTIONS = ("tb", "lr", "bt", "rl")
 _SPLINES = ("ortho", "curved", "spline", "polyline", "line", "none", "true", "false")
