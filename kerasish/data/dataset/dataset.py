@@ -1,0 +1,676 @@
+"""`Dataset`: the everyday part of `tf.data`, in ordinary Python."""
+
+import builtins
+import glob
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend import host_random
+from kerasish.base import checks, dtypes, nest, seeds
+from kerasish.base.errors import warn
+from kerasish.base.types import DType, Nest
+from kerasish.data.dataset import elements, passes, rows, specs, streams
+from kerasish.data.dataset.passes import Pass, UserFunction
+
+AUTOTUNE = -1
+INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
+_MOST_THREADS, _AUTO_PREFETCH = 8, 2
+
+Size = Any  # An int, `math.inf`, or None if only a pass tells.
+Open = Callable[[Pass, int], Iterator[Any]]
+
+
+class _Shuffle:
+    """A stage that gives a new order in each pass."""
+
+    def __init__(self) -> None:
+        self.passes = 0
+        self.cuts: set[str] = set()  # Which of `take` and `skip` come after it.
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """The last stage of a pipeline. What it does not set, it has from the one before."""
+
+    open: Open  # Starts a pass without its first elements. Gives row numbers if there are columns.
+    size: Size
+    spec: Callable[[], Nest] | None = None  # None where the first element tells.
+    columns: Nest = None
+    is_in_order: bool = False  # Whether the row numbers are simply 0, 1, 2...
+    is_batched: bool = False
+    depth: int = 0
+    functions: tuple[UserFunction, ...] = ()
+    shuffles: tuple[_Shuffle, ...] = ()
+    splittable: tuple[_Shuffle, ...] = ()  # Those of `shuffles` with no `repeat` after them.
+
+    def elements(self, run: Pass, skip: int = 0) -> Iterator[Nest]:
+        stream = self.open(run, skip)
+        return stream if self.columns is None else rows.gather(self.columns, stream)
+
+    def cut(self, stream: Iterator[Any], start: int, stop: int | None = None) -> Iterator[Any]:
+        return (itertools.islice if self.columns is None else rows.cut)(stream, start, stop)
+
+
+def _replayed(open_stream: Callable[[Pass], Iterator[Nest]]) -> Open:
+    """For a stage that finds its place only by making the elements before it."""
+    return lambda run, skip: itertools.islice(open_stream(run), skip, None)
+
+
+def _count(owner: str, name: str, value: Any, least: int = 1) -> int:
+    """Takes what `cardinality` gives, too."""
+    value = value.item() if getattr(value, "shape", None) == () else value
+    return checks.integer(f"Dataset.{owner}", name, value, least)
+
+
+class _Iterator:
+    def __init__(self, stream: Any, convert: Callable[[Nest], Nest]) -> None:
+        self._stream, self._convert = stream, convert
+
+    def __iter__(self) -> "_Iterator":
+        return self
+
+    def __next__(self) -> Nest:
+        return self._convert(next(self._stream))
+
+    next = get_next = __next__
+
+
+class Dataset:
+    """A series of elements that can be read any number of times.
+
+    Start with `from_tensor_slices`, `from_generator`, `list_files` or `range`. Each method returns
+    a new data set, and nothing is computed until one is read. An element is an array or a string,
+    or a tuple or dict of those. `name` labels a stage in error messages, where it has any.
+    """
+
+    def __init__(self, stage: Any) -> None:
+        if not isinstance(stage, _Stage):
+            raise TypeError("Make a Dataset with one of its functions, such as from_tensor_slices.")
+        self._stage = stage
+
+    def _then(self, open: Open, size: Size, **changes: Any) -> "Dataset":
+        stage = self._stage
+        inherited = {"spec": lambda: self.element_spec, "columns": None, "is_in_order": False}
+        changes = inherited | {"depth": stage.depth + 1} | changes
+        return Dataset(replace(stage, open=open, size=size, **changes))
+
+    @staticmethod
+    def _joined(parts: list["Dataset"], open: Open, size: Size, spec: Callable) -> "Dataset":
+        stages = [part._stage for part in parts]
+        gathered = {
+            field: tuple(dict.fromkeys(x for stage in stages for x in getattr(stage, field)))
+            for field in ("functions", "shuffles", "splittable")
+        }
+        is_batched = any(stage.is_batched for stage in stages)
+        depth = max(stage.depth for stage in stages) + 1
+        return Dataset(_Stage(open, size, spec, is_batched=is_batched, depth=depth, **gathered))
+
+    @staticmethod
+    def _of_columns(columns: Nest, count: int) -> "Dataset":
+        def spec() -> Nest:
+            def of(column: Any) -> Any:
+                return None if column is None else specs.TensorSpec(column.shape[1:], column.dtype)
+
+            return nest.map_leaves(of, columns)
+
+        return Dataset(
+            _Stage(lambda _, skip: rows.in_sequence(count, skip), count, spec, columns, True)
+        )
+
+    @staticmethod
+    def _of_list(items: list[Nest], is_batched: bool = False) -> "Dataset":
+        stage = _Stage(lambda _, skip: iter(items[skip:]), len(items), is_batched=is_batched)
+        return Dataset(stage)
+
+    # Sources
+
+    @staticmethod
+    def from_tensor_slices(tensors: Nest, name: str | None = None) -> "Dataset":
+        """The rows of an array, or of a tuple or dict of arrays. A list counts as one array."""
+        try:
+            columns = elements.from_user(tensors, rows.to_column)
+            return Dataset._of_columns(columns, elements.row_count(columns))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name or 'Dataset.from_tensor_slices'}: {error}") from None
+
+    @staticmethod
+    def from_tensors(tensors: Nest, name: str | None = None) -> "Dataset":
+        """One element."""
+        return Dataset._of_list([elements.from_user(tensors)], is_batched=True)
+
+    @staticmethod
+    def from_generator(
+        generator: Callable[..., Any],
+        output_types: Nest = None,
+        output_shapes: Nest = None,
+        args: tuple | None = None,
+        output_signature: Nest = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """What `generator(*args)` yields. It is called again for each pass.
+
+        Elements are cast to, and checked against, `output_signature` (a nest of `TensorSpec`) or
+        the older `output_types` and `output_shapes`. Without either they are taken as they come.
+        """
+        label = name or "Dataset.from_generator"
+        if isinstance(generator, Iterator):
+            raise TypeError(
+                f"{label}: got a generator, which can be read only once, expected the function "
+                "that makes it. Pass `make`, or `lambda: make(...)`, instead of `make(...)`."
+            )
+        source = UserFunction(label, generator, 0)
+        source.inexact = f"{source.label} may not yield the same elements again"
+        convert, spec = elements.from_result, None
+        if output_signature is not None and (output_types, output_shapes) != (None, None):
+            raise TypeError(f"{label}: got output_signature beside output_types or output_shapes.")
+        if output_signature is not None or output_types is not None:
+            template = output_types if output_signature is None else output_signature
+            template = elements.from_user(tuple(template) if isinstance(template, list) else template, lambda x: x)
+            if output_signature is None:
+                shapes = specs.for_each_leaf("output_shapes", template, output_shapes)
+                stated = list(zip(map(specs.shape_of, shapes), nest.flatten(template), strict=True))
+            else:
+                stated = [(specs.shape_of(s.shape), s.dtype) for s in nest.flatten(template)]
+            convert = specs.conformer(template, stated)
+            if all(shape is not None for shape, _ in stated):
+                spec = lambda: nest.pack(template, itertools.starmap(specs.TensorSpec, stated))  # noqa: E731
+        elif output_shapes is not None:
+            raise TypeError(f"{label}: got output_shapes without output_types.")
+        open = _replayed(lambda run: streams.generate(run, source, tuple(args or ()), convert))
+        return Dataset(_Stage(open, None, spec, functions=(source,)))
+
+    @staticmethod
+    def list_files(
+        file_pattern: Any,
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """The paths that match one glob pattern or several: shuffled, or else sorted."""
+        is_one = isinstance(file_pattern, str | bytes | os.PathLike)
+        patterns = list(map(os.fsdecode, [file_pattern] if is_one else file_pattern))
+        paths = sorted({path for pattern in patterns for path in glob.glob(pattern)})
+        if not paths:
+            raise FileNotFoundError(
+                f"{name or 'Dataset.list_files'}: no file matches {', '.join(map(repr, patterns))}."
+            )
+        files = Dataset.from_tensor_slices(paths)
+        return files.shuffle(len(paths), seed) if shuffle or shuffle is None else files
+
+    @staticmethod
+    def range(*args: int, output_type: DType = "int64", name: str | None = None) -> "Dataset":
+        """The numbers of Python's `range`."""
+        numbers = builtins.range(*args)
+        column = rows.Range(numbers, dtypes.standardize_dtype(output_type))
+        return Dataset._of_columns(column, len(numbers))
+
+    @staticmethod
+    def zip(*args: Nest, datasets: Nest = None, name: str | None = None) -> "Dataset":
+        """Joins the elements of data sets, given as arguments or in a nest, until one ends."""
+        if bool(args) == (datasets is not None):
+            raise TypeError("Dataset.zip: expected data sets, either by position or as `datasets`.")
+        template = datasets if not args else args[0] if len(args) == 1 else args
+        template = tuple(template) if isinstance(template, list) else template
+        parts = [_checked("zip", part) for part in nest.flatten(template)]
+        stages = [part._stage for part in parts]
+        sizes = [stage.size for stage in stages]
+        size = None if None in sizes else min(sizes)
+        if all(stage.is_in_order and stage.size == size for stage in stages):
+            return Dataset._of_columns(nest.pack(template, [s.columns for s in stages]), size)
+        shuffles = [shuffle for stage in stages for shuffle in stage.shuffles]
+        if len(set(shuffles)) < len(shuffles):
+            warn(
+                "Dataset.zip: several inputs come from one shuffle, and each gets an order of its "
+                "own, so their elements do not belong together. To keep pairs, zip before you "
+                "shuffle. For independent orders, call shuffle once for each input."
+            )
+
+        def open(run: Pass, skip: int) -> Iterator[Nest]:
+            opened = [stage.elements(run.aside(i), skip) for i, stage in enumerate(stages)]
+            return (nest.pack(template, items) for items in zip(*opened, strict=False))
+
+        def spec() -> Nest:
+            return nest.pack(template, [part.element_spec for part in parts])
+
+        return Dataset._joined(parts, open, size, spec)
+
+    def concatenate(self, dataset: "Dataset", name: str | None = None) -> "Dataset":
+        """These elements, then those of `dataset`."""
+        first, second = self._stage, _checked("concatenate", dataset)._stage
+        sizes = first.size, second.size
+        size = math.inf if math.inf in sizes else None if None in sizes else sum(sizes)
+
+        def open(run: Pass, skip: int) -> Iterator[Nest]:
+            if first.size is None and skip:
+                yield from itertools.islice(open(run, 0), skip, None)
+                return
+            if first.size is None or skip < first.size:
+                yield from first.elements(run.again(0), skip)
+            yield from second.elements(run.again(1), max(skip - (first.size or 0), 0))
+
+        return Dataset._joined([self, dataset], open, size, lambda: self.element_spec)
+
+    # Functions of elements
+
+    def _calling(self, label: str, function: Callable[..., Any]) -> tuple[UserFunction, dict]:
+        stage = self._stage
+        caller = UserFunction(label, function, stage.depth + 1)
+        return caller, {"functions": (*stage.functions, caller)}
+
+    def map(
+        self,
+        map_func: Callable[..., Any],
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Calls an ordinary Python function on each element. A tuple gives it several arguments.
+
+        Args:
+            num_parallel_calls: How many threads call it, or `AUTOTUNE` for one on each core.
+            deterministic: False would allow any order. The order is kept in either case.
+        """
+        stage, threads = self._stage, num_parallel_calls
+        if threads == AUTOTUNE:
+            cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+            threads = min(len(cores) or os.cpu_count() or 1, _MOST_THREADS)
+        threads = 1 if threads is None else _count("map", "num_parallel_calls", threads)
+        function, changes = self._calling(name or "Dataset.map", map_func)
+
+        def open(run: Pass, skip: int) -> Iterator[Nest]:
+            return streams.apply(run, function, stage.elements(run, skip), skip, threads)
+
+        def spec() -> Nest:
+            return specs.of_element(mapped._first(), specs.free_axes(self.element_spec))
+
+        mapped = self._then(open, stage.size, spec=spec, **changes)
+        return mapped
+
+    def filter(self, predicate: Callable[..., Any], name: str | None = None) -> "Dataset":
+        """The elements for which `predicate` returns True."""
+        stage = self._stage
+        function, changes = self._calling(name or "Dataset.filter", predicate)
+        open = _replayed(lambda run: streams.keep(run, function, stage.elements(run)))
+        return self._then(open, None, **changes)
+
+    def flat_map(self, map_func: Callable[..., Any], name: str | None = None) -> "Dataset":
+        """The elements of the data sets that `map_func` returns, one after the other."""
+        stage = self._stage
+        function, changes = self._calling(name or "Dataset.flat_map", map_func)
+
+        def open(run: Pass) -> Iterator[Nest]:
+            for index, item in enumerate(stage.elements(run)):
+                inner = function(run, index, item, lambda result: _checked("flat_map", result))
+                for element in inner._stage.elements(run.again(function.depth, index)):
+                    function.inexact = function.inexact or inner._kerasish_inexact
+                    yield element
+
+        return self._then(_replayed(open), None, spec=None, **changes)
+
+    def enumerate(self, start: int = 0, name: str | None = None) -> "Dataset":
+        """Pairs of a running number and an element."""
+        stage, start = self._stage, checks.integer("Dataset.enumerate", "start", start, None)
+
+        def open(run: Pass, skip: int) -> Iterator[Nest]:
+            numbers = map(np.int64, itertools.count(start + skip))
+            return zip(numbers, stage.elements(run, skip), strict=False)
+
+        number = specs.TensorSpec((), "int64")
+        return self._then(open, stage.size, spec=lambda: (number, self.element_spec))
+
+    def apply(self, transformation_func: Callable[["Dataset"], "Dataset"]) -> "Dataset":
+        """`transformation_func(self)`, for use in a chain of calls."""
+        return _checked("apply", transformation_func(self))
+
+    # Order and number
+
+    def shuffle(
+        self,
+        buffer_size: int,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool | None = True,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Draws each element at random from a buffer of the next `buffer_size`.
+
+        Args:
+            buffer_size: For a full shuffle, at least the length, or `UNKNOWN_CARDINALITY`.
+            seed: Equal seeds give data sets of equal length, made alike, the same orders.
+            reshuffle_each_iteration: Whether each pass has a new order.
+        """
+        stage, shuffle = self._stage, _Shuffle()
+        is_whole = buffer_size == UNKNOWN_CARDINALITY and stage.size != math.inf
+        size = 2**62 if is_whole else _count("shuffle", "buffer_size", buffer_size)
+        seed = None if seed is None else checks.integer("Dataset.shuffle", "seed", seed, None)
+        fixed_seed = passes.new_fixed_seed() if seed is None else seed
+        reshuffles = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        on_rows = stage.columns is not None and not stage.is_batched
+
+        def open(run: Pass, skip: int) -> Iterator[Any]:
+            if not reshuffles or shuffle in run.frozen:
+                draws = host_random.generator(passes.mix(fixed_seed))
+            else:
+                own = run.own_seed(stage.depth) if seed is None else passes.mix(seed, run.turn)
+                draws = host_random.generator(own)
+            if on_rows:
+                return rows.cut(rows.shuffle(stage.open(run, 0), size, draws), skip)
+            return itertools.islice(streams.shuffle(stage.elements(run), size, draws), skip, None)
+
+        new = (shuffle,) if reshuffles else ()
+        changes = {"shuffles": stage.shuffles + new, "splittable": stage.splittable + new}
+        return self._then(open, stage.size, columns=stage.columns if on_rows else None, **changes)
+
+    def repeat(self, count: int | None = None, name: str | None = None) -> "Dataset":
+        """`count` passes in a row. None or -1 never ends."""
+        stage = self._stage
+        count = -1 if count is None else _count("repeat", "count", count, -1)
+        if count == 0 or stage.size == 0:
+            size: Size = 0
+        else:
+            size = math.inf if count < 0 else stage.size and stage.size * count
+
+        def turns(run: Pass, first: int, skip: int) -> Iterator[Any]:
+            for turn in itertools.count(first) if count < 0 else builtins.range(first, count):
+                is_empty = count < 0 and not skip
+                for item in stage.open(run.again(turn), skip):
+                    is_empty = False
+                    yield item
+                if is_empty:
+                    return
+                skip = 0
+
+        def open(run: Pass, skip: int) -> Iterator[Any]:
+            if stage.size and stage.size != math.inf:
+                return turns(run, *divmod(skip, stage.size))
+            return stage.cut(turns(run, 0, 0), skip)
+
+        return self._then(open, size, columns=stage.columns, splittable=())
+
+    def _part(self, cut: str, start: int, count: int | None) -> "Dataset":
+        stage = self._stage
+        for shuffle in stage.splittable if start or count else ():
+            if shuffle.cuts and cut not in shuffle.cuts:
+                warn(
+                    "Dataset: take and skip split a shuffle that gives a new order in each pass, "
+                    "which would mix the parts. From now on both keep one order. Split first and "
+                    "shuffle the training part after, or use utils.split_dataset."
+                )
+            shuffle.cuts.add(cut)
+
+        def open(run: Pass, skip: int) -> Iterator[Any]:
+            frozen = {shuffle for shuffle in stage.splittable if len(shuffle.cuts) > 1}
+            stream = stage.open(replace(run, frozen=run.frozen | frozen), start + skip)
+            return stream if count is None else stage.cut(stream, 0, max(count - skip, 0))
+
+        size = stage.size and max(stage.size - start, 0)
+        size = size if size is None or count is None else min(size, count)
+        # The same depth for both, so that what follows cannot tell which it is.
+        return self._then(open, size, columns=stage.columns)
+
+    def take(self, count: int, name: str | None = None) -> "Dataset":
+        """The first `count` elements, or all if there are fewer or `count` is -1."""
+        count = _count("take", "count", count, -1)
+        return self._part("take", 0, None if count < 0 else count)
+
+    def skip(self, count: int, name: str | None = None) -> "Dataset":
+        """All but the first `count` elements. -1 leaves none."""
+        count = _count("skip", "count", count, -1)
+        return self._part("skip", max(count, 0), 0 if count < 0 else None)
+
+    # Batches
+
+    def _batches(self, size: int, drop: bool, join: Callable, spec: Callable) -> "Dataset":
+        stage = self._stage
+        count = stage.size
+        if count not in (None, math.inf):
+            count = count // size if drop else -(-count // size)
+
+        def open(run: Pass, skip: int) -> Iterator[Nest]:
+            return streams.batch(stage.elements(run, skip * size), size, drop, join, skip)
+
+        def batch_spec() -> Nest:
+            return specs.reshaped(spec(), lambda shape: (size if drop else None, *shape))
+
+        return self._then(open, count, spec=batch_spec, is_batched=True)
+
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Stacks elements along a new first axis. The last batch may be short.
+
+        Args:
+            drop_remainder: Whether to leave out a short last batch.
+            num_parallel_calls: The most threads to use. Stacking takes one, and keeps the order.
+        """
+        stage, size = self._stage, _count("batch", "batch_size", batch_size)
+
+        def join(group: list[Nest]) -> Iterator[Any]:
+            return map(elements.stack, elements.columns(group))
+
+        def open_rows(run: Pass, skip: int) -> Iterator[Any]:
+            return rows.batch(stage.open(run, skip * size), size, drop_remainder)
+
+        batched = self._batches(size, drop_remainder, join, lambda: self.element_spec)
+        if stage.columns is None or stage.is_batched:
+            return batched
+        return Dataset(replace(batched._stage, open=open_rows, columns=stage.columns))
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        padded_shapes: Nest = None,
+        padding_values: Nest = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Like `batch`, but pads the end of each axis.
+
+        Args:
+            padded_shapes: A shape for each array of an element. None is the longest in the batch.
+            padding_values: One value, or one for each array. The default is 0, or "".
+        """
+        size = _count("padded_batch", "batch_size", batch_size)
+
+        def shapes(template: Nest) -> list:
+            stated = specs.for_each_leaf("padded_shapes", template, padded_shapes)
+            return list(map(specs.shape_of, stated))
+
+        def join(group: list[Nest]) -> Iterator[Any]:
+            values = specs.for_each_leaf("padding_values", group[0], padding_values, True)
+            return map(elements.pad_and_stack, elements.columns(group), shapes(group[0]), values)
+
+        def spec() -> Nest:
+            before = self.element_spec
+            padded = [
+                specs.TensorSpec(shape or (None,) * len(one.shape), one.dtype)
+                for one, shape in zip(nest.flatten(before), shapes(before), strict=True)
+            ]
+            return nest.pack(before, padded)
+
+        return self._batches(size, drop_remainder, join, spec)
+
+    def unbatch(self, name: str | None = None) -> "Dataset":
+        """The rows of each element."""
+        stage = self._stage
+        open = _replayed(lambda run: streams.unbatch(stage.elements(run)))
+
+        def spec() -> Nest:
+            return specs.reshaped(self.element_spec, lambda shape: shape[1:])
+
+        return self._then(open, None, spec=spec, is_batched=False)
+
+    def window(
+        self,
+        size: int,
+        shift: int | None = None,
+        stride: int = 1,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Windows of `size` elements, each a data set, or a tuple or dict of them.
+
+        Args:
+            shift: How far each window starts after the one before. The default is `size`.
+            stride: The distance between a window's elements.
+        """
+        stage, size = self._stage, _count("window", "size", size)
+        shift = size if shift is None else _count("window", "shift", shift)
+        stride, count = _count("window", "stride", stride), stage.size
+        if count not in (None, math.inf):
+            count = max(-(-(count - drop_remainder * (size - 1) * stride) // shift), 0)
+
+        def open(run: Pass, skip: int) -> Iterator[Nest]:
+            items = stage.elements(run, skip * shift)
+            for group in streams.windows(items, size, shift, stride, drop_remainder):
+                parts = (Dataset._of_list(list(column)) for column in elements.columns(group))
+                yield nest.pack(group[0], parts)
+
+        return self._then(open, count, spec=None)
+
+    # Speed
+
+    def cache(self, filename: str = "", name: str | None = None) -> "Dataset":
+        """Keeps the elements in memory, once a pass has read them all.
+
+        Whatever is random before it is drawn once, and is the same in every pass.
+        """
+        checks.unsupported("Dataset.cache", filename=filename or None)
+        stage, cache = self._stage, streams.Cache(self._stage.size)
+        seed = passes.new_fixed_seed()
+
+        def fixed(run: Pass) -> Pass:
+            # A shuffle that take and skip split keeps its order for them, here too.
+            return Pass(run.shared, seed, 0, frozen=run.frozen)
+
+        def open(run: Pass, skip: int) -> Iterator[Any]:
+            if stage.columns is not None and rows.are_in_memory(stage.columns):
+                return stage.open(fixed(run), skip)
+            return cache.read(lambda start: stage.elements(fixed(run), start), skip)
+
+        columns = stage.columns if rows.are_in_memory(stage.columns) else None
+        return self._then(open, stage.size, columns=columns, shuffles=(), splittable=())
+
+    def prefetch(self, buffer_size: int, name: str | None = None) -> "Dataset":
+        """Makes up to `buffer_size` elements ahead, on a thread. `AUTOTUNE` is 2."""
+        stage = self._stage
+        ahead = _AUTO_PREFETCH if buffer_size is None else _count("prefetch", "buffer_size", buffer_size, -1)
+        ahead = _AUTO_PREFETCH if ahead == AUTOTUNE else ahead
+        # Rows in memory are read in less time than it takes to hand them over.
+        if not ahead or rows.are_in_memory(stage.columns):
+            return Dataset(stage)
+        return self._then(
+            lambda run, skip: streams.prefetch(run, stage.elements(run, skip), ahead), stage.size
+        )
+
+    # Reading
+
+    def cardinality(self) -> Any:
+        """The number of elements, or `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
+        size = self._stage.size
+        size = {None: UNKNOWN_CARDINALITY, math.inf: INFINITE_CARDINALITY}.get(size, size)
+        return elements.for_user(np.int64(size))
+
+    def __len__(self) -> int:
+        if self._stage.size == math.inf:
+            raise TypeError("The Dataset is infinite, so it has no length.")
+        if self._stage.size is None:
+            raise TypeError(
+                "The length of the Dataset is unknown until it is read. To count its elements, "
+                "use sum(1 for _ in dataset)."
+            )
+        return self._stage.size
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def element_spec(self) -> Nest:
+        """A `TensorSpec` for each array of an element. After `map` it reads the first element."""
+        spec = self._stage.spec
+        return specs.of_element(self._first()) if spec is None else spec()
+
+    def _first(self) -> Nest:
+        for element in self._read(self._stage.elements, 0, 0, 0):
+            return element
+        raise ValueError("The Dataset is empty, so the shapes of its elements are unknown.")
+
+    def _read(self, open: Open, seed: int, number: int, skip: int, **how: Any) -> Iterator[Any]:
+        run = Pass(passes.Shared(), seed, number, **how)
+        return passes.whole_pass(lambda: open(run, skip), run.shared)
+
+    def _next_pass(self) -> Iterator[Nest]:
+        stage, number = self._stage, self._kerasish_passes
+        self._count_pass(number)
+        seed = seeds.next_seed(None) if stage.shuffles or stage.functions else 0
+        return self._read(stage.elements, seed, number, 0, is_repeatable=False)
+
+    def _count_pass(self, number: int) -> None:
+        for shuffle in self._stage.shuffles:
+            shuffle.passes = max(shuffle.passes, number + 1)
+
+    def __iter__(self) -> _Iterator:
+        return _Iterator(self._next_pass(), elements.for_user)
+
+    def as_numpy_iterator(self) -> _Iterator:
+        """The elements as plain arrays. As in `tf.data`, strings are bytes."""
+        return _Iterator(self._next_pass(), lambda item: nest.map_leaves(elements.as_numpy, item))
+
+    def __repr__(self) -> str:
+        size = self._stage.size
+        count = {None: "an unknown number of", math.inf: "endless"}.get(size, size)
+        return f"<Dataset of {count} {'batches' if self._stage.is_batched else 'elements'}>"
+
+    # For feeds
+
+    def _kerasish_pass(self, seed: int, number: int, skip: int = 0) -> Iterator[Nest]:
+        """Pass `number` without its first `skip` elements. The same arguments give the same."""
+        self._count_pass(number)
+        return self._read(self._stage.elements, seed, number, skip)
+
+    def _kerasish_rows(self, seed: int, number: int, skip: int = 0) -> Iterator[np.ndarray]:
+        """That pass as rows of `_kerasish_arrays`, in blocks of shape (batches, batch size)."""
+        self._count_pass(number)
+        return self._stage.open(Pass(passes.Shared(), seed, number), skip)
+
+    @property
+    def _kerasish_arrays(self) -> Nest:
+        """The whole arrays, if each element is a batch of their rows."""
+        stage = self._stage
+        return stage.columns if stage.is_batched and rows.are_in_memory(stage.columns) else None
+
+    @property
+    def _kerasish_passes(self) -> int:
+        """The number of the next pass."""
+        return max((shuffle.passes for shuffle in self._stage.shuffles), default=0)
+
+    @property
+    def _kerasish_inexact(self) -> str | None:
+        return next((f.inexact for f in self._stage.functions if f.inexact), None)
+
+    @property
+    def _kerasish_size(self) -> Size:
+        return self._stage.size
+
+    @property
+    def _kerasish_unbatched(self) -> bool:
+        return not self._stage.is_batched
+
+
+def _checked(owner: str, dataset: Any) -> Dataset:
+    if not isinstance(dataset, Dataset):
+        raise TypeError(
+            f"Dataset.{owner}: got {type(dataset).__name__}, expected a Dataset. Make one of an "
+            "array with Dataset.from_tensor_slices."
+        )
+    return dataset

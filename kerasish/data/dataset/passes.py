@@ -1,0 +1,198 @@
+"""One pass over a pipeline: its seeds, the context that users' functions run in, and its threads.
+
+Whatever is random in a pass depends on seeds and on positions, never on the order in which threads
+happen to run. So a pass can be repeated, or entered in the middle.
+"""
+
+import contextvars
+import random
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kerasish.base import seeds
+from kerasish.base.errors import warn
+from kerasish.base.seeds import SeedGenerator
+from kerasish.base.types import Nest
+from kerasish.data.dataset import elements
+from kerasish.graph.frame import current_frame
+from kerasish.graph.tracing import current_tracer
+from kerasish.tracking.variable import open_tapes, undo_log
+
+# Seeds for orders that never change. Unlike the global stream it starts the same in every process,
+# so that a restarted run, and every rank, splits the data in the same way.
+fixed_seeds = SeedGenerator(0)
+# What belongs to the model call, or the tape, that happens to be open when a pass begins.
+_NOT_INHERITED = (current_frame, current_tracer, open_tapes, undo_log, seeds.stand_ins)
+
+
+def mix(*numbers: int) -> int:
+    mixed = 0
+    for number in numbers:
+        mixed = seeds.next_seed(mixed * 0x9E3779B97F4A7C15 + number + 1)
+    return mixed
+
+
+def new_fixed_seed() -> int:
+    fixed_seeds.draws += 1
+    return mix(fixed_seeds.seed or 0, fixed_seeds.draws)
+
+
+class Shared:
+    """What all the stages of one pass have in common."""
+
+    def __init__(self) -> None:
+        self.context = contextvars.Context()
+        for variable, value in contextvars.copy_context().items():
+            if variable not in _NOT_INHERITED:
+                self.context.run(variable.set, value)
+        self.is_over = False
+        self.pools: set[Any] = set()
+        self.lock = threading.Lock()
+        self.layer_seeds: dict[SeedGenerator, int] = {}
+        self.drawn_by: dict[tuple[SeedGenerator, int], set[object]] = {}
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What a stage is told by the one after it."""
+
+    shared: Shared
+    seed: int
+    turn: int  # The number of the pass, mixed with that of each repetition inside it.
+    branch: int = 0  # Tells apart the inputs of a zip.
+    frozen: frozenset[object] = frozenset()  # Shuffles that keep one order, for take and skip.
+    is_repeatable: bool = True  # If not, seeded layers go on with their own streams.
+
+    def again(self, *numbers: int) -> "Pass":
+        return replace(self, turn=mix(self.turn, *numbers))
+
+    def aside(self, number: int) -> "Pass":
+        return replace(self, branch=mix(self.branch, number))
+
+    def own_seed(self, depth: int) -> int:
+        """For a stage that was given none."""
+        return mix(self.seed, self.turn, self.branch, depth)
+
+
+def whole_pass(open_stream: Callable[[], Iterable[Any]], shared: Shared) -> Iterator[Any]:
+    """However it ends, its threads end too."""
+    stream, waits = open_stream(), True
+    try:
+        for item in stream:  # noqa: UP028 - `yield from` would close the stages before the flag.
+            yield item
+    except KeyboardInterrupt:
+        waits = False
+        raise
+    finally:
+        shared.is_over = True
+        for pool in list(shared.pools):
+            _shut_down(pool, waits)
+
+
+def _shut_down(pool: Any, waits: bool) -> None:
+    # The garbage collector may drop a pass on one of its own threads, which cannot wait for itself.
+    is_worker = threading.current_thread().name.startswith("kerasish-data")
+    pool.shutdown(wait=waits and not is_worker, cancel_futures=True)
+
+
+def in_order(run: Pass, tasks: Iterable[Callable[[], Any]], threads: int, ahead: int) -> Iterator:
+    """The results of `tasks`, of which `ahead` are started before they are asked for."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool, waiting = ThreadPoolExecutor(threads, "kerasish-data"), deque[Any]()
+    run.shared.pools.add(pool)
+    failure = None
+    try:
+        try:
+            for task in tasks:
+                waiting.append(pool.submit(task))
+                if len(waiting) > ahead:
+                    if waiting[0].exception() is not None:
+                        break
+                    yield waiting.popleft().result()
+        except Exception as error:  # From a stage before. The elements before it are still good.
+            failure = error
+        while waiting:
+            yield waiting.popleft().result()
+        if failure is not None:
+            raise failure
+    finally:
+        _shut_down(pool, False)
+        if not any(future.running() for future in waiting):
+            run.shared.pools.discard(pool)
+
+
+def _global_states() -> tuple:
+    _, key, position, *_ = np.random.get_state()  # type: ignore[misc]
+    return random.getstate(), bytes(key), position
+
+
+class UserFunction:
+    """Calls a function for one element, with random streams of that element's own."""
+
+    def __init__(self, label: str, function: Callable[..., Any], depth: int) -> None:
+        if not callable(function):
+            raise TypeError(f"{label}: got {function!r:.80}, expected a function.")
+        self.label = f"{label}({getattr(function, '__name__', type(function).__name__)})"
+        self.function, self.depth = function, depth
+        self.inexact: str | None = None
+        self.calls = 0
+
+    def __call__(self, run: Pass, index: int, element: Nest, convert: Callable[[Any], Any]) -> Any:
+        def call() -> Any:
+            given = elements.for_user(element)
+            return convert(self.function(*given) if type(given) is tuple else self.function(given))
+
+        try:
+            return self.within(run, index, run.shared.context.copy(), call)
+        except Exception as error:
+            error.add_note(f"In {self.label}, at element {index}: {elements.summary(element)}")
+            raise
+
+    def within(
+        self, run: Pass, index: int, context: contextvars.Context, call: Callable[[], Any]
+    ) -> Any:
+        if run.shared.is_over:
+            raise GeneratorExit  # On a thread whose results nobody waits for.
+        streams: dict[SeedGenerator | None, SeedGenerator] = {}
+
+        def stand_in(stream: SeedGenerator | None) -> SeedGenerator:
+            if stream not in streams:
+                seed = run.own_seed(self.depth) if stream is None else self._seed_of(run, stream)
+                streams[stream] = SeedGenerator(mix(seed, index))
+            return streams[stream]
+
+        context.run(seeds.stand_ins.set, stand_in)
+        if self.calls:
+            return context.run(call)
+        before, self.calls = _global_states(), 1
+        result = context.run(call)
+        if _global_states() != before:
+            self.inexact = (
+                f"{self.label} draws from NumPy's or Python's global generator; random layers "
+                "and kerasish.random can be resumed"
+            )
+        return result
+
+    def _seed_of(self, run: Pass, stream: SeedGenerator) -> int:
+        """It leaves out the stage, so that layers with equal seeds change images and masks alike."""
+        shared = run.shared
+        with shared.lock:
+            if not run.is_repeatable and stream not in shared.layer_seeds:
+                stream.draws += 1
+                shared.layer_seeds[stream] = stream.draws
+            stages = shared.drawn_by.setdefault((stream, run.turn), set())
+            is_second = len(stages) == 1 and (self, run.branch) not in stages
+            stages.add((self, run.branch))
+        if is_second:
+            warn(
+                f"{self.label} uses a random layer with seed={stream.seed} that another stage uses "
+                "too, so both make the same draws. For different ones, leave the seed out."
+            )
+        start = run.seed if run.is_repeatable else shared.layer_seeds[stream]
+        return mix(stream.seed or 0, start, run.turn)

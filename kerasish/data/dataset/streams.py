@@ -1,0 +1,122 @@
+"""Stages that work on one element at a time."""
+
+import functools
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kerasish.base import nest
+from kerasish.base.types import Nest
+from kerasish.data.dataset import elements
+from kerasish.data.dataset.passes import Pass, UserFunction, in_order
+
+Stream = Iterator[Nest]
+_END = object()
+
+
+def generate(run: Pass, source: UserFunction, args: tuple, convert: Callable) -> Stream:
+    # One context for all of it, since a `with` block in a generator may span its yields.
+    context, index = run.shared.context.copy(), 0
+    try:
+        items = source.within(run, -1, context, lambda: iter(source.function(*args)))
+        for index in itertools.count():
+            item = source.within(run, index, context, lambda: next(items, _END))
+            if item is _END:
+                return
+            yield convert(item)
+    except Exception as error:
+        error.add_note(f"In {source.label}, at element {index}.")
+        raise
+
+
+def apply(run: Pass, function: UserFunction, items: Stream, start: int, threads: int) -> Stream:
+    tasks = (
+        functools.partial(function, run, index, item, elements.from_result)
+        for index, item in enumerate(items, start)
+    )
+    # The first call runs alone, since it may build layers.
+    for task in tasks if threads == 1 else itertools.islice(tasks, 1):
+        yield task()
+    if threads > 1:
+        yield from in_order(run, tasks, threads, 2 * threads)
+
+
+def _truth(value: Any) -> bool:
+    array = elements.to_array(elements.to_leaf(value))
+    if array.shape or array.dtype.kind != "b":
+        raise ValueError(f"Got {elements.summary(array)}, expected True or False.")
+    return bool(array)
+
+
+def keep(run: Pass, predicate: UserFunction, items: Stream) -> Stream:
+    return (item for index, item in enumerate(items) if predicate(run, index, item, _truth))
+
+
+def shuffle(items: Stream, size: int, draws: np.random.Generator) -> Stream:
+    buffer = list(itertools.islice(items, size))
+    while buffer:
+        place = draws.integers(len(buffer))
+        buffer[place], buffer[-1] = buffer[-1], buffer[place]
+        yield buffer.pop()
+        buffer.extend(itertools.islice(items, 1))
+
+
+def batch(items: Stream, size: int, drop_remainder: bool, join: Callable, start: int) -> Stream:
+    for index in itertools.count(start):
+        group = list(itertools.islice(items, size))
+        if len(group) < (size if drop_remainder else 1):
+            return
+        try:
+            joined = nest.pack(group[0], join(group))
+        except ValueError as error:
+            error.add_note(f"In batch {index} of a Dataset, from element {index * size} on.")
+            raise
+        yield joined
+
+
+def unbatch(items: Stream) -> Stream:
+    for item in items:
+        leaves = nest.flatten(item)
+        for row in range(elements.row_count(item)):
+            yield nest.pack(item, [None if leaf is None else leaf[row] for leaf in leaves])
+
+
+def windows(items: Stream, size: int, shift: int, stride: int, whole: bool) -> Iterator[list]:
+    span, held = (size - 1) * stride + 1, deque[Nest]()
+    while True:
+        held.extend(itertools.islice(items, span - len(held)))
+        if len(held) < (span if whole else 1):
+            return
+        yield list(held)[::stride]
+        for _ in range(shift):
+            held.popleft() if held else next(items, None)
+
+
+def prefetch(run: Pass, items: Stream, ahead: int) -> Stream:
+    fetches = itertools.repeat(functools.partial(next, items, _END))
+    yield from itertools.takewhile(lambda item: item is not _END, in_order(run, fetches, 1, ahead))
+
+
+class Cache:
+    """Keeps the elements of the first pass that is read to its end."""
+
+    def __init__(self, size: float | None) -> None:
+        self.size = size
+        self.items: list[Nest] | None = None
+
+    def read(self, open_source: Callable[[int], Iterable[Nest]], skip: int) -> Stream:
+        if self.items is not None:
+            yield from itertools.islice(self.items, skip, None)
+        elif skip:
+            yield from open_source(skip)
+        else:
+            items: list[Nest] = []
+            for item in open_source(0):
+                items.append(item)
+                if len(items) == self.size:  # A reader that knows the length asks for no more.
+                    self.items = items
+                yield item
+            self.items = items
