@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasish.backend.convert import as_array
 from kerasish.base import checks
-from kerasish.training import progress
+from kerasish.callbacks import progress
 
 Values = Iterable[tuple[str, Any]] | None
 

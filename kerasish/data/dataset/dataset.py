@@ -29,8 +29,8 @@ Open = Callable[[Pass, int], Iterator[Any]]
 class _Shuffle:
     """A stage that gives a new order in each pass."""
 
-    def __init__(self) -> None:
-        self.passes = 0
+    def __init__(self, is_seeded: bool) -> None:
+        self.is_seeded, self.passes = is_seeded, 0
         self.cuts: set[str] = set()  # Which of `take` and `skip` come after it.
 
 
@@ -171,7 +171,9 @@ class Dataset:
             raise TypeError(f"{label}: got output_signature beside output_types or output_shapes.")
         if output_signature is not None or output_types is not None:
             template = output_types if output_signature is None else output_signature
-            template = elements.from_user(tuple(template) if isinstance(template, list) else template, lambda x: x)
+            template = elements.from_user(
+                tuple(template) if isinstance(template, list) else template, lambda x: x
+            )
             if output_signature is None:
                 shapes = specs.for_each_leaf("output_shapes", template, output_shapes)
                 stated = list(zip(map(specs.shape_of, shapes), nest.flatten(template), strict=True))
@@ -223,7 +225,7 @@ class Dataset:
         size = None if None in sizes else min(sizes)
         if all(stage.is_in_order and stage.size == size for stage in stages):
             return Dataset._of_columns(nest.pack(template, [s.columns for s in stages]), size)
-        shuffles = [shuffle for stage in stages for shuffle in stage.shuffles]
+        shuffles = [one for stage in stages for one in stage.shuffles if not one.is_seeded]
         if len(set(shuffles)) < len(shuffles):
             warn(
                 "Dataset.zip: several inputs come from one shuffle, and each gets an order of its "
@@ -344,7 +346,7 @@ class Dataset:
             seed: Equal seeds give data sets of equal length, made alike, the same orders.
             reshuffle_each_iteration: Whether each pass has a new order.
         """
-        stage, shuffle = self._stage, _Shuffle()
+        stage, shuffle = self._stage, _Shuffle(seed is not None)
         is_whole = buffer_size == UNKNOWN_CARDINALITY and stage.size != math.inf
         size = 2**62 if is_whole else _count("shuffle", "buffer_size", buffer_size)
         seed = None if seed is None else checks.integer("Dataset.shuffle", "seed", seed, None)
@@ -410,7 +412,6 @@ class Dataset:
 
         size = stage.size and max(stage.size - start, 0)
         size = size if size is None or count is None else min(size, count)
-        # The same depth for both, so that what follows cannot tell which it is.
         return self._then(open, size, columns=stage.columns)
 
     def take(self, count: int, name: str | None = None) -> "Dataset":
@@ -550,8 +551,8 @@ class Dataset:
         seed = passes.new_fixed_seed()
 
         def fixed(run: Pass) -> Pass:
-            # A shuffle that take and skip split keeps its order for them, here too.
-            return Pass(run.shared, seed, 0, frozen=run.frozen)
+            # Frozen, so that two caches of one shuffle can be split as one.
+            return Pass(run.shared, seed, 0, frozen=frozenset(stage.splittable))
 
         def open(run: Pass, skip: int) -> Iterator[Any]:
             if stage.columns is not None and rows.are_in_memory(stage.columns):
@@ -564,7 +565,11 @@ class Dataset:
     def prefetch(self, buffer_size: int, name: str | None = None) -> "Dataset":
         """Makes up to `buffer_size` elements ahead, on a thread. `AUTOTUNE` is 2."""
         stage = self._stage
-        ahead = _AUTO_PREFETCH if buffer_size is None else _count("prefetch", "buffer_size", buffer_size, -1)
+        ahead = (
+            _AUTO_PREFETCH
+            if buffer_size is None
+            else _count("prefetch", "buffer_size", buffer_size, -1)
+        )
         ahead = _AUTO_PREFETCH if ahead == AUTOTUNE else ahead
         # Rows in memory are read in less time than it takes to hand them over.
         if not ahead or rows.are_in_memory(stage.columns):

@@ -115,9 +115,8 @@ def to_leaf(value: Any) -> Any:
     if isinstance(value, list | range | Number) and not isinstance(value, np.generic):
         array = _from_python(value)
     elif is_tensor(value) or hasattr(value, "__array__"):
-        if type(value) not in (np.ndarray, Array) and isinstance(value, np.ndarray):
-            if np.ma.is_masked(value):
-                raise ValueError("Got a masked array. Fill its gaps with .filled(value).")
+        if hasattr(value, "filled") and np.ma.is_masked(value):
+            raise ValueError("Got a masked array. Fill its gaps with .filled(value).")
         array = np.array(as_array(value) if is_tensor(value) else np.asarray(value))
     else:
         return value
@@ -169,7 +168,7 @@ def columns(items: Sequence[Nest]) -> list[Sequence[Any]]:
             )
     if keys is None:
         return [items]
-    places = range(keys) if isinstance(keys, int) else [key for key, in nest.paths(keys)]
+    places = range(keys) if isinstance(keys, int) else [key for (key,) in nest.paths(keys)]
     return [column for key in places for column in columns([item[key] for item in items])]
 
 

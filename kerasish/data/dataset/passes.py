@@ -38,8 +38,7 @@ def mix(*numbers: int) -> int:
 
 
 def new_fixed_seed() -> int:
-    fixed_seeds.draws += 1
-    return mix(fixed_seeds.seed or 0, fixed_seeds.draws)
+    return fixed_seeds.next() if seeds.stand_ins.get() is None else seeds.next_seed(None)
 
 
 class Shared:
@@ -180,7 +179,7 @@ class UserFunction:
         return result
 
     def _seed_of(self, run: Pass, stream: SeedGenerator) -> int:
-        """It leaves out the stage, so that layers with equal seeds change images and masks alike."""
+        """It leaves out the stage, so that equal seeds change images and their masks alike."""
         shared = run.shared
         with shared.lock:
             if not run.is_repeatable and stream not in shared.layer_seeds:

@@ -64,7 +64,7 @@ def cut(blocks: Iterable[np.ndarray], start: int, stop: int | None = None) -> Bl
 
 
 def shuffle(blocks: Iterable[np.ndarray], size: int, draws: np.random.Generator) -> Blocks:
-    """Each row that comes takes a random place in a buffer, and pushes out the one that was there."""
+    """Each row that comes takes a random place in a buffer, and pushes out the one there."""
     blocks, first, held = iter(blocks), [np.arange(0)], 0
     while held < size and (block := next(blocks, None)) is not None:
         first.append(block)
