@@ -4,6 +4,7 @@ The batch's loss is the mean of the processes' losses, each weighing as much as 
 is its gradient. The exchanges here are differentiable under that rule.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kerasish.backend import meetings
+from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
 from kerasish.base import ranks, seeds
 from kerasish.base.types import Tensor
@@ -21,6 +23,9 @@ class Share:
     """A process without rows runs rank 0's, to go through the same exchanges, and counts for 0."""
 
     counts: list[int]  # Of rows, by rank.
+    is_trial: bool = False  # Then optimizers and metrics take nothing in, and only note it here:
+    figures: list[float] = field(default_factory=list)
+    gradient_norms: list[float] = field(default_factory=list)
     joined: list[Tensor | None] = field(default_factory=list)  # The latest gradients.
 
     @property
@@ -58,6 +63,19 @@ def next_seed_for(shape: Sequence[int], seed: seeds.Seed) -> int:
         return drawn
     is_fixed = not isinstance(seed, seeds.SeedGenerator | seeds.Drawn | None)
     return drawn if is_fixed else seeds.next_seed(drawn + ranks.rank())
+
+
+def draw(kernel: str, arguments: tuple, seed: seeds.Seed) -> Tensor:
+    """A random tensor. In a trial it is not random, so that each row gets the same either way."""
+    if _share().is_trial and seeds._paused.get():  # A `build` draws for real.
+        return kernels.full(arguments[0], 1 if kernel == "dropout_mask" else 0.5, arguments[-1])
+    return getattr(kernels, kernel)(*arguments, next_seed_for(arguments[0], seed))
+
+
+def note_figure(doing: str, x: Any) -> None:
+    """In a trial: notes `x` if it is one number, which is taken for a mean over rows."""
+    if isinstance(x, int | float) or (hasattr(x, "shape") and math.prod(x.shape) == 1):
+        _share().figures.append(mean_of_numbers(meetings.meet(doing, float(as_array(x).item()))))
 
 
 def _all_sum(doing: str, tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
@@ -154,6 +172,9 @@ def joined_gradients(
     }
     joined = dict(zip(present, means(doing, list(present.values())), strict=True))
     share.joined = [joined.get(i) for i in range(len(gradients))]
+    if share.is_trial:
+        squares = (as_array(kernels.cast(x, "float32")) ** 2 for x in joined.values())
+        share.gradient_norms.append(math.sqrt(sum(x.sum(dtype="float64") for x in squares)))
     return share.joined
 
 

@@ -64,8 +64,10 @@ def _for_whole_batch(update: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(update)
     def run(self: "Metric", *args: Any, **kwargs: Any) -> Any:
-        if not shares.current.get():
+        if not (share := shares.current.get()):
             return update(self, *args, **kwargs)
+        if share.is_trial:
+            return shares.note_figure(describe(self), [*args, *kwargs.values(), None][0])
         doing, by_row = describe(self), len(args) > 1 and self._kerasish_sums_rows(args[1])
         if not by_row:
             with kernels.recording(False):
