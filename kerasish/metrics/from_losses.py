@@ -1,13 +1,13 @@
 """Losses as metrics."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from kerasish import losses
 from kerasish.base import checks
+from kerasish.base.configurable import is_built_in
 from kerasish.base.types import DType
 from kerasish.losses.alignment import checked_ignore_class
 from kerasish.losses.crossentropy import crossentropy
-from kerasish.base.configurable import is_built_in
 from kerasish.losses.whole_batch import spares_first_axis
 from kerasish.metrics.means import FunctionMetric
 from kerasish.metrics.metric import family

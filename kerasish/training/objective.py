@@ -37,7 +37,9 @@ class LossMean(metrics.Mean):
         itself first.
         """
         offered = kernels.stop_gradient(loss), self.batch_rows
-        self._kerasish_offered = whole_batch.of("the loss", offered) if shares.current.get() else offered
+        self._kerasish_offered = (
+            whole_batch.of("the loss", offered) if shares.current.get() else offered
+        )
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._kerasish_offered = None
