@@ -1,7 +1,47 @@
 """The underlying library's own modules and parameters."""
 
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from kerasish.base.types import Tensor
 
 
 class Modules(Protocol):
     """Part of `interface.Backend`."""
+
+    def claim(self, weight: Tensor) -> Tensor:
+        """Marks a variable's storage, so that it is never taken for a parameter of the user's."""
+
+    def is_claimed(self, x: Tensor) -> bool: ...
+
+    def is_lazy(self, x: Any) -> bool:
+        """Whether a tensor, or some part of a module, waits for a first call to get its shape."""
+
+    def make_usable(self, x: Tensor) -> None:
+        """In place: moves a parameter or a buffer off the host, if new weights go elsewhere."""
+
+    def make_contiguous(self, x: Tensor) -> None: ...
+
+    def module_parts(self, module: Any) -> tuple[dict, dict, dict]:
+        """By name: its own parameters, its persistent buffers, and its sub-modules."""
+
+    def unsaved_state(self, module: Any) -> list[str]:
+        """The keys of its `state_dict` that are neither parameters nor buffers."""
+
+    def switch_module(self, module: Any, training: bool, frozen: bool) -> Callable[[], None]:
+        """Sets its mode, and returns a function that sets it back.
+
+        A normalization keeps to its running statistics if `frozen`, or if its parameters are.
+        """
+
+    def initializing_in(
+        self, module: Any, scope: Callable[[], AbstractContextManager[Any]]
+    ) -> AbstractContextManager[Any]:
+        """Inside, each lazy part of `module` makes its tensors within a new `scope()`."""
+
+    def reinitialized(self, module: Any) -> Any:
+        """A copy of a module, in which each part that can has drawn its parameters again."""
+
+    def model_as_module(self, model: Any, run: Callable, variables: Mapping[str, Any]) -> Any:
+        """A module over `variables`, by path, that calls `run(model, training, args, kwargs)`."""

@@ -24,6 +24,7 @@ from kerasish.layers.recurrent import GRU, LSTM
 from kerasish.layers.regularization import *
 from kerasish.layers.reshaping import *
 from kerasish.layers.spatial_resizing import *
+from kerasish.layers.torch_wrapper import *
 from kerasish.layers.wrappers import *
 
 # Keras 2's names.

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, MutableMapping, MutableSequence
 from typing import Any
 
+from kerasish.base import torch_objects
 from kerasish.tracking import clock
 from kerasish.tracking.trackable import Trackable, split_holdings
 from kerasish.tracking.variable import Variable
-from kerasish.tracking.walk import Holding, StateHolder, search
+from kerasish.tracking.walk import Holding, StateHolder, note_torch_objects, search
 
 
 class Container(Trackable):
@@ -18,7 +19,7 @@ class Container(Trackable):
 
     def _admit(self, value: Any) -> Any:
         clock.tick()
-        if isinstance(value, Variable | StateHolder):
+        if isinstance(value, Variable | StateHolder) or torch_objects.is_module_or_parameter(value):
             return value
         if isinstance(value, list | tuple):
             return List(value)
@@ -26,13 +27,16 @@ class Container(Trackable):
             return Mapping(value)
         raise ValueError(
             f"tracking.{type(self).__name__}: got {value!r:.60}, which is not trackable. Expected "
-            "a layer, a Variable, or a list or dict of them. "
+            "a layer, a Variable, a torch module or parameter, or a list or dict of them. "
             "Keep other values in a plain container."
         )
 
     def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:
-        found = search(self._kerasish_items, "", {id(self)}, True, self)
-        return [Holding(path[1:], item) for path, item in found]
+        modules: list[Holding] = []
+        found = search(self._kerasish_items, "", {id(self)}, True, self, modules)
+        holdings = [Holding(path[1:], item) for path, item in found]
+        note_torch_objects(self, holdings, [Holding(path[1:], item) for path, item in modules])
+        return holdings
 
     @property
     def layers(self) -> list[Any]:

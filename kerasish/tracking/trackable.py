@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from kerasish.base.errors import describe
+from kerasish.backend.selection import kernels
+from kerasish.base.errors import describe, warn
 from kerasish.tracking import clock, layer_utils
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import LARGE, Holding, StateHolder
@@ -63,7 +64,7 @@ def split_holdings(owner: StateHolder) -> tuple[list[Trackable], list[Variable]]
 def own_variables(holdings: list[Holding]) -> list[Holding]:
     """The variables among `holdings`, trainable ones first."""
     variables = [holding for holding in holdings if isinstance(holding.item, Variable)]
-    return sorted(variables, key=lambda holding: not holding.item.trainable)
+    return sorted(variables, key=lambda holding: not holding.item.is_parameter)
 
 
 def survey(root: Trackable) -> Iterator[tuple[str, Trackable, list[Holding]]]:
@@ -104,6 +105,12 @@ def check_nothing_is_missed(root: Trackable) -> None:
                 raise ValueError(
                     f"{describe(owner)}: {count} keys of a dict read the same at {path!r}, so "
                     "their weights could not be told apart in a file. Use distinct strings."
+                )
+        for path, module in owner._kerasish_ledger.modules:
+            if keys := kernels.unsaved_state(module):
+                warn(
+                    f"{describe(owner)}: the torch module {path!r} has state that is not saved: "
+                    f"{', '.join(keys)}. Keep it in parameters or buffers."
                 )
         known = {id(item) for _, item in holdings}
         for path, item in owner._kerasish_holdings(in_full=True):

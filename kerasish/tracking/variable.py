@@ -19,6 +19,8 @@ from kerasish.tracking.operand import Operand
 open_tapes: ContextVar[tuple[Any, ...]] = ContextVar("open_tapes", default=())
 # While set, the value that each assigned variable had before.
 undo_log: ContextVar["dict[Variable, Tensor] | None"] = ContextVar("undo_log", default=None)
+# While `kerasish.function` traces: it is told of assignments, which happen at each run instead.
+variable_tracer: ContextVar[Any] = ContextVar("variable_tracer", default=None)
 _AUGMENTED = "_kerasish_augmented"
 # While a file's model is built: a function of `(variable, initializer, shape, dtype)`.
 first_values: ContextVar[Any] = ContextVar("first_values", default=None)
@@ -32,6 +34,10 @@ def _augmented(operator: str) -> Callable[[Any, Any], Any]:
         return result
 
     return apply
+
+
+def _new_storage(value: Tensor) -> Tensor:
+    return kernels.claim(kernels.new_weight(value))
 
 
 class Variable(Operand):
@@ -62,9 +68,11 @@ class Variable(Operand):
         regularizer: Identifier = None,
         constraint: Identifier = None,
     ) -> None:
+        if (tracer := variable_tracer.get()) is not None:
+            tracer.making_variable(name)
         self.name = name or naming.generate_name("variable")
         self.path = self.name
-        self.storage = kernels.new_weight(self._first_value(initializer, shape, dtype))
+        self.storage = _new_storage(self._first_value(initializer, shape, dtype))
         self.shape: tuple[int, ...] = tuple(self.storage.shape)
         self.dtype = kernels.dtype(self.storage)
         self.trainable = trainable
@@ -75,6 +83,7 @@ class Variable(Operand):
 
     trainable_made = 0
     opted_out = False  # Whether some owner holds it through `no_dependency`.
+    is_read_directly = False  # Whether torch code uses its storage, unseen by tapes.
     _loan: Tensor = None
     _borrowers: "weakref.WeakSet[Any]"
 
@@ -139,6 +148,11 @@ class Variable(Operand):
         self.allow_gradient(self._trainable)
         clock.tick()
 
+    @property
+    def is_parameter(self) -> bool:
+        """Whether it is of the kind that is learnt. Those come first among a layer's weights."""
+        return self.trainable
+
     def allow_gradient(self, allowed: bool) -> None:
         """A training step turns this off for frozen weights, so that they record no history."""
         kernels.set_differentiable(self.storage, allowed and self.dtype in dtypes.FLOATS)
@@ -168,11 +182,14 @@ class Variable(Operand):
                 f"Variable {self.path!r}: got a value of shape {tuple(value.shape)}, "
                 f"expected {self.shape}. A variable cannot change its shape."
             )
+        if (tracer := variable_tracer.get()) is not None:
+            tracer.assign(self, value)
+            return self
         log = undo_log.get()
         if log is not None and type(self) is Variable and not self._trainable:
             # New memory, since the step's backward pass may still need the value that it read.
             log.setdefault(self, self.storage)
-            self.storage, self._loan = kernels.new_weight(value), None
+            self.storage, self._loan = _new_storage(value), None
             return self
         if log is not None and self not in log:
             log[self] = kernels.copy(kernels.stop_gradient(self.storage))
@@ -233,7 +250,7 @@ class Variable(Operand):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.storage = kernels.new_weight(as_tensor(state["storage"], self.dtype))
+        self.storage = _new_storage(as_tensor(state["storage"], self.dtype))
         self.allow_gradient(self._trainable)
 
 
@@ -249,6 +266,8 @@ class HostScalar(Variable):
 
     @property
     def storage(self) -> Tensor:
+        if (tracer := variable_tracer.get()) is not None:
+            return tracer.read_number(self)
         return as_tensor(self.number, self.dtype)
 
     @property

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
 from kerasish.base.errors import describe
-from kerasish.tracking import clock
+from kerasish.base.torch_objects import kind_of
+from kerasish.tracking import clock, stand_ins
 from kerasish.tracking.variable import Variable
 
 LARGE = 1000
@@ -51,6 +52,13 @@ def no_dependency(value: Any) -> Any:
 class Ledger:
     """What a walk cannot see for itself."""
 
+    torch_was_met = False  # By any walk in this process.
+    uses_torch: bool | None = None  # Whether its calls may reach a torch object. None: not known.
+    reach: Any = None  # See `layers/torch_modules.py`.
+    # As of the last walk: the outermost torch modules that it holds, and its stand-ins.
+    modules: Sequence[Holding] = ()
+    stand_ins: Sequence[Any] = ()
+
     def __init__(self) -> None:
         self.made_at = clock.tick()
         self.assigned_at: dict[str, int] = {}
@@ -74,6 +82,7 @@ class StateHolder:
         return holder
 
     def __setattr__(self, name: str, value: Any) -> None:
+        modules: list[Holding] = []
         if not name.startswith(_INTERNAL) and not isinstance(
             getattr(type(self), name, 0), property
         ):
@@ -89,12 +98,16 @@ class StateHolder:
                 ledger.ignored.add(name)
             if value is not before:
                 # A `call` may keep a shape or some outputs each time, and that changes no state.
-                if _holds_state(self, name, before) or _holds_state(self, name, value):
+                if _holds_state(self, name, before, modules) | _holds_state(
+                    self, name, value, modules
+                ):
                     ledger.assigned_at[name] = clock.tick()
                     _release(self, [before, value])
                 elif contents(value) is not None:
                     ledger.assigned_at[name] = clock.now
         super().__setattr__(name, value)
+        if modules:
+            self._kerasish_ledger.uses_torch = Ledger.torch_was_met = True
 
     def __delattr__(self, name: str) -> None:
         _release(self, vars(self).get(name))
@@ -106,9 +119,10 @@ class StateHolder:
         ledger = self._kerasish_ledger
         timed: list[tuple[int, Holding]] = []
         seen: set[int] = {id(self)}
+        modules: list[Holding] = []
         for name, value in attributes_of(self):
             added_at = ledger.assigned_at.get(name, 0)
-            for holding in search(value, _escape(name), seen, in_full, self):
+            for holding in search(value, _escape(name), seen, in_full, self, modules):
                 item = holding.item
                 if isinstance(item, Variable) and item.made_by == ledger.made_at:
                     timed.append((item.made_at, holding))
@@ -120,7 +134,25 @@ class StateHolder:
         loose = (variable for variable in ledger.unassigned if id(variable) not in seen)
         timed += [(v.made_at, Holding(f"@{i}", v)) for i, v in enumerate(loose)]
         timed.sort(key=lambda entry: entry[0])
-        return [holding for _, holding in timed]
+        holdings = [holding for _, holding in timed]
+        note_torch_objects(self, holdings, modules)
+        return holdings
+
+
+def note_torch_objects(owner: StateHolder, holdings: list[Holding], modules: list[Holding]) -> None:
+    """Keeps what a walk of `owner` found of torch's, and ticks the clock if that has changed."""
+    ledger = owner._kerasish_ledger
+    found = [holding for holding in holdings if isinstance(holding.item, stand_ins.StandIn)]
+    if not (found or modules or ledger.uses_torch):
+        return
+    for path, variable in found:
+        if not variable.name:
+            variable.name, variable.path = path, f"{getattr(owner, 'name', 'torch')}/{path}"
+    before = [*ledger.stand_ins, *(module for _, module in ledger.modules)]
+    if list(map(id, before)) != [id(item) for _, item in found + modules]:
+        clock.tick()
+    ledger.stand_ins, ledger.modules = [variable for _, variable in found], modules
+    ledger.uses_torch = Ledger.torch_was_met = True
 
 
 def attributes_of(holder: StateHolder) -> list[tuple[str, Any]]:
@@ -137,12 +169,15 @@ def _escape(key: object) -> str:
 
 
 def contents(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    """The keys and items of a plain container, or None for anything else."""
+    """The keys and items of a plain container or a torch module, or None for anything else."""
     if isinstance(value, list | tuple | deque | set | frozenset):
         return enumerate(value)
     if isinstance(value, dict):
         return value.items()
-    if hasattr(type(value), "__dataclass_fields__"):
+    cls: Any = type(value)
+    if kind_of(cls) == "Module":
+        return stand_ins.module_contents(value)
+    if hasattr(cls, "__dataclass_fields__"):
         return [(f.name, getattr(value, f.name, None)) for f in dataclasses.fields(value)]
     return None
 
@@ -154,9 +189,20 @@ def _ends(container: Any) -> Iterator[Any]:
 
 
 def search(
-    value: Any, path: str, seen: set[int], in_full: bool, owner: object
+    value: Any,
+    path: str,
+    seen: set[int],
+    in_full: bool,
+    owner: object,
+    modules: list[Holding] | None = None,
 ) -> Iterator[Holding]:
-    """The state in `value` that is not in `seen`. It stops at variables and holders."""
+    """The state in `value` that is not in `seen`. It stops at variables and holders.
+
+    The outermost torch modules on the way are added to `modules`.
+    """
+    cls: Any = type(value)
+    if (kind := kind_of(cls)) == "Parameter":
+        value = stand_ins.for_parameter(value)
     if id(value) in seen:
         return
     if isinstance(value, Variable | StateHolder):
@@ -167,6 +213,9 @@ def search(
     if items is None:
         return
     seen.add(id(value))
+    if kind == "Module" and modules is not None:
+        modules.append(Holding(path, value))
+        modules = None
     if not in_full and not isinstance(items, list) and len(value) > LARGE:
         peeked = {id(value)}
         if not any(any(search(end, path, peeked, False, owner)) for end in _ends(value)):
@@ -174,7 +223,7 @@ def search(
     for key, item in items:
         if type(item) in _STATELESS:
             continue
-        for holding in search(item, f"{path}.{_escape(key)}", seen, in_full, owner):
+        for holding in search(item, f"{path}.{_escape(key)}", seen, in_full, owner, modules):
             if isinstance(value, set | frozenset):
                 raise ValueError(
                     f"{describe(owner)}: attribute {path!r} is a set that holds "
@@ -184,10 +233,12 @@ def search(
             yield holding
 
 
-def _holds_state(holder: StateHolder, name: str, value: Any) -> bool:
+def _holds_state(holder: StateHolder, name: str, value: Any, modules: list[Holding]) -> bool:
     if isinstance(value, set | frozenset):  # The next walk says what is wrong with one.
         return True
-    return type(value) not in _STATELESS and any(search(value, name, set(), False, holder))
+    if type(value) in _STATELESS:
+        return False
+    return bool(list(search(value, name, set(), False, holder, modules)) or modules)
 
 
 def adopt(holder: StateHolder, variable: Variable) -> Variable:

@@ -6,10 +6,8 @@ from typing import Any
 from kerasish.base import dtypes, nest
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Nest, Tensor
-from kerasish.layers.layer import layers_in
 from kerasish.ops.tape import GradientTape
 from kerasish.tracking.variable import Variable
-from kerasish.tracking.walk import attributes_of
 
 
 class Reads(GradientTape):
@@ -55,12 +53,3 @@ def warn_of_untracked(model: Any, called: Sequence[Any], read: Sequence[Variable
                 "is neither trained nor saved. Keep it on an attribute of a layer, or in a list or "
                 "dict on one. If this is intended, make it with trainable=False."
             )
-    for layer in layers_in(model):
-        for name, value in attributes_of(layer):
-            if hasattr(type(value), "named_parameters") and any(
-                p.requires_grad for p in value.parameters()
-            ):
-                warn(
-                    f"{describe(layer)}: {name!r} is a torch module, whose parameters are neither "
-                    "trained nor saved. Use kerasish layers and variables."
-                )

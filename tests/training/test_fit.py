@@ -349,10 +349,9 @@ def test_a_layer_that_is_called_but_not_held_warns(data):
     model.compile("sgd", "mse")
     with pytest.warns(UserWarning, match="calls Dense 'stray' but does not hold it"):
         model.fit(*data, verbose=0)
-    model.stray, model.module = kerasish.tracking.no_dependency(stray), torch.nn.Linear(1, 1)
+    model.stray = kerasish.tracking.no_dependency(stray)
     model.compile("sgd", "mse")
-    with pytest.warns(UserWarning, match="'module' is a torch module"):
-        model.fit(*data, verbose=0)
+    model.fit(*data, verbose=0)
 
 
 def test_binary_targets_outside_0_to_1_warn(data):

@@ -1,1 +1,162 @@
-"""The underlying library's own modules and parameters."""
+"""Reads and switches users' `nn.Module`s, and presents a model as one."""
+
+import copy as copying
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+
+from kerasish.backend.torch.devices import current_device
+
+_CLAIM, _CLAIMED = "_kerasish_claim", object()  # A pickled copy gets another object.
+
+
+def claim(weight: Tensor) -> Tensor:
+    weight.__dict__[_CLAIM] = _CLAIMED
+    return weight
+
+
+def is_claimed(x: Tensor) -> bool:
+    return x.__dict__.get(_CLAIM) is _CLAIMED
+
+
+def _lazy_parts(module: nn.Module) -> list[Any]:
+    parts: list[Any] = [part for part in module.modules() if isinstance(part, LazyModuleMixin)]
+    return [part for part in parts if part.has_uninitialized_params()]
+
+
+def is_lazy(x: Any) -> bool:
+    return bool(_lazy_parts(x)) if isinstance(x, nn.Module) else nn.parameter.is_lazy(x)
+
+
+def make_usable(x: Tensor) -> None:
+    if (device := current_device()).type != "cpu" and x.device.type == "cpu":
+        x.data = x.data.to(device)
+
+
+def make_contiguous(x: Tensor) -> None:
+    if not x.is_contiguous():
+        x.data = x.data.contiguous()
+
+
+def module_parts(module: nn.Module) -> tuple[dict, dict, dict]:
+    if isinstance(module, KerasishModel):
+        return {}, {}, {}  # Its weights are found through its model.
+    parameters = {name: x for name, x in module._parameters.items() if x is not None}
+    buffers = {name: x for name, x in module._buffers.items() if x is not None}
+    for x in (*parameters.values(), *buffers.values()):
+        make_usable(x)
+    for name in module._non_persistent_buffers_set:
+        buffers.pop(name, None)
+    return parameters, buffers, dict(module._modules.items())
+
+
+def unsaved_state(module: nn.Module) -> list[str]:
+    known = set(map(id, (*module.parameters(), *module.buffers())))
+    return [key for key, x in module.state_dict(keep_vars=True).items() if id(x) not in known]
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    flags = [x.requires_grad for x in module.parameters()]
+    return bool(flags) and not any(flags)
+
+
+def switch_module(module: nn.Module, training: bool, frozen: bool) -> Callable[[], None]:
+    before = [(part, part.training) for part in module.modules()]
+    # An override of `train` may do more than set flags. An exported program refuses the call.
+    is_custom = any(
+        type(part).train is not nn.Module.train or "train" in vars(part) for part, _ in before
+    )
+
+    def set_modes(mode: bool, flags: list[tuple[nn.Module, bool]]) -> None:
+        if is_custom:
+            with suppress(NotImplementedError):
+                module.train(mode)
+        for part, flag in flags:
+            if part.training != flag:
+                part.training = flag
+
+    set_modes(training, [] if is_custom else [(part, training) for part, _ in before])
+    for part, _ in before if training else ():
+        if hasattr(type(part), "reset_running_stats") and (
+            frozen or _is_frozen(part if getattr(part, "affine", True) else module)
+        ):
+            part.training = False
+    return lambda: set_modes(before[0][1], before)
+
+
+@contextmanager
+def initializing_in(
+    module: nn.Module, scope: Callable[[], AbstractContextManager[Any]]
+) -> Iterator[None]:
+    def initialize(part: Any, args: tuple, kwargs: dict) -> None:
+        if getattr(part, "has_uninitialized_params", bool)():
+            with scope():
+                part.initialize_parameters(*args, **kwargs)
+
+    with ExitStack() as hooks:
+        for part in _lazy_parts(module):
+            hooks.enter_context(
+                part.register_forward_pre_hook(initialize, prepend=True, with_kwargs=True)
+            )
+        yield
+
+
+def reinitialized(module: nn.Module) -> nn.Module:
+    clone = copying.deepcopy(module)
+    for part in reversed(list(clone.modules())):  # An outer part may redo the inner ones.
+        for name in ("reset_parameters", "_reset_parameters"):
+            getattr(part, name, bool)()
+    return clone
+
+
+class _Storages(UserDict):
+    """A module's table of tensors, read from variables each time: their storage can be replaced."""
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.data[name].storage
+
+    def __setitem__(self, name: str, tensor: Tensor) -> None:
+        if tensor is not self[name]:
+            self.data[name].storage = claim(tensor)
+
+
+def _with_storages(module: Any) -> Any:
+    vars(module).update(_parameters=_Storages(), _buffers=_Storages())
+    return module
+
+
+class KerasishModel(nn.Module):
+    """A kerasish model, which is `kerasish_model`, over the very same weights."""
+
+    def __init__(self, model: Any, run: Callable, variables: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.kerasish_model, self._kerasish_run = model, run
+        _with_storages(self)
+        for path, variable in variables.items():
+            node: Any = self
+            *route, name = path.split(".")
+            for step in route:
+                if step not in node._modules:
+                    node._modules[step] = _with_storages(nn.Module())
+                node = node._modules[step]
+            (node._parameters if variable.is_parameter else node._buffers).data[name] = variable
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._kerasish_run(self.kerasish_model, self.training, args, kwargs)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        for x in {x.dtype: x for x in (*self.parameters(), *self.buffers())}.values():
+            if (wanted := fn(x.new_empty(0)).dtype) != x.dtype:
+                raise TypeError(
+                    f"Cannot convert the weights of {self.kerasish_model.name!r} from {x.dtype} "
+                    f"to {wanted}: a layer's dtype is fixed. Pass dtype= when making its layers."
+                )
+        return super()._apply(fn, recurse)
+
+
+def model_as_module(model: Any, run: Callable, variables: Mapping[str, Any]) -> nn.Module:
+    return KerasishModel(model, run, variables)

@@ -2,6 +2,7 @@ from tests.layers.cases import Case, enrol, excuse, pick
 from tests.support import floats
 
 excuse("abstract", "Wrapper")
+excuse("needs torch, and its module to load: see test_torch_modules.py", "TorchModuleWrapper")
 
 
 @enrol("TimeDistributed")

@@ -1,0 +1,20 @@
+"""Recognises torch's modules and parameters by their classes' names, without importing torch."""
+
+from functools import lru_cache
+from typing import Any
+
+_KINDS = {("torch.nn.modules.module", "Module"), ("torch.nn.parameter", "Parameter")}
+
+
+@lru_cache(maxsize=1024)
+def kind_of(cls: Any) -> str | None:
+    """Gives "Module", "Parameter" or None."""
+    return next((c.__name__ for c in cls.__mro__ if (c.__module__, c.__name__) in _KINDS), None)
+
+
+def is_module(value: Any) -> bool:
+    return kind_of(type(value)) == "Module"  # type: ignore[arg-type]
+
+
+def is_module_or_parameter(value: Any) -> bool:
+    return kind_of(type(value)) is not None  # type: ignore[arg-type]

@@ -1,0 +1,134 @@
+"""Makes the torch modules that a layer holds follow its calls: their mode, and undoing."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from kerasish.backend.selection import kernels
+from kerasish.base.configurable import is_built_in
+from kerasish.graph import probing
+from kerasish.tracking import clock
+from kerasish.tracking.stand_ins import StandIn, TorchBuffer
+from kerasish.tracking.trackable import Trackable, survey
+from kerasish.tracking.variable import open_tapes, undo_log
+from kerasish.tracking.walk import Ledger
+
+
+class _Reach:
+    """The torch objects at any depth of a layer, which its `call` may use without their owners."""
+
+    def __init__(self, root: Trackable) -> None:
+        self.modules: list[tuple[Any, bool]] = []  # Each with whether it is frozen.
+        self.stand_ins: list[StandIn] = []
+        self.in_containers: list[Trackable] = []
+        inside_frozen: set[int] = set()
+        for _, owner, holdings in survey(root):
+            ledger = owner._kerasish_ledger
+            frozen = not ledger.trainable or id(owner) in inside_frozen
+            inside_frozen.update(id(item) for _, item in holdings if frozen)
+            self.modules += [(module, frozen) for _, module in ledger.modules]
+            self.stand_ins += ledger.stand_ins
+            self.in_containers += [owner] * any("." in path for path, _ in ledger.modules)
+        self.modules.sort(key=lambda entry: entry[1])  # Where two overlap, the frozen one decides.
+        self.lazy = [module for module, _ in self.modules if kernels.is_lazy(module)]
+        self.buffers = [v for v in self.stand_ins if isinstance(v, TorchBuffer)]
+        self.flags = [v.trainable for v in self.stand_ins]
+        self.made_at = clock.now
+
+
+def _reach(root: Trackable) -> _Reach:
+    ledger = root._kerasish_ledger
+    if (reach := ledger.reach) is not None:
+        # The clock sees neither an edit of a plain list nor one of `requires_grad`.
+        for owner in reach.in_containers:
+            owner._kerasish_holdings()
+        if reach.flags != [v.trainable for v in reach.stand_ins]:
+            clock.tick()
+    if reach is None or reach.made_at != clock.now:
+        ledger.reach = reach = _Reach(root)
+    return reach
+
+
+def are_in(root: Trackable) -> bool:
+    """Whether the walks so far have found a torch object at any depth of `root`."""
+    return Ledger.torch_was_met and any(o._kerasish_ledger.uses_torch for _, o, _ in survey(root))
+
+
+def look_for(layer: Trackable) -> None:
+    """Before a layer's first call, settles whether its calls need `in_mode`."""
+    ledger = layer._kerasish_ledger
+    if not is_built_in(type(layer)):
+        layer._kerasish_holdings()
+        ledger.uses_torch = are_in(layer)
+    ledger.uses_torch = bool(ledger.uses_torch)
+
+
+@dataclass
+class _Switch:
+    mode: tuple[bool, bool]
+    back: Callable[[], None]
+    users: int = 0
+
+
+# By a module's id, the modes that running calls have set, innermost last. Nested calls and threads
+# that want the same mode share a switch, and the last one to leave sets it back.
+_switches: dict[int, list[_Switch]] = {}
+_lock = threading.RLock()
+
+
+def _enter(module: Any, mode: tuple[bool, bool]) -> _Switch:
+    with _lock:
+        stack = _switches.setdefault(id(module), [])
+        if not stack or stack[-1].mode != mode:
+            stack.append(_Switch(mode, kernels.switch_module(module, *mode)))
+        stack[-1].users += 1
+        return stack[-1]
+
+
+def _leave(module: Any, switch: _Switch) -> None:
+    with _lock:
+        stack = _switches[id(module)]
+        switch.users -= 1
+        while stack and not stack[-1].users:
+            stack.pop().back()
+        if not stack:
+            del _switches[id(module)]
+
+
+def _note_buffers(reach: _Reach) -> None:
+    """Modules change their buffers unseen, so the undo log gets them all beforehand."""
+    if (log := undo_log.get()) is not None:
+        for buffer in reach.buffers:
+            if buffer not in log and buffer.storage is not None:
+                log[buffer] = kernels.copy(kernels.stop_gradient(buffer.storage))
+
+
+@contextmanager
+def _initializing(root: Trackable) -> Iterator[None]:
+    with probing.for_real():
+        yield
+    clock.tick()
+    _note_buffers(_reach(root))
+
+
+@contextmanager
+def in_mode(root: Trackable, training: Any, frozen: bool = False) -> Iterator[None]:
+    """Around a call or a step. Afterwards each module is in the mode that it was in before."""
+    reach, training = _reach(root), bool(training)
+    _note_buffers(reach)
+    for variable in reach.stand_ins if open_tapes.get() else ():
+        variable.value  # noqa: B018 - Tapes list what has been read.
+    with ExitStack() as stack:
+        for module, is_frozen in reach.modules:
+            mode = training, training and (frozen or is_frozen)
+            stack.callback(_leave, module, _enter(module, mode))
+        for module in reach.lazy:
+            stack.enter_context(kernels.initializing_in(module, lambda: _initializing(root)))
+        yield
+
+
+def has_lazy_module(owner: Trackable) -> bool:
+    """As of the last walk of `owner`."""
+    return any(kernels.is_lazy(module) for _, module in owner._kerasish_ledger.modules)
