@@ -1,7 +1,6 @@
 """Conversions, and facts about a tensor."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,11 @@ from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.dtypes import standardize_dtype
-from kerasish.base.types import DType, Nest, Tensor
+from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
 
 __all__ = [
-    "array", "cast", "cond", "convert_to_numpy", "convert_to_tensor", "copy", "dtype", "is_tensor",
+    "array", "cast", "convert_to_numpy", "convert_to_tensor", "copy", "dtype", "is_tensor",
     "ndim", "shape", "size", "stop_gradient",
 ]  # fmt: skip
 
@@ -52,17 +51,6 @@ def copy(x: Any) -> Tensor:
 def stop_gradient(variable: Any) -> Tensor:
     cut = kernels.stop_gradient(as_tensor(variable))
     return kernels.copy(cut) if hasattr(variable, "assign") else cut  # A variable keeps changing.
-
-
-def cond(pred: Any, true_fn: Callable[[], Nest], false_fn: Callable[[], Nest]) -> Nest:
-    """Calls one of the two functions, by the value of a scalar."""
-    condition = as_array(pred)
-    if condition.size != 1:
-        raise ValueError(
-            f"cond: got pred of shape {condition.shape}, expected one value. To choose for each "
-            "element, use ops.where."
-        )
-    return true_fn() if condition.item() else false_fn()
 
 
 def is_tensor(x: object) -> bool:

@@ -18,6 +18,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.frame import current_frame, exposed, plain
+from kerasish.graph.tracing import current_tracer
 from kerasish.ops import guard
 from kerasish.tracking.variable import Variable, open_tapes
 
@@ -42,6 +43,7 @@ class GradientTape:
         self._aliases: dict[Variable, list[tuple[Tensor, Tensor]]] = {}
 
     def __enter__(self) -> Self:
+        getattr(current_tracer.get(), "opening_tape", lambda: None)()
         kernels.prepare_training()
         if self in open_tapes.get():
             raise RuntimeError("This GradientTape is already recording. Nest a second one instead.")

@@ -304,5 +304,7 @@ ELSEWHERE = {
         "average_pool conv conv_transpose depthwise_conv max_pool separable_conv"
     ),
     "../layers/test_attention.py": "dot_product_attention",
+    "test_loops.py": "fori_loop map scan switch while_loop",
+    "test_defined.py": "custom_gradient define_op",
     "test_rules.py": "cond convert_to_numpy dtype is_tensor linalg.eigh ndim shape",
 }
