@@ -174,7 +174,8 @@ def define_op(
             both = call.results.pack(upstream), call.results.pack(outputs)
             return call.gradients(_call_user(gradient, *both, *call.arguments(inputs), **settings))
 
-        return call.results.pack(apply_operator(name, run, backward, inputs))
+        outputs = apply_operator(name, run, backward, inputs)
+        return call.results.pack(outputs)
 
     apply.__name__ = apply.__qualname__ = name
     apply.__doc__ = forward.__doc__

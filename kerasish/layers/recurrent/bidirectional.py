@@ -10,7 +10,7 @@ from kerasish.base import checks, nest, registry
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest, Shape, Tensor
 from kerasish.layers.layer import Layer, family
-from kerasish.layers.recurrent.rnn import first_mask, split_inputs
+from kerasish.layers.recurrent.rnn import MEMORY_OPTIONS, first_mask, split_inputs
 
 _MERGES: dict[str | None, Callable[[Tensor, Tensor], Tensor]] = {
     "concat": lambda a, b: ops.concatenate([a, b], -1),
@@ -39,6 +39,8 @@ class Bidirectional(Layer):
         merge_mode: "concat", "sum", "mul" or "ave"; or None to get both outputs.
         weights: First values for both layers' weights.
         backward_layer: Replaces the second copy. It has the opposite `go_backwards`.
+        swap_memory: Turns that option on in both layers.
+        recompute: Likewise.
     """
 
     supports_masking = True
@@ -50,6 +52,9 @@ class Bidirectional(Layer):
         merge_mode: str | None = "concat",
         weights: Sequence[Any] | None = None,
         backward_layer: Any = None,
+        *,
+        swap_memory: bool = False,
+        recompute: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -67,6 +72,10 @@ class Bidirectional(Layer):
         self.return_sequences, self.return_state, self.stateful = wanted.values()
         for half in self.forward_layer, self.backward_layer:
             half.zero_output_for_mask = self.return_sequences
+            if swap_memory:
+                half.swap_memory = True
+            if recompute:
+                half.recompute = True
             if not self.trainable:
                 half.trainable = False
         self._first_weights = weights
@@ -181,7 +190,8 @@ class Bidirectional(Layer):
         )
 
     def get_config(self) -> Config:
-        config = {name: value for name, value in super().get_config().items() if name != "weights"}
+        in_halves = "weights", *MEMORY_OPTIONS
+        config = {k: v for k, v in super().get_config().items() if k not in in_halves}
         backward = registry.serialize(self.backward_layer)
         # A user's subclass may not record its direction. Then it is made from `layer` again.
         return (

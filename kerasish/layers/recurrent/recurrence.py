@@ -13,13 +13,15 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import describe
-from kerasish.base.types import Nest, Tensor
+from kerasish.base.types import Config, Nest, Tensor
+from kerasish.graph import tracing
 from kerasish.layers.recurrent import protocol
 from kerasish.layers.recurrent.cells import Cell, one_sequence
 from kerasish.layers.recurrent.stacking import StackedRNNCells, entry_for
 from kerasish.ops.attention import may_fuse
 
 Result = tuple[Tensor, list[Nest]]  # The output, and the last states.
+Step = Callable[[Tensor, list[Nest]], Result]
 
 
 @dataclass(slots=True)
@@ -31,6 +33,7 @@ class Run:
     every_output: bool  # Or only the last.
     needs_states: bool  # If not, the states in the result may be wrong.
     fuse: bool
+    memory: Config  # Those of `swap_memory` and `recompute` that are on.
 
 
 def keep_where(mask: Tensor, new: Tensor, old: Any) -> Tensor:
@@ -92,39 +95,71 @@ def _built_in(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result:
     input_noise, state_noise = [], []
     if run.training and (cell.dropout or cell.recurrent_dropout):
         with one_sequence():
-            input_noise = [noise[:, None] for noise in cell.noise("dropout", x[:, 0], True)]
+            input_noise = cell.noise("dropout", x[:, 0], True)
             state_noise = cell.noise("recurrent_dropout", states[0], True)
     if len(input_noise) == 1:
-        x = x * input_noise.pop()
-    if run.fuse and not input_noise and not state_noise and may_fuse():
+        x = x * input_noise.pop()[:, None]
+    if run.fuse and not (input_noise or state_noise or run.memory) and may_fuse():
         fused = _fused(cell, x, states, run)
         if fused is not None:
             return fused
     advance = cell.stepper(state_noise)
 
-    def step(projected: Tensor, before: list[Tensor]) -> Result:
-        after = advance(projected, before)
+    def step(x: Tensor, before: list[Tensor]) -> Result:
+        after = advance(cell.project(x, input_noise) if run.memory else x, before)
         return after[0], after
 
-    return _step_by_step(step, cell.project(x, input_noise), states, run)
+    if not run.memory:  # One product for all steps is faster, but its result is large.
+        x = cell.project(x, [noise[:, None] for noise in input_noise])
+    return _step_by_step(step, x, states, run, states[0])
 
 
-def _step_by_step(step: Callable[..., Result], x: Tensor, states: list[Nest], run: Run) -> Result:
+def _one_step(step: Step, before: Result, x: Tensor, real: Tensor | None) -> Result:
+    output, states = step(x, before[1])
+    if real is None:
+        return output, states
+    pairs = zip(nest.flatten(states), nest.flatten(before[1]), strict=True)
+    states = nest.pack(before[1], [keep_where(real, new, old) for new, old in pairs])
+    return keep_where(real, output, before[0]), states
+
+
+def _step_by_step(
+    step: Step, x: Tensor, states: list[Nest], run: Run, like_output: Tensor = None
+) -> Result:
+    if run.memory or tracing.is_tracing():
+        return _scanned(step, x, states, run, like_output)
     outputs: list[Tensor] = []
-    output: Any = 0.0
+    result: Result = 0.0, states
     # One split has one gradient, where each `x[:, t]` would have one as large as `x`.
     for t, piece in enumerate(kernels.split(x, [1] * x.shape[1], 1)):
-        new_output, new_states = step(kernels.reshape(piece, (len(x), *x.shape[2:])), states)
-        if run.mask is None:
-            output, states = new_output, new_states
-        else:
-            real = run.mask[:, t]
-            pairs = zip(nest.flatten(new_states), nest.flatten(states), strict=True)
-            states = nest.pack(states, [keep_where(real, new, old) for new, old in pairs])
-            output = keep_where(real, new_output, output)
+        real = None if run.mask is None else run.mask[:, t]
+        result = _one_step(step, result, kernels.reshape(piece, (len(x), *x.shape[2:])), real)
         if run.every_output:
-            outputs.append(output)
-    return ops.stack(outputs, 1) if run.every_output else output, states
+            outputs.append(result[0])
+    return ops.stack(outputs, 1) if run.every_output else result[0], result[1]
+
+
+def _scanned(step: Step, x: Tensor, states: list[Nest], run: Run, like_output: Tensor) -> Result:
+    """By `ops.scan`, which can save memory, and whose length may be free in a trace."""
+
+    def scanned(before: Result, rows: Nest) -> tuple[Result, Tensor | None]:
+        after = _one_step(step, before, *rows)
+        return after, after[0] if run.every_output else None
+
+    def at(rows: Nest, key: Any) -> Nest:
+        return [None if y is None else y[key] for y in rows]
+
+    rows = [None if y is None else ops.swapaxes(y, 0, 1) for y in (x, run.mask)]
+    if like_output is None:  # A user's cell shows its output, and draws its noise, in a first step.
+        first, rows = _one_step(step, (0.0, states), *at(rows, 0)), at(rows, slice(1, None))
+    else:
+        first = ops.zeros_like(like_output), states
+    last, outputs = ops.scan(scanned, first, rows, **run.memory)
+    if not run.every_output:
+        return last
+    if like_output is None:
+        outputs = ops.concatenate([first[0][None], outputs])
+    return ops.swapaxes(outputs, 0, 1), last[1]
 
 
 def _take_steps(x: Tensor, steps: Tensor) -> Tensor:
@@ -141,7 +176,7 @@ def _fused(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result | No
     bias = None if cell.bias is None else cell.bias.value
     weights = cell.kernel.value, cell.recurrent_kernel.value, bias
     if mask is None:
-        result = kernels.fused_recurrence(kind, x, states, *weights, None)
+        result = tracing.fused_recurrence(kind, x, states, *weights, None)
         return result and (result[0] if run.every_output else result[1][0], result[1])
     if kind == "relu":  # Unbounded, so it could overflow as it runs on through the padding.
         return None
@@ -153,7 +188,7 @@ def _fused(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result | No
     x = _take_steps(x, ops.argsort(ops.cast(ops.logical_not(mask), "int32"), 1))
     # Only an LSTM has a state that is not among its outputs. Stopping each row for it is slower.
     lengths = latest[:, -1] + 1 if kind == "lstm" and run.needs_states else None
-    result = kernels.fused_recurrence(kind, x, states, *weights, lengths)
+    result = tracing.fused_recurrence(kind, x, states, *weights, lengths)
     if result is None:
         return None
     wanted = slice(None) if run.every_output else slice(-1, None)

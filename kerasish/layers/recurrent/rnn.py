@@ -3,10 +3,10 @@
 from typing import Any
 
 from kerasish import ops
-from kerasish.base import nest
+from kerasish.base import checks, nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import describe
-from kerasish.base.types import Nest, Shape, Tensor
+from kerasish.base.types import Config, Nest, Shape, Tensor
 from kerasish.graph import probing
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.recurrent import protocol
@@ -16,6 +16,8 @@ from kerasish.layers.recurrent.stacking import StackedRNNCells
 from kerasish.layers.shape_checks import wrong_shape
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder
+
+MEMORY_OPTIONS = "swap_memory", "recompute"
 
 
 class CarriedState(StateHolder):
@@ -78,10 +80,14 @@ class RNN(Layer):
             `reset_state()`. It needs a fixed batch size.
         unroll: Changes nothing, since the steps are always run one after another.
         zero_output_for_mask: With `return_sequences`, gives zeros at masked steps.
+        swap_memory: Moves what the backward pass needs out of memory, as in `ops.while_loop`.
+        recompute: Keeps the states of some steps only, and computes the rest again in the backward
+            pass. With either option the steps run one by one, and not in a fused kernel.
     """
 
     supports_masking = True
     use_cudnn: bool | str = "auto"
+    swap_memory = recompute = False
     _kerasish_takes_list = True
 
     def __init__(
@@ -93,6 +99,9 @@ class RNN(Layer):
         stateful: bool = False,
         unroll: bool = False,
         zero_output_for_mask: bool = False,
+        *,
+        swap_memory: bool = False,
+        recompute: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -100,7 +109,19 @@ class RNN(Layer):
         self.return_sequences, self.return_state = return_sequences, return_state
         self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
         self.zero_output_for_mask = zero_output_for_mask
+        self.swap_memory, self.recompute = swap_memory, recompute
         self._carried: CarriedState | None = None
+
+    def _memory_options(self) -> Config:
+        return {name: True for name in MEMORY_OPTIONS if getattr(self, name)}
+
+    def get_config(self) -> Config:
+        # Keras lacks these options, so it would refuse a config that names them.
+        config = {k: v for k, v in super().get_config().items() if k not in MEMORY_OPTIONS}
+        takes_them = checks.keywords_of(type(self).__init__)
+        return config | {
+            k: True for k in self._memory_options() if takes_them[1] or k in takes_them[0]
+        }
 
     def _make_cell(self, cell: Any) -> Any:
         if isinstance(cell, list | tuple):
@@ -238,7 +259,8 @@ class RNN(Layer):
         if self.go_backwards:
             x, mask = ops.flip(x, 1), None if mask is None else ops.flip(mask, 1)
         needs_states = self.return_state or carries
-        run = Run(mask, training, self.return_sequences, needs_states, bool(self.use_cudnn))
+        fuse, memory = bool(self.use_cudnn), self._memory_options()
+        run = Run(mask, training, self.return_sequences, needs_states, fuse, memory)
         if constants is None:
             output, states = recur(self.cell, x, states, run)
         else:

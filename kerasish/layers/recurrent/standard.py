@@ -35,9 +35,13 @@ class OwnCellRNN(RNN):
         options = {name: kwargs.pop(name) for name in self._cell_options if name in kwargs}
         super().__init__(options, **kwargs)
         self.use_cudnn = checks.choice(self, "use_cudnn", use_cudnn, ("auto", True, False))
-        if use_cudnn is True and (self.cell.recurrent_dropout or not self.cell.fused_kind()):
+        steps_alone = self.cell.recurrent_dropout or self.swap_memory or self.recompute
+        if use_cudnn is True and (steps_alone or not self.cell.fused_kind()):
             expected = "'auto', since there is no fused kernel for these options"
-            fix = "One needs the default activations and reset_after, and no recurrent_dropout."
+            fix = (
+                "One needs the default activations and reset_after, and no recurrent_dropout, "
+                "swap_memory or recompute."
+            )
             raise checks.refuse(self, "use_cudnn", use_cudnn, expected, fix)
 
     def _make_cell(self, cell: Config) -> Cell:
