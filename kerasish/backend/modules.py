@@ -26,6 +26,9 @@ class Modules(Protocol):
     def module_parts(self, module: Any) -> tuple[dict, dict, dict]:
         """By name: its own parameters, its persistent buffers, and its sub-modules."""
 
+    def module_state(self, module: Any) -> dict[str, Any]:
+        """Its `state_dict`, of the parameters and buffers themselves."""
+
     def unsaved_state(self, module: Any) -> list[str]:
         """The keys of its `state_dict` that are neither parameters nor buffers."""
 

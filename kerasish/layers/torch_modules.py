@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from kerasish.backend.selection import kernels
@@ -127,6 +128,11 @@ def in_mode(root: Trackable, training: Any, frozen: bool = False) -> Iterator[No
         for module in reach.lazy:
             stack.enter_context(kernels.initializing_in(module, lambda: _initializing(root)))
         yield
+
+
+def step_scope(model: Trackable, training: bool) -> Callable[[], AbstractContextManager[None]]:
+    """For each step of the user's, which may call a module that no layer's call encloses."""
+    return partial(in_mode, model, training) if are_in(model) else nullcontext
 
 
 def has_lazy_module(owner: Trackable) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from kerasish.base import checks, dtypes, nest
+from kerasish.base import checks, dtypes, nest, ranks
 from kerasish.base.types import Nest
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame
@@ -176,5 +176,5 @@ def print_summary(
     totals = [_total("Total params", trainable + frozen), _total("Trainable params", trainable)]
     totals.append(_total("Non-trainable params", frozen))
     lines += ["=" * rule, *(line for total in totals for line in textwrap.wrap(total, rule))]
-    for line in lines:
+    for line in lines if print_fn or ranks.is_first() else ():
         (print_fn or print)(line)

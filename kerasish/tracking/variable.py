@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from kerasish.backend.convert import as_tensor
+from kerasish.backend.pending import host_work
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, registry
 from kerasish.base.types import DType, Identifier, Shape, Tensor
@@ -268,7 +269,7 @@ class HostScalar(Variable):
     def storage(self) -> Tensor:
         if (tracer := variable_tracer.get()) is not None:
             return tracer.read_number(self)
-        return as_tensor(self.number, self.dtype)
+        return as_tensor(host_work.get().number(lambda: self.number), self.dtype)
 
     @property
     def value(self) -> Tensor:

@@ -54,9 +54,13 @@ def module_parts(module: nn.Module) -> tuple[dict, dict, dict]:
     return parameters, buffers, dict(module._modules.items())
 
 
+def module_state(module: nn.Module) -> dict[str, Any]:
+    return module.state_dict(keep_vars=True)
+
+
 def unsaved_state(module: nn.Module) -> list[str]:
     known = set(map(id, (*module.parameters(), *module.buffers())))
-    return [key for key, x in module.state_dict(keep_vars=True).items() if id(x) not in known]
+    return [key for key, x in module_state(module).items() if id(x) not in known]
 
 
 def _is_frozen(module: nn.Module) -> bool:
