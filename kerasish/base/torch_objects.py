@@ -18,3 +18,7 @@ def is_module(value: Any) -> bool:
 
 def is_module_or_parameter(value: Any) -> bool:
     return kind_of(type(value)) is not None  # type: ignore[arg-type]
+
+
+def is_parameter(value: Any) -> bool:
+    return kind_of(type(value)) == "Parameter"  # type: ignore[arg-type]
