@@ -12,6 +12,7 @@ from kerasish.base import dtypes, nest, text
 from kerasish.base.types import Nest, Tensor
 from kerasish.data import frames
 from kerasish.data.batch import pack_x_y_sample_weight
+from kerasish.data.foreign import is_a
 from kerasish.data.stored import Rows, Stored, is_stored
 
 # Small batches are gathered and converted many at a time, within a size that stays in cache.
@@ -65,6 +66,8 @@ def _in_memory(value: Any, label: str, takes_text: Callable[[], bool]) -> np.nda
 
 def _one_array(value: Any, label: str, takes_text: Callable[[], bool]) -> np.ndarray | Stored:
     array: np.ndarray | Stored
+    if is_a(value, "h5py", "Dataset") and not value:
+        raise ValueError(f"Got an HDF5 dataset as {label}, but its file is closed. Keep it open.")
     if is_stored(value):
         array = Stored(value)
         if array.ndim and array.size:

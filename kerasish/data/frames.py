@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def _numbers(column: Any, label: str) -> np.ndarray:
         )
     array = np.asarray(column.infer_objects())
     if array.dtype.kind not in "biuf":
-        first = column.iloc[0]
+        first = next((item for item in column if not isinstance(item, Real)), column.iloc[0])
         fix = "Use np.stack(column)." if np.ndim(first) else "Drop it, or convert it."
         raise ValueError(
             f"Got {type(first).__name__} {first!r:.60} in {label}, expected numbers. {fix}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasish.backend import meetings
 from kerasish.backend.selection import kernels
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
@@ -57,13 +58,17 @@ def save_weights(model: Any, target: Any, overwrite: bool) -> None:
             f"save_weights: got {name!r}, expected a name that ends in '.weights.h5' (Keras 3's "
             "layout), or in '.h5' or '.hdf5' (Keras 2's)."
         )
-    check_can_save("save_weights", model, target, overwrite)
-    if name.lower().endswith(".weights.h5") or not is_named:
-        tree = keras3_tree(model)
-    else:
-        tree = keras2_weights.to_tree(model)
-        adapted_state.add_to(tree, model)
-    write_tree(target, tree)
+
+    def write() -> None:
+        check_can_save("save_weights", model, target, overwrite)
+        if name.lower().endswith(".weights.h5") or not is_named:
+            tree = keras3_tree(model)
+        else:
+            tree = keras2_weights.to_tree(model)
+            adapted_state.add_to(tree, model)
+        write_tree(target, tree)
+
+    meetings.write_once(target, write)
 
 
 def _assign(variable: Variable, values: np.ndarray) -> None:

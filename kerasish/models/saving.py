@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from kerasish.backend import meetings
 from kerasish.base import checks, nest, registry
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe
@@ -117,11 +118,15 @@ def save_model(
         raise ValueError(
             "save: zipped=False writes a folder, so it needs a path, and not an '.h5'."
         )
-    weights.check_can_save("save", model, filepath, overwrite)
-    if kind == "h5":
-        return legacy.save_h5(model, filepath, include_optimizer=include_optimizer)
-    text = config_text.dump(model_config(model, include_optimizer), describe(model))
-    return archive.write(filepath, text, weights.keras3_tree(model, include_optimizer), zipped)
+
+    def write() -> None:
+        weights.check_can_save("save", model, filepath, overwrite)
+        if kind == "h5":
+            return legacy.save_h5(model, filepath, include_optimizer=include_optimizer)
+        text = config_text.dump(model_config(model, include_optimizer), describe(model))
+        return archive.write(filepath, text, weights.keras3_tree(model, include_optimizer), zipped)
+
+    meetings.write_once(filepath, write)
 
 
 def _compile(model: Any, settings: Config, name: str, by_keras_2: bool = False) -> None:

@@ -76,6 +76,14 @@ def matched(model: Any, x: Nest, y: Nest) -> tuple[Nest, Nest, Columns]:
     return x, y, new
 
 
+def as_arrays(model: Any, x: Nest) -> Nest:
+    """For a direct call of the model. Whether it takes text is left to its layers."""
+    return nest.map_leaves(
+        lambda leaf: frames.to_array(leaf, "x", lambda: True) if frames.is_pandas(leaf) else leaf,
+        matched(model, x, None)[0],
+    )
+
+
 def learn(model: Any, new: Columns) -> None:
     """Keeps the names, unless the model is about to refuse so many columns."""
     shapes = nest.flatten((parts.build_config(model) or {}).get("input_shape"), nest.is_shape)

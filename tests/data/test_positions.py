@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
 
 import kerasish
 from kerasish.base import seeds
@@ -38,6 +39,28 @@ class Reshuffling(Plain):
         np.random.shuffle(self.order)
 
 
+class Noisy(Dataset):
+    def __len__(self):
+        return 11
+
+    def __getitem__(self, index):
+        return X[index] + torch.rand(1).item() + np.random.rand(), Y[index]
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return zip(X, Y, strict=True)
+
+
+class Backwards:
+    def __iter__(self):
+        return reversed(range(11))
+
+
+def slices():
+    return kerasish.data.Dataset.from_tensor_slices((X, Y))
+
+
 def endless():
     for count in range(1000):
         yield X[:3] + count, Y[:3]
@@ -52,6 +75,13 @@ SOURCES = {
     "arrays": lambda: (X, Y),
     "plain": lambda: (Plain(), None),
     "reshuffling": lambda: (Reshuffling(), None),
+    "list": lambda: ([Plain()[index] for index in range(4)], None),
+    "samples": lambda: (Noisy(), None),
+    "loader": lambda: (DataLoader(Noisy(), 3, shuffle=True), None),
+    "weighted": lambda: (DataLoader(Noisy(), 3, sampler=WeightedRandomSampler(Y, 11)), None),
+    "pipeline": lambda: (slices().shuffle(11).batch(3), None),
+    "seeded pipeline": lambda: (slices().shuffle(4, seed=1).batch(3), None),
+    "mapped pipeline": lambda: (slices().shuffle(5).map(lambda x, y: (-x, y)).batch(3), None),
     "flow": lambda: flow(None),
     "seeded flow": lambda: flow(4),
 }
@@ -112,6 +142,36 @@ def test_resumes_exactly(name, steps):
 
 def test_a_generator_is_run_again_up_to_its_position():
     assert "generator" in check_every_position(lambda: (endless(), None), 3).inexact
+
+
+def test_a_loader_s_workers_draw_what_they_drew():
+    def make():
+        return DataLoader(Noisy(), 3, shuffle=True, num_workers=1), None
+
+    events, backups = run(feed_of(make, None))
+    epoch, position, state = backups[11]
+    feed = feed_of(make, None)
+    feed.resume(json.loads(position))
+    restore(*state)
+    assert run(feed, epoch)[0] == events[12:] and feed.inexact is None
+
+
+@pytest.mark.parametrize(
+    "make, reason",
+    [
+        (Stream, "Stream decides its own order"),
+        (lambda: DataLoader(Stream(), 3), "IterableDataset"),
+        (lambda: DataLoader(Noisy(), 3, True, generator=torch.Generator()), "generator of its own"),
+        (lambda: DataLoader(Noisy(), 3, sampler=Backwards()), "sampler that is not torch's"),
+        (lambda: Plain(workers=2), "workers"),
+    ],
+)
+def test_other_sources_say_why_they_may_differ(make, reason):
+    assert reason in feed_of(lambda: (make(), None), None).inexact
+
+
+def test_an_iterable_goes_on_from_its_position():
+    check_every_position(lambda: (Stream(), None), 3)
 
 
 @pytest.mark.parametrize("at", [1, 4, 7])
