@@ -10,7 +10,7 @@ from kerasish.base import checks, nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
-from kerasish.data import classes, sequence, streams
+from kerasish.data import classes, frames, sequence, streams
 from kerasish.data.arrays import Arrays, is_plain_list, to_arrays
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.data.feeds import ArrayFeed, Batch, DatasetFeed, Feed
@@ -207,7 +207,12 @@ def for_training(
 
 
 def for_validation(
-    model: Any, data: Nest, batch_size: int | None, steps: Any, has_targets: bool
+    model: Any,
+    data: Nest,
+    batch_size: int | None,
+    steps: Any,
+    has_targets: bool,
+    training: Feed | None = None,
 ) -> Feed:
     owner = "fit, in validation_data"
     if isinstance(data, list) and _is_list_of_batches(
@@ -217,6 +222,8 @@ def for_validation(
     if isinstance(data, list | tuple) and not 1 <= len(data) <= 3:
         raise ValueError(f"{owner}: expected (x, y) or (x, y, sample_weight).")
     parts = unpack_x_y_sample_weight(data)
+    if training is not None and frames.holds_frame(parts):
+        training.peek()  # If its batches are frames, the first one decides the columns.
     if has_targets and parts[1] is None and not _gives_batches(model, parts[0], True):
         raise ValueError(f"{owner}: got no targets, expected (x, y).")
     try:

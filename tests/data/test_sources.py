@@ -239,7 +239,8 @@ def test_samples_may_hold_dicts_strings_and_lists():
 
     word, pair = Input((), dtype="string", name="word"), Input((2,), name="pair")
     model = Model([word, pair], [layers.StringLookup(vocabulary=["c", "b", "a"])(word), pair * 2])
-    assert_close(model.predict(Records(), 2, verbose=0), [[3, 2, 1], [[0, 1], [2, 1], [4, 1]]])
+    found = [output.tolist() for output in model.predict(Records(), 2, verbose=0)]
+    assert found == [[3, 2, 1], [[0, 1], [2, 1], [4, 1]]]
     lookup = Sequential([layers.StringLookup(vocabulary=["c", "b", "a"])])
     assert lookup.predict(torch_data.DataLoader("abc", 2), verbose=0).tolist() == [3, 2, 1]
 
