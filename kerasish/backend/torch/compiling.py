@@ -77,33 +77,36 @@ def _captures_as_inputs(module: Any, given: int) -> tuple[list[Tensor], list[Ten
 
 
 @cache
-def _training_lstm() -> Any:
-    """oneDNN's LSTM keeps what its backward pass needs only while torch records history."""
-    layer = _aten.mkldnn_rnn_layer.default
-    schema = "(" + str(layer._schema).partition("(")[2]
-    run = torch.enable_grad()(
-        lambda *args: layer(*(x.detach() if is_tensor(x) else x for x in args))
-    )
-    operator = torch.library.custom_op("kerasish::lstm", run, mutates_args=(), schema=schema)
-    operator.register_fake(lambda *args: layer(*args))
-    return torch.ops.kerasish.lstm.default
+def _guarded_lstm(name: str) -> Any:
+    """oneDNN's LSTM kernels as operators that Inductor cannot misuse. They ignore strides, and
+    keep what the backward pass needs only while torch records history.
+    """
+    kernel = getattr(_aten, name).default
+
+    @torch.enable_grad()
+    def run(*args: Any) -> Any:
+        return kernel(*(x.detach().contiguous() if is_tensor(x) else x for x in args))
+
+    schema = "(" + str(kernel._schema).partition("(")[2]
+    operator = torch.library.custom_op(f"kerasish::{name}", run, mutates_args=(), schema=schema)
+    operator.register_fake(lambda *args: tuple(map(torch.empty_like, kernel(*args))))
+    return getattr(torch.ops.kerasish, name).default
 
 
 def _compiled(module: Any, inputs: list[Tensor]) -> Program:
     from torch._inductor.compile_fx import compile_fx
 
-    for node in module.graph.find_nodes(op="call_function", target=_aten.mkldnn_rnn_layer.default):
-        node.target = _training_lstm()
+    for name in "mkldnn_rnn_layer", "mkldnn_rnn_layer_backward":
+        for node in module.graph.find_nodes(
+            op="call_function", target=getattr(_aten, name).default
+        ):
+            node.target = _guarded_lstm(name)
     module.recompile()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         examples: Any = [x.detach() for x in inputs]
         run: Any = compile_fx(module, examples, config_patches=_OPTIONS)
-
-    def program(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        return run(*tensors)
-
-    return program
+    return lambda tensors: run(*tensors)
 
 
 class _CudaGraph:

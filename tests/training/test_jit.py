@@ -1,0 +1,253 @@
+"""The compiled step gives the eager step's numbers.
+
+Inductor takes many seconds for each graph, so most tests here replay the traced graph as it is.
+"""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import kerasish
+from kerasish import callbacks, layers, metrics, ops, optimizers
+from kerasish.backend.torch import compiling
+from tests.support import assert_close, assert_identical, run_python
+from tests.training.steps_to_compare import (
+    OPTIMIZERS,
+    Gan,
+    Regressor,
+    data,
+    network,
+    state_of,
+)
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The graphs that would have gone to Inductor."""
+    graphs = []
+
+    def replayed(module, examples, config_patches):
+        graphs.append(module)
+        return torch.no_grad()(module)
+
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", replayed)
+    monkeypatch.setattr(compiling, "_programs", {})
+    return graphs
+
+
+def assert_same_run(train, tolerance=2e-5):
+    """`train(jit_compile)` gives a model and its history."""
+    results = []
+    for jit_compile in False, True:
+        kerasish.utils.set_random_seed(0)
+        model, history = train(jit_compile)
+        results.append((state_of(model), history.history))
+    (eager, expected), (compiled, logged) = results
+    assert logged.keys() == expected.keys()
+    for got, wanted in zip(
+        [*compiled, *logged.values()], [*eager, *expected.values()], strict=True
+    ):
+        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance)
+
+
+def fitted(jit_compile, optimizer="adam", rows=24, model=None, **options):
+    model = model or network()
+    loss = "sparse_categorical_crossentropy"
+    model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=jit_compile)
+    return model, model.fit(*data(rows), **{"batch_size": 8, "epochs": 2, "verbose": 0} | options)
+
+
+def test_inductor_gives_the_eager_numbers_for_each_family_of_layers():
+    def train(jit_compile):
+        ids = kerasish.Input((6,), dtype="int32")
+        x = layers.LSTM(4, return_sequences=True)(layers.Embedding(9, 3)(ids))
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 2)(x, x))
+        x = layers.MaxPooling1D()(layers.Conv1D(4, 3, activation="relu")(x))
+        x = layers.Dropout(0.3)(layers.BatchNormalization()(layers.Flatten()(x)))
+        model = kerasish.Model(ids, layers.Dense(3, activation="softmax")(x))
+        optimizer = optimizers.Adam(0.01, epsilon=1e-3)
+        loss = "sparse_categorical_crossentropy"
+        model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=jit_compile)
+        x = np.random.default_rng(0).integers(0, 9, (24, 6))
+        history = model.fit(x, x[:, 0] % 3, batch_size=8, epochs=2, verbose=0)
+        before = state_of(model)
+        with pytest.raises(kerasish.NonFiniteError):
+            model.layers[1].embeddings.assign(before[0] * np.nan)
+            model.train_on_batch(x[:8], x[:8, 0] % 3)
+        model.layers[1].embeddings.assign(before[0])
+        assert_identical(state_of(model), before)
+        return model, history
+
+    assert_same_run(train, 1e-4)
+
+
+@pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
+def test_every_optimizer_and_option(compilations, make):
+    assert_same_run(lambda jit: fitted(jit, make()))
+    assert 1 <= len(compilations) <= 3
+
+
+def test_a_short_last_batch_and_new_rates_compile_twice_in_all(compilations):
+    schedule = callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+    assert_same_run(lambda jit: fitted(jit, rows=21, epochs=4, callbacks=[schedule]))
+    assert len(compilations) == 2
+
+
+def test_the_default_compiles_nothing(compilations):
+    fitted("auto")
+    assert not compilations
+
+
+def test_callbacks_freeze_edit_assign_and_read_logs(compilations):
+    seen = {}
+
+    class Meddler(callbacks.Callback):
+        def on_train_batch_end(self, batch, logs):
+            seen.setdefault(id(self), []).append(logs["loss"])
+            self.model.layers[0].bias.assign_add(np.full(5, 0.01))
+
+        def on_epoch_end(self, epoch, logs):
+            self.model.layers[0].trainable = epoch != 0
+            if epoch == 2:
+                self.model.layers[2].rate = 0.6
+
+    meddlers = [Meddler(), Meddler()]
+    assert_same_run(lambda jit: fitted(jit, epochs=5, callbacks=[meddlers[jit]]))
+    assert_close(*seen.values())
+    assert len(compilations) == 3
+
+
+def test_later_runs_use_the_same_program(compilations):
+    model, _ = fitted(True, validation_data=data(8))
+    for _ in range(12):
+        model.fit(*data(8), verbose=0)
+        model.train_on_batch(*data(8))
+        model.predict(data(2)[0], verbose=0)
+    assert model._kerasish_compiled.jit.traces == 1
+    for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        before = model.get_weights()
+        twin.train_on_batch(*data(8))
+        assert_identical(model.get_weights(), before)
+        assert not np.array_equal(twin.get_weights()[0], before[0])
+
+
+def test_weights_masks_penalties_and_several_outputs(compilations):
+    def train(jit_compile):
+        ids, beta = kerasish.Input((5,), dtype="int32"), kerasish.Variable(0.5, trainable=False)
+        x = layers.Embedding(6, 3, mask_zero=True, embeddings_regularizer="l2")(ids)
+        x = layers.GRU(3, return_sequences=True, dropout=0.2, activity_regularizer="l1")(x)
+        outputs = layers.Dense(1)(x), layers.Dense(1, "sigmoid")(layers.GlobalAvgPool1D()(x))
+        model = kerasish.Model(ids, outputs)
+        measured = [["mae"], [metrics.AUC(name="auc"), "accuracy"]]
+        model.compile("sgd", ["mse", "bce"], [1, beta], None, measured, jit_compile=jit_compile)
+        for i, layer in enumerate(model.layers):
+            layer.name = f"layer_{i}"
+        rng = np.random.default_rng(0)
+        x = rng.integers(1, 6, (16, 5)) * (np.arange(5) < rng.integers(1, 6, (16, 1)))
+        anneal = callbacks.LambdaCallback(on_epoch_end=lambda *_: beta.assign_add(1.0))
+        y, weights = (x / 5, x[:, 0] % 2), rng.random(16)
+        history = model.fit(x, y, 8, 2, 0, [anneal], sample_weight=weights)
+        history.history = dict(enumerate(history.history.values()))
+        return model, history
+
+    assert_same_run(train)
+    assert len(compilations) == 1
+
+
+def test_a_custom_step_with_two_optimizers_and_a_tape(compilations):
+    def train(jit_compile):
+        model = Gan()
+        model.compile(jit_compile=jit_compile)
+        return model, model.fit(data(24)[0], batch_size=8, epochs=2, verbose=0)
+
+    assert_same_run(train)
+    assert len(compilations) == 1
+
+
+def test_a_users_optimizer_that_reads_its_step_count(compilations):
+    class Fading(optimizers.Optimizer):
+        def update_step(self, gradient, variable, rate):
+            count = ops.cast(self.iterations + 1, "float32")
+            self.assign_sub(variable, gradient * rate / count)
+
+    assert_same_run(lambda jit: fitted(jit, Fading(0.1)))
+    assert len(compilations) == 1
+
+
+def test_loops_of_fixed_length_and_defined_gradients(compilations):
+    @ops.custom_gradient
+    def halved_back(x):
+        return x * 1, lambda upstream: upstream / 2
+
+    def forward(model, x):
+        return halved_back(ops.fori_loop(0, 3, lambda i, h: ops.tanh(h), model.dense(x)))
+
+    assert_same_run(lambda jit: fitted(jit, model=Regressor(forward)))
+    assert len(compilations) == 1
+
+
+@pytest.mark.parametrize(
+    ("spoil", "error", "message"),
+    [
+        (lambda x, y: x.put(17 * 4, np.nan), kerasish.NonFiniteError, "step 3 .* in x"),
+        (lambda x, y: y.put(17, 7), ValueError, "got the label 7"),
+    ],
+)
+def test_a_bad_batch_changes_nothing(compilations, spoil, error, message):
+    expected, _ = fitted(True, rows=16, epochs=1, shuffle=False)
+    kerasish.utils.set_random_seed(0)
+    model, (x, y) = network(), data(24)
+    model.compile("adam", "sparse_categorical_crossentropy", jit_compile=True)
+    spoil(x, y)
+    with pytest.raises(error, match=message):
+        model.fit(x, y, batch_size=8, shuffle=False, verbose=0)
+    assert_identical(state_of(model), state_of(expected))
+
+
+def _counts(model, x):
+    model.calls = getattr(model, "calls", 0) + 1
+    return model.dense(x)
+
+
+@pytest.mark.parametrize(
+    ("forward", "reason"),
+    [
+        (lambda m, x: m.dense(x if ops.sum(x) > 0 else -x), "reads a tensor's value"),
+        (lambda m, x: m.dense(x * ops.convert_to_numpy(x).max()), "reads a tensor's value"),
+        (lambda m, x: m.dense(x) + ops.sum(x[x > 0]) * 0, "a size depends"),
+        (lambda m, x: m.dense(x) + np.random.rand() * 0, "NumPy's or Python's generator"),
+        (_counts, "sets the attribute 'calls'"),
+    ],
+)
+def test_what_cannot_compile_says_why_once_and_runs_eagerly(compilations, forward, reason):
+    with pytest.warns(UserWarning, match=f"without jit_compile, since .*{reason}") as said:
+        assert_same_run(lambda jit: fitted(jit, model=Regressor(forward)), 0)
+    assert len(said) == 1 and not compilations
+
+
+def test_ever_new_shapes_stop_being_compiled(compilations):
+    model, _ = fitted(True, "sgd", model=Regressor(lambda m, x: m.dense(x)))
+    with pytest.warns(UserWarning, match="compiled 8 times") as said:
+        for rows in range(9, 21):
+            model.train_on_batch(*data(rows))
+    assert (len(said), len(compilations), int(model.optimizer.iterations)) == (1, 8, 18)
+
+
+def test_without_a_compiler_it_says_so_and_trains(tmp_path):
+    script = """
+        import kerasish
+        model = kerasish.Sequential([kerasish.layers.Dense(1, "tanh")])
+        model.compile("sgd", "mse", jit_compile=True)
+        losses = model.fit([[1.0], [2.0]], [0.1, 0.2], epochs=3, verbose=0).history["loss"]
+        assert losses[2] < losses[0]
+    """
+    done = run_python(script, CXX="no-such-compiler", TORCHINDUCTOR_CACHE_DIR=str(tmp_path))
+    assert done.stderr.count("no C++ compiler was found") == 1
+
+
+def test_run_eagerly_contradicts_it():
+    with pytest.raises(ValueError, match="both run_eagerly=True and jit_compile=True"):
+        network().compile(run_eagerly=True, jit_compile=True)
