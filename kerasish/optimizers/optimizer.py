@@ -242,8 +242,10 @@ class Optimizer(SlotKeeper, Configurable):
         """`apply`, inside a frame, for gradients that are known to fit."""
         if not self.built or not all(map(self._kerasish_index.__contains__, variables)):
             self._meet(variables)
-        if shares.current.get():
+        if share := shares.current.get():
             gradients = shares.joined_gradients(gradients, variables)
+            if share.is_trial:
+                return
         for gradient in gradients:
             if gradient is None:
                 gradients, variables = pairing.without_missing(

@@ -104,7 +104,9 @@ class Recording(Verdict):
         return if_true() if pred else if_false()
 
     def operator(self, name: str, forward: Callable, gradient: Callable, inputs: Tensors) -> Any:
-        return kernels.apply_with_gradient(forward, gradient, inputs)
+        with kernels.recording(False):
+            outputs = forward(inputs)
+        return kernels.with_gradient(outputs, inputs, gradient, True, True)
 
 
 @dataclass
@@ -283,6 +285,6 @@ def _reason(error: Exception) -> str:
     if "InvalidCxxCompiler" in text:
         return "no C++ compiler was found. Install g++, or name one in the variable CXX."
     where = " ".join(getattr(error, "__notes__", ()))
-    if any(sign in text for sign in ("DataDependent", "DynamicOutputShape", "numpy()")):
+    if any(sign in text for sign in ("DataDependent", "data-dependent", "numpy()")):
         return f"Python reads a tensor's value, or a size depends on one. {where}".strip()
     return f"compiling failed with {text.splitlines()[0][:300]} {where}".strip()

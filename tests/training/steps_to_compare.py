@@ -53,6 +53,7 @@ class Gan(kerasish.Model):
         super().__init__()
         self.forger = kerasish.Sequential([layers.Dense(4), layers.BatchNormalization()])
         self.judge = layers.Dense(1)
+        self.judge(self.forger(np.zeros((1, 2))))
         self.optimizers = [optimizers.Adam(0.01), optimizers.SGD(0.1)]
         self.tracker = kerasish.metrics.Mean("judged")
 

@@ -117,7 +117,7 @@ def test_callbacks_freeze_edit_assign_and_read_logs(compilations):
     meddlers = [Meddler(), Meddler()]
     assert_same_run(lambda jit: fitted(jit, epochs=5, callbacks=[meddlers[jit]]))
     assert_close(*seen.values())
-    assert len(compilations) == 3
+    assert len(compilations) == 2  # A dropout mask is an input of the graph.
 
 
 def test_later_runs_use_the_same_program(compilations):

@@ -140,9 +140,12 @@ def compile_program(
     function: Program, arguments: Sequence[Tensor], renewed: Sequence[Tensor]
 ) -> Callable[[], tuple[Program, list[Tensor]]]:
     from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
     trace = make_fx(lambda *xs: function(xs), tracing_mode="fake", _allow_non_fake_inputs=True)
     traced = trace(*arguments)
+    if any(map(has_free_symbols, (node.meta.get("val") for node in traced.graph.nodes))):
+        raise RuntimeError("The trace has a data-dependent size or number.")
 
     def compile_trace() -> tuple[Program, list[Tensor]]:
         captured, literals = _captures_as_inputs(traced, len(arguments))
