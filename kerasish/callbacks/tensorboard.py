@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.convert import as_array
-from kerasish.base import checks, naming
+from kerasish.base import checks, naming, ranks
 from kerasish.base.atomic import atomic_write
 from kerasish.base.types import Config, Logs, PathLike
 from kerasish.callbacks import event_files
@@ -30,10 +30,6 @@ def _scalars(logs: Logs, pattern: str) -> list[Config]:
             own_tag = f"{tag}/{i}" if array.size > 1 else tag
             values.append({"tag": own_tag, "simple_value": float(number)})
     return values
-
-
-def _writes() -> bool:
-    return os.environ.get("RANK", "0") == "0"
 
 
 class TensorBoard(Callback):
@@ -125,10 +121,10 @@ class TensorBoard(Callback):
 
         Logging goes on in a new file: a TensorBoard that is open has read past the old one's end.
         """
-        if _writes() and self._run != state["run"]:
+        if ranks.is_first() and self._run != state["run"]:
             self._file("train").unlink(missing_ok=True)  # It has nothing but the graph.
         self._run, self._batches = state["run"], state["batches"]
-        for name, path in self._files().items() if _writes() else ():
+        for name, path in self._files().items() if ranks.is_first() else ():
             if name not in state["lengths"]:
                 path.unlink()
             elif path.stat().st_size > state["lengths"][name]:
@@ -138,7 +134,7 @@ class TensorBoard(Callback):
         self._mark()
 
     def _append(self, folder: str, events: list[Config]) -> None:
-        if _writes():
+        if ranks.is_first():
             event_files.append(self._file(folder), events)
 
     def _log(self, folder: str, step: int, values: list[Config]) -> None:
@@ -186,7 +182,7 @@ class TensorBoard(Callback):
         self._log("validation", epoch, _scalars(validated, "epoch_{}"))
         if (self.histogram_freq or self.write_images) and epoch % (self.histogram_freq or 1) == 0:
             self._log_weights(epoch)
-        if self.embeddings_freq and _writes() and epoch % self.embeddings_freq == 0:
+        if self.embeddings_freq and ranks.is_first() and epoch % self.embeddings_freq == 0:
             self._write_embeddings()
 
     def _log_weights(self, epoch: int) -> None:

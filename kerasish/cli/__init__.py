@@ -37,8 +37,13 @@ def _parser() -> argparse.ArgumentParser:
     command("summary", "show who wrote a file, and its layers or its arrays", "FILE")
     convert = command("convert", "write a model in another format", "IN")
     convert.add_argument("output", metavar="OUT", help="ends in .keras, .h5 or .weights.h5")
-    predict = command("predict", "run a model on arrays", "MODEL")
-    predict.add_argument("inputs", nargs="+", metavar="INPUT.npy", help="one for each input")
+    predict = command("predict", "run a model on arrays or a table", "MODEL")
+    predict.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="a .npy or .csv for each input, or one .csv for all",
+    )
     predict.add_argument(
         "-o", "--output", required=True, metavar="OUT.npy", help="or OUT.npz, for several outputs"
     )
