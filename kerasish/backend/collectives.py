@@ -1,11 +1,13 @@
 """Exchanges between the processes of one run."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from kerasish.base.types import Tensor
 
 Map = Callable[[Tensor], Tensor]
+Moments = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
 class Collectives(Protocol):
@@ -36,3 +38,9 @@ class Collectives(Protocol):
 
     def linear_map(self, x: Tensor, function: Map, adjoint: Map) -> Tensor:
         """`function(x)`, whose gradient is `adjoint(upstream)`, and the other way round."""
+
+    def batch_statistics_from(self, moments: Moments) -> AbstractContextManager[Any]:
+        """Inside, the library's own batch normalisation trains by `moments`.
+
+        That gives the mean, the variance and the count for each position of the last axis.
+        """

@@ -27,6 +27,13 @@ class Share:
     figures: list[float] = field(default_factory=list)
     gradient_norms: list[float] = field(default_factory=list)
     joined: list[Tensor | None] = field(default_factory=list)  # The latest gradients.
+    updated: set[Any] = field(default_factory=set)  # The variables that optimizers were given.
+
+    @classmethod
+    def of(cls, rows: int, divided: bool) -> "Share":
+        parts = ranks.count() if divided else 1
+        counts = [rows // parts + (rank < rows % parts) for rank in range(parts)]
+        return cls(counts + [0] * (ranks.count() - parts))
 
     @property
     def weight(self) -> float:
@@ -65,9 +72,14 @@ def next_seed_for(shape: Sequence[int], seed: seeds.Seed) -> int:
     return drawn if is_fixed else seeds.next_seed(drawn + ranks.rank())
 
 
+def in_trial() -> bool:
+    share = current.get()
+    return share is not None and share.is_trial and seeds._paused.get()  # Not in a `build`.
+
+
 def draw(kernel: str, arguments: tuple, seed: seeds.Seed) -> Tensor:
     """A random tensor. In a trial it is not random, so that each row gets the same either way."""
-    if _share().is_trial and seeds._paused.get():  # A `build` draws for real.
+    if in_trial():
         return kernels.full(arguments[0], 1 if kernel == "dropout_mask" else 0.5, arguments[-1])
     return getattr(kernels, kernel)(*arguments, next_seed_for(arguments[0], seed))
 
@@ -161,6 +173,7 @@ def joined_gradients(
     share = _share()
     if list(map(id, gradients)) == list(map(id, share.joined)):  # From an optimizer's wrapper.
         return gradients
+    share.updated.update(variables)
     sizes = [(v.shape, v.dtype) for v in variables]
     doing = f"an update of {len(variables)} weights (of layout {hash_of(repr(sizes).encode())})"
     lacking = meetings.meet(doing, [i for i, one in enumerate(gradients) if one is None])

@@ -115,7 +115,7 @@ class BatchNormalization(AffineNormalization):
 
     def _train(self, x: Tensor, mask: Tensor | None) -> Tensor:
         if shares.current.get():
-            mean, variance = self._moments_of_all_rows(x, mask)
+            mean, variance, _ = moments_of_all_rows(x, mask)
             y = self._normalize(x, mean, variance)
         elif mask is None:
             weights = read(self.gamma), read(self.beta)
@@ -134,24 +134,6 @@ class BatchNormalization(AffineNormalization):
         _follow(self.moving_mean, mean, self.momentum, sound)
         return y
 
-    def _moments_of_all_rows(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        """In one exchange: each process's count, sum and sum of squares are added up."""
-        axes, dtype = tuple(range(x.ndim - 1)), kernels.dtype(x)
-        x = x if dtype == "float64" else ops.cast(x, "float32")
-        if mask is None:
-            count = ops.full(x.shape[-1:], math.prod(x.shape[:-1]), "int64")
-        else:
-            x, count = ops.where(mask, x, 0), ops.sum(ops.broadcast_to(mask, x.shape), axes)
-        # Squares about 0 would drown a small variance, so those are only ever formed in float64.
-        centre = kernels.stop_gradient(ops.sum(x, axes) / ops.maximum(count, 1))
-        offsets = x - centre if mask is None else ops.where(mask, x - centre, 0)
-        parts = count, centre, ops.sum(offsets, axes), ops.sum(ops.square(offsets), axes)
-        count, centre, first, second = (ops.cast(part, "float64") for part in parts)
-        sums = [count, first + count * centre, second + centre * (2 * first + count * centre)]
-        count, total, squares = shares.total("BatchNormalization", kernels.stack(sums))
-        mean, mean_square = (part / ops.maximum(count, 1) for part in (total, squares))
-        return ops.cast(mean, dtype), ops.cast(ops.relu(mean_square - mean * mean), dtype)
-
     def _renormalize(self, y: Tensor, mean: Tensor, deviation: Tensor, sound: Tensor) -> Tensor:
         bounds = self.renorm_clipping or {}
         unit = ops.maximum(ops.stop_gradient(self.renorm_stddev), math.sqrt(self.epsilon))
@@ -166,6 +148,25 @@ class BatchNormalization(AffineNormalization):
         # The corrections belong before `gamma` and `beta`, which `y` already has.
         shift = d if self.gamma is None else d * self.gamma.value
         return y * r + (shift if self.beta is None else shift + (1 - r) * self.beta.value)
+
+
+def moments_of_all_rows(x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """Each feature's mean, variance and count in a shared step, by one exchange of sums."""
+    axes, dtype = tuple(range(x.ndim - 1)), kernels.dtype(x)
+    x = x if dtype == "float64" else ops.cast(x, "float32")
+    if mask is None:
+        count = ops.full(x.shape[-1:], math.prod(x.shape[:-1]), "int64")
+    else:
+        x, count = ops.where(mask, x, 0), ops.sum(ops.broadcast_to(mask, x.shape), axes)
+    # Squares about 0 would drown a small variance, so those are only ever formed in float64.
+    centre = kernels.stop_gradient(ops.sum(x, axes) / ops.maximum(count, 1))
+    offsets = x - centre if mask is None else ops.where(mask, x - centre, 0)
+    parts = count, centre, ops.sum(offsets, axes), ops.sum(ops.square(offsets), axes)
+    count, centre, first, second = (ops.cast(part, "float64") for part in parts)
+    sums = [count, first + count * centre, second + centre * (2 * first + count * centre)]
+    count, total, squares = shares.total("BatchNormalization", kernels.stack(sums))
+    mean, mean_square = (part / ops.maximum(count, 1) for part in (total, squares))
+    return ops.cast(mean, dtype), ops.cast(ops.relu(mean_square - mean * mean), dtype), count
 
 
 def _follow(moving: Variable, batch: Tensor, momentum: float, sound: Tensor) -> None:

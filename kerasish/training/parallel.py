@@ -2,24 +2,20 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from kerasish.backend import meetings, shares
-from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, ranks, seeds, text
-from kerasish.base.errors import describe
-from kerasish.base.types import Logs, Nest
-from kerasish.layers.layer import layers_in
-from kerasish.metrics.metric import is_running_result
+from kerasish.base.types import Nest
 from kerasish.optimizers import Optimizer
-from kerasish.tracking import clock
 from kerasish.tracking.variable import Variable, logging_to, undo_log
 from kerasish.tracking.walk import StateHolder
+from kerasish.training import dividing
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -157,22 +153,53 @@ def _batch_of_first(batch: Nest) -> Nest:
     return nest.pack(batch, [next(tensors) if kernels.is_tensor(x) else x for x in leaves])
 
 
-def _warn_once(compiled: Any, message: str) -> None:
-    if not ranks.rank():
-        compiled.warn_once(message)
-
-
-def _row_counts(runner: Any, rows: int) -> list[int]:
-    count = ranks.count()
-    for layer in layers_in(runner.model):
-        if getattr(layer, "stateful", False) is True:
+def run_step(runner: Any, batch: Nest, rows: int) -> None:
+    """Runs an `Evaluator`'s or a `Trainer`'s step on this process's rows of the batch."""
+    model, stream, leaves = runner.model, seeds._global_stream(), nest.flatten(batch)
+    token = _digest(nest.flatten(kernels.library_random_state()))
+    note = [_digest(leaves), rows, token, stream.seed, stream.draws]
+    heard = meetings.meet(f"a {runner.method} on a batch of {len(leaves)} parts", note)
+    _, rows, token, stream.seed, stream.draws = heard[0]
+    with meetings.failing_together(f"a {runner.method}"):
+        if any(theirs[:2] != heard[0][:2] for theirs in heard):
+            batch = _batch_of_first(batch)
             _warn_once(
-                runner.compiled,
-                f"{describe(layer)} keeps a state for each row, so batches are not divided: every "
-                "process computes them whole.",
+                runner,
+                "The processes read different batches, so all use rank 0's. Give each the whole "
+                "data, with no DistributedSampler. To save the copying, seed its random choices.",
             )
-            return [rows] + [0] * (count - 1)
-    return [rows // count + (rank < rows % count) for rank in range(count)]
+        before = set(model.weights)
+        obstacle = dividing.obstacle(runner, batch, rows)
+        _agree_on_new(model, before)
+        share = shares.Share.of(rows, divided=not obstacle)
+        prints = {v: kernels.fingerprint(v.storage) for v in model.weights}
+        with shares.sharing(share), _own_library_draws(share, token):
+            if logs := dividing.run_share(runner, batch):
+                runner._note(logs, rows)
+            assigned = undo_log.get() or {}
+            _reconcile(
+                [
+                    v
+                    for v, then in prints.items()
+                    if v in assigned
+                    or not (v in share.updated or kernels.fingerprint(v.storage) == then)
+                ]
+            )
+        _agree_on_new(model, prints)
+        if obstacle:
+            _warn_once(runner, obstacle)
+
+
+def _warn_once(runner: Any, message: str) -> None:
+    if not ranks.rank():
+        runner.compiled.warn_once(message)
+
+
+def _agree_on_new(model: Any, known: Container[Variable]) -> None:
+    """Weights that a step has built may have been drawn from a generator that is not ours."""
+    new = [v for v in model.weights if v not in known]
+    if new and _differ("a comparison of new weights", new):
+        _take_from_first(new)
 
 
 @contextmanager
@@ -187,43 +214,3 @@ def _own_library_draws(share: shares.Share, token: str) -> Iterator[None]:
         yield
     finally:
         kernels.set_library_random_state(state)
-
-
-def _mean_logs(logs: Logs) -> Logs:
-    """What a custom step reports of its own rows becomes the batch's."""
-    arrays = {name: as_array(x) for name, x in logs.items() if not is_running_result(x)}
-    numbers = {k: float(x) for k, x in arrays.items() if not x.ndim and x.dtype.kind in "biuf"}
-    heard = meetings.meet(f"the logs {sorted(numbers)} of a step", numbers)
-    return logs | {k: shares.mean_of_numbers([theirs[k] for theirs in heard]) for k in numbers}
-
-
-def run_step(runner: Any, batch: Nest, rows: int) -> None:
-    """Runs an `Evaluator`'s or a `Trainer`'s step on this process's rows of the batch."""
-    model, stream, leaves = runner.model, seeds._global_stream(), nest.flatten(batch)
-    token = _digest(nest.flatten(kernels.library_random_state()))
-    note = [_digest(leaves), rows, token, stream.seed, stream.draws]
-    heard = meetings.meet(f"a {runner.method} on a batch of {len(leaves)} parts", note)
-    _, rows, token, stream.seed, stream.draws = heard[0]
-    with meetings.failing_together(f"a {runner.method}"):
-        if any(theirs[:2] != heard[0][:2] for theirs in heard):
-            batch = _batch_of_first(batch)
-            _warn_once(
-                runner.compiled,
-                "The processes read different batches, so all use rank 0's. Give each the whole "
-                "data, with no DistributedSampler. To save the copying, seed its random choices.",
-            )
-        share, began = shares.Share(_row_counts(runner, rows)), clock.now
-        own, own_rows = share.rows, share.rows.stop - share.rows.start
-        batch = nest.map_leaves(lambda x: x if x is None else x[own], batch)
-        runner.compiled.set_batch_rows(own_rows)
-        with shares.sharing(share), _own_library_draws(share, token):
-            if runner.step:
-                runner.step(batch, own_rows)
-                runner.step.flush()  # Later, a progress bar would flush on rank 0 alone.
-            else:
-                runner._note(_mean_logs(runner._custom_logs(batch)), rows)
-            weights, log = model.weights, undo_log.get() or {}
-            _reconcile([v for v in weights if v in log or not v.trainable])
-            new = [v for v in weights if v.made_at > began]
-            if new and _differ("a comparison of new weights", new):
-                _take_from_first(new)

@@ -2,7 +2,15 @@
 
 from typing import Any, NoReturn
 
-__all__ = ["all_gather_bytes", "all_sum", "from_first", "linear_map", "post", "posted"]
+__all__ = [
+    "all_gather_bytes",
+    "all_sum",
+    "batch_statistics_from",
+    "from_first",
+    "linear_map",
+    "post",
+    "posted",
+]
 
 
 def _refuse(*arguments: Any) -> NoReturn:
@@ -12,4 +20,5 @@ def _refuse(*arguments: Any) -> NoReturn:
     )
 
 
-all_gather_bytes = all_sum = from_first = linear_map = post = posted = _refuse
+all_gather_bytes = all_sum = from_first = post = posted = _refuse
+batch_statistics_from = linear_map = _refuse

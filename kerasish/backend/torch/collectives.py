@@ -3,18 +3,26 @@
 import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kerasish.backend.collectives import Map
+from kerasish.backend.collectives import Map, Moments
 from kerasish.backend.torch.devices import default_device
 from kerasish.base import ranks
 
-__all__ = ["all_gather_bytes", "all_sum", "from_first", "linear_map", "post", "posted"]
+__all__ = [
+    "all_gather_bytes",
+    "all_sum",
+    "batch_statistics_from",
+    "from_first",
+    "linear_map",
+    "post",
+    "posted",
+]
 
 BUCKET_BYTES = 25 << 20
 _FRAME = 256  # Most messages fit, with their length, and so take one exchange.
@@ -151,3 +159,33 @@ class _LinearMap(torch.autograd.Function):
 
 def linear_map(x: Tensor, function: Map, adjoint: Map) -> Tensor:
     return _LinearMap.apply(x, function, adjoint)
+
+
+class _BatchStatistics(torch.overrides.TorchFunctionMode):
+    """Does the work of `SyncBatchNorm`, which refuses CPUs, and leaves the modules as they are."""
+
+    def __init__(self, moments: Moments) -> None:
+        super().__init__()
+        self.moments = moments
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.batch_norm and kwargs["training"]:
+            return self._normalize(*args, **kwargs)
+        return func(*args, **(kwargs or {}))
+
+    def _normalize(
+        self, x: Tensor, running_mean: Any, running_var: Any, weight: Any, bias: Any, **options: Any
+    ) -> Tensor:
+        mean, variance, count = self.moments(x.movedim(1, -1))
+        if running_mean is not None:
+            with torch.no_grad():
+                unbiased = variance * count / (count - 1).clamp(min=1)
+                for running, batch in (running_mean, mean), (running_var, unbiased):
+                    running.lerp_(batch.to(running.dtype), options["momentum"])
+        factor = (variance + options["eps"]).rsqrt()
+        y = (x.movedim(1, -1) - mean) * (factor if weight is None else factor * weight)
+        return (y if bias is None else y + bias).to(x.dtype).movedim(-1, 1)
+
+
+def batch_statistics_from(moments: Moments) -> AbstractContextManager[Any]:
+    return _BatchStatistics(moments)
