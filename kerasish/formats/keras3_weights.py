@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasish.base import naming
 from kerasish.base.configurable import is_built_in
-from kerasish.formats import adapted_state
+from kerasish.formats import adapted_state, torch_state
 from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.matching import PATH, Match
 from kerasish.layers import TextVectorization
@@ -94,12 +94,23 @@ def _match_idf_weights(result: Match, layer: Any, array: Array) -> None:
         adapted_state.pair(result, layer, state | {"idf_weights": weights.tolist()})
 
 
+def _split(prefix: str, owner: Trackable) -> tuple[list[Variable], dict[str, Variable]]:
+    """The variables that are numbered, and those of torch modules, which have keys."""
+    held = held_variables(owner)
+    keyed: dict[str, Variable] = dict(torch_state.keyed(prefix, owner))
+    in_modules = set(keyed.values())
+    return [variable for variable in held if variable not in in_modules], keyed
+
+
 def to_tree(model: Trackable) -> Tree:
     tree, paths = Tree(), {variable: path for path, variable in weights_by_path(model)}
     for prefix, owner in _groups(model, lambda _: True):
         tree.groups[f"{prefix}vars"] = {"name": str(getattr(owner, "name", ""))}
-        for i, variable in enumerate(held_variables(owner)):
+        numbered, keyed = _split(prefix, owner)
+        for i, variable in enumerate(numbered):
             tree.add(f"{prefix}vars/{i}", variable, **{PATH: paths[variable]})
+        for variable, key in {variable: key for key, variable in reversed(keyed.items())}.items():
+            tree.add(key, variable, **{PATH: paths[variable]})
         for key in _idf_keys(prefix, owner):
             if (weights := owner._kerasish_idf_weights()) is not None:  # type: ignore[attr-defined]
                 tree.add(key, weights)
@@ -129,7 +140,12 @@ def match(model: Trackable, tree: Tree) -> Match:
     """For a file that Keras wrote, which has no paths of ours."""
     result, used, located = Match(), set(), set()
     for prefix, owner in _groups(model, tree.groups.__contains__):
-        variables, arrays = held_variables(owner), numbered_arrays(tree, f"{prefix}vars")
+        (variables, keyed), arrays = _split(prefix, owner), numbered_arrays(tree, f"{prefix}vars")
+        for key, variable in keyed.items():
+            if key in tree.arrays:
+                result.pair_in_order(key, [variable], [tree.arrays[key]])
+                used.add(tree.arrays[key])
+                located.add(variable)
         result.pair_in_order(f"{getattr(owner, 'name', prefix)} at {prefix}vars", variables, arrays)
         used.update(arrays)
         located.update(variables)

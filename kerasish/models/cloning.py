@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.base import nest, registry
+from kerasish.backend.selection import kernels
+from kerasish.base import nest, registry, torch_objects
 from kerasish.base.configurable import current_arguments, is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Nest
@@ -62,12 +63,17 @@ class _Cloner:
             )
             with registry.custom_object_scope({item.__name__: item for item in named}):
                 return cls.from_config(layer.get_config())
-        arguments = nest.map_leaves(
-            lambda x: self.layer(x) if isinstance(x, Layer) else x, arguments
-        )
+        arguments = nest.map_leaves(self.part, arguments)
         return cls.from_config(
             arguments | {"name": layer.name, "trainable": layer.trainable, "dtype": layer.dtype}
         )
+
+    def part(self, x: Any) -> Any:
+        if torch_objects.is_module(x):
+            if id(x) not in self.clones:
+                self.clones[id(x)] = kernels.reinitialized(x)
+            return self.clones[id(x)]
+        return self.layer(x) if isinstance(x, Layer) else x
 
     def argument(self, x: Any, symbols: dict[int, Any]) -> Any:
         if is_symbol(x):
