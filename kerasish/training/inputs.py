@@ -78,7 +78,9 @@ def _is_list_of_batches(model: Any, x: list, lacks_targets: bool) -> bool:
     if not all(isinstance(item, list | tuple) and 2 <= len(item) <= 3 for item in x):
         return False
     if model._kerasish_runs_graph():
-        return len(nest.flatten(x[0][0])) == len(model._kerasish_graph.flat_inputs)
+        first, wanted = nest.flatten(x[0][0]), model._kerasish_graph.flat_inputs
+        is_part_of_row = len(wanted) == 1 and np.ndim(first[0]) < len(wanted[0].shape) - 1
+        return len(first) == len(wanted) and not is_part_of_row
     return lacks_targets and bool(model._kerasish_compiled.objective.all_losses)
 
 

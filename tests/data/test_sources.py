@@ -310,6 +310,9 @@ def test_a_nest_of_inputs_is_not_taken_for_a_list_of_batches():
     model = Model(inputs, layers.concatenate([*inputs[0], *inputs[1]]))
     a, b, c, d = np.arange(4.0).reshape(4, 1, 1)
     assert model.predict([(a, b), (c, d)], verbose=0).tolist() == [[0, 1, 2, 3]]
+    rows = [(a[0], b[0]), (c[0], d[0])]
+    model = Sequential([Input((None, 1)), layers.GlobalMaxPooling1D()])
+    assert model.predict(rows, verbose=0).tolist() == [[1], [3]]
 
 
 def test_no_package_is_imported_to_recognise_its_types():
