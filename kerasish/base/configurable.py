@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
-from kerasish.base import nest, registry, spellings
+from kerasish.base import nest, registry, spellings, torch_objects
 from kerasish.base.checks import keywords_of, unknown_argument
 from kerasish.base.types import Config
 
@@ -61,7 +61,10 @@ def _recording(cls: type, constructor: Callable[..., None]) -> Callable[..., Non
 
 
 def _holds_objects(value: Any) -> bool:
-    return any(hasattr(leaf, "trainable") for leaf in nest.flatten(value))
+    return any(
+        hasattr(leaf, "trainable") or torch_objects.is_module_or_parameter(leaf)
+        for leaf in nest.flatten(value)
+    )
 
 
 def given_arguments(instance: object) -> Config:

@@ -15,6 +15,7 @@ import numpy as np
 from kerasish.base import exact_json, nest
 from kerasish.base.errors import warn
 from kerasish.base.naming import snake_case, suggest
+from kerasish.base.torch_objects import is_module
 from kerasish.base.types import Config, Identifier
 
 Member = TypeVar("Member", bound=Callable[..., Any])
@@ -258,7 +259,10 @@ def _serialize_object(value: Any) -> Config:
         entry |= value._kerasish_config_header()
     if hasattr(value, "trainable") and hasattr(value, "name"):
         for argument, given in config.items():
-            if is_anonymous(given):
+            # Two torch modules of one class differ, so each goes by its layer's name too.
+            original = getattr(value, "_kerasish_arguments", {}).get(argument)
+            is_function = is_config(given) and given["class_name"] == "function"
+            if is_anonymous(given) or (is_function and is_module(original)):
                 key = key_for_function(value.name, argument)
                 config[argument] = function_config(key, _MAIN)
                 _warn_if_ambiguous(key, getattr(value, argument, None))

@@ -19,6 +19,7 @@ class Frame:
         "_token",
         "exposing",
         "frozen",
+        "instead",
         "losses",
         "masked",
         "observer",
@@ -35,6 +36,8 @@ class Frame:
         self.frozen = False  # Whether an enclosing layer is.
         self.masked = False  # Whether any tensor has a mask. If none has, no layer looks for one.
         self.losses: list[tuple[Any, Tensor]] = []
+        # What a rewritten plan runs in place of some layers' `call`, by the layer's id.
+        self.instead: dict[int, Callable[..., Tensor]] | None = None
         self.observer: Callable[[Any, Nest], None] | None = None
 
     def __enter__(self) -> "Frame":

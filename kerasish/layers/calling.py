@@ -10,12 +10,12 @@ from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, sizes, text
 from kerasish.base.errors import FileError, describe
 from kerasish.base.spellings import FIRST_WEIGHTS
-from kerasish.base.types import Config, Nest, Tensor
+from kerasish.base.types import Config, Nest
 from kerasish.graph import probing, tags
 from kerasish.graph.frame import Frame, exposed, for_user_code, plain
 from kerasish.graph.symbol import KerasTensor, Node, is_symbol, shapes_of, symbols_in
 from kerasish.graph.tracing import is_tracing
-from kerasish.layers import building, masking_rules
+from kerasish.layers import building, masking_rules, torch_modules
 from kerasish.layers.input_spec import check_input_spec
 from kerasish.layers.state import call_with_shapes, first_argument
 from kerasish.layers.tensor_style import needs_exposed_tensors
@@ -98,6 +98,8 @@ def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
     args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
     _check_and_build(layer, args, kwargs)
     state.exposes = needs_exposed_tensors(layer)
+    if layer._kerasish_ledger.uses_torch is None:
+        torch_modules.look_for(layer)
     if state.first_call is None:
         state.first_call = nest.map_leaves(probing.with_free_batch, (args, kwargs))
     if FIRST_WEIGHTS in vars(layer):  # Its sub-layers have to be built first.
@@ -111,13 +113,6 @@ def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
     elif len(args) == 1 and args[0] is given[0] and kernels.is_tensor(args[0]) and not is_tracing():
         state.accepted = (type(args[0]), args[0].shape, args[0].dtype)
     return args, kwargs
-
-
-def checked_input(layer: Any, x: Tensor) -> Tensor:
-    """`x` as `call` would get it, for a plan that runs a layer's arithmetic by itself."""
-    if (type(x), x.shape, x.dtype) == layer._kerasish_state.accepted:
-        return x
-    return _prepare(layer, (x,), {})[0][0]
 
 
 def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
@@ -134,14 +129,18 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
             args, kwargs = _resolve_training(traits, frame, args, kwargs)
         if frame.masked:
             kwargs = masking_rules.with_mask_arguments(layer, args, kwargs)
-        if not layer._kerasish_ledger.trainable:
+        ledger = layer._kerasish_ledger
+        if not ledger.trainable:
             frame.frozen = True
         state.stamp = frame.stamp or state.stamp
-        outputs = (
-            _call_exposed(layer, frame, args, kwargs)
-            if state.exposes
-            else layer.call(*args, **kwargs)
-        )
+        if frame.instead and id(layer) in frame.instead:
+            outputs = frame.instead[id(layer)](*args)
+        elif ledger.uses_torch:
+            outputs = _call_with_torch_modules(layer, frame, args, kwargs)
+        elif state.exposes:
+            outputs = _call_exposed(layer, frame, args, kwargs)
+        else:
+            outputs = layer.call(*args, **kwargs)
     except Exception as error:
         if not was_built and not traits.defines_build:
             layer.built, state.first_call = False, None
@@ -167,6 +166,13 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
     if frame.observer is not None:
         frame.observer(layer, outputs)
     return outputs
+
+
+def _call_with_torch_modules(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
+    with torch_modules.in_mode(layer, frame.training, frame.frozen):
+        if layer._kerasish_state.exposes:
+            return _call_exposed(layer, frame, args, kwargs)
+        return layer.call(*args, **kwargs)
 
 
 def _call_exposed(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:

@@ -11,32 +11,12 @@ from kerasish.base import checks, naming, nest
 from kerasish.base.checks import Function
 from kerasish.base.properties import soft_property
 from kerasish.base.types import Nest, Tensor
-from kerasish.data.sequence import PyDataset
+from kerasish.data.sequence import WORKER_ARGUMENTS, PyDataset, Wrapped
 from kerasish.graph.frame import at_boundary
 from kerasish.graph.symbol import is_symbol
 from kerasish.layers.layer import Layer
 from kerasish.training import steps
 from kerasish.training.compiled import compiled_of
-
-_WORKER_ARGUMENTS = "workers", "use_multiprocessing", "max_queue_size"
-
-
-class _WithWorkers(PyDataset):
-    def __init__(self, inner: PyDataset, **settings: Any) -> None:
-        super().__init__(**{name: getattr(inner, name) for name in _WORKER_ARGUMENTS} | settings)
-        self.inner = inner
-
-    def __len__(self) -> int:
-        return len(self.inner)
-
-    def __getitem__(self, index: int) -> Nest:
-        return self.inner[index]
-
-    def on_epoch_begin(self) -> None:
-        self.inner.on_epoch_begin()
-
-    def on_epoch_end(self) -> None:
-        self.inner.on_epoch_end()
 
 
 def run_arguments(method: Function) -> Function:
@@ -46,10 +26,10 @@ def run_arguments(method: Function) -> Function:
     def run(*args: Any, **kwargs: Any) -> Any:
         if "nb_epoch" in kwargs:
             kwargs["epochs"] = kwargs.pop("nb_epoch")
-        if settings := {name: kwargs.pop(name) for name in _WORKER_ARGUMENTS if name in kwargs}:
+        if settings := {name: kwargs.pop(name) for name in WORKER_ARGUMENTS if name in kwargs}:
 
             def wrap(x: Any) -> Any:
-                return _WithWorkers(x, **settings) if isinstance(x, PyDataset) else x
+                return Wrapped(x, **settings) if isinstance(x, PyDataset) else x
 
             args, kwargs = tuple(map(wrap, args)), {name: wrap(x) for name, x in kwargs.items()}
         return method(*args, **kwargs)

@@ -237,7 +237,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
         callbacks: Callbacks = None,
         validation_split: float = 0.0,
         validation_data: Nest = None,
-        shuffle: bool = True,
+        shuffle: bool | str = True,
         class_weight: Mapping[int, float] | None = None,
         sample_weight: Nest = None,
         initial_epoch: int = 0,
@@ -246,9 +246,10 @@ class Model(Network, keras2.Keras2Model, Saveable):
         validation_batch_size: int | None = None,
         validation_freq: int | Collection[int] = 1,
     ) -> History:
-        """Trains on arrays or tensors, or on lists or dicts of them.
+        """Trains on arrays, tensors, frames or data on disk, or on lists or dicts of them.
 
-        `x` may also give whole batches: a `utils.Sequence`, a generator or any other iterable.
+        `x` may also give batches: a `data.Dataset`, a `utils.Sequence`, a torch `Dataset` or
+        `DataLoader`, a generator or any other iterable. See `docs/data.md`.
 
         Args:
             batch_size: By default 32.
@@ -256,7 +257,8 @@ class Model(Network, keras2.Keras2Model, Saveable):
             verbose: 0 prints nothing and 2 a line an epoch. 1 adds a bar in a terminal or notebook.
             validation_split: The share of the rows to hold out, from the end, before shuffling.
             validation_data: `(x, y)` or `(x, y, sample_weight)`, instead of a split.
-            shuffle: Whether each pass has a new order.
+            shuffle: Whether each pass has a new order. "batch" shuffles whole batches, which is
+                quicker on disk.
             class_weight: From class index to weight, for training only. It multiplies
                 `sample_weight`.
             steps_per_epoch: The next epoch goes on from there, and starts over at the end of the
@@ -284,7 +286,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
         if validation_data is not None:
             size = validation_batch_size or batch_size
             validation = inputs.for_validation(
-                self, validation_data, size, validation_steps, y is not None
+                self, validation_data, size, validation_steps, y is not None, feed
             )
         if not steps.overrides(self, "train_step"):
             if not self.built:  # Callbacks expect the weights to exist.
@@ -351,10 +353,8 @@ class Model(Network, keras2.Keras2Model, Saveable):
         """One update. Returns this batch's loss and metrics, as `evaluate` does."""
         compiled = compiled_of(self, "train_on_batch")
         kernels.prepare_training()
-        source = inputs.with_class_weights(
-            inputs.source_for(self, x, y, sample_weight), class_weight, compiled
-        )
-        batch, rows = inputs.whole_batch(source)
+        source = inputs.source_for(self, x, y, sample_weight, trains=True)
+        batch, rows = inputs.with_class_weights(source, class_weight, compiled).as_batch()
         with loop.keeping_metrics(self, compiled):
             runner = runners.Trainer(self, compiled)
             with runner.running():

@@ -10,16 +10,18 @@ from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config, Nest, PathLike
+from kerasish.data import frames
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import tags
 from kerasish.graph.frame import at_boundary, current_frame
 from kerasish.layers.layer import Layer
-from kerasish.models import configs, graph_configs
+from kerasish.models import as_torch, configs, graph_configs
 from kerasish.models.graph import Graph
 from kerasish.models.summary import print_summary
 from kerasish.tracking import clock
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.walk import Holding
+from kerasish.training import columns
 
 
 class Network(Layer):
@@ -137,6 +139,8 @@ class Network(Layer):
         return inputs
 
     def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
+        if frames.holds_frame(inputs):
+            inputs = columns.as_arrays(self, inputs)
         return super()._kerasish_inputs_as_arrays(self._kerasish_split_inputs(inputs))
 
     # --- The graph.
@@ -199,6 +203,10 @@ class Network(Layer):
             f"{describe(self)}: add_variable is not supported on a Network. Assign variables to "
             "attributes instead, as in self.scale = kerasish.Variable(1.0)."
         )
+
+    def as_torch_module(self) -> Any:
+        """A `torch.nn.Module` that shares its weights. Its `state_dict` keys are their paths."""
+        return as_torch.as_torch_module(self)
 
     # --- Configs.
 

@@ -15,6 +15,7 @@ from kerasish.base.types import Logs, Nest
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph import probing
 from kerasish.graph.frame import Frame, current_frame, exposed, plain
+from kerasish.layers import torch_modules
 from kerasish.metrics.metric import is_running_result
 from kerasish.ops import guard
 from kerasish.tracking import variable
@@ -77,6 +78,8 @@ class Evaluator:
             self.step.gathered_at = -1  # The clock misses what a callback does to a plain list.
         self.model.reset_metrics()
         self.is_queued: bool | None = None
+        if not self.step:
+            self.scope = torch_modules.step_scope(self.model, self.method == "train_step")
         self.latest: Logs = {}
         self.sums: dict[str, tuple[float, int]] = {}
         self.averaged: set[str] = set()  # What a step reports for its batch alone.
@@ -135,7 +138,8 @@ class Evaluator:
             self.step.flush()
 
     def _custom_logs(self, batch: Nest) -> Logs:
-        logs = getattr(self.model, self.method)(exposed(batch))
+        with self.scope():
+            logs = getattr(self.model, self.method)(exposed(batch))
         if not isinstance(logs, dict):
             raise TypeError(
                 f"{describe(self.model)}: {self.method} returned {type(logs).__name__}, expected a "
@@ -250,10 +254,13 @@ class Predictor:
     def __init__(self, model: Any) -> None:
         self.model, self.custom = model, overrides(model, "predict_step")
         self.batches: list[Nest] = []
+        if self.custom:
+            self.scope = torch_modules.step_scope(model, False)
 
     def __call__(self, batch: Nest, rows: int) -> None:
         if self.custom:
-            outputs = self.model.predict_step(exposed(batch))
+            with self.scope():
+                outputs = self.model.predict_step(exposed(batch))
         else:
             with Frame(training=False):
                 outputs = self.model(unpack_x_y_sample_weight(batch)[0])

@@ -16,6 +16,7 @@ from kerasish.base.types import Nest, Tensor
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph import tags
 from kerasish.graph.frame import Frame, for_user_code, plain
+from kerasish.layers import torch_modules
 from kerasish.layers.layer import layers_in
 from kerasish.ops import guard
 from kerasish.tracking import clock
@@ -72,6 +73,7 @@ class TestStep:
         self.variables: list[Variable] = self.model.trainable_weights
         self.regularized: list[Any] = [v for v in self.variables if v.regularizer is not None]
         self.standing = [f for layer in layers for f in layer._kerasish_state.standing_losses]
+        self.uses_torch = torch_modules.are_in(self.model)
         self.gathered_at = clock.now
 
     def _gather_after_call(self) -> None:
@@ -99,9 +101,16 @@ class TestStep:
         return total_loss(self.model, terms)
 
     def __call__(self, batch: Nest, rows: int) -> None:
-        x, y, weights = unpack_x_y_sample_weight(batch)
         if self.gathered_at != clock.now:
             self.gather()
+        if not self.uses_torch:
+            return self._run(batch, rows)
+        # A loss may call a module, and so may a backward pass that recomputes activations.
+        with torch_modules.in_mode(self.model, self.training):
+            return self._run(batch, rows)
+
+    def _run(self, batch: Nest, rows: int) -> None:
+        x, y, weights = unpack_x_y_sample_weight(batch)
         with Frame(self.training) as frame:
             frame.rows = rows
             y_pred = self.forward(frame, x)
