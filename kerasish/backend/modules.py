@@ -43,6 +43,9 @@ class Modules(Protocol):
     ) -> AbstractContextManager[Any]:
         """Inside, each lazy part of `module` makes its tensors within a new `scope()`."""
 
+    def observing(self, module: Any, observe: Callable[[Any, Any], None]) -> AbstractContextManager:
+        """Inside, `observe` gets the module and its outputs after each call, if it allows hooks."""
+
     def reinitialized(self, module: Any) -> Any:
         """A copy of a module, in which each part that can has drawn its parameters again."""
 

@@ -2,12 +2,12 @@
 
 from typing import Any, Self
 
+from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry, torch_objects
 from kerasish.base.errors import FileError
 from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph.symbol import KerasTensor
 from kerasish.layers.layer import Layer, family
-from kerasish.layers.torch_modules import has_lazy_module
 
 __all__ = ["TorchModuleWrapper"]
 
@@ -25,7 +25,6 @@ class TorchModuleWrapper(Layer):
     """
 
     _kerasish_wraps_user_code = True
-    _kerasish_takes_list = True
 
     def __init__(
         self, module: Any, name: str | None = None, output_shape: Shape = None, **kwargs: Any
@@ -42,15 +41,10 @@ class TorchModuleWrapper(Layer):
     def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Nest:
         return self.module(*args, **kwargs)
 
-    def compute_output_shape(self, *args: Shape, **kwargs: Shape) -> Shape:
-        if self._kerasish_stated_shape is None:
-            return super().compute_output_shape(*args, **kwargs)
-        return nest.map_leaves(tuple, self._kerasish_stated_shape, nest.is_shape)
-
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
-        if self._kerasish_stated_shape is None or has_lazy_module(self):
+        if self._kerasish_stated_shape is None or kernels.is_lazy(self.module):
             return super().compute_output_spec(*args, **kwargs)
-        self.built, shapes = True, self.compute_output_shape()
+        self.built, shapes = True, self._kerasish_stated_shape
         return nest.map_leaves(lambda s: KerasTensor(s, self.compute_dtype), shapes, nest.is_shape)
 
     @classmethod

@@ -5,9 +5,10 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
+from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, ranks
 from kerasish.base.types import Nest
 from kerasish.graph import probing
@@ -18,12 +19,13 @@ from kerasish.layers.layer import Layer
 from kerasish.models import table
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.layer_utils import count_params, unique
-from kerasish.tracking.trackable import check_nothing_is_missed, weights_by_path
+from kerasish.tracking.trackable import check_nothing_is_missed, survey, weights_by_path
 from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import search
 
 
 def _observed_outputs(owner: Any) -> dict[int, list[Nest]]:
-    """By id, what each layer gives when `owner` is called on inputs like its first ones."""
+    """By id, what each layer and torch module gives when `owner` is called on inputs like its first ones."""
     called: list[Any] = []
 
     def call_and_observe(*args: Any, **kwargs: Any) -> list[Nest]:
@@ -37,7 +39,12 @@ def _observed_outputs(owner: Any) -> dict[int, list[Nest]]:
         frame = current_frame.get()
         assert frame is not None
         frame.observer = observe
-        owner(*args, **kwargs)
+        with ExitStack() as hooks:
+            for module in unique(
+                m for _, x, _ in survey(owner) for _, m in x._kerasish_ledger.modules
+            ):
+                hooks.enter_context(kernels.observing(module, observe))
+            owner(*args, **kwargs)
         return outputs
 
     found = defaultdict(list)
@@ -68,6 +75,16 @@ def _connections(nodes: Sequence[Node]) -> str:
 
 def _trains(weights: Sequence[Variable], trained: set[int]) -> str:
     return "-" if not weights else "Y" if any(id(v) in trained for v in weights) else "N"
+
+
+def _modules_of(owner: Any) -> Iterator[tuple[str, Any]]:
+    """The torch modules that it holds, other than through a layer."""
+    skipped: tuple[str, ...] = ()
+    for prefix, holder, _ in survey(owner):
+        if prefix and building.is_layer(holder):
+            skipped += (prefix,)
+        if not prefix.startswith(skipped):
+            yield from ((prefix + path, module) for path, module in holder._kerasish_ledger.modules)
 
 
 class _Rows:
@@ -105,13 +122,25 @@ class _Rows:
             count = f"{count_params(weights):,}" + ("" if weights or part.built else " (unbuilt)")
             label = f"{indent}{part.name} ({type(part).__name__})"
             yield [label, _shape_text(outputs), count, links, _trains(weights, self.trained)]
-            if self.expand_nested and layers_of(part) and id(part) not in self.entered:
+            has_parts = layers_of(part) or part._kerasish_ledger.modules
+            if self.expand_nested and has_parts and id(part) not in self.entered:
                 self.entered.add(id(part))
                 yield from self.of(part, inside, depth + 1)
         in_layers = {id(v) for layer in layers for v in layer.weights}
         own = {id(item) for _, item in owner._kerasish_holdings()}
+        in_modules: set[int] = set()
+        for path, module in _modules_of(owner):
+            found = search(module, "", set(), False, owner)
+            weights = [item for _, item in found if isinstance(item, Variable)]
+            in_modules.update(map(id, weights))
+            count = f"{count_params(weights):,}" + " (unbuilt)" * kernels.is_lazy(module)
+            shape = _shape_text((observed or {}).get(id(module), []))
+            label = f"{indent}{path} ({type(module).__name__})"
+            yield [label, shape, count, "-", _trains(weights, self.trained)]
         for path, variable in weights_by_path(owner):
-            if id(variable) in own or id(variable) not in in_layers:
+            if id(variable) not in in_modules and (
+                id(variable) in own or id(variable) not in in_layers
+            ):
                 generated = re.fullmatch(r"variable(_\d+)?", variable.name)
                 name = path if generated and "@" not in path else variable.name
                 if not generated and "@" not in path and name != path:

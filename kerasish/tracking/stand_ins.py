@@ -56,8 +56,15 @@ class TorchParameter(StandIn):
     _held_back = False
 
     @property
-    def storage(self) -> Tensor:  # type: ignore[override]
+    def storage(self) -> Tensor:
         return self.source
+
+    @storage.setter
+    def storage(self, tensor: Tensor) -> None:
+        raise RuntimeError(
+            f"{self.path!r} belongs to a torch module or attribute, and cannot be swapped from "
+            "outside. Copy values into it, or assign the new parameter there."
+        )
 
     @property
     def trainable(self) -> bool:

@@ -16,5 +16,5 @@ def module_parts(*args: Any) -> NoReturn:
     )
 
 
-is_claimed = is_lazy = make_usable = make_contiguous = unsaved_state = module_parts
+is_claimed = is_lazy = make_usable = make_contiguous = observing = unsaved_state = module_parts
 switch_module = initializing_in = reinitialized = model_as_module = module_state = module_parts

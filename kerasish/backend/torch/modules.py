@@ -3,7 +3,7 @@
 import copy as copying
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from torch import Tensor, nn
@@ -107,6 +107,12 @@ def initializing_in(
                 part.register_forward_pre_hook(initialize, prepend=True, with_kwargs=True)
             )
         yield
+
+
+def observing(module: nn.Module, observe: Callable[[Any, Any], None]) -> AbstractContextManager:
+    if isinstance(module, torch.jit.ScriptModule):
+        return nullcontext()
+    return module.register_forward_hook(lambda part, args, outputs: observe(part, outputs))
 
 
 def reinitialized(module: nn.Module) -> nn.Module:
