@@ -37,6 +37,8 @@ def holds_text(value: Any) -> bool:
 
 def as_text(value: Any) -> np.ndarray | None:
     """`value` as an object array of strings, or None if it does not hold text."""
+    if hasattr(value, "traced_strings"):  # It stands for strings in a trace.
+        return value
     if not holds_text(value):
         return None
     array = np.array(value, object)
