@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/python -m kerasish demo
 
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses auto --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -24,6 +24,8 @@ bench: $(READY)
 $(READY): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[test,lint]"
+	# Without its torchvision, which no test uses and which must match torch's build.
+	$(BIN)/python -m pip install --quiet --no-deps "timm>=1.0,<2"
 	touch $@
 
 # The tests that exchange .h5 files with tf-keras run it from here, and skip without it.

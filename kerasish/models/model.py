@@ -1,5 +1,6 @@
 """A network that can be trained."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from kerasish.models.saving import Saveable
 from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
-from kerasish.training import inputs, loop, parallel, runners, steps
+from kerasish.training import inputs, loop, parallel, prediction, runners, steps
 from kerasish.training.compiled import Compiled, compiled_of, offering_its_result
 from kerasish.training.jit import Jit
 from kerasish.training.objective import Objective
@@ -333,6 +334,10 @@ class Model(Network, keras2.Keras2Model, Saveable):
         callbacks: Callbacks = None,
     ) -> Any:
         """The outputs for all rows, as arrays in the structure of the model's outputs."""
+        if verbose == 0 and batch_size is steps is callbacks is None:
+            outputs = prediction.at_once(self, x, inputs._BATCH_SIZE)
+            if outputs is not None:
+                return outputs
         verbosity = progress.verbosity("predict", verbose)
         feed = inputs.single_pass("predict", self, (x, None, None), batch_size, steps)
         events = Dispatcher(
@@ -379,6 +384,8 @@ class Model(Network, keras2.Keras2Model, Saveable):
 
     def predict_on_batch(self, x: Nest) -> Any:
         """`predict` on one batch."""
+        if (outputs := prediction.at_once(self, x, math.inf)) is not None:
+            return outputs
         source = inputs.source_for(self, x)
         return loop.predict(self, ArrayFeed(source, source.rows, 1), Dispatcher(None, self, {}), 0)
 

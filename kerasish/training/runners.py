@@ -14,7 +14,7 @@ from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph import probing
-from kerasish.graph.frame import Frame, current_frame, exposed, plain
+from kerasish.graph.frame import current_frame, exposed, plain
 from kerasish.layers import torch_modules
 from kerasish.metrics.metric import is_running_result
 from kerasish.ops import guard
@@ -248,40 +248,4 @@ def _is_finite(part: Nest) -> bool:
     return kernels.all_finite([x for x in tensors if kernels.dtype(x) in dtypes.FLOATS])
 
 
-class Predictor:
-    """Runs `predict_step`, and collects the outputs on the host."""
-
-    def __init__(self, model: Any) -> None:
-        self.model, self.custom = model, overrides(model, "predict_step")
-        self.batches: list[Nest] = []
-        if self.custom:
-            self.scope = torch_modules.step_scope(model, False)
-
-    def __call__(self, batch: Nest, rows: int) -> None:
-        if self.custom:
-            with self.scope():
-                outputs = self.model.predict_step(exposed(batch))
-        else:
-            with Frame(training=False):
-                outputs = self.model(unpack_x_y_sample_weight(batch)[0])
-        self.batches.append(nest.map_leaves(lambda y: None if y is None else as_array(y), outputs))
-
-    def flush(self) -> None:
-        """Each batch has already been waited for."""
-
-    def logs(self) -> Logs:
-        return {"outputs": self.batches[-1]}
-
-    def joined(self) -> Nest:
-        columns = zip(*map(nest.flatten, self.batches), strict=True)
-        return nest.pack(self.batches[0], map(self._join, columns))
-
-    def _join(self, parts: tuple) -> np.ndarray | None:
-        if parts[0] is None:
-            return None
-        if len({part.shape[1:] for part in parts}) > 1:
-            raise ValueError(
-                f"{describe(self.model)}: its batches gave outputs of different shapes, which "
-                "cannot be joined. Call predict_on_batch for each."
-            )
-        return np.concatenate(parts) if parts[0].ndim else np.stack(parts)
+from kerasish.training.prediction import Predictor  # noqa

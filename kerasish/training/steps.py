@@ -32,8 +32,10 @@ def overrides(model: Any, name: str) -> bool:
     """Whether the user has replaced this method or property of `Model`."""
     if name in vars(model):
         return True
-    definer = next(cls for cls in type(model).__mro__ if name in vars(cls))
-    return not definer.__module__.startswith("kerasish.")
+    for cls in type(model).__mro__:
+        if name in cls.__dict__:
+            break
+    return not cls.__module__.startswith("kerasish.")
 
 
 def total_loss(model: Any, terms: Sequence[Tensor]) -> Tensor:

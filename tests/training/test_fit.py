@@ -358,3 +358,24 @@ def test_binary_targets_outside_0_to_1_warn(data):
     model = regressor(loss=losses.BinaryCrossentropy(from_logits=True))
     with pytest.warns(UserWarning, match="got the target -1, expected 0 to 1"):
         model.fit(data[0], np.sign(data[1]), verbose=0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", ">f4", "float16", "int64", "uint16", bool])
+@pytest.mark.parametrize("wanted", ["float32", "float64"])
+def test_predict_on_a_few_rows_is_predict_through_the_loop(backend, dtype, wanted):
+    class Odd(kerasish.Model):
+        def build(self, shape):
+            self.table = kerasish.Variable(np.ones(3))
+
+        def call(self, x):
+            x *= x
+            return {"x": x, "total": kerasish.ops.sum(x), "table": self.table[:2], "none": None}
+
+    x = (np.arange(6).reshape(3, 2).T * 1.1).astype(dtype)
+    model, given = Odd(dtype=wanted), x.copy()
+    quick, looped = model.predict(x, verbose=0), model.predict(x, batch_size=32, verbose=0)
+    assert quick.pop("none") is looped.pop("none")
+    for name, array in quick.items():
+        np.testing.assert_array_equal(array, looped[name], strict=True)
+    quick["table"] += 1
+    assert model.table.numpy().tolist() == [1, 1, 1] and np.array_equal(x, given)

@@ -1,0 +1,79 @@
+"""Runs a model on batches, and collects its outputs on the host."""
+
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend.convert import as_array
+from kerasish.backend.selection import kernels
+from kerasish.base import dtypes, nest
+from kerasish.base.errors import describe
+from kerasish.base.types import Logs, Nest
+from kerasish.data.batch import unpack_x_y_sample_weight
+from kerasish.graph.frame import Frame, exposed
+from kerasish.layers import torch_modules
+from kerasish.tracking.variable import open_tapes
+from kerasish.training.steps import overrides
+
+_AS_THEY_ARE = frozenset(map(np.dtype, ("int64", "int32", "uint8", "bool")))
+_FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
+
+
+def at_once(model: Any, x: Any, most_rows: float) -> Nest | None:
+    """The outputs for one plain array of numbers, without the loop, whose set-up would take
+    longer than a small model does. None for anything else.
+    """
+    if type(x) is not np.ndarray or not (x.ndim and x.size) or len(x) > most_rows:
+        return None
+    dtype = x.dtype
+    if dtype not in _AS_THEY_ARE:
+        if dtype not in (_FLOAT32, _FLOAT64) or dtypes.floatx() == "float64":
+            return None
+        if dtype == _FLOAT64 and not model._kerasish_data_needs()[2]:
+            dtype = _FLOAT32
+    if overrides(model, "predict_step") or open_tapes.get():
+        return None
+    with kernels.recording(False), Frame(training=False):
+        outputs = model(kernels.from_numpy(np.array(x, dtype, order="C")))
+    if kernels.is_tensor(outputs):
+        return np.array(kernels.to_numpy(outputs), ndmin=1)
+    return nest.map_leaves(lambda y: None if y is None else np.array(as_array(y), ndmin=1), outputs)
+
+
+class Predictor:
+    """Runs `predict_step`, and collects the outputs on the host."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.custom = model, overrides(model, "predict_step")
+        self.batches: list[Nest] = []
+        if self.custom:
+            self.scope = torch_modules.step_scope(model, False)
+
+    def __call__(self, batch: Nest, rows: int) -> None:
+        if self.custom:
+            with self.scope():
+                outputs = self.model.predict_step(exposed(batch))
+        else:
+            with Frame(training=False):
+                outputs = self.model(unpack_x_y_sample_weight(batch)[0])
+        self.batches.append(nest.map_leaves(lambda y: None if y is None else as_array(y), outputs))
+
+    def flush(self) -> None:
+        """Each batch has already been waited for."""
+
+    def logs(self) -> Logs:
+        return {"outputs": self.batches[-1]}
+
+    def joined(self) -> Nest:
+        columns = zip(*map(nest.flatten, self.batches), strict=True)
+        return nest.pack(self.batches[0], map(self._join, columns))
+
+    def _join(self, parts: tuple) -> np.ndarray | None:
+        if parts[0] is None:
+            return None
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise ValueError(
+                f"{describe(self.model)}: its batches gave outputs of different shapes, which "
+                "cannot be joined. Call predict_on_batch for each."
+            )
+        return np.concatenate(parts) if parts[0].ndim else np.stack(parts)
