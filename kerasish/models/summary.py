@@ -25,7 +25,7 @@ from kerasish.tracking.walk import search
 
 
 def _observed_outputs(owner: Any) -> dict[int, list[Nest]]:
-    """By id, what each layer and torch module gives when `owner` is called on inputs like its first ones."""
+    """By id, what each layer and torch module gives, for inputs like `owner`'s first ones."""
     called: list[Any] = []
 
     def call_and_observe(*args: Any, **kwargs: Any) -> list[Nest]:
@@ -39,10 +39,9 @@ def _observed_outputs(owner: Any) -> dict[int, list[Nest]]:
         frame = current_frame.get()
         assert frame is not None
         frame.observer = observe
+        held = (entry for _, part, _ in survey(owner) for entry in part._kerasish_ledger.modules)
         with ExitStack() as hooks:
-            for module in unique(
-                m for _, x, _ in survey(owner) for _, m in x._kerasish_ledger.modules
-            ):
+            for module in unique(module for _, module in held):
                 hooks.enter_context(kernels.observing(module, observe))
             owner(*args, **kwargs)
         return outputs

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from kerasish.backend.torch.devices import current_device
@@ -89,7 +90,17 @@ def switch_module(module: nn.Module, training: bool, frozen: bool) -> Callable[[
             frozen or _is_frozen(part if getattr(part, "affine", True) else module)
         ):
             part.training = False
-    return lambda: set_modes(before[0][1], before)
+    # The optimizers take dense gradients.
+    sparse = [p for p, _ in before if isinstance(p, nn.Embedding | nn.EmbeddingBag) and p.sparse]
+    for part in sparse:
+        part.sparse = False
+
+    def back() -> None:
+        set_modes(before[0][1], before)
+        for part in sparse:
+            part.sparse = True
+
+    return back
 
 
 @contextmanager
@@ -110,7 +121,7 @@ def initializing_in(
 
 
 def observing(module: nn.Module, observe: Callable[[Any, Any], None]) -> AbstractContextManager:
-    if isinstance(module, torch.jit.ScriptModule):
+    if isinstance(module, ScriptModule):
         return nullcontext()
     return module.register_forward_hook(lambda part, args, outputs: observe(part, outputs))
 
@@ -131,27 +142,36 @@ class _Storages(UserDict):
 
     def __setitem__(self, name: str, tensor: Tensor) -> None:
         if tensor is not self[name]:
-            self.data[name].storage = claim(tensor)
+            self.data[name].storage = tensor
 
 
-def _with_storages(module: Any) -> Any:
-    vars(module).update(_parameters=_Storages(), _buffers=_Storages())
-    return module
+class Weights(nn.Module):
+    """One step of the paths to a model's weights."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        vars(self).update(_parameters=_Storages(), _buffers=_Storages())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        table: Any = self._parameters if name in self._parameters else self._buffers
+        if isinstance(value, Tensor) and name in table:
+            table[name] = value
+        else:
+            super().__setattr__(name, value)
 
 
-class KerasishModel(nn.Module):
+class KerasishModel(Weights):
     """A kerasish model, which is `kerasish_model`, over the very same weights."""
 
     def __init__(self, model: Any, run: Callable, variables: Mapping[str, Any]) -> None:
         super().__init__()
         self.kerasish_model, self._kerasish_run = model, run
-        _with_storages(self)
         for path, variable in variables.items():
             node: Any = self
             *route, name = path.split(".")
             for step in route:
                 if step not in node._modules:
-                    node._modules[step] = _with_storages(nn.Module())
+                    node._modules[step] = Weights()
                 node = node._modules[step]
             (node._parameters if variable.is_parameter else node._buffers).data[name] = variable
 
