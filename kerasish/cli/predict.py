@@ -57,7 +57,7 @@ def _inputs(model: Any, paths: list[str]) -> Any:
         paths = paths * len(symbols)
     if len(paths) != len(symbols):
         raise ValueError(f"Got {paths}, expected one file for each of {[x.name for x in symbols]}.")
-    expected = {name.strip() for names in wanted for name in names or ()}
+    expected = {name for names in wanted for name in names or ()}
     read = {path: tables.Table(path, expected) for path in set(filter(_is_table, paths))}
     arrays = []
     for path, symbol, names in zip(paths, symbols, wanted, strict=True):

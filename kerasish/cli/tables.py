@@ -4,6 +4,8 @@ import codecs
 import csv
 import io
 import re
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from kerasish.base.errors import FileError
 from kerasish.data import frames
 
 SUFFIXES = ".csv", ".tsv"
+_HEAD = 50  # The rows among which the header is.
 _BOOLS = {"true": 1, "false": 0}
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 Row = tuple[int, list[str]]  # With its line number.
@@ -26,9 +29,28 @@ def _decoded(data: bytes) -> str:
         return data.decode("cp1252")
 
 
-def _rows(text: str, delimiter: str) -> list[Row]:
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    return [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
+    return ((reader.line_num, row) for row in reader if row == [""] or any(map(str.strip, row)))
+
+
+def _likeness(row: Row, expected: set[str]) -> int:
+    return len(expected & {cell.strip().casefold() for cell in row[1]})
+
+
+def _delimiter(text: str, expected: set[str]) -> str:
+    """The one that shows the expected names, or else that splits each of the first rows."""
+
+    def fit(delimiter: str) -> tuple[int, bool, bool]:
+        try:
+            rows = list(islice(_rows(text, delimiter), _HEAD))
+        except csv.Error:
+            return -1, False, False
+        is_split = all(len(cells) > 1 for _, cells in rows)
+        likeness = max((_likeness(row, expected) for row in rows), default=0)
+        return likeness, is_split, not is_split and delimiter == ","
+
+    return max("\t;|,", key=fit)  # In this order, since semicolons may come with decimal commas.
 
 
 def _number(cell: str) -> int | float | None:
@@ -50,25 +72,20 @@ class Table:
     """
 
     def __init__(self, path: str, expected: set[str]) -> None:
-        def likeness(row: Row) -> int:
-            return len(expected & set(map(str.strip, row[1])))
-
+        self.path, expected = path, {name.strip().casefold() for name in expected}
         try:
             text = _decoded(Path(path).read_bytes())
-            # In this order, since a file with semicolons may have decimal commas.
-            readings = {delimiter: _rows(text, delimiter) for delimiter in "\t;|,"}
+            rows = list(_rows(text, _delimiter(text, expected)))
         except (UnicodeDecodeError, csv.Error) as error:
             raise FileError(f"{path!r} is not a CSV file ({error}). Save it as UTF-8.") from None
-
-        def fit(delimiter: str) -> tuple[int, bool, bool]:
-            rows = readings[delimiter][:50]
-            is_split = all(len(cells) > 1 for _, cells in rows)
-            return max(map(likeness, rows), default=0), is_split, not is_split and delimiter == ","
-
-        self.path, rows = path, readings[max(readings, key=fit)]
-        header = max(rows[:50], key=likeness, default=(0, []))
+        header = max(rows[:_HEAD], key=lambda row: _likeness(row, expected), default=(0, []))
         self.names = [name.strip() for name in header[1]]
-        is_data = not expected and None not in map(_number, self.names)
+        is_data = not expected and any(_number(x.replace(",", ".")) is not None for x in self.names)
+        if is_data and self.names[1:] and frames.are_positions(self.names):
+            raise FileError(
+                f"{path!r} starts with a row that counts from 0, which may be a header or a "
+                "sample. Give the file a header of words."
+            )
         self.rows = [row for row in rows if row[0] > header[0] or is_data]
         if not self.rows:
             raise FileError(f"{path!r} has no rows under a header, expected samples.")
@@ -83,7 +100,13 @@ class Table:
         if names is None:
             return [i for i, name in enumerate(self.names) if name or any(self.names[i:])]
         why = f"The model needs {frames.listed(names)}, named in a header."
-        return frames.positions(self.names, [name.strip() for name in names], repr(self.path), why)
+        by_case = {name.casefold(): name for name in self.names}
+        wanted = [name.strip() for name in names]
+        if len(by_case) == len(set(self.names)) and len({*map(str.casefold, wanted)}) == len(
+            wanted
+        ):
+            wanted = [by_case.get(name.casefold(), name) for name in wanted]
+        return frames.positions(self.names, wanted, repr(self.path), why)
 
     def strings(self, names: list[str] | None) -> np.ndarray:
         """The columns of these names, or all of them."""

@@ -76,7 +76,7 @@ def to_array(x: Any, label: str, takes_text: Callable[[], bool] = bool) -> np.nd
     return np.stack([_numbers(c, f"the column {name!r} of {label}") for name, c in x.items()], 1)
 
 
-def _are_positions(names: Sequence[str]) -> bool:
+def are_positions(names: Sequence[str]) -> bool:
     """As in `DataFrame(array)`."""
     return all(name == str(position) for position, name in enumerate(names))
 
@@ -99,7 +99,7 @@ def positions(given: Sequence[str], wanted: Sequence[str], label: str, why: str)
 def in_order(frame: Any, wanted: list[str], label: str) -> Any:
     """The columns that the model was trained on. Where one side has no names, order decides."""
     given = names_of(frame)
-    is_unnamed = _are_positions(given) or _are_positions(wanted)
+    is_unnamed = are_positions(given) or are_positions(wanted)
     if given == wanted or (is_unnamed and not set(given) & set(wanted)):
         return frame
     why = (

@@ -41,7 +41,7 @@ def identity(names=None):
         "größe,lift\n1.5,True\n-2,false\n",
         ',lift,note,größe\r\n0,1,"a, b\nc",1.5\r\n\r\n1,0,,-2e0',
         "Flats, 2020\n\n größe ; lift ;\n1,5;1;\n;;\n\N{MINUS SIGN}2;0;\n".encode("utf-8-sig"),
-        "größe\tlift\n1.5\t1\n-2\t0\n".encode("utf-16"),
+        "Größe\tLIFT\n1.5\t1\n-2\t0\n".encode("utf-16"),
         'größe, lift\r"1,5", 1\r-2, 0\r'.encode("cp1252"),
     ],
 )
@@ -52,6 +52,11 @@ def test_columns_are_found_by_name(predict, content):
 @pytest.mark.parametrize("content", ["p,q\n1.5,2\n", "1.5,2\n", "p;q\n1,5;2\n", "1,5;2"])
 def test_a_model_without_names_takes_the_columns_in_order(predict, content):
     assert predict(identity(), content) == [[1.5, 2]]
+
+
+def test_a_first_row_that_may_be_a_header_is_not_guessed_at(predict):
+    assert "a header or a sample" in predict(identity(), "0,1\n5,6\n")
+    assert "'n/a' in line 1" in predict(identity(), "3,n/a\n5,6\n")
 
 
 @pytest.mark.parametrize("as_dict", [False, True])
