@@ -8,8 +8,9 @@ from kerasish import optimizers
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, text
+from kerasish.base.atomic import name_of
 from kerasish.base.errors import NonFiniteError
-from kerasish.base.types import Identifier, Logs, Nest, Tensor
+from kerasish.base.types import Identifier, Logs, Nest, PathLike, Tensor
 from kerasish.callbacks import Callback, History, progress
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.data.batch import unpack_x_y_sample_weight
@@ -388,6 +389,35 @@ class Model(Network, keras2.Keras2Model, Saveable):
             return outputs
         source = inputs.source_for(self, x)
         return loop.predict(self, ArrayFeed(source, source.rows, 1), Dispatcher(None, self, {}), 0)
+
+    @checks.known_keywords
+    def export(
+        self,
+        filepath: PathLike,
+        format: str | None = None,
+        verbose: bool | None = None,
+        input_signature: Sequence[Any] | None = None,
+    ) -> None:
+        """Writes the inference call and its weights, to run where this class does not exist.
+
+        Args:
+            format: "onnx", or "saved_model" for `kerasish.saved_model.load`. By default the first
+                for a name that ends in ".onnx", and else the second.
+            verbose: Whether to print where it was written.
+            input_signature: A `TensorSpec`, or a nest of them, for each argument of `call`.
+        """
+        name = name_of(filepath)
+        format = format or ("onnx" if name.lower().endswith(".onnx") else "saved_model")
+        if checks.choice("export", "format", format, ("onnx", "saved_model")) == "onnx":
+            from kerasish.export.onnx import export
+
+            export(self, filepath, input_signature)
+        else:
+            from kerasish.saved_model import save
+
+            save(self, filepath, input_signature=input_signature)
+        if verbose:
+            print(f"Exported {self.name!r} to {name}")
 
 
 family.alias(Model, "Functional")
