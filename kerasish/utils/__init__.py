@@ -10,6 +10,7 @@ from kerasish.data.batch import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from kerasish.data.sequence import PyDataset, Sequence
 from kerasish.saving.serialization import deserialize_keras_object, serialize_keras_object
 from kerasish.utils import layer_utils
+from kerasish.utils.directories import image_dataset_from_directory, text_dataset_from_directory
 from kerasish.utils.downloads import get_file
 from kerasish.utils.images import array_to_img, img_to_array, load_img, save_img
 from kerasish.utils.layer_utils import get_source_inputs
@@ -18,16 +19,18 @@ from kerasish.utils.plotting import model_to_dot, plot_model
 from kerasish.utils.progbar import Progbar
 from kerasish.utils.seeding import set_random_seed
 from kerasish.utils.session import clear_session
+from kerasish.utils.slicing import split_dataset, timeseries_dataset_from_array
 
 CustomObjectScope = custom_object_scope
 
 __all__ = [
     "CustomObjectScope", "Progbar", "PyDataset", "Sequence", "array_to_img", "clear_session",
     "custom_object_scope", "deserialize_keras_object", "get_custom_objects", "get_file",
-    "get_source_inputs", "img_to_array", "layer_utils", "load_img", "model_to_dot", "normalize",
-    "pack_x_y_sample_weight", "pad_sequences", "plot_model", "register_keras_serializable",
-    "save_img", "serialize_keras_object", "set_random_seed", "to_categorical",
-    "unpack_x_y_sample_weight",
+    "get_source_inputs", "image_dataset_from_directory", "img_to_array", "layer_utils", "load_img",
+    "model_to_dot", "normalize", "pack_x_y_sample_weight", "pad_sequences", "plot_model",
+    "register_keras_serializable", "save_img", "serialize_keras_object", "set_random_seed",
+    "split_dataset", "text_dataset_from_directory", "timeseries_dataset_from_array",
+    "to_categorical", "unpack_x_y_sample_weight",
 ]  # fmt: skip
 
 old_paths.serve_old_names(__name__)

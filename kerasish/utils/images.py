@@ -3,10 +3,12 @@
 import io
 import os
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import IO, Any
 
 import numpy as np
 
+from kerasish import ops
 from kerasish.backend.convert import as_array
 from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks, dtypes
@@ -24,7 +26,7 @@ def _pillow() -> Any:
     return require("PIL.Image", "images", "Reading and writing images")
 
 
-def height_and_width(owner: object, name: str, size: Sequence[int]) -> tuple[int, ...]:
+def height_and_width(owner: object, name: str, size: Any) -> tuple[int, ...]:
     """Scripts often pass an input's whole shape, so a third size is let through."""
     has_channels = np.shape(size) == (3,)
     return checks.integers(owner, name, size[:2] if has_channels else size, 2)
@@ -56,6 +58,43 @@ def _decode(path: Any) -> Any:
             f"{name} cannot be read as an image ({reason}). Remove or replace it."
         ) from error
     return image
+
+
+def read_pixels(path: str, color_mode: str) -> np.ndarray:
+    """A file as bytes of shape (height, width, channels), whatever its own mode."""
+    image = _decode(path)
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits, where TensorFlow scales them.
+        image = _pillow().fromarray((np.asarray(image) >> 8).astype("uint8"))
+    elif "transparency" in image.info:
+        image = image.convert("RGBA")
+    return np.atleast_3d(image.convert(COLOR_MODES[color_mode][0]))
+
+
+def resized(pixels: np.ndarray, size: Sequence[int], interpolation: str) -> np.ndarray:
+    """As in TensorFlow, which does not smooth as Pillow does. Only "nearest" keeps the dtype."""
+    if interpolation != "bilinear":
+        pixels = pixels if interpolation == "nearest" else pixels.astype("float32")
+        return as_array(ops.image.resize(pixels, size, interpolation, data_format="channels_last"))
+    # `ops.image.resize` would multiply matrices, in which every pixel of a large photo takes part.
+    for axis, new in enumerate(size):
+        old = pixels.shape[axis]
+        places = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+        before = places.astype(int)
+        share = (places - before).astype("float32").reshape(-1, *[1] * (2 - axis))
+        first = pixels.take(before, axis).astype("float32", copy=False)
+        pixels = first + (pixels.take(before + 1, axis, mode="clip") - first) * share
+    return pixels
+
+
+def resized_with_borders(pixels: np.ndarray, size: Sequence[int], interpolation: str) -> np.ndarray:
+    """Keeps the proportions, and fills the rest with zeros."""
+    scale = min(Fraction(new, old) for new, old in zip(size, pixels.shape, strict=False))
+    exact = [old * scale for old in pixels.shape[:2]]
+    inner = resized(pixels, [max(int(length), 1) for length in exact], interpolation)
+    top, left = ((new - length) // 2 for new, length in zip(size, exact, strict=True))
+    framed = np.zeros((*size, inner.shape[2]), inner.dtype)
+    framed[top : top + inner.shape[0], left : left + inner.shape[1]] = inner
+    return framed
 
 
 @checks.known_keywords

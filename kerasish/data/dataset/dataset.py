@@ -631,6 +631,14 @@ class Dataset:
         """The elements as plain arrays. As in `tf.data`, strings are bytes."""
         return _Iterator(self._next_pass(), lambda item: nest.map_leaves(elements.as_numpy, item))
 
+    def __getattr__(self, name: str) -> Any:
+        if name in ("class_names", "file_paths"):
+            raise AttributeError(
+                f"Only the Dataset that was read from a directory has {name}, not those made from "
+                "it. Keep the value before you call map, cache or prefetch."
+            )
+        return object.__getattribute__(self, name)
+
     def __repr__(self) -> str:
         size = self._stage.size
         count = {None: "an unknown number of", math.inf: "endless"}.get(size, size)

@@ -5,7 +5,6 @@ objects that are passed along untouched. Stages never change one, so they need n
 """
 
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Number
 from typing import Any
@@ -16,6 +15,8 @@ from kerasish.backend.convert import as_array
 from kerasish.backend.numpy.storage import Tensor
 from kerasish.base import dtypes, nest, text
 from kerasish.base.types import Nest
+from kerasish.data import frames
+from kerasish.data.foreign import is_a
 
 _ARRAYS = (np.ndarray, np.generic)
 
@@ -72,8 +73,7 @@ def for_user(element: Nest) -> Nest:
 
 def is_tensor(value: object) -> bool:
     """Whether it is a variable or a library's tensor. Asking the backend would load it."""
-    torch = sys.modules.get("torch")
-    return hasattr(value, "__kerasish_tensor__") or isinstance(value, getattr(torch, "Tensor", ()))
+    return hasattr(value, "__kerasish_tensor__") or is_a(value, "torch", "Tensor")
 
 
 def _from_python(value: Any) -> Any:
@@ -114,6 +114,8 @@ def to_leaf(value: Any) -> Any:
         return str(value) if isinstance(value, str) else bytes(value)
     if isinstance(value, list | range | Number) and not isinstance(value, np.generic):
         array = _from_python(value)
+    elif frames.is_pandas(value):
+        array = np.array(frames.to_array(value, "a Dataset's data", lambda: True))
     elif is_tensor(value) or hasattr(value, "__array__"):
         if hasattr(value, "filled") and np.ma.is_masked(value):
             raise ValueError("Got a masked array. Fill its gaps with .filled(value).")
@@ -122,7 +124,10 @@ def to_leaf(value: Any) -> Any:
         return value
     if not text.is_text(array):
         return array
-    return array.astype(object, copy=False) if array.ndim else array.item()
+    if not array.ndim:
+        return to_leaf(array.item())
+    is_unchecked = array.dtype.kind == "O" and array.size and not isinstance(value, list)
+    return _from_python(array.tolist()) if is_unchecked else array.astype(object, copy=False)
 
 
 def from_user(value: Any, leaf: Callable[[Any], Any] = to_leaf) -> Nest:

@@ -11,6 +11,7 @@ import numpy as np
 from kerasish.base import nest
 from kerasish.base.types import Nest
 from kerasish.data.dataset import elements
+from kerasish.data.stored import Stored, is_stored
 
 Blocks = Iterator[np.ndarray]
 _BLOCK = 1 << 14
@@ -28,9 +29,11 @@ class Range:
 
 def to_column(value: Any) -> Any:
     """A copy, as in `tf.data`, but for what is on disk or cannot change."""
-    if isinstance(value, np.memmap) or (
-        type(value) is np.ndarray and not value.flags.writeable and value.dtype.kind in "biuf"
-    ):
+    if is_stored(value):
+        is_text = value.dtype.kind in "OS"  # Strings in HDF5 come as bytes of either kind.
+        stored = Stored(value)
+        return Stored(value, lambda rows: stored[rows].astype(object)) if is_text else stored
+    if type(value) is np.ndarray and not value.flags.writeable and value.dtype.kind in "biuf":
         return value
     column = elements.to_leaf(value)
     if not isinstance(column, np.ndarray | None):
@@ -104,7 +107,6 @@ def _reader(column: Any) -> Any:
         return lambda rows: None
     if not isinstance(column, np.ndarray):
         return lambda rows: column[rows] if rows.ndim else column[rows[None]][0]
-    column = np.asarray(column)
     # `take` is faster, but would first copy a whole array that is not contiguous.
     if column.flags.c_contiguous and column.flags.aligned:
         return lambda rows: column.take(rows, 0)

@@ -1,0 +1,302 @@
+"""Data sets of the files in a directory, with a folder for each class."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend.settings import resolve_data_format
+from kerasish.base import checks
+from kerasish.base.errors import warn
+from kerasish.base.types import PathLike
+from kerasish.data.dataset import AUTOTUNE, Dataset
+from kerasish.layers.preprocessing.vocabulary_file import _lines
+from kerasish.ops.image.resizing import INTERPOLATIONS
+from kerasish.utils import images
+
+_IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png")
+# For each directory, a subset that was asked for alone, until the other one is.
+_unpaired: dict[str, tuple[str, set[str]]] = {}
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _files_in(folder: str, follow_links: bool) -> list[str]:
+    """In Keras's order, which labels given as a list rely on."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    found = {}
+    for root, folders, names in os.walk(folder, onerror=fail, followlinks=follow_links):
+        folders[:] = [name for name in folders if not _is_hidden(name)]
+        found[root] = sorted(name for name in names if not _is_hidden(name))
+    return [os.path.join(root, name) for root in sorted(found) for name in found[root]]
+
+
+@dataclass
+class _Listing:
+    """The files of a directory, and their classes."""
+
+    owner: str
+    directory: str
+    paths: list[str]
+    labels: np.ndarray | None
+    class_names: list[str] | None
+    skipped: list[str]
+
+    def report(self) -> None:
+        classes = f" belonging to {len(self.class_names)} classes" if self.class_names else ""
+        print(f"Found {len(self.paths)} files{classes}.")
+        if self.skipped:
+            print(f"Skipped {len(self.skipped)} other files, such as {self.skipped[0]!r}.")
+
+    def targets(self, label_mode: str | None) -> np.ndarray | None:
+        if self.labels is None or label_mode == "int":
+            return self.labels
+        count = len(self.class_names or ())
+        if label_mode == "binary" and count != 2:
+            raise ValueError(
+                f"{self.owner}: label_mode='binary' needs 2 classes, but there are {count}: "
+                f"{self.class_names!r:.200}. Choose two with class_names, or use label_mode='int'."
+            )
+        if not np.isin(self.labels, range(count)).all():
+            expected = f"classes from 0 to {count - 1}, for label_mode={label_mode!r}"
+            raise checks.refuse(self.owner, "labels", np.unique(self.labels), expected)
+        wanted = 1 if label_mode == "binary" else np.arange(count)
+        return (self.labels[:, None] == wanted).astype("float32")
+
+
+def _list(
+    owner: str, directory: str, suffixes: tuple, labels: Any, class_names: Any, follow_links: bool
+) -> _Listing:
+    if not os.path.isdir(directory):
+        raise FileNotFoundError(f"{owner}: {directory!r} is not a directory.")
+    is_inferred, folders, loose = isinstance(labels, str), [""], []
+    if is_inferred:
+        checks.choice(owner, "labels", labels, ("inferred", None))
+        names = sorted(name for name in os.listdir(directory) if not _is_hidden(name))
+        folders = [name for name in names if os.path.isdir(os.path.join(directory, name))]
+        loose = [os.path.join(directory, name) for name in names if name not in folders]
+        if class_names is not None:
+            if len(set(class_names) & set(folders)) < len(class_names):
+                expected = f"some of the folders {folders!r:.300}, each once"
+                raise checks.refuse(owner, "class_names", class_names, expected)
+            folders = list(class_names)
+    elif class_names is not None:
+        raise ValueError(f"{owner}: got class_names, which goes only with labels='inferred'.")
+    paths, classes, skipped = [], [], []
+    for number, folder in enumerate(folders):
+        for path in _files_in(os.path.join(directory, folder), follow_links):
+            if path.lower().endswith(suffixes):
+                paths.append(path)
+                classes.append(number)
+            else:
+                skipped.append(path)
+    if not paths:
+        fix = " Put each class in a folder of its own, or pass labels=None." if loose else ""
+        raise ValueError(
+            f"{owner}: found no files that end in {', '.join(suffixes)} in "
+            f"{'the folders of ' * is_inferred}{directory!r}.{fix}"
+        )
+    if is_inferred:
+        labels, class_names = np.array(classes, "int32"), folders
+    elif labels is not None:
+        labels = np.asarray(labels)
+        if labels.shape != (len(paths),) or labels.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{owner}: got labels of shape {labels.shape} and dtype {labels.dtype}, expected a "
+                f"number for each of the {len(paths)} files, in the order of their paths."
+            )
+        class_names = list(map(str, np.unique(labels)))
+        labels = labels.astype("float32" if labels.dtype.kind == "f" else "int32")
+    return _Listing(owner, directory, paths, labels, class_names, skipped + loose)
+
+
+def _split(listing: _Listing, fraction: float, subset: str, seed: int | None) -> dict[str, Any]:
+    """The same files as in Keras. Without a seed, validation has the last ones."""
+    owner, order = listing.owner, np.arange(len(listing.paths))
+    if seed is not None:
+        np.random.RandomState(seed).shuffle(order)
+    held_out = int(checks.fraction(owner, "validation_split", fraction) * len(order))
+    if not held_out:
+        raise ValueError(
+            f"{owner}: validation_split={fraction} of {len(order)} files holds out none. Raise it."
+        )
+    parts = {"training": order[:-held_out], "validation": order[-held_out:]}
+    if subset != "both":
+        key = os.path.realpath(listing.directory)
+        files = {os.path.relpath(listing.paths[i], listing.directory) for i in parts[subset]}
+        other, other_files = _unpaired.pop(key, (subset, set()))
+        if other == subset:
+            _unpaired[key] = subset, files
+        elif shared := files & other_files:
+            warn(
+                f"{owner}: {len(shared)} files are in both the training and the validation subset. "
+                "Give both calls the same seed, shuffle and validation_split, or use subset='both'."
+            )
+    labels: Any = listing.labels
+    has_classes = labels is not None and labels.dtype.kind == "i"
+    if seed is None and has_classes and set(labels[:-held_out]) != set(labels[-held_out:]):
+        warn(
+            f"{owner}: with shuffle=False, validation_split holds out the last files, which do not "
+            "have the same classes as the others. Pass shuffle=True, a seed and subset='both', "
+            "which leaves the validation files in one order."
+        )
+    return parts if subset == "both" else {subset: parts[subset]}
+
+
+def _datasets(
+    listing: _Listing,
+    read: Callable[[str], Any],
+    threads: int | None,
+    label_mode: str | None,
+    batch_size: int | None,
+    shuffle: bool,
+    seed: int | None,
+    validation_split: float | None,
+    subset: str | None,
+    verbose: bool,
+) -> Any:
+    owner = listing.owner
+    checks.choice(owner, "label_mode", label_mode, ("int", "categorical", "binary", None))
+    subset = checks.choice(owner, "subset", subset, ("training", "validation", "both", None))
+    if bool(validation_split) != bool(subset):
+        raise ValueError(f"{owner}: got only one of validation_split and subset, expected both.")
+    if subset and shuffle and seed is None:
+        raise ValueError(
+            f"{owner}: got validation_split without a seed. Pass one, so that the training and "
+            "validation subsets never share files."
+        )
+    targets, parts = listing.targets(label_mode), {"all": np.arange(len(listing.paths))}
+    if verbose:
+        listing.report()
+    if validation_split and subset:
+        parts = _split(listing, validation_split, subset, seed if shuffle else None)
+
+    def load(path: str, *target: Any) -> Any:
+        return (read(path), *target) if target else read(path)
+
+    datasets = []
+    for name, rows in parts.items():
+        if verbose and subset:
+            print(f"Using {len(rows)} files for {name}.")
+        paths = [listing.paths[row] for row in rows]
+        dataset: Any = Dataset.from_tensor_slices(
+            paths if targets is None else (paths, targets[rows])
+        )
+        if shuffle and (subset, name) != ("both", "validation"):
+            dataset = dataset.shuffle(len(paths), seed)
+        dataset = dataset.map(load, threads, name=owner)
+        dataset = (dataset if batch_size is None else dataset.batch(batch_size)).prefetch(AUTOTUNE)
+        dataset.class_names, dataset.file_paths = listing.class_names, paths
+        datasets.append(dataset)
+    return datasets if subset == "both" else datasets[0]
+
+
+@checks.known_keywords
+def image_dataset_from_directory(
+    directory: PathLike,
+    labels: str | Sequence[float] | None = "inferred",
+    label_mode: str | None = "int",
+    class_names: Sequence[str] | None = None,
+    color_mode: str = "rgb",
+    batch_size: int | None = 32,
+    image_size: int | Sequence[int] = (256, 256),
+    shuffle: bool = True,
+    seed: int | None = None,
+    validation_split: float | None = None,
+    subset: str | None = None,
+    interpolation: str = "bilinear",
+    follow_links: bool = False,
+    crop_to_aspect_ratio: bool = False,
+    pad_to_aspect_ratio: bool = False,
+    data_format: str | None = None,
+    format: str = "tf",
+    verbose: bool = True,
+) -> Any:
+    """A `Dataset` of `(images, labels)`, with `class_names` and `file_paths`.
+
+    Pixels go from 0 to 255. Files that end in bmp, gif, jpeg, jpg or png are read, in either case.
+
+    Args:
+        labels: "inferred" from the folders, None, or a number for each file in the order of paths.
+        label_mode: "int", "categorical" (one-hot), "binary" (a column), or None for images alone.
+        class_names: The folders to read, in the order of their labels.
+        color_mode: "rgb", "rgba" or "grayscale". Every file is converted to it.
+        batch_size: None gives single images.
+        image_size: The (height, width) to resize to.
+        validation_split: The fraction of the files that is held out. `seed` chooses them.
+        subset: "training", "validation", or "both" for a list of the two.
+        crop_to_aspect_ratio: Whether to cut the edges off, instead of stretching.
+        pad_to_aspect_ratio: Whether to add black borders, instead of stretching.
+    """
+    owner = "image_dataset_from_directory"
+    checks.choice(owner, "format", format, ("tf",))
+    color_mode = checks.choice(owner, "color_mode", color_mode, images.COLOR_MODES)
+    interpolation = checks.choice(owner, "interpolation", interpolation, INTERPOLATIONS)
+    size = images.height_and_width(owner, "image_size", image_size)
+    channels_first = resolve_data_format(owner, data_format) == "channels_first"
+    if crop_to_aspect_ratio and pad_to_aspect_ratio:
+        raise ValueError(f"{owner}: got crop_to_aspect_ratio and pad_to_aspect_ratio. Choose one.")
+
+    def read(path: str) -> np.ndarray:
+        pixels = images.read_pixels(path, color_mode)
+        if crop_to_aspect_ratio:
+            left, top, right, bottom = images.central_box(*pixels.shape[:2], size)
+            pixels = pixels[top:bottom, left:right]
+        fit = images.resized_with_borders if pad_to_aspect_ratio else images.resized
+        pixels = fit(pixels, size, interpolation)
+        return pixels.transpose(2, 0, 1) if channels_first else pixels
+
+    labels = None if label_mode is None else labels
+    listing = _list(owner, os.fspath(directory), _IMAGE_SUFFIXES, labels, class_names, follow_links)
+    split = validation_split, subset
+    return _datasets(
+        listing, read, AUTOTUNE, label_mode, batch_size, shuffle, seed, *split, verbose
+    )
+
+
+@checks.known_keywords
+def text_dataset_from_directory(
+    directory: PathLike,
+    labels: str | Sequence[float] | None = "inferred",
+    label_mode: str | None = "int",
+    class_names: Sequence[str] | None = None,
+    batch_size: int | None = 32,
+    max_length: int | None = None,
+    shuffle: bool = True,
+    seed: int | None = None,
+    validation_split: float | None = None,
+    subset: str | None = None,
+    follow_links: bool = False,
+    format: str = "tf",
+    verbose: bool = True,
+    *,
+    encoding: str = "utf-8",
+) -> Any:
+    """A `Dataset` of `(texts, labels)`, one for each .txt file. Line ends become "\\n".
+
+    The other arguments are those of `image_dataset_from_directory`.
+
+    Args:
+        max_length: Where to cut a text, in bytes of UTF-8. No character is cut in two.
+        encoding: That of the files with no byte order mark.
+    """
+    owner = "text_dataset_from_directory"
+    checks.choice(owner, "format", format, ("tf",))
+    most = None if max_length is None else checks.integer(owner, "max_length", max_length)
+
+    def read(path: str) -> str:
+        with open(path, "rb") as file:
+            text = "\n".join(_lines(repr(path), file.read(), encoding))
+        return text if most is None else text.encode()[:most].decode(errors="ignore")
+
+    labels = None if label_mode is None else labels
+    listing = _list(owner, os.fspath(directory), (".txt",), labels, class_names, follow_links)
+    split = validation_split, subset
+    return _datasets(listing, read, None, label_mode, batch_size, shuffle, seed, *split, verbose)
