@@ -33,6 +33,10 @@ class _Shuffle:
         self.is_seeded, self.passes = is_seeded, 0
         self.cuts: set[str] = set()  # Which of `take` and `skip` come after it.
 
+    @property
+    def is_split(self) -> bool:
+        return len(self.cuts) > 1
+
 
 @dataclass(frozen=True)
 class _Stage:
@@ -48,6 +52,7 @@ class _Stage:
     functions: tuple[UserFunction, ...] = ()
     shuffles: tuple[_Shuffle, ...] = ()
     splittable: tuple[_Shuffle, ...] = ()  # Those of `shuffles` with no `repeat` after them.
+    cut_from: tuple[_Shuffle, ...] = ()  # Those of them with a `take` or a `skip` after them.
 
     def elements(self, run: Pass, skip: int = 0) -> Iterator[Nest]:
         stream = self.open(run, skip)
@@ -105,7 +110,7 @@ class Dataset:
         stages = [part._stage for part in parts]
         gathered = {
             field: tuple(dict.fromkeys(x for stage in stages for x in getattr(stage, field)))
-            for field in ("functions", "shuffles", "splittable")
+            for field in ("functions", "shuffles", "splittable", "cut_from")
         }
         is_batched = any(stage.is_batched for stage in stages)
         depth = max(stage.depth for stage in stages) + 1
@@ -166,24 +171,8 @@ class Dataset:
             )
         source = UserFunction(label, generator, 0)
         source.inexact = f"{source.label} may not yield the same elements again"
-        convert, spec = elements.from_result, None
-        if output_signature is not None and (output_types, output_shapes) != (None, None):
-            raise TypeError(f"{label}: got output_signature beside output_types or output_shapes.")
-        if output_signature is not None or output_types is not None:
-            template = output_types if output_signature is None else output_signature
-            template = elements.from_user(
-                tuple(template) if isinstance(template, list) else template, lambda x: x
-            )
-            if output_signature is None:
-                shapes = specs.for_each_leaf("output_shapes", template, output_shapes)
-                stated = list(zip(map(specs.shape_of, shapes), nest.flatten(template), strict=True))
-            else:
-                stated = [(specs.shape_of(s.shape), s.dtype) for s in nest.flatten(template)]
-            convert = specs.conformer(template, stated)
-            if all(shape is not None for shape, _ in stated):
-                spec = lambda: nest.pack(template, itertools.starmap(specs.TensorSpec, stated))  # noqa: E731
-        elif output_shapes is not None:
-            raise TypeError(f"{label}: got output_shapes without output_types.")
+        convert, stated = specs.declared(label, output_types, output_shapes, output_signature)
+        spec = None if stated is None else lambda: stated
         open = _replayed(lambda run: streams.generate(run, source, tuple(args or ()), convert))
         return Dataset(_Stage(open, None, spec, functions=(source,)))
 
@@ -252,9 +241,18 @@ class Dataset:
             if first.size is None and skip:
                 yield from itertools.islice(open(run, 0), skip, None)
                 return
+            last = None
             if first.size is None or skip < first.size:
-                yield from first.elements(run.again(0), skip)
-            yield from second.elements(run.again(1), max(skip - (first.size or 0), 0))
+                for last in first.elements(run.again(0), skip):
+                    yield last
+            for item in second.elements(run.again(1), max(skip - (first.size or 0), 0)):
+                if last is not None and nest.paths(item) != nest.paths(last):
+                    raise ValueError(
+                        f"Dataset.concatenate: got {elements.summary(item)} after "
+                        f"{elements.summary(last)}, expected elements of one structure."
+                    )
+                last = None
+                yield item
 
         return Dataset._joined([self, dataset], open, size, lambda: self.element_spec)
 
@@ -406,13 +404,14 @@ class Dataset:
             shuffle.cuts.add(cut)
 
         def open(run: Pass, skip: int) -> Iterator[Any]:
-            frozen = {shuffle for shuffle in stage.splittable if len(shuffle.cuts) > 1}
+            frozen = {shuffle for shuffle in stage.splittable if shuffle.is_split}
             stream = stage.open(replace(run, frozen=run.frozen | frozen), start + skip)
             return stream if count is None else stage.cut(stream, 0, max(count - skip, 0))
 
         size = stage.size and max(stage.size - start, 0)
         size = size if size is None or count is None else min(size, count)
-        return self._then(open, size, columns=stage.columns)
+        cut_from = stage.cut_from + stage.splittable
+        return self._then(open, size, columns=stage.columns, cut_from=cut_from)
 
     def take(self, count: int, name: str | None = None) -> "Dataset":
         """The first `count` elements, or all if there are fewer or `count` is -1."""
@@ -670,6 +669,12 @@ class Dataset:
     @property
     def _kerasish_inexact(self) -> str | None:
         return next((f.inexact for f in self._stage.functions if f.inexact), None)
+
+    @property
+    def _kerasish_reshuffles(self) -> bool:
+        """Whether the next pass has another order."""
+        stage = self._stage
+        return not all(one.is_split and one in stage.cut_from for one in stage.shuffles)
 
     @property
     def _kerasish_size(self) -> Size:

@@ -141,6 +141,8 @@ def from_user(value: Any, leaf: Callable[[Any], Any] = to_leaf) -> Nest:
 
 def from_result(value: Any) -> Nest:
     """What a function returns, for which `[x, y]` is a tuple unless it holds plain values."""
+    if value is None:
+        raise ValueError("The function returned None, expected an element. Is a `return` missing?")
     if isinstance(value, list) and any(
         isinstance(item, np.ndarray | _String | tuple | dict) or is_tensor(item) for item in value
     ):

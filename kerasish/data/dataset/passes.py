@@ -6,6 +6,7 @@ happen to run. So a pass can be repeated, or entered in the middle.
 
 import contextvars
 import random
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -126,9 +127,12 @@ def in_order(run: Pass, tasks: Iterable[Callable[[], Any]], threads: int, ahead:
             run.shared.pools.discard(pool)
 
 
-def _global_states() -> tuple:
-    _, key, position, *_ = np.random.get_state()  # type: ignore[misc]
-    return random.getstate(), bytes(key), position
+def _global_states() -> dict[str, Any]:
+    state: Any = np.random.get_state()
+    states = {"Python": random.getstate(), "NumPy": (bytes(state[1]), state[2])}
+    if get_state := getattr(sys.modules.get("torch"), "get_rng_state", None):
+        states["torch"] = bytes(get_state().numpy())
+    return states
 
 
 class UserFunction:
@@ -171,11 +175,12 @@ class UserFunction:
             return context.run(call)
         before, self.calls = _global_states(), 1
         result = context.run(call)
-        if _global_states() != before:
-            self.inexact = (
-                f"{self.label} draws from NumPy's or Python's global generator; random layers "
-                "and kerasish.random can be resumed"
-            )
+        for name, state in _global_states().items():
+            if state != before.get(name, state):
+                self.inexact = (
+                    f"{self.label} draws from {name}'s global generator, instead of using random "
+                    "layers or kerasish.random"
+                )
         return result
 
     def _seed_of(self, run: Pass, stream: SeedGenerator) -> int:

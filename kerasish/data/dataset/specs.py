@@ -39,7 +39,7 @@ def for_each_leaf(name: str, template: Nest, values: Nest, one_for_all: bool = F
     return [x for k in keys for x in for_each_leaf(name, template[k], values[k], one_for_all)]
 
 
-def conformer(template: Nest, stated: list[tuple[tuple | None, Any]]) -> Callable[[Any], Nest]:
+def _conformer(template: Nest, stated: list[tuple[tuple | None, Any]]) -> Callable[[Any], Nest]:
     """Casts and checks a generator's items, given a shape and a dtype for each leaf."""
     stated = [(shape, dtypes.standardize_dtype(dtype)) for shape, dtype in stated]
 
@@ -67,6 +67,28 @@ def conformer(template: Nest, stated: list[tuple[tuple | None, Any]]) -> Callabl
     return convert
 
 
+def declared(owner: str, types: Nest, shapes: Nest, signature: Nest) -> tuple[Callable, Nest]:
+    """What converts a generator's items, and their specs if every shape is stated."""
+    if types is None and shapes is None and signature is None:
+        return elements.from_result, None
+    if (types is None) == (signature is None) or (types is None and shapes is not None):
+        raise TypeError(
+            f"{owner}: expected either output_signature, or output_types with optional "
+            "output_shapes."
+        )
+    template = types if signature is None else signature
+    template = tuple(template) if isinstance(template, list) else template
+    leaves = nest.flatten(template)
+    if signature is None:
+        each = for_each_leaf("output_shapes", template, shapes)
+        stated = list(zip(map(shape_of, each), leaves, strict=True))
+    else:
+        stated = [(shape_of(spec.shape), spec.dtype) for spec in leaves]
+    is_whole = all(shape is not None for shape, _ in stated)
+    specs = nest.pack(template, [TensorSpec(*pair) for pair in stated]) if is_whole else None
+    return _conformer(template, stated), specs
+
+
 def of_element(element: Nest, free_axes: frozenset[int] = frozenset()) -> Nest:
     def spec(leaf: Any) -> Any:
         if leaf is None or hasattr(leaf, "element_spec"):
@@ -79,13 +101,12 @@ def of_element(element: Nest, free_axes: frozenset[int] = frozenset()) -> Nest:
 
 
 def free_axes(specs: Nest) -> frozenset[int]:
-    shapes = [spec.shape or () for spec in nest.flatten(specs) if spec is not None]
+    shapes = [spec.shape for spec in nest.flatten(specs) if spec is not None]
     return frozenset(i for shape in shapes for i, size in enumerate(shape) if size is None)
 
 
 def reshaped(specs: Nest, change: Callable[[tuple], tuple]) -> Nest:
     def one(spec: Any) -> Any:
-        is_unknown = spec is None or spec.shape is None
-        return spec if is_unknown else TensorSpec(change(tuple(spec.shape)), spec.dtype)
+        return spec and TensorSpec(change(spec.shape), spec.dtype)
 
     return nest.map_leaves(one, specs)
