@@ -49,7 +49,7 @@ def _is_table(path: str) -> bool:
 def _inputs(model: Any, paths: list[str]) -> Any:
     """One table may hold the columns of all inputs. Otherwise each input has a file."""
     graph = model._kerasish_graph
-    symbols = graph.flat_inputs if graph else [None] * len(paths)
+    symbols: list[Any] = graph.flat_inputs if graph else [None] * len(paths)
     wanted = [columns.of(model).get(f"x.{index}") for index in range(len(symbols))]
     if len(paths) == 1 < len(symbols) and _is_table(paths[0]):
         own = sorted(graph.inputs) if isinstance(graph.inputs, dict) else columns.input_names(model)

@@ -29,9 +29,13 @@ def _decoded(data: bytes) -> str:
         return data.decode("cp1252")
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
+def _rows(text: str, delimiter: str, keeps_empty: bool = False) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    return ((reader.line_num, row) for row in reader if row == [""] or any(map(str.strip, row)))
+    return (
+        (reader.line_num, row)
+        for row in reader
+        if (keeps_empty and row) or any(map(str.strip, row))
+    )
 
 
 def _likeness(row: Row, expected: set[str]) -> int:
@@ -75,11 +79,13 @@ class Table:
         self.path, expected = path, {name.strip().casefold() for name in expected}
         try:
             text = _decoded(Path(path).read_bytes())
-            rows = list(_rows(text, _delimiter(text, expected)))
+            rows = list(_rows(text, delimiter := _delimiter(text, expected)))
         except (UnicodeDecodeError, csv.Error) as error:
             raise FileError(f"{path!r} is not a CSV file ({error}). Save it as UTF-8.") from None
         header = max(rows[:_HEAD], key=lambda row: _likeness(row, expected), default=(0, []))
         self.names = [name.strip() for name in header[1]]
+        if len(self.names) == 1:  # Then `""` is a missing value, not an empty row.
+            rows = list(_rows(text, delimiter, keeps_empty=True))
         is_data = not expected and any(_number(x.replace(",", ".")) is not None for x in self.names)
         if is_data and self.names[1:] and frames.are_positions(self.names):
             raise FileError(

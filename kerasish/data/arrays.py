@@ -51,9 +51,10 @@ def _in_memory(value: Any, label: str, takes_text: Callable[[], bool]) -> np.nda
     if isinstance(value, Iterator) or not (
         isinstance(value, list | tuple) or hasattr(value, "__array__")
     ):
+        fix = " If it makes batches, call it and pass the result as x." if callable(value) else ""
         raise TypeError(
             f"Got {type(value).__name__} as {label}, expected an array, a tensor, a list of "
-            "numbers, or a list or dict of those."
+            f"numbers, or a list or dict of those.{fix}"
         )
     is_backends = kernels.is_tensor(value) and not isinstance(value, np.ndarray)
     if not is_backends and text.holds_text(value) and takes_text():
@@ -66,8 +67,8 @@ def _in_memory(value: Any, label: str, takes_text: Callable[[], bool]) -> np.nda
 
 def _one_array(value: Any, label: str, takes_text: Callable[[], bool]) -> np.ndarray | Stored:
     array: np.ndarray | Stored
-    if is_a(value, "h5py", "Dataset") and not value:
-        raise ValueError(f"Got an HDF5 dataset as {label}, but its file is closed. Keep it open.")
+    if is_a(value, "h5py", "Dataset") and (not value or value.shape is None):
+        raise ValueError(f"Got an HDF5 dataset as {label} that is closed or empty, expected rows.")
     if is_stored(value):
         array = Stored(value)
         if array.ndim and array.size:
@@ -104,7 +105,7 @@ def to_arrays(
             to_arrays(item, f"{name}[{i}]", False, takes_text) for i, item in enumerate(structure)
         ]
         return nest.like(structure, items)
-    if isinstance(structure, dict):
+    if isinstance(structure, dict) and not is_stored(structure):  # SciPy's DOK matrix is a dict.
         return {
             key: to_arrays(item, f"{name}[{key!r}]", False, takes_text)
             for key, item in structure.items()

@@ -47,7 +47,8 @@ def _digest(batch: Batch) -> str:
     digest = xxhash.xxh3_64()
     for leaf in nest.flatten(batch[0]):
         if leaf is not None:
-            digest.update(repr(leaf.tolist()) if text.is_text(leaf) else as_array(leaf).tobytes())
+            is_text = text.is_text(leaf)
+            digest.update(repr(leaf.tolist()).encode() if is_text else as_array(leaf).tobytes())
     return digest.hexdigest()
 
 
@@ -62,6 +63,7 @@ class Feed:
     """
 
     inexact: str | None = None  # Why a resumed run may see other batches.
+    steps_name = "steps_per_epoch"  # For messages.
     _STATE: tuple[str, ...] = ("number", "seed", "used", "step")
 
     def __init__(self, source: Any, wanted: int | None, goes_on: bool, is_random: bool) -> None:

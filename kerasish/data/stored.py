@@ -20,7 +20,8 @@ def _is_sparse(x: object) -> bool:
 
 
 def is_stored(x: object) -> bool:
-    return isinstance(x, Stored | np.memmap) or is_a(x, "h5py", "Dataset") or _is_sparse(x)
+    is_hdf5 = is_a(x, "h5py._hl.dataset", "Dataset", "AbstractView")  # As from `astype`.
+    return is_hdf5 or isinstance(x, Stored | np.memmap) or _is_sparse(x)
 
 
 def _read_hdf5(dataset: Any, rows: Rows) -> np.ndarray:

@@ -114,7 +114,7 @@ class StreamFeed(Feed):
     def _spent(self) -> ValueError:
         return ValueError(
             f"The {type(self.source).__name__} ran out of batches. Pass one that never ends, with "
-            "the number of steps; or arrays, a data.Dataset, a utils.Sequence or another object "
+            f"{self.steps_name}; or arrays, a data.Dataset, a utils.Sequence or another object "
             "that can be iterated anew for each epoch."
         )
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kerasish.base import nest
+from kerasish.base.configurable import is_built_in
 from kerasish.base.types import Nest
 from kerasish.data import frames
 from kerasish.formats import parts
@@ -13,7 +14,19 @@ Columns = dict[str, list[str]]
 
 def of(model: Any) -> Columns:
     """The names for each input, as "x.0", and for each target, as "y.0"."""
-    return vars(model).get(parts.COLUMNS, {})
+    own = vars(model).get(parts.COLUMNS, {})
+    return own if "x.0" in own else _of_first_layer(model) | own
+
+
+def _of_first_layer(model: Any) -> Columns:
+    """`Sequential([trained, Softmax()])` reads a frame as `trained` does."""
+    if graph := model._kerasish_graph:
+        inputs = list(map(id, graph.flat_inputs))
+        firsts = [node.operation for node in graph.nodes if list(map(id, node.inputs)) == inputs]
+    else:
+        firsts = model.layers[:1] if is_built_in(type(model)) else []
+    inner = (of(layer) for layer in firsts if hasattr(layer, "_kerasish_graph"))
+    return {key: names for known in inner for key, names in known.items() if key.startswith("x")}
 
 
 def input_names(model: Any) -> list[str] | None:

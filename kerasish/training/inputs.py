@@ -58,10 +58,6 @@ def _count(owner: str, name: str, steps: Any) -> int | None:
     return None if steps is None else checks.integer(owner, name, steps)
 
 
-def whole_batch(source: Arrays) -> Batch:
-    return source.as_batch()
-
-
 def _gives_batches(model: Any, x: Any, lacks_targets: bool) -> bool:
     """Whether `x` is a source of whole batches, as opposed to arrays to cut batches from."""
     if isinstance(x, list):
@@ -172,7 +168,9 @@ def single_pass(
     size = _count(owner, "batch_size", batch_size) or _BATCH_SIZE
     if _gives_batches(model, x, y is None and owner != "predict"):
         _check_beside_batches(owner, x, {steps_name: steps}, y=y, sample_weight=sample_weight)
-        return _batch_feed(model, x, size, steps)
+        feed = _batch_feed(model, x, size, steps)
+        feed.steps_name = steps_name
+        return feed
     return ArrayFeed(source_for(model, *data), size, steps)
 
 
@@ -214,7 +212,7 @@ def for_validation(
     batch_size: int | None,
     steps: Any,
     has_targets: bool,
-    training: Feed | None = None,
+    training: Feed,
 ) -> Feed:
     owner = "fit, in validation_data"
     if isinstance(data, list) and _is_list_of_batches(
@@ -224,7 +222,7 @@ def for_validation(
     if isinstance(data, list | tuple) and not 1 <= len(data) <= 3:
         raise ValueError(f"{owner}: expected (x, y) or (x, y, sample_weight).")
     parts = unpack_x_y_sample_weight(data)
-    if training is not None and frames.holds_frame(parts):
+    if frames.holds_frame(parts):
         training.peek()  # If its batches are frames, the first one decides the columns.
     if has_targets and parts[1] is None and not _gives_batches(model, parts[0], True):
         raise ValueError(f"{owner}: got no targets, expected (x, y).")

@@ -91,6 +91,11 @@ def test_a_spent_generator_is_an_error(data):
             classifier().fit(iter(Batches(*data)), epochs=2, steps_per_epoch=steps, verbose=0)
 
 
+def test_a_spent_generator_for_validation_is_told_apart(data):
+    with pytest.raises(ValueError, match="never ends, with validation_steps"):
+        classifier().fit(*data, epochs=2, validation_data=iter(Batches(*data)), verbose=0)
+
+
 def test_arguments_that_need_arrays_are_refused(data):
     with pytest.raises(ValueError, match="Leave validation_split out"):
         classifier().fit(Batches(*data), validation_split=0.2)

@@ -89,6 +89,8 @@ COPIES = {
     "pickle": lambda model, _: pickle.loads(pickle.dumps(model)),
     "deepcopy": lambda model, _: copy.deepcopy(model),
     "clone": cloned,
+    "stacked": lambda model, _: Sequential([model, layers.Identity()]),
+    "wrapped": lambda model, path: reloaded(".keras")(Model(x := Input((6,)), model(x)), path),
 }
 
 
@@ -101,6 +103,7 @@ def test_columns_are_matched_by_name(frame, rng, tmp_path, make, how):
     other = frame.assign(note="text").iloc[:, rng.permutation(7)]
     assert_identical(model.predict(other, verbose=0), expected)
     assert_identical(model.predict_on_batch(other), expected)
+    assert_close(model(other), expected)
     with pytest.raises(ValueError, match="no column 'garden' in x.*trained on 'size', 'rooms'"):
         model.predict(frame.rename(columns={"garden": "yard"}))
 
@@ -127,6 +130,18 @@ def test_names_hold_in_validation_in_batches_and_in_later_training(frame):
         second = model.fit(other, y, validation_data=[(other, y)], verbose=0)
         histories.append([first.history, second.history, model.evaluate([other], y, verbose=0)])
     assert histories[0] == histories[1]
+
+
+def test_one_batch_teaches_the_names(frame):
+    model = compiled()
+    model.train_on_batch(frame, frame["size"])
+    assert_identical(model.predict_on_batch(frame[NAMES[::-1]]), model.predict_on_batch(frame))
+
+
+def test_normalization_adapts_to_a_mixed_frame(frame):
+    layer = layers.Normalization()
+    layer.adapt(frame)
+    assert_close(np.ravel(layer.mean), numbers(frame).mean(0))
 
 
 def test_the_columns_of_targets_are_matched_too(frame):

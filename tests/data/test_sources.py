@@ -48,6 +48,8 @@ def store(tmp_path):
             name = str(len(file) + len(list(tmp_path.iterdir())))
             if kind == "hdf5":
                 return file.create_dataset(name, data=array)
+            if kind == "view":
+                return file.create_dataset(name, data=array).astype("float64")
             if kind == "memmap":
                 np.save(tmp_path / name, array)
                 return np.load(tmp_path / f"{name}.npy", "r")
@@ -57,7 +59,7 @@ def store(tmp_path):
 
 
 @pytest.mark.parametrize("shuffle", [True, False, "batch"])
-@pytest.mark.parametrize("kind", ["hdf5", "memmap", "csr_matrix", "coo_array", "lil_matrix"])
+@pytest.mark.parametrize("kind", ["hdf5", "memmap", "csr_matrix", "coo_array", "dok_matrix"])
 def test_stored_arrays(data, store, kind, shuffle):
     x, y, weights = data[0], np.eye(3)[data[1]], data[2]
     options = dict(shuffle=shuffle, validation_split=0.25, loss="categorical_crossentropy")
@@ -70,7 +72,7 @@ def test_stored_arrays(data, store, kind, shuffle):
     assert_close(model.evaluate(stored_x, stored_y, verbose=0), model.evaluate(x, y, verbose=0))
 
 
-@pytest.mark.parametrize("kind", ["hdf5", "csr_matrix"])
+@pytest.mark.parametrize("kind", ["hdf5", "view", "csr_matrix"])
 def test_only_a_batch_is_read_at_a_time(data, store, monkeypatch, kind):
     x, sizes = store(kind, data[0]), []
     read = type(x).__getitem__
@@ -296,6 +298,8 @@ def test_mistakes_with_sources_are_explained(data):
             classifier().predict(source)
     with pytest.raises(ValueError, match=r"shapes \[\(2,\), \(3,\)\].*collate_fn"):
         outcome(Stream([x[0], x[1, :2]], y[:2]))
+    with pytest.raises(TypeError, match="Got function as x.*call it"):
+        outcome(in_batches)
     with pytest.raises(ValueError, match="empty Samples"):
         outcome(Samples([], [], []))
     with pytest.raises(ValueError, match="Leave sample_weight out"):

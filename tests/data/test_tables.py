@@ -59,6 +59,12 @@ def test_a_first_row_that_may_be_a_header_is_not_guessed_at(predict):
     assert "'n/a' in line 1" in predict(identity(), "3,n/a\n5,6\n")
 
 
+def test_a_missing_value_in_a_lone_column_is_not_an_empty_row(predict):
+    model = Sequential([Input((1,)), layers.Identity()])
+    assert "'' in line 3" in predict(model, 'a\n1\n""\n2\n')
+    assert predict(identity(), "a,b\n  \n1,2\n") == [[1, 2]]
+
+
 @pytest.mark.parametrize("as_dict", [False, True])
 def test_each_input_gets_the_column_of_its_name(predict, as_dict):
     word, number = Input((1,), dtype="string", name="word"), Input((), dtype="int64", name="id")
