@@ -1,0 +1,121 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+import kerasish
+from kerasish import layers
+from tests.support import assert_close, floats
+
+
+def make():
+    stack = [layers.Dense(4), layers.BatchNormalization(), layers.TorchModuleWrapper(nn.PReLU())]
+    model = kerasish.Sequential([kerasish.Input((3,)), *stack, layers.Dense(1)])
+    model.compile(kerasish.optimizers.SGD(0.1), "mse")
+    return model
+
+
+@pytest.fixture
+def data(rng):
+    return torch.tensor(floats(rng, 8, 3)), torch.tensor(floats(rng, 8, 1))
+
+
+def step(module, x, y):
+    optimizer = torch.optim.SGD(module.parameters(), 0.1)
+    optimizer.zero_grad()
+    nn.functional.mse_loss(module(x), y).backward()
+    optimizer.step()
+
+
+def assert_shared(module, model):
+    tensors = module.state_dict(keep_vars=True).values()
+    assert list(map(id, tensors)) == [id(v.value) for v in model.weights]
+
+
+def test_keys_are_paths_and_statistics_are_buffers():
+    module = make().as_torch_module()
+    statistics = ["layers.1.moving_mean", "layers.1.moving_variance"]
+    assert list(module.state_dict()) == [
+        *("layers.0.kernel", "layers.0.bias", "layers.1.gamma", "layers.1.beta", *statistics),
+        *("layers.2.module.weight", "layers.3.kernel", "layers.3.bias"),
+    ]
+    assert [name for name, _ in module.named_buffers()] == statistics
+
+
+def test_attribute_names_that_a_module_has_too():
+    model = kerasish.Model()
+    model.forward, model.training = kerasish.Variable(1.0), {"a.b": kerasish.Variable(2.0)}
+    assert model.as_torch_module().state_dict() == {"forward": 1, "training.a%2Eb": 2}
+
+
+def test_a_torch_optimizer_gives_what_fit_gives(data):
+    model = make()
+    twin, module = copy.deepcopy(model), model.as_torch_module()
+    for _ in range(3):
+        step(module, *data)
+        twin.train_on_batch(*data)
+    for ours, theirs in zip(model.get_weights(), twin.get_weights(), strict=True):
+        assert_close(ours, theirs)
+
+
+def test_it_follows_train_and_eval_and_gives_plain_tensors(data):
+    model = make()
+    module, mean = model.as_torch_module(), model.layers[1].moving_mean
+    y = module.eval()(data[0])
+    assert type(y) is torch.Tensor and not mean.numpy().any()
+    assert_close(y.detach(), model.predict(data[0], verbose=0))
+    nn.Sequential(module).train()(data[0])
+    assert mean.numpy().any()
+
+
+def test_gradients_reach_earlier_torch_modules_but_no_frozen_layer(data):
+    model, first = make(), nn.Linear(3, 3)
+    module = nn.Sequential(first, model.as_torch_module())
+    step(module, *data)
+    model.layers[0].trainable = model.layers[2].trainable = False
+    step(module, *data)
+    names = [name for name, p in module.named_parameters() if p.grad is None]
+    assert names == ["1.layers.0.kernel", "1.layers.0.bias", "1.layers.2.module.weight"]
+    assert all(p.requires_grad for p in module.parameters())
+
+
+def test_it_stays_shared_whoever_changes_the_weights(data):
+    model, other = make(), make()
+    module = model.as_torch_module()
+    model.fit(*data, verbose=0)
+    assert_shared(module, model)
+    other.as_torch_module().load_state_dict(module.state_dict())
+    assert_close(other(data[0]), model(data[0]))
+    model.set_weights(make().get_weights())
+    module.to("cpu").float()
+    assert_shared(module, model)
+    for twin in copy.deepcopy(module), pickle.loads(pickle.dumps(module)):
+        assert twin.kerasish_model is not model
+        assert_shared(twin, twin.kerasish_model)
+
+
+@pytest.mark.parametrize("how", ["assign", "functional_call"])
+def test_torch_may_swap_the_tensors(how, data):
+    model, other = make(), make()
+    other.fit(*data, verbose=0)
+    other.layers[2].module.weight.data.fill_(0.25)
+    module, state = model.as_torch_module().eval(), other.as_torch_module().state_dict()
+    with pytest.raises(RuntimeError, match="belongs to a torch module"):
+        module.load_state_dict({"layers.2.module.weight": torch.ones(1)}, False, assign=True)
+    del state["layers.2.module.weight"]
+    if how == "assign":
+        module.load_state_dict(state, strict=False, assign=True)
+        assert_close(model(data[0]), other(data[0]))
+    else:
+        before = model(data[0])
+        assert_close(torch.func.functional_call(module, state, data[0]).detach(), other(data[0]))
+        assert_close(model(data[0]), before)
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="not built yet"):
+        kerasish.Sequential([layers.Dense(1)]).as_torch_module()
+    with pytest.raises(TypeError, match="a layer's dtype is fixed"):
+        make().as_torch_module().double()
