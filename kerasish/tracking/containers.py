@@ -68,9 +68,11 @@ class List(Container, MutableSequence):
     def __setitem__(self, index: Any, value: Any) -> None:
         admitted = List(value)._kerasish_items if isinstance(index, slice) else self._admit(value)
         self._kerasish_items[index] = admitted
+        self._kerasish_grew()
 
     def insert(self, index: int, value: Any) -> None:
         self._kerasish_items.insert(index, self._admit(value))
+        self._kerasish_grew()
 
     def __add__(self, other: Iterable[Any]) -> "List":
         return List([*self, *other])
@@ -90,6 +92,7 @@ class Mapping(Container, MutableMapping):
         if not isinstance(key, str):
             raise TypeError(f"tracking.Mapping: got the key {key!r}, expected a string.")
         self._kerasish_items[key] = self._admit(value)
+        self._kerasish_grew()
 
 
 def layers_of(owner: Trackable) -> list[Any]:

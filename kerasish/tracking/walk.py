@@ -52,6 +52,8 @@ def no_dependency(value: Any) -> Any:
 class Ledger:
     """What a walk cannot see for itself."""
 
+    waiting: Any = None  # A restore that has values for state which this holder does not have yet.
+
     torch_was_met = False  # By any walk in this process.
     uses_torch: bool | None = None  # Whether its calls may reach a torch object. None: not known.
     reach: Any = None  # See `layers/torch_modules.py`.
@@ -82,6 +84,7 @@ class StateHolder:
         return holder
 
     def __setattr__(self, name: str, value: Any) -> None:
+        attached = False
         modules: list[Holding] = []
         if not name.startswith(_INTERNAL) and not isinstance(
             getattr(type(self), name, 0), property
@@ -103,11 +106,19 @@ class StateHolder:
                 ):
                     ledger.assigned_at[name] = clock.tick()
                     _release(self, [before, value])
+                    attached = True
                 elif contents(value) is not None:
                     ledger.assigned_at[name] = clock.now
         super().__setattr__(name, value)
         if modules:
             self._kerasish_ledger.uses_torch = Ledger.torch_was_met = True
+        if attached:
+            self._kerasish_grew()
+
+    def _kerasish_grew(self) -> None:
+        """Lets a restore that is waiting give values to the state that has just been attached."""
+        if (waiting := self._kerasish_ledger.waiting) is not None:
+            waiting.catch_up(self)
 
     def __delattr__(self, name: str) -> None:
         _release(self, vars(self).get(name))
