@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from kerasish.backend.selection import kernels
+from kerasish.base import dtypes
 from kerasish.base.types import Tensor
 from kerasish.tracking import clock
 from kerasish.tracking.variable import Variable
@@ -11,6 +12,8 @@ from kerasish.tracking.variable import Variable
 # One for each tensor, so that tied ones count once and optimizers know them again. The ledgers of
 # their owners keep them alive, and nothing is written on the user's objects.
 _known: "weakref.WeakValueDictionary[Any, StandIn]" = weakref.WeakValueDictionary()
+# By id, the parameters that some owner holds through `no_dependency`.
+opted_out: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
 
 
 class StandIn(Variable):
@@ -31,7 +34,12 @@ class StandIn(Variable):
 
     @property
     def dtype(self) -> str:  # type: ignore[override]
-        return kernels.dtype(self.storage)
+        if (name := str(self.storage.dtype).removeprefix("torch.")) not in dtypes.NAMES:
+            raise ValueError(
+                f"The torch tensor {self.path!r} has dtype {name}, expected a real float, an "
+                "integer or a bool. Convert it, or opt out with tracking.no_dependency."
+            )
+        return name
 
     def _lend(self, tapes: tuple[Any, ...]) -> Tensor:
         return self.storage

@@ -46,6 +46,8 @@ def no_dependency(value: Any) -> Any:
             item._kerasish_ledger.opted_out = True
         for variable in [item] if isinstance(item, Variable) else getattr(item, "weights", ()):
             variable.opted_out = True
+            if isinstance(variable, stand_ins.TorchParameter):  # Which may be dropped.
+                stand_ins.opted_out[id(variable.storage)] = variable.storage
     return _Untracked(value)
 
 

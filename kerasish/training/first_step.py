@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.ops.tape import GradientTape
+from kerasish.tracking import stand_ins
 from kerasish.tracking.variable import Variable
 
 
@@ -27,6 +29,18 @@ def shares_a_weight(model: Any, outputs: Nest) -> bool:
     """Whether some output is a slice, a reshaping or a broadcast of a weight."""
     weights = {id(variable.storage) for variable in model.weights}
     return any(id(getattr(y, "_base", None)) in weights for y in nest.flatten(outputs))
+
+
+def warn_of_stray_parameters(model: Any, outputs: Nest) -> None:
+    """Torch code reads its parameters unseen, so they are looked for in the outputs' history."""
+    if found := kernels.parameters_behind(nest.flatten(outputs)):
+        known = {id(variable.storage) for variable in model.weights}.union(stand_ins.opted_out)
+        if shapes := sorted(tuple(x.shape) for x in found if id(x) not in known):
+            warn(
+                f"{describe(model)} uses torch parameters that it does not hold, of shapes "
+                f"{shapes!s:.80}, so they are neither trained nor saved. Keep their module on an "
+                "attribute. If this is intended, call requires_grad_(False) on it."
+            )
 
 
 def warn_of_untracked(model: Any, called: Sequence[Any], read: Sequence[Variable]) -> None:

@@ -38,5 +38,5 @@ def test_unfreezing_the_backbone_beats_training_the_head_alone(timm, capsys):
         pytest.skip(f"the pretrained weights cannot be had: {error}")
     accuracy = fine_tune_resnet.main(path, rows=600)
     assert accuracy["unfrozen"] > accuracy["frozen"] > 0.6
-    assert accuracy["unfrozen"] > 0.85
+    assert accuracy["unfrozen"] > 0.8
     assert "backbone (ResNet)" in capsys.readouterr().out

@@ -173,6 +173,18 @@ def test_layers_inside_a_module_are_found(data, tmp_path):
     assert values(other) == values(model)
 
 
+def test_fit_warns_of_a_module_that_is_used_but_not_held(data):
+    stray = nn.Linear(3, 1)
+    inner = kerasish.Sequential([layers.Dense(3), layers.Lambda(lambda x: stray(x))])
+    with pytest.warns(UserWarning, match=r"does not hold, of shapes \[\(1,\), \(1, 3\)\]"):
+        fit(built(Holder, inner), data)
+    model = built()
+    model.body = tracking.no_dependency(model.body)
+    before = state(model.body[0])
+    fit(model, data)
+    assert state(model.body[0]) == before
+
+
 def test_a_dropped_model_frees_its_module(data):
     model = built()
     fit(model, data)
@@ -592,3 +604,5 @@ def test_ordinary_mistakes():
         layers.TorchModuleWrapper(nn.ReLU)
     with pytest.raises(ValueError, match="output_shape"):
         layers.TorchModuleWrapper(nn.ReLU(), output_shape=7)
+    with pytest.raises(ValueError, match="'holder/part.weight' has dtype complex64"):
+        Holder(nn.Linear(3, 1, dtype=torch.cfloat), name="holder").compile("sgd", "mse")

@@ -24,6 +24,16 @@ def is_claimed(x: Tensor) -> bool:
     return x.__dict__.get(_CLAIM) is _CLAIMED
 
 
+def parameters_behind(outputs: list[Any]) -> list[Tensor]:
+    stack, seen = [getattr(y, "grad_fn", None) for y in outputs], set()
+    while stack:
+        if (node := stack.pop()) is not None and node not in seen:
+            seen.add(node)
+            stack += [earlier for earlier, _ in node.next_functions]
+    leaves = (getattr(node, "variable", None) for node in seen)
+    return [x for x in leaves if isinstance(x, nn.Parameter) and not is_claimed(x)]
+
+
 def _lazy_parts(module: nn.Module) -> list[Any]:
     parts: list[Any] = [part for part in module.modules() if isinstance(part, LazyModuleMixin)]
     return [part for part in parts if part.has_uninitialized_params()]
