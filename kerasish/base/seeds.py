@@ -17,6 +17,8 @@ refusal: ContextVar[Callable[[], Exception] | None] = ContextVar("seed_refusal",
 stand_ins: "ContextVar[Callable[[SeedGenerator | None], SeedGenerator] | None]" = ContextVar(
     "seed_stand_ins", default=None
 )
+# While set, it stands between a stream and each seed: a loop that runs again repeats its draws.
+journal: ContextVar[Callable[[Callable[[], int]], int] | None] = ContextVar("seeds", default=None)
 
 
 def _mix(value: int) -> int:
@@ -42,8 +44,11 @@ class SeedGenerator(Configurable):
     def next(self) -> int:
         if (reason := refusal.get()) is not None:
             raise reason()
-        if self.seed is None:
-            return _global_stream().next()
+        stream = _global_stream() if self.seed is None else self
+        through = journal.get()
+        return stream._advance() if through is None else through(stream._advance)
+
+    def _advance(self) -> int:
         stream: Any = self
         if (find := stand_ins.get()) is not None:
             stream = find(None if self is _global else self)
@@ -71,6 +76,17 @@ def seed_global_stream(seed: int) -> None:
     # Mixed, so that this stream differs from a layer's that was given the same seed.
     _global.seed, _global.draws = _mix(seed + 1 & _MASK), 0
     _streams.clear()
+
+
+def global_state() -> dict[str, Any]:
+    series = {seed: stream.draws for seed, stream in _streams.items()}
+    return {"seed": _global.seed, "draws": _global.draws, "series": series}
+
+
+def set_global_state(state: dict[str, Any]) -> None:
+    _global.seed, _global.draws = state["seed"], state["draws"]
+    for seed in _streams.keys() | state["series"].keys():
+        _streams.setdefault(seed, SeedGenerator(seed)).draws = state["series"].get(seed, 0)
 
 
 def stream_for(seed: Seed) -> Seed:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from kerasish.backend.selection import kernels
@@ -13,6 +14,7 @@ from kerasish.graph import probing
 from kerasish.graph.frame import current_frame
 from kerasish.graph.symbol import KerasTensor, shapes_of
 from kerasish.layers.state import call_with_shapes
+from kerasish.layers.torch_modules import has_lazy_module
 from kerasish.tracking import clock
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import descend
@@ -25,8 +27,12 @@ def is_layer(x: object) -> bool:
 
 def unbuilt_inside(layer: Any) -> list[Any]:
     """The layers in `layer`, itself included, that have yet to make weights."""
-    layers = (item for _, item in descend(layer) if is_layer(item))
-    return [item for item in layers if not item.built and item._kerasish_makes_weights()]
+    return [
+        item
+        for _, item in descend(layer)
+        if (is_layer(item) and not item.built and item._kerasish_makes_weights())
+        or has_lazy_module(item)
+    ]
 
 
 def has_all_weights(layer: Any) -> bool:
@@ -89,9 +95,10 @@ def _build(layer: Any, call_build: Callable[[], None]) -> None:
     state, started = layer._kerasish_state, clock.now
     state.build_depth += 1
     # Outside the frame, so that `build` can connect symbolic tensors.
-    token = current_frame.set(None)
+    token, waiting = current_frame.set(None), layer._kerasish_ledger.waiting
+    restoring = waiting.building() if waiting else nullcontext()
     try:
-        with probing.for_real(), kernels.recording(False):
+        with probing.for_real(), kernels.recording(False), restoring:
             call_build()
     finally:
         current_frame.reset(token)
@@ -100,6 +107,7 @@ def _build(layer: Any, call_build: Callable[[], None]) -> None:
     release_assigned(layer)
     freeze_new_parts(layer, started)
     give_first_weights(layer)
+    layer._kerasish_grew()
 
 
 def give_first_weights(layer: Any) -> None:
@@ -141,4 +149,5 @@ def build_for_call(layer: Any, args: tuple, kwargs: Config) -> None:
     if layer._kerasish_state.traits.defines_build:
         _build(layer, lambda: call_with_shapes(layer, "build", args, kwargs))
     layer.built = True
+    layer._kerasish_grew()
     layer._kerasish_state.build_shapes = shapes_of(args[0]) if args else None

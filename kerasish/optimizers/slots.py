@@ -179,6 +179,14 @@ class SlotKeeper(StateHolder):
         slots = [self._slot_shape(*place) for place in self._layout(variables)]
         return [()] * len(self._counters) + slots + [v.shape for v in self._kerasish_added]
 
+    def _kerasish_slots_by_variable(self) -> dict[Variable, dict[str, Variable]]:
+        """In the order that it was built in."""
+        found: dict[Variable, dict[str, Variable]] = {v: {} for v in self._kerasish_index}
+        for name, slots in self._kerasish_slots.items():
+            for variable, slot in slots.items():
+                found.setdefault(variable, {})[name] = slot
+        return found
+
     def _kerasish_keep_only(self, variables: Sequence[Variable]) -> None:
         """Forgets the state of any other variable."""
         if self._takes_new_variables:

@@ -1,0 +1,6 @@
+"""Checkpoints: the state of any graph of objects, by attribute path."""
+
+from kerasish.formats.checkpoint.checkpoint import Checkpoint
+from kerasish.formats.checkpoint.manager import CheckpointManager
+
+__all__ = ["Checkpoint", "CheckpointManager"]

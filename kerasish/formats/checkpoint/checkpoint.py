@@ -1,0 +1,137 @@
+"""`Checkpoint`, and the status that a restore returns."""
+
+import os
+import re
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+from kerasish.backend import meetings
+from kerasish.base import checks, seeds
+from kerasish.base.atomic import is_path
+from kerasish.base.types import Config, PathLike
+from kerasish.formats.checkpoint import document, nodes
+from kerasish.formats.checkpoint.restoring import Restoration
+from kerasish.formats.weights import _listed
+from kerasish.tracking.trackable import Trackable, check_nothing_is_missed
+from kerasish.tracking.walk import StateHolder, contents, search
+
+
+def numbered(prefix: PathLike) -> dict[int, str]:
+    """The files "<prefix>-<number>.h5", in order."""
+    folder, name = os.path.split(prefix)
+    names = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    found = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)\.h5", one) for one in names)
+    return dict(sorted((int(m[1]), os.path.join(folder, m[0])) for m in found if m))
+
+
+def last_number(prefix: PathLike) -> int:
+    return max(numbered(prefix), default=0)
+
+
+class Status:
+    """How a restore went. If it is dropped unasked, it warns of weights that did not match."""
+
+    def __init__(self, restoration: Restoration | None) -> None:
+        self._restoration, self._asked = restoration, False
+
+    def assert_consumed(self) -> Self:
+        """Raises AssertionError unless every value in the file and every variable has matched."""
+        return self._require(True)
+
+    def assert_existing_objects_matched(self) -> Self:
+        """Raises AssertionError unless every variable that exists now got a value."""
+        return self._require(False)
+
+    def expect_partial(self) -> Self:
+        """Turns off the warning."""
+        self._asked = True
+        return self
+
+    def _require(self, consumed: bool) -> Self:
+        restoration, self._asked = self._restoration, True
+        if restoration is None:
+            raise AssertionError("Nothing was restored, since the path was None.")
+        problems = [f"{path}: not in the file" for path in restoration.unrestored()]
+        if consumed:
+            problems += [f"{path}: in the file, but not restored" for path in restoration.unused()]
+        if problems:
+            raise AssertionError(
+                f"{restoration.name!r} was restored only in part:{_listed(problems)}"
+            )
+        return self
+
+    def __del__(self) -> None:
+        if self._restoration is not None and not self._asked:
+            self._restoration.warns = True
+            self._restoration.warn_of_gaps(self._restoration.nodes.values())
+
+
+class Checkpoint(StateHolder):
+    """Saves and restores the state of the objects on its attributes, by attribute path.
+
+    Args:
+        root: An object, under the name "root".
+        **objects: Models, layers, optimizers, metrics, variables, random generators, objects with
+            `state_dict` and `load_state_dict`, or lists and dicts of them.
+    """
+
+    def __init__(self, root: Any = None, **objects: Any) -> None:
+        for name, value in (objects if root is None else {"root": root} | objects).items():
+            if hasattr(type(self), name) or name.startswith("_kerasish"):
+                raise ValueError(f"Checkpoint: the name {name!r} is taken. Choose another.")
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # An empty container or a lazy torch module may be filled later.
+        is_empty = contents(value) is not None and not any(True for _ in contents(value) or ())
+        held = chain(search(value, name, set(), False, self), nodes.with_state(value, name))
+        if not is_empty and not any(held):
+            raise ValueError(
+                f"Checkpoint: got {name}={value!r:.60}, which has no state to restore into. "
+                "Expected a model, a layer, an optimizer, a metric or a Variable. For a number, "
+                "pass kerasish.Variable(0, trainable=False)."
+            )
+        super().__setattr__(name, value)
+
+    def _kerasish_document(self) -> Config:
+        for _, item in self._kerasish_holdings():
+            if isinstance(item, Trackable):
+                check_nothing_is_missed(item)
+        return {"nodes": nodes.record(self), "seeds": seeds.global_state()}
+
+    def _kerasish_write(self, path: str) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        document.write(path, self._kerasish_document())
+
+    def save(self, file_prefix: PathLike) -> str:
+        """Returns the path written: as given if it ends in ".h5", else "<prefix>-<number>.h5"."""
+        if not is_path(file_prefix):
+            raise checks.refuse("Checkpoint.save", "file_prefix", file_prefix, "a path")
+        path = os.fsdecode(file_prefix)
+        if not os.path.basename(path):
+            path = os.path.join(path, "ckpt")
+        if path.lower().endswith((".h5", ".hdf5")):
+            meetings.write_once(path, lambda: self._kerasish_write(path))
+            return path
+        meetings.write_once(
+            path, lambda: self._kerasish_write(f"{path}-{last_number(path) + 1}.h5")
+        )
+        return f"{path}-{last_number(path)}.h5"
+
+    def restore(self, save_path: PathLike | None) -> Status:
+        """What does not exist yet gets its value as it is made. None restores nothing."""
+        if save_path is None:
+            return Status(None)
+        if not is_path(save_path):
+            raise checks.refuse("Checkpoint.restore", "save_path", save_path, "a path or None")
+        path = os.fsdecode(save_path)
+        saved = numbered(os.path.join(path, "ckpt") if os.path.isdir(path) else path)
+        if saved and not os.path.isfile(path):
+            raise FileNotFoundError(
+                f"Checkpoint.restore: {path!r} is no file. Pass the path that save returned, such "
+                f"as {saved[max(saved)]!r}."
+            )
+        restoration = Restoration(path, document.read(path))
+        restoration.start(self)
+        return Status(restoration)

@@ -1,0 +1,93 @@
+"""Plain data in an HDF5 file: JSON in one array of bytes, which names the other arrays."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend.convert import as_array, as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base.errors import FileError
+from kerasish.base.types import Config, PathLike
+from kerasish.formats import hdf5
+from kerasish.formats.weights import write_tree
+
+_KEY = "kerasish_checkpoint"
+
+
+@dataclass
+class Named:
+    """An array or a variable, and the key that it is to have in the file."""
+
+    key: str
+    values: Any
+
+
+def _encoded(value: Any, tree: hdf5.Tree, where: str) -> Any:
+    """A dict with a key that starts with "@" stands for something that JSON lacks."""
+
+    def stored(values: Any, key: str = "") -> str:
+        key = key or f"arrays/{len(tree.arrays)}"
+        tree.add(key, values)
+        return key
+
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        if isinstance(value, np.generic) and value.dtype.kind != "c":
+            return {"@scalar": [value.dtype.name, value.item()]}
+        return {"@array": stored(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Named):
+        return {"@array": stored(value.values, value.key)}
+    if isinstance(value, list | tuple):
+        items = [_encoded(item, tree, where) for item in value]
+        return items if isinstance(value, list) else {"@tuple": items}
+    if isinstance(value, dict):
+        items = [_encoded(item, tree, f"{where}/{key}") for key, item in value.items()]
+        if all(isinstance(key, str) and not key.startswith("@") for key in value):
+            return dict(zip(value, items, strict=True))
+        return {"@dict": [_encoded(list(value), tree, where), items]}
+    if kernels.is_tensor(value):
+        return {"@tensor": [kernels.dtype(value), stored(as_array(value))]}
+    raise TypeError(
+        f"Cannot save the {type(value).__name__} at {where[1:]!r}. Expected numbers, text, None, "
+        "numeric arrays or tensors, or lists, tuples and dicts of them."
+    )
+
+
+def write(path: PathLike, document: Config) -> None:
+    tree = hdf5.Tree()
+    text = json.dumps(_encoded(document, tree, ""), separators=(",", ":"))
+    tree.add(_KEY, np.frombuffer(text.encode(), "uint8"))
+    write_tree(path, tree)
+
+
+def read(path: PathLike) -> Config:
+    """Every array is read and verified."""
+    with hdf5.reading(path) as reader:
+        if _KEY not in reader.tree.arrays or not reader.tree.is_ours:
+            raise FileError(
+                f"{reader.path!r} is HDF5, but no checkpoint. If it holds a model or its weights, "
+                "use load_model or model.load_weights."
+            )
+        reader.check_size(list(reader.tree.arrays.values()))
+
+        def array(key: str) -> np.ndarray:
+            return reader.read(reader.tree.arrays[key])
+
+        def decoded(value: Config) -> Any:
+            match value:
+                case {"@array": key}:
+                    return array(key)
+                case {"@tensor": [dtype, key]}:
+                    return as_tensor(array(key), dtype)
+                case {"@scalar": [dtype, number]}:
+                    return np.array(number, dtype)[()]
+                case {"@tuple": items}:
+                    return tuple(items)
+                case {"@dict": [keys, items]}:
+                    return dict(zip(keys, items, strict=True))
+            return value
+
+        return json.loads(array(_KEY).tobytes(), object_hook=decoded)
