@@ -10,9 +10,10 @@ class Callback:
 
     `logs` maps names to floats. After a batch they cover the epoch so far. `self.model` is the
     model, and setting `self.model.stop_training = True` ends `fit`. `self.params` has "epochs",
-    "steps" and "verbose".
+    "steps" and "verbose". `BackupAndRestore` keeps the attributes that `backed_up` names.
     """
 
+    backed_up: tuple[str, ...] = ()
     model: Any = None
     params: Any = None
     _kerasish_run_validates = False  # Whether some epoch of this `fit` may log "val_" figures.
@@ -22,6 +23,16 @@ class Callback:
 
     def set_params(self, params: Config) -> None:
         self.params = params
+
+    def state_dict(self) -> Config:
+        """What a resumed run needs: numbers, text, None, arrays, and lists and dicts of them."""
+        names = [self.backed_up] if isinstance(self.backed_up, str) else self.backed_up
+        return {name: getattr(self, name) for name in names}
+
+    def load_state_dict(self, state: Config) -> None:
+        """Runs after `on_train_begin`, once or twice."""
+        for name, value in state.items():
+            setattr(self, name, value)
 
     def _kerasish_on_train_abort(self) -> None:
         """Called in place of `on_train_end` when an exception ends `fit`."""

@@ -16,6 +16,8 @@ class EarlyStopping(MonitorCallback):
         start_from_epoch: How many epochs to ignore at first.
     """
 
+    backed_up = ("best", "wait", "stopped_epoch", "best_epoch", "best_weights")
+
     def __init__(
         self,
         monitor: str = "val_loss",

@@ -11,6 +11,8 @@ from kerasish.callbacks.callback import Callback
 class History(Callback):
     """`history` maps each log key to its value at each epoch, and `epoch` lists the epochs."""
 
+    backed_up = ("history", "epoch")
+
     def __init__(self) -> None:
         self.history: dict[str, list[Any]] = {}
         self.epoch: list[int] = []

@@ -55,6 +55,8 @@ class ReduceLROnPlateau(MonitorCallback):
         min_lr: The rate goes no lower.
     """
 
+    backed_up = ("best", "wait", "cooldown_counter")
+
     def __init__(
         self,
         monitor: str = "val_loss",

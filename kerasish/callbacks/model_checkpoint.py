@@ -5,10 +5,22 @@ import string
 import tempfile
 from pathlib import Path
 
-from kerasish.base import checks
+from kerasish.base import checks, ranks
 from kerasish.base.naming import suggest
 from kerasish.base.types import Logs, PathLike
 from kerasish.callbacks.monitor import MonitorCallback
+
+
+def prepare_folder(callback: object, folder: Path) -> None:
+    """Makes it, and raises unless a file can be written there."""
+    if not ranks.is_first():
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        message = f"{type(callback).__name__} cannot write to {str(folder)!r}: {error.strerror}."
+        raise OSError(error.errno, message) from None
 
 
 class ModelCheckpoint(MonitorCallback):
@@ -20,6 +32,8 @@ class ModelCheckpoint(MonitorCallback):
         save_freq: "epoch", or a number of batches.
         initial_value_threshold: The value that the first save has to beat.
     """
+
+    backed_up = ("best", "_batches")
 
     def __init__(
         self,
@@ -55,13 +69,7 @@ class ModelCheckpoint(MonitorCallback):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         parts = list(string.Formatter().parse(self.filepath))  # It raises for a stray brace.
-        folder = Path(os.path.dirname(parts[0][0]))
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            message = f"ModelCheckpoint cannot write to {str(folder)!r}: {error.strerror}."
-            raise OSError(error.errno, message) from None
+        prepare_folder(self, Path(os.path.dirname(parts[0][0])))
         if os.path.isdir(self.filepath):
             raise IsADirectoryError(f"ModelCheckpoint: {self.filepath!r} is a folder.")
 
@@ -90,8 +98,10 @@ class ModelCheckpoint(MonitorCallback):
                 f"ModelCheckpoint: filepath has {error}, which is not logged. "
                 f"{suggest(error.args[0], fields)}"
             ) from None
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (self.model.save_weights if self.save_weights_only else self.model.save)(path)
+        if ranks.is_first():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with ranks.alone():
+                (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         self.best = self.best if value is None else value
         if self.verbose:
             print(f"Epoch {self._epoch + 1}: saved {path}")

@@ -37,19 +37,20 @@ class Progress:
 
     Args:
         verbose: 0 for nothing, 1 for a bar if it would be seen, and otherwise a line at the end.
+        done: The steps that a resumed pass has behind it.
     """
 
-    def __init__(self, verbose: int, title: str, steps: int | None) -> None:
+    def __init__(self, verbose: int, title: str, steps: int | None, done: int = 0) -> None:
         self.verbose, self.title, self.steps = verbose, title, steps
         self.started = self.drawn = time.perf_counter()
-        self.done, self.bar = 0, None
+        self.done, self.bar = done, None
         if verbose == 1 and is_watched():
             from tqdm import tqdm
 
             layout = "{desc} {n_fmt}/{total_fmt} |{bar:20}| {elapsed}<{remaining}{postfix}"
             self.bar = tqdm(
                 desc=title, total=steps, file=sys.stdout, bar_format=layout, leave=False,
-                dynamic_ncols=True, mininterval=0, miniters=1,
+                dynamic_ncols=True, mininterval=0, miniters=1, initial=done,
             )  # fmt: skip
 
     def advance(self, logs: Callable[[], Logs]) -> None:

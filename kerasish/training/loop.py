@@ -1,24 +1,30 @@
 """The loop: epochs, callbacks and progress. It does no tensor arithmetic."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
 
+from kerasish.base import ranks
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
-from kerasish.callbacks import History, TerminateOnNaN
+from kerasish.callbacks import BackupAndRestore, History, TerminateOnNaN
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.callbacks.progress import Progress
 from kerasish.data.feeds import Feed
+from kerasish.training import interrupts, parallel
 from kerasish.training.compiled import Compiled
+from kerasish.training.place import Place
+from kerasish.training.prediction import Predictor
 from kerasish.training.runners import (
     Evaluator,
-    Predictor,
     Runner,
     Trainer,
     apart_from_caller,
     explain_non_finite,
 )
+
+if TYPE_CHECKING:
+    from kerasish.training.backups import Backups
 
 _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
 
@@ -30,27 +36,38 @@ def _run_pass(
     feed: Feed,
     progress: Progress,
     callbacks: Dispatcher,
+    backups: "Backups | None" = None,
 ) -> None:
     before = callbacks.listeners(f"on_{mode}_batch_begin")
     after = callbacks.listeners(f"on_{mode}_batch_end")
-    stop_flag = _STOP_FLAGS[mode]
+    stop_flag, hold = _STOP_FLAGS[mode], interrupts.hold if mode == "train" else nullcontext()
     shown_logs: Callable[[], Logs] = dict if mode == "predict" else runner.logs
+    index, batch = 0, None
+
+    def explained(action: Callable[..., Any], *args: Any) -> Any:
+        """On a GPU, whatever waits for the steps may be the one to learn of a NaN."""
+        try:
+            with hold:
+                return action(*args)
+        except NonFiniteError as error:
+            where = f"step {index + 1 - error.steps_ago} of {progress.title.lower()}"
+            raise explain_non_finite(error, where, batch) from None
+
     with closing(feed.epoch()) as batches:
-        for index, (batch, rows) in enumerate(batches):
+        for index, (batch, rows) in enumerate(batches, progress.done):
             for hook in before:
                 hook(index, {})
-            try:
-                runner(batch, rows)
-            except NonFiniteError as error:
-                where = f"step {index + 1} of {progress.title.lower()}"
-                raise explain_non_finite(error, where, batch) from None
+            explained(runner, batch, rows)
             if after or before:  # A hook may also read the metrics themselves.
-                logs = runner.logs()
+                logs = explained(runner.logs)
                 for hook in after:
                     hook(index, logs)
-            progress.advance(shown_logs)
-            if getattr(model, stop_flag):
+            progress.advance(lambda: explained(shown_logs))
+            if parallel.stops(model, stop_flag, index):
                 break
+            if backups and backups.is_due_after_step():
+                backups.save_in_epoch(index + 1, explained(runner.logs))
+    explained(runner.flush)
 
 
 @contextmanager
@@ -85,6 +102,7 @@ def predict(model: Any, feed: Feed, callbacks: Dispatcher, verbose: int) -> Nest
     runner = Predictor(model)
     with apart_from_caller(recording=False):
         callbacks.send("on_predict_begin", {})
+        verbose = verbose if ranks.is_first() else 0
         with closing(Progress(verbose, "Predict", feed.steps)) as progress:
             _run_pass("predict", model, runner, feed, progress, callbacks)
             progress.finish({})
@@ -97,8 +115,20 @@ def _announcing_failure(events: Dispatcher) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        events.send("_kerasish_on_train_abort")
+        with interrupts.hold:
+            events.send("_kerasish_on_train_abort")
         raise
+
+
+def _backups(events: Dispatcher, model: Any, *feeds: Feed | None) -> "Backups | None":
+    found = [c for c in events.callbacks if isinstance(c, BackupAndRestore)]
+    if not found:
+        return None
+    if len(found) > 1:
+        raise ValueError(f"fit: got {len(found)} BackupAndRestore callbacks, expected one.")
+    from kerasish.training.backups import Backups  # Late, since it loads h5py.
+
+    return Backups(found[0], events.callbacks, model, *feeds)
 
 
 def fit(
@@ -118,46 +148,79 @@ def fit(
     events = Dispatcher([callbacks or (), history], model, params)
     events.announce_validation(validation is not None)
     quiet_stop = any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in events.callbacks)
-    runner, logs = Trainer(model, compiled), {}
-    with _announcing_failure(events), ExitStack() as running:
+    runner, place = Trainer(model, compiled), Place(epochs.start)
+    with interrupts.watching(), ExitStack() as running:
         running.enter_context(runner.running())
-        events.send("on_train_begin", {})
-        for epoch in epochs:
-            if model.stop_training:
-                break
-            events.send("on_epoch_begin", epoch, {})
-            if model._kerasish_compiled is not compiled:  # A callback has compiled it again.
-                running.close()
-                compiled = model._kerasish_compiled
-                runner = Trainer(model, compiled)
-                running.enter_context(runner.running())
-            runner.start()
-            title = f"Epoch {epoch + 1}/{epochs.stop}"
-            with closing(Progress(verbose, title, feed.steps)) as progress:
-                compiled.in_epoch = True
-                try:
-                    _run_pass("train", model, runner, feed, progress, events)
-                except NonFiniteError as error:
-                    if not quiet_stop:
-                        raise
-                    progress.close()
-                    print(f"Training stopped. {error}", flush=True)
-                    model.stop_training = True
+        # A backup that is refused is refused before any callback has touched a file.
+        backups = _backups(events, model, feed, validation)
+        with _announcing_failure(events):
+            events.send("on_train_begin", {})
+            place = backups.resume(place, verbose) if backups else place
+            logs = place.logs
+            for epoch in range(place.epoch, epochs.stop):
+                if parallel.stops(model, "stop_training", epoch):
                     break
-                finally:
-                    compiled.in_epoch = False
-                if model._kerasish_compiled is not compiled:
-                    raise RuntimeError(
-                        f"{describe(model)} was compiled again in the middle of an epoch. "
-                        "Compile it in on_epoch_begin or on_epoch_end."
-                    )
-                logs = runner.logs()
-                if validation is not None and epoch + 1 in validated_epochs:
-                    results = evaluate(model, compiled, validation, events, verbose=0)
-                    logs |= {f"val_{name}": value for name, value in results.items()}
-                progress.finish(logs)
-            events.send("on_epoch_end", epoch, logs)
-        if getattr(model.optimizer, "use_ema", False):
-            model.optimizer.finalize_variable_values(model.trainable_weights)
-    events.send("on_train_end", logs)
+                events.send("on_epoch_begin", epoch, {})
+                if model._kerasish_compiled is not compiled:  # A callback has compiled it again.
+                    running.close()
+                    compiled = model._kerasish_compiled
+                    runner = Trainer(model, compiled)
+                    running.enter_context(runner.running())
+                runner.start()
+                place = backups.begin_epoch(epoch, runner) if backups else Place(epoch)
+                title = f"Epoch {epoch + 1}/{epochs.stop}"
+                with closing(Progress(verbose, title, feed.steps, place.step)) as progress:
+                    if not place.is_trained:
+                        try:
+                            _train_pass(model, runner, feed, progress, events, backups)
+                        except NonFiniteError as error:
+                            if not quiet_stop:
+                                raise
+                            progress.close()
+                            print(f"Training stopped. {error}", flush=True)
+                            model.stop_training = True
+                            break
+                    logs = place.logs if 0 < place.step == progress.done else runner.logs()
+                    if backups:
+                        backups.after_training(progress.done, logs)
+                    if validation is not None and epoch + 1 in validated_epochs:
+                        results = evaluate(model, compiled, validation, events, verbose=0)
+                        logs |= {f"val_{name}": value for name, value in results.items()}
+                    progress.finish(logs)
+                events.send("on_epoch_end", epoch, logs)
+                if backups:
+                    backups.after_epoch(logs, is_last=epoch + 1 == epochs.stop)
+            if getattr(model.optimizer, "use_ema", False):
+                with interrupts.hold:
+                    model.optimizer.finalize_variable_values(model.trainable_weights)
+        running.close()
+        with interrupts.hold:  # One may be putting the best weights back.
+            events.send("on_train_end", logs)
+    if backups:
+        backups.finish()
     return history
+
+
+def _train_pass(
+    model: Any,
+    runner: Trainer,
+    feed: Feed,
+    progress: Progress,
+    events: Dispatcher,
+    backups: "Backups | None",
+) -> None:
+    compiled = runner.compiled
+    compiled.in_epoch = True
+    try:
+        _run_pass("train", model, runner, feed, progress, events, backups)
+    except KeyboardInterrupt:
+        with suppress(NonFiniteError):  # So that the metrics and counters cover the steps done.
+            runner.flush()
+        raise
+    finally:
+        compiled.in_epoch = False
+    if model._kerasish_compiled is not compiled:
+        raise RuntimeError(
+            f"{describe(model)} was compiled again in the middle of an epoch. "
+            "Compile it in on_epoch_begin or on_epoch_end."
+        )

@@ -145,6 +145,42 @@ def test_csv_gains_columns_appends_by_name_and_keeps_text_as_text(tmp_path):
     assert path.read_bytes() == before
 
 
+def appended(path, text):
+    path.write_bytes(text)
+    logger = callbacks.CSVLogger(path, append=True)
+    logger.on_train_begin()
+    logger.on_epoch_end(1, {"loss": 0.5, "val_loss": 0.25})
+    return path.read_bytes().split(b"\r\n")[:-1]
+
+
+@pytest.mark.parametrize(
+    ("lines", "row"),
+    [
+        ([b"Epoch, loss, Val Loss", b"0, 1, 2"], b"1,0.5,0.25"),
+        ([b"val_loss,LOSS,loss,epoch", b"2,a,1,0"], b"0.25,NA,0.5,1"),
+        ([b"epoch,loss,val_loss,,", b"0,1,2,caf\xe9,kept too"], b"1,0.5,0.25,NA,NA"),
+    ],
+)
+def test_csv_appends_to_a_log_that_someone_has_edited(lines, row, tmp_path):
+    text = b"\xef\xbb\xbf" + b"\n  \n".join(lines) + b"\n,,"
+    assert appended(tmp_path / "log.csv", text) == [*lines, row]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (b"epoch;loss\n0;1,5\n", "Pass separator=';'"),
+        (b"My run\nepoch,loss\n", "its first line, 'My run', has no 'epoch' column"),
+        (b"epoch,loss\n0,1,5\n", "the line '0,1,5' has more cells"),
+        ("epoch,loss\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_csv_names_what_keeps_it_from_appending(text, words, tmp_path):
+    with pytest.raises(ValueError, match=words):
+        appended(tmp_path / "log.csv", text)
+    assert (tmp_path / "log.csv").read_bytes() == text
+
+
 def test_lambda_callback_refuses_an_unknown_hook():
     with pytest.raises(TypeError, match="Did you mean 'on_epoch_end'"):
         callbacks.LambdaCallback(on_epoch_ends=print)

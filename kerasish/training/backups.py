@@ -1,0 +1,251 @@
+"""All the state of a `fit`, on its way into a backup and out again."""
+
+import copy
+from collections import Counter
+from typing import Any
+
+from kerasish.backend import meetings
+from kerasish.base import ranks
+from kerasish.base.configurable import is_built_in
+from kerasish.base.errors import FileError, describe, warn
+from kerasish.base.types import Config, Logs
+from kerasish.callbacks import BackupAndRestore, Callback
+from kerasish.data.feeds import Feed
+from kerasish.formats import parts
+from kerasish.formats.checkpoint import Checkpoint, document, nodes, states
+from kerasish.formats.checkpoint.restoring import Restoration
+from kerasish.formats.weights import _listed
+from kerasish.metrics import Metric
+from kerasish.tracking import clock
+from kerasish.tracking.trackable import Trackable
+from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import StateHolder, search
+from kerasish.training import interrupts, run_identity
+from kerasish.training.place import Place
+
+
+def _by_kind(objects: list[Any]) -> dict[str, Any]:
+    """Under keys that stay the same when one of another class is added."""
+    counts: Counter[str] = Counter()
+    found = {}
+    for one in objects:
+        kind = type(one).__name__
+        found[f"{kind} {counts[kind]}"] = one
+        counts[kind] += 1
+    return found
+
+
+def _numbers(item: Any) -> Config:
+    own = vars(item).items() if isinstance(item, StateHolder) else ()
+    return {k: v for k, v in own if type(v) in (int, float) and not k.startswith("_kerasish")}
+
+
+def _set_trainable(item: Any, trainable: bool) -> None:
+    if isinstance(item, Trackable):
+        item._kerasish_ledger.trainable = trainable
+    elif isinstance(item, Variable) and item.trainable != trainable:
+        item.trainable = trainable
+
+
+class Backups:
+    """Made before training begins. It raises if the folder holds another model's backup."""
+
+    def __init__(
+        self, files: BackupAndRestore, callbacks: list[Callback], model: Any, *feeds: Feed | None
+    ) -> None:
+        self.files, self.callbacks, self.model = files, _by_kind(callbacks), model
+        self.feeds = dict(zip(("training", "validation"), feeds, strict=True))
+        self.compiled, self.said = model._kerasish_compiled, set[str]()
+        self.start = {
+            "model": run_identity.of_model(model),
+            "data": {name: run_identity.of_data(feed) for name, feed in self.feeds.items()},
+            "rate": self._rate(),
+        }
+        # Numbers on attributes that training changes are state; the others are the script's.
+        self.numbers = {path: _numbers(item) for path, item, _ in nodes.walk(self._checkpoint())}
+        self.epoch = self.steps = 0
+        self.path, self.saved = files._kerasish_read(document.read) or ("", {})
+        self.has_file = bool(self.saved)
+        if ranks.together():
+            steps = self.saved and self.saved["run"]["steps"]
+            if any(x != steps for x in meetings.meet("the reading of the backup", steps)):
+                raise FileError(
+                    f"BackupAndRestore: the processes find different backups in "
+                    f"{files.backup_dir!r}. Use a folder that every machine sees."
+                )
+        if self.saved:
+            self._check_model(self.saved["run"])
+        self._warn_if_inexact()
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self.said and ranks.is_first():
+            self.said.add(message)
+            warn(f"BackupAndRestore: {message}")
+
+    def _warn_if_inexact(self) -> None:
+        for name, feed in self.feeds.items():
+            if feed and feed.inexact:
+                self._warn_once(
+                    f"the {name} data cannot be resumed exactly, since {feed.inexact}. A resumed "
+                    "run may see other batches. Arrays and a data.Dataset can be resumed exactly."
+                )
+        if self.model._kerasish_compiled is not self.compiled:
+            self._warn_once(
+                "a callback has compiled the model again, which a resumed run will not repeat. "
+                "Call fit once for each compile, each with a backup_dir of its own."
+            )
+
+    def _rate(self) -> float | None:
+        rate = getattr(self.model.optimizer, "learning_rate", None)
+        return float(rate) if isinstance(rate, Variable) else None
+
+    def _checkpoint(self) -> Checkpoint:
+        compiled = self.model._kerasish_compiled
+        root = Checkpoint(model=self.model, loss=compiled.loss_mean, metrics=compiled.objective)
+        # A variable that a callback anneals may be known only to it and to a loss.
+        for key, owner in (self.callbacks | _by_kind(compiled.objective.all_losses)).items():
+            if not is_built_in(type(owner)):
+                for path, item in search(vars(owner), key, {id(self.model)}, False, owner):
+                    setattr(root, path.replace(".", " "), item)
+        return root
+
+    # --- Resuming.
+
+    def _check_model(self, run: Config) -> None:
+        """It may be as the run began, or as it was left by an interruption in this process."""
+        candidates = run["start"]["model"], run["model"]
+        found = min((run_identity.differences(x, self.start["model"]) for x in candidates), key=len)
+        if found:
+            raise FileError(
+                f"BackupAndRestore: {self.path!r} is the backup of another model than "
+                f"{describe(self.model)}, and was left as it is:{_listed(found[:8])}\nGive each "
+                "model and each call of fit a backup_dir of its own, or delete that folder to "
+                "start afresh."
+            )
+
+    def resume(self, place: Place, verbose: int) -> Place:
+        """Restores the backup, if there is one, and says where the run goes on."""
+        if not self.saved:
+            return place
+        run = self.saved["run"]
+        self.place, self.steps = Place(**run["place"]), run["steps"]
+        if self.start["rate"] not in (run["start"]["rate"], run["rate"]):
+            self._warn_once(
+                f"training goes on with the backup's learning rate, {run['rate'] or 0:g}, not the "
+                "script's. To change it, use a LearningRateScheduler."
+            )
+        for name, feed in self.feeds.items():
+            saved, ours = run["start"]["data"][name], self.start["data"][name]
+            if saved != ours:
+                self._warn_once(
+                    f"the {name} data or its batch size is not that of the backup in "
+                    f"{self.path!r}, so this is not the same run. Seed whatever makes or splits "
+                    "the data, and give each call of fit a backup_dir of its own."
+                )
+            if feed and saved[0] == ours[0]:
+                feed.resume(run["positions"][name])
+            elif name == "training" and not self.place.is_trained:
+                self.place = Place(self.place.epoch, logs=self.place.logs)
+        self.start["model"], self.start["rate"] = run["start"]["model"], run["start"]["rate"]
+        parts.build(self.model, {parts.KEY: run["parts"]}, [])
+        self._restore()
+        if verbose:
+            step = f", after step {self.place.step}" * bool(self.place.step)
+            print(f"Resuming from {self.path} at epoch {self.place.epoch + 1}{step}.", flush=True)
+        return self.place
+
+    def _restore(self) -> None:
+        run = self.saved["run"]
+        with interrupts.hold:
+            restoration = Restoration(self.path, self.saved)
+            restoration.start(self._checkpoint())
+            restoration.restores_streams = True
+            frozen = set(run["frozen"])
+            for path, node in restoration.nodes.items():
+                _set_trainable(node.live, path not in frozen)
+                for name, value in run["numbers"].get(path, {}).items():
+                    if node.live is not None:
+                        setattr(node.live, name, value)
+                        self.numbers.setdefault(path, {})[name] = None  # It stays state.
+                if isinstance(node.live, Metric) and not self.place.step:
+                    node.live._kerasish_ledger.waiting = None  # The next epoch starts from zero.
+            clock.tick()
+            for key, state in run["callbacks"].items():
+                if key in self.callbacks:
+                    self.callbacks[key].load_state_dict(copy.deepcopy(state))
+            self.model.stop_training = run["stops"]
+            states.set_global_streams(run["streams"])
+
+    def begin_epoch(self, epoch: int, runner: Any) -> Place:
+        """In mid-epoch, undoes what the second `on_epoch_begin` of this epoch has changed."""
+        self.epoch, place = epoch, Place(epoch)
+        if self.saved:
+            running = self.saved["run"]["runner"]
+            if self.place.step:
+                place = self.place
+                self._restore()
+                runner.latest, runner.sums = running["latest"], running["sums"]
+                runner.averaged = set(running["averaged"])
+            if runner.step:  # So that the metrics get the batches in the same groups.
+                runner.step.may_queue = running["may_queue"]
+        self.saved, self.runner = {}, runner
+        return place
+
+    # --- Saving.
+
+    def is_due_after_step(self) -> bool:
+        self.steps += 1
+        every = self.files.save_freq
+        return every != "epoch" and self.steps % int(every) == 0
+
+    def save_in_epoch(self, step: int, logs: Logs) -> None:
+        self._save(Place(self.epoch, step, False, logs))
+
+    def after_training(self, step: int, logs: Logs) -> None:
+        """Callbacks write nothing that a restart could not take back, such as a row of a log."""
+        if not self.has_file and not self.model.stop_training:
+            self._save(Place(self.epoch, step, True, logs))
+
+    def after_epoch(self, logs: Logs, is_last: bool) -> None:
+        is_final = (is_last or self.model.stop_training) and not self.files.delete_checkpoint
+        if self.files.save_freq == "epoch" or is_final:
+            self._save(Place(self.epoch + 1, logs=logs))
+
+    def finish(self) -> None:
+        if self.files.delete_checkpoint:
+            self.files._kerasish_delete()
+
+    def _save(self, place: Place) -> None:
+        self.has_file = True
+        if not ranks.is_first():
+            return
+        self._warn_if_inexact()
+        root, runner = self._checkpoint(), self.runner
+        found = {path: item for path, item, _ in nodes.walk(root)}
+        numbers = {
+            path: {k: v for k, v in _numbers(found[path]).items() if v != before.get(k, v)}
+            for path, before in self.numbers.items()
+            if path in found
+        }
+        run = {
+            "place": vars(place),
+            "steps": self.steps,
+            "stops": bool(self.model.stop_training),
+            "start": self.start,
+            "model": run_identity.of_model(self.model),
+            "rate": self._rate(),
+            "parts": {"built": parts.record(self.model)["built"]},
+            "frozen": [path for path, x in found.items() if not getattr(x, "trainable", True)],
+            "numbers": {path: changed for path, changed in numbers.items() if changed},
+            "positions": {name: feed.position() for name, feed in self.feeds.items() if feed},
+            "callbacks": {key: one.state_dict() for key, one in self.callbacks.items()},
+            "runner": {
+                "latest": runner.latest,
+                "sums": runner.sums,
+                "averaged": sorted(runner.averaged),
+                "may_queue": bool(runner.step and runner.step.may_queue),
+            },
+            "streams": states.global_streams(),
+        }
+        saved = root._kerasish_document() | {"run": run}
+        self.files._kerasish_write(lambda path: document.write(path, saved))

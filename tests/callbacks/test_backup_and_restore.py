@@ -1,0 +1,317 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kerasish
+from kerasish import callbacks, layers, optimizers
+from kerasish.callbacks import BackupAndRestore, LambdaCallback
+from kerasish.training.runners import Trainer
+from tests.callbacks import runs
+from tests.callbacks.runs import X, Y
+
+ROOT = Path(__file__).parents[2]
+
+
+class PowerCutError(Exception):
+    pass
+
+
+def cut_at(hook, count, error=PowerCutError):
+    """Raises at that call of `hook`, counted from 1."""
+    calls = []
+
+    def cut(*args):
+        calls.append(args)
+        if len(calls) == count:
+            raise error
+
+    return LambdaCallback(**{hook: cut})
+
+
+def small(units=3, activation="relu", optimizer=None, loss="mse"):
+    stack = [layers.Dense(units, activation), layers.Dropout(0.2), layers.Dense(3)]
+    model = kerasish.Sequential([kerasish.Input((4,)), *stack])
+    model.compile(optimizer or optimizers.Adam(0.01), loss, metrics=["mae"])
+    return model
+
+
+def fit(model, *listed, data=(X, Y), **arguments):
+    arguments = {"batch_size": 11, "epochs": 4, "verbose": 0} | arguments
+    return model.fit(*data, callbacks=list(listed), **arguments)
+
+
+def interrupted(folder, *listed, steps=10, save_freq=3, **options):
+    with pytest.raises(PowerCutError):
+        backup = BackupAndRestore(folder, save_freq, **options)
+        fit(small(), backup, *listed, cut_at("on_train_batch_end", steps))
+    return folder / "backup.h5"
+
+
+def uninterrupted():
+    kerasish.utils.set_random_seed(0)
+    model = small()
+    fit(model)
+    return model
+
+
+def assert_same(model, expected):
+    assert model.history.history == expected.history.history
+    for ours, theirs in zip(model.get_weights(), expected.get_weights(), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_killed_processes_end_with_the_same_bits(tmp_path):
+    command = [sys.executable, "-m", "tests.callbacks.killer", tmp_path, "0"]
+    environment = os.environ | {"KERASISH_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    for name, _, whole, resumed in report:
+        assert resumed == whole, name
+    assert sum(resumes for _, resumes, *_ in report) >= 6
+
+
+@pytest.mark.parametrize("script", runs.SCRIPTS)
+@pytest.mark.parametrize("save_freq", [1, "epoch"])
+def test_a_run_that_is_cut_again_and_again_equals_one_without_backups(script, save_freq, tmp_path):
+    (tmp_path / "whole").mkdir()
+    whole = script(tmp_path / "whole", None)
+    kerasish.utils.set_random_seed(0)
+    cut = ("on_train_batch_begin", 3) if save_freq == 1 else ("on_epoch_begin", 2)
+    for attempt in range(1, 20):
+        try:
+            resumed = script(tmp_path, save_freq, watchers=[cut_at(*cut)])
+            break
+        except PowerCutError:
+            kerasish.utils.set_random_seed(attempt)
+    assert attempt >= 3 and resumed == whole
+
+
+@pytest.mark.parametrize("script", runs.SCRIPTS)
+@pytest.mark.parametrize("cut", [("on_epoch_end", 1), ("on_epoch_end", 2), ("on_train_end", 1)])
+def test_a_cut_after_the_last_step_repeats_no_row_and_loses_no_figure(script, cut, tmp_path):
+    (tmp_path / "whole").mkdir()
+    whole = script(tmp_path / "whole", None)
+    kerasish.utils.set_random_seed(0)
+    with pytest.raises(PowerCutError):
+        script(tmp_path, 1000 if cut == ("on_epoch_end", 1) else 1, watchers=[cut_at(*cut)])
+    kerasish.utils.set_random_seed(1)
+    assert script(tmp_path, "epoch") == whole
+
+
+def test_it_goes_on_at_the_next_step_says_so_and_cleans_up(tmp_path, capsys):
+    folder, seen = tmp_path / "a" / "b", []
+    interrupted(folder)
+    spy = LambdaCallback(
+        on_epoch_begin=lambda epoch, logs: seen.append(f"epoch {epoch}"),
+        on_train_batch_begin=lambda batch, logs: seen.append(batch),
+    )
+    model = small()
+    assert fit(model, spy, BackupAndRestore(folder, 3), verbose=2).epoch == [0, 1, 2, 3]
+    assert seen == ["epoch 2", 1, 2, 3, "epoch 3", 0, 1, 2, 3]
+    first, second, _ = capsys.readouterr().out.splitlines()
+    assert first.endswith("backup.h5 at epoch 3, after step 1.") and "Epoch 3/4 - 4/4" in second
+    assert not folder.exists()
+    assert_same(model, uninterrupted())
+
+
+def test_other_files_in_the_folder_stay(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    fit(small(), BackupAndRestore(tmp_path, double_checkpoint=True))
+    assert os.listdir(tmp_path) == ["notes.txt"]
+
+
+def test_a_kept_backup_lets_a_finished_run_go_on(tmp_path):
+    for epochs in 2, 2, 4:
+        model = small()
+        fit(model, BackupAndRestore(tmp_path, 3, delete_checkpoint=False), epochs=epochs)
+        assert int(model.optimizer.iterations) == 4 * epochs
+    assert_same(model, uninterrupted())
+
+
+def test_logs_are_worked_out_only_for_a_backup(tmp_path, monkeypatch):
+    calls, logs = [], Trainer.logs
+    monkeypatch.setattr(Trainer, "logs", lambda runner: calls.append(1) or logs(runner))
+    fit(small(), BackupAndRestore(tmp_path, 20), batch_size=1, epochs=1)
+    assert len(calls) == 3
+
+
+def frozen():
+    model = small()
+    model.layers[0].trainable = False
+    return model
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (lambda: small(units=5), "units=3.*units=5"),
+        (lambda: small(activation="tanh"), "'relu'.*'tanh'"),
+        (lambda: small(optimizer="sgd"), "optimizer: the backup has Adam, this run SGD"),
+        (lambda: small(loss="mae"), "the loss: .*Squared.*Absolute"),
+        (frozen, "this run a frozen Dense"),
+    ],
+)
+def test_another_models_backup_is_refused_and_nothing_changes(other, words, tmp_path):
+    log = tmp_path / "log.csv"
+    path = interrupted(tmp_path, callbacks.CSVLogger(log))
+    model, files = other(), [path.read_bytes(), log.read_bytes()]
+    before = model.get_weights()
+    with pytest.raises(ValueError, match=f"(?s)another model.*{words}"):
+        fit(model, callbacks.CSVLogger(log), BackupAndRestore(tmp_path))
+    assert files == [path.read_bytes(), log.read_bytes()]
+    assert all(map(np.array_equal, before, model.get_weights()))
+
+
+def test_a_damaged_backup_is_an_error_unless_there_is_one_before_it(tmp_path):
+    path = interrupted(tmp_path, double_checkpoint=True)
+    path.write_bytes(path.read_bytes()[:3000])
+    (tmp_path / "single").mkdir()
+    shutil.copy(path, tmp_path / "single")
+    with pytest.raises(OSError, match=r"damaged.*To start afresh, delete"):
+        fit(small(), BackupAndRestore(tmp_path / "single"))
+    model = small()
+    with pytest.warns(UserWarning, match="the backup before the latest"):
+        fit(model, BackupAndRestore(tmp_path, double_checkpoint=True))
+    assert_same(model, uninterrupted())
+
+
+def test_other_data_or_another_rate_gets_a_warning(tmp_path):
+    interrupted(tmp_path / "batch")
+    for name in "rows", "rate":
+        shutil.copytree(tmp_path / "batch", tmp_path / name)
+    model = small()
+    with pytest.warns(UserWarning, match="training data or its batch size is not that of"):
+        fit(model, BackupAndRestore(tmp_path / "batch"), batch_size=22)
+    assert int(model.optimizer.iterations) == 9 + 2 + 2  # The epoch under way began again.
+    with pytest.warns(UserWarning, match="training data or its batch size is not that of"):
+        fit(small(), BackupAndRestore(tmp_path / "rows"), data=(X[::-1], Y[::-1]))
+    with pytest.warns(UserWarning, match=r"backup's learning rate, 0\.01,"):
+        fit(small(optimizer=optimizers.Adam(0.5)), BackupAndRestore(tmp_path / "rate"))
+
+
+def test_generators_get_a_warning_and_are_run_up_to_where_they_were(tmp_path):
+    def batches():
+        for start in range(44):
+            yield X[start:], Y[start:]
+
+    def train(*listed):
+        kerasish.utils.set_random_seed(0)
+        model = small()
+        arguments = {"steps_per_epoch": 4, "validation_data": batches(), "validation_steps": 2}
+        fit(model, *listed, data=[batches()], batch_size=None, **arguments)
+        return model
+
+    with pytest.warns(UserWarning, match="(training|validation) data cannot be resumed") as said:
+        with pytest.raises(PowerCutError):
+            train(BackupAndRestore(tmp_path, 3), cut_at("on_train_batch_end", 11))
+        assert len(said) == 2
+        resumed = train(BackupAndRestore(tmp_path, 3))
+    assert_same(resumed, train())
+
+
+def test_a_compile_from_a_callback_gets_a_warning(tmp_path):
+    model = small()
+    again = LambdaCallback(on_epoch_end=lambda epoch, logs: model.compile("sgd", "mse"))
+    with pytest.warns(UserWarning, match="compiled the model again"):
+        fit(model, again, BackupAndRestore(tmp_path))
+
+
+def test_a_callbacks_variables_and_state_dict_are_kept(tmp_path):
+    class Own(callbacks.Callback):
+        def __init__(self):
+            self.weight, self.notes, self.private = kerasish.Variable(0.0), {}, 0
+
+        def on_epoch_end(self, epoch, logs=None):
+            self.weight.assign_add(1.0)
+            self.notes[epoch, "at"] = np.float32(epoch), np.arange(epoch), float("inf")
+            self.private += 1
+
+        def state_dict(self):
+            return {"notes": self.notes}
+
+    interrupted(tmp_path, whole := Own())
+    fit(small(), BackupAndRestore(tmp_path), own := Own())
+    assert (float(own.weight), own.private, len(own.notes)) == (4, 2, 4)
+    assert repr(own.notes[1, "at"]) == repr(whole.notes[1, "at"])
+    own.notes["file"] = sys.stdout
+    with pytest.raises(TypeError, match="Cannot save the .* at 'run/callbacks/Own 0/notes/file'"):
+        fit(small(), BackupAndRestore(tmp_path), own)
+
+
+def test_ordinary_mistakes(tmp_path):
+    for arguments in (None,), ("",), (tmp_path, 0), (tmp_path, "batch"), (tmp_path, 1.5):
+        with pytest.raises(ValueError, match="BackupAndRestore: got"):
+            BackupAndRestore(*arguments)
+    (tmp_path / "file").touch()
+    model = small()
+    with pytest.raises(OSError, match="BackupAndRestore cannot write to"):
+        fit(model, BackupAndRestore(tmp_path / "file"))
+    with pytest.raises(ValueError, match="2 BackupAndRestore callbacks"):
+        fit(model, BackupAndRestore(tmp_path), BackupAndRestore(tmp_path))
+    kerasish.Checkpoint(model=model).save(tmp_path / "backup.h5")
+    with pytest.raises(ValueError, match="is no backup"):
+        fit(model, BackupAndRestore(tmp_path))
+    assert int(model.optimizer.iterations) == 0
+    (tmp_path / "backup.h5").rename(tmp_path / "latest.weights.h5")
+    with pytest.warns(UserWarning, match="a backup that Keras made"):
+        fit(model, BackupAndRestore(tmp_path))
+
+
+# --- Ctrl-C.
+
+
+class Pressing:
+    """A constraint, which runs between an update and the count of it, that presses Ctrl-C."""
+
+    def __init__(self, step, presses=1):
+        self.left, self.presses = step, presses
+
+    def __call__(self, weight):
+        self.left -= 1
+        for _ in range(0 if self.left else self.presses):
+            signal.raise_signal(signal.SIGINT)
+        return weight
+
+
+@pytest.fixture
+def ctrl_c():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+def test_ctrl_c_waits_for_the_step_and_the_same_objects_resume(tmp_path, ctrl_c):
+    model, backup = small(), BackupAndRestore(tmp_path, 3)
+    model.layers[0].kernel.constraint = Pressing(11)
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, backup)
+    assert int(model.optimizer.iterations) == 11 and model.history.epoch == [0, 1]
+    assert np.isfinite(model.predict(X, verbose=0)).all() and (tmp_path / "backup.h5").exists()
+    fit(model, backup)
+    assert_same(model, uninterrupted())
+
+
+def test_a_second_ctrl_c_does_not_wait(ctrl_c):
+    model = small()
+    model.layers[0].kernel.constraint = Pressing(3, presses=2)
+    with pytest.raises(KeyboardInterrupt):
+        fit(model)
+    assert int(model.optimizer.iterations) == 2
+
+
+def test_fit_runs_on_a_thread_which_gets_no_signals(tmp_path):
+    model = small()
+    thread = threading.Thread(target=fit, args=(model, BackupAndRestore(tmp_path)))
+    thread.start()
+    thread.join()
+    assert model.history.epoch == [0, 1, 2, 3]
