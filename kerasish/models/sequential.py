@@ -106,7 +106,7 @@ class Sequential(Model):
             fix = (
                 f"Write {layer.__name__}(...)."
                 if isinstance(layer, type)
-                else "Wrap a function in Lambda."
+                else "Wrap a function in Lambda, and a torch module in TorchModuleWrapper."
             )
             raise TypeError(f"{describe(self)}: got {layer!r:.80}, expected a layer. {fix}")
         if isinstance(layer, InputLayer):

@@ -246,6 +246,3 @@ def explain_non_finite(error: NonFiniteError, where: str, batch: Nest) -> NonFin
 def _is_finite(part: Nest) -> bool:
     tensors = filter(kernels.is_tensor, nest.flatten(part))
     return kernels.all_finite([x for x in tensors if kernels.dtype(x) in dtypes.FLOATS])
-
-
-from kerasish.training.prediction import Predictor  # noqa

@@ -22,7 +22,12 @@ from kerasish.ops import guard
 from kerasish.tracking import clock
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled
-from kerasish.training.first_step import Reads, shares_a_weight, warn_of_untracked
+from kerasish.training.first_step import (
+    Reads,
+    shares_a_weight,
+    warn_of_stray_parameters,
+    warn_of_untracked,
+)
 
 # Queued batches are handed to the metrics once they have this many values, or are this many.
 _QUEUED_VALUES, _QUEUED_BATCHES = 1 << 16, 128
@@ -223,6 +228,7 @@ class TrainStep(TestStep):
             y_pred = self.model(x)
         frame.observer, self.compiled.has_trained = None, True
         warn_of_untracked(self.model, list(called), list(reads.variables))
+        warn_of_stray_parameters(self.model, y_pred)
         return y_pred
 
     def _check_setup(self) -> None:
