@@ -3,6 +3,7 @@
 import os
 import string
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from kerasish.base import checks, ranks
@@ -68,7 +69,15 @@ class ModelCheckpoint(MonitorCallback):
             self.on_train_batch_end = self._count_batch  # type: ignore[method-assign]
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        parts = list(string.Formatter().parse(self.filepath))  # It raises for a stray brace.
+        try:
+            self.filepath.format_map(defaultdict(float, epoch=1, batch=1))
+        except ValueError as error:
+            fix = "Write fields as in '{epoch:02d}-{loss:.2f}.keras', and a brace as '{{'."
+            expected = f"one that can be filled in ({error})"
+            raise checks.refuse(self, "filepath", self.filepath, expected, fix) from None
+        except (TypeError, AttributeError):  # A field such as {scores[0]} needs the real figure.
+            pass
+        parts = list(string.Formatter().parse(self.filepath))
         prepare_folder(self, Path(os.path.dirname(parts[0][0])))
         if os.path.isdir(self.filepath):
             raise IsADirectoryError(f"ModelCheckpoint: {self.filepath!r} is a folder.")

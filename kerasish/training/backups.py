@@ -4,6 +4,8 @@ import copy
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from kerasish.backend import meetings
 from kerasish.base import ranks
 from kerasish.base.configurable import is_built_in
@@ -23,6 +25,8 @@ from kerasish.tracking.walk import StateHolder, search
 from kerasish.training import interrupts, run_identity
 from kerasish.training.place import Place
 
+_NO_STATE = "_kerasish", "stop_evaluating", "stop_predicting"
+
 
 def _by_kind(objects: list[Any]) -> dict[str, Any]:
     """Under keys that stay the same when one of another class is added."""
@@ -37,7 +41,18 @@ def _by_kind(objects: list[Any]) -> dict[str, Any]:
 
 def _numbers(item: Any) -> Config:
     own = vars(item).items() if isinstance(item, StateHolder) else ()
-    return {k: v for k, v in own if type(v) in (int, float) and not k.startswith("_kerasish")}
+    kinds = int | float | np.number
+    return {k: v for k, v in own if isinstance(v, kinds) and not k.startswith(_NO_STATE)}
+
+
+def _changed_numbers(item: Any, before: Config) -> Config:
+    """What a built-in object has gained since `before` is only what its build worked out."""
+    counts_new = not is_built_in(type(item))
+    return {
+        name: value
+        for name, value in _numbers(item).items()
+        if name != "built" and (value != before[name] if name in before else counts_new)
+    }
 
 
 def _set_trainable(item: Any, trainable: bool) -> None:
@@ -222,11 +237,7 @@ class Backups:
         self._warn_if_inexact()
         root, runner = self._checkpoint(), self.runner
         found = {path: item for path, item, _ in nodes.walk(root)}
-        numbers = {
-            path: {k: v for k, v in _numbers(found[path]).items() if v != before.get(k, v)}
-            for path, before in self.numbers.items()
-            if path in found
-        }
+        numbers = {p: _changed_numbers(x, self.numbers.get(p, {})) for p, x in found.items()}
         run = {
             "place": vars(place),
             "steps": self.steps,

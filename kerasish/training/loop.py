@@ -193,9 +193,9 @@ def fit(
             if getattr(model.optimizer, "use_ema", False):
                 with interrupts.hold:
                     model.optimizer.finalize_variable_values(model.trainable_weights)
-        running.close()
-        with interrupts.hold:  # One may be putting the best weights back.
-            events.send("on_train_end", logs)
+            running.close()
+            with interrupts.hold:  # One may be putting the best weights back.
+                events.send("on_train_end", logs)
     if backups:
         backups.finish()
     return history

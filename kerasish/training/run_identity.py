@@ -16,7 +16,7 @@ _NO_SETTINGS = ("name", "seed", "trainable")
 def _is_setting(value: Any) -> bool:
     """Floats are left out: a rate may be tuned between attempts, or annealed by a callback."""
     if isinstance(value, list | tuple):
-        return all(isinstance(item, int) for item in value)
+        return len(value) <= 8 and all(isinstance(item, int) for item in value)
     return isinstance(value, str | int)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import kerasish
 from kerasish import callbacks, layers, optimizers
@@ -106,6 +107,56 @@ def test_a_cut_after_the_last_step_repeats_no_row_and_loses_no_figure(script, cu
         script(tmp_path, 1000 if cut == ("on_epoch_end", 1) else 1, watchers=[cut_at(*cut)])
     kerasish.utils.set_random_seed(1)
     assert script(tmp_path, "epoch") == whole
+
+
+class Mixed(kerasish.Model):
+    """Two outputs, a torch module, a Lambda, a metric that `call` adds, and Python counters."""
+
+    calls = 0
+
+    def __init__(self):
+        super().__init__()
+        self.body = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+        self.body.append(torch.nn.Dropout(0.3))
+        self.double, self.scaled = layers.Lambda(lambda x: 2 * x), False
+        self.heads = [layers.Dense(3), layers.Dense(3)]
+
+    def call(self, x):
+        x = self.double(self.body(x)) * (self.calls if self.scaled else 1)
+        self.add_metric(kerasish.ops.mean(x), "level")
+        return [head(x) for head in self.heads]
+
+
+class Meddle(callbacks.Callback):
+    def on_epoch_end(self, epoch, logs=None):
+        self.model.calls, self.model.scaled = np.float32(self.model.calls + 1), True
+        logs["names"] = np.array(["a", "b"])
+
+
+def pipeline():
+    rows = kerasish.data.Dataset.from_tensor_slices((X, (Y, Y))).shuffle(20)
+    return rows.map(lambda x, y: (x + kerasish.random.normal((4,)), y)).batch(11)
+
+
+def loader():
+    rows = [(x, [y, y]) for x, y in zip(X, Y, strict=True)]
+    return torch.utils.data.DataLoader(rows, 11, shuffle=True)
+
+
+@pytest.mark.parametrize(("source", "save_freq"), [(pipeline, 5), (loader, 6), (loader, "epoch")])
+def test_other_sources_parts_and_callbacks(source, save_freq, tmp_path):
+    def train(seed, *listed):
+        kerasish.utils.set_random_seed(seed)
+        model = Mixed()
+        model.compile(optimizers.SGD(0.01, use_ema=True), "mse", metrics=[["mae"], ["accuracy"]])
+        listed = callbacks.CallbackList([Meddle(), callbacks.SwapEMAWeights(True), *listed])
+        fit(model, listed, data=[source()], batch_size=None, epochs=3, validation_data=source())
+        model.history.history["names"] = np.array(model.history.history["names"]).tolist()
+        return model
+
+    with pytest.raises(PowerCutError):
+        train(0, BackupAndRestore(tmp_path, save_freq), cut_at("on_train_batch_end", 8))
+    assert_same(train(1, BackupAndRestore(tmp_path, save_freq)), train(0))
 
 
 def test_it_goes_on_at_the_next_step_says_so_and_cleans_up(tmp_path, capsys):

@@ -145,6 +145,23 @@ def test_csv_gains_columns_appends_by_name_and_keeps_text_as_text(tmp_path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize("name", ["{}.keras", "{epoch.keras", "{loss:02d}.keras"])
+def test_a_checkpoint_path_that_cannot_be_filled_in_fails_before_training(name, tmp_path):
+    model = make()
+    with pytest.raises(ValueError, match="one that can be filled in"):
+        fit(model, callbacks.ModelCheckpoint(tmp_path / name))
+    assert int(model.optimizer.iterations) == 0
+
+
+def test_the_best_weights_are_restored_if_another_callback_fails_at_the_end():
+    model = make()
+    stopper = callbacks.EarlyStopping("score", mode="max", patience=9, restore_best_weights=True)
+    failing = callbacks.LambdaCallback(on_train_end=lambda logs: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit(model, scripted(kerasish, [3, 2, 1]), failing, stopper)
+    assert all(map(np.array_equal, model.get_weights(), stopper.best_weights))
+
+
 def appended(path, text):
     path.write_bytes(text)
     logger = callbacks.CSVLogger(path, append=True)

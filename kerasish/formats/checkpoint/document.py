@@ -12,6 +12,7 @@ from kerasish.base.errors import FileError
 from kerasish.base.types import Config, PathLike
 from kerasish.formats import hdf5
 from kerasish.formats.weights import write_tree
+from kerasish.tracking.variable import Variable
 
 _KEY = "kerasish_checkpoint"
 
@@ -32,6 +33,10 @@ def _encoded(value: Any, tree: hdf5.Tree, where: str) -> Any:
         tree.add(key, values)
         return key
 
+    if isinstance(value, Variable):  # Such as a learning rate that a callback has logged.
+        value = value.numpy()
+    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+        return {"@text": value.tolist()}
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         if isinstance(value, np.generic) and value.dtype.kind != "c":
             return {"@scalar": [value.dtype.name, value.item()]}
@@ -52,7 +57,7 @@ def _encoded(value: Any, tree: hdf5.Tree, where: str) -> Any:
         return {"@tensor": [kernels.dtype(value), stored(as_array(value))]}
     raise TypeError(
         f"Cannot save the {type(value).__name__} at {where[1:]!r}. Expected numbers, text, None, "
-        "numeric arrays or tensors, or lists, tuples and dicts of them."
+        "arrays or tensors, or lists, tuples and dicts of them."
     )
 
 
@@ -84,6 +89,8 @@ def read(path: PathLike) -> Config:
                     return as_tensor(array(key), dtype)
                 case {"@scalar": [dtype, number]}:
                     return np.array(number, dtype)[()]
+                case {"@text": strings}:
+                    return np.array(strings, str)
                 case {"@tuple": items}:
                     return tuple(items)
                 case {"@dict": [keys, items]}:
