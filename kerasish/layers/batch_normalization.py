@@ -7,7 +7,7 @@ from typing import Any
 from kerasish import initializers, ops
 from kerasish.backend import shares
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
+from kerasish.base import checks, sizes
 from kerasish.base.types import Identifier, Shape, Tensor
 from kerasish.graph.frame import current_frame
 from kerasish.layers.layer import family
@@ -99,7 +99,7 @@ class BatchNormalization(AffineNormalization):
         x = ops.moveaxis(x, self.axis, -1) if moved else x
         frame = current_frame.get()
         frozen = not self.trainable or (frame is not None and frame.frozen)
-        if not training or frozen or 0 in x.shape:
+        if not training or frozen or sizes.is_empty(x):
             # A copy, since a later update in this step must not change what the gradient needs.
             y = self._normalize(x, ops.copy(self.moving_mean), self.moving_variance.value)
         elif mask is None:

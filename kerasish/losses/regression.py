@@ -8,7 +8,7 @@ from kerasish import ops
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import epsilon
-from kerasish.base import checks
+from kerasish.base import checks, sizes
 from kerasish.base.configurable import is_built_in
 from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
@@ -100,7 +100,7 @@ class _MeanPenalty(FunctionLoss):
         if not is_built_in(type(self)):
             return None
         y_true, y_pred = dense_pair(self.name, y_true, as_tensor(y_pred, self.dtype))
-        if not y_pred.ndim or 0 in y_pred.shape:
+        if not y_pred.ndim or sizes.is_empty(y_pred):
             return None
         penalties = type(self)._penalty(y_pred - y_true)
         return kernels.reduce("mean", penalties, tuple(range(y_pred.ndim)), False)

@@ -161,6 +161,7 @@ class Objective(Metric):
                     self.entries.append((key, i, is_weighted, metric))
         self.entries.sort(key=lambda entry: entry[1])
         self.outputs = outputs
+        self._kerasish_grew()
         return outputs
 
     @staticmethod
@@ -248,6 +249,7 @@ class Objective(Metric):
             if isinstance(metric, str):
                 metric = _accuracy_for(metric, self.losses[i], targets[i], prediction)
                 self.entries[position] = key, i, is_weighted, metric
+                self._kerasish_grew()
             keywords = (
                 {"sample_weight": weights[i]} if is_weighted and weights[i] is not None else {}
             )
@@ -266,6 +268,7 @@ class Objective(Metric):
         return [variable for metric in self.metrics for variable in metric.variables]
 
     def reset_state(self) -> None:
+        self._kerasish_ledger.waiting = None  # What a restore still holds for it is void too.
         unbound = [m for m in nest.flatten(self._kerasish_specs[2:]) if isinstance(m, Metric)]
         for metric in self.metrics if self.outputs is not None else unbound:
             metric.reset_state()
