@@ -247,7 +247,7 @@ def image_dataset_from_directory(
     def read(path: str) -> np.ndarray:
         pixels = images.read_pixels(path, color_mode)
         if crop_to_aspect_ratio:
-            left, top, right, bottom = images.central_box(*pixels.shape[:2], size)
+            left, top, right, bottom = images.central_box(pixels.shape[0], pixels.shape[1], size)
             pixels = pixels[top:bottom, left:right]
         fit = images.resized_with_borders if pad_to_aspect_ratio else images.resized
         pixels = fit(pixels, size, interpolation)

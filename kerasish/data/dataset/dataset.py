@@ -108,7 +108,7 @@ class Dataset:
     @staticmethod
     def _joined(parts: list["Dataset"], open: Open, size: Size, spec: Callable) -> "Dataset":
         stages = [part._stage for part in parts]
-        gathered = {
+        gathered: dict[str, Any] = {
             field: tuple(dict.fromkeys(x for stage in stages for x in getattr(stage, field)))
             for field in ("functions", "shuffles", "splittable", "cut_from")
         }
@@ -211,7 +211,7 @@ class Dataset:
         parts = [_checked("zip", part) for part in nest.flatten(template)]
         stages = [part._stage for part in parts]
         sizes = [stage.size for stage in stages]
-        size = None if None in sizes else min(sizes)
+        size: Size = None if None in sizes else min(sizes)
         if all(stage.is_in_order and stage.size == size for stage in stages):
             return Dataset._of_columns(nest.pack(template, [s.columns for s in stages]), size)
         shuffles = [one for stage in stages for one in stage.shuffles if not one.is_seeded]
@@ -582,8 +582,8 @@ class Dataset:
     def cardinality(self) -> Any:
         """The number of elements, or `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
         size = self._stage.size
-        size = {None: UNKNOWN_CARDINALITY, math.inf: INFINITE_CARDINALITY}.get(size, size)
-        return elements.for_user(np.int64(size))
+        codes: dict = {None: UNKNOWN_CARDINALITY, math.inf: INFINITE_CARDINALITY}
+        return elements.for_user(np.int64(codes.get(size, size)))
 
     def __len__(self) -> int:
         if self._stage.size == math.inf:

@@ -91,7 +91,7 @@ def _from_python(value: Any) -> Any:
         array = np.array(value)
     except ValueError as error:
         raise ValueError(
-            f"Got a list whose items differ in shape, {value!r:.80}, expected one array. For "
+            f"Got a list whose items differ in shape, {summary(value[:3])}, expected one array. For "
             "several arrays use a tuple, as in (x, y). For rows of different lengths use "
             "from_generator and padded_batch."
         ) from error
@@ -228,13 +228,14 @@ def pad_and_stack(leaves: Sequence[Any], shape: tuple | None, value: Any) -> np.
         raise ValueError(f"Got the padding value {value}, which {dtype} data cannot hold.")
     batch = np.full((len(arrays), *sizes), value, dtype)
     for place, array in enumerate(arrays):
-        batch[(place, *map(slice, array.shape), ...)] = array
+        corner: Any = (place, *map(slice, array.shape), ...)
+        batch[corner] = array
     return batch
 
 
 def row_count(element: Nest) -> int:
     """The size of the first axis, which all leaves share."""
-    shapes = [getattr(leaf, "shape", ()) for leaf in nest.flatten(element) if leaf is not None]
+    shapes: list = [getattr(x, "shape", ()) for x in nest.flatten(element) if x is not None]
     if not shapes or () in shapes or len({shape[0] for shape in shapes}) > 1:
         raise ValueError(
             f"Got {summary(element)}, expected arrays with a first axis of the same length."

@@ -129,7 +129,7 @@ def in_order(run: Pass, tasks: Iterable[Callable[[], Any]], threads: int, ahead:
 
 def _global_states() -> dict[str, Any]:
     state: Any = np.random.get_state()
-    states = {"Python": random.getstate(), "NumPy": (bytes(state[1]), state[2])}
+    states: dict[str, Any] = {"Python": random.getstate(), "NumPy": (bytes(state[1]), state[2])}
     if get_state := getattr(sys.modules.get("torch"), "get_rng_state", None):
         states["torch"] = bytes(get_state().numpy())
     return states
