@@ -341,7 +341,7 @@ class Dataset:
 
         Args:
             buffer_size: For a full shuffle, at least the length, or `UNKNOWN_CARDINALITY`.
-            seed: Equal seeds give data sets of equal length, made alike, the same orders.
+            seed: Equal seeds give data sets of equal length, with equal buffers, the same orders.
             reshuffle_each_iteration: Whether each pass has a new order.
         """
         stage, shuffle = self._stage, _Shuffle(seed is not None)

@@ -91,9 +91,9 @@ def _from_python(value: Any) -> Any:
         array = np.array(value)
     except ValueError as error:
         raise ValueError(
-            f"Got a list whose items differ in shape, {summary(value[:3])}, expected one array. For "
-            "several arrays use a tuple, as in (x, y). For rows of different lengths use "
-            "from_generator and padded_batch."
+            f"Got a list whose items differ in shape, {summary(value[:3])}, expected one array. "
+            "For several arrays use a tuple, as in (x, y). For rows of different lengths "
+            "use from_generator and padded_batch."
         ) from error
     if array.dtype.kind not in "biuf":
         raise ValueError(

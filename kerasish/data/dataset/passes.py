@@ -54,7 +54,8 @@ class Shared:
         self.pools: set[Any] = set()
         self.lock = threading.Lock()
         self.layer_seeds: dict[SeedGenerator, int] = {}
-        self.drawn_by: dict[tuple[SeedGenerator, int], set[object]] = {}
+        # For each seeded stream, the turn in which each stage first drew from it.
+        self.drawn_by: dict[SeedGenerator, dict[tuple[int, int], int]] = {}
 
 
 @dataclass(frozen=True)
@@ -190,9 +191,9 @@ class UserFunction:
             if not run.is_repeatable and stream not in shared.layer_seeds:
                 stream.draws += 1
                 shared.layer_seeds[stream] = stream.draws
-            stages = shared.drawn_by.setdefault((stream, run.turn), set())
-            is_second = len(stages) == 1 and (self, run.branch) not in stages
-            stages.add((self, run.branch))
+            stages, stage = shared.drawn_by.setdefault(stream, {}), (self.depth, run.branch)
+            is_second = stage not in stages and run.turn in stages.values()
+            stages.setdefault(stage, run.turn)
         if is_second:
             warn(
                 f"{self.label} uses a random layer with seed={stream.seed} that another stage uses "

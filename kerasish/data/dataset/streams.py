@@ -56,12 +56,14 @@ def keep(run: Pass, predicate: UserFunction, items: Stream) -> Stream:
 
 
 def shuffle(items: Stream, size: int, draws: np.random.Generator) -> Stream:
+    """Gives the order that `rows.shuffle` gives, so that one seed keeps two data sets in step."""
     buffer = list(itertools.islice(items, size))
-    while buffer:
-        place = draws.integers(len(buffer))
-        buffer[place], buffer[-1] = buffer[-1], buffer[place]
-        yield buffer.pop()
-        buffer.extend(itertools.islice(items, 1))
+    for item in items:
+        place = draws.integers(size)
+        leaving, buffer[place] = buffer[place], item
+        yield leaving
+    for place in draws.permutation(len(buffer)):
+        yield buffer[place]
 
 
 def batch(items: Stream, size: int, drop_remainder: bool, join: Callable, start: int) -> Stream:

@@ -21,7 +21,7 @@ from kerasish.base import nest, seeds
 from kerasish.data import AUTOTUNE, Dataset
 from kerasish.data.dataset import rows
 from tests.data.dataset.recipes import random_pipeline
-from tests.support import run_python
+from tests.support import assert_identical, run_python
 
 
 def plain(elements):
@@ -34,7 +34,7 @@ def workers():
 
 def assert_threads_end():
     for thread in workers():
-        thread.join(20)
+        thread.join(10)
     assert not workers()
 
 
@@ -80,6 +80,14 @@ def test_shuffle_draws_evenly_from_its_buffer(on_rows):
     expected = {p for p in itertools.permutations(range(4)) if all(np.less(p, range(2, 6)))}
     assert set(orders) == expected and len(expected) == 8
     assert all(60 < count < 140 for count in orders.values())
+
+
+@pytest.mark.parametrize("block", [1, 7, 1 << 14])
+def test_one_seed_keeps_rows_and_loaded_elements_in_step(block, monkeypatch):
+    monkeypatch.setattr(rows, "_BLOCK", block)
+    for size in 1, 2, 5, 49, 50, 999:
+        pairs = Dataset.zip(*(numbers(50, on_rows).shuffle(size, 3) for on_rows in (True, False)))
+        assert all(a == b for a, b in pairs.repeat(2))
 
 
 @pytest.mark.parametrize("on_rows", [True, False])
@@ -173,6 +181,34 @@ def test_random_layers_do_not_depend_on_threads_and_leave_the_global_stream_alon
 
     first, second = two_passes(4)
     assert first != second and two_passes(None) == (first, second)
+
+
+@pytest.mark.parametrize("stop", [3, 9])
+def test_a_run_with_augmentation_on_threads_resumes_bit_for_bit(stop, tmp_path):
+    def run(folder, stop=None):
+        utils.set_random_seed(2)
+        model = kerasish.Sequential([layers.Flatten(), layers.Dropout(0.5), layers.Dense(1)])
+        model.compile("adam", "mse")
+        ds, steps = augmented(3).map(lambda x: (x, x[:, 0, 0])).shuffle(2), itertools.count(1)
+
+        def interrupt(*_):
+            if next(steps) == stop:
+                raise KeyboardInterrupt
+
+        callbacks = [
+            kerasish.callbacks.BackupAndRestore(tmp_path / folder, save_freq=1),
+            kerasish.callbacks.LambdaCallback(on_train_batch_begin=interrupt),
+        ]
+        model.fit(ds, epochs=3, callbacks=callbacks, verbose=0)
+        return model.get_weights(), next(steps) - 1
+
+    with pytest.raises(KeyboardInterrupt) as caught:  # Its traceback holds the feed.
+        run("stopped", stop)
+    assert_threads_end()
+    del caught
+    weights, steps = run("stopped")
+    assert steps == 12 - (stop - 1)
+    assert_identical(weights, run("whole")[0])
 
 
 def test_layers_with_equal_seeds_change_images_and_masks_alike(rng):
