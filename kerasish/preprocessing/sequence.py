@@ -10,8 +10,12 @@ from kerasish.backend.convert import as_array
 from kerasish.base import checks
 from kerasish.preprocessing.batches import Batches
 from kerasish.utils.numerical import pad_sequences
+from kerasish.utils.slicing import timeseries_dataset_from_array
 
-__all__ = ["TimeseriesGenerator", "make_sampling_table", "pad_sequences", "skipgrams"]
+__all__ = [
+    "TimeseriesGenerator", "make_sampling_table", "pad_sequences", "skipgrams",
+    "timeseries_dataset_from_array",
+]  # fmt: skip
 
 
 class TimeseriesGenerator(Batches):

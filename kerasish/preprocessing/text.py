@@ -12,8 +12,12 @@ import numpy as np
 from kerasish.base import checks
 from kerasish.base.errors import warn
 from kerasish.base.types import Config
+from kerasish.utils.directories import text_dataset_from_directory
 
-__all__ = ["Tokenizer", "hashing_trick", "one_hot", "text_to_word_sequence", "tokenizer_from_json"]
+__all__ = [
+    "Tokenizer", "hashing_trick", "one_hot", "text_dataset_from_directory",
+    "text_to_word_sequence", "tokenizer_from_json",
+]  # fmt: skip
 
 Analyzer = Callable[[str], Iterable[str]] | None
 Texts = Iterable[str | Sequence[str]]
