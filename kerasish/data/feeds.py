@@ -64,6 +64,7 @@ class Feed:
 
     inexact: str | None = None  # Why a resumed run may see other batches.
     steps_name = "steps_per_epoch"  # For messages.
+    is_single_use = False
     _STATE: tuple[str, ...] = ("number", "seed", "used", "step")
 
     def __init__(self, source: Any, wanted: int | None, goes_on: bool, is_random: bool) -> None:
@@ -123,6 +124,11 @@ class Feed:
                         return
             if not self.goes_on:
                 self._finish()
+        except BaseException:
+            # A traceback keeps the feed, and would keep the source's threads and workers.
+            # The next epoch, if there is one, opens the pass again where it was.
+            self.stream = self.stream if self.is_single_use else None
+            raise
         finally:
             self.step = 0
             if self.seed is not None and not self.goes_on:

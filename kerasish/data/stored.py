@@ -7,12 +7,14 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from kerasish.data.foreign import is_a
 
 Rows = slice | np.ndarray
-# A system maps some 64 KiB around each row that is touched.
-_MAPPED_AROUND, _MOST_MAPPED = 64 << 10, 16 << 20
+# To touch one row of a memory map, a system may map this much around it.
+_MAPPED_AROUND = 2 << 20
+_MOST_MAPPED = 16 << 20
 
 
 def _is_sparse(x: object) -> bool:
@@ -34,17 +36,29 @@ def _read_hdf5(dataset: Any, rows: Rows) -> np.ndarray:
 
 def _map_reader(array: np.memmap) -> Callable[[Rows], np.ndarray]:
     """Pages that were read count as the process's memory until it hands them back."""
-    plain, mapping, mapped = np.asarray(array), getattr(array, "_mmap", None), 0
+    plain = np.asarray(array)
+    mapping: Any = getattr(array, "_mmap", None)
     # A copy-on-write map would lose its changes.
-    can_release = array.mode in ("r", "r+", "w+") and hasattr(mapping, "madvise")
+    if array.mode == "c" or not hasattr(mapping, "madvise") or plain.nbytes <= _MOST_MAPPED:
+        return lambda rows: np.array(plain[rows])
+    origin = byte_bounds(np.frombuffer(mapping, "uint8"))[0]
+
+    def release(rows: slice) -> None:
+        low, high = (address - origin for address in byte_bounds(plain[rows]))
+        start = max(low // _MAPPED_AROUND - 1, 0) * _MAPPED_AROUND
+        mapping.madvise(mmap.MADV_DONTNEED, start, high + _MAPPED_AROUND - start)
 
     def read(rows: Rows) -> np.ndarray:
-        nonlocal mapped
-        values = np.array(plain[rows])
-        mapped += values.nbytes + _MAPPED_AROUND * (1 if isinstance(rows, slice) else len(rows))
-        if can_release and mapping is not None and min(mapped, plain.nbytes) > _MOST_MAPPED:
-            mapping.madvise(mmap.MADV_DONTNEED)
-            mapped = 0
+        if isinstance(rows, slice):
+            values = np.array(plain[rows])
+            release(rows)
+            return values
+        values = np.empty((len(rows), *plain.shape[1:]), plain.dtype)
+        ascending, count = np.argsort(rows), max(_MOST_MAPPED // _MAPPED_AROUND, 1)
+        for start in range(0, len(rows), count):
+            near = rows[places := ascending[start : start + count]]
+            values[places] = plain[near]
+            release(slice(near[0], near[-1] + 1))
         return values
 
     return read

@@ -168,6 +168,12 @@ def single_pass(
     size = _count(owner, "batch_size", batch_size) or _BATCH_SIZE
     if _gives_batches(model, x, y is None and owner != "predict"):
         _check_beside_batches(owner, x, {steps_name: steps}, y=y, sample_weight=sample_weight)
+        if owner == "predict" and getattr(x, "_kerasish_reshuffles", False):
+            warn(
+                "predict: the Dataset has a new order in each pass, so the predictions do not line "
+                "up with labels or file_paths from another pass. Make it with shuffle=False, or "
+                "call the model on each batch in a loop."
+            )
         feed = _batch_feed(model, x, size, steps)
         feed.steps_name = steps_name
         return feed

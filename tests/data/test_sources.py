@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import h5py
@@ -88,7 +89,8 @@ def test_only_a_batch_is_read_at_a_time(data, store, monkeypatch, kind):
     assert max(sizes) == 4 and sum(sizes) >= 3 * 14
 
 
-def test_stored_rows_are_those_of_the_array(rng, store):
+def test_stored_rows_are_those_of_the_array(rng, store, monkeypatch):
+    monkeypatch.setattr(stored, "_MOST_MAPPED", 0)
     array = rng.integers(0, 99, (40, 2))
     for kind in "hdf5", "memmap", "csc_array":
         whole = stored.Stored(store(kind, array))
@@ -105,6 +107,31 @@ def test_a_map_keeps_its_changes_when_its_pages_are_handed_back(store, monkeypat
     x = np.load(store("memmap", np.zeros((64, 3), "float32")).filename, mode)
     x += 1
     assert Sequential([layers.Identity()]).predict(x[1:], 8, verbose=0).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_map_that_was_read_is_not_resident(rng, store):
+    x = store("memmap", np.ones((10_000, 1000), "float32"))[::-1]
+    rows = stored.Stored(x)
+    for part in *np.split(rng.permutation(10_000)[:500], 5), slice(0, 5000):
+        assert rows[part].all()
+    entry = Path("/proc/self/smaps").read_text().split(str(x.filename))[1]
+    assert int(entry.split("Rss:")[1].split()[0]) < 4000  # In kB, of 40,000.
+
+
+def test_predictions_in_a_new_order_each_time_are_warned_of(data):
+    with pytest.warns(UserWarning, match="do not line up"):
+        classifier().predict(slices(*data).shuffle(14).batch(4), verbose=0)
+
+
+def test_an_error_in_a_step_ends_a_pipeline_s_threads(data):
+    before = set(threading.enumerate())
+    source = slices(data[0] * np.nan, data[1]).map(lambda *row: row, num_parallel_calls=2)
+    with pytest.raises(Exception, match="NaN") as kept:
+        outcome(source.batch(2).repeat().prefetch(2), steps_per_epoch=3)
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive(), kept
 
 
 def test_shuffling_by_batch_keeps_each_batch_together():
