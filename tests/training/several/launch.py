@@ -1,0 +1,39 @@
+"""Starts a script under the real torchrun, on the loopback interface."""
+
+import os
+import socket
+import subprocess
+import sys
+
+from tests.support import ROOT
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def environment(**more):
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    fixed = dict(GLOO_SOCKET_IFNAME=_LOOPBACK, OMP_NUM_THREADS="1", KERASISH_DEVICE="cpu")
+    return os.environ | fixed | {"PYTHONPATH": path} | more
+
+
+def torchrun(folder, module, *arguments, count=2, options=()):
+    command = [
+        sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}",
+        "--master-addr=127.0.0.1", f"--master-port={free_port()}", "--local-addr=127.0.0.1",
+        *options, "-m", f"tests.training.several.{module}", *arguments,
+    ]  # fmt: skip
+    with subprocess.Popen(
+        command, cwd=folder, env=environment(), text=True, stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as process:  # fmt: skip
+        try:
+            output, errors = process.communicate(timeout=300)
+        finally:
+            process.terminate()  # Unlike a kill, this lets torchrun end its workers.
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
