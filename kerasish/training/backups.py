@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend import meetings
+from kerasish.backend.selection import kernels
 from kerasish.base import ranks
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import FileError, describe, warn
@@ -201,6 +202,9 @@ class Backups:
                 self._restore()
                 runner.latest, runner.sums = running["latest"], running["sums"]
                 runner.averaged = set(running["averaged"])
+                # On a GPU an epoch's first step takes other kernels, and this is not its first.
+                on_device = any(kernels.is_queued(v.storage) for v in self.model.weights)
+                runner.is_queued = (running["is_queued"] and on_device) or None
             if runner.step:  # So that the metrics get the batches in the same groups.
                 runner.step.may_queue = running["may_queue"]
         self.saved, self.runner = {}, runner
@@ -254,6 +258,7 @@ class Backups:
                 "latest": runner.latest,
                 "sums": runner.sums,
                 "averaged": sorted(runner.averaged),
+                "is_queued": runner.is_queued,
                 "may_queue": bool(runner.step and runner.step.may_queue),
             },
             "streams": states.global_streams(),

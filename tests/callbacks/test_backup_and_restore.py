@@ -17,6 +17,8 @@ from kerasish.callbacks import BackupAndRestore, LambdaCallback
 from kerasish.training.runners import Trainer
 from tests.callbacks import runs
 from tests.callbacks.runs import X, Y
+from tests.training.test_jit import compilations  # noqa: F401
+from tests.training.test_late_checks import pretend_queued
 
 ROOT = Path(__file__).parents[2]
 
@@ -157,6 +159,34 @@ def test_other_sources_parts_and_callbacks(source, save_freq, tmp_path):
     with pytest.raises(PowerCutError):
         train(0, BackupAndRestore(tmp_path, save_freq), cut_at("on_train_batch_end", 8))
     assert_same(train(1, BackupAndRestore(tmp_path, save_freq)), train(0))
+
+
+@pytest.mark.parametrize("step", ["compiled", "queued"])
+def test_other_kinds_of_step(step, tmp_path, monkeypatch, request):
+    def train(seed, *listed):
+        kerasish.utils.set_random_seed(seed)
+        model = small()
+        model.compile("adam", "mse", metrics=["accuracy"], jit_compile=step == "compiled")
+        fit(model, *listed, epochs=2)
+        return model
+
+    if step == "compiled":
+        request.getfixturevalue("compilations")
+    else:
+        pretend_queued(monkeypatch)
+    with pytest.raises(PowerCutError):
+        train(0, BackupAndRestore(tmp_path, 3), cut_at("on_epoch_end", 2))
+    assert_same(train(1, BackupAndRestore(tmp_path, 3)), train(0))
+
+
+def test_a_nan_that_is_reported_late_is_not_backed_up(tmp_path, monkeypatch):
+    pretend_queued(monkeypatch)
+    x, model = X.copy(), small()
+    x[13] = np.nan
+    with pytest.raises(kerasish.NonFiniteError, match="step 4 of epoch 1"):
+        fit(small(), BackupAndRestore(tmp_path, 3), data=(x, Y), batch_size=4, shuffle=False)
+    kerasish.Checkpoint(model=model).restore(tmp_path / "backup.h5").expect_partial()
+    assert int(model.optimizer.iterations) == 3
 
 
 def test_it_goes_on_at_the_next_step_says_so_and_cleans_up(tmp_path, capsys):
