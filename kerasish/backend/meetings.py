@@ -39,7 +39,7 @@ class _State:
 
 @contextmanager
 def exchanging(doing: str) -> Iterator[None]:
-    """Around the kernels that all processes call together."""
+    """Around the kernels that all call together. Nothing may fail between a meeting and this."""
     if _State.broken:
         raise RuntimeError(f"Rank {ranks.rank()} has lost the others. Start the run again.")
     _State.broken = True

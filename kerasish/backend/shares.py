@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kerasish.backend import meetings
-from kerasish.backend.convert import as_array
+from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import ranks, seeds
+from kerasish.base import dtypes, ranks, seeds
 from kerasish.base.types import Tensor
+
+_FEW = 16  # So many numbers travel with the meeting, which saves an exchange.
 
 
 @dataclass
@@ -96,8 +98,14 @@ def _all_sum(doing: str, tensors: Sequence[Tensor], factor: float) -> list[Tenso
 
 
 def _met_sum(doing: str, x: Tensor, factor: float) -> Tensor:
-    meetings.meet(f"{doing}, with {kernels.dtype(x)} values of shape {tuple(x.shape)}")
-    return _all_sum(doing, [x], factor)[0]
+    dtype, shape = kernels.dtype(x), tuple(x.shape)
+    doing = f"{doing}, with {dtype} values of shape {shape}"
+    if math.prod(shape) > _FEW or dtype not in dtypes.FLOATS:
+        meetings.meet(doing)
+        return _all_sum(doing, [x], factor)[0]
+    terms = [number * factor if factor else 0.0 for number in as_array(x).ravel().tolist()]
+    sums = [sum(column) for column in zip(*meetings.meet(doing, terms), strict=True)]
+    return kernels.reshape(as_tensor(sums, dtype), shape)
 
 
 def total(doing: str, x: Tensor) -> Tensor:
@@ -176,13 +184,13 @@ def joined_gradients(
     share.updated.update(variables)
     sizes = [(v.shape, v.dtype) for v in variables]
     doing = f"an update of {len(variables)} weights (of layout {hash_of(repr(sizes).encode())})"
+    filled = [
+        kernels.full(v.shape, 0, v.dtype) if gradient is None else gradient
+        for gradient, v in zip(gradients, variables, strict=True)
+    ]
     lacking = meetings.meet(doing, [i for i, one in enumerate(gradients) if one is None])
     absent = set.intersection(*(set(s) for s, n in zip(lacking, share.counts, strict=True) if n))
-    present = {
-        i: kernels.full(*sizes[i]) if gradient is None else gradient
-        for i, gradient in enumerate(gradients)
-        if i not in absent
-    }
+    present = {i: gradient for i, gradient in enumerate(filled) if i not in absent}
     joined = dict(zip(present, means(doing, list(present.values())), strict=True))
     share.joined = [joined.get(i) for i in range(len(gradients))]
     if share.is_trial:

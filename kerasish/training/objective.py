@@ -43,7 +43,12 @@ class LossMean(metrics.Mean):
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._kerasish_offered = None
-        super().update_state(values, self.batch_rows if sample_weight is None else sample_weight)
+        rows = self.batch_rows if sample_weight is None else sample_weight
+        if shares.current.get() and getattr(values, "shape", None) == (1,) == getattr(
+            rows, "shape", None
+        ):
+            values, rows = values[0], int(rows[0])  # A step's flush. Numbers need fewer exchanges.
+        super().update_state(values, rows)
 
     def result(self) -> Tensor:
         if self._kerasish_offered is not None:

@@ -146,6 +146,7 @@ def _batch_of_first(batch: Nest) -> Nest:
     leaves, doing = nest.flatten(batch), "the copying of rank 0's batch"
     first = meetings.meet(doing, None if ranks.rank() else list(map(_described, leaves)))[0]
     leaves = list(map(_rebuilt, first)) if ranks.rank() else leaves
+    meetings.meet(doing)  # Making room may have failed.
     with meetings.exchanging(doing):
         tensors = iter(kernels.from_first(list(filter(kernels.is_tensor, leaves))))
     if not ranks.rank():

@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 BUCKET_BYTES = 25 << 20
-_FRAME = 256  # Most messages fit, with their length, and so take one exchange.
+_FRAME = 512  # Most messages fit, with their length, and so take one exchange.
 
 
 @cache
