@@ -12,7 +12,7 @@ from kerasish.base.configurable import is_built_in
 from kerasish.graph import probing
 from kerasish.tracking import clock
 from kerasish.tracking.stand_ins import StandIn, TorchBuffer
-from kerasish.tracking.trackable import Trackable, survey
+from kerasish.tracking.trackable import Trackable, descend, survey
 from kerasish.tracking.variable import open_tapes, undo_log
 from kerasish.tracking.walk import Ledger
 
@@ -110,6 +110,8 @@ def _note_buffers(reach: _Reach) -> None:
 def _initializing(root: Trackable) -> Iterator[None]:
     with probing.for_real():
         yield
+        for _, owner in descend(root):
+            owner._kerasish_grew()
     clock.tick()
     _note_buffers(_reach(root))
 

@@ -575,6 +575,38 @@ def test_a_copy_has_its_own_module_and_optimizer_state(duplicate, data):
     assert values(twin) == values(model)
 
 
+@pytest.mark.parametrize("make", [Net, lambda: Holder(lazy())], ids=["ordinary", "lazy"])
+def test_a_checkpoint_restores_modules_and_their_slots(make, data, tmp_path):
+    (model, other), (module, other_module) = (make(), make()), (body(), body())
+    for one in model, other:
+        one.compile("adam", "mse")
+    fit(model, data)
+    path = kerasish.Checkpoint(model=model, module=module).save(tmp_path / "checkpoint")
+    status = kerasish.Checkpoint(model=other, module=other_module).restore(path)
+    for one in model, other:
+        fit(one, data)
+    status.assert_consumed()
+    assert values(other) == values(model) and state(other_module) == state(module)
+
+
+def test_a_backup_resumes_exactly_with_torch_dropout(data, tmp_path):
+    class Interrupt(kerasish.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            if epoch == 1:
+                raise RuntimeError("interrupted")
+
+    def run(seed, folder, *callbacks):
+        kerasish.utils.set_random_seed(seed)
+        model = built(Net, 0.5, optimizer="adam")
+        backup = kerasish.callbacks.BackupAndRestore(tmp_path / folder)
+        fit(model, data, epochs=3, callbacks=[backup, *callbacks])
+        return values(model)
+
+    with pytest.raises(RuntimeError, match="interrupted"):
+        run(0, "a", Interrupt())
+    assert run(1, "a") == run(0, "b")
+
+
 def test_a_clone_has_new_weights():
     model = wrapped()
     ours, theirs = (one.layers[0].module for one in (model, kerasish.models.clone_model(model)))
