@@ -53,6 +53,8 @@ def source_for(
 
 
 def _count(owner: str, name: str, steps: Any) -> int | None:
+    if getattr(steps, "shape", None) == ():  # As from `cardinality()`.
+        steps = np.asarray(steps).item()
     if isinstance(steps, float | np.floating) and 0 < steps < math.inf:
         steps = math.ceil(steps)  # Scripts write `len(x) / batch_size`.
     return None if steps is None else checks.integer(owner, name, steps)

@@ -140,6 +140,31 @@ def test_resumes_exactly(name, steps):
     assert check_every_position(SOURCES[name], steps).inexact is None
 
 
+@pytest.mark.parametrize("name", ["reshuffling", "samples", "loader", "seeded pipeline"])
+def test_a_backup_goes_on_to_the_same_weights(name, tmp_path):
+    def train(folder, fails_at=None):
+        def fail(batch, logs):
+            if int(model.optimizer.iterations) == fails_at:
+                raise InterruptedError
+
+        kerasish.utils.set_random_seed(0)
+        model = kerasish.Sequential([kerasish.layers.Dropout(0.3), kerasish.layers.Dense(1)])
+        model.compile("adam", "mse")
+        callbacks = [
+            kerasish.callbacks.BackupAndRestore(tmp_path / folder, save_freq=3),
+            kerasish.callbacks.LambdaCallback(on_train_batch_begin=fail),
+        ]
+        source, validation = SOURCES[name]()[0], SOURCES[name]()[0]
+        options = dict(batch_size=3, epochs=4, callbacks=callbacks, verbose=0)
+        history = model.fit(source, validation_data=validation, **options).history
+        return [weight.tolist() for weight in model.get_weights()], history
+
+    for step in 4, 10, 13:
+        with pytest.raises(InterruptedError):
+            train("interrupted", step)
+    assert train("interrupted") == train("whole")
+
+
 def test_a_generator_is_run_again_up_to_its_position():
     assert "generator" in check_every_position(lambda: (endless(), None), 3).inexact
 

@@ -316,6 +316,11 @@ def test_an_endless_source_needs_steps(data):
             classifier().predict(source)
 
 
+def test_steps_may_be_a_cardinality(data):
+    batches = slices(*data).batch(4)
+    assert_close(outcome(batches.repeat(), steps_per_epoch=batches.cardinality()), outcome(batches))
+
+
 def test_mistakes_with_sources_are_explained(data):
     x, y, _ = data
     with pytest.raises(ValueError, match="gives single samples, expected batches. Stack"):
