@@ -63,12 +63,12 @@ def fitted(jit_compile, optimizer="adam", rows=24, model=None, **options):
 def test_inductor_gives_the_eager_numbers_for_each_family_of_layers():
     def train(jit_compile):
         ids = kerasish.Input((6,), dtype="int32")
-        x = layers.LSTM(4, return_sequences=True)(layers.Embedding(9, 3)(ids))
+        x = layers.LSTM(4, return_sequences=True)(layers.Embedding(9, 3, "orthogonal")(ids))
         x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 2)(x, x))
         x = layers.MaxPooling1D()(layers.Conv1D(4, 3, activation="relu")(x))
         x = layers.Dropout(0.3)(layers.BatchNormalization()(layers.Flatten()(x)))
         model = kerasish.Model(ids, layers.Dense(3, activation="softmax")(x))
-        optimizer = optimizers.Adam(0.01, epsilon=1e-3)
+        optimizer = optimizers.Adam(0.01, epsilon=1e-2)  # So that it does not magnify rounding.
         loss = "sparse_categorical_crossentropy"
         model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=jit_compile)
         x = np.random.default_rng(0).integers(0, 9, (24, 6))
