@@ -582,7 +582,7 @@ class Dataset:
     def cardinality(self) -> Any:
         """The number of elements, or `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
         size = self._stage.size
-        codes: dict = {None: UNKNOWN_CARDINALITY, math.inf: INFINITE_CARDINALITY}
+        codes: Any = {None: UNKNOWN_CARDINALITY, math.inf: INFINITE_CARDINALITY}
         return elements.for_user(np.int64(codes.get(size, size)))
 
     def __len__(self) -> int:
