@@ -22,5 +22,6 @@ from kerasish.ops.products import *
 from kerasish.ops.reductions import *
 from kerasish.ops.scattering import *
 from kerasish.ops.shaping import *
+from kerasish.ops.stacks import *
 
 _old_paths.serve_old_names(__name__)

@@ -18,7 +18,7 @@ from kerasish.graph.tracing import current_tracer, is_tracing
 from kerasish.ops.arguments import NUMBERS
 from kerasish.ops.branches import require_functions
 from kerasish.ops.carried import Layout, is_numeric, taken_apart
-from kerasish.ops.iterations import reading_through
+from kerasish.ops.reading import reading_through
 from kerasish.tracking.variable import Variable
 
 __all__ = ["custom_gradient", "define_op"]

@@ -1,50 +1,45 @@
 """Runs a loop's iterations, and decides where the values for its backward pass are kept."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack
 from typing import Any, Self
 
+from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
-from kerasish.tracking.variable import Variable, open_tapes
-
-# Takes the state and one iteration's input. Gives the new state and the iteration's outputs.
-Step = Callable[[Sequence[Tensor], Any], tuple[list[Tensor], list[Tensor]]]
-
-
-class _Reader:
-    """Stands among the open tapes, since variables are read through those. It records nothing."""
-
-    spent = is_inside_call = True
-
-    def __init__(self, read: Callable[[Variable, Tensor], Tensor]) -> None:
-        self.read = read
-        self._neighbours: list[Any] = []
-
-
-@contextmanager
-def reading_through(read: Callable[[Variable, Tensor], Tensor]) -> Iterator[None]:
-    token = open_tapes.set((*open_tapes.get(), _Reader(read)))
-    try:
-        yield
-    finally:
-        open_tapes.reset(token)
+from kerasish.ops.carried import refuse_symbols
+from kerasish.ops.recomputing import Recomputation, Step
 
 
 class Iterations:
     def __init__(
         self, owner: str, step: Step, state: list[Tensor], swap_memory: bool, recompute: bool
     ) -> None:
-        checks.unsupported(owner, swap_memory=swap_memory, recompute=recompute)
-        self.step, self.state, self.count = step, state, 0
+        for name, value in ("swap_memory", swap_memory), ("recompute", recompute):
+            checks.choice(owner, name, value, (False, True))
+        self.owner, self.step, self.state, self.count = owner, step, state, 0
+        self.swaps, self.recomputes = swap_memory, recompute
 
     def __enter__(self) -> Self:
+        self._exit = ExitStack()
+        if kernels.is_recording():
+            keep = kernels.current_keep()
+            if self.swaps or keep is None:  # Otherwise what encloses this loop decides.
+                keep = keeper = kernels.keeper(self.swaps)
+                self._exit.enter_context(kernels.keeping_with(keeper))
+                self._exit.push(lambda failure, *_: None if failure else keeper.settle())
+            if self.recomputes:
+                self.step = Recomputation(self.owner, self.step, keep)
+                self._exit.callback(self.step.close)
         return self
 
-    def __exit__(self, *error: object) -> None:
-        pass
+    def __exit__(self, *error: Any) -> None:
+        self._exit.__exit__(*error)
 
     def advance(self, x: Any) -> list[Tensor]:
         self.state, outputs = self.step(self.state, x)
+        if not self.count and (self.swaps or self.recomputes):  # A graph would just be unrolled.
+            refuse_symbols(
+                self.owner, "a result with swap_memory or recompute", [self.state, outputs]
+            )
         self.count += 1
         return outputs

@@ -21,7 +21,8 @@ from kerasish.ops.carried import (
     taken_apart,
 )
 from kerasish.ops.creation import arange
-from kerasish.ops.iterations import Iterations, Step
+from kerasish.ops.iterations import Iterations
+from kerasish.ops.recomputing import Step
 
 __all__ = ["fori_loop", "map", "scan", "while_loop"]
 
@@ -260,7 +261,7 @@ def _scan(
 
 def _rows(x: Tensor) -> list[Tensor]:
     # One split has one gradient, where each `x[i]` would have one as large as `x`.
-    x = plain(x) if caller_is_outside() else kernels.copy(x)
+    x = plain(x)
     return for_caller(
         [kernels.reshape(row, x.shape[1:]) for row in kernels.split(x, [1] * len(x), 0)]
     )

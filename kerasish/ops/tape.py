@@ -15,12 +15,34 @@ import numpy as np
 
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, nest
+from kerasish.base import checks, dtypes, nest, torch_objects
+from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.frame import current_frame, exposed, plain
 from kerasish.graph.tracing import current_tracer
 from kerasish.ops import guard
 from kerasish.tracking.variable import Variable, open_tapes
+
+
+def _warn_of_constant(upstream: Any, *unused: Any) -> list[None]:
+    if kernels.to_numpy(upstream[0]).any():
+        warn(
+            "backward() reached a GradientTape's gradient, which is a constant to it, so a penalty "
+            "on that gradient trains nothing. Take the loss's gradient with a second tape around "
+            "the first. If a constant is meant, put ops.stop_gradient around it."
+        )
+    return [None]
+
+
+def _constant_in_step(gradient: Tensor) -> Tensor:
+    """Gives it a history that leads to no source, so that only `loss.backward()` goes through it.
+
+    Outside `fit`, a long loop of gradient steps on an image would pile that history up.
+    """
+    if not guard.in_training_step.get():
+        return gradient
+    end = kernels.branch(kernels.full((), 0, "float32"))
+    return kernels.with_gradient([gradient], [end], _warn_of_constant, False, False)[0]
 
 
 class GradientTape:
@@ -71,6 +93,11 @@ class GradientTape:
                 )
             if not dtypes.is_float(x.dtype):
                 raise ValueError(f"GradientTape.watch: got dtype {x.dtype}, expected a float.")
+            if isinstance(x, Variable) and x.is_read_directly and not x.trainable:
+                raise ValueError(
+                    f"GradientTape.watch: {x.path!r} is a torch tensor without requires_grad, so "
+                    "torch records nothing of it. Call requires_grad_() on it first."
+                )
             self._watched[id(x)] = x
             if not isinstance(x, Variable):
                 kernels.set_differentiable(x, True)
@@ -86,9 +113,15 @@ class GradientTape:
         if not watched or self.spent or variable.dtype not in dtypes.FLOATS:
             return value
         aliases = self._aliases.setdefault(variable, [])
+        if variable.is_read_directly:
+            return value
         if not aliases or aliases[-1][0] is not value:  # A new one after each assignment.
             aliases.append((value, kernels.branch(value)))
         return aliases[-1][1]
+
+    def _use(self, variable: Variable) -> None:
+        if not self._aliases.get(variable):
+            self.read(variable, variable.storage)
 
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -112,6 +145,10 @@ class GradientTape:
 
     def _handles(self, x: Any) -> list[Tensor]:
         """The tensors that stand for `x` in the history. There are none if it was not recorded."""
+        if isinstance(x, Variable) and x.is_read_directly:  # It stands for a torch parameter.
+            return [x.storage] if self._watches_all or id(x) in self._watched else []
+        if self._watches_all and torch_objects.is_parameter(x) and not kernels.is_claimed(x):
+            return [x]
         if isinstance(x, Variable):
             return [alias for _, alias in self._aliases.get(x, ())]
         if not kernels.is_tensor(x):
@@ -122,6 +159,15 @@ class GradientTape:
         time = kernels.recorded_at(x)
         recorded = time is not None and any(start <= time < end for start, end in self._periods)
         return [x] if recorded or id(x) in self._watched else []
+
+    def _source_handles(self, x: Any) -> list[Tensor]:
+        """A result counts only if it comes from what this tape watched, and not just another."""
+        handles = self._handles(x)
+        if handles and not isinstance(x, Variable) and id(x) not in self._watched:
+            watched = [*self._aliases, *self._watched.values()]
+            roots = [handle for root in watched for handle in self._handles(root)]
+            return handles * kernels.comes_from(x, roots, self._periods, self._watches_all)
+        return handles
 
     def gradient(
         self,
@@ -144,20 +190,23 @@ class GradientTape:
                 "A GradientTape gives gradients once. For more, make it with persistent=True."
             )
         flat_sources = nest.flatten(sources)
-        handles = [self._handles(source) for source in flat_sources]
+        for x in nest.flatten(target):
+            if isinstance(x, Variable):  # Asking for its gradient is a use of it.
+                self._use(x)
+        handles = [self._source_handles(source) for source in flat_sources]
         targets, upstream = self._targets(target, output_gradients)
         guard.check_losses_in_step(targets)
         self.spent = not self.persistent
         has_gaps = len(self._periods) > 1
-        only_aliases = all(isinstance(source, Variable) for source in flat_sources)
+        only_aliases = all(isinstance(x, Variable) and not x.is_read_directly for x in flat_sources)
+        is_differentiable = self.is_inside_call or not all(tape.spent for tape in open_tapes.get())
         found = iter(
             kernels.gradients(
                 targets,
                 [handle for group in handles for handle in group],
                 upstream,
                 keep_history=not self.spent or not all(tape.spent for tape in self._neighbours),
-                differentiable=self.is_inside_call
-                or not all(tape.spent for tape in open_tapes.get()),
+                differentiable=is_differentiable,
                 periods=self._periods if has_gaps or not only_aliases else None,
             )
         )
@@ -168,7 +217,9 @@ class GradientTape:
                 terms = [
                     kernels.full(tuple(source.shape), 0, dtypes.standardize_dtype(source.dtype))
                 ]
-            gradients.append(sum(terms[1:], terms[0]) if terms else None)
+            total = sum(terms[1:], terms[0]) if terms else None
+            may_mislead = terms and not is_differentiable and not isinstance(source, Variable)
+            gradients.append(_constant_in_step(total) if may_mislead else total)
         if self.spent:
             self._watched, self._aliases, self._neighbours = {}, {}, []
         return exposed(nest.pack(sources, gradients))

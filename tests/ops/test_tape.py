@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -190,3 +192,42 @@ def test_jacobians(rng):
     assert_close(other.batch_jacobian(y, inputs), np.broadcast_to(w.T, (3, 4, 2)))
     with pytest.raises(RuntimeError, match="persistent"):
         one.gradient(y, kernel)
+
+
+def test_a_result_of_what_only_an_earlier_tape_watched_has_no_gradient():
+    x, w = ops.ones(2), Variable(2.0)
+    with GradientTape() as earlier:
+        earlier.watch(x)
+    with GradientTape(persistent=True) as tape:
+        unwatched, from_weight = x * 3, x * w
+        y = unwatched * from_weight
+    assert tape.gradient(y, unwatched) is None
+    assert_close(tape.gradient(y, from_weight), [3, 3])
+
+
+def test_a_variable_may_be_the_target():
+    w, other, frozen = Variable([1.0, 2.0]), Variable(1.0), Variable(1.0, trainable=False)
+    with GradientTape(persistent=True) as tape:
+        pass
+    assert_close(tape.gradient(w, w), [1, 1])
+    assert tape.gradient(w, other) is None
+    assert tape.gradient(frozen, frozen) is None
+
+
+@pytest.mark.parametrize("is_penalty", [True, False])
+def test_backward_through_a_tapes_gradient_warns_in_a_step(is_penalty):
+    class Critic(kerasish.Sequential):
+        def train_step(self, x):
+            with GradientTape() as tape:
+                tape.watch(x)
+                y = self(x)
+            slope = tape.gradient(y, x)
+            loss = self(x) + ops.sum(slope**2) if is_penalty else self(x + ops.sign(slope))
+            loss.mean().backward()
+            return {"loss": loss.mean()}
+
+    model = Critic([kerasish.layers.Dense(1)])
+    model.compile("sgd")
+    with pytest.warns(UserWarning, match="second tape") if is_penalty else nullcontext():
+        model.fit(np.ones((2, 3)), verbose=0)
+    assert model.weights[0].value.grad is not None

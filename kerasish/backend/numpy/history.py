@@ -2,7 +2,11 @@
 
 from typing import Any
 
-from kerasish.backend.history import Tensors
+import numpy as np
+
+from kerasish.backend import swap_file
+from kerasish.backend.history import Fetch, Tensors
+from kerasish.backend.numpy.no_training import prepare_training
 
 
 def is_recording() -> bool:
@@ -15,3 +19,18 @@ def is_differentiable(x: Any) -> bool:
 
 def with_gradient(outputs: Tensors, *unused: Any) -> Tensors:
     return outputs
+
+
+def swapped_out(x: np.ndarray) -> Fetch:
+    shape, dtype = x.shape, x.dtype
+    read = swap_file.store(x.flatten().view("uint8").data)
+
+    def fetch() -> np.ndarray:
+        array = np.empty(shape, dtype)
+        read(array.reshape(-1).view("uint8").data)
+        return array
+
+    return fetch
+
+
+comes_from = keeper = keeping_with = current_keep = replaying = prepare_training

@@ -1,12 +1,23 @@
 """Gradients that users define, and where the values for a backward pass are kept."""
 
-from collections.abc import Sequence
+import ctypes
+import operator
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
-from kerasish.backend.history import Backward
+from kerasish.backend import allocator, swap_file
+from kerasish.backend.history import Backward, Fetch, Keep, Keeper
+
+_LEAST_BLOCK = 256  # Bytes. A note of where a smaller one is would be larger than it.
+_ALWAYS_HASHED = 32  # Later blocks are hashed only if a few of their bytes match an earlier one's.
 
 
 def is_recording() -> bool:
@@ -15,6 +26,23 @@ def is_recording() -> bool:
 
 def is_differentiable(x: Tensor) -> bool:
     return x.requires_grad
+
+
+def comes_from(
+    x: Tensor, roots: Sequence[Tensor], periods: Sequence[Sequence[int]], or_weights: bool
+) -> bool:
+    ends = {id(root) if root.grad_fn is None else root.grad_fn for root in roots}
+    stack: list[Any] = [x.grad_fn]
+    seen = {None}
+    while stack:
+        node = stack.pop()
+        leaf = getattr(node, "variable", None) if node else x
+        if node in ends or id(leaf) in ends or (or_weights and isinstance(leaf, Parameter)):
+            return True
+        if node not in seen and any(start <= node._sequence_nr() < end for start, end in periods):
+            seen.add(node)
+            stack += [earlier for earlier, _ in node.next_functions if earlier]
+    return False
 
 
 class DefinedGradient(torch.autograd.Function):
@@ -29,7 +57,8 @@ class DefinedGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         kept = ctx.saved_tensors
-        return None, *ctx.gradient(upstream, kept[: ctx.cut], kept[ctx.cut :])
+        with torch._C._EnableTorchFunction():  # Off in a backward pass, and users' tensors need it.
+            return None, *ctx.gradient(upstream, kept[: ctx.cut], kept[ctx.cut :])
 
 
 def with_gradient(
@@ -43,3 +72,158 @@ def with_gradient(
     given = {x.untyped_storage()._cdata for x in inputs}
     values = [y.detach().clone() if y.untyped_storage()._cdata in given else y for y in outputs]
     return DefinedGradient.apply((values, backward, keeps_outputs, keeps_inputs), *inputs)
+
+
+def _bytes_of(x: Tensor) -> memoryview:
+    """The whole storage of a tensor on the host. It is valid while `x` lives."""
+    storage = x.untyped_storage()
+    return memoryview((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())).cast("B")
+
+
+def _storage_swapped_out(x: Tensor) -> Callable[[], torch.UntypedStorage]:
+    size, device = x.untyped_storage().nbytes(), x.device
+    if not x.is_cpu:
+        on_host = torch.empty(0, dtype=torch.uint8, device=device).set_(x.untyped_storage()).cpu()
+        return lambda: on_host.to(device).untyped_storage()
+    read = swap_file.store(_bytes_of(x))
+    allocator.give_back(size)
+
+    def fetch() -> torch.UntypedStorage:
+        buffer = torch.empty(size, dtype=torch.uint8, device=device)
+        read(_bytes_of(buffer))
+        return buffer.untyped_storage()
+
+    return fetch
+
+
+def _view(fetch: Callable[[], torch.UntypedStorage], dtype: torch.dtype, *layout: Any) -> Tensor:
+    storage = fetch()
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout)
+
+
+def swapped_out(x: Tensor) -> Fetch:
+    x = x.detach().clone(memory_format=torch.contiguous_format)
+    if not x.numel():
+        return lambda: x
+    return partial(_view, _storage_swapped_out(x), x.dtype, 0, x.shape, x.stride())
+
+
+def _unchanged(x: Tensor, version: int) -> Tensor:
+    """torch checks this for what it keeps itself, and not for what a hook keeps."""
+    if x._version != version:
+        raise RuntimeError(
+            f"A tensor of shape {tuple(x.shape)} that a loop's gradient needs was modified by an "
+            "inplace operation. Write x = x + y, not x += y, and change weights only after the "
+            "backward pass."
+        )
+    return x
+
+
+class _Block:
+    """One storage that the backward pass needs, however many views of it are kept."""
+
+    __slots__ = ("__weakref__", "elsewhere", "storage", "tensor", "version")
+
+    def __init__(self, x: Tensor, storage: torch.UntypedStorage) -> None:
+        self.tensor: Any = x.detach()
+        self.storage: Any = storage
+        self.version = x._version
+        self.elsewhere: Callable[[], torch.UntypedStorage] | None = None
+
+    def fetch(self) -> torch.UntypedStorage:
+        if self.elsewhere:
+            return self.elsewhere()
+        _unchanged(self.tensor, self.version)
+        return self.storage
+
+
+class _Keeper:
+    """A block is left alone while anything else holds it: a weight, an input, a live result."""
+
+    def __init__(self, swap: bool) -> None:
+        self.swap = swap
+        self.shared: dict[tuple[int, int], weakref.ref[_Block]] = {}
+        self.next_sweep = 0
+        self.samples: set[int] = set()
+        self.by_content: weakref.WeakValueDictionary[bytes, _Block] = weakref.WeakValueDictionary()
+
+    def __call__(self, x: Tensor) -> Fetch:
+        with torch._C.DisableTorchFunctionSubclass():
+            is_usual = x.layout is torch.strided and not x._python_dispatch and not x.is_complex()
+            storage = x.untyped_storage() if is_usual and not x.is_nested else None
+            if storage is None or storage.nbytes() < _LEAST_BLOCK or not storage.data_ptr():
+                return partial(_unchanged, x.detach(), x._version)
+            key = storage._cdata, x._version
+            block = self.shared[key]() if key in self.shared else None
+            if block is None:
+                if len(self.shared) >= self.next_sweep:
+                    self.settle()
+                block = _Block(x, storage)
+                self.shared[key] = weakref.ref(block)
+            return partial(_view, block.fetch, x.dtype, x.storage_offset(), x.shape, x.stride())
+
+    def settle(self) -> None:
+        for key, reference in list(self.shared.items()):
+            block = reference()
+            # The two users are the block's own tensor and storage.
+            if block is None or torch._C._storage_Use_Count(key[0]) <= 2:
+                del self.shared[key]
+                if block is not None and block.tensor._version == block.version:
+                    self._put_away(block)
+        self.next_sweep = len(self.shared) * 9 // 8 + 1
+
+    def _put_away(self, block: _Block) -> None:
+        if (twin := self._first_like(block)) is not block:
+            block.elsewhere = twin.fetch
+        elif self.swap:
+            block.elsewhere = _storage_swapped_out(block.tensor)
+        if block.elsewhere:
+            block.tensor = block.storage = None
+
+    def _first_like(self, block: _Block) -> _Block:
+        """Finds the copies that a body makes of what never changes, such as a weight's cast."""
+        if not block.tensor.is_cpu:  # Reading a value would wait for the GPU.
+            return block
+        data = _bytes_of(block.tensor)
+        sample = hash((len(data), data[:: len(data) // 61 | 1].tobytes()))
+        is_suspect = sample in self.samples or len(self.samples) < _ALWAYS_HASHED
+        self.samples.add(sample)
+        if not is_suspect:
+            return block
+        import xxhash
+
+        return self.by_content.setdefault(xxhash.xxh3_128_digest(data), block)
+
+
+def keeper(swap: bool) -> Keeper:
+    return _Keeper(swap)
+
+
+def keeping_with(keep: Keep) -> AbstractContextManager[Any]:
+    return torch.autograd.graph.saved_tensors_hooks(keep, operator.call)
+
+
+def current_keep() -> Keep | None:
+    if not torch._C._autograd._saved_tensors_hooks_is_enabled():  # As under `torch.func`.
+        return lambda x: x.detach
+    hooks: Any = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    return hooks and (lambda x: partial(hooks[1], hooks[0](x)))
+
+
+@contextmanager
+def replaying() -> Iterator[None]:
+    before: dict[int, tuple[Tensor, Tensor]] = {}
+    thread = threading.get_ident()
+
+    def note_buffers(module: torch.nn.Module, args: tuple) -> None:
+        for x in module.buffers(recurse=False) if threading.get_ident() == thread else ():
+            if id(x) not in before:
+                before[id(x)] = x, x.detach().clone()
+
+    hook = torch.nn.modules.module.register_module_forward_pre_hook(note_buffers)
+    try:
+        with hook, torch.enable_grad(), torch._C._EnableTorchFunction():
+            yield
+    finally:
+        for x, values in before.values():
+            x.data.copy_(values)  # Through `data`, so that its version stays.

@@ -111,7 +111,8 @@ def _built_in(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result:
 
     if not run.memory:  # One product for all steps is faster, but its result is large.
         x = cell.project(x, [noise[:, None] for noise in input_noise])
-    return _step_by_step(step, x, states, run, states[0])
+    # A convolution rearranges its kernel at each step, and a scan keeps only one of the copies.
+    return (_scanned if cell._window else _step_by_step)(step, x, states, run, states[0])
 
 
 def _one_step(step: Step, before: Result, x: Tensor, real: Tensor | None) -> Result:

@@ -1,0 +1,53 @@
+"""Copies a function with what its names stand for now, so that it can run later as it would now."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+_MOST_COPIED = 100_000  # Items of one container.
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def frozen(function: Any) -> Any:
+    """Rebinding a name afterwards does not reach the copy, and the copy's rebinding stays in it.
+
+    That goes for the functions that it closes over or shares a module with too. Lists, dicts and
+    sets that they name are copied one level deep. Other objects are shared.
+    """
+    copies: dict[int, Any] = {}
+
+    def copy(value: Any) -> Any:
+        if id(value) not in copies:
+            if type(value) in (list, dict, set) and len(value) <= _MOST_COPIED:
+                copies[id(value)] = value.copy()
+            elif type(value) is CellType:
+                cell = copies[id(value)] = CellType()
+                with suppress(ValueError):  # It has no value yet.
+                    cell.cell_contents = copy(value.cell_contents)
+            elif type(value) is FunctionType:
+                copy_function(value)
+        return copies.get(id(value), value)
+
+    def copy_function(old: FunctionType) -> None:
+        scope = outer = old.__globals__
+        if not str(outer.get("__name__")).startswith("kerasish."):
+            special = ("__builtins__", "__name__", "__package__", "__spec__")
+            scope = copies.setdefault(id(outer), {k: outer[k] for k in special if k in outer})
+        cells = tuple(map(copy, old.__closure__ or ()))
+        new = FunctionType(old.__code__, scope, old.__name__, old.__defaults__, cells)
+        new.__kwdefaults__, new.__dict__ = old.__kwdefaults__, old.__dict__
+        copies[id(old)] = new
+        for name in _names_in(old.__code__) if scope is not outer else ():
+            if name in outer and name not in scope:
+                value = scope[name] = outer[name]
+                if type(value) is not FunctionType or value.__globals__ is outer:
+                    scope[name] = copy(value)
+
+    return copy(function)

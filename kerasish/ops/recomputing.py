@@ -1,0 +1,250 @@
+"""Drops the values that a loop's backward pass needs, and computes them again when it asks.
+
+The history stays whole, so whatever differentiates a plain loop differentiates this one. Iterations
+are grouped into segments of 1, 2, 3, ... iterations: after n, which need not be known beforehand,
+there are √(2n) segments, and none is longer than that. A segment keeps its first state, and a
+journal of what a second run could not get again: seeds, variables' values, and uses of stacks.
+"""
+
+import contextvars
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend import allocator
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.history import Fetch, Keep
+from kerasish.backend.selection import kernels
+from kerasish.base import seeds
+from kerasish.base.closures import frozen
+from kerasish.base.types import Tensor
+from kerasish.graph import probing, tags
+from kerasish.graph.frame import Frame, current_frame, plain
+from kerasish.ops.carried import for_caller
+from kerasish.ops.reading import Reader, reading_through
+from kerasish.tracking.variable import Variable, open_tapes, undo_log, variable_tracer
+
+# Takes the state and one iteration's input. Gives the new state and the iteration's outputs.
+Step = Callable[[Sequence[Tensor], Any], tuple[list[Tensor], list[Tensor]]]
+Action = Callable[[], Any]
+
+_journal: contextvars.ContextVar[Callable[[Any, Action], Any] | None] = contextvars.ContextVar(
+    "journal", default=None
+)
+
+
+def once(kind: str, action: Action) -> Any:
+    """Does `action`. When an iteration runs again, gives what it gave the first time instead."""
+    through = _journal.get()
+    return action() if through is None else through(kind, action)
+
+
+def _happens_once_anyway() -> bool:
+    """A layer is built in the first run alone. A `build` is where the undo log is off."""
+    return undo_log.get() is None or probing.is_rehearsal()
+
+
+@contextmanager
+def _setting(values: dict[contextvars.ContextVar, Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for variable, value in values.items():
+            stack.callback(variable.reset, variable.set(value))
+        yield
+
+
+def _renewed(x: Tensor) -> Tensor:
+    """A copy that a body may change in place, and that has no tag but its mask."""
+    return for_caller(tags.private_copy(plain(x)))
+
+
+def parked(x: Tensor, keep: Keep = lambda x: lambda: x) -> Fetch:
+    """Gives a tensor that computes as `x` does. It lets go of the history, which would hold it."""
+    fetch, mask = keep(kernels.stop_gradient(plain(x))), tags.mask_of(x)
+    is_differentiable = kernels.is_differentiable(x)
+
+    def revive() -> Tensor:
+        leaf = kernels.stop_gradient(fetch())
+        kernels.set_differentiable(leaf, is_differentiable)
+        return _renewed(tags.with_mask(leaf, mask))
+
+    return revive
+
+
+def _random_states() -> Action:
+    """Puts the generators that users' code may draw from back to where they are now."""
+    states = kernels.library_random_state(), np.random.get_state(), random.getstate()
+    setters: tuple = kernels.set_library_random_state, np.random.set_state, random.setstate
+    return lambda: [put(state) for put, state in zip(setters, states, strict=True)]
+
+
+def _sample(tensors: Sequence[Tensor]) -> np.ndarray:
+    """A few values of each, by which a second run is compared with the first."""
+    flat = [kernels.reshape(kernels.stop_gradient(plain(x)), (-1,)) for x in tensors]
+    return np.concatenate([[], *(kernels.to_numpy(x[:: len(x) // 61 | 1]) for x in flat)])
+
+
+class _NoAssignments:
+    """Stands where a tracer would. Variables changed in the first run, and reads are journaled."""
+
+    def making_variable(self, name: str | None) -> None:
+        pass
+
+    def assign(self, variable: Variable, value: Tensor) -> None:
+        pass
+
+    def read_number(self, variable: Any) -> Tensor:
+        return as_tensor(variable.number, variable.dtype)
+
+
+def _context_for_later() -> contextvars.Context:
+    """The present settings, such as the training mode, without the frame's losses or the tapes."""
+    frame, stand_in = current_frame.get(), Frame()
+    stand_in.stamp = 0  # It takes no losses.
+    stand_in.exposing = stand_in.masked = True
+    for name in ("training", "exposing", "frozen", "masked", "rows") if frame else ():
+        setattr(stand_in, name, getattr(frame, name))
+    tapes = [Reader(lambda _, x: x, tape.spent, tape.is_inside_call) for tape in open_tapes.get()]
+    with _setting({current_frame: stand_in, open_tapes: tuple(tapes), undo_log: None}):
+        return contextvars.copy_context()
+
+
+class _Segment:
+    def __init__(self, owner: str, step: Step, state: list[Tensor], keep: Keep, latest: dict):
+        self.owner, self.latest, self.token = owner, latest, object()
+        self.step, self.first_state = frozen(step), [parked(x, keep) for x in state]
+        self.context, self.rewind_random = _context_for_later(), _random_states()
+        self.inputs: list[Any] = []
+        self.journal: dict[Any, list[Any]] = defaultdict(list)
+        self.shapes: list[int] = []  # A hash for each value that the backward pass needs.
+        self.running: dict[int, Tensor] = {}  # Those of this iteration, for a tape inside it.
+        self.sample: np.ndarray | None = None
+
+    def run(self, step: Step, state: list[Tensor], x: Any) -> tuple[list[Tensor], list[Tensor]]:
+        outer = _journal.get()
+
+        def noted(key: Any, action: Action) -> Any:
+            is_read = isinstance(key, Variable)  # An enclosing loop has a reader of its own.
+            result = action() if outer is None or is_read else outer(key, action)
+            if not _happens_once_anyway():
+                is_popped = not is_read and kernels.is_tensor(result)
+                self.journal[key].append(parked(result) if is_popped else lambda: result)
+            return result
+
+        with self._journaled(noted, self._drop):
+            result = step(state, x)
+        self.inputs.append(x)
+        allocator.give_back(sum(value.nbytes for value in self.running.values()))
+        self.running.clear()
+        return result
+
+    @contextmanager
+    def _journaled(self, through: Callable[[Any, Action], Any], keep: Keep) -> Iterator[None]:
+        def read(variable: Variable, value: Tensor) -> Tensor:
+            value, version = through(variable, lambda: (value, kernels.fingerprint(value)))
+            if kernels.is_differentiable(value) and kernels.fingerprint(value) != version:
+                raise RuntimeError(
+                    f"{self.owner}: the weight {variable.path!r} has changed since the loop ran, "
+                    "so recompute=True cannot run it again. Take the gradient before the update."
+                )
+            return value
+
+        # With a log, an assignment to a statistic leaves the journaled value as it is.
+        log = undo_log.get()
+        settings = {_journal: through, seeds.journal: partial(through, "seed")}
+        with (
+            _setting(settings | {undo_log: {} if log is None else log}),
+            reading_through(read),
+            kernels.keeping_with(keep),
+        ):
+            yield
+
+    def _drop(self, x: Tensor) -> Fetch:
+        index = len(self.shapes)
+        self.shapes.append(hash((x.shape, x.dtype)))
+        self.running[index] = kernels.stop_gradient(x)
+        return partial(self._fetch, index)
+
+    def _fetch(self, index: int) -> Tensor:
+        if index in self.running:
+            return self.running[index]
+        # A backward pass takes the segments in turn, so the loop holds the values of one.
+        if index >= len(self.latest.get(self.token, ())):
+            self.latest.clear()
+            rewind = _random_states()
+            try:
+                with kernels.replaying():
+                    self.latest[self.token] = self.context.copy().run(self._run_again)
+            finally:
+                rewind()
+        return self.latest[self.token][index]()
+
+    def _run_again(self) -> list[Fetch]:
+        entries = {key: iter(results) for key, results in self.journal.items()}
+        keeper, kept, shapes = kernels.keeper(False), [], []
+
+        def recalled(key: Any, action: Action) -> Any:
+            if _happens_once_anyway() or (isinstance(key, Variable) and key not in entries):
+                return action()
+            return next(entries.get(key, iter(())), self._differs)()
+
+        def keep(x: Tensor) -> Fetch:
+            shapes.append(hash((x.shape, x.dtype)))
+            kept.append(keeper(x))
+            allocator.give_back(x.nbytes)  # It takes the place of one of the segment before.
+            return kept[-1]
+
+        step, state = frozen(self.step), [revive() for revive in self.first_state]
+        variable_tracer.set(_NoAssignments())
+        self.rewind_random()
+        with self._journaled(recalled, keep):
+            for x in self.inputs:
+                state, outputs = step(state, x)
+        if shapes != self.shapes[: len(self.shapes) - len(self.running)]:
+            self._differs()
+        if self.sample is not None:
+            sample = _sample([*state, *outputs])
+            if sample.shape != self.sample.shape or not np.allclose(
+                sample, self.sample, rtol=1e-3, atol=1e-5, equal_nan=True
+            ):
+                self._differs()
+        keeper.settle()
+        return kept
+
+    def _differs(self) -> None:
+        raise RuntimeError(
+            f"{self.owner}: with recompute=True the body ran again for the gradient, and computed "
+            "something else. It may use an attribute or an array that has changed since, or a "
+            "random generator of its own. Make that a loop variable, or use swap_memory=True."
+        )
+
+
+class Recomputation:
+    """A `Step` that does what `step` does. `keep` takes the states that segments start from."""
+
+    def __init__(self, owner: str, step: Step, keep: Keep) -> None:
+        self.new_segment = partial(_Segment, owner, step, keep=keep, latest={})
+        self.step = step
+        self.segment: _Segment | None = None
+        self.length = 0
+        self.last: Any = None
+
+    def __call__(self, state: Any, x: Any) -> tuple[list[Tensor], list[Tensor]]:
+        if not self.length:  # The first iteration builds layers and fills caches, so it is kept.
+            self.length = 1
+            return self.step(state, x)
+        if self.segment is None:
+            self.segment, state = self.new_segment(state), [_renewed(x) for x in state]
+        result = self.last = self.segment.run(self.step, state, x)
+        if len(self.segment.inputs) == self.length:
+            self.close()
+        return result
+
+    def close(self) -> None:
+        if self.segment is not None and self.last is not None and self.segment.shapes:
+            self.segment.sample = _sample([*self.last[0], *self.last[1]])
+        self.segment, self.last, self.length = None, None, self.length + 1

@@ -1,0 +1,127 @@
+"""A stack of tensors that gradients flow through."""
+
+from typing import Any
+
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.history import Fetch
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, dtypes, naming
+from kerasish.base.errors import describe
+from kerasish.base.types import DType, Tensor
+from kerasish.graph import tags
+from kerasish.graph.frame import plain
+from kerasish.graph.tracing import is_tracing
+from kerasish.ops.arguments import NUMBERS
+from kerasish.ops.carried import as_leaf, for_caller, refuse_symbols
+from kerasish.ops.recomputing import once
+
+__all__ = ["Stack"]
+
+
+class StackError(IndexError, ValueError):
+    """Python's containers raise the first kind, and a closed file the second."""
+
+
+def _with_history_of(source: Tensor, values: Tensor) -> Tensor:
+    return kernels.with_gradient([values], [source], lambda upstream, *_: upstream, False, False)[0]
+
+
+def _swapped_out(x: Tensor) -> Fetch:
+    fetch, mask = kernels.swapped_out(x), tags.mask_of(x)
+    # The history stays in memory, on a tensor of the same shape that takes no room.
+    nothing = kernels.broadcast_to(kernels.full((), 0, kernels.dtype(x)), tuple(x.shape))
+    ticket = _with_history_of(x, nothing)
+    return lambda: tags.with_mask(_with_history_of(ticket, fetch()), mask)
+
+
+class Stack:
+    """Last in, first out. The tensors may differ in shape.
+
+    Args:
+        max_size: The most that it holds. None or -1 sets no limit.
+        dtype: Of every tensor. By default `floatx()`.
+        name: For messages only: stacks of one name share nothing.
+    """
+
+    def __init__(self, max_size: int | None = None, dtype: DType = None, name: str | None = None):
+        self.name = name or naming.generate_name("stack")
+        if max_size is not None:
+            max_size = checks.integer(self, "max_size", max_size, -1)
+        self.max_size = None if max_size == -1 else max_size
+        self.dtype = dtypes.standardize_dtype(dtype)
+        self._items: list[Fetch] | None = []
+
+    def _open(self) -> list[Fetch]:
+        if is_tracing():
+            raise NotImplementedError(
+                f"{describe(self)} cannot be used in a traced function. Collect values with "
+                "ops.scan, or concatenate them onto a loop variable."
+            )
+        if self._items is None:
+            raise StackError(f"{describe(self)} is closed. Make a new one.")
+        return self._items
+
+    def push(self, value: Any, swap_memory: bool = False) -> Tensor:
+        """Adds `value`, and returns it as a tensor.
+
+        With `swap_memory` it waits in a temporary file, or from a GPU in the host's memory.
+        """
+        refuse_symbols("Stack", "value", value)
+        if type(value) in NUMBERS:
+            x = as_leaf(value, self.dtype)
+        else:  # A float64 array stays one only for a stack of that dtype.
+            is_array = not kernels.is_tensor(value) and getattr(value, "dtype", None) == self.dtype
+            x = for_caller(as_tensor(value, self.dtype if is_array else None))
+        if kernels.dtype(x) != self.dtype:
+            raise ValueError(
+                f"{describe(self)}: got a value of dtype {kernels.dtype(x)}, expected {self.dtype}."
+                " Use ops.cast, or make the stack with that dtype."
+            )
+        once("stack", lambda: self._push(plain(x), swap_memory))
+        return x
+
+    def _push(self, x: Tensor, swap_memory: bool) -> None:
+        items = self._open()
+        if len(items) == self.max_size:
+            raise StackError(
+                f"{describe(self)} is full: a push would pass its max_size of {self.max_size}. "
+                "Pop first, or make it with max_size=None."
+            )
+        if swap_memory:
+            items.append(_swapped_out(x))
+        else:
+            copy = tags.private_copy(x)  # `x` may be a weight, or be changed in place.
+            items.append(lambda: copy)
+
+    def pop(self) -> Tensor:
+        """Removes and returns the latest value."""
+        return for_caller(once("stack", self._pop))
+
+    def _pop(self) -> Tensor:
+        if not (items := self._open()):
+            raise StackError(f"{describe(self)} is empty, so there is nothing to pop.")
+        x = items[-1]()
+        del items[-1]
+        return x
+
+    def close(self) -> None:
+        """Drops what it holds. Any later use is an error. A `with` block ends with this."""
+        once("stack", self._close)
+
+    def _close(self) -> None:
+        self._open()
+        self._items = None
+
+    def __len__(self) -> int:
+        return once("stack", lambda: len(self._open()))
+
+    def __enter__(self) -> "Stack":
+        len(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        once("stack", lambda: setattr(self, "_items", None))
+
+    def __repr__(self) -> str:
+        size = "closed" if self._items is None else f"size={len(self._items)}"
+        return f"<Stack {self.name!r} {size} dtype={self.dtype}>"
