@@ -14,6 +14,7 @@ from kerasish.base import registry
 from kerasish.base.types import Config
 from kerasish.graph.op import op
 from kerasish.graph.symbol import symbols_in
+from kerasish.ops.defined import operators
 
 Function = Callable[..., Any]
 
@@ -160,11 +161,13 @@ def describe(function: Function, args: tuple, kwargs: Config) -> tuple[Config, t
     """The entry for one use of an op, and the arguments that go into its node."""
     if (described := _as_keras_has_it(function, args, kwargs)) is not None:
         return described
+    if operators.get(function.__name__) is function:
+        return _OURS | {"config": {"defined": function.__name__}}, args, kwargs
     path = next((path for path, known in _functions().items() if known is function), None)
     if path is None:
         raise ValueError(
             f"The graph applies {function.__name__} to a symbolic tensor, which no file can "
-            "describe. Call it inside a layer."
+            "describe. Call it inside a layer, or use the latest ops.define_op of that name."
         )
     if function is ops.get_item and isinstance(args[-1], tuple):
         args = (*args[:-1], {"class_name": "__tuple__", "config": {"value": args[-1]}})
@@ -181,7 +184,13 @@ def is_op(entry: Config) -> bool:
 
 def find(entry: Config) -> Function | None:
     if entry["module"] == _OURS["module"]:
-        return _functions().get(entry["config"].get("function"))
+        if (name := entry["config"].get("defined")) is None:
+            return _functions().get(entry["config"].get("function"))
+        if name not in operators:
+            raise ValueError(
+                f"The model uses the operator {name!r}. Call ops.define_op for it before loading."
+            )
+        return operators[name]
     return _function_of(entry["class_name"])
 
 
