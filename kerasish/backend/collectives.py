@@ -8,6 +8,7 @@ from kerasish.base.types import Tensor
 
 Map = Callable[[Tensor], Tensor]
 Moments = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
+Join = Callable[[list[Tensor | None], list[Tensor]], Sequence[Tensor | None]]
 
 
 class Collectives(Protocol):
@@ -39,8 +40,10 @@ class Collectives(Protocol):
     def linear_map(self, x: Tensor, function: Map, adjoint: Map) -> Tensor:
         """`function(x)`, whose gradient is `adjoint(upstream)`, and the other way round."""
 
-    def batch_statistics_from(self, moments: Moments) -> AbstractContextManager[Any]:
-        """Inside, the library's own batch normalisation trains by `moments`.
+    def library_joining(self, moments: Moments, join: Join) -> AbstractContextManager[Any]:
+        """Inside, the underlying library's own parts take in the rows of all processes.
 
-        That gives the mean, the variance and the count for each position of the last axis.
+        Args:
+            moments: For its batch normalisation: the mean, variance and count along the last axis.
+            join: For its optimizers: from their gradients and weights, the gradients to apply.
         """

@@ -29,7 +29,7 @@ class Share:
     figures: list[float] = field(default_factory=list)
     gradient_norms: list[float] = field(default_factory=list)
     joined: list[Tensor | None] = field(default_factory=list)  # The latest gradients.
-    updated: set[Any] = field(default_factory=set)  # The variables that optimizers were given.
+    updated: set[int] = field(default_factory=set)  # The ids of what optimizers were given.
 
     @classmethod
     def of(cls, rows: int, divided: bool) -> "Share":
@@ -181,12 +181,14 @@ def joined_gradients(
     share = _share()
     if list(map(id, gradients)) == list(map(id, share.joined)):  # From an optimizer's wrapper.
         return gradients
-    share.updated.update(variables)
-    sizes = [(v.shape, v.dtype) for v in variables]
+    share.updated.update(map(id, variables))
+    sizes = [
+        (tuple(v.shape), kernels.dtype(v) if kernels.is_tensor(v) else v.dtype) for v in variables
+    ]
     doing = f"an update of {len(variables)} weights (of layout {hash_of(repr(sizes).encode())})"
     filled = [
-        kernels.full(v.shape, 0, v.dtype) if gradient is None else gradient
-        for gradient, v in zip(gradients, variables, strict=True)
+        kernels.full(shape, 0, dtype) if gradient is None else gradient
+        for gradient, (shape, dtype) in zip(gradients, sizes, strict=True)
     ]
     lacking = meetings.meet(doing, [i for i, one in enumerate(gradients) if one is None])
     absent = set.intersection(*(set(s) for s, n in zip(lacking, share.counts, strict=True) if n))

@@ -5,7 +5,7 @@ it comes to a mean over rows, and nothing but trying tells.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -19,7 +19,7 @@ from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, ranks, text
 from kerasish.base.errors import describe
-from kerasish.base.types import Logs, Nest
+from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame, plain
 from kerasish.layers.batch_normalization import moments_of_all_rows
@@ -48,7 +48,12 @@ def run_share(runner: Any, batch: Nest) -> Logs:
     own, rows = share.rows, share.rows.stop - share.rows.start
     batch = nest.map_leaves(lambda x: x if x is None else x[own], batch)
     runner.compiled.set_batch_rows(rows)
-    with kernels.batch_statistics_from(moments_of_all_rows):
+
+    def join(gradients: list, weights: list) -> Sequence[Tensor | None]:
+        joined = shares.joined_gradients(gradients, weights)
+        return [None] * len(joined) if share.is_trial else joined
+
+    with kernels.library_joining(moments_of_all_rows, join):
         if runner.step:
             runner.step(batch, rows)
             runner.step.flush()  # Later, a progress bar would flush on rank 0 alone.

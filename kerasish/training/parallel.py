@@ -183,7 +183,7 @@ def run_step(runner: Any, batch: Nest, rows: int) -> None:
                     v
                     for v, then in prints.items()
                     if v in assigned
-                    or not (v in share.updated or kernels.fingerprint(v.storage) == then)
+                    or not (id(v) in share.updated or kernels.fingerprint(v.storage) == then)
                 ]
             )
         _agree_on_new(model, prints)

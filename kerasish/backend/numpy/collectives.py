@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 __all__ = [
     "all_gather_bytes",
     "all_sum",
-    "batch_statistics_from",
     "from_first",
+    "library_joining",
     "linear_map",
     "post",
     "posted",
@@ -21,4 +21,4 @@ def _refuse(*arguments: Any) -> NoReturn:
 
 
 all_gather_bytes = all_sum = from_first = post = posted = _refuse
-batch_statistics_from = linear_map = _refuse
+library_joining = linear_map = _refuse

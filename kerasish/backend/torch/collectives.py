@@ -3,22 +3,23 @@
 import atexit
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from kerasish.backend.collectives import Map, Moments
+from kerasish.backend.collectives import Join, Map, Moments
 from kerasish.backend.torch.devices import default_device
 from kerasish.base import ranks
 
 __all__ = [
     "all_gather_bytes",
     "all_sum",
-    "batch_statistics_from",
     "from_first",
+    "library_joining",
     "linear_map",
     "post",
     "posted",
@@ -187,5 +188,12 @@ class _BatchStatistics(torch.overrides.TorchFunctionMode):
         return (y if bias is None else y + bias).to(x.dtype).movedim(-1, 1)
 
 
-def batch_statistics_from(moments: Moments) -> AbstractContextManager[Any]:
-    return _BatchStatistics(moments)
+@contextmanager
+def library_joining(moments: Moments, join: Join) -> Iterator[None]:
+    def before_update(optimizer: Any, args: Any, kwargs: Any) -> None:
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        for weight, gradient in zip(weights, join([w.grad for w in weights], weights), strict=True):
+            weight.grad = gradient
+
+    with _BatchStatistics(moments), register_optimizer_step_pre_hook(before_update):
+        yield
