@@ -5,18 +5,22 @@ gives the same draw every time, and a `SeedGenerator` a reproducible series.
 """
 
 import itertools
+import math
 from typing import Any
 
 from kerasish import ops
+from kerasish.backend import shares
 from kerasish.backend.convert import as_float, as_tensor
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.seeds import Seed, SeedGenerator, next_seed
+from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.graph.probing import is_rehearsal
-from kerasish.graph.tracing import draw
-from kerasish.ops.arguments import along, on_axis, sizes
+from kerasish.graph.tracing import draw, is_tracing
+from kerasish.ops.arguments import along, on_axis, one_size, sizes
 
 __all__ = [
     "SeedGenerator", "categorical", "dropout", "normal", "randint", "shuffle", "truncated_normal",
@@ -46,7 +50,11 @@ def truncated_normal(
 ) -> Tensor:
     """A normal whose draws beyond two standard deviations are made again."""
     shape, dtype = sizes(shape), _float_dtype("truncated_normal", dtype)
-    seeds = map(next_seed, itertools.count(next_seed(seed)))
+    if is_tracing():  # By the inverse of its distribution, which needs no loop.
+        edge = math.erf(math.sqrt(2))
+        shares_below = (draw("random_uniform", shape, "float64", seed=seed) * 2 - 1) * edge
+        return _scaled(kernels.cast(shares_below.erfinv() * math.sqrt(2), dtype), stddev, mean)
+    seeds = map(next_seed, itertools.count(shares.next_seed_for(shape, seed)))
     draws = kernels.random_normal(shape, dtype, next(seeds))
     while ops.any(outside := ops.greater(ops.abs(draws), 2)):
         draws = kernels.where(outside, kernels.random_normal(shape, dtype, next(seeds)), draws)
@@ -73,7 +81,9 @@ def randint(
     unfit = (
         (high - low <= 0) | (high <= low) | (low < least) | (high - 1 > min(greatest, 2**63 - 1))
     )
-    if not is_rehearsal() and ops.any(unfit):
+    if require := deferred_checks.get():
+        require(~unfit, f"randint: expected minval < maxval, with all between fitting in {dtype}.")
+    elif not is_rehearsal() and ops.any(unfit):
         raise ValueError(
             f"randint: got minval={minval} and maxval={maxval}, expected minval < maxval, with "
             f"every value between them fitting in {dtype}."
@@ -94,12 +104,15 @@ def categorical(logits: Any, num_samples: int, dtype: DType = "int32", seed: See
         )
     count, classes = logits.shape
     totals = ops.cumsum(kernels.softmax(kernels.stop_gradient(logits), 1), 1)
-    if not ops.all(ops.isfinite(totals)):
-        raise ValueError("categorical: got a row of logits with a NaN, with inf or all -inf.")
+    fault = "categorical: got a row of logits with a NaN, with inf or all -inf."
+    if require := deferred_checks.get():
+        require(ops.isfinite(totals), fault)
+    elif not ops.all(ops.isfinite(totals)):
+        raise ValueError(fault)
     # Row `i`'s cumulative probabilities are moved to run from `i` to `i + 1`: one search does all.
     rows = ops.arange(count, dtype="float64")[:, None]
     edges = ops.ravel(totals / totals[:, -1:] + rows)
-    draws = draw("random_uniform", (count, int(num_samples)), "float64", seed=seed)
+    draws = draw("random_uniform", (count, one_size(num_samples)), "float64", seed=seed)
     found = kernels.searchsorted(edges, draws + rows, True) - ops.cast(rows, "int64") * classes
     return ops.cast(ops.minimum(found, classes - 1), dtype)
 
@@ -126,7 +139,7 @@ def dropout(inputs: Any, rate: float, noise_shape: Shape = None, seed: Seed = No
         full = shape[-len(noise_shape) :] if noise_shape else ()
         wanted = tuple(n if m is None else m for m, n in zip(noise_shape, full, strict=False))
         if len(noise_shape) > x.ndim or any(
-            m not in (1, n) for m, n in zip(wanted, full, strict=True)
+            not may_broadcast(m, n) for m, n in zip(wanted, full, strict=True)
         ):
             raise checks.refuse("dropout", "noise_shape", noise_shape, f"one that fits {shape}")
         shape = wanted

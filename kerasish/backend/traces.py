@@ -1,7 +1,35 @@
-"""Recording a function as a graph."""
+"""Recording a function as a graph, and running its operators. `export/graph.py` has the form."""
 
-from typing import Protocol
+from typing import Any, Protocol
+
+
+class TracingError(RuntimeError):
+    """A function does something that its graph could not repeat.
+
+    It is no TypeError, since torch's arithmetic would replace that by one of its own.
+    """
 
 
 class Traces(Protocol):
     """Part of `interface.Backend`."""
+
+    def recorder(self, differentiates: bool = False) -> Any:
+        """A new recorder: see `torch/traces_recorder.py`."""
+
+    def run_operator(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Runs one of the backend's own operators, such as "aten.add.Tensor"."""
+
+    def is_allowed_operator(self, name: str) -> bool:
+        """Whether a file may name it: it computes on its arguments, and touches nothing else."""
+
+    def operator_constant(self, kind: str, name: str | None) -> Any:
+        """The "dtype", "layout", "memory_format" or "device" that a recorder wrote as `name`."""
+
+    def size_function(self, name: str) -> Any:
+        """The function behind a name in a recorded size, for ints and for free sizes."""
+
+    def free_range(self, start: Any, stop: Any, step: Any) -> Any:
+        """As NumPy's `arange`, in int64 or float64, for bounds of which some are free."""
+
+    def device_name(self) -> str:
+        """Where new tensors go, such as "cpu" or "cuda:0"."""

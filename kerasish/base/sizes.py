@@ -24,3 +24,8 @@ def surely(condition: Any) -> bool:
 def is_empty(x: Any) -> bool:
     """Whether a tensor is known to have no elements."""
     return any(type(size) is int and not size for size in x.shape)
+
+
+def may_broadcast(size: Any, full: Any) -> bool:
+    """For a check that only gives a better message. With a free size it is left to the kernel."""
+    return is_free(size) or is_free(full) or size in (1, full)

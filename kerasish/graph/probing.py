@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, seeds, text
+from kerasish.base import nest, seeds, sizes, text
 from kerasish.base.errors import FileError
 from kerasish.base.types import Nest
-from kerasish.graph import tags
+from kerasish.graph import tags, tracing
 from kerasish.graph.frame import Frame
 from kerasish.graph.symbol import KerasTensor, is_symbol, symbols_in
 from kerasish.tracking import variable
@@ -28,6 +28,12 @@ _random_state: ContextVar[list[Any] | None] = ContextVar("random_state", default
 @contextmanager
 def rehearsal() -> Iterator[Frame]:
     """A frame whose calls leave weights, statistics and random state as they were."""
+    with tracing.paused(), _rehearsing() as frame:
+        yield frame
+
+
+@contextmanager
+def _rehearsing() -> Iterator[Frame]:
     log: dict = {}
     state = [kernels.library_random_state()]
     token = _random_state.set(state)
@@ -53,7 +59,7 @@ def for_real() -> Iterator[None]:
     if state:
         kernels.set_library_random_state(state[0])
     try:
-        with variable.logging_to(None), seeds.paused(False):
+        with tracing.paused(), variable.logging_to(None), seeds.paused(False):
             yield
     finally:
         _random_state.reset(token)
@@ -72,7 +78,7 @@ def spec_of(x: Any) -> Any:
         return x
     spec = KerasTensor(x.shape, kernels.dtype(x))
     if (mask := tags.mask_of(x)) is not None:
-        spec.mask_shape = tuple(mask.shape)
+        spec.mask_shape = sizes.fixed(mask.shape)
     return spec
 
 
@@ -138,7 +144,7 @@ def probe(function: Callable[..., Nest], *args: Any, **kwargs: Any) -> Nest:
     errors = []
     for trial in _size_trials(list(_sources(symbols_in((args, kwargs))))):
         try:
-            results = [run(*sizes) for sizes in trial]
+            results = [run(*pair) for pair in trial]
         except FileError:  # Weights that were waiting for this build do not fit.
             raise
         except Exception as error:

@@ -43,6 +43,12 @@ def logits_of(probabilities: Tensor, activation: str) -> Tensor | None:
     return logits if unchanged else None
 
 
+def activation_of(x: Tensor) -> str | None:
+    """The one for which `logits_of` has an answer."""
+    noted = kernels.get_tag(x, _LOGITS)
+    return noted[0] if noted is not None and logits_of(x, noted[0]) is not None else None
+
+
 def detached(x: Tensor) -> Tensor:
     """`x` without its history, but still knowing its logits."""
     cut = kernels.stop_gradient(x)

@@ -1,10 +1,14 @@
 """What a trace must be told of, because it cannot see it among the kernels."""
 
+import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
+from kerasish.backend import shares
 from kerasish.backend.selection import kernels
+from kerasish.base.checks import Function
 from kerasish.base.seeds import Seed, next_seed
 from kerasish.base.types import Tensor
 
@@ -61,6 +65,8 @@ def is_tracing() -> bool:
 
 def draw(kernel: str, *arguments: Any, seed: Seed) -> Tensor:
     """A random tensor from the kernel of that name."""
+    if shares.current.get():
+        return shares.draw(kernel, arguments, seed)
     tracer = current_tracer.get()
     if tracer is None:
         return getattr(kernels, kernel)(*arguments, next_seed(seed))
@@ -70,3 +76,36 @@ def draw(kernel: str, *arguments: Any, seed: Seed) -> Tensor:
 def fused_recurrence(*arguments: Any) -> tuple[Tensor, list[Tensor]] | None:
     """The kernel of that name. A tracer may keep it as one operator, whose length is free."""
     return getattr(current_tracer.get(), "fused_recurrence", kernels.fused_recurrence)(*arguments)
+
+
+def paused() -> AbstractContextManager[Any]:
+    """Inside, tensors are real and nothing is recorded: for what happens once, such as a build."""
+    return getattr(current_tracer.get(), "paused", nullcontext)()
+
+
+def afterwards(action: Callable[[], Any]) -> None:
+    """Has `action` done when the trace ends, if one is under way whose tensors must not last."""
+    getattr(current_tracer.get(), "cleanups", []).append(action)
+
+
+# By the names that saved graphs call them, which therefore stay as they are.
+KEPT_WHOLE: dict[str, Callable[..., Any]] = {}
+
+
+def kept_whole(name: str) -> Callable[[Function], Function]:
+    """For an op or a layer's method that computes on the host, from values or from sizes.
+
+    Where a trace cannot look inside, it records one operator, and each run calls the function.
+    """
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if (whole := getattr(current_tracer.get(), "whole", None)) is None:
+                return function(*args, **kwargs)
+            return whole(name, function, args, kwargs)
+
+        KEPT_WHOLE[name] = call
+        return cast(Function, call)
+
+    return decorate

@@ -6,6 +6,7 @@ from typing import Any
 from kerasish import activations, ops
 from kerasish.base import checks
 from kerasish.base.errors import describe
+from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Identifier, Shape, Tensor
 from kerasish.graph import tags
 from kerasish.layers.core import SameShapeLayer, add_named_weight, set_weight_options
@@ -131,7 +132,7 @@ class Softmax(SameShapeLayer):
             return spread(self, own, inputs) if mixes_steps else None
         mask = ops.convert_to_tensor(mask)
         sizes = zip(mask.shape[::-1], inputs.shape[::-1], strict=False)
-        if mask.ndim > inputs.ndim or any(size not in (1, full) for size, full in sizes):
+        if mask.ndim > inputs.ndim or not all(may_broadcast(*pair) for pair in sizes):
             raise ValueError(
                 f"{describe(self)}: got a mask of shape {tuple(mask.shape)}, expected one that "
                 f"broadcasts to {tuple(inputs.shape)}."

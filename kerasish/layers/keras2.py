@@ -69,6 +69,7 @@ class Keras2Layer:
         means, frame = self._kerasish_state.added_metrics, current_frame.get()
         if name not in means:
             means[name] = Mean(name)
+            self._kerasish_grew()  # type: ignore[attr-defined]
         # One number stands for the whole batch.
         means[name].update_state(
             value, frame.rows if frame and not getattr(value, "ndim", 0) else None

@@ -7,6 +7,7 @@ import numpy as np
 from kerasish import ops
 from kerasish.base import checks
 from kerasish.base.errors import describe
+from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import wrong_shape
@@ -17,7 +18,7 @@ __all__ = ["Masking"]
 def spread(layer: Layer, mask: Tensor, x: Tensor) -> Tensor:
     """A mask of the leading axes of `x`, as bools that broadcast over the other axes."""
     sizes = zip(mask.shape, x.shape, strict=False)
-    if mask.ndim > x.ndim or any(size not in (1, full) for size, full in sizes):
+    if mask.ndim > x.ndim or not all(may_broadcast(*pair) for pair in sizes):
         raise ValueError(
             f"{describe(layer)}: got a mask of shape {tuple(mask.shape)}, expected one for the "
             f"leading axes of {tuple(x.shape)}."

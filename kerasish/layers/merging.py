@@ -7,6 +7,7 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.base import checks, dtypes, nest
+from kerasish.base.sizes import surely
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.masking import spread
@@ -82,7 +83,9 @@ class ElementwiseMerge(Merge):
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor | None:
         """A step is masked where every input that has a mask over those steps has it masked."""
-        shape = ElementwiseMerge.compute_output_shape(self, [tuple(x.shape) for x in inputs])
+        rank = max(x.ndim for x in inputs)
+        axes = zip(*(_aligned(x.shape, rank) for x in inputs), strict=True)
+        shape = tuple(next((n for n in sizes if not surely(n == 1)), 1) for sizes in axes)
         masks = [one for one in _aligned_masks(inputs, mask) if one is not None]
         if not masks:
             return None
@@ -269,9 +272,11 @@ class Dot(Merge):
 
     def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
         shapes = [tuple(x.shape) for x in inputs]
-        a, b = map(self._rows, inputs, self._summed_axes(shapes), mask or [None, None])
+        axes = self._summed_axes(shapes)
+        a, b = map(self._rows, inputs, axes, mask or [None, None])
         y = ops.matmul(a, ops.transpose(b, (0, 2, 1)))
-        return ops.reshape(y, Dot.compute_output_shape(self, shapes))
+        rest = [n for s, i in zip(shapes, axes, strict=True) for n in (*s[1:i], *s[i + 1 :])]
+        return ops.reshape(y, (y.shape[0], *(rest or (1,))))
 
 
 def add(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:

@@ -8,6 +8,7 @@ from kerasish.backend.interface import Reduction
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
+from kerasish.base.sizes import surely
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.masking import spread
@@ -130,7 +131,7 @@ class AdaptivePooling(Layer):
 
     def _pool_axis(self, x: Tensor, axis: int, count: int) -> Tensor:
         size = x.shape[axis]
-        if size % count == 0:
+        if surely(size % count == 0):
             x = ops.reshape(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
             return kernels.reduce(self._reduction, x, (axis + 1,), False)
         bins = (slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count))

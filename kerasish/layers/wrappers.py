@@ -96,7 +96,9 @@ class TimeDistributed(Wrapper):
         return outputs
 
     def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
-        steps, flat = self._steps(shapes_of(inputs)), nest.flatten(inputs)
+        self._steps(shapes_of(inputs))  # Checks that they agree.
+        flat = nest.flatten(inputs)
+        steps = tuple(flat[0].shape[:2])
         masks = [None] * len(flat) if mask is None else nest.flatten(mask)
         masks = [None if one is None else ops.cast(one, "bool") for one in masks]
         merged = [

@@ -10,6 +10,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
+from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Axes, Tensor
 from kerasish.graph.probing import is_rehearsal
 
@@ -94,8 +95,12 @@ def selection_mask(mask: Tensor) -> Tensor:
 
 def slot_count(ids: Tensor, least: int = 0) -> int:
     """One more than the greatest id. While shapes are inferred, `least` or else a free size."""
-    if is_rehearsal() or 0 in ids.shape:
+    if is_rehearsal() or is_empty(ids):
         return least or math.prod(ids.shape)
+    if deferred_checks.get():  # The values may not be there to read.
+        ends = kernels.reshape(kernels.cast(ids, "int64"), (-1,)) + 1
+        ends = kernels.concatenate([ends, kernels.full((1,), least, "int64")], 0)
+        return one_size(kernels.reduce("max", ends, (0,), False))
     return max(int(kernels.extremes(ids)[1]) + 1, least)
 
 
@@ -108,7 +113,13 @@ def sizes(shape: Any) -> tuple[int, ...]:
     items = shape if is_several(shape) else [shape]
     if any(size is None for size in items):
         raise ValueError(f"Got the shape {tuple(items)}. Use -1 for a size that is not known.")
-    return tuple(map(int, items))
+    return tuple([n if type(n) is int else one_size(n) for n in items])
+
+
+def one_size(size: Any) -> int:
+    """An int. In a trace, a free size stays free, and a tensor becomes one."""
+    size = size.item() if kernels.is_tensor(size) else size
+    return size if is_free(size) else int(size)
 
 
 def first_fractional(x: Tensor) -> float | None:
@@ -120,7 +131,7 @@ def first_fractional(x: Tensor) -> float | None:
 def checked_ids(ids: Tensor, limit: int, owner: str, noun: str, fix: str) -> Tensor:
     """`ids` as int64, once each is known to be a whole number from 0 to `limit - 1`."""
     whole = kernels.cast(ids, "int64")
-    if 0 in ids.shape:
+    if is_empty(ids):
         return whole
     if require := deferred_checks.get():
         safe = kernels.clip(whole, 0, limit - 1)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from kerasish.backend import shares
 from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base.seeds import Drawn, Seed, next_seed
+from kerasish.base.seeds import Drawn, Seed
+from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.graph.tracing import draw, is_tracing
@@ -17,8 +19,8 @@ __all__ = ["dot_product_attention"]
 
 def may_fuse() -> bool:
     """Nested tapes, and one inside a call, want second derivatives, which fused kernels lack."""
-    tapes = open_tapes.get()
-    return len(tapes) < 2 and not any(tape.is_inside_call and not tape.spent for tape in tapes)
+    tapes = [tape for tape in open_tapes.get() if not tape.spent]
+    return len(tapes) < 2 and not any(tape.is_inside_call for tape in tapes)
 
 
 def distances(queries: int, keys: int) -> Tensor:
@@ -37,7 +39,7 @@ def all_of(*masks: Tensor | None) -> Tensor | None:
 
 def broadcasts(shape: Shape, full: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(full), strict=False)
-    return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in pairs)
+    return len(shape) <= len(full) and all(may_broadcast(*pair) for pair in pairs)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
@@ -82,8 +84,9 @@ def attend(
         mask, causal = mask & (distances(queries, keys) >= 0), False
     # A trace cannot renew the seed of a fused kernel.
     if fuse and bias is None and cap is None and may_fuse() and not (dropout and is_tracing()):
-        fixed = next_seed(seed) if dropout else 0
-        fused = kernels.fused_attention(query, key, value, mask, scale, causal, dropout, fixed)
+        fixed = shares.next_seed_for(query.shape, seed) if dropout else 0
+        rate = 0.0 if dropout and shares.in_trial() else dropout
+        fused = kernels.fused_attention(query, key, value, mask, scale, causal, rate, fixed)
         if fused is not None:
             return fused, None
         seed = Drawn(fixed)

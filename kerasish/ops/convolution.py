@@ -8,6 +8,7 @@ from kerasish.backend.interface import Padding, Sizes
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
+from kerasish.base.sizes import surely
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.ops import windows
@@ -56,6 +57,8 @@ def _slide(
     strides, dilation = _steps(owner, x, strides, dilation)
     spans = windows.spans(kernel.shape[:-2], dilation)
     amounts = windows.padding_amounts(owner, x.shape[1:-1], spans, strides, padding)
+    if any(type(before) is not int for before, _ in amounts):  # They depend on free sizes.
+        x, amounts = kernels.pad(x, [(0, 0), *amounts, (0, 0)], 0.0), [(0, 0)] * len(amounts)
     bias = None if bias is None else as_tensor(bias, kernels.dtype(kernel))
     return kernels.conv(x, kernel, bias, strides, amounts, dilation)
 
@@ -159,7 +162,8 @@ def _pooling_geometry(
     window = checks.integers(owner, "pool_size", pool_size, x.ndim - 2)
     strides = checks.integers(owner, "strides", window if strides is None else strides, x.ndim - 2)
     amounts = windows.padding_amounts(owner, x.shape[1:-1], window, strides, padding)
-    return x, window, strides, [(0, 0), *amounts, (0, 0)] if any(map(any, amounts)) else None
+    is_unpadded = all(surely(before + after == 0) for before, after in amounts)
+    return x, window, strides, None if is_unpadded else [(0, 0), *amounts, (0, 0)]
 
 
 @op

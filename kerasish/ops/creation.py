@@ -7,11 +7,13 @@ import numpy as np
 from kerasish.backend.convert import as_array, as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
-from kerasish.base.dtypes import FLOATS, promote, standardize_dtype
+from kerasish.base.dtypes import FLOATS, floatx, promote, standardize_dtype
+from kerasish.base.sizes import is_free
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.graph.op import op
+from kerasish.graph.tracing import is_tracing
 from kerasish.ops import elementwise, reductions, scattering, shaping
-from kerasish.ops.arguments import NUMBERS, one_axis, sizes, spread
+from kerasish.ops.arguments import NUMBERS, one_axis, one_size, sizes, spread
 
 __all__ = [
     "arange", "eye", "full", "full_like", "linspace", "meshgrid", "multi_hot", "one_hot", "ones",
@@ -51,9 +53,21 @@ def ones_like(x: Any, dtype: DType = None) -> Tensor:
     return full_like(x, 1, dtype)
 
 
+def _number(x: Any) -> Any:
+    if x is None or is_free(x):
+        return x
+    return (as_tensor(x) if is_tracing() and not np.isscalar(x) else as_array(x)).item()
+
+
 @op
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: DType = None) -> Tensor:
-    bounds: Any = [n if n is None else as_array(n).item() for n in (start, stop, step)]
+    bounds: Any = [_number(n) for n in (start, stop, step)]
+    if any(map(is_free, bounds)):
+        start, stop = (0, bounds[0]) if stop is None else bounds[:2]
+        values = kernels.free_range(start, stop, 1 if step is None else bounds[2])
+        return as_tensor(
+            values, dtype or ("int32" if kernels.dtype(values) == "int64" else floatx())
+        )
     values = np.arange(*bounds)
     return as_tensor(
         values, dtype or ("int32" if values.dtype.kind == "i" else standardize_dtype(None))
@@ -74,18 +88,17 @@ def linspace(
     floats = promote(kernels.dtype(as_float(start)), kernels.dtype(as_float(stop)))
     dtype = standardize_dtype(dtype or floats)
     start, stop = as_tensor(start, "float64"), as_tensor(stop, "float64")
-    num = checks.integer("linspace", "num", int(num), least=0)
+    num = checks.integer("linspace", "num", one_size(num), least=0)
     gaps = num - 1 if endpoint else num
-    step = elementwise.divide(stop - start, max(gaps, 1))
+    step = elementwise.divide(stop - start, elementwise.maximum(gaps, 1))
     places = spread(arange(num, dtype="float64"), [0], step.ndim + 1)
     values = start + places * step
-    if gaps > 0:
-        values = elementwise.where(places == gaps, stop, values)
+    values = elementwise.where((places == gaps) & (places > 0), stop, values)
     values = values if dtype in FLOATS else elementwise.floor(values)
     values = kernels.cast(shaping.moveaxis(values, 0, axis), dtype)
     if not retstep:
         return values
-    return values, kernels.cast(step if gaps > 0 else elementwise.add(step, np.nan), floats)
+    return values, kernels.cast(elementwise.where(gaps > 0, step, np.nan), floats)
 
 
 @op
@@ -101,7 +114,8 @@ def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
 
 @op
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DType = None) -> Tensor:
-    return as_tensor(np.eye(N, M, k, "uint8"), standardize_dtype(dtype))
+    offsets = arange(N if M is None else M)[None] - arange(N)[:, None]
+    return kernels.cast(elementwise.equal(offsets, k), standardize_dtype(dtype))
 
 
 @op

@@ -7,6 +7,7 @@ from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import epsilon
 from kerasish.base.errors import warn
+from kerasish.base.sizes import is_empty
 from kerasish.base.types import Tensor
 from kerasish.graph import tags
 from kerasish.graph.op import op
@@ -32,7 +33,7 @@ def known_logits(owner: str, output: Tensor, activation: str, from_logits: bool)
 
 def clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tensor:
     """Kept away from 0 and 1, after normalising along `axis`."""
-    if not deferred_checks.get() and 0 not in probabilities.shape:
+    if not deferred_checks.get() and not is_empty(probabilities):
         least, greatest = kernels.extremes(probabilities)
         if least < -1e-3 or (axis is None and greatest > 1 + 1e-3):
             warn(

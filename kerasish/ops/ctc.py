@@ -11,6 +11,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
+from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, elementwise, shaping
 from kerasish.ops.arguments import checked_ids
 
@@ -55,6 +56,7 @@ def _log_sum(*terms: Tensor) -> Tensor:
 
 
 @op
+@kept_whole("ctc_loss")
 def ctc_loss(
     target: Any, output: Any, target_length: Any, output_length: Any, mask_index: int = 0
 ) -> Tensor:
@@ -143,6 +145,7 @@ def _beam_search(log_p: np.ndarray, blank: int, width: int) -> list[_Path]:
 
 
 @op
+@kept_whole("ctc_decode")
 def ctc_decode(
     inputs: Any,
     sequence_lengths: Any,

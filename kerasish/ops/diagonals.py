@@ -8,6 +8,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
+from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, elementwise, reductions, shaping
 
 __all__ = ["diag", "diagonal", "trace", "tril", "triu"]
@@ -38,10 +39,11 @@ def triu(x: Any, k: int = 0) -> Tensor:
 
 
 @op
+@kept_whole("diagonal")
 def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The two axes go, and the diagonal becomes the last."""
     x = shaping.moveaxis(x, (axis1, axis2), (-2, -1))
-    rows = np.arange(max(-offset, 0), min(x.shape[-2], x.shape[-1] - offset))
+    rows = np.arange(max(-offset, 0), min(int(x.shape[-2]), int(x.shape[-1]) - offset))
     return kernels.index(x, (..., as_tensor(rows), as_tensor(rows + offset)))
 
 

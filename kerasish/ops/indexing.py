@@ -3,15 +3,15 @@
 import builtins
 from typing import Any
 
-import numpy as np
-
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
-from kerasish.ops.arguments import along, on_axis, selection_mask, sizes
+from kerasish.graph.tracing import kept_whole
+from kerasish.ops.arguments import along, on_axis, one_size, selection_mask, sizes
 
 __all__ = ["get_item", "nonzero", "slice", "slice_update", "take", "take_along_axis"]
 
@@ -19,8 +19,8 @@ __all__ = ["get_item", "nonzero", "slice", "slice_update", "take", "take_along_a
 def _index_item(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, builtins.slice):
         return item
-    if checks.is_int(item):
-        return int(item)
+    if checks.is_int(item) or is_free(item):
+        return one_size(item)
     item = as_tensor(item)
     return selection_mask(item) if kernels.dtype(item) == "bool" else kernels.cast(item, "int64")
 
@@ -34,7 +34,7 @@ def get_item(x: Any, key: Any) -> Tensor:
 
 def wrapped_indices(owner: str, indices: Tensor, size: int) -> Tensor:
     """Checked int64 indices into an axis, with the negative ones counted from its end."""
-    if 0 in indices.shape:
+    if is_empty(indices):
         return indices
     if require := deferred_checks.get():
         require((indices >= -size) & (indices < size), f"{owner}: got an index beyond its axis.")
@@ -68,8 +68,14 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Tensor:
 @op
 def nonzero(x: Any) -> Tensor:
     """The indices of the elements that are not 0, with a row for each axis of `x`."""
-    found = np.nonzero(np.atleast_1d(kernels.to_numpy(selection_mask(as_tensor(x, "bool")))))
-    return as_tensor(np.stack(found), "int32")
+    mask = selection_mask(as_tensor(x, "bool"))
+    shape, mask = tuple(mask.shape) or (1,), kernels.reshape(mask, (-1,))
+    places = kernels.scan("cumsum", kernels.full(tuple(mask.shape), 1, "int64"), 0) - 1
+    places, rows = kernels.index(places, (mask,)), []
+    for size in reversed(shape):
+        rows.append(kernels.binary("mod", places, size))
+        places = kernels.binary("floor_divide", places, size)
+    return kernels.cast(kernels.stack(rows[::-1]), "int32")
 
 
 def _margins(owner: str, x: Tensor, start_indices: Any, shape: Shape) -> list[tuple[int, int]]:
@@ -87,6 +93,7 @@ def _margins(owner: str, x: Tensor, start_indices: Any, shape: Shape) -> list[tu
 
 
 @op
+@kept_whole("slice")
 def slice(inputs: Any, start_indices: Any, shape: Shape) -> Tensor:
     """The block of `shape` whose corner is at `start_indices`. A size of -1 reaches to the end."""
     x = as_tensor(inputs)
@@ -97,6 +104,7 @@ def slice(inputs: Any, start_indices: Any, shape: Shape) -> Tensor:
 
 
 @op
+@kept_whole("slice_update")
 def slice_update(inputs: Any, start_indices: Any, updates: Any) -> Tensor:
     """A copy of `inputs` with the block at `start_indices` replaced."""
     x = as_tensor(inputs)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from kerasish.backend.convert import as_float
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
@@ -87,7 +85,8 @@ def solve(a: Any, b: Any) -> Tensor:
             f"solve: got a of shape {tuple(a.shape)} and b of shape {tuple(b.shape)}, expected "
             f"b to have {a.shape[-1]} rows."
         )
-    batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
+    empty = (kernels.full((*m.shape[:-2], 0), False, "bool") for m in (a, columns))
+    batch = kernels.binary("logical_or", *empty).shape[:-1]  # Which free sizes have too.
     pair = (kernels.broadcast_to(m, (*batch, *m.shape[-2:])) for m in (a, columns))
     x = _needing("solve", "invertible", kernels.solve, *pair)
     return x[..., 0] if b.ndim < a.ndim else x

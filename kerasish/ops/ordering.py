@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.convert import as_array, as_float, as_tensor
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.sizes import surely
 from kerasish.base.types import Axes, Tensor
 from kerasish.graph.op import op
+from kerasish.graph.tracing import kept_whole
 from kerasish.ops import elementwise, indexing, reductions, shaping
-from kerasish.ops.arguments import alike, along, on_axis, some_axes
+from kerasish.ops.arguments import alike, along, on_axis, one_size, some_axes
 
 __all__ = [
     "argsort", "digitize", "in_top_k", "median", "quantile", "searchsorted", "sort", "top_k",
@@ -46,8 +49,8 @@ def top_k(x: Any, k: int, sorted: bool = True, is_stable: bool = True) -> tuple[
     They always come in descending order, and equal values keep theirs.
     """
     x, last = along(as_tensor(x), -1)
-    size, k = x.shape[last], int(k)
-    if not 0 <= k <= size:
+    size, k = x.shape[last], one_size(k)
+    if surely(k < 0) or k > size:
         raise checks.refuse("top_k", "k", k, f"at most the size of the last axis, {size}")
     # Sorting the reversed values and reading from the end puts the first of equals first.
     order = on_axis(kernels.argsort(shaping.flip(x, last), last), last, slice(size - k, None))
@@ -67,6 +70,7 @@ def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
 
 
 @op
+@kept_whole("quantile")
 def quantile(
     x: Any, q: Any, axis: Axes = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
@@ -76,7 +80,7 @@ def quantile(
     if not np.all((q >= 0) & (q <= 1)):
         raise checks.refuse("quantile", "q", q.tolist(), "fractions from 0 to 1")
     axes = some_axes(axis, x.ndim)
-    count = math.prod(x.shape[i] for i in axes)
+    count = int(math.prod(x.shape[i] for i in axes))
     if not count:
         raise ValueError(f"quantile: got shape {tuple(x.shape)}, with no values at axis={axis}.")
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
@@ -112,6 +116,8 @@ def searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> Tenso
 def digitize(x: Any, bins: Any) -> Tensor:
     """The `i` for which `bins[i - 1] <= x < bins[i]`."""
     bins = as_tensor(bins)
-    if bins.ndim == 1 and reductions.any(bins[1:] < bins[:-1]):
+    if require := deferred_checks.get():
+        require(bins[1:] >= bins[:-1], "digitize: got bins that do not ascend.")
+    elif bins.ndim == 1 and reductions.any(bins[1:] < bins[:-1]):
         raise checks.refuse("digitize", "bins", as_array(bins).tolist(), "ascending edges")
     return searchsorted(bins, x, "right")

@@ -6,6 +6,7 @@ from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.interface import Reduction, Scan
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
+from kerasish.base.sizes import is_empty
 from kerasish.base.types import Axes, DType, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import elementwise
@@ -33,7 +34,7 @@ def _extreme(name: Reduction, x: Any, axis: Axes, keepdims: bool, initial: Any) 
     x = as_tensor(x)
     if initial is None:
         return _reduce(name, x, axis, keepdims)
-    if 0 in x.shape:
+    if is_empty(x):
         return elementwise.add(_accumulate("sum", x, axis, keepdims), initial)
     combine = elementwise.maximum if name == "max" else elementwise.minimum
     return combine(_reduce(name, x, axis, keepdims), initial)
@@ -120,7 +121,7 @@ def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
     if weights is None:
         return mean(x, axis)
     x, weights = map(as_float, alike((x, weights)))
-    if weights.shape != x.shape:
+    if weights.ndim != x.ndim or weights.shape != x.shape:
         axes = some_axes(axis, x.ndim)
         if len(axes) != 1 or tuple(weights.shape) != (x.shape[axes[0]],):
             raise ValueError(

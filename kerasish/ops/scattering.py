@@ -7,10 +7,11 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.interface import Combination
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
+from kerasish.base.sizes import is_empty, may_broadcast
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import elementwise
-from kerasish.ops.arguments import checked_ids, sizes, slot_count
+from kerasish.ops.arguments import checked_ids, one_size, sizes, slot_count
 from kerasish.ops.indexing import wrapped_indices
 
 __all__ = ["bincount", "scatter", "scatter_update", "segment_max", "segment_sum"]
@@ -27,10 +28,10 @@ def _positions(count: int) -> Tensor:
 
 def _overwrite(table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
     """The last row for an id wins, on every device, and it alone gets a gradient."""
-    if not len(ids):
+    if is_empty(ids):
         return table
-    nobody = kernels.full((len(table), 1), -1, "int64")
-    winners = kernels.scatter("maximum", nobody, ids, _positions(len(ids)))
+    nobody = kernels.full((table.shape[0], 1), -1, "int64")
+    winners = kernels.scatter("maximum", nobody, ids, _positions(ids.shape[0]))
     written = kernels.index(rows, (kernels.clip(winners[:, 0], 0, None),))
     return kernels.where(winners >= 0, written, table)
 
@@ -44,16 +45,16 @@ def _scatter(owner: str, x: Tensor, indices: Any, updates: Any, how: Combination
         )
     outer, inner = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     wanted = (*indices.shape[:-1], *inner)
-    if any(m not in (1, n) for m, n in zip(updates.shape[::-1], wanted[::-1], strict=False)) or (
-        updates.ndim > len(wanted)
-    ):
+    if any(
+        not may_broadcast(m, n) for m, n in zip(updates.shape[::-1], wanted[::-1], strict=False)
+    ) or (updates.ndim > len(wanted)):
         raise ValueError(f"{owner}: got values of shape {tuple(updates.shape)}, expected {wanted}.")
     coordinates = kernels.reshape(indices, (-1, len(outer)))
     ids: Tensor = 0
     for axis, size in enumerate(outer):
         ids = ids * size + wrapped_indices(owner, coordinates[:, axis], size)
     table = kernels.reshape(x, (math.prod(outer), math.prod(inner)))
-    rows = kernels.reshape(kernels.broadcast_to(updates, wanted), (len(ids), math.prod(inner)))
+    rows = kernels.reshape(kernels.broadcast_to(updates, wanted), (ids.shape[0], math.prod(inner)))
     table = kernels.scatter(how, table, ids, rows) if how else _overwrite(table, ids, rows)
     return kernels.reshape(table, tuple(x.shape))
 
@@ -82,7 +83,7 @@ def _segments(how: Combination, data: Tensor, ids: Tensor, count: int, start: fl
     inner = data.shape[ids.ndim :]
     ids = kernels.reshape(elementwise.where((ids >= 0) & (ids < count), ids, count), (-1,))
     table = kernels.full((count + 1, math.prod(inner)), start, kernels.dtype(data))
-    rows = kernels.reshape(data, (len(ids), math.prod(inner)))
+    rows = kernels.reshape(data, (ids.shape[0], math.prod(inner)))
     return kernels.reshape(kernels.scatter(how, table, ids, rows)[:count], (count, *inner))
 
 
@@ -93,7 +94,7 @@ def _segment_arguments(owner: str, data: Tensor, ids: Any, count: Any) -> tuple[
             f"{owner}: got segment_ids of shape {tuple(ids.shape)} for data of shape "
             f"{tuple(data.shape)}, expected an id for each row."
         )
-    return ids, slot_count(ids) if count is None else int(count)
+    return ids, slot_count(ids) if count is None else one_size(count)
 
 
 @op
@@ -123,7 +124,7 @@ def row_totals(ids: Tensor, weights: Tensor, count: int) -> Tensor:
     """For a vector of int64 ids or each row of a matrix, the total weight of each id in range."""
     if ids.ndim == 1:
         return _segments("add", weights, ids, count, 0)
-    rows = len(ids)
+    rows = ids.shape[0]
     ids = elementwise.where((ids >= 0) & (ids < count), ids + _positions(rows) * count, -1)
     return kernels.reshape(_segments("add", weights, ids, rows * count, 0), (rows, count))
 

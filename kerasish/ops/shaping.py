@@ -11,10 +11,21 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
+from kerasish.base.sizes import fixed, is_free, surely
 from kerasish.base.types import Axes, Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.graph.probing import is_rehearsal
-from kerasish.ops.arguments import alike, along, is_several, on_axis, one_axis, sizes, some_axes
+from kerasish.graph.tracing import kept_whole
+from kerasish.ops.arguments import (
+    alike,
+    along,
+    is_several,
+    on_axis,
+    one_axis,
+    one_size,
+    sizes,
+    some_axes,
+)
 
 __all__ = [
     "append", "broadcast_to", "concatenate", "depth_to_space", "expand_dims", "flip", "hstack",
@@ -27,6 +38,8 @@ __all__ = [
 def reshape(x: Any, newshape: Shape) -> Tensor:
     x, shape = as_tensor(x), sizes(newshape)
     count, known = math.prod(x.shape), abs(math.prod(shape))
+    if type(count) is not int or type(known) is not int:  # Free, so the kernel checks them.
+        return kernels.reshape(x, shape)
     if shape.count(-1) > 1 or ((not known or count % known) if -1 in shape else count != known):
         raise ValueError(f"reshape: got shape {tuple(x.shape)}, which does not fit {shape}.")
     return kernels.reshape(x, shape)
@@ -74,9 +87,11 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
 def squeeze(x: Any, axis: Axes = None) -> Tensor:
     x = as_tensor(x)
     axes = some_axes(axis, x.ndim)
+    if axis is not None and any(is_free(x.shape[i]) for i in axes):
+        return reshape(x, [n for i, n in enumerate(x.shape) if i not in axes])
     if axis is not None and any(x.shape[i] != 1 for i in axes):
         raise ValueError(f"squeeze: got shape {tuple(x.shape)}, expected size 1 at axis={axis}.")
-    return kernels.reshape(x, tuple(n for i, n in enumerate(x.shape) if n != 1 or i not in axes))
+    return kernels.reshape(x, tuple(n for i, n in enumerate(x.shape) if i not in axes or n != 1))
 
 
 @op
@@ -93,7 +108,7 @@ def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
     try:
         return kernels.concatenate(tensors, axis)
     except (RuntimeError, ValueError) as error:
-        shapes = [tuple(x.shape) for x in tensors]
+        shapes = [fixed(x.shape) for x in tensors]
         if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) == 1:
             raise
         raise ValueError(
@@ -155,12 +170,14 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
 
 
 @op
+@kept_whole("pad")
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = None) -> Tensor:
     """`mode` is "constant", "reflect", "symmetric", "edge" or "wrap", as in NumPy."""
     x = as_tensor(x)
     mode = checks.choice("pad", "mode", mode, ("constant", "reflect", "symmetric", "edge", "wrap"))
-    padding = [(a, b) for a, b in np.broadcast_to(np.asarray(pad_width), (x.ndim, 2)).tolist()]
-    if any(min(pair) < 0 for pair in padding):
+    amounts = np.broadcast_to(np.asarray(pad_width, object), (x.ndim, 2))
+    padding = [(one_size(a), one_size(b)) for a, b in amounts.tolist()]
+    if any(surely(a < 0) or surely(b < 0) for a, b in padding):
         raise checks.refuse("pad", "pad_width", pad_width, "no negative amount")
     if mode == "constant":
         return kernels.pad(x, padding, np.asarray(constant_values or 0).item())
@@ -168,7 +185,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
         raise checks.refuse("pad", "constant_values", constant_values, f"None with mode={mode!r}")
     for axis, pair in enumerate(padding):
         if any(pair):
-            sources = np.pad(np.arange(x.shape[axis]), pair, mode)
+            sources = np.pad(np.arange(int(x.shape[axis])), (int(pair[0]), int(pair[1])), mode)
             x = on_axis(x, axis, as_tensor(sources))
     return x
 
@@ -181,13 +198,14 @@ def flip(x: Any, axis: Axes = None) -> Tensor:
 
 
 @op
+@kept_whole("roll")
 def roll(x: Any, shift: Any, axis: Axes = None) -> Tensor:
     x = as_tensor(x)
     if axis is None:
         return kernels.reshape(roll(ravel(x), shift, 0), tuple(x.shape))
-    for steps, given in np.broadcast(sizes(shift), sizes(axis)):
+    for steps, given in np.broadcast([*map(int, sizes(shift))], sizes(axis)):
         axis = one_axis(given, x.ndim)
-        cut = int(-steps % max(x.shape[axis], 1))
+        cut = int(-steps % max(int(x.shape[axis]), 1))
         x = kernels.concatenate(split(x, [cut], axis)[::-1], axis)
     return x
 
@@ -202,7 +220,7 @@ def _copied(x: Tensor, grouped: Sequence[int], wide: Sequence[int], shape: Seque
 def tile(x: Any, repeats: Any) -> Tensor:
     """Whole copies of `x` side by side. `repeats` goes with the last axes."""
     counts = sizes(repeats)
-    if min(counts, default=0) < 0:
+    if any(surely(count < 0) for count in counts):
         raise checks.refuse("tile", "repeats", counts, "no negative count")
     x = _with_rank(as_tensor(x), len(counts))
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape, strict=True))
@@ -215,12 +233,12 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
     """Each element along `axis` several times over: one count for all, or a count for each."""
     x, axis = along(as_tensor(x), axis)
     counts, size = sizes(repeats), x.shape[axis]
-    if len(counts) not in (1, size) or min(counts, default=0) < 0:
+    if len(counts) not in (1, size) or any(surely(count < 0) for count in counts):
         raise checks.refuse("repeat", "repeats", counts, f"1 or {size} counts, none negative")
     if is_rehearsal() and kernels.is_tensor(repeats) and not any(counts):
         counts = (1,)  # Stand-in zeros: an empty result would pass for a fixed size.
     if len(counts) != 1:
-        return on_axis(x, axis, as_tensor(np.repeat(np.arange(size), np.array(counts, int))))
+        return on_axis(x, axis, as_tensor(np.repeat(np.arange(int(size)), [*map(int, counts)])))
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     grouped, wide = (*before, size, 1, *after), (*before, size, counts[0], *after)
     return _copied(x, grouped, wide, (*before, size * counts[0], *after))

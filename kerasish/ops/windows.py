@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.errors import describe
+from kerasish.base.sizes import is_free
 from kerasish.base.types import Shape, Tensor
 
 
@@ -63,9 +64,18 @@ def padding_amounts(
     output_sizes(owner, sizes, spans, strides, padding)
     if padding != "same":
         return [(span - 1 if padding == "causal" else 0, 0) for span in spans]
-    axes = zip(sizes, spans, strides, strict=True)
-    totals = [max(span - (size % step or step), 0) for size, span, step in axes]
-    return [(total // 2, total - total // 2) for total in totals]
+    return list(map(_same_padding, sizes, spans, strides))
+
+
+def _same_padding(size: int, span: int, step: int) -> tuple[int, int]:
+    total = span - 1 - (size - 1) % step
+    if not is_free(size):
+        total = max(total, 0)
+        return total // 2, total - total // 2
+    # A constant sum keeps the next layer's sizes simple. No window reaches the surplus at the end.
+    befores = {max(span - 1 - rest, 0) // 2 for rest in range(step)}
+    before = befores.pop() if len(befores) == 1 else (total + abs(total)) // 4
+    return before, span - 1 - before
 
 
 def transposed_margins(

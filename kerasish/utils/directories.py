@@ -12,7 +12,7 @@ from kerasish.base import checks
 from kerasish.base.errors import warn
 from kerasish.base.types import PathLike
 from kerasish.data.dataset import AUTOTUNE, Dataset
-from kerasish.layers.preprocessing.vocabulary_file import _lines
+from kerasish.layers.preprocessing.vocabulary_file import decoded_lines
 from kerasish.ops.image.resizing import INTERPOLATIONS
 from kerasish.utils import images
 
@@ -293,7 +293,7 @@ def text_dataset_from_directory(
 
     def read(path: str) -> str:
         with open(path, "rb") as file:
-            text = "\n".join(_lines(repr(path), file.read(), encoding))
+            text = "\n".join(decoded_lines(repr(path), file.read(), encoding))
         return text if most is None else text.encode()[:most].decode(errors="ignore")
 
     labels = None if label_mode is None else labels

@@ -45,8 +45,8 @@ class Tensor(torch.Tensor):
             result = func(*map(_operand, args), **keywords)
         if func not in _FIELDS:
             for x in result if isinstance(result, list | tuple) else (result,):
-                if type(x) is torch.Tensor and not any(x is given for given in args):
-                    x.__class__ = Tensor
+                if isinstance(x, torch.Tensor) and not any(x is given for given in args):
+                    _make_friendly(x)
         return result
 
     def numpy(self, *, force: bool = True) -> np.ndarray:
@@ -100,13 +100,19 @@ def expose(x: Any) -> Any:
     if type(x) is Parameter or (type(x) is torch.Tensor and type(x._base) is Parameter):
         tags, x = x.__dict__, x.clone()  # A weight keeps changing, and a result must not.
         x.__dict__.update(tags)
-    if type(x) is torch.Tensor:
-        x.__class__ = Tensor  # An alias would be another node, which no later result depends on.
+    _make_friendly(x)
     return x
 
 
+def _make_friendly(x: Any) -> None:
+    if type(x) is torch.Tensor:
+        x.__class__ = Tensor  # An alias would be another node, which no later result depends on.
+    elif traced := getattr(getattr(x, "fake_mode", None), "exposed_class", None):
+        x.__class__ = traced
+
+
 def is_exposed(x: object) -> bool:
-    return type(x) is Tensor
+    return Tensor in type(x).__mro__
 
 
 def alias(x: torch.Tensor) -> torch.Tensor:
@@ -114,5 +120,8 @@ def alias(x: torch.Tensor) -> torch.Tensor:
         plain = x.view_as(x)
         if plain.device != current_device() and plain.is_cpu and type(x) is torch.Tensor:
             plain = plain.to(current_device())
-    plain.__dict__.update(x.__dict__)
+    attributes = x.__dict__
+    if "fake_mode" in attributes:  # A traced tensor has more there than its tags.
+        attributes = {k: v for k, v in attributes.items() if k.startswith("_keras")}
+    plain.__dict__.update(attributes)
     return plain

@@ -47,9 +47,8 @@ def index(x: Tensor, key: tuple) -> Tensor:
             axis += x.ndim - sum(map(_axes_used, items))
         elif isinstance(item, slice) and item.step is not None and item.step < 0:
             # torch has no negative steps: step forwards through the flipped axis.
-            last = x.shape[axis] - 1
-            start, stop, step = item.indices(last + 1)
-            x, items[position] = x.flip(axis), slice(last - start, last - stop, -step)
+            start, stop = (None if n is None else -1 - n for n in (item.start, item.stop))
+            x, items[position] = x.flip(axis), slice(start, stop, -item.step)
         axis += _axes_used(item)
     return Tensor.__getitem__(x, tuple(items))
 
@@ -63,4 +62,12 @@ def take_rows(table: Tensor, ids: Tensor) -> Tensor:
 
 
 def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    return torch.take_along_dim(x, indices, axis)
+    if all(type(n) is int for n in (*x.shape, *indices.shape)):
+        return torch.take_along_dim(x, indices, axis)
+    # That would fix the sizes that are free in a trace.
+    others = [
+        y.new_zeros(()).expand(*y.shape[:axis], 1, *y.shape[axis + 1 :]) for y in (x, indices)
+    ]
+    shape = list(torch.broadcast_tensors(*others)[0].shape)
+    shape[axis] = -1
+    return x.expand(shape).gather(axis, indices.expand(shape))

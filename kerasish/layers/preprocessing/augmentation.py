@@ -17,6 +17,7 @@ from kerasish.backend import host_random
 from kerasish.backend.convert import as_tensor
 from kerasish.base import checks, seeds
 from kerasish.base.types import Tensor
+from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.images import ImageLayer, SizingLayer
 
@@ -75,6 +76,10 @@ class Augmentation(ImageLayer):
     def call(self, inputs: Tensor, training: bool = True) -> Tensor:
         if not training:
             return self._on_batch(inputs, self._for_inference)
+        return self._drawn(inputs)
+
+    @kept_whole("augmentation")
+    def _drawn(self, inputs: Tensor) -> Tensor:
         draws = host_random.generator(self.seed_generator.next())
         return self._on_batch(inputs, lambda images: self._augmented(images, draws))
 

@@ -9,6 +9,7 @@ from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
 from kerasish.graph import probing
+from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import adapting, values
 from kerasish.layers.preprocessing.encoding import MODES, Encoder
@@ -123,6 +124,7 @@ class Discretization(Encoder, adapting.HasAdaptedState):
         layer.bin_boundaries = layer._checked(config["bin_boundaries"])
         return layer
 
+    @kept_whole("discretization")
     def call(self, inputs: Tensor) -> Tensor:
         if self.bin_boundaries is None and not probing.is_rehearsal():
             raise ValueError(

@@ -14,6 +14,7 @@ from kerasish.base.errors import describe
 from kerasish.base.types import Shape, Tensor
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph.frame import current_frame
+from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.preprocessing.values import on_host
 from kerasish.layers.shape_checks import wrong_shape
@@ -130,6 +131,7 @@ class CategoryEncoding(Encoder):
     def _width(self) -> int:
         return self.num_tokens
 
+    @kept_whole("category_encoding")
     def call(self, inputs: Tensor, count_weights: Tensor = None) -> Tensor:
         fix = "Make num_tokens greater than the largest id."
         ids = checked_ids(inputs, self.num_tokens, describe(self), "id", fix)

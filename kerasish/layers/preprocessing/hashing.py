@@ -12,6 +12,7 @@ from kerasish.base import checks, text
 from kerasish.base.errors import describe
 from kerasish.base.types import Tensor
 from kerasish.graph import probing
+from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import values
 from kerasish.layers.preprocessing.encoding import MODES, Encoder
@@ -82,6 +83,7 @@ class Hashing(Encoder):
     def _width(self) -> int:
         return self.num_bins
 
+    @kept_whole("hashing")
     def call(self, inputs: Tensor) -> Tensor:
         array, mask = as_array(inputs), self.mask_value
         is_text = text.is_text(array)

@@ -72,9 +72,11 @@ class SizingLayer(ImageLayer):
 
     def _window(self, images: Tensor, top: int, left: int) -> Tensor:
         rows, columns = slice(top, top + self.height), slice(left, left + self.width)
-        if self.data_format == "channels_last":
-            return images[:, rows, columns]
-        return images[:, :, rows, columns]
+        last = self.data_format == "channels_last"
+        window = images[:, rows, columns] if last else images[:, :, rows, columns]
+        shape = list(window.shape)  # Stated, since a trace could not tell that the window fits.
+        shape[self._axes[0]], shape[self._axes[1]] = self.height, self.width
+        return ops.reshape(window, shape)
 
     def _fitted(self, images: Tensor) -> Tensor:
         """The largest central part that has the output's proportions, resized."""
@@ -136,9 +138,11 @@ class CenterCrop(SizingLayer):
 
     def _crop(self, images: Tensor) -> Tensor:
         rows, columns = self._room(images)
-        if rows < 0 or columns < 0:
-            return self._fitted(images)
-        return self._window(images, rows // 2, columns // 2)
+        return ops.cond(
+            (rows < 0) | (columns < 0),
+            lambda: self._fitted(images),
+            lambda: self._window(images, rows // 2, columns // 2),
+        )
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._on_batch(inputs, self._crop)

@@ -14,6 +14,7 @@ from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
 from kerasish.graph import probing
+from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import adapting, values
 from kerasish.layers.preprocessing.encoding import MODES, NO_ID, Encoder
@@ -328,6 +329,7 @@ class Lookup(Encoder, adapting.HasAdaptedState):
             return np.array(found, object).reshape(ids.shape)
         return as_tensor(np.array(found, "int64").reshape(ids.shape))
 
+    @kept_whole("lookup")
     def call(self, inputs: Tensor) -> Tensor:
         self._require_vocabulary()
         if self.invert:

@@ -12,6 +12,7 @@ from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph import probing
+from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.encoding import NO_ID
 from kerasish.layers.preprocessing.lookup import Lookup
@@ -186,6 +187,7 @@ class TextVectorization(Lookup):
             longest = sum(max(shape[-1] - n + 1, 0) for n in self._run_lengths)
         return self._output_shape(shape, longest)
 
+    @kept_whole("text_vectorization")
     def call(self, inputs: Tensor) -> Tensor:
         self._require_vocabulary()
         documents = self._documents(inputs, as_vocabulary=True)

@@ -8,6 +8,7 @@ from kerasish.backend.convert import as_array, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, text
 from kerasish.base.errors import describe
+from kerasish.data import frames
 from kerasish.graph import probing
 
 
@@ -16,6 +17,8 @@ def on_host(layer: object, value: Any) -> np.ndarray:
     if kernels.is_tensor(value):
         return as_array(value)
     try:
+        if frames.is_pandas(value):
+            value = frames.to_array(value, "its data", lambda: True)
         strings = text.as_text(value)
         return numeric_array(value, "its data") if strings is None else strings
     except ValueError as error:

@@ -17,7 +17,7 @@ _MARKS = {
 }
 
 
-def _lines(where: str, content: bytes, encoding: str) -> list[str]:
+def decoded_lines(where: str, content: bytes, encoding: str) -> list[str]:
     encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), encoding)
     fix = "Save it as UTF-8, or pass its encoding as encoding=."
     try:
@@ -36,7 +36,7 @@ def read_tokens(layer: object, path: PathLike, encoding: str, kind: type, specia
     where = f"{describe(layer)}: the vocabulary file {os.fspath(path)!r}"
     try:
         with open(path, "rb") as file:
-            lines = _lines(where, file.read(), encoding)
+            lines = decoded_lines(where, file.read(), encoding)
     except FileNotFoundError:
         raise FileError(f"{where} does not exist. Pass a path, or a list of tokens.") from None
     # A single space is a token of a vocabulary of characters.

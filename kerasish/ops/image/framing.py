@@ -10,8 +10,9 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
+from kerasish.graph.tracing import kept_whole
 from kerasish.ops import windows
-from kerasish.ops.arguments import on_axis
+from kerasish.ops.arguments import on_axis, one_size
 from kerasish.ops.image.pixels import as_batch
 
 
@@ -27,12 +28,12 @@ def _margins(owner: str, noun: str, size: int, sign: int, given: tuple) -> tuple
         before = sign * (target - size) - after
     elif after is None:
         after = sign * (target - size) - before
-    if min(before, after, size + sign * (before + after)) < 0:
+    if any(n < 0 for n in (before, after, size + sign * (before + after))):
         raise ValueError(
             f"{owner}: got margins of {int(before)} and {int(after)} for a {noun} of {size}, "
             "expected neither them nor the result to be negative."
         )
-    return int(before), int(after)
+    return one_size(before), one_size(after)
 
 
 @op
@@ -77,6 +78,7 @@ def crop_images(
 
 
 @op
+@kept_whole("extract_patches")
 def extract_patches(
     images: Any,
     size: Any,
@@ -101,7 +103,7 @@ def extract_patches(
     if padding == "same":
         x = kernels.pad(x, [(0, 0), *amounts, (0, 0)], 0)
     for i in reversed(range(rank)):  # Each axis becomes two: the patch, and the place in it.
-        starts = np.arange(0, x.shape[i + 1] - spans[i] + 1, strides[i])
+        starts = np.arange(0, int(x.shape[i + 1]) - spans[i] + 1, strides[i])
         x = on_axis(x, i + 1, as_tensor(starts[:, None] + np.arange(size[i]) * rates[i]))
     x = kernels.transpose(x, (0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1))
     return restore(kernels.reshape(x, (*x.shape[: rank + 1], math.prod(x.shape[rank + 1 :]))))

@@ -11,6 +11,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
+from kerasish.graph.tracing import kept_whole
 from kerasish.ops.arguments import on_axis, sizes
 from kerasish.ops.image.pixels import as_batch, as_intensities, stored_as
 
@@ -47,7 +48,7 @@ def _weights(old: int, new: int, interpolation: str, antialias: bool) -> np.ndar
 
 
 def _resampled(x: Tensor, axis: int, new: int, interpolation: str, antialias: bool) -> Tensor:
-    old = x.shape[axis]
+    old, new = int(x.shape[axis]), int(new)
     if old == new:
         return x
     if interpolation == "nearest":
@@ -76,6 +77,7 @@ def _padded_to_ratio(x: Tensor, height: int, width: int, value: float) -> Tensor
 
 
 @op
+@kept_whole("resize")
 def resize(
     images: Any,
     size: Any,

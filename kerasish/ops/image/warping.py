@@ -7,6 +7,7 @@ from typing import Any
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.ops import creation, elementwise, shaping
@@ -75,7 +76,8 @@ def affine_transform(
     x, restore = as_batch(owner, images, data_format)
     dtype, (count, height, width, channels) = kernels.dtype(x), x.shape
     transform = as_intensities(as_tensor(transform))
-    if tuple(transform.shape) not in ((8,), (1, 8), (count, 8)):
+    rows = transform.shape[0] if transform.ndim == 2 else 1
+    if transform.shape[transform.ndim == 2 :] != (8,) or not may_broadcast(rows, count):
         raise ValueError(
             f"{owner}: got a transform of shape {tuple(transform.shape)} for {count} images, "
             f"expected (8,) or ({count}, 8)."

@@ -1,0 +1,245 @@
+"""`kerasish.function`, and a model's inference call as one."""
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from kerasish.backend.convert import as_tensor
+from kerasish.base import checks, nest, text
+from kerasish.base.errors import describe
+from kerasish.base.types import Config, Nest
+from kerasish.export.concrete import ConcreteFunction, trace
+from kerasish.export.signatures import Mismatch, fitted, is_same, spec_of
+from kerasish.graph import probing
+from kerasish.graph.frame import Frame, current_frame, exposed, plain
+from kerasish.graph.spec import TensorSpec
+from kerasish.graph.symbol import is_symbol, symbols_in
+from kerasish.layers import building
+from kerasish.layers.input_spec import InputSpec
+
+MOST_CALLS = 8
+
+
+@dataclass
+class _Memory:
+    traces: list[ConcreteFunction] = field(default_factory=list)
+    calls: list[Config] = field(default_factory=list)  # Their specs, for saving.
+
+
+def _checked_signature(owner: str, signature: Any) -> list[Nest]:
+    def converted(spec: Any) -> TensorSpec:
+        if isinstance(spec, InputSpec) and spec.shape is not None:
+            return TensorSpec(spec.shape, spec.dtype, spec.name)
+        if isinstance(spec, TensorSpec) or is_symbol(spec):
+            return spec_of(spec)
+        raise checks.refuse(owner, "input_signature", signature, expected)
+
+    expected = "a list with a TensorSpec, or a nest of them, for each argument"
+    if not isinstance(signature, list | tuple):
+        raise checks.refuse(owner, "input_signature", signature, expected)
+    return nest.map_leaves(converted, list(signature))
+
+
+class Function:
+    """What `kerasish.function` returns. A call runs the Python function as it is."""
+
+    def __init__(self, python_function: Callable[..., Any], input_signature: Any = None) -> None:
+        if not callable(python_function):
+            raise checks.refuse("function", "fn", python_function, "a function")
+        functools.update_wrapper(self, python_function, updated=())
+        self.python_function = python_function
+        self.name = getattr(python_function, "__name__", None) or describe(python_function)
+        self.input_signature = (
+            None if input_signature is None else _checked_signature(self.name, input_signature)
+        )
+        self._memory = _Memory()
+        self._of_instances: dict[int, _Memory] = {}
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Function":
+        """As a method, it has traces of its own for each object."""
+        if instance is None:
+            return self
+        bound = object.__new__(Function)
+        vars(bound).update(vars(self))
+        bound.python_function = MethodType(self.python_function, instance)
+        vars(bound)["__wrapped__"] = bound.python_function
+        if id(instance) not in self._of_instances:
+            weakref.finalize(instance, self._of_instances.pop, id(instance))
+        bound._memory = self._of_instances.setdefault(id(instance), _Memory())
+        return bound
+
+    def __getstate__(self) -> Config:
+        """A copy's traces would read the original's variables."""
+        return vars(self) | {"_memory": _Memory(), "_of_instances": {}}
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.python_function)
+
+    def _declared(self) -> Config:
+        try:
+            return self._signature.bind_partial(*self.input_signature or ()).arguments
+        except TypeError:
+            raise TypeError(
+                f"{self.name}{self._signature} has fewer arguments than its input_signature has "
+                "specs. For a list as one argument, nest it: [[spec, spec]]."
+            ) from None
+
+    def _bound(self, args: tuple, kwargs: Config, declared: Config) -> inspect.BoundArguments:
+        try:
+            call = self._signature.bind_partial(*args, **kwargs)
+            for name, specs in declared.items():
+                call.arguments.setdefault(name, specs)
+            call.apply_defaults()
+            return self._signature.bind(*call.args, **call.kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}.") from None
+
+    def _note(self, specs: Config) -> None:
+        calls = self._memory.calls
+        if len(calls) <= MOST_CALLS and not any(is_same(specs, known) for known in calls):
+            calls.append(specs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if symbols_in((args, kwargs)):
+            return self.python_function(*args, **kwargs)
+        call, frame = self._bound(args, kwargs, {}), current_frame.get()
+        call.apply_defaults()
+        given, declared = call.arguments, self._declared()
+        try:
+            made = {
+                name: fitted(specs, given[name], name, False) for name, specs in declared.items()
+            }
+        except Mismatch as error:
+            raise Mismatch(f"{self.name}: {error}.") from None
+        theirs = list(given.values())
+        for name, value in given.items():
+            value = made[name] if name in made else nest.map_leaves(_tensor_if_array, value)
+            if not is_same(value, given[name]):  # Otherwise the function gets the very container.
+                given[name] = _as_for_caller(value, theirs, frame)
+        if self.input_signature is None and not probing.is_rehearsal():
+            self._note(nest.map_leaves(spec_of, dict(given)))
+        return self.python_function(*call.args, **call.kwargs)
+
+    def _specs(self, args: tuple, kwargs: Config) -> Config:
+        declared = self._declared()
+        call = self._bound(args, kwargs, declared)
+        call.apply_defaults()
+        specs = nest.map_leaves(spec_of, dict(call.arguments))
+        for name in declared:
+            if not is_within(specs[name], declared[name]):
+                raise Mismatch(
+                    f"{self.name}: got {specs[name]!r} as {name}, expected {declared[name]!r} "
+                    "from its input_signature."
+                )
+        return specs | declared
+
+    def _kerasish_trace(self, specs: Config) -> ConcreteFunction:
+        return trace(self.name, self.python_function, self._signature, specs)
+
+    def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """Traces it, once for each signature.
+
+        Arguments are specs, tensors or arrays that stand for their specs, or other values, which
+        the trace fixes. Those in `input_signature` may be left out.
+        """
+        specs = self._specs(args, kwargs)
+        for concrete in self._memory.traces:
+            if is_same(specs, concrete._kerasish_specs):
+                return concrete
+        self._memory.traces.append(self._kerasish_trace(specs))
+        return self._memory.traces[-1]
+
+    def _kerasish_signatures(self) -> list[Config]:
+        """What to save it for: the traces that were asked for, or else the calls so far."""
+        found = [concrete._kerasish_specs for concrete in self._memory.traces]
+        if self.input_signature is None and (found or self._memory.calls):
+            calls = self._memory.calls if len(self._memory.calls) <= MOST_CALLS else []
+            if found or calls:
+                return found + [c for c in calls if not any(is_within(c, wider) for wider in found)]
+        try:
+            default = self._specs((), {})
+        except TypeError:
+            if found:
+                return found
+            raise ValueError(
+                f"Its arguments are not known: it has had no call, or over {MOST_CALLS} kinds of "
+                "them. Give it an input_signature, or call get_concrete_function before saving."
+            ) from None
+        return found + [default] * (not any(is_same(default, known) for known in found))
+
+    def __repr__(self) -> str:
+        return f"<kerasish.function {self.name}>"
+
+
+def is_within(specs: Nest, wider: Nest) -> bool:
+    def within(a: Any, b: Any) -> bool:
+        if not isinstance(a, TensorSpec) or not isinstance(b, TensorSpec):
+            return is_same(a, b)
+        axes = zip(a.shape, b.shape, strict=False)
+        alike = (type(a), a.dtype, len(a.shape)) == (type(b), b.dtype, len(b.shape))
+        return alike and all(n in (None, m) for m, n in axes)
+
+    return nest.paths(specs) == nest.paths(wider) and all(
+        map(within, nest.flatten(specs), nest.flatten(wider))
+    )
+
+
+def _tensor_if_array(x: Any) -> Any:
+    return as_tensor(x) if type(x) is np.ndarray and not text.is_text(x) else x
+
+
+def _as_for_caller(value: Nest, theirs: Nest, frame: Frame | None) -> Nest:
+    return exposed(value, theirs) if frame is None or frame.exposing else value
+
+
+def function(fn: Callable[..., Any] | None = None, input_signature: Any = None) -> Any:
+    """Marks a function or a method as one that can be traced and saved. It is also a decorator.
+
+    Args:
+        fn: Computes with `kerasish.ops`, layers or torch.
+        input_signature: A `TensorSpec`, or a nest of them, for each of its leading arguments.
+    """
+    if fn is None:
+        return functools.partial(Function, input_signature=input_signature)
+    return Function(fn, input_signature)
+
+
+def inference_function(
+    model: Any, input_signature: Sequence[Any] | None = None
+) -> ConcreteFunction:
+    """Traces `model(x, training=False)`, with the batch size and each None of its Inputs free."""
+    kwargs: Config = {}
+    if input_signature is not None:
+        args = _checked_signature(describe(model), input_signature)
+    elif getattr(model, "_kerasish_graph", None) is not None:
+        args = [nest.map_leaves(probing.with_free_batch, model.input)]
+        for spec, symbol in zip(nest.flatten(args), nest.flatten(model.input), strict=True):
+            spec.name = symbol.name
+    elif (first := model._kerasish_state.first_call) is not None:
+        args, kwargs = list(first[0]), {k: v for k, v in first[1].items() if k != "training"}
+    elif model.built and (shapes := model._kerasish_state.build_shapes) is not None:
+        args = [nest.map_leaves(lambda s: TensorSpec((None, *s[1:])), shapes, nest.is_shape)]
+    else:
+        raise building.unbuilt_error(model, "be traced")
+    named = [name for name in model._kerasish_state.traits.positional if name != "training"]
+    names = [*named, *(f"arg_{i}" for i in range(len(named), len(args)))][: len(args)]
+    specs = nest.map_leaves(spec_of, dict(zip(names, args, strict=True)) | kwargs)
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(name, kind) for name in specs])
+
+    def infer(*values: Any) -> Nest:
+        values = nest.map_leaves(plain, values)
+        with Frame(training=False) as frame:
+            frame.stamp, frame.masked = 0, True  # The losses of the last real call stand.
+            return model(
+                *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
+            )
+
+    return trace(model.name, infer, signature, specs)

@@ -1,0 +1,25 @@
+"""Files that go with a saved object."""
+
+import os
+
+from kerasish.base import checks
+from kerasish.base.types import PathLike
+
+
+class Asset:
+    """On an attribute, it has `save` copy a file into the folder.
+
+    Attributes:
+        asset_path: The file's absolute path. After `load`, that of the copy.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        if not isinstance(path, str | bytes | os.PathLike):
+            raise checks.refuse("Asset", "path", path, "the path of a file")
+        self.asset_path = os.path.abspath(os.fsdecode(path))
+
+    def __fspath__(self) -> str:
+        return self.asset_path
+
+    def __repr__(self) -> str:
+        return f"Asset({self.asset_path!r})"

@@ -1,0 +1,257 @@
+"""Makes objects of a saved model's nodes, and binds its functions to them."""
+
+import inspect
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from kerasish import layers
+from kerasish.backend.convert import as_tensor
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, naming, nest
+from kerasish.base.errors import FileError
+from kerasish.base.seeds import SeedGenerator
+from kerasish.base.types import Config, Nest, PathLike
+from kerasish.export import structure
+from kerasish.export.concrete import ConcreteFunction
+from kerasish.export.graph import Graph
+from kerasish.export.signatures import make_spec
+from kerasish.formats import hdf5
+from kerasish.saved_model import folder
+from kerasish.saved_model.assets import Asset
+from kerasish.saved_model.restored import CLASSES, LoadedFunction, LoadedLayer
+from kerasish.saved_model.saving import TABLES
+from kerasish.tracking.containers import List, Mapping
+from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import Holding
+
+_SHARED = ("variable", "table")  # A function has to share these with the object that owns them.
+
+
+@dataclass(frozen=True)
+class _Node:
+    index: int
+
+
+class _Fixed(str):
+    """Stands for an argument that was neither a tensor nor a plain value. No other equals it."""
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+class _Inside(dict):
+    """What was held through an object that is not saved itself, such as a torch module."""
+
+
+def _spec_or_value(written: Config) -> Any:
+    return _Fixed(written["fixed"]) if "fixed" in written else make_spec(*written["spec"])
+
+
+def _parts(node: Config) -> Any:
+    """What a node holds, by name or position."""
+
+    def read(value: Any) -> Nest:
+        return structure.read(value, lambda written: _Node(written["node"]))
+
+    if node["kind"] == "container":
+        return read(node["items"])
+    parts = {name: read(value) for name, value in node.get("attributes", {}).items()}
+    for path, index in node.get("holdings", ()):
+        *steps, last = path.split(".")
+        if path.split(".")[0] not in node["attributes"]:
+            inner = parts
+            for step in steps:
+                inner = inner.setdefault(step, _Inside())
+            inner[last] = _Node(index)
+    return parts
+
+
+def _nodes_in(value: Nest) -> list[int]:
+    return [leaf.index for leaf in nest.flatten(value) if isinstance(leaf, _Node)]
+
+
+def _traces(node: Config) -> list[Config]:
+    traces = node.get("traces", [node.get("call")])
+    return [trace for trace in traces if isinstance(trace, dict) and "missing" not in trace]
+
+
+class _Loader:
+    def __init__(self, directory: Path, index: Config) -> None:
+        self.directory, self.index = directory, index
+        self.nodes: list[Config] = index["nodes"]
+        self.made: dict[int, Any] = {}
+
+    def find(self, path: str) -> Nest:
+        found: Any = {"root": _Node(0)}
+        for i, step in enumerate(steps := path.split(".")):
+            found = _parts(self.nodes[found.index]) if isinstance(found, _Node) else found
+            items = found.items() if isinstance(found, dict) else ()
+            keyed = {
+                str(k): v
+                for k, v in (enumerate(found) if isinstance(found, list | tuple) else items)
+            }
+            if step not in keyed:
+                where = repr(".".join(steps[:i])) if i else "a path starts with 'root', and it"
+                raise _Refusal(
+                    f"load_partial: got {path!r}, but {where} has no {step!r}. "
+                    f"{naming.suggest(step, keyed)}"
+                )
+            found = keyed[step]
+        return found
+
+    def needed(self, wanted: Nest) -> list[int]:
+        """The nodes under those wanted, and the constants of their functions."""
+        held, stack = set(), _nodes_in(wanted)
+        while stack:
+            if (index := stack.pop()) not in held:
+                held.add(index)
+                node = self.nodes[index]
+                stack += _nodes_in(_parts(node)) + [i for _, i in node.get("holdings", ())]
+        captured = set()
+        for node in (self.nodes[index] for index in sorted(held)):
+            own = {i for trace in _traces(node) for i in trace["captures"]} - held
+            missing = [self.nodes[i] for i in sorted(own) if self.nodes[i]["kind"] in _SHARED]
+            if paths := [part["path"] for part in missing if part["path"]]:
+                raise _Refusal(
+                    f"load_partial: the function {node['path']!r} uses {paths}, which would be "
+                    "left out. Add those paths, or the objects that they are in."
+                )
+            captured |= own
+        return sorted(held | captured)
+
+    def load(self, wanted: Nest) -> None:
+        indices = self.needed(wanted)
+        with hdf5.reading(folder.inside(self.directory, self.index["variables"])) as reader:
+            keys = {i: self.nodes[i]["array"] for i in indices if "array" in self.nodes[i]}
+            reader.check_size([reader.tree.arrays[key] for key in keys.values()])
+            for i, key in keys.items():
+                self.made[i] = self._from_array(self.nodes[i], reader.read(reader.tree.arrays[key]))
+        for i in indices:
+            self._made(i)
+        for i in indices:
+            if self.nodes[i]["kind"] in CLASSES:
+                self._fill(self.made[i], self.nodes[i])
+
+    def resolved(self, value: Nest) -> Nest:
+        if isinstance(value, _Inside):
+            parts = {name: self.resolved(part) for name, part in value.items()}
+            return (
+                list(parts.values())
+                if [*parts] == [*map(str, range(len(parts)))]
+                else SimpleNamespace(**parts)
+            )
+        return nest.map_leaves(lambda x: self._made(x.index) if isinstance(x, _Node) else x, value)
+
+    @staticmethod
+    def _from_array(node: Config, values: np.ndarray) -> Any:
+        if checks.choice("An array", "kind", node["kind"], ("constant", "variable")) == "constant":
+            return kernels.expose(as_tensor(values, node["dtype"])) if node["dtype"] else values
+        variable = Variable(values, None, node["dtype"], node["trainable"], name=node["name"])
+        variable.path = node["label"]
+        return variable
+
+    def _made(self, index: int) -> Any:
+        if index not in self.made:
+            self.made[index] = self._new(self.nodes[index])
+        return self.made[index]
+
+    def _new(self, node: Config) -> Any:
+        kind = node["kind"]
+        if kind == "strings":
+            return np.array(node["values"], object)
+        if kind == "seed":
+            generator = SeedGenerator(node["seed"])
+            generator.draws = int(node["draws"])
+            return generator
+        if kind == "asset":
+            return Asset(folder.checked_asset(self.directory, node["file"]))
+        if kind == "table":
+            if not issubclass(vars(layers)[node["config"]["class_name"]], TABLES):
+                raise ValueError(f"{node['config']['class_name']} is not a lookup layer")
+            return vars(layers)[node["config"]["class_name"]].from_config(node["config"]["config"])
+        if kind in ("function", "concrete"):
+            functions = [self._function(node["name"], trace) for trace in node["traces"]]
+            return functions[0] if kind == "concrete" else LoadedFunction(node["name"], functions)
+        if kind == "container":
+            items = self.resolved(_parts(node))
+            made: Any = Mapping(items) if isinstance(items, dict) else List(items)
+        else:
+            cls: Any = CLASSES[kind]
+            made = cls(node["name"]) if issubclass(cls, LoadedLayer) else cls()
+        made._kerasish_ledger.trainable = bool(node["trainable"])
+        return made
+
+    def _function(self, name: str, trace: Config) -> ConcreteFunction:
+        parameters, specs, outputs = structure.read(trace["signature"], _spec_or_value)
+        kinds: Any = type(inspect.Parameter.KEYWORD_ONLY)
+        signature = inspect.Signature(
+            [
+                inspect.Parameter(key, kinds[kind], default=(*default, inspect.Parameter.empty)[0])
+                for key, kind, *default in parameters
+            ]
+        )
+        graph = Graph(trace["graph"], [self._made(index) for index in trace["captures"]])
+        concrete = ConcreteFunction(name, signature, specs, graph, outputs, trace["tags"])
+        if (refused := concrete._kerasish_interpreter.refused_operator()) is not None:
+            raise FileError(
+                f"{str(self.directory)!r}: the function {name!r} has the operator {refused!r}, "
+                "which is not on the allowed list. If a newer kerasish saved it, upgrade."
+            )
+        return concrete
+
+    def _fill(self, owner: Any, node: Config) -> None:
+        for name, part in _parts(node).items():
+            value = self.resolved(part)
+            is_function = isinstance(value, LoadedFunction | ConcreteFunction)
+            is_ours = name.startswith(("_kerasish", "__")) and name != "__call__"
+            if not is_ours and (is_function or not hasattr(type(owner), name)):
+                vars(owner).setdefault(name, value)
+        owner._kerasish_saved = tuple(Holding(key, self._made(i)) for key, i in node["holdings"])
+        if isinstance(owner, LoadedLayer):
+            call = node["call"]
+            owner._kerasish_inference = (
+                self._function(owner.name, call) if _traces(node) else
+                call if isinstance(call, str) else call["missing"]
+            )  # fmt: skip
+
+
+class _Refusal(ValueError):
+    """Of what was asked for, as opposed to a fault in the folder."""
+
+
+def _load(directory: PathLike, paths: Sequence[str]) -> dict[str, Any]:
+    if not isinstance(directory, str | bytes | os.PathLike):
+        raise checks.refuse("load", "directory", directory, "the path of a folder")
+    kernels.device_name()  # The numpy backend says here that it cannot.
+    root = Path(os.path.realpath(os.fsdecode(directory)))
+    index = folder.read_index(root)
+    try:
+        loader = _Loader(root, index)
+        found = [loader.find(path) for path in paths]
+        loader.load(found)
+        return {path: loader.resolved(part) for path, part in zip(paths, found, strict=True)}
+    except _Refusal as error:
+        raise ValueError(str(error)) from None
+    except FileError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise FileError(f"{str(root / folder.INDEX)!r} is damaged: {error!r}.") from error
+
+
+def load(directory: PathLike) -> Any:
+    """The saved object, with its attributes, variables and functions. No saved code is run."""
+    return _load(directory, ["root"])["root"]
+
+
+def load_partial(directory: PathLike, filters: Iterable[str]) -> dict[str, Any]:
+    """Just the parts at these paths, such as "root.body" or "root.blocks.0", by path."""
+    paths = list(filters) if isinstance(filters, list | tuple | set) else []
+    if not paths or not all(isinstance(path, str) for path in paths):
+        raise checks.refuse("load_partial", "filters", filters, 'a list such as ["root.body"]')
+    return _load(directory, paths)

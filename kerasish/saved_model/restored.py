@@ -1,0 +1,121 @@
+"""What loaded objects are made of, in place of the classes that were saved."""
+
+from typing import Any, NoReturn
+
+from kerasish.base import nest
+from kerasish.base.errors import describe
+from kerasish.base.types import Nest
+from kerasish.export.concrete import ConcreteFunction
+from kerasish.export.functions import is_within
+from kerasish.export.signatures import Mismatch, spec_of
+from kerasish.graph.op import op
+from kerasish.layers import Layer
+from kerasish.models import Model
+from kerasish.tracking.trackable import Trackable
+from kerasish.tracking.walk import Holding, StateHolder
+
+
+class LoadedFunction:
+    """A call runs the first of `concrete_functions` that its arguments fit."""
+
+    def __init__(self, name: str, concrete_functions: list[ConcreteFunction]) -> None:
+        self.name, self.concrete_functions = name, concrete_functions
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Nest:
+        def loaded_function(*args: Any, **kwargs: Any) -> Nest:
+            reasons = []
+            for concrete in self._by_preference(args, kwargs):
+                try:
+                    inputs = concrete._kerasish_inputs(args, kwargs, use_defaults=True)
+                except Mismatch as error:
+                    reasons.append(f"\n  {concrete._kerasish_heading()}: {error}.")
+                else:
+                    return concrete._kerasish_run(inputs)
+            raise Mismatch(f"{self.name} was not saved for these arguments:{''.join(reasons)}")
+
+        return op(loaded_function)(*args, **kwargs)
+
+    def _exact(self, args: tuple, kwargs: dict) -> list[ConcreteFunction]:
+        """Those that take the arguments without a cast."""
+        signature = self.concrete_functions[0]._kerasish_signature
+        try:
+            call = signature.bind(*args, **kwargs)
+        except TypeError:
+            return []
+        call.apply_defaults()
+        specs = nest.map_leaves(spec_of, dict(call.arguments))
+        return [f for f in self.concrete_functions if is_within(specs, f._kerasish_specs)]
+
+    def _by_preference(self, args: tuple, kwargs: dict) -> list[ConcreteFunction]:
+        functions = self.concrete_functions
+        return (len(functions) > 1 and self._exact(args, kwargs)) or functions
+
+    def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The saved trace for these specs. With only one, they may be left out."""
+        is_only = not args and not kwargs and len(self.concrete_functions) == 1
+        for concrete in self.concrete_functions if is_only else self._exact(args, kwargs):
+            return concrete
+        saved = "".join(f"\n  {f._kerasish_heading()}" for f in self.concrete_functions)
+        raise Mismatch(f"{self.name} cannot be traced again, and was saved only as:{saved}")
+
+    def __repr__(self) -> str:
+        return f"<loaded function {self.name}>"
+
+
+class LoadedHolder(StateHolder):
+    """Stands for a metric, or for anything else whose variables are not weights."""
+
+    _kerasish_saved: tuple[Holding, ...] = ()
+
+    def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:
+        saved = {id(item) for _, item in self._kerasish_saved}
+        added = super()._kerasish_holdings(in_full)
+        return [*self._kerasish_saved, *(new for new in added if id(new.item) not in saved)]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        before = vars(self).get(name)
+        if value is not before and any(before is item for _, item in self._kerasish_saved):
+            raise AttributeError(
+                f"{describe(self)}: its saved functions would go on using the old {name!r}. To "
+                "change a variable, use `assign`."
+            )
+        super().__setattr__(name, value)
+
+
+class LoadedObject(LoadedHolder, Trackable):
+    """Stands for a `Trackable`. It is callable if its `__call__` was a `kerasish.function`."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Nest:
+        if "__call__" not in vars(self):
+            raise TypeError("This loaded object has no saved `__call__`. Call its functions.")
+        return vars(self)["__call__"](*args, **kwargs)
+
+
+class LoadedLayer(LoadedHolder, Layer):
+    """Stands for a layer. A call runs the saved inference call, in training too."""
+
+    _kerasish_inference: ConcreteFunction | str = ""  # Or why there is none.
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, autocast=False)
+        self.built = True
+
+    def call(self, *args: Any, **kwargs: Any) -> Nest:
+        if isinstance(self._kerasish_inference, str):
+            raise TypeError(f"{describe(self)} cannot be called. {self._kerasish_inference}")
+        return self._kerasish_inference(*args, **kwargs)
+
+    def get_config(self) -> NoReturn:
+        raise NotImplementedError(
+            f"{describe(self)} came from a saved model and has no config. Save it with "
+            "kerasish.saved_model.save, or its weights with save_weights."
+        )
+
+
+class LoadedModel(LoadedLayer, Model):
+    """Stands for a model, and can be compiled and fitted."""
+
+
+CLASSES: dict[str, type[LoadedHolder]] = {
+    "model": LoadedModel, "layer": LoadedLayer, "object": LoadedObject, "holder": LoadedHolder,
+}  # fmt: skip
