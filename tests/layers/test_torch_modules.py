@@ -426,6 +426,15 @@ def test_a_nan_step_undoes_the_buffers(cls, data):
     assert values(model) == before and model.body[-1].calls == 2
 
 
+def test_a_step_that_replaces_a_buffer_trains_without_jit_compile(data):
+    model = built()
+    model.body.append(Counting())
+    model.compile("sgd", "mse", jit_compile=True)
+    with pytest.warns(UserWarning, match="replaces the buffer 'net.*/body.4.calls'"):
+        fit(model, data)
+    assert model.body[1].num_batches_tracked == model.body[4].calls == 2
+
+
 def test_shape_inference_changes_no_buffer_and_no_random_state():
     module = nn.Sequential(body(0.5), Counting())
     before, random_state = state(module), torch.get_rng_state()
