@@ -153,7 +153,7 @@ def test_strings_go_in_and_out_without_pickles(cli):
         ("summary .", 1, "directory"),
         ("convert m.weights.h5 out.keras", 1, "load_weights"),
         ("convert m.keras absent/out.keras", 1, "its folder does not exist"),
-        ("convert m.keras out.onnx", 2, "expected it to end in .keras"),
+        ("convert m.keras out.tflite", 2, "expected it to end in .keras"),
         ("predict m.keras objects.npy -o y.npy", 1, "Pickles are never read"),
         ("predict m.keras cut.npy -o y.npy", 1, "not a whole .npy file"),
         ("predict m.keras page.h5 -o y.npy", 1, "not a whole .npy file"),

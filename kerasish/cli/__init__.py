@@ -18,7 +18,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kerasish",
         description="Inspect, convert and run Keras model files.",
-        epilog="Files are opened on the numpy backend, unless KERASISH_BACKEND names another.",
+        epilog="Files are opened on the numpy backend, unless KERASISH_BACKEND names another "
+        "or the output is ONNX.",
     )
     parser.add_argument("--version", action="version", version=f"kerasish {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -36,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command("summary", "show who wrote a file, and its layers or its arrays", "FILE")
     convert = command("convert", "write a model in another format", "IN")
-    convert.add_argument("output", metavar="OUT", help="ends in .keras, .h5 or .weights.h5")
+    convert.add_argument("output", metavar="OUT", help="ends in .keras, .h5, .weights.h5 or .onnx")
     predict = command("predict", "run a model on arrays or a table", "MODEL")
     predict.add_argument(
         "inputs",
@@ -58,7 +59,8 @@ def _run(options: argparse.Namespace) -> int:
         from kerasish.demo.digits import run
 
         return run(options.output)
-    if not os.environ.get("KERASISH_BACKEND"):
+    needs_torch = options.command == "convert" and options.output.lower().endswith(".onnx")
+    if not (needs_torch or os.environ.get("KERASISH_BACKEND")):
         from kerasish.backend import set_backend
 
         with suppress(RuntimeError):  # The program that called `main` is using another.
@@ -85,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
     suffixes = {
-        "convert": (".keras", ".h5", ".hdf5"),
+        "convert": (".keras", ".h5", ".hdf5", ".onnx"),
         "demo": (".h5", ".hdf5"),
         "predict": (".npy", ".npz"),
     }.get(options.command, ())
