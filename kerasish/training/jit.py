@@ -18,6 +18,7 @@ from kerasish.base.errors import describe, warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph.frame import plain
 from kerasish.graph.tracing import Tensors, current_tracer
+from kerasish.layers import torch_modules
 from kerasish.layers.layer import layers_in
 from kerasish.metrics.metric import _RUNNING as RUNNING
 from kerasish.tracking import clock
@@ -253,7 +254,8 @@ class Jit:
         before, tracer = _host_random_state(), current_tracer.set(recording)
         refusal = seeds.refusal.set(partial(CannotCompile, "it draws random numbers on the host."))
         try:
-            compile_trace = kernels.compile_program(traced, examples, recording.kept)
+            with torch_modules.keeping_buffers(model):
+                compile_trace = kernels.compile_program(traced, examples, recording.kept)
         finally:
             seeds.refusal.reset(refusal)
             current_tracer.reset(tracer)
