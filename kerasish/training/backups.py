@@ -72,7 +72,7 @@ class Backups:
         self.files, self.callbacks, self.model = files, _by_kind(callbacks), model
         self.feeds = dict(zip(("training", "validation"), feeds, strict=True))
         self.compiled, self.said = model._kerasish_compiled, set[str]()
-        self.start = {
+        self.start: Config = {
             "model": run_identity.of_model(model),
             "data": {name: run_identity.of_data(feed) for name, feed in self.feeds.items()},
             "rate": self._rate(),
@@ -90,7 +90,10 @@ class Backups:
                     f"{files.backup_dir!r}. Use a folder that every machine sees."
                 )
         if self.saved:
-            self._check_model(self.saved["run"])
+            # The model may be as the run began, or as an interruption in this process left it.
+            run, ours = self.saved["run"], self.start["model"]
+            candidates = run["start"]["model"], run["model"]
+            self._refuse(min((run_identity.differences(x, ours) for x in candidates), key=len))
         self._warn_if_inexact()
 
     def _warn_once(self, message: str) -> None:
@@ -127,10 +130,7 @@ class Backups:
 
     # --- Resuming.
 
-    def _check_model(self, run: Config) -> None:
-        """It may be as the run began, or as it was left by an interruption in this process."""
-        candidates = run["start"]["model"], run["model"]
-        found = min((run_identity.differences(x, self.start["model"]) for x in candidates), key=len)
+    def _refuse(self, found: list[str]) -> None:
         if found:
             raise FileError(
                 f"BackupAndRestore: {self.path!r} is the backup of another model than "
@@ -163,12 +163,22 @@ class Backups:
             elif name == "training" and not self.place.is_trained:
                 self.place = Place(self.place.epoch, logs=self.place.logs)
         self.start["model"], self.start["rate"] = run["start"]["model"], run["start"]["rate"]
-        parts.build(self.model, {parts.KEY: run["parts"]}, [])
+        self._build(run)
         self._restore()
         if verbose:
             step = f", after step {self.place.step}" * bool(self.place.step)
             print(f"Resuming from {self.path} at epoch {self.place.epoch + 1}{step}.", flush=True)
         return self.place
+
+    def _build(self, run: Config) -> None:
+        """Builds what a custom step would, since no step may be left to do that."""
+        parts.build(self.model, {parts.KEY: run["parts"]}, [])
+        saved, ours = map(
+            run_identity.weights_in, (run["model"], run_identity.of_model(self.model))
+        )
+        self._refuse(run_identity.differences({p: saved[p] for p in ours if p in saved}, ours))
+        if self.model.built and (absent := [path for path in saved if path not in ours]):
+            self._warn_once(f"the backup has weights that the model lacks:{_listed(absent)}")
 
     def _restore(self) -> None:
         run = self.saved["run"]
@@ -264,4 +274,5 @@ class Backups:
             "streams": states.global_streams(),
         }
         saved = root._kerasish_document() | {"run": run}
-        self.files._kerasish_write(lambda path: document.write(path, saved))
+        with interrupts.hold:
+            self.files._kerasish_write(lambda path: document.write(path, saved))

@@ -2,8 +2,9 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 
@@ -11,8 +12,7 @@ class _Hold(threading.local):
     """`with hold:` puts off the first Ctrl-C until the block ends. A second does not wait."""
 
     depth = 0
-    handler: Any = None  # The one that `watching` has replaced.
-    pending: tuple | None = None
+    pending: Callable[[], Any] | None = None
 
     def __enter__(self) -> None:
         self.depth += 1
@@ -20,12 +20,8 @@ class _Hold(threading.local):
     def __exit__(self, *error: object) -> None:
         self.depth -= 1
         if self.pending and not self.depth:
-            self.on_signal(*self.pending)
-
-    def on_signal(self, *arguments: Any) -> None:
-        self.pending = arguments if self.depth and not self.pending else None
-        if not self.pending:
-            self.handler(*arguments)
+            pending, self.pending = self.pending, None
+            pending()
 
 
 hold = _Hold()
@@ -35,14 +31,21 @@ hold = _Hold()
 def watching() -> Iterator[None]:
     """`hold` has its effect only inside this, and only the main thread gets signals."""
     is_main = threading.current_thread() is threading.main_thread()
-    if hold.handler or not is_main or not callable(before := signal.getsignal(signal.SIGINT)):
+    if not is_main or not callable(before := signal.getsignal(signal.SIGINT)):
         yield
         return
+
+    def on_signal(*arguments: Any) -> None:
+        waits = hold.depth and not hold.pending
+        hold.pending = partial(before, *arguments) if waits else None
+        if not waits:
+            before(*arguments)
+
+    depth, hold.depth = hold.depth, 0  # A `fit` from `on_train_end` is not one long step.
     try:
-        hold.handler, hold.depth, hold.pending = before, 0, None
-        signal.signal(signal.SIGINT, hold.on_signal)
+        signal.signal(signal.SIGINT, on_signal)
         yield
     finally:
-        if signal.getsignal(signal.SIGINT) == hold.on_signal:  # A callback may have set its own.
+        hold.depth = depth
+        if signal.getsignal(signal.SIGINT) is on_signal:  # A callback may have set its own.
             signal.signal(signal.SIGINT, before)
-        hold.handler = None

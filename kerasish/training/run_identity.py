@@ -11,6 +11,8 @@ from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
 
 _NO_SETTINGS = ("name", "seed", "trainable")
+VARIABLE = "a variable"
+Parts = dict[str, dict[str, str]]
 
 
 def _is_setting(value: Any) -> bool:
@@ -20,34 +22,47 @@ def _is_setting(value: Any) -> bool:
     return isinstance(value, str | int)
 
 
-def _described(item: Any) -> str:
+def _described(item: Any) -> dict[str, str]:
+    facts = {"frozen": not getattr(item, "trainable", True)}
     if isinstance(item, Variable):
-        return f"a {item.dtype} variable of shape {item.shape}"
-    words = type(item).__name__
+        return _as_text(facts | {"kind": VARIABLE, "shape": item.shape, "dtype": item.dtype})
     if is_built_in(type(item)) and hasattr(item, "call") and not item.layers:
         config = item.get_config()
-        settings = [
-            f"{k}={v!r}" for k, v in config.items() if _is_setting(v) and k not in _NO_SETTINGS
-        ]
-        words += f"({', '.join(settings)})"
-    return words if getattr(item, "trainable", True) else f"a frozen {words}"
+        facts |= {k: v for k, v in config.items() if _is_setting(v) and k not in _NO_SETTINGS}
+    return _as_text(facts | {"kind": type(item).__name__})
 
 
-def of_model(model: Any) -> dict[str, str]:
-    """Its layers, weights, optimizers and losses in words, by path."""
+def _as_text(facts: Config) -> dict[str, str]:
+    return {k: str(tuple(v) if isinstance(v, list) else v) for k, v in facts.items()}
+
+
+def of_model(model: Any) -> Parts:
+    """Facts about its layers, weights, optimizers and losses, by path."""
 
     def parts(owner: Any) -> Config:
         inside = nodes.children_of(owner) if isinstance(owner, Trackable) else {}
         return {k: x for k, x in inside.items() if isinstance(x, Trackable | Variable | Optimizer)}
 
-    words = {path or "the model": _described(x) for path, x, _ in nodes.walk(model, parts)}
-    objective = model._kerasish_compiled.objective
-    return words | {"the loss": str([type(loss).__name__ for loss in objective.all_losses])}
+    found = {path or "the model": _described(x) for path, x, _ in nodes.walk(model, parts)}
+    losses = [type(loss).__name__ for loss in model._kerasish_compiled.objective.all_losses]
+    return found | {"the loss": {"kind": ", ".join(losses) or "none"}}
 
 
-def differences(saved: dict[str, str], ours: dict[str, str]) -> list[str]:
-    pairs = ((path, saved.get(path, "nothing"), ours.get(path, "nothing")) for path in saved | ours)
-    return [f"{path}: the backup has {a}, this run {b}" for path, a, b in pairs if a != b]
+def weights_in(parts: Parts) -> Parts:
+    return {p: facts | {"frozen": ""} for p, facts in parts.items() if facts["kind"] == VARIABLE}
+
+
+def differences(saved: Parts, ours: Parts) -> list[str]:
+    """A setting that only one side has is none, since versions of a layer may differ in that."""
+    found, nothing = [], {"kind": "nothing"}
+    for path in saved | ours:
+        a, b = saved.get(path, nothing), ours.get(path, nothing)
+        if a["kind"] != b["kind"]:
+            found.append(f"{path}: the backup has {a['kind']}, this run {b['kind']}")
+        elif names := [name for name in a if a[name] != b.get(name, a[name])]:
+            before, now = (", ".join(f"{name}={x[name]}" for name in names) for x in (a, b))
+            found.append(f"{path}: the backup has {before}, this run {now}")
+    return found
 
 
 def of_data(feed: feeds.Feed | None) -> list[Any]:

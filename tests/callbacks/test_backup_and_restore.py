@@ -236,10 +236,10 @@ def frozen():
     ("other", "words"),
     [
         (lambda: small(units=5), "units=3.*units=5"),
-        (lambda: small(activation="tanh"), "'relu'.*'tanh'"),
+        (lambda: small(activation="tanh"), "activation=relu, this run activation=tanh"),
         (lambda: small(optimizer="sgd"), "optimizer: the backup has Adam, this run SGD"),
         (lambda: small(loss="mae"), "the loss: .*Squared.*Absolute"),
-        (frozen, "this run a frozen Dense"),
+        (frozen, "layers.0: the backup has frozen=False, this run frozen=True"),
     ],
 )
 def test_another_models_backup_is_refused_and_nothing_changes(other, words, tmp_path):
@@ -251,6 +251,47 @@ def test_another_models_backup_is_refused_and_nothing_changes(other, words, tmp_
         fit(model, callbacks.CSVLogger(log), BackupAndRestore(tmp_path))
     assert files == [path.read_bytes(), log.read_bytes()]
     assert all(map(np.array_equal, before, model.get_weights()))
+
+
+def test_weights_that_only_a_build_shows_are_compared_too(tmp_path):
+    class Scales(layers.Layer):
+        def __init__(self, count):
+            super().__init__()
+            self.count = count
+
+        def build(self, shape):
+            self.scales = [self.add_weight() for _ in range(self.count)]
+
+        def call(self, x):
+            return x * self.scales[0]
+
+    class Stepper(kerasish.Model):
+        def __init__(self, count):
+            super().__init__()
+            self.inner = Scales(count)
+            self.compile()
+
+        def call(self, x):
+            return self.inner(x)
+
+        def train_step(self, data):
+            return {"mean": kerasish.ops.mean(self(data[0]))}
+
+    backup = BackupAndRestore(tmp_path, delete_checkpoint=False)
+    fit(Stepper(2), backup)
+    with pytest.raises(ValueError, match=r"inner\.scales\.2: the backup has nothing"):
+        fit(Stepper(3), backup)
+    with pytest.warns(UserWarning, match=r"(?s)weights that the model lacks.*inner\.scales\.1"):
+        fit(Stepper(1), backup)
+
+
+def test_a_backup_of_version_1_resumes(tmp_path):
+    shutil.copy(ROOT / "tests/formats/version_1/backup.h5", tmp_path)
+    model, expected = small(), uninterrupted()
+    assert fit(model, BackupAndRestore(tmp_path)).epoch == [0, 1, 2, 3]
+    for name, values in expected.history.history.items():
+        np.testing.assert_allclose(model.history.history[name], values, rtol=0.05)
+    assert int(model.optimizer.iterations) == 16
 
 
 def test_a_damaged_backup_is_an_error_unless_there_is_one_before_it(tmp_path):

@@ -25,7 +25,7 @@ class CheckpointManager:
         self,
         checkpoint: Checkpoint,
         directory: PathLike,
-        max_to_keep: int | None,
+        max_to_keep: int | None = None,
         *,
         checkpoint_name: str = "ckpt",
     ) -> None:

@@ -248,4 +248,4 @@ def _shape_totals(metric: TotalsMetric, node: Node) -> None:
 
 def _some(paths: Iterable[str]) -> str:
     listed = list(paths)
-    return ", ".join(listed[:4]) + ", ..." * (len(listed) > 4) or "no variables"
+    return ", ".join(listed[:4]) + " and more" * (len(listed) > 4) or "no variables"
