@@ -17,6 +17,7 @@ class Callback:
     model: Any = None
     params: Any = None
     _kerasish_run_validates = False  # Whether some epoch of this `fit` may log "val_" figures.
+    _kerasish_logs_steps = False  # Whether it writes to a file in mid-epoch.
 
     def set_model(self, model: Any) -> None:
         self.model = model
@@ -36,6 +37,9 @@ class Callback:
 
     def _kerasish_on_train_abort(self) -> None:
         """Called in place of `on_train_end` when an exception ends `fit`."""
+
+    def _kerasish_on_pass_abort(self) -> None:
+        """Called in place of `on_test_end` or `on_predict_end` when an exception ends the pass."""
 
     def on_train_begin(self, logs: Logs | None = None) -> None: ...
 

@@ -11,7 +11,7 @@ from kerasish.callbacks.callback import Callback
 class History(Callback):
     """`history` maps each log key to its value at each epoch, and `epoch` lists the epochs."""
 
-    backed_up = ("history", "epoch")
+    backed_up = ("history", "epoch", "_epochs_of")
 
     def __init__(self) -> None:
         self.history: dict[str, list[Any]] = {}

@@ -225,13 +225,15 @@ class Backups:
     def is_due_after_step(self) -> bool:
         self.steps += 1
         every = self.files.save_freq
+        if not self.has_file and any(c._kerasish_logs_steps for c in self.callbacks.values()):
+            return True  # Only a backup lets a restart take back what they write.
         return every != "epoch" and self.steps % int(every) == 0
 
     def save_in_epoch(self, step: int, logs: Logs) -> None:
         self._save(Place(self.epoch, step, False, logs))
 
     def after_training(self, step: int, logs: Logs) -> None:
-        """Callbacks write nothing that a restart could not take back, such as a row of a log."""
+        """Only a backup lets a restart take back the row that the first epoch adds to a log."""
         if not self.has_file and not self.model.stop_training:
             self._save(Place(self.epoch, step, True, logs))
 

@@ -82,11 +82,27 @@ def keeping_metrics(model: Any, compiled: Compiled) -> Iterator[None]:
             variable.assign(value)
 
 
+@contextmanager
+def _announcing_failure(
+    events: Dispatcher, hook: str = "_kerasish_on_pass_abort"
+) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        with interrupts.hold:
+            events.send(hook)
+        raise
+
+
 def evaluate(
     model: Any, compiled: Compiled, feed: Feed, callbacks: Dispatcher, verbose: int
 ) -> Logs:
     model.stop_evaluating = False
-    with apart_from_caller(recording=False), keeping_metrics(model, compiled):
+    with (
+        apart_from_caller(recording=False),
+        keeping_metrics(model, compiled),
+        _announcing_failure(callbacks),
+    ):
         callbacks.send("on_test_begin", {})
         runner = Evaluator(model, compiled)
         with closing(Progress(verbose, "Evaluate", feed.steps)) as progress:
@@ -100,7 +116,7 @@ def evaluate(
 def predict(model: Any, feed: Feed, callbacks: Dispatcher, verbose: int) -> Nest:
     vars(model)["stop_predicting"] = False
     runner = Predictor(model)
-    with apart_from_caller(recording=False):
+    with apart_from_caller(recording=False), _announcing_failure(callbacks):
         callbacks.send("on_predict_begin", {})
         verbose = verbose if ranks.is_first() else 0
         with closing(Progress(verbose, "Predict", feed.steps)) as progress:
@@ -108,16 +124,6 @@ def predict(model: Any, feed: Feed, callbacks: Dispatcher, verbose: int) -> Nest
             progress.finish({})
         callbacks.send("on_predict_end", {})
     return runner.joined()
-
-
-@contextmanager
-def _announcing_failure(events: Dispatcher) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        with interrupts.hold:
-            events.send("_kerasish_on_train_abort")
-        raise
 
 
 def _backups(events: Dispatcher, model: Any, *feeds: Feed | None) -> "Backups | None":
@@ -153,7 +159,7 @@ def fit(
         running.enter_context(runner.running())
         # A backup that is refused is refused before any callback has touched a file.
         backups = _backups(events, model, feed, validation)
-        with _announcing_failure(events):
+        with _announcing_failure(events, "_kerasish_on_train_abort"):
             events.send("on_train_begin", {})
             place = backups.resume(place, verbose) if backups else place
             logs = place.logs

@@ -287,10 +287,10 @@ def test_weights_that_only_a_build_shows_are_compared_too(tmp_path):
 
 def test_a_backup_of_version_1_resumes(tmp_path):
     shutil.copy(ROOT / "tests/formats/version_1/backup.h5", tmp_path)
-    model, expected = small(), uninterrupted()
+    expected, model = uninterrupted(), small()  # Alone, the second would go another way.
     assert fit(model, BackupAndRestore(tmp_path)).epoch == [0, 1, 2, 3]
     for name, values in expected.history.history.items():
-        np.testing.assert_allclose(model.history.history[name], values, rtol=0.05)
+        np.testing.assert_allclose(model.history.history[name], values, rtol=1e-4)
     assert int(model.optimizer.iterations) == 16
 
 

@@ -11,6 +11,7 @@ from kerasish.formats.checkpoint import states
 from kerasish.formats.checkpoint.document import Named
 from kerasish.layers.building import is_layer
 from kerasish.layers.input import InputLayer
+from kerasish.layers.layer import Layer
 from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.metrics.totals import TotalsMetric
 from kerasish.optimizers.slots import SlotKeeper
@@ -73,7 +74,7 @@ def children_of(item: Any) -> dict[str, Any]:
     for name, value in attributes_of(item):
         if name != "history" or not is_layer(item):  # What the last `fit` left is no state.
             found.update(with_state(value, name))
-    if is_layer(item):
+    if isinstance(item, Layer):
         found |= {f"@metrics.{k}": m for k, m in item._kerasish_state.added_metrics.items()}
     if isinstance(item, SlotKeeper):
         found |= {f"@added.{i}": v for i, v in enumerate(item._kerasish_added)}

@@ -89,7 +89,7 @@ class Restoration:
     def _values(self) -> list[Node]:
         return [node for node in self.nodes.values() if node.value is not None]
 
-    def _pairs(self, start: Node, holder: StateHolder) -> Pairs:
+    def _pairs(self, start: Node, holder: Any) -> Pairs:
         """`start`, and the nodes below it that match now and did not before."""
         self.matched = self.matched or {id(node.live) for node in self.nodes.values()}
         pairs, taken, queue = {start: holder}, {id(holder)}, deque([start])
@@ -143,7 +143,11 @@ class Restoration:
         for node, item in pairs.items():
             if isinstance(item, StateHolder):
                 lacks = any(child.live is None for child in node.children.values())
-                waits = lacks or node in self.optimizers or (is_layer(item) and not item.built)
+                waits = (
+                    lacks
+                    or node in self.optimizers
+                    or (is_layer(item) and not nodes.is_built(item))
+                )
                 item._kerasish_ledger.waiting = Waiting(self, node) if waits else None
         for node in built:  # A user's optimizer has now made its variables.
             self.match(node, node.live)
