@@ -14,7 +14,7 @@ from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list
-from kerasish.graph import probing
+from kerasish.graph import probing, tracing
 from kerasish.graph.frame import current_frame, exposed, for_exposed_caller, plain
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling
@@ -238,6 +238,7 @@ class Layer(Keras2Layer, Trackable, Configurable):
                     state.losses = []
                 state.stamp, term = frame.stamp, plain(as_tensor(term))
                 state.losses.append((frame.stamp, term))
+                tracing.afterwards(state.losses.clear)
                 frame.losses.append((self, term))
 
     @property

@@ -1,9 +1,11 @@
+import functools
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -65,6 +67,12 @@ def uninterrupted():
     return model
 
 
+@functools.cache
+def without_backups(script):
+    with tempfile.TemporaryDirectory() as folder:
+        return script(folder, None)
+
+
 def assert_same(model, expected):
     assert model.history.history == expected.history.history
     for ours, theirs in zip(model.get_weights(), expected.get_weights(), strict=True):
@@ -86,8 +94,7 @@ def test_killed_processes_end_with_the_same_bits(tmp_path):
 @pytest.mark.parametrize("script", runs.SCRIPTS)
 @pytest.mark.parametrize("save_freq", [1, "epoch"])
 def test_a_run_that_is_cut_again_and_again_equals_one_without_backups(script, save_freq, tmp_path):
-    (tmp_path / "whole").mkdir()
-    whole = script(tmp_path / "whole", None)
+    whole = without_backups(script)
     kerasish.utils.set_random_seed(0)
     cut = ("on_train_batch_begin", 3) if save_freq == 1 else ("on_epoch_begin", 2)
     for attempt in range(1, 20):
@@ -102,8 +109,7 @@ def test_a_run_that_is_cut_again_and_again_equals_one_without_backups(script, sa
 @pytest.mark.parametrize("script", runs.SCRIPTS)
 @pytest.mark.parametrize("cut", [("on_epoch_end", 1), ("on_epoch_end", 2), ("on_train_end", 1)])
 def test_a_cut_after_the_last_step_repeats_no_row_and_loses_no_figure(script, cut, tmp_path):
-    (tmp_path / "whole").mkdir()
-    whole = script(tmp_path / "whole", None)
+    whole = without_backups(script)
     kerasish.utils.set_random_seed(0)
     with pytest.raises(PowerCutError):
         script(tmp_path, 1000 if cut == ("on_epoch_end", 1) else 1, watchers=[cut_at(*cut)])
