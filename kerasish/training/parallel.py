@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, TypeVar, cast
 
@@ -13,6 +13,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, ranks, seeds, text
 from kerasish.base.types import Nest
 from kerasish.optimizers import Optimizer
+from kerasish.tracking import clock
 from kerasish.tracking.variable import Variable, logging_to, undo_log
 from kerasish.tracking.walk import StateHolder
 from kerasish.training import dividing
@@ -108,13 +109,14 @@ def align(model: Any) -> None:
         _take_from_first(state)
 
 
-def _reconcile(assigned: Sequence[Variable]) -> None:
+def _reconcile(weights: Sequence[Variable], changed: Callable[[Variable], bool]) -> None:
     """What a step has assigned from its own rows becomes the mean over processes."""
     doing = "a comparison of what the step assigned"
-    if not _differ(doing, assigned):
-        return
-    digests = meetings.meet(doing, [_digest([v.storage]) for v in assigned])
-    differing = [v for v, *each in zip(assigned, *digests, strict=True) if len(set(each)) > 1]
+    heard = meetings.meet(
+        doing, {i: _digest([v.storage]) for i, v in enumerate(weights) if changed(v)}
+    )
+    places = sorted(set().union(*heard))
+    differing = [weights[int(i)] for i in places if len({theirs.get(i) for theirs in heard}) > 1]
     floats = [v for v in differing if v.dtype in dtypes.FLOATS]
     for variable, mean in zip(
         floats, shares.means(doing, [v.storage for v in floats]), strict=True
@@ -161,6 +163,7 @@ def run_step(runner: Any, batch: Nest, rows: int) -> None:
     note = [_digest(leaves), rows, token, stream.seed, stream.draws]
     heard = meetings.meet(f"a {runner.method} on a batch of {len(leaves)} parts", note)
     _, rows, token, stream.seed, stream.draws = heard[0]
+    weights, walked_at = model.weights, clock.now
     with meetings.failing_together(f"a {runner.method}"):
         if any(theirs[:2] != heard[0][:2] for theirs in heard):
             batch = _batch_of_first(batch)
@@ -169,24 +172,20 @@ def run_step(runner: Any, batch: Nest, rows: int) -> None:
                 "The processes read different batches, so all use rank 0's. Give each the whole "
                 "data, with no DistributedSampler. To save the copying, seed its random choices.",
             )
-        before = set(model.weights)
         obstacle = dividing.obstacle(runner, batch, rows)
-        _agree_on_new(model, before)
+        weights, walked_at = _with_new_weights(model, weights, walked_at), clock.now
         share = shares.Share.of(rows, divided=not obstacle)
-        prints = {v: kernels.fingerprint(v.storage) for v in model.weights}
+        prints = {v: kernels.fingerprint(v.storage) for v in weights}
+
+        def changed(v: Variable) -> bool:
+            is_as_before = id(v) in share.updated or kernels.fingerprint(v.storage) == prints[v]
+            return v in (undo_log.get() or ()) or not is_as_before
+
         with shares.sharing(share), _own_library_draws(share, token):
             if logs := dividing.run_share(runner, batch):
                 runner._note(logs, rows)
-            assigned = undo_log.get() or {}
-            _reconcile(
-                [
-                    v
-                    for v, then in prints.items()
-                    if v in assigned
-                    or not (id(v) in share.updated or kernels.fingerprint(v.storage) == then)
-                ]
-            )
-        _agree_on_new(model, prints)
+            _reconcile(weights, changed)
+        _with_new_weights(model, weights, walked_at)
         if obstacle:
             _warn_once(runner, obstacle)
 
@@ -196,11 +195,15 @@ def _warn_once(runner: Any, message: str) -> None:
         runner.compiled.warn_once(message)
 
 
-def _agree_on_new(model: Any, known: Container[Variable]) -> None:
-    """Weights that a step has built may have been drawn from a generator that is not ours."""
-    new = [v for v in model.weights if v not in known]
+def _with_new_weights(model: Any, known: list[Variable], walked_at: int) -> list[Variable]:
+    """Those that a step has built become rank 0's: they may be from a generator that is not ours."""
+    if clock.now == walked_at:
+        return known
+    weights, old = model.weights, set(known)
+    new = [v for v in weights if v not in old]
     if new and _differ("a comparison of new weights", new):
         _take_from_first(new)
+    return weights
 
 
 @contextmanager
