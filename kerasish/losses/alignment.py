@@ -4,7 +4,7 @@ from typing import Any
 
 from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
+from kerasish.base import checks, sizes
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Tensor
 from kerasish.graph import tags
@@ -98,7 +98,7 @@ def weights_for(owner: object, values: Tensor, weights: Any, what: str = "sample
         return kernels.reduce("mean", weights, tuple(range(weights.ndim)), False)
     shape += (1,) * (values.ndim - len(shape))
     if len(shape) > values.ndim or any(
-        m not in (1, n) for m, n in zip(shape, values.shape, strict=True)
+        not sizes.may_broadcast(m, n) for m, n in zip(shape, values.shape, strict=True)
     ):
         raise ValueError(
             f"{describe(owner)}: got {what} of shape {given} for values of shape "

@@ -196,7 +196,7 @@ def _warn_once(runner: Any, message: str) -> None:
 
 
 def _with_new_weights(model: Any, known: list[Variable], walked_at: int) -> list[Variable]:
-    """Those that a step has built become rank 0's: they may be from a generator that is not ours."""
+    """Those that a step has built become rank 0's, since another generator may have drawn them."""
     if clock.now == walked_at:
         return known
     weights, old = model.weights, set(known)
