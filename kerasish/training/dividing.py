@@ -5,7 +5,7 @@ it comes to a mean over rows, and nothing but trying tells.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -116,7 +116,9 @@ def _are_close(first: list[float], second: list[float], tolerance: float) -> boo
     return len(first) == len(second) and np.allclose(first, second, tolerance, 1e-6, True)
 
 
-def _find_obstacle(runner: Any, batch: Nest, rows: int) -> str | None:
+def _find_obstacle(
+    runner: Any, batch: Nest, rows: int, after_trial: Callable[[], Any]
+) -> str | None:
     layers = layers_in(runner.model)
     if stateful := [layer for layer in layers if getattr(layer, "stateful", False) is True]:
         return f"{describe(stateful[0])} keeps a state for each row."
@@ -125,10 +127,10 @@ def _find_obstacle(runner: Any, batch: Nest, rows: int) -> str | None:
     def pick(x: Any) -> Any:
         return x[picked] if kernels.is_tensor(x) or text.is_text(x) else x
 
-    # The first also builds what was not built.
-    whole, divided = (
-        _trial(runner, nest.map_leaves(pick, batch), len(picked), way) for way in (False, True)
-    )
+    few = nest.map_leaves(pick, batch)
+    whole = _trial(runner, few, len(picked), divided=False)
+    after_trial()  # It has built what was not built.
+    divided = _trial(runner, few, len(picked), divided=True)
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers)
     if not (whole and divided) or (
         _are_close(whole.figures, divided.figures, 3e-2 if is_half else 1e-3)
@@ -144,13 +146,14 @@ def _find_obstacle(runner: Any, batch: Nest, rows: int) -> str | None:
     )
 
 
-def obstacle(runner: Any, batch: Nest, rows: int) -> str | None:
+def obstacle(runner: Any, batch: Nest, rows: int, after_trial: Callable[[], Any]) -> str | None:
     """A warning, if every process has to compute whole batches. It is found once a `compile`."""
     if _unchecked.get():
         return None
     known = _obstacles.setdefault(runner.compiled, {})
     if runner.method not in known:
-        found = meetings.meet("the check of a step", _find_obstacle(runner, batch, rows))[0]
+        found = _find_obstacle(runner, batch, rows, after_trial)
+        found = meetings.meet("the check of a step", found)[0]
         known[runner.method] = found and (
             f"{found} For now every process computes whole batches, which is no faster than one."
         )

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, TypeVar, cast
@@ -40,6 +41,7 @@ def joint(method: Method) -> Method:
             if ranks.rank():
                 muted = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
                 stack.enter_context(redirect_stdout(muted))
+                stack.enter_context(warnings.catch_warnings(action="ignore", category=UserWarning))
             result = method(model, *args, **kwargs)
             if method.__name__ == "fit":  # The last callbacks may have changed something.
                 align(model)
@@ -167,12 +169,12 @@ def run_step(runner: Any, batch: Nest, rows: int) -> None:
     with meetings.failing_together(f"a {runner.method}"):
         if any(theirs[:2] != heard[0][:2] for theirs in heard):
             batch = _batch_of_first(batch)
-            _warn_once(
-                runner,
+            runner.compiled.warn_once(
                 "The processes read different batches, so all use rank 0's. Give each the whole "
                 "data, with no DistributedSampler. To save the copying, seed its random choices.",
             )
-        obstacle = dividing.obstacle(runner, batch, rows)
+        after_trial = functools.partial(_with_new_weights, model, weights, walked_at)
+        obstacle = dividing.obstacle(runner, batch, rows, after_trial)
         weights, walked_at = _with_new_weights(model, weights, walked_at), clock.now
         share = shares.Share.of(rows, divided=not obstacle)
         prints = {v: kernels.fingerprint(v.storage) for v in weights}
@@ -187,12 +189,7 @@ def run_step(runner: Any, batch: Nest, rows: int) -> None:
             _reconcile(weights, changed)
         _with_new_weights(model, weights, walked_at)
         if obstacle:
-            _warn_once(runner, obstacle)
-
-
-def _warn_once(runner: Any, message: str) -> None:
-    if not ranks.rank():
-        runner.compiled.warn_once(message)
+            runner.compiled.warn_once(obstacle)
 
 
 def _with_new_weights(model: Any, known: list[Variable], walked_at: int) -> list[Variable]:
