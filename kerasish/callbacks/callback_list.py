@@ -7,6 +7,7 @@ from typing import Any
 from kerasish.backend.convert import as_array
 from kerasish.base import nest
 from kerasish.base.types import Config, Logs
+from kerasish.callbacks.backup_and_restore import BackupAndRestore
 from kerasish.callbacks.callback import Callback
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.callbacks.history import History
@@ -105,6 +106,11 @@ class CallbackList(Callback):
             getattr(callback, hook)(*number, logs)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        if any(isinstance(callback, BackupAndRestore) for callback in self):
+            raise ValueError(
+                "CallbackList: BackupAndRestore works only in fit. In a loop of your own, save and "
+                "restore a kerasish.Checkpoint."
+            )
         if self.model is not None:
             self.model.stop_training = False
         self._send("on_train_begin", logs)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kerasish.base.types import Config, Logs
+from kerasish.base.types import Logs
 from kerasish.callbacks.callback import Callback
 
 
@@ -13,6 +13,8 @@ class SwapEMAWeights(Callback):
         swap_on_epoch: The averages are also in the model from the end of each epoch to the start
             of the next, for the callbacks that are listed after this one.
     """
+
+    backed_up = "_set_aside", "_until"
 
     def __init__(self, swap_on_epoch: bool = False) -> None:
         self.swap_on_epoch = swap_on_epoch
@@ -45,12 +47,6 @@ class SwapEMAWeights(Callback):
                     weight.assign(value)
             self._set_aside, self._until = [], None
 
-    def state_dict(self) -> Config:
-        return {"set_aside": self._set_aside, "until": self._until}
-
-    def load_state_dict(self, state: Config) -> None:
-        self._set_aside, self._until = state["set_aside"], state["until"]
-
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._optimizer()
 
@@ -73,4 +69,5 @@ class SwapEMAWeights(Callback):
     def on_test_end(self, logs: Logs | None = None) -> None:
         self._swap_back("pass")
 
-    on_predict_begin, on_predict_end = on_test_begin, on_test_end
+    on_predict_begin = on_test_begin
+    on_predict_end = _kerasish_on_pass_abort = on_test_end

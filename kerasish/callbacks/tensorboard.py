@@ -90,8 +90,9 @@ class TensorBoard(Callback):
         self.embeddings_metadata = embeddings_metadata
         event_files.tensorboard("compat.proto.event_pb2")  # So that its absence shows here.
         self._start_run()
+        self._kerasish_logs_steps = self.update_freq != "epoch"
         # Listening for batches slows each step, so only if needed.
-        if self.update_freq != "epoch" or write_steps_per_second:
+        if self._kerasish_logs_steps or write_steps_per_second:
             self.on_train_batch_end = self._count_batch  # type: ignore[method-assign]
 
     def _start_run(self) -> None:

@@ -76,3 +76,8 @@ def test_a_callback_keeps_its_model_until_the_list_has_one(model):
 def test_what_is_not_a_callback_is_refused():
     with pytest.raises(TypeError, match=r"Write History\(\)"):
         callbacks.CallbackList([callbacks.History])
+
+
+def test_a_backup_that_would_never_be_made_is_refused(model, tmp_path):
+    with pytest.raises(ValueError, match="only in fit"):
+        callbacks.CallbackList([callbacks.BackupAndRestore(tmp_path)], model=model).on_train_begin()

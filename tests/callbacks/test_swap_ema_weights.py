@@ -68,3 +68,35 @@ def test_an_optimizer_without_averages_is_refused_before_training(data):
     with pytest.raises(ValueError, match="use_ema=True"):
         model.fit(**data, callbacks=[callbacks.SwapEMAWeights()])
     assert int(model.optimizer.iterations) == 0
+
+
+@pytest.mark.parametrize("save_freq", ["epoch", 3])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+@pytest.mark.parametrize("hook", ["on_test_batch_end", "on_epoch_end", "on_train_batch_end"])
+def test_a_resumed_run_ends_with_the_same_weights(data, tmp_path, save_freq, error, hook):
+    def run(stops):
+        def stop(*_):
+            if stops and int(model.optimizer.iterations) >= 6:
+                raise error
+
+        model = make(kerasish)
+        chosen = [callbacks.SwapEMAWeights(True), callbacks.LambdaCallback(**{hook: stop})]
+        chosen.append(callbacks.BackupAndRestore(tmp_path, save_freq))
+        logs = model.fit(**data, epochs=3, callbacks=chosen).history
+        return [*model.get_weights(), np.array(logs["val_loss"])]
+
+    whole = run(False)
+    with pytest.raises(error):
+        run(True)
+    assert_identical(run(False), whole)
+
+
+def test_a_failed_evaluate_puts_the_weights_back(data):
+    model = make(kerasish)
+    for _ in range(3):
+        model.train_on_batch(data["x"], data["y"])
+    before = model.get_weights()
+    for run, targets in (model.evaluate, [data["y"]]), (model.predict, []):
+        with pytest.raises(ValueError):
+            run(data["x"][:, :2], *targets, callbacks=[callbacks.SwapEMAWeights()], verbose=0)
+        assert_identical(model.get_weights(), before)

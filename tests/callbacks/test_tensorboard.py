@@ -1,5 +1,6 @@
 """What is written is read back by TensorBoard's own readers."""
 
+import contextlib
 import copy
 import io
 
@@ -8,6 +9,7 @@ import pytest
 
 import kerasish
 from kerasish import callbacks, layers
+from kerasish.base import ranks
 from kerasish.callbacks import TensorBoard
 from tests.support import assert_close, floats, run_python
 
@@ -228,3 +230,59 @@ def test_tensorflow_is_not_imported_even_where_it_is_installed(tmp_path):
     """
     run_python(code, cwd=tmp_path, KERASISH_BACKEND="numpy")
     assert curve(tmp_path / "logs" / "train", "epoch_loss") == [(0, 1.0)]
+
+
+class Crash(callbacks.Callback):
+    """An ordinary exception leaves the last periodic backup, as a kill does."""
+
+    def __init__(self, step):
+        self.step = step
+
+    def on_train_batch_end(self, batch, logs=None):
+        if int(self.model.optimizer.iterations) == self.step:
+            raise ZeroDivisionError
+
+
+@pytest.mark.parametrize("save_freq", ["epoch", 3, 7])
+def test_a_resumed_run_logs_each_step_once(tmp_path, data, save_freq):
+    def run(folder, crash_at=None):
+        board = TensorBoard(tmp_path / folder, histogram_freq=1, update_freq="batch")
+        backup = callbacks.BackupAndRestore(tmp_path / "backup", save_freq)
+        chosen = [board, backup, Crash(crash_at)]
+        small_model().fit(
+            **data, epochs=4, validation_data=(data["x"], data["y"]), callbacks=chosen
+        )
+
+    run("whole")
+    for step in 2, 8, 12, 13, 9999:
+        with contextlib.suppress(ZeroDivisionError):
+            run("resumed", step)
+    for part in "train", "validation":
+        whole, resumed = tmp_path / "whole" / part, tmp_path / "resumed" / part
+        assert read(whole).Tags() == read(resumed).Tags()
+        for tag in read(whole).Tags()["scalars"]:
+            assert curve(resumed, tag) == curve(whole, tag)
+    histograms = read(tmp_path / "resumed" / "train").Histograms("body/bias/histogram")
+    assert [event.step for event in histograms] == [0, 1, 2, 3]
+
+
+def test_a_resume_into_another_folder_leaves_the_first_alone(tmp_path, data):
+    def run(folder, crash_at=None):
+        board = TensorBoard(tmp_path / folder, update_freq="batch")
+        backup = callbacks.BackupAndRestore(tmp_path / "backup")
+        small_model().fit(**data, epochs=2, callbacks=[board, backup, Crash(crash_at)])
+
+    with pytest.raises(ZeroDivisionError):
+        run("monday", 7)
+    run("tuesday")
+    assert steps(tmp_path / "monday" / "train", "batch_loss") == list(range(1, 8))
+    assert steps(tmp_path / "tuesday" / "train", "batch_loss") == list(range(6, 11))
+    assert read(tmp_path / "tuesday" / "train").Tags()["graph"]
+
+
+def test_only_the_first_process_writes(tmp_path, data, monkeypatch):
+    monkeypatch.setattr(ranks, "is_first", lambda: False)
+    board = TensorBoard(tmp_path, 1, True, True, update_freq=1, embeddings_freq=1)
+    small_model().fit(**data, validation_split=0.2, callbacks=[board])
+    board.load_state_dict(board.state_dict())
+    assert not list(tmp_path.iterdir())
