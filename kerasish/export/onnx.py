@@ -1,7 +1,9 @@
 """Writes a model's traced inference call as an ONNX file."""
 
 import io
+import itertools
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -27,22 +29,25 @@ from kerasish.graph.symbol import KerasTensor
 from kerasish.tracking.variable import Variable
 
 _LARGEST_FILE = 2**31 - 2**24  # Protocol buffers end at 2 GiB, and the graph needs room too.
-# What may stand in for free sizes other than the batch's. Later ones are for a model that refuses
-# the earlier: deep pooling needs large images, and a table of positions short sequences.
-_SIZES = (32, 8, 3, 256)
+# What the free sizes other than the batch's take in turn. Unlike ones come first, so that the
+# exporter cannot take them for one size. Later ones are for a model that refuses the earlier: deep
+# pooling needs large images, and a table of positions short sequences.
+_SIZES = ((32, 64, 96), (32,), (8, 6, 10), (8,), (3,), (256,))
 _ON_HOST = "Text, lookup tables and bins stay in Python. Export the layers that come after them."
 
 
 def _with_free_length(spec: Any) -> Any:
-    """Ids are taken for `(batch, steps)`, and numbers with three axes for `(batch, steps, size)`."""
+    """Ids with two axes, and other numbers with three, are taken for sequences."""
     is_sequence = len(spec.shape) == (2 if spec.dtype in dtypes.INTEGERS else 3)
-    return KerasTensor((None, None, *spec.shape[2:]) if is_sequence else spec.shape, spec.dtype)
+    shape = (None, None, *spec.shape[2:]) if is_sequence else (None, *spec.shape[1:])
+    return KerasTensor(shape, spec.dtype, spec.name)
 
 
 def _traced(model: Any, input_signature: Any) -> ConcreteFunction:
     """A model without an `Input` has not said which sizes are free, so its length is tried."""
     graph, first_call = model._kerasish_graph, model._kerasish_state.first_call
-    if input_signature is None and not (graph and graph.strict):
+    has_options = first_call and first_call[1].keys() - {"training"}
+    if input_signature is None and not (graph and graph.strict) and not has_options:
         with suppress(Exception):
             seen = [model.input] if graph else list(first_call[0])
             wider = nest.map_leaves(_with_free_length, seen)
@@ -55,6 +60,8 @@ def _check_expressible(function: ConcreteFunction, specs: list[TensorSpec]) -> N
     graph = function._kerasish_graph
     if any(spec.dtype == "string" for spec in specs):
         raise NotImplementedError(f"It takes strings. {_ON_HOST}")
+    if len(specs) != len(graph.block["inputs"]):
+        raise NotImplementedError("An input carries a mask. Compute the mask inside the model.")
     for _, operator in walk(graph.block):
         if operator["type"] == "host":
             name = operator.get("label") or operator["args"]["name"]
@@ -82,11 +89,13 @@ def _specs(structure: Any, stem: str, taken: Counter[str], names: Any = None) ->
     return result
 
 
-def _sample(specs: list[TensorSpec], batch: int, size: int) -> list[np.ndarray]:
+def _sample(specs: list[TensorSpec], batch: int, sizes: Sequence[int]) -> list[np.ndarray]:
     """Whole numbers are 0 or 1, which suit any table."""
-    rng, arrays = np.random.default_rng(0), []
+    rng, others, arrays = np.random.default_rng(0), itertools.cycle(sizes), []
     for spec in specs:
-        shape = [(size if i else batch) if n is None else n for i, n in enumerate(spec.shape)]
+        shape = [
+            (next(others) if i else batch) if n is None else n for i, n in enumerate(spec.shape)
+        ]
         values = rng.random(shape)
         arrays.append(
             np.asarray(values if spec.dtype in dtypes.FLOATS else values > 0.3, spec.dtype)
@@ -100,16 +109,19 @@ def _run(function: ConcreteFunction, arrays: list[np.ndarray]) -> list[np.ndarra
     return [as_array(y) for y in results]
 
 
-def _usable_size(function: ConcreteFunction, specs: list[TensorSpec]) -> int:
-    for size in _SIZES[:-1]:
+def _usable_sizes(function: ConcreteFunction, specs: list[TensorSpec]) -> Sequence[int]:
+    for sizes in _SIZES[:-1]:
         with suppress(Exception):
-            _run(function, _sample(specs, 2, size))
-            return size
+            _run(function, _sample(specs, 2, sizes))
+            return sizes
     return _SIZES[-1]
 
 
 def _converted(
-    function: ConcreteFunction, inputs: list[TensorSpec], outputs: list[TensorSpec], size: int
+    function: ConcreteFunction,
+    inputs: list[TensorSpec],
+    outputs: list[TensorSpec],
+    sizes: Sequence[int],
 ) -> bytes:
     from kerasish.backend.torch import onnx
 
@@ -132,11 +144,13 @@ def _converted(
         finally:
             tracing.current_tracer.reset(token)
 
-    examples = [plain(as_tensor(x, x.dtype.name)) for x in _sample(inputs, 2, size)]
+    examples = [plain(as_tensor(x, x.dtype.name)) for x in _sample(inputs, 2, sizes)]
     return onnx.to_onnx(call, examples, weights, inputs, outputs).SerializeToString()
 
 
-def _fault(content: bytes, function: ConcreteFunction, inputs: list[TensorSpec], size: int) -> str:
+def _fault(
+    content: bytes, function: ConcreteFunction, inputs: list[TensorSpec], sizes: Sequence[int]
+) -> str:
     """What ONNX Runtime does wrong with it, on other sizes than it was made with, if anything."""
     runtime = require("onnxruntime", "onnx", "Export to ONNX")
     options = runtime.SessionOptions()
@@ -146,8 +160,8 @@ def _fault(content: bytes, function: ConcreteFunction, inputs: list[TensorSpec],
         session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     except Exception as error:
         return f"cannot load it: {error}"
-    for sizes in (1, size), (3, size + 1), (2, size // 2):
-        arrays = _sample(inputs, *sizes)
+    for trial in (1, sizes), (3, [n + 1 for n in sizes]), (2, [1]):
+        arrays = _sample(inputs, *trial)
         try:
             expected = _run(function, arrays)
         except Exception:  # The model itself does not take these.
@@ -183,18 +197,18 @@ def export(model: Any, filepath: Any, input_signature: Any = None) -> None:
 
     def write() -> None:
         function, taken = _traced(model, input_signature), Counter[str]()
-        inputs = _specs(function.structured_input_signature[0], "input", taken)
+        inputs = _specs(function.structured_input_signature, "input", taken)
         names = model.output_names if model._kerasish_runs_graph() else None
         outputs = _specs(function.structured_outputs, "output", taken, names)
         with atomic_write(filepath) as file:
             try:
                 _check_expressible(function, inputs)
-                size = _usable_size(function, inputs)
-                content = _converted(function, inputs, outputs, size)
+                sizes = _usable_sizes(function, inputs)
+                content = _converted(function, inputs, outputs, sizes)
             except Exception as error:
                 message = f"{describe(model)} cannot be exported to ONNX. {_reason(error)}"
                 raise NotImplementedError(message) from error
-            fault = _fault(content, function, inputs, size)
+            fault = _fault(content, function, inputs, sizes)
             buffered = io.BufferedWriter(file)
             buffered.write(content)
             buffered.detach()

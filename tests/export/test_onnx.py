@@ -3,6 +3,7 @@
 An export warns if its own trial fails, and a warning fails a test.
 """
 
+import os
 import sys
 import warnings
 
@@ -11,6 +12,7 @@ import pytest
 
 import kerasish
 from kerasish import Input, TensorSpec, cli, layers, ops
+from kerasish.backend.traces import TracingError
 from kerasish.base import nest
 from tests.formats.legacy.test_published_files import NAMES, paths_of, reference
 from tests.support import assert_close, floats, randomize_weights, using_backend
@@ -208,6 +210,39 @@ def test_nested_loops_and_branches(export, rng):
     assert export(wrapping(function), *batches).operators.count("Loop") == 2
 
 
+def test_dtypes_and_names_of_odd_inputs_and_outputs(export, rng):
+    pixels, wide = Input((3,), dtype="uint8", name="x"), Input((3,), dtype="float64")
+    unused, same = Input((), dtype="bool"), layers.Rescaling(1 / 255, name="twice")(pixels)
+    outputs = [pixels, same, same, ops.argmax(wide, -1), wide * 3 > 0, ops.sum(wide)]
+    batch = [rng.integers(0, 256, (4, 3), "uint8"), rng.normal(size=(4, 3)), np.ones(4, bool)]
+    model = kerasish.Model([pixels, wide, unused], outputs)
+    exported = export(model)
+    for ours, theirs in zip(model(batch), exported(batch), strict=True):
+        assert_close(theirs, ours)
+        assert theirs.dtype == ours.numpy().dtype
+    assert exported.outputs[:3] == ["x_1", "twice", "twice_1"]
+
+
+def test_the_first_calls_other_arguments_stand(export, rng):
+    class Scaled(kerasish.Model):
+        def call(self, x, factor=1.0, offset=None):
+            return x * factor + offset
+
+    model, x, offset = Scaled(), floats(rng, 2, 4, 3), floats(rng, 2, 4, 3)
+    model(x, factor=3.0, offset=offset)
+    exported = export(model)
+    assert list(exported.inputs) == ["input", "input_1"]
+    assert_close(exported([x, offset]), [3 * x + offset])
+
+
+def test_slices_and_windows_of_a_free_length_hold_when_it_is_short(export, rng):
+    def function(x):
+        pooled = ops.average_pool(x, 3, 2, "same")
+        return ops.concatenate([x[:, :5] * 2, x[:, -3:], x[:, ::2], pooled], 1)
+
+    export(wrapping(function, (None, 2)), *(floats(rng, 2, n, 2) for n in (1, 2, 4, 7, 40)))
+
+
 def test_random_draws_are_made_at_each_run(export):
     def sampled(x):
         noise = kerasish.random.normal(ops.shape(x), 3.0, 2.0)
@@ -237,7 +272,7 @@ REFUSED = {
 @pytest.mark.parametrize("reason", REFUSED)
 def test_a_refusal_says_why_and_keeps_the_earlier_file(reason, tmp_path):
     (path := tmp_path / "model.onnx").write_text("earlier")
-    with pytest.raises((NotImplementedError, TypeError, ValueError), match=reason) as caught:
+    with pytest.raises((NotImplementedError, TracingError, ValueError), match=reason) as caught:
         REFUSED[reason]().export(path, format="onnx")
     assert len(str(caught.value)) < 500
     assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
@@ -264,7 +299,11 @@ def test_a_wrong_translation_is_noticed(tmp_path, monkeypatch):
         wrapping(ops.tanh).export(tmp_path / "model.onnx", format="onnx")
 
 
-@pytest.mark.parametrize("name", NAMES.split())
+# The others take longer. KERASISH_ALL_ONNX=1 adds them.
+QUICK = "k1_bn_conv_th k1_emb_conv1d k2_func_lstm k2_traffic_gru tf_attention tf_oplayer"
+
+
+@pytest.mark.parametrize("name", (NAMES if os.environ.get("KERASISH_ALL_ONNX") else QUICK).split())
 def test_published_files_convert_and_give_their_writers_outputs(name, tmp_path):
     first, *weights = map(str, paths_of(name))
     arguments = [

@@ -20,6 +20,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kerasish.backend.fused import Recurrence
+from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.storage import TORCH_DTYPES
 
 Tensors = Sequence[Tensor]
@@ -216,7 +217,7 @@ class _Module(torch.nn.Module):
         super().__init__()
         self.function = function
         for i, weight in enumerate(weights):
-            self.register_buffer(f"weight{i}", weight.detach())
+            self.register_buffer(f"weight{i}", weight.detach().cpu())
 
     def forward(self, inputs: Tensors) -> Tensors:
         # Copies, since the exporter renames a value that an operator hands on as it is.
@@ -238,11 +239,8 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _name_everything(exported: Any, weights: Iterable[str], inputs: Specs, outputs: Specs) -> None:
+def _name_ends(exported: Any, inputs: Specs, outputs: Specs) -> None:
     graph, axes = exported.model.graph, {}
-    for i, name in enumerate(weights):
-        if (value := graph.initializers.get(f"weight{i}")) is not None:
-            value.name = name
     for value, spec in zip([*graph.inputs, *graph.outputs], [*inputs, *outputs], strict=True):
         value.name = spec.name
     for value, spec in zip(graph.inputs, inputs, strict=True):
@@ -263,10 +261,11 @@ def to_onnx(
     """A `ModelProto` of `function(examples, weights)`. The specs give names and free sizes."""
     free = [[torch.export.Dim.AUTO if n is None else None for n in spec.shape] for spec in inputs]
     module = _Module(function, weights.values()).eval()
-    with _quietly(), torch.no_grad(), shape_config.patch(backed_size_oblivious=True):
+    at_any_size = shape_config.patch(backed_size_oblivious=True)  # At 1 too.
+    with _quietly(), torch.no_grad(), device_scope("cpu"), at_any_size:
         # Traced here, since `torch.onnx.export` would fall back on tracers that guess.
         program = torch.export.export(
-            module, (list(examples),), dynamic_shapes=(free,), strict=False
+            module, ([x.cpu() for x in examples],), dynamic_shapes=(free,), strict=False
         )
         exported: Any = torch.onnx.export(
             program, dynamo=True, opset_version=OPSET, optimize=False, verbose=False,
@@ -275,8 +274,13 @@ def to_onnx(
         model = exported.model
         ir.passes.common.InlinePass()(model)
         _fold_marks(model.graph)
+        for i, name in enumerate(weights):
+            if (value := model.graph.initializers.get(f"weight{i}")) is not None:
+                for use in value.uses():  # Its copy, whose name would replace its own.
+                    use.node.outputs[0].replace_all_uses_with(value)
+                value.name = name
         ir.passes.common.NameFixPass()(model)
         onnxscript.optimizer.optimize(model)
-        _name_everything(exported, weights, inputs, outputs)
+        _name_ends(exported, inputs, outputs)
         ir.passes.common.ClearMetadataAndDocStringPass()(model)  # They hold paths and source code.
         return ir.to_proto(model)
