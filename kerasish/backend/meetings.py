@@ -83,6 +83,7 @@ def failing_together(doing: str) -> Iterator[None]:
         yield
     except BaseException as error:
         if not (_State.all_know or _State.broken):
+            _announce_write(None)  # Another may be waiting for a file.
             with suppress(RuntimeError):  # This error says more than that another process is gone.
                 _exchange(_FAILED, [type(error).__name__, str(error)])
             _State.all_know = True
