@@ -50,7 +50,7 @@ def truncated_normal(
 ) -> Tensor:
     """A normal whose draws beyond two standard deviations are made again."""
     shape, dtype = sizes(shape), _float_dtype("truncated_normal", dtype)
-    if is_tracing():  # By the inverse of its distribution, which needs no loop.
+    if is_tracing() or shares.in_trial():  # By the inverse of its distribution, in one draw.
         edge = math.erf(math.sqrt(2))
         shares_below = (draw("random_uniform", shape, "float64", seed=seed) * 2 - 1) * edge
         return _scaled(kernels.cast(shares_below.erfinv() * math.sqrt(2), dtype), stddev, mean)

@@ -108,7 +108,7 @@ class ConcreteFunction:
     @property
     def structured_input_signature(self) -> tuple[tuple, Config]:
         """The positional and the keyword arguments, with a spec for each tensor."""
-        call = inspect.BoundArguments(self._kerasish_signature, self._kerasish_specs)  # type: ignore[arg-type]
+        call = inspect.BoundArguments(self._kerasish_signature, self._kerasish_specs)
         return call.args, call.kwargs
 
     @property

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.convert import as_tensor
-from kerasish.base import checks, nest, text
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, nest, sizes, text
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest
 from kerasish.export.concrete import ConcreteFunction, trace
@@ -22,6 +24,7 @@ from kerasish.graph.spec import TensorSpec
 from kerasish.graph.symbol import is_symbol, symbols_in
 from kerasish.layers import building
 from kerasish.layers.input_spec import InputSpec
+from kerasish.tracking.trackable import Trackable, descend
 
 MOST_CALLS = 8
 
@@ -44,6 +47,24 @@ def _checked_signature(owner: str, signature: Any) -> list[Nest]:
     if not isinstance(signature, list | tuple):
         raise checks.refuse(owner, "input_signature", signature, expected)
     return nest.map_leaves(converted, list(signature))
+
+
+@contextmanager
+def _keeping_attributes(root: Any) -> Iterator[None]:
+    """A `call` may keep its last output on an attribute, and a traced one is of no use there."""
+    owners = [owner for _, owner in descend(root)] if isinstance(root, Trackable) else []
+    before = [dict(vars(owner)) for owner in owners]
+    try:
+        yield
+    finally:
+        for owner, earlier in zip(owners, before, strict=True):
+            for name, value in list(vars(owner).items()):
+                if value is not earlier.get(name) and any(map(_is_traced, nest.flatten(value))):
+                    vars(owner)[name] = earlier.get(name)
+
+
+def _is_traced(x: Any) -> bool:
+    return sizes.is_free(x) or (kernels.is_tensor(x) and hasattr(x, "fake_mode"))
 
 
 class Function:
@@ -80,7 +101,10 @@ class Function:
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.python_function)
+        try:
+            return inspect.signature(self.python_function)
+        except ValueError:  # One that is written in C.
+            return inspect.signature(lambda *args, **kwargs: None)
 
     def _declared(self) -> Config:
         try:
@@ -141,7 +165,8 @@ class Function:
         return specs | declared
 
     def _kerasish_trace(self, specs: Config) -> ConcreteFunction:
-        return trace(self.name, self.python_function, self._signature, specs)
+        with _keeping_attributes(getattr(self.python_function, "__self__", self.python_function)):
+            return trace(self.name, self.python_function, self._signature, specs)
 
     def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """Traces it, once for each signature.
@@ -242,4 +267,5 @@ def inference_function(
                 *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
             )
 
-    return trace(model.name, infer, signature, specs)
+    with _keeping_attributes(model):
+        return trace(model.name, infer, signature, specs)

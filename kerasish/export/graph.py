@@ -87,7 +87,7 @@ def shown(argument: Any, captures: Sequence[Any]) -> Any:
     if kind in ("capture", "object"):
         item = captures[content]
         names = (getattr(item, attribute, None) for attribute in ("path", "name"))
-        return _Text(next(filter(None, names), f"constant_{content}"))
+        return _Text(next(filter(None, names), f"captured_{content}"))
     return float(content) if kind == "float" else _Text(content) if kind == "value" else content
 
 
@@ -103,7 +103,7 @@ def _definition(path: str, operator: Operator, captures: Sequence[Any], device: 
     args = {
         name: shown(x, captures)
         for name, x in given.items()
-        if not is_input(x) and x != [] and name not in _UNLISTED
+        if not is_input(x) and x not in ([], kind) and name not in _UNLISTED
     }
     return OperatorDef(kind, path + operator["name"], inputs, [*operator["outputs"]], args, device)
 

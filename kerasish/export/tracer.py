@@ -296,7 +296,8 @@ class Tracer:
         for y, (shape, dtype) in zip(
             self.recorder.add(kind, args, stored, **more), forms, strict=True
         ):
-            self.recorder.add("check_shape", {"of": y, "shape": shape})
+            if any(size is not None for size in shape):
+                self.recorder.add("check_shape", {"of": y, "shape": shape})
             results.append(TracedStrings(y) if dtype == "string" else y)
         return results
 

@@ -33,7 +33,12 @@ def dtype_with_number(dtype: str, number: float) -> str:
 
 def alike(values: Iterable[Any]) -> list[Tensor]:
     """`values` as tensors of one dtype."""
+    values = list(values)
     items = [x if type(x) in NUMBERS else as_tensor(x) for x in values]
+    if deferred_checks.get() and any(map(is_free, values)):  # They count as the numbers they are.
+        found = alike(x.node.pytype() if is_free(x) else x for x in values)
+        dtype, pairs = kernels.dtype(found[0]), zip(values, found, strict=True)
+        return [kernels.full((), x, dtype) if is_free(x) else y for x, y in pairs]
     if all(type(x) in NUMBERS for x in items):
         items[0] = as_tensor(items[0])
     dtype = reduce(dtypes.promote, {kernels.dtype(x) for x in items if type(x) not in NUMBERS})

@@ -80,6 +80,27 @@ def test_no_size_is_special(f, rng):
     assert compared >= 6
 
 
+def test_tensors_index_and_free_sizes_are_numbers():
+    def f(x, i):
+        block = ops.slice(x, [i, 0], [1, 2])
+        return (
+            x[i],
+            x[:i],
+            x[i::-1],
+            ops.slice_update(x, [0, i], block),
+            ops.divide(1 / x.shape[0], x),
+        )
+
+    x = ops.cast(ops.reshape(ops.arange(1, 10), (3, 3)), "float64")
+    concrete = traced(f, TensorSpec((None, 3), "float64"), COUNT)
+    for i in 0, 1:
+        assert_close(concrete(x, i), f(x, i), 1e-15)
+    with pytest.raises(ValueError, match="slice_update: got a block"):
+        concrete(x, 2)
+    halves = traced(lambda x: ops.multiply(x, 1 / x.shape[0]), TensorSpec((None,), "float16"))
+    assert halves.structured_outputs.dtype == "float16"
+
+
 def test_an_assumed_size_is_checked_at_each_run():
     for f in ops.squeeze, torch.squeeze:
         concrete = traced(lambda x, f=f: f(x).ndim + ops.sum(x), ROWS)
@@ -339,6 +360,18 @@ def test_a_trace_leaves_no_tensors_in_a_layers_losses():
     assert_close(concrete(np.ones((2, 3))), layer.losses[0])
 
 
+def test_a_trace_leaves_no_tensors_on_attributes():
+    class Keeps(layers.Layer):
+        def call(self, x):
+            self.last, self.rows = x * 2, x.shape[0]
+            return x
+
+    layer = Keeps()
+    layer(np.ones((1, 3)))
+    inference_function(layer)
+    assert layer.rows == 1 and copy.deepcopy(layer).last.tolist() == [[2, 2, 2]]
+
+
 def test_draws_follow_their_seeds():
     def f(x, generator):
         shape = ops.shape(x)
@@ -377,6 +410,7 @@ def test_effects_that_a_run_could_not_repeat_are_refused(w):
 
 
 def test_checks_of_values_are_made_at_each_run():
+
     concrete = traced(layers.Embedding(4, 2), TensorSpec((None,), "int32"))
     assert concrete([3]).shape == (1, 2)
     with pytest.raises(ValueError, match="from 0 to 3"):
@@ -473,6 +507,10 @@ def test_as_a_method_it_has_traces_for_each_object():
         a.times([1, 2])
     with pytest.raises(ValueError, match="input_signature"):
         a.times.get_concrete_function(TensorSpec((None, 4)))
+
+
+def test_a_function_without_a_python_signature():
+    assert_close(traced(torch.tanh, ROWS)(np.ones((1, 3))), np.tanh(np.ones((1, 3))))
 
 
 def test_bad_signatures_are_refused():

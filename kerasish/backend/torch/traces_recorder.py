@@ -148,6 +148,8 @@ class Recorder(TorchFunctionMode):
             raise TracingError("A traced function cannot take gradients. Take them outside it.")
         if name != "__get__" or func.__self__.__name__ in ("T", "mT"):
             args, kwargs = tree_map_only(exposed.Tensor, self._admitted, (args, kwargs))
+        if name in ("__getitem__", "__setitem__"):
+            args = (args[0], _with_numbers(args[1]), *args[2:])
         if func in _RECURRENT and isinstance(args[-1], bool) and not self.differentiates:
             return self._recurrent(func, args)
         with self._inside_operator() as assumed:
@@ -438,6 +440,16 @@ class Recorder(TorchFunctionMode):
                 with torch.autograd.set_multithreading_enabled(False):
                     torch.autograd.grad(targets, sources, upstream, allow_unused=True)
         return block["operators"]
+
+
+def _with_numbers(key: Any) -> Any:
+    """An index with free numbers in place of its integer scalars, which torch would read."""
+    if isinstance(key, tuple):
+        return tuple(map(_with_numbers, key))
+    if isinstance(key, slice):
+        return slice(*_with_numbers((key.start, key.stop, key.step)))
+    is_scalar = isinstance(key, FakeTensor) and not key.ndim and key.dtype is not torch.bool
+    return key.item() if is_scalar else key
 
 
 def _is_captured(x: Any) -> bool:
