@@ -43,7 +43,7 @@ class LossMean(metrics.Mean):
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._kerasish_offered = None
-        rows = self.batch_rows if sample_weight is None else sample_weight
+        rows: Any = self.batch_rows if sample_weight is None else sample_weight
         if shares.current.get() and getattr(values, "shape", None) == (1,) == getattr(
             rows, "shape", None
         ):
