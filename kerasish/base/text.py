@@ -39,6 +39,8 @@ def as_text(value: Any) -> np.ndarray | None:
     """`value` as an object array of strings, or None if it does not hold text."""
     if hasattr(value, "traced_strings"):  # It stands for strings in a trace.
         return value
+    if is_text(value) and not value.size:
+        return value.astype(object)
     if not holds_text(value):
         return None
     array = np.array(value, object)
