@@ -59,5 +59,8 @@ class History(Protocol):
     def swapped_out(self, x: Tensor) -> Fetch:
         """Copies the values a tier down at once: to the host from a GPU, and else to a file."""
 
-    def replaying(self) -> AbstractContextManager[Any]:
-        """In a backward pass, runs forward code again. The library's own statistics stay."""
+    def replayer(self) -> Callable[[], AbstractContextManager[Any]]:
+        """Gives blocks in which a backward pass can run forward code with the present settings.
+
+        The statistics of the library's own modules are put back after each.
+        """

@@ -1,6 +1,7 @@
 """Choices between computations. Only the chosen one runs, so the others add to no gradient."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -9,13 +10,18 @@ import numpy as np
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
+from kerasish.base.errors import FileError
 from kerasish.base.types import Nest, Tensor
+from kerasish.graph import probing
 from kerasish.graph.frame import plain
 from kerasish.graph.symbol import is_symbol
-from kerasish.graph.tracing import current_tracer
+from kerasish.graph.tracing import current_tracer, is_tracing
 from kerasish.ops.carried import Layout, refuse_symbols
 
 __all__ = ["cond", "switch"]
+
+_MOST_DETOURS = 4  # Inside each other. A function that recurs through `cond` would never end.
+_detours: ContextVar[int] = ContextVar("detours", default=0)
 
 
 def scalar(owner: str, name: str, x: Any, dtype: str) -> Tensor:
@@ -69,12 +75,33 @@ def _traced(owner: str, pred: Tensor, *branches: Callable[[], Nest]) -> Nest:
     return layouts[0].pack(results)
 
 
+def rehearse(function: Callable[..., Any], *args: Any) -> None:
+    """While a model is built on zeros, runs code that they do not reach, to build its layers."""
+    if probing.is_rehearsal() and not is_tracing() and (depth := _detours.get()) < _MOST_DETOURS:
+        token = _detours.set(depth + 1)
+        try:
+            function(*args)
+        except FileError:  # Weights that were waiting for this build do not fit.
+            raise
+        except Exception:  # The condition may be there to prevent just this.
+            pass
+        finally:
+            _detours.reset(token)
+
+
+def _chosen(index: Any, chosen: int, branches: Sequence[Callable[..., Nest]], *args: Any) -> Nest:
+    for other in branches if kernels.is_tensor(index) else ():
+        if other is not branches[chosen]:
+            rehearse(other, *args)
+    return branches[chosen](*args)
+
+
 def cond(pred: Any, true_fn: Callable[[], Nest], false_fn: Callable[[], Nest]) -> Nest:
     """Calls one of the two functions, by the value of a scalar."""
     require_functions("cond", true_fn=true_fn, false_fn=false_fn)
     if is_traced(pred):
         return _traced("cond", scalar("cond", "pred", pred, "bool"), true_fn, false_fn)
-    return true_fn() if is_true("cond", "pred", pred) else false_fn()
+    return _chosen(pred, is_true("cond", "pred", pred), (false_fn, true_fn))
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Nest]], *operands: Any) -> Nest:
@@ -84,7 +111,8 @@ def switch(index: Any, branches: Sequence[Callable[..., Nest]], *operands: Any) 
     require_functions("switch", **{f"branches[{i}]": branch for i, branch in enumerate(branches)})
     last = len(branches) - 1
     if not is_traced(index):
-        return branches[min(max(whole_number("switch", "index", index), 0), last)](*operands)
+        chosen = min(max(whole_number("switch", "index", index), 0), last)
+        return _chosen(index, chosen, branches, *operands)
     index = scalar("switch", "index", index, "int64")
 
     def among(first: int) -> Nest:

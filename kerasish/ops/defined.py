@@ -12,13 +12,13 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
-from kerasish.graph.frame import Frame, current_frame, for_user_code, plain
+from kerasish.graph.frame import current_frame, for_user_code, plain
 from kerasish.graph.op import op
 from kerasish.graph.tracing import current_tracer, is_tracing
 from kerasish.ops.arguments import NUMBERS
 from kerasish.ops.branches import require_functions
 from kerasish.ops.carried import Layout, is_numeric, taken_apart
-from kerasish.ops.reading import reading_through
+from kerasish.ops.reading import OutsideFrame, reading_through
 from kerasish.tracking.variable import Variable
 
 __all__ = ["custom_gradient", "define_op"]
@@ -31,8 +31,7 @@ def _call_user(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls it with tensors as users have them, on which `.numpy()` works."""
     frame = current_frame.get()
     if frame is None:  # In a backward pass.
-        with Frame() as frame:
-            frame.stamp = 0
+        with OutsideFrame():
             return _call_user(function, *args, **kwargs)
     if is_tracing():
         return function(*args, **kwargs)
@@ -59,12 +58,26 @@ def _warning_of_weights(owner: str, is_recording: bool) -> Iterator[None]:
     if unreached:
         warn(
             f"{owner} reads the trainable {', '.join(map(repr, sorted(unreached)))}, which gets no "
-            "gradient from it. Pass it as a positional argument, and return its gradient too."
+            "gradient from it. Pass it as a positional argument, and return its gradient too. "
+            "If it is meant as a constant, take ops.stop_gradient of it outside the function."
         )
 
 
 def _is_input(x: Any) -> bool:
     return is_numeric(x) and type(x) not in NUMBERS
+
+
+def _with_data_as_tensors(args: tuple) -> tuple:
+    """Lists of floats are data. So are Python numbers, where no argument is a tensor."""
+    all_numbers = not any(map(_is_input, nest.flatten(args)))
+
+    def is_data(x: Any) -> bool:
+        kinds = set(map(type, nest.flatten(x)))
+        if not kinds or not kinds <= set(NUMBERS) or isinstance(x, tuple | dict):
+            return False
+        return all_numbers or (isinstance(x, list) and float in kinds)
+
+    return tuple(as_tensor(x) if is_data(x) else x for x in args)
 
 
 class _Call:
@@ -156,6 +169,7 @@ def define_op(
 
     def apply(*args: Any, **settings: Any) -> Nest:
         _refuse_tensors_by_keyword(owner, settings)
+        args = _with_data_as_tensors(args)
         call = _Call(owner, args)
         inputs = call.inputs(args)
 
@@ -226,6 +240,7 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
 
     def apply(*args: Any, **settings: Any) -> Nest:
         _refuse_tensors_by_keyword(owner, settings)
+        args = _with_data_as_tensors(args)
         call = _Call(owner, args)
         inputs = call.inputs(args)
 

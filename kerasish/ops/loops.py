@@ -9,9 +9,17 @@ from kerasish.base import checks, nest
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph import probing, tags
 from kerasish.graph.frame import plain
+from kerasish.graph.symbol import shapes_of
 from kerasish.graph.tracing import current_tracer
 from kerasish.ops import shaping
-from kerasish.ops.branches import is_traced, is_true, require_functions, scalar, whole_number
+from kerasish.ops.branches import (
+    is_traced,
+    is_true,
+    rehearse,
+    require_functions,
+    scalar,
+    whole_number,
+)
 from kerasish.ops.carried import (
     Layout,
     caller_is_outside,
@@ -25,6 +33,8 @@ from kerasish.ops.iterations import Iterations
 from kerasish.ops.recomputing import Step
 
 __all__ = ["fori_loop", "map", "scan", "while_loop"]
+
+_MOST_REHEARSED = 200
 
 
 def _start(value: Nest) -> tuple[Layout, list[Tensor]]:
@@ -100,12 +110,22 @@ def while_loop(
     else:
         with Iterations("while_loop", step, state, swap_memory, recompute) as loop:
             while loop.count != most and is_true("while_loop", "cond()", goes_on(loop.state)):
+                state = loop.state
                 loop.advance(None)
+                if loop.count > _MOST_REHEARSED and _may_never_end(state, loop.state):
+                    break
+        if not loop.count:
+            rehearse(step, state)
         state = loop.state
     result = layout.pack(state)
     if not several:
         return result[0]
     return nest.like(loop_vars, list(result)) if isinstance(loop_vars, tuple) else result
+
+
+def _may_never_end(before: list[Tensor], after: list[Tensor]) -> bool:
+    """Zeros stand in for data while shapes are inferred, and those shapes are known by now."""
+    return probing.is_rehearsal() and shapes_of(before) == shapes_of(after)
 
 
 def _traced_while(

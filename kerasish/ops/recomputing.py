@@ -7,6 +7,7 @@ journal of what a second run could not get again: seeds, variables' values, and 
 """
 
 import contextvars
+import copy
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -24,9 +25,9 @@ from kerasish.base import seeds
 from kerasish.base.closures import frozen
 from kerasish.base.types import Tensor
 from kerasish.graph import probing, tags
-from kerasish.graph.frame import Frame, current_frame, plain
+from kerasish.graph.frame import current_frame, plain
 from kerasish.ops.carried import for_caller
-from kerasish.ops.reading import Reader, reading_through
+from kerasish.ops.reading import OutsideFrame, Reader, reading_through
 from kerasish.tracking.variable import Variable, open_tapes, undo_log, variable_tracer
 
 # Takes the state and one iteration's input. Gives the new state and the iteration's outputs.
@@ -103,11 +104,9 @@ class _NoAssignments:
 
 def _context_for_later() -> contextvars.Context:
     """The present settings, such as the training mode, without the frame's losses or the tapes."""
-    frame, stand_in = current_frame.get(), Frame()
-    stand_in.stamp = 0  # It takes no losses.
-    stand_in.exposing = stand_in.masked = True
-    for name in ("training", "exposing", "frozen", "masked", "rows") if frame else ():
-        setattr(stand_in, name, getattr(frame, name))
+    stand_in = copy.copy(current_frame.get()) or OutsideFrame()
+    stand_in.stamp, stand_in.losses, stand_in.observer = 0, [], None
+    stand_in._token = None  # type: ignore[assignment]
     tapes = [Reader(lambda _, x: x, tape.spent, tape.is_inside_call) for tape in open_tapes.get()]
     with _setting({current_frame: stand_in, open_tapes: tuple(tapes), undo_log: None}):
         return contextvars.copy_context()
@@ -118,6 +117,7 @@ class _Segment:
         self.owner, self.latest, self.token = owner, latest, object()
         self.step, self.first_state = frozen(step), [parked(x, keep) for x in state]
         self.context, self.rewind_random = _context_for_later(), _random_states()
+        self.replaying = kernels.replayer()
         self.inputs: list[Any] = []
         self.journal: dict[Any, list[Any]] = defaultdict(list)
         self.shapes: list[int] = []  # A hash for each value that the backward pass needs.
@@ -177,7 +177,7 @@ class _Segment:
             self.latest.clear()
             rewind = _random_states()
             try:
-                with kernels.replaying():
+                with self.replaying():
                     self.latest[self.token] = self.context.copy().run(self._run_again)
             finally:
                 rewind()

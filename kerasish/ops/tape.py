@@ -21,6 +21,7 @@ from kerasish.base.types import Nest, Tensor
 from kerasish.graph.frame import current_frame, exposed, plain
 from kerasish.graph.tracing import current_tracer
 from kerasish.ops import guard
+from kerasish.ops.reading import is_inside_call
 from kerasish.tracking.variable import Variable, open_tapes
 
 
@@ -72,7 +73,7 @@ class GradientTape:
         for other in open_tapes.get():
             other._neighbours.append(self)
             self._neighbours.append(other)
-        self.is_inside_call = current_frame.get() is not None
+        self.is_inside_call = is_inside_call()
         self._exit = ExitStack()
         self._exit.enter_context(kernels.recording(True))
         self._exit.callback(open_tapes.reset, open_tapes.set((*open_tapes.get(), self)))

@@ -126,6 +126,11 @@ def test_the_forward_pass_on_each_backend(backend):
     assert_close(ops.custom_gradient(either_form)(np.array([2.0]), 3).numpy(), [6])
 
 
+def test_numbers_and_lists_are_inputs_as_for_any_op():
+    cube = define_cube()
+    assert_close([cube(2.0), cube([1, 2]), cube([[1.0, 3.0]])], [8, [1, 8], [[1, 27]]])
+
+
 def test_an_operator_in_numpy_has_first_and_second_derivatives():
     cube, x = define_cube(), Variable([2.0, 3.0])
     with GradientTape() as outer:

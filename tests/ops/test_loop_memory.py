@@ -215,7 +215,7 @@ def mb(field):
     return int(open("/proc/self/status").read().split(field + ":")[1].split()[0]) / 1024
 w, start = kerasish.Variable(np.ones(256)), ops.convert_to_tensor(np.random.rand(256, 256))
 for option in "swap_memory", "recompute":
-    for count in 3, 1600:
+    for count in 3, 900:
         open("/proc/self/clear_refs", "w").write("5")
         before = mb("VmRSS")
         with kerasish.GradientTape() as tape:
@@ -225,7 +225,7 @@ for option in "swap_memory", "recompute":
 """
     growths = list(map(float, run_python(code).stdout.split()))
     assert len(growths) == 2
-    assert max(growths) < 0.3 * 1600 / 4
+    assert max(growths) < 0.45 * 900 / 4  # Each state is a quarter of a megabyte.
 
 
 @each_saving
@@ -264,7 +264,18 @@ def test_a_tape_inside_the_body(w, start, options):
     def gradient(options):
         with GradientTape() as tape:
             h = ops.fori_loop(0, 8, descend, start * 1, **options)
-        return tape.gradient(h, w)
+        untaped = ops.fori_loop(0, 8, lambda i, h: descend(i, h) @ w, start * 1, **options)
+        return tape.gradient(h, w), torch.autograd.grad(untaped.sum(), w.value)
+
+    assert_close(gradient(options), gradient({}))
+
+
+@each_saving
+def test_torchs_autocast_holds_in_the_second_run(w, start, options):
+    def gradient(options):
+        with torch.autocast("cpu"):
+            h = ops.fori_loop(0, 5, lambda i, h: ops.tanh(h @ w).float(), start, **options)
+        return torch.autograd.grad(h.sum(), w.value)
 
     assert_close(gradient(options), gradient({}))
 

@@ -286,3 +286,34 @@ def test_a_loop_in_a_layer_works_in_a_functional_model(rng):
     assert model.outputs[1].shape == (None, None, 3)
     halved = data / 2 ** np.ceil(np.log2(data.max()))
     assert_close(model.predict(data, verbose=0), [halved, data.cumsum(1)])
+
+
+def test_a_loop_that_never_ends_on_zeros_still_gets_a_shape():
+    x = Input((3,))
+    grow = layers.Lambda(lambda x: ops.while_loop(lambda h: ops.max(h) < 20, lambda h: h * 2, x))
+    model = Model(x, grow(x))
+    assert model.output_shape == (None, 3)
+    assert_close(model(XS), XS * 2)
+
+
+class Routed(layers.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.parts = [layers.Dense(3, "tanh") for _ in range(5)]
+
+    def call(self, x):
+        def countdown(n):
+            return ops.cond(n > 0, lambda: countdown(n - 1), lambda: n)
+
+        size = ops.max(x) + countdown(ops.max(x))
+        h = ops.while_loop(lambda h: ops.max(h) > 1, self.parts[0], x)
+        h = ops.cond(size > 0, lambda: self.parts[1](h), lambda: self.parts[2](h))
+        return ops.switch(ops.cast(size, "int32"), self.parts[3:], h)
+
+
+def test_layers_that_zeros_do_not_reach_are_built_and_loaded(tmp_path):
+    model = kerasish.Sequential([Input((3,)), Routed()])
+    assert len(model.weights) == 10
+    model.save(tmp_path / "m.keras")
+    loaded = kerasish.saving.load_model(tmp_path / "m.keras", custom_objects={"Routed": Routed})
+    assert_close(loaded(XS), model(XS))

@@ -15,6 +15,7 @@ from torch.nn import Parameter
 
 from kerasish.backend import allocator, swap_file
 from kerasish.backend.history import Backward, Fetch, Keep, Keeper
+from kerasish.backend.torch.devices import current_device
 
 _LEAST_BLOCK = 256  # Bytes. A note of where a smaller one is would be larger than it.
 _ALWAYS_HASHED = 32  # Later blocks are hashed only if a few of their bytes match an earlier one's.
@@ -91,6 +92,7 @@ def _storage_swapped_out(x: Tensor) -> Callable[[], torch.UntypedStorage]:
     def fetch() -> torch.UntypedStorage:
         buffer = torch.empty(size, dtype=torch.uint8, device=device)
         read(_bytes_of(buffer))
+        allocator.give_back(size)  # It takes the place of one that was read before.
         return buffer.untyped_storage()
 
     return fetch
@@ -210,8 +212,15 @@ def current_keep() -> Keep | None:
     return hooks and (lambda x: partial(hooks[1], hooks[0](x)))
 
 
+def replayer() -> Callable[[], AbstractContextManager[Any]]:
+    kind = current_device().type
+    return partial(
+        _replaying, kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
+    )
+
+
 @contextmanager
-def replaying() -> Iterator[None]:
+def _replaying(*autocast: Any) -> Iterator[None]:
     before: dict[int, tuple[Tensor, Tensor]] = {}
     thread = threading.get_ident()
 
@@ -222,7 +231,7 @@ def replaying() -> Iterator[None]:
 
     hook = torch.nn.modules.module.register_module_forward_pre_hook(note_buffers)
     try:
-        with hook, torch.enable_grad(), torch._C._EnableTorchFunction():
+        with hook, torch.enable_grad(), torch.autocast(*autocast), torch._C._EnableTorchFunction():
             yield
     finally:
         for x, values in before.values():
