@@ -16,7 +16,7 @@ from kerasish.callbacks.progress import Progress, verbosity
 
 def _plain(logs: Logs | None) -> Logs:
     """As `fit` gives them: floats, not tensors that keep a whole step's history alive."""
-    result = {}
+    result: Logs = {}
     for name, value in (logs or {}).items():
         if isinstance(value, dict):
             result |= _plain(value)

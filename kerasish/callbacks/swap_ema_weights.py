@@ -35,10 +35,10 @@ class SwapEMAWeights(Callback):
     def _swap_in(self, until: str) -> None:
         optimizer = self._optimizer()
         if self._until is None and int(optimizer.iterations):  # Before, there are no averages.
-            weights = self.model.weights
-            self._set_aside = [w.numpy() if w.trainable else None for w in weights]
+            trained = set(self.model.trainable_weights)  # Freezing may reorder these meanwhile.
+            self._set_aside = [w.numpy() if w in trained else None for w in self.model.weights]
             self._until = until
-            optimizer.finalize_variable_values(weights)
+            optimizer.finalize_variable_values(list(trained))
 
     def _swap_back(self, until: str | None) -> None:
         if until is not None and self._until == until:

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -92,8 +93,9 @@ class TensorBoard(Callback):
         self._start_run()
         self._kerasish_logs_steps = self.update_freq != "epoch"
         # Listening for batches slows each step, so only if needed.
-        if self._kerasish_logs_steps or write_steps_per_second:
-            self.on_train_batch_end = self._count_batch  # type: ignore[method-assign]
+        is_overridden = type(self).on_train_batch_end is not TensorBoard.on_train_batch_end
+        if not (self._kerasish_logs_steps or write_steps_per_second or is_overridden):
+            vars(self)["on_train_batch_end"] = MethodType(Callback.on_train_batch_end, self)
 
     def _start_run(self) -> None:
         # Readers take a folder's files in the order of their names. Those of one run share an end.
@@ -164,7 +166,8 @@ class TensorBoard(Callback):
         self._batches = self._batches or epoch * ((self.params or {}).get("steps") or 0)
         self._mark()
 
-    def _count_batch(self, batch: int, logs: Logs | None = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        super().on_train_batch_end(batch, logs)
         self._batches, self._batch_ended = self._batches + 1, time.perf_counter()
         if self.update_freq != "epoch" and self._batches % self.update_freq == 0:
             figures = (logs or {}) | self._speed("batch")

@@ -137,7 +137,7 @@ def _converted(
     def call(tensors: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
         captures = dict(enumerate(graph.captures)) | dict(zip(held, weights, strict=True))
         interpreter = Interpreter(function.name, Graph(graph.block, list(captures.values())))
-        token = tracing.current_tracer.set(tracer)  # type: ignore[arg-type]
+        token = tracing.current_tracer.set(tracer)
         try:
             with Frame(), deferring_to(tracer.require):
                 return tracer.checked(interpreter, tensors)[: len(outputs)]

@@ -55,7 +55,8 @@ class Estimator(sklearn.base.BaseEstimator):
 
     def _outputs(self, X: Any, **options: Any) -> Any:
         sklearn.utils.validation.check_is_fitted(self)
-        return self.model_.predict(X, **{"verbose": 0} | options)
+        options.setdefault("verbose", 0)
+        return self.model_.predict(X, **options)
 
 
 def _loss_of(model: Model) -> Any:

@@ -113,6 +113,6 @@ class KerasRegressor(sklearn.base.MultiOutputMixin, sklearn.base.RegressorMixin,
     def score(self, x: Any, y: Any, sample_weight: Any = None, **kwargs: Any) -> float:
         """Minus the loss, as in Keras 2, and not scikit-learn's usual R²."""
         sklearn.utils.validation.check_is_fitted(self)
-        options = {"verbose": 0} | self._options({"batch_size"}, kwargs)
+        options = self._options({"batch_size"}, {"verbose": 0, **kwargs})
         logs = self.model_.evaluate(x, y, sample_weight=sample_weight, return_dict=True, **options)
         return -logs["loss"]

@@ -11,6 +11,7 @@ import kerasish
 from kerasish import callbacks, layers
 from kerasish.base import ranks
 from kerasish.callbacks import TensorBoard
+from kerasish.callbacks.dispatch import Dispatcher
 from tests.support import assert_close, floats, run_python
 
 pytest.importorskip("tensorboard")
@@ -286,3 +287,19 @@ def test_only_the_first_process_writes(tmp_path, data, monkeypatch):
     small_model().fit(**data, validation_split=0.2, callbacks=[board])
     board.load_state_dict(board.state_dict())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("hook", ["on_batch_end", "on_train_batch_end"])
+@pytest.mark.parametrize("frequency", ["epoch", 5])
+def test_a_subclass_hears_of_batches_and_a_plain_one_does_not_listen(
+    tmp_path, data, hook, frequency
+):
+    def note(self, batch, logs):
+        seen.append(batch)
+        getattr(TensorBoard, hook)(self, batch, logs)
+
+    seen, board = [], type("Own", (TensorBoard,), {hook: note})(tmp_path, update_freq=frequency)
+    small_model().fit(**data, callbacks=[board])
+    assert seen == [0, 1, 2, 3, 4]
+    assert ("batch_loss" in read(tmp_path / "train").Tags()["scalars"]) == (frequency == 5)
+    assert not Dispatcher(TensorBoard(tmp_path), None, {}).listeners("on_train_batch_end")

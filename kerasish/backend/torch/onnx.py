@@ -144,7 +144,7 @@ def _subgraph(start: Any, end: Any, inputs: list[Any]) -> Any:
     """Takes out the nodes between two marks that nothing else needs. Its results are `end`'s."""
     graph, inside = end.graph, {end}
     nodes = list(graph)
-    body = []
+    body: list[Any] = []
     for node in reversed(nodes[nodes.index(start) + 1 : nodes.index(end)]):
         users = {use.node for value in node.outputs for use in value.uses()}
         if users <= inside and not any(value.is_graph_output() for value in node.outputs):
@@ -184,8 +184,9 @@ def _fold_marks(graph: Any) -> None:
 
 
 def _sort(self: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
-    count = op.Gather(op.Shape(self), [dim])
-    return op.TopK(self, count, axis=dim, largest=descending)  # It keeps the order of equals.
+    axis = dim % len(self.shape)
+    count = op.Shape(self, start=axis, end=axis + 1)
+    return op.TopK(self, count, axis=axis, largest=descending)  # It keeps the order of equals.
 
 
 _TRANSLATIONS: dict[Any, Any] = {aten.sort.stable: _sort}
@@ -240,7 +241,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _name_ends(exported: Any, inputs: Specs, outputs: Specs) -> None:
-    graph, axes = exported.model.graph, {}
+    graph, axes = exported.model.graph, dict[str, str]()
     for value, spec in zip([*graph.inputs, *graph.outputs], [*inputs, *outputs], strict=True):
         value.name = spec.name
     for value, spec in zip(graph.inputs, inputs, strict=True):
@@ -261,7 +262,7 @@ def to_onnx(
     """A `ModelProto` of `function(examples, weights)`. The specs give names and free sizes."""
     free = [[torch.export.Dim.AUTO if n is None else None for n in spec.shape] for spec in inputs]
     module = _Module(function, weights.values()).eval()
-    at_any_size = shape_config.patch(backed_size_oblivious=True)  # At 1 too.
+    at_any_size = shape_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     with _quietly(), torch.no_grad(), device_scope("cpu"), at_any_size:
         # Traced here, since `torch.onnx.export` would fall back on tracers that guess.
         program = torch.export.export(
