@@ -109,7 +109,9 @@ def _definition(path: str, operator: Operator, captures: Sequence[Any], device: 
 
 
 def definitions(graph: Graph, device: str) -> list[OperatorDef]:
-    return [_definition(path, op, graph.captures, device) for path, op in walk(graph.block)]
+    """Without the gradients that defined operators hold."""
+    found = (pair for pair in walk(graph.block) if "/gradient/" not in pair[0])
+    return [_definition(path, operator, graph.captures, device) for path, operator in found]
 
 
 def listing(block: Block, captures: Sequence[Any], indent: str = "    ") -> Iterator[str]:

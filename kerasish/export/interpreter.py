@@ -135,8 +135,11 @@ class Interpreter:
         def gradient(upstream: Sequence[Tensor], *_: Any) -> list:
             if "gradient" not in op["blocks"]:
                 raise LookupError(f"Operator {op['label']!r} has no gradient.")
+            observer, self.observer = self.observer, None  # It wants the forward pass alone.
             with Frame():
-                return self._function(op, "gradient", values)(*upstream)
+                gradients = self._function(op, "gradient", values)(*upstream)
+            self.observer = observer
+            return gradients
 
         forward = partial(self._block, op["blocks"]["forward"], values)
         return defined.apply_operator(op["label"], forward, gradient, inputs)

@@ -144,7 +144,7 @@ def checked_ids(ids: Tensor, limit: int, owner: str, noun: str, fix: str) -> Ten
             kernels.binary("equal", kernels.cast(safe, kernels.dtype(ids)), ids)
             if kernels.dtype(ids) in dtypes.FLOATS
             else kernels.binary("equal", safe, whole),
-            f"{owner}: got a {noun} that is not a whole number from 0 to {limit - 1}. {fix}",
+            f"{owner}: each {noun} has to be a whole number from 0 to {limit - 1}. {fix}",
         )
         return safe
     if kernels.dtype(ids) in dtypes.FLOATS and (example := first_fractional(ids)) is not None:

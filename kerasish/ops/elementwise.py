@@ -8,10 +8,10 @@ from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.interface import Binary, FloatUnary, Unary
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
-from kerasish.base.sizes import is_free
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.graph.probing import is_rehearsal
+from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS, alike, dtype_with_number
 from kerasish.ops.indexing import nonzero
 
@@ -93,17 +93,18 @@ def _binary(name: Binary) -> Callable[..., Tensor]:
     convert = as_float if name in ("divide", "arctan2") else as_tensor
 
     def apply(x1: Any, x2: Any) -> Tensor:
+        given = x1, x2
         if type(x1) not in NUMBERS:
             x1 = as_tensor(x1)
             dtype = kernels.dtype(x1)
             if type(x2) in NUMBERS:
                 x1 = kernels.cast(x1, dtype_with_number(dtype, x2))
                 return kernels.binary(name, convert(x1), x2)
-            given, x2 = x2, as_tensor(x2)
+            x2 = as_tensor(x2)
             if kernels.dtype(x2) == dtype and convert is as_tensor:
                 return kernels.binary(name, x1, x2)
-            x2 = given if given is not x2 and is_free(given) else x2
-        return kernels.binary(name, *map(convert, alike((x1, x2))))
+        # In a trace, a free size has to reach `alike` as the number that it is.
+        return kernels.binary(name, *map(convert, alike(given if is_tracing() else (x1, x2))))
 
     return _named_op(apply, name)
 

@@ -34,7 +34,7 @@ def split(x: Tensor, sizes: Sequence[int], axis: int) -> Sequence[Tensor]:
     return (x.split_with_sizes if x.requires_grad else x.unsafe_split_with_sizes)(sizes, axis)
 
 
-def _axes_used(item: object) -> int:
+def axes_used(item: object) -> int:
     if isinstance(item, Tensor) and item.dtype is torch.bool:
         return item.ndim
     return 0 if item is None or item is Ellipsis else 1
@@ -44,12 +44,12 @@ def index(x: Tensor, key: tuple) -> Tensor:
     items, axis = list(key), 0
     for position, item in enumerate(items):
         if item is Ellipsis:
-            axis += x.ndim - sum(map(_axes_used, items))
+            axis += x.ndim - sum(map(axes_used, items))
         elif isinstance(item, slice) and item.step is not None and item.step < 0:
             # torch has no negative steps: step forwards through the flipped axis.
             start, stop = (None if n is None else -1 - n for n in (item.start, item.stop))
             x, items[position] = x.flip(axis), slice(start, stop, -item.step)
-        axis += _axes_used(item)
+        axis += axes_used(item)
     return Tensor.__getitem__(x, tuple(items))
 
 

@@ -23,11 +23,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kerasish.backend.torch import exposed
 from kerasish.backend.torch.devices import current_device
+from kerasish.backend.torch.shaping import axes_used
 from kerasish.backend.torch.storage import TORCH_DTYPES
 from kerasish.backend.torch.traces_sizes import (
     BRANCHING,
     NeedsNumber,
     Sizes,
+    is_first_row,
     is_match,
     unknown_number,
     written,
@@ -149,7 +151,8 @@ class Recorder(TorchFunctionMode):
         if name != "__get__" or func.__self__.__name__ in ("T", "mT"):
             args, kwargs = tree_map_only(exposed.Tensor, self._admitted, (args, kwargs))
         if name in ("__getitem__", "__setitem__"):
-            args = (args[0], _with_numbers(args[1]), *args[2:])
+            with self._inside_operator():
+                args = (*_selected(args[0], _with_numbers(args[1])), *args[2:])
         if func in _RECURRENT and isinstance(args[-1], bool) and not self.differentiates:
             return self._recurrent(func, args)
         with self._inside_operator() as assumed:
@@ -159,7 +162,7 @@ class Recorder(TorchFunctionMode):
                 raise unknown_number(name, is_truth=False) from None
         self._write_nodes()
         if torch.Tag.pointwise in getattr(self._last.target, "tags", ()):
-            assumed = list(filter(is_match, assumed))  # The others only choose strides.
+            assumed = [q for q in assumed if is_match(q) or is_first_row(q)]  # Not strides.
         if (assumed or name == "squeeze") and not self.differentiates:
             return tree_map_only(FakeTensor, lambda y: self._confirmed(y, assumed, args), result)
         return result
@@ -450,6 +453,19 @@ def _with_numbers(key: Any) -> Any:
         return slice(*_with_numbers((key.start, key.stop, key.step)))
     is_scalar = isinstance(key, FakeTensor) and not key.ndim and key.dtype is not torch.bool
     return key.item() if is_scalar else key
+
+
+def _selected(x: torch.Tensor, key: Any) -> tuple[torch.Tensor, tuple]:
+    """What is left to index once the free numbers are applied, which torch's indexing refuses."""
+    items, rest, axis = key if isinstance(key, tuple) else (key,), [], 0
+    skipped = x.ndim - sum(map(axes_used, items))
+    for item in items:
+        if isinstance(item, torch.SymInt):
+            x = x.select(axis, item)
+        else:
+            rest.append(item)
+            axis += skipped if item is Ellipsis else axes_used(item)
+    return x, tuple(rest)
 
 
 def _is_captured(x: Any) -> bool:

@@ -75,6 +75,11 @@ def is_match(question: Any) -> bool:
     )
 
 
+def is_first_row(question: Any) -> bool:
+    """Whether it asks if a slice such as `x[:1]` has size 1, which it has unless `x` is empty."""
+    return isinstance(question, sympy.Eq) and 1 in question.args and bool(_usual_answer(question))
+
+
 def _usual_answer(question: Any) -> Any:
     """Sizes that are compared fit each other, and all are large."""
     question = question.replace(is_match, lambda part: sympy.S(isinstance(part, sympy.Eq)))
@@ -118,8 +123,8 @@ class Sizes(ShapeEnv):
     ) -> Any:  # fmt: skip
         if (known := self._known(question)) is not None:
             return known
-        if fallback_value is not None:  # torch then takes a path that suits every size.
-            return fallback_value
+        if fallback_value is not None and (self.assumed is None or not is_first_row(question)):
+            return fallback_value  # torch then takes a path that suits every size.
         frame, is_truth = _asker(), not isinstance(question, sympy.Expr)
         if self.assumed is not None:
             if not is_truth:
