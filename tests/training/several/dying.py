@@ -1,0 +1,42 @@
+"""Trains twice: without a break, then with a backup and a rank that is killed on the way.
+
+The arguments are the rank to kill and the step to kill it at, which happens only once.
+"""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import kerasish as ks
+from kerasish import callbacks, layers
+from tests.training.several.scenarios import RANK, compiled, data, network, trained
+
+
+def train(*hooks):
+    ks.utils.set_random_seed(0)
+    model = network(layers.Dropout(0.3), layers.BatchNormalization(), activation="sigmoid")
+    compiled(model, "binary_crossentropy", "adam", metrics=["accuracy", "auc"])
+    x, y = data(25)
+    return trained(model, x, y > 0.5, callbacks=list(hooks))
+
+
+class Killer(callbacks.Callback):
+    steps = 0
+
+    def on_train_batch_begin(self, batch, logs=None):
+        self.steps += 1
+        if [RANK, self.steps] == list(map(int, sys.argv[1:])) and not Path("killed").exists():
+            Path("killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    killer = Killer()
+    resumed = train(callbacks.BackupAndRestore("backup", save_freq=1), killer)
+    results = {"resumed": resumed, "steps": killer.steps, "unbroken": train()}
+    text = json.dumps(results, default=lambda x: np.asarray(x).tolist())
+    Path(f"results-{RANK}.json").write_text(text)

@@ -1,0 +1,658 @@
+"""Scripts whose results the tests compare, between ranks and with one process's.
+
+Run as a module, it runs them all and writes `results-RANK.json` into the current folder.
+"""
+
+import contextlib
+import faulthandler
+import io
+import json
+import os
+import sys
+import traceback
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import kerasish as ks
+from kerasish import callbacks, layers, losses, metrics, ops, optimizers, processes
+
+RANK = processes.rank()
+LIKE_ONE_PROCESS, OTHERS = {}, {}
+PATIENCE = 90
+
+
+def like_one_process(function):
+    LIKE_ONE_PROCESS[function.__name__] = function
+    return function
+
+
+def other(function):
+    OTHERS[function.__name__] = function
+    return function
+
+
+def run(function):
+    """What it returns, warns of and prints."""
+    ks.utils.set_random_seed(0)
+    with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("always", UserWarning)
+        value = json.loads(json.dumps(function(), default=lambda x: np.asarray(x).tolist()))
+        printed = sys.stdout.getvalue()
+    warned = [str(w.message) for w in caught if w.category is UserWarning]
+    return {"value": value, "warned": warned, "printed": printed}
+
+
+def data(rows=17, outputs=1, seed=0):
+    """In batches of 8, 17 rows leave a last one that only rank 0 has a row of."""
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(rows, 4)).astype("f"), rng.uniform(size=(rows, outputs)).astype("f")
+
+
+def network(*middle, outputs=1, activation=None):
+    ends = layers.Dense(5, "tanh"), layers.Dense(outputs, activation)
+    return ks.Sequential([ks.Input((4,)), ends[0], *middle, ends[1]])
+
+
+def compiled(model=None, loss="mse", optimizer=None, **options):
+    model = network() if model is None else model
+    model.compile(optimizer or optimizers.SGD(0.1, momentum=0.5), loss, **options)
+    return model
+
+
+def trained(model, *arrays, **options):
+    options = {"batch_size": 8, "epochs": 2, "verbose": 0} | options
+    return {"history": model.fit(*(arrays or data()), **options).history, "w": model.get_weights()}
+
+
+def failure(function):
+    try:
+        function()
+    except BaseException as error:
+        return f"{type(error).__name__}: {error}"
+
+
+# --- One process's numbers.
+
+
+@like_one_process
+def classifier_with_adam_clipping_and_validation():
+    x, y = data(27)
+    labels = (y[:, 0] * 3).astype(int)
+    model = network(outputs=3, activation="softmax")
+    adam = optimizers.Adam(0.01, global_clipnorm=0.1, use_ema=True)
+    compiled(model, "sparse_categorical_crossentropy", adam, metrics=["accuracy"])
+    weights = {0: 1.0, 1: 3.0, 2: 0.5}
+    result = trained(model, x, labels, validation_data=(x[:9], labels[:9]), class_weight=weights)
+    return result, model.evaluate(x, labels, 5, verbose=0), model.predict(x, 5, verbose=0)
+
+
+@like_one_process
+def single_batches():
+    model, (x, y) = compiled(metrics=["mae"]), data()
+    results = [model.train_on_batch(x[:n], y[:n], y[:n, 0]) for n in (1, 2, 7)]
+    return results, model.test_on_batch(x, y), model.predict_on_batch(x), model.get_weights()
+
+
+@like_one_process
+def reductions_with_weights_and_masks():
+    rng = np.random.default_rng(0)
+    x = rng.integers(1, 5, (9, 4)) * (np.arange(4) < rng.integers(1, 5, (9, 1)))
+    x[4:8], y, results = 0, rng.integers(0, 3, (9, 4)), []  # All of a rank's rows are padding.
+    for reduction in "sum_over_batch_size", "mean_with_sample_weight", "sum", None:
+        for weights in (
+            rng.uniform(size=(9, 4)),
+            None if reduction == "sum" else rng.uniform(size=9),
+        ):
+            embedding = layers.Embedding(5, 3, mask_zero=True)
+            model = ks.Sequential([embedding, layers.Dense(3, "softmax")])
+            loss = losses.SparseCategoricalCrossentropy(reduction=reduction, ignore_class=2)
+            compiled(model, loss, weighted_metrics=["accuracy"])
+            results.append(trained(model, x, y, sample_weight=weights, shuffle=False, epochs=1))
+    return results
+
+
+def _classes_of(namespace, base):
+    found = vars(namespace).values()
+    classes = {c for c in found if isinstance(c, type) and issubclass(c, base) and c is not base}
+    return sorted(classes, key=lambda cls: cls.__name__)
+
+
+@like_one_process
+def every_loss():
+    (x, y), results = data(7, 3), {}
+    for cls in _classes_of(losses, losses.Loss):
+        model, targets = network(outputs=3, activation="softmax"), y
+        if "Sparse" in cls.__name__:
+            targets = y.argmax(1)
+        elif cls is losses.CTC:
+            model = network(outputs=12)
+            model.add(layers.Reshape((4, 3)))
+            targets = 1 + (y[:, :2] > 0.5)
+        compiled(model, cls(), optimizers.SGD(0.001 if "Percent" in cls.__name__ else 0.1))
+        results[cls.__name__] = trained(model, x, targets, epochs=1)
+    return results
+
+
+class Median(metrics.Metric):
+    """Its state cannot be added up, and is not even in variables."""
+
+    def reset_state(self):
+        self.errors = []
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.errors += np.abs((y_true - y_pred).numpy()).ravel().tolist()
+
+    def result(self):
+        return float(np.median(self.errors or [0]))
+
+
+class Worst(metrics.Metric):
+    def __init__(self):
+        super().__init__()
+        self.worst, self.mean = self.add_variable(), metrics.Mean()
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.worst.assign(ops.maximum(self.worst, ops.max(y_true - y_pred)))
+        self.mean.update_state(ops.std(y_pred))
+
+    def result(self):
+        return self.worst + self.mean.result()
+
+
+@like_one_process
+def every_metric():
+    def made(cls):
+        name = cls.__name__
+        if "IoU" in name and cls is not metrics.BinaryIoU:
+            return cls(3) if "Mean" in name else cls(3, [0, 1])
+        return cls(0.5) if "At" in name else cls(k=2) if "TopK" in name else cls()
+
+    unfit = metrics.Mean, metrics.Sum, metrics.MeanMetricWrapper  # They take other arguments.
+    classes = [cls for cls in _classes_of(metrics, metrics.Metric) if cls not in unfit]
+    of_ids = metrics.IoU, metrics.MeanIoU, metrics.Accuracy
+    groups = [
+        [made(c) for c in classes if "Sparse" not in c.__name__ and c not in of_ids]
+        + [Median(), Worst(), lambda a, b: ops.max(a * b)],
+        [made(cls) for cls in classes if "Sparse" in cls.__name__],
+        [made(cls) for cls in of_ids],
+    ]
+    x, y = data(19, 3)
+    inputs = ks.Input((4,))
+    scores = network(outputs=3, activation="softmax")(inputs)
+    model = ks.Model(inputs, [scores, layers.Identity()(scores), ops.argmax(scores, -1)])
+    compiled(
+        model,
+        ["mse", "sparse_categorical_crossentropy", None],
+        metrics=[[metrics.CosineSimilarity("across_rows", axis=0)], [], []],
+        weighted_metrics=groups,
+    )
+    targets = [np.eye(3)[y.argmax(1)], y.argmax(1), y.argmin(1)]
+    with warnings.catch_warnings(action="ignore"):  # One metric gives one number for a batch.
+        weighted = model.evaluate(x, targets, 8, 0, y[:, 0])
+    return weighted, model.evaluate(x[:13], [t[:13] for t in targets], 13, 0)
+
+
+@like_one_process
+def losses_that_relate_rows():
+    def root(y_true, y_pred):
+        return ops.sqrt(ops.mean(ops.square(y_true - y_pred)))
+
+    class Centred(losses.Loss):
+        def call(self, y_true, y_pred):
+            return ops.square(y_true - y_pred + ops.mean(y_pred))[:, 0]
+
+    def saturated(y_true, y_pred):  # It is right only if the logits came along.
+        return losses.binary_crossentropy(y_true, y_pred)
+
+    x, y = data(7)
+    results = [trained(compiled(loss=root), epochs=1)]
+    for loss in Centred(), Centred(reduction=None), Centred(reduction="sum"):
+        results.append(trained(compiled(loss=loss), x, y, sample_weight=y[:, 0], epochs=1))
+    model = network(layers.Rescaling(50.0), activation="sigmoid")
+    return results, compiled(model, saturated).evaluate(x, y, verbose=0)
+
+
+class Penalty(layers.Layer):
+    def __init__(self, reduce):
+        super().__init__()
+        self.reduce = reduce
+
+    def call(self, x):
+        self.add_loss(0.01 * self.reduce(ops.square(x)))
+        self.add_metric(ops.mean(x), "level")
+        return x
+
+
+@like_one_process
+def penalties_count_once():
+    dense = layers.Dense(5, kernel_regularizer="l2", activity_regularizer="l1")
+    model = network(dense, Penalty(ops.mean))
+    dense.add_loss(lambda: 0.1 * ops.sum(ops.square(dense.bias - 1)))
+    return trained(compiled(model))
+
+
+@like_one_process
+def batch_normalization():
+    (x, y), results = data(19), []
+    for options in {}, {"renorm": True, "momentum": 0.5}, {"scale": False, "center": False}:
+        norms = layers.BatchNormalization(**options), layers.BatchNormalization(momentum=0.5)
+        model = compiled(network(norms[0], layers.Dense(3), norms[1]), optimizer="sgd")
+        results.append(trained(model, x, y, validation_split=0.1, epochs=1))
+    x = np.random.default_rng(0).normal(size=(9, 3, 2)).astype("f")
+    x[4:8, 1:] = 0
+    stack = [layers.Masking(), layers.Dense(2), layers.BatchNormalization(), layers.GRU(1)]
+    return results, trained(compiled(ks.Sequential(stack)), x, y[:9], shuffle=False)
+
+
+@like_one_process
+def batch_normalization_far_from_zero():
+    x, y = data(16, 4)
+    model = compiled(ks.Sequential([layers.BatchNormalization(momentum=0.0)]), optimizer="sgd")
+    model.train_on_batch(x + 1e4, y)
+    return model.layers[0].moving_variance.numpy() / (x + 1e4).astype("d").var(0)
+
+
+class Adversaries(ks.Model):
+    def __init__(self):
+        super().__init__()
+        self.maker = ks.Sequential([layers.Dense(4)])  # Built only by the first step.
+        self.judge = network(layers.BatchNormalization())
+        self.optimizers = [optimizers.SGD(0.1, clipnorm=0.1), optimizers.SGD(0.05)]
+        self.tracker, self.steps = metrics.Mean("judge_loss"), 0
+
+    def train_step(self, batch):
+        x, y = batch
+        self.steps += 1
+        loss_of = losses.BinaryCrossentropy(from_logits=True)
+        with ks.GradientTape() as tape:
+            both = ops.concatenate([x, self.maker(y)])
+            labels = ops.concatenate([ops.ones_like(y), ops.zeros_like(y)])
+            judged = loss_of(labels, self.judge(both, training=True))
+        weights = self.judge.trainable_weights
+        self.optimizers[0].apply(tape.gradient(judged, weights), weights)
+        self.zero_grad()
+        made = ops.mean(ops.softplus(-self.judge(self.maker(y)))) / self.steps
+        made.backward()
+        weights = self.maker.trainable_weights
+        self.optimizers[1].apply([v.value.grad for v in weights], weights)
+        self.tracker.update_state(judged, sample_weight=len(x))
+        return {"judge_loss": self.tracker.result(), "maker_loss": float(made.detach())}
+
+
+@like_one_process
+def custom_step_with_two_optimizers():
+    model = Adversaries()
+    model.compile()
+    return trained(model, *data(19))
+
+
+@like_one_process
+def custom_steps_of_other_styles():
+    class ByTheBook(ks.Sequential):
+        def train_step(self, batch):
+            with ks.GradientTape() as tape:
+                y_pred = self(batch[0], training=True)
+                loss = self.compute_loss(y=batch[1], y_pred=y_pred)
+            gradients = tape.gradient(loss, self.trainable_weights)
+            self.optimizer.apply_gradients(zip(gradients, self.trainable_weights, strict=True))
+            return self.compute_metrics(*batch, y_pred)
+
+    class Inherits(ks.Sequential):
+        def train_step(self, batch):
+            return super().train_step((2 * batch[0], batch[1]))
+
+        def compute_loss(self, x, y, y_pred, sample_weight=None):
+            return ops.sqrt(super().compute_loss(x, y, y_pred)) + ops.mean(y_pred)
+
+    class ByHand(ks.Sequential):
+        def train_step(self, batch):
+            with ks.GradientTape() as tape:
+                loss = ops.mean(ops.square(self(batch[0]) - batch[1]))
+            for v, gradient in zip(self.weights, tape.gradient(loss, self.weights), strict=True):
+                v.assign_sub(0.1 * gradient)
+            return {"loss": loss}
+
+    class ByTorch(ks.Sequential):
+        def train_step(self, batch):
+            loss = ops.mean(ops.square(self(batch[0]) - batch[1]))
+            self.zero_grad()
+            loss.backward()
+            if not hasattr(self, "adam"):
+                self.adam = torch.optim.Adam([v.value for v in self.weights], 0.1)
+            self.adam.step()
+            return {"loss": loss}
+
+    styles = ByTheBook, Inherits, ByHand, ByTorch
+    return [trained(compiled(cls([layers.Dense(1)]), metrics=["mae"]), epochs=1) for cls in styles]
+
+
+@like_one_process
+def gradient_missing_on_one_rank():
+    class Experts(ks.Model):
+        def __init__(self):
+            super().__init__()
+            self.common, self.rare, self.unused = (ks.Variable(0.5) for _ in range(3))
+
+        def call(self, x):
+            y, chosen = x[:, :1] * self.common, x[:, 1:2] > 5
+            return ops.where(chosen, y + self.rare, y) if ops.any(chosen) else y
+
+    x, y = data(16)
+    x[[7, 8], 1] = 9
+    model = compiled(Experts(), optimizer=optimizers.AdamW(0.1, weight_decay=0.1))
+    with warnings.catch_warnings(action="ignore"):  # Of the weight that no rank uses.
+        return trained(model, x, y, shuffle=False)
+
+
+@like_one_process
+def torch_module_with_batch_norm():
+    nn = torch.nn
+    parts = nn.Unflatten(1, (1, 5)), nn.Conv1d(1, 2, 2), nn.BatchNorm1d(2), nn.Flatten()
+    module = nn.Sequential(*parts, nn.BatchNorm1d(8, momentum=None, affine=False))
+    return trained(compiled(network(layers.TorchModuleWrapper(module)), optimizer="sgd"), *data(19))
+
+
+@like_one_process
+def text_dicts_and_a_generator():
+    words, (x, y) = np.array(list("abcabcabc"), object), data(9)
+    inputs = {"word": ks.Input((), dtype="string"), "x": ks.Input((4,))}
+    ids = layers.StringLookup(vocabulary=list("abc"))(inputs["word"])
+    features = layers.Concatenate()([layers.Embedding(4, 2)(ids), inputs["x"]])
+    model = compiled(ks.Model(inputs, layers.Dense(1)(features)))
+    batches = (({"word": words[:n], "x": x[:n]}, y[:n]) for n in (9, 1, 4))
+    return trained(model, batches, epochs=1)
+
+
+@like_one_process
+def accumulated_gradients_and_compiled_step():
+    optimizer = optimizers.SGD(0.1, gradient_accumulation_steps=2)
+    return trained(compiled(optimizer=optimizer, jit_compile=processes.count() > 1))
+
+
+@like_one_process
+def shuffled_loader_and_dataset():
+    x, y = data()
+    loader = torch.utils.data.DataLoader(list(zip(x, y, strict=True)), 8, shuffle=True)
+    dataset = ks.data.Dataset.from_tensor_slices((x, y)).shuffle(17).batch(8)
+    return [trained(compiled(), source, batch_size=None) for source in (loader, dataset)]
+
+
+class Summing(ks.Sequential):
+    def train_step(self, batch):
+        with ks.GradientTape() as tape:
+            errors = ops.square(self(batch[0]) - batch[1])  # The tape sums them.
+        self.optimizer.apply(tape.gradient(errors, self.weights), self.weights)
+        return {"loss": ops.mean(errors)}
+
+
+@like_one_process
+def undivided_for_a_sum_in_add_loss():
+    return trained(compiled(network(Penalty(ops.sum))))
+
+
+@like_one_process
+def undivided_for_a_sum_in_a_step():
+    return trained(compiled(Summing([layers.Dense(1)]), optimizer="sgd"))
+
+
+@like_one_process
+def undivided_for_a_layer_that_mixes_rows():
+    return trained(
+        compiled(network(layers.Lambda(lambda x: x - ops.mean(x, 0)), layers.Dropout(0.5)))
+    )
+
+
+@like_one_process
+def undivided_for_a_stateful_layer():
+    x, y = data(16)
+    stack = [ks.Input(batch_shape=(8, 4, 1)), layers.GRU(1, stateful=True, dropout=0.2)]
+    return trained(compiled(ks.Sequential(stack)), x[..., None], y, shuffle=False)
+
+
+# --- What only several processes have.
+
+
+class Spy(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def call(self, x):
+        self.seen.append(ops.convert_to_numpy(x).tolist())
+        return x
+
+
+@other
+def rows_of_each_rank():
+    spy, x = Spy(), np.arange(12.0).reshape(-1, 1)
+    trained(
+        compiled(ks.Sequential([spy, layers.Dense(1)])),
+        x / 10,
+        x,
+        batch_size=11,
+        epochs=1,
+        shuffle=False,
+    )
+    return [np.round(np.ravel(rows) * 10) for rows in spy.seen[-2:]]
+
+
+@other
+def dropout_masks():
+    class TorchDropout(layers.Layer):
+        def call(self, x):
+            return torch.nn.functional.dropout(x, 0.5)
+
+    class Noise(layers.Layer):
+        def call(self, x):
+            return x * ks.random.truncated_normal(ops.shape(x))
+
+    class Attention(layers.MultiHeadAttention):
+        def __call__(self, x):
+            return super().__call__(x, x)
+
+    class Spied(ks.Model):
+        def __init__(self, layer):
+            super().__init__()
+            self.layer, self.spy, self.dense = layer, Spy(), layers.Dense(1)
+
+        def call(self, x):
+            return self.dense(self.spy(self.layer(x)))
+
+    seen = []
+    kinds = layers.Dropout(0.5), layers.Dropout(0.5, seed=1), TorchDropout(), Noise()
+    for layer in *kinds, Attention(2, 2, dropout=0.5):
+        model = compiled(Spied(layer))
+        trained(model, np.ones((6, 8, 4)), np.ones((6, 8, 1)))
+        seen.append(model.spy.seen[-2:])
+    return seen
+
+
+@like_one_process
+def unseeded():
+    """Rank 0 has one process's seed, and an optimizer that has already taken a step."""
+    ks.utils.set_random_seed(RANK)
+    model = compiled(optimizer=optimizers.Adam(0.01 * (1 + RANK)))
+    if not RANK:
+        with processes.alone():
+            model.train_on_batch(*data())
+    return trained(model)
+
+
+@like_one_process
+def different_data():
+    words = np.array([f"w{i % (3 + RANK)}é" for i in range(9)], object)
+    inputs = ks.Input((), dtype="string"), ks.Input((4,))
+    ids = layers.StringLookup(vocabulary=["w0é", "w1é", "w2é"])(inputs[0])
+    features = layers.Concatenate()([layers.Embedding(4, 2)(ids), inputs[1]])
+    model, (x, y) = compiled(ks.Model(inputs, layers.Dense(1)(features))), data(9, seed=RANK)
+    sizes = (9, 4) if RANK else (5, 9)
+    return trained(model, (((words[:n], x[:n]), y[:n]) for n in sizes), epochs=1)
+
+
+@other
+def assigned_on_one_rank_and_built_by_numpy():
+    class Odd(layers.Layer):
+        def build(self, shape):
+            self.drawn = ks.Variable(np.random.default_rng(RANK).normal())
+            self.seen = self.add_weight((), "zeros", trainable=False)
+
+        def call(self, x):
+            if ops.any(x > 5):
+                self.seen.assign(1.0)
+            return x * self.drawn
+
+    x, y = data(8, 4)
+    x[7], model = 9, compiled(ks.Sequential([Odd()]))
+    model.train_on_batch(x, y)
+    return model.get_weights()
+
+
+@other
+def always_divided():
+    spy = Spy()
+    with processes.always_divide():
+        result = trained(compiled(network(spy, Penalty(ops.sum))), *data(6))
+    return {"rows": len(spy.seen[-1]), "w": result["w"]}
+
+
+@other
+def stop_on_last_rank():
+    results = []
+    for hook in "on_train_batch_end", "on_epoch_end":
+        model = compiled()
+
+        def stop(index, logs, model=model):
+            model.stop_training = index == 1 and processes.count() - 1 == RANK
+
+        trained(model, epochs=5, callbacks=[callbacks.LambdaCallback(**{hook: stop})])
+        results.append(int(model.optimizer.iterations))
+    return results
+
+
+@other
+def nan_in_last_rows():
+    class Root(layers.Layer):  # Its NaN is in this rank's own part of the loss.
+        def call(self, x):
+            self.add_loss(ops.mean(ops.sqrt(x + 100)))
+            return x
+
+    results = []
+    for bad, first in (np.nan, layers.Identity), (-200, Root):
+        x, y = data(16)
+        x[15, 0] = bad
+        stack = [ks.Input((4,)), first(), layers.BatchNormalization(), layers.Dense(1)]
+        model = compiled(ks.Sequential(stack))
+        trained(model, x, y, shuffle=False, callbacks=[callbacks.TerminateOnNaN()])
+        before = model.get_weights()
+        error = failure(lambda: model.train_on_batch(x[8:], y[8:]))  # noqa: B023
+        steps = int(model.optimizer.iterations)
+        results.append(dict(steps=steps, error=error, before=before, after=model.get_weights()))
+    return results
+
+
+@other
+def errors_on_last_rank():
+    (x, y), labels, is_last = data(8), [0] * 7 + [9], processes.count() - 1 == RANK
+    model = compiled(network(outputs=2, activation="softmax"), "sparse_categorical_crossentropy")
+    results = {"label": failure(lambda: model.fit(x, np.array(labels), shuffle=False, verbose=0))}
+    for error in ZeroDivisionError, KeyboardInterrupt:
+
+        def fail(index, logs, error=error):
+            if is_last:
+                raise error("in a callback")
+
+        hook = callbacks.LambdaCallback(on_epoch_end=fail)
+        results[error.__name__] = failure(lambda: trained(compiled(), callbacks=[hook]))  # noqa: B023
+    model = compiled()
+    saver = callbacks.LambdaCallback(on_epoch_end=lambda *_: (1 / RANK, model.save("late.keras")))
+    results["saving"] = failure(lambda: trained(model, callbacks=[saver]))
+    results["batches"] = failure(lambda: trained(compiled(), *data(16 + 8 * is_last)))
+    results["models"] = failure(lambda: trained(compiled(network(layers.Dense(5 + is_last)))))
+    model = compiled()
+    results["calls"] = failure(lambda: (model.evaluate if is_last else model.fit)(x, y))
+    return results | {"afterwards": trained(compiled())}
+
+
+@other
+def printing_and_writing():
+    folder, model = Path(f"rank{RANK}"), compiled()
+    folder.mkdir()
+    hooks = [
+        callbacks.CSVLogger(folder / "log.csv"),
+        callbacks.ModelCheckpoint(folder / "{epoch}.keras", verbose=1),
+        callbacks.TensorBoard(folder / "events"),
+        callbacks.BackupAndRestore(folder / "backup", delete_checkpoint=False),
+        callbacks.LambdaCallback(on_train_end=lambda logs: print("from a callback")),
+    ]
+    model.summary()
+    trained(model, verbose=1, callbacks=hooks)
+    model.evaluate(*data())
+    model.predict(data()[0])
+    return sorted(path.name for path in folder.iterdir())
+
+
+@other
+def saving_and_loading():
+    model, results, renames, replace = compiled(), [], [], os.replace
+    os.replace = lambda *paths: renames.append(paths) or replace(*paths)
+    manager = ks.CheckpointManager(ks.Checkpoint(model=model), "checkpoints", max_to_keep=2)
+    for _ in range(3):
+        trained(model, epochs=1)
+        model.save("model.keras")
+        model.save_weights("model.weights.h5")
+        copies = [ks.models.load_model("model.keras"), network(), network()]
+        copies[1].load_weights("model.weights.h5")
+        ks.Checkpoint(model=copies[2]).restore(manager.save()).expect_partial()
+        results.append([one.get_weights() for one in (model, *copies)])
+    os.replace = replace
+    error = failure(lambda: model.save("absent/model.keras"))
+    return {"weights": results, "files": len(renames), "error": error}
+
+
+@other
+def calls_on_one_rank():
+    model, (x, y) = compiled(), data()
+    for rank in range(processes.count()):
+        trained(model, epochs=1)
+        if rank == RANK:
+            model.save(f"only{rank}.keras")
+            outputs = model.predict(x, verbose=0)
+            with processes.alone():
+                loss = model.evaluate(x, y, verbose=0)
+    model.save(f"each{RANK}.keras")
+    trained(model, epochs=1)
+    files = sorted(path.name for name in ("only*", "each*") for path in Path().glob(name))
+    return {"files": files, "loss": loss, "expected": np.mean(np.square(outputs - y))}
+
+
+@other
+def buckets():
+    from kerasish.backend.torch import collectives
+
+    sizes, all_reduce, limit = [], torch.distributed.all_reduce, collectives.BUCKET_BYTES
+    torch.distributed.all_reduce = lambda x, **kw: sizes.append(x.nbytes) or all_reduce(x, **kw)
+    results = []
+    for collectives.BUCKET_BYTES in limit, 1000:
+        ks.utils.set_random_seed(0)
+        model = compiled(network(*(layers.Dense(5) for _ in range(20))))
+        model.train_on_batch(*data())
+        sizes.clear()
+        model.train_on_batch(*data())
+        results.append({"sizes": [size for size in sizes if size > 16], "w": model.get_weights()})
+    torch.distributed.all_reduce, collectives.BUCKET_BYTES = all_reduce, limit
+    return results
+
+
+if __name__ == "__main__":
+    results = {}
+    for name, function in (LIKE_ONE_PROCESS | OTHERS).items():
+        if name in sys.argv[1:] or not sys.argv[1:]:
+            faulthandler.dump_traceback_later(PATIENCE, exit=True)  # Shows where a hang is.
+            try:
+                results[name] = run(function)
+            except Exception:
+                results[name] = {"error": traceback.format_exc()}
+    Path(f"results-{RANK}.json").write_text(json.dumps(results))

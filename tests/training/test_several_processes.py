@@ -1,0 +1,203 @@
+"""Runs under the real torchrun. The scripts are in `several/`."""
+
+import json
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from filelock import FileLock
+
+from kerasish import processes
+from kerasish.backend.torch import devices
+from kerasish.base import nest, ranks
+from tests.training.several import scenarios
+from tests.training.several.launch import environment, free_port, torchrun
+
+
+def results_in(folder, count=2):
+    return [json.loads((folder / f"results-{rank}.json").read_text()) for rank in range(count)]
+
+
+@pytest.fixture(scope="module")
+def two(tmp_path_factory, request):
+    """Gives a scenario's results on both ranks. There is one launch, under pytest-xdist too."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if hasattr(request.config, "workerinput") else base) / "two-ranks"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            folder.mkdir()
+            (folder / "errors").write_text(torchrun(folder, "scenarios").stderr)
+    assert (folder / "results-1.json").exists(), (folder / "errors").read_text()
+    launched = results_in(folder)
+
+    def results(name, part="value"):
+        for rank in launched:
+            assert "error" not in rank[name], rank[name]["error"]
+        return [rank[name][part] for rank in launched]
+
+    return results
+
+
+def assert_like_one_process(name, values):
+    assert all(json.dumps(value) == json.dumps(values[0]) for value in values)
+    expected = scenarios.run(scenarios.LIKE_ONE_PROCESS[name])["value"]
+    assert nest.paths(values[0]) == nest.paths(expected)
+    np.testing.assert_allclose(nest.flatten(values[0]), nest.flatten(expected), 1e-5, 1e-5, False)
+
+
+@pytest.mark.parametrize("name", scenarios.LIKE_ONE_PROCESS)
+def test_two_processes_give_the_numbers_of_one(two, name):
+    assert_like_one_process(name, two(name))
+    first, second = two(name, "warned")
+    # Without the warning, the batches were really divided.
+    assert any("whole batches" in message for message in first) == name.startswith("undivided")
+    assert any("different batches" in message for message in first) == (name == "different_data")
+    assert not second
+
+
+def test_three_processes_do_too(tmp_path):
+    names = "single_batches", "custom_step_with_two_optimizers", "unseeded"
+    run = torchrun(tmp_path, "scenarios", *names, count=3)
+    assert run.returncode == 0, run.stderr
+    for name in names:
+        assert_like_one_process(name, [rank[name]["value"] for rank in results_in(tmp_path, 3)])
+
+
+def test_each_rank_computes_its_own_rows(two):
+    first, second = two("rows_of_each_rank")
+    assert first == [[0, 1, 2, 3, 4, 5], [11]]
+    assert second == [[6, 7, 8, 9, 10], [11]]  # Without rows, it repeats rank 0's for nothing.
+
+
+def test_a_small_variance_survives_a_large_mean(two):
+    np.testing.assert_allclose(two("batch_normalization_far_from_zero"), 1, atol=1e-5)
+
+
+def test_random_draws_differ_between_ranks_and_steps(two):
+    for first, second in zip(*two("dropout_masks"), strict=True):
+        assert len({json.dumps(outputs) for outputs in first + second}) == 4
+    assert two("dropout_masks", "warned") == [[], []]  # The noise is not taken for a sum over rows.
+
+
+def test_weights_that_a_step_makes_or_assigns_end_up_identical(two):
+    first, second = two("assigned_on_one_rank_and_built_by_numpy")
+    assert first == second and first[1] == 0.5
+
+
+def test_always_divide_skips_the_check(two):
+    first, second = two("always_divided")
+    assert first == second and first["rows"] == 3
+    assert two("always_divided", "warned") == [[], []]
+
+
+def test_all_stop_when_one_does(two):
+    assert two("stop_on_last_rank") == [[2, 6], [2, 6]]
+
+
+def test_a_nan_on_one_rank_is_undone_on_all(two):
+    first, second = two("nan_in_last_rows")
+    assert first == second
+    for result in first:
+        assert result["steps"] == 1 and result["before"] == result["after"]
+        assert result["error"].startswith("NonFiniteError")
+        assert np.isfinite(nest.flatten(result["after"])).all()
+
+
+def test_an_error_on_one_rank_is_raised_on_all(two):
+    first, second = two("errors_on_last_rank")
+    assert second["label"].startswith("ValueError") and "9" in second["label"]
+    assert first["label"] == f"RuntimeError: Rank 1 failed with {second['label']}"
+    assert second["ZeroDivisionError"] == "ZeroDivisionError: in a callback"
+    assert first["ZeroDivisionError"].endswith("1 failed with ZeroDivisionError: in a callback")
+    assert first["KeyboardInterrupt"] == second["KeyboardInterrupt"]
+    assert first["KeyboardInterrupt"].startswith("KeyboardInterrupt")
+    assert second["saving"] == f"RuntimeError: Rank 0 failed with {first['saving']}"
+    for kind in "batches", "models", "calls":
+        assert first[kind] == second[kind] and "gone different ways" in first[kind]
+    assert "rank 0 is at the start of fit; rank 1 is at the start of evaluate" in first["calls"]
+    assert first["afterwards"] == second["afterwards"]
+
+
+def test_only_rank_0_prints_and_writes(two):
+    assert two("printing_and_writing") == [
+        ["1.keras", "2.keras", "backup", "events", "log.csv"],
+        [],
+    ]
+    first, second = two("printing_and_writing", "printed")
+    for part in "params", "Epoch 2/2", "saved", "from a callback", "Evaluate", "Predict":
+        assert part in first
+    assert second == ""
+
+
+def test_every_rank_can_load_what_was_just_saved(two):
+    first, second = two("saving_and_loading")
+    assert first["files"] >= 9 and second["files"] == 0
+    assert first["weights"] == second["weights"]
+    assert all(copy == saved for saved, *copies in first["weights"] for copy in copies)
+    assert "does not exist" in first["error"] and "Rank 0 could not write" in second["error"]
+
+
+def test_one_rank_can_save_predict_and_evaluate_alone(two):
+    for result in two("calls_on_one_rank"):
+        assert result["files"] == ["each0.keras", "each1.keras", "only0.keras", "only1.keras"]
+        assert result["loss"] == pytest.approx(result["expected"], rel=1e-5)
+
+
+def test_gradients_travel_in_buckets(two):
+    (large, small), _ = two("buckets")
+    size = 4 * len(nest.flatten(large["w"]))
+    assert large["sizes"] == [size]
+    assert sum(small["sizes"]) == size and len(small["sizes"]) == 3 and max(small["sizes"]) <= 1000
+    assert large["w"] == small["w"]
+
+
+def test_a_restart_resumes_bit_for_bit(tmp_path):
+    step = random.Random(0).randint(3, 8)
+    run = torchrun(tmp_path, "dying", "1", str(step), options=["--max-restarts=1"])
+    assert run.returncode == 0, run.stderr
+    first, second = results_in(tmp_path)
+    assert first == second and first["resumed"] == first["unbroken"]
+    # Rank 0 may have been stopped before its last backup was complete.
+    assert first["steps"] in (8 - step + 1, 8 - step + 2)
+
+
+def test_the_others_end_with_an_error_when_a_rank_dies(tmp_path):
+    """Without torchrun, which would end them itself, as it cannot on another machine."""
+    shared = environment(WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
+    command = [sys.executable, "-m", "tests.training.several.dying", "1", "2"]
+    with subprocess.Popen(command, cwd=tmp_path, env=shared | {"RANK": "1"}) as dying:
+        try:
+            left = subprocess.run(
+                command, cwd=tmp_path, env=shared | {"RANK": "0"}, capture_output=True, text=True,
+                timeout=300,
+            )  # fmt: skip
+        finally:
+            dying.kill()
+    assert left.returncode == 1 and "Rank 0 lost another process" in left.stderr
+    assert list((tmp_path / "backup").iterdir())
+
+
+def test_evaluate_on_one_rank_says_what_it_waits_for_and_fails(tmp_path):
+    run = torchrun(tmp_path, "abandoned")
+    assert "for the others to call evaluate" in (tmp_path / "said").read_text()
+    assert run.returncode and "lost another process at the start of evaluate" in run.stderr
+    assert "processes.alone()" in run.stderr
+
+
+def test_one_process_connects_to_nothing():
+    scenarios.trained(scenarios.compiled())
+    assert (processes.rank(), processes.count()) == (0, 1)
+    assert not torch.distributed.is_initialized()
+
+
+def test_each_local_rank_takes_its_own_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(ranks, "_COUNT", 4)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    assert [devices._parse(name, "x").index for name in ("cuda", "cuda:0")] == [1, 0]
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    with pytest.raises(ValueError, match="a GPU of its own"):
+        devices._parse("cuda", "x")
