@@ -108,7 +108,8 @@ class Classifier(sklearn.base.ClassifierMixin, Estimator):
 
     def _train(self, model: Any, X: Any, y: Any, options: Config) -> Self:
         index = {label: i for i, label in enumerate(self.classes_.tolist())}
-        if (weights := options.get("class_weight")) and weights.keys() <= index.keys():
+        weights = options.get("class_weight")
+        if isinstance(weights, dict) and weights.keys() <= index.keys():
             options["class_weight"] = {index[label]: weight for label, weight in weights.items()}
         return super()._train(model, X, y, options)
 

@@ -1,6 +1,7 @@
 """Keras 3's scikit-learn estimators."""
 
 import copy
+import re
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -12,6 +13,8 @@ from kerasish.models import Model, clone_model
 from kerasish.wrappers.base import Classifier, Estimator, sklearn
 
 _DICTS = "model_kwargs", "fit_kwargs"
+# The path of a batch normalization's statistic, ours or torch's. The group is its owner's.
+_STATISTIC = re.compile(r"(.*[/.])(moving_(mean|variance)|running_(mean|var)|num_batches_tracked)")
 
 
 def _untrained(model: Model) -> Model:
@@ -19,7 +22,8 @@ def _untrained(model: Model) -> Model:
     result, fresh = copy.deepcopy(model), clone_model(model)
     trains = set(result.trainable_weights)
     for weight, new in zip(result.weights, fresh.weights, strict=fresh.built):
-        if weight in trains:
+        statistic = _STATISTIC.fullmatch(weight.path)
+        if weight in trains or (statistic and any(w.path.startswith(statistic[1]) for w in trains)):
             weight.assign(new)
     if (optimizer := model.optimizer) is not None:
         settings = result._kerasish_compiled_with or {}
@@ -89,7 +93,12 @@ class _Wrapper(Estimator):
         else:
             raise checks.refuse(self, "model", self.model, "a model, or a function that builds one")
         weights = {} if sample_weight is None else {"sample_weight": np.asarray(sample_weight)}
-        return self._train(model, X, y, (self.fit_kwargs or {}) | options | weights)
+        options = (self.fit_kwargs or {}) | options | weights
+        if isinstance(validation := options.get("validation_data"), list | tuple):
+            # The model gets arrays, so only this can tell that a frame has other columns.
+            x_val, *rest = validation
+            options["validation_data"] = self._validated(x_val, reset=False), *rest
+        return self._train(model, X, y, options)
 
     def _outputs(self, X: Any, **options: Any) -> Any:
         sklearn.utils.validation.check_is_fitted(self)

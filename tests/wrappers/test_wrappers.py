@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 
 import kerasish
 from kerasish import layers, losses, wrappers
@@ -149,6 +150,28 @@ def test_a_given_model_is_left_alone_and_keeps_what_cannot_be_learnt(rng):
     assert int(estimator.model_.optimizer.iterations) == 2 and "mae" in estimator.history_.history
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_given_models_batch_statistics_start_anew_unless_they_are_frozen(rng, frozen):
+    X, y = floats(rng, 8, 3) + 5, floats(rng, 8)
+    ours, torchs = layers.BatchNormalization(), layers.TorchModuleWrapper(torch.nn.BatchNorm1d(3))
+    model = kerasish.Sequential([ours, torchs, layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model(X)
+    new = model.get_weights()[:-2]
+    model.fit(X, y, verbose=0)
+    ours.trainable = torchs.trainable = not frozen
+    copy = wrappers.SKLearnRegressor(model).fit(X, y, epochs=0).model_
+    assert_identical(copy.get_weights()[:-2], model.get_weights()[:-2] if frozen else new)
+
+
+def test_a_validation_frame_must_have_the_same_columns(rng):
+    X, y = blobs(rng, [0, 1])
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"))
+    assert classifier().fit(frame, y, validation_data=(frame, y)).history_.history["val_loss"]
+    with pytest.raises(ValueError, match="same order"):
+        classifier().fit(frame, y, validation_data=(frame[list("cab")], y))
+
+
 def test_a_warm_start_goes_on_with_the_classes_that_it_knows(rng):
     X, y = blobs(rng, list("abc"))
     estimator = classifier().set_params(warm_start=True).fit(X, y, epochs=1)
@@ -213,6 +236,7 @@ def test_keras_2_scripts(rng):
         (lambda X, y: KerasRegressor(kerasish.Sequential).fit(X, y), ValueError, "uncompiled"),
         (lambda X, y: classifier(units=1).fit(X, y), ValueError, "each of the 3 classes"),
         (lambda X, y: classifier().fit(X, y, validation_data=(X, y + 1)), ValueError, "label=3"),
+        (lambda X, y: classifier().fit(X, y, class_weight="balanced"), ValueError, "class_weight"),
         (lambda X, y: classifier().set_params(units=3), ValueError, "Invalid parameter"),
         (lambda X, y: classifier().set_params(model=linear()).fit(X, y), ValueError, "model_kw"),
         (lambda X, y: wrappers.SKLearnRegressor("m").fit(X, y), ValueError, "builds one"),
