@@ -187,6 +187,31 @@ def test_a_partial_restore_warns_unless_it_is_expected(tmp_path):
         assert_equal(model.head.weights, first.head.weights)
 
 
+def test_bare_checkpoints_stand_in_for_layers_as_in_tensorflows_guide(tmp_path):
+    model = train(Net(), optimizers.Adam(0.5))
+    path = Checkpoint(net=model).save(tmp_path / "ckpt")
+    head = Checkpoint(bias=Variable(np.zeros(3, "float32")))
+    status = Checkpoint(net=Checkpoint(head=head)).restore(path)
+    status.assert_existing_objects_matched()
+    head.kernel = Variable(np.zeros((5, 3), "float32"))
+    assert_equal([head.kernel, head.bias], model.head.weights)
+    with pytest.raises(AssertionError, match=r"net\.blocks\.0\.kernel: in the file"):
+        status.assert_consumed()
+
+
+def test_a_variable_on_two_attributes_is_restored_through_either(tmp_path):
+    one, two = Variable(1.0), Variable(2.0)
+    path = Checkpoint(listed=[one, two], mapped={"one": one, "two": two}).save(tmp_path / "ckpt")
+    again = Checkpoint(mapped={"two": Variable(0.0)})
+    again.restore(path).expect_partial()
+    again.listed = [Variable(0.0)]
+    assert (float(again.listed[0]), float(again.mapped["two"])) == (1, 2)
+    one, two = Variable(0.0), Variable(0.0)
+    Checkpoint(mapped={"one": one, "two": two}, listed=[one, two]).restore(path).assert_consumed()
+    with pytest.raises(ValueError, match="a place in the data"):
+        Checkpoint(iterator=iter(kerasish.data.Dataset.range(3)))
+
+
 def test_another_kind_of_optimizer_gets_nothing(tmp_path):
     model, other = train(Net(), adam := optimizers.Adam(0.5)), optimizers.SGD(0.25)
     path = Checkpoint(model=model, optimizer=adam).save(tmp_path / "ckpt")

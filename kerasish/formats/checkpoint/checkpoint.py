@@ -87,10 +87,12 @@ class Checkpoint(StateHolder):
         is_empty = contents(value) is not None and not any(True for _ in contents(value) or ())
         held = chain(search(value, name, set(), False, self), nodes.with_state(value, name))
         if not is_empty and not any(held):
+            fix = "For a number, pass kerasish.Variable(0, trainable=False)."
+            if hasattr(value, "__next__") or hasattr(value, "skip"):
+                fix = "For a place in the data, count steps in a Variable, and skip as many."
             raise ValueError(
                 f"Checkpoint: got {name}={value!r:.60}, which has no state to restore into. "
-                "Expected a model, a layer, an optimizer, a metric or a Variable. For a number, "
-                "pass kerasish.Variable(0, trainable=False)."
+                f"Expected a model, a layer, an optimizer, a metric or a Variable. {fix}"
             )
         super().__setattr__(name, value)
 

@@ -17,7 +17,7 @@ from kerasish.metrics.totals import TotalsMetric
 from kerasish.optimizers.slots import SlotKeeper
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
-from kerasish.tracking.walk import LARGE, StateHolder, attributes_of, contents
+from kerasish.tracking.walk import LARGE, StateHolder, attributes_of, contents, search
 
 VARIABLE, LAYER, HOLDER = "variable", "layer", "holder"
 
@@ -25,7 +25,7 @@ VARIABLE, LAYER, HOLDER = "variable", "layer", "holder"
 @dataclass(eq=False, repr=False)
 class Node:
     path: str
-    kind: str  # Only a node and an object of one kind match.
+    kind: str
     value: Any = None  # A variable's array, a layer's adapted state, or what `states` gives.
     built: bool = True
     children: dict[str, "Node"] = field(default_factory=dict)
@@ -71,7 +71,11 @@ def children_of(item: Any) -> dict[str, Any]:
     for path, held in item._kerasish_holdings():
         if id(held) not in listed and type(held) is not InputLayer:
             found[path] = held
+    is_bare = kind_of(item) == HOLDER
     for name, value in attributes_of(item):
+        # What is on several attributes may be restored through any of them.
+        for path, held in search(value, name, {id(item)}, False, item) if is_bare else ():
+            found.setdefault(path, held)
         if name != "history" or not is_layer(item):  # What the last `fit` left is no state.
             found.update(with_state(value, name))
     if isinstance(item, Layer):

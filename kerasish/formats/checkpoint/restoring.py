@@ -99,7 +99,7 @@ class Restoration:
                 _shape_totals(pairs[parent], parent)
             for name, item in nodes.children_of(pairs[parent]).items():
                 node = parent.children.get(name)
-                if node is None or node.live is not None or node.kind != nodes.kind_of(item):
+                if node is None or node.live is not None or not _may_match(node, item):
                     continue
                 if node not in pairs and id(item) not in taken and id(item) not in self.matched:
                     pairs[node] = item
@@ -228,6 +228,12 @@ class Restoration:
                 f"{self.name!r} was restored only in part:{_listed(gaps)}\nIf that is meant, "
                 "write restore(path).expect_partial()."
             )
+
+
+def _may_match(node: Node, item: Any) -> bool:
+    """A bare `Checkpoint` may stand in for a layer, to restore a part of it."""
+    kind = nodes.kind_of(item)
+    return kind == node.kind or {kind, node.kind} == {LAYER, HOLDER}
 
 
 def _counts_as_match(node: Node, item: Any) -> bool:
