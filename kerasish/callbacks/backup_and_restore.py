@@ -1,23 +1,28 @@
 """BackupAndRestore: its settings and its files. `training/backups.py` says what goes into them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from kerasish.base import checks, ranks
-from kerasish.base.atomic import is_path
+from kerasish.base.atomic import atomic_write, is_path
 from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config, PathLike
 from kerasish.callbacks.callback import Callback
 from kerasish.callbacks.model_checkpoint import prepare_folder
+
+# By folder, the calls of `fit` that this process has finished and left no backup of.
+_finished: defaultdict[Path, list[str]] = defaultdict(list)
+_EARLIER_CALLS = "earlier_calls.txt"
 
 
 class BackupAndRestore(Callback):
     """Lets a `fit` that was killed go on, bit for bit, when the script is started again.
 
     Args:
-        backup_dir: A folder for this one call of `fit`.
+        backup_dir: A folder for this run.
         save_freq: "epoch", or a number of steps, counted across epochs.
         double_checkpoint: Also keep the backup before, to use if the latest is damaged.
         delete_checkpoint: Delete the backup when `fit` ends. If it is kept, the same `fit` has
@@ -38,16 +43,45 @@ class BackupAndRestore(Callback):
         self.backup_dir, self.save_freq = os.fspath(backup_dir), save_freq
         self.double_checkpoint, self.delete_checkpoint = double_checkpoint, delete_checkpoint
         self._folder = Path(backup_dir).absolute()
-        self._latest, self._previous = self._folder / "backup.h5", self._folder / "previous.h5"
-        self._is_sound = False  # Whether the latest file may replace the one before.
 
-    def _kerasish_read(self, read: Callable[[str], Config]) -> tuple[str, Config] | None:
+
+class BackupFiles:
+    """The files of one call of `fit`.
+
+    Args:
+        call: Stands for that call's model, data and epochs.
+    """
+
+    def __init__(self, settings: BackupAndRestore, call: str) -> None:
+        self.settings, self.call, self.finished = settings, call, _finished[settings._folder]
+        self.folder = settings._folder
+        prepare_folder(settings, self.folder)
+        while self._belong_to_a_later_call():
+            if ranks.is_first():
+                warn(
+                    f"BackupAndRestore: {str(self.folder)!r} holds the backup of a later call of "
+                    "fit, which will go on from it once this call has run again. To have this call "
+                    f"go on from it instead, delete its {_EARLIER_CALLS!r}."
+                )
+            self.folder /= "earlier"
+        self.latest, self.previous = self.folder / "backup.h5", self.folder / "previous.h5"
+        self.is_sound = False  # Whether the latest file may replace the one before.
+
+    def _found(self) -> list[str]:
+        paths = self.folder / "backup.h5", self.folder / "previous.h5"
+        return [str(path) for path in paths if path.exists()]
+
+    def _belong_to_a_later_call(self) -> bool:
+        listed = self.folder / _EARLIER_CALLS
+        earlier = listed.read_bytes().split() if self._found() and listed.exists() else []
+        return earlier.count(self.call.encode()) > self.finished.count(self.call)
+
+    def read(self, read: Callable[[str], Config]) -> tuple[str, Config] | None:
         """The newest sound backup, with its path."""
-        prepare_folder(self, self._folder)
-        found = [str(path) for path in (self._latest, self._previous) if path.exists()]
-        if not found and (self._folder / "latest.weights.h5").exists():
+        found = self._found()
+        if not found and (self.folder / "latest.weights.h5").exists():
             warn(
-                f"BackupAndRestore: {self.backup_dir!r} holds a backup that Keras made, which is "
+                f"BackupAndRestore: {str(self.folder)!r} holds a backup that Keras made, which is "
                 "not resumed. To go on from it, use model.load_weights and initial_epoch."
             )
         for path in found:
@@ -62,23 +96,34 @@ class BackupAndRestore(Callback):
                 continue
             if "run" not in saved:
                 raise FileError(f"BackupAndRestore: {path!r} is no backup. Use another folder.")
-            self._is_sound = path == str(self._latest)
+            self.is_sound = path == str(self.latest)
             return path, saved
         return None
 
-    def _kerasish_write(self, write: Callable[[Path], None]) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if self.double_checkpoint and self._is_sound:
+    def write(self, write: Callable[[Path], None]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not self.is_sound:
+            self._list_earlier_calls()
+        elif self.settings.double_checkpoint:
             with suppress(FileNotFoundError):
-                os.replace(self._latest, self._previous)
-        write(self._latest)
-        self._is_sound = True
+                os.replace(self.latest, self.previous)
+        write(self.latest)
+        self.is_sound = True
 
-    def _kerasish_delete(self) -> None:
+    def _list_earlier_calls(self) -> None:
+        if self.finished:
+            with atomic_write(self.folder / _EARLIER_CALLS) as file:
+                file.write("\n".join(self.finished).encode())
+        else:
+            (self.folder / _EARLIER_CALLS).unlink(missing_ok=True)
+
+    def delete(self) -> None:
         """Files that are not its own stay."""
+        self.finished.append(self.call)
         if ranks.is_first():
-            for path in *self._folder.glob(".backup.h5.*"), self._previous, self._latest:
+            own = self.previous, self.latest, self.folder / _EARLIER_CALLS
+            for path in *self.folder.glob(".backup.h5.*"), *own:
                 path.unlink(missing_ok=True)
             with suppress(OSError):
-                if self._folder != Path.cwd():
-                    self._folder.rmdir()
+                if self.folder != Path.cwd():
+                    self.folder.rmdir()

@@ -32,5 +32,7 @@ class LambdaCallback(Callback):
         for name, function in hooks.items():
             if name not in known:
                 raise checks.unknown_argument("LambdaCallback", name, known)
-            if function is not None:
+            if callable(function):
                 setattr(self, name, function)
+            elif function is not None:
+                raise checks.refuse(self, name, function, "a function", "Pass it uncalled.")

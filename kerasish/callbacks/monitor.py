@@ -3,6 +3,8 @@
 import math
 import re
 
+import numpy as np
+
 from kerasish.base import checks
 from kerasish.base.naming import suggest
 from kerasish.base.types import Logs
@@ -28,6 +30,8 @@ class MonitorCallback(Callback):
     def __init__(
         self, monitor: str, mode: str, min_delta: float = 0.0, best: float | None = None
     ) -> None:
+        if not isinstance(monitor, str):
+            raise checks.refuse(self, "monitor", monitor, "one name, such as 'val_loss'")
         self.monitor, self.best = monitor, best
         self.mode = checks.choice(self, "mode", mode, ("auto", "min", "max"))
         self.min_delta = abs(checks.number(self, "min_delta", min_delta, least=-math.inf))
@@ -53,13 +57,19 @@ class MonitorCallback(Callback):
         """The monitored value, or None after an epoch that had no validation."""
         logs = logs or {}
         if self.monitor in logs:
-            return float(logs[self.monitor])
+            if (size := np.size(logs[self.monitor])) != 1:
+                fix = "Average them, as in F1Score(average='macro')."
+                raise checks.refuse(self, "monitor", self.monitor, f"one number, not {size}", fix)
+            return float(np.ravel(logs[self.monitor])[0])
         has_validated = any(name.startswith("val_") for name in logs)
         advice = suggest(self.monitor, logs)
         if self.monitor.startswith("val_") and not has_validated:
             if self._kerasish_run_validates:
                 return None
-            advice = "Give fit validation_data or validation_split, or monitor a training figure."
+            advice = (
+                "Give fit validation_data or validation_split, and a validation_freq that its "
+                "epochs reach, or monitor a training figure."
+            )
         raise ValueError(
             f"{type(self).__name__}: monitor={self.monitor!r} is not logged. "
             f"The logs have {list(logs)}. {advice}"

@@ -1,7 +1,9 @@
 """All the state of a `fit`, on its way into a backup and out again."""
 
 import copy
+import hashlib
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import Config, Logs
 from kerasish.callbacks import BackupAndRestore, Callback
+from kerasish.callbacks.backup_and_restore import BackupFiles
 from kerasish.data.feeds import Feed
 from kerasish.formats import parts
 from kerasish.formats.checkpoint import Checkpoint, document, nodes, states
@@ -27,6 +30,7 @@ from kerasish.training import interrupts, run_identity
 from kerasish.training.place import Place
 
 _NO_STATE = "_kerasish", "stop_evaluating", "stop_predicting"
+_kept: set[Path] = set()  # The folders in which this process has left a finished call's backup.
 
 
 def _by_kind(objects: list[Any]) -> dict[str, Any]:
@@ -67,9 +71,15 @@ class Backups:
     """Made before training begins. It raises if the folder holds another model's backup."""
 
     def __init__(
-        self, files: BackupAndRestore, callbacks: list[Callback], model: Any, *feeds: Feed | None
+        self,
+        settings: BackupAndRestore,
+        callbacks: list[Callback],
+        model: Any,
+        epochs: range,
+        *feeds: Feed | None,
     ) -> None:
-        self.files, self.callbacks, self.model = files, _by_kind(callbacks), model
+        self.settings, self.callbacks, self.model = settings, _by_kind(callbacks), model
+        self.epochs = epochs
         self.feeds = dict(zip(("training", "validation"), feeds, strict=True))
         self.compiled, self.said = model._kerasish_compiled, set[str]()
         self.start: Config = {
@@ -80,14 +90,16 @@ class Backups:
         # Numbers on attributes that training changes are state; the others are the script's.
         self.numbers = {path: _numbers(item) for path, item, _ in nodes.walk(self._checkpoint())}
         self.epoch = self.steps = 0
-        self.path, self.saved = files._kerasish_read(document.read) or ("", {})
+        call = hashlib.sha256(repr((self.start, epochs)).encode()).hexdigest()[:16]
+        self.files = BackupFiles(settings, call)
+        self.path, self.saved = self.files.read(document.read) or ("", {})
         self.has_file = bool(self.saved)
         if ranks.together():
             steps = self.saved and self.saved["run"]["steps"]
             if any(x != steps for x in meetings.meet("the reading of the backup", steps)):
                 raise FileError(
                     f"BackupAndRestore: the processes find different backups in "
-                    f"{files.backup_dir!r}. Use a folder that every machine sees."
+                    f"{settings.backup_dir!r}. Use a folder that every machine sees."
                 )
         if self.saved:
             # The model may be as the run began, or as an interruption in this process left it.
@@ -145,6 +157,18 @@ class Backups:
             return place
         run = self.saved["run"]
         self.place, self.steps = Place(**run["place"]), run["steps"]
+        is_over = run["stops"] or self.place.epoch >= self.epochs.stop
+        if self.place.epoch + bool(self.place.step) > self.epochs.stop:
+            self._warn_once(
+                f"{self.path!r} has been trained beyond epochs={self.epochs.stop}, and is restored "
+                "as it is. To start afresh, delete it."
+            )
+        elif is_over and self.files.folder in _kept:
+            self._warn_once(
+                f"this call of fit trains nothing, since it restores {self.path!r}, which an "
+                "earlier call has finished. With delete_checkpoint=False, give each call a "
+                "backup_dir of its own."
+            )
         if self.start["rate"] not in (run["start"]["rate"], run["rate"]):
             self._warn_once(
                 f"training goes on with the backup's learning rate, {run['rate'] or 0:g}, not the "
@@ -224,7 +248,7 @@ class Backups:
 
     def is_due_after_step(self) -> bool:
         self.steps += 1
-        every = self.files.save_freq
+        every = self.settings.save_freq
         if not self.has_file and any(c._kerasish_logs_steps for c in self.callbacks.values()):
             return True  # Only a backup lets a restart take back what they write.
         return every != "epoch" and self.steps % int(every) == 0
@@ -238,13 +262,16 @@ class Backups:
             self._save(Place(self.epoch, step, True, logs))
 
     def after_epoch(self, logs: Logs, is_last: bool) -> None:
-        is_final = (is_last or self.model.stop_training) and not self.files.delete_checkpoint
-        if self.files.save_freq == "epoch" or is_final:
+        is_final = (is_last or self.model.stop_training) and not self.settings.delete_checkpoint
+        if self.settings.save_freq == "epoch" or is_final:
             self._save(Place(self.epoch + 1, logs=logs))
 
     def finish(self) -> None:
-        if self.files.delete_checkpoint:
-            self.files._kerasish_delete()
+        if self.settings.delete_checkpoint:
+            self.files.delete()
+            _kept.discard(self.files.folder)
+        else:
+            _kept.add(self.files.folder)
 
     def _save(self, place: Place) -> None:
         self.has_file = True
@@ -277,4 +304,4 @@ class Backups:
         }
         saved = root._kerasish_document() | {"run": run}
         with interrupts.hold:
-            self.files._kerasish_write(lambda path: document.write(path, saved))
+            self.files.write(lambda path: document.write(path, saved))

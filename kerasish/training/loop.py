@@ -126,7 +126,9 @@ def predict(model: Any, feed: Feed, callbacks: Dispatcher, verbose: int) -> Nest
     return runner.joined()
 
 
-def _backups(events: Dispatcher, model: Any, *feeds: Feed | None) -> "Backups | None":
+def _backups(
+    events: Dispatcher, model: Any, epochs: range, *feeds: Feed | None
+) -> "Backups | None":
     found = [c for c in events.callbacks if isinstance(c, BackupAndRestore)]
     if not found:
         return None
@@ -134,7 +136,7 @@ def _backups(events: Dispatcher, model: Any, *feeds: Feed | None) -> "Backups | 
         raise ValueError(f"fit: got {len(found)} BackupAndRestore callbacks, expected one.")
     from kerasish.training.backups import Backups  # Late, since it loads h5py.
 
-    return Backups(found[0], events.callbacks, model, *feeds)
+    return Backups(found[0], events.callbacks, model, epochs, *feeds)
 
 
 def fit(
@@ -152,13 +154,15 @@ def fit(
     history = model.history
     params = {"verbose": verbose, "epochs": epochs.stop, "steps": feed.steps}
     events = Dispatcher([callbacks or (), history], model, params)
-    events.announce_validation(validation is not None)
+    events.announce_validation(
+        validation is not None and any(epoch <= epochs.stop for epoch in validated_epochs)
+    )
     quiet_stop = any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in events.callbacks)
     runner, place = Trainer(model, compiled), Place(epochs.start)
     with interrupts.watching(), ExitStack() as running:
         running.enter_context(runner.running())
         # A backup that is refused is refused before any callback has touched a file.
-        backups = _backups(events, model, feed, validation)
+        backups = _backups(events, model, epochs, feed, validation)
         with _announcing_failure(events, "_kerasish_on_train_abort"):
             events.send("on_train_begin", {})
             place = backups.resume(place, verbose) if backups else place

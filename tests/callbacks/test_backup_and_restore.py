@@ -1,3 +1,4 @@
+import errno
 import functools
 import json
 import os
@@ -7,7 +8,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,7 +18,8 @@ import torch
 
 import kerasish
 from kerasish import callbacks, layers, optimizers
-from kerasish.callbacks import BackupAndRestore, LambdaCallback
+from kerasish.callbacks import BackupAndRestore, LambdaCallback, backup_and_restore
+from kerasish.training import backups
 from kerasish.training.runners import Trainer
 from tests.callbacks import runs
 from tests.callbacks.runs import X, Y
@@ -218,10 +222,92 @@ def test_other_files_in_the_folder_stay(tmp_path):
 
 
 def test_a_kept_backup_lets_a_finished_run_go_on(tmp_path):
-    for epochs in 2, 2, 4:
+    def train(epochs):
         model = small()
         fit(model, BackupAndRestore(tmp_path, 3, delete_checkpoint=False), epochs=epochs)
-        assert int(model.optimizer.iterations) == 4 * epochs
+        return model
+
+    train(2)
+    with pytest.warns(UserWarning, match="trains nothing"):
+        assert int(train(2).optimizer.iterations) == 8
+    restart()
+    assert int(train(2).optimizer.iterations) == 8
+    assert_same(train(4), uninterrupted())
+    with pytest.warns(UserWarning, match="trained beyond epochs=3"):
+        train(3)
+
+
+def restart():
+    """Forgets what a new process would not know."""
+    backup_and_restore._finished.clear()
+    backups._kept.clear()
+
+
+def stages(*listed):
+    model = frozen()
+    fit(model, *listed, epochs=2)
+    model.layers[0].trainable = True
+    model.compile(optimizers.SGD(0.01), "mse")
+    fit(model, *listed, initial_epoch=2)
+    return [model]
+
+
+def folds(*listed):
+    models = small(), small(), small()
+    for i, model in enumerate(models):
+        fit(model, *listed, data=(np.roll(X, i, 0), np.roll(Y, i, 0)), epochs=2)
+    return models
+
+
+def ensemble(*listed):
+    """Nothing but their order tells these calls apart."""
+    models = small(), small(), small()
+    for model in models:
+        fit(model, *listed, epochs=2)
+    return models
+
+
+@pytest.mark.parametrize(
+    ("script", "cuts"), [(stages, [14]), (folds, [22, 14, 6]), (ensemble, [22, 14])]
+)
+def test_calls_of_fit_that_share_a_folder_each_get_their_own_backup(script, cuts, tmp_path):
+    def run(*listed):
+        restart()
+        kerasish.utils.set_random_seed(0)
+        return script(*listed)
+
+    backup, steps = BackupAndRestore(tmp_path / "backup", 3), []
+    with pytest.warns(UserWarning, match="the backup of a later call"):
+        for count in cuts:
+            with pytest.raises(PowerCutError):
+                run(backup, cut_at("on_train_batch_end", count))
+        resumed = run(backup, LambdaCallback(on_train_batch_end=lambda *_: steps.append(1)))
+    for model, expected in zip(resumed, run(), strict=True):
+        assert_same(model, expected)
+    assert len(steps) == (16 if script is stages else 24) - 3 * len(cuts)
+    assert not os.listdir(tmp_path)
+
+
+def test_a_script_that_skips_its_finished_calls_resumes_at_once(tmp_path):
+    fit(small(units=2), BackupAndRestore(tmp_path))
+    kerasish.utils.set_random_seed(0)
+    interrupted(tmp_path)
+    restart()
+    fit(model := small(), BackupAndRestore(tmp_path))
+    assert_same(model, uninterrupted())
+
+
+@pytest.mark.parametrize("double_checkpoint", [False, True])
+def test_a_full_disk_is_an_error_that_leaves_the_backup_before(double_checkpoint, tmp_path):
+    def fill(epoch, logs):
+        if epoch == 2:
+            full.enter_context(mock.patch("os.fsync", side_effect=OSError(errno.ENOSPC, "Full")))
+
+    backup = BackupAndRestore(tmp_path, double_checkpoint=double_checkpoint)
+    with ExitStack() as full, pytest.raises(OSError, match=r"Could not write .*backup\.h5.*Full"):
+        fit(small(), backup, LambdaCallback(on_epoch_begin=fill))
+    assert len(os.listdir(tmp_path)) == 1
+    fit(model := small(), backup)
     assert_same(model, uninterrupted())
 
 

@@ -84,6 +84,14 @@ def test_a_monitored_name_must_be_logged():
         make(), callbacks.EarlyStopping(), epochs=4, validation_data=(X, Y), validation_freq=2
     )
     assert len(history["val_loss"]) == 2
+    with pytest.raises(ValueError, match="a validation_freq that its epochs reach"):
+        fit(make(), callbacks.EarlyStopping(), validation_data=(X, Y), validation_freq=4)
+    with pytest.raises(ValueError, match="one number, not 2"):
+        fit(make(), scripted(kerasish, [np.ones(2)]), callbacks.EarlyStopping("score", mode="max"))
+    with pytest.raises(ValueError, match="one name"):
+        callbacks.EarlyStopping(["loss"])
+    with pytest.raises(ValueError, match="on_epoch_end=3, expected a function"):
+        callbacks.LambdaCallback(on_epoch_end=3)
 
 
 def test_scheduler():
