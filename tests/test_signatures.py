@@ -16,7 +16,8 @@ NAMESPACES = (
 UTILS = (
     "Progbar", "array_to_img", "clear_session", "get_file", "get_source_inputs", "img_to_array",
     "load_img", "normalize", "pad_sequences", "plot_model", "register_keras_serializable",
-    "save_img", "set_random_seed", "to_categorical",
+    "save_img", "set_random_seed", "to_categorical", "image_dataset_from_directory",
+    "split_dataset", "text_dataset_from_directory", "timeseries_dataset_from_array",
 )  # fmt: skip
 DATASETS = "california_housing", "cifar10", "cifar100", "fashion_mnist", "imdb", "mnist", "reuters"
 OTHERS = [

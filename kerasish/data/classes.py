@@ -1,6 +1,7 @@
 """Targets seen as classes: class weights, and classes that a split leaves out of training."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ def _class_indices(y: np.ndarray) -> np.ndarray:
     return y
 
 
+def _is_whole(label: Any) -> bool:
+    """The keys may come from `np.unique` of float or bool targets."""
+    return isinstance(label, Real | np.bool_) and float(label).is_integer()
+
+
 def weights_by_class(
     y: Nest, class_weight: Mapping[int, float], sample_weight: Nest, sparse: bool = False
 ) -> Any:
@@ -25,7 +31,7 @@ def weights_by_class(
 
     With `sparse`, the targets are known to be labels, and not one-hot rows.
     """
-    if not isinstance(class_weight, Mapping) or not all(map(checks.is_int, class_weight)):
+    if not isinstance(class_weight, Mapping) or not all(map(_is_whole, class_weight)):
         fix = "For an array of weights, pass dict(enumerate(weights))."
         raise checks.refuse(
             "fit", "class_weight", class_weight, "a dict from class index to weight", fix

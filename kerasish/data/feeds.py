@@ -41,11 +41,11 @@ def global_streams_from(seed: int) -> Iterator[None]:
             restore(state)
 
 
-def _digest(batch: Batch) -> str:
+def digest_of(batch: Nest) -> str:
     import xxhash
 
     digest = xxhash.xxh3_64()
-    for leaf in nest.flatten(batch[0]):
+    for leaf in nest.flatten(batch):
         if leaf is not None:
             is_text = text.is_text(leaf)
             digest.update(repr(leaf.tolist()).encode() if is_text else as_array(leaf).tobytes())
@@ -225,7 +225,7 @@ class DatasetFeed(Feed):
                 host_random.generator(seed).shuffle(order)
             if reads and self.has_hooks and order:
                 head = [self.convert(dataset[order[0]])]
-                self.digest = _digest(head[0])
+                self.digest = digest_of(head[0][0])
         dataset._kerasish_skip(max(used - len(head), 0))
         return order, head
 

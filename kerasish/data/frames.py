@@ -1,7 +1,8 @@
 """pandas frames and series to arrays, and columns by name."""
 
+import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -19,16 +20,32 @@ def is_pandas(x: object) -> bool:
     return is_a(x, "pandas", "DataFrame", "Series")
 
 
-def holds_frame(x: Any) -> bool:
+def holds_frame(x: Any, is_wanted: Callable[[Any], bool] = is_frame) -> bool:
     """Looks at the first item only of a long list, which is one of rows."""
     if not isinstance(x, nest.NESTS):
-        return is_frame(x)
+        return is_wanted(x)
     items = x.values() if isinstance(x, dict) else x if len(x) <= 100 else x[:1]
-    return any(map(holds_frame, items))
+    return any(holds_frame(item, is_wanted) for item in items)
 
 
 def names_of(frame: Any) -> list[str]:
     return list(map(str, frame.columns))
+
+
+def with_headers(batch: Any, headers: Mapping[tuple, list[str]]) -> Any:
+    """`batch`, with frames again at the paths where it had some."""
+    leaves = nest.flatten(batch)
+    for at, path in enumerate(nest.paths(batch)):
+        if path in headers and np.shape(leaves[at])[1:] == (len(headers[path]),):
+            leaves[at] = sys.modules["pandas"].DataFrame(
+                leaves[at], None, headers[path], copy=False
+            )
+    return nest.pack(batch, leaves)
+
+
+def series_as_columns(x: Any) -> Any:
+    """As in Keras, a series of inputs is one feature."""
+    return nest.map_leaves(lambda one: one.to_frame() if is_a(one, "pandas", "Series") else one, x)
 
 
 def listed(names: Sequence[str]) -> str:

@@ -57,6 +57,10 @@ class PyDataset:
     def _kerasish_skip(self, count: int) -> None:
         """Says that a resumed run leaves out so many batches, which were read before."""
 
+    def _kerasish_reshuffles(self) -> bool:
+        """Whether each pass is known to have another order."""
+        return False
+
     def _kerasish_has_hooks(self) -> bool:
         return any(getattr(type(self), hook) is not getattr(PyDataset, hook) for hook in _HOOKS)
 
@@ -92,6 +96,9 @@ class Wrapped(PyDataset):
 
     def _kerasish_skip(self, count: int) -> None:
         self._forward("_kerasish_skip", None, count)
+
+    def _kerasish_reshuffles(self) -> bool:
+        return self._forward("_kerasish_reshuffles", False)
 
     def _kerasish_has_hooks(self) -> bool:
         return self._forward("_kerasish_has_hooks", True)

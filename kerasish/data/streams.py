@@ -10,16 +10,33 @@ import numpy as np
 from kerasish.backend import host_random
 from kerasish.backend.convert import as_array
 from kerasish.base import nest
+from kerasish.base.errors import warn
 from kerasish.base.types import Nest
+from kerasish.data import frames
 from kerasish.data.arrays import Arrays, is_plain_list
-from kerasish.data.feeds import Batch, Convert, Feed, global_streams_from
+from kerasish.data.feeds import Batch, Convert, Feed, digest_of, global_streams_from
 from kerasish.data.foreign import is_a
+from kerasish.data.sequence import PyDataset
 
 TORCH_DATA = "torch.utils.data"
 
 
 def is_indexed_samples(x: object) -> bool:
     return is_a(x, TORCH_DATA, "Dataset") and not is_a(x, TORCH_DATA, "IterableDataset")
+
+
+def _samplers(loader: Any) -> tuple:
+    return loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", 0)
+
+
+def reshuffles(x: Any) -> bool:
+    """Whether each pass over `x` is known to have another order."""
+    if is_a(x, TORCH_DATA, "DataLoader"):
+        random = "RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler"
+        return any(is_a(sampler, TORCH_DATA, *random) for sampler in _samplers(x))
+    if isinstance(x, PyDataset):
+        return x._kerasish_reshuffles()
+    return hasattr(x, "_kerasish_stage") and x._kerasish_stage.reshuffles
 
 
 def subset(dataset: Any, rows: range) -> Any:
@@ -147,7 +164,7 @@ class LoaderFeed(StreamFeed):
     def __init__(self, loader: Any, convert: Convert, steps: int | None, goes_on: bool) -> None:
         super().__init__(loader, convert, steps, goes_on)
         self.is_random = not is_a(loader.dataset, TORCH_DATA, "IterableDataset")
-        samplers = loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", 0)
+        samplers = _samplers(loader)
         if any(getattr(sampler, "num_replicas", 1) > 1 for sampler in samplers):
             raise ValueError(
                 "Got a DataLoader with a DistributedSampler, expected one that gives every process "
@@ -178,26 +195,60 @@ class LoaderFeed(StreamFeed):
 
 
 class PipelineFeed(Feed):
-    """From a `kerasish.data.Dataset`. One that only picks rows of arrays is cut like arrays."""
+    """From a `kerasish.data.Dataset`. One that only picks rows of arrays is cut like arrays.
+
+    A function in it may have state that nobody sees. So a position has a digest of the last batch,
+    which `resume` makes again.
+    """
 
     def __init__(
         self, dataset: Any, check: Callable[[Nest], Arrays], steps: int | None, goes_on: bool
     ) -> None:
         super().__init__(dataset, steps, goes_on, True)
-        self.check, self.number = check, dataset._kerasish_passes
-        whole = dataset._kerasish_arrays
-        self.arrays = None if whole is None else check(whole)
+        self.stage = stage = dataset._kerasish_stage
+        self.check, self.number = check, stage.next_pass
+        self.arrays = None if stage.arrays is None else self._checked(stage.arrays)
+        self.last: tuple[tuple[int, int, int], Nest] | None = None  # A place, and its batch.
+        self.differs: str | None = None
 
     @property
     def inexact(self) -> str | None:  # type: ignore[override]
-        return self.source._kerasish_inexact
+        return self.stage.inexact or self.differs
 
     def _length(self) -> int | None:
         return max(int(self.source.cardinality()), 0) or None
 
+    def _checked(self, batch: Nest) -> Arrays:
+        headers = self.stage.headers
+        return self.check(frames.with_headers(batch, headers) if headers else batch)
+
+    def _batches(self, seed: int, number: int, skip: int) -> Iterator[Batch]:
+        for index, batch in enumerate(self.stage.read(seed, number, skip), skip):
+            self.last = (seed, number, index), batch
+            yield self._checked(batch).as_batch()
+
     def _open(self, seed: int) -> Iterator[Batch]:
         if (arrays := self.arrays) is None:
-            batches = self.source._kerasish_pass(seed, self.number, self.used)
-            return (self.check(batch).as_batch() for batch in batches)
-        blocks = self.source._kerasish_rows(seed, self.number, self.used)
+            return self._batches(seed, self.number, self.used)
+        blocks = self.stage.read_rows(seed, self.number, self.used)
         return chain.from_iterable(arrays.batches(rows.shape[1], rows.ravel()) for rows in blocks)
+
+    def position(self) -> dict[str, Any]:
+        last = self.last and [*self.last[0], digest_of(self.last[1])]
+        return super().position() | {"last": last}
+
+    def resume(self, position: dict[str, Any]) -> None:
+        super().resume(position)
+        if not (last := position.get("last")) or self.inexact:
+            return
+        again = self._batches(*last[:3])
+        next(again, None)
+        if last[:3] == [self.seed, self.number, self.used - 1]:
+            self.stream = again
+        if self.position()["last"] != last and not self.inexact:
+            self.differs = "it gives other batches than it did before the interruption"
+            warn(
+                f"fit: the Dataset cannot be resumed exactly, since {self.differs}. Its data has "
+                "changed, or a function in it has state. For random numbers, use random layers or "
+                "kerasish.random."
+            )

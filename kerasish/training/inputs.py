@@ -40,6 +40,9 @@ def source_for(
 ) -> Arrays:
     one_input, one_output, keep_float64 = model._kerasish_data_needs()
     x, y, new_columns = columns.matched(model, x, y)
+    # A graph gives each input the rank that it needs.
+    if model._kerasish_graph is None and frames.holds_frame(x, frames.is_pandas):
+        x = frames.series_as_columns(x)
     x = to_arrays(model._kerasish_split_inputs(x), "x", one_input, lambda: takes_text(model))
     if is_plain_list(y) and 1 < len(y) == _output_count(model) != len(nest.flatten(x)[0]):
         y = [to_arrays(one, f"y[{i}]") for i, one in enumerate(y)]
@@ -116,24 +119,30 @@ def _batch_feed(
     trains: bool = False,
     class_weight: Any = None,
 ) -> Feed:
-    is_first = True
+    stage = getattr(x, "_kerasish_stage", None)
+    may_be_sample = not (stage and stage.is_batched)
 
     def check(batch: Nest) -> Arrays:
-        nonlocal is_first
+        nonlocal may_be_sample
         parts = _parts(model, batch)
-        if is_first and getattr(x, "_kerasish_unbatched", True) and _is_one_sample(model, parts):
+        if may_be_sample and _is_one_sample(model, parts):
             fix = "Call .batch(32) on it." if hasattr(x, "batch") else "Stack several into each."
             raise ValueError(
                 f"The {type(x).__name__} gives single samples, expected batches. {fix}"
             )
-        is_first = False
-        source = source_for(model, *parts, trains=trains)  # type: ignore[misc]
+        try:
+            source = source_for(model, *parts, trains=trains)  # type: ignore[misc]
+        except (TypeError, ValueError) as error:
+            hint = " If it is one sample, call .batch(32)." * (may_be_sample and bool(stage))
+            error.add_note(f"In a batch from the {type(x).__name__}.{hint}")
+            raise
+        may_be_sample = False
         return with_class_weights(source, class_weight, model._kerasish_compiled)
 
     def convert(batch: Nest) -> Batch:
         return check(batch).as_batch()
 
-    if hasattr(x, "_kerasish_pass"):
+    if stage:
         return streams.PipelineFeed(x, check, steps, trains)
     if is_a(x, streams.TORCH_DATA, "DataLoader"):
         return streams.LoaderFeed(x, convert, steps, trains)
@@ -170,11 +179,11 @@ def single_pass(
     size = _count(owner, "batch_size", batch_size) or _BATCH_SIZE
     if _gives_batches(model, x, y is None and owner != "predict"):
         _check_beside_batches(owner, x, {steps_name: steps}, y=y, sample_weight=sample_weight)
-        if owner == "predict" and getattr(x, "_kerasish_reshuffles", False):
+        if owner == "predict" and streams.reshuffles(x):
             warn(
-                "predict: the Dataset has a new order in each pass, so the predictions do not line "
-                "up with labels or file_paths from another pass. Make it with shuffle=False, or "
-                "call the model on each batch in a loop."
+                f"predict: the {type(x).__name__} has a new order in each pass, so the predictions "
+                "do not line up with its files or with labels from another pass. Make it with "
+                "shuffle=False, or call the model on each batch in a loop."
             )
         feed = _batch_feed(model, x, size, steps)
         feed.steps_name = steps_name
@@ -230,7 +239,8 @@ def for_validation(
     if isinstance(data, list | tuple) and not 1 <= len(data) <= 3:
         raise ValueError(f"{owner}: expected (x, y) or (x, y, sample_weight).")
     parts = unpack_x_y_sample_weight(data)
-    if frames.holds_frame(parts):
+    stage = getattr(parts[0], "_kerasish_stage", None)
+    if frames.holds_frame(parts) or (stage and stage.headers):
         training.peek()  # If its batches are frames, the first one decides the columns.
     if has_targets and parts[1] is None and not _gives_batches(model, parts[0], True):
         raise ValueError(f"{owner}: got no targets, expected (x, y).")

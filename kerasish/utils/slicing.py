@@ -9,7 +9,8 @@ import numpy as np
 
 from kerasish.base import checks, nest
 from kerasish.base.types import Nest
-from kerasish.data.dataset import Dataset, elements, passes, rows
+from kerasish.data.dataset import Dataset, elements, ordering, passes, rows
+from kerasish.data.dataset.stage import Stage, of_columns
 from kerasish.data.foreign import is_a
 from kerasish.data.stored import Stored
 
@@ -91,22 +92,22 @@ def _sizes(left: Any, right: Any, total: int) -> tuple[int, int]:
     return first, second
 
 
-def _in_memory(dataset: Dataset) -> tuple[Nest, int | None]:
+def _in_memory(stage: Stage) -> tuple[Nest, int | None]:
     """Its samples as arrays, and its batch size."""
-    if dataset._kerasish_size == math.inf:
+    if stage.size == math.inf:
         raise ValueError("split_dataset: got an infinite Dataset. Split it before you repeat it.")
     # A cache draws the same in every process, so a restarted run has the same parts.
-    items = list(dataset.cache()._kerasish_pass(0, 0))
+    items = list(ordering.cached(stage).read(0, 0))
     if not items:
         raise ValueError("split_dataset: got an empty Dataset, expected samples.")
-    join = np.stack if dataset._kerasish_unbatched else np.concatenate
+    join = np.concatenate if stage.is_batched else np.stack
     try:
         columns = [join(list(map(elements.to_array, column))) for column in elements.columns(items)]
     except ValueError as error:
         raise ValueError(
             f"split_dataset: expected samples of one shape ({error}). Use take and skip instead."
         ) from None
-    batch_size = None if dataset._kerasish_unbatched else elements.row_count(items[0])
+    batch_size = elements.row_count(items[0]) if stage.is_batched else None
     return nest.pack(items[0], columns), batch_size
 
 
@@ -130,10 +131,12 @@ def split_dataset(
     checks.unsupported("split_dataset", preferred_backend=preferred_backend)
     is_torchs, batch_size = is_a(dataset, "torch.utils.data", "Dataset"), None
     if isinstance(dataset, Dataset):
-        dataset, batch_size = _in_memory(dataset)
+        headers = dataset._kerasish_stage.headers
+        dataset, batch_size = _in_memory(dataset._kerasish_stage)
     elif not is_torchs:
         is_several = isinstance(dataset, list) and all(hasattr(x, "shape") for x in dataset)
-        dataset = elements.from_user(tuple(dataset) if is_several else dataset, rows.to_column)
+        dataset = tuple(dataset) if is_several else dataset
+        dataset, headers = elements.from_user(dataset, rows.to_column), elements.headers(dataset)
     order = list(range(len(dataset) if is_torchs else elements.row_count(dataset)))
     left, right = _sizes(left_size, right_size, len(order))
     if shuffle:
@@ -149,7 +152,7 @@ def split_dataset(
                 return Stored(places, lambda some: column[places[some]])
             return None if column is None else column[places]
 
-        samples = Dataset.from_tensor_slices(nest.map_leaves(picked, dataset))
+        samples = Dataset(of_columns(nest.map_leaves(picked, dataset), len(places), headers))
         return samples if batch_size is None else samples.batch(batch_size)
 
     return part(order[:left]), part(order[-right:])

@@ -7,6 +7,7 @@ import pytest
 
 import kerasish
 from kerasish import Input, Model, Sequential, layers
+from kerasish.data import Dataset
 from tests.support import ROOT, assert_close, assert_identical
 
 pd = pytest.importorskip("pandas")
@@ -239,3 +240,51 @@ def test_any_mix_of_dtypes_keeps_its_values(rng):
         x = rng.integers(0, 2, (5, 2))
         table = pd.DataFrame(x, columns=["a", "b"]).astype(dict(zip("ab", pair, strict=True)))
         assert (Sequential([layers.Identity()]).predict(table, verbose=0) == x).all(), pair
+
+
+def zipped(x, y):
+    return Dataset.zip(Dataset.from_tensor_slices(x).repeat(), Dataset.from_tensor_slices(y))
+
+
+PIPELINES = {
+    "rows": lambda *data: Dataset.from_tensor_slices(data).batch(5),
+    "elements": lambda *data: zipped(*data).filter(lambda x, y: True).batch(5).cache().prefetch(1),
+    "whole": lambda *data: Dataset.from_tensors(data),
+    "split": lambda *data: Dataset.concatenate(*kerasish.utils.split_dataset(data, 5)).batch(5),
+}
+
+
+@pytest.mark.parametrize("validation", ["rows", "elements"])
+@pytest.mark.parametrize("training", PIPELINES)
+def test_a_dataset_keeps_the_names_of_its_frames(frame, training, validation):
+    y, backwards = np.arange(12.0), frame[NAMES[::-1]]
+    model = Sequential([layers.Dense(1)])
+    model.compile("sgd", "mse")
+    held_out = PIPELINES[validation](backwards, y)
+    history = model.fit(PIPELINES[training](frame, y), validation_data=held_out, verbose=0).history
+    assert history["val_loss"] == [pytest.approx(model.evaluate(numbers(frame), y, verbose=0))]
+    expected = model.predict(numbers(frame), verbose=0)
+    assert_close(model.predict(backwards, verbose=0), expected)
+    assert_close(model.predict(PIPELINES[training](backwards, y), verbose=0), expected)
+    with pytest.raises(ValueError, match="no column 'size'"):
+        model.predict(PIPELINES[training](frame[NAMES[1:]], y))
+
+
+def test_a_function_may_move_columns_so_names_end_at_map(frame):
+    model = Sequential([layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(frame, np.arange(12.0), verbose=0)
+    forwards, backwards = map(Dataset.from_tensor_slices, (frame, frame[NAMES[::-1]]))
+    turned = backwards.map(lambda row: row[::-1]).batch(5)
+    assert_close(model.predict(turned, verbose=0), model.predict(frame, verbose=0))
+    with pytest.raises(ValueError, match="got the columns 'zone'.* after 'size'"):
+        forwards.concatenate(backwards)
+
+
+@pytest.mark.parametrize("make", [Subclassed, lambda: Sequential([layers.Dense(1)])])
+def test_a_series_of_inputs_is_one_feature(frame, make):
+    model = make()
+    model.compile("sgd", "mse")
+    model.fit(frame["size"], frame["rooms"], verbose=0)
+    expected = model.predict(numbers(frame)[:, :1], verbose=0)
+    assert_identical(model.predict(frame["size"], verbose=0), expected)

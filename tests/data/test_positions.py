@@ -12,6 +12,7 @@ import kerasish
 from kerasish.base import seeds
 from kerasish.preprocessing.image import ImageDataGenerator
 from kerasish.training import inputs
+from kerasish.utils import timeseries_dataset_from_array
 
 X = np.arange(22, dtype="float32").reshape(11, 2)
 Y = np.arange(11, dtype="float32")
@@ -61,6 +62,10 @@ def slices():
     return kerasish.data.Dataset.from_tensor_slices((X, Y))
 
 
+def noisy_pipeline():
+    return slices().shuffle(5).map(lambda x, y: (x + float(kerasish.random.uniform(())), y), 2)
+
+
 def endless():
     for count in range(1000):
         yield X[:3] + count, Y[:3]
@@ -82,6 +87,9 @@ SOURCES = {
     "pipeline": lambda: (slices().shuffle(11).batch(3), None),
     "seeded pipeline": lambda: (slices().shuffle(4, seed=1).batch(3), None),
     "mapped pipeline": lambda: (slices().shuffle(5).map(lambda x, y: (-x, y)).batch(3), None),
+    "filtered pipeline": lambda: (noisy_pipeline().filter(lambda x, y: True).batch(3), None),
+    "cached pipeline": lambda: (noisy_pipeline().cache().shuffle(5).batch(3).prefetch(1), None),
+    "windows": lambda: (timeseries_dataset_from_array(X, Y, 2, batch_size=3, shuffle=True), None),
     "flow": lambda: flow(None),
     "seeded flow": lambda: flow(4),
 }
@@ -204,5 +212,20 @@ def test_a_dataset_that_starts_from_another_order_is_found_out(at):
     _, backups = run(feed_of(SOURCES["reshuffling"], None))
     feed = feed_of(SOURCES["reshuffling"], None, seed=1)
     with pytest.warns(UserWarning, match="Reshuffling cannot be resumed exactly.*set_random_seed"):
+        feed.resume(json.loads(backups[at][1]))
+    assert feed.inexact
+
+
+@pytest.mark.parametrize("at", [2, 4, 7])
+@pytest.mark.parametrize("state", ["its own", "global, in later calls"])
+def test_a_function_with_hidden_state_is_found_out(state, at):
+    def make():
+        draw = np.random.default_rng(0).random if state == "its own" else np.random.rand
+        return slices().map(lambda x, y: (x + draw() if y else x, y)).batch(3), None
+
+    _, backups = run(feed_of(make, None))
+    feed = feed_of(make, None)
+    assert feed.inexact is None
+    with pytest.warns(UserWarning, match="Dataset cannot be resumed exactly.*has state"):
         feed.resume(json.loads(backups[at][1]))
     assert feed.inexact

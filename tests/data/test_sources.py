@@ -14,7 +14,7 @@ from torch.utils import data as torch_data
 
 import kerasish
 from kerasish import Input, Model, Sequential, layers
-from kerasish.data import stored
+from kerasish.data import classes, stored
 from tests.support import ROOT, assert_close, assert_identical, floats, run_python
 
 sparse = pytest.importorskip("scipy.sparse")
@@ -120,8 +120,21 @@ def test_a_map_that_was_read_is_not_resident(rng, store):
 
 
 def test_predictions_in_a_new_order_each_time_are_warned_of(data):
-    with pytest.warns(UserWarning, match="do not line up"):
-        classifier().predict(slices(*data).shuffle(14).batch(4), verbose=0)
+    flow = kerasish.preprocessing.image.ImageDataGenerator().flow(np.ones((5, 2, 2, 1)))
+    loader = torch_data.DataLoader(Samples(*data), 4, shuffle=True)
+    for source in slices(*data).shuffle(14).batch(4), loader, flow:
+        with pytest.warns(UserWarning, match="do not line up"):
+            kerasish.Sequential([kerasish.layers.Identity()]).predict(source, verbose=0)
+    classifier().predict(torch_data.DataLoader(Samples(*data), 4), verbose=0)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bool"])
+def test_the_classes_of_class_weight_may_be_of_the_targets_dtype(dtype):
+    y = np.array([0, 1, 1], dtype)
+    weights = dict(zip(np.unique(y), (2, 3), strict=True))
+    assert classes.weights_by_class(y, weights, None).tolist() == [2, 3, 3]
+    with pytest.raises(ValueError, match="from class index to weight"):
+        classes.weights_by_class(y, {0.5: 2}, None)
 
 
 def test_an_error_in_a_step_ends_a_pipeline_s_threads(data):
@@ -328,6 +341,8 @@ def test_mistakes_with_sources_are_explained(data):
     for source in slices(x, y), slices(x):
         with pytest.raises(ValueError, match=r"gives single samples.*Call \.batch\(32\)"):
             classifier().predict(source)
+    with pytest.raises(ValueError, match=r"unequal length.*\n.*Dataset. If it is one sample, call"):
+        kerasish.Sequential([kerasish.layers.Dense(1)]).predict(slices(x, y[:, None]))
     with pytest.raises(ValueError, match=r"shapes \[\(2,\), \(3,\)\].*collate_fn"):
         outcome(Stream([x[0], x[1, :2]], y[:2]))
     with pytest.raises(TypeError, match="Got function as x.*call it"):
@@ -377,6 +392,19 @@ np.testing.assert_allclose(model.predict(tf.constant(x), 4), model.predict(x, 4)
 expected = model.evaluate(x, y, 4, sample_weight=weights)
 assert model.evaluate(rows.batch(4).repeat(), steps=3) == expected
 assert model.evaluate(rows.filter(lambda *row: True).batch(4)) == expected
+model.compile("sgd", kerasish.losses.SparseCategoricalCrossentropy(from_logits=True))
+y = y.argmax(1)
+start, options = model.get_weights(), dict(epochs=2, class_weight={0: 3}, verbose=0)
+options |= dict(shuffle=False, batch_size=4)
+ours = model.fit(x, y, sample_weight=weights, validation_data=(x, y), **options).history
+trained = model.get_weights()
+pairs = tf.data.Dataset.from_tensor_slices((x, y)).batch(4)
+labelled = tf.data.Dataset.from_tensor_slices((x, y, weights)).batch(4).prefetch(1)
+for source, steps in (labelled, None), (labelled.repeat(), labelled.cardinality()):
+    model.set_weights(start)
+    theirs = model.fit(source, validation_data=pairs, steps_per_epoch=steps, **options).history
+    assert theirs == ours
+    np.testing.assert_equal(model.get_weights(), trained)
 lookup = kerasish.Sequential([kerasish.layers.StringLookup(vocabulary=["a", "é"])])
 words = tf.data.Dataset.from_tensor_slices(["é", "a", "z"]).batch(2)
 assert lookup.predict(words).tolist() == [2, 1, 0]
@@ -387,12 +415,12 @@ for source, message in (rows, "Call .batch"), (rows.batch(4).repeat(), "never en
 
 
 def test_tensorflow_s_own_datasets():
-    """Its packages join ours in a process without torch, so this evaluates and predicts."""
+    """Its packages join ours in a process of their own."""
     venv = Path(os.environ.get("KERASISH_TF_VENV", ROOT / ".venv-tf"))
     packages = venv / "lib/python{}.{}/site-packages".format(*sys.version_info)
     if not packages.exists():
         pytest.skip("needs TensorFlow: run `make tensorflow`, or set KERASISH_TF_VENV")
-    environment = os.environ | {"KERASISH_BACKEND": "numpy", "KERAS_BACKEND": "tensorflow"}
+    environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
     command = [sys.executable, "-c", WITH_TENSORFLOW, packages]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -6,65 +6,20 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kerasish.backend import host_random
 from kerasish.base import checks, dtypes, nest, seeds
-from kerasish.base.errors import warn
 from kerasish.base.types import DType, Nest
-from kerasish.data.dataset import elements, passes, rows, specs, streams
+from kerasish.data.dataset import elements, joining, ordering, rows, specs, streams
 from kerasish.data.dataset.passes import Pass, UserFunction
+from kerasish.data.dataset.stage import Open, Size, Stage, of_columns, of_list, replayed
 
 AUTOTUNE = -1
 INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
 _MOST_THREADS, _AUTO_PREFETCH = 8, 2
-
-Size = Any  # An int, `math.inf`, or None if only a pass tells.
-Open = Callable[[Pass, int], Iterator[Any]]
-
-
-class _Shuffle:
-    """A stage that gives a new order in each pass."""
-
-    def __init__(self, is_seeded: bool) -> None:
-        self.is_seeded, self.passes = is_seeded, 0
-        self.cuts: set[str] = set()  # Which of `take` and `skip` come after it.
-
-    @property
-    def is_split(self) -> bool:
-        return len(self.cuts) > 1
-
-
-@dataclass(frozen=True)
-class _Stage:
-    """The last stage of a pipeline. What it does not set, it has from the one before."""
-
-    open: Open  # Starts a pass without its first elements. Gives row numbers if there are columns.
-    size: Size
-    spec: Callable[[], Nest] | None = None  # None where the first element tells.
-    columns: Nest = None
-    is_in_order: bool = False  # Whether the row numbers are simply 0, 1, 2...
-    is_batched: bool = False
-    depth: int = 0
-    functions: tuple[UserFunction, ...] = ()
-    shuffles: tuple[_Shuffle, ...] = ()
-    splittable: tuple[_Shuffle, ...] = ()  # Those of `shuffles` with no `repeat` after them.
-    cut_from: tuple[_Shuffle, ...] = ()  # Those of them with a `take` or a `skip` after them.
-
-    def elements(self, run: Pass, skip: int = 0) -> Iterator[Nest]:
-        stream = self.open(run, skip)
-        return stream if self.columns is None else rows.gather(self.columns, stream)
-
-    def cut(self, stream: Iterator[Any], start: int, stop: int | None = None) -> Iterator[Any]:
-        return (itertools.islice if self.columns is None else rows.cut)(stream, start, stop)
-
-
-def _replayed(open_stream: Callable[[Pass], Iterator[Nest]]) -> Open:
-    """For a stage that finds its place only by making the elements before it."""
-    return lambda run, skip: itertools.islice(open_stream(run), skip, None)
 
 
 def _count(owner: str, name: str, value: Any, least: int = 1) -> int:
@@ -95,43 +50,12 @@ class Dataset:
     """
 
     def __init__(self, stage: Any) -> None:
-        if not isinstance(stage, _Stage):
+        if not isinstance(stage, Stage):
             raise TypeError("Make a Dataset with one of its functions, such as from_tensor_slices.")
         self._stage = stage
 
     def _then(self, open: Open, size: Size, **changes: Any) -> "Dataset":
-        stage = self._stage
-        inherited = {"spec": lambda: self.element_spec, "columns": None, "is_in_order": False}
-        changes = inherited | {"depth": stage.depth + 1} | changes
-        return Dataset(replace(stage, open=open, size=size, **changes))
-
-    @staticmethod
-    def _joined(parts: list["Dataset"], open: Open, size: Size, spec: Callable) -> "Dataset":
-        stages = [part._stage for part in parts]
-        gathered: dict[str, Any] = {
-            field: tuple(dict.fromkeys(x for stage in stages for x in getattr(stage, field)))
-            for field in ("functions", "shuffles", "splittable", "cut_from")
-        }
-        is_batched = any(stage.is_batched for stage in stages)
-        depth = max(stage.depth for stage in stages) + 1
-        return Dataset(_Stage(open, size, spec, is_batched=is_batched, depth=depth, **gathered))
-
-    @staticmethod
-    def _of_columns(columns: Nest, count: int) -> "Dataset":
-        def spec() -> Nest:
-            def of(column: Any) -> Any:
-                return None if column is None else specs.TensorSpec(column.shape[1:], column.dtype)
-
-            return nest.map_leaves(of, columns)
-
-        return Dataset(
-            _Stage(lambda _, skip: rows.in_sequence(count, skip), count, spec, columns, True)
-        )
-
-    @staticmethod
-    def _of_list(items: list[Nest], is_batched: bool = False) -> "Dataset":
-        stage = _Stage(lambda _, skip: iter(items[skip:]), len(items), is_batched=is_batched)
-        return Dataset(stage)
+        return Dataset(self._stage.then(open, size, **changes))
 
     # Sources
 
@@ -140,14 +64,16 @@ class Dataset:
         """The rows of an array, or of a tuple or dict of arrays. A list counts as one array."""
         try:
             columns = elements.from_user(tensors, rows.to_column)
-            return Dataset._of_columns(columns, elements.row_count(columns))
+            headers = elements.headers(tensors)
+            return Dataset(of_columns(columns, elements.row_count(columns), headers))
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name or 'Dataset.from_tensor_slices'}: {error}") from None
 
     @staticmethod
     def from_tensors(tensors: Nest, name: str | None = None) -> "Dataset":
         """One element."""
-        return Dataset._of_list([elements.from_user(tensors)], is_batched=True)
+        stage = of_list([elements.from_user(tensors)], is_batched=True)
+        return Dataset(replace(stage, headers=elements.headers(tensors)))
 
     @staticmethod
     def from_generator(
@@ -173,8 +99,8 @@ class Dataset:
         source.inexact = f"{source.label} may not yield the same elements again"
         convert, stated = specs.declared(label, output_types, output_shapes, output_signature)
         spec = None if stated is None else lambda: stated
-        open = _replayed(lambda run: streams.generate(run, source, tuple(args or ()), convert))
-        return Dataset(_Stage(open, None, spec, functions=(source,)))
+        open = replayed(lambda run: streams.generate(run, source, tuple(args or ()), convert))
+        return Dataset(Stage(open, None, spec, functions=(source,)))
 
     @staticmethod
     def list_files(
@@ -199,7 +125,7 @@ class Dataset:
         """The numbers of Python's `range`."""
         numbers = builtins.range(*args)
         column = rows.Range(numbers, dtypes.standardize_dtype(output_type))
-        return Dataset._of_columns(column, len(numbers))
+        return Dataset(of_columns(column, len(numbers), {}))
 
     @staticmethod
     def zip(*args: Nest, datasets: Nest = None, name: str | None = None) -> "Dataset":
@@ -208,53 +134,12 @@ class Dataset:
             raise TypeError("Dataset.zip: expected data sets, either by position or as `datasets`.")
         template = datasets if not args else args[0] if len(args) == 1 else args
         template = tuple(template) if isinstance(template, list) else template
-        parts = [_checked("zip", part) for part in nest.flatten(template)]
-        stages = [part._stage for part in parts]
-        sizes = [stage.size for stage in stages]
-        size: Size = None if None in sizes else min(sizes)
-        if all(stage.is_in_order and stage.size == size for stage in stages):
-            return Dataset._of_columns(nest.pack(template, [s.columns for s in stages]), size)
-        shuffles = [one for stage in stages for one in stage.shuffles if not one.is_seeded]
-        if len(set(shuffles)) < len(shuffles):
-            warn(
-                "Dataset.zip: several inputs come from one shuffle, and each gets an order of its "
-                "own, so their elements do not belong together. To keep pairs, zip before you "
-                "shuffle. For independent orders, call shuffle once for each input."
-            )
-
-        def open(run: Pass, skip: int) -> Iterator[Nest]:
-            opened = [stage.elements(run.aside(i), skip) for i, stage in enumerate(stages)]
-            return (nest.pack(template, items) for items in zip(*opened, strict=False))
-
-        def spec() -> Nest:
-            return nest.pack(template, [part.element_spec for part in parts])
-
-        return Dataset._joined(parts, open, size, spec)
+        stages = [_checked("zip", part)._stage for part in nest.flatten(template)]
+        return Dataset(joining.zipped(template, stages))
 
     def concatenate(self, dataset: "Dataset", name: str | None = None) -> "Dataset":
         """These elements, then those of `dataset`."""
-        first, second = self._stage, _checked("concatenate", dataset)._stage
-        sizes = first.size, second.size
-        size = math.inf if math.inf in sizes else None if None in sizes else sum(sizes)
-
-        def open(run: Pass, skip: int) -> Iterator[Nest]:
-            if first.size is None and skip:
-                yield from itertools.islice(open(run, 0), skip, None)
-                return
-            last = None
-            if first.size is None or skip < first.size:
-                for last in first.elements(run.again(0), skip):
-                    yield last
-            for item in second.elements(run.again(1), max(skip - (first.size or 0), 0)):
-                if last is not None and nest.paths(item) != nest.paths(last):
-                    raise ValueError(
-                        f"Dataset.concatenate: got {elements.summary(item)} after "
-                        f"{elements.summary(last)}, expected elements of one structure."
-                    )
-                last = None
-                yield item
-
-        return Dataset._joined([self, dataset], open, size, lambda: self.element_spec)
+        return Dataset(joining.concatenated(self._stage, _checked("concatenate", dataset)._stage))
 
     # Functions of elements
 
@@ -287,16 +172,16 @@ class Dataset:
             return streams.apply(run, function, stage.elements(run, skip), skip, threads)
 
         def spec() -> Nest:
-            return specs.of_element(mapped._first(), specs.free_axes(self.element_spec))
+            return specs.of_element(mapped._stage.first(), specs.free_axes(self.element_spec))
 
-        mapped = self._then(open, stage.size, spec=spec, **changes)
+        mapped = self._then(open, stage.size, spec=spec, headers={}, **changes)
         return mapped
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> "Dataset":
         """The elements for which `predicate` returns True."""
         stage = self._stage
         function, changes = self._calling(name or "Dataset.filter", predicate)
-        open = _replayed(lambda run: streams.keep(run, function, stage.elements(run)))
+        open = replayed(lambda run: streams.keep(run, function, stage.elements(run)))
         return self._then(open, None, **changes)
 
     def flat_map(self, map_func: Callable[..., Any], name: str | None = None) -> "Dataset":
@@ -308,10 +193,10 @@ class Dataset:
             for index, item in enumerate(stage.elements(run)):
                 inner = function(run, index, item, lambda result: _checked("flat_map", result))
                 for element in inner._stage.elements(run.again(function.depth, index)):
-                    function.inexact = function.inexact or inner._kerasish_inexact
+                    function.inexact = function.inexact or inner._stage.inexact
                     yield element
 
-        return self._then(_replayed(open), None, spec=None, **changes)
+        return self._then(replayed(open), None, spec=None, headers={}, **changes)
 
     def enumerate(self, start: int = 0, name: str | None = None) -> "Dataset":
         """Pairs of a running number and an element."""
@@ -322,7 +207,7 @@ class Dataset:
             return zip(numbers, stage.elements(run, skip), strict=False)
 
         number = specs.TensorSpec((), "int64")
-        return self._then(open, stage.size, spec=lambda: (number, self.element_spec))
+        return self._then(open, stage.size, spec=lambda: (number, self.element_spec), headers={})
 
     def apply(self, transformation_func: Callable[["Dataset"], "Dataset"]) -> "Dataset":
         """`transformation_func(self)`, for use in a chain of calls."""
@@ -344,84 +229,27 @@ class Dataset:
             seed: Equal seeds give data sets of equal length, with equal buffers, the same orders.
             reshuffle_each_iteration: Whether each pass has a new order.
         """
-        stage, shuffle = self._stage, _Shuffle(seed is not None)
+        stage = self._stage
         is_whole = buffer_size == UNKNOWN_CARDINALITY and stage.size != math.inf
         size = 2**62 if is_whole else _count("shuffle", "buffer_size", buffer_size)
         seed = None if seed is None else checks.integer("Dataset.shuffle", "seed", seed, None)
-        fixed_seed = passes.new_fixed_seed() if seed is None else seed
         reshuffles = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
-        on_rows = stage.columns is not None and not stage.is_batched
-
-        def open(run: Pass, skip: int) -> Iterator[Any]:
-            if not reshuffles or shuffle in run.frozen:
-                draws = host_random.generator(passes.mix(fixed_seed))
-            else:
-                own = run.own_seed(stage.depth) if seed is None else passes.mix(seed, run.turn)
-                draws = host_random.generator(own)
-            if on_rows:
-                return rows.cut(rows.shuffle(stage.open(run, 0), size, draws), skip)
-            return itertools.islice(streams.shuffle(stage.elements(run), size, draws), skip, None)
-
-        new = (shuffle,) if reshuffles else ()
-        changes = {"shuffles": stage.shuffles + new, "splittable": stage.splittable + new}
-        return self._then(open, stage.size, columns=stage.columns if on_rows else None, **changes)
+        return Dataset(ordering.shuffled(stage, size, seed, reshuffles))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> "Dataset":
         """`count` passes in a row. None or -1 never ends."""
-        stage = self._stage
         count = -1 if count is None else _count("repeat", "count", count, -1)
-        if count == 0 or stage.size == 0:
-            size: Size = 0
-        else:
-            size = math.inf if count < 0 else stage.size and stage.size * count
-
-        def turns(run: Pass, first: int, skip: int) -> Iterator[Any]:
-            for turn in itertools.count(first) if count < 0 else builtins.range(first, count):
-                is_empty = count < 0 and not skip
-                for item in stage.open(run.again(turn), skip):
-                    is_empty = False
-                    yield item
-                if is_empty:
-                    return
-                skip = 0
-
-        def open(run: Pass, skip: int) -> Iterator[Any]:
-            if stage.size and stage.size != math.inf:
-                return turns(run, *divmod(skip, stage.size))
-            return stage.cut(turns(run, 0, 0), skip)
-
-        return self._then(open, size, columns=stage.columns, splittable=())
-
-    def _part(self, cut: str, start: int, count: int | None) -> "Dataset":
-        stage = self._stage
-        for shuffle in stage.splittable if start or count else ():
-            if shuffle.cuts and cut not in shuffle.cuts:
-                warn(
-                    "Dataset: take and skip split a shuffle that gives a new order in each pass, "
-                    "which would mix the parts. From now on both keep one order. Split first and "
-                    "shuffle the training part after, or use utils.split_dataset."
-                )
-            shuffle.cuts.add(cut)
-
-        def open(run: Pass, skip: int) -> Iterator[Any]:
-            frozen = {shuffle for shuffle in stage.splittable if shuffle.is_split}
-            stream = stage.open(replace(run, frozen=run.frozen | frozen), start + skip)
-            return stream if count is None else stage.cut(stream, 0, max(count - skip, 0))
-
-        size = stage.size and max(stage.size - start, 0)
-        size = size if size is None or count is None else min(size, count)
-        cut_from = stage.cut_from + stage.splittable
-        return self._then(open, size, columns=stage.columns, cut_from=cut_from)
+        return Dataset(ordering.repeated(self._stage, count))
 
     def take(self, count: int, name: str | None = None) -> "Dataset":
         """The first `count` elements, or all if there are fewer or `count` is -1."""
         count = _count("take", "count", count, -1)
-        return self._part("take", 0, None if count < 0 else count)
+        return Dataset(ordering.part(self._stage, "take", 0, None if count < 0 else count))
 
     def skip(self, count: int, name: str | None = None) -> "Dataset":
         """All but the first `count` elements. -1 leaves none."""
         count = _count("skip", "count", count, -1)
-        return self._part("skip", max(count, 0), 0 if count < 0 else None)
+        return Dataset(ordering.part(self._stage, "skip", max(count, 0), 0 if count < 0 else None))
 
     # Batches
 
@@ -503,7 +331,7 @@ class Dataset:
     def unbatch(self, name: str | None = None) -> "Dataset":
         """The rows of each element."""
         stage = self._stage
-        open = _replayed(lambda run: streams.unbatch(stage.elements(run)))
+        open = replayed(lambda run: streams.unbatch(stage.elements(run)))
 
         def spec() -> Nest:
             return specs.reshaped(self.element_spec, lambda shape: shape[1:])
@@ -533,10 +361,10 @@ class Dataset:
         def open(run: Pass, skip: int) -> Iterator[Nest]:
             items = stage.elements(run, skip * shift)
             for group in streams.windows(items, size, shift, stride, drop_remainder):
-                parts = (Dataset._of_list(list(column)) for column in elements.columns(group))
+                parts = (Dataset(of_list(list(column))) for column in elements.columns(group))
                 yield nest.pack(group[0], parts)
 
-        return self._then(open, count, spec=None)
+        return self._then(open, count, spec=None, headers={})
 
     # Speed
 
@@ -546,29 +374,13 @@ class Dataset:
         Whatever is random before it is drawn once, and is the same in every pass.
         """
         checks.unsupported("Dataset.cache", filename=filename or None)
-        stage, cache = self._stage, streams.Cache(self._stage.size)
-        seed = passes.new_fixed_seed()
-
-        def fixed(run: Pass) -> Pass:
-            # Frozen, so that two caches of one shuffle can be split as one.
-            return Pass(run.shared, seed, 0, frozen=frozenset(stage.splittable))
-
-        def open(run: Pass, skip: int) -> Iterator[Any]:
-            if stage.columns is not None and rows.are_in_memory(stage.columns):
-                return stage.open(fixed(run), skip)
-            return cache.read(lambda start: stage.elements(fixed(run), start), skip)
-
-        columns = stage.columns if rows.are_in_memory(stage.columns) else None
-        return self._then(open, stage.size, columns=columns, shuffles=(), splittable=())
+        return Dataset(ordering.cached(self._stage))
 
     def prefetch(self, buffer_size: int, name: str | None = None) -> "Dataset":
         """Makes up to `buffer_size` elements ahead, on a thread. `AUTOTUNE` is 2."""
         stage = self._stage
-        ahead = (
-            _AUTO_PREFETCH
-            if buffer_size is None
-            else _count("prefetch", "buffer_size", buffer_size, -1)
-        )
+        ahead = AUTOTUNE if buffer_size is None else buffer_size
+        ahead = _count("prefetch", "buffer_size", ahead, -1)
         ahead = _AUTO_PREFETCH if ahead == AUTOTUNE else ahead
         # Rows in memory are read in less time than it takes to hand them over.
         if not ahead or rows.are_in_memory(stage.columns):
@@ -601,27 +413,12 @@ class Dataset:
     @property
     def element_spec(self) -> Nest:
         """A `TensorSpec` for each array of an element. After `map` it reads the first element."""
-        spec = self._stage.spec
-        return specs.of_element(self._first()) if spec is None else spec()
-
-    def _first(self) -> Nest:
-        for element in self._read(self._stage.elements, 0, 0, 0):
-            return element
-        raise ValueError("The Dataset is empty, so the shapes of its elements are unknown.")
-
-    def _read(self, open: Open, seed: int, number: int, skip: int, **how: Any) -> Iterator[Any]:
-        run = Pass(passes.Shared(), seed, number, **how)
-        return passes.whole_pass(lambda: open(run, skip), run.shared)
+        return self._stage.element_spec()
 
     def _next_pass(self) -> Iterator[Nest]:
-        stage, number = self._stage, self._kerasish_passes
-        self._count_pass(number)
+        stage = self._stage
         seed = seeds.next_seed(None) if stage.shuffles or stage.functions else 0
-        return self._read(stage.elements, seed, number, 0, is_repeatable=False)
-
-    def _count_pass(self, number: int) -> None:
-        for shuffle in self._stage.shuffles:
-            shuffle.passes = max(shuffle.passes, number + 1)
+        return stage.read(seed, stage.next_pass, is_repeatable=False)
 
     def __iter__(self) -> _Iterator:
         return _Iterator(self._next_pass(), elements.for_user)
@@ -643,46 +440,10 @@ class Dataset:
         count = {None: "an unknown number of", math.inf: "endless"}.get(size, size)
         return f"<Dataset of {count} {'batches' if self._stage.is_batched else 'elements'}>"
 
-    # For feeds
-
-    def _kerasish_pass(self, seed: int, number: int, skip: int = 0) -> Iterator[Nest]:
-        """Pass `number` without its first `skip` elements. The same arguments give the same."""
-        self._count_pass(number)
-        return self._read(self._stage.elements, seed, number, skip)
-
-    def _kerasish_rows(self, seed: int, number: int, skip: int = 0) -> Iterator[np.ndarray]:
-        """That pass as rows of `_kerasish_arrays`, in blocks of shape (batches, batch size)."""
-        self._count_pass(number)
-        return self._stage.open(Pass(passes.Shared(), seed, number), skip)
-
     @property
-    def _kerasish_arrays(self) -> Nest:
-        """The whole arrays, if each element is a batch of their rows."""
-        stage = self._stage
-        return stage.columns if stage.is_batched and rows.are_in_memory(stage.columns) else None
-
-    @property
-    def _kerasish_passes(self) -> int:
-        """The number of the next pass."""
-        return max((shuffle.passes for shuffle in self._stage.shuffles), default=0)
-
-    @property
-    def _kerasish_inexact(self) -> str | None:
-        return next((f.inexact for f in self._stage.functions if f.inexact), None)
-
-    @property
-    def _kerasish_reshuffles(self) -> bool:
-        """Whether the next pass has another order."""
-        stage = self._stage
-        return not all(one.is_split and one in stage.cut_from for one in stage.shuffles)
-
-    @property
-    def _kerasish_size(self) -> Size:
-        return self._stage.size
-
-    @property
-    def _kerasish_unbatched(self) -> bool:
-        return not self._stage.is_batched
+    def _kerasish_stage(self) -> Stage:
+        """For feeds, and for `utils`."""
+        return self._stage
 
 
 def _checked(owner: str, dataset: Any) -> Dataset:

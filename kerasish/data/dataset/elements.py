@@ -115,7 +115,7 @@ def to_leaf(value: Any) -> Any:
     if isinstance(value, list | range | Number) and not isinstance(value, np.generic):
         array = _from_python(value)
     elif frames.is_pandas(value):
-        array = np.array(frames.to_array(value, "a Dataset's data", lambda: True))
+        array = np.array(frames.to_array(value, "a Dataset's data", lambda: True), order="C")
     elif is_tensor(value) or hasattr(value, "__array__"):
         if hasattr(value, "filled") and np.ma.is_masked(value):
             raise ValueError("Got a masked array. Fill its gaps with .filled(value).")
@@ -137,6 +137,13 @@ def from_user(value: Any, leaf: Callable[[Any], Any] = to_leaf) -> Nest:
     if isinstance(value, Mapping):
         return {key: from_user(item, leaf) for key, item in value.items()}
     return leaf(value)
+
+
+def headers(value: Any) -> dict[tuple, list[str]]:
+    """The column names of the frames in what `from_user` takes, by their paths."""
+    found = from_user(value, lambda leaf: leaf if frames.is_frame(leaf) else None)
+    pairs = zip(nest.paths(found), nest.flatten(found), strict=True)
+    return {path: frames.names_of(frame) for path, frame in pairs if frame is not None}
 
 
 def from_result(value: Any) -> Nest:

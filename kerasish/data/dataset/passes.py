@@ -19,7 +19,7 @@ from kerasish.base import seeds
 from kerasish.base.errors import warn
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Nest
-from kerasish.data.dataset import elements
+from kerasish.data.dataset import bindings, elements
 from kerasish.graph.frame import current_frame
 from kerasish.graph.tracing import current_tracer
 from kerasish.tracking.variable import open_tapes, undo_log
@@ -145,13 +145,20 @@ class UserFunction:
         self.label = f"{label}({getattr(function, '__name__', type(function).__name__)})"
         self.function, self.depth = function, depth
         self.inexact: str | None = None
-        self.calls = 0
+        self.calls, self.outside = 0, bindings.values(function)
 
     def __call__(self, run: Pass, index: int, element: Nest, convert: Callable[[Any], Any]) -> Any:
         def call() -> Any:
             given = elements.for_user(element)
             return convert(self.function(*given) if type(given) is tuple else self.function(given))
 
+        if not index and (names := bindings.changed(self.function, self.outside)):
+            self.outside, name = {}, names[0]
+            warn(
+                f"{self.label} reads {name}, which has been assigned since the stage was added. It "
+                f"gets the new value, where tf.data would keep the old. To keep it, give the "
+                f"function a last argument {name}={name}."
+            )
         try:
             return self.within(run, index, run.shared.context.copy(), call)
         except Exception as error:

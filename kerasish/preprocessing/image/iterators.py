@@ -79,6 +79,9 @@ class Iterator(Batches):
     def _kerasish_skip(self, count: int) -> None:
         self.total_batches_seen += count
 
+    def _kerasish_reshuffles(self) -> bool:
+        return bool(self.shuffle)
+
     def _reorder(self) -> None:
         with seeded(self._next_seed()):
             self.index_array = self._order()

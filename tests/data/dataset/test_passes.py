@@ -53,24 +53,24 @@ def test_a_pass_can_be_entered_anywhere_in_a_new_pipeline(block, monkeypatch):
 
     for seed in range(block, block + 50):
         ds, steps = build(seed)
-        plain(ds._kerasish_pass(4, 0))  # Fills the caches.
-        whole = plain(ds._kerasish_pass(7, 1))
-        assert ds._kerasish_size in (None, len(whole)) or not whole, steps
+        plain(ds._stage.read(4, 0))  # Fills the caches.
+        whole = plain(ds._stage.read(7, 1))
+        assert ds._stage.size in (None, len(whole)) or not whole, steps
         for skip in {0, 1, len(whole) // 2, len(whole), len(whole) + 2}:
-            assert plain(build(seed)[0]._kerasish_pass(7, 1, skip)) == whole[skip:], steps
-        if (arrays := ds._kerasish_arrays) is not None:
-            chosen = itertools.chain(*ds._kerasish_rows(7, 1, 1))
+            assert plain(build(seed)[0]._stage.read(7, 1, skip)) == whole[skip:], steps
+        if (arrays := ds._stage.arrays) is not None:
+            chosen = itertools.chain(*ds._stage.read_rows(7, 1, 1))
             assert plain((arrays[0][i], {"y": arrays[1]["y"][i]}) for i in chosen) == whole[1:]
 
 
 def test_skipping_calls_no_function_and_rows_stay_rows():
     called = []
     ds = Dataset.range(100).shuffle(100).map(lambda i: called.append(i) or i).batch(10).repeat(3)
-    assert len(list(ds.prefetch(1)._kerasish_pass(0, 0, 28))) == 2
+    assert len(list(ds.prefetch(1)._stage.read(0, 0, 28))) == 2
     assert len(called) == 20
     x, y = map(Dataset.from_tensor_slices, (np.ones((9, 2)), np.ones(9)))
     ds = Dataset.zip(x, y).cache().skip(1).shuffle(4).repeat().batch(2).take(9).prefetch(AUTOTUNE)
-    assert [a.shape for a in ds._kerasish_arrays] == [(9, 2), (9,)]
+    assert [a.shape for a in ds._stage.arrays] == [(9, 2), (9,)]
 
 
 @pytest.mark.parametrize("on_rows", [True, False])
@@ -121,9 +121,9 @@ def test_take_and_skip_never_share_elements(on_rows, seed):
         rest = ds.skip(20)
     parts = training.repeat(3), rest.take(5).cache(), rest.skip(5).shuffle(3)
     for number in range(3):
-        seen = [set(np.ravel(plain(p._kerasish_pass(number, number)))) for p in parts]
+        seen = [set(np.ravel(plain(p._stage.read(number, number)))) for p in parts]
         assert list(map(len, seen)) == [40, 10, 10] and len(set.union(*seen)) == 60
-    assert plain(ds) != plain(ds) and ds._kerasish_reshuffles and not rest._kerasish_reshuffles
+    assert plain(ds) != plain(ds) and ds._stage.reshuffles and not rest._stage.reshuffles
 
 
 def test_a_look_at_one_batch_or_a_safe_split_is_no_leak():
@@ -166,13 +166,13 @@ def augmented(threads, seed=None):
 
 @pytest.mark.parametrize("seed", [None, 5])
 def test_random_layers_do_not_depend_on_threads_and_leave_the_global_stream_alone(seed):
-    whole = plain(augmented(None, seed)._kerasish_pass(1, 2))
+    whole = plain(augmented(None, seed)._stage.read(1, 2))
     assert len(np.unique(whole)) == 12
     ds, before = augmented(4, seed), seeds._global.draws
-    assert plain(ds._kerasish_pass(1, 2)) == whole
-    assert plain(augmented(3, seed)._kerasish_pass(1, 2, 3)) == whole[3:]
-    assert seeds._global.draws == before and ds._kerasish_inexact is None
-    assert not set(np.ravel(plain(ds._kerasish_pass(1, 3)))) & set(np.ravel(whole))
+    assert plain(ds._stage.read(1, 2)) == whole
+    assert plain(augmented(3, seed)._stage.read(1, 2, 3)) == whole[3:]
+    assert seeds._global.draws == before and ds._stage.inexact is None
+    assert not set(np.ravel(plain(ds._stage.read(1, 3)))) & set(np.ravel(whole))
 
     def two_passes(threads):
         utils.set_random_seed(3)
@@ -215,7 +215,7 @@ def test_layers_with_equal_seeds_change_images_and_masks_alike(rng):
     images = Dataset.from_tensor_slices(rng.random((20, 3, 3, 1), "float32"))
     one, other, third = (layers.RandomFlip(seed=4) for _ in range(3))
     pairs = Dataset.zip(images.map(one, 2), images.map(other))
-    passes = [plain(pairs), plain(pairs), plain(pairs._kerasish_pass(1, 1))]
+    passes = [plain(pairs), plain(pairs), plain(pairs._stage.read(1, 1))]
     assert all(a == b for pairs in passes for a, b in pairs)
     assert passes[0] != passes[1]
     assert plain(images.map(third)) == [a for a, _ in passes[0]]
@@ -230,8 +230,8 @@ def test_layers_with_equal_seeds_change_images_and_masks_alike(rng):
 def test_global_generators_and_generators_are_inexact(name, draw):
     ds = Dataset.range(2).map(lambda _: draw()).batch(2)
     list(ds)
-    assert f"{name}'s global generator" in ds._kerasish_inexact
-    assert "from_generator" in Dataset.from_generator(list).batch(2)._kerasish_inexact
+    assert f"{name}'s global generator" in ds._stage.inexact
+    assert "from_generator" in Dataset.from_generator(list).batch(2)._stage.inexact
 
 
 def test_map_runs_on_several_threads_at_once_and_keeps_the_order():
@@ -338,7 +338,7 @@ def test_cache_keeps_only_a_whole_pass():
     for ds in source.cache(), source.filter(lambda _: True).cache():
         called.clear()
         assert plain(ds.take(2)) == [0, 1]
-        assert plain(ds._kerasish_pass(0, 0, 4)) == [4, 5]
+        assert plain(ds._stage.read(0, 0, 4)) == [4, 5]
         assert all(a == b for a, b in Dataset.zip(ds, ds))
         assert plain(ds) == list(range(6))
         called.clear()
