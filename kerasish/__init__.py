@@ -20,6 +20,7 @@ if _typing.TYPE_CHECKING:
         layers,
         losses,
         metrics,
+        mixed_precision,
         models,
         ops,
         optimizers,
@@ -33,6 +34,7 @@ if _typing.TYPE_CHECKING:
     )
     from kerasish.backend import device
     from kerasish.base.errors import NonFiniteError
+    from kerasish.base.policies import DTypePolicy
     from kerasish.graph.symbol import KerasTensor
     from kerasish.initializers import Initializer
     from kerasish.layers import Input, InputSpec, Layer
@@ -46,12 +48,14 @@ if _typing.TYPE_CHECKING:
 
 _NAMESPACES = (
     "activations", "applications", "backend", "callbacks", "constraints", "data", "datasets",
-    "initializers", "layers", "losses", "metrics", "models", "ops", "optimizers", "preprocessing",
-    "processes", "random", "regularizers", "saved_model", "saving", "tracking", "utils", "wrappers",
+    "initializers", "layers", "losses", "metrics", "mixed_precision", "models", "ops", "optimizers",
+    "preprocessing", "processes", "random", "regularizers", "saved_model", "saving", "tracking",
+    "utils", "wrappers",
 )  # fmt: skip
 _HOMES = {
     "Checkpoint": "formats.checkpoint",
     "CheckpointManager": "formats.checkpoint",
+    "DTypePolicy": "base.policies",
     "GradientTape": "ops.tape",
     "Initializer": "initializers",
     "Input": "layers",

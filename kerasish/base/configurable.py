@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
-from kerasish.base import nest, registry, spellings, torch_objects
+from kerasish.base import nest, policies, registry, spellings, torch_objects
 from kerasish.base.checks import keywords_of, unknown_argument
 from kerasish.base.types import Config
 
@@ -52,7 +52,8 @@ def _recording(cls: type, constructor: Callable[..., None]) -> Callable[..., Non
         if _ARGUMENTS in vars(self):
             return constructor(self, *args, **kwargs)
         vars(self)[_ARGUMENTS] = {}
-        constructor(self, *args, **kwargs)
+        with policies.handing_down():  # A layer's policy goes to the layers that it makes.
+            constructor(self, *args, **kwargs)
         vars(self)[_ARGUMENTS] = _bind(constructor, args, kwargs)
         self._kerasish_constructed()
 
@@ -116,7 +117,8 @@ class Configurable:
         rest = arguments.pop("*", ())
         parameters = list(_signature(cls.__init__).parameters.values())[1:] if rest else []
         leading = [arguments.pop(p.name) for p in parameters if p.kind < p.VAR_POSITIONAL]
-        instance = cls(*leading, *rest, **arguments)
+        with policies.handing_down(policies.get(late["dtype"]) if "dtype" in late else None):
+            instance = cls(*leading, *rest, **arguments)
         for name in late.keys() - {"dtype"}:
             setattr(instance, name, late[name])
         return instance

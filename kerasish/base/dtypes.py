@@ -8,11 +8,13 @@ from kerasish.base.naming import suggest
 from kerasish.base.types import DType
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+HALVES, MIXED = FLOATS[:2], ("mixed_float16", "mixed_bfloat16")
 INTEGERS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 NAMES = (*FLOATS, *INTEGERS, "bool", "string")
 
 _ALIASES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32"}
 _ALIASES |= {"long": "int64", "str": "string", "object": "string"}
+_ALIASES |= dict.fromkeys(MIXED, "float32")  # Of a policy, the dtype is that of the weights.
 _default_float = "float32"
 
 
@@ -43,7 +45,8 @@ def _name_of(dtype: DType) -> str:
     if isinstance(dtype, np.dtype):
         name = "string" if dtype.kind in "OSUT" else dtype.name
     else:
-        name = getattr(dtype, "__name__", None) or str(dtype).rpartition(".")[2]
+        name = getattr(dtype, "__name__", None) or getattr(dtype, "variable_dtype", None)
+        name = name or str(dtype).rpartition(".")[2]
     name = _ALIASES.get(name, name)
     if name not in NAMES:
         raise ValueError(f"Unknown dtype {dtype!r}. {suggest(name, NAMES)}")
@@ -52,6 +55,10 @@ def _name_of(dtype: DType) -> str:
 
 def is_float(dtype: DType) -> bool:
     return standardize_dtype(dtype) in FLOATS
+
+
+def at_least_32(dtype: str) -> str:
+    return "float32" if dtype in HALVES else dtype
 
 
 def size_in_bytes(dtype: str) -> int:

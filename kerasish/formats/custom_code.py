@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kerasish.base import nest, registry
-from kerasish.base.errors import FileError, warn
+from kerasish.base.errors import FileError
 from kerasish.base.types import Config
 from kerasish.formats import op_configs
 from kerasish.layers.layer import family as layers
@@ -19,7 +19,6 @@ class _Search:
         self.missing: dict[str, str] = {}
         self.unknown_ops: set[str] = set()
         self.layer_names: set[str] = set()
-        self.is_mixed = False
 
     def visit(self, value: Any) -> Any:
         return nest.map_leaves(self._entry, value, registry.is_config)
@@ -29,9 +28,7 @@ class _Search:
             return entry
         if entry["class_name"] in ("DTypePolicy", "FloatDTypePolicy"):
             # As a name, since a user's `from_config` hands it on as it is.
-            policy = registry.revive(entry)
-            self.is_mixed |= policy.startswith("mixed_")
-            return "float32" if policy.startswith("mixed_") else policy
+            return registry.revive(entry)
         if registry.is_plain(entry):
             return entry
         if op_configs.is_op(entry):
@@ -92,8 +89,6 @@ def supplied(config: Any, source: str) -> Iterator[Any]:
         problems.append(f"{source} uses ops that kerasish lacks: {sorted(search.unknown_ops)}.")
     if problems:
         raise FileError("\n".join(problems))
-    if search.is_mixed:
-        warn(f"{source} uses mixed precision. Here it computes in float32, as its weights are.")
     # A Lambda named "softmax" must not replace that activation in other layers.
     with registry.hiding(set(filter(registry.is_built_in_name, search.layer_names))):
         yield config

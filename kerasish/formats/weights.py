@@ -92,6 +92,7 @@ class _Load:
     """One file on its way into one model."""
 
     def __init__(self, model: Any, reader: hdf5.Reader, skip_mismatch: bool, by_name: bool) -> None:
+        refuse_checkpoint(reader)
         path, tree = reader.path, reader.tree
         self.model, self.path, self.tree = model, path, tree
         self.skip_mismatch, self.by_name = skip_mismatch, by_name
@@ -142,7 +143,7 @@ class _Load:
     def apply(self, result: Match, read: Callable[[list[Array]], None]) -> None:
         """`read` fills in the arrays' values. Nothing is assigned until it has returned."""
         state = None if result.problems else optimizer_state.find(self.tree, self.model)
-        read([*result.pairs.values(), *(state[1] if state else ())])
+        read([*result.pairs.values(), *(state[1] + state[2] if state else ())])
         if result.problems:
             warn(f"Loading {self.path!r} skipped:{_listed(result.problems)}")
         with probing.for_real():
@@ -152,6 +153,14 @@ class _Load:
                 layer._kerasish_restore_adapted(adapted)
             if state:
                 optimizer_state.restore(self.model, *state)
+
+
+def refuse_checkpoint(reader: hdf5.Reader) -> None:
+    if "kerasish_checkpoint" in reader.tree.arrays:
+        raise FileError(
+            f"{reader.path!r} is a checkpoint. Make the model in code, and restore it under the "
+            "name that it was saved with, as in kerasish.Checkpoint(model=model).restore(path)."
+        )
 
 
 def _listed(problems: list[str]) -> str:

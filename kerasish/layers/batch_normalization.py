@@ -94,7 +94,7 @@ class BatchNormalization(AffineNormalization):
             self.renorm_stddev = statistic("renorm_stddev", deviation)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
-        x = ops.cast(inputs, self.compute_dtype)
+        x = ops.cast(inputs, self._kerasish_inner_dtype)
         moved = self.axis % x.ndim != x.ndim - 1
         x = ops.moveaxis(x, self.axis, -1) if moved else x
         frame = current_frame.get()

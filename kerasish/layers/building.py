@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import nest
+from kerasish.base import nest, policies
 from kerasish.base.errors import FileError, describe
 from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config
@@ -18,6 +18,7 @@ from kerasish.layers.torch_modules import has_lazy_module
 from kerasish.tracking import clock
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import descend
+from kerasish.tracking.variable import reading_as
 from kerasish.tracking.walk import release_assigned
 
 
@@ -97,8 +98,9 @@ def _build(layer: Any, call_build: Callable[[], None]) -> None:
     # Outside the frame, so that `build` can connect symbolic tensors.
     token, waiting = current_frame.set(None), layer._kerasish_ledger.waiting
     restoring = waiting.building() if waiting else nullcontext()
+    inheriting = policies.handing_down(layer.dtype_policy)
     try:
-        with probing.for_real(), kernels.recording(False), restoring:
+        with probing.for_real(), kernels.recording(False), restoring, reading_as(None), inheriting:
             call_build()
     finally:
         current_frame.reset(token)

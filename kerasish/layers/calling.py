@@ -7,19 +7,19 @@ import numpy as np
 from kerasish import ops
 from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, nest, sizes, text
+from kerasish.base import nest, sizes, text
 from kerasish.base.errors import FileError, describe
 from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, Nest
-from kerasish.graph import probing, tags
+from kerasish.graph import casting, probing, tags
 from kerasish.graph.frame import Frame, exposed, for_user_code, plain
 from kerasish.graph.symbol import KerasTensor, Node, is_symbol, shapes_of, symbols_in
 from kerasish.graph.tracing import is_tracing
-from kerasish.layers import building, masking_rules, torch_modules
+from kerasish.layers import building, masking_rules, precision, torch_modules
 from kerasish.layers.input_spec import check_input_spec
 from kerasish.layers.state import call_with_shapes, first_argument
 from kerasish.layers.tensor_style import needs_exposed_tensors
-from kerasish.tracking.variable import Variable
+from kerasish.tracking.variable import Variable, reading, reading_as
 
 
 def _admit(layer: Any, x: Any) -> Any:
@@ -60,9 +60,8 @@ def _cast(layer: Any, x: Any) -> Any:
             x.numpy()  # Raises, and says why.
         return x
     x, dtype = plain(x), kernels.dtype(x)
-    if layer.autocast and dtype in dtypes.FLOATS and dtype != layer.compute_dtype:
-        return tags.with_mask(kernels.cast(x, layer.compute_dtype), tags.mask_of(x))
-    return x
+    wanted = precision.input_dtype(layer, dtype)
+    return x if wanted == dtype else casting.cast(x, wanted)
 
 
 def _holds_strings(x: Any) -> bool:
@@ -94,9 +93,11 @@ def _check_and_build(layer: Any, args: tuple, kwargs: Config) -> None:
 
 def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
     """Casts and checks the arguments, and builds the layer if this is its first call."""
-    state, given = layer._kerasish_state, args
+    state, given, was_built = layer._kerasish_state, args, layer.built
     args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
     _check_and_build(layer, args, kwargs)
+    if state.reading is not None and not was_built:  # Its new weights may call for narrow inputs.
+        args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
     state.exposes = needs_exposed_tensors(layer)
     if layer._kerasish_ledger.uses_torch is None:
         torch_modules.look_for(layer)
@@ -118,6 +119,8 @@ def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
 def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
     """Every training step runs this for every layer, so the usual case takes few branches."""
     state = layer._kerasish_state
+    if state.reading is not reading.get():
+        return _call_under_policy(layer, frame, args, kwargs)
     traits, outer_training, outer_frozen = state.traits, frame.training, frame.frozen
     was_built = layer.built
     try:
@@ -162,10 +165,20 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
         for y in filter(kernels.is_tensor, nest.flatten(outputs)):
             rows = y.shape[0] if y.ndim else 1
             rows = ops.maximum(rows, 1) if sizes.is_free(rows) else max(rows, 1)
-            layer.add_loss(ops.divide(layer.activity_regularizer(y), rows))
+            layer.add_loss(ops.divide(layer.activity_regularizer(casting.widened(y)), rows))
     if frame.observer is not None:
         frame.observer(layer, outputs)
     return outputs
+
+
+def _call_under_policy(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
+    """For a layer that computes in 16 bits, or that is called by one."""
+    state = layer._kerasish_state
+    with reading_as(state.reading):
+        outputs = call_inside(layer, frame, args, kwargs)
+    if state.inner_dtype == state.compute_dtype:
+        return outputs
+    return precision.narrowed(outputs, state.compute_dtype)
 
 
 def _call_with_torch_modules(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
@@ -224,8 +237,7 @@ def output_spec(layer: Any, args: tuple, kwargs: Config) -> Nest:
 
     def as_cast(x: Any) -> Any:
         spec = probing.spec_of(x)
-        if is_symbol(spec) and layer.autocast and spec.dtype in dtypes.FLOATS:
-            spec.dtype = layer.compute_dtype
+        spec.dtype = precision.input_dtype(layer, spec.dtype)
         return spec
 
     specs, spec_kwargs = nest.map_leaves(

@@ -174,6 +174,7 @@ class Identity(Layer):
     """Returns its input, which may be a nest of tensors."""
 
     supports_masking = True
+    _kerasish_passes_ids = True
 
     def call(self, inputs: Nest) -> Nest:
         return inputs
@@ -191,7 +192,7 @@ class Lambda(Layer):
         arguments: More keyword arguments for `function`.
     """
 
-    _kerasish_wraps_user_code = True
+    _kerasish_wraps_user_code = _kerasish_passes_ids = True
 
     def __init__(
         self,
@@ -236,7 +237,8 @@ class Lambda(Layer):
             shape = (shape,) if checks.is_int(shape) else shape
             shape = nest.map_leaves(lambda sample: (batch, *sample), shape, nest.is_shape)
         self.built = True
-        return nest.map_leaves(lambda sizes: KerasTensor(sizes, self.dtype), shape, nest.is_shape)
+        dtype = self.compute_dtype
+        return nest.map_leaves(lambda sizes: KerasTensor(sizes, dtype), shape, nest.is_shape)
 
     def get_config(self) -> Config:
         return super().get_config() | {"output_shape": registry.serialize(self._stated_shape)}

@@ -4,7 +4,7 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
+from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Identifier, Shape, Tensor
 from kerasish.layers.core import add_named_weight, set_weight_options
@@ -26,6 +26,8 @@ class Embedding(Layer):
         mask_zero: Whether the id 0 is padding, to be masked in the layers that follow.
         weights: The first table, or a list that holds it.
     """
+
+    _kerasish_takes_ids = _kerasish_needs_32_bits = True
 
     def __init__(
         self,
@@ -77,6 +79,13 @@ class Embedding(Layer):
         return ops.not_equal(inputs, 0) if self.mask_zero else None
 
     def call(self, inputs: Tensor) -> Tensor:
+        dtype = kernels.dtype(inputs)
+        if dtype in dtypes.HALVES and self.input_dim - 1 > dtypes.exact_range(dtype)[1]:
+            raise ValueError(
+                f"{describe(self)}: got ids as {dtype}, which rounds those above "
+                f"{dtypes.exact_range(dtype)[1]}. Keep them as integers, or give the layers that "
+                "compute them dtype='float32'."
+            )
         fix = "Make input_dim greater than the largest id."
         ids = checked_ids(inputs, self.input_dim, describe(self), "id", fix)
         return kernels.take_rows(self.embeddings.value, ids)

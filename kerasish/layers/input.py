@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kerasish.base import checks
+from kerasish.base import checks, policies
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.graph.symbol import KerasTensor, Node
 from kerasish.layers.layer import Layer, family
@@ -27,7 +27,7 @@ class InputLayer(Layer):
         batch_input_shape: Shape = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(name=name, dtype=dtype, **kwargs)
+        super().__init__(name=name, dtype=policies.full_dtype(dtype), **kwargs)
         checks.unsupported(
             self, sparse=sparse, ragged=ragged, input_tensor=input_tensor, optional=optional
         )

@@ -8,22 +8,22 @@ import numpy as np
 from kerasish import ops, regularizers
 from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, naming, nest, registry, text
+from kerasish.base import dtypes, naming, nest, policies, registry, text
 from kerasish.base.configurable import Configurable
 from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list
-from kerasish.graph import probing, tracing
+from kerasish.graph import casting, probing, tracing
 from kerasish.graph.frame import current_frame, exposed, for_exposed_caller, plain
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
-from kerasish.layers import building, calling
+from kerasish.layers import building, calling, precision
 from kerasish.layers.keras2 import Keras2Layer
 from kerasish.layers.state import LayerState, StandingLoss, traits_of
 from kerasish.tracking import clock, layer_utils
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import Trackable, descend, survey
-from kerasish.tracking.variable import Variable
+from kerasish.tracking.variable import Variable, reading_as
 from kerasish.tracking.walk import adopt, release_assigned
 
 family = registry.Family("layer", "keras.layers")
@@ -39,8 +39,9 @@ class Layer(Keras2Layer, Trackable, Configurable):
     Args:
         activity_regularizer: A penalty on the output, divided by the batch size.
         trainable: False freezes it.
-        dtype: Of its weights and its computation.
-        autocast: Whether float inputs are cast to `dtype`.
+        dtype: Of its weights and its computation; or a policy, such as "mixed_bfloat16". By
+            default that of the layer that makes it, or else the global policy.
+        autocast: Whether float inputs are cast to `compute_dtype`.
         name: By default made from the class's name.
     """
 
@@ -51,6 +52,9 @@ class Layer(Keras2Layer, Trackable, Configurable):
     _kerasish_takes_list = False
     _kerasish_takes_text = False
     _kerasish_keeps_dtype = False
+    _kerasish_takes_ids = False
+    _kerasish_passes_ids = False  # Under a 16-bit policy, it leaves wide inputs as they are.
+    _kerasish_needs_32_bits = False  # Under a 16-bit policy, only its result is narrow.
     _kerasish_wraps_user_code = False
     _kerasish_warns_of_lost_mask = True
     _kerasish_input_spec: Any = None
@@ -67,7 +71,9 @@ class Layer(Keras2Layer, Trackable, Configurable):
         if name is not None and not isinstance(name, str):
             raise ValueError(f"{type(self).__name__}: got name={name!r}, expected a string.")
         self._kerasish_state = LayerState(traits_of(type(self)))
-        self._kerasish_dtype = dtypes.standardize_dtype(dtype)
+        self._dtype_policy = policies.get(dtype)
+        policies.hand_down(self._dtype_policy)
+        precision.settle(self)
         self._kerasish_ledger.trainable = bool(trainable)
         self.name = name or naming.generate_name(type(self).__name__)
         self.built, self.autocast = False, autocast
@@ -164,6 +170,7 @@ class Layer(Keras2Layer, Trackable, Configurable):
                     shape,
                     dtype,
                     trainable,
+                    autocast,
                     name=name,
                     regularizer=regularizer,
                     constraint=constraint,
@@ -232,11 +239,11 @@ class Layer(Keras2Layer, Trackable, Configurable):
                     "follow the weights. Call add_loss inside `call`, or pass a function."
                 )
             elif frame is None:
-                state.losses.append((state.stamp, plain(as_tensor(term))))
+                state.losses.append((state.stamp, casting.widened(plain(as_tensor(term)))))
             elif frame.stamp:
                 if state.losses and state.losses[-1][0] != frame.stamp:
                     state.losses = []
-                state.stamp, term = frame.stamp, plain(as_tensor(term))
+                state.stamp, term = frame.stamp, casting.widened(plain(as_tensor(term)))
                 state.losses.append((frame.stamp, term))
                 tracing.afterwards(state.losses.clear)
                 frame.losses.append((self, term))
@@ -244,6 +251,11 @@ class Layer(Keras2Layer, Trackable, Configurable):
     @property
     def losses(self) -> list[Tensor]:
         """What the last call added here and below, then the trainable weights' penalties."""
+        with reading_as(None):
+            terms = self._kerasish_loss_terms()
+        return terms if current_frame.get() else exposed(terms, terms)
+
+    def _kerasish_loss_terms(self) -> list[Tensor]:
         terms, called_at = [], {id(self): 0}
         for _, owner, holdings in survey(self):
             stamp = called_at[id(owner)]
@@ -255,7 +267,7 @@ class Layer(Keras2Layer, Trackable, Configurable):
             called_at |= {id(item): stamp for _, item in holdings}
         regularized = (v for v in self.trainable_weights if v.regularizer is not None)
         terms += [ops.convert_to_tensor(v.regularizer(v.value)) for v in regularized]  # type: ignore[misc]
-        return terms if current_frame.get() else exposed(terms, terms)
+        return terms
 
     @property
     def metrics(self) -> list[Any]:
@@ -270,9 +282,26 @@ class Layer(Keras2Layer, Trackable, Configurable):
 
     @property
     def dtype(self) -> str:
-        return self._kerasish_dtype
+        """Of its weights."""
+        return self._dtype_policy.variable_dtype
 
-    compute_dtype = variable_dtype = dtype
+    variable_dtype = dtype
+
+    @property
+    def compute_dtype(self) -> str:
+        return self._kerasish_state.compute_dtype
+
+    @property
+    def _kerasish_inner_dtype(self) -> str:
+        return self._kerasish_state.inner_dtype
+
+    @property
+    def dtype_policy(self) -> policies.DTypePolicy:
+        return self._dtype_policy
+
+    @dtype_policy.setter
+    def dtype_policy(self, policy: DType) -> None:
+        precision.change_policy(self, policies.get(policy))
 
     @property
     def input_spec(self) -> Any:
@@ -304,8 +333,8 @@ class Layer(Keras2Layer, Trackable, Configurable):
         return nest.map_leaves(lambda x: x, self._kerasish_first_node("output").outputs)
 
     def get_config(self) -> Config:
-        recorded = super().get_config()
-        return recorded | {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
+        common = {"name": self.name, "trainable": self.trainable, "dtype": self._dtype_policy.name}
+        return super().get_config() | common
 
     def __repr__(self) -> str:
         return f"<{describe(self)}, built={getattr(self, 'built', False)}>"
@@ -329,6 +358,7 @@ class Layer(Keras2Layer, Trackable, Configurable):
         state.first_call, state.build_shapes, state.pending_load = kept[:3]
         state.standing_losses, state.added_metrics = kept[3:]
         vars(self).update(attributes, _kerasish_state=state)
+        precision.settle(self)
 
 
 def _require_init(layer: Layer) -> None:

@@ -9,6 +9,7 @@ from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Shape, Tensor
+from kerasish.graph.casting import widened
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import wrong_shape
 
@@ -30,7 +31,8 @@ def masked_mean(x: Tensor, mask: Tensor, axes: tuple[int, ...]) -> Tensor:
     """Of the elements that a `spread` mask keeps, or 0 if it keeps none. The axes stay, as 1."""
     covered = tuple(x.shape[i] if i in axes else size for i, size in enumerate(mask.shape))
     count = ops.maximum(ops.sum(ops.broadcast_to(mask, covered), axes, True), 1)
-    return ops.divide(ops.sum(ops.where(mask, x, 0), axes, True), count)
+    mean = ops.divide(ops.sum(widened(ops.where(mask, x, 0)), axes, True), count)
+    return ops.cast(mean, ops.dtype(x))
 
 
 def masked_moments(x: Tensor, mask: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -65,7 +67,10 @@ class Masking(Layer):
     def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
         if np.isnan(self.mask_value).all():
             return ops.logical_not(ops.all(ops.isnan(inputs), -1))
-        return ops.any(ops.not_equal(inputs, self.mask_value), -1)
+        differs = ops.not_equal(inputs, self.mask_value)
+        if ops.dtype(inputs) == "float64":  # The padding may have been float32 before.
+            differs = differs & ops.not_equal(inputs, np.float32(self.mask_value).tolist())
+        return ops.any(differs, -1)
 
     def call(self, inputs: Tensor) -> Tensor:
         kept = spread(self, self.compute_mask(inputs), inputs)

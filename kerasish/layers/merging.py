@@ -9,6 +9,7 @@ from kerasish import ops
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.sizes import surely
 from kerasish.base.types import Shape, Tensor
+from kerasish.graph.casting import widened
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.masking import spread
 from kerasish.layers.shape_checks import axes_argument, check_axes, wrong_shape
@@ -180,6 +181,8 @@ class Minimum(SkippingMerge):
 class Concatenate(Merge):
     """Joins a list of tensors along `axis`."""
 
+    _kerasish_passes_ids = True
+
     def __init__(self, axis: int = -1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.axis = checks.integer(self, "axis", axis, least=None)
@@ -201,7 +204,16 @@ class Concatenate(Merge):
                 merged.append(fixed.pop() if fixed else None)
         return tuple(merged)
 
+    def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:
+        """Beside 16-bit floats, integers would be rounded."""
+        dtype = super()._kerasish_output_dtype(input_dtypes)
+        has_integers = any(one in dtypes.INTEGERS for one in input_dtypes)
+        return dtypes.at_least_32(dtype) if has_integers else dtype
+
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        if self._kerasish_state.reading is not None:
+            dtype = self._kerasish_output_dtype([ops.dtype(x) for x in inputs])
+            inputs = [ops.cast(x, dtype) for x in inputs]
         return ops.concatenate(inputs, self.axis)
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor | None:
@@ -267,7 +279,9 @@ class Dot(Merge):
             x = ops.where(spread(self, mask, x), x, 0)
         x = ops.moveaxis(x, axis, -1)
         if self.normalize:
+            x = widened(x)
             x = x * ops.rsqrt(ops.maximum(ops.sum(x * x, -1, True), 1e-14))
+            x = ops.cast(x, self.compute_dtype)
         return ops.reshape(x, (x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]))
 
     def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:

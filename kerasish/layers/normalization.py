@@ -20,6 +20,7 @@ __all__ = ["GroupNormalization", "LayerNormalization", "RMSNormalization", "Unit
 class AxisNormalization(SameShapeLayer):
     """A normalisation whose weights have the input's sizes along `axis`."""
 
+    _kerasish_needs_32_bits = True
     axis: Any
 
     def _weight_shape(self, shape: Shape) -> Shape:
@@ -122,7 +123,7 @@ class LayerNormalization(AffineNormalization):
         self.axis, self.rms_scaling = axes_argument(self, "axis", axis), rms_scaling
 
     def call(self, inputs: Tensor) -> Tensor:
-        x = kernels.cast(inputs, self.compute_dtype)
+        x = kernels.cast(inputs, self._kerasish_inner_dtype)
         last = x.ndim - 1
         axes = (last,) if self.axis == -1 else check_axes(self, x.shape, self.axis)
         if self.rms_scaling:
@@ -174,7 +175,7 @@ class GroupNormalization(AffineNormalization):
         return (channels,)
 
     def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
-        x, axis = kernels.cast(inputs, self.compute_dtype), self.axis % inputs.ndim
+        x, axis = kernels.cast(inputs, self._kerasish_inner_dtype), self.axis % inputs.ndim
         groups = x.shape[axis] if self.groups == -1 else self.groups
         split = (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
         grouped = ops.reshape(x, split)
@@ -204,7 +205,7 @@ class RMSNormalization(AxisNormalization):
         self.scale = self.add_weight(self._built_sizes, "ones", name="scale")
 
     def call(self, x: Tensor) -> Tensor:
-        x = kernels.cast(x, self.compute_dtype)
+        x = kernels.cast(x, self._kerasish_inner_dtype)
         y = x * ops.rsqrt(ops.mean(x * x, self.axis, True) + self.epsilon)
         return y * self._along_axes(self.scale, x)
 
@@ -212,6 +213,8 @@ class RMSNormalization(AxisNormalization):
 @family.register
 class UnitNormalization(SameShapeLayer):
     """Scales each sample to a Euclidean norm of 1 along `axis`. Zeros stay zeros."""
+
+    _kerasish_needs_32_bits = True
 
     def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -222,5 +225,5 @@ class UnitNormalization(SameShapeLayer):
         return input_shape
 
     def call(self, inputs: Tensor) -> Tensor:
-        x = kernels.cast(inputs, self.compute_dtype)
+        x = kernels.cast(inputs, self._kerasish_inner_dtype)
         return x * ops.rsqrt(ops.maximum(ops.sum(x * x, self.axis, True), 1e-24))

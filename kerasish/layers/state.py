@@ -11,7 +11,7 @@ from typing import Any
 from kerasish.base.configurable import is_built_in
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph.symbol import Node, shapes_of
-from kerasish.tracking.variable import Variable
+from kerasish.tracking.variable import Reading, Variable
 from kerasish.tracking.walk import StateHolder
 
 
@@ -96,6 +96,10 @@ class LayerState:
     traits: Traits
     accepted: Any = None  # The shape and dtype of the last input that needed no cast.
     first_call: tuple[tuple, Config] | None = None  # Its arguments as specs, for `summary`.
+    compute_dtype: str = ""
+    inner_dtype: str = ""  # What it works in, before its result is cast to `compute_dtype`.
+    reading: Reading | None = None  # Only a 16-bit layer has one.
+    spares: tuple[int, bool] = (-1, False)  # See `precision`. With the time that it holds for.
     exposes: bool = False  # See `tensor_style`.
     build_shapes: Any = None
     build_depth: int = 0

@@ -24,7 +24,7 @@ class TorchModuleWrapper(Layer):
         output_shape: With the batch axis. By default found by a call on zeros.
     """
 
-    _kerasish_wraps_user_code = True
+    _kerasish_wraps_user_code = _kerasish_passes_ids = True
 
     def __init__(
         self, module: Any, name: str | None = None, output_shape: Shape = None, **kwargs: Any

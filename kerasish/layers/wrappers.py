@@ -12,6 +12,7 @@ from kerasish.graph.frame import current_frame
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import wrong_shape
+from kerasish.tracking.variable import reading_as
 
 __all__ = ["SpectralNormalization", "TimeDistributed", "Wrapper"]
 
@@ -20,7 +21,7 @@ __all__ = ["SpectralNormalization", "TimeDistributed", "Wrapper"]
 class Wrapper(Layer):
     """The base of layers that hold one other, as `self.layer`. Its `build` builds that one."""
 
-    _kerasish_wraps_user_code = True
+    _kerasish_wraps_user_code = _kerasish_passes_ids = True
 
     def __init__(self, layer: Layer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -180,7 +181,8 @@ class SpectralNormalization(Wrapper):
         # Once in a model's call: the gradient of an earlier use needs the kernel as it was.
         frame = current_frame.get()
         if training and (frame is None or frame.stamp != self._kerasish_normalized_at):
-            self._normalize()
+            with reading_as(None):
+                self._normalize()
             self._kerasish_normalized_at = frame.stamp if frame else 0
         return self.layer(inputs)
 

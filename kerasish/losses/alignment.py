@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from kerasish.backend.convert import as_float, as_tensor
+from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, sizes
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Tensor
 from kerasish.graph import tags
+from kerasish.graph.casting import wide_float
 from kerasish.ops.arguments import checked_ids
 
 
@@ -44,7 +45,7 @@ def same_shape(
 
 def dense_pair(owner: object, y_true: Any, y_pred: Any, fix: str = "") -> tuple[Tensor, Tensor]:
     """Targets and outputs as float tensors of one shape and dtype."""
-    y_pred = as_float(y_pred)
+    y_pred = wide_float(y_pred)
     return same_shape(owner, as_tensor(y_true, kernels.dtype(y_pred)), y_pred, fix)
 
 

@@ -3,12 +3,12 @@
 from typing import Any, ClassVar
 
 from kerasish import ops
-from kerasish.backend.convert import as_float
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
+from kerasish.base import checks, dtypes
 from kerasish.base.configurable import is_built_in
 from kerasish.base.types import DType, Tensor
 from kerasish.graph import tags
+from kerasish.graph.casting import wide_float
 from kerasish.graph.op import op
 from kerasish.losses.alignment import checked_ignore_class, dense_pair, sparse_labels
 from kerasish.losses.loss import FunctionLoss, family
@@ -23,7 +23,7 @@ def binary_elements(
     owner: str, y_true: Any, y_pred: Any, from_logits: bool, smoothing: float
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """The binary cross-entropy of each element, its smoothed target, and its logit if known."""
-    y_pred = as_float(y_pred)
+    y_pred = wide_float(y_pred)
     logits = known_logits(owner, y_pred, "sigmoid", from_logits)
     y_true, outputs = dense_pair(owner, y_true, y_pred if logits is None else logits, _BINARY_FIX)
     if smoothing:
@@ -84,7 +84,7 @@ def sparse_categorical_crossentropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """Samples labelled `ignore_class` give 0, and are masked out of a mean."""
-    owner, y_pred = "sparse_categorical_crossentropy", as_float(y_pred)
+    owner, y_pred = "sparse_categorical_crossentropy", wide_float(y_pred)
     axis = one_axis(axis, y_pred.ndim)
     labels, counted = sparse_labels(owner, y_true, y_pred, axis, ignore_class)
     log_p = log_probabilities(owner, y_pred, axis, from_logits)
@@ -123,9 +123,12 @@ class Crossentropy(FunctionLoss):
 
     def _logits_for_one_kernel(self, y_pred: Any, activation: str) -> Tensor | None:
         plain = not self.label_smoothing and self.axis == -1 and is_built_in(type(self))
-        if not plain or not kernels.is_tensor(y_pred) or kernels.dtype(y_pred) != self.dtype:
+        if not plain or not kernels.is_tensor(y_pred):
             return None
-        return known_logits(self.name, y_pred, activation, self.from_logits)
+        if dtypes.at_least_32(kernels.dtype(y_pred)) != self.dtype:
+            return None
+        logits = known_logits(self.name, y_pred, activation, self.from_logits)
+        return None if logits is None else kernels.cast(logits, self.dtype)
 
 
 @family.register

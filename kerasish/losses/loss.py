@@ -4,15 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import numpy as np
+
 from kerasish import ops
 from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor, cast_if_exact
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, naming, nest, registry
+from kerasish.base import checks, dtypes, naming, nest, policies, registry
 from kerasish.base.configurable import Configurable, is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Nest, Tensor
-from kerasish.graph import tags
+from kerasish.graph import casting, tags
 from kerasish.graph.frame import at_boundary, for_user_code, plain
 from kerasish.losses import alignment, whole_batch
 
@@ -35,7 +37,11 @@ def call_users_function(
     """Calls a user's loss or metric as Keras does: with float targets, loosely aligned."""
 
     def convert(x: Any) -> Any:
-        return None if x is None else cast_if_exact(as_tensor(x), dtype)
+        if x is None:
+            return None
+        x = as_tensor(x, "float64" if dtype == "float64" and type(x) is np.ndarray else None)
+        is_float = kernels.dtype(x) in dtypes.FLOATS
+        return casting.cast(x, dtype) if is_float else cast_if_exact(x, dtype)
 
     y_true, y_pred = (nest.map_leaves(convert, y, _is_numbers) for y in (y_true, y_pred))
     if kernels.is_tensor(y_true) and kernels.is_tensor(y_pred):
@@ -72,13 +78,13 @@ class Loss(Configurable):
         self.name = name or naming.snake_case(type(self).__name__)
         reduction = "sum_over_batch_size" if reduction == "auto" else reduction
         self.reduction = checks.choice(self, "reduction", reduction, _REDUCTIONS)
-        self.dtype = dtypes.standardize_dtype(dtype)
+        self.dtype = policies.full_dtype(dtype)
 
     def _kerasish_constructed(self) -> None:
         # A subclass may skip `super().__init__()`.
         vars(self).setdefault("name", naming.snake_case(type(self).__name__))
         vars(self).setdefault("reduction", "sum_over_batch_size")
-        vars(self).setdefault("dtype", dtypes.floatx())
+        vars(self).setdefault("dtype", policies.full_dtype())
 
     def call(self, y_true: Nest, y_pred: Nest) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
@@ -169,7 +175,8 @@ class FunctionLoss(Loss):
     def _kerasish_values(self, y_true: Any, y_pred: Any) -> Tensor:
         if not is_built_in(type(self)):
             return super()._kerasish_values(y_true, y_pred)
-        y_pred = as_tensor(y_pred, self.dtype)
+        is_tensor = kernels.is_tensor(y_pred)
+        y_pred = casting.cast(y_pred, self.dtype) if is_tensor else as_tensor(y_pred, self.dtype)
         if self._elementwise and y_pred.ndim == 1 and ops.ndim(y_true) == 1:
             y_true = alignment.with_trailing_axis(as_tensor(y_true))  # The outputs will follow.
         return self.call(y_true, y_pred)

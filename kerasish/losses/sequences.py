@@ -3,9 +3,10 @@
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.convert import as_float, as_tensor
+from kerasish.backend.convert import as_tensor
 from kerasish.base.types import Tensor
 from kerasish.graph import tags
+from kerasish.graph.casting import wide_float
 from kerasish.graph.op import op
 from kerasish.losses.loss import FunctionLoss, family
 
@@ -17,7 +18,7 @@ def ctc(y_true: Any, y_pred: Any) -> Tensor:
 
     Masked frames are skipped.
     """
-    labels, logits, mask = as_tensor(y_true), as_float(y_pred), tags.mask_of(y_pred)
+    labels, logits, mask = as_tensor(y_true), wide_float(y_pred), tags.mask_of(y_pred)
     if labels.ndim != 2 or logits.ndim != 3 or len(labels) != len(logits):
         raise ValueError(
             f"ctc: got labels of shape {tuple(labels.shape)} for outputs of shape "

@@ -64,9 +64,8 @@ class _Cloner:
             with registry.custom_object_scope({item.__name__: item for item in named}):
                 return cls.from_config(layer.get_config())
         arguments = nest.map_leaves(self.part, arguments)
-        return cls.from_config(
-            arguments | {"name": layer.name, "trainable": layer.trainable, "dtype": layer.dtype}
-        )
+        common = {"name": layer.name, "trainable": layer.trainable}
+        return cls.from_config(arguments | common | {"dtype": layer.dtype_policy.name})
 
     def part(self, x: Any) -> Any:
         if torch_objects.is_module(x):

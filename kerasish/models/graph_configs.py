@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from kerasish.base import naming, nest, registry
+from kerasish.base import naming, nest, policies, registry
 from kerasish.base.checks import keywords_of
 from kerasish.base.configurable import current_arguments, given_arguments, is_built_in
 from kerasish.base.errors import describe
@@ -34,6 +34,8 @@ def other_arguments(model: Any, *described: str) -> Config:
     """What a subclass's constructor took, apart from its layers; and what every model has."""
     arguments = {} if is_built_in(type(model)) else current_arguments(model)
     kept = {k: v for k, v in arguments.items() if k not in described and not symbols_in(v)}
+    if "dtype" in kept or model.dtype_policy.name != "float32":
+        kept["dtype"] = model.dtype_policy.name
     return registry.serialize(kept) | {"name": model.name, "trainable": model.trainable}
 
 
@@ -42,9 +44,11 @@ def construct(cls: Any, config: Config, *args: Any, **kwargs: Any) -> Any:
     arguments = registry.revive(config)
     name, trainable = arguments.pop("name", None), arguments.pop("trainable", None)
     keywords, takes_any = keywords_of(cls.__init__)
+    policy = policies.get(arguments.get("dtype"))
     if not takes_any and "dtype" not in keywords:
         arguments.pop("dtype", None)
-    model = cls(*args, **kwargs, **arguments, **({"name": name} if "name" in keywords else {}))
+    with policies.handing_down(policy):
+        model = cls(*args, **kwargs, **arguments, **({"name": name} if "name" in keywords else {}))
     model.name = name or model.name
     model._kerasish_ledger.trainable = trainable is not False
     return model

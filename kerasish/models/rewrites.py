@@ -113,7 +113,9 @@ class FoldedNormalization(Rewrite):
         if first.activation is not activations.linear or self._is_seen_between(frame):
             return None
         last = getattr(first, "data_format", "channels_last") == "channels_last"
-        dtypes = {first.compute_dtype, norm.compute_dtype, first.kernel.dtype}
+        # In 16 bits, the folded kernel and bias would be rounded before they cancel.
+        dtypes = {first.compute_dtype, norm._kerasish_inner_dtype, first.kernel.dtype}
+        dtypes.add(norm.compute_dtype)
         if not kernels.is_tensor(x) or not x.ndim or len(dtypes) > 1:
             return None
         # It costs a pass over the kernel, and saves three over a result of about the input's size.
@@ -146,7 +148,7 @@ class JointProjection(Rewrite):
         if not self.layers[0].built or not (key is None or key is value):
             return None
         denses = self.layers[0]._input_projections()[0 if query is value else 1 :]
-        kinds = {(d.activation, d.bias is None, d.compute_dtype) for d in denses}
+        kinds = {(d.activation, d.bias is None, d.dtype_policy) for d in denses}
         if len(kinds) > 1 or not all(_is_plain(dense, EinsumDense) for dense in denses):
             return None
         # Joining the kernels is a copy, which a few rows would not make up for.

@@ -16,8 +16,9 @@ from kerasish.formats.legacy import training as legacy_training
 from kerasish.formats.model_config import model_config
 from kerasish.layers.layer import Layer
 from kerasish.models import configs
+from kerasish.models.loss_scaling import needs_loss_scale
 
-_SETTINGS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics"
+_SETTINGS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics", "auto_scale_loss"
 
 
 class Saveable:
@@ -51,6 +52,8 @@ class Saveable:
         config = registry.serialize(nest.map_leaves(_instance_if_class, settings))
         if self.optimizer is not None:
             config["optimizer"] |= optimizer_state.options_of(self)
+            if needs_loss_scale(self, self.optimizer):
+                config["auto_scale_loss"] = False
         return config
 
     def compile_from_config(self, config: Config) -> None:

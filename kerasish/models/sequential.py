@@ -153,9 +153,8 @@ class Sequential(Model):
             raise ValueError(f"{describe(self)} has no layers. Add some first.")
 
         def make_input(spec: KerasTensor) -> KerasTensor:
-            dtype = (
-                stack[0].dtype if spec.dtype in dtypes.FLOATS and stack[0].autocast else spec.dtype
-            )
+            is_cast = spec.dtype in dtypes.FLOATS and stack[0].autocast
+            dtype = dtypes.at_least_32(stack[0].dtype) if is_cast else spec.dtype
             symbol = InputLayer(batch_shape=spec.shape, dtype=dtype).output
             symbol.mask_shape = spec.mask_shape
             return symbol
@@ -245,7 +244,7 @@ class Sequential(Model):
 def _declared_input(layer: Layer) -> Nest:
     """An input of the shape that a first layer states, by `input_shape=` or by its graph."""
     if shape := vars(layer).get(DECLARED_INPUT):
-        return InputLayer(batch_shape=shape, dtype=layer.dtype).output
+        return InputLayer(batch_shape=shape, dtype=dtypes.at_least_32(layer.dtype)).output
     if isinstance(inner := vars(layer).get("forward_layer"), Layer):  # Bidirectional.
         return _declared_input(inner)
     graph = getattr(layer, "_kerasish_graph", None)

@@ -6,9 +6,9 @@ from typing import Any
 
 from kerasish.backend import shares
 from kerasish.backend.convert import as_array, as_tensor
-from kerasish.backend.pending import host_work, writing_if
+from kerasish.backend.pending import host_work, write_gate, writing_if
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, naming, registry
+from kerasish.base import checks, naming, policies, registry
 from kerasish.base.configurable import Configurable, is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
@@ -24,6 +24,16 @@ family = registry.Family("optimizer", "keras.optimizers")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
 
 _AVERAGE, _ACCUMULATOR = "average", "gradient_accumulator"
+
+
+class _Updates(HostScalar):
+    """Counts at each read, so that a compiled step follows it."""
+
+    def __init__(self, optimizer: "Optimizer") -> None:
+        self.optimizer = optimizer
+        super().__init__(0, "int64", "iteration")
+
+    number = property(lambda self: self.optimizer._updates_done, lambda self, number: None)
 
 
 class Optimizer(SlotKeeper, Configurable):
@@ -49,6 +59,8 @@ class Optimizer(SlotKeeper, Configurable):
 
     # Keras 2's `decay`: the rate of update `n` is divided by `1 + n * decay`.
     _kerasish_time_decay = 0.0
+    # Set by a `LossScaleOptimizer`: whether the gradients are finite, and so are to be used.
+    _kerasish_only_if: Tensor | None = None
 
     def __init__(
         self,
@@ -68,7 +80,8 @@ class Optimizer(SlotKeeper, Configurable):
         default_name = str.lower if is_built_in(type(self)) else naming.snake_case
         self.name = name or default_name(type(self).__name__)
         self._calls = HostScalar(0, "int64", "iteration")
-        self._rate = HostScalar(0, "float32", "learning_rate")
+        rate_dtype = "float64" if policies.full_dtype() == "float64" else "float32"
+        self._rate = HostScalar(0, rate_dtype, "learning_rate")
         if type(learning_rate) is Variable:
             raise TypeError(
                 f"{describe(self)}: got a Variable as learning_rate, whose later changes it would "
@@ -174,7 +187,7 @@ class Optimizer(SlotKeeper, Configurable):
     def iterations(self) -> Variable:
         """The number of updates so far."""
         if self.gradient_accumulation_steps:
-            return HostScalar(self._updates_done, "int64", "iteration")
+            return _Updates(self)
         return self._calls
 
     @property
@@ -252,12 +265,13 @@ class Optimizer(SlotKeeper, Configurable):
                     gradients, variables, self._kerasish_warned
                 )
                 break
-        guard.check_gradients(gradients, variables)
+        if (finite := self._kerasish_only_if) is None:
+            guard.check_gradients(gradients, variables)
         if is_rehearsal():
             return
         work = host_work.get()
         gate = work.gate()
-        if gate is None and self._is_plain(variables):
+        if gate is None and finite is None and self._is_plain(variables):
             self._update(gradients, variables, self._rate.number)
             self._calls.number += 1
             return
@@ -288,14 +302,19 @@ class Optimizer(SlotKeeper, Configurable):
         if self.loss_scale_factor:
             gradients = [gradient / self.loss_scale_factor for gradient in gradients]
         steps, choose = self.gradient_accumulation_steps, host_work.get().choice
+        finite, gate = self._kerasish_only_if, write_gate.get()
+        if finite is not None:
+            gate = finite if gate is None else gate & finite
         if steps:
-            kernels.scale_and_add(self._slots(_ACCUMULATOR, variables), 1, gradients, 1)
+            with writing_if(gate):  # A step that overflowed adds nothing to the sums.
+                kernels.scale_and_add(self._slots(_ACCUMULATOR, variables), 1, gradients, 1)
             if choose(lambda: (self._calls.number + 1) % steps == 0):
                 sums = self._slots(_ACCUMULATOR, variables)
                 self._descend([total / steps for total in sums], variables)
                 kernels.scale_and_add(sums, 0, None, 0)
         else:
-            self._descend(gradients, variables)
+            with writing_if(gate):
+                self._descend(gradients, variables)
         if self.use_ema:
             keep = self._for_this_update(lambda count: self.ema_momentum if count > 1 else 0.0)
             weights = [variable.storage for variable in variables]

@@ -27,6 +27,28 @@ _AUGMENTED = "_kerasish_augmented"
 first_values: ContextVar[Any] = ContextVar("first_values", default=None)
 
 
+class Reading:
+    """How the `call` of one 16-bit layer reads variables: as `dtype`."""
+
+    lends_to_torch = False  # Whether torch's own autocast is on in it.
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+
+
+reading: ContextVar[Reading | None] = ContextVar("reading", default=None)
+
+
+@contextmanager
+def reading_as(how: Reading | None) -> Iterator[None]:
+    """With None, variables are read in their own dtypes."""
+    token = reading.set(how)
+    try:
+        yield
+    finally:
+        reading.reset(token)
+
+
 def _augmented(operator: str) -> Callable[[Any, Any], Any]:
     def apply(variable: Any, other: Any) -> Any:
         result = getattr(variable, operator)(other)
@@ -52,7 +74,7 @@ class Variable(Operand):
         name: For summaries and messages.
         regularizer: Gives a penalty that is added to the loss.
         constraint: Applied after each optimizer update.
-        autocast: Accepted for Keras's sake: weights are always read in their own dtype.
+        autocast: Whether a 16-bit layer's `call` reads it in that layer's compute dtype.
         aggregation: Accepted for Keras's sake: one process has nothing to aggregate.
     """
 
@@ -76,6 +98,7 @@ class Variable(Operand):
         self.storage = _new_storage(self._first_value(initializer, shape, dtype))
         self.shape: tuple[int, ...] = tuple(self.storage.shape)
         self.dtype = kernels.dtype(self.storage)
+        self.autocast = bool(autocast) and self.dtype in ("float32", *dtypes.HALVES)
         self.trainable = trainable
         self.regularizer, self.constraint = regularizer, constraint
         self.made_at = clock.tick()
@@ -83,6 +106,7 @@ class Variable(Operand):
         Variable.trainable_made += self.trainable
 
     trainable_made = 0
+    autocast = False
     opted_out = False  # Whether some owner holds it through `no_dependency`.
     is_read_directly = False  # Whether torch code uses its storage, unseen by tapes.
     _loan: Tensor = None
@@ -112,14 +136,14 @@ class Variable(Operand):
 
     @property
     def value(self) -> Tensor:
-        """The backend's tensor."""
-        tapes = open_tapes.get()
-        if not tapes:
+        """The backend's tensor. A 16-bit layer's `call` gets a cast of it."""
+        tapes, how = open_tapes.get(), reading.get()
+        if not (tapes or how):
             return self.storage
-        value = self.storage if tapes[0].is_inside_call else self._lend(tapes)
+        value = self._lend(tapes) if tapes and not tapes[0].is_inside_call else self.storage
         for tape in tapes:
             value = tape.read(self, value)
-        return value
+        return kernels.cast(value, how.dtype) if how and self.autocast else value
 
     def _lend(self, tapes: tuple[Any, ...]) -> Tensor:
         """Tapes get the memory on loan, so that what they recorded outlives a later update."""
@@ -129,7 +153,7 @@ class Variable(Operand):
         return self._loan
 
     def __kerasish_tensor__(self) -> Tensor:
-        return self.value if open_tapes.get() else self.storage
+        return self.value if open_tapes.get() or reading.get() else self.storage
 
     def writable(self) -> Tensor:
         """The tensor to change in place."""

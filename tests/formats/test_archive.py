@@ -445,14 +445,6 @@ def test_two_lambdas_of_one_name_are_warned_of():
         model.save(io.BytesIO())
 
 
-def test_mixed_precision_from_keras_computes_in_float32(keras, tmp_path):
-    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2, dtype="mixed_float16")])
-    model.save(tmp_path / "m.keras")
-    with pytest.warns(UserWarning, match="mixed precision"):
-        twin = load_model(tmp_path / "m.keras")
-    assert_close(predict(twin), X @ model.get_weights()[0])
-
-
 @pytest.mark.parametrize("name", ["bins", "classifier", "words"])
 def test_archives_that_tensorflow_wrote(name):
     folder = ROOT / "tests/formats/from_tensorflow"

@@ -99,7 +99,7 @@ def small_model(library, optimizer):
 
 def test_every_optimizer_is_enrolled():
     classes = {value.__name__ for value in vars(optimizers).values() if isinstance(value, type)}
-    assert classes == {*OWN, "Optimizer"}
+    assert classes == {*OWN, "Optimizer", "LossScaleOptimizer"}  # It is in tests/precision.
 
 
 @every_optimizer

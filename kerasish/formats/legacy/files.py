@@ -104,6 +104,7 @@ def load(source: Any, build: Callable[[Config], Any], compile: bool, written_by:
     with hdf5.reading(source) as reader:
         path, tree, attributes = reader.path, reader.tree, reader.tree.groups[""]
         root = keras2_weights.root_of(tree)
+        weights.refuse_checkpoint(reader)
         if "model_config" not in attributes:
             has_weights = root is not None or any(key.endswith("vars") for key in tree.groups)
             raise FileError(

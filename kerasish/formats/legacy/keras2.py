@@ -4,7 +4,6 @@ from typing import Any
 
 from kerasish import initializers
 from kerasish.base import dtypes, registry
-from kerasish.base.errors import warn
 from kerasish.base.types import Config
 from kerasish.formats.legacy.activations import OLD_HARD_SIGMOID
 from kerasish.formats.legacy.entries import MODULES, drop, is_entry, is_users, rename
@@ -72,11 +71,9 @@ def dtype(entry: Config) -> None:
     config = entry["config"]
     name = config.pop("dtype", None)
     name = name["config"]["name"] if is_entry(name) else name
-    if name in ("mixed_float16", "mixed_bfloat16", "infer", "_infer", "infer_float32_vars"):
-        if name.startswith("mixed"):
-            warn(f"The model was saved with the policy {name!r}. It will compute in float32.")
+    if name in ("infer", "_infer", "infer_float32_vars"):
         name = "float32"
-    if name in dtypes.FLOATS or (name and entry["class_name"] in _TAKE_ANY_DTYPE):
+    if name in dtypes.FLOATS + dtypes.MIXED or (name and entry["class_name"] in _TAKE_ANY_DTYPE):
         config["dtype"] = name
 
 

@@ -10,6 +10,7 @@ from kerasish.formats import keras2_weights
 from kerasish.formats.hdf5 import Array, Reader, Tree
 from kerasish.formats.keras2_arrays import Converted
 from kerasish.formats.keras_versions import Writer
+from kerasish.optimizers.loss_scale import unwrapped
 from kerasish.tracking.variable import Variable
 
 GROUP = "optimizer_weights"
@@ -40,9 +41,25 @@ def _fits(optimizer: Any, places: Places, arrays: list[Array], count: int) -> bo
     return bool(is_whole) and shapes == [array.shape for array in arrays[: len(places)]]
 
 
+def _restore_loss_scale(scaler: Any, reader: Reader, arrays: list[Array]) -> list[Array]:
+    """Returns the arrays that are the inner optimizer's."""
+    rest = []
+    for array in arrays:
+        *folders, name = array.key.removesuffix(":0").split("/")
+        if name in ("dynamic_scale", "current_loss_scale"):
+            scaler.dynamic_scale.assign(reader.read(array))
+        elif name in ("step_counter", "good_steps"):
+            scaler.step_counter.assign(reader.read(array))
+        elif not folders[-1].startswith("loss_scale_optimizer"):
+            rest.append(array)
+    return rest
+
+
 def restore(model: Any, reader: Reader, root: str, interleaved: bool) -> str | None:
     """Gives the compiled model's optimizer the file's state, or says why it cannot."""
-    optimizer, arrays = model.optimizer, keras2_weights.arrays_in(reader.tree, GROUP)
+    optimizer, arrays = unwrapped(model.optimizer), keras2_weights.arrays_in(reader.tree, GROUP)
+    if optimizer is not model.optimizer:
+        arrays = _restore_loss_scale(model.optimizer, reader, arrays)
     if not arrays:
         return None
     stored = keras2_weights.match(model, reader.tree, root, by_name=False).pairs
@@ -76,7 +93,7 @@ def _assign(
 
 def point_to_ours(tree: Tree, model: Any) -> None:
     """Lists, for tf.keras, the arrays that the tree already has for our optimizer."""
-    optimizer, trained = model.optimizer, model.trainable_weights
+    optimizer, trained = unwrapped(model.optimizer), model.trainable_weights
     keys = {id(array.values): f"/{key}" for key, array in tree.arrays.items()}
     if not optimizer.built or optimizer._kerasish_index.keys() != set(trained):
         return

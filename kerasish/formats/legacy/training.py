@@ -23,9 +23,19 @@ _NEW_OPTIONS: dict[str, Config] = {
 }
 
 
+def _scaled(config: Config) -> Any:
+    """tf.keras's wrapper also had a fixed scale, and at first kept its settings in an object."""
+    inner = optimizer(config.get("inner_optimizer") or config["optimizer"])
+    if config.get("dynamic") is False:
+        inner.loss_scale_factor = config["initial_scale"]
+        return inner
+    names = "initial_scale", "dynamic_growth_steps"
+    return optimizers.LossScaleOptimizer(inner, **{k: config[k] for k in names if config.get(k)})
+
+
 def optimizer(entry: Config) -> Any:
-    if entry["class_name"].startswith("LossScaleOptimizer"):  # All is computed in float32 here.
-        return optimizer(entry["config"].get("inner_optimizer") or entry["config"]["optimizer"])
+    if entry["class_name"].startswith("LossScaleOptimizer"):
+        return _scaled(entry["config"])
     name, config = entry["class_name"], dict(entry["config"])
     if not is_users(name):
         name = name.rpartition(">")[2]
@@ -128,6 +138,9 @@ def _for_keras_2(value: Any) -> Any:
     module = str(value.get("module"))
     if not module.startswith("keras."):
         return {"class_name": value.get("registered_name") or name, "config": config}
+    if name == "LossScaleOptimizer":
+        drop(config, "name")
+        return {"class_name": "LossScaleOptimizerV3", "config": config | {"dynamic": True}}
     for key, unset in (_NEW_OPTIONS.get(module, {}) | _NEW_OPTIONS.get(name, {})).items():
         if config.pop(key, unset) != unset:
             raise LookupError(key)

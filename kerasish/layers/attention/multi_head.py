@@ -119,7 +119,7 @@ class ProjectedAttention(AttentionLayer):
             self.kernel_constraint,
             self.bias_constraint,
             activity_regularizer=self._projection_regularizer,
-            dtype=self.dtype,
+            dtype=self.dtype_policy,
             name=name,
         )
         layer.build(tuple(shape))

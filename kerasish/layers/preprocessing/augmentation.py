@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import host_random
+from kerasish.backend import host_random, shares
 from kerasish.backend.convert import as_tensor
 from kerasish.base import checks, seeds
 from kerasish.base.types import Tensor
@@ -71,16 +71,18 @@ class Augmentation(ImageLayer):
         return images
 
     def _one_each(self, images: Tensor, draws: Draws, low: float, high: float) -> Tensor:
-        return as_tensor(draws.uniform(low, high, (len(images), 1, 1, 1)), self.compute_dtype)
+        return as_tensor(
+            draws.uniform(low, high, (len(images), 1, 1, 1)), self._kerasish_inner_dtype
+        )
 
     def call(self, inputs: Tensor, training: bool = True) -> Tensor:
-        if not training:
+        if not training or shares.in_trial():
             return self._on_batch(inputs, self._for_inference)
         return self._drawn(inputs)
 
     @kept_whole("augmentation")
     def _drawn(self, inputs: Tensor) -> Tensor:
-        draws = host_random.generator(self.seed_generator.next())
+        draws = host_random.generator(shares.next_seed_for(inputs.shape, self.seed_generator))
         return self._on_batch(inputs, lambda images: self._augmented(images, draws))
 
 

@@ -34,6 +34,7 @@ class Encoder(Layer):
     drops a last axis of size 1.
     """
 
+    _kerasish_takes_ids = True
     _id_dtype = "int64"
 
     def __init__(self, output_mode: str, modes: Sequence[str], sparse: bool, **kwargs: Any) -> None:
@@ -139,9 +140,9 @@ class CategoryEncoding(Encoder):
             return self._encode(as_array(ids))
         if self.output_mode != "count":
             raise checks.refuse(self, "output_mode", self.output_mode, "'count', for count_weights")
-        weights = as_tensor(count_weights, self.compute_dtype)
+        weights = as_tensor(count_weights, self.dtype)
         if tuple(weights.shape) != tuple(ids.shape):
             expected = f"count_weights of the ids' shape {tuple(ids.shape)}"
             raise wrong_shape(self, tuple(weights.shape), expected)
-        hot = ops.one_hot(ids, self.num_tokens, dtype=self.compute_dtype)
+        hot = ops.one_hot(ids, self.num_tokens, dtype=self.dtype)
         return ops.sum(hot * weights[..., None], axis=-2) if ids.ndim else hot * weights

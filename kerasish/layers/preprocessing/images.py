@@ -16,6 +16,8 @@ __all__ = ["CenterCrop", "Resizing"]
 class ImageLayer(Layer):
     """Takes a batch of images or a single one, of any dtype, and gives floats."""
 
+    _kerasish_needs_32_bits = True
+
     def __init__(
         self, data_format: str | None = None, bounding_box_format: None = None, **kwargs: Any
     ) -> None:
@@ -46,7 +48,7 @@ class ImageLayer(Layer):
         return tuple(input_shape)
 
     def _on_batch(self, inputs: Tensor, change: Any) -> Tensor:
-        images = ops.cast(inputs, self.compute_dtype)
+        images = ops.cast(inputs, self._kerasish_inner_dtype)
         return change(images) if images.ndim == 4 else change(images[None])[0]
 
 
@@ -121,7 +123,7 @@ class Resizing(SizingLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.image.resize(
-            ops.cast(inputs, self.compute_dtype),
+            ops.cast(inputs, self._kerasish_inner_dtype),
             (self.height, self.width),
             interpolation=self.interpolation,
             antialias=self.antialias,

@@ -32,6 +32,8 @@ def _constants(layer: object, given: Any) -> np.ndarray:
 class Rescaling(SameShapeLayer):
     """Computes `x * scale + offset`. Either may have a value for each channel."""
 
+    _kerasish_needs_32_bits = True
+
     def __init__(self, scale: Any, offset: Any = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.scale, self.offset = (_constants(self, x).tolist() for x in (scale, offset))
@@ -53,10 +55,12 @@ class Rescaling(SameShapeLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         scale, offset = (
-            x if type(x) is float else as_tensor(self._aligned(x, inputs.ndim), self.compute_dtype)
+            x
+            if type(x) is float
+            else as_tensor(self._aligned(x, inputs.ndim), self._kerasish_inner_dtype)
             for x in (self.scale, self.offset)
         )
-        return ops.cast(inputs, self.compute_dtype) * scale + offset
+        return ops.cast(inputs, self._kerasish_inner_dtype) * scale + offset
 
 
 @family.register
@@ -67,6 +71,8 @@ class Normalization(SameShapeLayer):
         axis: The axes with statistics of their own at each index. None has one pair for all.
         invert: Go from normalized values back to the original scale.
     """
+
+    _kerasish_needs_32_bits = True
 
     def __init__(
         self,
@@ -169,7 +175,7 @@ class Normalization(SameShapeLayer):
         sizes = dict(zip(self._kept_axes((None,) * rank), self._sizes() or (), strict=True))
         shape = tuple(sizes.get(axis, 1) for axis in range(rank))
         pair = self._given or (self.adapt_mean, self.adapt_variance)
-        return [kernels.reshape(as_tensor(x, self.compute_dtype), shape) for x in pair]
+        return [kernels.reshape(as_tensor(x, self._kerasish_inner_dtype), shape) for x in pair]
 
     @property
     def mean(self) -> Tensor:
@@ -182,7 +188,7 @@ class Normalization(SameShapeLayer):
         return ops.copy(self._statistics(self._built_rank)[1]) if self._built_rank else None
 
     def call(self, inputs: Tensor) -> Tensor:
-        x = ops.cast(inputs, self.compute_dtype)
+        x = ops.cast(inputs, self._kerasish_inner_dtype)
         mean, variance = self._statistics(x.ndim)
         spread = ops.maximum(ops.sqrt(variance), settings.epsilon())
         return x * spread + mean if self.invert else (x - mean) / spread

@@ -19,6 +19,7 @@ from kerasish.layers.recurrent import protocol
 from kerasish.layers.recurrent.cells import Cell, one_sequence
 from kerasish.layers.recurrent.stacking import StackedRNNCells, entry_for
 from kerasish.ops.attention import may_fuse
+from kerasish.tracking.variable import reading, reading_as
 
 Result = tuple[Tensor, list[Nest]]  # The output, and the last states.
 Step = Callable[[Tensor, list[Nest]], Result]
@@ -50,7 +51,11 @@ def recur(cell: Any, x: Tensor, states: list[Nest], run: Run) -> Result:
     if is_plain(cell) and isinstance(cell, StackedRNNCells):
         return _cell_by_cell(cell, x, states, run)
     if is_plain(cell) and isinstance(cell, Cell):
-        return _built_in(cell, ops.cast(x, cell.compute_dtype), states, run)
+        x, how = ops.cast(x, cell.compute_dtype), cell._kerasish_state.reading
+        if how is reading.get():
+            return _built_in(cell, x, states, run)
+        with reading_as(how):  # As a call of the cell would.
+            return _built_in(cell, x, states, run)
     with one_sequence():
         return _step_by_step(partial(_call, cell), x, states, run)
 

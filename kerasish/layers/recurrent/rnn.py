@@ -125,7 +125,7 @@ class RNN(Layer):
 
     def _make_cell(self, cell: Any) -> Any:
         if isinstance(cell, list | tuple):
-            return StackedRNNCells(cell, dtype=self.dtype)
+            return StackedRNNCells(cell, dtype=self.dtype_policy)
         return protocol.checked_cell(self, "cell", cell)
 
     @property

@@ -48,7 +48,7 @@ class OwnCellRNN(RNN):
         kind = self.cell_class.__name__
         name = naming.snake_case(kind)
         try:
-            return self.cell_class(**cell, name=name, dtype=self.dtype)
+            return self.cell_class(**cell, name=name, dtype=self.dtype_policy)
         except ValueError as error:  # The user knows of this layer, not of its cell.
             message = str(error).removeprefix(f"{kind} {name!r}: ")
             raise ValueError(f"{describe(self)}: {message}") from None

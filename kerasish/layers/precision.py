@@ -1,0 +1,103 @@
+"""What a layer's policy means for a call: the dtypes of its inputs, weights and outputs."""
+
+from functools import cache
+from types import CodeType
+from typing import Any
+
+from kerasish.backend.selection import backend, kernels
+from kerasish.base import dtypes, nest
+from kerasish.base.configurable import is_built_in
+from kerasish.base.errors import describe, warn
+from kerasish.base.policies import DTypePolicy
+from kerasish.base.types import Nest
+from kerasish.graph import casting
+from kerasish.tracking import clock
+from kerasish.tracking.containers import Container
+from kerasish.tracking.trackable import descend
+from kerasish.tracking.variable import Reading, Variable
+
+_INTEGER_CASTS = frozenset({"int", "int32", "int64", "long", "one_hot"})
+
+
+def settle(layer: Any) -> None:
+    """Works out from a layer's policy what its calls need to know."""
+    state, policy = layer._kerasish_state, layer._dtype_policy
+    dtype = policy.compute_dtype
+    if policy.name == "mixed_bfloat16" and backend() == "numpy":
+        warn("The numpy backend has no bfloat16, so 'mixed_bfloat16' layers compute in float32.")
+        dtype = "float32"
+    is_half = dtype in dtypes.HALVES
+    state.compute_dtype, state.accepted = dtype, None
+    state.inner_dtype = "float32" if is_half and layer._kerasish_needs_32_bits else dtype
+    state.reading = Reading(state.inner_dtype) if is_half else None
+
+
+def change_policy(layer: Any, policy: DTypePolicy) -> None:
+    """Of `layer`, and of the layers in it that have the same, unless it is a model."""
+    parts = [layer]
+    if not hasattr(layer, "_kerasish_graph"):
+        inside = (part for _, part in descend(layer))
+        parts = [x for x in inside if getattr(x, "_dtype_policy", None) == layer._dtype_policy]
+    if policy.variable_dtype != layer.variable_dtype and layer.weights:
+        raise ValueError(
+            f"{describe(layer)}: got the policy {policy.name!r}, expected one that keeps its "
+            f"weights in {layer.variable_dtype}. Make a new layer with dtype={policy.name!r}."
+        )
+    for part in parts:
+        part._dtype_policy = policy
+        settle(part)
+
+
+def _mentions_integers(code: CodeType) -> bool:
+    words = {*code.co_names, *(c for c in code.co_consts if isinstance(c, str))}
+    inner = (c for c in code.co_consts if isinstance(c, CodeType))
+    return bool(words & _INTEGER_CASTS) or any(map(_mentions_integers, inner))
+
+
+@cache
+def _makes_integers(cls: Any) -> bool:
+    code = getattr(cls.call, "__code__", None)
+    return code is not None and _mentions_integers(code)
+
+
+def _has_own_weights(holder: Any) -> bool:
+    return any(
+        _has_own_weights(item) if isinstance(item, Container) else item.autocast
+        for _, item in holder._kerasish_holdings()
+        if isinstance(item, Container | Variable)
+    )
+
+
+def _spares_inputs(layer: Any) -> bool:
+    """Whether wide inputs stay wide, since they may be ids or labels, which 16 bits would round.
+
+    A user's layer needs them narrow only to go with weights of its own.
+    """
+    state = layer._kerasish_state
+    if is_built_in(type(layer)) or type(layer).call.__module__.startswith("kerasish."):
+        return layer._kerasish_keeps_dtype or layer._kerasish_passes_ids
+    if state.spares[0] != clock.now:
+        takes_ids = any(getattr(x, "_kerasish_takes_ids", False) for _, x in descend(layer))
+        spares = takes_ids or _makes_integers(type(layer)) or not _has_own_weights(layer)
+        state.spares = clock.now, spares
+    return state.spares[1]
+
+
+def input_dtype(layer: Any, dtype: str) -> str:
+    """What an input of `dtype` is cast to."""
+    state = layer._kerasish_state
+    if not layer.autocast or dtype not in dtypes.FLOATS or dtype == state.inner_dtype:
+        return dtype
+    if state.reading is not None and dtype not in dtypes.HALVES and _spares_inputs(layer):
+        return "float32"
+    return state.inner_dtype
+
+
+def narrowed(outputs: Nest, dtype: str) -> Nest:
+    """The result of a layer that computed in 32 bits."""
+
+    def narrow(y: Any) -> Any:
+        is_float = kernels.is_tensor(y) and kernels.dtype(y) in dtypes.FLOATS
+        return casting.cast(y, dtype) if is_float else y
+
+    return nest.map_leaves(narrow, outputs)

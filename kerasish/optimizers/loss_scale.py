@@ -1,0 +1,201 @@
+"""Dynamic loss scaling, which keeps small gradients from vanishing in float16."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kerasish import ops
+from kerasish.backend import shares
+from kerasish.backend.deferred import deferred_checks
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, registry
+from kerasish.base.errors import NonFiniteError, describe, warn
+from kerasish.base.types import Config, Tensor
+from kerasish.graph.casting import wide_float
+from kerasish.graph.frame import plain
+from kerasish.graph.probing import for_real, is_rehearsal
+from kerasish.ops import guard
+from kerasish.optimizers.optimizer import Optimizer, family
+from kerasish.optimizers.slots import SlotKeeper
+from kerasish.tracking.variable import Variable
+
+# Gradients that are all zero would let the scale grow until the scaled loss overflows.
+_GROWS_BELOW = 2.0**64
+_COLLAPSED = "A gradient is NaN or infinite even at a loss scale of 1"
+
+
+@family.register
+class LossScaleOptimizer(Optimizer):
+    """Multiplies the loss by a scale, and divides the gradients by it for `inner_optimizer`.
+
+    A step whose gradients overflow changes no weight and halves the scale. It still counts in
+    `iterations`. If they overflow at a scale of 1, that is a `NonFiniteError`. Attributes such as
+    `learning_rate` are those of `inner_optimizer`.
+
+    Args:
+        initial_scale: Where `dynamic_scale` starts.
+        dynamic_growth_steps: The scale doubles after so many steps in a row without overflow.
+    """
+
+    _kerasish_has_scaled = False
+
+    def __init__(
+        self,
+        inner_optimizer: Optimizer,
+        initial_scale: float = 2.0**15,
+        dynamic_growth_steps: int = 2000,
+        name: str | None = None,
+    ) -> None:
+        SlotKeeper.__init__(self)
+        self.name = name or "loss_scale_optimizer"
+        inner = family.get(inner_optimizer)
+        if not isinstance(inner, Optimizer) or isinstance(inner, LossScaleOptimizer):
+            raise checks.refuse(self, "inner_optimizer", inner, "an optimizer such as Adam()")
+        if inner.loss_scale_factor:
+            raise ValueError(
+                f"{describe(self)}: {describe(inner)} has a fixed loss_scale_factor, so the loss "
+                "would be scaled twice. Use it by itself, or leave that argument out."
+            )
+        self.initial_scale = checks.number(self, "initial_scale", initial_scale, least=1.0)
+        self.dynamic_growth_steps = checks.integer(
+            self, "dynamic_growth_steps", dynamic_growth_steps
+        )
+        with for_real():
+            self.step_counter = Variable(0, (), "int32", False, name="step_counter")
+            self.dynamic_scale = Variable(
+                self.initial_scale, (), "float32", False, False, name="dynamic_scale"
+            )
+        self.inner_optimizer = inner
+
+    # --- The inner optimizer's attributes.
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "inner_optimizer" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.inner_optimizer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        inner = vars(self).get("inner_optimizer")
+        is_own = name in vars(self) or name.startswith("_kerasish")
+        if not is_own and (name in getattr(inner, "__dict__", ()) or name == "decay"):
+            setattr(inner, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    @property
+    def _kerasish_time_decay(self) -> float:  # type: ignore[override]
+        return self.inner_optimizer._kerasish_time_decay
+
+    def exclude_from_weight_decay(self, *args: Any, **kwargs: Any) -> None:
+        self.inner_optimizer.exclude_from_weight_decay(*args, **kwargs)
+
+    def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:
+        self.inner_optimizer.finalize_variable_values(var_list)
+
+    # --- State.
+
+    @property
+    def _takes_new_variables(self) -> bool:
+        return self.inner_optimizer._takes_new_variables
+
+    def _layout(self, variables: Sequence[Variable]) -> list[tuple[str, Variable]]:
+        return []
+
+    def build(self, variables: Sequence[Variable]) -> None:
+        variables, inner = list(variables), self.inner_optimizer
+        if inner._takes_new_variables or not inner.built:
+            inner._meet(variables)
+        super().build(variables)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The counter and the scale, then the inner optimizer's."""
+        return [self.step_counter, self.dynamic_scale, *self.inner_optimizer.variables]
+
+    def get_config(self) -> Config:
+        return {
+            "name": self.name,
+            "inner_optimizer": registry.serialize(self.inner_optimizer),
+            "initial_scale": self.initial_scale,
+            "dynamic_growth_steps": self.dynamic_growth_steps,
+        }
+
+    @classmethod
+    def from_config(cls, config: Config) -> Any:
+        # Early versions of Keras 3 also list the base class's options, all unset.
+        names = "name", "inner_optimizer", "initial_scale", "dynamic_growth_steps"
+        return super().from_config({name: config[name] for name in names if name in config})
+
+    # --- Updates.
+
+    def _scale(self) -> Tensor:
+        share = shares.current.get()
+        if share and share.is_trial:  # Its gradients are compared, so they must not overflow.
+            return kernels.full((), 1, "float32")
+        return self.dynamic_scale.storage
+
+    def scale_loss(self, loss: Tensor) -> Tensor:
+        """What to differentiate in place of `loss`. No scale mends a NaN, so that raises."""
+        self._kerasish_has_scaled = True
+        if not guard.in_training_step.get() and not is_rehearsal():
+            guard.check_losses([plain(wide_float(loss))])
+        return ops.multiply(loss, kernels.copy(self._scale()))
+
+    def minimize(self, loss: Any, var_list: Any, tape: Any = None) -> None:
+        """Keras 2's single update. Its loss is not scaled, so it is the inner optimizer's."""
+        self.inner_optimizer.minimize(loss, var_list, tape)  # type: ignore[attr-defined]
+
+    def _kerasish_apply(
+        self, gradients: Sequence[Tensor | None], variables: list[Variable]
+    ) -> None:
+        if not all(map(self._kerasish_index.__contains__, variables)):
+            self.build(variables)
+        if guard.in_training_step.get() and not self._kerasish_has_scaled:
+            warn(
+                f"{describe(self)}: train_step did not call optimizer.scale_loss, so the loss is "
+                "not scaled and small float16 gradients may vanish. Differentiate "
+                "self.optimizer.scale_loss(loss), or compile with auto_scale_loss=False."
+            )
+            return self._hand_on(gradients, variables, None)
+        scale = self._scale()
+        gradients = [None if gradient is None else gradient / scale for gradient in gradients]
+        if share := shares.current.get():
+            gradients = shares.joined_gradients(gradients, variables)
+            if share.is_trial:
+                return None
+        present = [gradient for gradient in gradients if gradient is not None]
+        if not present:
+            return self._hand_on(gradients, variables, None)  # It says what is wrong.
+        finite = kernels.finite_flag(present)
+        if require := deferred_checks.get():
+            require(finite | (scale > 1), guard.MESSAGES[1])
+        elif not (finite | (scale > 1)):
+            raise NonFiniteError(_COLLAPSED)
+        self._hand_on(gradients, variables, None if not require and finite else finite)
+        if not is_rehearsal():
+            self._adjust(scale, finite)
+        return None
+
+    def _hand_on(self, gradients: Sequence[Any], variables: list[Variable], finite: Any) -> None:
+        inner = self.inner_optimizer
+        inner._kerasish_only_if = finite
+        try:
+            if type(inner).apply_gradients is not Optimizer.apply_gradients:
+                inner.apply_gradients(zip(gradients, variables, strict=True))
+            elif type(inner).apply is not Optimizer.apply:
+                inner.apply(gradients, variables)
+            else:
+                inner._kerasish_apply(gradients, variables)
+        finally:
+            inner._kerasish_only_if = None
+
+    def _adjust(self, scale: Tensor, finite: Tensor) -> None:
+        count = self.step_counter.storage + 1
+        grows = count >= self.dynamic_growth_steps
+        grown = kernels.where(grows & (scale < _GROWS_BELOW), scale * 2, scale)
+        self.dynamic_scale.assign(kernels.where(finite, grown, kernels.clip(scale / 2, 1.0, None)))
+        self.step_counter.assign(kernels.where(finite & ~grows, count, count * 0))
+
+
+def unwrapped(optimizer: Any) -> Any:
+    """The optimizer that has the formula and the slots."""
+    return optimizer.inner_optimizer if isinstance(optimizer, LossScaleOptimizer) else optimizer
