@@ -49,6 +49,11 @@ def as_leaf(x: Any, dtype: str | None = None) -> Any:
     if type(x) in NUMBERS:
         fits = dtype and dtype_with_number(dtype, x) == dtype
         return for_caller(as_tensor(x, dtype if fits else None))
+    if isinstance(x, np.ndarray | np.generic) and x.dtype == "float64":
+        # NumPy widens what torch does not, so its float64 is no change of a float variable's dtype.
+        is_data = not kernels.is_exposed(x) and caller_is_outside()
+        narrowed = dtype if dtype in dtypes.FLOATS else dtypes.floatx() if is_data else None
+        return for_caller(as_tensor(x, narrowed))
     # A variable keeps changing.
     return for_caller(kernels.copy(x.value) if isinstance(x, Variable) else as_tensor(x))
 

@@ -116,7 +116,7 @@ class _Call:
                 f"{self.owner}: its gradient function returned {len(found)} gradients, expected "
                 f"{len(self.places)}, one for each input. Give None for an input that has none."
             )
-        gradients = []
+        gradients: list[Tensor | None] = []
         for i, gradient, (shape, dtype) in zip(self.places, found, self.specs, strict=True):
             if gradient is None or dtype not in dtypes.FLOATS:
                 gradients.append(None)

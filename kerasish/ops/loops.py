@@ -245,7 +245,8 @@ def _scan(
     if length is not None and not is_traced(length):
         length = checks.integer(owner, "length", whole_number(owner, "length", length), 0)
     (layout, state), (x_layout, inputs) = _start(init), taken_apart(xs)
-    length, y_layouts = _length(owner, inputs, length), []
+    length = _length(owner, inputs, length)
+    y_layouts: list[Layout] = []
 
     def step(state: Sequence[Tensor], x: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         result = f(layout.pack(state), x_layout.pack(x))

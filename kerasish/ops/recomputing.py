@@ -155,7 +155,7 @@ class _Segment:
 
         # With a log, an assignment to a statistic leaves the journaled value as it is.
         log = undo_log.get()
-        settings = {_journal: through, seeds.journal: partial(through, "seed")}
+        settings: dict = {_journal: through, seeds.journal: partial(through, "seed")}
         with (
             _setting(settings | {undo_log: {} if log is None else log}),
             reading_through(read),

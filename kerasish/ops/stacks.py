@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.history import Fetch
 from kerasish.backend.selection import kernels
@@ -70,8 +72,9 @@ class Stack:
         if type(value) in NUMBERS:
             x = as_leaf(value, self.dtype)
         else:  # A float64 array stays one only for a stack of that dtype.
-            is_array = not kernels.is_tensor(value) and getattr(value, "dtype", None) == self.dtype
-            x = for_caller(as_tensor(value, self.dtype if is_array else None))
+            name = value.dtype.name if isinstance(value, np.ndarray | np.generic) else None
+            fits = name == self.dtype or (name == "float64" and self.dtype == dtypes.floatx())
+            x = for_caller(as_tensor(value, self.dtype if fits else None))
         if kernels.dtype(x) != self.dtype:
             raise ValueError(
                 f"{describe(self)}: got a value of dtype {kernels.dtype(x)}, expected {self.dtype}."

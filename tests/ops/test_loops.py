@@ -317,3 +317,8 @@ def test_layers_that_zeros_do_not_reach_are_built_and_loaded(tmp_path):
     model.save(tmp_path / "m.keras")
     loaded = kerasish.saving.load_model(tmp_path / "m.keras", custom_objects={"Routed": Routed})
     assert_close(loaded(XS), model(XS))
+
+
+def test_float64_arrays_act_alike_on_each_backend(backend):
+    total, ys = ops.scan(lambda c, x: (c + x[0] * x[1], x[0]), 0.0, (np.ones(3), np.arange(3)))
+    assert (ops.dtype(total), ops.dtype(ys), float(total)) == ("float32", "float32", 3)

@@ -48,7 +48,7 @@ def test_first_and_second_derivatives_flow_through(swap):
 
 @either_tier
 def test_a_pushed_value_does_not_follow_later_changes(backend, swap):
-    x, array, stack = Variable([1.0]), np.ones(1, "float32"), ops.Stack()
+    x, array, stack = Variable([1.0]), np.ones(1), ops.Stack()
     stack.push(x, swap)
     stack.push(array, swap)
     x.assign([5.0])

@@ -149,7 +149,7 @@ class _Keeper:
         self.samples: set[int] = set()
         self.by_content: weakref.WeakValueDictionary[bytes, _Block] = weakref.WeakValueDictionary()
 
-    def __call__(self, x: Tensor) -> Fetch:
+    def __call__(self, x: Any) -> Fetch:
         with torch._C.DisableTorchFunctionSubclass():
             is_usual = x.layout is torch.strided and not x._python_dispatch and not x.is_complex()
             storage = x.untyped_storage() if is_usual and not x.is_nested else None
@@ -206,9 +206,10 @@ def keeping_with(keep: Keep) -> AbstractContextManager[Any]:
 
 
 def current_keep() -> Keep | None:
-    if not torch._C._autograd._saved_tensors_hooks_is_enabled():  # As under `torch.func`.
+    autograd: Any = torch._C._autograd
+    if not autograd._saved_tensors_hooks_is_enabled():  # As under `torch.func`.
         return lambda x: x.detach
-    hooks: Any = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    hooks = autograd._top_saved_tensors_default_hooks(False)
     return hooks and (lambda x: partial(hooks[1], hooks[0](x)))
 
 
