@@ -72,11 +72,17 @@ def batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     rows = x.reshape(-1, x.shape[-1])
     count = rows.shape[0]
+    if type(count) is not int:  # A free size. It may be 0, which the kernel refuses.
+        wide = rows.float() if rows.element_size() < 4 else rows
+        mean = wide.mean(0)
+        variance = (wide - mean).square().mean(0)
+        y = (wide - mean) * torch.rsqrt(variance + epsilon)
+        y = y if scale is None else y * scale
+        y = y if offset is None else y + offset
+        return y.to(x.dtype).reshape(x.shape), mean.detach(), variance.detach()
     # With a momentum of 1, the "running" statistics come back as the batch's own.
     mean, variance = rows.new_zeros(x.shape[-1]), rows.new_zeros(x.shape[-1])
     y, _, _ = torch.native_batch_norm(rows, scale, offset, mean, variance, True, 1.0, epsilon)
-    if type(count) is not int:  # A free size.
-        return y.reshape(x.shape), mean, rows.detach().var(0, correction=0)
     biased = variance * ((count - 1) / count) if count > 1 else torch.zeros_like(variance)
     return y.reshape(x.shape), mean, biased
 
