@@ -183,6 +183,25 @@ def test_containers_cycles_modules_metrics_and_seeds(tmp_path):
     assert_close(loaded.cube([[1, 2, 3]]), [[1, 8, 27]])
 
 
+def test_tables_and_constants_come_back_whether_or_not_an_attribute_has_them(tmp_path):
+    words = layers.TextVectorization(output_mode="tf_idf", ngrams=2)
+    words.adapt(["the cat sat", "the dög", "a cat"])
+    numbers, hashing = layers.IntegerLookup(vocabulary=[2**40, 7]), layers.Hashing(9, salt=3)
+    table = torch.arange(4)
+
+    def f(texts, ids):
+        found = table.to(device="cpu", dtype=torch.float64)[numbers(ids)]
+        return words(texts), hashing(texts), found, ops.image.resize(ops.ones((2, 2, 1)), (3, 3))
+
+    root = holder(words=words)
+    root.f = function(f, [TensorSpec((None,), "string"), TensorSpec((None,), "int64")])
+    save(root, tmp_path)
+    loaded, given = load(tmp_path), (["The dög sat", b"a cat"], [7, 2**40, 5])
+    assert_close(loaded.f(*given), root.f(*given))
+    assert_close(loaded.f(*given)[2], [2, 1, 0])
+    assert loaded.f([], [])[0].shape == (0, words.vocabulary_size())
+
+
 def test_a_function_is_saved_for_its_traces_and_calls(tmp_path):
     class Callable(Trackable):
         @function

@@ -89,7 +89,8 @@ def is_allowed_operator(name: str) -> bool:
     if space != "aten" or not {packet, packet.removesuffix("_")} & _ALLOWED:
         return False
     overloads = getattr(torch.ops.aten, packet, None)
-    return overloads is not None and overload in overloads.overloads() and "out" not in overload
+    is_known = overloads is not None and overload in overloads.overloads()
+    return is_known and "out" not in overload.split("_")
 
 
 def operator_constant(kind: str, name: str | None) -> Any:
