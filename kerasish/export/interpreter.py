@@ -116,9 +116,9 @@ class Interpreter:
     def _run_scan(
         self, op: Operator, values: Values, carried: list, xs: list, ys: list, **options: bool
     ) -> Any:
-        if sizes.surely(xs[0].shape[0] == 0) and all(sizes.is_empty(x) for x in xs):
-            empty = (((0, *(0 if n is None else n for n in shape)), dtype) for shape, dtype in ys)
-            return carried + [kernels.full(shape, 0, dtype) for shape, dtype in empty]
+        is_known = all(n is not None for shape, _ in ys for n in shape)  # Or else a call on zeros.
+        if is_known and sizes.surely(xs[0].shape[0] == 0):
+            return carried + [kernels.full((0, *shape), 0, dtype) for shape, dtype in ys]
         body, count = self._function(op, "body", values), len(carried)
 
         def step(state: list, rows: list) -> tuple[list, list]:

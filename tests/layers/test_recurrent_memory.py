@@ -136,3 +136,16 @@ def test_the_options_only_predict_on_each_backend(backend):
 def test_a_demand_for_the_fused_kernel_is_refused():
     with pytest.raises(ValueError, match="use_cudnn=True.*recompute"):
         layers.LSTM(2, use_cudnn=True, recompute=True)
+
+
+@pytest.mark.parametrize("name", ["noisy LSTM", "own cell", "own cell, last", "ConvLSTM1D"])
+def test_a_trace_leaves_the_steps_free_and_follows_masks(rng, name):
+    layer, frame = LAYERS[name](recompute=True), (3, 2) if "Conv" in name else (3,)
+    layer(floats(rng, 2, 2, *frame))
+    traced = kerasish.function(lambda x, mask: layer(x, mask=mask)).get_concrete_function(
+        kerasish.TensorSpec((None, None, *frame), "float32"),
+        kerasish.TensorSpec((None, None), "bool"),
+    )
+    for steps in 1, 5:
+        x, mask = floats(rng, 3, steps, *frame), rng.random((3, steps)) > 0.4
+        assert_close(traced(x, mask), layer(x, mask=mask))
