@@ -42,7 +42,8 @@ def source_for(
     x, y, new_columns = columns.matched(model, x, y)
     # A graph gives each input the rank that it needs.
     if model._kerasish_graph is None and frames.holds_frame(x, frames.is_pandas):
-        x = frames.series_as_columns(x)
+        are_rows = one_input and isinstance(x, list | tuple) and len(x) > 1
+        x = x if are_rows else frames.series_as_columns(x)
     x = to_arrays(model._kerasish_split_inputs(x), "x", one_input, lambda: takes_text(model))
     if is_plain_list(y) and 1 < len(y) == _output_count(model) != len(nest.flatten(x)[0]):
         y = [to_arrays(one, f"y[{i}]") for i, one in enumerate(y)]

@@ -288,3 +288,8 @@ def test_a_series_of_inputs_is_one_feature(frame, make):
     model.fit(frame["size"], frame["rooms"], verbose=0)
     expected = model.predict(numbers(frame)[:, :1], verbose=0)
     assert_identical(model.predict(frame["size"], verbose=0), expected)
+
+
+def test_a_list_of_series_for_one_input_is_its_rows():
+    rows = [pd.Series([1.0, 2.0, 3.0]), pd.Series([4.0, 5.0, 6.0])]
+    assert Sequential([layers.Identity()]).predict(rows, verbose=0).shape == (2, 3)

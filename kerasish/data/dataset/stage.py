@@ -47,8 +47,8 @@ class Stage:
     cut_from: tuple[Shuffle, ...] = ()  # Those of them with a `take` or a `skip` after them.
 
     def then(self, open: Open, size: Size, **changes: Any) -> "Stage":
-        inherited = {"spec": self.element_spec, "columns": None, "is_in_order": False}
-        return replace(self, open=open, size=size, depth=self.depth + 1, **inherited | changes)
+        changes = {"spec": self.element_spec, "columns": None, "is_in_order": False} | changes
+        return replace(self, open=open, size=size, depth=self.depth + 1, **changes)
 
     def elements(self, run: Pass, skip: int = 0) -> Iterator[Nest]:
         stream = self.open(run, skip)
