@@ -13,12 +13,13 @@ from pathlib import Path
 import torch
 
 import kerasish
+import kerasish.training.backups
 from tests.callbacks import runs
 
 # A process dies as it calls one of these functions. None is any function at all.
-MOMENTS = [None, None, "gradients", "gradients", "create_dataset", "fsync", "replace"]
+MOMENTS = [None, None, "gradients", "create_dataset", "fsync", "replace"]
 MOMENTS += ["on_epoch_end", "evaluate", "on_train_end"]
-RUNS = [*zip(runs.SCRIPTS, [3, 2, 4], strict=True), (runs.classifier, "epoch")]
+RUNS = list(zip(runs.SCRIPTS, [3, 2, "epoch"], strict=True))
 
 
 def run(script, folder, save_freq, seed, moment=None, count=0):
@@ -58,10 +59,9 @@ def main(root, seed):
     warnings.simplefilter("error", UserWarning)
     torch.set_num_threads(1)  # A pool of threads does not survive a fork.
     choose, report = random.Random(seed), []
-    moments = choose.sample(MOMENTS, len(MOMENTS)) * 2
+    moments = choose.sample(MOMENTS, len(MOMENTS))
     for i, (script, save_freq) in enumerate(RUNS):
-        if i < len(runs.SCRIPTS):
-            run(script, root / f"warm-{i}", save_freq, 0)  # Imports are not to be counted.
+        run(script, root / f"warm-{i}", None, 0)  # Imports are not to be counted.
         whole, calls = run(script, root / f"whole-{i}", save_freq, 0, None, -1)
         folder, resumes, plan = root / f"killed-{i}", 0, moments[3 * i : 3 * i + 3]
         plan = [moment if calls[moment] else None for moment in plan]

@@ -1,3 +1,4 @@
+import cProfile
 import csv
 
 import numpy as np
@@ -209,3 +210,14 @@ def test_csv_names_what_keeps_it_from_appending(text, words, tmp_path):
 def test_lambda_callback_refuses_an_unknown_hook():
     with pytest.raises(TypeError, match="Did you mean 'on_epoch_end'"):
         callbacks.LambdaCallback(on_epoch_ends=print)
+
+
+def test_a_fit_on_one_batch_makes_at_most_twice_the_calls_of_train_on_batch():
+    def calls(run, **options):
+        run(X, Y, **options)
+        with cProfile.Profile() as profile:
+            run(X, Y, **options)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    model = make()
+    assert calls(model.fit, verbose=0) <= 2 * calls(model.train_on_batch)

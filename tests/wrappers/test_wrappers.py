@@ -42,8 +42,9 @@ def blobs(rng, labels):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", wrappers.__all__)
 def test_scikit_learns_own_checks(name):
-    options = SOFTMAX if name == "SKLearnClassifier" else None
-    estimator = getattr(wrappers, name)(build, model_kwargs=options, fit_kwargs=QUIET)
+    options = {"rate": 0.3} | (SOFTMAX if name == "SKLearnClassifier" else {})
+    quick = {"verbose": 0, "batch_size": 64, "epochs": 1 if name == "SKLearnTransformer" else 5}
+    estimator = getattr(wrappers, name)(build, model_kwargs=options, fit_kwargs=quick)
     reason = "repeating a row changes the batches, and weighting it does not"
     excused = {f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")}
     results = check_estimator(estimator, expected_failed_checks=excused, on_skip=None)
