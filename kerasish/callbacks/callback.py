@@ -10,7 +10,8 @@ class Callback:
 
     `logs` maps names to floats. After a batch they cover the epoch so far. `self.model` is the
     model, and setting `self.model.stop_training = True` ends `fit`. `self.params` has "epochs",
-    "steps" and "verbose". `BackupAndRestore` keeps the attributes that `backed_up` names.
+    "steps" and "verbose". `BackupAndRestore` keeps the plain data that training changes on a
+    subclass's attributes, and always those that `backed_up` names.
     """
 
     backed_up: tuple[str, ...] = ()

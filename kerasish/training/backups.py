@@ -27,6 +27,7 @@ from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, search
 from kerasish.training import interrupts, run_identity
+from kerasish.training.attributes import Attributes
 from kerasish.training.place import Place
 
 _NO_STATE = "_kerasish", "stop_evaluating", "stop_predicting"
@@ -153,6 +154,11 @@ class Backups:
 
     def resume(self, place: Place, verbose: int) -> Place:
         """Restores the backup, if there is one, and says where the run goes on."""
+        self.attributes = {
+            key: Attributes(one)
+            for key, one in self.callbacks.items()
+            if not is_built_in(type(one)) and type(one).state_dict is Callback.state_dict
+        }
         if not self.saved:
             return place
         run = self.saved["run"]
@@ -223,6 +229,9 @@ class Backups:
             for key, state in run["callbacks"].items():
                 if key in self.callbacks:
                     self.callbacks[key].load_state_dict(copy.deepcopy(state))
+            for key, state in run.get("attributes", {}).items():
+                if key in self.attributes:
+                    self.attributes[key].restore(copy.deepcopy(state))
             self.model.stop_training = run["stops"]
             states.set_global_streams(run["streams"])
 
@@ -293,6 +302,7 @@ class Backups:
             "numbers": {path: changed for path, changed in numbers.items() if changed},
             "positions": {name: feed.position() for name, feed in self.feeds.items() if feed},
             "callbacks": {key: one.state_dict() for key, one in self.callbacks.items()},
+            "attributes": {key: one.changed() for key, one in self.attributes.items()},
             "runner": {
                 "latest": runner.latest,
                 "sums": runner.sums,

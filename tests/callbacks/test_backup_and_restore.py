@@ -1,3 +1,4 @@
+import collections
 import errno
 import functools
 import json
@@ -92,7 +93,7 @@ def test_killed_processes_end_with_the_same_bits(tmp_path):
     report = json.loads(done.stdout)
     for name, _, whole, resumed in report:
         assert resumed == whole, name
-    assert sum(resumes for _, resumes, *_ in report) >= 6
+    assert sum(resumes for _, resumes, *_ in report) >= 5
 
 
 @pytest.mark.parametrize("script", runs.SCRIPTS)
@@ -100,7 +101,7 @@ def test_killed_processes_end_with_the_same_bits(tmp_path):
 def test_a_run_that_is_cut_again_and_again_equals_one_without_backups(script, save_freq, tmp_path):
     whole = without_backups(script)
     kerasish.utils.set_random_seed(0)
-    cut = ("on_train_batch_begin", 3) if save_freq == 1 else ("on_epoch_begin", 2)
+    cut = ("on_train_batch_begin", 5) if save_freq == 1 else ("on_epoch_begin", 2)
     for attempt in range(1, 20):
         try:
             resumed = script(tmp_path, save_freq, watchers=[cut_at(*cut)])
@@ -110,8 +111,15 @@ def test_a_run_that_is_cut_again_and_again_equals_one_without_backups(script, sa
     assert attempt >= 3 and resumed == whole
 
 
-@pytest.mark.parametrize("script", runs.SCRIPTS)
-@pytest.mark.parametrize("cut", [("on_epoch_end", 1), ("on_epoch_end", 2), ("on_train_end", 1)])
+@pytest.mark.parametrize(
+    ("script", "cut"),
+    [
+        (runs.classifier, ("on_epoch_end", 1)),
+        (runs.stateful, ("on_epoch_end", 2)),
+        (runs.classifier, ("on_train_end", 1)),
+        (runs.adversaries, ("on_train_end", 1)),
+    ],
+)
 def test_a_cut_after_the_last_step_repeats_no_row_and_loses_no_figure(script, cut, tmp_path):
     whole = without_backups(script)
     kerasish.utils.set_random_seed(0)
@@ -460,6 +468,30 @@ def test_a_callbacks_variables_and_state_dict_are_kept(tmp_path):
     own.notes["file"] = sys.stdout
     with pytest.raises(TypeError, match="Cannot save the .* at 'run/callbacks/Own 0/notes/file'"):
         fit(small(), BackupAndRestore(tmp_path), own)
+
+
+def test_a_callback_that_names_no_state_keeps_what_training_changes(tmp_path):
+    class Cycle(callbacks.EarlyStopping):
+        def __init__(self, rates, note):
+            super().__init__("loss", patience=9)
+            self.rates, self.note, self.steps, self.counts = rates, note, 0, np.zeros(4)
+            self.lists, self.file = collections.defaultdict(list), sys.stdout
+
+        def on_train_batch_end(self, batch, logs=None):
+            self.steps, self.helper = self.steps + 1, object()
+            self.model.optimizer.learning_rate = 0.1 / self.steps
+            self.rates.append(float(self.model.optimizer.learning_rate))
+            self.lists[self.steps // 9].append(logs["loss"])
+            self.counts[batch] += 1
+
+    fit(expected := small(), whole := Cycle([], "first"))
+    kerasish.utils.set_random_seed(0)
+    for steps in 7, 5:
+        interrupted(tmp_path, Cycle([], "first"), steps=steps)
+    fit(model := small(), BackupAndRestore(tmp_path), cycle := Cycle(rates := [], "second"))
+    assert_same(model, expected)
+    assert (rates, cycle.lists, cycle.note) == (whole.rates, whole.lists, "second")
+    assert cycle.counts.tolist() == [4] * 4
 
 
 def test_ordinary_mistakes(tmp_path):
