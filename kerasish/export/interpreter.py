@@ -132,17 +132,20 @@ class Interpreter:
         return ops.cond(pred, *(self._function(op, role, values) for role in ("true", "false")))
 
     def _run_operator(self, op: Operator, values: Values, inputs: list) -> Any:
-        def gradient(upstream: Sequence[Tensor], *_: Any) -> list:
+        def gradient(upstream: Sequence[Tensor], outputs: Any, given: Any) -> list:
             if "gradient" not in op["blocks"]:
                 raise LookupError(f"Operator {op['label']!r} has no gradient.")
             observer, self.observer = self.observer, None  # It wants the forward pass alone.
             with Frame():
-                gradients = self._function(op, "gradient", values)(*upstream)
+                gradients = self._function(op, "gradient", values)(*upstream, *outputs, *given)
             self.observer = observer
             return gradients
 
         forward = partial(self._block, op["blocks"]["forward"], values)
-        return defined.apply_operator(op["label"], forward, gradient, inputs)
+        if tracing.is_tracing():
+            return defined.apply_operator(op["label"], forward, gradient, inputs)
+        # With history, since a second derivative goes through what the gradient reads from there.
+        return kernels.with_gradient(forward(inputs), inputs, gradient, True, True)
 
     def _run_python(self, op: Operator, values: Values, inputs: list, functions: tuple) -> Any:
         forward, gradient = functions

@@ -248,8 +248,13 @@ class Tracer:
         try:
             ahead, given, results = self._block(forward, list(map(form_of, inputs)), known)
             forms, blocks = list(map(form_of, results)), {"forward": ahead}
+            count = len(forms)
             with suppress(LookupError):  # It has no gradient.
-                blocks["gradient"] = self._block(backward, forms, known)[0]
+                blocks["gradient"] = self._block(
+                    lambda xs: gradient(xs[:count], xs[count : 2 * count], xs[2 * count :]),
+                    [*forms, *forms, *map(form_of, given)],
+                    known,
+                )[0]
         except TracingError:  # It computes with NumPy, say. Each run calls its Python code.
             example, forms = self._rehearsed(forward, (inputs,), {})
             if any(hasattr(y, "fake_mode") for y in example):

@@ -301,6 +301,19 @@ def test_given_gradients_are_kept():
         gradients(without, x, x)
 
 
+def test_given_gradients_can_be_differentiated_again():
+    @ops.custom_gradient
+    def closes_over(x):
+        twice = 2 * x
+        return x * x, lambda upstream: upstream * twice * x
+
+    from_output = ops.define_op("Exp", ops.exp, lambda upstream, y, x: upstream * 3 * y)
+    x = ops.convert_to_tensor([[0.0, 0.5, 1.0]])
+    for f, expected in (closes_over, 4 * x), (from_output, 9 * ops.exp(x)):
+        concrete = traced(f, ROWS)
+        assert_close(gradients(lambda x, c=concrete: gradients(c, x, x), x, x), expected)
+
+
 @pytest.mark.parametrize("forward", [lambda x: x, lambda x: x * 1])
 def test_an_autograd_function_is_refused_by_name(forward):
     class Reverse(torch.autograd.Function):
