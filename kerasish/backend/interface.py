@@ -16,6 +16,7 @@ from kerasish.backend.compiling import Compiling
 from kerasish.backend.fused import Fused
 from kerasish.backend.history import History
 from kerasish.backend.modules import Modules
+from kerasish.backend.precision import Precision
 from kerasish.backend.traces import Traces
 from kerasish.base.types import Tensor
 
@@ -331,6 +332,7 @@ class Backend(
     Traces,
     History,
     Modules,
+    Precision,
     Collectives,
     Protocol,
 ):

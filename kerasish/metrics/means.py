@@ -12,6 +12,7 @@ from kerasish.base import checks, nest
 from kerasish.base.configurable import is_built_in
 from kerasish.base.types import Config, DType, Tensor
 from kerasish.graph import tags
+from kerasish.graph.casting import widened
 from kerasish.losses import alignment
 from kerasish.losses.loss import call_users_function, class_for
 from kerasish.losses.loss import family as loss_family
@@ -99,7 +100,7 @@ class FunctionMetric(Mean):
 def _per_sample(
     function: Callable[..., Tensor], elementwise: bool, y_true: Any, y_pred: Any, options: Config
 ) -> Tensor:
-    y_true, y_pred = as_tensor(y_true), as_tensor(y_pred)
+    y_true, y_pred = as_tensor(y_true), widened(y_pred)
     if elementwise and y_true.ndim == y_pred.ndim == 1:
         y_true = alignment.with_trailing_axis(y_true)
     return function(y_true, y_pred, **options)

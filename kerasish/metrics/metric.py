@@ -7,7 +7,7 @@ from typing import Any
 from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, naming, nest, ranks, registry
+from kerasish.base import naming, nest, policies, ranks, registry
 from kerasish.base.configurable import Configurable, is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Identifier, Shape, Tensor
@@ -100,7 +100,7 @@ class Metric(StateHolder, Configurable):
 
     def __init__(self, dtype: DType = None, name: str | None = None) -> None:
         self.name = name or naming.snake_case(type(self).__name__)
-        self.dtype = dtypes.standardize_dtype(dtype)
+        self.dtype = policies.full_dtype(dtype)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -129,7 +129,9 @@ class Metric(StateHolder, Configurable):
     ) -> Variable:
         """State that `reset_state` zeroes. It is not among a model's weights."""
         dtype = dtype or getattr(self, "dtype", None)
-        variable = Variable(initializer or "zeros", shape, dtype, False, name=name or "state")
+        variable = Variable(
+            initializer or "zeros", shape, dtype, False, False, name=name or "state"
+        )
         return adopt(self, variable)
 
     def add_weight(

@@ -19,6 +19,7 @@ from kerasish.graph import probing
 from kerasish.graph.frame import at_boundary, plain
 from kerasish.layers.layer import family
 from kerasish.models import keras2
+from kerasish.models.loss_scaling import needs_loss_scale
 from kerasish.models.network import Network
 from kerasish.models.saving import Saveable
 from kerasish.tracking.layer_utils import unique
@@ -78,7 +79,8 @@ class Model(Network, keras2.Keras2Model, Saveable):
             run_eagerly: Steps run eagerly anyway, unless `jit_compile` is True.
             steps_per_execution: Steps are always run one by one; this changes no result.
             jit_compile: True compiles the whole training step. "auto" compiles nothing.
-            auto_scale_loss: Has no effect without mixed precision.
+            auto_scale_loss: If a layer is "mixed_float16", wrap the optimizer in a
+                `LossScaleOptimizer`.
         """
         checks.choice("compile", "jit_compile", jit_compile, ("auto", True, False, None))
         compiles = jit_compile not in ("auto", None, False)
@@ -89,6 +91,8 @@ class Model(Network, keras2.Keras2Model, Saveable):
         optimizer = optimizers.get(optimizer)
         if optimizer is not None and not isinstance(optimizer, optimizers.Optimizer):
             raise checks.refuse("compile", "optimizer", optimizer, "a name or a kerasish Optimizer")
+        if auto_scale_loss and needs_loss_scale(self, optimizer):
+            optimizer = optimizers.LossScaleOptimizer(optimizer)
         objective = Objective(
             loss, loss_weights, metrics, weighted_metrics, self._kerasish_loss_dtype()
         )
@@ -108,7 +112,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
 
     def _kerasish_loss_dtype(self) -> str:
         is_wide = self.dtype == "float64" or any(v.dtype == "float64" for v in self.weights)
-        return "float64" if is_wide else dtypes.floatx()
+        return "float64" if is_wide else dtypes.at_least_32(dtypes.floatx())
 
     def _kerasish_data_needs(self) -> tuple[bool, bool, bool]:
         """Whether it has just one input, whether just one output, and whether it needs float64."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kerasish.backend.convert import as_float, as_tensor
+from kerasish.backend.convert import as_tensor
 from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import epsilon
@@ -10,6 +10,7 @@ from kerasish.base.errors import warn
 from kerasish.base.sizes import is_empty
 from kerasish.base.types import Tensor
 from kerasish.graph import tags
+from kerasish.graph.casting import wide_float
 from kerasish.graph.op import op
 from kerasish.ops import elementwise, reductions, shaping
 from kerasish.ops.arguments import checked_ids, one_axis
@@ -59,7 +60,7 @@ def log_probabilities(owner: str, output: Tensor, axis: int, from_logits: bool) 
 
 
 def _dense_pair(owner: str, target: Any, output: Any) -> tuple[Tensor, Tensor]:
-    output = as_float(output)
+    output = wide_float(output)
     target = as_tensor(target, kernels.dtype(output))
     if target.shape != output.shape:
         raise ValueError(
@@ -97,7 +98,7 @@ def sparse_categorical_crossentropy(
     target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
     """For a target of class indices."""
-    owner, target, output = "sparse_categorical_crossentropy", as_tensor(target), as_float(output)
+    owner, target, output = "sparse_categorical_crossentropy", as_tensor(target), wide_float(output)
     axis = one_axis(axis, output.ndim)
     rest = (*output.shape[:axis], *output.shape[axis + 1 :])
     kept = (*rest[:axis], 1, *rest[axis:])

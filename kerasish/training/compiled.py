@@ -17,7 +17,7 @@ class Compiled:
     def __init__(self, model: Any, objective: Objective, jit: Any) -> None:
         self.jit = jit  # With `jit_compile=True`, a `jit.Jit`.
         self.objective = objective
-        self.loss_mean = LossMean("loss")
+        self.loss_mean = LossMean("loss", objective.dtype)
         self.trainable_flags = [(part, part.trainable) for _, part in descend(model)]
         self.said: set[str] = set()
         self.in_epoch = self.has_trained = False

@@ -8,7 +8,7 @@ from kerasish import losses, metrics, ops
 from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, naming, nest
+from kerasish.base import checks, naming, nest, policies
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import warn
 from kerasish.base.types import Logs, Nest, Tensor
@@ -108,12 +108,13 @@ class Objective(Metric):
         self, loss: Nest, loss_weights: Nest, plain: Nest, weighted: Nest, dtype: str
     ) -> None:
         super().__init__(dtype, "compile_metrics")
-        self._kerasish_specs = (
-            _resolved(loss, lambda entry: as_loss(entry, dtype)),
-            _resolved(loss_weights, self._loss_weight),
-            _resolved(plain, _metric_or_accuracy),
-            _resolved(weighted, _metric_or_accuracy),
-        )
+        with policies.handing_down(policies.get(dtype)):  # To the metrics that are given by name.
+            self._kerasish_specs = (
+                _resolved(loss, lambda entry: as_loss(entry, dtype)),
+                _resolved(loss_weights, self._loss_weight),
+                _resolved(plain, _metric_or_accuracy),
+                _resolved(weighted, _metric_or_accuracy),
+            )
         self.outputs: Outputs | None = None
         self.layer_names: Sequence[str] | None = None
         self.output_losses: dict[int, LossMean] = {}
@@ -147,7 +148,9 @@ class Objective(Metric):
         ]
         with_loss = [i for i, one in enumerate(self.losses) if one is not None]
         several = len(outputs) > 1
-        self.output_losses = {i: LossMean(f"{outputs.names[i]}_loss") for i in with_loss if several}
+        self.output_losses = {
+            i: LossMean(f"{outputs.names[i]}_loss", self.dtype) for i in with_loss if several
+        }
         self.entries, used = [], set()
         keys = {"loss", *(mean.name for mean in self.output_losses.values())}
         for is_weighted, spec in (False, plain), (True, weighted):

@@ -9,6 +9,7 @@ from kerasish.backend.numpy.linalg import *
 from kerasish.backend.numpy.modules import *
 from kerasish.backend.numpy.nn import *
 from kerasish.backend.numpy.no_training import *
+from kerasish.backend.numpy.precision import *
 from kerasish.backend.numpy.randomness import *
 from kerasish.backend.numpy.shaping import *
 from kerasish.backend.numpy.storage import *

@@ -11,6 +11,7 @@ from kerasish.backend.torch.history import *
 from kerasish.backend.torch.linalg import *
 from kerasish.backend.torch.modules import *
 from kerasish.backend.torch.nn import *
+from kerasish.backend.torch.precision import *
 from kerasish.backend.torch.randomness import *
 from kerasish.backend.torch.shaping import *
 from kerasish.backend.torch.storage import *
