@@ -379,6 +379,7 @@ def test_weights_that_only_a_build_shows_are_compared_too(tmp_path):
 
     backup = BackupAndRestore(tmp_path, delete_checkpoint=False)
     fit(Stepper(2), backup)
+    restart()
     with pytest.raises(ValueError, match=r"inner\.scales\.2: the backup has nothing"):
         fit(Stepper(3), backup)
     with pytest.warns(UserWarning, match=r"(?s)weights that the model lacks.*inner\.scales\.1"):
