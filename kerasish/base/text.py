@@ -19,7 +19,8 @@ def _is_missing(item: Any) -> bool:
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    if hasattr(value, "to_numpy"):
+    # A frame, a series, or TensorFlow's strings.
+    if hasattr(value, "to_numpy") or getattr(getattr(value, "dtype", None), "name", "") == "string":
         value = np.asarray(value)
     if isinstance(value, list | tuple):
         for item in value:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend import meetings
-from kerasish.backend.selection import kernels
 from kerasish.base import ranks
 from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import FileError, describe, warn
@@ -29,6 +28,7 @@ from kerasish.tracking.walk import StateHolder, search
 from kerasish.training import interrupts, run_identity
 from kerasish.training.attributes import Attributes
 from kerasish.training.place import Place
+from kerasish.training.runners import Trainer
 
 _NO_STATE = "_kerasish", "stop_evaluating", "stop_predicting"
 _kept: set[Path] = set()  # The folders in which this process has left a finished call's backup.
@@ -235,21 +235,14 @@ class Backups:
             self.model.stop_training = run["stops"]
             states.set_global_streams(run["streams"])
 
-    def begin_epoch(self, epoch: int, runner: Any) -> Place:
+    def begin_epoch(self, epoch: int, runner: Trainer) -> Place:
         """In mid-epoch, undoes what the second `on_epoch_begin` of this epoch has changed."""
         self.epoch, place = epoch, Place(epoch)
         if self.saved:
-            running = self.saved["run"]["runner"]
             if self.place.step:
                 place = self.place
                 self._restore()
-                runner.latest, runner.sums = running["latest"], running["sums"]
-                runner.averaged = set(running["averaged"])
-                # On a GPU an epoch's first step takes other kernels, and this is not its first.
-                on_device = any(kernels.is_queued(v.storage) for v in self.model.weights)
-                runner.is_queued = (running["is_queued"] and on_device) or None
-            if runner.step:  # So that the metrics get the batches in the same groups.
-                runner.step.may_queue = running["may_queue"]
+            runner.resume(self.saved["run"]["runner"], in_epoch=bool(place.step))
         self.saved, self.runner = {}, runner
         return place
 
@@ -287,7 +280,7 @@ class Backups:
         if not ranks.is_first():
             return
         self._warn_if_inexact()
-        root, runner = self._checkpoint(), self.runner
+        root = self._checkpoint()
         found = {path: item for path, item, _ in nodes.walk(root)}
         numbers = {p: _changed_numbers(x, self.numbers.get(p, {})) for p, x in found.items()}
         run = {
@@ -303,13 +296,7 @@ class Backups:
             "positions": {name: feed.position() for name, feed in self.feeds.items() if feed},
             "callbacks": {key: one.state_dict() for key, one in self.callbacks.items()},
             "attributes": {key: one.changed() for key, one in self.attributes.items()},
-            "runner": {
-                "latest": runner.latest,
-                "sums": runner.sums,
-                "averaged": sorted(runner.averaged),
-                "is_queued": runner.is_queued,
-                "may_queue": bool(runner.step and runner.step.may_queue),
-            },
+            "runner": self.runner.state(),
             "streams": states.global_streams(),
         }
         saved = root._kerasish_document() | {"run": run}

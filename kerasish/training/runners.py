@@ -11,7 +11,7 @@ from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, ranks
 from kerasish.base.errors import NonFiniteError, describe
-from kerasish.base.types import Logs, Nest
+from kerasish.base.types import Config, Logs, Nest
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame, exposed, plain
@@ -85,6 +85,27 @@ class Evaluator:
         self.averaged: set[str] = set()  # What a step reports for its batch alone.
         self.metrics = [] if self.step else self.model.metrics
         parallel.align(self.model)
+
+    def state(self) -> Config:
+        """What it has gathered in this epoch, for a backup. Flush first."""
+        return {
+            "latest": self.latest,
+            "sums": self.sums,
+            "averaged": sorted(self.averaged),
+            "is_queued": self.is_queued,
+            "may_queue": bool(self.step and self.step.may_queue),
+        }
+
+    def resume(self, state: Config, in_epoch: bool) -> None:
+        """Goes on from `state`, after `start`."""
+        if self.step:  # So that the metrics get the batches in the same groups.
+            self.step.may_queue = state["may_queue"]
+        if in_epoch:
+            self.latest, self.sums = state["latest"], state["sums"]
+            self.averaged = set(state["averaged"])
+            # On a GPU an epoch's first step takes other kernels, and this is not its first.
+            on_device = any(kernels.is_queued(v.storage) for v in self.model.weights)
+            self.is_queued = (state["is_queued"] and on_device) or None
 
     def __call__(self, batch: Nest, rows: int) -> None:
         if ranks.together():

@@ -408,6 +408,11 @@ for source, steps in (labelled, None), (labelled.repeat(), labelled.cardinality(
 lookup = kerasish.Sequential([kerasish.layers.StringLookup(vocabulary=["a", "é"])])
 words = tf.data.Dataset.from_tensor_slices(["é", "a", "z"]).batch(2)
 assert lookup.predict(words).tolist() == [2, 1, 0]
+assert lookup.predict(tf.constant(["é", "z"])).tolist() == [2, 0]
+for texts in words, words.unbatch():
+    vectorize = kerasish.layers.TextVectorization()
+    vectorize.adapt(texts)
+    assert set(vectorize.get_vocabulary()[2:]) == {"é", "a", "z"}
 for source, message in (rows, "Call .batch"), (rows.batch(4).repeat(), "never ends"):
     with pytest.raises(ValueError, match=message):
         model.predict(source)
