@@ -36,5 +36,8 @@ class Compiling(Protocol):
         By then, `renewed` has those of them that will be other tensors at each run.
         """
 
+    def snapshot(self, tensors: Sequence[Tensor]) -> Callable[[], None]:
+        """The function gives them back their present values."""
+
     def outside_trace(self) -> AbstractContextManager[Any]:
         """Inside `compile_program`'s function, lets tensors be real again."""

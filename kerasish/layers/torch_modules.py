@@ -137,22 +137,6 @@ def step_scope(model: Trackable, training: bool) -> Callable[[], AbstractContext
     return partial(in_mode, model, training) if are_in(model) else nullcontext
 
 
-@contextmanager
-def keeping_buffers(model: Trackable) -> Iterator[None]:
-    """Around a trace, which really runs `counter += 1`, and cannot follow a replaced buffer."""
-    buffers = _reach(model).buffers if are_in(model) else []
-    kept = [(v, v.storage, kernels.copy(kernels.stop_gradient(v.storage))) for v in buffers]
-    try:
-        yield
-    finally:
-        replaced = [buffer.path for buffer, tensor, _ in kept if buffer.storage is not tensor]
-        for buffer, tensor, value in kept:
-            buffer.storage = tensor
-            buffer._write(value)
-    if replaced:
-        raise ValueError(f"A step replaces the buffer {replaced[0]!r}. Change it in place.")
-
-
 def has_lazy_module(owner: Trackable) -> bool:
     """As of the last walk of `owner`."""
     return any(kernels.is_lazy(module) for _, module in owner._kerasish_ledger.modules)

@@ -1,13 +1,10 @@
 """`jit_compile=True`: a whole training step as one compiled program."""
 
-import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
-
-import numpy as np
 
 from kerasish.backend.compiling import Program
 from kerasish.backend.deferred import deferring_to
@@ -18,28 +15,21 @@ from kerasish.base.errors import describe, warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph.frame import plain
 from kerasish.graph.tracing import Tensors, current_tracer
-from kerasish.layers import torch_modules
 from kerasish.layers.layer import layers_in
 from kerasish.metrics.metric import _RUNNING as RUNNING
 from kerasish.tracking import clock
+from kerasish.tracking.stand_ins import TorchParameter
+from kerasish.training import side_effects
 from kerasish.training.settings import Settings
+from kerasish.training.step_code import CannotCompile, StepCode
 from kerasish.training.verdicts import Reports, Verdict
 
 _MOST_TRACES = 8
 Step = Callable[[Nest, int], Logs | None]
 
 
-class CannotCompile(Exception):
-    """Says why."""
-
-
 def _refuse(reason: str) -> NoReturn:
     raise CannotCompile(reason)
-
-
-def _host_random_state() -> Any:
-    state: Any = np.random.get_state()
-    return random.getstate(), state[1].tobytes(), state[2:]
 
 
 class Recording(Verdict):
@@ -148,8 +138,11 @@ class Jit:
     def __init__(self) -> None:
         self.variants: dict[Any, list[Variant]] = {}
         self.settings: Settings | None = None
-        self.traces, self.looked_at, self.frozen = 0, -1, ()  # type: ignore[var-annotated]
-        self.has_warned = self.has_failed = False
+        self.traces, self.looked_at, self.frozen = 0, -1, 0
+        self.code = StepCode()
+        self.parameters: list[TorchParameter] = []
+        self.flags: list[bool] = []
+        self.has_warned = self.has_failed = self.had_side_effect = False
 
     def __reduce__(self) -> tuple:
         return Jit, ()
@@ -169,36 +162,39 @@ class Jit:
             self.give_up(model, "it runs in several processes.")
         if self.has_failed:
             return None
-        leaves = nest.flatten(batch)
-        arguments = [x for x in leaves if x is not None]
+        arguments = [x for x in nest.flatten(batch) if x is not None]
         if (so_far := reports.so_far) is not None or (
             kernels.is_tensor(arguments[0]) and kernels.is_queued(arguments[0])
         ):
             arguments.append(kernels.full((), True, "bool") if so_far is None else so_far)
         verdict = Verdict()
-        variant = self._prepared(model, leaves, len(arguments), verdict)
+        variant = self._prepared(model, batch, len(arguments), verdict)
         if variant is None:
             if not self._add_variant(model, step, reports, batch, rows, arguments):
                 return None
-            variant = self._prepared(model, leaves, len(arguments), verdict)
-            assert variant is not None
+            variant = self._prepared(model, batch, len(arguments), verdict)
+            if variant is None:  # Another thread has changed a setting.
+                return None
         flags, logs = variant.run(arguments, verdict)
         reports.add(flags, verdict, batch, rows)
         return logs
 
-    def _key(self, model: Any, leaves: list[Tensor], count: int) -> Any:
+    def _key(self, model: Any, batch: Nest, count: int) -> Any:
+        if self.flags != [v.trainable for v in self.parameters]:
+            clock.tick()  # It does not see `requires_grad`.
         if self.looked_at != clock.now:
             weights = model.weights
             parts = [*layers_in(model), *weights]
             penalties = [v.regularizer for v in weights]
-            self.frozen = (*((id(p), p.trainable) for p in parts), *map(id, penalties))
-            self.looked_at, self.frozen_key = clock.now, hash(self.frozen)
-        return (self.frozen_key, count, *[x is None or (x.shape, x.dtype) for x in leaves])
+            self.frozen = hash((*((id(p), p.trainable) for p in parts), *map(id, penalties)))
+            self.parameters = [v for v in weights if isinstance(v, TorchParameter)]
+            self.looked_at, self.flags = clock.now, [v.trainable for v in self.parameters]
+        return self.frozen, count, _layout(batch)
 
-    def _prepared(self, model: Any, leaves: list, count: int, verdict: Verdict) -> Variant | None:
+    def _prepared(self, model: Any, batch: Nest, count: int, verdict: Verdict) -> Variant | None:
         if self.settings is not None and self.settings.change():
             self.variants, self.settings = {}, None
-        for variant in self.variants.get(self._key(model, leaves, count), ()):
+        for variant in self.variants.get(self._key(model, batch, count), ()):
             if variant.prepare(verdict):
                 return variant
         return None
@@ -215,17 +211,27 @@ class Jit:
             return False
         self.traces += 1
         reports.read()
-        read = reports.rehearse(batch, rows)  # It builds what a first step builds.
-        if self.settings is not None and self.settings.change():
-            self.variants = {}
-        self.settings = Settings(model)
+        before = Settings(model, self.code)
         try:
-            variant = self._compile(model, step, batch, rows, arguments, read)
-        except Exception as error:
-            self.give_up(model, _reason(error))
+            with side_effects.keeping_gradients(before):
+                with side_effects.undoing(before, is_trace=False) as effects, self.code.noting():
+                    read = reports.rehearse(batch, rows)  # It builds what a first step builds.
+                if effects and self.had_side_effect:
+                    _refuse(effects[0])
+                self.had_side_effect = bool(effects)
+                if effects:  # Perhaps just this once, as when a step fills a cache.
+                    return False
+                if self.settings is not None and self.settings.change():
+                    self.variants = {}
+                self.settings = Settings(model, self.code)
+                try:
+                    variant = self._compile(model, step, batch, rows, arguments, read)
+                except Exception as error:
+                    _refuse(_reason(error))
+        except CannotCompile as error:
+            self.give_up(model, str(error))
             return False
-        key = self._key(model, nest.flatten(batch), len(arguments))
-        self.variants.setdefault(key, []).append(variant)
+        self.variants.setdefault(self._key(model, batch, len(arguments)), []).append(variant)
         return True
 
     def _compile(
@@ -250,23 +256,26 @@ class Jit:
             values = [kernels.copy(kernels.stop_gradient(plain(y))) for y in logs.values()]
             return [kernels.stack(recording.flags), recording.gate(), *values]
 
-        examples = [*map(kernels.copy, arguments)]
-        before, tracer = _host_random_state(), current_tracer.set(recording)
+        frozen, tracer = self._key(model, batch, 0), current_tracer.set(recording)
+        gradients = [x.grad for x in side_effects.learnt(settings)]
         refusal = seeds.refusal.set(partial(CannotCompile, "it draws random numbers on the host."))
         try:
-            with torch_modules.keeping_buffers(model):
-                compile_trace = kernels.compile_program(traced, examples, recording.kept)
+            with (
+                side_effects.keeping_gradients(settings),
+                side_effects.undoing(settings, is_trace=True) as effects,
+            ):
+                compile_trace = kernels.compile_program(traced, arguments, recording.kept)
         finally:
             seeds.refusal.reset(refusal)
             current_tracer.reset(tracer)
             recording.rewind()
-            changed = settings.change()
-            settings.restore()
-        if changed:
-            _refuse(f"a step sets {changed}. Keep what changes in a Variable.")
-        if before != _host_random_state():
-            _refuse("it draws from NumPy's or Python's generator. Use kerasish.random.")
+        if effects:
+            _refuse(effects[0])
+        if frozen != self._key(model, batch, 0):
+            _refuse("each step leaves other layers frozen than it found.")
         program, captured = compile_trace()
+        if set(map(id, gradients)) & set(map(id, captured)):
+            _refuse("it uses the `.grad` that the step before left. Call zero_grad in each step.")
         places = {id(tensor): i for i, tensor in enumerate(captured)}
         owners = {id(v.storage): v for v in [*read, *settings.variables, *recording.assigned]}
         getters = [
@@ -274,6 +283,14 @@ class Jit:
         ]
         draws = [(places.get(key), draw) for key, draw in recording.draws.items()]
         return Variant(program, recording.work, recording.messages, getters, draws, log_names)
+
+
+def _layout(x: Nest) -> Any:
+    if isinstance(x, dict):
+        return frozenset([(key, _layout(value)) for key, value in x.items()])
+    if isinstance(x, nest.NESTS):
+        return type(x), *map(_layout, x)
+    return x is None or (x.shape, x.dtype)
 
 
 def _itself(x: Tensor) -> Tensor:
@@ -287,6 +304,6 @@ def _reason(error: Exception) -> str:
     if "InvalidCxxCompiler" in text:
         return "no C++ compiler was found. Install g++, or name one in the variable CXX."
     where = " ".join(getattr(error, "__notes__", ()))
-    if any(sign in text for sign in ("DataDependent", "data-dependent", "numpy()")):
+    if any(sign in text for sign in ("DataDependent", "data-dependent", "numpy()", "data pointer")):
         return f"Python reads a tensor's value, or a size depends on one. {where}".strip()
     return f"compiling failed with {text.splitlines()[0][:300]} {where}".strip()

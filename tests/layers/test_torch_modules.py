@@ -430,7 +430,7 @@ def test_a_step_that_replaces_a_buffer_trains_without_jit_compile(data):
     model = built()
     model.body.append(Counting())
     model.compile("sgd", "mse", jit_compile=True)
-    with pytest.warns(UserWarning, match="replaces the buffer 'net.*/body.4.calls'"):
+    with pytest.warns(UserWarning, match="sets a buffer of Counting to a new tensor"):
         fit(model, data)
     assert model.body[1].num_batches_tracked == model.body[4].calls == 2
 

@@ -5,10 +5,13 @@ Inductor takes many seconds for each graph, so most tests here replay the traced
 
 import copy
 import pickle
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import kerasish
 from kerasish import callbacks, layers, metrics, ops, optimizers
@@ -31,7 +34,14 @@ def compilations(monkeypatch):
 
     def replayed(module, examples, config_patches):
         graphs.append(module)
-        return torch.no_grad()(module)
+        strides = [x.stride() for x in examples if 1 not in x.shape]
+
+        def run(*tensors):
+            assert [x.stride() for x in tensors if 1 not in x.shape] == strides
+            with torch.no_grad():
+                return module(*tensors)
+
+        return run
 
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", replayed)
     monkeypatch.setattr(compiling, "_programs", {})
@@ -74,9 +84,11 @@ def test_inductor_gives_the_eager_numbers_for_each_family_of_layers():
         x = np.random.default_rng(0).integers(0, 9, (24, 6))
         history = model.fit(x, x[:, 0] % 3, batch_size=8, epochs=2, verbose=0)
         before = state_of(model)
+        model.layers[1].embeddings.assign(before[0] * np.nan)
         with pytest.raises(kerasish.NonFiniteError):
-            model.layers[1].embeddings.assign(before[0] * np.nan)
-            model.train_on_batch(x[:8], x[:8, 0] % 3)
+            model.fit(x, x[:, 0] % 3, batch_size=8, verbose=0)
+        # It was the program that noticed, and not the eager run before a new trace.
+        assert not jit_compile or model._kerasish_compiled.jit.traces == 1
         model.layers[1].embeddings.assign(before[0])
         assert_identical(state_of(model), before)
         return model, history
@@ -209,7 +221,7 @@ def test_a_bad_batch_changes_nothing(compilations, spoil, error, message):
 
 def _counts(model, x):
     model.calls = getattr(model, "calls", 0) + 1
-    return model.dense(x)
+    return model.dense(x) / model.calls
 
 
 @pytest.mark.parametrize(
@@ -218,7 +230,14 @@ def _counts(model, x):
         (lambda m, x: m.dense(x if ops.sum(x) > 0 else -x), "reads a tensor's value"),
         (lambda m, x: m.dense(x * ops.convert_to_numpy(x).max()), "reads a tensor's value"),
         (lambda m, x: m.dense(x) + ops.sum(x[x > 0]) * 0, "a size depends"),
-        (lambda m, x: m.dense(x) + np.random.rand() * 0, "NumPy's or Python's generator"),
+        (
+            lambda m, x: m.dense(x) + np.random.rand(3).tolist()[0] * m.dense(x),
+            "NumPy's or Python's generator",
+        ),
+        (lambda m, x: m.dense(x) * m.dense.bias.value[0].item(), "reads a tensor's value"),
+        (lambda m, x: m.dense(x) / int(m.optimizer.iterations + 1), "reads a tensor's value"),
+        (lambda m, x: m.dense(x) / (m.optimizer.iterations.value.item() + 1), "reads a tensor's"),
+        (lambda m, x: m.dense(x) * m.dense.bias.value.tolist()[0], "reads a tensor's value"),
         (_counts, "sets the attribute 'calls'"),
     ],
 )
@@ -226,6 +245,139 @@ def test_what_cannot_compile_says_why_once_and_runs_eagerly(compilations, forwar
     with pytest.warns(UserWarning, match=f"without jit_compile, since .*{reason}") as said:
         assert_same_run(lambda jit: fitted(jit, model=Regressor(forward)), 0)
     assert len(said) == 1 and not compilations
+
+
+SCALE = 1.0
+
+
+class Options:
+    scale = 1.0
+
+
+def _changes():
+    """For each place where a number may be kept: what a model holds, how it scales its inputs,
+    and the change.
+    """
+    closed, layer = {"scale": 1.0}, layers.Rescaling(1.0)
+    module = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LeakyReLU())
+
+    def by_module(m, x):
+        return m.held(x)
+
+    def by_field(m, x):
+        return x * m.held.scale
+
+    return {
+        "global": (None, lambda m, x: x * SCALE, lambda m: globals().update(SCALE=3.0)),
+        "closure": (None, lambda m, x: x * closed["scale"], lambda m: closed.update(scale=3.0)),
+        "class": (Options(), by_field, lambda m: setattr(Options, "scale", 3.0)),
+        "instance": (Options(), by_field, lambda m: setattr(m.held, "scale", 3.0)),
+        "namespace": (SimpleNamespace(scale=1), by_field, lambda m: setattr(m.held, "scale", 3)),
+        "nested": ([[1.0]], lambda m, x: x * m.held[0][0], lambda m: m.held[0].insert(0, 3.0)),
+        "array": (np.ones(4), lambda m, x: ops.multiply(x, m.held), lambda m: m.held.fill(3)),
+        "by name": (
+            1,
+            lambda m, x: x * getattr(m, "HELD".lower()),
+            lambda m: setattr(m, "held", 3),
+        ),
+        "outer layer": (None, lambda m, x: layer(x), lambda m: setattr(layer, "scale", 3.0)),
+        "module": (module, by_module, lambda m: setattr(module[1], "negative_slope", 0.9)),
+        "submodule": (module, by_module, lambda m: module.__setitem__(1, torch.nn.Tanh())),
+        "requires_grad": (module, by_module, lambda m: module.requires_grad_(False)),
+        "add_loss": (None, lambda m, x: x, lambda m: m.add_loss(lambda: ops.sum(m.dense.kernel))),
+        "decay": (None, lambda m, x: x, lambda m: m.optimizer.exclude_from_weight_decay(m.weights)),
+    }
+
+
+@pytest.mark.parametrize("place", _changes())
+def test_a_change_is_seen_wherever_it_is(compilations, monkeypatch, place):
+    def train(jit_compile):
+        monkeypatch.setitem(globals(), "SCALE", 1.0)
+        monkeypatch.setattr(Options, "scale", 1.0)
+        held, scaled, change = _changes()[place]
+        model = Regressor(lambda m, x: m.dense(scaled(m, x)))
+        model.held = held
+        changing = callbacks.LambdaCallback(on_epoch_end=lambda *_: change(model))
+        optimizer = optimizers.SGD(0.1, weight_decay=0.5)
+        return fitted(jit_compile, optimizer, 8, model, callbacks=[changing])
+
+    assert_same_run(train)
+    assert len(compilations) == 2
+
+
+def test_what_no_step_reads_may_change(compilations):
+    model, _ = fitted(True, "sgd", model=Regressor(lambda m, x: m.dense(x)))
+    model.seen = []
+    for epoch in range(3):
+        model.last_epoch = epoch
+        model.seen.append(epoch)
+        model.fit(*data(8), verbose=0)
+    assert model._kerasish_compiled.jit.traces == 1
+
+
+def test_batches_with_other_keys_or_strides(compilations):
+    def train(jit_compile):
+        model = Regressor(lambda m, x: m.dense(x["a"] if "a" in x else -x["b"]))
+        model.compile("sgd", "sparse_categorical_crossentropy", jit_compile=jit_compile)
+        x, y = data(8)
+        for inputs in {"a": x}, {"b": x}, {"b": np.asfortranarray(x)}:
+            history = model.fit(inputs, y, verbose=0)
+        return model, history
+
+    assert_same_run(train)
+    assert len(compilations) == 2
+
+
+@pytest.mark.parametrize(
+    ("style", "reason"),
+    [("apply", None), ("in place", None), ("adding", "`.grad`"), ("torch", "optimizer of torch's")],
+)
+def test_steps_that_call_backward(compilations, style, reason):
+    class Backward(Regressor):
+        def train_step(self, batch):
+            if style != "adding":
+                self.zero_grad()
+            loss = self.compute_loss(y=batch[1], y_pred=self(batch[0]))
+            loss.backward()
+            weights = self.trainable_weights
+            if style == "torch":
+                self.stepper.step()
+            elif style == "in place":
+                with torch.no_grad():
+                    weights[0].value.sub_(weights[0].value.grad)
+            else:
+                self.optimizer.apply([v.value.grad for v in weights], weights)
+            return {"loss": loss}
+
+    def train(jit_compile):
+        model = Backward(lambda m, x: m.dense(x))
+        model.build((None, 4))
+        model.stepper = torch.optim.SGD([v.value for v in model.weights], 0.1, momentum=0.9)
+        result = fitted(jit_compile, "sgd", model=model)
+        assert type(model.dense.kernel.value.grad) in (torch.Tensor, type(None))
+        return result
+
+    with pytest.warns(UserWarning, match=reason) if reason else nullcontext():
+        assert_same_run(train)
+
+
+def test_inductor_folds_no_check_away():
+    from torch._inductor.fx_passes.joint_graph import constant_fold_uniform_value
+
+    graph = make_fx(lambda x: compiling.finite_flag([x]), tracing_mode="fake")(torch.ones(3))
+    constant_fold_uniform_value(graph)
+    graph.recompile()
+    flags = [bool(graph(torch.tensor([1.0, x, 2.0]))) for x in (0.0, np.nan, np.inf, -np.inf)]
+    assert flags == [True, False, False, False]
+
+
+def test_a_literal_is_sent_to_the_device_once(compilations):
+    def step(xs):
+        return [xs[0] * torch.tensor([1.0, 2.0]).to("meta")]
+
+    _, captured = compiling.compile_program(step, [torch.ones(2, device="meta")], [])()
+    values = [node.meta.get("val") for node in compilations[0].graph.nodes]
+    assert all(x.is_meta for x in [*captured, *filter(torch.is_tensor, values)]) and captured
 
 
 def test_ever_new_shapes_stop_being_compiled(compilations):

@@ -4,7 +4,7 @@ import numpy as np
 
 from kerasish.backend.numpy.no_training import prepare_training
 
-finite_flag = read_later = fill = compile_program = outside_trace = prepare_training
+finite_flag = read_later = fill = snapshot = compile_program = outside_trace = prepare_training
 
 
 def is_queued(x: np.ndarray) -> bool:

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
+from torch._subclasses.fake_tensor import is_fake
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from kerasish.backend.compiling import Program
 from kerasish.backend.torch.arithmetic import non_finite_count
@@ -32,8 +34,9 @@ def is_queued(x: Tensor) -> bool:
 def finite_flag(tensors: Sequence[Tensor]) -> Tensor:
     if type(tensors[0]) is Tensor and len(tensors) > 1:
         return non_finite_count(tensors) == 0
-    # 0 times a NaN or an infinity is NaN. A compiler turns the sums into vector code.
-    return sum((x.detach() * 0).sum() for x in tensors) == 0  # type: ignore[return-value]
+    # Sums become vector code. Not of `x * 0`, which Inductor takes for 0 whatever `x` is.
+    counts: Any = sum(torch.where(x.detach().abs() < torch.inf, 0.0, 1.0).sum() for x in tensors)
+    return counts == 0
 
 
 def read_later(x: Tensor) -> Callable[[bool], np.ndarray | None]:
@@ -54,8 +57,73 @@ def fill(x: Tensor, number: float) -> None:
     x.fill_(number)
 
 
+def snapshot(tensors: Sequence[Tensor]) -> Callable[[], None]:
+    usable = [x for x in tensors if x.layout is torch.strided and not x.is_meta]
+    kept = [(x, x.detach().clone()) for x in usable if 0 not in x.stride()]
+
+    def restore() -> None:
+        for x, before in kept:
+            if x.shape == before.shape and not torch.equal(x, before):
+                x.data.copy_(before)
+
+    return restore
+
+
 def outside_trace() -> AbstractContextManager[Any]:
     return _disable_current_modes()
+
+
+def _reads_values(operator: Any) -> bool:
+    return torch.Tag.data_dependent_output in getattr(operator, "tags", ())
+
+
+class _NoReads(TorchDispatchMode):
+    """A trace would keep the number in a real tensor, such as a weight, as a constant."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _reads_values(func) and not any(map(is_fake, args)):
+            raise RuntimeError("The trace has a data-dependent number.")
+        return func(*args, **kwargs or {})
+
+
+class _NoLists(TorchFunctionMode):
+    """`tolist` reads a real tensor unseen by the trace."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.tolist:
+            raise RuntimeError("The trace has a data-dependent list.")
+        return func(*args, **kwargs or {})
+
+
+def _is_literal(node: Any) -> bool:
+    return all(user.target is _aten.lift_fresh_copy.default for user in node.users)
+
+
+def _depends_on_values(graph: Any) -> bool:
+    """A scalar that is computed from real tensors alone can be read, as a literal can."""
+    from torch.fx.experimental.symbolic_shapes import has_free_symbols
+
+    changing = set()
+    for node in graph.nodes:
+        is_source = node.op == "placeholder" or (node.op == "get_attr" and not _is_literal(node))
+        if is_source or not changing.isdisjoint(node.all_input_nodes):
+            changing.add(node)
+            if _reads_values(node.target):
+                return True
+    return any(has_free_symbols(node.meta.get("val")) for node in graph.nodes)
+
+
+def _send_literals_once(module: Any) -> None:
+    """A CUDA graph cannot copy from the host, so a literal is sent beforehand."""
+    graph = module.graph
+    for i, node in enumerate(graph.find_nodes(op="call_function", target=_aten._to_copy.default)):
+        source, device = node.args[0], node.kwargs.get("device")
+        if device and device.type != "cpu" and source.target is _aten.lift_fresh_copy.default:
+            sent = node.target(getattr(module, source.args[0].target), **node.kwargs)
+            module.register_buffer(f"sent_{i}", sent)
+            with graph.inserting_before(node):
+                node.args = (graph.get_attr(f"sent_{i}"),)
+    graph.eliminate_dead_code()
 
 
 def _captures_as_inputs(module: Any, given: int) -> tuple[list[Tensor], list[Tensor]]:
@@ -64,7 +132,7 @@ def _captures_as_inputs(module: Any, given: int) -> tuple[list[Tensor], list[Ten
     last = graph.find_nodes(op="placeholder")[given - 1]
     for node in graph.find_nodes(op="get_attr"):
         tensor = getattr(module, node.target)
-        if all(user.target is _aten.lift_fresh_copy.default for user in node.users):
+        if _is_literal(node):
             literals += [tensor] if node.users else []
             continue
         if id(tensor) not in inputs:
@@ -126,7 +194,8 @@ class _CudaGraph:
         if (addresses := [x.data_ptr() for x in lasting]) != self.addresses:
             self.inputs = [x.clone() if i in self.renewed else x for i, x in enumerate(tensors)]
             self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+            stream = torch.cuda.Stream(tensors[0].device)  # The default one is on the first GPU.
+            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
                 self.outputs = self.program(self.inputs)
             self.addresses = addresses
         for i in self.renewed:
@@ -140,14 +209,19 @@ def compile_program(
     function: Program, arguments: Sequence[Tensor], renewed: Sequence[Tensor]
 ) -> Callable[[], tuple[Program, list[Tensor]]]:
     from torch.fx.experimental.proxy_tensor import make_fx
-    from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
-    trace = make_fx(lambda *xs: function(xs), tracing_mode="fake", _allow_non_fake_inputs=True)
-    traced = trace(*arguments)
-    if any(map(has_free_symbols, (node.meta.get("val") for node in traced.graph.nodes))):
+    arguments = [x.clone(memory_format=torch.contiguous_format) for x in arguments]
+
+    def run(*stand_ins: Tensor) -> Sequence[Tensor]:
+        with _NoReads(), _NoLists():
+            return function(stand_ins)
+
+    traced = make_fx(run, tracing_mode="fake", _allow_non_fake_inputs=True)(*arguments)
+    if _depends_on_values(traced.graph):
         raise RuntimeError("The trace has a data-dependent size or number.")
 
     def compile_trace() -> tuple[Program, list[Tensor]]:
+        _send_literals_once(traced)
         captured, literals = _captures_as_inputs(traced, len(arguments))
         traced.graph.set_codegen(torch.fx.graph.CodeGen())
         module = torch.fx.GraphModule(traced, traced.graph)  # Without the captured tensors.
@@ -158,11 +232,12 @@ def compile_program(
             if len(_programs) >= _MOST_PROGRAMS:
                 del _programs[next(iter(_programs))]
             _programs[key] = _compiled(module, inputs)
-        if not all(x.is_cuda for x in inputs):
-            return _programs[key], captured
-        new = set(map(id, [*arguments, *renewed]))
-        return _CudaGraph(
-            _programs[key], [i for i, x in enumerate(inputs) if id(x) in new]
-        ), captured
+        values = [*inputs, *(node.meta.get("val") for node in module.graph.nodes)]
+        program, given = _programs[key], len(arguments)
+        if all(x.is_cuda for x in values if is_tensor(x)):  # A replay would skip the host's work.
+            new = set(map(id, [*arguments, *renewed]))
+            program = _CudaGraph(program, [i for i, x in enumerate(inputs) if id(x) in new])
+        # The program does not look at strides.
+        return lambda xs: program([*map(Tensor.contiguous, xs[:given]), *xs[given:]]), captured
 
     return compile_trace

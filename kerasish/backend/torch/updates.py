@@ -33,7 +33,7 @@ def _adam_by_formula(
     weights: Sequence[Tensor],
     gradients: Sequence[Tensor],
     slots: Sequence[Sequence[Tensor]],
-    step_size: Tensor,
+    step_size: Any,
     betas: tuple[float, float],
     epsilon: float,
 ) -> None:
@@ -54,7 +54,9 @@ def adam_update(
     betas: tuple[float, float],
     epsilon: float,
 ) -> None:
-    if isinstance(step_size, Tensor):
+    # CUDA's fused kernel wants one dtype throughout.
+    is_mixed = weights[0].is_cuda and len({weight.dtype for weight in weights}) > 1
+    if is_mixed or isinstance(step_size, Tensor):
         _adam_by_formula(weights, gradients, slots, step_size, betas, epsilon)
         return
     gate, was_recording = write_gate.get(), torch.is_grad_enabled()
