@@ -45,8 +45,8 @@ def _name_of(dtype: DType) -> str:
     if isinstance(dtype, np.dtype):
         name = "string" if dtype.kind in "OSUT" else dtype.name
     else:
-        name = getattr(dtype, "__name__", None) or getattr(dtype, "variable_dtype", None)
-        name = name or str(dtype).rpartition(".")[2]
+        stated = getattr(dtype, "__name__", None) or getattr(dtype, "variable_dtype", None)
+        name = stated or str(dtype).rpartition(".")[2]
     name = _ALIASES.get(name, name)
     if name not in NAMES:
         raise ValueError(f"Unknown dtype {dtype!r}. {suggest(name, NAMES)}")

@@ -64,8 +64,12 @@ class DTypePolicy:
 
 
 _global: DTypePolicy | None = None
-# The policy of the layer whose constructor or `build` is running.
-_enclosing: ContextVar[DTypePolicy | None] = ContextVar("enclosing_policy", default=None)
+# While a constructor or a `build` runs, a one-item list with the policy that it hands down.
+_enclosing: ContextVar[list[DTypePolicy | None] | None] = ContextVar("enclosing", default=None)
+
+
+def _handed_down() -> DTypePolicy | None:
+    return (_enclosing.get() or [None])[0]
 
 
 def global_policy() -> DTypePolicy:
@@ -80,13 +84,13 @@ def set_global_policy(policy: DTypePolicy | str | None) -> None:
     if chosen is not None and chosen.name not in _NAMES:
         raise ValueError(f"set_global_policy: got {policy!r}, expected one of {', '.join(_NAMES)}.")
     _global = chosen
-    _enclosing.set(None)
+    hand_down(global_policy())
 
 
 def get(identifier: Any) -> DTypePolicy:
     """For a policy, its config, its name or a dtype. None gives what a new layer would have."""
     if identifier is None:
-        return _enclosing.get() or global_policy()
+        return _handed_down() or global_policy()
     if isinstance(identifier, DTypePolicy):
         return identifier
     if isinstance(identifier, dict):
@@ -97,13 +101,13 @@ def get(identifier: Any) -> DTypePolicy:
 
 def hand_down(policy: DTypePolicy | None) -> None:
     """Until the enclosing `handing_down` ends, new layers get `policy`, if it is one of floats."""
-    if policy is not None and policy.name in _NAMES:
-        _enclosing.set(policy)
+    if (scope := _enclosing.get()) and policy is not None and policy.name in _NAMES:
+        scope[0] = policy
 
 
 @contextmanager
 def handing_down(policy: DTypePolicy | None = None) -> Iterator[None]:
-    token = _enclosing.set(_enclosing.get())
+    token = _enclosing.set([_handed_down()])
     try:
         hand_down(policy)
         yield

@@ -28,7 +28,7 @@ def _group(tree: Tree) -> str:
 
 
 def add_to(tree: Tree, model: Any) -> None:
-    outer = getattr(model, "optimizer", None)
+    outer: Any = getattr(model, "optimizer", None)
     optimizer = unwrapped(outer)
     if optimizer is None or not optimizer.built:
         return

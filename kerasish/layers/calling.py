@@ -1,5 +1,6 @@
 """What happens between `layer(x)` and `layer.call(x)`."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -174,7 +175,9 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
 def _call_under_policy(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
     """For a layer that computes in 16 bits, or that is called by one."""
     state = layer._kerasish_state
-    with reading_as(state.reading):
+    outer = reading.get()
+    torchs_own = kernels.library_autocast(None) if outer and outer.lends_to_torch else nullcontext()
+    with reading_as(state.reading), torchs_own:
         outputs = call_inside(layer, frame, args, kwargs)
     if state.inner_dtype == state.compute_dtype:
         return outputs
@@ -182,7 +185,7 @@ def _call_under_policy(layer: Any, frame: Frame, args: tuple, kwargs: Config) ->
 
 
 def _call_with_torch_modules(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
-    with torch_modules.in_mode(layer, frame.training, frame.frozen):
+    with torch_modules.in_mode(layer, frame.training, frame.frozen), precision.for_torch(layer):
         if layer._kerasish_state.exposes:
             return _call_exposed(layer, frame, args, kwargs)
         return layer.call(*args, **kwargs)

@@ -1,5 +1,7 @@
 """What a layer's policy means for a call: the dtypes of its inputs, weights and outputs."""
 
+import inspect
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from types import CodeType
 from typing import Any
@@ -55,8 +57,8 @@ def _mentions_integers(code: CodeType) -> bool:
 
 
 @cache
-def _makes_integers(cls: Any) -> bool:
-    code = getattr(cls.call, "__code__", None)
+def _makes_integers(call: Any) -> bool:
+    code = getattr(inspect.unwrap(call), "__code__", None)
     return code is not None and _mentions_integers(code)
 
 
@@ -78,7 +80,7 @@ def _spares_inputs(layer: Any) -> bool:
         return layer._kerasish_keeps_dtype or layer._kerasish_passes_ids
     if state.spares[0] != clock.now:
         takes_ids = any(getattr(x, "_kerasish_takes_ids", False) for _, x in descend(layer))
-        spares = takes_ids or _makes_integers(type(layer)) or not _has_own_weights(layer)
+        spares = takes_ids or _makes_integers(type(layer).call) or not _has_own_weights(layer)
         state.spares = clock.now, spares
     return state.spares[1]
 
@@ -91,6 +93,15 @@ def input_dtype(layer: Any, dtype: str) -> str:
     if state.reading is not None and dtype not in dtypes.HALVES and _spares_inputs(layer):
         return "float32"
     return state.inner_dtype
+
+
+def for_torch(layer: Any) -> AbstractContextManager[Any]:
+    """The torch modules and parameters of a 16-bit layer are cast by torch itself."""
+    how, ledger = layer._kerasish_state.reading, layer._kerasish_ledger
+    if how is None or how.dtype not in dtypes.HALVES or not (ledger.modules or ledger.stand_ins):
+        return nullcontext()
+    how.lends_to_torch = True
+    return kernels.library_autocast(how.dtype)
 
 
 def narrowed(outputs: Nest, dtype: str) -> Nest:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kerasish.backend import meetings
-from kerasish.base import checks, nest, registry
+from kerasish.base import checks, nest, policies, registry
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe
 from kerasish.base.registry import CustomObjects
@@ -25,6 +25,7 @@ class Saveable:
     """Mixed into `Model`."""
 
     optimizer: Any
+    _kerasish_loss_dtype: Any
     compile: Callable[..., None]
     _kerasish_compiled_with: Config | None = None
 
@@ -63,7 +64,10 @@ class Saveable:
         settings = {key: config[key] for key in _SETTINGS if key in config}
         if any(map(registry.is_anonymous, registry.entries_in(settings))):
             raise ValueError("A loss, metric or learning rate was a function without a name.")
-        self.compile(**registry.revive(settings))
+        # So that the learning rate of a float64 model is not rounded.
+        with policies.handing_down(policies.get(self._kerasish_loss_dtype())):
+            settings = registry.revive(settings)
+        self.compile(**settings)
         optimizer_state.restore_options(self, config.get("optimizer"))
 
 

@@ -9,7 +9,7 @@ from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, registry
 from kerasish.base.errors import NonFiniteError, describe, warn
-from kerasish.base.types import Config, Tensor
+from kerasish.base.types import Config, Identifier, Tensor
 from kerasish.graph.casting import wide_float
 from kerasish.graph.frame import plain
 from kerasish.graph.probing import for_real, is_rehearsal
@@ -36,11 +36,11 @@ class LossScaleOptimizer(Optimizer):
         dynamic_growth_steps: The scale doubles after so many steps in a row without overflow.
     """
 
-    _kerasish_has_scaled = False
+    _kerasish_has_scaled = _kerasish_was_unscaled = False
 
     def __init__(
         self,
-        inner_optimizer: Optimizer,
+        inner_optimizer: Identifier,
         initial_scale: float = 2.0**15,
         dynamic_growth_steps: int = 2000,
         name: str | None = None,
@@ -140,6 +140,19 @@ class LossScaleOptimizer(Optimizer):
             guard.check_losses([plain(wide_float(loss))])
         return ops.multiply(loss, kernels.copy(self._scale()))
 
+    # In tf.keras's scripts the user unscales the gradients, so the next update does not.
+
+    def get_scaled_loss(self, loss: Tensor) -> Tensor:
+        return self.scale_loss(loss)
+
+    def get_unscaled_gradients(self, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+        self._kerasish_was_unscaled = True
+        return [None if x is None else ops.divide(x, self._scale()) for x in grads]
+
+    @property
+    def loss_scale(self) -> Variable:
+        return self.dynamic_scale
+
     def minimize(self, loss: Any, var_list: Any, tape: Any = None) -> None:
         """Keras 2's single update. Its loss is not scaled, so it is the inner optimizer's."""
         self.inner_optimizer.minimize(loss, var_list, tape)  # type: ignore[attr-defined]
@@ -157,7 +170,9 @@ class LossScaleOptimizer(Optimizer):
             )
             return self._hand_on(gradients, variables, None)
         scale = self._scale()
-        gradients = [None if gradient is None else gradient / scale for gradient in gradients]
+        if not self._kerasish_was_unscaled:
+            gradients = [None if gradient is None else gradient / scale for gradient in gradients]
+        self._kerasish_was_unscaled = False
         if share := shares.current.get():
             gradients = shares.joined_gradients(gradients, variables)
             if share.is_trial:

@@ -18,7 +18,7 @@ from kerasish.ops import guard
 from kerasish.optimizers import clipping, pairing
 from kerasish.optimizers.schedules import HostSchedule, LearningRateSchedule
 from kerasish.optimizers.slots import SlotGroups, SlotKeeper
-from kerasish.tracking.variable import HostScalar, Variable, logging_to, open_tapes
+from kerasish.tracking.variable import HostScalar, Variable, logging_to, open_tapes, reading_as
 
 family = registry.Family("optimizer", "keras.optimizers")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
@@ -246,7 +246,7 @@ class Optimizer(SlotKeeper, Configurable):
         gradients = pairing.checked_gradients(self, list(grads), variables)
         kernels.prepare_training()
         if variables:
-            with Frame():
+            with Frame(), reading_as(None):
                 self._kerasish_apply(gradients, variables)
 
     def _kerasish_apply(

@@ -480,3 +480,10 @@ def test_large_weights_and_a_failed_save(tmp_path):
     with pytest.raises(OSError, match="folder does not exist"):
         model.save(tmp_path / "absent" / "m.keras")
     assert_identical(load_model(path).weights, model.weights)
+
+
+def test_a_checkpoint_says_what_reads_it():
+    path = ROOT / "tests/formats/version_1/checkpoint.h5"
+    for load in load_model, kerasish.Sequential([kerasish.layers.Dense(1)]).load_weights:
+        with pytest.raises(ValueError, match=r"Checkpoint\(model=model\)\.restore"):
+            load(path)
