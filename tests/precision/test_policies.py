@@ -22,6 +22,11 @@ def test_a_policy_says_what_kerass_does(name, keras):
     assert kerasish.DTypePolicy is Policy
 
 
+def test_clear_session_resets_the_policy(mixed):
+    kerasish.utils.clear_session(free_memory=False)
+    assert layers.Dense(1).compute_dtype == "float32"
+
+
 def test_mistakes_are_explained():
     with pytest.raises(ValueError, match="mixed_float16"):
         set_global_policy("mixed_fp16")
