@@ -129,14 +129,19 @@ class Feed:
             if not self.goes_on:
                 self._finish()
         except BaseException:
-            # A traceback keeps the feed, and would keep the source's threads and workers.
-            # The next epoch, if there is one, opens the pass again where it was.
-            self.stream = self.stream if self.is_single_use else None
+            self.close()
             raise
         finally:
             self.step = 0
             if self.seed is not None and not self.goes_on:
                 self._drop()
+
+    def close(self) -> None:
+        """Lets the source's threads and workers go, even if a traceback keeps the feed.
+
+        The next epoch, if there is one, opens the pass again where it was.
+        """
+        self.stream = self.stream if self.is_single_use else None
 
     def peek(self) -> Batch:
         """The first batch, which is not used up."""

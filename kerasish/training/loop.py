@@ -159,7 +159,7 @@ def fit(
     )
     quiet_stop = any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in events.callbacks)
     runner, place = Trainer(model, compiled), Place(epochs.start)
-    with interrupts.watching(), ExitStack() as running:
+    with interrupts.watching(), closing(feed), closing(validation or feed), ExitStack() as running:
         running.enter_context(runner.running())
         # A backup that is refused is refused before any callback has touched a file.
         backups = _backups(events, model, epochs, feed, validation)
