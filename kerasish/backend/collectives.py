@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from kerasish.base.types import Tensor
 
 Map = Callable[[Tensor], Tensor]
-Moments = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
+Moments = Callable[[Tensor], tuple[Tensor, Tensor, Tensor] | None]
 Join = Callable[[list[Tensor | None], list[Tensor]], Sequence[Tensor | None]]
 
 
@@ -44,6 +44,7 @@ class Collectives(Protocol):
         """Inside, the underlying library's own parts take in the rows of all processes.
 
         Args:
-            moments: For its batch normalisation: the mean, variance and count along the last axis.
+            moments: For its batch normalisation: the mean, variance and count along the last axis,
+                or None if the rows are already those of all.
             join: For its optimizers: from their gradients and weights, the gradients to apply.
         """

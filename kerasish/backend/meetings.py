@@ -77,8 +77,8 @@ def meet(doing: str, note: Any = None) -> list[Any]:
 
 
 @contextmanager
-def failing_together(doing: str) -> Iterator[None]:
-    """If the block raises on one process, it raises on all."""
+def failing_together() -> Iterator[None]:
+    """If the block raises on one process, the others' next meeting raises. So end it with one."""
     try:
         yield
     except BaseException as error:
@@ -88,7 +88,6 @@ def failing_together(doing: str) -> Iterator[None]:
                 _exchange(_FAILED, [type(error).__name__, str(error)])
             _State.all_know = True
         raise
-    meet(f"the end of {doing}")
 
 
 @contextmanager

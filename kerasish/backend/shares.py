@@ -9,7 +9,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from kerasish.backend import meetings
 from kerasish.backend.convert import as_array, as_tensor
@@ -27,7 +30,9 @@ class Share:
     counts: list[int]  # Of rows, by rank.
     is_trial: bool = False  # Then optimizers and metrics take nothing in, and only note it here:
     figures: list[float] = field(default_factory=list)
-    gradient_norms: list[float] = field(default_factory=list)
+    outputs: list[np.ndarray] = field(default_factory=list)
+    gradients: list[np.ndarray] = field(default_factory=list)
+    is_repeatable: bool = True  # Not if a trial drew from torch's generator.
     joined: list[Tensor | None] = field(default_factory=list)  # The latest gradients.
     updated: set[int] = field(default_factory=set)  # The ids of what optimizers were given.
 
@@ -92,20 +97,31 @@ def note_figure(doing: str, x: Any) -> None:
         _share().figures.append(mean_of_numbers(meetings.meet(doing, float(as_array(x).item()))))
 
 
+def note_outputs(x: Any) -> None:
+    """In a trial: notes the whole batch's rows of `x`."""
+    if kernels.is_tensor(x) and x.ndim and kernels.dtype(x) in dtypes.FLOATS:
+        x = kernels.cast(kernels.stop_gradient(x), "float32")
+        _share().outputs.append(as_array(gathered("the outputs of a trial step", x)))
+
+
 def _all_sum(doing: str, tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
     with meetings.exchanging(doing):
         return kernels.all_sum(tensors, factor)
 
 
-def _met_sum(doing: str, x: Tensor, factor: float) -> Tensor:
-    dtype, shape = kernels.dtype(x), tuple(x.shape)
-    doing = f"{doing}, with {dtype} values of shape {shape}"
-    if math.prod(shape) > _FEW or dtype not in dtypes.FLOATS:
+def _met_sums(doing: str, tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
+    layout = [(tuple(x.shape), kernels.dtype(x)) for x in tensors]
+    doing = f"{doing}, with values of {layout}"
+    sizes = [math.prod(shape) for shape, _ in layout]
+    if sum(sizes) > _FEW or any(dtype not in dtypes.FLOATS for _, dtype in layout):
         meetings.meet(doing)
-        return _all_sum(doing, [x], factor)[0]
-    terms = [number * factor if factor else 0.0 for number in as_array(x).ravel().tolist()]
-    sums = [sum(column) for column in zip(*meetings.meet(doing, terms), strict=True)]
-    return kernels.reshape(as_tensor(sums, dtype), shape)
+        return _all_sum(doing, tensors, factor)
+    terms = [n * factor if factor else 0.0 for x in tensors for n in as_array(x).ravel().tolist()]
+    sums = map(sum, zip(*meetings.meet(doing, terms), strict=True))
+    return [
+        kernels.reshape(as_tensor(list(islice(sums, size)), dtype), shape)
+        for size, (shape, dtype) in zip(sizes, layout, strict=True)
+    ]
 
 
 def total(doing: str, x: Tensor) -> Tensor:
@@ -114,8 +130,8 @@ def total(doing: str, x: Tensor) -> Tensor:
     counts, back = float(weight > 0), f"the gradient of {doing}"
     return kernels.linear_map(
         x,
-        lambda x: _met_sum(doing, x, counts),
-        lambda upstream: _met_sum(back, upstream, weight) * (weight and 1 / weight),
+        lambda x: _met_sums(doing, [x], counts)[0],
+        lambda upstream: _met_sums(back, [upstream], weight)[0] * (weight and 1 / weight),
     )
 
 
@@ -124,7 +140,7 @@ def mean(doing: str, x: Tensor) -> Tensor:
     weight = _share().weight
 
     def average(x: Tensor) -> Tensor:
-        return _met_sum(doing, x, weight)
+        return _met_sums(doing, [x], weight)[0]
 
     return kernels.linear_map(x, average, average)
 
@@ -165,8 +181,7 @@ def joined_number(numbers: Sequence[float]) -> float:
 
 def totals(doing: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     """`total` of each, in buckets and without history."""
-    meetings.meet(f"{doing}, with shapes {[tuple(x.shape) for x in tensors]}")
-    return _all_sum(doing, tensors, float(_share().weight > 0))
+    return _met_sums(doing, tensors, float(_share().weight > 0))
 
 
 def means(doing: str, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -195,9 +210,9 @@ def joined_gradients(
     present = {i: gradient for i, gradient in enumerate(filled) if i not in absent}
     joined = dict(zip(present, means(doing, list(present.values())), strict=True))
     share.joined = [joined.get(i) for i in range(len(gradients))]
-    if share.is_trial:
-        squares = (as_array(kernels.cast(x, "float32")) ** 2 for x in joined.values())
-        share.gradient_norms.append(math.sqrt(sum(x.sum(dtype="float64") for x in squares)))
+    if share.is_trial and joined:
+        flat = [as_array(kernels.cast(x, "float32")).ravel() for x in joined.values()]
+        share.gradients.append(np.concatenate(flat))
     return share.joined
 
 

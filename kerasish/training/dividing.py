@@ -4,9 +4,8 @@ Losses, metrics and batch statistics see to that themselves. A user's own arithm
 it comes to a mean over rows, and nothing but trying tells.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,11 +16,12 @@ from kerasish import ops
 from kerasish.backend import meetings, shares
 from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, ranks, text
+from kerasish.base import nest, ranks
 from kerasish.base.errors import describe
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import probing
 from kerasish.graph.frame import current_frame, plain
+from kerasish.layers import torch_modules
 from kerasish.layers.batch_normalization import moments_of_all_rows
 from kerasish.layers.layer import layers_in
 from kerasish.metrics.metric import is_running_result
@@ -41,7 +41,7 @@ def always_divide() -> Iterator[None]:
         _unchecked.reset(token)
 
 
-def run_share(runner: Any, batch: Nest) -> Logs:
+def run_share(runner: Any, batch: Nest, uses_torch: bool) -> Logs:
     """Runs the step on the current share's rows. Returns a custom step's logs, for all rows."""
     share = shares.current.get()
     assert share is not None
@@ -49,11 +49,16 @@ def run_share(runner: Any, batch: Nest) -> Logs:
     batch = nest.map_leaves(lambda x: x if x is None else x[own], batch)
     runner.compiled.set_batch_rows(rows)
 
+    # Neither has anything to join inside a user's loss or metric, which has the whole batch.
+    def moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
+        return moments_of_all_rows(x) if shares.current.get() else None
+
     def join(gradients: list, weights: list) -> Sequence[Tensor | None]:
-        joined = shares.joined_gradients(gradients, weights)
+        joined = shares.joined_gradients(gradients, weights) if shares.current.get() else gradients
         return [None] * len(joined) if share.is_trial else joined
 
-    with kernels.library_joining(moments_of_all_rows, join):
+    is_joining = uses_torch or not runner.step  # It sends each of torch's calls through Python.
+    with kernels.library_joining(moments, join) if is_joining else nullcontext():
         if runner.step:
             runner.step(batch, rows)
             runner.step.flush()  # Later, a progress bar would flush on rank 0 alone.
@@ -91,70 +96,87 @@ def _leaving_no_trace(model: Any, recording: bool) -> Iterator[None]:
                 vars(layer).update(before)
 
 
-def _trial(runner: Any, batch: Nest, rows: int, divided: bool) -> shares.Share | None:
-    """What a step noted, or None if it drew from torch's generator and so cannot be repeated."""
+def _trial(runner: Any, batch: Nest, rows: int, divided: bool) -> shares.Share | str:
+    """What a step noted, or else its error."""
     share, model = shares.Share.of(rows, divided), runner.model
-    share.is_trial, drew = True, False
+    share.is_trial = True
     try:
-        with (
-            meetings.failing_together("a trial step"),
-            _leaving_no_trace(model, runner.method == "train_step"),
-            shares.sharing(share),
-        ):
-            state = [as_array(x) for x in nest.flatten(kernels.library_random_state())]
-            run_share(runner, batch)
-            for term in model.losses:
-                shares.note_figure("an added loss", ops.sum(plain(term)))
-            later = nest.flatten(kernels.library_random_state())
-            drew = not all(map(np.array_equal, state, map(as_array, later)))
-    except Exception:  # If the step fails undivided too, the real one will say why.
-        share.figures.append(math.inf)
-    return None if any(meetings.meet("the result of a trial step", drew)) else share
+        with meetings.failing_together():
+            with _leaving_no_trace(model, runner.method == "train_step"), shares.sharing(share):
+                state = [as_array(x) for x in nest.flatten(kernels.library_random_state())]
+                run_share(runner, batch, torch_modules.are_in(model))
+                for term in model.losses:
+                    shares.note_figure("an added loss", ops.sum(plain(term)))
+                later = nest.flatten(kernels.library_random_state())
+                drew = not all(map(np.array_equal, state, map(as_array, later)))
+            share.is_repeatable = not any(meetings.meet("the end of a trial step", drew))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return share
 
 
-def _are_close(first: list[float], second: list[float], tolerance: float) -> bool:
-    return len(first) == len(second) and np.allclose(first, second, tolerance, 1e-6, True)
+def _agree(whole: shares.Share, divided: shares.Share, is_half: bool, is_custom: bool) -> bool:
+    def layout(share: shares.Share) -> tuple:
+        return len(share.figures), [x.shape for x in share.outputs + share.gradients]
+
+    size, rounding = np.linalg.norm, 3e-2 if is_half else 1e-5
+    if layout(whole) != layout(divided):
+        return False
+    with np.errstate(all="ignore"):  # A NaN is no sign of a difference.
+        # A new model's loss hardly depends on its outputs, so those are held to their own spread.
+        for a, b in zip(whole.outputs, divided.outputs, strict=True):
+            if size(a - b) > 0.02 * size(a - a.mean(0)) + rounding * size(a):
+                return False
+        # Rounding can move a deep model's gradient far. The built-in step's follows from its loss.
+        for a, b in zip(whole.gradients, divided.gradients, strict=True) if is_custom else ():
+            if size(a - b) > (0.3 if is_half else 0.05) * size(a) + 1e-6:
+                return False
+    return np.allclose(whole.figures, divided.figures, max(rounding, 1e-3), 1e-6, True)
 
 
 def _find_obstacle(
     runner: Any, batch: Nest, rows: int, after_trial: Callable[[], Any]
 ) -> str | None:
-    layers = layers_in(runner.model)
+    model, layers = describe(runner.model), layers_in(runner.model)
     if stateful := [layer for layer in layers if getattr(layer, "stateful", False) is True]:
         return f"{describe(stateful[0])} keeps a state for each row."
     picked = [i % rows for i in range(2 * ranks.count() + 1)]  # Few, and shared unevenly.
-
-    def pick(x: Any) -> Any:
-        return x[picked] if kernels.is_tensor(x) or text.is_text(x) else x
-
-    few = nest.map_leaves(pick, batch)
-    whole = _trial(runner, few, len(picked), divided=False)
-    after_trial()  # It has built what was not built.
-    divided = _trial(runner, few, len(picked), divided=True)
+    few = nest.map_leaves(lambda x: x if x is None else x[picked], batch)
+    trials = []
+    for divided in False, True:
+        trial = _trial(runner, few, len(picked), divided)
+        after_trial()  # It has built what was not built.
+        if isinstance(trial, str):
+            return (
+                f"{model}: its {runner.method} fails on a part of a batch, with {trial:.200}\n"
+                "Take the number of rows from the batch itself, as in `ops.shape(x)[0]`."
+            )
+        trials.append(trial)
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers)
-    if not (whole and divided) or (
-        _are_close(whole.figures, divided.figures, 3e-2 if is_half else 1e-3)
-        # Rounding can move a deep model's gradient far. A sum over rows at least doubles it.
-        and (runner.step or _are_close(whole.gradient_norms, divided.gradient_norms, 0.3))
-    ):
+    if not trials[0].is_repeatable or _agree(trials[0], trials[1], is_half, not runner.step):
         return None
     return (
-        f"{describe(runner.model)}: its {runner.method} gives other numbers on a divided batch. "
-        "Some layer, add_loss, compute_loss or step sums over rows, or relates rows to each other. "
-        "Write that as a mean over rows or as a Loss, or accept the difference by "
+        f"{model}: its {runner.method} gives other numbers on a divided batch. Some layer, "
+        "add_loss, compute_loss or step sums over rows, relates rows to each other, clips "
+        "gradients by itself, or holds a constant that differs between the processes. Write that "
+        "as a mean over rows, a Loss or the optimizer's clipnorm, or accept the difference by "
         "`with kerasish.processes.always_divide():`."
     )
 
 
-def obstacle(runner: Any, batch: Nest, rows: int, after_trial: Callable[[], Any]) -> str | None:
-    """A warning, if every process has to compute whole batches. It is found once a `compile`."""
+@contextmanager
+def obstacle(
+    runner: Any, batch: Nest, rows: int, after_trial: Callable[[], Any]
+) -> Iterator[str | None]:
+    """Around a step: why every process has to compute the whole batch, if it has to.
+
+    What the trial finds holds until the next `compile`, unless the step fails too.
+    """
     if _unchecked.get():
-        return None
-    known = _obstacles.setdefault(runner.compiled, {})
-    if runner.method not in known:
+        yield None
+    elif runner.method in (known := _obstacles.setdefault(runner.compiled, {})):
+        yield known[runner.method]
+    else:
         found = _find_obstacle(runner, batch, rows, after_trial)
-        found = meetings.meet("the check of a step", found)[0]
-        known[runner.method] = found and (
-            f"{found} For now every process computes whole batches, which is no faster than one."
-        )
-    return known[runner.method]
+        yield (found := meetings.meet("the check of a step", found)[0])
+        known[runner.method] = found

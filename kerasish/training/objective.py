@@ -44,10 +44,13 @@ class LossMean(metrics.Mean):
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._kerasish_offered = None
         rows: Any = self.batch_rows if sample_weight is None else sample_weight
-        if shares.current.get() and getattr(values, "shape", None) == (1,) == getattr(
-            rows, "shape", None
-        ):
-            values, rows = values[0], int(rows[0])  # A step's flush. Numbers need fewer exchanges.
+        share = shares.current.get()
+        if share and getattr(values, "shape", None) == (1,) == getattr(rows, "shape", None):
+            values, rows = values[0], sum(share.counts)  # A step's flush, which takes one exchange.
+            if not share.is_trial:
+                values = shares.mean("the loss", values)
+                with shares.sharing(None):
+                    return super().update_state(values, rows)
         super().update_state(values, rows)
 
     def result(self) -> Tensor:
@@ -222,6 +225,8 @@ class Objective(Metric):
             if loss is not None:
                 if not self.has_seen_targets:
                     _check_binary_targets(loss, parts[0][i])
+                if (share := shares.current.get()) and share.is_trial:
+                    shares.note_outputs(parts[1][i])
                 value = loss(parts[0][i], parts[1][i], parts[2][i])
                 value = ops.mean(value) if value.ndim else value
                 if self.output_losses:

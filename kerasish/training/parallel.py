@@ -1,11 +1,13 @@
 """Data-parallel runs: every process reads each batch, and computes its own rows of it."""
 
 import functools
+import json
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from kerasish.backend import meetings, shares
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, ranks, seeds, text
 from kerasish.base.types import Nest
+from kerasish.layers import torch_modules
+from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.optimizers import Optimizer
 from kerasish.tracking import clock
 from kerasish.tracking.variable import Variable, logging_to, undo_log
@@ -20,6 +24,29 @@ from kerasish.tracking.walk import StateHolder
 from kerasish.training import dividing
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class _Walk:
+    """What a step needs to know of a model, gathered again only if some state has changed."""
+
+    def __init__(self, model: Any) -> None:
+        self.gather(model)
+
+    def gather(self, model: Any) -> None:
+        self.weights: list[Variable] = model.weights
+        self.uses_torch, self.time = torch_modules.are_in(model), clock.now
+
+    def catch_up(self, model: Any) -> None:
+        """Weights that a step has built become rank 0's: another generator may have drawn them."""
+        if self.time != clock.now:
+            old = set(self.weights)
+            self.gather(model)
+            new = [v for v in self.weights if v not in old]
+            if new and _differ("a comparison of new weights", new):
+                _take_from_first(new)
+
+
+_walks: WeakKeyDictionary[Any, _Walk] = WeakKeyDictionary()  # By runner.
 
 
 def joint(method: Method) -> Method:
@@ -37,7 +64,7 @@ def joint(method: Method) -> Method:
         stream = seeds._global_stream()
         stream.seed, stream.draws = meetings.arrive(method.__name__, [stream.seed, stream.draws])[0]
         with ExitStack() as stack:
-            stack.enter_context(meetings.failing_together(method.__name__))
+            stack.enter_context(meetings.failing_together())
             if ranks.rank():
                 muted = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
                 stack.enter_context(redirect_stdout(muted))
@@ -45,6 +72,7 @@ def joint(method: Method) -> Method:
             result = method(model, *args, **kwargs)
             if method.__name__ == "fit":  # The last callbacks may have changed something.
                 align(model)
+            meetings.meet(f"the end of {method.__name__}")
             return result
 
     return cast(Method, run)
@@ -84,26 +112,35 @@ def _take_from_first(variables: Sequence[Variable]) -> None:
             variable.assign(value)
 
 
-def _optimizers_in(model: Any) -> list[Optimizer]:
+def _parts_of(model: Any) -> list[Any]:
     holders, seen = [model], {id(model)}
     for holder in holders:
         for _, item in holder._kerasish_holdings():
             if isinstance(item, StateHolder) and id(item) not in seen:
                 seen.add(id(item))
                 holders.append(item)
-    return [holder for holder in holders if isinstance(holder, Optimizer)]
+    return holders
 
 
 def align(model: Any) -> None:
-    """Gives every process rank 0's weights, and the state of its optimizers."""
+    """Gives every process rank 0's weights, vocabularies and optimizer state."""
     if not ranks.together():
         return
-    weights, optimizers = model.weights, _optimizers_in(model)
+    _walks.clear()  # The clock misses what a callback does to a plain list.
+    weights, parts = model.weights, _parts_of(model)
+    optimizers = [part for part in parts if isinstance(part, Optimizer)]
+    adapted = [part for part in parts if isinstance(part, HasAdaptedState)]
+    states = [layer._kerasish_adapted() for layer in adapted]
     places = {weight: i for i, weight in enumerate(weights)}
     # Rank 0 alone may have loaded a file, and so have optimizer state that the others lack.
     known = [[places[v] for v in one._kerasish_index if v in places] for one in optimizers]
     doing = f"a model of {len(weights)} weights and {len(optimizers)} optimizers"
-    for optimizer, indices in zip(optimizers, meetings.meet(doing, known)[0], strict=True):
+    heard = meetings.meet(doing, [known, shares.hash_of(json.dumps(states).encode())])
+    if len({digest for _, digest in heard}) > 1:  # As after an unseeded split, or from a set.
+        states = meetings.meet("the copying of vocabularies", None if ranks.rank() else states)[0]
+        for layer, first in zip(adapted, states, strict=True) if ranks.rank() else ():
+            layer._kerasish_restore_adapted(first)
+    for optimizer, indices in zip(optimizers, heard[0][0], strict=True):
         if indices and not optimizer.built:
             optimizer._meet([weights[i] for i in indices])
     state = [*weights, *(v for optimizer in optimizers for v in optimizer.variables)]
@@ -165,42 +202,36 @@ def run_step(runner: Any, batch: Nest, rows: int) -> None:
     note = [_digest(leaves), rows, token, stream.seed, stream.draws]
     heard = meetings.meet(f"a {runner.method} on a batch of {len(leaves)} parts", note)
     _, rows, token, stream.seed, stream.draws = heard[0]
-    weights, walked_at = model.weights, clock.now
-    with meetings.failing_together(f"a {runner.method}"):
+    with ExitStack() as stack:
+        stack.enter_context(meetings.failing_together())
+        walk = _walks.get(runner) or _walks.setdefault(runner, _Walk(model))
         if any(theirs[:2] != heard[0][:2] for theirs in heard):
             batch = _batch_of_first(batch)
             runner.compiled.warn_once(
                 "The processes read different batches, so all use rank 0's. Give each the whole "
                 "data, with no DistributedSampler. To save the copying, seed its random choices.",
             )
-        after_trial = functools.partial(_with_new_weights, model, weights, walked_at)
-        obstacle = dividing.obstacle(runner, batch, rows, after_trial)
-        weights, walked_at = _with_new_weights(model, weights, walked_at), clock.now
+        walk.catch_up(model)
+        obstacle = stack.enter_context(
+            dividing.obstacle(runner, batch, rows, lambda: walk.catch_up(model))
+        )
         share = shares.Share.of(rows, divided=not obstacle)
-        prints = {v: kernels.fingerprint(v.storage) for v in weights}
+        prints = {v: kernels.fingerprint(v.storage) for v in walk.weights}
 
         def changed(v: Variable) -> bool:
             is_as_before = id(v) in share.updated or kernels.fingerprint(v.storage) == prints[v]
             return v in (undo_log.get() or ()) or not is_as_before
 
         with shares.sharing(share), _own_library_draws(share, token):
-            if logs := dividing.run_share(runner, batch):
+            if logs := dividing.run_share(runner, batch, walk.uses_torch):
                 runner._note(logs, rows)
-            _reconcile(weights, changed)
-        _with_new_weights(model, weights, walked_at)
+            _reconcile(walk.weights, changed)  # Its meeting also tells that all have succeeded.
+        walk.catch_up(model)
         if obstacle:
-            runner.compiled.warn_once(obstacle)
-
-
-def _with_new_weights(model: Any, known: list[Variable], walked_at: int) -> list[Variable]:
-    """Those that a step has built become rank 0's, since another generator may have drawn them."""
-    if clock.now == walked_at:
-        return known
-    weights, old = model.weights, set(known)
-    new = [v for v in weights if v not in old]
-    if new and _differ("a comparison of new weights", new):
-        _take_from_first(new)
-    return weights
+            runner.compiled.warn_once(
+                f"{obstacle} For now every process computes whole batches, which is no faster "
+                "than one."
+            )
 
 
 @contextmanager

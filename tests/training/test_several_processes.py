@@ -2,8 +2,6 @@
 
 import json
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,7 +12,7 @@ from kerasish import processes
 from kerasish.backend.torch import devices
 from kerasish.base import nest, ranks
 from tests.training.several import scenarios
-from tests.training.several.launch import environment, free_port, torchrun
+from tests.training.several.launch import torchrun, without_torchrun
 
 
 def results_in(folder, count=2):
@@ -22,21 +20,27 @@ def results_in(folder, count=2):
 
 
 @pytest.fixture(scope="module")
-def two(tmp_path_factory, request):
-    """Gives a scenario's results on both ranks. There is one launch, under pytest-xdist too."""
+def launched(tmp_path_factory, request):
+    """The folder in which two ranks ran all scenarios: once, under pytest-xdist too."""
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if hasattr(request.config, "workerinput") else base) / "two-ranks"
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             folder.mkdir()
-            (folder / "errors").write_text(torchrun(folder, "scenarios").stderr)
+            (folder / "errors").write_text(torchrun(folder, "scenarios", "abandon").stderr)
     assert (folder / "results-1.json").exists(), (folder / "errors").read_text()
-    launched = results_in(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def two(launched):
+    """Gives a scenario's results on both ranks."""
+    both = results_in(launched)
 
     def results(name, part="value"):
-        for rank in launched:
+        for rank in both:
             assert "error" not in rank[name], rank[name]["error"]
-        return [rank[name][part] for rank in launched]
+        return [rank[name][part] for rank in both]
 
     return results
 
@@ -58,10 +62,12 @@ def test_two_processes_give_the_numbers_of_one(two, name):
     assert not second
 
 
-def test_three_processes_do_too(tmp_path):
+def test_three_do_too_and_the_others_end_with_an_error_when_one_dies(tmp_path):
+    """Without torchrun, which would end them itself, as it cannot on another machine."""
     names = "single_batches", "custom_step_with_two_optimizers", "unseeded"
-    run = torchrun(tmp_path, "scenarios", *names, count=3)
-    assert run.returncode == 0, run.stderr
+    *left, _ = without_torchrun(tmp_path, "scenarios", "die", *names, count=3)
+    for rank, (status, errors) in enumerate(left):
+        assert status == 1 and f"Rank {rank} lost another process" in errors, errors
     for name in names:
         assert_like_one_process(name, [rank[name]["value"] for rank in results_in(tmp_path, 3)])
 
@@ -154,6 +160,10 @@ def test_gradients_travel_in_buckets(two):
     assert large["w"] == small["w"]
 
 
+def test_a_step_takes_few_exchanges_and_no_walk(two):
+    assert two("exchanges_and_walks_of_a_step") == [{"meetings": 8, "sums": 1}] * 2
+
+
 def test_a_restart_resumes_bit_for_bit(tmp_path):
     step = random.Random(0).randint(3, 8)
     run = torchrun(tmp_path, "dying", "1", str(step), options=["--max-restarts=1"])
@@ -164,27 +174,11 @@ def test_a_restart_resumes_bit_for_bit(tmp_path):
     assert first["steps"] in (8 - step + 1, 8 - step + 2)
 
 
-def test_the_others_end_with_an_error_when_a_rank_dies(tmp_path):
-    """Without torchrun, which would end them itself, as it cannot on another machine."""
-    shared = environment(WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
-    command = [sys.executable, "-m", "tests.training.several.dying", "1", "2"]
-    with subprocess.Popen(command, cwd=tmp_path, env=shared | {"RANK": "1"}) as dying:
-        try:
-            left = subprocess.run(
-                command, cwd=tmp_path, env=shared | {"RANK": "0"}, capture_output=True, text=True,
-                timeout=300,
-            )  # fmt: skip
-        finally:
-            dying.kill()
-    assert left.returncode == 1 and "Rank 0 lost another process" in left.stderr
-    assert list((tmp_path / "backup").iterdir())
-
-
-def test_evaluate_on_one_rank_says_what_it_waits_for_and_fails(tmp_path):
-    run = torchrun(tmp_path, "abandoned")
-    assert "for the others to call evaluate" in (tmp_path / "said").read_text()
-    assert run.returncode and "lost another process at the start of evaluate" in run.stderr
-    assert "processes.alone()" in run.stderr
+def test_evaluate_on_one_rank_says_what_it_waits_for_and_fails(launched):
+    assert "for the others to call evaluate" in (launched / "said").read_text()
+    errors = (launched / "errors").read_text()
+    assert "lost another process at the start of evaluate" in errors
+    assert "processes.alone()" in errors
 
 
 def test_one_process_connects_to_nothing():

@@ -171,13 +171,15 @@ class _BatchStatistics(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.nn.functional.batch_norm and kwargs["training"]:
-            return self._normalize(*args, **kwargs)
+            moments = self.moments(args[0].movedim(1, -1))
+            if moments is not None:
+                return self._normalize(moments, *args, **kwargs)
         return func(*args, **(kwargs or {}))
 
     def _normalize(
-        self, x: Tensor, running_mean: Any, running_var: Any, weight: Any, bias: Any, **options: Any
+        self, moments: tuple, x: Tensor, running_mean: Any, running_var: Any, **options: Any
     ) -> Tensor:
-        mean, variance, count = self.moments(x.movedim(1, -1))
+        (mean, variance, count), weight, bias = moments, options["weight"], options["bias"]
         if running_mean is not None:
             with torch.no_grad():
                 unbiased = variance * count / (count - 1).clamp(min=1)

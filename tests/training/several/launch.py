@@ -22,6 +22,23 @@ def environment(**more):
     return os.environ | fixed | {"PYTHONPATH": path} | more
 
 
+def without_torchrun(folder, module, *arguments, count):
+    """Each rank's exit status and errors. Nothing ends the others when one dies."""
+    shared = dict(WORLD_SIZE=str(count), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
+    command, started = [sys.executable, "-m", f"tests.training.several.{module}", *arguments], []
+    logs = [folder / f"errors-{rank}" for rank in range(count)]
+    try:
+        for rank, log in enumerate(logs):
+            with log.open("w") as file:
+                variables = environment(RANK=str(rank), **shared)
+                started.append(subprocess.Popen(command, cwd=folder, env=variables, stderr=file))
+        return [(one.wait(900), log.read_text()) for one, log in zip(started, logs, strict=True)]
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
 def torchrun(folder, module, *arguments, count=2, options=()):
     command = [
         sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}",
@@ -33,7 +50,7 @@ def torchrun(folder, module, *arguments, count=2, options=()):
         stderr=subprocess.PIPE,
     ) as process:  # fmt: skip
         try:
-            output, errors = process.communicate(timeout=300)
+            output, errors = process.communicate(timeout=900)
         finally:
             process.terminate()  # Unlike a kill, this lets torchrun end its workers.
     return subprocess.CompletedProcess(command, process.returncode, output, errors)

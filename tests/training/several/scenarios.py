@@ -1,6 +1,7 @@
 """Scripts whose results the tests compare, between ranks and with one process's.
 
-Run as a module, it runs them all and writes `results-RANK.json` into the current folder.
+Run as a module, it runs them all and writes `results-RANK.json` into the current folder. Then the
+last rank leaves the others, in the way that the first argument names. Further ones pick scenarios.
 """
 
 import contextlib
@@ -8,20 +9,26 @@ import faulthandler
 import io
 import json
 import os
+import signal
 import sys
+import time
 import traceback
 import warnings
+from collections import Counter
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
 import kerasish as ks
 from kerasish import callbacks, layers, losses, metrics, ops, optimizers, processes
+from kerasish.backend import meetings
 
 RANK = processes.rank()
 LIKE_ONE_PROCESS, OTHERS = {}, {}
-PATIENCE = 90
+PATIENCE = 180
 
 
 def like_one_process(function):
@@ -406,6 +413,59 @@ def undivided_for_a_layer_that_mixes_rows():
 
 
 @like_one_process
+def undivided_for_mixing_that_hardly_moves_the_loss():
+    (x, y), centre = data(), layers.Lambda(lambda x: 0.01 * (x - ops.mean(x, 0)))
+    model = network(centre, outputs=10, activation="softmax")
+    return trained(compiled(model, "sparse_categorical_crossentropy"), x, (y * 10).astype(int))
+
+
+@like_one_process
+def undivided_for_gradients_clipped_by_hand():
+    class Clipping(ks.Sequential):
+        def train_step(self, batch):
+            with ks.GradientTape() as tape:
+                loss = ops.mean(ops.square(self(batch[0]) - batch[1]))
+            gradients = [g * 0.1 / ops.norm(g) for g in tape.gradient(loss, self.weights)]
+            self.optimizer.apply(gradients, self.weights)
+            return {"loss": loss}
+
+    x, y = data()
+    return trained(compiled(Clipping([layers.Dense(1)])), x + 1, y + 9)
+
+
+@like_one_process
+def undivided_for_a_fixed_batch_size():
+    fixed = layers.Lambda(lambda x: ops.reshape(x, (8, 5)), output_shape=(5,))
+    return trained(compiled(network(fixed)), *data(16))
+
+
+@like_one_process
+def divided_after_a_first_step_that_failed():
+    model, (x, _) = network(outputs=2, activation="softmax"), data(8)
+    compiled(model, "sparse_categorical_crossentropy")
+    assert failure(lambda: model.train_on_batch(x, np.full(8, 9)))
+    return trained(model, x, np.arange(8) % 2)
+
+
+@like_one_process
+def vocabularies_that_differ():
+    words = np.array(list("abcabcaab"))
+    lookup = layers.StringLookup(vocabulary=list("cba" if RANK else "abc"))
+    vectorizer = layers.TextVectorization(output_mode="tf_idf")
+    vectorizer.adapt(["a b c", "c"] if RANK else ["a b c", "a b", "a"])
+    inputs = ks.Input((), dtype="string")
+    features = layers.concatenate([layers.Embedding(4, 2)(lookup(inputs)), vectorizer(inputs)])
+    return trained(compiled(ks.Model(inputs, layers.Dense(1)(features))), words, data(9)[1])
+
+
+@like_one_process
+def torch_batch_norm_inside_a_loss():
+    norm = torch.nn.BatchNorm1d(1)
+    model = compiled(network(layers.TorchModuleWrapper(torch.nn.Tanh())), lambda a, b: a * norm(b))
+    return trained(model, *data(16))
+
+
+@like_one_process
 def undivided_for_a_stateful_layer():
     x, y = data(16)
     stack = [ks.Input(batch_shape=(8, 4, 1)), layers.GRU(1, stateful=True, dropout=0.2)]
@@ -449,6 +509,14 @@ def dropout_masks():
         def call(self, x):
             return x * ks.random.truncated_normal(ops.shape(x))
 
+    class Augmented(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = layers.RandomBrightness(0.2, (0, 2))
+
+        def call(self, x):
+            return self.inner(x[..., None])[..., 0]
+
     class Attention(layers.MultiHeadAttention):
         def __call__(self, x):
             return super().__call__(x, x)
@@ -463,7 +531,7 @@ def dropout_masks():
 
     seen = []
     kinds = layers.Dropout(0.5), layers.Dropout(0.5, seed=1), TorchDropout(), Noise()
-    for layer in *kinds, Attention(2, 2, dropout=0.5):
+    for layer in *kinds, Augmented(), Attention(2, 2, dropout=0.5):
         model = compiled(Spied(layer))
         trained(model, np.ones((6, 8, 4)), np.ones((6, 8, 1)))
         seen.append(model.spy.seen[-2:])
@@ -629,6 +697,31 @@ def calls_on_one_rank():
 
 
 @other
+def exchanges_and_walks_of_a_step():
+    model, calls, counts = compiled(metrics=["mae"]), [], []
+
+    def counted(owner, name, kind):
+        original = getattr(owner, name)
+        return patch.object(owner, name, lambda *a, **k: calls.append(kind) or original(*a, **k))
+
+    with (
+        counted(torch.distributed, "all_gather", "meetings"),
+        counted(torch.distributed, "all_reduce", "sums"),
+        patch.object(type(model), "weights", property(partial(weights_of, calls))),
+    ):
+        for steps in 2, 2, 3:
+            calls.clear()
+            trained(model, *data(8 * steps), epochs=1)
+            counts.append(Counter(calls))
+    return counts[2] - counts[1]
+
+
+def weights_of(calls, model):
+    calls.append("walks")
+    return ks.Model.weights.fget(model)
+
+
+@other
 def buckets():
     from kerasish.backend.torch import collectives
 
@@ -646,13 +739,34 @@ def buckets():
     return results
 
 
+def abandon():
+    """Only rank 0 calls `evaluate`. The other ends once rank 0 has said what it waits for."""
+    said = Path("said")
+    if RANK:
+        while not (said.exists() and said.read_text()):
+            time.sleep(0.05)
+        return
+    meetings.PATIENCE_SECONDS = 0.1
+    with said.open("w", buffering=1) as file, contextlib.redirect_stderr(file):
+        compiled().evaluate(*data())
+
+
+def die():
+    def kill(batch, logs):
+        if batch and processes.count() - 1 == RANK:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    trained(compiled(), callbacks=[callbacks.LambdaCallback(on_train_batch_begin=kill)])
+
+
 if __name__ == "__main__":
     results = {}
     for name, function in (LIKE_ONE_PROCESS | OTHERS).items():
-        if name in sys.argv[1:] or not sys.argv[1:]:
+        if name in sys.argv[2:] or not sys.argv[2:]:
             faulthandler.dump_traceback_later(PATIENCE, exit=True)  # Shows where a hang is.
             try:
                 results[name] = run(function)
             except Exception:
                 results[name] = {"error": traceback.format_exc()}
     Path(f"results-{RANK}.json").write_text(json.dumps(results))
+    {"abandon": abandon, "die": die}[sys.argv[1]]()
