@@ -40,11 +40,14 @@ class Collectives(Protocol):
     def linear_map(self, x: Tensor, function: Map, adjoint: Map) -> Tensor:
         """`function(x)`, whose gradient is `adjoint(upstream)`, and the other way round."""
 
-    def library_joining(self, moments: Moments, join: Join) -> AbstractContextManager[Any]:
+    def library_joining(
+        self, moments: Moments, join: Join, drops: bool
+    ) -> AbstractContextManager[Any]:
         """Inside, the underlying library's own parts take in the rows of all processes.
 
         Args:
             moments: For its batch normalisation: the mean, variance and count along the last axis,
                 or None if the rows are already those of all.
             join: For its optimizers: from their gradients and weights, the gradients to apply.
+            drops: False turns its dropout off, so that a step can be repeated.
         """

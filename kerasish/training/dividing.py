@@ -57,8 +57,9 @@ def run_share(runner: Any, batch: Nest, uses_torch: bool) -> Logs:
         joined = shares.joined_gradients(gradients, weights) if shares.current.get() else gradients
         return [None] * len(joined) if share.is_trial else joined
 
+    drops = not share.is_trial
     is_joining = uses_torch or not runner.step  # It sends each of torch's calls through Python.
-    with kernels.library_joining(moments, join) if is_joining else nullcontext():
+    with kernels.library_joining(moments, join, drops) if is_joining else nullcontext():
         if runner.step:
             runner.step(batch, rows)
             runner.step.flush()  # Later, a progress bar would flush on rank 0 alone.

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from kerasish.backend.collectives import Join, Map, Moments
@@ -27,6 +28,7 @@ __all__ = [
 
 BUCKET_BYTES = 25 << 20
 _FRAME = 512  # Most messages fit, with their length, and so take one exchange.
+_DROPOUTS = functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d
 
 
 @cache
@@ -165,15 +167,17 @@ def linear_map(x: Tensor, function: Map, adjoint: Map) -> Tensor:
 class _BatchStatistics(torch.overrides.TorchFunctionMode):
     """Does the work of `SyncBatchNorm`, which refuses CPUs, and leaves the modules as they are."""
 
-    def __init__(self, moments: Moments) -> None:
+    def __init__(self, moments: Moments, drops: bool) -> None:
         super().__init__()
-        self.moments = moments
+        self.moments, self.drops = moments, drops
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.nn.functional.batch_norm and kwargs["training"]:
+        if func is functional.batch_norm and kwargs["training"]:
             moments = self.moments(args[0].movedim(1, -1))
             if moments is not None:
                 return self._normalize(moments, *args, **kwargs)
+        if not self.drops and func in _DROPOUTS:
+            return args[0]
         return func(*args, **(kwargs or {}))
 
     def _normalize(
@@ -191,11 +195,11 @@ class _BatchStatistics(torch.overrides.TorchFunctionMode):
 
 
 @contextmanager
-def library_joining(moments: Moments, join: Join) -> Iterator[None]:
+def library_joining(moments: Moments, join: Join, drops: bool) -> Iterator[None]:
     def before_update(optimizer: Any, args: Any, kwargs: Any) -> None:
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         for weight, gradient in zip(weights, join([w.grad for w in weights], weights), strict=True):
             weight.grad = gradient
 
-    with _BatchStatistics(moments), register_optimizer_step_pre_hook(before_update):
+    with _BatchStatistics(moments, drops), register_optimizer_step_pre_hook(before_update):
         yield

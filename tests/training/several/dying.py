@@ -24,19 +24,17 @@ def train(*hooks):
     return trained(model, x, y > 0.5, callbacks=list(hooks))
 
 
-class Killer(callbacks.Callback):
-    steps = 0
-
-    def on_train_batch_begin(self, batch, logs=None):
-        self.steps += 1
-        if [RANK, self.steps] == list(map(int, sys.argv[1:])) and not Path("killed").exists():
-            Path("killed").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+def before_step(batch, logs):
+    steps.append(batch)
+    if [RANK, len(steps)] == list(map(int, sys.argv[1:])) and not Path("killed").exists():
+        Path("killed").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    killer = Killer()
+    steps = []  # Of this process. A backup would restore a callback's own count.
+    killer = callbacks.LambdaCallback(on_train_batch_begin=before_step)
     resumed = train(callbacks.BackupAndRestore("backup", save_freq=1), killer)
-    results = {"resumed": resumed, "steps": killer.steps, "unbroken": train()}
+    results = {"resumed": resumed, "steps": len(steps), "unbroken": train()}
     text = json.dumps(results, default=lambda x: np.asarray(x).tolist())
     Path(f"results-{RANK}.json").write_text(text)

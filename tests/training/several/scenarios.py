@@ -401,6 +401,13 @@ def undivided_for_a_sum_in_add_loss():
 
 
 @like_one_process
+def undivided_for_a_sum_beside_torchs_dropout():
+    return trained(
+        compiled(network(layers.TorchModuleWrapper(torch.nn.Dropout()), Penalty(ops.sum)))
+    )
+
+
+@like_one_process
 def undivided_for_a_sum_in_a_step():
     return trained(compiled(Summing([layers.Dense(1)]), optimizer="sgd"))
 
