@@ -32,6 +32,7 @@ class Share:
     figures: list[float] = field(default_factory=list)
     outputs: list[np.ndarray] = field(default_factory=list)
     gradients: list[np.ndarray] = field(default_factory=list)
+    assigned: list[np.ndarray] = field(default_factory=list)  # By how much weights changed.
     is_repeatable: bool = True  # Not if a trial drew from torch's generator.
     joined: list[Tensor | None] = field(default_factory=list)  # The latest gradients.
     updated: set[int] = field(default_factory=set)  # The ids of what optimizers were given.

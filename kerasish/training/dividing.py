@@ -25,7 +25,7 @@ from kerasish.layers import torch_modules
 from kerasish.layers.batch_normalization import moments_of_all_rows
 from kerasish.layers.layer import layers_in
 from kerasish.metrics.metric import is_running_result
-from kerasish.tracking.variable import logging_to
+from kerasish.tracking.variable import Variable, logging_to
 
 _unchecked: ContextVar[bool] = ContextVar("dividing_unchecked", default=False)
 _obstacles: WeakKeyDictionary[Any, dict[str, str | None]] = WeakKeyDictionary()  # By `Compiled`.
@@ -74,8 +74,11 @@ def run_share(runner: Any, batch: Nest, uses_torch: bool) -> Logs:
 
 
 @contextmanager
-def _leaving_no_trace(model: Any, recording: bool) -> Iterator[None]:
-    """A rehearsal that also takes back torch's changes in place, and counters on attributes."""
+def _leaving_no_trace(model: Any, recording: bool) -> Iterator[dict[Variable, Tensor]]:
+    """A rehearsal that also takes back torch's changes in place, and counters on attributes.
+
+    Gives the weights' values before it.
+    """
     values = {v: kernels.copy(kernels.stop_gradient(v.storage)) for v in model.weights}
     counters = [
         (layer, layer.built, {k: x for k, x in vars(layer).items() if type(x) in (int, float)})
@@ -85,7 +88,7 @@ def _leaving_no_trace(model: Any, recording: bool) -> Iterator[None]:
         with probing.rehearsal(), kernels.recording(recording):
             token = current_frame.set(None)
             try:
-                yield
+                yield values
             finally:
                 current_frame.reset(token)
     finally:
@@ -97,17 +100,29 @@ def _leaving_no_trace(model: Any, recording: bool) -> Iterator[None]:
                 vars(layer).update(before)
 
 
+def _changes(before: dict[Variable, Tensor]) -> list[np.ndarray]:
+    """For each weight that some process has changed, the mean change."""
+    pairs = [(kernels.stop_gradient(v.storage), old) for v, old in before.items()]
+    own = [i for i, (new, old) in enumerate(pairs) if ops.any(new != old)]
+    doing = "a comparison of what a trial step assigned"
+    changed = [pairs[i] for i in sorted(set().union(*meetings.meet(doing, own)))]
+    steps = [kernels.cast(new, "float32") - kernels.cast(old, "float32") for new, old in changed]
+    return [as_array(x) for x in shares.means(doing, steps)]
+
+
 def _trial(runner: Any, batch: Nest, rows: int, divided: bool) -> shares.Share | str:
     """What a step noted, or else its error."""
     share, model = shares.Share.of(rows, divided), runner.model
     share.is_trial = True
     try:
         with meetings.failing_together():
-            with _leaving_no_trace(model, runner.method == "train_step"), shares.sharing(share):
+            trains = runner.method == "train_step"
+            with _leaving_no_trace(model, trains) as before, shares.sharing(share):
                 state = [as_array(x) for x in nest.flatten(kernels.library_random_state())]
                 run_share(runner, batch, torch_modules.are_in(model))
                 for term in model.losses:
                     shares.note_figure("an added loss", ops.sum(plain(term)))
+                share.assigned = _changes(before)
                 later = nest.flatten(kernels.library_random_state())
                 drew = not all(map(np.array_equal, state, map(as_array, later)))
             share.is_repeatable = not any(meetings.meet("the end of a trial step", drew))
@@ -117,8 +132,12 @@ def _trial(runner: Any, batch: Nest, rows: int, divided: bool) -> shares.Share |
 
 
 def _agree(whole: shares.Share, divided: shares.Share, is_half: bool, is_custom: bool) -> bool:
+    def moves(share: shares.Share) -> list[np.ndarray]:
+        # Rounding can move a deep model's gradient far. The built-in step's follows from its loss.
+        return share.assigned + (share.gradients if is_custom else [])
+
     def layout(share: shares.Share) -> tuple:
-        return len(share.figures), [x.shape for x in share.outputs + share.gradients]
+        return len(share.figures), [x.shape for x in share.outputs + moves(share)]
 
     size, rounding = np.linalg.norm, 3e-2 if is_half else 1e-5
     if layout(whole) != layout(divided):
@@ -128,9 +147,8 @@ def _agree(whole: shares.Share, divided: shares.Share, is_half: bool, is_custom:
         for a, b in zip(whole.outputs, divided.outputs, strict=True):
             if size(a - b) > 0.02 * size(a - a.mean(0)) + rounding * size(a):
                 return False
-        # Rounding can move a deep model's gradient far. The built-in step's follows from its loss.
-        for a, b in zip(whole.gradients, divided.gradients, strict=True) if is_custom else ():
-            if size(a - b) > (0.3 if is_half else 0.05) * size(a) + 1e-6:
+        for a, b in zip(moves(whole), moves(divided), strict=True):
+            if size(a - b) > (0.3 if is_half else 0.05) * size(a) + rounding / 10:
                 return False
     return np.allclose(whole.figures, divided.figures, max(rounding, 1e-3), 1e-6, True)
 
@@ -143,10 +161,13 @@ def _find_obstacle(
         return f"{describe(stateful[0])} keeps a state for each row."
     picked = [i % rows for i in range(2 * ranks.count() + 1)]  # Few, and shared unevenly.
     few = nest.map_leaves(lambda x: x if x is None else x[picked], batch)
-    trials = []
-    for divided in False, True:
+    trials: list[shares.Share] = []
+    weights = len(runner.model.weights)
+    for attempt, divided in enumerate([False, False, True]):
+        if attempt == 1 and len(runner.model.weights) == weights:
+            continue  # Only one that has built weights is repeated, to see how they change.
         trial = _trial(runner, few, len(picked), divided)
-        after_trial()  # It has built what was not built.
+        after_trial()
         if isinstance(trial, str):
             return (
                 f"{model}: its {runner.method} fails on a part of a batch, with {trial:.200}\n"
@@ -154,7 +175,7 @@ def _find_obstacle(
             )
         trials.append(trial)
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers)
-    if not trials[0].is_repeatable or _agree(trials[0], trials[1], is_half, not runner.step):
+    if not trials[-2].is_repeatable or _agree(trials[-2], trials[-1], is_half, not runner.step):
         return None
     return (
         f"{model}: its {runner.method} gives other numbers on a divided batch. Some layer, "

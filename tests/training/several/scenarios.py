@@ -408,6 +408,19 @@ def undivided_for_a_sum_beside_torchs_dropout():
 
 
 @like_one_process
+def undivided_for_a_sum_into_a_weight():
+    class Counting(layers.Layer):
+        def build(self, shape):
+            self.total = self.add_weight(shape[1:], "zeros", trainable=False)
+
+        def call(self, x):
+            self.total.assign_add(ops.sum(ops.stop_gradient(x), 0))
+            return x
+
+    return trained(compiled(ks.Sequential([Counting(), layers.Dense(1)])))
+
+
+@like_one_process
 def undivided_for_a_sum_in_a_step():
     return trained(compiled(Summing([layers.Dense(1)]), optimizer="sgd"))
 
