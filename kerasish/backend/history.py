@@ -1,6 +1,6 @@
 """Gradients that users define, and where the values for a backward pass are kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -19,6 +19,25 @@ class Keeper(Protocol):
 
     def settle(self) -> None:
         """Deals now with the values that nothing else holds any more."""
+
+
+class Replay(Protocol):
+    """Lets a backward pass run some iterations again, with the library's state as it was."""
+
+    def note(self, named: Iterable[Any]) -> None:
+        """Notes the modes and buffers of those objects that are the library's modules."""
+
+    def first(self) -> AbstractContextManager[Any]:
+        """Goes around each iteration, and notes the modules that are called in it."""
+
+    def again(self) -> AbstractContextManager[Any]:
+        """Inside, those are as they were, and what changes them has no lasting effect."""
+
+    def expect(self, tensors: Tensors) -> None:
+        """Keeps a few values of each."""
+
+    def agrees(self, tensors: Tensors) -> bool:
+        """Whether they are what was expected, if anything was."""
 
 
 class History(Protocol):
@@ -57,10 +76,7 @@ class History(Protocol):
         """What an enclosing `keeping_with`, or the library's own kind of it, has set."""
 
     def swapped_out(self, x: Tensor) -> Fetch:
-        """Copies the values a tier down at once: to the host from a GPU, and else to a file."""
+        """A copy with history, whose values wait on the host if from a GPU, and else in a file."""
 
-    def replayer(self) -> Callable[[], AbstractContextManager[Any]]:
-        """Gives blocks in which a backward pass can run forward code with the present settings.
-
-        The statistics of the library's own modules are put back after each.
-        """
+    def replay(self, earlier: Replay | None) -> Replay:
+        """With the present settings. `earlier` is that of the iterations just before."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 _MOST_COPIED = 100_000  # Items of one container.
@@ -15,11 +15,20 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def frozen(function: Any) -> Any:
+def closed_over(function: Any) -> list[Any]:
+    """What it names from enclosing functions, and its default arguments."""
+    found = list(getattr(function, "__defaults__", None) or ())
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # It has no value yet.
+            found.append(cell.cell_contents)
+    return found
+
+
+def frozen(function: Any, shared: list[Any] | None = None) -> Any:
     """Rebinding a name afterwards does not reach the copy, and the copy's rebinding stays in it.
 
     That goes for the functions that it closes over or shares a module with too. Lists, dicts and
-    sets that they name are copied one level deep. Other objects are shared.
+    sets that they name are copied one level deep. Other objects are shared, and added to `shared`.
     """
     copies: dict[int, Any] = {}
 
@@ -33,6 +42,8 @@ def frozen(function: Any) -> Any:
                     cell.cell_contents = copy(value.cell_contents)
             elif type(value) is FunctionType:
                 copy_function(value)
+            elif shared is not None:
+                shared.append(value.__self__ if type(value) is MethodType else value)
         return copies.get(id(value), value)
 
     def copy_function(old: FunctionType) -> None:

@@ -10,6 +10,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.history import Backward, Tensors
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
+from kerasish.base.closures import closed_over
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.frame import current_frame, for_user_code, plain
@@ -245,6 +246,7 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
         inputs = call.inputs(args)
 
         grad: Any = None
+        held: list[tuple[Tensor, Any]] = []  # What `grad` closes over. No autodiff guards that.
 
         def run(inputs: Tensors) -> Tensors:
             nonlocal grad
@@ -260,6 +262,11 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
             return call.outputs(pair[0])
 
         def backward(upstream: Tensors, _: Tensors, inputs: Tensors) -> list[Any]:
+            if any(kernels.fingerprint(x) != version for x, version in held):
+                raise RuntimeError(
+                    f"{owner}: a tensor that its gradient function uses was modified by an inplace "
+                    "operation. Write x = x + y, not x += y."
+                )
             arguments = functools.partial(call.arguments, inputs)
             return call.gradients(_apply_grad(grad, call.results.pack(upstream), arguments))
 
@@ -267,6 +274,11 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
             outputs = tracer.operator(name, run, backward, inputs)
         else:
             outputs = run(inputs)
+            if kernels.is_recording():
+                tensors = filter(kernels.is_tensor, closed_over(grad))
+                held += [
+                    (x, kernels.fingerprint(x)) for x in tensors if kernels.is_differentiable(x)
+                ]
             outputs = kernels.with_gradient(
                 outputs, inputs, backward, False, _takes_arguments(grad)
             )

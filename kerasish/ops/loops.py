@@ -247,6 +247,8 @@ def _scan(
     (layout, state), (x_layout, inputs) = _start(init), taken_apart(xs)
     length = _length(owner, inputs, length)
     y_layouts: list[Layout] = []
+    # A `y` may be the carry's memory, which a user's next iteration may change in place.
+    copies_ys = not tracer and not str(getattr(f, "__module__", "")).startswith("kerasish.")
 
     def step(state: Sequence[Tensor], x: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         result = f(layout.pack(state), x_layout.pack(x))
@@ -258,10 +260,9 @@ def _scan(
         if not y_layouts:
             y_layouts.append(Layout(result[1]))
         fault = f"{owner}: `f` changes"
-        return (
-            layout.leaves_like(result[0], fault, "carry"),
-            y_layouts[0].leaves_like(result[1], fault, "y"),
-        )
+        carry = layout.leaves_like(result[0], fault, "carry")
+        ys = y_layouts[0].leaves_like(result[1], fault, "y")
+        return carry, [tags.private_copy(y) for y in ys] if copies_ys else ys
 
     if tracer:
         ordered = [shaping.flip(x, 0) if reverse else x for x in inputs] or [arange(length)]

@@ -8,6 +8,7 @@ journal of what a second run could not get again: seeds, variables' values, and 
 
 import contextvars
 import copy
+import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,8 @@ import numpy as np
 
 from kerasish.backend import allocator
 from kerasish.backend.convert import as_tensor
-from kerasish.backend.history import Fetch, Keep
+from kerasish.backend.history import Fetch, Keep, Replay
+from kerasish.backend.pending import HostWork, host_work
 from kerasish.backend.selection import kernels
 from kerasish.base import seeds
 from kerasish.base.closures import frozen
@@ -30,8 +32,9 @@ from kerasish.ops.carried import for_caller
 from kerasish.ops.reading import OutsideFrame, Reader, reading_through
 from kerasish.tracking.variable import Variable, open_tapes, undo_log, variable_tracer
 
-# Takes the state and one iteration's input. Gives the new state and the iteration's outputs.
-Step = Callable[[Sequence[Tensor], Any], tuple[list[Tensor], list[Tensor]]]
+Result = tuple[list[Tensor], list[Tensor]]  # The new state, and the iteration's outputs.
+# Takes the state and one iteration's input.
+Step = Callable[[Sequence[Tensor], Any], Result]
 Action = Callable[[], Any]
 
 _journal: contextvars.ContextVar[Callable[[Any, Action], Any] | None] = contextvars.ContextVar(
@@ -63,7 +66,7 @@ def _renewed(x: Tensor) -> Tensor:
     return for_caller(tags.private_copy(plain(x)))
 
 
-def parked(x: Tensor, keep: Keep = lambda x: lambda: x) -> Fetch:
+def _parked(x: Tensor, keep: Keep) -> Fetch:
     """Gives a tensor that computes as `x` does. It lets go of the history, which would hold it."""
     fetch, mask = keep(kernels.stop_gradient(plain(x))), tags.mask_of(x)
     is_differentiable = kernels.is_differentiable(x)
@@ -83,10 +86,8 @@ def _random_states() -> Action:
     return lambda: [put(state) for put, state in zip(setters, states, strict=True)]
 
 
-def _sample(tensors: Sequence[Tensor]) -> np.ndarray:
-    """A few values of each, by which a second run is compared with the first."""
-    flat = [kernels.reshape(kernels.stop_gradient(plain(x)), (-1,)) for x in tensors]
-    return np.concatenate([[], *(kernels.to_numpy(x[:: len(x) // 61 | 1]) for x in flat)])
+def _give_back(x: Tensor) -> None:
+    allocator.give_back(math.prod(x.shape) * x.itemsize)  # A sparse tensor has no `nbytes`.
 
 
 class _NoAssignments:
@@ -102,6 +103,15 @@ class _NoAssignments:
         return as_tensor(variable.number, variable.dtype)
 
 
+class _NoUpdates(HostWork):
+    def gate(self) -> None:
+        """An optimizer asks for this before it writes."""
+        raise RuntimeError(
+            "With recompute=True a loop's body runs again for the gradient, so the optimizer in it "
+            "would update twice. Apply it outside the loop, or use swap_memory=True."
+        )
+
+
 def _context_for_later() -> contextvars.Context:
     """The present settings, such as the training mode, without the frame's losses or the tapes."""
     stand_in = copy.copy(current_frame.get()) or OutsideFrame()
@@ -113,18 +123,27 @@ def _context_for_later() -> contextvars.Context:
 
 
 class _Segment:
-    def __init__(self, owner: str, step: Step, state: list[Tensor], keep: Keep, latest: dict):
-        self.owner, self.latest, self.token = owner, latest, object()
-        self.step, self.first_state = frozen(step), [parked(x, keep) for x in state]
+    def __init__(
+        self, owner: str, step: Step, state: list[Tensor], replay: Replay, keep: Keep, latest: dict
+    ) -> None:
+        self.owner, self.replay, self.latest, self.token = owner, replay, latest, object()
+        self.keep = keep
+        named: list[Any] = []
+        self.step, self.first_state = frozen(step, named), [_parked(x, keep) for x in state]
+        replay.note(named)  # The module whose `forward` has the loop is not called in it.
         self.context, self.rewind_random = _context_for_later(), _random_states()
-        self.replaying = kernels.replayer()
         self.inputs: list[Any] = []
         self.journal: dict[Any, list[Any]] = defaultdict(list)
         self.shapes: list[int] = []  # A hash for each value that the backward pass needs.
-        self.running: dict[int, Tensor] = {}  # Those of this iteration, for a tape inside it.
-        self.sample: np.ndarray | None = None
+        # Those of this iteration, for a tape inside it, and their fingerprints.
+        self.running: dict[int, tuple[Tensor, Any]] = {}
+        # The last iteration's values that are compared, with its results, after a second run. The
+        # results alone would hide a change in a small step, or in what goes to a loss or a stack.
+        # Values without a history are left out, since some are a kernel's scratch space.
+        self.compared: list[int] = []
 
-    def run(self, step: Step, state: list[Tensor], x: Any) -> tuple[list[Tensor], list[Tensor]]:
+    def run(self, step: Step, state: list[Tensor], x: Any) -> tuple[Result, list[Tensor]]:
+        """Gives the step's result, and what to compare if this iteration is the last."""
         outer = _journal.get()
 
         def noted(key: Any, action: Action) -> Any:
@@ -132,15 +151,19 @@ class _Segment:
             result = action() if outer is None or is_read else outer(key, action)
             if not _happens_once_anyway():
                 is_popped = not is_read and kernels.is_tensor(result)
-                self.journal[key].append(parked(result) if is_popped else lambda: result)
+                self.journal[key].append(
+                    _parked(result, self.keep) if is_popped else lambda: result
+                )
             return result
 
-        with self._journaled(noted, self._drop):
+        self.compared = []
+        with self._journaled(noted, self._drop), self.replay.first():
             result = step(state, x)
         self.inputs.append(x)
-        allocator.give_back(sum(value.nbytes for value in self.running.values()))
-        self.running.clear()
-        return result
+        compared = [*result[0], *result[1], *(self.running[i][0] for i in self.compared)]
+        while self.running:
+            _give_back(self.running.popitem()[1][0])
+        return result, compared
 
     @contextmanager
     def _journaled(self, through: Callable[[Any, Action], Any], keep: Keep) -> Iterator[None]:
@@ -166,18 +189,26 @@ class _Segment:
     def _drop(self, x: Tensor) -> Fetch:
         index = len(self.shapes)
         self.shapes.append(hash((x.shape, x.dtype)))
-        self.running[index] = kernels.stop_gradient(x)
+        self.running[index] = kernels.stop_gradient(x), kernels.fingerprint(x)
+        if kernels.is_differentiable(x):
+            self.compared.append(index)
         return partial(self._fetch, index)
 
     def _fetch(self, index: int) -> Tensor:
         if index in self.running:
-            return self.running[index]
+            x, version = self.running[index]
+            if kernels.fingerprint(x) != version:
+                raise RuntimeError(
+                    f"{self.owner}: a tensor of shape {tuple(x.shape)} that a gradient needs was "
+                    "modified by an inplace operation. Write x = x + y, not x += y."
+                )
+            return x
         # A backward pass takes the segments in turn, so the loop holds the values of one.
         if index >= len(self.latest.get(self.token, ())):
             self.latest.clear()
             rewind = _random_states()
             try:
-                with self.replaying():
+                with self.replay.again():
                     self.latest[self.token] = self.context.copy().run(self._run_again)
             finally:
                 rewind()
@@ -185,7 +216,9 @@ class _Segment:
 
     def _run_again(self) -> list[Fetch]:
         entries = {key: iter(results) for key, results in self.journal.items()}
-        keeper, kept, shapes = kernels.keeper(False), [], []
+        keeper, shapes = kernels.keeper(False), []
+        kept: list[Fetch] = []
+        wanted, compared = set(self.compared), []
 
         def recalled(key: Any, action: Action) -> Any:
             if _happens_once_anyway() or (isinstance(key, Variable) and key not in entries):
@@ -193,25 +226,24 @@ class _Segment:
             return next(entries.get(key, iter(())), self._differs)()
 
         def keep(x: Tensor) -> Fetch:
+            if len(kept) in wanted:
+                compared.append(kernels.stop_gradient(x))
             shapes.append(hash((x.shape, x.dtype)))
             kept.append(keeper(x))
-            allocator.give_back(x.nbytes)  # It takes the place of one of the segment before.
+            _give_back(x)  # It takes the place of one of the segment before.
             return kept[-1]
 
         step, state = frozen(self.step), [revive() for revive in self.first_state]
         variable_tracer.set(_NoAssignments())
+        host_work.set(_NoUpdates())
         self.rewind_random()
         with self._journaled(recalled, keep):
             for x in self.inputs:
                 state, outputs = step(state, x)
-        if shapes != self.shapes[: len(self.shapes) - len(self.running)]:
+        is_alike = shapes == self.shapes[: len(self.shapes) - len(self.running)]
+        if not is_alike or not self.replay.agrees([*state, *outputs, *compared]):
             self._differs()
-        if self.sample is not None:
-            sample = _sample([*state, *outputs])
-            if sample.shape != self.sample.shape or not np.allclose(
-                sample, self.sample, rtol=1e-3, atol=1e-5, equal_nan=True
-            ):
-                self._differs()
+        compared.clear()
         keeper.settle()
         return kept
 
@@ -230,21 +262,24 @@ class Recomputation:
         self.new_segment = partial(_Segment, owner, step, keep=keep, latest={})
         self.step = step
         self.segment: _Segment | None = None
+        self.replay: Replay | None = None
         self.length = 0
-        self.last: Any = None
+        self.compared: list[Tensor] = []
 
-    def __call__(self, state: Any, x: Any) -> tuple[list[Tensor], list[Tensor]]:
+    def __call__(self, state: Any, x: Any) -> Result:
         if not self.length:  # The first iteration builds layers and fills caches, so it is kept.
             self.length = 1
             return self.step(state, x)
         if self.segment is None:
-            self.segment, state = self.new_segment(state), [_renewed(x) for x in state]
-        result = self.last = self.segment.run(self.step, state, x)
+            self.replay = kernels.replay(self.replay)
+            self.segment, state = self.new_segment(state, self.replay), [_renewed(x) for x in state]
+        self.compared = []
+        result, self.compared = self.segment.run(self.step, state, x)
         if len(self.segment.inputs) == self.length:
             self.close()
         return result
 
     def close(self) -> None:
-        if self.segment is not None and self.last is not None and self.segment.shapes:
-            self.segment.sample = _sample([*self.last[0], *self.last[1]])
-        self.segment, self.last, self.length = None, None, self.length + 1
+        if self.segment is not None and self.compared and self.segment.shapes:
+            self.segment.replay.expect(self.compared)
+        self.segment, self.compared, self.length = None, [], self.length + 1

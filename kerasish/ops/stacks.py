@@ -24,18 +24,6 @@ class StackError(IndexError, ValueError):
     """Python's containers raise the first kind, and a closed file the second."""
 
 
-def _with_history_of(source: Tensor, values: Tensor) -> Tensor:
-    return kernels.with_gradient([values], [source], lambda upstream, *_: upstream, False, False)[0]
-
-
-def _swapped_out(x: Tensor) -> Fetch:
-    fetch, mask = kernels.swapped_out(x), tags.mask_of(x)
-    # The history stays in memory, on a tensor of the same shape that takes no room.
-    nothing = kernels.broadcast_to(kernels.full((), 0, kernels.dtype(x)), tuple(x.shape))
-    ticket = _with_history_of(x, nothing)
-    return lambda: tags.with_mask(_with_history_of(ticket, fetch()), mask)
-
-
 class Stack:
     """Last in, first out. The tensors may differ in shape.
 
@@ -69,6 +57,7 @@ class Stack:
         With `swap_memory` it waits in a temporary file, or from a GPU in the host's memory.
         """
         refuse_symbols("Stack", "value", value)
+        checks.choice(self, "swap_memory", swap_memory, (False, True))
         if type(value) in NUMBERS:
             x = as_leaf(value, self.dtype)
         else:  # A float64 array stays one only for a stack of that dtype.
@@ -91,7 +80,8 @@ class Stack:
                 "Pop first, or make it with max_size=None."
             )
         if swap_memory:
-            items.append(_swapped_out(x))
+            fetch, mask = kernels.swapped_out(x), tags.mask_of(x)
+            items.append(lambda: tags.with_mask(fetch(), mask))
         else:
             copy = tags.private_copy(x)  # `x` may be a weight, or be changed in place.
             items.append(lambda: copy)

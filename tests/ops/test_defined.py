@@ -186,6 +186,34 @@ def test_a_wrong_count_or_shape_names_the_operator(backward, message):
             gradient(f, np.ones((2, 3)), np.ones(3))
 
 
+def test_a_change_in_place_of_what_grad_closes_over_is_an_error():
+    @ops.custom_gradient
+    def exp(x):
+        y = ops.exp(x)
+        return y, lambda upstream: upstream * y
+
+    @ops.custom_gradient
+    def square(x):
+        return x * x, lambda upstream, x=x: upstream * 2 * x
+
+    def residual(x):
+        y = exp(x)
+        y += x
+        return y
+
+    w = Variable([1.0, 2.0])
+    with pytest.raises(RuntimeError, match="custom_gradient 'exp'.*inplace"):
+        layers.Lambda(residual)(w * 1).sum().backward()
+    y = square(w)
+    w.assign(w + 1)
+    assert_close(torch.autograd.grad(y.sum(), w.value)[0], [2, 4])  # It has a copy of a weight.
+    x = w * 1
+    y = square(x)
+    x.add_(1)
+    with pytest.raises(RuntimeError, match="custom_gradient 'square'.*inplace"):
+        y.sum().backward()
+
+
 def test_other_mistakes():
     with pytest.raises(LookupError, match="'Floor' has no gradient"):
         gradient(ops.define_op("Floor", ops.floor), 1.5)

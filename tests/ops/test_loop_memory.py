@@ -1,14 +1,17 @@
 """What a loop keeps for its backward pass, and the two options that keep less."""
 
+import collections
 import gc
 import os
 import random
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import kerasish
 from kerasish import GradientTape, Variable, layers, ops
@@ -409,11 +412,239 @@ for w in weights:
     assert_close(gradients(True), gradients(False))
 
 
-def test_a_body_that_computes_something_else_the_second_time_is_an_error(w, start, rng):
+@pytest.mark.parametrize("size", [1, 1e-4, 1e-9])
+def test_a_generator_of_the_bodys_own_is_an_error_however_small_the_step(start, rng, size):
+    spread = Variable(np.ones(64))
+
+    def body(i, h):
+        return h + size * ops.sin(spread * floats(rng, 8, 64))
+
     with GradientTape() as tape:
-        h = ops.fori_loop(0, 9, lambda i, h: ops.tanh(h @ w + rng.random()), start, recompute=True)
+        h = ops.fori_loop(0, 9, body, start, recompute=True)
     with pytest.raises(RuntimeError, match="fori_loop: with recompute=True.*something else"):
-        tape.gradient(h, w)
+        tape.gradient(h, spread)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9])
+def test_small_results_are_compared_by_their_own_size(start, rng, scale):
+    spread = Variable(np.ones(64))
+
+    def body(i, h):
+        return h + spread * (floats(rng, 8, 64) * scale / 1e4)
+
+    with GradientTape() as tape:
+        h = ops.fori_loop(0, 9, body, ops.ones_like(start) * scale, recompute=True)
+    with pytest.raises(RuntimeError, match="something else"):
+        tape.gradient(h, spread)
+
+
+def test_a_change_that_reaches_only_a_stack_is_an_error(w, start):
+    stack, settings = ops.Stack(), SimpleNamespace(gain=1.0)
+
+    def body(i, h):
+        stack.push(ops.sin(h * settings.gain))
+        return ops.tanh(h @ w)
+
+    with GradientTape() as tape:
+        ops.fori_loop(0, 9, body, start, recompute=True)
+        total = sum(stack.pop() for _ in range(9))
+    settings.gain = 2.0
+    with pytest.raises(RuntimeError, match="something else"):
+        tape.gradient(total, w)
+
+
+def test_an_optimizer_in_a_recomputed_body_is_refused_before_a_second_update(w, start):
+    other, optimizer = Variable(0.0), kerasish.optimizers.SGD(1.0)
+
+    def body(i, h):
+        optimizer.apply([ops.ones(())], [other])
+        return ops.tanh(h @ w)
+
+    h = ops.fori_loop(0, 9, body, start, recompute=True)
+    with pytest.raises(RuntimeError, match="would update twice"):
+        h.sum().backward()
+    assert float(other) == -9
+
+
+class Centering(torch.nn.Module):
+    """It binds a new tensor to its buffer, where a BatchNorm writes into the old one."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(64))
+
+    def forward(self, x):
+        self.mean = 0.9 * self.mean + 0.1 * x.detach().mean(0)
+        return x - self.mean
+
+
+def noisy_module():
+    return torch.nn.Sequential(torch.nn.BatchNorm1d(64), torch.nn.Dropout(0.2))
+
+
+MODULES = {
+    "rebinding": Centering,
+    "spectral": lambda: torch.nn.utils.parametrizations.spectral_norm(torch.nn.Linear(64, 64)),
+    "noisy": noisy_module,
+    "scripted": lambda: torch.jit.script(noisy_module()),
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", MODULES)
+def test_a_torch_module_runs_again_in_its_mode_and_with_its_buffers(w, start, name):
+    def outcome(recompute):
+        torch.manual_seed(0)
+        module = MODULES[name]()
+        h = ops.fori_loop(0, 9, lambda i, h: ops.tanh(module(h @ w)), start, recompute=recompute)
+        module.eval()
+        gradients = torch.autograd.grad(h.sum(), [w.value, *module.parameters()])
+        assert not any(part.training for part in module.modules())
+        return [*gradients, *module.buffers()]
+
+    assert_close(outcome(True), outcome(False))
+
+
+@pytest.mark.parametrize("how", ["own buffers", "forward", "lazy"])
+def test_statistics_that_no_call_of_a_built_module_updates_are_updated_once(w, start, how):
+    class Looping(torch.nn.BatchNorm1d):
+        def body(self, i, h):
+            return super().forward(h @ w).tanh()
+
+        def forward(self, x, recompute):
+            return ops.fori_loop(0, 9, self.body, x, recompute=recompute)
+
+    def outcome(recompute):
+        if how == "own buffers":
+            h = (module := Looping(64))(start, recompute)
+        else:
+            module = torch.nn.LazyBatchNorm1d() if how == "lazy" else torch.nn.BatchNorm1d(64)
+            call = module if how == "lazy" else module.forward
+            h = ops.fori_loop(
+                0, 9, lambda i, h: call(h @ w).tanh() if i > 3 else h, start, recompute=recompute
+            )
+        return [*torch.autograd.grad(h.sum(), w.value), *module.buffers()]
+
+    assert_close(outcome(True), outcome(False))
+
+
+@each_saving
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+@pytest.mark.parametrize("training", [False, True])
+def test_a_loop_inside_a_wrapped_torch_module(start, options, policy, training):
+    class Looping(torch.nn.Module):
+        def __init__(self, options):
+            super().__init__()
+            self.options = options
+            self.part = torch.nn.Sequential(torch.nn.Linear(64, 64), noisy_module())
+
+        def forward(self, x):
+            return ops.fori_loop(
+                0, 7, lambda i, h: self.part(h).tanh().to(h.dtype), x, **self.options
+            )
+
+    def outcome(options):
+        torch.manual_seed(0)
+        layer = layers.TorchModuleWrapper(Looping(options), dtype=policy)
+        with GradientTape() as tape:
+            y = ops.cast(layer(start, training=training), "float32")
+        return [*tape.gradient(y, layer.trainable_weights), *layer.get_weights()]
+
+    assert_close(outcome(options), outcome({}))
+
+
+@each_saving
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+def test_a_16_bit_layers_loop_keeps_one_cast_and_has_the_plain_gradient(start, options, policy):
+    class Looping(layers.Layer):
+        def build(self, shape):
+            self.w = self.add_weight((64, 64), kerasish.initializers.Orthogonal(seed=0))
+
+        def call(self, x, options):
+            return ops.fori_loop(0, 12, lambda i, h: ops.tanh(h @ self.w), x, **options)
+
+    layer = Looping(dtype=policy)
+    with GradientTape(persistent=True) as tape:
+        plain, saving = layer(start, options={}), layer(start, options=options)
+    assert kept_bytes(plain) == (13 * STATE + WEIGHT) // 2
+    assert_close(tape.gradient(saving, layer.w), tape.gradient(plain, layer.w))
+
+
+def test_a_constant_buffer_is_copied_once_for_all_segments(w, start, monkeypatch):
+    module, copies = torch.nn.Tanh(), []
+    module.register_buffer("table", torch.ones(99))
+    clone = torch.Tensor.clone
+    monkeypatch.setattr(torch.Tensor, "clone", lambda x: copies.append(x.shape) or clone(x))
+    ops.fori_loop(0, 30, lambda i, h: module(h @ w), start, recompute=True)
+    assert copies.count((99,)) == 1
+
+
+@each_saving
+def test_a_sparse_matrix_in_the_body(w, start, options):
+    def gradients(options):
+        edges = torch.eye(8).roll(1, 0).to_sparse().requires_grad_()
+        h = ops.fori_loop(0, 7, lambda i, h: torch.sparse.mm(edges, h @ w).tanh(), start, **options)
+        return [g.to_dense() for g in torch.autograd.grad(h.sum(), [w.value, edges])]
+
+    assert_close(gradients(options), gradients({}))
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids="+".join)
+def test_a_tape_inside_the_body_notices_a_change_in_place(start, options):
+    def body(i, h):
+        with GradientTape() as tape:
+            tape.watch(h)
+            y = ops.exp(h)
+            y = y.mul_(2) if i == 3 else y
+        return tape.gradient(y, h) / 9
+
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        ops.fori_loop(0, 5, body, start * 1, **options)
+
+
+def test_a_swapped_tensor_is_not_read_again_for_each_of_its_rows(w, monkeypatch):
+    moved, move = collections.Counter(), swap_file._File.move
+
+    def counting(file, transfer, data, at):
+        moved[transfer.__name__] += len(data)
+        move(file, transfer, data, at)
+
+    def gradient(swap):
+        with GradientTape() as tape:
+            h = ops.fori_loop(
+                0, 12, lambda i, h: ops.map(lambda x: x @ w, ops.tanh(h)), rows, swap_memory=swap
+            )
+        return tape.gradient(h, w)
+
+    rows = ops.reshape(ops.linspace(-1, 1, 20 * 8 * 64), (20, 8, 64))
+    monkeypatch.setattr(swap_file._File, "move", counting)
+    assert_close(gradient(True), gradient(False))
+    assert 0 < moved["readinto"] <= 2 * moved["write"]
+
+
+def test_a_plain_loop_makes_no_tensors_that_a_python_loop_would_not(w, start):
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            counts[-1][function] += not function.is_view
+            return function(*args, **kwargs or {})
+
+    def in_python(lower, upper, body, h):
+        for i in range(lower, upper):
+            h = body(i, h)
+        return h
+
+    counts = []
+    for loop in in_python, ops.fori_loop:
+        counts.append(collections.Counter())
+        with Counting():
+            torch.autograd.grad(loop(0, 9, lambda i, h: ops.tanh(h @ w), start).sum(), w.value)
+    assert +counts[0] == +counts[1] and counts[0].total() > 36
+
+
+def test_a_recurrent_layer_without_options_leaves_its_values_to_torch(rng, monkeypatch):
+    monkeypatch.setattr(torch.autograd.graph, "saved_tensors_hooks", None)
+    for layer in layers.LSTM(4), layers.GRU(4, recurrent_dropout=0.5):
+        assert layer(floats(rng, 2, 5, 3), training=True).requires_grad
 
 
 def test_masks_on_loop_variables_reach_the_second_run(rng):

@@ -94,6 +94,21 @@ def test_adding_in_place_inside_a_layer_reaches_nothing_else():
     assert_close(layers.Lambda(count)(np.zeros((1, 3))), [[0, 3, 30]])
 
 
+@each_option
+def test_a_scans_ys_stay_as_they_were_when_its_carry_changes_in_place(options):
+    def add(total, row):
+        total += row
+        return total, total
+
+    def fill(table, i):
+        table[i] = 1
+        return table, table[:2]
+
+    running = layers.Lambda(lambda x: ops.scan(add, x[0] * 0, x, **options)[1])
+    assert_close(running(XS), XS.cumsum(0))
+    assert_close(ops.scan(fill, ops.zeros((4,)), np.arange(4), **options)[1], np.tri(4, 2))
+
+
 def run_while(body, start):
     return ops.while_loop(lambda *_: True, body, start, 2)
 

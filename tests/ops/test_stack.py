@@ -72,6 +72,17 @@ def test_a_swapped_value_leaves_memory_and_keeps_its_history():
     assert_close(tape.gradient(y, x), np.full(999, 3))
 
 
+@pytest.mark.parametrize("swap", [False, True])
+def test_a_value_has_its_history_wherever_it_is_popped(swap):
+    w, stack = Variable([1.0, 2.0]), ops.Stack()
+    with GradientTape() as tape:
+        stack.push(w * 2, swap)
+        stack.push(w * w, swap)
+    with torch.no_grad():
+        last = stack.pop()
+    assert_close(tape.gradient([last, stack.pop()], w), [4, 6])
+
+
 def test_stacks_of_one_name_are_independent():
     first, second = ops.Stack(name="s"), ops.Stack(name="s")
     first.push(1.0, swap_memory=True)

@@ -33,4 +33,4 @@ def swapped_out(x: np.ndarray) -> Fetch:
     return fetch
 
 
-comes_from = keeper = keeping_with = current_keep = replayer = prepare_training
+comes_from = keeper = keeping_with = current_keep = replay = prepare_training

@@ -2,10 +2,10 @@
 
 import ctypes
 import operator
-import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -15,10 +15,11 @@ from torch.nn import Parameter
 
 from kerasish.backend import allocator, swap_file
 from kerasish.backend.history import Backward, Fetch, Keep, Keeper
-from kerasish.backend.torch.devices import current_device
+from kerasish.backend.torch.history_replay import Replay
 
 _LEAST_BLOCK = 256  # Bytes. A note of where a smaller one is would be larger than it.
 _ALWAYS_HASHED = 32  # Later blocks are hashed only if a few of their bytes match an earlier one's.
+_MOST_RELOADED = 8  # Swapped blocks that stay in memory while their parts are being read.
 
 
 def is_recording() -> bool:
@@ -98,16 +99,27 @@ def _storage_swapped_out(x: Tensor) -> Callable[[], torch.UntypedStorage]:
     return fetch
 
 
-def _view(fetch: Callable[[], torch.UntypedStorage], dtype: torch.dtype, *layout: Any) -> Tensor:
-    storage = fetch()
+def _view(storage: torch.UntypedStorage, dtype: torch.dtype, *layout: Any) -> Tensor:
     return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout)
 
 
+def _layout(x: Tensor) -> tuple:
+    return x.dtype, x.storage_offset(), x.shape, x.stride()
+
+
 def swapped_out(x: Tensor) -> Fetch:
-    x = x.detach().clone(memory_format=torch.contiguous_format)
+    x = x.clone(memory_format=torch.contiguous_format)
     if not x.numel():
         return lambda: x
-    return partial(_view, _storage_swapped_out(x), x.dtype, 0, x.shape, x.stride())
+    fetch, layout = _storage_swapped_out(x), _layout(x)
+    x.data = x.new_empty(0)  # Its history stays.
+
+    def refilled() -> Tensor:
+        with torch.inference_mode(x.is_inference()):
+            x.data = _view(fetch(), *layout)
+        return x
+
+    return refilled
 
 
 def _unchanged(x: Tensor, version: int) -> Tensor:
@@ -124,12 +136,12 @@ def _unchanged(x: Tensor, version: int) -> Tensor:
 class _Block:
     """One storage that the backward pass needs, however many views of it are kept."""
 
-    __slots__ = ("__weakref__", "elsewhere", "storage", "tensor", "version")
+    __slots__ = ("__weakref__", "elsewhere", "layout", "storage", "tensor", "version")
 
     def __init__(self, x: Tensor, storage: torch.UntypedStorage) -> None:
         self.tensor: Any = x.detach()
         self.storage: Any = storage
-        self.version = x._version
+        self.version, self.layout = x._version, _layout(x)
         self.elsewhere: Callable[[], torch.UntypedStorage] | None = None
 
     def fetch(self) -> torch.UntypedStorage:
@@ -137,6 +149,22 @@ class _Block:
             return self.elsewhere()
         _unchanged(self.tensor, self.version)
         return self.storage
+
+    def view(self, layout: tuple) -> Tensor:
+        if not self.elsewhere and layout == self.layout:
+            return _unchanged(self.tensor, self.version)
+        return _view(self.fetch(), *layout)
+
+    def part(self, layout: tuple, reloaded: "deque[weakref.ref[_Block]]") -> Tensor:
+        """A row of many. To read the whole block again for each would take quadratic time."""
+        if not self.elsewhere:
+            return self.view(layout)
+        if (storage := self.storage) is None:
+            storage = self.storage = self.elsewhere()
+            reloaded.append(weakref.ref(self))
+            if len(reloaded) > _MOST_RELOADED and (oldest := reloaded.popleft()()):
+                oldest.storage = None
+        return _view(storage, *layout)
 
 
 class _Keeper:
@@ -146,13 +174,14 @@ class _Keeper:
         self.swap = swap
         self.shared: dict[tuple[int, int], weakref.ref[_Block]] = {}
         self.next_sweep = 0
+        self.reloaded: deque[weakref.ref[_Block]] = deque()
         self.samples: set[int] = set()
         self.by_content: weakref.WeakValueDictionary[bytes, _Block] = weakref.WeakValueDictionary()
 
     def __call__(self, x: Any) -> Fetch:
         with torch._C.DisableTorchFunctionSubclass():
-            is_usual = x.layout is torch.strided and not x._python_dispatch and not x.is_complex()
-            storage = x.untyped_storage() if is_usual and not x.is_nested else None
+            is_unusual = x.is_nested or x._python_dispatch or x.is_complex() or x.is_neg()
+            storage = x.untyped_storage() if x.layout is torch.strided and not is_unusual else None
             if storage is None or storage.nbytes() < _LEAST_BLOCK or not storage.data_ptr():
                 return partial(_unchanged, x.detach(), x._version)
             key = storage._cdata, x._version
@@ -162,7 +191,9 @@ class _Keeper:
                     self.settle()
                 block = _Block(x, storage)
                 self.shared[key] = weakref.ref(block)
-            return partial(_view, block.fetch, x.dtype, x.storage_offset(), x.shape, x.stride())
+            if self.swap and 2 * x.nbytes <= storage.nbytes():
+                return partial(block.part, _layout(x), self.reloaded)
+            return partial(block.view, _layout(x))
 
     def settle(self) -> None:
         for key, reference in list(self.shared.items()):
@@ -213,27 +244,5 @@ def current_keep() -> Keep | None:
     return hooks and (lambda x: partial(hooks[1], hooks[0](x)))
 
 
-def replayer() -> Callable[[], AbstractContextManager[Any]]:
-    kind = current_device().type
-    return partial(
-        _replaying, kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
-    )
-
-
-@contextmanager
-def _replaying(*autocast: Any) -> Iterator[None]:
-    before: dict[int, tuple[Tensor, Tensor]] = {}
-    thread = threading.get_ident()
-
-    def note_buffers(module: torch.nn.Module, args: tuple) -> None:
-        for x in module.buffers(recurse=False) if threading.get_ident() == thread else ():
-            if id(x) not in before:
-                before[id(x)] = x, x.detach().clone()
-
-    hook = torch.nn.modules.module.register_module_forward_pre_hook(note_buffers)
-    try:
-        with hook, torch.enable_grad(), torch.autocast(*autocast), torch._C._EnableTorchFunction():
-            yield
-    finally:
-        for x, values in before.values():
-            x.data.copy_(values)  # Through `data`, so that its version stays.
+def replay(earlier: Any) -> Replay:
+    return Replay(earlier)
