@@ -373,7 +373,7 @@ def test_inductor_folds_no_check_away():
 
 def test_a_literal_is_sent_to_the_device_once(compilations):
     def step(xs):
-        return [xs[0] * torch.tensor([1.0, 2.0]).to("meta")]
+        return [xs[0] * torch.from_numpy(np.ones(2, "float32")).to("meta")]
 
     _, captured = compiling.compile_program(step, [torch.ones(2, device="meta")], [])()
     values = [node.meta.get("val") for node in compilations[0].graph.nodes]

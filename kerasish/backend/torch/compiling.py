@@ -103,7 +103,7 @@ def _depends_on_values(graph: Any) -> bool:
     """A scalar that is computed from real tensors alone can be read, as a literal can."""
     from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
-    changing = set()
+    changing: set[Any] = set()
     for node in graph.nodes:
         is_source = node.op == "placeholder" or (node.op == "get_attr" and not _is_literal(node))
         if is_source or not changing.isdisjoint(node.all_input_nodes):
