@@ -28,13 +28,17 @@ if _typing.TYPE_CHECKING:
         processes,
         random,
         regularizers,
+        saved_model,
         saving,
         tracking,
         utils,
+        wrappers,
     )
     from kerasish.backend import device
     from kerasish.base.errors import NonFiniteError
     from kerasish.base.policies import DTypePolicy
+    from kerasish.export import TensorSpec, function
+    from kerasish.formats.checkpoint import Checkpoint, CheckpointManager
     from kerasish.graph.symbol import KerasTensor
     from kerasish.initializers import Initializer
     from kerasish.layers import Input, InputSpec, Layer

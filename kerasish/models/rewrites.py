@@ -83,7 +83,7 @@ class PoolBeforeActivation(Rewrite):
     def other_calls(self, frame: Frame, *args: Any, **kwargs: Any) -> Calls | None:
         first, pool = self.layers
         if isinstance(first, ReLU):
-            is_monotone = not first.threshold
+            is_monotone = not first.threshold and first.negative_slope >= 0
         else:
             is_monotone = callable(first.activation) and first.activation in _MONOTONE
         if not is_monotone or self._is_seen_between(frame):

@@ -105,6 +105,8 @@ def non_finite_count(tensors: Sequence[Tensor]) -> Tensor:
     one = constant_on(tensors[0].device, torch.float32, 1)
     found = torch.zeros_like(one)
     dense = [(x.detach().clone() if x.requires_grad else x).contiguous() for x in tensors]
+    if one.is_cuda:  # There the kernel takes no bfloat16.
+        dense = [x.float() if x.dtype is torch.bfloat16 else x for x in dense]
     torch._amp_foreach_non_finite_check_and_unscale_(dense, found, one)
     return found
 

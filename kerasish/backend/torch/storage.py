@@ -92,7 +92,7 @@ def assign(weight: Tensor, value: Tensor) -> None:
     value = value.detach()
     if (gate := write_gate.get()) is not None:
         value = torch.where(gate, value, weight.detach())
-    elif torch._C._is_alias_of(value, weight):
+    elif torch._C._is_alias_of(value, weight):  # type: ignore[attr-defined]
         value = value.clone()  # As in `w.assign(transpose(w))`.
     weight.detach().copy_(value)
 
