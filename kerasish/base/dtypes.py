@@ -15,7 +15,7 @@ NAMES = (*FLOATS, *INTEGERS, "bool", "string")
 _ALIASES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32"}
 _ALIASES |= {"long": "int64", "str": "string", "object": "string"}
 _ALIASES |= dict.fromkeys(MIXED, "float32")  # Of a policy, the dtype is that of the weights.
-_default_float = "float32"
+_default_float = _chosen_float = "float32"
 
 
 def floatx() -> str:
@@ -25,10 +25,16 @@ def floatx() -> str:
 
 def set_floatx(dtype: DType) -> None:
     """Sets the dtype of weights and of floats that state none."""
-    global _default_float
+    global _default_float, _chosen_float
     if standardize_dtype(dtype) not in FLOATS:
         raise ValueError(f"set_floatx: got {dtype!r}, expected one of {', '.join(FLOATS)}.")
-    _default_float = standardize_dtype(dtype)
+    _default_float = _chosen_float = standardize_dtype(dtype)
+
+
+def widen_floatx(widen: bool) -> None:
+    """Makes `floatx()` float64, or again what `set_floatx` chose."""
+    global _default_float
+    _default_float = "float64" if widen else _chosen_float
 
 
 def standardize_dtype(dtype: DType) -> str:

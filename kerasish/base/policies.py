@@ -84,6 +84,7 @@ def set_global_policy(policy: DTypePolicy | str | None) -> None:
     if chosen is not None and chosen.name not in _NAMES:
         raise ValueError(f"set_global_policy: got {policy!r}, expected one of {', '.join(_NAMES)}.")
     _global = chosen
+    dtypes.widen_floatx(chosen == DTypePolicy("float64"))  # Or ops would narrow NumPy's arrays.
     hand_down(global_policy())
 
 

@@ -13,7 +13,7 @@ from kerasish.base.types import DType, Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops import elementwise, reductions, scattering, shaping
-from kerasish.ops.arguments import NUMBERS, one_axis, one_size, sizes, spread
+from kerasish.ops.arguments import NUMBERS, as_indices, one_axis, one_size, sizes, spread
 
 __all__ = [
     "arange", "eye", "full", "full_like", "linspace", "meshgrid", "multi_hot", "one_hot", "ones",
@@ -124,7 +124,7 @@ def one_hot(
 ) -> Tensor:
     """An index outside the classes gives all zeros."""
     checks.unsupported("one_hot", sparse=sparse)
-    x = as_tensor(x, "int64")
+    x = as_indices(x)
     axis = one_axis(axis, x.ndim + 1)
     classes = kernels.reshape(arange(num_classes, dtype="int64"), (-1,) + (1,) * (x.ndim - axis))
     x = kernels.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
@@ -137,7 +137,7 @@ def multi_hot(
 ) -> Tensor:
     """1 for each class that a row of indices names. One outside the classes names none."""
     checks.unsupported("multi_hot", sparse=sparse)
-    x = as_tensor(inputs, "int64")
+    x = as_indices(inputs)
     if x.ndim in (1, 2) and one_axis(axis, x.ndim + 1) == x.ndim:
         # Counting spares the memory of a one-hot vector for every index.
         ones = kernels.full(tuple(x.shape), 1, "int32")

@@ -11,7 +11,7 @@ from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
-from kerasish.ops.arguments import along, on_axis, one_size, selection_mask, sizes
+from kerasish.ops.arguments import along, as_indices, on_axis, one_size, selection_mask, sizes
 
 __all__ = ["get_item", "nonzero", "slice", "slice_update", "take", "take_along_axis"]
 
@@ -22,7 +22,7 @@ def _index_item(item: Any) -> Any:
     if checks.is_int(item) or is_free(item):
         return one_size(item)
     item = as_tensor(item)
-    return selection_mask(item) if kernels.dtype(item) == "bool" else kernels.cast(item, "int64")
+    return selection_mask(item) if kernels.dtype(item) == "bool" else as_indices(item)
 
 
 @op
@@ -49,7 +49,7 @@ def wrapped_indices(owner: str, indices: Tensor, size: int) -> Tensor:
 @op
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     x, axis = along(as_tensor(x), axis)
-    indices = wrapped_indices("take", as_tensor(indices, "int64"), x.shape[axis])
+    indices = wrapped_indices("take", as_indices(indices), x.shape[axis])
     if x.ndim == 2 and axis == 0:  # A table lookup, whose kernel has the faster gradient.
         return kernels.take_rows(x, indices)
     return on_axis(x, axis, indices)
@@ -57,7 +57,7 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
 
 @op
 def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Tensor:
-    indices = as_tensor(indices, "int64")
+    indices = as_indices(indices)
     if axis is None:
         indices = kernels.reshape(indices, (-1,))
     x, axis = along(as_tensor(x), axis)

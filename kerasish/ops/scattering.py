@@ -11,7 +11,7 @@ from kerasish.base.sizes import is_empty, may_broadcast
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import elementwise
-from kerasish.ops.arguments import checked_ids, one_size, sizes, slot_count
+from kerasish.ops.arguments import as_indices, checked_ids, one_size, sizes, slot_count
 from kerasish.ops.indexing import wrapped_indices
 
 __all__ = ["bincount", "scatter", "scatter_update", "segment_max", "segment_sum"]
@@ -37,7 +37,7 @@ def _overwrite(table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
 
 
 def _scatter(owner: str, x: Tensor, indices: Any, updates: Any, how: Combination | None) -> Tensor:
-    indices, updates = as_tensor(indices, "int64"), as_tensor(updates, kernels.dtype(x))
+    indices, updates = as_indices(indices), as_tensor(updates, kernels.dtype(x))
     if not indices.ndim or not 0 < indices.shape[-1] <= x.ndim:
         raise ValueError(
             f"{owner}: got indices of shape {tuple(indices.shape)} into shape {tuple(x.shape)}, "
@@ -88,7 +88,7 @@ def _segments(how: Combination, data: Tensor, ids: Tensor, count: int, start: fl
 
 
 def _segment_arguments(owner: str, data: Tensor, ids: Any, count: Any) -> tuple[Tensor, int]:
-    ids = as_tensor(ids, "int64")
+    ids = as_indices(ids)
     if tuple(ids.shape) != tuple(data.shape[: ids.ndim]):
         raise ValueError(
             f"{owner}: got segment_ids of shape {tuple(ids.shape)} for data of shape "

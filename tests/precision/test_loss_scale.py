@@ -112,8 +112,11 @@ def path(request, monkeypatch, compilations):  # noqa: F811
     return take
 
 
-@pytest.mark.parametrize("path", ["late", "compiled"], indirect=True)
-@pytest.mark.parametrize("name", list(OPTIMIZERS)[::3])
+@pytest.mark.parametrize(
+    "path, name",
+    [("late", name) for name in OPTIMIZERS] + [("compiled", "Adam"), ("compiled", "accumulation")],
+    indirect=["path"],
+)
 def test_every_path_skips_the_same_steps(path, name):
     eager = network(LossScaleOptimizer(OPTIMIZERS[name](), 2.0**16, 2))
     fit(eager)
@@ -138,6 +141,14 @@ def test_a_collapsed_scale_is_an_error(path):
     with pytest.raises(kerasish.NonFiniteError, match="at a loss scale of 1 at step 4"):
         fit(model)
     assert np.isfinite(model.get_weights()[0]).all() and int(scaler.iterations) == 3
+
+
+def test_a_row_that_spoils_only_the_gradients_ends_in_an_error():
+    x, model = X.copy(), network()
+    x[13, 0] = np.inf  # Behind the tanh, the loss is finite.
+    with pytest.raises(kerasish.NonFiniteError, match="at a loss scale of 1 .* in x"):
+        fit(model, x, epochs=16, batch_size=16)
+    assert all(np.isfinite(w).all() for w in model.get_weights())
 
 
 def test_an_overflow_adds_nothing_to_accumulated_gradients():

@@ -9,6 +9,7 @@ import kerasish
 from kerasish import layers, losses, metrics, mixed_precision, ops
 from kerasish.mixed_precision import Policy, set_global_policy
 from tests.support import assert_close, floats, randomize_weights, to_array, using_backend
+from tests.training.test_late_checks import pretend_queued
 
 
 @pytest.mark.parametrize("name", ["mixed_float16", "mixed_bfloat16", "float16", "float64"])
@@ -150,6 +151,42 @@ def test_ids_that_were_rounded_are_refused(mixed):
         table()(layers.Add()([IDS, IDS * 0]))
 
 
+class HiddenIds(OwnTable):
+    def __init__(self, use, **kwargs):
+        super().__init__(**kwargs)
+        self.use = use
+
+    def call(self, x):
+        return self.use(self.rows, x)
+
+
+USES = {
+    "cast": lambda rows, x: rows[ops.cast(x, "int32")],
+    "take": lambda rows, x: ops.take(rows, x, 0),
+    "along": lambda rows, x: ops.take_along_axis(rows[None], x[..., None], 1),
+    "one_hot": lambda rows, x: ops.matmul(ops.one_hot(x, 5000), rows),
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_a_layer_that_narrows_its_ids_is_exact_or_says_so(mixed, use):
+    limit = {"bfloat16": 256, "float16": 2048}[mixed]
+    small, large = np.array([[[0.0, limit - 1]], [[0.0, limit + 1]]])
+    with pytest.raises(ValueError, match=f"{mixed} values of {limit} or more.*autocast=False"):
+        HiddenIds(use)(large)
+    for layer, ids in (HiddenIds(use), small), (HiddenIds(use, autocast=False), large):
+        assert (to_array(layer(ids)).astype(int) @ [128, 1] == ids).all()
+
+
+def test_a_step_that_reports_late_refuses_rounded_ids_too(mixed, monkeypatch):
+    pretend_queued(monkeypatch)
+    model = kerasish.Sequential([kerasish.Input((2,)), HiddenIds(USES["take"])])
+    model.compile("sgd", "mae")
+    x = np.array([[0.0, 1]] * 4 + [[0, 2049]])
+    with pytest.raises(ValueError, match="or more to use as integers"):
+        model.fit(x, np.zeros((5, 2, 2)), batch_size=1, shuffle=False, verbose=0)
+
+
 def test_targets_are_not_rounded(mixed):
     model = kerasish.Sequential([layers.Dense(1, kernel_initializer="zeros")])
     y, zeros = np.full((2, 1), 2049.25, "float32"), ops.zeros((2, 1), mixed)
@@ -283,8 +320,17 @@ def test_float64_end_to_end(source, start, rng):
     assert_close([logs["loss"][0], logs["mae"][0]], [(error**2).mean(), abs(error).mean()], 1e-13)
     assert_close(model.get_weights()[0], w - 0.1 * 2 * x.T @ error / 8, 1e-13)
     assert_close(losses.MeanSquaredError()(y, x @ w), (error**2).mean(), 1e-13)
-    pair = (ops.convert_to_tensor(a, "float64") for a in (y, x @ w))
-    assert_close(metrics.MeanSquaredError()(*pair), (error**2).mean(), 1e-13)
+
+
+def test_the_float64_policy_narrows_no_array_and_no_constant(rng):
+    set_global_policy("float64")
+    x, y = rng.normal(size=(2, 8, 1))
+    assert_close(metrics.MeanSquaredError()(x, y), ((x - y) ** 2).mean(), 1e-13)
+    assert_close(losses.mean_absolute_error(x, y), abs(x - y)[:, 0], 1e-13)
+    assert_close(ops.exp(x) + ops.ones(1) / 3, np.exp(x) + 1 / 3, 1e-13)
+    assert_close(kerasish.Variable(0.1).value, 0.1, 1e-13)
+    set_global_policy("mixed_float16")
+    assert ops.dtype(ops.exp(x)) == kerasish.backend.floatx() == "float32"
 
 
 def test_numpy_computes_bfloat16_in_float32_and_says_so(rng):
