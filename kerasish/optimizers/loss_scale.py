@@ -36,7 +36,8 @@ class LossScaleOptimizer(Optimizer):
         dynamic_growth_steps: The scale doubles after so many steps in a row without overflow.
     """
 
-    _kerasish_has_scaled = _kerasish_was_unscaled = False
+    # Whether a loss has been scaled in a step of `fit`, and in a loop of the user's.
+    _kerasish_scaled_in_step = _kerasish_scaled_in_loop = _kerasish_was_unscaled = False
 
     def __init__(
         self,
@@ -135,15 +136,19 @@ class LossScaleOptimizer(Optimizer):
 
     def scale_loss(self, loss: Tensor) -> Tensor:
         """What to differentiate in place of `loss`. No scale mends a NaN, so that raises."""
-        self._kerasish_has_scaled = True
-        if not guard.in_training_step.get() and not is_rehearsal():
-            guard.check_losses([plain(wide_float(loss))])
-        return ops.multiply(loss, kernels.copy(self._scale()))
+        self._kerasish_was_unscaled = False
+        return self.get_scaled_loss(loss)
 
-    # In tf.keras's scripts the user unscales the gradients, so the next update does not.
+    # In tf.keras's scripts the user unscales the gradients, so updates do not.
 
     def get_scaled_loss(self, loss: Tensor) -> Tensor:
-        return self.scale_loss(loss)
+        if guard.in_training_step.get():
+            self._kerasish_scaled_in_step = True
+        else:
+            self._kerasish_scaled_in_loop = True
+            if not is_rehearsal():
+                guard.check_losses([plain(wide_float(loss))])
+        return ops.multiply(loss, kernels.copy(self._scale()))
 
     def get_unscaled_gradients(self, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
         self._kerasish_was_unscaled = True
@@ -162,7 +167,14 @@ class LossScaleOptimizer(Optimizer):
     ) -> None:
         if not all(map(self._kerasish_index.__contains__, variables)):
             self.build(variables)
-        if guard.in_training_step.get() and not self._kerasish_has_scaled:
+        in_step = guard.in_training_step.get()
+        if not (in_step or self._kerasish_scaled_in_loop):
+            warn(  # They may have been scaled by hand, so they are divided all the same.
+                f"{describe(self)}: this loop did not call optimizer.scale_loss, but its gradients "
+                "are divided by the scale, so the model may learn nothing. Differentiate "
+                "optimizer.scale_loss(loss), or update with optimizer.inner_optimizer."
+            )
+        elif in_step and not self._kerasish_scaled_in_step:
             warn(
                 f"{describe(self)}: train_step did not call optimizer.scale_loss, so the loss is "
                 "not scaled and small float16 gradients may vanish. Differentiate "
@@ -172,7 +184,6 @@ class LossScaleOptimizer(Optimizer):
         scale = self._scale()
         if not self._kerasish_was_unscaled:
             gradients = [None if gradient is None else gradient / scale for gradient in gradients]
-        self._kerasish_was_unscaled = False
         if share := shares.current.get():
             gradients = shares.joined_gradients(gradients, variables)
             if share.is_trial:

@@ -12,6 +12,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.pending import host_work
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, registry
+from kerasish.base.errors import warn
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.tracking import clock
 from kerasish.tracking.operand import Operand
@@ -109,6 +110,7 @@ class Variable(Operand):
     autocast = False
     opted_out = False  # Whether some owner holds it through `no_dependency`.
     is_read_directly = False  # Whether torch code uses its storage, unseen by tapes.
+    _was_rounded = False  # Whether a 16-bit layer has read it.
     _loan: Tensor = None
     _borrowers: "weakref.WeakSet[Any]"
 
@@ -143,7 +145,10 @@ class Variable(Operand):
         value = self._lend(tapes) if tapes and not tapes[0].is_inside_call else self.storage
         for tape in tapes:
             value = tape.read(self, value)
-        return kernels.cast(value, how.dtype) if how and self.autocast else value
+        if not (how and self.autocast):
+            return value
+        self._was_rounded = how.dtype != self.dtype == "float32"
+        return kernels.cast(value, how.dtype)
 
     def _lend(self, tapes: tuple[Any, ...]) -> Tensor:
         """Tapes get the memory on loan, so that what they recorded outlives a later update."""
@@ -207,6 +212,11 @@ class Variable(Operand):
                 f"Variable {self.path!r}: got a value of shape {tuple(value.shape)}, "
                 f"expected {self.shape}. A variable cannot change its shape."
             )
+        if self._was_rounded and not self._trainable and reading.get():
+            warn(
+                f"Variable {self.path!r} is read in 16 bits and then assigned, so a count or a "
+                "running mean loses its small updates. Make it with autocast=False."
+            )
         if (tracer := variable_tracer.get()) is not None:
             tracer.assign(self, value)
             return self
@@ -225,9 +235,11 @@ class Variable(Operand):
         kernels.assign(self.writable(), value)
 
     def assign_add(self, delta: Any) -> Self:
+        self._was_rounded = False  # The sum starts from the exact value.
         return self.assign(kernels.binary("add", self.storage, as_tensor(delta, self.dtype)))
 
     def assign_sub(self, delta: Any) -> Self:
+        self._was_rounded = False
         return self.assign(kernels.binary("subtract", self.storage, as_tensor(delta, self.dtype)))
 
     __iadd__, __isub__ = _augmented("__add__"), _augmented("__sub__")

@@ -63,6 +63,7 @@ def test_scale_and_weights_follow_keras(keras, rng):
     for library in kerasish, keras:
         inner, weight = library.optimizers.SGD(0.1, 0.9), library.Variable(np.ones(1, "float32"))
         optimizer, seen = library.optimizers.LossScaleOptimizer(inner, 1024.0, 3), []
+        optimizer.scale_loss(1.0)  # The gradients stand for those of a scaled loss.
         for gradient in gradients:
             optimizer.apply([library.ops.array([gradient * 100], "float32")], [weight])
             state = weight, optimizer.dynamic_scale, optimizer.step_counter
@@ -90,6 +91,25 @@ def test_tf_keras_scripts_unscale_by_themselves():
     gradients = optimizer.get_unscaled_gradients(tape.gradient(loss, [weight]))
     optimizer.apply_gradients(zip(gradients, [weight], strict=True))
     assert (float(gradients[0]), float(weight), float(optimizer.loss_scale)) == (2, 0.5, 2**15)
+
+
+def test_gradients_that_the_user_unscaled_may_be_applied_in_parts():
+    parts, optimizer = [kerasish.Variable(1.0) for _ in "ab"], LossScaleOptimizer(optimizers.SGD(1))
+    with kerasish.GradientTape() as tape:
+        loss = optimizer.get_scaled_loss(parts[0] * parts[1])
+    gradients = optimizer.get_unscaled_gradients(tape.gradient(loss, parts))
+    for pair in zip(gradients, parts, strict=True):
+        optimizer.apply_gradients([pair])
+    assert [float(part) for part in parts] == [0, 0]
+
+
+def test_a_loop_that_forgets_the_scale_is_told_even_after_fit():
+    model = network()
+    fit(model)
+    with kerasish.GradientTape() as tape:
+        loss = ops.mean(model(X))
+    with pytest.warns(UserWarning, match="loop did not call optimizer.scale_loss"):
+        model.optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
 
 def test_a_skipped_step_changes_no_weight_and_counts():
@@ -154,6 +174,7 @@ def test_a_row_that_spoils_only_the_gradients_ends_in_an_error():
 def test_an_overflow_adds_nothing_to_accumulated_gradients():
     weight = kerasish.Variable(0.0)
     optimizer = LossScaleOptimizer(optimizers.SGD(1.0, gradient_accumulation_steps=2), 2.0)
+    optimizer.scale_loss(1.0)
     for gradient in 4.0, np.inf, 6.0, 2.0:
         optimizer.apply([gradient], [weight])
     assert float(weight) == -(4 / 2) / 2 - (6 + 2) / 2

@@ -66,6 +66,25 @@ def test_a_users_layer_reads_narrow_weights_and_gets_wide_gradients(mixed, rng):
         assert ops.dtype(twin(x)) == mixed
 
 
+def test_a_count_is_exact_or_warns_that_it_is_rounded(mixed):
+    class Counter(kerasish.Layer):
+        def __init__(self, step, autocast=True):
+            super().__init__()
+            first = kerasish.initializers.Constant(2048)
+            self.count = self.add_weight((), first, trainable=False, autocast=autocast)
+            self.step = step
+
+        def call(self, x):
+            self.step(self.count)
+            return x
+
+    with pytest.warns(UserWarning, match="read in 16 bits and then assigned.*autocast=False"):
+        Counter(lambda n: n.assign(n + 1))(IDS)
+    for layer in Counter(lambda n: n.assign(n + 1), False), Counter(lambda n: n.assign_add(n / n)):
+        layer(IDS)
+        assert float(layer.count) == 2049
+
+
 def test_inner_layers_inherit_the_policy_and_follow_a_change():
     x, name = np.ones((2, 3, 4), "float32"), "mixed_bfloat16"
     attention, lstm = layers.MultiHeadAttention(2, 2, dtype=name), layers.LSTM(2, dtype=name)
