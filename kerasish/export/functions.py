@@ -21,7 +21,7 @@ from kerasish.export.signatures import Mismatch, fitted, is_same, spec_of
 from kerasish.graph import probing
 from kerasish.graph.frame import Frame, current_frame, exposed, plain
 from kerasish.graph.spec import TensorSpec
-from kerasish.graph.symbol import is_symbol, symbols_in
+from kerasish.graph.symbol import KerasTensor, is_symbol, symbols_in
 from kerasish.layers import building
 from kerasish.layers.input_spec import InputSpec
 from kerasish.tracking.trackable import Trackable, descend
@@ -236,10 +236,35 @@ def function(fn: Callable[..., Any] | None = None, input_signature: Any = None) 
     return Function(fn, input_signature)
 
 
+def first_call(model: Any) -> tuple[list, Config] | None:
+    """Its arguments as specs, without the training mode and before mixed precision's cast."""
+
+    def uncast(x: Any) -> Any:
+        is_cast = is_symbol(x) and x.dtype == model.compute_dtype != model.dtype
+        return KerasTensor(x.shape, model.dtype, x.name) if is_cast and not x.mask_shape else x
+
+    state = model._kerasish_state
+    if state.first_call is None:
+        return None
+    args, kwargs = nest.map_leaves(uncast, state.first_call)
+    names = list(state.traits.positional)[: len(args)]
+    i = names.index("training") if "training" in names else len(args)
+    if len(args) > max(i, len(names)):  # The rest go to *args, and keep their positions.
+        return [*args[:i], False, *args[i + 1 :]], dict(kwargs)
+    kwargs = dict(zip(names[i:], args[i:], strict=True)) | kwargs
+    return list(args[:i]), {name: x for name, x in kwargs.items() if name != "training"}
+
+
 def inference_function(
     model: Any, input_signature: Sequence[Any] | None = None
 ) -> ConcreteFunction:
     """Traces `model(x, training=False)`, with the batch size and each None of its Inputs free."""
+    frame = Frame(training=False)
+    frame.stamp = 0  # The losses of the last real call stand.
+    return traced_call(model, input_signature, frame)
+
+
+def traced_call(model: Any, input_signature: Any, frame: Frame) -> ConcreteFunction:
     kwargs: Config = {}
     if input_signature is not None:
         args = _checked_signature(describe(model), input_signature)
@@ -247,8 +272,8 @@ def inference_function(
         args = [nest.map_leaves(probing.with_free_batch, model.input)]
         for spec, symbol in zip(nest.flatten(args), nest.flatten(model.input), strict=True):
             spec.name = symbol.name
-    elif (first := model._kerasish_state.first_call) is not None:
-        args, kwargs = list(first[0]), {k: v for k, v in first[1].items() if k != "training"}
+    elif (first := first_call(model)) is not None:
+        args, kwargs = first
     elif model.built and (shapes := model._kerasish_state.build_shapes) is not None:
         args = [nest.map_leaves(lambda s: TensorSpec((None, *s[1:])), shapes, nest.is_shape)]
     else:
@@ -261,8 +286,8 @@ def inference_function(
 
     def infer(*values: Any) -> Nest:
         values = nest.map_leaves(plain, values)
-        with Frame(training=False) as frame:
-            frame.stamp, frame.masked = 0, True  # The losses of the last real call stand.
+        with frame:
+            frame.masked = True
             return model(
                 *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
             )

@@ -19,7 +19,7 @@ from kerasish.base.errors import describe, warn
 from kerasish.base.extras import require
 from kerasish.base.types import Tensor
 from kerasish.export.concrete import ConcreteFunction
-from kerasish.export.functions import inference_function
+from kerasish.export.functions import first_call, inference_function
 from kerasish.export.graph import Graph, walk
 from kerasish.export.interpreter import Interpreter
 from kerasish.graph import probing, tracing
@@ -45,11 +45,10 @@ def _with_free_length(spec: Any) -> Any:
 
 def _traced(model: Any, input_signature: Any) -> ConcreteFunction:
     """A model without an `Input` has not said which sizes are free, so its length is tried."""
-    graph, first_call = model._kerasish_graph, model._kerasish_state.first_call
-    has_options = first_call and first_call[1].keys() - {"training"}
-    if input_signature is None and not (graph and graph.strict) and not has_options:
+    graph, (args, options) = model._kerasish_graph, first_call(model) or ([], {})
+    if input_signature is None and (graph or args) and not (graph and graph.strict) and not options:
         with suppress(Exception):
-            seen = [model.input] if graph else list(first_call[0])
+            seen = [model.input] if graph else args
             wider = nest.map_leaves(_with_free_length, seen)
             probing.probe(model, *wider)
             return inference_function(model, wider)
@@ -67,6 +66,11 @@ def _check_expressible(function: ConcreteFunction, specs: list[TensorSpec]) -> N
             name = operator.get("label") or operator["args"]["name"]
             raise NotImplementedError(
                 f"It runs {name!r}, which computes outside the backend. {_ON_HOST}"
+            )
+        if {"dtype": "bfloat16"} in operator["args"].values():
+            raise NotImplementedError(
+                "It computes in bfloat16, which most of ONNX's operators do not take. Make it "
+                "under the policy 'float32' or 'mixed_float16', and load its weights into that."
             )
         if operator["type"] == "assign":
             raise NotImplementedError(

@@ -1,5 +1,6 @@
 """Tells the backend's recorder of what is not a kernel: control flow, variables, draws, checks."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.backend.traces import TracingError
 from kerasish.base import nest, seeds, sizes, text
+from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.export import structure
 from kerasish.export.graph import Block, Graph
@@ -42,6 +44,12 @@ def _host_draw() -> Exception:
     )
 
 
+def _host_streams() -> tuple:
+    """Where Python's and NumPy's global random streams are."""
+    state = np.random.get_state(legacy=False)
+    return random.getstate(), [np.asarray(x).tolist() for x in nest.flatten(state)]
+
+
 @contextmanager
 def _setting(values: dict[ContextVar, Any]) -> Iterator[None]:
     with ExitStack() as stack:
@@ -60,6 +68,7 @@ class Tracer:
         self.recorder = kernels.recorder(differentiates)
         self.cleanups: list[Callable[[], Any]] = []
         self._variables: dict[int, tuple[Variable, Tensor]] = {}  # By the id of what stands for it.
+        self._streams, self._drew = _host_streams(), False
         self._numbers: dict[Variable, Tensor] = {}
         self._context: dict[ContextVar, Any] = {
             current_tracer: self,
@@ -79,18 +88,28 @@ class Tracer:
         finally:
             for cleanup in self.cleanups:
                 cleanup()
+        if self._drew or self._streams != _host_streams():  # No error: another thread may draw.
+            warn(
+                "`random` or `np.random` made a draw during a trace. If the traced function made "
+                "it, every run will repeat that draw. Draw with kerasish.random."
+            )
         found = self.recorder.captures
         return Graph(block, [self._variables.get(id(x), (x,))[0] for x in found])
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        with _setting(dict.fromkeys(self._context) | {open_tapes: ()}), self.recorder.paused():
-            yield
+        self._drew |= self._streams != _host_streams()
+        try:
+            with _setting(dict.fromkeys(self._context) | {open_tapes: ()}), self.recorder.paused():
+                yield
+        finally:
+            self._streams = _host_streams()  # A `build` may draw.
 
     # --- Variables, draws and checks.
 
     def read(self, variable: Variable, value: Tensor) -> Tensor:
         self._variables[id(value)] = variable, value
+        self.recorder.changing.add(id(value))
         return value
 
     def read_number(self, variable: Variable) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 from kerasish import layers
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, naming, nest
+from kerasish.base import checks, naming, nest, registry
 from kerasish.base.errors import FileError
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Config, Nest, PathLike
@@ -31,6 +31,9 @@ from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import Holding
 
 _SHARED = ("variable", "table")  # A function has to share these with the object that owns them.
+
+_IN_TABLES = ("DTypePolicy", "FloatDTypePolicy", "SeedGenerator", "__bytes__", "__tuple__")
+_MOST_UNKNOWN = 2**24  # A table lists each of its ids for unknown tokens.
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,17 @@ def _nodes_in(value: Nest) -> list[int]:
 def _traces(node: Config) -> list[Config]:
     traces = node.get("traces", [node.get("call")])
     return [trace for trace in traces if isinstance(trace, dict) and "missing" not in trace]
+
+
+def _table(class_name: str, config: Config) -> Any:
+    if not issubclass(cls := vars(layers)[class_name], TABLES):
+        raise ValueError(f"{class_name} is not a lookup layer")
+    for entry in registry.entries_in(config):
+        if entry["class_name"] not in _IN_TABLES:
+            raise ValueError(f"a {class_name} cannot hold a {entry['class_name']}")
+    if "*" in config or config.get("num_oov_indices", 0) > _MOST_UNKNOWN:
+        raise ValueError(f"a {class_name} has unnamed arguments, or num_oov_indices over 2**24")
+    return cls.from_config(config)
 
 
 class _Loader:
@@ -172,9 +186,7 @@ class _Loader:
         if kind == "asset":
             return Asset(folder.checked_asset(self.directory, node["file"]))
         if kind == "table":
-            if not issubclass(vars(layers)[node["config"]["class_name"]], TABLES):
-                raise ValueError(f"{node['config']['class_name']} is not a lookup layer")
-            return vars(layers)[node["config"]["class_name"]].from_config(node["config"]["config"])
+            return _table(node["config"]["class_name"], node["config"]["config"])
         if kind in ("function", "concrete"):
             functions = [self._function(node["name"], trace) for trace in node["traces"]]
             return functions[0] if kind == "concrete" else LoadedFunction(node["name"], functions)
@@ -183,7 +195,8 @@ class _Loader:
             made: Any = Mapping(items) if isinstance(items, dict) else List(items)
         else:
             cls: Any = CLASSES[kind]
-            made = cls(node["name"]) if issubclass(cls, LoadedLayer) else cls()
+            facts = node.get("policy", "float32"), node.get("lost_in_training", [])
+            made = cls(node["name"], *facts) if issubclass(cls, LoadedLayer) else cls()
         made._kerasish_ledger.trainable = bool(node["trainable"])
         return made
 

@@ -2,15 +2,17 @@
 
 from typing import Any, NoReturn
 
-from kerasish.base import nest
-from kerasish.base.errors import describe
-from kerasish.base.types import Nest
+from kerasish.base import nest, policies
+from kerasish.base.errors import describe, warn
+from kerasish.base.types import DType, Nest
 from kerasish.export.concrete import ConcreteFunction
 from kerasish.export.functions import is_within
 from kerasish.export.signatures import Mismatch, spec_of
+from kerasish.graph.frame import current_frame
 from kerasish.graph.op import op
 from kerasish.layers import Layer
 from kerasish.models import Model
+from kerasish.saved_model.training import LOST
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.walk import Holding, StateHolder
 
@@ -96,11 +98,33 @@ class LoadedLayer(LoadedHolder, Layer):
 
     _kerasish_inference: ConcreteFunction | str = ""  # Or why there is none.
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name=name, autocast=False)
+    def __init__(self, name: str, policy: str, lost: list[str]) -> None:
+        saved = policies.get(policy)
+        # The graph has its own casts, so no policy, the global one least of all, may add any.
+        super().__init__(name=name, autocast=False, dtype="float32")
+        self._kerasish_policy, self._kerasish_lost = saved, [key for key in LOST if key in lost]
         self.built = True
 
-    def call(self, *args: Any, **kwargs: Any) -> Nest:
+    @property
+    def dtype_policy(self) -> policies.DTypePolicy:
+        return vars(self).get("_kerasish_policy", self._dtype_policy)
+
+    @dtype_policy.setter
+    def dtype_policy(self, policy: DType) -> None:
+        raise AttributeError(f"{describe(self)}: its dtypes were fixed when it was saved.")
+
+    def _warn_of_training(self) -> None:
+        is_frozen = not self.trainable or getattr(current_frame.get(), "frozen", False)
+        if lost := [LOST[key] for key in self._kerasish_lost if key == "draws" or not is_frozen]:
+            warn(
+                f"{describe(self)} is in training, but a saved model has only the inference call. "
+                f"It goes without: {'; '.join(lost)}. Call it with training=False if that is what "
+                "you want, or train it from a .keras file."
+            )
+
+    def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Nest:
+        if training:
+            self._warn_of_training()
         if isinstance(self._kerasish_inference, str):
             raise TypeError(f"{describe(self)} cannot be called. {self._kerasish_inference}")
         return self._kerasish_inference(*args, **kwargs)
@@ -114,6 +138,10 @@ class LoadedLayer(LoadedHolder, Layer):
 
 class LoadedModel(LoadedLayer, Model):
     """Stands for a model, and can be compiled and fitted."""
+
+    def serve(self, *args: Any, **kwargs: Any) -> Nest:
+        """The inference call, by the name that Keras's exports have for it."""
+        return self(*args, **kwargs, training=False)
 
 
 CLASSES: dict[str, type[LoadedHolder]] = {

@@ -30,6 +30,7 @@ from kerasish.optimizers import Optimizer
 from kerasish.saved_model import folder
 from kerasish.saved_model.assets import Asset
 from kerasish.saved_model.restored import LoadedFunction, LoadedLayer
+from kerasish.saved_model.training import lost_in_training
 from kerasish.tracking.containers import List, Mapping
 from kerasish.tracking.trackable import Trackable, check_nothing_is_missed
 from kerasish.tracking.variable import Variable
@@ -135,6 +136,8 @@ class _Nodes:
         node["kind"] = next(kind for base, kind in kinds if isinstance(x, base))
         if isinstance(x, Layer):
             node |= {"name": x.name, "call": self._inference(x, path, depth)}
+            lost = getattr(x, "_kerasish_lost", self.traces.get(f"{path} in training", []))
+            node |= {"policy": x.dtype_policy.name, "lost_in_training": lost}
             depth += 1 + (getattr(x, "_kerasish_graph", None) is not None)
         attributes = {}
         for name, value in _attributes(x).items():
@@ -190,7 +193,10 @@ class _Nodes:
             elif depth > 1:
                 self.traces[path] = "Only the outermost layers are saved with their calls."
             else:
-                self.traces[path] = self._attempt(layer, is_root)
+                self.traces[path] = made = self._attempt(layer, is_root)
+                if not isinstance(made, str):
+                    signature = self.input_signature if is_root else None
+                    self.traces[f"{path} in training"] = lost_in_training(layer, made, signature)
         traced = self.traces[path]
         return traced if isinstance(traced, str) else self._graph(path, traced, not is_root)
 

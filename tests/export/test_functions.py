@@ -568,3 +568,22 @@ def test_a_model_traces_with_each_none_of_its_inputs_free(rng):
         assert_close(concrete(x := floats(rng, *shape)), model(x))
     with pytest.raises(ValueError, match="not built"):
         inference_function(kerasish.Sequential([layers.Dense(1)]))
+
+
+def test_values_that_a_trace_would_freeze_are_reported():
+    class Scaled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("scale", torch.tensor(2.0))
+
+        def forward(self, x):
+            return x * float(self.scale)
+
+    spec, v = TensorSpec((None, 2)), kerasish.Variable(2.0)
+    for f in layers.TorchModuleWrapper(Scaled()), lambda x: x * torch.tensor([v.value, v.value]):
+        with pytest.raises(TracingError, match="variable"):
+            kerasish.function(lambda x, f=f: f(x)).get_concrete_function(spec)
+    with pytest.warns(UserWarning, match="repeat that draw"):
+        kerasish.function(lambda x: x + np.random.rand()).get_concrete_function(spec)
+    dense = layers.Dense(1, kernel_initializer=lambda shape, dtype: np.random.rand(*shape))
+    kerasish.function(lambda x: dense(x)).get_concrete_function(spec)

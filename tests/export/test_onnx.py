@@ -109,6 +109,23 @@ def test_recurrent_layers_keep_a_free_length_in_every_export(export, rng):
         assert counts == [1, 1, 3, 0]
 
 
+def test_torchs_recurrent_modules_keep_a_free_length(export, rng):
+    from torch import nn
+
+    class Recurrent(kerasish.Model):
+        def __init__(self):
+            super().__init__()
+            self.lstm = nn.LSTM(3, 2, batch_first=True, bidirectional=True)
+            self.gru = nn.GRU(4, 2, 2)
+
+        def call(self, x):
+            y, (_, c) = self.lstm(x)
+            return self.gru(y.transpose(0, 1))[0].transpose(0, 1) + c[1][:, None]
+
+    (model := Recurrent())(floats(rng, 2, 4, 3))
+    export(model, floats(rng, 1, 1, 3), floats(rng, 3, 7, 3))
+
+
 PADDED = np.array([[3, 4, 0, 0, 0], [0, 0, 1, 2, 5], [1, 0, 2, 0, 3], [0, 0, 0, 0, 0]], "int32")
 
 
@@ -265,6 +282,7 @@ REFUSED = {
     "stateful": lambda: kerasish.Sequential([Input((4, 3), 2), layers.GRU(2, stateful=True)]),
     "ops.cond": lambda: wrapping(lambda x: x if ops.sum(x) > 0 else -x),
     "eigh": lambda: wrapping(lambda x: ops.linalg.eigh(x)[0], (3, 3)),
+    "bfloat16": lambda: kerasish.Sequential([Input((3,)), layers.Dense(2, dtype="mixed_bfloat16")]),
     "built": Tagger,
 }
 
@@ -300,7 +318,7 @@ def test_a_wrong_translation_is_noticed(tmp_path, monkeypatch):
 
 
 # The others take longer. KERASISH_ALL_ONNX=1 adds them.
-QUICK = "k1_bn_conv_th k1_emb_conv1d k2_func_lstm k2_traffic_gru tf_attention tf_oplayer"
+QUICK = "k1_bn_conv_th k2_func_lstm"
 
 
 @pytest.mark.parametrize("name", (NAMES if os.environ.get("KERASISH_ALL_ONNX") else QUICK).split())

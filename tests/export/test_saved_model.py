@@ -271,6 +271,69 @@ def test_load_partial(saved, tmp_path):
             load_partial(path, paths)
 
 
+class Noisy(kerasish.Model):
+    def call(self, x, training=False, factor=1):
+        return random.dropout(x, 0.5) if training else x * factor
+
+
+class Penalised(layers.Layer):
+    def call(self, x):
+        self.add_loss(ops.sum(x))
+        return x
+
+
+def test_a_first_call_in_training_does_not_make_the_saved_one_train():
+    model, x = Noisy(), np.ones((2, 9))
+    model(x, True, 3)
+    assert_close(kerasish.export.inference_function(model)(x), 3 * x)
+
+
+@pytest.mark.parametrize(
+    "make, lost",
+    [
+        (lambda: layers.Dropout(0.5), "dropout"),
+        (lambda: layers.TorchModuleWrapper(torch.nn.Dropout()), "dropout"),
+        (layers.BatchNormalization, "statistics"),
+        (lambda: layers.Dense(1, kernel_regularizer="l2"), "regularizers"),
+        (lambda: layers.Dense(1, kernel_constraint="non_neg"), "constraints"),
+        (Penalised, "added losses"),
+    ],
+)
+def test_training_a_loaded_model_says_what_it_goes_without(make, lost, tmp_path):
+    model, x = kerasish.Sequential([kerasish.Input((3,)), make()]), np.ones((2, 3))
+    expected, losses = model(x), model.losses
+    save(model, tmp_path)
+    assert_close(model.losses, losses)
+    save(kerasish.Sequential([kerasish.Input((3,)), load(tmp_path)]), tmp_path)
+    loaded = load(tmp_path)
+    assert_close(loaded(x, training=False), expected)
+    with pytest.warns(UserWarning, match=lost):
+        loaded(x, training=True)
+    loaded.trainable = False
+    if lost != "dropout":
+        loaded(x, training=True)
+
+
+def test_a_loaded_model_keeps_its_own_precision(tmp_path, rng):
+    x = floats(rng, 2, 3)
+    for own, other in ("float32", "mixed_float16"), ("mixed_float16", "float32"):
+        model = layers.Dense(2, dtype=own)
+        expected = model(x)
+        assert (
+            kerasish.export.inference_function(model)._kerasish_specs["inputs"].dtype == "float32"
+        )
+        save(kerasish.Sequential([kerasish.Input((3,)), model]), tmp_path)
+        kerasish.mixed_precision.set_global_policy(other)
+        try:
+            loaded = load(tmp_path)
+        finally:
+            kerasish.mixed_precision.set_global_policy("float32")
+        assert_close(loaded(x), expected, 0)
+        loaded.compile("sgd", "mse")
+        is_scaled = isinstance(loaded.optimizer, kerasish.optimizers.LossScaleOptimizer)
+        assert is_scaled == (own == "mixed_float16")
+
+
 # --- The folder.
 
 
@@ -292,6 +355,12 @@ def edited(source, target, change):
         ("aten.tanh.default", "python", "allowed list"),
         ('"name": "lookup"', '"name": "print"', "allowed list"),
         ('"class_name": "StringLookup"', '"class_name": "Lambda"', "not a lookup layer"),
+        ('"num_oov_indices": 1', '"num_oov_indices": 20000000', "num_oov_indices over"),
+        (
+            '"mask_token": null',
+            '"mask_token": {"class_name": "Dense", "config": {}}',
+            "hold a Dense",
+        ),
         ('"file": "assets/', '"file": "../assets/', "outside it"),
         ('"variables": "', '"variables": "../', "outside it"),
         ('"kerasish_saved_model": 1', '"kerasish_saved_model": 2', "Upgrade"),
@@ -370,3 +439,11 @@ def test_version_1_still_loads():
     assert_close(loaded([[1, 3, 0], [2, 2, 5]]), expected["call"])
     assert loaded.classify(["a b", "c", "what"]).tolist() == expected["classify"]
     assert Path(loaded.notes).read_text() == "hello"
+
+
+def test_version_1_of_the_usual_operators_still_runs():
+    """It fails if torch renames one of them or an argument, or if one of ours changes."""
+    loaded = load(SAMPLE / "operators")
+    expected = json.loads((SAMPLE / "operators" / "expected.json").read_text())
+    images = np.sin(np.arange(2 * 5 * 6 * 2, dtype="float32")).reshape(2, 5, 6, 2)
+    assert_close(loaded.serve(images), expected)

@@ -9,6 +9,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import onnxscript.optimizer
@@ -199,7 +200,44 @@ def _attention(attend: Any, **arguments: Any) -> Tensor:
     return torch.where(mask.any(-1, keepdim=True), y, 0) if is_masked else y  # type: ignore[union-attr]
 
 
-_REWRITES: dict[Any, Any] = {aten.scaled_dot_product_attention.default: _attention}
+def _torch_recurrence(kind: Recurrence, _: Any, **given: Any) -> tuple[Tensor, ...]:
+    """The operator of `nn.LSTM` and its kin, whose length the exporter would fix."""
+
+    def in_keras_form(weight: Tensor) -> Tensor:
+        if kind == "gru":
+            reset, update, new = weight.chunk(3)
+            weight = torch.cat([update, reset, new])
+        return weight.t()
+
+    x = given["input"] if given["batch_first"] else given["input"].transpose(0, 1)
+    first = given["hx"] if kind == "lstm" else [given["hx"]]
+    ways, each, last = 1 + given["bidirectional"], 2 + 2 * given["has_biases"], []
+    if len(given["params"]) != given["num_layers"] * ways * each:
+        raise NotImplementedError("ONNX's LSTM has no `proj_size`.")
+    for layer in range(given["num_layers"]):
+        ys = []
+        for way in range(ways):
+            i = layer * ways + way
+            kernel, recurrent, *biases = map(in_keras_form, given["params"][i * each :][:each])
+            y, states = Tracer().fused_recurrence(
+                kind, x.flip(1) if way else x, [state[i] for state in first], kernel, recurrent,
+                torch.stack(biases) if biases else None, None,
+            )  # fmt: skip
+            ys.append(y.flip(1) if way else y)
+            last.append(states)
+        x = torch.cat(ys, -1)
+    return x if given["batch_first"] else x.transpose(0, 1), *map(
+        torch.stack, zip(*last, strict=True)
+    )
+
+
+_REWRITES: dict[Any, Any] = {
+    aten.scaled_dot_product_attention.default: _attention,
+    aten.lstm.input: partial(_torch_recurrence, "lstm"),
+    aten.gru.input: partial(_torch_recurrence, "gru"),
+    aten.rnn_tanh.input: partial(_torch_recurrence, "tanh"),
+    aten.rnn_relu.input: partial(_torch_recurrence, "relu"),
+}
 
 
 class _Rewriting(TorchFunctionMode):

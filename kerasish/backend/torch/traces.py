@@ -15,7 +15,7 @@ __all__ = [
     "run_operator", "size_function",
 ]  # fmt: skip
 
-# Each also stands for its in-place form. None reads a file, or memory that it was not given.
+# Each also stands for its in-place form. None reads a file or runs code.
 _ALLOWED_NAMES = """
     __and__ __iand__ __ior__ __or__ __xor__ _to_copy abs acos acosh adaptive_avg_pool1d
     adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d add addcdiv

@@ -40,6 +40,7 @@ from kerasish.base import naming
 aten = torch.ops.aten
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _READS = {"__array__", "__bool__", "__float__", "__index__", "__int__", "numpy", "tolist"}
+_FROM_LISTS = {"as_tensor", "asarray", "new_tensor", "tensor"}
 _TEXTS = {"__format__", "__repr__"}
 _SAME_VALUES = (aten.lift_fresh_copy.default, aten.view_as.default, aten.detach.default)
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
@@ -80,6 +81,7 @@ class Recorder(TorchFunctionMode):
         self.operators: list[dict] = []
         self.captures: list[Any] = []
         self.leaves: list[torch.Tensor] = []  # With `differentiates`, the inputs of all scopes.
+        self.changing: set[int] = set()  # The ids of variables' tensors, torch's buffers too.
         self._sizes = Sizes(self._check_sizes)
         self._fakes = FakeTensorMode(
             shape_env=self._sizes, allow_non_fake_inputs=True, static_shapes=True
@@ -146,6 +148,11 @@ class Recorder(TorchFunctionMode):
                     "Python or NumPy was given the value of a tensor or a variable, which is not "
                     f"known while tracing. Compute with kerasish.ops. {BRANCHING}"
                 )
+        if name in _FROM_LISTS and self._lists_a_variable([*args, *kwargs.values()]):
+            raise TracingError(
+                f"torch.{name} would copy the present values of the variables in its list. Use "
+                "ops.stack."
+            )
         if name in ("backward", "grad") and not self.differentiates:
             raise TracingError("A traced function cannot take gradients. Take them outside it.")
         if name != "__get__" or func.__self__.__name__ in ("T", "mT"):
@@ -196,7 +203,13 @@ class Recorder(TorchFunctionMode):
             while node.target in _SAME_VALUES:
                 node = node.args[0]
             x = operator.attrgetter(node.target)(self._fx.root) if node.op == "get_attr" else x
-        return None if isinstance(x, FakeTensor | torch.nn.Parameter) else x
+        is_changing = isinstance(x, FakeTensor | torch.nn.Parameter) or id(x) in self.changing
+        return None if is_changing else x
+
+    def _lists_a_variable(self, arguments: list) -> bool:
+        listed = tree_leaves([x for x in arguments if isinstance(x, list | tuple)])
+        real = (x for x in listed if isinstance(x, torch.Tensor) and not isinstance(x, FakeTensor))
+        return any(self._constant(x) is None for x in real)
 
     def _confirmed(self, y: FakeTensor, assumed: list, args: tuple) -> torch.Tensor:
         """A result whose shape rests on assumptions: it is read anew, or checked, at each run."""
