@@ -157,19 +157,21 @@ def as_indices(x: Any) -> Tensor:
 
 def checked_ids(ids: Tensor, limit: int, owner: str, noun: str, fix: str) -> Tensor:
     """`ids` as int64, once each is known to be a whole number from 0 to `limit - 1`."""
-    whole = kernels.cast(ids, "int64")
+    whole, dtype = kernels.cast(ids, "int64"), kernels.dtype(ids)
     if is_empty(ids):
         return whole
+    if dtype in dtypes.HALVES:
+        refuse_rounded(ids)
     if require := deferred_checks.get():
         safe = kernels.clip(whole, 0, limit - 1)
         require(
-            kernels.binary("equal", kernels.cast(safe, kernels.dtype(ids)), ids)
-            if kernels.dtype(ids) in dtypes.FLOATS
+            kernels.binary("equal", kernels.cast(safe, dtype), ids)
+            if dtype in dtypes.FLOATS
             else kernels.binary("equal", safe, whole),
             f"{owner}: each {noun} has to be a whole number from 0 to {limit - 1}. {fix}",
         )
         return safe
-    if kernels.dtype(ids) in dtypes.FLOATS and (example := first_fractional(ids)) is not None:
+    if dtype in dtypes.FLOATS and (example := first_fractional(ids)) is not None:
         raise ValueError(f"{owner}: got the {noun} {example:g}, expected a whole number.")
     least, greatest = kernels.extremes(whole)
     if least < 0 or greatest >= limit:

@@ -197,6 +197,25 @@ def test_a_layer_that_narrows_its_ids_is_exact_or_says_so(mixed, use):
         assert (to_array(layer(ids)).astype(int) @ [128, 1] == ids).all()
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        losses.sparse_categorical_crossentropy,
+        ops.sparse_categorical_crossentropy,
+        metrics.sparse_categorical_accuracy,
+        metrics.sparse_top_k_categorical_accuracy,
+        losses.SparseCategoricalCrossentropy(),
+        losses.SparseCategoricalCrossentropy(ignore_class=0),
+        metrics.SparseCategoricalAccuracy(),
+    ],
+)
+def test_labels_that_a_layer_has_rounded_are_refused(mixed, loss):
+    layer = HiddenIds(lambda rows, y: loss(y, ops.softmax(rows[None, :, 0])))
+    layer(np.array([255.0]))
+    with pytest.raises(ValueError, match="or more to use as integers"):
+        layer(np.array([2049.0]))
+
+
 def test_a_step_that_reports_late_refuses_rounded_ids_too(mixed, monkeypatch):
     pretend_queued(monkeypatch)
     model = kerasish.Sequential([kerasish.Input((2,)), HiddenIds(USES["take"])])
