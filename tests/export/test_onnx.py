@@ -3,6 +3,8 @@
 An export warns if its own trial fails, and a warning fails a test.
 """
 
+import copy
+import functools
 import os
 import sys
 import warnings
@@ -20,6 +22,23 @@ from tests.support import assert_close, floats, randomize_weights, using_backend
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def translations_are_read_once():
+    """torch builds its table of them anew for each export, which is most of a small one's time."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    read = functools.cache(ONNXRegistry.from_torchlib)
+
+    def copied(*args, **kwargs):
+        table = copy.copy(read(*args, **kwargs))
+        table.functions = {target: list(found) for target, found in table.functions.items()}
+        return table
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(copied))
+        yield
 
 
 class Exported:
