@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/python -m kerasish demo
 
 test: $(READY)
-	$(BIN)/python -m pytest -q --numprocesses auto --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -17,7 +17,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	$(BIN)/python benchmarks/speed.py --runners torch-loop,kerasish --rounds 3
+	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/data.py
+	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/footprint.py
 	$(BIN)/python benchmarks/files.py $(wildcard ../shared/keras-files/k2_func_lstm.h5)
 

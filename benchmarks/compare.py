@@ -4,6 +4,7 @@ python benchmarks/compare.py --rounds 3
 """
 
 import argparse
+import compileall
 import importlib.util
 import time
 from unittest import mock
@@ -56,6 +57,7 @@ def main() -> None:
     parser.add_argument("--workloads", default=",".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    compileall.compile_dir(kerasish.__path__[0], quiet=1)  # As installing it does.
     keras = [peer for peer, package in PEERS.items() if importlib.util.find_spec(package)]
     runners = ["kerasish", "kerasish-jit", "torch-loop", *keras]
     rate, times, ratios = matrix_rate(), [], []

@@ -26,7 +26,8 @@ def run_arguments(method: Function) -> Function:
     def run(*args: Any, **kwargs: Any) -> Any:
         if "nb_epoch" in kwargs:
             kwargs["epochs"] = kwargs.pop("nb_epoch")
-        if settings := {name: kwargs.pop(name) for name in WORKER_ARGUMENTS if name in kwargs}:
+        if not kwargs.keys().isdisjoint(WORKER_ARGUMENTS):
+            settings = {name: kwargs.pop(name) for name in WORKER_ARGUMENTS if name in kwargs}
 
             def wrap(x: Any) -> Any:
                 return Wrapped(x, **settings) if isinstance(x, PyDataset) else x

@@ -1,5 +1,6 @@
 """The geometry of a sliding window, shared by convolution and pooling."""
 
+import operator
 from collections.abc import Sequence
 
 from kerasish.backend.selection import kernels
@@ -35,7 +36,7 @@ def join_shape(
 
 def spans(window: Sequence[int], dilation: Sequence[int]) -> tuple[int, ...]:
     """How far a dilated window reaches along each axis."""
-    return tuple((size - 1) * rate + 1 for size, rate in zip(window, dilation, strict=True))
+    return tuple([(size - 1) * rate + 1 for size, rate in zip(window, dilation, strict=True)])
 
 
 def output_sizes(
@@ -60,6 +61,8 @@ def padding_amounts(
     owner: object, sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int], padding: str
 ) -> list[tuple[int, int]]:
     """What goes before and after each axis. An odd unit of "same" padding goes after."""
+    if padding == "valid" and all(map(operator.ge, sizes, spans)):
+        return [(0, 0)] * len(spans)
     padding = checks.choice(owner, "padding", padding, ("valid", "same", "causal"))
     output_sizes(owner, sizes, spans, strides, padding)
     if padding != "same":

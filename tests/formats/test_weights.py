@@ -204,7 +204,7 @@ def test_layers_without_weights_do_not_shift_positions(tmp_path):
     hidden = layers.BatchNormalization()(layers.Dropout(0.5)(layers.Dense(3)(x)))
     twin = kerasish.Model(x, layers.Dense(2)(hidden))
     twin.load_weights(tmp_path / "m.weights.h5")
-    assert_identical(twin(X), model(X))
+    assert_identical(twin.weights, model.weights)
 
 
 def test_by_name_and_odd_names(tmp_path):

@@ -103,7 +103,7 @@ def constant_on(device: torch.device, dtype: torch.dtype, value: float) -> Tenso
 def non_finite_count(tensors: Sequence[Tensor]) -> Tensor:
     # Loss scaling's kernel checks them all in one call. It also multiplies them in place, by 1.
     one = constant_on(tensors[0].device, torch.float32, 1)
-    found = torch.zeros_like(one)
+    found = constant_on(one.device, torch.float32, 0).clone()
     dense = [(x.detach().clone() if x.requires_grad else x).contiguous() for x in tensors]
     if one.is_cuda:  # There the kernel takes no bfloat16.
         dense = [x.float() if x.dtype is torch.bfloat16 else x for x in dense]

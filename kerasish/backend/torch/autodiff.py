@@ -1,7 +1,7 @@
 """Gradients, by torch's autograd."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -17,8 +17,18 @@ def prepare_training() -> None:
     allocator.keep_freed_memory()
 
 
-def recording(enabled: bool) -> AbstractContextManager[Any]:
-    return torch.enable_grad() if enabled else torch.no_grad()
+class recording:
+    """As `torch.no_grad` and `torch.enable_grad`, which cost as much as a small layer."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+
+    def __enter__(self) -> None:
+        self.before = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(self.enabled)
+
+    def __exit__(self, *error: object) -> None:
+        torch._C._set_grad_enabled(self.before)
 
 
 def set_differentiable(x: Tensor, enabled: bool) -> None:

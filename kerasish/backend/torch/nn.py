@@ -9,6 +9,10 @@ from kerasish.backend.torch import onednn
 from kerasish.backend.torch.shaping import pad
 
 _NO_REDUCTION, _MEAN = 0, 1
+# Orders of axes, by the number of spatial ones. `movedim` takes twice as long as `permute`.
+_CHANNELS_FIRST = {2: (0, 3, 1, 2), 3: (0, 4, 1, 2, 3)}
+_CHANNELS_LAST = {2: (0, 2, 3, 1), 3: (0, 2, 3, 4, 1)}
+_FILTERS_FIRST = {2: (3, 0, 1, 2), 3: (4, 0, 1, 2, 3)}
 
 
 def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
@@ -34,13 +38,14 @@ def conv(
         wide = x.unsqueeze(1), kernel.unsqueeze(0), bias
         return conv(*wide, (1, *strides), [(0, 0), *padding], (1, *dilation)).squeeze(1)
     even = [min(pair) for pair in padding]
-    if any(before != after for before, after in padding):
+    if even != [max(pair) for pair in padding]:
         rest = [(a - both, b - both) for (a, b), both in zip(padding, even, strict=True)]
         x = pad(x, [(0, 0), *rest, (0, 0)], 0.0)
     groups = x.shape[-1] // kernel.shape[-2]
-    weight = kernel.movedim(-1, 0).contiguous().movedim(-1, 1)
+    first, last = _CHANNELS_FIRST[rank], _CHANNELS_LAST[rank]
+    weight = kernel.permute(_FILTERS_FIRST[rank]).contiguous().permute(first)
     function = F.conv2d if rank == 2 else F.conv3d
-    return function(x.movedim(-1, 1), weight, bias, strides, even, dilation, groups).movedim(1, -1)
+    return function(x.permute(first), weight, bias, strides, even, dilation, groups).permute(last)
 
 
 def conv_transpose(x: Tensor, kernel: Tensor, strides: Sizes, dilation: Sizes) -> Tensor:
@@ -63,8 +68,9 @@ def layer_norm(x: Tensor, scale: Tensor | None, offset: Tensor | None, epsilon: 
 def max_pool(x: Tensor, window: Sizes, strides: Sizes) -> Tensor:
     if len(window) == 1:
         return max_pool(x.unsqueeze(1), (1, *window), (1, *strides)).squeeze(1)
-    function = F.max_pool2d if len(window) == 2 else F.max_pool3d
-    return function(x.movedim(-1, 1), window, strides).movedim(1, -1)
+    function = torch.max_pool2d if len(window) == 2 else torch.max_pool3d
+    first, last = _CHANNELS_FIRST[len(window)], _CHANNELS_LAST[len(window)]
+    return function(x.permute(first), window, strides).permute(last)
 
 
 def batch_norm(

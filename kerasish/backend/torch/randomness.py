@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,7 +28,10 @@ def random_normal(shape: Sizes, dtype: str, seed: int) -> Tensor:
 
 def dropout_mask(shape: Sizes, rate: float, dtype: str, seed: int) -> Tensor:
     if current_device().type == "cpu":  # torch's own Bernoulli draw is slow there.
-        kept = torch.from_numpy(host_random.kept_units(shape, rate, seed).view("uint8"))
+        units = host_random.kept_units(shape, rate, seed).view("uint8")
+        if dtype == "float32" and shape:
+            return torch.from_numpy(units * np.float32(1 / (1 - rate)))
+        kept = torch.from_numpy(units)
     else:
         kept = random_uniform(shape, "float32", seed) >= rate
     return kept.to(TORCH_DTYPES[dtype]).mul_(1 / (1 - rate))

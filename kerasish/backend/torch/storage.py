@@ -12,6 +12,7 @@ from kerasish.backend.torch.devices import current_device
 from kerasish.base.dtypes import NAMES
 
 TORCH_DTYPES: dict[str, torch.dtype] = {n: getattr(torch, n) for n in NAMES if n != "string"}
+_CPU = torch.device("cpu")
 _NAMES = {torch_dtype: name for name, torch_dtype in TORCH_DTYPES.items()}
 # torch stores these but has almost no kernels for them.
 _WIDER = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
@@ -45,7 +46,7 @@ def from_numpy(array: np.ndarray) -> Tensor:
             raise ValueError(f"Got the uint64 value {array.max()}, which does not fit in int64.")
         array = array.astype(_WIDER[array.dtype.name])
     x, device = torch.from_numpy(array), current_device()
-    return x if device.type == "cpu" else _sent(x, device)
+    return x if device == _CPU else _sent(x, device)
 
 
 def to_numpy(x: Tensor) -> np.ndarray:

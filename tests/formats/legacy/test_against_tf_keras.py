@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -151,7 +152,8 @@ def test_every_layer_there_and_back(name, mix, exchange):
         return
     if "maximum supported output rank" in result.get("error", ""):
         pytest.skip("tf-keras has no one-hot encoding for inputs of this shape")
-    if result.get("error", "").startswith("AbortedError"):
+    # Which kernels it lacks depends on whether it uses oneDNN on this processor.
+    if re.search(r"^AbortedError|CPU implementation|on (the )?CPU", result.get("error", "")):
         pytest.skip("TensorFlow has no CPU kernel for these options")
     if name == "Softmax" and not model.predict_on_batch(x).sum(model.layers[-1].axis).all():
         pytest.skip("Keras 2 spreads a wholly masked row evenly, where Keras 3 gives zeros")
