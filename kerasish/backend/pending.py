@@ -1,10 +1,11 @@
 """A training step that runs before its checks are read: compiled, or queued on a GPU."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
+from kerasish.base.contexts import setting
 from kerasish.base.types import Tensor
 
 
@@ -34,10 +35,5 @@ host_work: ContextVar[HostWork] = ContextVar("host_work", default=HostWork())  #
 write_gate: ContextVar[Tensor | None] = ContextVar("write_gate", default=None)
 
 
-@contextmanager
-def writing_if(gate: Tensor | None) -> Iterator[None]:
-    token = write_gate.set(gate)
-    try:
-        yield
-    finally:
-        write_gate.reset(token)
+def writing_if(gate: Tensor | None) -> AbstractContextManager[None]:
+    return setting(write_gate, gate)

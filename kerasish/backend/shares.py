@@ -5,8 +5,8 @@ is its gradient. The exchanges here are differentiable under that rule.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import islice
@@ -18,6 +18,7 @@ from kerasish.backend import meetings
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, ranks, seeds
+from kerasish.base.contexts import setting
 from kerasish.base.types import Tensor
 
 _FEW = 16  # So many numbers travel with the meeting, which saves an exchange.
@@ -56,13 +57,8 @@ class Share:
 current: ContextVar[Share | None] = ContextVar("share", default=None)
 
 
-@contextmanager
-def sharing(share: Share | None) -> Iterator[None]:
-    token = current.set(share)
-    try:
-        yield
-    finally:
-        current.reset(token)
+def sharing(share: Share | None) -> AbstractContextManager[None]:
+    return setting(current, share)
 
 
 def _share() -> Share:

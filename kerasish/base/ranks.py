@@ -1,9 +1,10 @@
 """Which of a run's processes this is, by the variables that `torchrun` sets."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+
+from kerasish.base.contexts import setting
 
 _COUNT = int(os.environ.get("WORLD_SIZE") or 1) if "RANK" in os.environ else 1
 _RANK = int(os.environ["RANK"]) if _COUNT > 1 else 0
@@ -35,11 +36,6 @@ def is_first() -> bool:
     return not _RANK or _alone.get()
 
 
-@contextmanager
-def alone() -> Iterator[None]:
+def alone() -> AbstractContextManager[None]:
     """Inside, this process trains, evaluates, prints and writes as if it were the only one."""
-    token = _alone.set(True)
-    try:
-        yield
-    finally:
-        _alone.reset(token)
+    return setting(_alone, True)

@@ -1,13 +1,14 @@
 """Seeds. Every random draw takes a fresh one, so the whole random state is a few integers."""
 
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from kerasish.base import checks
 from kerasish.base.configurable import Configurable
+from kerasish.base.contexts import setting
 
 _MASK = 2**64 - 1
 _paused: ContextVar[bool] = ContextVar("seeds_paused", default=False)
@@ -107,11 +108,6 @@ def next_seed(seed: Seed) -> int:
     return _mix(checks.integer("A random draw", "seed", seed, least=None) & _MASK)
 
 
-@contextmanager
-def paused(pause: bool = True) -> Iterator[None]:
+def paused(pause: bool = True) -> AbstractContextManager[None]:
     """Inside, no stream advances."""
-    token = _paused.set(pause)
-    try:
-        yield
-    finally:
-        _paused.reset(token)
+    return setting(_paused, pause)

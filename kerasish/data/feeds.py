@@ -52,10 +52,6 @@ def digest_of(batch: Nest) -> str:
     return digest.hexdigest()
 
 
-def _digest(batch: Batch) -> str:
-    return digest_of(batch[0])
-
-
 class Feed:
     """Cuts passes over a source into epochs.
 
@@ -234,7 +230,7 @@ class DatasetFeed(Feed):
                 host_random.generator(seed).shuffle(order)
             if reads and self.has_hooks and order:
                 head = [self.convert(dataset[order[0]])]
-                self.digest = _digest(head[0])
+                self.digest = digest_of(head[0][0])
         dataset._kerasish_skip(max(used - len(head), 0))
         return order, head
 

@@ -27,11 +27,15 @@ def is_running_result(value: object) -> bool:
     return kernels.is_tensor(value) and bool(kernels.get_tag(value, _RUNNING))
 
 
+def set_running_result(value: Tensor, is_running: bool) -> None:
+    kernels.set_tag(value, _RUNNING, is_running)
+
+
 def _marked_as_running(result: Callable[..., Any]) -> Callable[..., Any]:
     def mark(value: Any) -> Any:
         if kernels.is_tensor(value) or isinstance(value, Variable):
             value = kernels.copy(as_tensor(value))  # A later reset must not change it.
-            kernels.set_tag(value, _RUNNING, True)
+            set_running_result(value, True)
         return value
 
     @functools.wraps(result)

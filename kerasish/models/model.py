@@ -340,7 +340,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
     ) -> Any:
         """The outputs for all rows, as arrays in the structure of the model's outputs."""
         if verbose == 0 and batch_size is steps is callbacks is None:
-            outputs = prediction.at_once(self, x, inputs._BATCH_SIZE)
+            outputs = prediction.at_once(self, x, inputs.BATCH_SIZE)
             if outputs is not None:
                 return outputs
         verbosity = progress.verbosity("predict", verbose)

@@ -142,6 +142,12 @@ def apply_operator(
     """What `Tracer.operator` does, with or without a tracer."""
     if tracer := current_tracer.get():
         return tracer.operator(name, forward, gradient, inputs)
+    return apply_eagerly(forward, gradient, inputs)
+
+
+def apply_eagerly(
+    forward: Callable[[Tensors], Tensors], gradient: Backward, inputs: Tensors
+) -> Tensors:
     with kernels.recording(False):
         outputs = forward(inputs)
     return kernels.with_gradient(outputs, inputs, gradient, True, True)

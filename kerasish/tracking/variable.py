@@ -1,8 +1,8 @@
 """A tensor that can change, and that layers own."""
 
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.pending import host_work
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, registry
+from kerasish.base.contexts import setting
 from kerasish.base.errors import warn
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.tracking import clock
@@ -40,14 +41,9 @@ class Reading:
 reading: ContextVar[Reading | None] = ContextVar("reading", default=None)
 
 
-@contextmanager
-def reading_as(how: Reading | None) -> Iterator[None]:
+def reading_as(how: Reading | None) -> AbstractContextManager[None]:
     """With None, variables are read in their own dtypes."""
-    token = reading.set(how)
-    try:
-        yield
-    finally:
-        reading.reset(token)
+    return setting(reading, how)
 
 
 def _augmented(operator: str) -> Callable[[Any, Any], Any]:
@@ -332,11 +328,6 @@ def undo(log: dict[Variable, Tensor]) -> None:
     log.clear()
 
 
-@contextmanager
-def logging_to(log: dict[Variable, Tensor] | None) -> Iterator[None]:
+def logging_to(log: dict[Variable, Tensor] | None) -> AbstractContextManager[None]:
     """Inside, assignments are noted in `log` for `undo`. With None they are final."""
-    token = undo_log.set(log)
-    try:
-        yield
-    finally:
-        undo_log.reset(token)
+    return setting(undo_log, log)

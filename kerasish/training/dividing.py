@@ -5,7 +5,7 @@ it comes to a mean over rows, and nothing but trying tells.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from kerasish.backend import meetings, shares
 from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, ranks
+from kerasish.base.contexts import setting
 from kerasish.base.errors import describe
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import probing
@@ -31,14 +32,9 @@ _unchecked: ContextVar[bool] = ContextVar("dividing_unchecked", default=False)
 _obstacles: WeakKeyDictionary[Any, dict[str, str | None]] = WeakKeyDictionary()  # By `Compiled`.
 
 
-@contextmanager
-def always_divide() -> Iterator[None]:
+def always_divide() -> AbstractContextManager[None]:
     """Inside, batches are divided even for a model whose numbers that changes."""
-    token = _unchecked.set(True)
-    try:
-        yield
-    finally:
-        _unchecked.reset(token)
+    return setting(_unchecked, True)
 
 
 def run_share(runner: Any, batch: Nest, uses_torch: bool) -> Logs:

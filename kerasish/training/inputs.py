@@ -21,7 +21,7 @@ from kerasish.losses import SparseCategoricalCrossentropy
 from kerasish.training import columns
 from kerasish.training.compiled import Compiled
 
-_BATCH_SIZE = 32
+BATCH_SIZE = 32
 
 
 def takes_text(model: Any) -> bool:
@@ -177,7 +177,7 @@ def single_pass(
     x, y, sample_weight = data
     steps_name = "validation_steps" if owner == "fit" else "steps"
     steps = _count(owner, steps_name, steps)
-    size = _count(owner, "batch_size", batch_size) or _BATCH_SIZE
+    size = _count(owner, "batch_size", batch_size) or BATCH_SIZE
     if _gives_batches(model, x, y is None and owner != "predict"):
         _check_beside_batches(owner, x, {steps_name: steps}, y=y, sample_weight=sample_weight)
         if owner == "predict" and streams.reshuffles(x):
@@ -205,7 +205,7 @@ def for_training(
     """The feed, and the data that `validation_split` holds out."""
     x, y, sample_weight = data
     steps = _count("fit", "steps_per_epoch", steps)
-    size = _count("fit", "batch_size", batch_size) or _BATCH_SIZE
+    size = _count("fit", "batch_size", batch_size) or BATCH_SIZE
     shuffle = checks.choice("fit", "shuffle", shuffle, (True, False, "batch"))
     held_out: Any = None
     if _gives_batches(model, x, y is None):

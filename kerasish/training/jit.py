@@ -16,7 +16,8 @@ from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph.frame import plain
 from kerasish.graph.tracing import Tensors, current_tracer
 from kerasish.layers.layer import layers_in
-from kerasish.metrics.metric import _RUNNING as RUNNING
+from kerasish.metrics.metric import is_running_result, set_running_result
+from kerasish.ops.defined import apply_eagerly
 from kerasish.tracking import clock
 from kerasish.tracking.stand_ins import TorchParameter
 from kerasish.training import side_effects
@@ -95,9 +96,7 @@ class Recording(Verdict):
         return if_true() if pred else if_false()
 
     def operator(self, name: str, forward: Callable, gradient: Callable, inputs: Tensors) -> Any:
-        with kernels.recording(False):
-            outputs = forward(inputs)
-        return kernels.with_gradient(outputs, inputs, gradient, True, True)
+        return apply_eagerly(forward, gradient, inputs)
 
 
 @dataclass
@@ -127,7 +126,7 @@ class Variant:
         flags, verdict.so_far, *values = self.program(arguments + tensors)
         verdict.messages, logs = self.messages, {}
         for (name, running), value in zip(self.log_names, values, strict=True):
-            kernels.set_tag(value, RUNNING, running)
+            set_running_result(value, running)
             logs[name] = value
         return flags, logs
 
@@ -252,7 +251,7 @@ class Jit:
             for name, value in logs.items():
                 if not kernels.is_tensor(value):
                     _refuse(f"train_step gives {name!r} as {type(value).__name__}, not a tensor.")
-                log_names.append((name, bool(kernels.get_tag(value, RUNNING))))
+                log_names.append((name, is_running_result(value)))
             values = [kernels.copy(kernels.stop_gradient(plain(y))) for y in logs.values()]
             return [kernels.stack(recording.flags), recording.gate(), *values]
 

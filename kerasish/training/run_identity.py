@@ -69,5 +69,5 @@ def of_data(feed: feeds.Feed | None) -> list[Any]:
     """Only of arrays can the first batch be read with no effect."""
     if feed is None:
         return [None, None]
-    digest = feeds._digest(feed.peek()) if isinstance(feed, feeds.ArrayFeed) else None
+    digest = feeds.digest_of(feed.peek()[0]) if isinstance(feed, feeds.ArrayFeed) else None
     return [f"{type(feed).__name__} of {feed.steps} steps", digest]
