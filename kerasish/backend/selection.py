@@ -1,8 +1,10 @@
 """Loads a backend when one is first needed."""
 
+import gc
 import importlib
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, cast
 
 from kerasish.backend.interface import Backend, declared_names
@@ -13,19 +15,36 @@ _chosen: str | None = None
 
 
 class _Kernels:
-    """Stands for the active backend.
+    """Stands for the active backend. Without a `__getattr__`, Python finds a kernel faster."""
 
-    Its first use copies the kernels in, so later ones are free.
-    """
+
+class _KernelsToCome(_Kernels):
+    """Its first use loads the backend and copies the kernels in."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or vars(self):
+        if name.startswith("__"):
             raise AttributeError(f"Backends have no {name!r}.")
         activate(backend())
         return getattr(self, name)
 
 
-kernels = cast(Backend, _Kernels())
+kernels = cast(Backend, _KernelsToCome())
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Importing torch makes lasting objects, which Python would search for garbage many times."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # This pair makes them old without a search.
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
 
 
 def _find(name: str) -> Any:
@@ -45,14 +64,15 @@ def _find(name: str) -> Any:
 def activate(name: str) -> None:
     """Makes `name` the backend now. Tensors that another backend made stop working."""
     global _chosen
-    provider = _find(name)()
+    with _without_collections():
+        provider = _find(name)()
     missing = [kernel for kernel in declared_names() if not hasattr(provider, kernel)]
     if missing:
         raise TypeError(
             f"Backend {name!r} lacks {', '.join(missing)}. See kerasish.backend.Backend."
         )
     vars(kernels).update({kernel: getattr(provider, kernel) for kernel in declared_names()})
-    _chosen = name
+    cast(Any, kernels).__class__, _chosen = _Kernels, name
 
 
 def backend() -> str:

@@ -157,3 +157,22 @@ def test_cuda_is_the_default_and_scopes_nest(device_variable):
             assert ops.ones(1).is_cuda
         assert ops.ones(1).is_cpu
     assert ops.ones(1).is_cuda
+
+
+@pytest.mark.parametrize("setting", ["", "gc.disable()", "gc.freeze()"])
+def test_loading_a_backend_leaves_the_garbage_collector_as_it_was(setting):
+    script = f"""
+import gc, weakref, kerasish
+kerasish.backend.set_backend("numpy")
+{setting}
+class Cycle: pass
+cycle = Cycle()
+cycle.itself, seen = cycle, weakref.ref(cycle)
+before = gc.isenabled(), bool(gc.get_freeze_count())
+del cycle
+kerasish.ops.ones(1)
+assert (gc.isenabled(), bool(gc.get_freeze_count())) == before
+gc.collect()
+assert seen() is None
+"""
+    run_python(script)
