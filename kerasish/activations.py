@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.convert import as_float
+from kerasish.backend.convert import as_float, as_tensor
+from kerasish.backend.selection import kernels
 from kerasish.base import checks, registry
 from kerasish.base.types import Axes, Identifier, Tensor
 from kerasish.graph.op import op
@@ -46,7 +47,7 @@ def relu(
         x = as_float(x)
         y = ops.where(x <= threshold, negative_slope * (x - threshold), x)
     else:
-        y = ops.relu(x)
+        y = kernels.unary("relu", as_tensor(x))
     return y if max_value is None else ops.clip(y, None, max_value)
 
 

@@ -84,7 +84,7 @@ def as_tensor(x: Any, dtype: DType = None) -> Tensor:
 
 def as_float(x: Any) -> Tensor:
     """Like `as_tensor`, but integers and bools become `floatx()`."""
-    x = as_tensor(x)
+    x = x if kernels.is_tensor(x) else as_tensor(x)
     return x if kernels.dtype(x) in dtypes.FLOATS else kernels.cast(x, dtypes.floatx())
 
 

@@ -34,9 +34,6 @@ def integer(owner: object, name: str, value: Any, least: int | None = 1, fix: st
 
 def integers(owner: object, name: str, value: Any, count: int, least: int = 1) -> tuple[int, ...]:
     """One int repeated `count` times, or `count` ints."""
-    is_plain = type(value) is tuple and len(value) == count and {*map(type, value)} == {int}
-    if is_plain and min(value) >= least:  # As a layer passes it at each call.
-        return value
     items = tuple(value) if isinstance(value, Iterable) else (value,) * count
     if len(items) != count or not all(is_int(item) and item >= least for item in items):
         raise refuse(owner, name, value, f"an int or {count} ints, each at least {least}")
@@ -53,7 +50,7 @@ def number(
 
 
 def fraction(owner: object, name: str, value: Any, fix: str = "") -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < 1:
+    if not isinstance(value, (float, Real)) or not 0 <= float(value) < 1:
         raise refuse(owner, name, value, f"0 <= {name} < 1", fix)
     return float(value)
 

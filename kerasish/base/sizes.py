@@ -1,7 +1,10 @@
 """Sizes that may be free. In a trace, a size that was given as None is a symbol and not an int."""
 
-from collections.abc import Iterable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 def is_free(size: object) -> bool:
@@ -24,6 +27,21 @@ def surely(condition: Any) -> bool:
 def is_empty(x: Any) -> bool:
     """Whether a tensor is known to have no elements."""
     return any(type(size) is int and not size for size in x.shape)
+
+
+def remembering(function: Callable[..., Result]) -> Callable[..., Result]:
+    """For arithmetic on shapes that a layer repeats at each call. Nobody may change a result."""
+    cached = functools.lru_cache(1024, typed=True)(function)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Result:
+        try:
+            return cached(*args)
+        except TypeError:  # A list or a free size has no hash.
+            pass
+        return function(*args)
+
+    return call
 
 
 def may_broadcast(size: Any, full: Any) -> bool:

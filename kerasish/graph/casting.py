@@ -30,7 +30,7 @@ def widened(x: Any) -> Tensor:
 
 def wide_float(x: Any) -> Tensor:
     """`widened`, with integers and bools as floats too."""
-    x = as_tensor(x)
+    x = x if kernels.is_tensor(x) else as_tensor(x)
     dtype = kernels.dtype(x)
     if dtype in ("float32", "float64"):
         return x

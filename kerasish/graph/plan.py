@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from kerasish.base import nest
 from kerasish.base.configurable import is_built_in
@@ -59,9 +59,24 @@ class Step:
     kwargs: Config
     reads: list[int]
     writes: list[int | None]
+    # The forms that need no search for symbols: `y = f(a, b, ...)` and `y = f([a, b, ...])`.
+    form: Literal["spread", "listed", None]
     frees: Sequence[int] = ()
     copies: Sequence[int] = ()  # Slots that the operation might change while others need them.
-    single: bool = False  # Whether it is just `y = operation(x)`.
+
+    @property
+    def single(self) -> bool:
+        """Whether it is just `y = operation(x)`."""
+        return self.form == "spread" and len(self.reads) == 1
+
+
+def _form(node: Node) -> Literal["spread", "listed", None]:
+    if node.kwargs or not is_symbol(node.outputs):
+        return None
+    if all(map(is_symbol, node.args)):
+        return "spread"
+    (first, *others) = node.args
+    return "listed" if type(first) is list and all(map(is_symbol, first)) and not others else None
 
 
 def _runs_users_code(operation: Any) -> bool:
@@ -86,10 +101,8 @@ class Plan:
                 for x in nest.flatten(node.outputs)
             ]
             reads = [slots[id(symbol)] for symbol in node.inputs]
-            single = is_symbol(node.outputs) and len(node.args) == 1 and is_symbol(node.args[0])
-            step = Step(node.operation, node.args, node.kwargs, reads, writes)
-            step.single = single and not node.kwargs
-            self.steps.append(step)
+            form = _form(node) if writes != [None] else None
+            self.steps.append(Step(node.operation, node.args, node.kwargs, reads, writes, form))
         self.outputs = [slots[id(symbol)] for symbol in outputs]
         self.spare_slots = [None] * (len(slots) - len(inputs))
         self.schedule()
@@ -107,18 +120,25 @@ class Plan:
 
     def run(self, inputs: list[Any]) -> list[Any]:
         values = inputs + self.spare_slots
+        get = values.__getitem__
         for step in self.steps:
-            if step.single and not step.copies:
-                values[step.writes[0]] = step.operation(values[step.reads[0]])  # type: ignore[index]
-            else:
+            written: Any = step.writes[0]
+            if step.form is None or step.copies:
                 read = [
                     tags.private_copy(values[i]) if i in step.copies else values[i]
                     for i in step.reads
                 ]
                 self._call(step, step.operation, read, values)
+                del read
+            elif step.form == "listed":
+                values[written] = step.operation([*map(get, step.reads)])
+            elif len(step.reads) == 1:  # Python calls a method faster than it calls an object.
+                values[written] = step.operation.__call__(values[step.reads[0]])
+            else:
+                values[written] = step.operation(*map(get, step.reads))
             for slot in step.frees:
                 values[slot] = None
-        return [values[slot] for slot in self.outputs]
+        return [*map(get, self.outputs)]
 
     def run_on_specs(self, inputs: list[Any]) -> list[Any]:
         """The outputs' shapes and dtypes for inputs of other shapes than the graph's own."""

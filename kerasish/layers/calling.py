@@ -1,5 +1,6 @@
 """What happens between `layer(x)` and `layer.call(x)`."""
 
+from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,6 +10,7 @@ from kerasish import ops
 from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, sizes, text
+from kerasish.base.configurable import is_built_in
 from kerasish.base.errors import FileError, describe
 from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, Nest
@@ -21,6 +23,8 @@ from kerasish.layers.input_spec import check_input_spec
 from kerasish.layers.state import call_with_shapes, first_argument
 from kerasish.layers.tensor_style import needs_exposed_tensors
 from kerasish.tracking.variable import Variable, reading, reading_as
+
+_CONSTANTS = (type(None), bool, int, float, str)
 
 
 def _admit(layer: Any, x: Any) -> Any:
@@ -92,9 +96,28 @@ def _check_and_build(layer: Any, args: tuple, kwargs: Config) -> None:
             check_input_spec(layer, first_argument(state.traits, args, kwargs))
 
 
-def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
+def _layout(x: Any) -> tuple:
+    """All that the casts and the checks of an argument depend on."""
+    if type(x) is list or type(x) is tuple:
+        return type(x), *map(_layout, x)
+    return type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
+
+
+def _are_unchanged(layer: Any, given: Iterable[Any], prepared: Iterable[Any]) -> bool:
+    """Whether later arguments with the layout of these can go to `call` as they are."""
+    # A user's `call` may change a container that it is given, so it gets a copy each time.
+    shares_lists = is_built_in(type(layer)) and not layer._kerasish_wraps_user_code
+    return all(
+        shares_lists and _are_unchanged(layer, before, after)
+        if type(before) in (list, tuple)
+        else before is after and (type(before) in _CONSTANTS or kernels.is_tensor(before))
+        for before, after in zip(given, prepared, strict=True)
+    )
+
+
+def _prepare(layer: Any, args: tuple, kwargs: Config, layout: tuple) -> tuple[tuple, Config]:
     """Casts and checks the arguments, and builds the layer if this is its first call."""
-    state, given, was_built = layer._kerasish_state, args, layer.built
+    state, given, was_built = layer._kerasish_state, (*args, *kwargs.values()), layer.built
     args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
     _check_and_build(layer, args, kwargs)
     if state.reading is not None and not was_built:  # Its new weights may call for narrow inputs.
@@ -112,8 +135,8 @@ def _prepare(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
             layer.set_weights(weights)
     if state.pending_load is not None:
         state.pending_load.layer_is_called(layer, lambda: layer(*args, **kwargs))
-    elif len(args) == 1 and args[0] is given[0] and kernels.is_tensor(args[0]) and not is_tracing():
-        state.accepted = (type(args[0]), args[0].shape, args[0].dtype)
+    elif not is_tracing() and _are_unchanged(layer, given, (*args, *kwargs.values())):
+        state.accepted = layout
     return args, kwargs
 
 
@@ -125,10 +148,10 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
     traits, outer_training, outer_frozen = state.traits, frame.training, frame.frozen
     was_built = layer.built
     try:
-        x = args[0] if len(args) == 1 else None
-        seen = type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
-        if seen != state.accepted or not was_built or (kwargs and kwargs.keys() != {"training"}):
-            args, kwargs = _prepare(layer, args, kwargs)
+        is_lone = len(args) == 1 and (not kwargs or kwargs.keys() == {"training"})
+        layout = _layout(args[0]) if is_lone else (*kwargs, _layout([*args, *kwargs.values()]))
+        if layout != state.accepted or not was_built:
+            args, kwargs = _prepare(layer, args, kwargs, layout)
         if kwargs or "training" in traits.keywords:
             args, kwargs = _resolve_training(traits, frame, args, kwargs)
         if frame.masked:
@@ -143,6 +166,8 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
             outputs = _call_with_torch_modules(layer, frame, args, kwargs)
         elif state.exposes:
             outputs = _call_exposed(layer, frame, args, kwargs)
+        elif is_lone and not kwargs:  # Python makes a call without stars much faster.
+            outputs = layer.call(args[0])
         else:
             outputs = layer.call(*args, **kwargs)
     except Exception as error:

@@ -10,7 +10,7 @@ from kerasish.base import checks, nest, registry
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Activation as ActivationLike
 from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
-from kerasish.graph.frame import for_user_code, plain
+from kerasish.graph.frame import current_frame, for_user_code, plain
 from kerasish.graph.symbol import KerasTensor, shapes_of
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import check_size, wrong_shape
@@ -145,7 +145,14 @@ class Dense(KernelLayer):
         return (*input_shape[:-1], self.units)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self._activate(ops.linear(inputs, self.kernel, self.bias))
+        kernel, bias, frame = self.kernel, self.bias, current_frame.get()
+        # What `ops.linear` would do to these is a tenth of a small model's step.
+        is_plain = frame and not frame.exposing and kernels.is_tensor(inputs)
+        if is_plain and type(kernel) is Variable and type(bias) is Variable:
+            matrix = kernel.value
+            if inputs.dtype == matrix.dtype:
+                return self._activate(kernels.linear(inputs, matrix, bias.value))
+        return self._activate(ops.linear(inputs, kernel, bias))
 
 
 class SameShapeLayer(Layer):

@@ -94,7 +94,7 @@ class StandingLoss:
 @dataclass(slots=True, eq=False)
 class LayerState:
     traits: Traits
-    accepted: Any = None  # The shape and dtype of the last input that needed no cast.
+    accepted: Any = None  # The layout of the last arguments that needed no cast.
     first_call: tuple[tuple, Config] | None = None  # Its arguments as specs, for `summary`.
     compute_dtype: str = ""
     inner_dtype: str = ""  # What it works in, before its result is cast to `compute_dtype`.

@@ -20,10 +20,16 @@ from kerasish.training.compiled import compiled_of
 
 
 def run_arguments(method: Function) -> Function:
-    """Takes `workers=` and its kin, which as in Keras 2 matter only for a `Sequence`."""
+    """Takes `workers=` and its kin, which as in Keras 2 matter only for a `Sequence`.
+
+    Like `checks.known_keywords`, it refuses other names.
+    """
+    known, checked = checks.keywords_of(method)[0], checks.known_keywords(method)
 
     @functools.wraps(method)
     def run(*args: Any, **kwargs: Any) -> Any:
+        if known.issuperset(kwargs):
+            return method(*args, **kwargs)
         if "nb_epoch" in kwargs:
             kwargs["epochs"] = kwargs.pop("nb_epoch")
         if not kwargs.keys().isdisjoint(WORKER_ARGUMENTS):
@@ -33,7 +39,7 @@ def run_arguments(method: Function) -> Function:
                 return Wrapped(x, **settings) if isinstance(x, PyDataset) else x
 
             args, kwargs = tuple(map(wrap, args)), {name: wrap(x) for name, x in kwargs.items()}
-        return method(*args, **kwargs)
+        return checked(*args, **kwargs)
 
     return cast(Function, run)
 

@@ -232,7 +232,6 @@ class Model(Network, keras2.Keras2Model, Saveable):
 
     @parallel.joint
     @keras2.run_arguments
-    @checks.known_keywords
     def fit(
         self,
         x: Nest = None,
@@ -308,7 +307,6 @@ class Model(Network, keras2.Keras2Model, Saveable):
 
     @parallel.joint
     @keras2.run_arguments
-    @checks.known_keywords
     def evaluate(
         self,
         x: Nest = None,
@@ -329,7 +327,6 @@ class Model(Network, keras2.Keras2Model, Saveable):
         return _results(loop.evaluate(self, compiled, feed, events, verbosity), return_dict)
 
     @keras2.run_arguments
-    @checks.known_keywords
     def predict(
         self,
         x: Nest,

@@ -66,7 +66,7 @@ def some_axes(axis: Axes, rank: int) -> tuple[int, ...]:
     """None stands for every axis."""
     if axis is None:
         return tuple(range(rank))
-    if not isinstance(axis, Iterable) or getattr(axis, "ndim", 1) == 0:
+    if type(axis) is int or not isinstance(axis, Iterable) or getattr(axis, "ndim", 1) == 0:
         return (one_axis(cast(int, axis), rank),)
     axes = tuple(one_axis(a, rank) for a in axis)
     if len(set(axes)) != len(axes):

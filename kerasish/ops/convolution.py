@@ -8,8 +8,8 @@ from kerasish.backend.interface import Padding, Sizes
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
-from kerasish.base.sizes import surely
-from kerasish.base.types import Tensor
+from kerasish.base.sizes import remembering, surely
+from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import windows
 
@@ -23,44 +23,60 @@ _DEPTHWISE = "channels, multiplier"
 _TRANSPOSED = "filters, channels"
 
 
-def _operands(
-    owner: str, inputs: Any, kernel: Any, data_format: str, layout: str
-) -> tuple[Tensor, Tensor]:
-    """The inputs with their channels last, and a kernel whose last two axes are `layout`."""
-    kernel = as_float(kernel)
-    given = as_tensor(inputs, kernels.dtype(kernel))
-    if given.ndim == kernel.ndim and 3 <= given.ndim <= 5:
-        x = windows.to_channels_last(given, data_format)
-        channels, (first, second) = x.shape[-1], kernel.shape[-2:]
+@remembering
+def _check_fit(owner: str, shape: Shape, kernel: Shape, data_format: str, layout: str) -> None:
+    """`layout` says what the last two axes of the kernel are."""
+    if len(shape) == len(kernel) and 3 <= len(shape) <= 5:
+        channels, (first, second) = shape[-1 if data_format == "channels_last" else 1], kernel[-2:]
         if layout == _GROUPED:
             fits = channels % first == 0 and second % max(channels // first, 1) == 0
         else:
             fits = channels == (first if layout == _DEPTHWISE else second)
         if fits:
-            return x, kernel
+            return
     raise ValueError(
-        f"{owner}: got inputs of shape {tuple(given.shape)} and a kernel of shape "
-        f"{tuple(kernel.shape)}, expected a kernel of (*window, {layout}) over one to three axes."
+        f"{owner}: got inputs of shape {tuple(shape)} and a kernel of shape "
+        f"{tuple(kernel)}, expected a kernel of (*window, {layout}) over one to three axes."
     )
 
 
-def _steps(owner: str, x: Tensor, strides: Ints, dilation_rate: Ints) -> tuple[Sizes, Sizes]:
+def _operands(
+    owner: str, inputs: Any, kernel: Any, data_format: str, layout: str
+) -> tuple[Tensor, Tensor]:
+    """The inputs with their channels last, and the kernel, in one dtype."""
+    x, kernel = inputs, as_float(kernel)
+    if not kernels.is_tensor(x) or x.dtype != kernel.dtype:
+        x = as_tensor(inputs, kernels.dtype(kernel))
+    _check_fit(owner, x.shape, kernel.shape, data_format, layout)
+    return windows.to_channels_last(x, data_format), kernel
+
+
+def _steps(owner: str, rank: int, strides: Ints, dilation_rate: Ints) -> tuple[Sizes, Sizes]:
     return (
-        checks.integers(owner, "strides", strides, x.ndim - 2),
-        checks.integers(owner, "dilation_rate", dilation_rate, x.ndim - 2),
+        checks.integers(owner, "strides", strides, rank),
+        checks.integers(owner, "dilation_rate", dilation_rate, rank),
     )
+
+
+@remembering
+def _sliding(
+    owner: str, shape: Shape, kernel: Shape, strides: Ints, padding: str, dilation: Ints
+) -> tuple[Sizes, Padding, Sizes, bool]:
+    """The strides, the padding, the dilation, and whether the padding depends on free sizes."""
+    strides, dilation = _steps(owner, len(shape) - 2, strides, dilation)
+    spans = windows.spans(kernel[:-2], dilation)
+    amounts = windows.padding_amounts(owner, shape[1:-1], spans, strides, padding)
+    return strides, tuple(amounts), dilation, any(type(before) is not int for before, _ in amounts)
 
 
 def _slide(
     owner: str, x: Tensor, kernel: Tensor, bias: Any, strides: Ints, padding: str, dilation: Ints
 ) -> Tensor:
-    strides, dilation = _steps(owner, x, strides, dilation)
-    spans = windows.spans(kernel.shape[:-2], dilation)
-    amounts = windows.padding_amounts(owner, x.shape[1:-1], spans, strides, padding)
-    if any(type(before) is not int for before, _ in amounts):  # They depend on free sizes.
+    steps, amounts, rates, free = _sliding(owner, x.shape, kernel.shape, strides, padding, dilation)
+    if free:
         x, amounts = kernels.pad(x, [(0, 0), *amounts, (0, 0)], 0.0), [(0, 0)] * len(amounts)
     bias = None if bias is None else as_tensor(bias, kernels.dtype(kernel))
-    return kernels.conv(x, kernel, bias, strides, amounts, dilation)
+    return kernels.conv(x, kernel, bias, steps, amounts, rates)
 
 
 @op
@@ -136,7 +152,7 @@ def conv_transpose(
     owner = "conv_transpose"
     data_format = resolve_data_format(owner, data_format)
     x, kernel = _operands(owner, inputs, kernel, data_format, _TRANSPOSED)
-    strides, dilation = _steps(owner, x, strides, dilation_rate)
+    strides, dilation = _steps(owner, x.ndim - 2, strides, dilation_rate)
     spans = windows.spans(kernel.shape[:-2], dilation)
     margins = windows.transposed_margins(owner, spans, strides, padding, output_padding)
     y = kernels.conv_transpose(x, kernel, strides, dilation)
@@ -148,22 +164,22 @@ def conv_transpose(
     return windows.from_channels_last(y, data_format)
 
 
+@remembering
 def _pooling_geometry(
-    owner: str, inputs: Any, pool_size: Ints, strides: Ints | None, padding: str, data_format: str
-) -> tuple[Tensor, Sizes, Sizes, Padding | None]:
-    """The inputs with their channels last, the window, the strides, and the padding if any."""
-    x = as_float(inputs)
-    if not 3 <= x.ndim <= 5:
+    owner: str, shape: Shape, pool_size: Ints, strides: Ints | None, padding: str, data_format: str
+) -> tuple[Sizes, Sizes, Padding | None]:
+    """The window, the strides, and the padding if there is any, for channels that come last."""
+    if not 3 <= len(shape) <= 5:
         raise ValueError(
-            f"{owner}: got inputs of shape {tuple(x.shape)}, expected a batch axis, channels, and "
+            f"{owner}: got inputs of shape {tuple(shape)}, expected a batch axis, channels, and "
             "one to three axes to pool."
         )
-    x = windows.to_channels_last(x, data_format)
-    window = checks.integers(owner, "pool_size", pool_size, x.ndim - 2)
-    strides = checks.integers(owner, "strides", window if strides is None else strides, x.ndim - 2)
-    amounts = windows.padding_amounts(owner, x.shape[1:-1], window, strides, padding)
+    _, sizes, _ = windows.split_shape(shape, data_format)
+    window = checks.integers(owner, "pool_size", pool_size, len(sizes))
+    strides = checks.integers(owner, "strides", window if strides is None else strides, len(sizes))
+    amounts = windows.padding_amounts(owner, sizes, window, strides, padding)
     is_unpadded = all(surely(before + after == 0) for before, after in amounts)
-    return x, window, strides, None if is_unpadded else [(0, 0), *amounts, (0, 0)]
+    return window, strides, None if is_unpadded else ((0, 0), *amounts, (0, 0))
 
 
 @op
@@ -175,10 +191,11 @@ def max_pool(
     data_format: str | None = None,
 ) -> Tensor:
     """The largest value in each window. `strides` is by default `pool_size`."""
-    data_format = resolve_data_format("max_pool", data_format)
-    x, window, strides, amounts = _pooling_geometry(
-        "max_pool", inputs, pool_size, strides, padding, data_format
+    x, data_format = as_float(inputs), resolve_data_format("max_pool", data_format)
+    window, strides, amounts = _pooling_geometry(
+        "max_pool", x.shape, pool_size, strides, padding, data_format
     )
+    x = windows.to_channels_last(x, data_format)
     x = x if amounts is None else kernels.pad(x, amounts, float("-inf"))
     return windows.from_channels_last(kernels.max_pool(x, window, strides), data_format)
 
@@ -192,10 +209,11 @@ def average_pool(
     data_format: str | None = None,
 ) -> Tensor:
     """The mean of each window, in which padding does not count."""
-    data_format = resolve_data_format("average_pool", data_format)
-    x, window, strides, amounts = _pooling_geometry(
-        "average_pool", inputs, pool_size, strides, padding, data_format
+    x, data_format = as_float(inputs), resolve_data_format("average_pool", data_format)
+    window, strides, amounts = _pooling_geometry(
+        "average_pool", x.shape, pool_size, strides, padding, data_format
     )
+    x = windows.to_channels_last(x, data_format)
     if amounts is None:
         y = kernels.average_pool(x, window, strides)
     else:

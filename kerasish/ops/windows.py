@@ -1,6 +1,5 @@
 """The geometry of a sliding window, shared by convolution and pooling."""
 
-import operator
 from collections.abc import Sequence
 
 from kerasish.backend.selection import kernels
@@ -61,8 +60,6 @@ def padding_amounts(
     owner: object, sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int], padding: str
 ) -> list[tuple[int, int]]:
     """What goes before and after each axis. An odd unit of "same" padding goes after."""
-    if padding == "valid" and all(map(operator.ge, sizes, spans)):
-        return [(0, 0)] * len(spans)
     padding = checks.choice(owner, "padding", padding, ("valid", "same", "causal"))
     output_sizes(owner, sizes, spans, strides, padding)
     if padding != "same":

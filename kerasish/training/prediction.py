@@ -26,17 +26,19 @@ def at_once(model: Any, x: Any, most_rows: float) -> Nest | None:
     if type(x) is not np.ndarray or not (x.ndim and x.size) or len(x) > most_rows:
         return None
     dtype = x.dtype
-    if dtype not in _AS_THEY_ARE:
-        if dtype not in (_FLOAT32, _FLOAT64) or dtypes.floatx() == "float64":
+    if dtype is _FLOAT32 or dtype is _FLOAT64:
+        if dtypes.floatx() == "float64":
             return None
-        if dtype == _FLOAT64 and not model._kerasish_data_needs()[2]:
-            dtype = _FLOAT32
-    if overrides(model, "predict_step") or open_tapes.get():
+        if dtype is _FLOAT64 and not model._kerasish_data_needs()[2]:
+            x = x.astype(_FLOAT32)
+    elif dtype not in _AS_THEY_ARE:
         return None
-    with kernels.recording(False), Frame(training=False):
-        outputs = model(kernels.from_numpy(np.array(x, dtype, order="C")))
-    if kernels.is_tensor(outputs):
-        return np.array(kernels.to_numpy(outputs), ndmin=1)
+    if open_tapes.get() or overrides(model, "predict_step"):
+        return None
+    with kernels.recording(False), Frame(False):
+        outputs = model.__call__(kernels.from_numpy(x.copy()))
+    if kernels.is_tensor(outputs) and outputs.ndim:
+        return kernels.to_numpy(outputs).copy()
     return nest.map_leaves(lambda y: None if y is None else np.array(as_array(y), ndmin=1), outputs)
 
 

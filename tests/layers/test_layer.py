@@ -247,3 +247,36 @@ def test_augmented_assignment_and_arrays_in_call_mean_what_they_do_in_keras(rng,
     if backend == "torch":
         model.compile("sgd", "mse")
         assert model.train_on_batch(x, x[:, :1]) > model.train_on_batch(x, x[:, :1])
+
+
+def test_each_call_with_several_arguments_is_checked_and_cast(rng):
+    add, attention = layers.Add(), layers.MultiHeadAttention(1, 2)
+    x = ops.convert_to_tensor(floats(rng, 2, 3, 4))
+    for _ in range(2):
+        add([x, x]), attention(x, x)
+    assert ops.dtype(add([ops.cast(x, "float64")] * 2)) == "float32"
+    assert_close(attention(x, ops.cast(x, "float64")), attention(x, x))
+    with pytest.raises(ValueError, match="Add"):
+        add([x, x[:, :2]])
+    for wrong in {"value": x[..., :3]}, {"value": x, "key": x[:, :2]}:
+        with pytest.raises(ValueError, match="MultiHeadAttention.*expected"):
+            attention(x, **wrong)
+
+
+def test_a_call_that_changes_its_list_never_reaches_the_callers(rng):
+    class Last(Layer):
+        def call(self, xs):
+            return xs.pop()
+
+    class Outer(Layer):
+        def __init__(self):
+            super().__init__()
+            self.last = Last()
+
+        def call(self, x):
+            xs = [x, x]
+            return self.last(xs) * len(xs)
+
+    outer, x = Outer(), floats(rng, 2, 3)
+    for _ in range(3):
+        assert_close(outer(x), 2 * x)
