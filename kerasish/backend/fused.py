@@ -1,4 +1,4 @@
-"""Kernels for a whole recurrence or attention. A backend that has none returns None."""
+"""Kernels for a whole recurrence, attention or loss. A backend that has none returns None."""
 
 from collections.abc import Sequence
 from typing import Literal, Protocol
@@ -7,6 +7,8 @@ from kerasish.base.types import Tensor
 
 # A plain cell with that activation, or a gated one with tanh and sigmoid. "gru" resets after.
 Recurrence = Literal["tanh", "relu", "lstm", "gru"]
+# The mean binary cross-entropy of logits, and the mean squared error.
+SlopedLoss = Literal["binary", "squared"]
 
 
 class Fused(Protocol):
@@ -29,6 +31,12 @@ class Fused(Protocol):
 
         The weights are in Keras's layout. With `lengths`, each at least 1, a row's states are
         those after so many steps, and its later outputs mean nothing.
+        """
+
+    def loss_slope(self, kind: SlopedLoss, scores: Tensor, targets: Tensor) -> Tensor | None:
+        """The gradient of the loss for `scores`, which have no history and the targets' shape.
+
+        None too if the loss may be NaN or infinite.
         """
 
     def fused_attention(

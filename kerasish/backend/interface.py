@@ -51,6 +51,9 @@ class Storage(Protocol):
     def from_numpy(self, array: np.ndarray) -> Tensor:
         """Takes over a writable, C-ordered array of native byte order, without a copy if it can."""
 
+    def from_numpy_rows(self, array: np.ndarray, rows: np.ndarray) -> Tensor:
+        """A copy of these rows of a C-ordered float32 array. They are int64 and in range."""
+
     def to_numpy(self, x: Tensor) -> np.ndarray:
         """The values on the host. The result may share memory with `x`."""
 
@@ -245,6 +248,9 @@ class Training(Protocol):
     """Gradients and updates. A backend that only predicts refuses in `prepare_training`."""
 
     def prepare_training(self) -> None: ...
+
+    def on_one_core(self) -> AbstractContextManager[Any]:
+        """Asks that this thread's kernels use no other thread."""
 
     def recording(self, enabled: bool) -> AbstractContextManager[Any]:
         """Turns the recording of history on or off."""

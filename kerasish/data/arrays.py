@@ -16,7 +16,7 @@ from kerasish.data.foreign import is_a
 from kerasish.data.stored import Rows, Stored, is_stored
 
 # Small batches are gathered and converted many at a time, within a size that stays in cache.
-_CHUNK_BYTES = 256 << 10
+_CHUNK_BYTES = 2 << 20
 _MOST_COLUMNS = 100
 
 
@@ -175,9 +175,10 @@ class Arrays:
         if isinstance(rows, slice):
             return kernels.from_numpy(np.array(array[rows], dtype, order="C"))
         # `take` is faster, but would first copy a whole array that is not contiguous.
-        picked = (
-            array.take(rows, 0) if array.flags.c_contiguous and array.flags.aligned else array[rows]
-        )
+        is_dense = array.flags.c_contiguous and array.flags.aligned
+        if is_dense and array.dtype == dtype == "float32":
+            return kernels.from_numpy_rows(array, np.array(rows, "int64"))
+        picked = array.take(rows, 0) if is_dense else array[rows]
         return kernels.from_numpy(np.asarray(picked, dtype, order="C"))
 
     def batches(

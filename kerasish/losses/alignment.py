@@ -46,7 +46,9 @@ def same_shape(
 def dense_pair(owner: object, y_true: Any, y_pred: Any, fix: str = "") -> tuple[Tensor, Tensor]:
     """Targets and outputs as float tensors of one shape and dtype."""
     y_pred = wide_float(y_pred)
-    return same_shape(owner, as_tensor(y_true, kernels.dtype(y_pred)), y_pred, fix)
+    if type(y_true) is not type(y_pred) or y_true.dtype != y_pred.dtype:
+        y_true = as_tensor(y_true, kernels.dtype(y_pred))
+    return same_shape(owner, y_true, y_pred, fix)
 
 
 def without_label(labels: Tensor, ignored: int) -> tuple[Tensor, Tensor]:

@@ -136,13 +136,16 @@ class BinaryCrossentropy(Crossentropy):
     """For targets from 0 to 1, with an independent output for each."""
 
     _function = binary_crossentropy
+    _kerasish_slope = "binary"
 
-    def _kerasish_mean(self, y_true: Any, y_pred: Any) -> Tensor | None:
+    def _kerasish_operands(self, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor] | None:
         logits = self._logits_for_one_kernel(y_pred, "sigmoid")
         if logits is None:
             return None
-        y_true, logits = dense_pair(self.name, y_true, logits, _BINARY_FIX)
-        return kernels.binary_cross_entropy(logits, y_true, True)
+        return dense_pair(self.name, y_true, logits, _BINARY_FIX)[::-1]
+
+    def _kerasish_mean(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return kernels.binary_cross_entropy(scores, targets, True)
 
 
 @family.register
@@ -174,7 +177,7 @@ class SparseCategoricalCrossentropy(Crossentropy):
         super().__init__(from_logits, label_smoothing, axis, reduction, name, dtype)
         self.ignore_class = checked_ignore_class(self, ignore_class)
 
-    def _kerasish_mean(self, y_true: Any, y_pred: Any) -> Tensor | None:
+    def _kerasish_operands(self, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor] | None:
         if self.ignore_class is not None or getattr(y_pred, "ndim", 0) < 2 or y_pred.shape[-1] == 1:
             return None
         logits = self._logits_for_one_kernel(y_pred, f"softmax {y_pred.ndim - 1}")
@@ -184,7 +187,10 @@ class SparseCategoricalCrossentropy(Crossentropy):
         if logits.ndim > 2:
             logits = kernels.reshape(logits, (-1, logits.shape[-1]))
             labels = kernels.reshape(labels, (-1,))
-        return kernels.sparse_cross_entropy(logits, labels, True)
+        return logits, labels
+
+    def _kerasish_mean(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return kernels.sparse_cross_entropy(scores, targets, True)
 
 
 family.alias(binary_crossentropy, "bce")

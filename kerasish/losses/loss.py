@@ -9,6 +9,7 @@ import numpy as np
 from kerasish import ops
 from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor, cast_if_exact
+from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, policies, registry
 from kerasish.base.configurable import Configurable, is_built_in
@@ -69,6 +70,8 @@ class Loss(Configurable):
         dtype: What a subclass's `call` gets its arguments as.
     """
 
+    _kerasish_slope: ClassVar[SlopedLoss | None] = None  # For `_kerasish_operands`.
+
     def __init__(
         self,
         name: str | None = None,
@@ -95,18 +98,25 @@ class Loss(Configurable):
     def _kerasish_values(self, y_true: Nest, y_pred: Nest) -> Tensor:
         return call_users_function(self.call, y_true, y_pred, self.dtype)
 
-    def _kerasish_mean(self, y_true: Nest, y_pred: Nest) -> Tensor | None:
-        """The plain mean by a shorter way, if this loss has one for these arguments."""
+    def _kerasish_operands(self, y_true: Nest, y_pred: Nest) -> tuple[Tensor, Tensor] | None:
+        """Scores and targets for `_kerasish_mean`, if that way is open to these arguments."""
         return None
+
+    def _kerasish_mean(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """The plain mean by a shorter way."""
+        raise NotImplementedError
+
+    def _kerasish_plain_operands(self, y_true: Nest, y_pred: Nest) -> tuple[Tensor, Tensor] | None:
+        """None too if the loss is not a mean over every element."""
+        is_plain = self.reduction in _MEANS and tags.mask_of(y_pred) is None
+        return self._kerasish_operands(y_true, y_pred) if is_plain else None
 
     def _kerasish_total(self, y_true: Nest, y_pred: Nest, sample_weight: Any) -> Tensor:
         if shared := shares.current.get():
             if not self._kerasish_is_by_row(y_pred):
                 return self._kerasish_total_of_all_rows(y_true, y_pred, sample_weight)
-        elif sample_weight is None and self.reduction in _MEANS and tags.mask_of(y_pred) is None:
-            mean = self._kerasish_mean(y_true, y_pred)
-            if mean is not None:
-                return mean
+        elif sample_weight is None and (operands := self._kerasish_plain_operands(y_true, y_pred)):
+            return self._kerasish_mean(*operands)
         values = self._kerasish_values(y_true, y_pred)
         mask = alignment.mask_for(values, y_pred)
         weights = None

@@ -96,20 +96,22 @@ class _MeanPenalty(FunctionLoss):
 
     _penalty: ClassVar[Callable[[Tensor], Tensor]]
 
-    def _kerasish_mean(self, y_true: Any, y_pred: Any) -> Tensor | None:
+    def _kerasish_operands(self, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor] | None:
         if not is_built_in(type(self)):
             return None
         y_true, y_pred = dense_pair(self.name, y_true, as_tensor(y_pred, self.dtype))
-        if not y_pred.ndim or sizes.is_empty(y_pred):
-            return None
-        penalties = type(self)._penalty(y_pred - y_true)
-        return kernels.reduce("mean", penalties, tuple(range(y_pred.ndim)), False)
+        return None if not y_pred.ndim or sizes.is_empty(y_pred) else (y_pred, y_true)
+
+    def _kerasish_mean(self, scores: Tensor, targets: Tensor) -> Tensor:
+        penalties = type(self)._penalty(scores - targets)
+        return kernels.reduce("mean", penalties, tuple(range(scores.ndim)), False)
 
 
 @family.register
 class MeanSquaredError(_MeanPenalty):
     _function = mean_squared_error
     _penalty = ops.square
+    _kerasish_slope = "squared"
 
 
 @family.register

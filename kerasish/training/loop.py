@@ -42,7 +42,7 @@ def _run_pass(
     after = callbacks.listeners(f"on_{mode}_batch_end")
     stop_flag, hold = _STOP_FLAGS[mode], interrupts.hold if mode == "train" else nullcontext()
     shown_logs: Callable[[], Logs] = dict if mode == "predict" else runner.logs
-    index, batch = 0, None
+    index, batch, run = 0, None, runner.__call__
 
     def explained(action: Callable[..., Any], *args: Any) -> Any:
         """On a GPU, whatever waits for the steps may be the one to learn of a NaN."""
@@ -57,7 +57,7 @@ def _run_pass(
         for index, (batch, rows) in enumerate(batches, progress.done):
             for hook in before:
                 hook(index, {})
-            explained(runner, batch, rows)
+            explained(run, batch, rows)
             if after or before:  # A hook may also read the metrics themselves.
                 logs = explained(runner.logs)
                 for hook in after:

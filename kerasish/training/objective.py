@@ -7,6 +7,7 @@ from typing import Any
 from kerasish import losses, metrics, ops
 from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor
+from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest, policies
 from kerasish.base.configurable import is_built_in
@@ -128,6 +129,10 @@ class Objective(Metric):
         self.has_own_loss = not self.all_losses or any(
             isinstance(one, UsersFunction) or not is_built_in(type(one)) for one in self.all_losses
         )
+        listed = [m for m in nest.flatten(self._kerasish_specs[2:]) if isinstance(m, Metric)]
+        self.is_built_in = not self.has_own_loss and all(
+            is_built_in(type(m)) and not isinstance(m, metrics.MeanMetricWrapper) for m in listed
+        )
 
     @staticmethod
     def _loss_weight(weight: Any) -> Any:
@@ -237,6 +242,20 @@ class Objective(Metric):
                 )
         vars(self)["has_seen_targets"] = True
         return terms
+
+    def sloped(self, y: Tensor, y_pred: Tensor) -> tuple[SlopedLoss, Tensor, Tensor] | None:
+        """The loss's kind and operands, if it is the only one and `loss_slope` knows it."""
+        if self.outputs is None:
+            self.bind(y_pred)
+        loss, weight = self.losses[0], self.loss_weights[0]
+        is_lone = len(self.losses) == 1 and type(weight) is float and weight == 1
+        if not (is_lone and loss is not None and loss._kerasish_slope) or self.has_own_loss:
+            return None
+        if not self.has_seen_targets:
+            _check_binary_targets(loss, y)
+            self.has_seen_targets = True
+        operands = loss._kerasish_plain_operands(y, y_pred)
+        return operands and (loss._kerasish_slope, *operands)
 
     @property
     def can_queue(self) -> bool:

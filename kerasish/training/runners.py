@@ -121,7 +121,7 @@ class Evaluator:
         elif self.is_queued:  # The first step waits, so that what it checks can warn.
             self._step_without_waiting(self.step, batch, rows)
             return
-        self.step(batch, rows)
+        self.step.__call__(batch, rows)
 
     def _step_without_waiting(self, step: TestStep, batch: Nest, rows: int) -> None:
         verdict = Verdict(self.reports.so_far)

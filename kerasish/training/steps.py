@@ -8,7 +8,9 @@ from functools import reduce
 from typing import Any
 
 from kerasish import ops
+from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import nest
 from kerasish.base.errors import describe
@@ -19,6 +21,7 @@ from kerasish.graph.frame import Frame, for_user_code, plain
 from kerasish.layers import torch_modules
 from kerasish.layers.layer import layers_in
 from kerasish.ops import guard
+from kerasish.optimizers import Optimizer
 from kerasish.tracking import clock
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled
@@ -28,9 +31,11 @@ from kerasish.training.first_step import (
     warn_of_stray_parameters,
     warn_of_untracked,
 )
+from kerasish.training.small_steps import most_rows_for_one_core
 
 # Queued batches are handed to the metrics once they have this many values, or are this many.
 _QUEUED_VALUES, _QUEUED_BATCHES = 1 << 16, 128
+_MOST_SLOPES = 4096  # For more outputs than this, the number of kernels in a loss does not matter.
 
 
 def overrides(model: Any, name: str) -> bool:
@@ -58,6 +63,7 @@ class TestStep:
     """Computes the loss and updates the metrics. It may queue updates: `flush` before reading."""
 
     training = False
+    one_core_rows = -1  # The most rows for which a step is faster on one core.
 
     def __init__(self, model: Any, compiled: Compiled) -> None:
         self.model, self.compiled, self.objective = model, compiled, compiled.objective
@@ -71,6 +77,7 @@ class TestStep:
         self.may_queue = False
         self.losses: list[Tensor] = []
         self.rows: list[int] = []
+        self.operands: list[tuple[Tensor, Tensor]] = []  # Of losses that are not computed yet.
         self.queue: list[tuple] = []
         self.queued_values = 0
 
@@ -110,6 +117,9 @@ class TestStep:
     def __call__(self, batch: Nest, rows: int) -> None:
         if self.gathered_at != clock.now:
             self.gather()
+        if rows <= self.one_core_rows:
+            with kernels.on_one_core():
+                return self._run(batch, rows)
         if not self.uses_torch:
             return self._run(batch, rows)
         # A loss may call a module, and so may a backward pass that recomputes activations.
@@ -124,16 +134,18 @@ class TestStep:
             if self.gathered_at != clock.now:  # Some layer has just been built.
                 self._gather_after_call()
             frame.training = None  # A layer inside a loss is not being trained.
-            loss = self._loss(frame, x, y, y_pred, weights)
-            self.optimize(loss)
-            self.losses.append(kernels.stop_gradient(loss))
-            self.rows.append(rows)
+            if weights is not None or not self.optimize_without_loss(frame, y, y_pred):
+                loss = self._loss(frame, x, y, y_pred, weights)
+                self.optimize(loss)
+                self.losses.append(kernels.stop_gradient(loss))
+                self.rows.append(rows)
             if self.custom_metrics:
                 self.flush()
                 self.model.compute_metrics(*for_user_code((x, y, y_pred, weights)))
             elif self.objective.has_metrics:
                 self._measure(y, y_pred, weights, frame.masked)
-            if len(self.rows) >= _QUEUED_BATCHES or self.queued_values >= _QUEUED_VALUES:
+            waiting = len(self.rows) + len(self.operands)
+            if waiting >= _QUEUED_BATCHES or self.queued_values >= _QUEUED_VALUES:
                 self.flush()
 
     def forward(self, frame: Frame, x: Nest) -> Nest:
@@ -141,6 +153,10 @@ class TestStep:
 
     def optimize(self, loss: Tensor) -> None:
         """Evaluation changes nothing."""
+
+    def optimize_without_loss(self, frame: Frame, y: Nest, y_pred: Nest) -> bool:
+        """Whether it has, and has left the loss's operands for `flush`."""
+        return False
 
     def _measure(self, y: Nest, y_pred: Nest, weights: Nest, masked: bool) -> None:
         simple = (
@@ -162,9 +178,15 @@ class TestStep:
             self.may_queue = simple and y_pred.ndim > 0 and self.objective.can_queue
 
     def flush(self) -> None:
-        losses, rows, queue = self.losses, self.rows, self.queue
-        self.losses, self.rows, self.queue, self.queued_values = [], [], [], 0
+        losses, rows, operands, queue = self.losses, self.rows, self.operands, self.queue
+        self.losses, self.rows, self.operands, self.queue, self.queued_values = [], [], [], [], 0
         with Frame():
+            if operands:
+                # In float64, so that the logs do not show when the queue was flushed.
+                parts = (kernels.concatenate(c, 0) for c in zip(*operands, strict=True))
+                scores, targets = (kernels.cast(part, "float64") for part in parts)
+                mean = self.objective.losses[0]._kerasish_mean(scores, targets)
+                self.compiled.loss_mean.update_state(mean, len(scores))
             if losses:
                 self.compiled.loss_mean.update_state(kernels.stack(losses), as_tensor(rows))
             if queue:
@@ -199,6 +221,11 @@ class TrainStep(TestStep):
         self.sources = [variable.storage for variable in self.variables]
         self.candidates = [v for v in weights if v.trainable]
         self.checked = False
+        has_terms = self.custom_loss or self.custom_terms or self.regularized or self.standing
+        self.is_plain = bool(self.variables) and not has_terms
+        is_known = self.objective.is_built_in and not (self.uses_torch or self.custom_metrics)
+        is_known = is_known and not (self.custom_loss or self.custom_terms or self.standing)
+        self.one_core_rows = most_rows_for_one_core(self.model, weights) if is_known else -1
 
     def _release(self) -> None:
         for variable in self.held_back:
@@ -214,7 +241,7 @@ class TrainStep(TestStep):
 
     def forward(self, frame: Frame, x: Nest) -> Nest:
         if self.compiled.gives_own_memory:
-            return self.model(x)
+            return self.model.__call__(x)
         y_pred = self.model(x) if self.compiled.has_trained else self._first_forward(frame, x)
         if shares_a_weight(self.model, y_pred):  # The metrics read it after the update.
             return nest.map_leaves(tags.private_copy, y_pred)
@@ -249,15 +276,42 @@ class TrainStep(TestStep):
             optimizer.build([v for v in self.candidates if v in trained])
             optimizer.built = True
         self.custom_apply = overrides(optimizer, "apply") or overrides(optimizer, "apply_gradients")
+        self.custom_scale = getattr(optimizer.scale_loss, "__func__", 0) is not Optimizer.scale_loss
 
     def optimize(self, loss: Tensor) -> None:
         if not self.checked:
             self._check_setup()
         guard.check_losses([loss])
         if self.variables:
-            optimizer = self.model.optimizer
-            gradients = kernels.gradients([optimizer.scale_loss(loss)], self.sources)
-            if self.custom_apply:
-                optimizer.apply_gradients(zip(gradients, self.variables, strict=True))
-            else:
-                optimizer._kerasish_apply(gradients, self.variables)
+            self._apply(kernels.gradients([self.model.optimizer.scale_loss(loss)], self.sources))
+
+    def optimize_without_loss(self, frame: Frame, y: Nest, y_pred: Nest) -> bool:
+        """In a small model a loss's kernels take a tenth of the step, unless batches share them."""
+        if not self.is_plain or frame.losses or deferred_checks.get() or shares.current.get():
+            return False
+        if not (kernels.is_tensor(y) and kernels.is_tensor(y_pred)):
+            return False
+        shape = y_pred.shape
+        if shape[:1] != (frame.rows,) or math.prod(shape) > _MOST_SLOPES:
+            return False
+        if (sloped := self.objective.sloped(y, y_pred)) is None:
+            return False
+        if not self.checked:
+            self._check_setup()
+        if self.custom_scale or self.model.optimizer.loss_scale_factor:
+            return False
+        kind, scores, targets = sloped
+        kept = kernels.copy(kernels.stop_gradient(scores))  # They may be a weight's own memory.
+        if (slope := kernels.loss_slope(kind, kept, targets)) is None:
+            return False
+        if self.operands and self.operands[0][0].shape[1:] != kept.shape[1:]:
+            self.flush()
+        self._apply(kernels.gradients([scores], self.sources, [slope]))
+        self.operands.append((kept, targets))
+        return True
+
+    def _apply(self, gradients: Sequence[Tensor | None]) -> None:
+        if self.custom_apply:
+            self.model.optimizer.apply_gradients(zip(gradients, self.variables, strict=True))
+        else:
+            self.model.optimizer._kerasish_apply(gradients, self.variables)

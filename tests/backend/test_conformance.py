@@ -131,6 +131,16 @@ def test_every_declared_kernel_is_covered():
 # Storage.
 
 
+@covers("from_numpy_rows")
+def test_rows_of_an_array(k, rng):
+    array, rows = rng.random((5, 2, 3), "float32"), np.array([4, 0, 4])
+    for is_writable in True, False:
+        array.flags.writeable = is_writable
+        picked = k.to_numpy(k.from_numpy_rows(array, rows))
+        np.testing.assert_array_equal(picked, array[rows], strict=True)
+        assert not np.shares_memory(picked, array)
+
+
 @covers("is_tensor from_numpy to_numpy dtype cast full")
 def test_dtypes(k):
     names = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
@@ -334,7 +344,8 @@ def test_picking(k, rng):
     ]  # fmt: skip
     for key in keys:
         check(k, lambda x, items: k.index(x, tuple(items)), [x, list(key)], x[key])
-    check(k, k.take_rows, [x[0], ids], x[0][ids])
+    for some in ids, rng.integers(0, 3, (40, 30)):
+        check(k, k.take_rows, [x[0], some], x[0][some])
     check(k, k.take_along_axis, [x, ids[None, :1], 2], np.take_along_axis(x, ids[None, :1], 2))
 
 
@@ -401,6 +412,20 @@ def test_conv(k, rng):
         bias = rng.random(8)
         check(k, k.conv, [x, kernel, None, strides, padding, dilation], y)
         check(k, k.conv, [x, kernel, bias, strides, padding, dilation], y + bias)
+
+
+@covers("conv")
+def test_a_large_kernel_in_few_places(k, rng):
+    for sizes, window, strides, dilation in GEOMETRIES:
+        x, kernel = rng.random((2, *sizes, 16)), rng.random((*window, 16, 512))
+        bias = rng.random(512)
+        padding, rank = ((1, 2), (0, 0), (1, 1))[: len(sizes)], len(sizes)
+        for rates in dilation, (1,) * rank:
+            seen = windows_of(np.pad(x, [(0, 0), *padding, (0, 0)]), window, strides, rates)
+            y = np.tensordot(np.moveaxis(seen, rank + 1, -1), kernel, rank + 1)
+            fixed = k.tensor(kernel), k.tensor(bias), strides, padding, rates
+            check(k, lambda x, fixed=fixed: k.conv(x, *fixed), [x], y + bias)
+            assert k.conv(k.tensor(x[:0]), *fixed).shape == y[:0].shape
 
 
 @covers("conv_transpose")
@@ -503,6 +528,13 @@ def test_a_backend_trains_or_says_what_to_use(k):
         k.prepare_training()
     with k.recording(False):
         k.assert_equal(k.stop_gradient(k.source([1.0])), [1.0])
+
+
+@covers("on_one_core")
+def test_one_core_gives_the_same_product(trains, k, rng):
+    x = rng.random((40, 40))
+    with k.on_one_core():
+        check(k, k.matmul, [x, x], x @ x)
 
 
 @covers("gradients recording set_differentiable stop_gradient")

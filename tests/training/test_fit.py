@@ -316,7 +316,7 @@ def test_a_split_that_hides_a_class_warns(data, one_hot):
 
 
 def test_fit_makes_no_second_copy_of_the_array(rng):
-    x, y = floats(rng, 4000, 1000), floats(rng, 4000)
+    x, y = floats(rng, 12000, 1000), floats(rng, 12000)
     model = Sequential([layers.Dense(1)])
     model.compile("adam", "mse")
     model.fit(x[:64], y[:64], verbose=0)

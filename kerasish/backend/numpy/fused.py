@@ -1,7 +1,11 @@
-"""NumPy has no kernel for a whole recurrence or attention, so the general paths run."""
+"""NumPy has no kernel for a whole recurrence, attention or loss, so the general paths run."""
 
 
 def fused_recurrence(*arguments: object) -> None:
+    return None
+
+
+def loss_slope(*arguments: object) -> None:
     return None
 
 

@@ -14,7 +14,7 @@ def prepare_training(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 gradients = lend = leave_loans = branch = history_clock = recorded_at = prepare_training
-scale_and_add = adam_update = rmsprop_update = clear_gradient = prepare_training
+scale_and_add = adam_update = rmsprop_update = clear_gradient = on_one_core = prepare_training
 
 
 def recording(enabled: bool) -> AbstractContextManager[Any]:

@@ -39,6 +39,10 @@ def from_numpy(array: np.ndarray) -> np.ndarray:
     return array
 
 
+def from_numpy_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return array.take(rows, 0)
+
+
 def to_numpy(x: np.ndarray) -> np.ndarray:
     return np.asarray(x)
 

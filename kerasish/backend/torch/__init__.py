@@ -15,5 +15,6 @@ from kerasish.backend.torch.precision import *
 from kerasish.backend.torch.randomness import *
 from kerasish.backend.torch.shaping import *
 from kerasish.backend.torch.storage import *
+from kerasish.backend.torch.threads import on_one_core
 from kerasish.backend.torch.traces import *
 from kerasish.backend.torch.updates import *

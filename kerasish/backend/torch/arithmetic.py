@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any, get_args
 
 import torch
@@ -30,6 +31,8 @@ _TAKE_NO_NUMBER = frozenset(
     {"maximum", "minimum", "logical_and", "logical_or", "logical_xor", "arctan2"}
 )
 _SCATTERS = {"multiply": "prod", "maximum": "amax", "minimum": "amin"}
+_clear_flags: list[tuple[Tensor, Tensor]] = []  # For `all_finite`, which any thread may call.
+needs_gradient = attrgetter("requires_grad")
 
 
 def unary(name: Unary, x: Tensor) -> Tensor:
@@ -111,7 +114,22 @@ def non_finite_count(tensors: Sequence[Tensor]) -> Tensor:
     return found
 
 
+def _on_host(value: float) -> Tensor:
+    with torch.inference_mode(False), _disable_current_modes():
+        return torch.full((), value, dtype=torch.float32, device="cpu")
+
+
 def all_finite(tensors: Sequence[Tensor]) -> bool:
     if len(tensors) == 1 and not tensors[0].ndim:
         return math.isfinite(tensors[0].item())
+    if tensors and tensors[0].is_cpu and not any(map(needs_gradient, tensors)):
+        found, one = _clear_flags.pop() if _clear_flags else (_on_host(0), _on_host(1))
+        try:
+            torch._amp_foreach_non_finite_check_and_unscale_(list(tensors), found, one)
+        except RuntimeError:  # One is broadcast, so the kernel cannot write to it.
+            return not non_finite_count(tensors).item()
+        if found.item():
+            return False
+        _clear_flags.append((found, one))
+        return True
     return not tensors or not non_finite_count(tensors).item()

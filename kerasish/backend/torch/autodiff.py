@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kerasish.backend import allocator
-from kerasish.backend.torch.arithmetic import constant_on
+from kerasish.backend.torch.arithmetic import constant_on, needs_gradient
 
 _ENGINE = torch.autograd.Variable._execution_engine
 
@@ -66,18 +66,12 @@ def gradients(
     differentiable: bool = False,
     periods: Sequence[Sequence[int]] | None = None,
 ) -> Sequence[Tensor | None]:
-    if (
-        upstream is None
-        and periods is None
-        and len(targets) == 1
-        and targets[0].is_cpu
-        and not (keep_history or differentiable)
-    ):
+    if periods is None and len(targets) == 1 and not (keep_history or differentiable):
         # For a small model, the checks in `autograd.grad` cost a tenth of the step.
-        loss = targets[0]
-        if loss.requires_grad and all([source.requires_grad for source in sources]):
-            seed = (constant_on(loss.device, loss.dtype, 1).clone(),)
-            return _ENGINE.run_backward((loss,), seed, False, False, tuple(sources), True, False)
+        y = targets[0]
+        if sources and y.is_cpu and y.requires_grad and all(map(needs_gradient, sources)):
+            seed = upstream[0] if upstream else constant_on(y.device, y.dtype, 1).clone()
+            return _ENGINE.run_backward((y,), (seed,), False, False, tuple(sources), True, False)
     with torch._C.DisableTorchFunctionSubclass(), ExitStack() as stack:
         live = [i for i, target in enumerate(targets) if target.requires_grad]
         wanted = [source for source in sources if source.requires_grad]

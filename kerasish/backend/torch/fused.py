@@ -1,4 +1,4 @@
-"""Kernels for a whole recurrence or attention: oneDNN's, cuDNN's and flash attention."""
+"""Kernels for a whole recurrence, attention or loss: oneDNN's, cuDNN's and flash attention."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from kerasish.backend.fused import Recurrence
+from kerasish.backend.fused import Recurrence, SlopedLoss
+from kerasish.backend.torch.arithmetic import constant_on
 
 _RECURRENCES: dict[str, Any] = {
     "tanh": torch.rnn_tanh,
@@ -16,6 +17,7 @@ _RECURRENCES: dict[str, Any] = {
     "lstm": torch.lstm,
     "gru": torch.gru,
 }
+_FAR_FROM_OVERFLOW = 1e30
 
 
 def _transposed(matrix: Tensor) -> Tensor:
@@ -68,6 +70,21 @@ def fused_recurrence(
     data, *last = _RECURRENCES[kind](packed.data, packed.batch_sizes, by_length, *options)
     outputs, _ = pad_packed_sequence(packed._replace(data=data), True, total_length=x.shape[1])
     return outputs, [state[0, packed.unsorted_indices] for state in last]
+
+
+def loss_slope(kind: SlopedLoss, scores: Tensor, targets: Tensor) -> Tensor | None:
+    count = scores.numel()
+    if not (scores.is_cpu and count) or targets.requires_grad:
+        return None
+    errors = scores.sigmoid().sub_(targets) if kind == "binary" else scores - targets
+    # A NaN or an infinity on either side reaches this sum, which otherwise is near the loss's.
+    size = torch.dot(errors.ravel(), (scores if kind == "binary" else errors).ravel()).item()
+    if not abs(size) < _FAR_FROM_OVERFLOW:
+        return None
+    # In autograd's order, so that the bits are its own.
+    if kind == "binary":
+        return errors.div_(constant_on(scores.device, scores.dtype, count))
+    return errors.mul_(constant_on(scores.device, scores.dtype, 2 / count))
 
 
 def fused_attention(

@@ -1,14 +1,18 @@
 """Neural network kernels. Keras's channels-last is torch's `channels_last` under a permutation."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.interface import Padding, Sizes
 from kerasish.backend.torch import onednn
 from kerasish.backend.torch.shaping import pad
 
 _NO_REDUCTION, _MEAN = 0, 1
+_LARGE_KERNEL = 1 << 13
 # Orders of axes, by the number of spatial ones. `movedim` takes twice as long as `permute`.
 _CHANNELS_FIRST = {2: (0, 3, 1, 2), 3: (0, 4, 1, 2, 3)}
 _CHANNELS_LAST = {2: (0, 2, 3, 1), 3: (0, 2, 3, 4, 1)}
@@ -25,6 +29,29 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear(x, kernel.t(), bias)
 
 
+def _has_few_places(x: Tensor, kernel: Tensor, strides: Sizes, dilation: Sizes) -> bool:
+    """Whether copying the kernel into torch's layout costs more than copying each window of `x`."""
+    if deferred_checks.get() or kernel.numel() < _LARGE_KERNEL or not x.is_cpu:
+        return False
+    if kernel.requires_grad and torch.is_grad_enabled():  # The history would keep the windows.
+        return False
+    *_, channels, filters = kernel.shape
+    is_plain = x.shape[-1] == channels and max(dilation) == 1
+    return is_plain and x.numel() <= 3 * filters * channels * math.prod(strides)
+
+
+def _conv_by_product(
+    x: Tensor, kernel: Tensor, bias: Tensor | None, strides: Sizes, padding: Padding
+) -> Tensor:
+    if any(map(any, padding)):
+        x = pad(x, [(0, 0), *padding, (0, 0)], 0.0)
+    for axis, step in enumerate(strides):
+        x = x.unfold(axis + 1, kernel.shape[axis], step)
+    matrix, kept = kernel.flatten(0, -2), len(strides) + 1
+    y = linear(x.movedim(kept, -1).reshape(-1, matrix.shape[0]), matrix, bias)
+    return y.view(*x.shape[:kept], matrix.shape[1])
+
+
 def conv(
     x: Tensor,
     kernel: Tensor,
@@ -37,8 +64,10 @@ def conv(
     if rank == 1:  # torch has no channels-last layout for one axis.
         wide = x.unsqueeze(1), kernel.unsqueeze(0), bias
         return conv(*wide, (1, *strides), [(0, 0), *padding], (1, *dilation)).squeeze(1)
-    even = [min(pair) for pair in padding]
-    if even != [max(pair) for pair in padding]:
+    if _has_few_places(x, kernel, strides, dilation):
+        return _conv_by_product(x, kernel, bias, strides, padding)
+    even = [*map(min, padding)]
+    if even != [*map(max, padding)]:
         rest = [(a - both, b - both) for (a, b), both in zip(padding, even, strict=True)]
         x = pad(x, [(0, 0), *rest, (0, 0)], 0.0)
     groups = x.shape[-1] // kernel.shape[-2]

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,7 +29,9 @@ def dropout_mask(shape: Sizes, rate: float, dtype: str, seed: int) -> Tensor:
     if current_device().type == "cpu":  # torch's own Bernoulli draw is slow there.
         units = host_random.kept_units(shape, rate, seed).view("uint8")
         if dtype == "float32" and shape:
-            return torch.from_numpy(units * np.float32(1 / (1 - rate)))
+            mask = units.astype("float32")
+            mask *= 1 / (1 - rate)
+            return torch.from_numpy(mask)
         kept = torch.from_numpy(units)
     else:
         kept = random_uniform(shape, "float32", seed) >= rate

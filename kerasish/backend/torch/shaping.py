@@ -6,7 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.interface import Padding, Sizes
+
+_MANY_IDS = 1024
 
 
 def reshape(x: Tensor, shape: Sizes) -> Tensor:
@@ -58,6 +61,10 @@ def pad(x: Tensor, padding: Padding, value: float) -> Tensor:
 
 
 def take_rows(table: Tensor, ids: Tensor) -> Tensor:
+    learns = table.requires_grad and torch.is_grad_enabled()
+    if learns and table.is_cpu and not deferred_checks.get() and ids.numel() >= _MANY_IDS:
+        # Its backward pass sorts the ids and sums each row at once, in half the time.
+        return table.index_select(0, ids.flatten()).view(*ids.shape, table.shape[1])
     return torch.embedding(table, ids)
 
 

@@ -1,5 +1,6 @@
 """Making torch tensors, reading them back, and changing weights."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -19,8 +20,8 @@ _WIDER = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
 TORCH_DTYPES |= {name: TORCH_DTYPES[wider] for name, wider in _WIDER.items()}
 
 
-def is_tensor(x: object) -> bool:
-    return isinstance(x, Tensor)
+# A step asks this dozens of times, and so it runs no Python.
+is_tensor: Callable[[object], bool] = Tensor.__instancecheck__
 
 
 @cache
@@ -46,6 +47,14 @@ def from_numpy(array: np.ndarray) -> Tensor:
             raise ValueError(f"Got the uint64 value {array.max()}, which does not fit in int64.")
         array = array.astype(_WIDER[array.dtype.name])
     x, device = torch.from_numpy(array), current_device()
+    return x if device == _CPU else _sent(x, device)
+
+
+def from_numpy_rows(array: np.ndarray, rows: np.ndarray) -> Tensor:
+    if not array.flags.writeable:  # torch would warn.
+        return from_numpy(array.take(rows, 0))
+    # Unlike NumPy, torch copies with every core, and each waits for memory by itself.
+    x, device = torch.from_numpy(array).index_select(0, torch.from_numpy(rows)), current_device()
     return x if device == _CPU else _sent(x, device)
 
 

@@ -64,7 +64,7 @@ def adam_update(
     try:
         torch._fused_adam_(
             list(weights),
-            [gradient.contiguous() for gradient in gradients],  # The kernel ignores strides.
+            list(map(Tensor.contiguous, gradients)),  # The kernel ignores strides.
             list(slots[0]),
             list(slots[1]),
             list(slots[2]) if len(slots) > 2 else [],
