@@ -10,7 +10,7 @@ from typing import Any
 
 from kerasish import activations, ops
 from kerasish.backend.selection import kernels
-from kerasish.base import sizes
+from kerasish.base import dtypes, sizes
 from kerasish.base.configurable import is_built_in
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.frame import Frame, current_frame
@@ -21,6 +21,7 @@ from kerasish.layers.convolution import Conv, GroupedConv
 from kerasish.layers.depthwise_conv import DepthwiseConv
 from kerasish.layers.global_pooling import GlobalMaxPooling
 from kerasish.layers.pooling import MaxPooling
+from kerasish.tracking.variable import Variable
 
 Calls = dict[Any, Callable[..., Tensor]]
 # Not the sigmoid: a loss treats its result differently, since it knows the logits.
@@ -90,9 +91,24 @@ class PoolBeforeActivation(Rewrite):
             return None
         if first.compute_dtype != pool.compute_dtype:
             return None
+        if frame.training and self._may_move_bias():
+            return {
+                first: lambda x: first.convolution_op(x, first.kernel),
+                pool: lambda x: first._activate(pool.call(x) + first.bias.value),
+            }
         if isinstance(first, Conv):
             return {first: first._convolve, pool: lambda x: first.activation(pool.call(x))}
         return {first: _unchanged, pool: lambda x: first.call(pool.call(x))}
+
+    def _may_move_bias(self) -> bool:
+        """Its gradient is then a sum over the smaller side. 16 bits would round once more."""
+        first, pool = self.layers
+        return (
+            isinstance(first, GroupedConv)
+            and isinstance(first.bias, Variable)
+            and first.data_format == pool.data_format == "channels_last"
+            and first.compute_dtype == first.bias.dtype not in dtypes.HALVES
+        )
 
 
 class FoldedNormalization(Rewrite):
@@ -114,9 +130,9 @@ class FoldedNormalization(Rewrite):
             return None
         last = getattr(first, "data_format", "channels_last") == "channels_last"
         # In 16 bits, the folded kernel and bias would be rounded before they cancel.
-        dtypes = {first.compute_dtype, norm._kerasish_inner_dtype, first.kernel.dtype}
-        dtypes.add(norm.compute_dtype)
-        if not kernels.is_tensor(x) or not x.ndim or len(dtypes) > 1:
+        used = {first.compute_dtype, norm._kerasish_inner_dtype, first.kernel.dtype}
+        used.add(norm.compute_dtype)
+        if not kernels.is_tensor(x) or not x.ndim or len(used) > 1:
             return None
         # It costs a pass over the kernel, and saves three over a result of about the input's size.
         pays = sizes.surely(3 * math.prod(x.shape) > math.prod(first.kernel.shape))

@@ -12,7 +12,7 @@ from kerasish.backend.torch import onednn
 from kerasish.backend.torch.shaping import pad
 
 _NO_REDUCTION, _MEAN = 0, 1
-_LARGE_KERNEL = 1 << 13
+_LARGE_KERNEL, _LARGE_RESULT = 1 << 13, 1 << 16
 # Orders of axes, by the number of spatial ones. `movedim` takes twice as long as `permute`.
 _CHANNELS_FIRST = {2: (0, 3, 1, 2), 3: (0, 4, 1, 2, 3)}
 _CHANNELS_LAST = {2: (0, 2, 3, 1), 3: (0, 2, 3, 4, 1)}
@@ -123,8 +123,17 @@ def batch_norm(
 
 
 def relu_in_place(x: Tensor) -> Tensor:
-    # Changing a view in place makes the backward pass copy its whole base.
-    return x.relu() if x._base is not None else x.relu_()
+    base = x._base
+    if base is None:
+        return x.relu_()
+    # Changing a view in place makes the backward pass copy its base, so the view is taken anew.
+    if not deferred_checks.get() and _LARGE_RESULT <= x.numel() == base.numel():
+        if x.is_contiguous() and base.is_contiguous():
+            return base.relu_().view(x.shape)
+        last = _CHANNELS_LAST.get(base.ndim - 2)
+        if last and base.permute(last).is_set_to(x):
+            return base.relu_().permute(last)
+    return x.relu()
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
