@@ -31,7 +31,7 @@ _SOURCES = {
 
 def _public_names(path: str) -> dict[str, Any]:
     modules = [importlib.import_module(f"kerasish.{source}") for source in _SOURCES[path]]
-    items = (item for module in modules for item in vars(module).items())
+    items = ((name, getattr(module, name)) for module in modules for name in dir(module))
     return {
         name: value
         for name, value in items

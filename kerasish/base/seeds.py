@@ -65,6 +65,9 @@ class Drawn(int):
 Seed: TypeAlias = int | SeedGenerator | None
 _global = SeedGenerator()
 _streams: dict[int, SeedGenerator] = {}
+# Seeds for orders that never change. Unlike the global stream it starts the same in every process,
+# so that a restarted run, and every rank, splits the data in the same way.
+fixed = SeedGenerator(0)
 
 
 def _global_stream() -> SeedGenerator:

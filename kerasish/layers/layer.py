@@ -19,7 +19,7 @@ from kerasish.graph.frame import current_frame, exposed, for_exposed_caller, pla
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling, precision
 from kerasish.layers.keras2 import Keras2Layer
-from kerasish.layers.state import LayerState, StandingLoss, traits_of
+from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, traits_of
 from kerasish.tracking import clock, layer_utils
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import Trackable, descend, survey
@@ -83,7 +83,7 @@ class Layer(Keras2Layer, Trackable, Configurable):
         super().__init_subclass__(**kwargs)
         if not hasattr(cls.build, "tracked"):
             cls.build = building.tracked_build(cls.build)  # type: ignore[method-assign]
-        if "_kerasish_makes_mask" not in vars(cls) and traits_of(cls).users_mask:
+        if "_kerasish_makes_mask" not in vars(cls) and has_users_mask(cls):
             cls._kerasish_makes_mask = True
 
     _kerasish_makes_mask: Any = False  # Whether it may give a mask when it gets none.

@@ -28,13 +28,17 @@ class Traits:
     defines_build: bool
     defines_call: bool
     defines_mask: bool
-    users_mask: bool  # A `compute_mask` of the user's may make a mask out of none.
     states_shape: bool  # `compute_output_shape` was written for this `call`.
     checks_shape: bool  # It is built in too, and so raises a clear error for a bad shape.
 
 
 def _definer(cls: type, method: str) -> type:
     return next(base for base in cls.__mro__ if method in vars(base))
+
+
+def has_users_mask(cls: type) -> bool:
+    """A `compute_mask` of the user's may make a mask out of none."""
+    return not is_built_in(_definer(cls, "compute_mask"))
 
 
 def _read_traits(cls: Any) -> Traits:
@@ -58,7 +62,6 @@ def _read_traits(cls: Any) -> Traits:
         and not hasattr(cls.build, "for_direct_use"),
         defines_call=call is not base and not hasattr(cls.call, "runs_a_graph"),
         defines_mask=mask is not base,
-        users_mask=not is_built_in(mask),
         states_shape=states_shape,
         checks_shape=states_shape and is_built_in(shape),
     )

@@ -27,11 +27,16 @@ from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
 from kerasish.training import inputs, loop, parallel, prediction, runners, steps
 from kerasish.training.compiled import Compiled, compiled_of, offering_its_result
-from kerasish.training.jit import Jit
 from kerasish.training.objective import Objective
 
 Verbose = int | str
 Callbacks = Sequence[Callback] | None
+
+
+def _new_jit() -> Any:
+    from kerasish.training.jit import Jit  # Late, since most runs compile nothing.
+
+    return Jit()
 
 
 @family.register
@@ -101,7 +106,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
             if not steps.overrides(self, "train_step"):
                 objective.bind(graph.outputs)  # So that a wrong name or count fails here.
         self.optimizer, self.loss = optimizer, no_dependency(loss)
-        self._kerasish_compiled = Compiled(self, objective, Jit() if compiles else None)
+        self._kerasish_compiled = Compiled(self, objective, _new_jit() if compiles else None)
         self._kerasish_compiled_with = dict(
             loss=loss, loss_weights=loss_weights, metrics=metrics, weighted_metrics=weighted_metrics
         )

@@ -1,6 +1,8 @@
 """Keras's utilities."""
 
-from kerasish.base import old_paths
+import typing as _typing
+
+from kerasish.base import lazy, old_paths
 from kerasish.base.registry import (
     custom_object_scope,
     get_custom_objects,
@@ -10,16 +12,18 @@ from kerasish.data.batch import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from kerasish.data.sequence import PyDataset, Sequence
 from kerasish.saving.serialization import deserialize_keras_object, serialize_keras_object
 from kerasish.utils import layer_utils
-from kerasish.utils.directories import image_dataset_from_directory, text_dataset_from_directory
-from kerasish.utils.downloads import get_file
-from kerasish.utils.images import array_to_img, img_to_array, load_img, save_img
 from kerasish.utils.layer_utils import get_source_inputs
 from kerasish.utils.numerical import normalize, pad_sequences, to_categorical
-from kerasish.utils.plotting import model_to_dot, plot_model
 from kerasish.utils.progbar import Progbar
 from kerasish.utils.seeding import set_random_seed
 from kerasish.utils.session import clear_session
-from kerasish.utils.slicing import split_dataset, timeseries_dataset_from_array
+
+if _typing.TYPE_CHECKING:
+    from kerasish.utils.directories import image_dataset_from_directory, text_dataset_from_directory
+    from kerasish.utils.downloads import get_file
+    from kerasish.utils.images import array_to_img, img_to_array, load_img, save_img
+    from kerasish.utils.plotting import model_to_dot, plot_model
+    from kerasish.utils.slicing import split_dataset, timeseries_dataset_from_array
 
 CustomObjectScope = custom_object_scope
 
@@ -34,3 +38,13 @@ __all__ = [
 ]  # fmt: skip
 
 old_paths.serve_old_names(__name__)
+lazy.offer(
+    __name__,
+    {
+        "directories": "image_dataset_from_directory text_dataset_from_directory",
+        "downloads": "get_file",
+        "images": "array_to_img img_to_array load_img save_img",
+        "plotting": "model_to_dot plot_model",
+        "slicing": "split_dataset timeseries_dataset_from_array",
+    },
+)

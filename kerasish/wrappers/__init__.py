@@ -1,7 +1,8 @@
 """Models as scikit-learn estimators. scikit-learn is imported when one is first asked for."""
 
-import importlib as _importlib
 import typing as _typing
+
+from kerasish.base import lazy as _lazy
 
 if _typing.TYPE_CHECKING:
     from kerasish.wrappers import scikit_learn
@@ -9,15 +10,4 @@ if _typing.TYPE_CHECKING:
 
 __all__ = ["SKLearnClassifier", "SKLearnRegressor", "SKLearnTransformer"]
 
-if not _typing.TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name == "scikit_learn":
-            return _importlib.import_module(f"{__name__}.{name}")
-        if name in __all__:
-            return getattr(_importlib.import_module(f"{__name__}.estimators"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "scikit_learn"]
+_lazy.offer(__name__, {"estimators": " ".join(__all__), "scikit_learn": ""})

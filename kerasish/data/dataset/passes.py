@@ -24,9 +24,6 @@ from kerasish.graph.frame import current_frame
 from kerasish.graph.tracing import current_tracer
 from kerasish.tracking.variable import open_tapes, undo_log
 
-# Seeds for orders that never change. Unlike the global stream it starts the same in every process,
-# so that a restarted run, and every rank, splits the data in the same way.
-fixed_seeds = SeedGenerator(0)
 # What belongs to the model call, or the tape, that happens to be open when a pass begins.
 _NOT_INHERITED = (current_frame, current_tracer, open_tapes, undo_log, seeds.stand_ins)
 
@@ -39,7 +36,7 @@ def mix(*numbers: int) -> int:
 
 
 def new_fixed_seed() -> int:
-    return fixed_seeds.next() if seeds.stand_ins.get() is None else seeds.next_seed(None)
+    return seeds.fixed.next() if seeds.stand_ins.get() is None else seeds.next_seed(None)
 
 
 class Shared:
