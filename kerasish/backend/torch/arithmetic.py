@@ -92,6 +92,9 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
 
 
 def extremes(x: Tensor) -> tuple[float, float]:
+    if x.dtype is torch.int64 and x.ndim == 1 and type(x) is Tensor and 0 < x.numel() <= 256:
+        values = x.tolist()  # For a batch's labels, that is faster than a kernel.
+        return min(values), max(values)
     least, greatest = torch.aminmax(x.detach())
     return least.item(), greatest.item()
 
