@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_map
 
 from kerasish.backend.compiling import Program
 from kerasish.backend.torch.arithmetic import non_finite_count
@@ -144,10 +145,18 @@ def _captures_as_inputs(module: Any, given: int) -> tuple[list[Tensor], list[Ten
     return [tensor for _, tensor in inputs.values()], literals
 
 
+def _opaque(name: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """An operator with the arguments of torch's `name`, which Inductor can only call."""
+    schema = "(" + str(getattr(_aten, name).default._schema).partition("(")[2]
+    operator = torch.library.custom_op(f"kerasish::{name}", run, mutates_args=(), schema=schema)
+    operator.register_fake(fake)
+    return getattr(torch.ops.kerasish, name).default
+
+
 @cache
 def _guarded_lstm(name: str) -> Any:
-    """oneDNN's LSTM kernels as operators that Inductor cannot misuse. They ignore strides, and
-    keep what the backward pass needs only while torch records history.
+    """oneDNN's LSTM kernels ignore strides, and keep what the backward pass needs only while
+    torch records history.
     """
     kernel = getattr(_aten, name).default
 
@@ -155,20 +164,38 @@ def _guarded_lstm(name: str) -> Any:
     def run(*args: Any) -> Any:
         return kernel(*(x.detach().contiguous() if is_tensor(x) else x for x in args))
 
-    schema = "(" + str(kernel._schema).partition("(")[2]
-    operator = torch.library.custom_op(f"kerasish::{name}", run, mutates_args=(), schema=schema)
-    operator.register_fake(lambda *args: tuple(map(torch.empty_like, kernel(*args))))
-    return getattr(torch.ops.kerasish, name).default
+    return _opaque(name, run, lambda *args: tuple(map(torch.empty_like, kernel(*args))))
+
+
+@cache
+def _kept_pooling(name: str) -> Any:
+    """On the CPU, Inductor's own max-pooling takes several times as long as torch's."""
+    kernel = getattr(_aten, name).default
+
+    def run(*args: Any) -> Any:
+        # The trace and the run then agree on the strides, whatever the arguments' are.
+        return tree_map(lambda y: y.contiguous(memory_format=torch.channels_last), kernel(*args))
+
+    return _opaque(name, run, run)
+
+
+_REPLACED = {
+    "mkldnn_rnn_layer": _guarded_lstm,
+    "mkldnn_rnn_layer_backward": _guarded_lstm,
+    "max_pool2d_with_indices": _kept_pooling,
+    "max_pool2d_with_indices_backward": _kept_pooling,
+}
 
 
 def _compiled(module: Any, inputs: list[Tensor]) -> Program:
     from torch._inductor.compile_fx import compile_fx
 
-    for name in "mkldnn_rnn_layer", "mkldnn_rnn_layer_backward":
-        for node in module.graph.find_nodes(
-            op="call_function", target=getattr(_aten, name).default
-        ):
-            node.target = _guarded_lstm(name)
+    for name, replacement in _REPLACED.items():
+        target = getattr(_aten, name).default
+        for node in module.graph.find_nodes(op="call_function", target=target):
+            x = node.args[0].meta["val"]
+            if x.is_cpu and (replacement is _guarded_lstm or x.ndim == 4):
+                node.target = replacement(name)
     module.recompile()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
