@@ -33,7 +33,6 @@ from kerasish.tracking.walk import Holding
 _SHARED = ("variable", "table")  # A function has to share these with the object that owns them.
 
 _IN_TABLES = ("DTypePolicy", "FloatDTypePolicy", "SeedGenerator", "__bytes__", "__tuple__")
-_MOST_UNKNOWN = 2**24  # A table lists each of its ids for unknown tokens.
 
 
 @dataclass(frozen=True)
@@ -90,8 +89,8 @@ def _table(class_name: str, config: Config) -> Any:
     for entry in registry.entries_in(config):
         if entry["class_name"] not in _IN_TABLES:
             raise ValueError(f"a {class_name} cannot hold a {entry['class_name']}")
-    if "*" in config or config.get("num_oov_indices", 0) > _MOST_UNKNOWN:
-        raise ValueError(f"a {class_name} has unnamed arguments, or num_oov_indices over 2**24")
+    if "*" in config:
+        raise ValueError(f"a {class_name} has unnamed arguments")
     return cls.from_config(config)
 
 

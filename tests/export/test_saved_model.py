@@ -355,7 +355,7 @@ def edited(source, target, change):
         ("aten.tanh.default", "python", "allowed list"),
         ('"name": "lookup"', '"name": "print"', "allowed list"),
         ('"class_name": "StringLookup"', '"class_name": "Lambda"', "not a lookup layer"),
-        ('"num_oov_indices": 1', '"num_oov_indices": 20000000', "num_oov_indices over"),
+        ('"num_oov_indices": 1', '"num_oov_indices": 20000000', "num_oov_indices=20000000"),
         (
             '"mask_token": null',
             '"mask_token": {"class_name": "Dense", "config": {}}',

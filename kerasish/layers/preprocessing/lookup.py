@@ -23,6 +23,8 @@ from kerasish.layers.preprocessing.vocabulary_file import read_tokens
 
 __all__ = ["IntegerLookup", "StringLookup"]
 
+_MOST_UNKNOWN = 2**24  # The table lists each of these ids, and a file may ask for any number.
+
 
 class Lookup(Encoder, adapting.HasAdaptedState):
     """Ids run: the mask token's (in "int" mode), those for unknown tokens, the vocabulary's.
@@ -55,6 +57,9 @@ class Lookup(Encoder, adapting.HasAdaptedState):
     ) -> None:
         super().__init__(output_mode, (*MODES, "tf_idf"), sparse, **kwargs)
         self.num_oov_indices = checks.integer(self, "num_oov_indices", num_oov_indices, least=0)
+        if self.num_oov_indices > _MOST_UNKNOWN:
+            fix = "For more buckets, use Hashing."
+            raise checks.refuse(self, "num_oov_indices", num_oov_indices, "at most 2**24", fix)
         self.mask_token, self.oov_token = (
             None if token is None else self._tokens_in([token]).item()
             for token in (mask_token, oov_token)

@@ -332,3 +332,9 @@ def test_hashing_names_the_extra_that_it_needs(monkeypatch):
     with pytest.raises(ImportError, match=r"kerasish\[hashing\]"):
         Hashing(3)(["a"])
     assert StringLookup(vocabulary=["a"], num_oov_indices=2)(["a"]).tolist() == [2]
+
+
+def test_a_config_cannot_ask_for_a_vast_table():
+    config = layers.IntegerLookup(vocabulary=[3]).get_config() | {"num_oov_indices": 10**12}
+    with pytest.raises(ValueError, match=r"num_oov_indices=1000000000000.*at most 2\*\*24"):
+        layers.IntegerLookup.from_config(config)
