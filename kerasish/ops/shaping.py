@@ -169,6 +169,16 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
     return [on_axis(x, axis, part) for part in parts]
 
 
+def _padded_with(x: Tensor, padding: Sequence[tuple[int, int]], value: Any) -> Tensor:
+    if isinstance(value, int | float | np.generic):
+        return kernels.pad(x, padding, np.asarray(value).item())
+    fill = as_tensor(value, kernels.dtype(x))  # A tensor or a variable, which gets its gradient.
+    if math.prod(fill.shape) != 1:
+        raise checks.refuse("pad", "constant_values", value, "one number")
+    is_inside = kernels.pad(kernels.full(tuple(x.shape), True, "bool"), padding, False)
+    return kernels.where(is_inside, kernels.pad(x, padding, 0), kernels.reshape(fill, ()))
+
+
 @op
 @kept_whole("pad")
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = None) -> Tensor:
@@ -180,7 +190,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
     if any(surely(a < 0) or surely(b < 0) for a, b in padding):
         raise checks.refuse("pad", "pad_width", pad_width, "no negative amount")
     if mode == "constant":
-        return kernels.pad(x, padding, np.asarray(constant_values or 0).item())
+        return _padded_with(x, padding, 0 if constant_values is None else constant_values)
     if constant_values is not None:
         raise checks.refuse("pad", "constant_values", constant_values, f"None with mode={mode!r}")
     for axis, pair in enumerate(padding):

@@ -226,3 +226,13 @@ def test_ops_in_a_model_train(rng):
 def test_refusals(backend, name, args, message):
     with pytest.raises((ValueError, IndexError), match=message):
         attrgetter(name)(ops)(*args)
+
+
+def test_pad_fills_with_a_variable_which_gets_its_gradient():
+    x, fill = kerasish.Variable([[1.0, 2.0]]), kerasish.Variable(7.0)
+    with kerasish.GradientTape() as tape:
+        y = ops.pad(x, [(0, 1), (1, 0)], constant_values=fill)
+    assert_close(y, np.pad([[1.0, 2.0]], [(0, 1), (1, 0)], constant_values=7))
+    assert_close(tape.gradient(y, [x, fill]), [np.ones((1, 2)), 4.0])
+    with pytest.raises(ValueError, match="constant_values.*one number"):
+        ops.pad(x, 1, constant_values=[1, 2])
