@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
         applications,
         backend,
         callbacks,
+        config,
         constraints,
         data,
         datasets,
@@ -51,10 +52,10 @@ if _typing.TYPE_CHECKING:
     from kerasish.tracking import Variable
 
 _NAMESPACES = (
-    "activations", "applications", "backend", "callbacks", "constraints", "data", "datasets",
-    "initializers", "layers", "losses", "metrics", "mixed_precision", "models", "ops", "optimizers",
-    "preprocessing", "processes", "random", "regularizers", "saved_model", "saving", "tracking",
-    "utils", "wrappers",
+    "activations", "applications", "backend", "callbacks", "config", "constraints", "data",
+    "datasets", "initializers", "layers", "losses", "metrics", "mixed_precision", "models", "ops",
+    "optimizers", "preprocessing", "processes", "random", "regularizers", "saved_model", "saving",
+    "tracking", "utils", "wrappers",
 )  # fmt: skip
 _HOMES = {
     "Checkpoint": "formats.checkpoint",

@@ -379,3 +379,11 @@ def test_numpy_computes_bfloat16_in_float32_and_says_so(rng):
         assert_close(layer(x), x @ layer.get_weights()[0])
         assert layer.get_config()["dtype"] == "mixed_bfloat16"
         assert layers.Dense(2, dtype="mixed_float16")(x).dtype == "float16"
+
+
+def test_config_sets_the_policy_as_in_keras(keras):
+    assert set(kerasish.config.__all__) <= set(dir(keras.config))
+    for library in keras, kerasish:
+        library.config.set_dtype_policy("mixed_bfloat16")
+        assert library.config.dtype_policy().name == "mixed_bfloat16"
+        assert library.layers.Dense(1).compute_dtype == "bfloat16"

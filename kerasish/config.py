@@ -1,0 +1,16 @@
+"""The settings of a whole process, where Keras 3 has them."""
+
+from kerasish.backend.selection import backend, set_backend
+from kerasish.backend.settings import (
+    epsilon,
+    image_data_format,
+    set_epsilon,
+    set_image_data_format,
+)
+from kerasish.base.dtypes import floatx, set_floatx
+from kerasish.mixed_precision import dtype_policy, set_dtype_policy
+
+__all__ = [
+    "backend", "dtype_policy", "epsilon", "floatx", "image_data_format", "set_backend",
+    "set_dtype_policy", "set_epsilon", "set_floatx", "set_image_data_format",
+]  # fmt: skip
