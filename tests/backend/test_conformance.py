@@ -466,6 +466,18 @@ def test_normalising(k, rng):
     check(k, k.batch_norm, [x[0, :1], None, None, 0.1], (0 * x[0, :1], x[0, 0], 0 * scale), False)
 
 
+@covers("relu_in_place")
+def test_relu_in_place_on_a_view_of_a_large_result(k, rng):
+    x = rng.choice([-1, 1], (16,) * 4) * rng.uniform(0.1, 1, (16,) * 4)
+    views = [
+        (lambda y: k.reshape(y, (256, -1)), x.reshape(256, -1)),
+        (lambda y: k.transpose(y, (0, 2, 3, 1)), x.transpose(0, 2, 3, 1)),
+        (lambda y: k.transpose(y, (0, 3, 2, 1)), x.transpose(0, 3, 2, 1)),
+    ]
+    for view, seen in views:
+        check(k, lambda y, view=view: k.relu_in_place(view(k.copy(y))), [x], seen.clip(0))
+
+
 @covers("relu_in_place softmax log_softmax binary_cross_entropy sparse_cross_entropy")
 def test_activations_and_losses(k, rng):
     x, targets, labels = rng.standard_normal((3, 4)), rng.random((3, 4)), np.array([3, 0, 1])

@@ -176,3 +176,18 @@ gc.collect()
 assert seen() is None
 """
     run_python(script)
+
+
+def test_fitting_arrays_loads_no_pipelines_plots_or_compiler():
+    run_python("""
+        import sys, kerasish
+        kerasish.utils.set_random_seed(0)
+        model = kerasish.Sequential([kerasish.layers.Dense(1)])
+        model.compile("adam", "mse")
+        model.fit([[1.0]], [1.0], verbose=0)
+        late = ["kerasish.data.dataset", "kerasish.utils.plotting", "kerasish.training.jit"]
+        assert not [name for name in [*late, "torch._dynamo"] if name in sys.modules]
+        for namespace in kerasish.data, kerasish.utils:
+            assert set(namespace.__all__) <= set(dir(namespace))
+            assert all(hasattr(namespace, name) for name in namespace.__all__)
+    """)
