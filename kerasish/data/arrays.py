@@ -17,6 +17,8 @@ from kerasish.data.stored import Rows, Stored, is_stored
 
 # Small batches are gathered and converted many at a time, within a size that stays in cache.
 _CHUNK_BYTES = 2 << 20
+# From this size the backend gathers a batch. Below it no thread starts, so the process can fork.
+_LARGE_BATCH_BYTES = 256 << 10
 _MOST_COLUMNS = 100
 
 
@@ -162,7 +164,7 @@ class Arrays:
         wide = dtypes.floatx() == "float64" or (self.keep_float64 and array.itemsize >= 8)
         return np.dtype("float64" if wide else "float32")
 
-    def _chunk(self, array: np.ndarray | Stored, rows: Rows) -> Tensor:
+    def _chunk(self, array: np.ndarray | Stored, rows: Rows, batch_size: int) -> Tensor:
         """Always a copy: a layer that works in place must not reach the user's array."""
         if isinstance(array, Stored):
             array = array[rows]
@@ -176,7 +178,8 @@ class Arrays:
             return kernels.from_numpy(np.array(array[rows], dtype, order="C"))
         # `take` is faster, but would first copy a whole array that is not contiguous.
         is_dense = array.flags.c_contiguous and array.flags.aligned
-        if is_dense and array.dtype == dtype == "float32":
+        is_large = batch_size * array.nbytes >= _LARGE_BATCH_BYTES * len(array)
+        if is_dense and is_large and array.dtype == dtype == "float32":
             return kernels.from_numpy_rows(array, np.array(rows, "int64"))
         picked = array.take(rows, 0) if is_dense else array[rows]
         return kernels.from_numpy(np.asarray(picked, dtype, order="C"))
@@ -208,7 +211,7 @@ class Arrays:
     def _split(self, array: np.ndarray | Stored | None, rows: Rows, sizes: list[int]) -> Sequence:
         if array is None:
             return [None] * len(sizes)
-        chunk = self._chunk(array, rows)
+        chunk = self._chunk(array, rows, sizes[0])
         if text.is_text(chunk):
             return np.split(chunk, np.cumsum(sizes[:-1], dtype=int))
         return kernels.split(chunk, sizes, 0) if len(sizes) > 1 else [chunk]

@@ -105,8 +105,8 @@ def _layout(x: Any) -> tuple:
 
 def _are_unchanged(layer: Any, given: Iterable[Any], prepared: Iterable[Any]) -> bool:
     """Whether later arguments with the layout of these can go to `call` as they are."""
-    # A user's `call` may change a container that it is given, so it gets a copy each time.
-    shares_lists = is_built_in(type(layer)) and not layer._kerasish_wraps_user_code
+    # Any other `call` may change a list or hand it on, so it gets a copy each time.
+    shares_lists = layer._kerasish_only_reads_lists and is_built_in(type(layer))
     return all(
         shares_lists and _are_unchanged(layer, before, after)
         if type(before) in (list, tuple)

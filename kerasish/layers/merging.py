@@ -23,7 +23,7 @@ Masks = Sequence[Tensor | None] | None
 
 
 class Merge(Layer):
-    _kerasish_takes_list = True
+    _kerasish_takes_list = _kerasish_only_reads_lists = True
     _takes_pair = False
     supports_masking = True
 

@@ -273,4 +273,10 @@ class GradientTape:
                 ones = kernels.full(shape, 1, dtype)
                 targets.append(handle)
                 upstream.append(ones if weight is None else ones * plain(as_tensor(weight, dtype)))
+                if tuple(upstream[-1].shape) != shape:
+                    raise ValueError(
+                        "GradientTape: got output_gradients of shape "
+                        f"{tuple(as_tensor(weight).shape)} for a target of shape {shape}, "
+                        "expected one that broadcasts to the target's."
+                    )
         return targets, upstream

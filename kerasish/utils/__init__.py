@@ -2,7 +2,8 @@
 
 import typing as _typing
 
-from kerasish.base import lazy, old_paths
+from kerasish.base import lazy as _lazy
+from kerasish.base import old_paths
 from kerasish.base.registry import (
     custom_object_scope,
     get_custom_objects,
@@ -38,7 +39,7 @@ __all__ = [
 ]  # fmt: skip
 
 old_paths.serve_old_names(__name__)
-lazy.offer(
+_lazy.offer(
     __name__,
     {
         "directories": "image_dataset_from_directory text_dataset_from_directory",

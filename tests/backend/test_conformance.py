@@ -139,6 +139,8 @@ def test_rows_of_an_array(k, rng):
         picked = k.to_numpy(k.from_numpy_rows(array, rows))
         np.testing.assert_array_equal(picked, array[rows], strict=True)
         assert not np.shares_memory(picked, array)
+    mirrored = rng.random((5, 2, 1), "float32")[..., ::-1]  # NumPy calls it contiguous.
+    k.assert_equal(k.from_numpy_rows(mirrored, rows), mirrored[rows])
 
 
 @covers("is_tensor from_numpy to_numpy dtype cast full")

@@ -187,6 +187,7 @@ def test_fitting_arrays_loads_no_pipelines_plots_or_compiler():
         model.fit([[1.0]], [1.0], verbose=0)
         late = ["kerasish.data.dataset", "kerasish.utils.plotting", "kerasish.training.jit"]
         assert not [name for name in [*late, "torch._dynamo"] if name in sys.modules]
+        assert kerasish.utils.plotting.plot_model is kerasish.utils.plot_model
         for namespace in kerasish.data, kerasish.utils:
             assert set(namespace.__all__) <= set(dir(namespace))
             assert all(hasattr(namespace, name) for name in namespace.__all__)

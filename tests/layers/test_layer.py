@@ -271,10 +271,11 @@ def test_a_call_that_changes_its_list_never_reaches_the_callers(rng):
     class Outer(Layer):
         def __init__(self):
             super().__init__()
-            self.last = Last()
+            self.last, self.identity = Last(), layers.Identity()
 
         def call(self, x):
             xs = [x, x]
+            self.identity(xs).append(x)
             return self.last(xs) * len(xs)
 
     outer, x = Outer(), floats(rng, 2, 3)

@@ -231,3 +231,12 @@ def test_backward_through_a_tapes_gradient_warns_in_a_step(is_penalty):
     with pytest.warns(UserWarning, match="second tape") if is_penalty else nullcontext():
         model.fit(np.ones((2, 3)), verbose=0)
     assert model.weights[0].value.grad is not None
+
+
+def test_output_gradients_never_enlarge_the_target():
+    v = Variable(np.ones((3, 1), "float32"))
+    with GradientTape(persistent=True) as tape:
+        y = v * 2
+    with pytest.raises(ValueError, match=r"output_gradients of shape \(3,\).*shape \(3, 1\)"):
+        tape.gradient(y, v, output_gradients=np.array([1.0, 0.0, 0.0]))
+    assert_close(tape.gradient(y, v, output_gradients=3.0), np.full((3, 1), 6.0))

@@ -379,3 +379,11 @@ def test_predict_on_a_few_rows_is_predict_through_the_loop(backend, dtype, wante
         np.testing.assert_array_equal(array, looped[name], strict=True)
     quick["table"] += 1
     assert model.table.numpy().tolist() == [1, 1, 1] and np.array_equal(x, given)
+
+
+def test_large_shuffled_batches_keep_each_row_with_its_target(rng):
+    x = floats(rng, 100, 4096)
+    model = Sequential([Input((4096,)), layers.Dense(1, kernel_initializer="zeros")])
+    model.layers[0].kernel.assign(np.eye(4096, 1))
+    model.compile(kerasish.optimizers.SGD(0.0), "mse")
+    assert model.fit(x, x[:, 0], verbose=0).history["loss"] == [0.0]

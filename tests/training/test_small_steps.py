@@ -1,5 +1,6 @@
 """Which steps run on one core, and that nothing else does."""
 
+import os
 import threading
 from unittest import mock
 
@@ -12,7 +13,7 @@ from kerasish import Input, Model, Sequential, layers
 from kerasish.backend.selection import kernels
 from kerasish.backend.torch import threads
 from kerasish.callbacks import LambdaCallback
-from tests.support import floats
+from tests.support import floats, run_python
 
 pytestmark = pytest.mark.skipif(not threads._thread_setter(), reason="needs torch's OpenMP")
 
@@ -97,3 +98,21 @@ def test_callbacks_new_threads_and_what_follows_an_error_keep_every_core(rng):
         model.fit(x, np.full(8, np.nan), verbose=0)
     note()
     assert seen == [2, 2, 2]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_process_can_fork_after_a_small_fit():
+    """OpenMP hangs in a child once the parent has started its threads."""
+    script = """
+        import os, signal, numpy as np, kerasish
+        x = np.random.rand(2000, 64).astype("float32")
+        model = kerasish.Sequential([kerasish.Input((64,)), kerasish.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(x, x[:, 0], verbose=0)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            model.fit(x, x[:, 0], verbose=0)
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    run_python(script, OMP_NUM_THREADS="2", KERASISH_DEVICE="cpu", CUDA_VISIBLE_DEVICES="")

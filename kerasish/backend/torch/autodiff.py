@@ -71,7 +71,9 @@ def gradients(
         y = targets[0]
         if sources and y.is_cpu and y.requires_grad and all(map(needs_gradient, sources)):
             seed = upstream[0] if upstream else constant_on(y.device, y.dtype, 1).clone()
-            return _ENGINE.run_backward((y,), (seed,), False, False, tuple(sources), True, False)
+            if seed.shape == y.shape:  # The engine would sum a larger one down.
+                wrt = tuple(sources)
+                return _ENGINE.run_backward((y,), (seed,), False, False, wrt, True, False)
     with torch._C.DisableTorchFunctionSubclass(), ExitStack() as stack:
         live = [i for i, target in enumerate(targets) if target.requires_grad]
         wanted = [source for source in sources if source.requires_grad]

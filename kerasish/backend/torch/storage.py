@@ -51,7 +51,8 @@ def from_numpy(array: np.ndarray) -> Tensor:
 
 
 def from_numpy_rows(array: np.ndarray, rows: np.ndarray) -> Tensor:
-    if not array.flags.writeable:  # torch would warn.
+    # torch warns of the one, and refuses the other even on an axis of size 1.
+    if not array.flags.writeable or any(step < 0 or step % 4 for step in array.strides):
         return from_numpy(array.take(rows, 0))
     # Unlike NumPy, torch copies with every core, and each waits for memory by itself.
     x, device = torch.from_numpy(array).index_select(0, torch.from_numpy(rows)), current_device()
