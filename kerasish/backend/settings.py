@@ -31,4 +31,6 @@ def set_image_data_format(data_format: str) -> None:
 def resolve_data_format(owner: object, data_format: str | None) -> str:
     if data_format is None:
         return _image_data_format
+    if data_format in DATA_FORMATS:
+        return data_format
     return checks.choice(owner, "data_format", data_format, DATA_FORMATS)

@@ -70,10 +70,11 @@ def sparse_labels(
     """
     labels, wanted = as_tensor(y_true), list(y_pred.shape)
     classes = wanted.pop(axis)
-    with_unit_axis = list(y_pred.shape)
-    with_unit_axis[axis] = 1
-    if list(labels.shape) in ([*wanted, 1], with_unit_axis):
-        labels = kernels.reshape(labels, tuple(wanted))
+    if labels.ndim == y_pred.ndim:
+        with_unit_axis = list(y_pred.shape)
+        with_unit_axis[axis] = 1
+        if list(labels.shape) in ([*wanted, 1], with_unit_axis):
+            labels = kernels.reshape(labels, tuple(wanted))
     if list(labels.shape) != wanted:
         raise ValueError(
             f"{describe(owner)}: got labels of shape {tuple(labels.shape)} for outputs of shape "

@@ -24,6 +24,7 @@ from kerasish.layers.pooling import MaxPooling
 from kerasish.tracking.variable import Variable
 
 Calls = dict[Any, Callable[..., Tensor]]
+_SMALL = 1 << 13
 # Not the sigmoid: a loss treats its result differently, since it knows the logits.
 _MONOTONE = {
     getattr(activations, name) for name in ("relu", "relu6", "leaky_relu", "elu", "selu", "tanh")
@@ -82,7 +83,9 @@ class PoolBeforeActivation(Rewrite):
         )
 
     def other_calls(self, frame: Frame, *args: Any, **kwargs: Any) -> Calls | None:
-        first, pool = self.layers
+        (first, pool), shape = self.layers, getattr(args[0], "shape", ())
+        if not shape or (sizes.surely(shape[0] == 1) and sizes.surely(math.prod(shape) < _SMALL)):
+            return None  # For one small sample, arranging it takes longer than it saves.
         if isinstance(first, ReLU):
             is_monotone = not first.threshold and first.negative_slope >= 0
         else:

@@ -115,6 +115,8 @@ def is_several(numbers: Any) -> bool:
 
 def sizes(shape: Any) -> tuple[int, ...]:
     """One int or several, which may be scalar tensors."""
+    if type(shape) is tuple and {*map(type, shape)} <= {int}:
+        return shape
     items = shape if is_several(shape) else [shape]
     if any(size is None for size in items):
         raise ValueError(f"Got the shape {tuple(items)}. Use -1 for a size that is not known.")

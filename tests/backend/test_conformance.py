@@ -427,6 +427,8 @@ def test_a_large_kernel_in_few_places(k, rng):
             y = np.tensordot(np.moveaxis(seen, rank + 1, -1), kernel, rank + 1)
             fixed = k.tensor(kernel), k.tensor(bias), strides, padding, rates
             check(k, lambda x, fixed=fixed: k.conv(x, *fixed), [x], y + bias)
+            narrow = k.tensor(kernel[..., :2]), None, *fixed[2:]  # One row takes that way too.
+            check(k, lambda x, narrow=narrow: k.conv(x, *narrow), [x[:1]], y[:1, ..., :2])
             assert k.conv(k.tensor(x[:0]), *fixed).shape == y[:0].shape
 
 

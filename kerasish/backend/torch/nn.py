@@ -30,14 +30,18 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _has_few_places(x: Tensor, kernel: Tensor, strides: Sizes, dilation: Sizes) -> bool:
-    """Whether copying the kernel into torch's layout costs more than copying each window of `x`."""
-    if deferred_checks.get() or kernel.numel() < _LARGE_KERNEL or not x.is_cpu:
+    """Whether copying each window of `x` costs less than going over to torch's layouts."""
+    if deferred_checks.get() or not x.is_cpu:
         return False
     if kernel.requires_grad and torch.is_grad_enabled():  # The history would keep the windows.
         return False
-    *_, channels, filters = kernel.shape
-    is_plain = x.shape[-1] == channels and max(dilation) == 1
-    return is_plain and x.numel() <= 3 * filters * channels * math.prod(strides)
+    *window, channels, _ = kernel.shape
+    if x.shape[-1] != channels or max(dilation) > 1:
+        return False
+    copied = x.numel() * math.prod(window) // math.prod(strides)
+    if x.shape[0] == 1 and copied < _LARGE_RESULT:
+        return True
+    return kernel.numel() >= _LARGE_KERNEL and copied <= 3 * kernel.numel()
 
 
 def _conv_by_product(
