@@ -60,25 +60,28 @@ def main() -> None:
     compileall.compile_dir(kerasish.__path__[0], quiet=1)  # As installing it does.
     keras = [peer for peer, package in PEERS.items() if importlib.util.find_spec(package)]
     runners = ["kerasish", "kerasish-jit", "torch-loop", *keras]
-    rate, times, ratios = matrix_rate(), [], []
+    rate, times, ratios, own_rates = 0.0, [], [], []
     for name in args.workloads.split(","):
+        rate = max(rate, matrix_rate())  # At several times, since other work may slow one down.
         results = measure(runners, name, args.rounds)
         step = {runner: result["step_ms"] for runner, result in results.items()}
         ours, loop = results["kerasish"], results["torch-loop"]
         best, peer = min(step["kerasish"], step["kerasish-jit"]), min(runners[2:], key=step.get)
         predict = min((results[one]["predict_one_ms"] for one in keras), default=float("nan"))
         times.append([name, *(f"{step[runner]:.3g}" for runner in runners)])
+        own_rates.append(operations_in_a_step(WORKLOADS[name]) / (best / 1e3))
         ratios.append(
             [
                 name,
                 f"{ours['step_ms'] / loop['step_ms']:.2f}",
                 f"{best / step[peer]:.2f} ({peer})",
-                f"{operations_in_a_step(WORKLOADS[name]) / (best / 1e3) / rate:.0%}",
                 f"{ours['first_epoch_s'] / loop['first_epoch_s']:.2f}",
                 f"{ours['predict_one_ms'] / loop['predict_one_ms']:.2f}",
                 f"{ours['predict_one_ms'] / predict:.3f}",
             ]
         )
+    for row, own_rate in zip(ratios, own_rates, strict=True):
+        row.insert(3, f"{own_rate / rate:.0%}")
     print(f"Matrix-multiply rate: {rate / 1e9:.0f} GFLOP/s\n")
     print_table(["ms a step", *runners], times)
     print_table(

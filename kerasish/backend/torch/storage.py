@@ -55,8 +55,11 @@ def from_numpy_rows(array: np.ndarray, rows: np.ndarray) -> Tensor:
     if not array.flags.writeable or any(step < 0 or step % 4 for step in array.strides):
         return from_numpy(array.take(rows, 0))
     # Unlike NumPy, torch copies with every core, and each waits for memory by itself.
-    x, device = torch.from_numpy(array).index_select(0, torch.from_numpy(rows)), current_device()
-    return x if device == _CPU else _sent(x, device)
+    # The memory is NumPy's, since glibc seldom reuses an aligned block such as torch asks for.
+    picked = np.empty((len(rows), *array.shape[1:]), array.dtype)
+    source, out = torch.from_numpy(array), torch.from_numpy(picked)
+    torch.index_select(source, 0, torch.from_numpy(rows), out=out)
+    return from_numpy(picked)
 
 
 def to_numpy(x: Tensor) -> np.ndarray:
