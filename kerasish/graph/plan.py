@@ -79,7 +79,7 @@ def _form(node: Node) -> Literal["spread", "listed", None]:
     return "listed" if type(first) is list and all(map(is_symbol, first)) and not others else None
 
 
-def _runs_users_code(operation: Any) -> bool:
+def runs_users_code(operation: Any) -> bool:
     return not is_built_in(type(operation)) or getattr(
         operation, "_kerasish_wraps_user_code", False
     )
@@ -115,7 +115,7 @@ class Plan:
             step.frees = [slot for slot in set(step.reads) if slot not in needed]
             needed.update(step.reads)
             # `x += 1` in a user's layer is in place on torch, and would reach other branches.
-            if _runs_users_code(step.operation):
+            if runs_users_code(step.operation):
                 step.copies = [slot for slot in step.reads if self.uses[slot] > 1]
 
     def run(self, inputs: list[Any]) -> list[Any]:

@@ -26,10 +26,10 @@ def at_once(model: Any, x: Any, most_rows: float) -> Nest | None:
     if type(x) is not np.ndarray or not (x.ndim and x.size) or len(x) > most_rows:
         return None
     dtype = x.dtype
-    if dtype is _FLOAT32 or dtype is _FLOAT64:
+    if dtype in (_FLOAT32, _FLOAT64):
         if dtypes.floatx() == "float64":
             return None
-        if dtype is _FLOAT64 and not model._kerasish_data_needs()[2]:
+        if dtype.itemsize == 8 and not model._kerasish_data_needs()[2]:
             x = x.astype(_FLOAT32)
     elif dtype not in _AS_THEY_ARE:
         return None

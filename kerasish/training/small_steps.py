@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from kerasish.base.configurable import is_built_in
+from kerasish.graph.plan import runs_users_code
 from kerasish.graph.symbol import symbols_in
 from kerasish.layers.layer import layers_in
 from kerasish.tracking.variable import Variable
@@ -21,9 +21,8 @@ def _widest_row(model: Any) -> int | None:
     if model._kerasish_graph is None or not model._kerasish_graph.strict:
         return None
     widths, layers = [1], layers_in(model)
-    for layer in layers:
-        if not is_built_in(type(layer)) or layer._kerasish_wraps_user_code:
-            return None
+    if any(map(runs_users_code, layers)):
+        return None
     for graph in (layer._kerasish_graph for layer in layers if hasattr(layer, "_kerasish_graph")):
         if graph is None:
             return None

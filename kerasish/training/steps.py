@@ -221,10 +221,10 @@ class TrainStep(TestStep):
         self.sources = [variable.storage for variable in self.variables]
         self.candidates = [v for v in weights if v.trainable]
         self.checked = False
-        has_terms = self.custom_loss or self.custom_terms or self.regularized or self.standing
-        self.is_plain = bool(self.variables) and not has_terms
-        is_known = self.objective.is_built_in and not (self.uses_torch or self.custom_metrics)
-        is_known = is_known and not (self.custom_loss or self.custom_terms or self.standing)
+        has_users_terms = self.custom_loss or self.custom_terms or self.standing
+        self.is_plain = bool(self.variables) and not (has_users_terms or self.regularized)
+        runs_users_code = has_users_terms or self.uses_torch or self.custom_metrics
+        is_known = self.objective.is_built_in and not runs_users_code
         self.one_core_rows = most_rows_for_one_core(self.model, weights) if is_known else -1
 
     def _release(self) -> None:

@@ -117,16 +117,16 @@ def non_finite_count(tensors: Sequence[Tensor]) -> Tensor:
     return found
 
 
-def _on_host(value: float) -> Tensor:
-    with torch.inference_mode(False), _disable_current_modes():
-        return torch.full((), value, dtype=torch.float32, device="cpu")
+def _new_flag(device: torch.device) -> tuple[Tensor, Tensor]:
+    """A 0 of its own, since the kernel writes to it, and the 1 that it multiplies by."""
+    return constant_on.__wrapped__(device, torch.float32, 0), constant_on(device, torch.float32, 1)
 
 
 def all_finite(tensors: Sequence[Tensor]) -> bool:
     if len(tensors) == 1 and not tensors[0].ndim:
         return math.isfinite(tensors[0].item())
     if tensors and tensors[0].is_cpu and not any(map(needs_gradient, tensors)):
-        found, one = _clear_flags.pop() if _clear_flags else (_on_host(0), _on_host(1))
+        found, one = _clear_flags.pop() if _clear_flags else _new_flag(tensors[0].device)
         try:
             torch._amp_foreach_non_finite_check_and_unscale_(list(tensors), found, one)
         except RuntimeError:  # One is broadcast, so the kernel cannot write to it.
