@@ -15,7 +15,7 @@ _family = registry.Family("constraint", "keras.constraints")
 get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
 
 
-class Constraint(Configurable):
+class Constraint(Configurable, built_in=True):
     """Subclasses define `__call__(w)`, which returns the weight's new value."""
 
     def __call__(self, w: Tensor) -> Tensor:
@@ -23,13 +23,13 @@ class Constraint(Configurable):
 
 
 @_family.register
-class NonNeg(Constraint):
+class NonNeg(Constraint, built_in=True):
     def __call__(self, w: Tensor) -> Tensor:
         return ops.relu(w)
 
 
 @_family.register
-class MinMaxNorm(Constraint):
+class MinMaxNorm(Constraint, built_in=True):
     """Moves each norm along `axis` into the bounds, or the fraction `rate` of the way there."""
 
     def __init__(
@@ -50,13 +50,13 @@ class MinMaxNorm(Constraint):
 
 
 @_family.register
-class MaxNorm(MinMaxNorm):
+class MaxNorm(MinMaxNorm, built_in=True):
     def __init__(self, max_value: float = 2, axis: Axes = 0) -> None:
         super().__init__(0.0, max_value, axis=axis)
 
 
 @_family.register
-class UnitNorm(MinMaxNorm):
+class UnitNorm(MinMaxNorm, built_in=True):
     def __init__(self, axis: Axes = 0) -> None:
         super().__init__(1.0, 1.0, axis=axis)
 

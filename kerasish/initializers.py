@@ -29,7 +29,7 @@ get, serialize, deserialize = _family.get, registry.serialize, _family.deseriali
 _TRUNCATED_DEVIATION = 0.87962566103423978
 
 
-class Initializer(Configurable):
+class Initializer(Configurable, built_in=True):
     """Subclasses define `__call__(shape, dtype=None)`."""
 
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
@@ -37,7 +37,7 @@ class Initializer(Configurable):
 
 
 @_family.register
-class Constant(Initializer):
+class Constant(Initializer, built_in=True):
     """`value` everywhere. An array is broadcast."""
 
     def __init__(self, value: Any = 0.0) -> None:
@@ -48,13 +48,13 @@ class Constant(Initializer):
 
 
 @_family.register
-class Zeros(Initializer):
+class Zeros(Initializer, built_in=True):
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
         return ops.zeros(shape, dtype)
 
 
 @_family.register
-class Ones(Initializer):
+class Ones(Initializer, built_in=True):
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
         return ops.ones(shape, dtype)
 
@@ -87,7 +87,7 @@ def _draw(
 
 
 @_family.register
-class RandomUniform(Initializer):
+class RandomUniform(Initializer, built_in=True):
     def __init__(self, minval: float = -0.05, maxval: float = 0.05, seed: Seed = None) -> None:
         self.minval, self.maxval = _real(self, "minval", minval), _real(self, "maxval", maxval)
         self.seed = _checked_seed(self, seed)
@@ -97,7 +97,7 @@ class RandomUniform(Initializer):
 
 
 @_family.register
-class RandomNormal(Initializer):
+class RandomNormal(Initializer, built_in=True):
     _distribution = "normal"
 
     def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: Seed = None) -> None:
@@ -109,14 +109,14 @@ class RandomNormal(Initializer):
 
 
 @_family.register
-class TruncatedNormal(RandomNormal):
+class TruncatedNormal(RandomNormal, built_in=True):
     """A normal whose draws beyond two standard deviations are made again."""
 
     _distribution = "truncated_normal"
 
 
 @_family.register
-class VarianceScaling(Initializer):
+class VarianceScaling(Initializer, built_in=True):
     """Draws with variance `scale / n`, where `mode` says whether `n` counts inputs or outputs.
 
     By default the last axis has the outputs, the one before it the inputs, and the others are a
@@ -164,7 +164,7 @@ class VarianceScaling(Initializer):
         return _draw(self.distribution, shape, deviation, 0.0, dtype, self.seed)
 
 
-class _Preset(VarianceScaling):
+class _Preset(VarianceScaling, built_in=True):
     _settings: tuple[float, str, str]
 
     def __init__(
@@ -177,37 +177,37 @@ class _Preset(VarianceScaling):
 
 
 @_family.register
-class GlorotUniform(_Preset):
+class GlorotUniform(_Preset, built_in=True):
     _settings = 1.0, "fan_avg", "uniform"
 
 
 @_family.register
-class GlorotNormal(_Preset):
+class GlorotNormal(_Preset, built_in=True):
     _settings = 1.0, "fan_avg", "truncated_normal"
 
 
 @_family.register
-class HeUniform(_Preset):
+class HeUniform(_Preset, built_in=True):
     _settings = 2.0, "fan_in", "uniform"
 
 
 @_family.register
-class HeNormal(_Preset):
+class HeNormal(_Preset, built_in=True):
     _settings = 2.0, "fan_in", "truncated_normal"
 
 
 @_family.register
-class LecunUniform(_Preset):
+class LecunUniform(_Preset, built_in=True):
     _settings = 1.0, "fan_in", "uniform"
 
 
 @_family.register
-class LecunNormal(_Preset):
+class LecunNormal(_Preset, built_in=True):
     _settings = 1.0, "fan_in", "truncated_normal"
 
 
 @_family.register
-class Orthogonal(Initializer):
+class Orthogonal(Initializer, built_in=True):
     """`gain` times a matrix with orthonormal rows or columns. All axes but the last are rows."""
 
     def __init__(self, gain: float = 1.0, seed: Seed = None) -> None:
@@ -225,7 +225,7 @@ class Orthogonal(Initializer):
 
 
 @_family.register
-class Identity(Initializer):
+class Identity(Initializer, built_in=True):
     """`gain` on the diagonal of a matrix."""
 
     def __init__(self, gain: float = 1.0) -> None:

@@ -1,6 +1,6 @@
 """For the parts of a script that should differ between the processes that `torchrun` starts."""
 
 from kerasish.base.ranks import alone, count, rank
-from kerasish.training.dividing import always_divide
+from kerasish.distribution.dividing import always_divide
 
 __all__ = ["alone", "always_divide", "count", "rank"]

@@ -10,15 +10,15 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.backend import shares
+from kerasish.backend.checks import check
 from kerasish.backend.convert import as_float, as_tensor
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.seeds import Seed, SeedGenerator, next_seed
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import DType, Shape, Tensor
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
-from kerasish.graph.probing import is_rehearsal
 from kerasish.graph.tracing import draw, is_tracing
 from kerasish.ops.arguments import along, on_axis, one_size, sizes
 
@@ -81,12 +81,12 @@ def randint(
     unfit = (
         (high - low <= 0) | (high <= low) | (low < least) | (high - 1 > min(greatest, 2**63 - 1))
     )
-    if require := deferred_checks.get():
-        require(~unfit, f"randint: expected minval < maxval, with all between fitting in {dtype}.")
-    elif not is_rehearsal() and ops.any(unfit):
-        raise ValueError(
-            f"randint: got minval={minval} and maxval={maxval}, expected minval < maxval, with "
-            f"every value between them fitting in {dtype}."
+    expected = f"expected minval < maxval, with every value between them fitting in {dtype}."
+    if not is_dry_run():
+        check(
+            ~unfit,
+            f"randint: {expected}",
+            lambda: ValueError(f"randint: got minval={minval} and maxval={maxval}, {expected}"),
         )
     draws = draw("random_uniform", sizes(shape), "float64", seed=seed)
     offsets = ops.minimum(ops.cast(ops.multiply(draws, high - low), "int64"), high - low - 1)
@@ -105,10 +105,7 @@ def categorical(logits: Any, num_samples: int, dtype: DType = "int32", seed: See
     count, classes = logits.shape
     totals = ops.cumsum(kernels.softmax(kernels.stop_gradient(logits), 1), 1)
     fault = "categorical: got a row of logits with a NaN, with inf or all -inf."
-    if require := deferred_checks.get():
-        require(ops.isfinite(totals), fault)
-    elif not ops.all(ops.isfinite(totals)):
-        raise ValueError(fault)
+    check(ops.isfinite(totals), fault)
     # Row `i`'s cumulative probabilities are moved to run from `i` to `i + 1`: one search does all.
     rows = ops.arange(count, dtype="float64")[:, None]
     edges = ops.ravel(totals / totals[:, -1:] + rows)

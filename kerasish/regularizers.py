@@ -14,7 +14,7 @@ _family = registry.Family("regularizer", "keras.regularizers")
 get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
 
 
-class Regularizer(Configurable):
+class Regularizer(Configurable, built_in=True):
     """Subclasses define `__call__(x)`, which returns a scalar."""
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -22,7 +22,7 @@ class Regularizer(Configurable):
 
 
 @_family.register
-class L1L2(Regularizer):
+class L1L2(Regularizer, built_in=True):
     """`l1 * sum(abs(x)) + l2 * sum(x ** 2)`."""
 
     def __init__(self, l1: float | None = 0.0, l2: float | None = 0.0) -> None:
@@ -36,19 +36,19 @@ class L1L2(Regularizer):
 
 
 @_family.register
-class L1(L1L2):
+class L1(L1L2, built_in=True):
     def __init__(self, l1: float = 0.01) -> None:
         super().__init__(l1=l1)
 
 
 @_family.register
-class L2(L1L2):
+class L2(L1L2, built_in=True):
     def __init__(self, l2: float = 0.01) -> None:
         super().__init__(l2=l2)
 
 
 @_family.register
-class OrthogonalRegularizer(Regularizer):
+class OrthogonalRegularizer(Regularizer, built_in=True):
     """Penalises the cosines between a matrix's rows, or between its columns."""
 
     def __init__(self, factor: float = 0.01, mode: str = "rows") -> None:

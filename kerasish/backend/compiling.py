@@ -14,7 +14,7 @@ Program = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 class Compiling(Protocol):
     """Part of `interface.Backend`."""
 
-    def is_queued(self, x: Tensor) -> bool:
+    def is_asynchronous(self, x: Tensor) -> bool:
         """Whether reading `x` would wait for a device."""
 
     def finite_flag(self, tensors: Sequence[Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.deferred import deferred_checks
+from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, sizes
 from kerasish.base.types import DType, Tensor
@@ -100,10 +100,10 @@ def cast_if_exact(x: Tensor, dtype: str) -> Tensor:
         low, high = dtypes.exact_range(dtype)
         least, greatest = dtypes.exact_range(source)
         if least < low or greatest > high:
-            if require := deferred_checks.get():
+            if not values_are_readable():
                 wide = kernels.cast(x, "int64")
                 fits = kernels.clip(wide, max(low, least), min(high, greatest)) == wide
-                require(fits, f"Got an integer that {dtype} cannot hold exactly.")
+                check(fits, f"Got an integer that {dtype} cannot hold exactly.")
                 return kernels.cast(x, dtype)
             least, greatest = map(int, kernels.extremes(x))
             if least < low or greatest > high:

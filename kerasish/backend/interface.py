@@ -72,13 +72,13 @@ class Storage(Protocol):
     def assign(self, weight: Tensor, value: Tensor) -> None:
         """Overwrites `weight` with `value`, which has its shape and dtype."""
 
-    def expose(self, x: Tensor) -> Tensor:
+    def as_user_tensor(self, x: Tensor) -> Tensor:
         """`x` as users get it: it has `.numpy()`, and does arithmetic with arrays."""
 
     def alias(self, x: Tensor) -> Tensor:
         """A new plain tensor with the memory, history and tags of `x`."""
 
-    def is_exposed(self, x: object) -> bool: ...
+    def is_user_tensor(self, x: object) -> bool: ...
 
     def set_tag(self, x: Tensor, name: str, value: Any) -> None:
         """Attaches `value` to this very tensor, as masks are attached."""
@@ -275,13 +275,16 @@ class Training(Protocol):
         `history_clock()`, what was computed at any other time is a constant.
         """
 
+    def is_of_weight(self, x: Tensor) -> bool:
+        """Whether `x` is a weight, or a view of one."""
+
     def clear_gradient(self, weight: Tensor) -> None:
         """Forgets what the library's own `backward()` left on a weight."""
 
-    def lend(self, weight: Tensor) -> Tensor:
-        """The memory of `weight` with no tie to it. It stays valid after `leave_loans`."""
+    def detached_alias(self, weight: Tensor) -> Tensor:
+        """The memory of `weight` with no tie to it. It outlasts `leave_detached_aliases`."""
 
-    def leave_loans(self, weight: Tensor) -> None:
+    def leave_detached_aliases(self, weight: Tensor) -> None:
         """Moves `weight` to new memory, so that changing it leaves what was lent as it is."""
 
     def branch(self, x: Tensor) -> Tensor:

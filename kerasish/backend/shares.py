@@ -7,7 +7,6 @@ is its gradient. The exchanges here are differentiable under that rule.
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -18,7 +17,7 @@ from kerasish.backend import meetings
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, ranks, seeds
-from kerasish.base.contexts import setting
+from kerasish.base.context import context
 from kerasish.base.types import Tensor
 
 _FEW = 16  # So many numbers travel with the meeting, which saves an exchange.
@@ -54,15 +53,12 @@ class Share:
         return slice(sum(self.counts[:rank]), sum(self.counts[: rank + 1]))
 
 
-current: ContextVar[Share | None] = ContextVar("share", default=None)
-
-
 def sharing(share: Share | None) -> AbstractContextManager[None]:
-    return setting(current, share)
+    return context.setting(shard=share)
 
 
 def _share() -> Share:
-    share = current.get()
+    share = context.shard
     assert share is not None
     return share
 
@@ -70,15 +66,15 @@ def _share() -> Share:
 def next_seed_for(shape: Sequence[int], seed: seeds.Seed) -> int:
     """The seed of a draw. Each process has its own, unless the draw is one number or is fixed."""
     drawn = seeds.next_seed(seed)
-    if (share := current.get()) is None or not (shape and ranks.rank() and share.weight):
+    if (share := context.shard) is None or not (shape and ranks.rank() and share.weight):
         return drawn
     is_fixed = not isinstance(seed, seeds.SeedGenerator | seeds.Drawn | None)
     return drawn if is_fixed else seeds.next_seed(drawn + ranks.rank())
 
 
 def in_trial() -> bool:
-    share = current.get()
-    return share is not None and share.is_trial and seeds._paused.get()  # Not in a `build`.
+    share = context.shard
+    return share is not None and share.is_trial and context.dry_run is not None  # Not in a `build`.
 
 
 def draw(kernel: str, arguments: tuple, seed: seeds.Seed) -> Tensor:

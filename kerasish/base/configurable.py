@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from kerasish.base import nest, policies, registry, spellings, torch_objects
+from kerasish.base.built_in import MayBeBuiltIn, is_built_in
 from kerasish.base.checks import keywords_of, unknown_argument
 from kerasish.base.types import Config
 
@@ -13,10 +14,6 @@ _ARGUMENTS = "_kerasish_arguments"
 # A layer works these out by itself, whatever a constructor means by them.
 _LAYER_PROPERTIES = ("input_shape", "output_shape", "layers", "weights", "inputs", "outputs")
 _signature = functools.cache(inspect.signature)
-
-
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("kerasish.")
 
 
 def _all_keywords(cls: type) -> set[str]:
@@ -85,7 +82,7 @@ def current_arguments(instance: object) -> Config:
     return arguments
 
 
-class Configurable:
+class Configurable(MayBeBuiltIn, built_in=True):
     """A class whose `get_config` and `from_config` follow from its constructor's arguments."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

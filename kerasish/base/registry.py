@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kerasish.base import exact_json, nest
+from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import warn
 from kerasish.base.naming import snake_case, suggest
 from kerasish.base.torch_objects import is_module
@@ -229,7 +230,7 @@ def _serialize_function(function: Any) -> Any:
     if getattr(function, "__hash__", None) and function in _family_of:
         return function.__name__
     name, module = get_registered_name(function), getattr(function, "__module__", None) or ""
-    if module.startswith("kerasish.ops.") and getattr(namespace("ops"), name, None) is function:
+    if getattr(namespace("ops"), name, None) is function:
         return function_config(name, "keras.ops")
     if isinstance(function, functools.partial):
         return function_config(_NO_NAME)
@@ -268,7 +269,7 @@ def _serialize_object(value: Any) -> Config:
                 _warn_if_ambiguous(key, getattr(value, argument, None))
         if family and isinstance(config.get("function"), str):  # Keras's Lambda takes no name.
             config["function"] = function_config(config["function"])
-    if not cls.__module__.startswith("kerasish.") and (exact := exact_json.tagged_items(config)):
+    if not is_built_in(cls) and (exact := exact_json.tagged_items(config)):
         entry[_EXACT] = exact
     if built := hasattr(value, "get_build_config") and value.get_build_config():
         entry["build_config"] = serialize(built)

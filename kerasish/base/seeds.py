@@ -1,25 +1,16 @@
 """Seeds. Every random draw takes a fresh one, so the whole random state is a few integers."""
 
+import os
 import random
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
-from typing import Any, TypeAlias
+import weakref
+from typing import Any, Self, TypeAlias
 
 from kerasish.base import checks
 from kerasish.base.configurable import Configurable
-from kerasish.base.contexts import setting
+from kerasish.base.context import context
 
 _MASK = 2**64 - 1
-_paused: ContextVar[bool] = ContextVar("seeds_paused", default=False)
-# While set, a new seed is an error that this makes: a trace would keep the seed for every run.
-refusal: ContextVar[Callable[[], Exception] | None] = ContextVar("seed_refusal", default=None)
-# While set, this gives the stream that draws in place of a seeded one, or of the global one (None).
-stand_ins: "ContextVar[Callable[[SeedGenerator | None], SeedGenerator] | None]" = ContextVar(
-    "seed_stand_ins", default=None
-)
-# While set, it stands between a stream and each seed: a loop that runs again repeats its draws.
-journal: ContextVar[Callable[[Callable[[], int]], int] | None] = ContextVar("seeds", default=None)
+_alive: "weakref.WeakSet[SeedGenerator]" = weakref.WeakSet()
 
 
 def _mix(value: int) -> int:
@@ -29,7 +20,7 @@ def _mix(value: int) -> int:
     return value ^ (value >> 31)
 
 
-class SeedGenerator(Configurable):
+class SeedGenerator(Configurable, built_in=True):
     """A stream of seeds: pass it as `seed=` to get a new draw each time, reproducibly.
 
     Args:
@@ -42,20 +33,19 @@ class SeedGenerator(Configurable):
         self.name = name
         self.draws = 0
 
-    def next(self) -> int:
-        if (reason := refusal.get()) is not None:
-            raise reason()
-        stream = _global_stream() if self.seed is None else self
-        through = journal.get()
-        return stream._advance() if through is None else through(stream._advance)
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        _alive.add(stream := super().__new__(cls))  # Here, so that copies are counted too.
+        return stream
 
-    def _advance(self) -> int:
-        stream: Any = self
-        if (find := stand_ins.get()) is not None:
-            stream = find(None if self is _global else self)
-        if not _paused.get():
-            stream.draws += 1
-        return _mix(_mix(stream.seed & _MASK) + stream.draws * 0x9E3779B97F4A7C15 & _MASK)
+    def next(self) -> int:
+        stream = global_stream() if self.seed is None else self
+        source = context.seed_source
+        return stream.advance() if source is None else source(stream)
+
+    def advance(self) -> int:
+        """`next` for a stream that has a seed, whatever the context's source."""
+        self.draws = draws = self.draws + (context.dry_run is None)
+        return _mix(_mix((self.seed or 0) & _MASK) + draws * 0x9E3779B97F4A7C15 & _MASK)
 
 
 class Drawn(int):
@@ -68,27 +58,47 @@ _streams: dict[int, SeedGenerator] = {}
 # Seeds for orders that never change. Unlike the global stream it starts the same in every process,
 # so that a restarted run, and every rank, splits the data in the same way.
 fixed = SeedGenerator(0)
+forks = SeedGenerator(0)  # Where the streams of each forked process go on from.
 
 
-def _global_stream() -> SeedGenerator:
+def global_stream() -> SeedGenerator:
     if _global.seed is None:
-        seed_global_stream(random.getrandbits(63))
+        _global.seed = _mix(random.getrandbits(63) + 1)
     return _global
 
 
-def seed_global_stream(seed: int) -> None:
+def seed_streams(seed: int) -> None:
     # Mixed, so that this stream differs from a layer's that was given the same seed.
     _global.seed, _global.draws = _mix(seed + 1 & _MASK), 0
+    for stream in fixed, forks:
+        stream.seed, stream.draws = seed, 0
     _streams.clear()
+
+
+def _count_fork() -> None:
+    forks.draws += 1
+
+
+def _leave_parents_streams() -> None:
+    """A forked process goes on in each stream from a far place of its own."""
+    place = forks.advance() >> 2
+    for stream in list(_alive):
+        if stream is not fixed:
+            stream.draws = place
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork, after_in_child=_leave_parents_streams)
 
 
 def global_state() -> dict[str, Any]:
     series = {seed: stream.draws for seed, stream in _streams.items()}
-    return {"seed": _global.seed, "draws": _global.draws, "series": series}
+    return {"seed": _global.seed, "draws": _global.draws, "series": series, "forks": forks.draws}
 
 
 def set_global_state(state: dict[str, Any]) -> None:
     _global.seed, _global.draws = state["seed"], state["draws"]
+    forks.draws = state.get("forks", forks.draws)
     for seed in _streams.keys() | state["series"].keys():
         _streams.setdefault(seed, SeedGenerator(seed)).draws = state["series"].get(seed, 0)
 
@@ -105,12 +115,7 @@ def next_seed(seed: Seed) -> int:
     if isinstance(seed, SeedGenerator):
         return seed.next()
     if seed is None:
-        return _global_stream().next()
+        return global_stream().next()
     if isinstance(seed, Drawn):
         return int(seed)
     return _mix(checks.integer("A random draw", "seed", seed, least=None) & _MASK)
-
-
-def paused(pause: bool = True) -> AbstractContextManager[None]:
-    """Inside, no stream advances."""
-    return setting(_paused, pause)

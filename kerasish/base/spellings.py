@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from kerasish.base import checks, nest, registry
+from kerasish.base.built_in import built_in_names, has_built_in, is_built_in
 from kerasish.base.types import Config
 
 # Where a layer keeps what `input_shape=` and its kin said, and what `weights=` gave.
@@ -89,13 +90,9 @@ _RULES: dict[str, list[Rule]] = {
 }
 
 
-def _built_in_names(cls: type) -> list[str]:
-    return [base.__name__ for base in cls.__mro__ if base.__module__.startswith("kerasish.")]
-
-
 @functools.cache
 def _rules_for(cls: Any) -> list[Rule]:
-    _refuse_uncalled(cls, names := _built_in_names(cls))
+    _refuse_uncalled(cls, names := built_in_names(cls))
     return [rule for name in names for rule in _RULES.get(name, ())]
 
 
@@ -176,7 +173,7 @@ def _refuse_uncalled(cls: Any, built_in: list[str]) -> None:
     """An override that nothing calls would silently leave the built-in arithmetic."""
     instead = "update_step" if "Optimizer" in built_in else "call"
     for name in (name for base in built_in for name in _UNCALLED.get(base, ())):
-        if hasattr(cls, name) and getattr(cls, instead).__module__.startswith("kerasish."):
+        if hasattr(cls, name) and has_built_in(cls, instead):
             raise NotImplementedError(
                 f"{cls.__name__} overrides {name}, an internal method of Keras that kerasish never "
                 f"calls. Override {instead} instead."
@@ -185,8 +182,8 @@ def _refuse_uncalled(cls: Any, built_in: list[str]) -> None:
 
 def extend(cls: Any) -> None:
     """Gives a new class Keras 2's method names, and heeds them in a user's subclass."""
-    names, own = _built_in_names(cls), vars(cls)
-    if cls.__module__.startswith("kerasish."):
+    names, own = built_in_names(cls), vars(cls)
+    if is_built_in(cls):
         if "add_weight" in own:
             cls.add_weight = _name_first(own["add_weight"])
         if "get_initial_state" in own:

@@ -18,7 +18,7 @@ _finished: defaultdict[Path, list[str]] = defaultdict(list)
 _EARLIER_CALLS = "earlier_calls.txt"
 
 
-class BackupAndRestore(Callback):
+class BackupAndRestore(Callback, built_in=True):
     """Lets a `fit` that was killed go on, bit for bit, when the script is started again.
 
     Args:

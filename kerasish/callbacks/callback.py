@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.types import Config, Logs
 
 
-class Callback:
+class Callback(MayBeBuiltIn, built_in=True):
     """Subclasses override the hooks that they need, and need not call `super().__init__()`.
 
     `logs` maps names to floats. After a batch they cover the epoch so far. `self.model` is the

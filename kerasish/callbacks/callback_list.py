@@ -28,7 +28,7 @@ def _plain(logs: Logs | None) -> Logs:
     return result
 
 
-class _Printer(Callback):
+class _Printer(Callback, built_in=True):
     """Prints what `fit` does."""
 
     _progress: Progress | None = None
@@ -48,7 +48,7 @@ class _Printer(Callback):
             self._progress.finish(logs or {})
 
 
-class CallbackList(Callback):
+class CallbackList(Callback, built_in=True):
     """Several callbacks as one, for a hand-written loop. Each hook calls theirs, in order.
 
     Args:

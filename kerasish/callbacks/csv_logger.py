@@ -26,7 +26,7 @@ def _loosely(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
-class CSVLogger(Callback):
+class CSVLogger(Callback, built_in=True):
     """Writes a row of logs for each epoch. A key that first appears later gets a column too.
 
     Args:

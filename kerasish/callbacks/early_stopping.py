@@ -7,7 +7,7 @@ from kerasish.base.types import Logs
 from kerasish.callbacks.monitor import MonitorCallback
 
 
-class EarlyStopping(MonitorCallback):
+class EarlyStopping(MonitorCallback, built_in=True):
     """Ends `fit` once `monitor` has not improved for `patience` epochs.
 
     Args:

@@ -8,7 +8,7 @@ from kerasish.callbacks import curves
 from kerasish.callbacks.callback import Callback
 
 
-class History(Callback):
+class History(Callback, built_in=True):
     """`history` maps each log key to its value at each epoch, and `epoch` lists the epochs."""
 
     backed_up = ("history", "epoch", "_epochs_of")

@@ -9,7 +9,7 @@ from kerasish.callbacks.callback import Callback
 Hook = Callable[..., Any] | None
 
 
-class LambdaCallback(Callback):
+class LambdaCallback(Callback, built_in=True):
     """A callback made of functions, each given under the name of its hook."""
 
     def __init__(

@@ -21,7 +21,7 @@ def _settable_rate(callback: Callback) -> Variable:
     return rate
 
 
-class LearningRateScheduler(Callback):
+class LearningRateScheduler(Callback, built_in=True):
     """Before each epoch, sets the rate to `schedule(epoch, rate)` or `schedule(epoch)`."""
 
     def __init__(self, schedule: Callable[..., Any], verbose: int = 0) -> None:
@@ -47,7 +47,7 @@ class LearningRateScheduler(Callback):
             logs["learning_rate"] = float(_settable_rate(self))
 
 
-class ReduceLROnPlateau(MonitorCallback):
+class ReduceLROnPlateau(MonitorCallback, built_in=True):
     """Multiplies the rate by `factor` once `monitor` has not improved for `patience` epochs.
 
     Args:

@@ -24,7 +24,7 @@ def prepare_folder(callback: object, folder: Path) -> None:
         raise OSError(error.errno, message) from None
 
 
-class ModelCheckpoint(MonitorCallback):
+class ModelCheckpoint(MonitorCallback, built_in=True):
     """Saves the model, or its weights, as it trains. The path is checked before training starts.
 
     Args:

@@ -18,7 +18,7 @@ _RISING = (
 )
 
 
-class MonitorCallback(Callback):
+class MonitorCallback(Callback, built_in=True):
     """Knows which way is better for `monitor`, and the best value so far.
 
     Args:

@@ -6,7 +6,7 @@ from kerasish.base.types import Logs
 from kerasish.callbacks.callback import Callback
 
 
-class SwapEMAWeights(Callback):
+class SwapEMAWeights(Callback, built_in=True):
     """Validates, evaluates and predicts with the moving averages of an optimizer with `use_ema`.
 
     Args:

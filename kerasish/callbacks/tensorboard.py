@@ -33,7 +33,7 @@ def _scalars(logs: Logs, pattern: str) -> list[Config]:
     return values
 
 
-class TensorBoard(Callback):
+class TensorBoard(Callback, built_in=True):
     """Writes event files to `log_dir/train` and `log_dir/validation`, under Keras's tags.
 
     Args:

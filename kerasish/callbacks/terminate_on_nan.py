@@ -3,7 +3,7 @@
 from kerasish.callbacks.callback import Callback
 
 
-class TerminateOnNaN(Callback):
+class TerminateOnNaN(Callback, built_in=True):
     """Makes a NaN or infinite loss or gradient end `fit` with a printed line, not an error.
 
     Either way, the step that met it changes nothing.

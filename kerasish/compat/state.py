@@ -10,9 +10,9 @@ from kerasish import ops
 from kerasish.backend import settings
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
+from kerasish.base.context import context
 from kerasish.base.types import DType, Identifier, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list
-from kerasish.graph.frame import current_frame
 from kerasish.graph.op import op
 from kerasish.graph.symbol import is_symbol
 from kerasish.layers import Input
@@ -43,7 +43,7 @@ def variable(
 
 def _variable_outside_calls(x: Tensor, name: str | None) -> Any:
     # Keras 2 gave a variable, which `build` may keep as a weight. In a call it is only a value.
-    return x if current_frame.get() or is_symbol(x) else Variable(x, name=name)
+    return x if context.call or is_symbol(x) else Variable(x, name=name)
 
 
 def zeros(shape: Shape, dtype: DType = None, name: str | None = None) -> Any:
@@ -122,8 +122,8 @@ _PHASE = _Phase()
 
 def learning_phase() -> int:
     """1 inside a call in training mode, else 0."""
-    frame = current_frame.get()
-    return _PHASE if frame is None else int(bool(frame.training))
+    running = context.call
+    return _PHASE if running is None else int(bool(running.training))
 
 
 def in_train_phase(x: Any, alt: Any, training: bool | None = None) -> Any:

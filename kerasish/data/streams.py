@@ -1,4 +1,4 @@
-"""Feeds from what can be iterated: generators, pipelines, and torch's data sets and loaders."""
+"""Adapters for what can be iterated: generators, pipelines, and torch's data sets and loaders."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import host_random
+from kerasish.backend import host_random, rng
 from kerasish.backend.convert import as_array
 from kerasish.base import nest
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data import frames
+from kerasish.data.adapters import Batch, Convert, DataAdapter, digest_of
 from kerasish.data.arrays import Arrays, is_plain_list
-from kerasish.data.feeds import Batch, Convert, Feed, digest_of, global_streams_from
 from kerasish.data.foreign import is_a
 from kerasish.data.sequence import PyDataset
 
@@ -62,8 +62,10 @@ def _stacked(samples: list[Nest]) -> Nest:
     return nest.pack(samples[0], (stack(*column) for column in columns), is_leaf)
 
 
-class SampleFeed(Feed):
+class SampleAdapter(DataAdapter):
     """From a torch `Dataset`, which gives one sample for each index."""
+
+    stored_name = "SampleFeed"
 
     def __init__(
         self,
@@ -98,12 +100,14 @@ class SampleFeed(Feed):
         return self._batch(self.rows[: self.batch_size])
 
 
-class StreamFeed(Feed):
+class StreamAdapter(DataAdapter):
     """A generator goes on from epoch to epoch. Anything else is iterated again when it ends.
 
     Args:
         batch_size: If the source gives single samples.
     """
+
+    stored_name = "StreamFeed"
 
     def __init__(
         self,
@@ -158,8 +162,10 @@ class StreamFeed(Feed):
         raise self._spent()
 
 
-class LoaderFeed(StreamFeed):
+class LoaderAdapter(StreamAdapter):
     """A torch `DataLoader` draws its order and its workers' seeds as it gives its first batch."""
+
+    stored_name = "LoaderFeed"
 
     def __init__(self, loader: Any, convert: Convert, steps: int | None, goes_on: bool) -> None:
         super().__init__(loader, convert, steps, goes_on)
@@ -170,11 +176,13 @@ class LoaderFeed(StreamFeed):
                 "Got a DataLoader with a DistributedSampler, expected one that gives every process "
                 "the same batches, of which each takes its own rows. Leave the sampler out."
             )
-        packages = {type(sampler).__module__.partition(".")[0] for sampler in samplers}
+        known = [*vars(sys.modules[TORCH_DATA].sampler).values(), list, tuple, range]
         reasons = {
             "an IterableDataset, which decides its own order": not self.is_random,
             "a generator of its own": any(getattr(x, "generator", 0) for x in (loader, *samplers)),
-            "a sampler that is not torch's": packages - {"torch", "builtins"},
+            "a sampler that is not torch's": any(
+                x is not None and type(x) not in known for x in samplers
+            ),
             "persistent workers, whose random state is their own": loader.persistent_workers,
             "in_order=False": not getattr(loader, "in_order", True),
         }
@@ -189,17 +197,19 @@ class LoaderFeed(StreamFeed):
     def _batches(self, seed: int) -> Iterator[Any]:
         if not self.is_random:
             return self._iterate()
-        with global_streams_from(seed):
+        with rng.seeded(seed):
             batches = self._iterate()
             return chain(list(islice(batches, 1)), batches)
 
 
-class PipelineFeed(Feed):
+class PipelineAdapter(DataAdapter):
     """From a `kerasish.data.Dataset`. One that only picks rows of arrays is cut like arrays.
 
     A function in it may have state that nobody sees. So a position has a digest of the last batch,
     which `resume` makes again.
     """
+
+    stored_name = "PipelineFeed"
 
     def __init__(
         self, dataset: Any, check: Callable[[Nest], Arrays], steps: int | None, goes_on: bool

@@ -11,13 +11,14 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.backend.traces import TracingError
 from kerasish.base import nest, sizes, text
+from kerasish.base.context import CallContext
 from kerasish.base.types import Config, Nest
 from kerasish.export.graph import Block, Graph, OperatorDef, definitions, listing, references, walk
 from kerasish.export.interpreter import Interpreter
 from kerasish.export.signatures import MaskedSpec, Mismatch, fitted, spec_of
 from kerasish.export.tracer import Tracer
 from kerasish.graph import tags, tracing
-from kerasish.graph.frame import Frame, exposed, plain
+from kerasish.graph.boundary import plain, user_tensors
 from kerasish.graph.op import op
 from kerasish.graph.spec import TensorSpec
 from kerasish.tracking.variable import Variable
@@ -62,7 +63,7 @@ def trace(
     found: dict[str, Any] = {}
 
     def fill(block: Block) -> None:
-        call = inspect.BoundArguments(signature, exposed(_inputs(tracer, block, specs)))
+        call = inspect.BoundArguments(signature, user_tensors(_inputs(tracer, block, specs)))
         results = nest.map_leaves(_as_result, function(*call.args, **call.kwargs))
         found["outputs"] = nest.map_leaves(spec_of, results)
         flat = [y for y in nest.flatten(results) if isinstance(spec_of(y), TensorSpec)]
@@ -194,7 +195,7 @@ class ConcreteFunction:
                 inputs += [plain(x)] if _is_spec(spec_of(x)) else []
                 inputs += [mask] if (mask := tags.mask_of(x)) is not None else []
             interpreter.observer = note
-            with Frame():
+            with CallContext():
                 results = interpreter(inputs)
             results = results[: len(results) - len(self._kerasish_tags)]
             sources = [variable.storage for variable in self.trainable_variables]

@@ -14,12 +14,14 @@ import numpy as np
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, sizes, text
+from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest
 from kerasish.export.concrete import ConcreteFunction, trace
 from kerasish.export.signatures import Mismatch, fitted, is_same, spec_of
 from kerasish.graph import probing
-from kerasish.graph.frame import Frame, current_frame, exposed, plain
+from kerasish.graph.boundary import plain, user_tensors
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.spec import TensorSpec
 from kerasish.graph.symbol import KerasTensor, is_symbol, symbols_in
 from kerasish.layers import building
@@ -133,7 +135,7 @@ class Function:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if symbols_in((args, kwargs)):
             return self.python_function(*args, **kwargs)
-        call, frame = self._bound(args, kwargs, {}), current_frame.get()
+        call, running = self._bound(args, kwargs, {}), context.call
         call.apply_defaults()
         given, declared = call.arguments, self._declared()
         try:
@@ -146,8 +148,8 @@ class Function:
         for name, value in given.items():
             value = made[name] if name in made else nest.map_leaves(_tensor_if_array, value)
             if not is_same(value, given[name]):  # Otherwise the function gets the very container.
-                given[name] = _as_for_caller(value, theirs, frame)
-        if self.input_signature is None and not probing.is_rehearsal():
+                given[name] = _as_for_caller(value, theirs, running)
+        if self.input_signature is None and not is_dry_run():
             self._note(nest.map_leaves(spec_of, dict(given)))
         return self.python_function(*call.args, **call.kwargs)
 
@@ -220,8 +222,8 @@ def _tensor_if_array(x: Any) -> Any:
     return as_tensor(x) if type(x) is np.ndarray and not text.is_text(x) else x
 
 
-def _as_for_caller(value: Nest, theirs: Nest, frame: Frame | None) -> Nest:
-    return exposed(value, theirs) if frame is None or frame.exposing else value
+def _as_for_caller(value: Nest, theirs: Nest, running: CallContext | None) -> Nest:
+    return user_tensors(value, theirs) if running is None or running.in_user_code else value
 
 
 def function(fn: Callable[..., Any] | None = None, input_signature: Any = None) -> Any:
@@ -259,12 +261,12 @@ def inference_function(
     model: Any, input_signature: Sequence[Any] | None = None
 ) -> ConcreteFunction:
     """Traces `model(x, training=False)`, with the batch size and each None of its Inputs free."""
-    frame = Frame(training=False)
-    frame.stamp = 0  # The losses of the last real call stand.
-    return traced_call(model, input_signature, frame)
+    running = CallContext(training=False)
+    running.stamp = 0  # The losses of the last real call stand.
+    return traced_call(model, input_signature, running)
 
 
-def traced_call(model: Any, input_signature: Any, frame: Frame) -> ConcreteFunction:
+def traced_call(model: Any, input_signature: Any, running: CallContext) -> ConcreteFunction:
     kwargs: Config = {}
     if input_signature is not None:
         args = _checked_signature(describe(model), input_signature)
@@ -286,8 +288,8 @@ def traced_call(model: Any, input_signature: Any, frame: Frame) -> ConcreteFunct
 
     def infer(*values: Any) -> Nest:
         values = nest.map_leaves(plain, values)
-        with frame:
-            frame.masked = True
+        with running:
+            running.masked = True
             return model(
                 *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
             )

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
+from kerasish.backend.checks import check
 from kerasish.backend.convert import as_tensor
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import sizes, text
+from kerasish.base.context import CallContext
 from kerasish.base.types import Tensor
 from kerasish.export import structure
 from kerasish.export.graph import Block, Graph, Operator, names_read, references, walk
 from kerasish.graph import tracing
-from kerasish.graph.frame import Frame, plain
+from kerasish.graph.boundary import plain
 from kerasish.ops import defined
 
 Values = dict[str, Any]
@@ -136,7 +137,7 @@ class Interpreter:
             if "gradient" not in op["blocks"]:
                 raise LookupError(f"Operator {op['label']!r} has no gradient.")
             observer, self.observer = self.observer, None  # It wants the forward pass alone.
-            with Frame():
+            with CallContext():
                 gradients = self._function(op, "gradient", values)(*upstream, *outputs, *given)
             self.observer = observer
             return gradients
@@ -180,10 +181,8 @@ class Interpreter:
         return [found[0], *found[1]]
 
     def _run_require(self, holds: Any, message: str) -> None:
-        if require := deferred_checks.get():
-            require(as_tensor(holds), message)
-        elif not (holds if isinstance(holds, bool) else holds.all()):
-            raise ValueError(message)
+        if holds is not True:
+            check(as_tensor(holds), message)
 
     def _run_check_sizes(self, holds: Any, asker: str, condition: str) -> None:
         if holds is not True:

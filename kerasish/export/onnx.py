@@ -11,10 +11,10 @@ import numpy as np
 
 from kerasish.backend import meetings
 from kerasish.backend.convert import as_array, as_tensor
-from kerasish.backend.deferred import deferring_to
 from kerasish.backend.selection import backend, kernels
 from kerasish.base import dtypes, naming, nest
 from kerasish.base.atomic import atomic_write
+from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe, warn
 from kerasish.base.extras import require
 from kerasish.base.types import Tensor
@@ -23,7 +23,8 @@ from kerasish.export.functions import first_call, inference_function
 from kerasish.export.graph import Graph, walk
 from kerasish.export.interpreter import Interpreter
 from kerasish.graph import probing, tracing
-from kerasish.graph.frame import Frame, plain
+from kerasish.graph.boundary import plain
+from kerasish.graph.dry_run import dry_run
 from kerasish.graph.spec import TensorSpec
 from kerasish.graph.symbol import KerasTensor
 from kerasish.tracking.variable import Variable
@@ -108,7 +109,7 @@ def _sample(specs: list[TensorSpec], batch: int, sizes: Sequence[int]) -> list[n
 
 
 def _run(function: ConcreteFunction, arrays: list[np.ndarray]) -> list[np.ndarray]:
-    with probing.rehearsal():
+    with dry_run():
         results = function._kerasish_interpreter([as_tensor(x, x.dtype.name) for x in arrays])
     return [as_array(y) for y in results]
 
@@ -129,7 +130,10 @@ def _converted(
 ) -> bytes:
     from kerasish.backend.torch import onnx
 
-    graph, tracer, counts = function._kerasish_graph, onnx.Tracer(), Counter[str]()
+    class Tracer(onnx.Tracer, tracing.Tracer):
+        pass
+
+    graph, tracer, counts = function._kerasish_graph, Tracer(), Counter[str]()
     held = [
         i for i, x in enumerate(graph.captures) if isinstance(x, Variable) or kernels.is_tensor(x)
     ]
@@ -141,12 +145,8 @@ def _converted(
     def call(tensors: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
         captures = dict(enumerate(graph.captures)) | dict(zip(held, weights, strict=True))
         interpreter = Interpreter(function.name, Graph(graph.block, list(captures.values())))
-        token = tracing.current_tracer.set(tracer)
-        try:
-            with Frame(), deferring_to(tracer.require):
-                return tracer.checked(interpreter, tensors)[: len(outputs)]
-        finally:
-            tracing.current_tracer.reset(token)
+        with context.setting(tracer=tracer, execution=tracer), CallContext():
+            return tracer.checked(interpreter, tensors)[: len(outputs)]
 
     examples = [plain(as_tensor(x, x.dtype.name)) for x in _sample(inputs, 2, sizes)]
     return onnx.to_onnx(call, examples, weights, inputs, outputs).SerializeToString()

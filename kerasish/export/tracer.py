@@ -1,29 +1,30 @@
 """Tells the backend's recorder of what is not a kernel: control flow, variables, draws, checks."""
 
-import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import numpy as np
 
-from kerasish.backend import shares
+from kerasish.backend import rng
 from kerasish.backend.convert import as_tensor
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.backend.traces import TracingError
 from kerasish.base import nest, seeds, sizes, text
+from kerasish.base.context import context
 from kerasish.base.errors import warn
+from kerasish.base.execution import EAGER
 from kerasish.base.types import Nest, Tensor
 from kerasish.export import structure
 from kerasish.export.graph import Block, Graph
 from kerasish.export.strings import TracedStrings
-from kerasish.graph import probing
-from kerasish.graph.frame import current_frame, exposed
-from kerasish.graph.tracing import Tensors, current_tracer
+from kerasish.graph import tracing
+from kerasish.graph.boundary import user_tensors
+from kerasish.graph.dry_run import dry_run
+from kerasish.graph.tracing import Tensors
 from kerasish.layers.building import is_layer
-from kerasish.tracking.variable import Variable, open_tapes, undo_log, variable_tracer
+from kerasish.tracking.transaction import Transaction
+from kerasish.tracking.variable import Variable
 
 Form = tuple[Sequence[Any], str]  # A shape, in which None is a new free size, and a dtype.
 
@@ -37,28 +38,32 @@ def _joined(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
     return [m if sizes.surely(m == n) else None for m, n in zip(first, second, strict=True)]
 
 
-def _host_draw() -> Exception:
-    return TracingError(
+def _refuse_host_draw(stream: seeds.SeedGenerator) -> NoReturn:
+    raise TracingError(
         "A random draw was made on the host, as initializers make them, and a trace would repeat "
         "it in every run. Draw with kerasish.random."
     )
 
 
-def _host_streams() -> tuple:
-    """Where Python's and NumPy's global random streams are."""
-    state = np.random.get_state(legacy=False)
-    return random.getstate(), [np.asarray(x).tolist() for x in nest.flatten(state)]
+def _host_streams() -> rng.Snapshot:
+    return rng.Snapshot(rng.PYTHON, rng.NUMPY)
 
 
-@contextmanager
-def _setting(values: dict[ContextVar, Any]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for variable, value in values.items():
-            stack.callback(variable.reset, variable.set(value))
-        yield
+class _RecordedWrites(Transaction):
+    """Assignments happen at each run of the graph instead."""
+
+    def __init__(self, tracer: "Tracer") -> None:
+        super().__init__()
+        self.tracer = tracer
+
+    def write(self, variable: Variable, value: Tensor) -> None:
+        self.tracer.assign(variable, value)
+
+    def note(self, variable: Variable) -> None:
+        """The recorder refuses a change in place."""
 
 
-class Tracer:
+class Tracer(tracing.Tracer):
     """One trace. With `differentiates`, it is of a graph's replay and then its backward pass."""
 
     # Variables are read through it as through a tape, but it takes no gradients.
@@ -70,25 +75,19 @@ class Tracer:
         self._variables: dict[int, tuple[Variable, Tensor]] = {}  # By the id of what stands for it.
         self._streams, self._drew = _host_streams(), False
         self._numbers: dict[Variable, Tensor] = {}
-        self._context: dict[ContextVar, Any] = {
-            current_tracer: self,
-            variable_tracer: self,
-            open_tapes: (self,),
-            deferred_checks: self.require,
-            seeds.refusal: _host_draw,
-        }
 
     def trace(self, function: Callable[[Block], None]) -> Graph:
         """`function` fills in the block's inputs and outputs."""
         block: Block = {"inputs": [], "operators": self.recorder.operators, "outputs": []}
-        outside: dict = dict.fromkeys((current_frame, undo_log, shares.current))
+        fields = {"tracer": self, "execution": self, "tapes": (self,), "call": None, "shard": None}
+        fields |= {"transaction": _RecordedWrites(self), "seed_source": _refuse_host_draw}
         try:
-            with _setting(self._context | outside):
+            with context.setting(**fields):
                 self.recorder.run(lambda: function(block))
         finally:
             for cleanup in self.cleanups:
                 cleanup()
-        if self._drew or self._streams != _host_streams():  # No error: another thread may draw.
+        if self._drew or self._streams.changed():  # No error: another thread may draw.
             warn(
                 "`random` or `np.random` made a draw during a trace. If the traced function made "
                 "it, every run will repeat that draw. Draw with kerasish.random."
@@ -98,12 +97,16 @@ class Tracer:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self._drew |= self._streams != _host_streams()
+        self._drew |= bool(self._streams.changed())
         try:
-            with _setting(dict.fromkeys(self._context) | {open_tapes: ()}), self.recorder.paused():
+            fields = dict.fromkeys(("tracer", "transaction", "seed_source"))
+            with context.setting(execution=EAGER, tapes=(), **fields), self.recorder.paused():
                 yield
         finally:
             self._streams = _host_streams()  # A `build` may draw.
+
+    def afterwards(self, action: Callable[[], Any]) -> None:
+        self.cleanups.append(action)
 
     # --- Variables, draws and checks.
 
@@ -148,9 +151,8 @@ class Tracer:
         args = {"kernel": kernel, "arguments": arguments, "seed": source}
         return self.recorder.add("draw", args, [(arguments[0], arguments[-1])])[0]
 
-    def fused_recurrence(
-        self, kind: str, x: Tensor, states: Tensors, *rest: Tensor | None
-    ) -> tuple[Tensor, list[Tensor]]:
+    def fused_recurrence(self, *arguments: Any) -> tuple[Tensor, list[Tensor]]:
+        kind, x, states, *rest = arguments
         args = {"kind": kind, "x": x, "states": states}
         args |= dict(zip(("kernel", "recurrent_kernel", "bias", "lengths"), rest, strict=True))
         rows, units, dtype = x.shape[0], states[0].shape[-1], kernels.dtype(x)
@@ -173,10 +175,10 @@ class Tracer:
         self, function: Callable[[list], Sequence], forms: Sequence[Form], known: dict | None = None
     ) -> tuple[Block, list[Tensor], list[Tensor]]:
         """The block, its inputs and its results. `function` gets tensors as its caller would."""
-        frame = current_frame.get()
+        running = context.call
         with self.recorder.scope(known) as block:
             inputs = [self.input(block, form, "arg") for form in forms]
-            given = exposed(inputs) if frame is None or frame.exposing else inputs
+            given = user_tensors(inputs) if running is None or running.in_user_code else inputs
             results = [x if x is None else as_tensor(x) for x in function(given)]
             block["outputs"] = self.recorder.argument(results)
         return block, inputs, results
@@ -186,8 +188,8 @@ class Tracer:
 
     def _add(self, kind: str, args: dict, forms: Sequence[Form], **more: Any) -> list[Tensor]:
         forms = [(self._outside(shape), dtype) for shape, dtype in forms]
-        outputs, frame = self.recorder.add(kind, args, forms, **more), current_frame.get()
-        return exposed(outputs) if frame is None or frame.exposing else outputs
+        outputs, running = self.recorder.add(kind, args, forms, **more), context.call
+        return user_tensors(outputs) if running is None or running.in_user_code else outputs
 
     def _settled(
         self, body: Callable[[list], Sequence], carried: Tensors, rows: Sequence[Form] = ()
@@ -275,7 +277,7 @@ class Tracer:
                     known,
                 )[0]
         except TracingError:  # It computes with NumPy, say. Each run calls its Python code.
-            example, forms = self._rehearsed(forward, (inputs,), {})
+            example, forms = self._on_zeros(forward, (inputs,), {})
             if any(hasattr(y, "fake_mode") for y in example):
                 raise
             args = {"inputs": inputs, "functions": self._object((forward, gradient))}
@@ -306,7 +308,7 @@ class Tracer:
             return self._object(x) if x is layer else self.recorder.argument(x)
 
         call = {"name": name, "call": {"nest": structure.written([args, kwargs], written)}}
-        example, forms = self._rehearsed(function, args, kwargs)
+        example, forms = self._on_zeros(function, args, kwargs)
         if layer is not None:  # The longest text decides a size that no trial shows to be free.
             stated = layer.compute_output_shape(sizes.fixed(args[1].shape))
             if len(stated) == len(forms[0][0]):
@@ -325,7 +327,7 @@ class Tracer:
             results.append(TracedStrings(y) if dtype == "string" else y)
         return results
 
-    def _rehearsed(
+    def _on_zeros(
         self, function: Callable[..., Any], args: tuple, kwargs: dict
     ) -> tuple[Nest, list[Form]]:
         """What it returns for zeros, and forms that cover its results at several sizes."""
@@ -340,7 +342,7 @@ class Tracer:
             )
 
         def attempt(free: int) -> Nest:
-            with probing.rehearsal():
+            with dry_run():
                 a, k = nest.map_leaves(lambda x: stand_in(x, free), (args, kwargs))
                 return function(*a, **k)
 

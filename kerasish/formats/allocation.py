@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import FileError
 from kerasish.formats import sources
 from kerasish.tracking.variable import Variable, first_values

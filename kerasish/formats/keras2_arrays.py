@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasish.base.built_in import built_in_names
 from kerasish.base.errors import describe, warn
 from kerasish.formats.hdf5 import Array
 from kerasish.formats.keras_versions import Writer
@@ -42,7 +43,7 @@ def _transposed(array: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _kinds(layer: Any) -> list[str]:
-    return [cls.__name__ for cls in type(layer).__mro__ if cls.__module__.startswith("kerasish.")]
+    return built_in_names(type(layer))
 
 
 def _is_a(layer: Any, *names: str) -> bool:

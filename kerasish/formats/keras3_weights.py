@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kerasish.base import naming
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.formats import adapted_state, torch_state
 from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.matching import PATH, Match

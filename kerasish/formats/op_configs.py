@@ -12,7 +12,7 @@ from typing import Any
 from kerasish import activations, losses, metrics, ops, random
 from kerasish.base import registry
 from kerasish.base.types import Config
-from kerasish.graph.op import op
+from kerasish.graph.op import OPS
 from kerasish.graph.symbol import symbols_in
 from kerasish.ops.defined import operators
 
@@ -97,12 +97,11 @@ _signature = functools.cache(inspect.signature)
 @functools.cache
 def _functions() -> dict[str, Function]:
     """Every op by its public name. A file can name no other function."""
-    dispatch = op(print).__code__
     return {
         f"{module.__name__.removeprefix('kerasish.')}.{name}": member
         for module in (ops, ops.image, ops.linalg, activations, losses, metrics, random)
         for name, member in vars(module).items()
-        if getattr(member, "__code__", None) is dispatch and not name.startswith("_")
+        if inspect.isfunction(member) and member in OPS and not name.startswith("_")
     }
 
 

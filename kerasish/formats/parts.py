@@ -8,14 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 from kerasish.base import nest, registry
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import FileError
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Config
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.layers import building
 from kerasish.layers.input import InputLayer
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
 
@@ -156,4 +156,4 @@ def restore(model: Any, config: Config) -> None:
         elif isinstance(item, Variable) and item.trainable == (path in frozen):
             with suppress(ValueError):  # Only floats can train.
                 item.trainable = path not in frozen
-    clock.tick()
+    structure.changed()

@@ -15,7 +15,7 @@ from kerasish.base.types import Config
 from kerasish.formats import adapted_state, hdf5, keras2_weights, keras3_weights, optimizer_state
 from kerasish.formats.hdf5 import Array
 from kerasish.formats.matching import PATH, Match
-from kerasish.graph import probing
+from kerasish.graph.dry_run import dry_run, for_real
 from kerasish.layers import building
 from kerasish.layers.layer import layers_in
 from kerasish.tracking.trackable import check_nothing_is_missed, weights_by_path
@@ -84,7 +84,7 @@ def _read_into(variable: Variable, array: Array, reader: hdf5.Reader) -> None:
         if memory.dtype == array.dtype and np.may_share_memory(memory, again):
             reader.read(array, into=memory)
             return
-    with probing.for_real():
+    with for_real():
         _assign(variable, reader.read(array))
 
 
@@ -146,7 +146,7 @@ class _Load:
         read([*result.pairs.values(), *(state[1] + state[2] if state else ())])
         if result.problems:
             warn(f"Loading {self.path!r} skipped:{_listed(result.problems)}")
-        with probing.for_real():
+        with for_real():
             for variable, array in result.pairs.items():
                 _assign(variable, array.values)
             for layer, adapted in result.adapted.items():
@@ -197,7 +197,7 @@ class PendingLoad:
             if layer not in self.adapted_before:
                 self.adapted_before[layer] = layer._kerasish_adapted()
                 layer._kerasish_restore_adapted(state)
-        with probing.for_real():
+        with for_real():
             for variable, array in result.pairs.items():
                 if self.given.get(variable) is not array:
                     self.before.setdefault(variable, np.array(variable))
@@ -211,7 +211,7 @@ class PendingLoad:
                 self._give_what_fits()
             self.busy = True
             try:
-                with probing.rehearsal():
+                with dry_run():
                     call()
             finally:
                 self.busy = False
@@ -228,7 +228,7 @@ class PendingLoad:
         try:
             result = self.load.checked_match()
         except FileError:
-            with probing.for_real():
+            with for_real():
                 for variable, values in self.before.items():
                     _assign(variable, values)
             for part, state in self.adapted_before.items():

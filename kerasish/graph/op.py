@@ -1,18 +1,23 @@
 """The decorator that lets a tensor function take symbolic tensors and users' tensors."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, cast
 
 from kerasish.base import naming, nest
+from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.checks import Function
+from kerasish.base.context import context
 from kerasish.base.types import Nest
-from kerasish.graph.frame import at_boundary, current_frame, for_exposed_caller
+from kerasish.graph.boundary import at_boundary, from_user_code
 from kerasish.graph.probing import probe
 from kerasish.graph.symbol import Node, is_symbol, symbols_in
 
+OPS: "weakref.WeakSet[Callable[..., Any]]" = weakref.WeakSet()  # What `op` has made.
 
-class OpCall:
+
+class OpCall(MayBeBuiltIn, built_in=True):
     """One use of an op in a functional model."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -34,10 +39,10 @@ def op(function: Function) -> Function:
 
     @functools.wraps(function)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        frame = current_frame.get()
-        if frame is not None:
-            if frame.exposing:
-                return for_exposed_caller(frame, function, args, kwargs)
+        running = context.call
+        if running is not None:
+            if running.in_user_code:
+                return from_user_code(running, function, args, kwargs)
             return function(*args, **kwargs)
         if not (symbols := symbols_in((args, kwargs))):
             return at_boundary(function, *args, **kwargs)
@@ -47,4 +52,5 @@ def op(function: Function) -> Function:
             y.holds_sizes = all(x.holds_sizes for x in symbols)
         return nest.pack(node.outputs, nest.flatten(node.outputs))
 
+    OPS.add(dispatch)
     return cast(Function, dispatch)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from kerasish.base import nest
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.types import Config, Nest
 from kerasish.graph import tags
 from kerasish.graph.symbol import KerasTensor, Node, is_symbol, symbols_in

@@ -1,18 +1,16 @@
 """Learns a computation's output shapes by running it on zeros, with no lasting effect."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, seeds, sizes, text
+from kerasish.base import nest, sizes, text
 from kerasish.base.errors import FileError
 from kerasish.base.types import Nest
-from kerasish.graph import tags, tracing
-from kerasish.graph.frame import Frame
+from kerasish.graph import tags
+from kerasish.graph.dry_run import dry_run
 from kerasish.graph.symbol import KerasTensor, is_symbol, symbols_in
 from kerasish.tracking import variable
 
@@ -20,51 +18,6 @@ from kerasish.tracking import variable
 # pairs are for code that refuses the earlier ones, such as a position table of limited length.
 _BATCH_SIZES = (2, 3)
 _OTHER_SIZES = ((32, 64), (8, 16), (2, 4), (128, 256))
-
-# During a rehearsal, a one-item list with the library's random state to go back to.
-_random_state: ContextVar[list[Any] | None] = ContextVar("random_state", default=None)
-
-
-@contextmanager
-def rehearsal() -> Iterator[Frame]:
-    """A frame whose calls leave weights, statistics and random state as they were."""
-    with tracing.paused(), _rehearsing() as frame:
-        yield frame
-
-
-@contextmanager
-def _rehearsing() -> Iterator[Frame]:
-    log: dict = {}
-    state = [kernels.library_random_state()]
-    token = _random_state.set(state)
-    try:
-        with variable.logging_to(log), seeds.paused(), kernels.recording(False), Frame() as frame:
-            frame.stamp = 0  # So that the losses of the last real call stand.
-            yield frame
-    finally:
-        variable.undo(log)
-        kernels.set_library_random_state(state[0])
-        _random_state.reset(token)
-
-
-def is_rehearsal() -> bool:
-    return _random_state.get() is not None
-
-
-@contextmanager
-def for_real() -> Iterator[None]:
-    """Steps out of any rehearsal. What a `build` draws and assigns has to last."""
-    state = _random_state.get()
-    token = _random_state.set(None)
-    if state:
-        kernels.set_library_random_state(state[0])
-    try:
-        with tracing.paused(), variable.logging_to(None), seeds.paused(False):
-            yield
-    finally:
-        _random_state.reset(token)
-        if state:
-            state[0] = kernels.library_random_state()
 
 
 def spec_of(x: Any) -> Any:
@@ -137,7 +90,7 @@ def probe(function: Callable[..., Nest], *args: Any, **kwargs: Any) -> Nest:
     """The specs of what `function` returns, where its symbolic arguments stand for tensors."""
 
     def run(batch: int, other: int) -> Nest:
-        with rehearsal():
+        with dry_run():
             a, k = nest.map_leaves(lambda x: _stand_in(x, batch, other), (args, kwargs))
             return nest.map_leaves(spec_of, function(*a, **k))
 

@@ -1,8 +1,8 @@
 """Facts that travel with one tensor: its mask, and the logits that it was computed from."""
 
 from kerasish.backend.selection import kernels
+from kerasish.base.context import context
 from kerasish.base.types import Tensor
-from kerasish.graph.frame import current_frame
 
 _MASK, _LOGITS = "_keras_mask", "_kerasish_logits"
 
@@ -17,8 +17,8 @@ def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
         return x
     x = kernels.alias(x)
     kernels.set_tag(x, _MASK, mask)
-    if (frame := current_frame.get()) is not None:
-        frame.masked = True
+    if (running := context.call) is not None:
+        running.masked = True
     return x
 
 

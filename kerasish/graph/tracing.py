@@ -3,23 +3,52 @@
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from contextvars import ContextVar
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 from kerasish.backend import shares
+from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.checks import Function
+from kerasish.base.context import context
+from kerasish.base.execution import Execution
 from kerasish.base.seeds import Seed, next_seed
 from kerasish.base.types import Tensor
+from kerasish.tracking.variable import HostScalar
 
 Tensors = Sequence[Tensor]
 
 
-class Tracer(Protocol):
+class Tracer(Execution):
     """All tensors are plain and in flat lists. The functions may close over others."""
+
+    defers_checks = True
+
+    def paused(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def afterwards(self, action: Callable[[], Any]) -> None:
+        """Has `action` done when the trace ends, if its tensors must not last."""
+
+    def making_variable(self, name: str | None) -> None:
+        """May refuse."""
+
+    def opening_tape(self) -> None:
+        """May refuse."""
+
+    def read_number(self, variable: HostScalar) -> Tensor:
+        return as_tensor(self.number(lambda: variable.number), variable.dtype)
+
+    def fused_recurrence(self, *arguments: Any) -> tuple[Tensor, list[Tensor]] | None:
+        """It may keep the kernel as one operator, whose length is free."""
+        return kernels.fused_recurrence(*arguments)
+
+    def whole(self, name: str, function: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
+        """See `kept_whole`."""
+        return function(*args, **kwargs)
 
     def draw(self, kernel: str, arguments: tuple, seed: Seed) -> Tensor:
         """`kernels.<kernel>(*arguments, next_seed(seed))`, with a new seed at each run."""
+        raise NotImplementedError
 
     def while_loop(
         self,
@@ -29,6 +58,7 @@ class Tracer(Protocol):
         **options: bool,
     ) -> Tensors:
         """`options` are `swap_memory` and `recompute`."""
+        raise NotImplementedError
 
     def scan(
         self,
@@ -41,10 +71,12 @@ class Tracer(Protocol):
 
         Returns the last `carried` and the stacked `ys`. The number of rows may be free, or 0.
         """
+        raise NotImplementedError
 
     def cond(
         self, pred: Tensor, if_true: Callable[[], Tensors], if_false: Callable[[], Tensors]
-    ) -> Tensors: ...
+    ) -> Tensors:
+        raise NotImplementedError
 
     def operator(
         self,
@@ -54,20 +86,18 @@ class Tracer(Protocol):
         inputs: Tensors,
     ) -> Tensors:
         """`gradient` takes the upstream gradients, the outputs and the inputs."""
-
-
-current_tracer: ContextVar[Tracer | None] = ContextVar("current_tracer", default=None)
+        raise NotImplementedError
 
 
 def is_tracing() -> bool:
-    return current_tracer.get() is not None
+    return context.tracer is not None
 
 
 def draw(kernel: str, *arguments: Any, seed: Seed) -> Tensor:
     """A random tensor from the kernel of that name."""
-    if shares.current.get():
+    if context.shard:
         return shares.draw(kernel, arguments, seed)
-    tracer = current_tracer.get()
+    tracer = context.tracer
     if tracer is None:
         return getattr(kernels, kernel)(*arguments, next_seed(seed))
     return tracer.draw(kernel, arguments, seed)
@@ -75,17 +105,18 @@ def draw(kernel: str, *arguments: Any, seed: Seed) -> Tensor:
 
 def fused_recurrence(*arguments: Any) -> tuple[Tensor, list[Tensor]] | None:
     """The kernel of that name. A tracer may keep it as one operator, whose length is free."""
-    return getattr(current_tracer.get(), "fused_recurrence", kernels.fused_recurrence)(*arguments)
+    return (context.tracer or kernels).fused_recurrence(*arguments)
 
 
 def paused() -> AbstractContextManager[Any]:
     """Inside, tensors are real and nothing is recorded: for what happens once, such as a build."""
-    return getattr(current_tracer.get(), "paused", nullcontext)()
+    return context.tracer.paused() if context.tracer else nullcontext()
 
 
 def afterwards(action: Callable[[], Any]) -> None:
     """Has `action` done when the trace ends, if one is under way whose tensors must not last."""
-    getattr(current_tracer.get(), "cleanups", []).append(action)
+    if context.tracer:
+        context.tracer.afterwards(action)
 
 
 # By the names that saved graphs call them, which therefore stay as they are.
@@ -101,9 +132,9 @@ def kept_whole(name: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if (whole := getattr(current_tracer.get(), "whole", None)) is None:
+            if context.tracer is None:
                 return function(*args, **kwargs)
-            return whole(name, function, args, kwargs)
+            return context.tracer.whole(name, function, args, kwargs)
 
         KEPT_WHOLE[name] = call
         return cast(Function, call)

@@ -18,7 +18,7 @@ __all__ = ["ELU", "LeakyReLU", "PReLU", "ReLU", "Softmax"]
 
 
 @family.register
-class ReLU(SameShapeLayer):
+class ReLU(SameShapeLayer, built_in=True):
     """`x` from `threshold` to `max_value`, and `negative_slope * (x - threshold)` below."""
 
     def __init__(
@@ -39,7 +39,7 @@ class ReLU(SameShapeLayer):
 
 
 @family.register
-class LeakyReLU(SameShapeLayer):
+class LeakyReLU(SameShapeLayer, built_in=True):
     """`x` above 0, and `negative_slope * x` below."""
 
     def __init__(self, negative_slope: float = 0.3, **kwargs: Any) -> None:
@@ -51,7 +51,7 @@ class LeakyReLU(SameShapeLayer):
 
 
 @family.register
-class ELU(SameShapeLayer):
+class ELU(SameShapeLayer, built_in=True):
     """`x` above 0, and `alpha * (exp(x) - 1)` below."""
 
     def __init__(self, alpha: float = 1.0, **kwargs: Any) -> None:
@@ -63,7 +63,7 @@ class ELU(SameShapeLayer):
 
 
 @family.register
-class PReLU(SameShapeLayer):
+class PReLU(SameShapeLayer, built_in=True):
     """`x` above 0, and `alpha * x` below, with an `alpha` learned for each element of a sample.
 
     Args:
@@ -107,7 +107,7 @@ class PReLU(SameShapeLayer):
 
 
 @family.register
-class Softmax(SameShapeLayer):
+class Softmax(SameShapeLayer, built_in=True):
     """Turns scores into probabilities along `axis`, which may be a list. Masked scores give 0.
 
     A `mask` argument broadcasts against the scores. The mask that the scores carry themselves is

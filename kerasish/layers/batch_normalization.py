@@ -8,8 +8,8 @@ from kerasish import initializers, ops
 from kerasish.backend import shares
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, sizes
+from kerasish.base.context import context
 from kerasish.base.types import Identifier, Shape, Tensor
-from kerasish.graph.frame import current_frame
 from kerasish.layers.layer import family
 from kerasish.layers.masking import masked_moments, spread
 from kerasish.layers.normalization import AffineNormalization
@@ -19,7 +19,7 @@ __all__ = ["BatchNormalization"]
 
 
 @family.register
-class BatchNormalization(AffineNormalization):
+class BatchNormalization(AffineNormalization, built_in=True):
     """Scales each feature to mean 0 and variance 1, then by a learned `gamma` and `beta`.
 
     Training uses the batch's statistics and updates moving ones. Inference uses the moving ones,
@@ -97,8 +97,8 @@ class BatchNormalization(AffineNormalization):
         x = ops.cast(inputs, self._kerasish_inner_dtype)
         moved = self.axis % x.ndim != x.ndim - 1
         x = ops.moveaxis(x, self.axis, -1) if moved else x
-        frame = current_frame.get()
-        frozen = not self.trainable or (frame is not None and frame.frozen)
+        running = context.call
+        frozen = not self.trainable or (running is not None and running.frozen)
         if not training or frozen or sizes.is_empty(x):
             # A copy, since a later update in this step must not change what the gradient needs.
             y = self._normalize(x, ops.copy(self.moving_mean), self.moving_variance.value)
@@ -114,7 +114,7 @@ class BatchNormalization(AffineNormalization):
         return y if self.beta is None else y + self.beta.value
 
     def _train(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        if shares.current.get():
+        if context.shard:
             mean, variance, _ = moments_of_all_rows(x, mask)
             y = self._normalize(x, mean, variance)
         elif mask is None:

@@ -7,18 +7,17 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, policies
+from kerasish.base.context import context
 from kerasish.base.errors import FileError, describe
 from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config
-from kerasish.graph import probing
-from kerasish.graph.frame import current_frame
+from kerasish.graph.dry_run import for_real
 from kerasish.graph.symbol import KerasTensor, shapes_of
 from kerasish.layers.state import call_with_shapes
 from kerasish.layers.torch_modules import has_lazy_module
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import descend
-from kerasish.tracking.variable import reading_as
 from kerasish.tracking.walk import release_assigned
 
 
@@ -93,17 +92,16 @@ def _same_but_batch(first: Any, second: Any) -> bool:
 
 
 def _build(layer: Any, call_build: Callable[[], None]) -> None:
-    state, started = layer._kerasish_state, clock.now
+    state, started = layer._kerasish_state, structure.version
     state.build_depth += 1
-    # Outside the frame, so that `build` can connect symbolic tensors.
-    token, waiting = current_frame.set(None), layer._kerasish_ledger.waiting
+    waiting = layer._kerasish_ledger.waiting
     restoring = waiting.building() if waiting else nullcontext()
     inheriting = policies.handing_down(layer.dtype_policy)
+    outside = context.setting(call=None, autocast=None)  # So that it can connect symbolic tensors.
     try:
-        with probing.for_real(), kernels.recording(False), restoring, reading_as(None), inheriting:
+        with outside, for_real(), kernels.recording(False), restoring, inheriting:
             call_build()
     finally:
-        current_frame.reset(token)
         state.build_depth -= 1
     layer.built, state.accepted = True, None
     release_assigned(layer)
@@ -115,7 +113,7 @@ def _build(layer: Any, call_build: Callable[[], None]) -> None:
 def give_first_weights(layer: Any) -> None:
     """Assigns what Keras 2's `weights=` gave, once there is something to assign it to."""
     if FIRST_WEIGHTS in vars(layer) and not unbuilt_inside(layer):
-        with probing.for_real():
+        with for_real():
             layer.set_weights(vars(layer).pop(FIRST_WEIGHTS))
 
 

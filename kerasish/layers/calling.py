@@ -10,19 +10,21 @@ from kerasish import ops
 from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, sizes, text
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
+from kerasish.base.context import CallContext, context
 from kerasish.base.errors import FileError, describe
 from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, Nest
 from kerasish.graph import casting, probing, tags
-from kerasish.graph.frame import Frame, exposed, for_user_code, plain
+from kerasish.graph.boundary import for_user_code, plain, user_tensors
+from kerasish.graph.dry_run import dry_run, for_real
 from kerasish.graph.symbol import KerasTensor, Node, is_symbol, shapes_of, symbols_in
 from kerasish.graph.tracing import is_tracing
 from kerasish.layers import building, masking_rules, precision, torch_modules
 from kerasish.layers.input_spec import check_input_spec
 from kerasish.layers.state import call_with_shapes, first_argument
 from kerasish.layers.tensor_style import needs_exposed_tensors
-from kerasish.tracking.variable import Variable, reading, reading_as
+from kerasish.tracking.variable import Variable
 
 _CONSTANTS = (type(None), bool, int, float, str)
 
@@ -36,7 +38,7 @@ def _admit(layer: Any, x: Any) -> Any:
     if text.is_text(x) and (strings := text.as_text(x)) is not None:
         return strings
     array = numeric_array(x, f"the input of {describe(layer)}")
-    if kernels.is_exposed(x):
+    if kernels.is_user_tensor(x):
         return tags.with_mask(np.array(x), tags.mask_of(x))
     # Floats keep their precision until the layer casts them.
     tensor = as_tensor(array, "float64" if array.dtype.kind == "f" and array.itemsize > 4 else None)
@@ -48,11 +50,11 @@ def call_outermost(layer: Any, args: tuple, kwargs: Config) -> Nest:
         return connect(layer, args, kwargs)
     if args:
         args = (layer._kerasish_inputs_as_arrays(args[0]), *args[1:])
-    with Frame() as frame:
+    with CallContext() as running:
         inner_args, inner_kwargs = nest.map_leaves(lambda x: _admit(layer, x), (args, kwargs))
         leaves = nest.flatten((inner_args, inner_kwargs))
-        frame.masked = any(tags.mask_of(x) is not None for x in leaves)
-        return exposed(call_inside(layer, frame, inner_args, inner_kwargs))
+        running.masked = any(tags.mask_of(x) is not None for x in leaves)
+        return user_tensors(call_inside(layer, running, inner_args, inner_kwargs))
 
 
 def _cast(layer: Any, x: Any) -> Any:
@@ -120,7 +122,7 @@ def _prepare(layer: Any, args: tuple, kwargs: Config, layout: tuple) -> tuple[tu
     state, given, was_built = layer._kerasish_state, (*args, *kwargs.values()), layer.built
     args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
     _check_and_build(layer, args, kwargs)
-    if state.reading is not None and not was_built:  # Its new weights may call for narrow inputs.
+    if state.autocast is not None and not was_built:  # Its new weights may call for narrow inputs.
         args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
     state.exposes = needs_exposed_tensors(layer)
     if layer._kerasish_ledger.uses_torch is None:
@@ -129,9 +131,9 @@ def _prepare(layer: Any, args: tuple, kwargs: Config, layout: tuple) -> tuple[tu
         state.first_call = nest.map_leaves(probing.with_free_batch, (args, kwargs))
     if FIRST_WEIGHTS in vars(layer):  # Its sub-layers have to be built first.
         weights = vars(layer).pop(FIRST_WEIGHTS)
-        with probing.rehearsal():
+        with dry_run():
             layer(*args, **kwargs)
-        with probing.for_real():
+        with for_real():
             layer.set_weights(weights)
     if state.pending_load is not None:
         state.pending_load.layer_is_called(layer, lambda: layer(*args, **kwargs))
@@ -140,12 +142,12 @@ def _prepare(layer: Any, args: tuple, kwargs: Config, layout: tuple) -> tuple[tu
     return args, kwargs
 
 
-def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
+def call_inside(layer: Any, running: CallContext, args: tuple, kwargs: Config) -> Nest:
     """Every training step runs this for every layer, so the usual case takes few branches."""
     state = layer._kerasish_state
-    if state.reading is not reading.get():
-        return _call_under_policy(layer, frame, args, kwargs)
-    traits, outer_training, outer_frozen = state.traits, frame.training, frame.frozen
+    if state.autocast is not context.autocast:
+        return _call_under_policy(layer, running, args, kwargs)
+    traits, outer_training, outer_frozen = state.traits, running.training, running.frozen
     was_built = layer.built
     try:
         is_lone = len(args) == 1 and (not kwargs or kwargs.keys() == {"training"})
@@ -153,19 +155,19 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
         if layout != state.accepted or not was_built:
             args, kwargs = _prepare(layer, args, kwargs, layout)
         if kwargs or "training" in traits.keywords:
-            args, kwargs = _resolve_training(traits, frame, args, kwargs)
-        if frame.masked:
+            args, kwargs = _resolve_training(traits, running, args, kwargs)
+        if running.masked:
             kwargs = masking_rules.with_mask_arguments(layer, args, kwargs)
         ledger = layer._kerasish_ledger
         if not ledger.trainable:
-            frame.frozen = True
-        state.stamp = frame.stamp or state.stamp
-        if frame.instead and id(layer) in frame.instead:
-            outputs = frame.instead[id(layer)](*args)
+            running.frozen = True
+        state.stamp = running.stamp or state.stamp
+        if running.instead and id(layer) in running.instead:
+            outputs = running.instead[id(layer)](*args)
         elif ledger.uses_torch:
-            outputs = _call_with_torch_modules(layer, frame, args, kwargs)
+            outputs = _call_with_torch_modules(layer, running, args, kwargs)
         elif state.exposes:
-            outputs = _call_exposed(layer, frame, args, kwargs)
+            outputs = _call_exposed(layer, running, args, kwargs)
         elif is_lone and not kwargs:  # Python makes a call without stars much faster.
             outputs = layer.call(args[0])
         else:
@@ -182,67 +184,69 @@ def call_inside(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
             error.add_note(f"In {describe(layer)}, called on shapes {list(shapes_of(args))}.")
         raise
     finally:
-        frame.training, frame.frozen = outer_training, outer_frozen
+        running.training, running.frozen = outer_training, outer_frozen
     if isinstance(outputs, Variable):
         outputs = kernels.copy(outputs.value)
-    if frame.masked or layer._kerasish_makes_mask or (kwargs and kwargs.get("mask") is not None):
+    if running.masked or layer._kerasish_makes_mask or (kwargs and kwargs.get("mask") is not None):
         outputs = masking_rules.with_output_masks(layer, outputs, args, kwargs)
     if layer.activity_regularizer is not None:
         for y in filter(kernels.is_tensor, nest.flatten(outputs)):
             rows = y.shape[0] if y.ndim else 1
             rows = ops.maximum(rows, 1) if sizes.is_free(rows) else max(rows, 1)
             layer.add_loss(ops.divide(layer.activity_regularizer(casting.widened(y)), rows))
-    if frame.observer is not None:
-        frame.observer(layer, outputs)
+    if running.observer is not None:
+        running.observer(layer, outputs)
     return outputs
 
 
-def _call_under_policy(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
+def _call_under_policy(layer: Any, running: CallContext, args: tuple, kwargs: Config) -> Nest:
     """For a layer that computes in 16 bits, or that is called by one."""
     state = layer._kerasish_state
-    outer = reading.get()
-    torchs_own = kernels.library_autocast(None) if outer and outer.lends_to_torch else nullcontext()
-    with reading_as(state.reading), torchs_own:
-        outputs = call_inside(layer, frame, args, kwargs)
+    outer = context.autocast
+    torchs_own = (
+        kernels.library_autocast(None) if outer and outer.includes_library else nullcontext()
+    )
+    with context.setting(autocast=state.autocast), torchs_own:
+        outputs = call_inside(layer, running, args, kwargs)
     if state.inner_dtype == state.compute_dtype:
         return outputs
     return precision.narrowed(outputs, state.compute_dtype)
 
 
-def _call_with_torch_modules(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
-    with torch_modules.in_mode(layer, frame.training, frame.frozen), precision.for_torch(layer):
+def _call_with_torch_modules(layer: Any, running: CallContext, args: tuple, kwargs: Config) -> Nest:
+    with torch_modules.in_mode(layer, running.training, running.frozen), precision.for_torch(layer):
         if layer._kerasish_state.exposes:
-            return _call_exposed(layer, frame, args, kwargs)
+            return _call_exposed(layer, running, args, kwargs)
         return layer.call(*args, **kwargs)
 
 
-def _call_exposed(layer: Any, frame: Frame, args: tuple, kwargs: Config) -> Nest:
+def _call_exposed(layer: Any, running: CallContext, args: tuple, kwargs: Config) -> Nest:
     args, kwargs = for_user_code((args, kwargs))
-    frame.exposing = True
+    running.in_user_code = True
     try:
         outputs = layer.call(*args, **kwargs)
     finally:
-        frame.exposing = False
+        running.in_user_code = False
     # One of several may be computed from another, which a plain alias would no longer lead to.
     return plain(outputs)
 
 
 def _resolve_training(
-    traits: Any, frame: Frame, args: tuple, kwargs: Config
+    traits: Any, running: CallContext, args: tuple, kwargs: Config
 ) -> tuple[tuple, Config]:
     """An explicit mode holds for everything inside. Otherwise the enclosing call's does."""
     if len(args) > 1 and "training" in traits.positional[: len(args)]:
         i = traits.positional.index("training")
         if args[i] is not None:
-            frame.training = args[i]
-        return (*args[:i], frame.training, *args[i + 1 :]), kwargs
+            running.training = args[i]
+        return (*args[:i], running.training, *args[i + 1 :]), kwargs
     kwargs = dict(kwargs)
     explicit = kwargs.pop("training", None)
     if explicit is not None:
-        frame.training = explicit
+        running.training = explicit
     if "training" in traits.keywords:
-        if frame.training is not None or traits.training_is_required:
-            kwargs["training"] = frame.training
+        if running.training is not None or traits.training_is_required:
+            kwargs["training"] = running.training
     elif explicit is not None and traits.takes_any_keyword:
         kwargs["training"] = explicit
     if "mask" in kwargs and kwargs["mask"] is None and "mask" not in traits.keywords:

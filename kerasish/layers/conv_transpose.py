@@ -16,7 +16,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class ConvTranspose(Conv):
+class ConvTranspose(Conv, built_in=True):
     """Takes the output shape of a convolution with these arguments back to its input shape.
 
     Args:
@@ -81,21 +81,21 @@ class ConvTranspose(Conv):
 
 
 @family.register
-class Conv1DTranspose(ConvTranspose):
+class Conv1DTranspose(ConvTranspose, built_in=True):
     """A transposed convolution over steps. See `ConvTranspose`."""
 
     rank = 1
 
 
 @family.register
-class Conv2DTranspose(ConvTranspose):
+class Conv2DTranspose(ConvTranspose, built_in=True):
     """A transposed convolution over height and width. See `ConvTranspose`."""
 
     rank = 2
 
 
 @family.register
-class Conv3DTranspose(ConvTranspose):
+class Conv3DTranspose(ConvTranspose, built_in=True):
     """A transposed convolution over depth, height and width. See `ConvTranspose`."""
 
     rank = 3

@@ -17,7 +17,7 @@ __all__ = ["Conv1D", "Conv2D", "Conv3D", "Convolution1D", "Convolution2D", "Conv
 Ints = int | Sequence[int]
 
 
-class Conv(KernelLayer):
+class Conv(KernelLayer, built_in=True):
     """Slides learned windows over `rank` spatial axes, then adds a bias and activates.
 
     Shapes: `(batch, *sizes, channels)` in, `(batch, *new_sizes, new_channels)` out.
@@ -87,7 +87,7 @@ class Conv(KernelLayer):
         return self._activate(self._convolve(inputs))
 
 
-class GroupedConv(Conv):
+class GroupedConv(Conv, built_in=True):
     """The ordinary convolution, in which a filter sees every channel of its group.
 
     Args:
@@ -154,21 +154,21 @@ class GroupedConv(Conv):
 
 
 @family.register
-class Conv1D(GroupedConv):
+class Conv1D(GroupedConv, built_in=True):
     """A convolution over steps. `GroupedConv` describes the arguments."""
 
     rank = 1
 
 
 @family.register
-class Conv2D(GroupedConv):
+class Conv2D(GroupedConv, built_in=True):
     """A convolution over height and width. `GroupedConv` describes the arguments."""
 
     rank = 2
 
 
 @family.register
-class Conv3D(GroupedConv):
+class Conv3D(GroupedConv, built_in=True):
     """A convolution over depth, height and width. `GroupedConv` describes the arguments."""
 
     rank = 3

@@ -7,10 +7,11 @@ from typing import Any
 from kerasish import activations, constraints, initializers, ops, regularizers
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry
+from kerasish.base.context import context
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Activation as ActivationLike
 from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
-from kerasish.graph.frame import current_frame, for_user_code, plain
+from kerasish.graph.boundary import for_user_code, plain
 from kerasish.graph.symbol import KerasTensor, shapes_of
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import check_size, wrong_shape
@@ -19,7 +20,7 @@ from kerasish.tracking.variable import Variable
 __all__ = ["Activation", "Dense", "Identity", "Lambda"]
 
 
-class KernelLayer(Layer):
+class KernelLayer(Layer, built_in=True):
     """A linear map by a kernel, then a bias, then an activation."""
 
     kernel: Variable
@@ -91,7 +92,7 @@ def add_named_weight(layer: Layer, name: str, shape: Shape, options: str | None 
 
 
 @family.register
-class Dense(KernelLayer):
+class Dense(KernelLayer, built_in=True):
     """Computes `activation(x @ kernel + bias)` over the last axis.
 
     Shapes: `(..., features)` in, `(..., units)` out.
@@ -145,9 +146,9 @@ class Dense(KernelLayer):
         return (*input_shape[:-1], self.units)
 
     def call(self, inputs: Tensor) -> Tensor:
-        kernel, bias, frame = self.kernel, self.bias, current_frame.get()
+        kernel, bias, running = self.kernel, self.bias, context.call
         # What `ops.linear` would do to these is a tenth of a small model's step.
-        is_plain = frame and not frame.exposing and kernels.is_tensor(inputs)
+        is_plain = running and not running.in_user_code and kernels.is_tensor(inputs)
         if is_plain and type(kernel) is Variable and type(bias) is Variable:
             matrix = kernel.value
             if inputs.dtype == matrix.dtype:
@@ -155,7 +156,7 @@ class Dense(KernelLayer):
         return self._activate(ops.linear(inputs, kernel, bias))
 
 
-class SameShapeLayer(Layer):
+class SameShapeLayer(Layer, built_in=True):
     """A layer whose output has the shape and the mask of its input."""
 
     supports_masking = True
@@ -165,7 +166,7 @@ class SameShapeLayer(Layer):
 
 
 @family.register
-class Activation(SameShapeLayer):
+class Activation(SameShapeLayer, built_in=True):
     """Applies an activation, given by name or as a function."""
 
     def __init__(self, activation: ActivationLike, **kwargs: Any) -> None:
@@ -177,7 +178,7 @@ class Activation(SameShapeLayer):
 
 
 @family.register
-class Identity(Layer):
+class Identity(Layer, built_in=True):
     """Returns its input, which may be a nest of tensors."""
 
     supports_masking = True
@@ -188,7 +189,7 @@ class Identity(Layer):
 
 
 @family.register
-class Lambda(Layer):
+class Lambda(Layer, built_in=True):
     """Applies a function that has no weights.
 
     Args:

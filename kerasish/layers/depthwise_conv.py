@@ -15,7 +15,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class DepthwiseConv(Conv):
+class DepthwiseConv(Conv, built_in=True):
     """Convolves each channel with `depth_multiplier` windows of its own.
 
     `Conv` describes the other arguments.
@@ -61,7 +61,7 @@ class DepthwiseConv(Conv):
         return ops.depthwise_conv(inputs, self.kernel, *geometry, bias=self.bias)
 
 
-class SeparableConv(Conv):
+class SeparableConv(Conv, built_in=True):
     """A `DepthwiseConv`, whose channels a pointwise kernel then mixes into `filters`.
 
     `Conv` describes the other arguments.
@@ -115,28 +115,28 @@ class SeparableConv(Conv):
 
 
 @family.register
-class DepthwiseConv1D(DepthwiseConv):
+class DepthwiseConv1D(DepthwiseConv, built_in=True):
     """A depthwise convolution over steps. See `DepthwiseConv`."""
 
     rank = 1
 
 
 @family.register
-class DepthwiseConv2D(DepthwiseConv):
+class DepthwiseConv2D(DepthwiseConv, built_in=True):
     """A depthwise convolution over height and width. See `DepthwiseConv`."""
 
     rank = 2
 
 
 @family.register
-class SeparableConv1D(SeparableConv):
+class SeparableConv1D(SeparableConv, built_in=True):
     """A separable convolution over steps. See `SeparableConv`."""
 
     rank = 1
 
 
 @family.register
-class SeparableConv2D(SeparableConv):
+class SeparableConv2D(SeparableConv, built_in=True):
     """A separable convolution over height and width. See `SeparableConv`."""
 
     rank = 2

@@ -12,7 +12,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Activation, Config, Identifier, Shape, Tensor
-from kerasish.graph import probing
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.layers.core import KernelLayer, add_named_weight
 from kerasish.layers.layer import family
 from kerasish.layers.shape_checks import check_size, wrong_shape
@@ -42,7 +42,7 @@ class Labels(NamedTuple):
 
 
 @family.register
-class EinsumDense(KernelLayer):
+class EinsumDense(KernelLayer, built_in=True):
     """Computes `activation(einsum(equation, x, kernel) + bias)`.
 
     Args:
@@ -170,7 +170,7 @@ class EinsumDense(KernelLayer):
     def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> Tensor | None:
         if mask is None or mask.ndim <= self._kept:
             return mask
-        if not probing.is_rehearsal():
+        if not is_dry_run():
             warn(
                 f"{describe(self)} does not support masking with the equation {self.equation!r}, "
                 "which changes a masked axis. The layers after it will treat padding as data."

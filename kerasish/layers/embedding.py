@@ -15,7 +15,7 @@ __all__ = ["Embedding"]
 
 
 @family.register
-class Embedding(Layer):
+class Embedding(Layer, built_in=True):
     """Looks up a learned vector for each id.
 
     Shapes: `(...)` in, `(..., output_dim)` out.

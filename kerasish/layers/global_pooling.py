@@ -18,7 +18,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class GlobalPooling(Layer):
+class GlobalPooling(Layer, built_in=True):
     """Reduces `rank` spatial axes to one value for each channel.
 
     Masked steps are left out, and a sample that has no others gives 0.
@@ -60,14 +60,14 @@ class GlobalPooling(Layer):
         return y
 
 
-class GlobalAveragePooling(GlobalPooling):
+class GlobalAveragePooling(GlobalPooling, built_in=True):
     def _reduce(self, x: Tensor, axes: tuple[int, ...], mask: Tensor | None) -> Tensor:
         if mask is None:
             return kernels.reduce("mean", x, axes, False)
         return ops.squeeze(masked_mean(x, mask, axes), axes)
 
 
-class GlobalMaxPooling(GlobalPooling):
+class GlobalMaxPooling(GlobalPooling, built_in=True):
     def _reduce(self, x: Tensor, axes: tuple[int, ...], mask: Tensor | None) -> Tensor:
         if mask is None:
             return kernels.reduce("max", x, axes, False)
@@ -76,42 +76,42 @@ class GlobalMaxPooling(GlobalPooling):
 
 
 @family.register
-class GlobalAveragePooling1D(GlobalAveragePooling):
+class GlobalAveragePooling1D(GlobalAveragePooling, built_in=True):
     """The mean over steps. `GlobalPooling` describes the arguments."""
 
     rank = 1
 
 
 @family.register
-class GlobalAveragePooling2D(GlobalAveragePooling):
+class GlobalAveragePooling2D(GlobalAveragePooling, built_in=True):
     """The mean over height and width. `GlobalPooling` describes the arguments."""
 
     rank = 2
 
 
 @family.register
-class GlobalAveragePooling3D(GlobalAveragePooling):
+class GlobalAveragePooling3D(GlobalAveragePooling, built_in=True):
     """The mean over depth, height and width. `GlobalPooling` describes the arguments."""
 
     rank = 3
 
 
 @family.register
-class GlobalMaxPooling1D(GlobalMaxPooling):
+class GlobalMaxPooling1D(GlobalMaxPooling, built_in=True):
     """The largest value over steps. `GlobalPooling` describes the arguments."""
 
     rank = 1
 
 
 @family.register
-class GlobalMaxPooling2D(GlobalMaxPooling):
+class GlobalMaxPooling2D(GlobalMaxPooling, built_in=True):
     """The largest value over height and width. `GlobalPooling` describes the arguments."""
 
     rank = 2
 
 
 @family.register
-class GlobalMaxPooling3D(GlobalMaxPooling):
+class GlobalMaxPooling3D(GlobalMaxPooling, built_in=True):
     """The largest value over depth, height and width. `GlobalPooling` describes the arguments."""
 
     rank = 3

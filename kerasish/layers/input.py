@@ -9,7 +9,7 @@ from kerasish.layers.layer import Layer, family
 
 
 @family.register
-class InputLayer(Layer):
+class InputLayer(Layer, built_in=True):
     """The layer behind an `Input`, which describes its arguments."""
 
     def __init__(

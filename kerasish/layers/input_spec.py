@@ -8,7 +8,7 @@ from kerasish.base.errors import describe
 from kerasish.base.types import DType, Nest, Shape
 
 
-class InputSpec(Configurable):
+class InputSpec(Configurable, built_in=True):
     """Assign one, or a list, to a layer's `input_spec`, and its inputs are checked against it.
 
     Args:

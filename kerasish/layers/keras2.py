@@ -3,16 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 from kerasish.base import nest
+from kerasish.base.built_in import MayBeBuiltIn
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
 from kerasish.base.types import Nest, Shape
-from kerasish.graph.frame import current_frame
 from kerasish.graph.symbol import is_symbol, shapes_of
 from kerasish.metrics import Mean
 from kerasish.tracking.trackable import descend
 
 
-class Keras2Layer:
+class Keras2Layer(MayBeBuiltIn, built_in=True):
     """Mixed into `Layer`."""
 
     _kerasish_state: Any
@@ -66,11 +67,11 @@ class Keras2Layer:
                 f"{describe(self)}: add_metric needs a tensor from inside `call`, and a name. "
                 "The only aggregation is 'mean'."
             )
-        means, frame = self._kerasish_state.added_metrics, current_frame.get()
+        means, running = self._kerasish_state.added_metrics, context.call
         if name not in means:
             means[name] = Mean(name)
             self._kerasish_grew()  # type: ignore[attr-defined]
         # One number stands for the whole batch.
         means[name].update_state(
-            value, frame.rows if frame and not getattr(value, "ndim", 0) else None
+            value, running.rows if running and not getattr(value, "ndim", 0) else None
         )

@@ -10,27 +10,29 @@ from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, naming, nest, policies, registry, text
 from kerasish.base.configurable import Configurable
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import casting, probing, tracing
-from kerasish.graph.frame import current_frame, exposed, for_exposed_caller, plain
+from kerasish.graph.boundary import from_user_code, plain, user_tensors
+from kerasish.graph.dry_run import for_real
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling, precision
 from kerasish.layers.keras2 import Keras2Layer
 from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, traits_of
-from kerasish.tracking import clock, layer_utils
+from kerasish.tracking import layer_utils, structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import Trackable, descend, survey
-from kerasish.tracking.variable import Variable, reading_as
+from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import adopt, release_assigned
 
 family = registry.Family("layer", "keras.layers")
 serialize, deserialize = registry.serialize, family.deserialize
 
 
-class Layer(Keras2Layer, Trackable, Configurable):
+class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
     """A computation and the weights that it uses.
 
     A subclass makes weights in `__init__` or in `build(input_shape)`, and computes in `call`. The
@@ -119,15 +121,15 @@ class Layer(Keras2Layer, Trackable, Configurable):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not args and "inputs" in kwargs and self._kerasish_state.traits.leads_with_inputs:
             args = (kwargs.pop("inputs"),)
-        frame = current_frame.get()
-        if frame is None:
+        running = context.call
+        if running is None:
             _require_init(self)
             return calling.call_outermost(self, args, kwargs)
-        if frame.exposing:
-            return for_exposed_caller(
-                frame, lambda *a, **k: calling.call_inside(self, frame, a, k), args, kwargs
+        if running.in_user_code:
+            return from_user_code(
+                running, lambda *a, **k: calling.call_inside(self, running, a, k), args, kwargs
             )
-        return calling.call_inside(self, frame, args, kwargs)
+        return calling.call_inside(self, running, args, kwargs)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         """Symbolic outputs for symbolic inputs. It builds the layer, but adds to no graph."""
@@ -165,7 +167,7 @@ class Layer(Keras2Layer, Trackable, Configurable):
         if shape is None and (isinstance(initializer, str | dict) or callable(initializer)):
             shape = ()
         try:
-            with probing.for_real():
+            with for_real():
                 variable = Variable(
                     initializer,
                     shape,
@@ -229,32 +231,32 @@ class Layer(Keras2Layer, Trackable, Configurable):
 
     def add_loss(self, loss: Any) -> None:
         """Adds a term to the loss: a tensor, from inside `call`; or a function that gives one."""
-        state, frame = self._kerasish_state, current_frame.get()
+        state, running = self._kerasish_state, context.call
         for term in nest.flatten(loss):
             if callable(term):
                 state.standing_losses.append(StandingLoss(term))
-                clock.tick()
-            elif is_symbol(term) or (frame is None and (state.build_depth or not state.stamp)):
+                structure.changed()
+            elif is_symbol(term) or (running is None and (state.build_depth or not state.stamp)):
                 raise ValueError(
                     f"{describe(self)}: add_loss got a tensor outside `call`, where it would not "
                     "follow the weights. Call add_loss inside `call`, or pass a function."
                 )
-            elif frame is None:
+            elif running is None:
                 state.losses.append((state.stamp, casting.widened(plain(as_tensor(term)))))
-            elif frame.stamp:
-                if state.losses and state.losses[-1][0] != frame.stamp:
+            elif running.stamp:
+                if state.losses and state.losses[-1][0] != running.stamp:
                     state.losses = []
-                state.stamp, term = frame.stamp, casting.widened(plain(as_tensor(term)))
-                state.losses.append((frame.stamp, term))
+                state.stamp, term = running.stamp, casting.widened(plain(as_tensor(term)))
+                state.losses.append((running.stamp, term))
                 tracing.afterwards(state.losses.clear)
-                frame.losses.append((self, term))
+                running.losses.append((self, term))
 
     @property
     def losses(self) -> list[Tensor]:
         """What the last call added here and below, then the trainable weights' penalties."""
-        with reading_as(None):
+        with context.setting(autocast=None):
             terms = self._kerasish_loss_terms()
-        return terms if current_frame.get() else exposed(terms, terms)
+        return terms if context.call else user_tensors(terms, terms)
 
     def _kerasish_loss_terms(self) -> list[Tensor]:
         terms, called_at = [], {id(self): 0}

@@ -42,7 +42,7 @@ def masked_moments(x: Tensor, mask: Tensor, axes: tuple[int, ...]) -> tuple[Tens
 
 
 @family.register
-class Masking(Layer):
+class Masking(Layer, built_in=True):
     """Masks and zeroes each step whose features all equal `mask_value`, which may be NaN.
 
     Shapes: `(batch, ..., features)` in and out.

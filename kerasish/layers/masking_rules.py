@@ -6,7 +6,8 @@ from kerasish.backend.selection import kernels
 from kerasish.base import nest
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Config, Nest
-from kerasish.graph import probing, tags
+from kerasish.graph import tags
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.layers.state import first_argument, named_arguments
 
 
@@ -39,7 +40,7 @@ def with_output_masks(layer: Any, outputs: Nest, args: tuple, kwargs: Config) ->
             return outputs  # A sub-layer has seen to it.
         if not layer.supports_masking:
             uses_it = any(name == "mask" or name.endswith("_mask") for name in traits.keywords)
-            if not uses_it and layer._kerasish_warns_of_lost_mask and not probing.is_rehearsal():
+            if not uses_it and layer._kerasish_warns_of_lost_mask and not is_dry_run():
                 warn(
                     f"{describe(layer)} does not support masking, so the layers after it will "
                     "treat padding as data. If the mask still fits its output, "

@@ -22,7 +22,7 @@ __all__ = [
 Masks = Sequence[Tensor | None] | None
 
 
-class Merge(Layer):
+class Merge(Layer, built_in=True):
     _kerasish_takes_list = _kerasish_only_reads_lists = True
     _takes_pair = False
     supports_masking = True
@@ -63,7 +63,7 @@ def _aligned_masks(tensors: Sequence[Tensor], masks: Masks) -> list[Tensor | Non
     ]
 
 
-class ElementwiseMerge(Merge):
+class ElementwiseMerge(Merge, built_in=True):
     """Combines tensors whose shapes broadcast, by the method that Keras's subclasses override."""
 
     def _merge_function(self, tensors: list[Tensor]) -> Tensor:
@@ -99,7 +99,7 @@ class ElementwiseMerge(Merge):
         return reduce(ops.logical_or, masks)
 
 
-class SkippingMerge(ElementwiseMerge):
+class SkippingMerge(ElementwiseMerge, built_in=True):
     """Combines, at each step, the inputs that are not masked there."""
 
     _operation: Callable[[Tensor, Tensor], Tensor]
@@ -125,7 +125,7 @@ class SkippingMerge(ElementwiseMerge):
 
 
 @family.register
-class Add(ElementwiseMerge):
+class Add(ElementwiseMerge, built_in=True):
     """The sum of a list of tensors."""
 
     def _merge_function(self, tensors: list[Tensor]) -> Tensor:
@@ -133,7 +133,7 @@ class Add(ElementwiseMerge):
 
 
 @family.register
-class Subtract(ElementwiseMerge):
+class Subtract(ElementwiseMerge, built_in=True):
     """The first of two tensors minus the second."""
 
     _takes_pair = True
@@ -143,7 +143,7 @@ class Subtract(ElementwiseMerge):
 
 
 @family.register
-class Average(ElementwiseMerge):
+class Average(ElementwiseMerge, built_in=True):
     """The mean of a list of tensors."""
 
     def _merge_function(self, tensors: list[Tensor]) -> Tensor:
@@ -154,7 +154,7 @@ class Average(ElementwiseMerge):
 
 
 @family.register
-class Multiply(SkippingMerge):
+class Multiply(SkippingMerge, built_in=True):
     """The product of a list of tensors. A masked step is no factor; if all are, it gives 0."""
 
     _operation = staticmethod(ops.multiply)
@@ -164,21 +164,21 @@ class Multiply(SkippingMerge):
 
 
 @family.register
-class Maximum(SkippingMerge):
+class Maximum(SkippingMerge, built_in=True):
     """The elementwise maximum of a list of tensors, of those that are not masked."""
 
     _operation = staticmethod(ops.maximum)
 
 
 @family.register
-class Minimum(SkippingMerge):
+class Minimum(SkippingMerge, built_in=True):
     """The elementwise minimum of a list of tensors, of those that are not masked."""
 
     _operation = staticmethod(ops.minimum)
 
 
 @family.register
-class Concatenate(Merge):
+class Concatenate(Merge, built_in=True):
     """Joins a list of tensors along `axis`."""
 
     _kerasish_passes_ids = True
@@ -211,7 +211,7 @@ class Concatenate(Merge):
         return dtypes.at_least_32(dtype) if has_integers else dtype
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        if self._kerasish_state.reading is not None:
+        if self._kerasish_state.autocast is not None:
             dtype = self._kerasish_output_dtype([ops.dtype(x) for x in inputs])
             inputs = [ops.cast(x, dtype) for x in inputs]
         return ops.concatenate(inputs, self.axis)
@@ -229,7 +229,7 @@ class Concatenate(Merge):
 
 
 @family.register
-class Dot(Merge):
+class Dot(Merge, built_in=True):
     """For each sample, the dot product of two tensors along an axis of each.
 
     The output has the other axes of the first, then those of the second, or else one of size 1.

@@ -17,7 +17,7 @@ from kerasish.tracking.variable import Variable, read
 __all__ = ["GroupNormalization", "LayerNormalization", "RMSNormalization", "UnitNormalization"]
 
 
-class AxisNormalization(SameShapeLayer):
+class AxisNormalization(SameShapeLayer, built_in=True):
     """A normalisation whose weights have the input's sizes along `axis`."""
 
     _kerasish_needs_32_bits = True
@@ -43,7 +43,7 @@ class AxisNormalization(SameShapeLayer):
         return ops.reshape(weight, [size if i in axes else 1 for i, size in enumerate(x.shape)])
 
 
-class AffineNormalization(AxisNormalization):
+class AffineNormalization(AxisNormalization, built_in=True):
     """One that ends in `y * gamma + beta`."""
 
     gamma: Variable | None
@@ -88,7 +88,7 @@ def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
 
 
 @family.register
-class LayerNormalization(AffineNormalization):
+class LayerNormalization(AffineNormalization, built_in=True):
     """Scales each sample to mean 0 and variance 1 along `axis`, then by `gamma` and `beta`.
 
     Args:
@@ -134,7 +134,7 @@ class LayerNormalization(AffineNormalization):
 
 
 @family.register
-class GroupNormalization(AffineNormalization):
+class GroupNormalization(AffineNormalization, built_in=True):
     """Scales each group of a sample's channels to mean 0 and variance 1, then by `gamma` and
     `beta`. Masked steps are left out of the statistics.
 
@@ -190,7 +190,7 @@ class GroupNormalization(AffineNormalization):
 
 
 @family.register
-class RMSNormalization(AxisNormalization):
+class RMSNormalization(AxisNormalization, built_in=True):
     """Divides by the root mean square along `axis`, and multiplies by a learned `scale`."""
 
     def __init__(
@@ -211,7 +211,7 @@ class RMSNormalization(AxisNormalization):
 
 
 @family.register
-class UnitNormalization(SameShapeLayer):
+class UnitNormalization(SameShapeLayer, built_in=True):
     """Scales each sample to a Euclidean norm of 1 along `axis`. Zeros stay zeros."""
 
     _kerasish_needs_32_bits = True

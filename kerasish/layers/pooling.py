@@ -23,7 +23,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class Pooling(Layer):
+class Pooling(Layer, built_in=True):
     """Reduces each window over `rank` spatial axes to one value for each channel.
 
     Args:
@@ -58,18 +58,18 @@ class Pooling(Layer):
         return windows.join_shape(batch, sizes, channels, self.data_format)
 
 
-class MaxPooling(Pooling):
+class MaxPooling(Pooling, built_in=True):
     def call(self, inputs: Tensor) -> Tensor:
         return ops.max_pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
 
 
-class AveragePooling(Pooling):
+class AveragePooling(Pooling, built_in=True):
     def call(self, inputs: Tensor) -> Tensor:
         geometry = self.pool_size, self.strides, self.padding, self.data_format
         return ops.average_pool(inputs, *geometry)
 
 
-class StepPooling(Pooling):
+class StepPooling(Pooling, built_in=True):
     """Pooling over steps, which treats masked steps as it treats what lies beyond the ends.
 
     With "valid" padding, a window that has a masked step is masked. With "same", masked steps are
@@ -108,7 +108,7 @@ class StepPooling(Pooling):
         return self._pool_kept(inputs, kept, share)
 
 
-class AdaptivePooling(Layer):
+class AdaptivePooling(Layer, built_in=True):
     """Pools `rank` spatial axes of any size to `output_size`: one int, or one for each axis.
 
     Of `m` windows over `n` steps, window `i` is from `floor(i * n / m)` to `ceil((i + 1) * n / m)`.
@@ -146,16 +146,16 @@ class AdaptivePooling(Layer):
         return windows.from_channels_last(x, self.data_format)
 
 
-class AdaptiveAveragePooling(AdaptivePooling):
+class AdaptiveAveragePooling(AdaptivePooling, built_in=True):
     _reduction = "mean"
 
 
-class AdaptiveMaxPooling(AdaptivePooling):
+class AdaptiveMaxPooling(AdaptivePooling, built_in=True):
     _reduction = "max"
 
 
 @family.register
-class MaxPooling1D(StepPooling, MaxPooling):
+class MaxPooling1D(StepPooling, MaxPooling, built_in=True):
     """The largest value in each window over steps. See `Pooling`."""
 
     def _pool_kept(self, x: Tensor, kept: Tensor, share: Tensor) -> Tensor:
@@ -163,21 +163,21 @@ class MaxPooling1D(StepPooling, MaxPooling):
 
 
 @family.register
-class MaxPooling2D(MaxPooling):
+class MaxPooling2D(MaxPooling, built_in=True):
     """The largest value in each window over height and width. See `Pooling`."""
 
     rank = 2
 
 
 @family.register
-class MaxPooling3D(MaxPooling):
+class MaxPooling3D(MaxPooling, built_in=True):
     """The largest value in each window over depth, height and width. See `Pooling`."""
 
     rank = 3
 
 
 @family.register
-class AveragePooling1D(StepPooling, AveragePooling):
+class AveragePooling1D(StepPooling, AveragePooling, built_in=True):
     """The mean of each window over steps. See `Pooling`."""
 
     def _pool_kept(self, x: Tensor, kept: Tensor, share: Tensor) -> Tensor:
@@ -185,56 +185,56 @@ class AveragePooling1D(StepPooling, AveragePooling):
 
 
 @family.register
-class AveragePooling2D(AveragePooling):
+class AveragePooling2D(AveragePooling, built_in=True):
     """The mean of each window over height and width. See `Pooling`."""
 
     rank = 2
 
 
 @family.register
-class AveragePooling3D(AveragePooling):
+class AveragePooling3D(AveragePooling, built_in=True):
     """The mean of each window over depth, height and width. See `Pooling`."""
 
     rank = 3
 
 
 @family.register
-class AdaptiveMaxPooling1D(AdaptiveMaxPooling):
+class AdaptiveMaxPooling1D(AdaptiveMaxPooling, built_in=True):
     """Max-pools steps to a given size. See `AdaptivePooling`."""
 
     rank = 1
 
 
 @family.register
-class AdaptiveMaxPooling2D(AdaptiveMaxPooling):
+class AdaptiveMaxPooling2D(AdaptiveMaxPooling, built_in=True):
     """Max-pools height and width to a given size. See `AdaptivePooling`."""
 
     rank = 2
 
 
 @family.register
-class AdaptiveMaxPooling3D(AdaptiveMaxPooling):
+class AdaptiveMaxPooling3D(AdaptiveMaxPooling, built_in=True):
     """Max-pools depth, height and width to a given size. See `AdaptivePooling`."""
 
     rank = 3
 
 
 @family.register
-class AdaptiveAveragePooling1D(AdaptiveAveragePooling):
+class AdaptiveAveragePooling1D(AdaptiveAveragePooling, built_in=True):
     """Averages steps to a given size. See `AdaptivePooling`."""
 
     rank = 1
 
 
 @family.register
-class AdaptiveAveragePooling2D(AdaptiveAveragePooling):
+class AdaptiveAveragePooling2D(AdaptiveAveragePooling, built_in=True):
     """Averages height and width to a given size. See `AdaptivePooling`."""
 
     rank = 2
 
 
 @family.register
-class AdaptiveAveragePooling3D(AdaptiveAveragePooling):
+class AdaptiveAveragePooling3D(AdaptiveAveragePooling, built_in=True):
     """Averages depth, height and width to a given size. See `AdaptivePooling`."""
 
     rank = 3

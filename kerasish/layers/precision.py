@@ -8,15 +8,16 @@ from typing import Any
 
 from kerasish.backend.selection import backend, kernels
 from kerasish.base import dtypes, nest
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import has_built_in
+from kerasish.base.context import Autocast
 from kerasish.base.errors import describe, warn
 from kerasish.base.policies import DTypePolicy
 from kerasish.base.types import Nest
 from kerasish.graph import casting
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.containers import Container
 from kerasish.tracking.trackable import descend
-from kerasish.tracking.variable import Reading, Variable
+from kerasish.tracking.variable import Variable
 
 _INTEGER_CASTS = frozenset({"int", "int32", "int64", "long", "one_hot"})
 
@@ -31,7 +32,7 @@ def settle(layer: Any) -> None:
     is_half = dtype in dtypes.HALVES
     state.compute_dtype, state.accepted = dtype, None
     state.inner_dtype = "float32" if is_half and layer._kerasish_needs_32_bits else dtype
-    state.reading = Reading(state.inner_dtype) if is_half else None
+    state.autocast = Autocast(state.inner_dtype) if is_half else None
 
 
 def change_policy(layer: Any, policy: DTypePolicy) -> None:
@@ -76,12 +77,12 @@ def _spares_inputs(layer: Any) -> bool:
     A user's layer needs them narrow only to go with weights of its own.
     """
     state = layer._kerasish_state
-    if is_built_in(type(layer)) or type(layer).call.__module__.startswith("kerasish."):
+    if has_built_in(type(layer), "call"):
         return layer._kerasish_keeps_dtype or layer._kerasish_passes_ids
-    if state.spares[0] != clock.now:
+    if state.spares[0] != structure.version:
         takes_ids = any(getattr(x, "_kerasish_takes_ids", False) for _, x in descend(layer))
         spares = takes_ids or _makes_integers(type(layer).call) or not _has_own_weights(layer)
-        state.spares = clock.now, spares
+        state.spares = structure.version, spares
     return state.spares[1]
 
 
@@ -90,17 +91,17 @@ def input_dtype(layer: Any, dtype: str) -> str:
     state = layer._kerasish_state
     if not layer.autocast or dtype not in dtypes.FLOATS or dtype == state.inner_dtype:
         return dtype
-    if state.reading is not None and dtype not in dtypes.HALVES and _spares_inputs(layer):
+    if state.autocast is not None and dtype not in dtypes.HALVES and _spares_inputs(layer):
         return "float32"
     return state.inner_dtype
 
 
 def for_torch(layer: Any) -> AbstractContextManager[Any]:
     """The torch modules and parameters of a 16-bit layer are cast by torch itself."""
-    how, ledger = layer._kerasish_state.reading, layer._kerasish_ledger
+    how, ledger = layer._kerasish_state.autocast, layer._kerasish_ledger
     if how is None or how.dtype not in dtypes.HALVES or not (ledger.modules or ledger.stand_ins):
         return nullcontext()
-    how.lends_to_torch = True
+    how.includes_library = True
     return kernels.library_autocast(how.dtype)
 
 

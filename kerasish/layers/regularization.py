@@ -22,7 +22,7 @@ _SELU_FLOOR = -1.7580993408473766  # What SELU tends to for very negative inputs
 
 
 @family.register
-class Dropout(SameShapeLayer):
+class Dropout(SameShapeLayer, built_in=True):
     """While training, zeroes each element with probability `rate` and scales the rest up.
 
     Args:
@@ -59,7 +59,7 @@ class Dropout(SameShapeLayer):
 
 
 @family.register
-class AlphaDropout(Dropout):
+class AlphaDropout(Dropout, built_in=True):
     """A `Dropout` for SELU networks: it keeps a mean of 0 and a variance of 1."""
 
     def _drop(self, x: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ class AlphaDropout(Dropout):
         return y * math.sqrt(kept / (1 + self.rate * _SELU_FLOOR**2))
 
 
-class SpatialDropout(Dropout):
+class SpatialDropout(Dropout, built_in=True):
     """A `Dropout` of whole channels, for feature maps whose neighbours are alike."""
 
     rank: int
@@ -97,7 +97,7 @@ class SpatialDropout(Dropout):
 
 
 @family.register
-class SpatialDropout1D(SpatialDropout):
+class SpatialDropout1D(SpatialDropout, built_in=True):
     """While training, zeroes each channel of a sequence with probability `rate`."""
 
     rank = 1
@@ -114,21 +114,21 @@ class SpatialDropout1D(SpatialDropout):
 
 
 @family.register
-class SpatialDropout2D(SpatialDropout):
+class SpatialDropout2D(SpatialDropout, built_in=True):
     """While training, zeroes each channel of an image with probability `rate`."""
 
     rank = 2
 
 
 @family.register
-class SpatialDropout3D(SpatialDropout):
+class SpatialDropout3D(SpatialDropout, built_in=True):
     """While training, zeroes each channel of a volume with probability `rate`."""
 
     rank = 3
 
 
 @family.register
-class GaussianNoise(SameShapeLayer):
+class GaussianNoise(SameShapeLayer, built_in=True):
     """While training, adds normal noise with mean 0 and deviation `stddev`."""
 
     def __init__(self, stddev: float, seed: int | None = None, **kwargs: Any) -> None:
@@ -144,7 +144,7 @@ class GaussianNoise(SameShapeLayer):
 
 
 @family.register
-class GaussianDropout(SameShapeLayer):
+class GaussianDropout(SameShapeLayer, built_in=True):
     """While training, multiplies by normal noise with mean 1 and variance `rate / (1 - rate)`."""
 
     def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
@@ -161,7 +161,7 @@ class GaussianDropout(SameShapeLayer):
 
 
 @family.register
-class ActivityRegularization(SameShapeLayer):
+class ActivityRegularization(SameShapeLayer, built_in=True):
     """Returns its input `x`, and adds `l1 * sum(abs(x)) + l2 * sum(x**2)` per sample to
     the loss.
     """

@@ -20,7 +20,7 @@ def _count(sizes: Shape) -> int | None:
 
 
 @family.register
-class Flatten(Layer):
+class Flatten(Layer, built_in=True):
     """Makes each sample a vector. With "channels_first", the channels are moved last beforehand."""
 
     _kerasish_keeps_dtype = True
@@ -40,7 +40,7 @@ class Flatten(Layer):
 
 
 @family.register
-class Reshape(Layer):
+class Reshape(Layer, built_in=True):
     """Gives each sample `target_shape`, in which one size may be -1."""
 
     _kerasish_keeps_dtype = True
@@ -66,7 +66,7 @@ class Reshape(Layer):
 
 
 @family.register
-class Permute(Layer):
+class Permute(Layer, built_in=True):
     """Reorders the axes of each sample. `dims` counts from 1, so (2, 1) swaps the first two."""
 
     _kerasish_keeps_dtype = True
@@ -90,7 +90,7 @@ class Permute(Layer):
 
 
 @family.register
-class RepeatVector(Layer):
+class RepeatVector(Layer, built_in=True):
     """Makes a sequence of `n` copies of each sample.
 
     Shapes: `(batch, features)` in, `(batch, n, features)` out.

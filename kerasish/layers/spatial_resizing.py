@@ -20,7 +20,7 @@ __all__ = [
 Margins = int | Sequence[int] | Sequence[Sequence[int]]
 
 
-class SpatialResizing(Layer):
+class SpatialResizing(Layer, built_in=True):
     """Changes the size of `rank` spatial axes, and keeps the batch and the channels."""
 
     rank: int
@@ -61,7 +61,7 @@ class SpatialResizing(Layer):
         return (margins,) if self.rank == 1 else margins
 
 
-class Cropping(SpatialResizing):
+class Cropping(SpatialResizing, built_in=True):
     """Cuts off both ends of each spatial axis.
 
     Args:
@@ -88,7 +88,7 @@ class Cropping(SpatialResizing):
         return x[:, *(slice(before, -after or None) for before, after in pairs)]
 
 
-class ZeroPadding(SpatialResizing):
+class ZeroPadding(SpatialResizing, built_in=True):
     """Adds zeros at both ends of each spatial axis. `padding` is as `cropping` in `Cropping`."""
 
     def __init__(self, padding: Margins = 1, data_format: str | None = None, **kwargs: Any) -> None:
@@ -102,7 +102,7 @@ class ZeroPadding(SpatialResizing):
         return kernels.pad(x, [(0, 0), *self._pairs(self.padding), (0, 0)], 0)
 
 
-class UpSampling(SpatialResizing):
+class UpSampling(SpatialResizing, built_in=True):
     """Repeats each element `size` times along each spatial axis: one int, or one for each."""
 
     def __init__(
@@ -130,7 +130,7 @@ class UpSampling(SpatialResizing):
 
 
 @family.register
-class Cropping1D(Cropping):
+class Cropping1D(Cropping, built_in=True):
     """Cuts off the first and the last steps. `Cropping` describes the argument."""
 
     rank = 1
@@ -140,7 +140,7 @@ class Cropping1D(Cropping):
 
 
 @family.register
-class Cropping2D(Cropping):
+class Cropping2D(Cropping, built_in=True):
     """Cuts off the edges of an image. `Cropping` describes the arguments."""
 
     rank = 2
@@ -152,7 +152,7 @@ class Cropping2D(Cropping):
 
 
 @family.register
-class Cropping3D(Cropping):
+class Cropping3D(Cropping, built_in=True):
     """Cuts off the faces of a volume. `Cropping` describes the arguments."""
 
     rank = 3
@@ -164,7 +164,7 @@ class Cropping3D(Cropping):
 
 
 @family.register
-class UpSampling1D(UpSampling):
+class UpSampling1D(UpSampling, built_in=True):
     """Repeats each step `size` times."""
 
     rank = 1
@@ -174,7 +174,7 @@ class UpSampling1D(UpSampling):
 
 
 @family.register
-class UpSampling2D(UpSampling):
+class UpSampling2D(UpSampling, built_in=True):
     """Enlarges an image by `size`: one int, or one for the height and one for the width.
 
     Args:
@@ -207,28 +207,28 @@ class UpSampling2D(UpSampling):
 
 
 @family.register
-class UpSampling3D(UpSampling):
+class UpSampling3D(UpSampling, built_in=True):
     """Enlarges a volume by repeating. `UpSampling` describes the arguments."""
 
     rank = 3
 
 
 @family.register
-class ZeroPadding1D(ZeroPadding):
+class ZeroPadding1D(ZeroPadding, built_in=True):
     """Adds zeros around the steps. See `ZeroPadding`."""
 
     rank = 1
 
 
 @family.register
-class ZeroPadding2D(ZeroPadding):
+class ZeroPadding2D(ZeroPadding, built_in=True):
     """Adds zeros around the height and width. See `ZeroPadding`."""
 
     rank = 2
 
 
 @family.register
-class ZeroPadding3D(ZeroPadding):
+class ZeroPadding3D(ZeroPadding, built_in=True):
     """Adds zeros around the depth, height and width. See `ZeroPadding`."""
 
     rank = 3

@@ -8,10 +8,11 @@ from functools import cache
 from types import CellType, FunctionType
 from typing import Any
 
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import definer, is_built_in
+from kerasish.base.context import Autocast
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph.symbol import Node, shapes_of
-from kerasish.tracking.variable import Reading, Variable
+from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder
 
 
@@ -32,20 +33,16 @@ class Traits:
     checks_shape: bool  # It is built in too, and so raises a clear error for a bad shape.
 
 
-def _definer(cls: type, method: str) -> type:
-    return next(base for base in cls.__mro__ if method in vars(base))
-
-
 def has_users_mask(cls: type) -> bool:
     """A `compute_mask` of the user's may make a mask out of none."""
-    return not is_built_in(_definer(cls, "compute_mask"))
+    return not is_built_in(definer(cls, "compute_mask"))
 
 
 def _read_traits(cls: Any) -> Traits:
     parameters = list(inspect.signature(cls.call).parameters.values())[1:]
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     base = [b for b in cls.__mro__ if "compute_output_spec" in vars(b)][-1]  # `Layer` itself.
-    call, shape, mask = (_definer(cls, m) for m in ("call", "compute_output_shape", "compute_mask"))
+    call, shape, mask = (definer(cls, m) for m in ("call", "compute_output_shape", "compute_mask"))
     states_shape = shape is not base and (is_built_in(call) or issubclass(shape, call))
     required = [p.name for p in named if p.default is p.empty]
     return Traits(
@@ -58,7 +55,7 @@ def _read_traits(cls: Any) -> Traits:
         and all(p.name != "inputs" for p in named[1:]),
         training_is_required="training" in required,
         # A first call builds a `Sequential` without its `build`, which knows no dtypes.
-        defines_build=_definer(cls, "build") is not base
+        defines_build=definer(cls, "build") is not base
         and not hasattr(cls.build, "for_direct_use"),
         defines_call=call is not base and not hasattr(cls.call, "runs_a_graph"),
         defines_mask=mask is not base,
@@ -101,7 +98,7 @@ class LayerState:
     first_call: tuple[tuple, Config] | None = None  # Its arguments as specs, for `summary`.
     compute_dtype: str = ""
     inner_dtype: str = ""  # What it works in, before its result is cast to `compute_dtype`.
-    reading: Reading | None = None  # Only a 16-bit layer has one.
+    autocast: Autocast | None = None  # Only a 16-bit layer has one.
     spares: tuple[int, bool] = (-1, False)  # See `precision`. With the time that it holds for.
     exposes: bool = False  # See `tensor_style`.
     build_shapes: Any = None

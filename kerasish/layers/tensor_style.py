@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import has_built_in, is_built_in
 
 _NOT_PART_OF_A_CALL = ("__init__", "build", "get_config", "train_step", "test_step")
 
@@ -61,6 +61,6 @@ def _has_unsafe_code(cls: Any) -> bool:
 
 def needs_exposed_tensors(layer: Any) -> bool:
     cls: Any = type(layer)
-    if is_built_in(cls) or cls.call.__module__.startswith("kerasish."):
+    if has_built_in(cls, "call"):
         return False
     return _has_unsafe_code(cls) or any(type(x) is np.ndarray for x in vars(layer).values())

@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base.configurable import is_built_in
-from kerasish.graph import probing
-from kerasish.tracking import clock
-from kerasish.tracking.stand_ins import StandIn, TorchBuffer
+from kerasish.base.built_in import is_built_in
+from kerasish.base.context import context
+from kerasish.graph.dry_run import for_real
+from kerasish.tracking import structure
+from kerasish.tracking.proxies import Proxy, TorchBuffer
 from kerasish.tracking.trackable import Trackable, descend, survey
-from kerasish.tracking.variable import open_tapes, undo_log
 from kerasish.tracking.walk import Ledger
 
 
@@ -22,7 +22,7 @@ class _Reach:
 
     def __init__(self, root: Trackable) -> None:
         self.modules: list[tuple[Any, bool]] = []  # Each with whether it is frozen.
-        self.stand_ins: list[StandIn] = []
+        self.proxies: list[Proxy] = []
         self.in_containers: list[Trackable] = []
         inside_frozen: set[int] = set()
         for _, owner, holdings in survey(root):
@@ -30,24 +30,24 @@ class _Reach:
             frozen = not ledger.trainable or id(owner) in inside_frozen
             inside_frozen.update(id(item) for _, item in holdings if frozen)
             self.modules += [(module, frozen) for _, module in ledger.modules]
-            self.stand_ins += ledger.stand_ins
+            self.proxies += ledger.proxies
             self.in_containers += [owner] * any("." in path for path, _ in ledger.modules)
         self.modules.sort(key=lambda entry: entry[1])  # Where two overlap, the frozen one decides.
         self.lazy = [module for module, _ in self.modules if kernels.is_lazy(module)]
-        self.buffers = [v for v in self.stand_ins if isinstance(v, TorchBuffer)]
-        self.flags = [v.trainable for v in self.stand_ins]
-        self.made_at = clock.now
+        self.buffers = [v for v in self.proxies if isinstance(v, TorchBuffer)]
+        self.flags = [v.trainable for v in self.proxies]
+        self.made_at = structure.version
 
 
 def _reach(root: Trackable) -> _Reach:
     ledger = root._kerasish_ledger
     if (reach := ledger.reach) is not None:
-        # The clock sees neither an edit of a plain list nor one of `requires_grad`.
+        # The structure version sees neither an edit of a plain list nor one of `requires_grad`.
         for owner in reach.in_containers:
             owner._kerasish_holdings()
-        if reach.flags != [v.trainable for v in reach.stand_ins]:
-            clock.tick()
-    if reach is None or reach.made_at != clock.now:
+        if reach.flags != [v.trainable for v in reach.proxies]:
+            structure.changed()
+    if reach is None or reach.made_at != structure.version:
         ledger.reach = reach = _Reach(root)
     return reach
 
@@ -99,20 +99,20 @@ def _leave(module: Any, switch: _Switch) -> None:
 
 
 def _note_buffers(reach: _Reach) -> None:
-    """Modules change their buffers unseen, so the undo log gets them all beforehand."""
-    if (log := undo_log.get()) is not None:
+    """Modules change their buffers unseen, so the transaction gets them all beforehand."""
+    if (transaction := context.transaction) is not None:
         for buffer in reach.buffers:
-            if buffer not in log and buffer.storage is not None:
-                log[buffer] = kernels.copy(kernels.stop_gradient(buffer.storage))
+            if buffer.storage is not None:
+                transaction.note(buffer)
 
 
 @contextmanager
 def _initializing(root: Trackable) -> Iterator[None]:
-    with probing.for_real():
+    with for_real():
         yield
         for _, owner in descend(root):
             owner._kerasish_grew()
-    clock.tick()
+    structure.changed()
     _note_buffers(_reach(root))
 
 
@@ -121,7 +121,7 @@ def in_mode(root: Trackable, training: Any, frozen: bool = False) -> Iterator[No
     """Around a call or a step. Afterwards each module is in the mode that it was in before."""
     reach, training = _reach(root), bool(training)
     _note_buffers(reach)
-    for variable in reach.stand_ins if open_tapes.get() else ():
+    for variable in reach.proxies if context.tapes else ():
         variable.value  # noqa: B018 - Tapes list what has been read.
     with ExitStack() as stack:
         for module, is_frozen in reach.modules:

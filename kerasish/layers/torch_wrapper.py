@@ -13,7 +13,7 @@ __all__ = ["TorchModuleWrapper"]
 
 
 @family.register
-class TorchModuleWrapper(Layer):
+class TorchModuleWrapper(Layer, built_in=True):
     """Calls a `torch.nn.Module`, so that it can be part of a functional or Sequential model.
 
     A file holds the module's weights but not its code: give `load_model` a module of the same

@@ -4,21 +4,20 @@ from typing import Any
 
 from kerasish import initializers, ops
 from kerasish.base import checks, nest
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import Nest, Shape, Tensor
 from kerasish.graph import tags
-from kerasish.graph.frame import current_frame
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import wrong_shape
-from kerasish.tracking.variable import reading_as
 
 __all__ = ["SpectralNormalization", "TimeDistributed", "Wrapper"]
 
 
 @family.register
-class Wrapper(Layer):
+class Wrapper(Layer, built_in=True):
     """The base of layers that hold one other, as `self.layer`. Its `build` builds that one."""
 
     _kerasish_wraps_user_code = _kerasish_passes_ids = True
@@ -40,7 +39,7 @@ def _merged(shape: Shape) -> Shape:
 
 
 @family.register
-class TimeDistributed(Wrapper):
+class TimeDistributed(Wrapper, built_in=True):
     """Applies `layer` to every step, in one call that takes the steps for samples.
 
     Shapes: `(batch, steps, ...)` in and out. The input may be a list.
@@ -140,7 +139,7 @@ def _unit(vector: Tensor) -> Tensor:
 
 
 @family.register
-class SpectralNormalization(Wrapper):
+class SpectralNormalization(Wrapper, built_in=True):
     """While training, divides the kernel of `layer` by its largest singular value before each use.
 
     Args:
@@ -179,11 +178,11 @@ class SpectralNormalization(Wrapper):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         # Once in a model's call: the gradient of an earlier use needs the kernel as it was.
-        frame = current_frame.get()
-        if training and (frame is None or frame.stamp != self._kerasish_normalized_at):
-            with reading_as(None):
+        running = context.call
+        if training and (running is None or running.stamp != self._kerasish_normalized_at):
+            with context.setting(autocast=None):
                 self._normalize()
-            self._kerasish_normalized_at = frame.stamp if frame else 0
+            self._kerasish_normalized_at = running.stamp if running else 0
         return self.layer(inputs)
 
     def __getstate__(self) -> dict[str, Any]:

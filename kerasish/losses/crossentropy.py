@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.types import DType, Tensor
 from kerasish.graph import tags
 from kerasish.graph.casting import wide_float
@@ -105,7 +105,7 @@ def crossentropy(y_true: Any, y_pred: Any) -> Tensor:
     return sparse_categorical_crossentropy(y_true, y_pred)
 
 
-class Crossentropy(FunctionLoss):
+class Crossentropy(FunctionLoss, built_in=True):
     _options: ClassVar[tuple[str, ...]] = ("from_logits", "label_smoothing", "axis")
 
     def __init__(
@@ -132,7 +132,7 @@ class Crossentropy(FunctionLoss):
 
 
 @family.register
-class BinaryCrossentropy(Crossentropy):
+class BinaryCrossentropy(Crossentropy, built_in=True):
     """For targets from 0 to 1, with an independent output for each."""
 
     _function = binary_crossentropy
@@ -149,7 +149,7 @@ class BinaryCrossentropy(Crossentropy):
 
 
 @family.register
-class CategoricalCrossentropy(Crossentropy):
+class CategoricalCrossentropy(Crossentropy, built_in=True):
     """For one-hot targets, or any distribution over the classes."""
 
     _function = categorical_crossentropy
@@ -157,7 +157,7 @@ class CategoricalCrossentropy(Crossentropy):
 
 
 @family.register
-class SparseCategoricalCrossentropy(Crossentropy):
+class SparseCategoricalCrossentropy(Crossentropy, built_in=True):
     """For targets that are class indices."""
 
     _function = sparse_categorical_crossentropy

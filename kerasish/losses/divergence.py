@@ -20,7 +20,7 @@ def kl_divergence(y_true: Any, y_pred: Any) -> Tensor:
 
 
 @family.register
-class KLDivergence(FunctionLoss):
+class KLDivergence(FunctionLoss, built_in=True):
     _function = kl_divergence
     _elementwise = False
 

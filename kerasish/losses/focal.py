@@ -65,7 +65,7 @@ def categorical_focal_crossentropy(
 
 
 @family.register
-class BinaryFocalCrossentropy(Crossentropy):
+class BinaryFocalCrossentropy(Crossentropy, built_in=True):
     """The binary cross-entropy times `(1 - p) ** gamma`, for the probability `p` of the target.
 
     With `apply_class_balancing`, targets of 1 weigh `alpha` and targets of 0 weigh `1 - alpha`.
@@ -93,7 +93,7 @@ class BinaryFocalCrossentropy(Crossentropy):
 
 
 @family.register
-class CategoricalFocalCrossentropy(Crossentropy):
+class CategoricalFocalCrossentropy(Crossentropy, built_in=True):
     """The cross-entropy times `alpha * (1 - p) ** gamma`, for the probability `p` of the target.
 
     `alpha` is one number, or one for each class.

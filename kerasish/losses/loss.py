@@ -12,11 +12,13 @@ from kerasish.backend.convert import as_tensor, cast_if_exact
 from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, policies, registry
-from kerasish.base.configurable import Configurable, is_built_in
+from kerasish.base.built_in import is_built_in
+from kerasish.base.configurable import Configurable
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Nest, Tensor
 from kerasish.graph import casting, tags
-from kerasish.graph.frame import at_boundary, for_user_code, plain
+from kerasish.graph.boundary import at_boundary, for_user_code, plain
 from kerasish.losses import alignment, whole_batch
 
 family = registry.Family("loss", "keras.losses")
@@ -59,7 +61,7 @@ def _is_numbers(value: Nest) -> bool:
     return not isinstance(value, dict) and not any(hasattr(x, "shape") for x in nest.flatten(value))
 
 
-class Loss(Configurable):
+class Loss(Configurable, built_in=True):
     """Subclasses define `call(y_true, y_pred)`, which returns a value for each sample.
 
     Args:
@@ -71,6 +73,7 @@ class Loss(Configurable):
     """
 
     _kerasish_slope: ClassVar[SlopedLoss | None] = None  # For `_kerasish_operands`.
+    _kerasish_regresses = False  # Whether its targets are quantities, and not classes.
 
     def __init__(
         self,
@@ -112,7 +115,7 @@ class Loss(Configurable):
         return self._kerasish_operands(y_true, y_pred) if is_plain else None
 
     def _kerasish_total(self, y_true: Nest, y_pred: Nest, sample_weight: Any) -> Tensor:
-        if shared := shares.current.get():
+        if shared := context.shard:
             if not self._kerasish_is_by_row(y_pred):
                 return self._kerasish_total_of_all_rows(y_true, y_pred, sample_weight)
         elif sample_weight is None and (operands := self._kerasish_plain_operands(y_true, y_pred)):
@@ -158,7 +161,7 @@ class Loss(Configurable):
         return values[own] if len(values) == length else values
 
 
-class FunctionLoss(Loss):
+class FunctionLoss(Loss, built_in=True):
     """A built-in loss class. It passes the attributes in `_options` to `_function`."""
 
     _function: ClassVar[Callable[..., Tensor]]
@@ -192,7 +195,7 @@ class FunctionLoss(Loss):
         return self.call(y_true, y_pred)
 
 
-class UsersFunction(Loss):
+class UsersFunction(Loss, built_in=True):
     """What `compile` makes of a function that is not built in."""
 
     def __init__(self, function: Callable[..., Tensor], dtype: DType = None) -> None:

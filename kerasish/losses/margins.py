@@ -39,16 +39,16 @@ def categorical_hinge(y_true: Any, y_pred: Any) -> Tensor:
 
 
 @family.register
-class Hinge(FunctionLoss):
+class Hinge(FunctionLoss, built_in=True):
     _function = hinge
 
 
 @family.register
-class SquaredHinge(FunctionLoss):
+class SquaredHinge(FunctionLoss, built_in=True):
     _function = squared_hinge
 
 
 @family.register
-class CategoricalHinge(FunctionLoss):
+class CategoricalHinge(FunctionLoss, built_in=True):
     _function = categorical_hinge
     _elementwise = False

@@ -39,7 +39,7 @@ def tversky(
 
 
 @family.register
-class Dice(FunctionLoss):
+class Dice(FunctionLoss, built_in=True):
     """One minus the Dice coefficient over `axis`. By default the whole batch is one region."""
 
     _function = dice
@@ -58,7 +58,7 @@ class Dice(FunctionLoss):
 
 
 @family.register
-class Tversky(FunctionLoss):
+class Tversky(FunctionLoss, built_in=True):
     """Like `Dice`, with false positives weighing `alpha` and false negatives `beta`."""
 
     _function = tversky

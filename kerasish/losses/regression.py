@@ -9,7 +9,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import epsilon
 from kerasish.base import checks, sizes
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
 from kerasish.losses.alignment import dense_pair, last_axis_mean
@@ -91,7 +91,11 @@ def cosine_similarity(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:
     return ops.negative(cosine(y_true, y_pred, axis))
 
 
-class _MeanPenalty(FunctionLoss):
+class _Regression(FunctionLoss, built_in=True):
+    _kerasish_regresses = True
+
+
+class _MeanPenalty(_Regression, built_in=True):
     """The mean of `_penalty(error)`, which takes three kernels when nothing is weighted."""
 
     _penalty: ClassVar[Callable[[Tensor], Tensor]]
@@ -108,30 +112,30 @@ class _MeanPenalty(FunctionLoss):
 
 
 @family.register
-class MeanSquaredError(_MeanPenalty):
+class MeanSquaredError(_MeanPenalty, built_in=True):
     _function = mean_squared_error
     _penalty = ops.square
     _kerasish_slope = "squared"
 
 
 @family.register
-class MeanAbsoluteError(_MeanPenalty):
+class MeanAbsoluteError(_MeanPenalty, built_in=True):
     _function = mean_absolute_error
     _penalty = ops.abs
 
 
 @family.register
-class MeanAbsolutePercentageError(FunctionLoss):
+class MeanAbsolutePercentageError(_Regression, built_in=True):
     _function = mean_absolute_percentage_error
 
 
 @family.register
-class MeanSquaredLogarithmicError(FunctionLoss):
+class MeanSquaredLogarithmicError(_Regression, built_in=True):
     _function = mean_squared_logarithmic_error
 
 
 @family.register
-class Huber(FunctionLoss):
+class Huber(_Regression, built_in=True):
     """Half the squared error up to `delta`, and a straight line beyond."""
 
     _function = huber
@@ -151,17 +155,17 @@ class Huber(FunctionLoss):
 
 
 @family.register
-class LogCosh(FunctionLoss):
+class LogCosh(_Regression, built_in=True):
     _function = log_cosh
 
 
 @family.register
-class Poisson(FunctionLoss):
+class Poisson(_Regression, built_in=True):
     _function = poisson
 
 
 @family.register
-class CosineSimilarity(FunctionLoss):
+class CosineSimilarity(_Regression, built_in=True):
     """Minus the cosine of the angle between target and output, so that -1 is best."""
 
     _function = cosine_similarity

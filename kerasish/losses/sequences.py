@@ -40,7 +40,7 @@ def ctc(y_true: Any, y_pred: Any) -> Tensor:
 
 
 @family.register
-class CTC(FunctionLoss):
+class CTC(FunctionLoss, built_in=True):
     """See `ctc`."""
 
     _function = ctc

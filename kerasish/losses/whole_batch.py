@@ -10,7 +10,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, text
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph import tags
-from kerasish.graph.frame import plain
+from kerasish.graph.boundary import plain
 from kerasish.tracking.variable import Variable
 
 
@@ -48,6 +48,6 @@ def of(doing: str, arguments: Nest) -> Nest:
             tensor = as_tensor(whole(int(tensor)))
         if isinstance(x, np.ndarray):
             return kernels.to_numpy(tensor)
-        return kernels.expose(tensor) if kernels.is_exposed(x) else tensor
+        return kernels.as_user_tensor(tensor) if kernels.is_user_tensor(x) else tensor
 
     return nest.map_leaves(whole, arguments)

@@ -74,14 +74,14 @@ def sparse_top_k_categorical_accuracy(
 
 
 @family.register
-class Accuracy(FunctionMetric):
+class Accuracy(FunctionMetric, built_in=True):
     """How often outputs equal their targets. The string "accuracy" instead follows the loss."""
 
     _function = exact_matches
 
 
 @family.register
-class BinaryAccuracy(FunctionMetric):
+class BinaryAccuracy(FunctionMetric, built_in=True):
     _function = binary_accuracy
     _options = ("threshold",)
 
@@ -93,19 +93,19 @@ class BinaryAccuracy(FunctionMetric):
 
 
 @family.register
-class CategoricalAccuracy(FunctionMetric):
+class CategoricalAccuracy(FunctionMetric, built_in=True):
     _function = categorical_accuracy
     _elementwise = False
 
 
 @family.register
-class SparseCategoricalAccuracy(FunctionMetric):
+class SparseCategoricalAccuracy(FunctionMetric, built_in=True):
     _function = sparse_categorical_accuracy
     _elementwise = False
 
 
 @family.register
-class TopKCategoricalAccuracy(FunctionMetric):
+class TopKCategoricalAccuracy(FunctionMetric, built_in=True):
     """How often the class of a one-hot target is among the `k` largest outputs."""
 
     _function = top_k_categorical_accuracy
@@ -118,7 +118,7 @@ class TopKCategoricalAccuracy(FunctionMetric):
 
 
 @family.register
-class SparseTopKCategoricalAccuracy(FunctionMetric):
+class SparseTopKCategoricalAccuracy(FunctionMetric, built_in=True):
     """How often a class index is among those of the `k` largest outputs.
 
     With `from_sorted_ids`, the outputs are not scores but ids, best first.

@@ -40,7 +40,7 @@ def _counts(truth: Tensor, scores: Tensor, weights: Tensor, cuts: list[float]) -
     return [above[:, 1], above[:, 0], below[:, 0], below[:, 1]]
 
 
-class ConfusionMetric(TotalsMetric):
+class ConfusionMetric(TotalsMetric, built_in=True):
     """Counts, at each of `_cuts`, how outputs above it agree with targets that are not 0."""
 
     _totals = ("true_positives", "false_positives", "true_negatives", "false_negatives")
@@ -90,7 +90,7 @@ class ConfusionMetric(TotalsMetric):
         self._add_to_totals(*(x if self._by_column else x[:, 0] for x in counts))
 
 
-class _AtThresholds(ConfusionMetric):
+class _AtThresholds(ConfusionMetric, built_in=True):
     """Gives a number for one threshold, and a vector for several."""
 
     def __init__(
@@ -106,7 +106,7 @@ class _AtThresholds(ConfusionMetric):
         return values[0] if len(self._cuts) == 1 else values
 
 
-class _Count(_AtThresholds):
+class _Count(_AtThresholds, built_in=True):
     _counted: ClassVar[str]
 
     def result(self) -> Tensor:
@@ -114,34 +114,34 @@ class _Count(_AtThresholds):
 
 
 @family.register
-class TruePositives(_Count):
+class TruePositives(_Count, built_in=True):
     """The number of outputs above each threshold, by default 0.5, whose target is not 0."""
 
     _counted = "true_positives"
 
 
 @family.register
-class FalsePositives(_Count):
+class FalsePositives(_Count, built_in=True):
     """The number of outputs above each threshold, by default 0.5, whose target is 0."""
 
     _counted = "false_positives"
 
 
 @family.register
-class TrueNegatives(_Count):
+class TrueNegatives(_Count, built_in=True):
     """The number of outputs not above each threshold, by default 0.5, whose target is 0."""
 
     _counted = "true_negatives"
 
 
 @family.register
-class FalseNegatives(_Count):
+class FalseNegatives(_Count, built_in=True):
     """The number of outputs not above each threshold, by default 0.5, whose target is not 0."""
 
     _counted = "false_negatives"
 
 
-class _ShareOfHits(_AtThresholds):
+class _ShareOfHits(_AtThresholds, built_in=True):
     def __init__(
         self,
         thresholds: Thresholds = None,
@@ -166,7 +166,7 @@ class _ShareOfHits(_AtThresholds):
 
 
 @family.register
-class Precision(_ShareOfHits):
+class Precision(_ShareOfHits, built_in=True):
     """Of the outputs that are positive, the share whose target is not 0.
 
     Args:
@@ -181,7 +181,7 @@ class Precision(_ShareOfHits):
 
 
 @family.register
-class Recall(_ShareOfHits):
+class Recall(_ShareOfHits, built_in=True):
     """Of the targets that are not 0, the share whose output is positive. See `Precision`."""
 
     def result(self) -> Tensor:

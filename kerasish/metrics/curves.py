@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from kerasish import ops
+from kerasish.backend.checks import values_are_readable
 from kerasish.backend.convert import as_array, as_tensor
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import epsilon
 from kerasish.base import checks
@@ -17,11 +17,11 @@ from kerasish.metrics.confusion import ConfusionMetric, share
 from kerasish.metrics.metric import family
 
 
-class _Sweep(ConfusionMetric):
+class _Sweep(ConfusionMetric, built_in=True):
     _range_fix = "End the model with a sigmoid."
 
     def _prepared(self, scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        unread = deferred_checks.get() or 0 in scores.shape
+        unread = not values_are_readable() or 0 in scores.shape
         least, greatest = (0, 1) if unread else kernels.extremes(scores)
         if least < -1e-3 or greatest > 1 + 1e-3:
             warn(
@@ -39,7 +39,7 @@ class _Sweep(ConfusionMetric):
 
 
 @family.register
-class AUC(_Sweep):
+class AUC(_Sweep, built_in=True):
     """The area under a curve, from the counts at a fixed set of thresholds.
 
     Args:
@@ -141,7 +141,7 @@ class AUC(_Sweep):
         return ops.cast(weighted, self.dtype)
 
 
-class _BestAtLeast(_Sweep):
+class _BestAtLeast(_Sweep, built_in=True):
     """The best `_reported` rate at any threshold where the `_required` rate is high enough."""
 
     _reported: ClassVar[str]
@@ -168,7 +168,7 @@ class _BestAtLeast(_Sweep):
 
 
 @family.register
-class PrecisionAtRecall(_BestAtLeast):
+class PrecisionAtRecall(_BestAtLeast, built_in=True):
     """The best precision at any threshold that gives at least this recall."""
 
     _reported, _required = "precision", "recall"
@@ -185,7 +185,7 @@ class PrecisionAtRecall(_BestAtLeast):
 
 
 @family.register
-class RecallAtPrecision(_BestAtLeast):
+class RecallAtPrecision(_BestAtLeast, built_in=True):
     """The best recall at any threshold that gives at least this precision."""
 
     _reported, _required = "recall", "precision"
@@ -202,7 +202,7 @@ class RecallAtPrecision(_BestAtLeast):
 
 
 @family.register
-class SensitivityAtSpecificity(_BestAtLeast):
+class SensitivityAtSpecificity(_BestAtLeast, built_in=True):
     """The best sensitivity at any threshold that gives at least this specificity."""
 
     _reported, _required = "sensitivity", "specificity"
@@ -219,7 +219,7 @@ class SensitivityAtSpecificity(_BestAtLeast):
 
 
 @family.register
-class SpecificityAtSensitivity(_BestAtLeast):
+class SpecificityAtSensitivity(_BestAtLeast, built_in=True):
     """The best specificity at any threshold that gives at least this sensitivity."""
 
     _reported, _required = "specificity", "sensitivity"

@@ -12,7 +12,7 @@ from kerasish.metrics.totals import TotalsMetric, as_rows
 
 
 @family.register
-class FBetaScore(TotalsMetric):
+class FBetaScore(TotalsMetric, built_in=True):
     """The harmonic mean of precision and recall, for one-hot or multi-hot targets.
 
     Args:
@@ -69,7 +69,7 @@ class FBetaScore(TotalsMetric):
 
 
 @family.register
-class F1Score(FBetaScore):
+class F1Score(FBetaScore, built_in=True):
     """`FBetaScore` with precision and recall counting alike."""
 
     def __init__(

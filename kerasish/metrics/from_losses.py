@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from kerasish import losses
 from kerasish.base import checks
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.types import DType
 from kerasish.losses.alignment import checked_ignore_class
 from kerasish.losses.crossentropy import crossentropy
@@ -14,27 +14,27 @@ from kerasish.metrics.metric import family
 
 
 @family.register
-class MeanSquaredError(FunctionMetric):
+class MeanSquaredError(FunctionMetric, built_in=True):
     _function = losses.mean_squared_error
 
 
 @family.register
-class MeanAbsoluteError(FunctionMetric):
+class MeanAbsoluteError(FunctionMetric, built_in=True):
     _function = losses.mean_absolute_error
 
 
 @family.register
-class MeanAbsolutePercentageError(FunctionMetric):
+class MeanAbsolutePercentageError(FunctionMetric, built_in=True):
     _function = losses.mean_absolute_percentage_error
 
 
 @family.register
-class MeanSquaredLogarithmicError(FunctionMetric):
+class MeanSquaredLogarithmicError(FunctionMetric, built_in=True):
     _function = losses.mean_squared_logarithmic_error
 
 
 @family.register
-class LogCoshError(FunctionMetric):
+class LogCoshError(FunctionMetric, built_in=True):
     _function = losses.log_cosh
 
     def __init__(self, name: str | None = "logcosh", dtype: DType = None) -> None:
@@ -42,33 +42,33 @@ class LogCoshError(FunctionMetric):
 
 
 @family.register
-class Poisson(FunctionMetric):
+class Poisson(FunctionMetric, built_in=True):
     _function = losses.poisson
 
 
 @family.register
-class Hinge(FunctionMetric):
+class Hinge(FunctionMetric, built_in=True):
     _function = losses.hinge
 
 
 @family.register
-class SquaredHinge(FunctionMetric):
+class SquaredHinge(FunctionMetric, built_in=True):
     _function = losses.squared_hinge
 
 
 @family.register
-class CategoricalHinge(FunctionMetric):
+class CategoricalHinge(FunctionMetric, built_in=True):
     _function = losses.categorical_hinge
     _elementwise = False
 
 
 @family.register
-class KLDivergence(FunctionMetric):
+class KLDivergence(FunctionMetric, built_in=True):
     _function = losses.kl_divergence
     _elementwise = False
 
 
-class _Crossentropy(FunctionMetric):
+class _Crossentropy(FunctionMetric, built_in=True):
     _options: ClassVar[tuple[str, ...]] = ("from_logits", "label_smoothing", "axis")
     _kerasish_additive = False  # Joining batches would lose the logits behind them.
 
@@ -89,7 +89,7 @@ class _Crossentropy(FunctionMetric):
 
 
 @family.register
-class BinaryCrossentropy(_Crossentropy):
+class BinaryCrossentropy(_Crossentropy, built_in=True):
     _function = losses.binary_crossentropy
 
     def __init__(
@@ -103,13 +103,13 @@ class BinaryCrossentropy(_Crossentropy):
 
 
 @family.register
-class CategoricalCrossentropy(_Crossentropy):
+class CategoricalCrossentropy(_Crossentropy, built_in=True):
     _function = losses.categorical_crossentropy
     _elementwise = False
 
 
 @family.register
-class SparseCategoricalCrossentropy(_Crossentropy):
+class SparseCategoricalCrossentropy(_Crossentropy, built_in=True):
     _function = losses.sparse_categorical_crossentropy
     _options = (*_Crossentropy._options, "ignore_class")
     _elementwise = False

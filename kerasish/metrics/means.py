@@ -9,7 +9,7 @@ from kerasish import losses, ops
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.types import Config, DType, Tensor
 from kerasish.graph import tags
 from kerasish.graph.casting import widened
@@ -31,7 +31,7 @@ def weights_and_mask(
 
 
 @family.register
-class Sum(Metric):
+class Sum(Metric, built_in=True):
     """The weighted sum of all the values given to `update_state`."""
 
     def __init__(self, name: str | None = None, dtype: DType = None) -> None:
@@ -54,7 +54,7 @@ class Sum(Metric):
 
 
 @family.register
-class Mean(Sum):
+class Mean(Sum, built_in=True):
     """The weighted mean of all the values given to `update_state`."""
 
     def __init__(self, name: str | None = None, dtype: DType = None) -> None:
@@ -73,7 +73,7 @@ class Mean(Sum):
         return ops.cast(self._mean(), self.dtype)
 
 
-class FunctionMetric(Mean):
+class FunctionMetric(Mean, built_in=True):
     """A built-in mean of `_function`, which gets the attributes named in `_options`."""
 
     _function: ClassVar[Callable[..., Tensor]]
@@ -112,7 +112,7 @@ def _function_named(name: str) -> Any:
 
 
 @family.register
-class MeanMetricWrapper(FunctionMetric):
+class MeanMetricWrapper(FunctionMetric, built_in=True):
     """The mean over samples of `fn(y_true, y_pred, **kwargs)`, which gets detached tensors."""
 
     _kerasish_additive = False

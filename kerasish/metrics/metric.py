@@ -8,10 +8,12 @@ from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import naming, nest, policies, ranks, registry
-from kerasish.base.configurable import Configurable, is_built_in
+from kerasish.base.built_in import is_built_in
+from kerasish.base.configurable import Configurable
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Identifier, Shape, Tensor
-from kerasish.graph.frame import at_boundary, exposed
+from kerasish.graph.boundary import at_boundary, user_tensors
 from kerasish.losses import whole_batch
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, adopt
@@ -41,7 +43,7 @@ def _marked_as_running(result: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(result)
     def marked(self: "Metric") -> Any:
         with kernels.recording(False):
-            return exposed(nest.map_leaves(mark, result(self)))
+            return user_tensors(nest.map_leaves(mark, result(self)))
 
     return marked
 
@@ -68,7 +70,7 @@ def _for_whole_batch(update: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(update)
     def run(self: "Metric", *args: Any, **kwargs: Any) -> Any:
-        if not (share := shares.current.get()):
+        if not (share := context.shard):
             return update(self, *args, **kwargs)
         if share.is_trial:
             return shares.note_figure(describe(self), [*args, *kwargs.values(), None][0])
@@ -90,7 +92,7 @@ def _for_whole_batch(update: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-class Metric(StateHolder, Configurable):
+class Metric(StateHolder, Configurable, built_in=True):
     """Subclasses keep state in variables, and define `update_state` and `result`.
 
     Args:

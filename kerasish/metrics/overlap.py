@@ -19,7 +19,7 @@ _SCORES_FIX = (
 
 
 @family.register
-class IoU(Metric):
+class IoU(Metric, built_in=True):
     """The mean over `target_class_ids` of each class's intersection over union.
 
     A class that is neither in the targets nor predicted is left out.
@@ -92,7 +92,7 @@ class IoU(Metric):
 
 
 @family.register
-class BinaryIoU(IoU):
+class BinaryIoU(IoU, built_in=True):
     """`IoU` for one output at each position, which predicts class 1 from `threshold` on."""
 
     def __init__(
@@ -110,7 +110,7 @@ class BinaryIoU(IoU):
 
 
 @family.register
-class MeanIoU(IoU):
+class MeanIoU(IoU, built_in=True):
     """`IoU` over all classes."""
 
     def __init__(
@@ -129,7 +129,7 @@ class MeanIoU(IoU):
 
 
 @family.register
-class OneHotIoU(IoU):
+class OneHotIoU(IoU, built_in=True):
     """`IoU` for one-hot targets."""
 
     def __init__(
@@ -147,7 +147,7 @@ class OneHotIoU(IoU):
 
 
 @family.register
-class OneHotMeanIoU(MeanIoU):
+class OneHotMeanIoU(MeanIoU, built_in=True):
     """`MeanIoU` for one-hot targets."""
 
     def __init__(

@@ -22,7 +22,7 @@ def _squared_errors(y_true: Any, y_pred: Any) -> Tensor:
 
 
 @family.register
-class RootMeanSquaredError(FunctionMetric):
+class RootMeanSquaredError(FunctionMetric, built_in=True):
     """The root of the mean over all batches, which is not the mean of the batches' roots."""
 
     _function = _squared_errors
@@ -32,7 +32,7 @@ class RootMeanSquaredError(FunctionMetric):
 
 
 @family.register
-class R2Score(TotalsMetric):
+class R2Score(TotalsMetric, built_in=True):
     """One minus the squared error as a share of the targets' variance.
 
     Args:
@@ -118,7 +118,7 @@ def concordance_correlation(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:
     return ops.divide(2 * joint, first + second + offset * offset + epsilon())
 
 
-class _AlongAxis(FunctionMetric):
+class _AlongAxis(FunctionMetric, built_in=True):
     _options = ("axis",)
     _elementwise = False
 
@@ -129,21 +129,21 @@ class _AlongAxis(FunctionMetric):
 
 
 @family.register
-class CosineSimilarity(_AlongAxis):
+class CosineSimilarity(_AlongAxis, built_in=True):
     """The mean cosine of the angle between target and output. Unlike the loss, 1 is best."""
 
     _function = cosine
 
 
 @family.register
-class PearsonCorrelation(_AlongAxis):
+class PearsonCorrelation(_AlongAxis, built_in=True):
     """The mean over samples of the correlation along `axis`."""
 
     _function = pearson_correlation
 
 
 @family.register
-class ConcordanceCorrelation(_AlongAxis):
+class ConcordanceCorrelation(_AlongAxis, built_in=True):
     """The mean over samples of Lin's concordance along `axis`."""
 
     _function = concordance_correlation

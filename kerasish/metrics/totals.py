@@ -15,7 +15,7 @@ def as_rows(x: Tensor) -> Tensor:
     return ops.reshape(x, (-1, x.shape[-1] if x.ndim > 1 else 1))
 
 
-class TotalsMetric(Metric):
+class TotalsMetric(Metric, built_in=True):
     """Keeps a variable on each attribute in `_totals`. Their last axis is the outputs' columns."""
 
     _totals: ClassVar[tuple[str, ...]]

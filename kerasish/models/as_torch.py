@@ -5,9 +5,9 @@ from typing import Any
 from kerasish.backend.selection import kernels
 from kerasish.base import nest
 from kerasish.base.types import Config, Nest
-from kerasish.graph.frame import plain
+from kerasish.graph.boundary import plain
 from kerasish.layers import building
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.trackable import check_nothing_is_missed, weights_by_path
 from kerasish.tracking.variable import Variable
 
@@ -19,8 +19,8 @@ class _Forward:
     frozen: list[Variable]
 
     def __call__(self, model: Any, training: bool, args: tuple, kwargs: Config) -> Nest:
-        if self.gathered_at != clock.now:
-            self.frozen, self.gathered_at = model.non_trainable_weights, clock.now
+        if self.gathered_at != structure.version:
+            self.frozen, self.gathered_at = model.non_trainable_weights, structure.version
         held_back = [variable for variable in self.frozen if variable.storage.requires_grad]
         for variable in held_back:
             variable.allow_gradient(False)

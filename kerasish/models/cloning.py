@@ -5,7 +5,8 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, registry, torch_objects
-from kerasish.base.configurable import current_arguments, is_built_in
+from kerasish.base.built_in import is_built_in
+from kerasish.base.configurable import current_arguments
 from kerasish.base.errors import describe
 from kerasish.base.types import Nest
 from kerasish.formats.parts import COLUMNS

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.convert import as_tensor, cast_if_exact
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, naming, nest, text
 from kerasish.base.errors import describe, warn
@@ -198,9 +198,9 @@ class Graph:
 
     def _whole(self, owner: object, index: int, x: Tensor) -> Tensor:
         symbol = self.flat_inputs[index]
-        if require := deferred_checks.get():
+        if not values_are_readable():
             message = f"{describe(owner)}: got a fraction in the input {symbol.name!r}."
-            require(x == kernels.unary("floor", x), message)
+            check(x == kernels.unary("floor", x), message)
         elif (example := first_fractional(x)) is not None:
             raise ValueError(
                 f"{describe(owner)}: got {example:g} in the input "

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerasish.base import naming, nest, policies, registry
+from kerasish.base.built_in import is_built_in
 from kerasish.base.checks import keywords_of
-from kerasish.base.configurable import current_arguments, given_arguments, is_built_in
+from kerasish.base.configurable import current_arguments, given_arguments
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest
 from kerasish.formats import op_configs

@@ -12,11 +12,12 @@ from kerasish.base.checks import Function
 from kerasish.base.properties import soft_property
 from kerasish.base.types import Nest, Tensor
 from kerasish.data.sequence import WORKER_ARGUMENTS, PyDataset, Wrapped
-from kerasish.graph.frame import at_boundary
+from kerasish.graph.boundary import at_boundary
 from kerasish.graph.symbol import is_symbol
 from kerasish.layers.layer import Layer
-from kerasish.training import steps
+from kerasish.training import built_in_steps
 from kerasish.training.compiled import compiled_of
+from kerasish.training.protocol import Trainable
 
 
 def run_arguments(method: Function) -> Function:
@@ -60,7 +61,7 @@ def compile_arguments(method: Function) -> Function:
     return cast(Function, compile)
 
 
-class AddLoss(Layer):
+class AddLoss(Layer, built_in=True):
     """Carries a symbolic loss in a graph."""
 
     supports_masking = True
@@ -70,7 +71,7 @@ class AddLoss(Layer):
         return inputs
 
 
-class AddMetric(Layer):
+class AddMetric(Layer, built_in=True):
     """Carries a symbolic metric in a graph."""
 
     supports_masking = True
@@ -84,7 +85,7 @@ class AddMetric(Layer):
         return inputs
 
 
-class Keras2Model(Layer):
+class Keras2Model(Trainable, built_in=True):
     """Mixed into `Model`."""
 
     fit: Callable[..., Any]
@@ -127,7 +128,7 @@ class Keras2Model(Layer):
         compiled = compiled_of(self, "compiled_loss")
 
         def total(y_true: Nest, y_pred: Nest, sample_weight: Nest, extra: list[Tensor]) -> Tensor:
-            loss = steps.total_loss(
+            loss = built_in_steps.total_loss(
                 self, compiled.objective.loss_terms(y_true, y_pred, sample_weight) + extra
             )
             compiled.loss_mean.offer(loss)

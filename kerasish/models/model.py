@@ -4,19 +4,19 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from kerasish import optimizers
+from kerasish import distribution, optimizers
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, text
 from kerasish.base.atomic import name_of
-from kerasish.base.errors import NonFiniteError
+from kerasish.base.built_in import overrides
 from kerasish.base.types import Identifier, Logs, Nest, PathLike, Tensor
 from kerasish.callbacks import Callback, History, progress
 from kerasish.callbacks.dispatch import Dispatcher
+from kerasish.data.adapters import ArrayAdapter, DataAdapter
 from kerasish.data.batch import unpack_x_y_sample_weight
-from kerasish.data.feeds import ArrayFeed, Feed
-from kerasish.graph import probing
-from kerasish.graph.frame import at_boundary, plain
+from kerasish.graph.boundary import at_boundary, plain
+from kerasish.graph.dry_run import dry_run
 from kerasish.layers.layer import family
 from kerasish.models import keras2
 from kerasish.models.loss_scaling import needs_loss_scale
@@ -25,22 +25,24 @@ from kerasish.models.saving import Saveable
 from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
-from kerasish.training import inputs, loop, parallel, prediction, runners, steps
+from kerasish.training import built_in_steps, inputs, loop, prediction
 from kerasish.training.compiled import Compiled, compiled_of, offering_its_result
 from kerasish.training.objective import Objective
+from kerasish.training.runner import apart_from_caller
+from kerasish.training.step import flat_logs
 
 Verbose = int | str
 Callbacks = Sequence[Callback] | None
 
 
 def _new_jit() -> Any:
-    from kerasish.training.jit import Jit  # Late, since most runs compile nothing.
+    from kerasish.training.capture import Jit  # Late, since most runs compile nothing.
 
     return Jit()
 
 
 @family.register
-class Model(Network, keras2.Keras2Model, Saveable):
+class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
     """A network with `compile`, `fit`, `evaluate` and `predict`.
 
     Make one as `Model(inputs, outputs)`, or subclass it: assign layers and variables to attributes
@@ -103,7 +105,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
         )
         if (graph := self._kerasish_graph) is not None and self._kerasish_runs_graph():
             objective.layer_names = graph.output_names
-            if not steps.overrides(self, "train_step"):
+            if not overrides(self, "train_step"):
                 objective.bind(graph.outputs)  # So that a wrong name or count fails here.
         self.optimizer, self.loss = optimizer, no_dependency(loss)
         self._kerasish_compiled = Compiled(self, objective, _new_jit() if compiles else None)
@@ -125,7 +127,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
         if graph is None or not self._kerasish_runs_graph():
             return False, False, self.dtype == "float64" or not self.autocast
         keep_float64 = any(x.dtype != "float32" for x in graph.flat_inputs)
-        custom = steps.overrides(self, "train_step")
+        custom = overrides(self, "train_step")
         return (
             len(graph.flat_inputs) == 1 and not custom,
             len(graph.flat_outputs) == 1 and not custom,
@@ -155,9 +157,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
         names: list[str] = []
         for metric in self._kerasish_all_metrics():
             is_objective = compiled is not None and metric is compiled.objective
-            names += (
-                metric.keys if is_objective else runners.flat_logs({metric.name: metric.result()})
-            )
+            names += metric.keys if is_objective else flat_logs({metric.name: metric.result()})
         return list(dict.fromkeys(names))
 
     def _kerasish_all_metrics(self) -> list[Any]:
@@ -171,9 +171,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
             metric.reset_state()
 
     def get_metrics_result(self) -> Logs:
-        return runners.flat_logs(
-            {metric.name: metric.result() for metric in self._kerasish_all_metrics()}
-        )
+        return flat_logs({metric.name: metric.result() for metric in self._kerasish_all_metrics()})
 
     # --- What a subclass may override.
 
@@ -191,7 +189,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
 
         def total(y: Nest, y_pred: Nest, sample_weight: Nest) -> Tensor:
             terms = objective.loss_terms(y, y_pred, sample_weight) if objective.all_losses else []
-            loss = steps.total_loss(self, terms + [plain(term) for term in self.losses])
+            loss = built_in_steps.total_loss(self, terms + [plain(term) for term in self.losses])
             compiled.loss_mean.offer(loss)
             return loss
 
@@ -204,23 +202,22 @@ class Model(Network, keras2.Keras2Model, Saveable):
 
     def train_step(self, data: Nest) -> Logs:
         """Trains on `x`, `(x, y)` or `(x, y, sample_weight)`, and returns the logs."""
-        step = steps.TrainStep(self, compiled_of(self, "train_step"))
-        with runners.apart_from_caller(recording=True), step.running():
+        step = built_in_steps.TrainStep(self, compiled_of(self, "train_step"))
+        with apart_from_caller(recording=True), step.running():
             return self._kerasish_step_once(step, data)
 
     def test_step(self, data: Nest) -> Logs:
         """Like `train_step`, without the update."""
-        with runners.apart_from_caller(recording=False):
+        with apart_from_caller(recording=False):
             return self._kerasish_step_once(
-                steps.TestStep(self, compiled_of(self, "test_step")), data
+                built_in_steps.TestStep(self, compiled_of(self, "test_step")), data
             )
 
-    def _kerasish_step_once(self, step: steps.TestStep, data: Nest) -> Logs:
+    def _kerasish_step_once(self, step: built_in_steps.TestStep, data: Nest) -> Logs:
         batch = nest.map_leaves(
             lambda x: x if x is None or text.is_text(x) else plain(as_tensor(x)), data
         )
         rows = len(nest.flatten(batch)[0])
-        step.compiled.set_batch_rows(rows)
         step(batch, rows)
         step.flush()
         return self.get_metrics_result()
@@ -235,7 +232,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
 
     # --- Runs.
 
-    @parallel.joint
+    @distribution.joint
     @keras2.run_arguments
     def fit(
         self,
@@ -282,7 +279,7 @@ class Model(Network, keras2.Keras2Model, Saveable):
         validated = inputs.validated_epochs(validation_freq, span.stop)
         verbosity = progress.verbosity("fit", verbose)
         split = validation_split if validation_data is None else 0.0
-        feed, held_out = inputs.for_training(
+        adapter, held_out = inputs.for_training(
             self,
             compiled,
             (x, y, sample_weight),
@@ -296,21 +293,24 @@ class Model(Network, keras2.Keras2Model, Saveable):
         if validation_data is not None:
             size = validation_batch_size or batch_size
             validation = inputs.for_validation(
-                self, validation_data, size, validation_steps, y is not None, feed
+                self, validation_data, size, validation_steps, y is not None, adapter
             )
-        if not steps.overrides(self, "train_step"):
+        if not overrides(self, "train_step"):
             if not self.built:  # Callbacks expect the weights to exist.
-                self._kerasish_rehearse(feed)
-            if validation is not None and not steps.overrides(self, "test_step"):
-                self._kerasish_rehearse(validation)  # A bad shape should not wait for an epoch.
-        return loop.fit(self, compiled, feed, span, validation, validated, callbacks, verbosity)
+                self._kerasish_try_first_batch(adapter)
+            if validation is not None and not overrides(self, "test_step"):
+                self._kerasish_try_first_batch(
+                    validation
+                )  # A bad shape should not wait for an epoch.
+        strategy = distribution.strategy()
+        return loop.fit(self, strategy, adapter, span, validation, validated, callbacks, verbosity)
 
-    def _kerasish_rehearse(self, feed: Feed) -> None:
-        batch, _ = feed.peek()
-        with runners.apart_from_caller(recording=False), probing.rehearsal():
+    def _kerasish_try_first_batch(self, adapter: DataAdapter) -> None:
+        batch, _ = adapter.peek()
+        with apart_from_caller(recording=False), dry_run():
             self(unpack_x_y_sample_weight(batch)[0], training=False)
 
-    @parallel.joint
+    @distribution.joint
     @keras2.run_arguments
     def evaluate(
         self,
@@ -324,12 +324,14 @@ class Model(Network, keras2.Keras2Model, Saveable):
         return_dict: bool = False,
     ) -> Any:
         """The loss; or with metrics, a list in the order of `metrics_names`; or a dict of them."""
-        compiled, verbosity = compiled_of(self, "evaluate"), progress.verbosity("evaluate", verbose)
-        feed = inputs.single_pass("evaluate", self, (x, y, sample_weight), batch_size, steps)
+        compiled_of(self, "evaluate")
+        verbosity = progress.verbosity("evaluate", verbose)
+        adapter = inputs.single_pass("evaluate", self, (x, y, sample_weight), batch_size, steps)
         events = Dispatcher(
-            callbacks, self, {"verbose": verbosity, "epochs": 1, "steps": feed.steps}
+            callbacks, self, {"verbose": verbosity, "epochs": 1, "steps": adapter.steps}
         )
-        return _results(loop.evaluate(self, compiled, feed, events, verbosity), return_dict)
+        logs = loop.evaluate(self, distribution.strategy(), adapter, events, verbosity)
+        return _results(logs, return_dict)
 
     @keras2.run_arguments
     def predict(
@@ -346,13 +348,13 @@ class Model(Network, keras2.Keras2Model, Saveable):
             if outputs is not None:
                 return outputs
         verbosity = progress.verbosity("predict", verbose)
-        feed = inputs.single_pass("predict", self, (x, None, None), batch_size, steps)
+        adapter = inputs.single_pass("predict", self, (x, None, None), batch_size, steps)
         events = Dispatcher(
-            callbacks, self, {"verbose": verbosity, "epochs": 1, "steps": feed.steps}
+            callbacks, self, {"verbose": verbosity, "epochs": 1, "steps": adapter.steps}
         )
-        return loop.predict(self, feed, events, verbosity)
+        return loop.predict(self, adapter, events, verbosity)
 
-    @parallel.joint
+    @distribution.joint
     @checks.known_keywords
     def train_on_batch(
         self,
@@ -367,34 +369,30 @@ class Model(Network, keras2.Keras2Model, Saveable):
         kernels.prepare_training()
         source = inputs.source_for(self, x, y, sample_weight, trains=True)
         batch, rows = inputs.with_class_weights(source, class_weight, compiled).as_batch()
-        with loop.keeping_metrics(self, compiled):
-            runner = runners.Trainer(self, compiled)
-            with runner.running():
-                try:
-                    runner(batch, rows)
-                    runner.flush()
-                except NonFiniteError as error:
-                    where = f"step {int(getattr(self.optimizer, 'iterations', 0)) + 1}"
-                    raise runners.explain_non_finite(error, where, batch) from None
-            return _results(runner.logs(), return_dict)
+        logs = loop.train_on_batch(self, distribution.strategy(), batch, rows)
+        return _results(logs, return_dict)
 
-    @parallel.joint
+    @distribution.joint
     @checks.known_keywords
     def test_on_batch(
         self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False
     ) -> Any:
         """`evaluate` on one batch."""
-        compiled = compiled_of(self, "test_on_batch")
+        compiled_of(self, "test_on_batch")
         source = inputs.source_for(self, x, y, sample_weight)
-        feed, events = ArrayFeed(source, source.rows, 1), Dispatcher(None, self, {})
-        return _results(loop.evaluate(self, compiled, feed, events, 0), return_dict)
+        adapter, events = ArrayAdapter(source, source.rows, 1), Dispatcher(None, self, {})
+        return _results(
+            loop.evaluate(self, distribution.strategy(), adapter, events, 0), return_dict
+        )
 
     def predict_on_batch(self, x: Nest) -> Any:
         """`predict` on one batch."""
         if (outputs := prediction.at_once(self, x, math.inf)) is not None:
             return outputs
         source = inputs.source_for(self, x)
-        return loop.predict(self, ArrayFeed(source, source.rows, 1), Dispatcher(None, self, {}), 0)
+        return loop.predict(
+            self, ArrayAdapter(source, source.rows, 1), Dispatcher(None, self, {}), 0
+        )
 
     @checks.known_keywords
     def export(

@@ -5,7 +5,8 @@ from typing import Any, NoReturn, Self
 
 from kerasish.backend.convert import as_tensor
 from kerasish.base import checks, naming, nest, registry
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import has_built_in, is_built_in
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
 from kerasish.base.registry import CustomObjects
@@ -13,18 +14,18 @@ from kerasish.base.types import Config, Nest, PathLike
 from kerasish.data import frames
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import tags
-from kerasish.graph.frame import at_boundary, current_frame
+from kerasish.graph.boundary import at_boundary
 from kerasish.layers.layer import Layer
 from kerasish.models import as_torch, configs, graph_configs
 from kerasish.models.graph import Graph
 from kerasish.models.summary import print_summary
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.walk import Holding
 from kerasish.training import columns
 
 
-class Network(Layer):
+class Network(Layer, built_in=True):
     """Layers in a graph, given as `inputs` and `outputs`; or those that a subclass's `call` uses.
 
     Args:
@@ -53,7 +54,7 @@ class Network(Layer):
         self._kerasish_graph = graph
         self.built, self.autocast = graph is not None, False
         self._kerasish_state.accepted = None
-        clock.tick()
+        structure.changed()
 
     def _kerasish_add_side_output(self, symbol: Any) -> None:
         """Makes every call compute `symbol` too, for the sake of what its layers record."""
@@ -104,8 +105,8 @@ class Network(Layer):
         self, run: Callable[[Nest], Nest], inputs: Nest, training: Any, mask: Nest
     ) -> Nest:
         """`call` may also be reached directly, or by a subclass with another mode or mask."""
-        frame = current_frame.get()
-        if frame is None:
+        running = context.call
+        if running is None:
             return at_boundary(
                 self._kerasish_run, run, self._kerasish_inputs_as_arrays(inputs), training, mask
             )
@@ -114,16 +115,17 @@ class Network(Layer):
             inputs = nest.pack(
                 inputs, (x if m is None else tags.with_mask(as_tensor(x), m) for x, m in pairs)
             )
-        outer, frame.training = frame.training, frame.training if training is None else training
+        outer, running.training = (
+            running.training,
+            running.training if training is None else training,
+        )
         try:
             return run(inputs)
         finally:
-            frame.training = outer
+            running.training = outer
 
     def _kerasish_runs_graph(self) -> bool:
-        return self._kerasish_graph is not None and type(self).call.__module__.startswith(
-            "kerasish."
-        )
+        return self._kerasish_graph is not None and has_built_in(type(self), "call")
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         if self._kerasish_graph and self._kerasish_runs_graph() and args and "mask" not in kwargs:

@@ -11,9 +11,9 @@ from typing import Any
 from kerasish import activations, ops
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, sizes
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import MayBeBuiltIn, is_built_in
+from kerasish.base.context import CallContext, context
 from kerasish.base.types import Nest, Tensor
-from kerasish.graph.frame import Frame, current_frame
 from kerasish.graph.plan import Plan, Step
 from kerasish.layers import Activation, BatchNormalization, Dense, EinsumDense, ReLU
 from kerasish.layers.attention.multi_head import ProjectedAttention
@@ -39,41 +39,41 @@ def _unchanged(x: Tensor) -> Tensor:
     return x
 
 
-class Rewrite:
+class Rewrite(MayBeBuiltIn, built_in=True):
     """Calls its layers one after the other."""
 
     def __init__(self, *layers: Any) -> None:
         self.layers = layers
 
-    def other_calls(self, frame: Frame, *args: Any, **kwargs: Any) -> Calls | None:
+    def other_calls(self, running: CallContext, *args: Any, **kwargs: Any) -> Calls | None:
         """None if the rewrite does not hold for this call, or would not pay."""
         raise NotImplementedError
 
     def __call__(self, *args: Any, **kwargs: Any) -> Nest:
-        frame = current_frame.get()
-        assert frame is not None
-        calls, outer = self.other_calls(frame, *args, **kwargs), frame.instead
+        running = context.call
+        assert running is not None
+        calls, outer = self.other_calls(running, *args, **kwargs), running.instead
         if calls and not any("call" in vars(layer) for layer in calls):
-            frame.instead = {id(layer): call for layer, call in calls.items()}
+            running.instead = {id(layer): call for layer, call in calls.items()}
         try:
             y = self.layers[0](*args, **kwargs)
             return self.layers[1](y) if len(self.layers) > 1 else y
         finally:
-            frame.instead = outer
+            running.instead = outer
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         y = self.layers[0].compute_output_spec(*args, **kwargs)
         return self.layers[1].compute_output_spec(y) if len(self.layers) > 1 else y
 
-    def _is_seen_between(self, frame: Frame) -> bool:
+    def _is_seen_between(self, running: CallContext) -> bool:
         """Whether the first layer's own result matters to more than the second layer."""
         first, second = self.layers
         return (
-            frame.masked or bool(first.activity_regularizer) or not (first.built and second.built)
+            running.masked or bool(first.activity_regularizer) or not (first.built and second.built)
         )
 
 
-class PoolBeforeActivation(Rewrite):
+class PoolBeforeActivation(Rewrite, built_in=True):
     """An activation that never falls commutes with a maximum, so it can act on the smaller side."""
 
     @staticmethod
@@ -82,7 +82,7 @@ class PoolBeforeActivation(Rewrite):
             second, MaxPooling, GlobalMaxPooling
         )
 
-    def other_calls(self, frame: Frame, *args: Any, **kwargs: Any) -> Calls | None:
+    def other_calls(self, running: CallContext, *args: Any, **kwargs: Any) -> Calls | None:
         (first, pool), shape = self.layers, getattr(args[0], "shape", ())
         if not shape or (sizes.surely(shape[0] == 1) and sizes.surely(math.prod(shape) < _SMALL)):
             return None  # For one small sample, arranging it takes longer than it saves.
@@ -90,11 +90,11 @@ class PoolBeforeActivation(Rewrite):
             is_monotone = not first.threshold and first.negative_slope >= 0
         else:
             is_monotone = callable(first.activation) and first.activation in _MONOTONE
-        if not is_monotone or self._is_seen_between(frame):
+        if not is_monotone or self._is_seen_between(running):
             return None
         if first.compute_dtype != pool.compute_dtype:
             return None
-        if frame.training and self._may_move_bias():
+        if running.training and self._may_move_bias():
             return {
                 first: lambda x: first.convolution_op(x, first.kernel),
                 pool: lambda x: first._activate(pool.call(x) + first.bias.value),
@@ -114,7 +114,7 @@ class PoolBeforeActivation(Rewrite):
         )
 
 
-class FoldedNormalization(Rewrite):
+class FoldedNormalization(Rewrite, built_in=True):
     """With its moving statistics, a BatchNormalization is a scale and a shift. The kernel and
     the bias of the layer before it can take both.
     """
@@ -125,11 +125,11 @@ class FoldedNormalization(Rewrite):
             second, BatchNormalization
         )
 
-    def other_calls(self, frame: Frame, *args: Any, **kwargs: Any) -> Calls | None:
+    def other_calls(self, running: CallContext, *args: Any, **kwargs: Any) -> Calls | None:
         (first, norm), x = self.layers, args[0]
-        if frame.training and norm.trainable and not frame.frozen:
+        if running.training and norm.trainable and not running.frozen:
             return None
-        if first.activation is not activations.linear or self._is_seen_between(frame):
+        if first.activation is not activations.linear or self._is_seen_between(running):
             return None
         last = getattr(first, "data_format", "channels_last") == "channels_last"
         # In 16 bits, the folded kernel and bias would be rounded before they cancel.
@@ -158,10 +158,10 @@ class FoldedNormalization(Rewrite):
         return ops.depthwise_conv(x, kernel, *geometry, bias=bias)
 
 
-class JointProjection(Rewrite):
+class JointProjection(Rewrite, built_in=True):
     """Attention's projections of one tensor are one product, with their kernels side by side."""
 
-    def other_calls(self, frame: Frame, *args: Any, **kwargs: Any) -> Calls | None:
+    def other_calls(self, running: CallContext, *args: Any, **kwargs: Any) -> Calls | None:
         given = dict(zip(("query", "value", "key"), args, strict=False)) | kwargs
         query, value, key = map(given.get, ("query", "value", "key"))
         if not self.layers[0].built or not (key is None or key is value):

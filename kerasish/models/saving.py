@@ -7,6 +7,7 @@ from typing import Any
 from kerasish.backend import meetings
 from kerasish.base import checks, nest, policies, registry
 from kerasish.base.atomic import is_path, name_of
+from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.errors import FileError, describe
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config
@@ -21,7 +22,7 @@ from kerasish.models.loss_scaling import needs_loss_scale
 _SETTINGS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics", "auto_scale_loss"
 
 
-class Saveable:
+class Saveable(MayBeBuiltIn, built_in=True):
     """Mixed into `Model`."""
 
     optimizer: Any

@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from kerasish.base import dtypes, nest, registry
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
 from kerasish.base.spellings import DECLARED_INPUT
 from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph import probing
-from kerasish.graph.frame import current_frame
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers.embedding import Embedding
 from kerasish.layers.input import InputLayer
@@ -20,12 +20,12 @@ from kerasish.layers.layer import Layer, family
 from kerasish.models import configs, graph_configs, stack_configs
 from kerasish.models.graph import Graph
 from kerasish.models.model import Model
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.layer_utils import unique
 
 
 @family.register
-class Sequential(Model):
+class Sequential(Model, built_in=True):
     """Calls each layer on the output of the one before.
 
     With an `Input` first it is built as layers are added. Otherwise its first call builds it.
@@ -81,7 +81,7 @@ class Sequential(Model):
     def _kerasish_changed(self) -> None:
         self._kerasish_stale, self._kerasish_state.accepted = True, None
         self.built = len(self._kerasish_symbols) > 1
-        clock.tick()
+        structure.changed()
 
     def _kerasish_graph_layers(self) -> list[Layer]:
         stack = vars(self).get("_kerasish_stack", [])
@@ -159,13 +159,10 @@ class Sequential(Model):
             symbol.mask_shape = spec.mask_shape
             return symbol
 
-        token = current_frame.set(None)
-        try:
+        with context.setting(call=None):
             symbols = [nest.map_leaves(make_input, specs)]
             for layer in stack:
                 symbols.append(layer(symbols[-1]))
-        finally:
-            current_frame.reset(token)
         self._kerasish_symbols = symbols
         self._kerasish_changed()
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, ranks
+from kerasish.base.context import context
 from kerasish.base.types import Nest
 from kerasish.graph import probing
-from kerasish.graph.frame import current_frame
 from kerasish.graph.symbol import Node, shapes_of, symbols_in
 from kerasish.layers import building
 from kerasish.layers.layer import Layer
@@ -36,9 +36,9 @@ def _observed_outputs(owner: Any) -> dict[int, list[Nest]]:
             called.append(layer)
             outputs.append(nest.map_leaves(probing.spec_of, result))
 
-        frame = current_frame.get()
-        assert frame is not None
-        frame.observer = observe
+        running = context.call
+        assert running is not None
+        running.observer = observe
         held = (entry for _, part, _ in survey(owner) for entry in part._kerasish_ledger.modules)
         with ExitStack() as hooks:
             for module in unique(module for _, module in held):

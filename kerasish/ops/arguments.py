@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any, cast
 
+from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.convert import as_tensor
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Axes, Tensor
-from kerasish.graph.probing import is_rehearsal
+from kerasish.graph.dry_run import is_dry_run
 
 NUMBERS = (bool, int, float)
 
@@ -35,7 +35,9 @@ def alike(values: Iterable[Any]) -> list[Tensor]:
     """`values` as tensors of one dtype."""
     values = list(values)
     items = [x if type(x) in NUMBERS else as_tensor(x) for x in values]
-    if deferred_checks.get() and any(map(is_free, values)):  # They count as the numbers they are.
+    if not values_are_readable() and any(
+        map(is_free, values)
+    ):  # They count as the numbers they are.
         found = alike(x.node.pytype() if is_free(x) else x for x in values)
         dtype, pairs = kernels.dtype(found[0]), zip(values, found, strict=True)
         return [kernels.full((), x, dtype) if is_free(x) else y for x, y in pairs]
@@ -95,14 +97,14 @@ def selection_mask(mask: Tensor) -> Tensor:
 
     While shapes are inferred it keeps everything, so that the size comes out free and not as 0.
     """
-    return kernels.full(tuple(mask.shape), True, "bool") if is_rehearsal() else mask
+    return kernels.full(tuple(mask.shape), True, "bool") if is_dry_run() else mask
 
 
 def slot_count(ids: Tensor, least: int = 0) -> int:
     """One more than the greatest id. While shapes are inferred, `least` or else a free size."""
-    if is_rehearsal() or is_empty(ids):
+    if is_dry_run() or is_empty(ids):
         return least or math.prod(ids.shape)
-    if deferred_checks.get():  # The values may not be there to read.
+    if not values_are_readable():  # The values may not be there to read.
         ends = kernels.reshape(kernels.cast(ids, "int64"), (-1,)) + 1
         ends = kernels.concatenate([ends, kernels.full((1,), least, "int64")], 0)
         return one_size(kernels.reduce("max", ends, (0,), False))
@@ -146,10 +148,8 @@ def refuse_rounded(x: Any) -> None:
         "rounds them. Pass ids as integers, or make the layer with autocast=False. If rounding "
         "does no harm, cast them to float32 first."
     )
-    if require := deferred_checks.get():
-        require(exact, message)
-    elif not is_rehearsal() and not kernels.to_numpy(exact).all():
-        raise ValueError(message)
+    if not is_dry_run():
+        check(exact, message)
 
 
 def as_indices(x: Any) -> Tensor:
@@ -164,9 +164,9 @@ def checked_ids(ids: Tensor, limit: int, owner: str, noun: str, fix: str) -> Ten
         return whole
     if dtype in dtypes.HALVES:
         refuse_rounded(ids)
-    if require := deferred_checks.get():
+    if not values_are_readable():
         safe = kernels.clip(whole, 0, limit - 1)
-        require(
+        check(
             kernels.binary("equal", kernels.cast(safe, dtype), ids)
             if dtype in dtypes.FLOATS
             else kernels.binary("equal", safe, whole),

@@ -5,6 +5,7 @@ from typing import Any
 from kerasish.backend import shares
 from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
+from kerasish.base.context import context
 from kerasish.base.seeds import Drawn, Seed
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Shape, Tensor
@@ -12,14 +13,13 @@ from kerasish.graph.op import op
 from kerasish.graph.tracing import draw, is_tracing
 from kerasish.ops.arguments import alike
 from kerasish.ops.creation import arange
-from kerasish.tracking.variable import open_tapes
 
 __all__ = ["dot_product_attention"]
 
 
 def may_fuse() -> bool:
     """Nested tapes, and one inside a call, want second derivatives, which fused kernels lack."""
-    tapes = [tape for tape in open_tapes.get() if not tape.spent]
+    tapes = [tape for tape in context.tapes if not tape.spent]
     return len(tapes) < 2 and not any(tape.is_inside_call for tape in tapes)
 
 

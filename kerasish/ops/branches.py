@@ -1,7 +1,6 @@
 """Choices between computations. Only the chosen one runs, so the others add to no gradient."""
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -10,18 +9,17 @@ import numpy as np
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
+from kerasish.base.context import context
 from kerasish.base.errors import FileError
 from kerasish.base.types import Nest, Tensor
-from kerasish.graph import probing
-from kerasish.graph.frame import plain
+from kerasish.graph.boundary import plain
 from kerasish.graph.symbol import is_symbol
-from kerasish.graph.tracing import current_tracer, is_tracing
+from kerasish.graph.tracing import is_tracing
 from kerasish.ops.carried import Layout, refuse_symbols
 
 __all__ = ["cond", "switch"]
 
 _MOST_DETOURS = 4  # Inside each other. A function that recurs through `cond` would never end.
-_detours: ContextVar[int] = ContextVar("detours", default=0)
 
 
 def scalar(owner: str, name: str, x: Any, dtype: str) -> Tensor:
@@ -51,7 +49,7 @@ def whole_number(owner: str, name: str, x: Any) -> int:
 def is_traced(x: Any) -> bool:
     """Whether the value is unknown until a traced function runs."""
     on_host = isinstance(x, int | float | np.generic | np.ndarray) or x is None
-    return current_tracer.get() is not None and not on_host and not is_symbol(x)
+    return context.tracer is not None and not on_host and not is_symbol(x)
 
 
 def require_functions(owner: str, **functions: Any) -> None:
@@ -71,14 +69,14 @@ def _traced(owner: str, pred: Tensor, *branches: Callable[[], Nest]) -> Nest:
         layouts.append(Layout(result))
         return layouts[0].leaves_like(result, f"{owner}: the branches differ in", "result")
 
-    results = current_tracer.get().cond(pred, *(partial(flat, b) for b in branches))  # type: ignore[union-attr]
+    results = context.tracer.cond(pred, *(partial(flat, b) for b in branches))  # type: ignore[union-attr]
     return layouts[0].pack(results)
 
 
-def rehearse(function: Callable[..., Any], *args: Any) -> None:
+def build_unreached(function: Callable[..., Any], *args: Any) -> None:
     """While a model is built on zeros, runs code that they do not reach, to build its layers."""
-    if probing.is_rehearsal() and not is_tracing() and (depth := _detours.get()) < _MOST_DETOURS:
-        token = _detours.set(depth + 1)
+    if (run := context.dry_run) and not is_tracing() and run.detours < _MOST_DETOURS:
+        run.detours += 1
         try:
             function(*args)
         except FileError:  # Weights that were waiting for this build do not fit.
@@ -86,13 +84,13 @@ def rehearse(function: Callable[..., Any], *args: Any) -> None:
         except Exception:  # The condition may be there to prevent just this.
             pass
         finally:
-            _detours.reset(token)
+            run.detours -= 1
 
 
 def _chosen(index: Any, chosen: int, branches: Sequence[Callable[..., Nest]], *args: Any) -> Nest:
     for other in branches if kernels.is_tensor(index) else ():
         if other is not branches[chosen]:
-            rehearse(other, *args)
+            build_unreached(other, *args)
     return branches[chosen](*args)
 
 

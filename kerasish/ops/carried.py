@@ -8,9 +8,10 @@ import numpy as np
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest
+from kerasish.base.context import context
 from kerasish.base.sizes import is_free
 from kerasish.base.types import Nest, Tensor
-from kerasish.graph.frame import current_frame, exposed, plain
+from kerasish.graph.boundary import plain, user_tensors
 from kerasish.graph.symbol import is_symbol, symbols_in
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS, dtype_with_number
@@ -26,13 +27,13 @@ def refuse_symbols(owner: str, name: str, value: Nest) -> None:
 
 
 def caller_is_outside() -> bool:
-    """Whether the code that called this op computes with exposed tensors."""
-    frame = current_frame.get()
-    return not is_tracing() if frame is None else frame.exposing
+    """Whether the code that called this op computes with user tensors."""
+    running = context.call
+    return not is_tracing() if running is None else running.in_user_code
 
 
 def for_caller(x: Nest) -> Nest:
-    return exposed(x) if caller_is_outside() else x
+    return user_tensors(x) if caller_is_outside() else x
 
 
 def is_numeric(x: Any) -> bool:
@@ -51,7 +52,7 @@ def as_leaf(x: Any, dtype: str | None = None) -> Any:
         return for_caller(as_tensor(x, dtype if fits else None))
     if isinstance(x, np.ndarray | np.generic) and x.dtype == "float64":
         # NumPy widens what torch does not, so its float64 is no change of a float variable's dtype.
-        is_data = not kernels.is_exposed(x) and caller_is_outside()
+        is_data = not kernels.is_user_tensor(x) and caller_is_outside()
         narrowed = dtype if dtype in dtypes.FLOATS else dtypes.floatx() if is_data else None
         return for_caller(as_tensor(x, narrowed))
     # A variable keeps changing.

@@ -8,11 +8,11 @@ import numpy as np
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.context import context
 from kerasish.base.dtypes import INTEGERS, standardize_dtype
 from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
 from kerasish.ops.arguments import refuse_rounded
-from kerasish.tracking.variable import reading
 
 __all__ = [
     "array", "cast", "convert_to_numpy", "convert_to_tensor", "copy", "dtype", "is_tensor",
@@ -42,7 +42,7 @@ def array(x: Any, dtype: DType = None) -> Tensor:
 @op
 def cast(x: Any, dtype: DType) -> Tensor:
     dtype = standardize_dtype(dtype)
-    if dtype in INTEGERS and reading.get():  # A 16-bit layer may have narrowed its ids.
+    if dtype in INTEGERS and context.autocast:  # A 16-bit layer may have narrowed its ids.
         refuse_rounded(x)
     return as_tensor(x, dtype)
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from kerasish.backend.checks import values_are_readable
 from kerasish.backend.convert import as_tensor
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.backend.settings import epsilon
 from kerasish.base.errors import warn
@@ -34,7 +34,7 @@ def known_logits(owner: str, output: Tensor, activation: str, from_logits: bool)
 
 def clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tensor:
     """Kept away from 0 and 1, after normalising along `axis`."""
-    if not deferred_checks.get() and not is_empty(probabilities):
+    if values_are_readable() and not is_empty(probabilities):
         least, greatest = kernels.extremes(probabilities)
         if least < -1e-3 or (axis is None and greatest > 1 + 1e-3):
             warn(

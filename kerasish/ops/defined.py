@@ -11,15 +11,16 @@ from kerasish.backend.history import Backward, Tensors
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.closures import closed_over
+from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
-from kerasish.graph.frame import current_frame, for_user_code, plain
+from kerasish.graph.boundary import for_user_code, plain
 from kerasish.graph.op import op
-from kerasish.graph.tracing import current_tracer, is_tracing
+from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS
 from kerasish.ops.branches import require_functions
 from kerasish.ops.carried import Layout, is_numeric, taken_apart
-from kerasish.ops.reading import OutsideFrame, reading_through
+from kerasish.ops.reading import OutsideCall, reading_through
 from kerasish.tracking.variable import Variable
 
 __all__ = ["custom_gradient", "define_op"]
@@ -30,18 +31,18 @@ operators: dict[str, Callable[..., Nest]] = {}
 
 def _call_user(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls it with tensors as users have them, on which `.numpy()` works."""
-    frame = current_frame.get()
-    if frame is None:  # In a backward pass.
-        with OutsideFrame():
+    running = context.call
+    if running is None:  # In a backward pass.
+        with OutsideCall():
             return _call_user(function, *args, **kwargs)
     if is_tracing():
         return function(*args, **kwargs)
-    was_exposing, frame.exposing = frame.exposing, True
+    was_in_user_code, running.in_user_code = running.in_user_code, True
     try:
         args, kwargs = for_user_code((args, kwargs))
         return function(*args, **kwargs)
     finally:
-        frame.exposing = was_exposing
+        running.in_user_code = was_in_user_code
 
 
 @contextmanager
@@ -140,7 +141,7 @@ def apply_operator(
     name: str, forward: Callable[[Tensors], Tensors], gradient: Backward, inputs: Tensors
 ) -> Tensors:
     """What `Tracer.operator` does, with or without a tracer."""
-    if tracer := current_tracer.get():
+    if tracer := context.tracer:
         return tracer.operator(name, forward, gradient, inputs)
     return apply_eagerly(forward, gradient, inputs)
 
@@ -276,7 +277,7 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
             arguments = functools.partial(call.arguments, inputs)
             return call.gradients(_apply_grad(grad, call.results.pack(upstream), arguments))
 
-        if tracer := current_tracer.get():
+        if tracer := context.tracer:
             outputs = tracer.operator(name, run, backward, inputs)
         else:
             outputs = run(inputs)

@@ -9,8 +9,8 @@ from kerasish.backend.interface import Binary, FloatUnary, Unary
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
 from kerasish.base.types import Tensor
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
-from kerasish.graph.probing import is_rehearsal
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS, alike, dtype_with_number
 from kerasish.ops.indexing import nonzero
@@ -113,7 +113,7 @@ def _whole_division(name: Binary) -> Callable[..., Tensor]:
     divide = _binary(name)
 
     def apply(x1: Any, x2: Any) -> Tensor:
-        if type(x2) not in NUMBERS and is_rehearsal():  # Integers cannot be divided by its zeros.
+        if type(x2) not in NUMBERS and is_dry_run():  # Integers cannot be divided by its zeros.
             x2 = maximum(x2, True)
         return divide(x1, x2)
 

@@ -3,8 +3,8 @@
 import builtins
 from typing import Any
 
+from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.convert import as_tensor
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.sizes import is_empty, is_free
@@ -36,8 +36,8 @@ def wrapped_indices(owner: str, indices: Tensor, size: int) -> Tensor:
     """Checked int64 indices into an axis, with the negative ones counted from its end."""
     if is_empty(indices):
         return indices
-    if require := deferred_checks.get():
-        require((indices >= -size) & (indices < size), f"{owner}: got an index beyond its axis.")
+    if not values_are_readable():
+        check((indices >= -size) & (indices < size), f"{owner}: got an index beyond its axis.")
         return indices % size
     least, greatest = kernels.extremes(indices)
     if least < -size or greatest >= size:

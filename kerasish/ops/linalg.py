@@ -8,8 +8,8 @@ from kerasish.backend.convert import as_float
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.types import Axes, Tensor
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
-from kerasish.graph.probing import is_rehearsal
 from kerasish.ops import creation, elementwise, reductions, shaping
 from kerasish.ops.arguments import alike, some_axes
 
@@ -26,7 +26,7 @@ def _matrices(owner: str, x: Any, square: bool = True) -> Tensor:
         raise ValueError(f"{owner}: got shape {tuple(x.shape)}, expected {expected}.")
     x = kernels.cast(x, dtypes.promote(kernels.dtype(x), "float32"))
     # The zeros that shapes are inferred from are singular.
-    return _identity_like(x) if is_rehearsal() else x
+    return _identity_like(x) if is_dry_run() else x
 
 
 def _identity_like(x: Tensor) -> Tensor:

@@ -6,16 +6,17 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
+from kerasish.base.context import context
 from kerasish.base.types import Config, Nest, Tensor
-from kerasish.graph import probing, tags
-from kerasish.graph.frame import plain
+from kerasish.graph import tags
+from kerasish.graph.boundary import plain
+from kerasish.graph.dry_run import dry_run, is_dry_run
 from kerasish.graph.symbol import shapes_of
-from kerasish.graph.tracing import current_tracer
 from kerasish.ops import shaping
 from kerasish.ops.branches import (
+    build_unreached,
     is_traced,
     is_true,
-    rehearse,
     require_functions,
     scalar,
     whole_number,
@@ -34,12 +35,12 @@ from kerasish.ops.recomputing import Step
 
 __all__ = ["fori_loop", "map", "scan", "while_loop"]
 
-_MOST_REHEARSED = 200
+_MOST_IN_DRY_RUN = 200
 
 
 def _start(value: Nest) -> tuple[Layout, list[Tensor]]:
     layout, tensors = taken_apart(value)
-    if caller_is_outside() or current_tracer.get():
+    if caller_is_outside() or context.tracer:
         return layout, tensors
     return layout, [tags.private_copy(x) for x in tensors]  # Here `i += 1` works in place.
 
@@ -105,17 +106,17 @@ def while_loop(
     if most is not None and not is_traced(most):
         most = whole_number("while_loop", "maximum_iterations", most)
         checks.integer("while_loop", "maximum_iterations", most, 0, "For no limit, pass None.")
-    if current_tracer.get():
+    if context.tracer:
         state = _traced_while(goes_on, step, state, most, _chosen(swap_memory, recompute))
     else:
         with Iterations("while_loop", step, state, swap_memory, recompute) as loop:
             while loop.count != most and is_true("while_loop", "cond()", goes_on(loop.state)):
                 state = loop.state
                 loop.advance(None)
-                if loop.count > _MOST_REHEARSED and _may_never_end(state, loop.state):
+                if loop.count > _MOST_IN_DRY_RUN and _may_never_end(state, loop.state):
                     break
         if not loop.count:
-            rehearse(step, state)
+            build_unreached(step, state)
         state = loop.state
     result = layout.pack(state)
     if not several:
@@ -125,13 +126,13 @@ def while_loop(
 
 def _may_never_end(before: list[Tensor], after: list[Tensor]) -> bool:
     """Zeros stand in for data while shapes are inferred, and those shapes are known by now."""
-    return probing.is_rehearsal() and shapes_of(before) == shapes_of(after)
+    return is_dry_run() and shapes_of(before) == shapes_of(after)
 
 
 def _traced_while(
     goes_on: Callable[..., Any], step: Step, state: list[Tensor], most: Any, options: Config
 ) -> list[Tensor]:
-    tracer: Any = current_tracer.get()
+    tracer: Any = context.tracer
 
     def asked(state: Sequence[Tensor]) -> Tensor:
         return scalar("while_loop", "cond()", goes_on(state), "bool")
@@ -167,7 +168,7 @@ def fori_loop(
         new = body_fun(i, layout.pack(state))
         return layout.leaves_like(new, "fori_loop: the body changes", "init_val"), []
 
-    tracer: Any = current_tracer.get()
+    tracer: Any = context.tracer
     options = _chosen(swap_memory, recompute)
     if is_traced(lower) or is_traced(upper):
         end = scalar("fori_loop", "upper", upper, "int32")
@@ -241,14 +242,14 @@ def _scan(
 ) -> tuple[Nest, Nest]:
     require_functions(owner, f=f)
     refuse_symbols(owner, "xs", xs)
-    tracer: Any = current_tracer.get()
+    tracer: Any = context.tracer
     if length is not None and not is_traced(length):
         length = checks.integer(owner, "length", whole_number(owner, "length", length), 0)
     (layout, state), (x_layout, inputs) = _start(init), taken_apart(xs)
     length = _length(owner, inputs, length)
     y_layouts: list[Layout] = []
     # A `y` may be the carry's memory, which a user's next iteration may change in place.
-    copies_ys = not tracer and not str(getattr(f, "__module__", "")).startswith("kerasish.")
+    copies_ys = not tracer and caller_is_outside()
 
     def step(state: Sequence[Tensor], x: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         result = f(layout.pack(state), x_layout.pack(x))
@@ -300,8 +301,8 @@ def _stacked(owner: str, column: Sequence[Tensor]) -> Tensor:
 
 def _no_rows(step: Step, state: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
     """Empty ys. Their other sizes come from a call on zeros."""
-    with probing.rehearsal() as frame:
-        frame.exposing = True
+    with dry_run() as running:
+        running.in_user_code = True
         zeros = [for_caller(kernels.full(x.shape[1:], 0, dtype_of(x))) for x in inputs]
         ys = step([for_caller(kernels.copy(plain(x))) for x in state], zeros)[1]
     return [for_caller(kernels.full((0, *y.shape), 0, dtype_of(y))) for y in ys]

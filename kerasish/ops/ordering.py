@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from kerasish.backend.checks import check
 from kerasish.backend.convert import as_array, as_float, as_tensor
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.sizes import surely
@@ -116,8 +116,10 @@ def searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> Tenso
 def digitize(x: Any, bins: Any) -> Tensor:
     """The `i` for which `bins[i - 1] <= x < bins[i]`."""
     bins = as_tensor(bins)
-    if require := deferred_checks.get():
-        require(bins[1:] >= bins[:-1], "digitize: got bins that do not ascend.")
-    elif bins.ndim == 1 and reductions.any(bins[1:] < bins[:-1]):
-        raise checks.refuse("digitize", "bins", as_array(bins).tolist(), "ascending edges")
+    if bins.ndim == 1:
+        check(
+            ~(bins[1:] < bins[:-1]),
+            "digitize: got bins that do not ascend.",
+            lambda: checks.refuse("digitize", "bins", as_array(bins).tolist(), "ascending edges"),
+        )
     return searchsorted(bins, x, "right")

@@ -1,13 +1,13 @@
-"""Stand-ins for tapes and frames, for code that listens to a computation or repeats it."""
+"""Stand-ins for tapes and call contexts, for code that listens to a computation or repeats it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+from kerasish.base.context import CallContext, context
 from kerasish.base.types import Tensor
-from kerasish.graph.frame import Frame, current_frame
-from kerasish.tracking.variable import Variable, open_tapes
+from kerasish.tracking.variable import Variable
 
 Read = Callable[[Variable, Tensor], Tensor]
 
@@ -22,24 +22,19 @@ class Reader:
     _neighbours: list[Any] = field(default_factory=list)
 
 
-class OutsideFrame(Frame):
+class OutsideCall(CallContext):
     """Users' code in it behaves as outside any call, and the layers that it calls add no losses."""
 
     def __init__(self) -> None:
         super().__init__()
         self.stamp = 0
-        self.exposing = self.masked = True
+        self.in_user_code = self.masked = True
 
 
 def is_inside_call() -> bool:
-    frame = current_frame.get()
-    return frame is not None and not (isinstance(frame, OutsideFrame) and frame.exposing)
+    running = context.call
+    return running is not None and not (isinstance(running, OutsideCall) and running.in_user_code)
 
 
-@contextmanager
-def reading_through(read: Read) -> Iterator[None]:
-    token = open_tapes.set((*open_tapes.get(), Reader(read)))
-    try:
-        yield
-    finally:
-        open_tapes.reset(token)
+def reading_through(read: Read) -> AbstractContextManager[None]:
+    return context.setting(tapes=(*context.tapes, Reader(read)))

@@ -9,56 +9,43 @@ journal of what a second run could not get again: seeds, variables' values, and 
 import contextvars
 import copy
 import math
-import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from kerasish.backend import allocator
-from kerasish.backend.convert import as_tensor
+from kerasish.backend import allocator, rng
 from kerasish.backend.history import Fetch, Keep, Replay
-from kerasish.backend.pending import HostWork, host_work
 from kerasish.backend.selection import kernels
 from kerasish.base import seeds
 from kerasish.base.closures import frozen
+from kerasish.base.context import context
+from kerasish.base.execution import Execution
 from kerasish.base.types import Tensor
-from kerasish.graph import probing, tags
-from kerasish.graph.frame import current_frame, plain
+from kerasish.graph import tags
+from kerasish.graph.boundary import plain
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.ops.carried import for_caller
-from kerasish.ops.reading import OutsideFrame, Reader, reading_through
-from kerasish.tracking.variable import Variable, open_tapes, undo_log, variable_tracer
+from kerasish.ops.reading import OutsideCall, Reader, reading_through
+from kerasish.tracking.transaction import Transaction
+from kerasish.tracking.variable import Variable
 
 Result = tuple[list[Tensor], list[Tensor]]  # The new state, and the iteration's outputs.
 # Takes the state and one iteration's input.
 Step = Callable[[Sequence[Tensor], Any], Result]
 Action = Callable[[], Any]
 
-_journal: contextvars.ContextVar[Callable[[Any, Action], Any] | None] = contextvars.ContextVar(
-    "journal", default=None
-)
-
 
 def once(kind: str, action: Action) -> Any:
     """Does `action`. When an iteration runs again, gives what it gave the first time instead."""
-    through = _journal.get()
+    through = context.journal
     return action() if through is None else through(kind, action)
 
 
 def _happens_once_anyway() -> bool:
-    """A layer is built in the first run alone. A `build` is where the undo log is off."""
-    return undo_log.get() is None or probing.is_rehearsal()
-
-
-@contextmanager
-def _setting(values: dict[contextvars.ContextVar, Any]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for variable, value in values.items():
-            stack.callback(variable.reset, variable.set(value))
-        yield
+    """A layer is built in the first run alone. A `build` is outside any transaction."""
+    return context.transaction is None or is_dry_run()
 
 
 def _renewed(x: Tensor) -> Tensor:
@@ -81,29 +68,21 @@ def _parked(x: Tensor, keep: Keep) -> Fetch:
 
 def _random_states() -> Action:
     """Puts the generators that users' code may draw from back to where they are now."""
-    states = kernels.library_random_state(), np.random.get_state(), random.getstate()
-    setters: tuple = kernels.set_library_random_state, np.random.set_state, random.setstate
-    return lambda: [put(state) for put, state in zip(setters, states, strict=True)]
+    return rng.Snapshot(rng.LIBRARY, rng.NUMPY, rng.PYTHON).restore
 
 
 def _give_back(x: Tensor) -> None:
     allocator.give_back(math.prod(x.shape) * x.itemsize)  # A sparse tensor has no `nbytes`.
 
 
-class _NoAssignments:
-    """Stands where a tracer would. Variables changed in the first run, and reads are journaled."""
+class _NoAssignments(Transaction):
+    """Variables changed in the first run, and reads are journaled."""
 
-    def making_variable(self, name: str | None) -> None:
+    def write(self, variable: Variable, value: Tensor) -> None:
         pass
 
-    def assign(self, variable: Variable, value: Tensor) -> None:
-        pass
 
-    def read_number(self, variable: Any) -> Tensor:
-        return as_tensor(variable.number, variable.dtype)
-
-
-class _NoUpdates(HostWork):
+class _NoUpdates(Execution):
     def gate(self) -> None:
         """An optimizer asks for this before it writes."""
         raise RuntimeError(
@@ -112,14 +91,13 @@ class _NoUpdates(HostWork):
         )
 
 
-def _context_for_later() -> contextvars.Context:
-    """The present settings, such as the training mode, without the frame's losses or the tapes."""
-    stand_in = copy.copy(current_frame.get()) or OutsideFrame()
-    stand_in.stamp, stand_in.losses, stand_in.observer = 0, [], None
-    stand_in._token = None  # type: ignore[assignment]
-    tapes = [Reader(lambda _, x: x, tape.spent, tape.is_inside_call) for tape in open_tapes.get()]
-    with _setting({current_frame: stand_in, open_tapes: tuple(tapes), undo_log: None}):
-        return contextvars.copy_context()
+def _context_for_later() -> dict[str, Any]:
+    """The present settings, such as the training mode, without the call's losses or the tapes."""
+    running = copy.copy(context.call) or OutsideCall()
+    running.stamp, running.losses, running.observer, running._outer = 0, [], None, None
+    tapes = [Reader(lambda _, x: x, tape.spent, tape.is_inside_call) for tape in context.tapes]
+    repeating = {"transaction": _NoAssignments(), "execution": _NoUpdates()}
+    return context.captured() | {"call": running, "tapes": tuple(tapes)} | repeating
 
 
 class _Segment:
@@ -132,6 +110,8 @@ class _Segment:
         self.step, self.first_state = frozen(step, named), [_parked(x, keep) for x in state]
         replay.note(named)  # The module whose `forward` has the loop is not called in it.
         self.context, self.rewind_random = _context_for_later(), _random_states()
+        self.scopes = contextvars.copy_context()
+        self.seed_source = None if context.journal else context.seed_source
         self.inputs: list[Any] = []
         self.journal: dict[Any, list[Any]] = defaultdict(list)
         self.shapes: list[int] = []  # A hash for each value that the backward pass needs.
@@ -144,7 +124,7 @@ class _Segment:
 
     def run(self, step: Step, state: list[Tensor], x: Any) -> tuple[Result, list[Tensor]]:
         """Gives the step's result, and what to compare if this iteration is the last."""
-        outer = _journal.get()
+        outer = context.journal
 
         def noted(key: Any, action: Action) -> Any:
             is_read = isinstance(key, Variable)  # An enclosing loop has a reader of its own.
@@ -176,11 +156,15 @@ class _Segment:
                 )
             return value
 
-        # With a log, an assignment to a statistic leaves the journaled value as it is.
-        log = undo_log.get()
-        settings: dict = {_journal: through, seeds.journal: partial(through, "seed")}
+        # An enclosing loop's journal is reached through ours.
+        source = self.seed_source or seeds.SeedGenerator.advance
         with (
-            _setting(settings | {undo_log: {} if log is None else log}),
+            context.setting(
+                journal=through,
+                seed_source=lambda stream: through("seed", partial(source, stream)),
+                # In one, an assignment to a statistic leaves the journaled value as it is.
+                transaction=context.transaction or Transaction(),
+            ),
             reading_through(read),
             kernels.keeping_with(keep),
         ):
@@ -208,8 +192,8 @@ class _Segment:
             self.latest.clear()
             rewind = _random_states()
             try:
-                with self.replay.again():
-                    self.latest[self.token] = self.context.copy().run(self._run_again)
+                with self.replay.again(), context.resuming(self.context):
+                    self.latest[self.token] = self.scopes.copy().run(self._run_again)
             finally:
                 rewind()
         return self.latest[self.token][index]()
@@ -234,8 +218,6 @@ class _Segment:
             return kept[-1]
 
         step, state = frozen(self.step), [revive() for revive in self.first_state]
-        variable_tracer.set(_NoAssignments())
-        host_work.set(_NoUpdates())
         self.rewind_random()
         with self._journaled(recalled, keep):
             for x in self.inputs:

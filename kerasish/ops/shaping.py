@@ -13,8 +13,8 @@ from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
 from kerasish.base.sizes import fixed, is_free, surely
 from kerasish.base.types import Axes, Shape, Tensor
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
-from kerasish.graph.probing import is_rehearsal
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops.arguments import (
     alike,
@@ -245,7 +245,7 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
     counts, size = sizes(repeats), x.shape[axis]
     if len(counts) not in (1, size) or any(surely(count < 0) for count in counts):
         raise checks.refuse("repeat", "repeats", counts, f"1 or {size} counts, none negative")
-    if is_rehearsal() and kernels.is_tensor(repeats) and not any(counts):
+    if is_dry_run() and kernels.is_tensor(repeats) and not any(counts):
         counts = (1,)  # Stand-in zeros: an empty result would pass for a fixed size.
     if len(counts) != 1:
         return on_axis(x, axis, as_tensor(np.repeat(np.arange(int(size)), [*map(int, counts)])))

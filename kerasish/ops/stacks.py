@@ -11,7 +11,7 @@ from kerasish.base import checks, dtypes, naming
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Tensor
 from kerasish.graph import tags
-from kerasish.graph.frame import plain
+from kerasish.graph.boundary import plain
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS
 from kerasish.ops.carried import as_leaf, for_caller, refuse_symbols

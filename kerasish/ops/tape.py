@@ -16,13 +16,13 @@ import numpy as np
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, torch_objects
+from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
-from kerasish.graph.frame import current_frame, exposed, plain
-from kerasish.graph.tracing import current_tracer
+from kerasish.graph.boundary import plain, user_tensors
 from kerasish.ops import guard
 from kerasish.ops.reading import is_inside_call
-from kerasish.tracking.variable import Variable, open_tapes
+from kerasish.tracking.variable import Variable
 
 
 def _warn_of_constant(upstream: Any, *unused: Any) -> list[None]:
@@ -40,7 +40,7 @@ def _constant_in_step(gradient: Tensor) -> Tensor:
 
     Outside `fit`, a long loop of gradient steps on an image would pile that history up.
     """
-    if not guard.in_training_step.get():
+    if not context.in_training_step:
         return gradient
     end = kernels.branch(kernels.full((), 0, "float32"))
     return kernels.with_gradient([gradient], [end], _warn_of_constant, False, False)[0]
@@ -66,17 +66,18 @@ class GradientTape:
         self._aliases: dict[Variable, list[tuple[Tensor, Tensor]]] = {}
 
     def __enter__(self) -> Self:
-        getattr(current_tracer.get(), "opening_tape", lambda: None)()
+        if context.tracer:
+            context.tracer.opening_tape()
         kernels.prepare_training()
-        if self in open_tapes.get():
+        if self in context.tapes:
             raise RuntimeError("This GradientTape is already recording. Nest a second one instead.")
-        for other in open_tapes.get():
+        for other in context.tapes:
             other._neighbours.append(self)
             self._neighbours.append(other)
         self.is_inside_call = is_inside_call()
         self._exit = ExitStack()
         self._exit.enter_context(kernels.recording(True))
-        self._exit.callback(open_tapes.reset, open_tapes.set((*open_tapes.get(), self)))
+        self._exit.enter_context(context.setting(tapes=(*context.tapes, self)))
         self._periods.append([kernels.history_clock(), sys.maxsize])
         return self
 
@@ -102,8 +103,10 @@ class GradientTape:
             self._watched[id(x)] = x
             if not isinstance(x, Variable):
                 kernels.set_differentiable(x, True)
-                if current_frame.get() is None:
-                    kernels.expose(x)  # With a gradient asked for, a plain one has no `.numpy()`.
+                if context.call is None:
+                    kernels.as_user_tensor(
+                        x
+                    )  # With a gradient asked for, a plain one has no `.numpy()`.
 
     def watched_variables(self) -> list[Variable]:
         return list(self._aliases)
@@ -127,22 +130,23 @@ class GradientTape:
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
         """Inside, this tape records nothing. Other open tapes go on."""
-        if self not in open_tapes.get():
+        if self not in context.tapes:
             raise RuntimeError("stop_recording needs this tape to be open. Use it in its block.")
-        others = tuple(tape for tape in open_tapes.get() if tape is not self)
-        token = open_tapes.set(others)
+        others = tuple(tape for tape in context.tapes if tape is not self)
         self._periods[-1][1] = kernels.history_clock()
         try:
-            with kernels.recording(bool(others) or self.is_inside_call):
+            with (
+                context.setting(tapes=others),
+                kernels.recording(bool(others) or self.is_inside_call),
+            ):
                 yield
         finally:
             self._periods.append([kernels.history_clock(), sys.maxsize])
-            open_tapes.reset(token)
 
     def reset(self) -> None:
         """Forgets what has been recorded and watched."""
         self._watched, self._aliases, self.spent = {}, {}, False
-        self._periods = [[kernels.history_clock(), sys.maxsize]] * (self in open_tapes.get())
+        self._periods = [[kernels.history_clock(), sys.maxsize]] * (self in context.tapes)
 
     def _handles(self, x: Any) -> list[Tensor]:
         """The tensors that stand for `x` in the history. There are none if it was not recorded."""
@@ -200,7 +204,7 @@ class GradientTape:
         self.spent = not self.persistent
         has_gaps = len(self._periods) > 1
         only_aliases = all(isinstance(x, Variable) and not x.is_read_directly for x in flat_sources)
-        is_differentiable = self.is_inside_call or not all(tape.spent for tape in open_tapes.get())
+        is_differentiable = self.is_inside_call or not all(tape.spent for tape in context.tapes)
         found = iter(
             kernels.gradients(
                 targets,
@@ -223,7 +227,7 @@ class GradientTape:
             gradients.append(_constant_in_step(total) if may_mislead else total)
         if self.spent:
             self._watched, self._aliases, self._neighbours = {}, {}, []
-        return exposed(nest.pack(sources, gradients))
+        return user_tensors(nest.pack(sources, gradients))
 
     def jacobian(self, target: Tensor, sources: Nest, unconnected_gradients: str = "none") -> Nest:
         """Each element's gradients, of shape `target.shape + source.shape`. One pass for each."""
@@ -261,7 +265,7 @@ class GradientTape:
                 stacked = kernels.transpose(stacked, (1, 0, *range(2, stacked.ndim)))
             return kernels.reshape(stacked, (*own[:axis], *shape, *own[axis:]))
 
-        return exposed(nest.pack(sources, map(joined, zip(*rows, strict=True))))
+        return user_tensors(nest.pack(sources, map(joined, zip(*rows, strict=True))))
 
     def _targets(self, target: Nest, output_gradients: Nest) -> tuple[list[Tensor], list[Tensor]]:
         flat = nest.flatten(target)

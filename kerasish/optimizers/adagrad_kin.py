@@ -11,7 +11,7 @@ from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import Variable
 
 
-class _Accumulating(FormulaOptimizer):
+class _Accumulating(FormulaOptimizer, built_in=True):
     initial_accumulator_value: float
 
     def _slot_start(self, name: str, variable: Variable) -> Any:
@@ -21,7 +21,7 @@ class _Accumulating(FormulaOptimizer):
 
 
 @family.register
-class Adagrad(_Accumulating):
+class Adagrad(_Accumulating, built_in=True):
     """Divides each gradient by the root of the sum of all its squares so far.
 
     See `Optimizer` for more arguments.
@@ -49,7 +49,7 @@ class Adagrad(_Accumulating):
 
 
 @family.register
-class Adadelta(FormulaOptimizer):
+class Adadelta(FormulaOptimizer, built_in=True):
     """Scales each gradient by the size of recent steps over that of recent gradients.
 
     The original method has `learning_rate=1.0`. See `Optimizer` for more arguments.
@@ -81,7 +81,7 @@ class Adadelta(FormulaOptimizer):
 
 
 @family.register
-class Ftrl(_Accumulating):
+class Ftrl(_Accumulating, built_in=True):
     """Follows the regularized leader. See `Optimizer` for more arguments.
 
     Args:
@@ -145,7 +145,7 @@ def _root_mean_square(x: Tensor) -> Tensor:
 
 
 @family.register
-class Adafactor(FormulaOptimizer):
+class Adafactor(FormulaOptimizer, built_in=True):
     """Estimates a matrix's squared gradients from their row and column means.
 
     See `Optimizer` for more arguments.

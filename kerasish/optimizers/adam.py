@@ -19,7 +19,7 @@ def bias_correction(beta_1: float, beta_2: float, count: int) -> float:
 
 
 @family.register
-class Adam(Optimizer):
+class Adam(Optimizer, built_in=True):
     """Steps by the gradient's moving mean over its moving root mean square.
 
     See `Optimizer` for more arguments.
@@ -64,7 +64,7 @@ class Adam(Optimizer):
 
 
 @family.register
-class AdamW(Adam):
+class AdamW(Adam, built_in=True):
     """Adam with weight decay on by default."""
 
     def __init__(

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.pending import host_work
 from kerasish.base import checks
+from kerasish.base.context import context
 from kerasish.base.types import Tensor
 from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
 from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import HostScalar
 
 
-class _TwoMoments(FormulaOptimizer):
+class _TwoMoments(FormulaOptimizer, built_in=True):
     _slot_names = ("momentum", "velocity")
 
     def __init__(
@@ -39,7 +39,7 @@ class _TwoMoments(FormulaOptimizer):
 
 
 @family.register
-class Adamax(_TwoMoments):
+class Adamax(_TwoMoments, built_in=True):
     """Adam that divides by a fading maximum of the gradient. See `Adam` for the arguments."""
 
     _slot_names = ("momentum", "norm")
@@ -53,7 +53,7 @@ class Adamax(_TwoMoments):
 
 
 @family.register
-class Lamb(_TwoMoments):
+class Lamb(_TwoMoments, built_in=True):
     """Adam with each step scaled to the norm of its weight. See `Adam` for the arguments."""
 
     def _formula(
@@ -67,7 +67,7 @@ class Lamb(_TwoMoments):
 
 
 @family.register
-class Nadam(_TwoMoments):
+class Nadam(_TwoMoments, built_in=True):
     """Adam with Nesterov's momentum. See `Adam` for the arguments."""
 
     def _momentum_at(self, step: int) -> float:
@@ -82,7 +82,7 @@ class Nadam(_TwoMoments):
             exact = self._product.number * self._momentum_at(self._updates_done + 1)
             return float(np.float32(exact))  # As a file keeps it.
 
-        host_work.get().advance(self._product, product)
+        context.execution.advance(self._product, product)
 
     def _share_of_mean(self, count: int) -> float:
         ahead = self._momentum_at(count + 1)
@@ -102,7 +102,7 @@ class Nadam(_TwoMoments):
 
 
 @family.register
-class Lion(FormulaOptimizer):
+class Lion(FormulaOptimizer, built_in=True):
     """Moves each element by the learning rate. See `Optimizer` for more arguments.
 
     Args:

@@ -18,7 +18,7 @@ def blend(average: Tensor, latest: Tensor, keep: float) -> Tensor:
     return average + (latest - average) * (1 - keep)
 
 
-class FormulaOptimizer(Optimizer):
+class FormulaOptimizer(Optimizer, built_in=True):
     """Subclasses define `_formula(weight, gradient, rate, *slots)`, which changes nothing."""
 
     _slot_names: ClassVar[tuple[str, ...]]

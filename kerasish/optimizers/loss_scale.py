@@ -5,14 +5,15 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.backend import shares
-from kerasish.backend.deferred import deferred_checks
+from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, registry
+from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError, describe, warn
 from kerasish.base.types import Config, Identifier, Tensor
+from kerasish.graph.boundary import plain
 from kerasish.graph.casting import wide_float
-from kerasish.graph.frame import plain
-from kerasish.graph.probing import for_real, is_rehearsal
+from kerasish.graph.dry_run import for_real, is_dry_run
 from kerasish.ops import guard
 from kerasish.optimizers.optimizer import Optimizer, family
 from kerasish.optimizers.slots import SlotKeeper
@@ -24,7 +25,7 @@ _COLLAPSED = "A gradient is NaN or infinite even at a loss scale of 1"
 
 
 @family.register
-class LossScaleOptimizer(Optimizer):
+class LossScaleOptimizer(Optimizer, built_in=True):
     """Multiplies the loss by a scale, and divides the gradients by it for `inner_optimizer`.
 
     A step whose gradients overflow changes no weight and halves the scale. It still counts in
@@ -129,7 +130,7 @@ class LossScaleOptimizer(Optimizer):
     # --- Updates.
 
     def _scale(self) -> Tensor:
-        share = shares.current.get()
+        share = context.shard
         if share and share.is_trial:  # Its gradients are compared, so they must not overflow.
             return kernels.full((), 1, "float32")
         return self.dynamic_scale.storage
@@ -142,11 +143,11 @@ class LossScaleOptimizer(Optimizer):
     # In tf.keras's scripts the user unscales the gradients, so updates do not.
 
     def get_scaled_loss(self, loss: Tensor) -> Tensor:
-        if guard.in_training_step.get():
+        if context.in_training_step:
             self._kerasish_scaled_in_step = True
         else:
             self._kerasish_scaled_in_loop = True
-            if not is_rehearsal():
+            if not is_dry_run():
                 guard.check_losses([plain(wide_float(loss))])
         return ops.multiply(loss, kernels.copy(self._scale()))
 
@@ -167,7 +168,7 @@ class LossScaleOptimizer(Optimizer):
     ) -> None:
         if not all(map(self._kerasish_index.__contains__, variables)):
             self.build(variables)
-        in_step = guard.in_training_step.get()
+        in_step = context.in_training_step
         if not (in_step or self._kerasish_scaled_in_loop):
             warn(  # They may have been scaled by hand, so they are divided all the same.
                 f"{describe(self)}: this loop did not call optimizer.scale_loss, but its gradients "
@@ -184,7 +185,7 @@ class LossScaleOptimizer(Optimizer):
         scale = self._scale()
         if not self._kerasish_was_unscaled:
             gradients = [None if gradient is None else gradient / scale for gradient in gradients]
-        if share := shares.current.get():
+        if share := context.shard:
             gradients = shares.joined_gradients(gradients, variables)
             if share.is_trial:
                 return None
@@ -192,12 +193,9 @@ class LossScaleOptimizer(Optimizer):
         if not present:
             return self._hand_on(gradients, variables, None)  # It says what is wrong.
         finite = kernels.finite_flag(present)
-        if require := deferred_checks.get():
-            require(finite | (scale > 1), guard.MESSAGES[1])
-        elif not (finite | (scale > 1)):
-            raise NonFiniteError(_COLLAPSED)
-        self._hand_on(gradients, variables, None if not require and finite else finite)
-        if not is_rehearsal():
+        check(finite | (scale > 1), guard.MESSAGES[1], lambda: NonFiniteError(_COLLAPSED))
+        self._hand_on(gradients, variables, None if values_are_readable() and finite else finite)
+        if not is_dry_run():
             self._adjust(scale, finite)
         return None
 

@@ -17,7 +17,7 @@ from kerasish.tracking.variable import Variable
 
 
 @family.register
-class Muon(FormulaOptimizer):
+class Muon(FormulaOptimizer, built_in=True):
     """Steps each matrix by its momentum made nearly orthogonal, and everything else by AdamW.
 
     See `Optimizer` for more arguments.

@@ -6,19 +6,20 @@ from typing import Any
 
 from kerasish.backend import shares
 from kerasish.backend.convert import as_array, as_tensor
-from kerasish.backend.pending import host_work, write_gate, writing_if
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, policies, registry
-from kerasish.base.configurable import Configurable, is_built_in
+from kerasish.base.built_in import has_built_in, is_built_in
+from kerasish.base.configurable import Configurable
+from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
-from kerasish.graph.frame import Frame, plain
-from kerasish.graph.probing import is_rehearsal
+from kerasish.graph.boundary import plain
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.ops import guard
 from kerasish.optimizers import clipping, pairing
 from kerasish.optimizers.schedules import HostSchedule, LearningRateSchedule
 from kerasish.optimizers.slots import SlotGroups, SlotKeeper
-from kerasish.tracking.variable import HostScalar, Variable, logging_to, open_tapes, reading_as
+from kerasish.tracking.variable import HostScalar, Variable
 
 family = registry.Family("optimizer", "keras.optimizers")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
@@ -36,7 +37,7 @@ class _Updates(HostScalar):
     number = property(lambda self: self.optimizer._updates_done, lambda self, number: None)
 
 
-class Optimizer(SlotKeeper, Configurable):
+class Optimizer(SlotKeeper, Configurable, built_in=True):
     """Applies gradients to variables.
 
     A subclass defines `update_step(gradient, variable, learning_rate)`, and makes its state in
@@ -151,7 +152,7 @@ class Optimizer(SlotKeeper, Configurable):
             return self._rate
         scheduled = isinstance(self._schedule, LearningRateSchedule)
         rate = self._schedule(self._calls.value) if scheduled else self._schedule()
-        return kernels.expose(kernels.alias(as_tensor(rate, "float32")))
+        return kernels.as_user_tensor(kernels.alias(as_tensor(rate, "float32")))
 
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
@@ -204,7 +205,7 @@ class Optimizer(SlotKeeper, Configurable):
 
     def get_config(self) -> Config:
         config = super().get_config()
-        if type(self).__init__.__module__.startswith("kerasish."):
+        if has_built_in(type(self), "__init__"):
             config.pop("*", None)  # What was handed on by position is listed by name.
             shared = sorted(checks.keywords_of(Optimizer.__init__)[0] - {"learning_rate"})
             config |= {name: getattr(self, name) for name in shared}
@@ -246,16 +247,16 @@ class Optimizer(SlotKeeper, Configurable):
         gradients = pairing.checked_gradients(self, list(grads), variables)
         kernels.prepare_training()
         if variables:
-            with Frame(), reading_as(None):
+            with CallContext(), context.setting(autocast=None):
                 self._kerasish_apply(gradients, variables)
 
     def _kerasish_apply(
         self, gradients: Sequence[Tensor | None], variables: list[Variable]
     ) -> None:
-        """`apply`, inside a frame, for gradients that are known to fit."""
+        """`apply`, inside a call, for gradients that are known to fit."""
         if not self.built or not all(map(self._kerasish_index.__contains__, variables)):
             self._meet(variables)
-        if share := shares.current.get():
+        if share := context.shard:
             gradients = shares.joined_gradients(gradients, variables)
             if share.is_trial:
                 return
@@ -267,25 +268,22 @@ class Optimizer(SlotKeeper, Configurable):
                 break
         if (finite := self._kerasish_only_if) is None:
             guard.check_gradients(gradients, variables)
-        if is_rehearsal():
+        if is_dry_run():
             return
-        work = host_work.get()
+        work = context.execution
         gate = work.gate()
         if gate is None and finite is None and self._is_plain(variables):
             self._update(gradients, variables, self._rate.number)
             self._calls.number += 1
             return
-        token = open_tapes.set(())
-        try:
-            with kernels.recording(False), logging_to(None), writing_if(gate):
-                self._apply_with_options(gradients, variables)
-        finally:
-            open_tapes.reset(token)
+        final = context.setting(tapes=(), transaction=None, write_gate=gate)
+        with kernels.recording(False), final:
+            self._apply_with_options(gradients, variables)
         work.advance(self._calls, lambda: self._calls.number + 1)
 
     def _for_this_update(self, compute: Callable[[int], float]) -> Any:
         """`compute` of the update's number, from 1. In a compiled step it is a scalar tensor."""
-        return host_work.get().number(lambda: compute(self._updates_done + 1))
+        return context.execution.number(lambda: compute(self._updates_done + 1))
 
     def _is_plain(self, variables: list[Variable]) -> bool:
         """Whether the update is a built-in formula and nothing else."""
@@ -301,19 +299,21 @@ class Optimizer(SlotKeeper, Configurable):
     def _apply_with_options(self, gradients: Sequence[Tensor], variables: list[Variable]) -> None:
         if self.loss_scale_factor:
             gradients = [gradient / self.loss_scale_factor for gradient in gradients]
-        steps, choose = self.gradient_accumulation_steps, host_work.get().choice
-        finite, gate = self._kerasish_only_if, write_gate.get()
+        steps, choose = self.gradient_accumulation_steps, context.execution.choice
+        finite, gate = self._kerasish_only_if, context.write_gate
         if finite is not None:
             gate = finite if gate is None else gate & finite
         if steps:
-            with writing_if(gate):  # A step that overflowed adds nothing to the sums.
+            with context.setting(
+                write_gate=gate
+            ):  # A step that overflowed adds nothing to the sums.
                 kernels.scale_and_add(self._slots(_ACCUMULATOR, variables), 1, gradients, 1)
             if choose(lambda: (self._calls.number + 1) % steps == 0):
                 sums = self._slots(_ACCUMULATOR, variables)
                 self._descend([total / steps for total in sums], variables)
                 kernels.scale_and_add(sums, 0, None, 0)
         else:
-            with writing_if(gate):
+            with context.setting(write_gate=gate):
                 self._descend(gradients, variables)
         if self.use_ema:
             keep = self._for_this_update(lambda count: self.ema_momentum if count > 1 else 0.0)
@@ -333,7 +333,7 @@ class Optimizer(SlotKeeper, Configurable):
             gradients = clipping.by_joint_norm(gradients, self.global_clipnorm)
         elif self.clipvalue:
             gradients = clipping.by_value(gradients, self.clipvalue)
-        rate = host_work.get().number(self._present_rate)
+        rate = context.execution.number(self._present_rate)
         self._decay(variables, rate)
         self._begin_update()
         overridden = type(self).update_step is not Optimizer.update_step

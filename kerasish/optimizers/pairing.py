@@ -7,7 +7,7 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Tensor
-from kerasish.graph.frame import plain
+from kerasish.graph.boundary import plain
 from kerasish.tracking.variable import Variable
 
 

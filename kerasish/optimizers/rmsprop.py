@@ -12,7 +12,7 @@ from kerasish.tracking.variable import Variable
 
 
 @family.register
-class RMSprop(Optimizer):
+class RMSprop(Optimizer, built_in=True):
     """Divides each gradient by its moving root mean square. See `Optimizer` for more arguments.
 
     Args:

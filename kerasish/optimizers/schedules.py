@@ -24,14 +24,14 @@ _family = registry.Family("learning rate schedule", "keras.optimizers.schedules"
 serialize, deserialize = registry.serialize, _family.deserialize
 
 
-class LearningRateSchedule(Configurable):
+class LearningRateSchedule(Configurable, built_in=True):
     """Subclasses define `__call__(step)`, which gets the number of batches so far."""
 
     def __call__(self, step: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(step).")
 
 
-class HostSchedule(LearningRateSchedule):
+class HostSchedule(LearningRateSchedule, built_in=True):
     """A built-in schedule. It computes in NumPy, so an optimizer reads it without a tensor."""
 
     def rate_at(self, step: Any) -> Any:
@@ -50,7 +50,7 @@ class HostSchedule(LearningRateSchedule):
         return value
 
 
-class _PeriodicDecay(HostSchedule):
+class _PeriodicDecay(HostSchedule, built_in=True):
     def __init__(
         self,
         initial_learning_rate: float,
@@ -69,7 +69,7 @@ class _PeriodicDecay(HostSchedule):
 
 
 @_family.register
-class ExponentialDecay(_PeriodicDecay):
+class ExponentialDecay(_PeriodicDecay, built_in=True):
     """Multiplies the rate by `decay_rate` over each `decay_steps`; with `staircase`, at its end."""
 
     def rate_at(self, step: Any) -> Any:
@@ -77,7 +77,7 @@ class ExponentialDecay(_PeriodicDecay):
 
 
 @_family.register
-class InverseTimeDecay(_PeriodicDecay):
+class InverseTimeDecay(_PeriodicDecay, built_in=True):
     """Divides the rate by `1 + decay_rate * step / decay_steps`. `staircase` floors the ratio."""
 
     def rate_at(self, step: Any) -> Any:
@@ -85,7 +85,7 @@ class InverseTimeDecay(_PeriodicDecay):
 
 
 @_family.register
-class PiecewiseConstantDecay(HostSchedule):
+class PiecewiseConstantDecay(HostSchedule, built_in=True):
     """`values[i]` up to and including step `boundaries[i]`, and the last value from then on."""
 
     def __init__(
@@ -105,7 +105,7 @@ class PiecewiseConstantDecay(HostSchedule):
 
 
 @_family.register
-class PolynomialDecay(HostSchedule):
+class PolynomialDecay(HostSchedule, built_in=True):
     """Goes from the initial rate to `end_learning_rate` in `decay_steps`.
 
     Args:
@@ -141,7 +141,7 @@ def _half_wave(done: Any) -> Any:
 
 
 @_family.register
-class CosineDecay(HostSchedule):
+class CosineDecay(HostSchedule, built_in=True):
     """Falls along half a cosine in `decay_steps`, to `alpha` times the rate that it began with.
 
     With a `warmup_target`, it first goes there in a straight line over `warmup_steps`.
@@ -177,7 +177,7 @@ class CosineDecay(HostSchedule):
 
 
 @_family.register
-class CosineDecayRestarts(HostSchedule):
+class CosineDecayRestarts(HostSchedule, built_in=True):
     """Falls along half a cosine to `alpha` times the initial rate, again and again.
 
     Args:

@@ -12,7 +12,7 @@ from kerasish.tracking.variable import Variable
 
 
 @family.register
-class SGD(Optimizer):
+class SGD(Optimizer, built_in=True):
     """Steps against the gradient, with optional momentum. See `Optimizer` for more arguments."""
 
     _update_is_fused = True

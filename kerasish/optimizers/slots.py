@@ -13,7 +13,7 @@ from kerasish.tracking.walk import StateHolder
 SlotGroups = list[tuple[str, ...]]
 
 
-class SlotKeeper(StateHolder):
+class SlotKeeper(StateHolder, built_in=True):
     """The state of an optimizer. A slot is a named tensor that goes with one variable.
 
     A built-in optimizer declares its slots, and gets them when it first meets a variable. A user's

@@ -164,7 +164,11 @@ class _Loader:
     @staticmethod
     def _from_array(node: Config, values: np.ndarray) -> Any:
         if checks.choice("An array", "kind", node["kind"], ("constant", "variable")) == "constant":
-            return kernels.expose(as_tensor(values, node["dtype"])) if node["dtype"] else values
+            return (
+                kernels.as_user_tensor(as_tensor(values, node["dtype"]))
+                if node["dtype"]
+                else values
+            )
         variable = Variable(values, None, node["dtype"], node["trainable"], name=node["name"])
         variable.path = node["label"]
         return variable

@@ -3,12 +3,12 @@
 from typing import Any, NoReturn
 
 from kerasish.base import nest, policies
+from kerasish.base.context import context
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import DType, Nest
 from kerasish.export.concrete import ConcreteFunction
 from kerasish.export.functions import is_within
 from kerasish.export.signatures import Mismatch, spec_of
-from kerasish.graph.frame import current_frame
 from kerasish.graph.op import op
 from kerasish.layers import Layer
 from kerasish.models import Model
@@ -64,7 +64,7 @@ class LoadedFunction:
         return f"<loaded function {self.name}>"
 
 
-class LoadedHolder(StateHolder):
+class LoadedHolder(StateHolder, built_in=True):
     """Stands for a metric, or for anything else whose variables are not weights."""
 
     _kerasish_saved: tuple[Holding, ...] = ()
@@ -84,7 +84,7 @@ class LoadedHolder(StateHolder):
         super().__setattr__(name, value)
 
 
-class LoadedObject(LoadedHolder, Trackable):
+class LoadedObject(LoadedHolder, Trackable, built_in=True):
     """Stands for a `Trackable`. It is callable if its `__call__` was a `kerasish.function`."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Nest:
@@ -93,7 +93,7 @@ class LoadedObject(LoadedHolder, Trackable):
         return vars(self)["__call__"](*args, **kwargs)
 
 
-class LoadedLayer(LoadedHolder, Layer):
+class LoadedLayer(LoadedHolder, Layer, built_in=True):
     """Stands for a layer. A call runs the saved inference call, in training too."""
 
     _kerasish_inference: ConcreteFunction | str = ""  # Or why there is none.
@@ -114,7 +114,7 @@ class LoadedLayer(LoadedHolder, Layer):
         raise AttributeError(f"{describe(self)}: its dtypes were fixed when it was saved.")
 
     def _warn_of_training(self) -> None:
-        is_frozen = not self.trainable or getattr(current_frame.get(), "frozen", False)
+        is_frozen = not self.trainable or getattr(context.call, "frozen", False)
         if lost := [LOST[key] for key in self._kerasish_lost if key == "draws" or not is_frozen]:
             warn(
                 f"{describe(self)} is in training, but a saved model has only the inference call. "
@@ -136,7 +136,7 @@ class LoadedLayer(LoadedHolder, Layer):
         )
 
 
-class LoadedModel(LoadedLayer, Model):
+class LoadedModel(LoadedLayer, Model, built_in=True):
     """Stands for a model, and can be compiled and fitted."""
 
     def serve(self, *args: Any, **kwargs: Any) -> Nest:

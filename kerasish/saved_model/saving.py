@@ -12,7 +12,7 @@ import numpy as np
 from kerasish.backend import meetings
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry, text
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Config, PathLike

@@ -4,11 +4,11 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
+from kerasish.base.context import CallContext
 from kerasish.export.concrete import ConcreteFunction
 from kerasish.export.functions import traced_call
 from kerasish.export.graph import walk
-from kerasish.graph.frame import Frame
 from kerasish.layers.layer import layers_in
 
 # The keys are stored.
@@ -32,16 +32,16 @@ def _draws(function: ConcreteFunction) -> int:
 def _found_by_tracing(layer: Any, inference: ConcreteFunction, input_signature: Any) -> set[str]:
     states = [inner._kerasish_state for inner in layers_in(layer)]
     kept = [(state, state.stamp, list(state.losses)) for state in states]
-    frame, found = Frame(training=True), {"mode"}
+    running, found = CallContext(training=True), {"mode"}
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        training = traced_call(layer, input_signature, frame)
+        training = traced_call(layer, input_signature, running)
         if training._kerasish_graph.block == inference._kerasish_graph.block:
             found = set()
         elif _draws(training) > _draws(inference):
             found.add("draws")
     for state, stamp, losses in kept:
         state.stamp, state.losses = stamp, losses
-    return found | ({"losses"} if frame.losses else set())
+    return found | ({"losses"} if running.losses else set())
 
 
 def lost_in_training(layer: Any, inference: ConcreteFunction, input_signature: Any) -> list[str]:

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, MutableMapping, MutableSequence
 from typing import Any
 
 from kerasish.base import torch_objects
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.trackable import Trackable, split_holdings
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import Holding, StateHolder, note_torch_objects, search
 
 
-class Container(Trackable):
+class Container(Trackable, built_in=True):
     """Holds only trackable values, is always walked in full, and can be frozen as a whole."""
 
     _kerasish_items: Any
@@ -18,7 +18,7 @@ class Container(Trackable):
     __hash__ = object.__hash__
 
     def _admit(self, value: Any) -> Any:
-        clock.tick()
+        structure.changed()
         if isinstance(value, Variable | StateHolder) or torch_objects.is_module_or_parameter(value):
             return value
         if isinstance(value, list | tuple):
@@ -47,7 +47,7 @@ class Container(Trackable):
 
     def __delitem__(self, key: Any) -> None:
         del self._kerasish_items[key]
-        clock.tick()
+        structure.changed()
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._kerasish_items)
@@ -59,7 +59,7 @@ class Container(Trackable):
         return f"{type(self).__name__}({self._kerasish_items!r})"
 
 
-class List(Container, MutableSequence):
+class List(Container, MutableSequence, built_in=True):
     """A list of layers and variables. Lists and dicts put into it become `List` and `Mapping`."""
 
     def __init__(self, values: Iterable[Any] = ()) -> None:
@@ -81,7 +81,7 @@ class List(Container, MutableSequence):
         return List([*other, *self])
 
 
-class Mapping(Container, MutableMapping):
+class Mapping(Container, MutableMapping, built_in=True):
     """A dict of layers and variables by string keys, in the order of insertion."""
 
     def __init__(self, values: Any = (), /, **named: Any) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from kerasish.backend.selection import kernels
 from kerasish.base.errors import describe, warn
-from kerasish.tracking import clock, layer_utils
+from kerasish.tracking import layer_utils, structure
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import LARGE, Holding, StateHolder
 
 
-class Trackable(StateHolder):
+class Trackable(StateHolder, built_in=True):
     """Owns the variables and other trackable objects on its attributes."""
 
     @property
@@ -24,7 +24,7 @@ class Trackable(StateHolder):
             raise ValueError(f"{describe(self)}: got trainable={trainable!r}, expected a bool.")
         for _, owner in descend(self):
             owner._kerasish_ledger.trainable = bool(trainable)
-        clock.tick()
+        structure.changed()
 
     @property
     def trainable_weights(self) -> list[Variable]:

@@ -2,48 +2,23 @@
 
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
 
 from kerasish.backend.convert import as_tensor
-from kerasish.backend.pending import host_work
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, registry
-from kerasish.base.contexts import setting
+from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.types import DType, Identifier, Shape, Tensor
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.operand import Operand
 
-# The gradient tapes that are recording, outermost first. Variables are read through them.
-open_tapes: ContextVar[tuple[Any, ...]] = ContextVar("open_tapes", default=())
-# While set, the value that each assigned variable had before.
-undo_log: ContextVar["dict[Variable, Tensor] | None"] = ContextVar("undo_log", default=None)
-# While `kerasish.function` traces: it is told of assignments, which happen at each run instead.
-variable_tracer: ContextVar[Any] = ContextVar("variable_tracer", default=None)
 _AUGMENTED = "_kerasish_augmented"
 # While a file's model is built: a function of `(variable, initializer, shape, dtype)`.
 first_values: ContextVar[Any] = ContextVar("first_values", default=None)
-
-
-class Reading:
-    """How the `call` of one 16-bit layer reads variables: as `dtype`."""
-
-    lends_to_torch = False  # Whether torch's own autocast is on in it.
-
-    def __init__(self, dtype: str) -> None:
-        self.dtype = dtype
-
-
-reading: ContextVar[Reading | None] = ContextVar("reading", default=None)
-
-
-def reading_as(how: Reading | None) -> AbstractContextManager[None]:
-    """With None, variables are read in their own dtypes."""
-    return setting(reading, how)
 
 
 def _augmented(operator: str) -> Callable[[Any, Any], Any]:
@@ -88,7 +63,7 @@ class Variable(Operand):
         regularizer: Identifier = None,
         constraint: Identifier = None,
     ) -> None:
-        if (tracer := variable_tracer.get()) is not None:
+        if (tracer := context.tracer) is not None:
             tracer.making_variable(name)
         self.name = name or naming.generate_name("variable")
         self.path = self.name
@@ -98,7 +73,7 @@ class Variable(Operand):
         self.autocast = bool(autocast) and self.dtype in ("float32", *dtypes.HALVES)
         self.trainable = trainable
         self.regularizer, self.constraint = regularizer, constraint
-        self.made_at = clock.tick()
+        self.made_at = structure.changed()
         self.made_by: int | None = None  # The `made_at` of the layer whose `add_weight` made it.
         Variable.trainable_made += self.trainable
 
@@ -107,8 +82,8 @@ class Variable(Operand):
     opted_out = False  # Whether some owner holds it through `no_dependency`.
     is_read_directly = False  # Whether torch code uses its storage, unseen by tapes.
     _was_rounded = False  # Whether a 16-bit layer has read it.
-    _loan: Tensor = None
-    _borrowers: "weakref.WeakSet[Any]"
+    _detached: Tensor = None
+    _detached_for: "weakref.WeakSet[Any]"
 
     def _first_value(self, initializer: Any, shape: Shape, dtype: DType) -> Tensor:
         if shape is not None:
@@ -135,10 +110,12 @@ class Variable(Operand):
     @property
     def value(self) -> Tensor:
         """The backend's tensor. A 16-bit layer's `call` gets a cast of it."""
-        tapes, how = open_tapes.get(), reading.get()
+        tapes, how = context.tapes, context.autocast
         if not (tapes or how):
             return self.storage
-        value = self._lend(tapes) if tapes and not tapes[0].is_inside_call else self.storage
+        value = (
+            self._detached_alias(tapes) if tapes and not tapes[0].is_inside_call else self.storage
+        )
         for tape in tapes:
             value = tape.read(self, value)
         if not (how and self.autocast):
@@ -146,22 +123,25 @@ class Variable(Operand):
         self._was_rounded = how.dtype != self.dtype == "float32"
         return kernels.cast(value, how.dtype)
 
-    def _lend(self, tapes: tuple[Any, ...]) -> Tensor:
+    def _detached_alias(self, tapes: tuple[Any, ...]) -> Tensor:
         """Tapes get the memory on loan, so that what they recorded outlives a later update."""
-        if self._loan is None:
-            self._loan, self._borrowers = kernels.lend(self.storage), weakref.WeakSet()
-        self._borrowers.update(tapes)
-        return self._loan
+        if self._detached is None:
+            self._detached, self._detached_for = (
+                kernels.detached_alias(self.storage),
+                weakref.WeakSet(),
+            )
+        self._detached_for.update(tapes)
+        return self._detached
 
     def __kerasish_tensor__(self) -> Tensor:
-        return self.value if open_tapes.get() or reading.get() else self.storage
+        return self.value if context.tapes or context.autocast else self.storage
 
     def writable(self) -> Tensor:
         """The tensor to change in place."""
-        if self._loan is not None:
-            if any(not tape.spent for tape in self._borrowers):
-                kernels.leave_loans(self.storage)
-            self._loan = None
+        if self._detached is not None:
+            if any(not tape.spent for tape in self._detached_for):
+                kernels.leave_detached_aliases(self.storage)
+            self._detached = None
         return self.storage
 
     @property
@@ -172,7 +152,7 @@ class Variable(Operand):
     def trainable(self, trainable: bool) -> None:
         self._trainable = bool(trainable)
         self.allow_gradient(self._trainable)
-        clock.tick()
+        structure.changed()
 
     @property
     def is_parameter(self) -> bool:
@@ -190,7 +170,7 @@ class Variable(Operand):
     @regularizer.setter
     def regularizer(self, regularizer: Identifier) -> None:
         self._regularizer = regularizer and registry.namespace("regularizers").get(regularizer)
-        clock.tick()
+        structure.changed()
 
     @property
     def constraint(self) -> Callable[[Tensor], Tensor] | None:
@@ -208,26 +188,28 @@ class Variable(Operand):
                 f"Variable {self.path!r}: got a value of shape {tuple(value.shape)}, "
                 f"expected {self.shape}. A variable cannot change its shape."
             )
-        if self._was_rounded and not self._trainable and reading.get():
+        if self._was_rounded and not self._trainable and context.autocast:
             warn(
                 f"Variable {self.path!r} is read in 16 bits and then assigned, so a count or a "
                 "running mean loses its small updates. Make it with autocast=False."
             )
-        if (tracer := variable_tracer.get()) is not None:
-            tracer.assign(self, value)
-            return self
-        log = undo_log.get()
-        if log is not None and type(self) is Variable and not self._trainable:
-            # New memory, since the step's backward pass may still need the value that it read.
-            log.setdefault(self, self.storage)
-            self.storage, self._loan = _new_storage(value), None
-            return self
-        if log is not None and self not in log:
-            log[self] = kernels.copy(kernels.stop_gradient(self.storage))
-        self._write(value)
+        if (transaction := context.transaction) is None:
+            self.overwrite(value)
+        else:
+            transaction.write(self, value)
         return self
 
-    def _write(self, value: Tensor) -> None:
+    # These three are for transactions.
+
+    @property
+    def may_move(self) -> bool:
+        """Whether nothing else, such as a training step, keeps its tensor."""
+        return type(self) is Variable and not self._trainable
+
+    def move_to(self, value: Tensor) -> None:
+        self.storage, self._detached = _new_storage(value), None
+
+    def overwrite(self, value: Tensor) -> None:
         kernels.assign(self.writable(), value)
 
     def assign_add(self, delta: Any) -> Self:
@@ -278,7 +260,7 @@ class Variable(Operand):
 
     def __getstate__(self) -> dict[str, Any]:
         # An array, so that a pickle opens on any backend and device.
-        state = {k: v for k, v in vars(self).items() if k not in ("_loan", "_borrowers")}
+        state = {k: v for k, v in vars(self).items() if k not in ("_detached", "_detached_for")}
         return state | {"storage": kernels.to_numpy(self.storage)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -294,20 +276,20 @@ class HostScalar(Variable):
         self.name = self.path = name
         self.shape, self.dtype = (), dtype
         self._trainable, self._regularizer, self._constraint = False, None, None
-        self.made_at, self.made_by = clock.tick(), None
+        self.made_at, self.made_by = structure.changed(), None
         self.number: Any = np.array(number, dtype).item()
 
     @property
     def storage(self) -> Tensor:
-        if (tracer := variable_tracer.get()) is not None:
+        if (tracer := context.tracer) is not None:
             return tracer.read_number(self)
-        return as_tensor(host_work.get().number(lambda: self.number), self.dtype)
+        return as_tensor(self.number, self.dtype)
 
     @property
     def value(self) -> Tensor:
         return self.storage
 
-    def _write(self, value: Tensor) -> None:
+    def overwrite(self, value: Tensor) -> None:
         self.number = kernels.to_numpy(value).item()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -320,14 +302,3 @@ class HostScalar(Variable):
 def read(x: Any) -> Any:
     """A variable's tensor. Anything else passes through."""
     return x.value if isinstance(x, Variable) else x
-
-
-def undo(log: dict[Variable, Tensor]) -> None:
-    for variable, before in log.items():
-        variable._write(before)
-    log.clear()
-
-
-def logging_to(log: dict[Variable, Tensor] | None) -> AbstractContextManager[None]:
-    """Inside, assignments are noted in `log` for `undo`. With None they are final."""
-    return setting(undo_log, log)

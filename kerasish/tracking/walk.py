@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
+from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.errors import describe
 from kerasish.base.torch_objects import kind_of
-from kerasish.tracking import clock, stand_ins
+from kerasish.tracking import proxies, structure
 from kerasish.tracking.variable import Variable
 
 LARGE = 1000
@@ -46,8 +47,8 @@ def no_dependency(value: Any) -> Any:
             item._kerasish_ledger.opted_out = True
         for variable in [item] if isinstance(item, Variable) else getattr(item, "weights", ()):
             variable.opted_out = True
-            if isinstance(variable, stand_ins.TorchParameter):  # Which may be dropped.
-                stand_ins.opted_out[id(variable.storage)] = variable.storage
+            if isinstance(variable, proxies.TorchParameter):  # Which may be dropped.
+                proxies.opted_out[id(variable.storage)] = variable.storage
     return _Untracked(value)
 
 
@@ -59,12 +60,12 @@ class Ledger:
     torch_was_met = False  # By any walk in this process.
     uses_torch: bool | None = None  # Whether its calls may reach a torch object. None: not known.
     reach: Any = None  # See `layers/torch_modules.py`.
-    # As of the last walk: the outermost torch modules that it holds, and its stand-ins.
+    # As of the last walk: the outermost torch modules that it holds, and its proxies.
     modules: Sequence[Holding] = ()
-    stand_ins: Sequence[Any] = ()
+    proxies: Sequence[Any] = ()
 
     def __init__(self) -> None:
-        self.made_at = clock.tick()
+        self.made_at = structure.changed()
         self.assigned_at: dict[str, int] = {}
         self.unassigned: list[Variable] = []  # From `add_weight`, and on no attribute so far.
         self.ignored: set[str] = set()
@@ -72,7 +73,7 @@ class Ledger:
         self.opted_out = False  # Whether some owner holds it through `no_dependency`.
 
 
-class StateHolder:
+class StateHolder(MayBeBuiltIn, built_in=True):
     """Anything whose attributes are walked. Its variables are weights only if it is `Trackable`.
 
     Names that start with `_kerasish` are the library's. All others are the user's.
@@ -106,11 +107,11 @@ class StateHolder:
                 if _holds_state(self, name, before, modules) | _holds_state(
                     self, name, value, modules
                 ):
-                    ledger.assigned_at[name] = clock.tick()
+                    ledger.assigned_at[name] = structure.changed()
                     _release(self, [before, value])
                     attached = True
                 elif contents(value) is not None:
-                    ledger.assigned_at[name] = clock.now
+                    ledger.assigned_at[name] = structure.version
         super().__setattr__(name, value)
         if modules:
             self._kerasish_ledger.uses_torch = Ledger.torch_was_met = True
@@ -125,7 +126,7 @@ class StateHolder:
     def __delattr__(self, name: str) -> None:
         _release(self, vars(self).get(name))
         super().__delattr__(name)
-        clock.tick()
+        structure.changed()
 
     def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:
         """The variables and holders that this object holds directly, in the order added."""
@@ -153,18 +154,18 @@ class StateHolder:
 
 
 def note_torch_objects(owner: StateHolder, holdings: list[Holding], modules: list[Holding]) -> None:
-    """Keeps what a walk of `owner` found of torch's, and ticks the clock if that has changed."""
+    """Keeps what a walk of `owner` found of torch's. A difference is a change of structure."""
     ledger = owner._kerasish_ledger
-    found = [holding for holding in holdings if isinstance(holding.item, stand_ins.StandIn)]
+    found = [holding for holding in holdings if isinstance(holding.item, proxies.Proxy)]
     if not (found or modules or ledger.uses_torch):
         return
     for path, variable in found:
         if not variable.name:
             variable.name, variable.path = path, f"{getattr(owner, 'name', 'torch')}/{path}"
-    before = [*ledger.stand_ins, *(module for _, module in ledger.modules)]
+    before = [*ledger.proxies, *(module for _, module in ledger.modules)]
     if list(map(id, before)) != [id(item) for _, item in found + modules]:
-        clock.tick()
-    ledger.stand_ins, ledger.modules = [variable for _, variable in found], modules
+        structure.changed()
+    ledger.proxies, ledger.modules = [variable for _, variable in found], modules
     ledger.uses_torch = Ledger.torch_was_met = True
 
 
@@ -189,7 +190,7 @@ def contents(value: Any) -> Iterable[tuple[Any, Any]] | None:
         return value.items()
     cls: Any = type(value)
     if kind_of(cls) == "Module":
-        return stand_ins.module_contents(value)
+        return proxies.module_contents(value)
     if hasattr(cls, "__dataclass_fields__"):
         return [(f.name, getattr(value, f.name, None)) for f in dataclasses.fields(value)]
     return None
@@ -215,7 +216,7 @@ def search(
     """
     cls: Any = type(value)
     if (kind := kind_of(cls)) == "Parameter":
-        value = stand_ins.for_parameter(value)
+        value = proxies.for_parameter(value)
     if id(value) in seen:
         return
     if isinstance(value, Variable | StateHolder):

@@ -8,27 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import meetings
+from kerasish.backend import meetings, rng
 from kerasish.base import ranks
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import Config, Logs
 from kerasish.callbacks import BackupAndRestore, Callback
 from kerasish.callbacks.backup_and_restore import BackupFiles
-from kerasish.data.feeds import Feed
+from kerasish.data.adapters import DataAdapter
 from kerasish.formats import parts
-from kerasish.formats.checkpoint import Checkpoint, document, nodes, states
+from kerasish.formats.checkpoint import Checkpoint, document, nodes
 from kerasish.formats.checkpoint.restoring import Restoration
 from kerasish.formats.weights import _listed
 from kerasish.metrics import Metric
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, search
 from kerasish.training import interrupts, run_identity
 from kerasish.training.attributes import Attributes
 from kerasish.training.place import Place
-from kerasish.training.runners import Trainer
+from kerasish.training.protocol import Trainable
+from kerasish.training.runner import Runner
 
 _NO_STATE = "_kerasish", "stop_evaluating", "stop_predicting"
 _kept: set[Path] = set()  # The folders in which this process has left a finished call's backup.
@@ -75,17 +76,19 @@ class Backups:
         self,
         settings: BackupAndRestore,
         callbacks: list[Callback],
-        model: Any,
+        model: Trainable,
         epochs: range,
-        *feeds: Feed | None,
+        *adapters: DataAdapter | None,
     ) -> None:
         self.settings, self.callbacks, self.model = settings, _by_kind(callbacks), model
         self.epochs = epochs
-        self.feeds = dict(zip(("training", "validation"), feeds, strict=True))
+        self.adapters = dict(zip(("training", "validation"), adapters, strict=True))
         self.compiled, self.said = model._kerasish_compiled, set[str]()
         self.start: Config = {
             "model": run_identity.of_model(model),
-            "data": {name: run_identity.of_data(feed) for name, feed in self.feeds.items()},
+            "data": {
+                name: run_identity.of_data(adapter) for name, adapter in self.adapters.items()
+            },
             "rate": self._rate(),
         }
         # Numbers on attributes that training changes are state; the others are the script's.
@@ -115,11 +118,12 @@ class Backups:
             warn(f"BackupAndRestore: {message}")
 
     def _warn_if_inexact(self) -> None:
-        for name, feed in self.feeds.items():
-            if feed and feed.inexact:
+        for name, adapter in self.adapters.items():
+            if adapter and adapter.inexact:
                 self._warn_once(
-                    f"the {name} data cannot be resumed exactly, since {feed.inexact}. A resumed "
-                    "run may see other batches. Arrays and a data.Dataset can be resumed exactly."
+                    f"the {name} data cannot be resumed exactly, since {adapter.inexact}. A "
+                    "resumed run may see other batches. Arrays and a data.Dataset can be resumed "
+                    "exactly."
                 )
         if self.model._kerasish_compiled is not self.compiled:
             self._warn_once(
@@ -180,7 +184,7 @@ class Backups:
                 f"training goes on with the backup's learning rate, {run['rate'] or 0:g}, not the "
                 "script's. To change it, use a LearningRateScheduler."
             )
-        for name, feed in self.feeds.items():
+        for name, adapter in self.adapters.items():
             saved, ours = run["start"]["data"][name], self.start["data"][name]
             if saved != ours:
                 self._warn_once(
@@ -188,8 +192,8 @@ class Backups:
                     f"{self.path!r}, so this is not the same run. Seed whatever makes or splits "
                     "the data, and give each call of fit a backup_dir of its own."
                 )
-            if feed and saved[0] == ours[0]:
-                feed.resume(run["positions"][name])
+            if adapter and saved[0] == ours[0]:
+                adapter.resume(run["positions"][name])
             elif name == "training" and not self.place.is_trained:
                 self.place = Place(self.place.epoch, logs=self.place.logs)
         self.start["model"], self.start["rate"] = run["start"]["model"], run["start"]["rate"]
@@ -225,7 +229,7 @@ class Backups:
                         self.numbers.setdefault(path, {})[name] = None  # It stays state.
                 if isinstance(node.live, Metric) and not self.place.step:
                     node.live._kerasish_ledger.waiting = None  # The next epoch starts from zero.
-            clock.tick()
+            structure.changed()
             for key, state in run["callbacks"].items():
                 if key in self.callbacks:
                     self.callbacks[key].load_state_dict(copy.deepcopy(state))
@@ -233,9 +237,9 @@ class Backups:
                 if key in self.attributes:
                     self.attributes[key].restore(copy.deepcopy(state))
             self.model.stop_training = run["stops"]
-            states.set_global_streams(run["streams"])
+            rng.set_global_state(run["streams"])
 
-    def begin_epoch(self, epoch: int, runner: Trainer) -> Place:
+    def begin_epoch(self, epoch: int, runner: Runner) -> Place:
         """In mid-epoch, undoes what the second `on_epoch_begin` of this epoch has changed."""
         self.epoch, place = epoch, Place(epoch)
         if self.saved:
@@ -293,11 +297,13 @@ class Backups:
             "parts": {"built": parts.record(self.model)["built"]},
             "frozen": [path for path, x in found.items() if not getattr(x, "trainable", True)],
             "numbers": {path: changed for path, changed in numbers.items() if changed},
-            "positions": {name: feed.position() for name, feed in self.feeds.items() if feed},
+            "positions": {
+                name: adapter.position() for name, adapter in self.adapters.items() if adapter
+            },
             "callbacks": {key: one.state_dict() for key, one in self.callbacks.items()},
             "attributes": {key: one.changed() for key, one in self.attributes.items()},
-            "runner": self.runner.state(),
-            "streams": states.global_streams(),
+            "runner": self.runner.step.state(),
+            "streams": rng.global_state(),
         }
         saved = root._kerasish_document() | {"run": run}
         with interrupts.hold:

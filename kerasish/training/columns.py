@@ -3,11 +3,10 @@
 from typing import Any
 
 from kerasish.base import nest
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in, overrides
 from kerasish.base.types import Nest
 from kerasish.data import frames
 from kerasish.formats import parts
-from kerasish.training import steps
 
 Columns = dict[str, list[str]]
 
@@ -48,7 +47,7 @@ def _key(model: Any, label: str, path: tuple, count: int) -> str:
     """The same for an input however it is passed: alone, in a list, or by name."""
     graph = model._kerasish_graph
     if graph is not None and label == "x":
-        if len(graph.flat_inputs) == 1 and not steps.overrides(model, "train_step"):
+        if len(graph.flat_inputs) == 1 and not overrides(model, "train_step"):
             return "x.0"
         for paths in nest.paths(graph.inputs), [(x.name,) for x in graph.flat_inputs]:
             if path in paths:

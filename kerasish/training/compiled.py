@@ -7,21 +7,21 @@ from typing import Any
 
 from kerasish.backend.convert import as_tensor
 from kerasish.base.errors import describe, warn
-from kerasish.graph.frame import plain
-from kerasish.tracking import clock
+from kerasish.graph.boundary import plain
+from kerasish.tracking import structure
 from kerasish.tracking.trackable import descend, split_holdings
 from kerasish.training.objective import LossMean, Objective
+from kerasish.training.protocol import Trainable
 
 
 class Compiled:
-    def __init__(self, model: Any, objective: Objective, jit: Any) -> None:
-        self.jit = jit  # With `jit_compile=True`, a `jit.Jit`.
+    def __init__(self, model: Trainable, objective: Objective, jit: Any) -> None:
+        self.jit = jit  # With `jit_compile=True`, a `capture.Jit`.
         self.objective = objective
         self.loss_mean = LossMean("loss", objective.dtype)
         self.trainable_flags = [(part, part.trainable) for _, part in descend(model)]
         self.said: set[str] = set()
-        self.in_epoch = self.has_trained = False
-        self.gives_own_memory = False  # Whether a step has shown that no output is a weight's view.
+        self.has_trained = False
 
     def set_batch_rows(self, rows: int) -> None:
         # Straight into the dicts: this runs every step, and a number needs no tracking.
@@ -33,7 +33,7 @@ class Compiled:
             warn(message)
 
     @contextmanager
-    def thawed_if_wholly_frozen(self, model: Any) -> Iterator[None]:
+    def thawed_if_wholly_frozen(self, model: Trainable) -> Iterator[None]:
         """The classic GAN compiles its discriminator, freezes it, and still trains it by itself."""
         changed = [part for part, was in self.trainable_flags if was and not part.trainable]
         if not changed or model.trainable_weights:
@@ -51,7 +51,7 @@ class Compiled:
         finally:
             _set_flags(changed, False)
 
-    def warn_of_trainable_in_frozen(self, model: Any, trained: set[int]) -> None:
+    def warn_of_trainable_in_frozen(self, model: Trainable, trained: set[int]) -> None:
         """`trained` has the ids of the variables that do train."""
         for _, owner in descend(model):
             for part in () if owner.trainable else split_holdings(owner)[0]:
@@ -67,23 +67,23 @@ class Compiled:
 def _set_flags(parts: list[Any], trainable: bool) -> None:
     for part in parts:
         part._kerasish_ledger.trainable = trainable
-    clock.tick()
+    structure.changed()
 
 
 def offering_its_result(compute_loss: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps a subclass's `compute_loss`, so that "loss" is its result and not just `super()`'s."""
 
     @functools.wraps(compute_loss)
-    def run(model: Any, *args: Any, **kwargs: Any) -> Any:
+    def run(model: Trainable, *args: Any, **kwargs: Any) -> Any:
         loss = compute_loss(model, *args, **kwargs)
-        if model.compiled and getattr(loss, "ndim", None) == 0:
+        if model._kerasish_compiled and getattr(loss, "ndim", None) == 0:
             model._kerasish_compiled.loss_mean.offer(plain(as_tensor(loss)))
         return loss
 
     return run
 
 
-def compiled_of(model: Any, action: str) -> Compiled:
+def compiled_of(model: Trainable, action: str) -> Compiled:
     if model._kerasish_compiled is None:
         raise RuntimeError(
             f"{describe(model)} must be compiled before {action}. "

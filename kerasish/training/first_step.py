@@ -8,8 +8,9 @@ from kerasish.base import dtypes, nest
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.ops.tape import GradientTape
-from kerasish.tracking import stand_ins
+from kerasish.tracking import proxies
 from kerasish.tracking.variable import Variable
+from kerasish.training.protocol import Trainable
 
 
 class Reads(GradientTape):
@@ -25,16 +26,10 @@ class Reads(GradientTape):
         return value
 
 
-def shares_a_weight(model: Any, outputs: Nest) -> bool:
-    """Whether some output is a slice, a reshaping or a broadcast of a weight."""
-    weights = {id(variable.storage) for variable in model.weights}
-    return any(id(getattr(y, "_base", None)) in weights for y in nest.flatten(outputs))
-
-
-def warn_of_stray_parameters(model: Any, outputs: Nest) -> None:
+def warn_of_stray_parameters(model: Trainable, outputs: Nest) -> None:
     """Torch code reads its parameters unseen, so they are looked for in the outputs' history."""
     if found := kernels.parameters_behind(nest.flatten(outputs)):
-        known = {id(variable.storage) for variable in model.weights}.union(stand_ins.opted_out)
+        known = {id(variable.storage) for variable in model.weights}.union(proxies.opted_out)
         if shapes := sorted(tuple(x.shape) for x in found if id(x) not in known):
             warn(
                 f"{describe(model)} uses torch parameters that it does not hold, of shapes "
@@ -43,7 +38,7 @@ def warn_of_stray_parameters(model: Any, outputs: Nest) -> None:
             )
 
 
-def warn_of_untracked(model: Any, called: Sequence[Any], read: Sequence[Variable]) -> None:
+def warn_of_untracked(model: Trainable, called: Sequence[Any], read: Sequence[Variable]) -> None:
     """`called` has the layers that the forward pass went through, and `read` its variables."""
     known = set(model.weights)
     for layer in called:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks, nest
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data import classes, frames, sequence, streams
+from kerasish.data.adapters import ArrayAdapter, Batch, DataAdapter, DatasetAdapter
 from kerasish.data.arrays import Arrays, is_plain_list, to_arrays
 from kerasish.data.batch import unpack_x_y_sample_weight
-from kerasish.data.feeds import ArrayFeed, Batch, DatasetFeed, Feed
 from kerasish.data.foreign import is_a
 from kerasish.data.stored import is_stored
 from kerasish.layers.layer import layers_in
@@ -119,7 +119,7 @@ def _batch_feed(
     shuffle: bool = False,
     trains: bool = False,
     class_weight: Any = None,
-) -> Feed:
+) -> DataAdapter:
     stage = getattr(x, "_kerasish_stage", None)
     may_be_sample = not (stage and stage.is_batched)
 
@@ -144,17 +144,17 @@ def _batch_feed(
         return check(batch).as_batch()
 
     if stage:
-        return streams.PipelineFeed(x, check, steps, trains)
+        return streams.PipelineAdapter(x, check, steps, trains)
     if is_a(x, streams.TORCH_DATA, "DataLoader"):
-        return streams.LoaderFeed(x, convert, steps, trains)
+        return streams.LoaderAdapter(x, convert, steps, trains)
     if streams.is_indexed_samples(x):
-        return streams.SampleFeed(x, convert, batch_size, steps, shuffle, trains)
+        return streams.SampleAdapter(x, convert, batch_size, steps, shuffle, trains)
     if is_a(x, streams.TORCH_DATA, "IterableDataset"):
-        return streams.StreamFeed(x, convert, steps, trains, batch_size)
+        return streams.StreamAdapter(x, convert, steps, trains, batch_size)
     if sequence.is_sequence(x):
         dataset = x if isinstance(x, sequence.PyDataset) else sequence.Wrapped(x)
-        return DatasetFeed(dataset, convert, steps, shuffle, trains)
-    return streams.StreamFeed(x, convert, steps, trains)
+        return DatasetAdapter(dataset, convert, steps, shuffle, trains)
+    return streams.StreamAdapter(x, convert, steps, trains)
 
 
 def _check_beside_batches(owner: str, x: Any, steps: Mapping[str, Any], **arguments: Any) -> None:
@@ -172,7 +172,7 @@ def _check_beside_batches(owner: str, x: Any, steps: Mapping[str, Any], **argume
 
 def single_pass(
     owner: str, model: Any, data: tuple[Nest, Nest, Nest], batch_size: int | None, steps: Any
-) -> Feed:
+) -> DataAdapter:
     """For `evaluate`, `predict` and validation. `data` is `(x, y, sample_weight)`."""
     x, y, sample_weight = data
     steps_name = "validation_steps" if owner == "fit" else "steps"
@@ -186,10 +186,10 @@ def single_pass(
                 "do not line up with its files or with labels from another pass. Make it with "
                 "shuffle=False, or call the model on each batch in a loop."
             )
-        feed = _batch_feed(model, x, size, steps)
-        feed.steps_name = steps_name
-        return feed
-    return ArrayFeed(source_for(model, *data), size, steps)
+        adapter = _batch_feed(model, x, size, steps)
+        adapter.steps_name = steps_name
+        return adapter
+    return ArrayAdapter(source_for(model, *data), size, steps)
 
 
 def for_training(
@@ -201,8 +201,8 @@ def for_training(
     shuffle: bool | str,
     class_weight: Any,
     validation_split: float,
-) -> tuple[Feed, tuple[Nest, Nest, Nest] | None]:
-    """The feed, and the data that `validation_split` holds out."""
+) -> tuple[DataAdapter, tuple[Nest, Nest, Nest] | None]:
+    """The adapter, and the data that `validation_split` holds out."""
     x, y, sample_weight = data
     steps = _count("fit", "steps_per_epoch", steps)
     size = _count("fit", "batch_size", batch_size) or BATCH_SIZE
@@ -221,7 +221,7 @@ def for_training(
         source, tail = _split(compiled, source, validation_split)
         held_out = tail.x, tail.y, tail.sample_weight
     source = with_class_weights(source, class_weight, compiled)
-    return ArrayFeed(source, size, steps, shuffle, True), held_out
+    return ArrayAdapter(source, size, steps, shuffle, True), held_out
 
 
 def for_validation(
@@ -230,8 +230,8 @@ def for_validation(
     batch_size: int | None,
     steps: Any,
     has_targets: bool,
-    training: Feed,
-) -> Feed:
+    training: DataAdapter,
+) -> DataAdapter:
     owner = "fit, in validation_data"
     if isinstance(data, list) and _is_list_of_batches(
         model, data, len(data) > 3 or not has_targets
@@ -283,9 +283,7 @@ def _split(compiled: Compiled, source: Arrays, validation_split: float) -> tuple
 def _warn_of_unseen_classes(compiled: Compiled, training: Arrays, validation: Arrays) -> None:
     losses = compiled.objective.all_losses
     # Whole numbers are not classes to a built-in loss for regression.
-    regresses = [
-        type(loss).__module__.endswith(".regression") and is_built_in(type(loss)) for loss in losses
-    ]
+    regresses = [loss._kerasish_regresses and is_built_in(type(loss)) for loss in losses]
     if training.y is None or (losses and all(regresses)):
         return
     pairs = list(zip(nest.flatten(training.y), nest.flatten(validation.y), strict=True))

@@ -1,8 +1,8 @@
 """The loop: epochs, callbacks and progress. It does no tensor arithmetic."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from kerasish.base import ranks
 from kerasish.base.errors import NonFiniteError, describe
@@ -10,18 +10,13 @@ from kerasish.base.types import Logs, Nest
 from kerasish.callbacks import BackupAndRestore, History, TerminateOnNaN
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.callbacks.progress import Progress
-from kerasish.data.feeds import Feed
-from kerasish.training import interrupts, parallel
-from kerasish.training.compiled import Compiled
+from kerasish.data.adapters import DataAdapter
+from kerasish.training import interrupts
 from kerasish.training.place import Place
-from kerasish.training.prediction import Predictor
-from kerasish.training.runners import (
-    Evaluator,
-    Runner,
-    Trainer,
-    apart_from_caller,
-    explain_non_finite,
-)
+from kerasish.training.prediction import PredictStep
+from kerasish.training.protocol import Trainable
+from kerasish.training.runner import Runner, apart_from_caller, explain_non_finite
+from kerasish.training.strategy import Strategy
 
 if TYPE_CHECKING:
     from kerasish.training.backups import Backups
@@ -30,56 +25,54 @@ _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "
 
 
 def _run_pass(
-    mode: str,
-    model: Any,
     runner: Runner,
-    feed: Feed,
+    adapter: DataAdapter,
     progress: Progress,
     callbacks: Dispatcher,
     backups: "Backups | None" = None,
 ) -> None:
+    model, mode = runner.model, runner.step.method.removesuffix("_step")
     before = callbacks.listeners(f"on_{mode}_batch_begin")
     after = callbacks.listeners(f"on_{mode}_batch_end")
-    stop_flag, hold = _STOP_FLAGS[mode], interrupts.hold if mode == "train" else nullcontext()
-    shown_logs: Callable[[], Logs] = dict if mode == "predict" else runner.logs
-    index, batch, run = 0, None, runner.__call__
+    hold = interrupts.hold if runner.trains else nullcontext()
+    stop_flag, stops, run = _STOP_FLAGS[mode], runner.strategy.stops, runner.__call__
+    index, batch = 0, None
 
-    def explained(action: Callable[..., Any], *args: Any) -> Any:
+    def explained(error: NonFiniteError) -> NonFiniteError:
+        where = f"step {index + 1 - error.steps_ago} of {progress.title.lower()}"
+        return explain_non_finite(error, where, batch)
+
+    def read_logs() -> Logs:
         """On a GPU, whatever waits for the steps may be the one to learn of a NaN."""
         try:
             with hold:
-                return action(*args)
+                return runner.logs()
         except NonFiniteError as error:
-            where = f"step {index + 1 - error.steps_ago} of {progress.title.lower()}"
-            raise explain_non_finite(error, where, batch) from None
+            raise explained(error) from None
 
-    with closing(feed.epoch()) as batches:
+    with closing(adapter.epoch()) as batches:
         for index, (batch, rows) in enumerate(batches, progress.done):
             for hook in before:
                 hook(index, {})
-            explained(run, batch, rows)
+            try:
+                with hold:
+                    run(batch, rows)
+            except NonFiniteError as error:
+                raise explained(error) from None
             if after or before:  # A hook may also read the metrics themselves.
-                logs = explained(runner.logs)
+                logs = read_logs()
                 for hook in after:
                     hook(index, logs)
-            progress.advance(lambda: explained(shown_logs))
-            if parallel.stops(model, stop_flag, index):
+            progress.advance(dict if mode == "predict" else read_logs)
+            if stops(model, stop_flag, index):
                 break
             if backups and backups.is_due_after_step():
-                backups.save_in_epoch(index + 1, explained(runner.logs))
-    explained(runner.flush)
-
-
-@contextmanager
-def keeping_metrics(model: Any, compiled: Compiled) -> Iterator[None]:
-    """An `evaluate` from a batch callback must not spoil the epoch's running means."""
-    metrics = [*model.metrics, compiled.loss_mean, compiled.objective] if compiled.in_epoch else []
-    kept = {variable: variable.numpy() for metric in metrics for variable in metric.variables}
+                backups.save_in_epoch(index + 1, read_logs())
     try:
-        yield
-    finally:
-        for variable, value in kept.items():
-            variable.assign(value)
+        with hold:
+            runner.flush()
+    except NonFiniteError as error:
+        raise explained(error) from None
 
 
 @contextmanager
@@ -95,39 +88,45 @@ def _announcing_failure(
 
 
 def evaluate(
-    model: Any, compiled: Compiled, feed: Feed, callbacks: Dispatcher, verbose: int
+    model: Trainable, strategy: Strategy, adapter: DataAdapter, callbacks: Dispatcher, verbose: int
 ) -> Logs:
     model.stop_evaluating = False
-    with (
-        apart_from_caller(recording=False),
-        keeping_metrics(model, compiled),
-        _announcing_failure(callbacks),
-    ):
+    with apart_from_caller(recording=False), _announcing_failure(callbacks):
         callbacks.send("on_test_begin", {})
-        runner = Evaluator(model, compiled)
-        with closing(Progress(verbose, "Evaluate", feed.steps)) as progress:
-            _run_pass("test", model, runner, feed, progress, callbacks)
-            logs = runner.logs()
-            progress.finish(logs)
-        callbacks.send("on_test_end", logs)
+        with Runner(model, "test_step", strategy) as runner, runner.one_pass():
+            with closing(Progress(verbose, "Evaluate", adapter.steps)) as progress:
+                _run_pass(runner, adapter, progress, callbacks)
+                logs = runner.logs()
+                progress.finish(logs)
+            callbacks.send("on_test_end", logs)
     return logs
 
 
-def predict(model: Any, feed: Feed, callbacks: Dispatcher, verbose: int) -> Nest:
+def predict(model: Trainable, adapter: DataAdapter, callbacks: Dispatcher, verbose: int) -> Nest:
+    """Each process does the whole work by itself."""
     vars(model)["stop_predicting"] = False
-    runner = Predictor(model)
-    with apart_from_caller(recording=False), _announcing_failure(callbacks):
+    with Runner(model, "predict_step", Strategy()) as runner, _announcing_failure(callbacks):
         callbacks.send("on_predict_begin", {})
         verbose = verbose if ranks.is_first() else 0
-        with closing(Progress(verbose, "Predict", feed.steps)) as progress:
-            _run_pass("predict", model, runner, feed, progress, callbacks)
+        with closing(Progress(verbose, "Predict", adapter.steps)) as progress:
+            _run_pass(runner, adapter, progress, callbacks)
             progress.finish({})
         callbacks.send("on_predict_end", {})
-    return runner.joined()
+    return cast(PredictStep, runner.step).joined()
+
+
+def train_on_batch(model: Trainable, strategy: Strategy, batch: Nest, rows: int) -> Logs:
+    with Runner(model, "train_step", strategy) as runner, runner.one_pass():
+        try:
+            runner(batch, rows)
+            return runner.logs()
+        except NonFiniteError as error:
+            where = f"step {int(getattr(model.optimizer, 'iterations', 0)) + 1}"
+            raise explain_non_finite(error, where, batch) from None
 
 
 def _backups(
-    events: Dispatcher, model: Any, epochs: range, *feeds: Feed | None
+    events: Dispatcher, model: Trainable, epochs: range, *adapters: DataAdapter | None
 ) -> "Backups | None":
     found = [c for c in events.callbacks if isinstance(c, BackupAndRestore)]
     if not found:
@@ -136,15 +135,15 @@ def _backups(
         raise ValueError(f"fit: got {len(found)} BackupAndRestore callbacks, expected one.")
     from kerasish.training.backups import Backups  # Late, since it loads h5py.
 
-    return Backups(found[0], events.callbacks, model, epochs, *feeds)
+    return Backups(found[0], events.callbacks, model, epochs, *adapters)
 
 
 def fit(
-    model: Any,
-    compiled: Compiled,
-    feed: Feed,
+    model: Trainable,
+    strategy: Strategy,
+    adapter: DataAdapter,
     epochs: range,
-    validation: Feed | None,
+    validation: DataAdapter | None,
     validated_epochs: Collection[int],
     callbacks: Any,
     verbose: int,
@@ -152,37 +151,42 @@ def fit(
     """`validated_epochs` counts from 1."""
     model.history, model.stop_training = History(), False
     history = model.history
-    params = {"verbose": verbose, "epochs": epochs.stop, "steps": feed.steps}
+    params = {"verbose": verbose, "epochs": epochs.stop, "steps": adapter.steps}
     events = Dispatcher([callbacks or (), history], model, params)
     events.announce_validation(
         validation is not None and any(epoch <= epochs.stop for epoch in validated_epochs)
     )
     quiet_stop = any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in events.callbacks)
-    runner, place = Trainer(model, compiled), Place(epochs.start)
-    with interrupts.watching(), closing(feed), closing(validation or feed), ExitStack() as running:
-        running.enter_context(runner.running())
+    place = Place(epochs.start)
+    with (
+        interrupts.watching(),
+        closing(adapter),
+        closing(validation or adapter),
+        ExitStack() as running,
+    ):
+        runner = running.enter_context(Runner(model, "train_step", strategy))
         # A backup that is refused is refused before any callback has touched a file.
-        backups = _backups(events, model, epochs, feed, validation)
+        backups = _backups(events, model, epochs, adapter, validation)
         with _announcing_failure(events, "_kerasish_on_train_abort"):
             events.send("on_train_begin", {})
             place = backups.resume(place, verbose) if backups else place
             logs = place.logs
             for epoch in range(place.epoch, epochs.stop):
-                if parallel.stops(model, "stop_training", epoch):
+                if strategy.stops(model, "stop_training", epoch):
                     break
                 events.send("on_epoch_begin", epoch, {})
-                if model._kerasish_compiled is not compiled:  # A callback has compiled it again.
+                if model._kerasish_compiled is not runner.compiled:  # By a callback.
                     running.close()
-                    compiled = model._kerasish_compiled
-                    runner = Trainer(model, compiled)
-                    running.enter_context(runner.running())
-                runner.start()
-                place = backups.begin_epoch(epoch, runner) if backups else Place(epoch)
+                    runner = running.enter_context(Runner(model, "train_step", strategy))
                 title = f"Epoch {epoch + 1}/{epochs.stop}"
-                with closing(Progress(verbose, title, feed.steps, place.step)) as progress:
-                    if not place.is_trained:
+                with ExitStack() as showing:
+                    with runner.one_pass():
+                        place = backups.begin_epoch(epoch, runner) if backups else Place(epoch)
+                        progress = Progress(verbose, title, adapter.steps, place.step)
+                        showing.callback(progress.close)
                         try:
-                            _train_pass(model, runner, feed, progress, events, backups)
+                            if not place.is_trained:
+                                _train_pass(runner, adapter, progress, events, backups)
                         except NonFiniteError as error:
                             if not quiet_stop:
                                 raise
@@ -190,11 +194,11 @@ def fit(
                             print(f"Training stopped. {error}", flush=True)
                             model.stop_training = True
                             break
-                    logs = place.logs if 0 < place.step == progress.done else runner.logs()
-                    if backups:
-                        backups.after_training(progress.done, logs)
+                        logs = place.logs if 0 < place.step == progress.done else runner.logs()
+                        if backups:
+                            backups.after_training(progress.done, logs)
                     if validation is not None and epoch + 1 in validated_epochs:
-                        results = evaluate(model, compiled, validation, events, verbose=0)
+                        results = evaluate(model, strategy, validation, events, verbose=0)
                         logs |= {f"val_{name}": value for name, value in results.items()}
                     progress.finish(logs)
                 events.send("on_epoch_end", epoch, logs)
@@ -212,24 +216,19 @@ def fit(
 
 
 def _train_pass(
-    model: Any,
-    runner: Trainer,
-    feed: Feed,
+    runner: Runner,
+    adapter: DataAdapter,
     progress: Progress,
     events: Dispatcher,
     backups: "Backups | None",
 ) -> None:
-    compiled = runner.compiled
-    compiled.in_epoch = True
     try:
-        _run_pass("train", model, runner, feed, progress, events, backups)
+        _run_pass(runner, adapter, progress, events, backups)
     except KeyboardInterrupt:
         with suppress(NonFiniteError):  # So that the metrics and counters cover the steps done.
             runner.flush()
         raise
-    finally:
-        compiled.in_epoch = False
-    if model._kerasish_compiled is not compiled:
+    if (model := runner.model)._kerasish_compiled is not runner.compiled:
         raise RuntimeError(
             f"{describe(model)} was compiled again in the middle of an epoch. "
             "Compile it in on_epoch_begin or on_epoch_end."

@@ -10,11 +10,12 @@ from kerasish.backend.convert import as_tensor
 from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest, policies
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
+from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import tags
-from kerasish.graph.frame import at_boundary, for_user_code
+from kerasish.graph.boundary import at_boundary, for_user_code
 from kerasish.losses import whole_batch
 from kerasish.losses.loss import Loss, UsersFunction, as_loss
 from kerasish.metrics.means import as_metric
@@ -25,7 +26,7 @@ from kerasish.training.outputs import Outputs, is_config
 _ACCURACY = ("accuracy", "acc")
 
 
-class LossMean(metrics.Mean):
+class LossMean(metrics.Mean, built_in=True):
     """A mean of batches' losses, in which a batch weighs as much as it has rows."""
 
     batch_rows = 1
@@ -38,14 +39,12 @@ class LossMean(metrics.Mean):
         itself first.
         """
         offered = kernels.stop_gradient(loss), self.batch_rows
-        self._kerasish_offered = (
-            whole_batch.of("the loss", offered) if shares.current.get() else offered
-        )
+        self._kerasish_offered = whole_batch.of("the loss", offered) if context.shard else offered
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._kerasish_offered = None
         rows: Any = self.batch_rows if sample_weight is None else sample_weight
-        share = shares.current.get()
+        share = context.shard
         if share and getattr(values, "shape", None) == (1,) == getattr(rows, "shape", None):
             values, rows = values[0], sum(share.counts)  # A step's flush, which takes one exchange.
             if not share.is_trial:
@@ -54,10 +53,13 @@ class LossMean(metrics.Mean):
                     return super().update_state(values, rows)
         super().update_state(values, rows)
 
-    def result(self) -> Tensor:
+    def settle(self) -> None:
         if self._kerasish_offered is not None:
             with shares.sharing(None):
                 self.update_state(*self._kerasish_offered)
+
+    def result(self) -> Tensor:
+        self.settle()
         return super().result()
 
     def reset_state(self) -> None:
@@ -99,7 +101,7 @@ def _resolved(spec: Nest, resolve: Any) -> Nest:
     )
 
 
-class Objective(Metric):
+class Objective(Metric, built_in=True):
     """Each output's loss and metrics. In `model.metrics` it stands for all compiled metrics.
 
     Names are resolved at once, so that a misspelt one fails in `compile`. They are matched to
@@ -230,7 +232,7 @@ class Objective(Metric):
             if loss is not None:
                 if not self.has_seen_targets:
                     _check_binary_targets(loss, parts[0][i])
-                if (share := shares.current.get()) and share.is_trial:
+                if (share := context.shard) and share.is_trial:
                     shares.note_outputs(parts[1][i])
                 value = loss(parts[0][i], parts[1][i], parts[2][i])
                 value = ops.mean(value) if value.ndim else value

@@ -6,20 +6,22 @@ import numpy as np
 
 from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, nest
+from kerasish.base import dtypes, fast_paths, nest
+from kerasish.base.built_in import overrides
+from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Logs, Nest
 from kerasish.data.batch import unpack_x_y_sample_weight
-from kerasish.graph.frame import Frame, exposed
+from kerasish.graph.boundary import for_user_code
 from kerasish.layers import torch_modules
-from kerasish.tracking.variable import open_tapes
-from kerasish.training.steps import overrides
+from kerasish.training.protocol import Trainable
+from kerasish.training.step import Step
 
 _AS_THEY_ARE = frozenset(map(np.dtype, ("int64", "int32", "uint8", "bool")))
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 
-def at_once(model: Any, x: Any, most_rows: float) -> Nest | None:
+def at_once(model: Trainable, x: Any, most_rows: float) -> Nest | None:
     """The outputs for one plain array of numbers, without the loop, whose set-up would take
     longer than a small model does. None for anything else.
     """
@@ -33,35 +35,37 @@ def at_once(model: Any, x: Any, most_rows: float) -> Nest | None:
             x = x.astype(_FLOAT32)
     elif dtype not in _AS_THEY_ARE:
         return None
-    if open_tapes.get() or overrides(model, "predict_step"):
+    if not fast_paths.enabled or context.tapes or overrides(model, "predict_step"):
         return None
-    with kernels.recording(False), Frame(False):
+    with kernels.recording(False), CallContext(False):
         outputs = model.__call__(kernels.from_numpy(x.copy()))
     if kernels.is_tensor(outputs) and outputs.ndim:
         return kernels.to_numpy(outputs).copy()
     return nest.map_leaves(lambda y: None if y is None else np.array(as_array(y), ndmin=1), outputs)
 
 
-class Predictor:
-    """Runs `predict_step`, and collects the outputs on the host."""
+class PredictStep(Step):
+    """Runs the model, or its own `predict_step`, and collects the outputs on the host."""
 
-    def __init__(self, model: Any) -> None:
-        self.model, self.custom = model, overrides(model, "predict_step")
+    method = "predict_step"
+
+    def __init__(self, model: Trainable) -> None:
+        super().__init__(model)
+        self.is_built_in = not overrides(model, self.method)
         self.batches: list[Nest] = []
-        if self.custom:
+        if not self.is_built_in:
             self.scope = torch_modules.step_scope(model, False)
 
-    def __call__(self, batch: Nest, rows: int) -> None:
-        if self.custom:
-            with self.scope():
-                outputs = self.model.predict_step(exposed(batch))
-        else:
-            with Frame(training=False):
-                outputs = self.model(unpack_x_y_sample_weight(batch)[0])
-        self.batches.append(nest.map_leaves(lambda y: None if y is None else as_array(y), outputs))
+    def __call__(self, batch: Nest, rows: int) -> Logs:
+        if self.is_built_in:
+            with CallContext(training=False):
+                return {"outputs": self.model(unpack_x_y_sample_weight(batch)[0])}
+        with self.scope():
+            return {"outputs": self.model.predict_step(for_user_code(batch))}
 
-    def flush(self) -> None:
-        """Each batch has already been waited for."""
+    def record(self, logs: Logs, rows: int) -> None:
+        outputs = nest.map_leaves(lambda y: None if y is None else as_array(y), logs["outputs"])
+        self.batches.append(outputs)
 
     def logs(self) -> Logs:
         return {"outputs": self.batches[-1]}

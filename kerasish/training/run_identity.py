@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.types import Config
-from kerasish.data import feeds
+from kerasish.data import adapters
 from kerasish.formats.checkpoint import nodes
 from kerasish.optimizers import Optimizer
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
+from kerasish.training.protocol import Trainable
 
 _NO_SETTINGS = ("name", "seed", "trainable")
 VARIABLE = "a variable"
@@ -36,7 +37,7 @@ def _as_text(facts: Config) -> dict[str, str]:
     return {k: str(tuple(v) if isinstance(v, list) else v) for k, v in facts.items()}
 
 
-def of_model(model: Any) -> Parts:
+def of_model(model: Trainable) -> Parts:
     """Facts about its layers, weights, optimizers and losses, by path."""
 
     def parts(owner: Any) -> Config:
@@ -65,9 +66,13 @@ def differences(saved: Parts, ours: Parts) -> list[str]:
     return found
 
 
-def of_data(feed: feeds.Feed | None) -> list[Any]:
+def of_data(adapter: adapters.DataAdapter | None) -> list[Any]:
     """Only of arrays can the first batch be read with no effect."""
-    if feed is None:
+    if adapter is None:
         return [None, None]
-    digest = feeds.digest_of(feed.peek()[0]) if isinstance(feed, feeds.ArrayFeed) else None
-    return [f"{type(feed).__name__} of {feed.steps} steps", digest]
+    digest = (
+        adapters.digest_of(adapter.peek()[0])
+        if isinstance(adapter, adapters.ArrayAdapter)
+        else None
+    )
+    return [f"{adapter.stored_name} of {adapter.steps} steps", digest]

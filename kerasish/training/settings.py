@@ -144,7 +144,7 @@ class Settings:
         self.places: list[_Contents] = []
         self.variables: list[Variable] = []
         self.tensors: list[Tensor] = []
-        self.generators: list[Any] = [random, np.random]
+        self.generators: list[Any] = []
         self.growth: dict[int, tuple[Any, Any]] = {}
         roots = [model, model._kerasish_compiled.objective, *model._kerasish_all_metrics()]
         stack = [(root, "", None) for root in roots]

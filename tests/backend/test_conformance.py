@@ -172,18 +172,18 @@ def test_weights_own_their_memory(k, rng):
     k.assert_equal(x, array)
 
 
-@covers("expose is_exposed alias set_tag get_tag")
+@covers("expose is_user_tensor alias set_tag get_tag")
 def test_exposing_and_tags(k):
     x = k.tensor([1.0, 2.0])
-    assert k.get_tag(x, "colour") is None and not k.is_exposed(x) and not k.is_exposed(1.0)
+    assert k.get_tag(x, "colour") is None and not k.is_user_tensor(x) and not k.is_user_tensor(1.0)
     k.set_tag(x, "colour", "red")
     other = k.alias(x)
     assert other is not x and k.get_tag(other, "colour") == "red"
     k.set_tag(other, "colour", "blue")
     assert k.get_tag(x, "colour") == "red"
-    shown = k.expose(other)
-    assert k.is_exposed(shown) and k.get_tag(shown, "colour") == "blue"
-    assert not k.is_exposed(k.alias(shown))
+    shown = k.as_user_tensor(other)
+    assert k.is_user_tensor(shown) and k.get_tag(shown, "colour") == "blue"
+    assert not k.is_user_tensor(k.alias(shown))
     assert (shown * np.array([3.0, 4.0])).numpy().tolist() == [3, 8]
     total = shown
     total += np.ones((3, 2))
@@ -585,12 +585,12 @@ def test_history(trains, k):
     assert x.grad is None
 
 
-@covers("lend leave_loans")
+@covers("lend leave_detached_aliases")
 def test_loans(trains, k):
     weight = k.source([1.0, 2.0])
-    loan = k.lend(weight)
+    loan = k.detached_alias(weight)
     assert k.recorded_at(loan * 2) is None
-    k.leave_loans(weight)
+    k.leave_detached_aliases(weight)
     k.assign(weight, k.tensor([5.0, 6.0]))
     k.assert_equal(loan, [1.0, 2.0])
     k.assert_equal(weight, [5.0, 6.0])

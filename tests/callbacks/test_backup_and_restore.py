@@ -21,7 +21,7 @@ import kerasish
 from kerasish import callbacks, layers, optimizers
 from kerasish.callbacks import BackupAndRestore, LambdaCallback, backup_and_restore
 from kerasish.training import backups
-from kerasish.training.runners import Trainer
+from kerasish.training.runner import Runner
 from tests.callbacks import runs
 from tests.callbacks.runs import X, Y
 from tests.training.test_jit import compilations  # noqa: F401
@@ -320,8 +320,8 @@ def test_a_full_disk_is_an_error_that_leaves_the_backup_before(double_checkpoint
 
 
 def test_logs_are_worked_out_only_for_a_backup(tmp_path, monkeypatch):
-    calls, logs = [], Trainer.logs
-    monkeypatch.setattr(Trainer, "logs", lambda runner: calls.append(1) or logs(runner))
+    calls, logs = [], Runner.logs
+    monkeypatch.setattr(Runner, "logs", lambda runner: calls.append(1) or logs(runner))
     fit(small(), BackupAndRestore(tmp_path, 20), batch_size=1, epochs=1)
     assert len(calls) == 3
 

@@ -1,4 +1,4 @@
-"""A feed that is resumed at any position gives what the uninterrupted one gave from there."""
+"""A adapter that is resumed at any position gives what the uninterrupted one gave from there."""
 
 import json
 import random
@@ -100,9 +100,9 @@ def feed_of(make, steps, seed=0):
     model = kerasish.Sequential([kerasish.layers.Dense(1)])
     model.compile("sgd", "mse")
     data = (*make(), None)
-    feed, _ = inputs.for_training(model, model._kerasish_compiled, data, 3, steps, True, None, 0)
-    feed.peek()
-    return feed
+    adapter, _ = inputs.for_training(model, model._kerasish_compiled, data, 3, steps, True, None, 0)
+    adapter.peek()
+    return adapter
 
 
 def streams():
@@ -117,16 +117,16 @@ def restore(own, python, numpy, torchs):
     torch.set_rng_state(torchs)
 
 
-def run(feed, first_epoch=0):
+def run(adapter, first_epoch=0):
     """What each step and each epoch's end gave, and what a backup made then would hold."""
     events, backups = [], []
     for epoch in range(first_epoch, EPOCHS):
-        for batch, _ in feed.epoch():
+        for batch, _ in adapter.epoch():
             events.append([part.tolist() for part in batch])
             seeds.next_seed(None), np.random.rand(), torch.rand(1)  # As a model might.
-            backups.append((epoch, json.dumps(feed.position()), streams()))
+            backups.append((epoch, json.dumps(adapter.position()), streams()))
         events.append("end")
-        backups.append((epoch + 1, json.dumps(feed.position()), streams()))
+        backups.append((epoch + 1, json.dumps(adapter.position()), streams()))
     return events, backups
 
 
@@ -134,12 +134,12 @@ def check_every_position(make, steps):
     events, backups = run(feed_of(make, steps))
     assert len(events) == EPOCHS * ((steps or 4) + 1)
     for done, (epoch, position, state) in enumerate(backups, 1):
-        feed = feed_of(make, steps)
+        adapter = feed_of(make, steps)
         np.random.rand(), torch.rand(1), seeds.next_seed(None)
-        feed.resume(json.loads(position))
+        adapter.resume(json.loads(position))
         restore(*state)
-        assert run(feed, epoch)[0] == events[done:], position
-    return feed
+        assert run(adapter, epoch)[0] == events[done:], position
+    return adapter
 
 
 @pytest.mark.parametrize("steps", [None, 3, 4, 6])
@@ -183,10 +183,10 @@ def test_a_loader_s_workers_draw_what_they_drew():
 
     events, backups = run(feed_of(make, None))
     epoch, position, state = backups[11]
-    feed = feed_of(make, None)
-    feed.resume(json.loads(position))
+    adapter = feed_of(make, None)
+    adapter.resume(json.loads(position))
     restore(*state)
-    assert run(feed, epoch)[0] == events[12:] and feed.inexact is None
+    assert run(adapter, epoch)[0] == events[12:] and adapter.inexact is None
 
 
 @pytest.mark.parametrize(
@@ -210,10 +210,10 @@ def test_an_iterable_goes_on_from_its_position():
 @pytest.mark.parametrize("at", [1, 4, 7])
 def test_a_dataset_that_starts_from_another_order_is_found_out(at):
     _, backups = run(feed_of(SOURCES["reshuffling"], None))
-    feed = feed_of(SOURCES["reshuffling"], None, seed=1)
+    adapter = feed_of(SOURCES["reshuffling"], None, seed=1)
     with pytest.warns(UserWarning, match="Reshuffling cannot be resumed exactly.*set_random_seed"):
-        feed.resume(json.loads(backups[at][1]))
-    assert feed.inexact
+        adapter.resume(json.loads(backups[at][1]))
+    assert adapter.inexact
 
 
 @pytest.mark.parametrize("at", [2, 4, 7])
@@ -224,8 +224,8 @@ def test_a_function_with_hidden_state_is_found_out(state, at):
         return slices().map(lambda x, y: (x + draw() if y else x, y)).batch(3), None
 
     _, backups = run(feed_of(make, None))
-    feed = feed_of(make, None)
-    assert feed.inexact is None
+    adapter = feed_of(make, None)
+    assert adapter.inexact is None
     with pytest.warns(UserWarning, match="Dataset cannot be resumed exactly.*has state"):
-        feed.resume(json.loads(backups[at][1]))
-    assert feed.inexact
+        adapter.resume(json.loads(backups[at][1]))
+    assert adapter.inexact

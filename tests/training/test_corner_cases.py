@@ -9,7 +9,7 @@ from kerasish import GradientTape, Input, Model, NonFiniteError, Sequential, Var
 from kerasish.callbacks import Callback
 from kerasish.optimizers import SGD
 from kerasish.tracking import no_dependency
-from kerasish.training import steps
+from kerasish.training import built_in_steps
 from tests.support import assert_close
 
 X = np.arange(10, dtype="float32")[:, None]
@@ -118,8 +118,8 @@ def test_keeping_a_shape_in_call_does_not_make_each_step_walk(monkeypatch):
             self.seen = [x.shape, x]
             return super().call(x)
 
-    walks, gather = [], steps.TestStep.gather
-    monkeypatch.setattr(steps.TestStep, "gather", lambda step: walks.append(gather(step)))
+    walks, gather = [], built_in_steps.TestStep.gather
+    monkeypatch.setattr(built_in_steps.TestStep, "gather", lambda step: walks.append(gather(step)))
     model = Sequential([Input((1,)), Noting(1)])
     model.compile(SGD(0.0), "mse")
     model.fit(X, X, batch_size=1, verbose=0)

@@ -14,7 +14,7 @@ from tests.training.steps_to_compare import OPTIMIZERS, data, network, state_of
 
 def pretend_queued(monkeypatch):
     kernels.is_tensor(None)
-    monkeypatch.setattr(kernels, "is_queued", lambda x: True)
+    monkeypatch.setattr(kernels, "is_asynchronous", lambda x: True)
     monkeypatch.setattr(kernels, "read_later", lambda x: lambda wait: x.numpy() if wait else None)
 
 

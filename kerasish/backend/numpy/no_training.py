@@ -13,7 +13,10 @@ def prepare_training(*args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
-gradients = lend = leave_loans = branch = history_clock = recorded_at = prepare_training
+is_of_weight = prepare_training
+gradients = detached_alias = leave_detached_aliases = branch = history_clock = recorded_at = (
+    prepare_training
+)
 scale_and_add = adam_update = rmsprop_update = clear_gradient = on_one_core = prepare_training
 
 

@@ -91,7 +91,7 @@ def _with_tags_of(source: np.ndarray, x: np.ndarray) -> np.ndarray:
     return x
 
 
-def expose(x: np.ndarray) -> np.ndarray:
+def as_user_tensor(x: np.ndarray) -> np.ndarray:
     # A copy, since `x` may be a view of a weight.
     return _with_tags_of(x, np.array(x).view(Tensor))
 
@@ -100,7 +100,7 @@ def alias(x: np.ndarray) -> np.ndarray:
     return _with_tags_of(x, x.view(np.ndarray))
 
 
-def is_exposed(x: object) -> bool:
+def is_user_tensor(x: object) -> bool:
     return type(x) is Tensor
 
 

@@ -5,7 +5,6 @@ from kerasish.backend.torch.autodiff import *
 from kerasish.backend.torch.collectives import *
 from kerasish.backend.torch.compiling import *
 from kerasish.backend.torch.devices import device_scope
-from kerasish.backend.torch.exposed import alias, expose, is_exposed
 from kerasish.backend.torch.fused import *
 from kerasish.backend.torch.history import *
 from kerasish.backend.torch.linalg import *
@@ -18,3 +17,4 @@ from kerasish.backend.torch.storage import *
 from kerasish.backend.torch.threads import on_one_core
 from kerasish.backend.torch.traces import *
 from kerasish.backend.torch.updates import *
+from kerasish.backend.torch.user_tensor import alias, as_user_tensor, is_user_tensor

@@ -101,11 +101,11 @@ def clear_gradient(weight: Tensor) -> None:
     weight.grad = None
 
 
-def lend(weight: Tensor) -> Tensor:
+def detached_alias(weight: Tensor) -> Tensor:
     return weight.data  # Unlike `detach`, it does not share the weight's count of versions.
 
 
-def leave_loans(weight: Tensor) -> None:
+def leave_detached_aliases(weight: Tensor) -> None:
     weight.data = weight.data.clone()
 
 

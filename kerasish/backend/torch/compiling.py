@@ -28,7 +28,7 @@ _OPTIONS = {
 }
 
 
-def is_queued(x: Tensor) -> bool:
+def is_asynchronous(x: Tensor) -> bool:
     return x.is_cuda
 
 

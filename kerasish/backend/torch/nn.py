@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kerasish.backend.deferred import deferred_checks
+from kerasish.backend.checks import values_are_readable
 from kerasish.backend.interface import Padding, Sizes
 from kerasish.backend.torch import onednn
 from kerasish.backend.torch.shaping import pad
@@ -31,7 +31,7 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
 
 def _has_few_places(x: Tensor, kernel: Tensor, strides: Sizes, dilation: Sizes) -> bool:
     """Whether copying each window of `x` costs less than going over to torch's layouts."""
-    if deferred_checks.get() or not x.is_cpu:
+    if not values_are_readable() or not x.is_cpu:
         return False
     if kernel.requires_grad and torch.is_grad_enabled():  # The history would keep the windows.
         return False
@@ -131,7 +131,7 @@ def relu_in_place(x: Tensor) -> Tensor:
     if base is None:
         return x.relu_()
     # Changing a view in place makes the backward pass copy its base, so the view is taken anew.
-    if not deferred_checks.get() and _LARGE_RESULT <= x.numel() == base.numel():
+    if values_are_readable() and _LARGE_RESULT <= x.numel() == base.numel():
         if x.is_contiguous() and base.is_contiguous():
             return base.relu_().view(x.shape)
         last = _CHANNELS_LAST.get(base.ndim - 2)

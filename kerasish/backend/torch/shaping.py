@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kerasish.backend.deferred import deferred_checks
+from kerasish.backend.checks import values_are_readable
 from kerasish.backend.interface import Padding, Sizes
 
 _MANY_IDS = 1024
@@ -62,7 +62,7 @@ def pad(x: Tensor, padding: Padding, value: float) -> Tensor:
 
 def take_rows(table: Tensor, ids: Tensor) -> Tensor:
     learns = table.requires_grad and torch.is_grad_enabled()
-    if learns and table.is_cpu and not deferred_checks.get() and ids.numel() >= _MANY_IDS:
+    if learns and table.is_cpu and values_are_readable() and ids.numel() >= _MANY_IDS:
         # Its backward pass sorts the ids and sums each row at once, in half the time.
         return table.index_select(0, ids.flatten()).view(*ids.shape, table.shape[1])
     return torch.embedding(table, ids)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kerasish.backend.pending import write_gate
 from kerasish.backend.torch.devices import current_device
+from kerasish.base.context import context
 from kerasish.base.dtypes import NAMES
 
 TORCH_DTYPES: dict[str, torch.dtype] = {n: getattr(torch, n) for n in NAMES if n != "string"}
@@ -102,9 +102,13 @@ def new_weight(x: Tensor) -> Tensor:
     return torch.nn.Parameter(weight, requires_grad=False)
 
 
+def is_of_weight(x: Tensor) -> bool:
+    return isinstance(x if x._base is None else x._base, torch.nn.Parameter)
+
+
 def assign(weight: Tensor, value: Tensor) -> None:
     value = value.detach()
-    if (gate := write_gate.get()) is not None:
+    if (gate := context.write_gate) is not None:
         value = torch.where(gate, value, weight.detach())
     elif torch._C._is_alias_of(value, weight):  # type: ignore[attr-defined]
         value = value.clone()  # As in `w.assign(transpose(w))`.

@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kerasish.backend.torch import exposed
+from kerasish.backend.torch import user_tensor
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import axes_used
 from kerasish.backend.torch.storage import TORCH_DTYPES
@@ -46,7 +46,7 @@ _SAME_VALUES = (aten.lift_fresh_copy.default, aten.view_as.default, aten.detach.
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 
 
-class _Exposed(exposed.Tensor, FakeTensor):
+class _UserFakeTensor(user_tensor.Tensor, FakeTensor):
     """A traced tensor in a user's hands, with the arithmetic that a real one has there."""
 
 
@@ -86,7 +86,7 @@ class Recorder(TorchFunctionMode):
         self._fakes = FakeTensorMode(
             shape_env=self._sizes, allow_non_fake_inputs=True, static_shapes=True
         )
-        self._fakes.exposed_class = _Exposed  # type: ignore[attr-defined]
+        self._fakes.user_class = _UserFakeTensor  # type: ignore[attr-defined]
         self._counts: Counter[str] = Counter()
         self._names: set[str] = set()
         self._known: dict[Any, Any] = {}  # The argument for each node and symbol in scope.
@@ -156,7 +156,7 @@ class Recorder(TorchFunctionMode):
         if name in ("backward", "grad") and not self.differentiates:
             raise TracingError("A traced function cannot take gradients. Take them outside it.")
         if name != "__get__" or func.__self__.__name__ in ("T", "mT"):
-            args, kwargs = tree_map_only(exposed.Tensor, self._admitted, (args, kwargs))
+            args, kwargs = tree_map_only(user_tensor.Tensor, self._admitted, (args, kwargs))
         if name in ("__getitem__", "__setitem__"):
             with self._inside_operator():
                 args = (*_selected(args[0], _with_numbers(args[1])), *args[2:])
@@ -191,7 +191,7 @@ class Recorder(TorchFunctionMode):
                 plain = x.detach()
             self._plain[id(x)] = self._plain[id(plain)] = x, plain
         plain = self._plain[id(x)][1]
-        return exposed.expose(plain.view_as(plain))
+        return user_tensor.as_user_tensor(plain.view_as(plain))
 
     def _constant(self, x: torch.Tensor) -> torch.Tensor | None:
         """The real tensor behind `x`, if its values are the same in every run."""
@@ -224,7 +224,7 @@ class Recorder(TorchFunctionMode):
         if all(n is not None for n in shape):
             return y
         renewed = self._new(shape, y.dtype, self.argument(y))
-        return exposed.expose(renewed) if type(y) is _Exposed else renewed
+        return user_tensor.as_user_tensor(renewed) if type(y) is _UserFakeTensor else renewed
 
     def _recurrent(self, func: Any, args: tuple) -> tuple:
         """torch would unroll it, which fixes its length."""

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerasish.backend.pending import write_gate
 from kerasish.backend.torch.arithmetic import constant_on
 from kerasish.backend.torch.storage import assign
+from kerasish.base.context import context
 
 
 @torch.no_grad()
 def scale_and_add(
     targets: Sequence[Tensor], keep: Any, terms: Sequence[Tensor] | None, add: Any
 ) -> None:
-    if write_gate.get() is not None:
+    if context.write_gate is not None:
         for i, target in enumerate(targets):
             assign(target, target * keep if terms is None else target * keep + terms[i] * add)
         return
@@ -59,7 +59,7 @@ def adam_update(
     if is_mixed or isinstance(step_size, Tensor):
         _adam_by_formula(weights, gradients, slots, step_size, betas, epsilon)
         return
-    gate, was_recording = write_gate.get(), torch.is_grad_enabled()
+    gate, was_recording = context.write_gate, torch.is_grad_enabled()
     torch._C._set_grad_enabled(False)
     try:
         torch._fused_adam_(
@@ -95,7 +95,7 @@ def rmsprop_update(
     epsilon: float,
     scale: Any,
 ) -> None:
-    if write_gate.get() is not None:
+    if context.write_gate is not None:
         for i, gradient in enumerate(gradients):
             assign(velocities[i], velocities[i] * rho + gradient * gradient * (1 - rho))
             square = velocities[i] + epsilon

@@ -389,7 +389,7 @@ class Dataset:
             lambda run, skip: streams.prefetch(run, stage.elements(run, skip), ahead), stage.size
         )
 
-    # Reading
+    # Autocast
 
     def cardinality(self) -> Any:
         """The number of elements, or `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""

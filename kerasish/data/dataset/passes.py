@@ -5,27 +5,21 @@ happen to run. So a pass can be repeated, or entered in the middle.
 """
 
 import contextvars
-import random
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
+from kerasish.backend import rng
 from kerasish.base import seeds
+from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Nest
 from kerasish.data.dataset import bindings, elements
-from kerasish.graph.frame import current_frame
-from kerasish.graph.tracing import current_tracer
-from kerasish.tracking.variable import open_tapes, undo_log
 
-# What belongs to the model call, or the tape, that happens to be open when a pass begins.
-_NOT_INHERITED = (current_frame, current_tracer, open_tapes, undo_log, seeds.stand_ins)
+_GLOBAL_GENERATORS = {rng.PYTHON: "Python", rng.NUMPY: "NumPy", rng.TORCH: "torch"}
 
 
 def mix(*numbers: int) -> int:
@@ -36,17 +30,14 @@ def mix(*numbers: int) -> int:
 
 
 def new_fixed_seed() -> int:
-    return seeds.fixed.next() if seeds.stand_ins.get() is None else seeds.next_seed(None)
+    return seeds.fixed.next() if context.seed_source is None else seeds.next_seed(None)
 
 
 class Shared:
     """What all the stages of one pass have in common."""
 
     def __init__(self) -> None:
-        self.context = contextvars.Context()
-        for variable, value in contextvars.copy_context().items():
-            if variable not in _NOT_INHERITED:
-                self.context.run(variable.set, value)
+        self.scopes = contextvars.copy_context()  # Such as the device, for the threads.
         self.is_over = False
         self.pools: set[Any] = set()
         self.lock = threading.Lock()
@@ -125,14 +116,6 @@ def in_order(run: Pass, tasks: Iterable[Callable[[], Any]], threads: int, ahead:
             run.shared.pools.discard(pool)
 
 
-def _global_states() -> dict[str, Any]:
-    state: Any = np.random.get_state()
-    states: dict[str, Any] = {"Python": random.getstate(), "NumPy": (bytes(state[1]), state[2])}
-    if get_state := getattr(sys.modules.get("torch"), "get_rng_state", None):
-        states["torch"] = bytes(get_state().numpy())
-    return states
-
-
 class UserFunction:
     """Calls a function for one element, with random streams of that element's own."""
 
@@ -157,35 +140,35 @@ class UserFunction:
                 f"function a last argument {name}={name}."
             )
         try:
-            return self.within(run, index, run.shared.context.copy(), call)
+            return self.within(run, index, run.shared.scopes.copy(), call)
         except Exception as error:
             error.add_note(f"In {self.label}, at element {index}: {elements.summary(element)}")
             raise
 
     def within(
-        self, run: Pass, index: int, context: contextvars.Context, call: Callable[[], Any]
+        self, run: Pass, index: int, scopes: contextvars.Context, call: Callable[[], Any]
     ) -> Any:
         if run.shared.is_over:
             raise GeneratorExit  # On a thread whose results nobody waits for.
-        streams: dict[SeedGenerator | None, SeedGenerator] = {}
+        streams: dict[SeedGenerator, SeedGenerator] = {}
 
-        def stand_in(stream: SeedGenerator | None) -> SeedGenerator:
+        def own_seed(stream: SeedGenerator) -> int:
             if stream not in streams:
-                seed = run.own_seed(self.depth) if stream is None else self._seed_of(run, stream)
+                is_global = stream is seeds.global_stream()
+                seed = run.own_seed(self.depth) if is_global else self._seed_of(run, stream)
                 streams[stream] = SeedGenerator(mix(seed, index))
-            return streams[stream]
+            return streams[stream].advance()
 
-        context.run(seeds.stand_ins.set, stand_in)
-        if self.calls:
-            return context.run(call)
-        before, self.calls = _global_states(), 1
-        result = context.run(call)
-        for name, state in _global_states().items():
-            if state != before.get(name, state):
-                self.inexact = (
-                    f"{self.label} draws from {name}'s global generator, instead of using random "
-                    "layers or kerasish.random"
-                )
+        before = None if self.calls else rng.Snapshot(*_GLOBAL_GENERATORS)
+        self.calls = 1
+        # Apart from the model call, or the tape, that happens to be open on this thread.
+        with context.resuming({"seed_source": own_seed}):
+            result = scopes.run(call)
+        for name in before.changed() if before else ():
+            self.inexact = (
+                f"{self.label} draws from {_GLOBAL_GENERATORS[name]}'s global generator, instead "
+                "of using random layers or kerasish.random"
+            )
         return result
 
     def _seed_of(self, run: Pass, stream: SeedGenerator) -> int:

@@ -19,11 +19,11 @@ _END = object()
 
 def generate(run: Pass, source: UserFunction, args: tuple, convert: Callable) -> Stream:
     # One context for all of it, since a `with` block in a generator may span its yields.
-    context, index = run.shared.context.copy(), 0
+    scopes, index = run.shared.scopes.copy(), 0
     try:
-        items = source.within(run, -1, context, lambda: iter(source.function(*args)))
+        items = source.within(run, -1, scopes, lambda: iter(source.function(*args)))
         for index in itertools.count():
-            item = source.within(run, index, context, lambda: next(items, _END))
+            item = source.within(run, index, scopes, lambda: next(items, _END))
             if item is _END:
                 return
             yield convert(item)

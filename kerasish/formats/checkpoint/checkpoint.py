@@ -67,7 +67,7 @@ class Status:
             self._restoration.warn_of_gaps(self._restoration.nodes.values())
 
 
-class Checkpoint(StateHolder):
+class Checkpoint(StateHolder, built_in=True):
     """Saves and restores the state of the objects on its attributes, by attribute path.
 
     Args:

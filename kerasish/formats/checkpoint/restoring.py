@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from kerasish.backend import rng
 from kerasish.base import seeds
 from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config
@@ -14,7 +15,7 @@ from kerasish.formats.checkpoint import nodes, states
 from kerasish.formats.checkpoint.nodes import HOLDER, LAYER, VARIABLE, Node
 from kerasish.formats.matching import Match
 from kerasish.formats.weights import _assign, _listed
-from kerasish.graph import probing
+from kerasish.graph.dry_run import for_real
 from kerasish.layers.building import is_layer
 from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.metrics.totals import TotalsMetric
@@ -41,10 +42,10 @@ class Waiting:
     def building(self) -> Iterator[None]:
         """A build that the saved run had behind it must not draw from the restored streams."""
         keeps = self.node.built and self.restoration.restores_streams
-        streams = states.global_streams() if keeps else None
+        streams = rng.global_state() if keeps else None
         yield
         if streams:
-            states.set_global_streams(streams)
+            rng.set_global_state(streams)
 
 
 class Restoration:
@@ -130,7 +131,7 @@ class Restoration:
         self._check(new)
         self.busy = True
         try:
-            with probing.for_real():
+            with for_real():
                 # Those with code of their own first: if one refuses its state, no weight changed.
                 for node in sorted(new, key=lambda node: node.kind in (VARIABLE, LAYER, HOLDER)):
                     self._give(node, new[node])

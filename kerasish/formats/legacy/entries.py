@@ -3,7 +3,7 @@
 from typing import Any
 
 from kerasish.base import registry
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.types import Config
 from kerasish.layers.layer import family
 

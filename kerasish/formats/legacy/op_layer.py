@@ -8,7 +8,7 @@ from kerasish.base import checks, nest
 from kerasish.base.types import Config, Nest
 from kerasish.formats.legacy import tf_functions
 from kerasish.graph import probing
-from kerasish.graph.frame import plain
+from kerasish.graph.boundary import plain
 from kerasish.graph.symbol import KerasTensor, shapes_of
 from kerasish.layers.layer import Layer, family
 
@@ -42,7 +42,7 @@ def _probe(function: Callable[..., Nest], symbols: list[KerasTensor]) -> Nest:
 
 
 @family.register
-class TensorFlowOp(Layer):
+class TensorFlowOp(Layer, built_in=True):
     """Computes what a function of TensorFlow's did.
 
     Args:

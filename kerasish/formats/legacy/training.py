@@ -5,6 +5,7 @@ from typing import Any
 
 from kerasish import losses, metrics, optimizers
 from kerasish.base import nest
+from kerasish.base.built_in import has_built_in
 from kerasish.base.errors import warn
 from kerasish.base.types import Config
 from kerasish.formats.legacy import keras2
@@ -107,9 +108,7 @@ def try_to_compile(model: Any, path: str, compile: Callable[[], None]) -> bool:
     """Settings that cannot be restored never stop a load."""
     cls = type(model)
     try:
-        is_ours = [
-            f.__module__.startswith("kerasish.") for f in (cls.compile, cls.compile_from_config)
-        ]
+        is_ours = [has_built_in(cls, name) for name in ("compile", "compile_from_config")]
         if is_ours == [False, True]:
             raise TypeError(f"{cls.__name__} has its own compile, and no compile_from_config")
         compile()

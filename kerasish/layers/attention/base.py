@@ -18,7 +18,7 @@ def agree(first: Shape, second: Shape) -> bool:
     return len(first) == len(second) and all(a == b or None in (a, b) for a, b in pairs)
 
 
-class AttentionLayer(Layer):
+class AttentionLayer(Layer, built_in=True):
     """Gives each query a weighted mean of the values. The output has the query's mask."""
 
     supports_masking = True

@@ -44,7 +44,7 @@ class Folding:
         return ops.moveaxis(x, tuple(range(len(self.order))), self.order)
 
 
-class ProjectedAttention(AttentionLayer):
+class ProjectedAttention(AttentionLayer, built_in=True):
     """Projects query, key and value into heads, attends in each, and projects the results.
 
     Call it as `layer(query, value, key=None)`. The key is by default the value. It also takes:
@@ -267,7 +267,7 @@ class ProjectedAttention(AttentionLayer):
 
 
 @family.register
-class MultiHeadAttention(ProjectedAttention):
+class MultiHeadAttention(ProjectedAttention, built_in=True):
     """The attention of a Transformer. `ProjectedAttention` describes the call and other arguments.
 
     Shapes: `(batch, queries, features)` and `(batch, keys, any)` in, the query's shape out.
@@ -331,7 +331,7 @@ class MultiHeadAttention(ProjectedAttention):
 
 
 @family.register
-class GroupedQueryAttention(ProjectedAttention):
+class GroupedQueryAttention(ProjectedAttention, built_in=True):
     """Attention in which each head of keys and values serves a group of query heads.
 
     `ProjectedAttention` describes the call and the other arguments.

@@ -23,7 +23,7 @@ def _sums(query: Tensor, key: Tensor) -> Tensor:
 
 
 @family.register
-class Attention(AttentionLayer):
+class Attention(AttentionLayer, built_in=True):
     """Attention by the dot product of query and key, called on `[query, value]` or
     `[query, value, key]`. The key is by default the value.
 
@@ -138,7 +138,7 @@ class Attention(AttentionLayer):
 
 
 @family.register
-class AdditiveAttention(Attention):
+class AdditiveAttention(Attention, built_in=True):
     """`Attention` whose scores are `sum(scale * tanh(query + key))`, with a scale per feature."""
 
     def __init__(self, use_scale: bool = True, dropout: float = 0.0, **kwargs: Any) -> None:

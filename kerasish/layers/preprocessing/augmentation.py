@@ -57,7 +57,7 @@ def _value_range(layer: object, value_range: Sequence[float]) -> tuple[float, fl
     return low, high
 
 
-class Augmentation(ImageLayer):
+class Augmentation(ImageLayer, built_in=True):
     """A subclass says how to change a batch."""
 
     def __init__(self, *, seed: int | None = None, **kwargs: Any) -> None:
@@ -87,7 +87,7 @@ class Augmentation(ImageLayer):
 
 
 @family.register
-class RandomFlip(Augmentation):
+class RandomFlip(Augmentation, built_in=True):
     """Mirrors half of the images.
 
     Args:
@@ -115,7 +115,7 @@ class RandomFlip(Augmentation):
 
 
 @family.register
-class RandomCrop(Augmentation, SizingLayer):
+class RandomCrop(Augmentation, SizingLayer, built_in=True):
     """Cuts a window out at a random place, the same for a whole batch.
 
     In inference, and for images that are too small, it resizes the largest central part that has
@@ -146,7 +146,7 @@ class RandomCrop(Augmentation, SizingLayer):
 
 
 @family.register
-class RandomBrightness(Augmentation):
+class RandomBrightness(Augmentation, built_in=True):
     """Adds a random amount to each image, and clips it to `value_range`.
 
     Args:
@@ -171,7 +171,7 @@ class RandomBrightness(Augmentation):
 
 
 @family.register
-class RandomContrast(Augmentation):
+class RandomContrast(Augmentation, built_in=True):
     """Scales each image about its channels' means, and clips it to `value_range`.
 
     Args:
@@ -197,7 +197,7 @@ class RandomContrast(Augmentation):
         return ops.clip((images - means) * scales + means, *self.value_range)
 
 
-class Warp(Augmentation):
+class Warp(Augmentation, built_in=True):
     """Moves each image's pixels by an affine map about its centre."""
 
     def __init__(
@@ -236,7 +236,7 @@ class Warp(Augmentation):
 
 
 @family.register
-class RandomRotation(Warp):
+class RandomRotation(Warp, built_in=True):
     """Turns each image by a random angle.
 
     Args:
@@ -266,7 +266,7 @@ class RandomRotation(Warp):
 
 
 @family.register
-class RandomTranslation(Warp):
+class RandomTranslation(Warp, built_in=True):
     """Shifts each image by a random distance. See `RandomRotation` for the other arguments.
 
     Args:
@@ -296,7 +296,7 @@ class RandomTranslation(Warp):
 
 
 @family.register
-class RandomZoom(Warp):
+class RandomZoom(Warp, built_in=True):
     """Zooms each image by a random amount. See `RandomRotation` for the other arguments.
 
     Args:

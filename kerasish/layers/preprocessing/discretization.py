@@ -8,7 +8,7 @@ from kerasish.backend.convert import as_array
 from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
-from kerasish.graph import probing
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import adapting, values
@@ -47,7 +47,7 @@ class _Sketch:
 
 
 @family.register
-class Discretization(Encoder, adapting.HasAdaptedState):
+class Discretization(Encoder, adapting.HasAdaptedState, built_in=True):
     """Gives each number the index of its bin. A bin includes its lower boundary.
 
     Args:
@@ -126,7 +126,7 @@ class Discretization(Encoder, adapting.HasAdaptedState):
 
     @kept_whole("discretization")
     def call(self, inputs: Tensor) -> Tensor:
-        if self.bin_boundaries is None and not probing.is_rehearsal():
+        if self.bin_boundaries is None and not is_dry_run():
             raise ValueError(
                 f"{describe(self)} has no boundaries yet. Call adapt(data), or load weights that "
                 "kerasish saved."

@@ -10,10 +10,10 @@ from kerasish import ops
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import Shape, Tensor
 from kerasish.data.arrays import is_plain_list
-from kerasish.graph.frame import current_frame
 from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.preprocessing.values import on_host
@@ -27,7 +27,7 @@ _OLD_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
 NO_ID = -1  # Counts for nothing in a vector.
 
 
-class Encoder(Layer):
+class Encoder(Layer, built_in=True):
     """Finds an id for each input on the host, and gives the ids in the form of `output_mode`.
 
     "multi_hot" and "count" make one vector of the last axis. "one_hot" makes one of each id, and
@@ -97,9 +97,9 @@ class Encoder(Layer):
     def _encode(self, ids: np.ndarray, shape: tuple | None = None) -> Tensor:
         if self.output_mode != "int":
             shape = shape or self._encoded_shape(ids.shape)
-            frame = current_frame.get()
+            running = context.call
             # In `fit`, `evaluate` and `predict` a flat input is a batch, not one sample's ids.
-            if len(shape) == 1 and ids.ndim and frame and frame.training is not None:
+            if len(shape) == 1 and ids.ndim and running and running.training is not None:
                 fix = (
                     "A flat batch would become a single vector. Pass x[:, None], or use 'one_hot'."
                 )
@@ -109,7 +109,7 @@ class Encoder(Layer):
 
 
 @family.register
-class CategoryEncoding(Encoder):
+class CategoryEncoding(Encoder, built_in=True):
     """Turns ids from 0 to `num_tokens - 1` into vectors of that length.
 
     Args:

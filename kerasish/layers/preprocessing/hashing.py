@@ -11,7 +11,7 @@ from kerasish.backend.convert import as_array
 from kerasish.base import checks, text
 from kerasish.base.errors import describe
 from kerasish.base.types import Tensor
-from kerasish.graph import probing
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import values
@@ -49,7 +49,7 @@ def buckets(
 
 
 @family.register
-class Hashing(Encoder):
+class Hashing(Encoder, built_in=True):
     """Puts each string or integer in one of `num_bins` buckets, the same on every machine.
 
     Args:
@@ -91,7 +91,7 @@ class Hashing(Encoder):
             array = values.integers(self, array)
         if mask is None or self.num_bins == 1:
             ids = buckets(self, array.flat, self.num_bins, self.salt)
-        elif is_text != isinstance(mask, str) and array.size and not probing.is_rehearsal():
+        elif is_text != isinstance(mask, str) and array.size and not is_dry_run():
             kind = "a string" if is_text else "an int"
             raise checks.refuse(self, "mask_value", mask, f"{kind}, as its inputs are")
         else:

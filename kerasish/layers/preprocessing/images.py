@@ -13,7 +13,7 @@ from kerasish.layers.shape_checks import check_spatial_rank
 __all__ = ["CenterCrop", "Resizing"]
 
 
-class ImageLayer(Layer):
+class ImageLayer(Layer, built_in=True):
     """Takes a batch of images or a single one, of any dtype, and gives floats."""
 
     _kerasish_needs_32_bits = True
@@ -52,7 +52,7 @@ class ImageLayer(Layer):
         return change(images) if images.ndim == 4 else change(images[None])[0]
 
 
-class SizingLayer(ImageLayer):
+class SizingLayer(ImageLayer, built_in=True):
     """Gives images of `height` by `width`."""
 
     def __init__(
@@ -89,7 +89,7 @@ class SizingLayer(ImageLayer):
 
 
 @family.register
-class Resizing(SizingLayer):
+class Resizing(SizingLayer, built_in=True):
     """Resizes images, as `ops.image.resize` does.
 
     Args:
@@ -135,7 +135,7 @@ class Resizing(SizingLayer):
 
 
 @family.register
-class CenterCrop(SizingLayer):
+class CenterCrop(SizingLayer, built_in=True):
     """Cuts out the middle of each image. One that is too small is enlarged to fit."""
 
     def _crop(self, images: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from kerasish.backend.convert import as_array, as_tensor
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
-from kerasish.graph import probing
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import adapting, values
@@ -26,7 +26,7 @@ __all__ = ["IntegerLookup", "StringLookup"]
 _MOST_UNKNOWN = 2**24  # The table lists each of these ids, and a file may ask for any number.
 
 
-class Lookup(Encoder, adapting.HasAdaptedState):
+class Lookup(Encoder, adapting.HasAdaptedState, built_in=True):
     """Ids run: the mask token's (in "int" mode), those for unknown tokens, the vocabulary's.
 
     Args:
@@ -292,7 +292,7 @@ class Lookup(Encoder, adapting.HasAdaptedState):
 
     def _require_vocabulary(self) -> None:
         has_shape = self.output_mode == "int" or self._width is not None
-        if not self._tokens and not (has_shape and probing.is_rehearsal()):
+        if not self._tokens and not (has_shape and is_dry_run()):
             raise ValueError(
                 f"{describe(self)} has no vocabulary yet. Call adapt(data) or set_vocabulary, or "
                 "load weights that kerasish saved."
@@ -301,7 +301,7 @@ class Lookup(Encoder, adapting.HasAdaptedState):
     def _ids_of(self, tokens: list) -> list[int]:
         count = self.num_oov_indices
         first = len(self._specials) - count
-        if count == 1 or probing.is_rehearsal():
+        if count == 1 or is_dry_run():
             return [self._ids.get(token, first) for token in tokens]
         unknown = [token for token in dict.fromkeys(tokens) if token not in self._ids]
         if unknown and not count:
@@ -345,7 +345,7 @@ class Lookup(Encoder, adapting.HasAdaptedState):
 
 
 @family.register
-class StringLookup(Lookup):
+class StringLookup(Lookup, built_in=True):
     """Gives each string its id in a vocabulary, which is given or learned by `adapt`.
 
     Args:
@@ -398,7 +398,7 @@ class StringLookup(Lookup):
 
 
 @family.register
-class IntegerLookup(Lookup):
+class IntegerLookup(Lookup, built_in=True):
     """`StringLookup` for integers of any size up to int64, which need not be consecutive.
 
     Args:

@@ -11,7 +11,7 @@ __all__ = ["Pipeline"]
 
 
 @family.register
-class Pipeline(Layer):
+class Pipeline(Layer, built_in=True):
     """Calls each layer on the output of the one before. Unlike `Sequential`, it is not a model."""
 
     _kerasish_warns_of_lost_mask = False  # The layer inside that loses it does.

@@ -29,7 +29,7 @@ def _constants(layer: object, given: Any) -> np.ndarray:
 
 
 @family.register
-class Rescaling(SameShapeLayer):
+class Rescaling(SameShapeLayer, built_in=True):
     """Computes `x * scale + offset`. Either may have a value for each channel."""
 
     _kerasish_needs_32_bits = True
@@ -64,7 +64,7 @@ class Rescaling(SameShapeLayer):
 
 
 @family.register
-class Normalization(SameShapeLayer):
+class Normalization(SameShapeLayer, built_in=True):
     """Computes `(x - mean) / sqrt(variance)`, from statistics that are given or learned by `adapt`.
 
     Args:

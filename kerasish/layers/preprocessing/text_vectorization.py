@@ -11,7 +11,7 @@ import numpy as np
 from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.types import Shape, Tensor
-from kerasish.graph import probing
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.encoding import NO_ID
@@ -29,7 +29,7 @@ _OTHER_SPACE = re.compile(r"[^\S \t\n\r\f\v]")
 
 
 @family.register
-class TextVectorization(Lookup):
+class TextVectorization(Lookup, built_in=True):
     """Standardizes each text, splits it into tokens, and looks those up.
 
     Shapes: `(batch,)` or `(batch, 1)` strings in. Out, `(batch, tokens)` ids, in which 0 pads and 1
@@ -193,7 +193,7 @@ class TextVectorization(Lookup):
         documents = self._documents(inputs, as_vocabulary=True)
         rows = [self._ids_of(tokens[: self.output_sequence_length]) for tokens in documents]
         longest = self.output_sequence_length or max(map(len, rows), default=0)
-        if not longest and self.split is not None and probing.is_rehearsal():
+        if not longest and self.split is not None and is_dry_run():
             # Shapes are found on empty texts. This one must suit a convolution, and show as free.
             longest = 32 * min(len(rows), 3)
         ids = np.full((len(rows), longest), 0 if self.output_mode == "int" else NO_ID, "int64")

@@ -9,7 +9,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, text
 from kerasish.base.errors import describe
 from kerasish.data import frames
-from kerasish.graph import probing
+from kerasish.graph.dry_run import is_dry_run
 
 
 def on_host(layer: object, value: Any) -> np.ndarray:
@@ -67,7 +67,7 @@ def integers(layer: object, array: np.ndarray) -> np.ndarray:
 def strings(layer: object, array: np.ndarray, encoding: str) -> np.ndarray:
     """An object array of plain `str`."""
     if not text.is_text(array):
-        if array.size and not probing.is_rehearsal():  # A shape alone is rehearsed on zeros.
+        if array.size and not is_dry_run():  # A shape alone is found on zeros.
             raise ValueError(
                 f"{describe(layer)}: got numbers, such as {array.item(0)}, expected strings. "
                 "For integer categories, use an IntegerLookup."

@@ -28,7 +28,7 @@ def _copy_of(layer: Any, direction: str) -> Any:
 
 
 @family.register
-class Bidirectional(Layer):
+class Bidirectional(Layer, built_in=True):
     """Runs a copy of `layer` forwards and another backwards, and merges their outputs step by step.
 
     States, given or returned, are the forward layer's and then the backward layer's. With

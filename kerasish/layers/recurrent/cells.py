@@ -41,7 +41,7 @@ def arguments_in(scope: Config) -> Config:
     return named | scope["kwargs"]
 
 
-class Cell(Layer):
+class Cell(Layer, built_in=True):
     """A step in two halves: the input's projection, which can be done for all steps at once, and
     the advance of the states.
 
@@ -166,7 +166,7 @@ class Cell(Layer):
 
 
 @family.register
-class SimpleRNNCell(Cell):
+class SimpleRNNCell(Cell, built_in=True):
     """One step of `SimpleRNN`. `Cell` describes the arguments."""
 
     def __init__(
@@ -201,7 +201,7 @@ class SimpleRNNCell(Cell):
         return "tanh" if self.activation is activations.tanh else None
 
 
-class GatedCell(Cell):
+class GatedCell(Cell, built_in=True):
     def __init__(self, recurrent_activation: Activation, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.recurrent_activation = activations.get(recurrent_activation)
@@ -215,7 +215,7 @@ class GatedCell(Cell):
 
 
 @family.register
-class LSTMCell(GatedCell):
+class LSTMCell(GatedCell, built_in=True):
     """One step of `LSTM`, with the states `[output, memory]`. `Cell` describes the arguments.
 
     The weights' columns are the input gate, the forget gate, the new content and the output gate.
@@ -273,7 +273,7 @@ class LSTMCell(GatedCell):
 
 
 @family.register
-class GRUCell(GatedCell):
+class GRUCell(GatedCell, built_in=True):
     """One step of `GRU`. `Cell` describes the arguments.
 
     The weights' columns are the update gate, the reset gate and the new content. With

@@ -16,7 +16,7 @@ from kerasish.ops import windows
 Ints = int | Sequence[int]
 
 
-class ConvLSTMCell(LSTMCell):
+class ConvLSTMCell(LSTMCell, built_in=True):
     """One step of a `ConvLSTM`. Strides, padding and dilation apply to the input alone."""
 
     def __init__(
@@ -73,7 +73,7 @@ class ConvLSTMCell(LSTMCell):
         return ops.conv(x, kernel, 1, "same", self.data_format)
 
 
-class ConvLSTM(OwnCellRNN):
+class ConvLSTM(OwnCellRNN, built_in=True):
     """An LSTM over frames that have `rank` spatial axes, and whose states have them too.
 
     Shapes: `(batch, steps, *sizes, channels)` in, `(batch, *new_sizes, filters)` out, with the
@@ -121,21 +121,21 @@ class ConvLSTM(OwnCellRNN):
 
 
 @family.register
-class ConvLSTM1D(ConvLSTM):
+class ConvLSTM1D(ConvLSTM, built_in=True):
     """A `ConvLSTM` over one spatial axis."""
 
     rank = 1
 
 
 @family.register
-class ConvLSTM2D(ConvLSTM):
+class ConvLSTM2D(ConvLSTM, built_in=True):
     """A `ConvLSTM` over height and width."""
 
     rank = 2
 
 
 @family.register
-class ConvLSTM3D(ConvLSTM):
+class ConvLSTM3D(ConvLSTM, built_in=True):
     """A `ConvLSTM` over depth, height and width."""
 
     rank = 3

@@ -11,7 +11,8 @@ from typing import Any
 from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph import tracing
@@ -19,7 +20,6 @@ from kerasish.layers.recurrent import protocol
 from kerasish.layers.recurrent.cells import Cell, one_sequence
 from kerasish.layers.recurrent.stacking import StackedRNNCells, entry_for
 from kerasish.ops.attention import may_fuse
-from kerasish.tracking.variable import reading, reading_as
 
 Result = tuple[Tensor, list[Nest]]  # The output, and the last states.
 Step = Callable[[Tensor, list[Nest]], Result]
@@ -51,10 +51,10 @@ def recur(cell: Any, x: Tensor, states: list[Nest], run: Run) -> Result:
     if is_plain(cell) and isinstance(cell, StackedRNNCells):
         return _cell_by_cell(cell, x, states, run)
     if is_plain(cell) and isinstance(cell, Cell):
-        x, how = ops.cast(x, cell.compute_dtype), cell._kerasish_state.reading
-        if how is reading.get():
+        x, how = ops.cast(x, cell.compute_dtype), cell._kerasish_state.autocast
+        if how is context.autocast:
             return _built_in(cell, x, states, run)
-        with reading_as(how):  # As a call of the cell would.
+        with context.setting(autocast=how):  # As a call of the cell would.
             return _built_in(cell, x, states, run)
     with one_sequence():
         return _step_by_step(partial(_call, cell), x, states, run)

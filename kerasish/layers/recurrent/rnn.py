@@ -4,10 +4,10 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.base import checks, nest
-from kerasish.base.configurable import is_built_in
+from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest, Shape, Tensor
-from kerasish.graph import probing
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.recurrent import protocol
 from kerasish.layers.recurrent.cells import Cell
@@ -20,7 +20,7 @@ from kerasish.tracking.walk import StateHolder
 MEMORY_OPTIONS = "swap_memory", "recompute"
 
 
-class CarriedState(StateHolder):
+class CarriedState(StateHolder, built_in=True):
     """What a stateful layer keeps from one batch to the next, apart from its weights."""
 
     def __init__(self, first: list[Nest]) -> None:
@@ -63,7 +63,7 @@ def _leaf_cells(cell: Any) -> list[Any]:
 
 
 @family.register
-class RNN(Layer):
+class RNN(Layer, built_in=True):
     """Runs `cell` along the second axis, from `initial_state` or else from the cell's own.
 
     Shapes: `(batch, steps, ...)` in, `(batch, size)` or `(batch, steps, size)` out. A masked step
@@ -221,7 +221,7 @@ class RNN(Layer):
 
     def _carries_state(self) -> bool:
         # A call on zeros has a made-up batch size.
-        return self.stateful and self._carried is not None and not probing.is_rehearsal()
+        return self.stateful and self._carried is not None and not is_dry_run()
 
     def compute_mask(self, inputs: Nest, mask: Nest = None) -> Nest:
         mask = first_mask(mask) if self.return_sequences else None

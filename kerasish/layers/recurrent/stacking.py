@@ -16,7 +16,7 @@ def entry_for(cell: Any, states: Nest) -> Nest:
 
 
 @family.register
-class StackedRNNCells(Layer):
+class StackedRNNCells(Layer, built_in=True):
     """A cell that passes each step through `cells` in turn. Its states have an item for each."""
 
     _kerasish_warns_of_lost_mask = False

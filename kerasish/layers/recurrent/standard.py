@@ -17,7 +17,7 @@ def _on_cell(name: str) -> property:
     )
 
 
-class OwnCellRNN(RNN):
+class OwnCellRNN(RNN, built_in=True):
     """Takes its cell's arguments beside its own, and has them as attributes too."""
 
     cell_class: type[Cell]
@@ -55,7 +55,7 @@ class OwnCellRNN(RNN):
 
 
 @family.register
-class SimpleRNN(OwnCellRNN):
+class SimpleRNN(OwnCellRNN, built_in=True):
     """`state = activation(x @ kernel + state @ recurrent_kernel + bias)` at each step.
 
     `RNN` and `Cell` describe the shapes and the arguments.
@@ -92,7 +92,7 @@ class SimpleRNN(OwnCellRNN):
 
 
 @family.register
-class LSTM(OwnCellRNN):
+class LSTM(OwnCellRNN, built_in=True):
     """Long short-term memory. `RNN` and `Cell` describe the shapes and the other arguments.
 
     Args:
@@ -135,7 +135,7 @@ class LSTM(OwnCellRNN):
 
 
 @family.register
-class GRU(OwnCellRNN):
+class GRU(OwnCellRNN, built_in=True):
     """Gated recurrent unit. `RNN` and `Cell` describe the shapes and the other arguments.
 
     Args:

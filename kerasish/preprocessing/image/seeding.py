@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
+from kerasish.backend import rng
 
 _lock = threading.RLock()
 
@@ -15,10 +15,5 @@ def seeded(seed: int | None) -> Iterator[None]:
     if seed is None:
         yield
         return
-    with _lock:
-        before = np.random.get_state()
-        np.random.seed(seed % 2**32)
-        try:
-            yield
-        finally:
-            np.random.set_state(before)
+    with _lock, rng.seeded(seed, [rng.NUMPY]):
+        yield

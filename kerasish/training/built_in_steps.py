@@ -3,52 +3,44 @@
 import inspect
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend import shares
 from kerasish.backend.convert import as_tensor
-from kerasish.backend.deferred import deferred_checks
 from kerasish.backend.selection import kernels
-from kerasish.base import nest
+from kerasish.base import fast_paths, nest
+from kerasish.base.built_in import overrides
+from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
-from kerasish.base.types import Nest, Tensor
+from kerasish.base.types import Config, Logs, Nest, Tensor
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph import tags
-from kerasish.graph.frame import Frame, for_user_code, plain
+from kerasish.graph.boundary import for_user_code, plain
 from kerasish.layers import torch_modules
 from kerasish.layers.layer import layers_in
 from kerasish.ops import guard
 from kerasish.optimizers import Optimizer
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled
 from kerasish.training.first_step import (
     Reads,
-    shares_a_weight,
     warn_of_stray_parameters,
     warn_of_untracked,
 )
+from kerasish.training.protocol import Trainable
 from kerasish.training.small_steps import most_rows_for_one_core
+from kerasish.training.step import Method, Step, on_host
 
 # Queued batches are handed to the metrics once they have this many values, or are this many.
 _QUEUED_VALUES, _QUEUED_BATCHES = 1 << 16, 128
+_NO_SCOPE = nullcontext()
 _MOST_SLOPES = 4096  # For more outputs than this, the number of kernels in a loss does not matter.
 
 
-def overrides(model: Any, name: str) -> bool:
-    """Whether the user has replaced this method or property of `Model`."""
-    if name in vars(model):
-        return True
-    for cls in type(model).__mro__:
-        if name in cls.__dict__:
-            break
-    return not cls.__module__.startswith("kerasish.")
-
-
-def total_loss(model: Any, terms: Sequence[Tensor]) -> Tensor:
+def total_loss(model: Trainable, terms: Sequence[Tensor]) -> Tensor:
     if not terms:
         raise ValueError(
             f"{describe(model)} has no loss to compute. Pass `loss` to compile, "
@@ -59,14 +51,15 @@ def total_loss(model: Any, terms: Sequence[Tensor]) -> Tensor:
     return reduce(ops.add, [ops.sum(term) for term in terms])
 
 
-class TestStep:
+class TestStep(Step):
     """Computes the loss and updates the metrics. It may queue updates: `flush` before reading."""
 
-    training = False
+    method: Method = "test_step"
     one_core_rows = -1  # The most rows for which a step is faster on one core.
 
-    def __init__(self, model: Any, compiled: Compiled) -> None:
-        self.model, self.compiled, self.objective = model, compiled, compiled.objective
+    def __init__(self, model: Trainable, compiled: Compiled) -> None:
+        super().__init__(model)
+        self.compiled, self.objective, self.training = compiled, compiled.objective, self.trains
         self.custom_loss = overrides(model, "compute_loss")
         self.loss_takes_mode = (
             self.custom_loss and "training" in inspect.signature(model.compute_loss).parameters
@@ -81,6 +74,20 @@ class TestStep:
         self.queue: list[tuple] = []
         self.queued_values = 0
 
+    def begin_pass(self) -> None:
+        self.flush()
+        self.gathered_at = -1  # The version misses what a callback does to a plain list.
+
+    def logs(self) -> Logs:
+        return {name: on_host(value) for name, value in self.model.get_metrics_result().items()}
+
+    def state(self) -> Config:
+        return {"may_queue": self.may_queue}
+
+    def resume(self, state: Config, in_epoch: bool) -> None:
+        # So that the metrics get the batches in the same groups.
+        self.may_queue = state.get("may_queue", False)
+
     def gather(self) -> None:
         layers = layers_in(self.model)
         self.layer_ids = set(map(id, layers))
@@ -88,7 +95,7 @@ class TestStep:
         self.regularized: list[Any] = [v for v in self.variables if v.regularizer is not None]
         self.standing = [f for layer in layers for f in layer._kerasish_state.standing_losses]
         self.uses_torch = torch_modules.are_in(self.model)
-        self.gathered_at = clock.now
+        self.gathered_at = structure.version
 
     def _gather_after_call(self) -> None:
         before = self.variables
@@ -99,7 +106,7 @@ class TestStep:
                 "what they had learnt is lost at each step. Make them in __init__ or build."
             )
 
-    def _loss(self, frame: Frame, x: Nest, y: Nest, y_pred: Nest, weights: Nest) -> Tensor:
+    def _loss(self, running: CallContext, x: Nest, y: Nest, y_pred: Nest, weights: Nest) -> Tensor:
         if self.custom_loss:
             x, y, y_pred, weights = for_user_code((x, y, y_pred, weights))
             mode = {"training": self.training} if self.loss_takes_mode else {}
@@ -108,34 +115,31 @@ class TestStep:
         terms = self.objective.loss_terms(y, y_pred, weights)
         if self.custom_terms:
             terms += [plain(as_tensor(term)) for term in self.model.losses]
-        elif frame.losses or self.regularized or self.standing:
-            terms += [term for layer, term in frame.losses if id(layer) in self.layer_ids]
+        elif running.losses or self.regularized or self.standing:
+            terms += [term for layer, term in running.losses if id(layer) in self.layer_ids]
             terms += [plain(as_tensor(compute())) for compute in self.standing]
             terms += [plain(as_tensor(v.regularizer(v.value))) for v in self.regularized]
         return total_loss(self.model, terms)
 
-    def __call__(self, batch: Nest, rows: int) -> None:
-        if self.gathered_at != clock.now:
-            self.gather()
-        if rows <= self.one_core_rows:
-            with kernels.on_one_core():
-                return self._run(batch, rows)
-        if not self.uses_torch:
-            return self._run(batch, rows)
+    def _scope(self, rows: int) -> AbstractContextManager[object]:
+        if rows <= self.one_core_rows and fast_paths.enabled:
+            return kernels.on_one_core()
         # A loss may call a module, and so may a backward pass that recomputes activations.
-        with torch_modules.in_mode(self.model, self.training):
-            return self._run(batch, rows)
+        return torch_modules.in_mode(self.model, self.training) if self.uses_torch else _NO_SCOPE
 
-    def _run(self, batch: Nest, rows: int) -> None:
+    def __call__(self, batch: Nest, rows: int) -> Logs:
+        if self.gathered_at != structure.version:
+            self.gather()
+        self.compiled.set_batch_rows(rows)
         x, y, weights = unpack_x_y_sample_weight(batch)
-        with Frame(self.training) as frame:
-            frame.rows = rows
-            y_pred = self.forward(frame, x)
-            if self.gathered_at != clock.now:  # Some layer has just been built.
+        with self._scope(rows), CallContext(self.training) as running:
+            running.rows = rows
+            y_pred = self.forward(running, x)
+            if self.gathered_at != structure.version:  # Some layer has just been built.
                 self._gather_after_call()
-            frame.training = None  # A layer inside a loss is not being trained.
-            if weights is not None or not self.optimize_without_loss(frame, y, y_pred):
-                loss = self._loss(frame, x, y, y_pred, weights)
+            running.training = None  # A layer inside a loss is not being trained.
+            if weights is not None or not self.optimize_without_loss(running, y, y_pred):
+                loss = self._loss(running, x, y, y_pred, weights)
                 self.optimize(loss)
                 self.losses.append(kernels.stop_gradient(loss))
                 self.rows.append(rows)
@@ -143,18 +147,19 @@ class TestStep:
                 self.flush()
                 self.model.compute_metrics(*for_user_code((x, y, y_pred, weights)))
             elif self.objective.has_metrics:
-                self._measure(y, y_pred, weights, frame.masked)
+                self._measure(y, y_pred, weights, running.masked)
             waiting = len(self.rows) + len(self.operands)
             if waiting >= _QUEUED_BATCHES or self.queued_values >= _QUEUED_VALUES:
                 self.flush()
+        return {}
 
-    def forward(self, frame: Frame, x: Nest) -> Nest:
+    def forward(self, running: CallContext, x: Nest) -> Nest:
         return self.model(x)
 
     def optimize(self, loss: Tensor) -> None:
         """Evaluation changes nothing."""
 
-    def optimize_without_loss(self, frame: Frame, y: Nest, y_pred: Nest) -> bool:
+    def optimize_without_loss(self, running: CallContext, y: Nest, y_pred: Nest) -> bool:
         """Whether it has, and has left the loss's operands for `flush`."""
         return False
 
@@ -164,7 +169,12 @@ class TestStep:
             and kernels.is_tensor(y)
             and not isinstance(weights, nest.NESTS)
         )
-        if self.may_queue and simple and not (masked and tags.mask_of(y_pred) is not None):
+        if (
+            self.may_queue
+            and fast_paths.enabled
+            and simple
+            and not (masked and tags.mask_of(y_pred) is not None)
+        ):
             if self.queue and (
                 self.queue[0][1].shape[1:] != y_pred.shape[1:]
                 or type(self.queue[0][2]) is not type(weights)
@@ -180,7 +190,7 @@ class TestStep:
     def flush(self) -> None:
         losses, rows, operands, queue = self.losses, self.rows, self.operands, self.queue
         self.losses, self.rows, self.operands, self.queue, self.queued_values = [], [], [], [], 0
-        with Frame():
+        with CallContext():
             if operands:
                 # In float64, so that the logs do not show when the queue was flushed.
                 parts = (kernels.concatenate(c, 0) for c in zip(*operands, strict=True))
@@ -196,10 +206,15 @@ class TestStep:
                 )
 
 
-class TrainStep(TestStep):
-    training = True
+def _apart_from_weights(y: Tensor) -> Tensor:
+    """The metrics read an output after the update."""
+    return tags.private_copy(y) if kernels.is_tensor(y) and kernels.is_of_weight(y) else y
 
-    def __init__(self, model: Any, compiled: Compiled) -> None:
+
+class TrainStep(TestStep):
+    method = "train_step"
+
+    def __init__(self, model: Trainable, compiled: Compiled) -> None:
         super().__init__(model, compiled)
         if model.optimizer is None:
             raise ValueError(
@@ -239,21 +254,16 @@ class TrainStep(TestStep):
         finally:
             self._release()
 
-    def forward(self, frame: Frame, x: Nest) -> Nest:
-        if self.compiled.gives_own_memory:
-            return self.model.__call__(x)
-        y_pred = self.model(x) if self.compiled.has_trained else self._first_forward(frame, x)
-        if shares_a_weight(self.model, y_pred):  # The metrics read it after the update.
-            return nest.map_leaves(tags.private_copy, y_pred)
-        self.compiled.gives_own_memory = True
-        return y_pred
+    def forward(self, running: CallContext, x: Nest) -> Nest:
+        y_pred = self.model(x) if self.compiled.has_trained else self._first_forward(running, x)
+        return nest.map_leaves(_apart_from_weights, y_pred)
 
-    def _first_forward(self, frame: Frame, x: Nest) -> Nest:
+    def _first_forward(self, running: CallContext, x: Nest) -> Nest:
         called: dict[Any, None] = {}
-        frame.observer = lambda layer, outputs: called.setdefault(layer)
+        running.observer = lambda layer, outputs: called.setdefault(layer)
         with Reads() as reads:
             y_pred = self.model(x)
-        frame.observer, self.compiled.has_trained = None, True
+        running.observer, self.compiled.has_trained = None, True
         warn_of_untracked(self.model, list(called), list(reads.variables))
         warn_of_stray_parameters(self.model, y_pred)
         return y_pred
@@ -285,14 +295,16 @@ class TrainStep(TestStep):
         if self.variables:
             self._apply(kernels.gradients([self.model.optimizer.scale_loss(loss)], self.sources))
 
-    def optimize_without_loss(self, frame: Frame, y: Nest, y_pred: Nest) -> bool:
+    def optimize_without_loss(self, running: CallContext, y: Nest, y_pred: Nest) -> bool:
         """In a small model a loss's kernels take a tenth of the step, unless batches share them."""
-        if not self.is_plain or frame.losses or deferred_checks.get() or shares.current.get():
+        if not (self.is_plain and fast_paths.enabled) or running.losses:
+            return False
+        if context.execution.defers_checks or context.shard:
             return False
         if not (kernels.is_tensor(y) and kernels.is_tensor(y_pred)):
             return False
         shape = y_pred.shape
-        if shape[:1] != (frame.rows,) or math.prod(shape) > _MOST_SLOPES:
+        if shape[:1] != (running.rows,) or math.prod(shape) > _MOST_SLOPES:
             return False
         if (sloped := self.objective.sloped(y, y_pred)) is None:
             return False

@@ -6,17 +6,17 @@ from typing import Any
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
 from kerasish.base.types import Tensor
-from kerasish.tracking import clock
+from kerasish.tracking import structure
 from kerasish.tracking.variable import Variable
 
 # One for each tensor, so that tied ones count once and optimizers know them again. The ledgers of
 # their owners keep them alive, and nothing is written on the user's objects.
-_known: "weakref.WeakValueDictionary[Any, StandIn]" = weakref.WeakValueDictionary()
+_known: "weakref.WeakValueDictionary[Any, Proxy]" = weakref.WeakValueDictionary()
 # By id, the parameters that some owner holds through `no_dependency`.
 opted_out: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
 
 
-class StandIn(Variable):
+class Proxy(Variable):
     """It reads its shape and dtype each time, since torch may change both in place."""
 
     is_read_directly = True
@@ -41,7 +41,7 @@ class StandIn(Variable):
             )
         return name
 
-    def _lend(self, tapes: tuple[Any, ...]) -> Tensor:
+    def _detached_alias(self, tapes: tuple[Any, ...]) -> Tensor:
         return self.storage
 
     def writable(self) -> Tensor:
@@ -57,7 +57,7 @@ class StandIn(Variable):
         self.allow_gradient(True)
 
 
-class TorchParameter(StandIn):
+class TorchParameter(Proxy):
     """Its `trainable` is the parameter's `requires_grad`."""
 
     is_parameter = True
@@ -82,7 +82,7 @@ class TorchParameter(StandIn):
     def trainable(self, trainable: bool) -> None:
         self._held_back = False
         kernels.set_differentiable(self.source, bool(trainable))
-        clock.tick()
+        structure.changed()
 
     def allow_gradient(self, allowed: bool) -> None:
         if self.trainable:
@@ -90,7 +90,7 @@ class TorchParameter(StandIn):
             kernels.set_differentiable(self.source, allowed)
 
 
-class TorchBuffer(StandIn):
+class TorchBuffer(Proxy):
     """It goes by its module and its name, since a module may assign a new tensor to that."""
 
     @property
@@ -113,14 +113,14 @@ class TorchBuffer(StandIn):
     def allow_gradient(self, allowed: bool) -> None:
         """A buffer is never differentiated."""
 
-    def _write(self, value: Tensor) -> None:
+    def overwrite(self, value: Tensor) -> None:
         if self.storage is None or tuple(value.shape) != self.shape:  # Undoing a new tensor.
             self.storage = value
         else:  # Unseen by a pending backward pass, as a BatchNorm's own update is.
-            kernels.assign(kernels.lend(self.storage), value)
+            kernels.assign(kernels.detached_alias(self.storage), value)
 
 
-def for_parameter(parameter: Tensor) -> StandIn | None:
+def for_parameter(parameter: Tensor) -> Proxy | None:
     """There is none for a variable's own storage, nor yet for a lazy parameter."""
     if kernels.is_claimed(parameter) or kernels.is_lazy(parameter):
         return None

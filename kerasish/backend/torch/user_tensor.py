@@ -46,7 +46,7 @@ class Tensor(torch.Tensor):
         if func not in _FIELDS:
             for x in result if isinstance(result, list | tuple) else (result,):
                 if isinstance(x, torch.Tensor) and not any(x is given for given in args):
-                    _make_friendly(x)
+                    _make_user_tensor(x)
         return result
 
     def numpy(self, *, force: bool = True) -> np.ndarray:
@@ -62,7 +62,7 @@ class Tensor(torch.Tensor):
     def __array_function__(self, function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
         # Left alone, `np.mean(x)` would call torch's method with NumPy's arguments.
         args, kwargs = nest.map_leaves(
-            lambda x: np.asarray(x) if is_exposed(x) else x, (args, kwargs)
+            lambda x: np.asarray(x) if is_user_tensor(x) else x, (args, kwargs)
         )
         return function(*args, **kwargs)
 
@@ -77,10 +77,10 @@ class Tensor(torch.Tensor):
             return repr(self.detach())
 
     def __reduce_ex__(self, protocol: Any) -> tuple:
-        return expose, (alias(self).detach(),)
+        return as_user_tensor, (alias(self).detach(),)
 
     def __deepcopy__(self, memo: dict) -> "Tensor":
-        return expose(alias(self).detach().clone())
+        return as_user_tensor(alias(self).detach().clone())
 
     def __getitem__(self, key: Any) -> Any:
         return index(self, key if isinstance(key, tuple) else (key,))
@@ -96,22 +96,22 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
 
 
-def expose(x: Any) -> Any:
+def as_user_tensor(x: Any) -> Any:
     if type(x) is Parameter or (type(x) is torch.Tensor and type(x._base) is Parameter):
         tags, x = x.__dict__, x.clone()  # A weight keeps changing, and a result must not.
         x.__dict__.update(tags)
-    _make_friendly(x)
+    _make_user_tensor(x)
     return x
 
 
-def _make_friendly(x: Any) -> None:
+def _make_user_tensor(x: Any) -> None:
     if type(x) is torch.Tensor:
         x.__class__ = Tensor  # An alias would be another node, which no later result depends on.
-    elif traced := getattr(getattr(x, "fake_mode", None), "exposed_class", None):
+    elif traced := getattr(getattr(x, "fake_mode", None), "user_class", None):
         x.__class__ = traced
 
 
-def is_exposed(x: object) -> bool:
+def is_user_tensor(x: object) -> bool:
     return Tensor in type(x).__mro__
 
 

@@ -7,66 +7,65 @@ from functools import partial
 from typing import Any, NoReturn
 
 from kerasish.backend.compiling import Program
-from kerasish.backend.deferred import deferring_to
-from kerasish.backend.pending import HostWork, host_work
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, ranks, seeds
+from kerasish.base import nest, seeds
+from kerasish.base.context import context
 from kerasish.base.errors import describe, warn
+from kerasish.base.execution import EAGER
 from kerasish.base.types import Logs, Nest, Tensor
-from kerasish.graph.frame import plain
-from kerasish.graph.tracing import Tensors, current_tracer
+from kerasish.graph.boundary import plain
+from kerasish.graph.tracing import Tensors, Tracer
 from kerasish.layers.layer import layers_in
 from kerasish.metrics.metric import is_running_result, set_running_result
 from kerasish.ops.defined import apply_eagerly
-from kerasish.tracking import clock
-from kerasish.tracking.stand_ins import TorchParameter
+from kerasish.tracking import structure
+from kerasish.tracking.proxies import TorchParameter
 from kerasish.training import side_effects
+from kerasish.training.deferred_checks import DeferredChecks, Reports
+from kerasish.training.executors import Executor, Run, run_whole, try_without_effect
 from kerasish.training.settings import Settings
 from kerasish.training.step_code import CannotCompile, StepCode
-from kerasish.training.verdicts import Reports, Verdict
 
 _MOST_TRACES = 8
-Step = Callable[[Nest, int], Logs | None]
 
 
 def _refuse(reason: str) -> NoReturn:
     raise CannotCompile(reason)
 
 
-class Recording(Verdict):
+def _refuse_host_draw(stream: seeds.SeedGenerator) -> NoReturn:
+    _refuse("it draws random numbers on the host.")
+
+
+class Recording(DeferredChecks, Tracer):
     """Sees a step being traced, and notes what Python will have to do before each run."""
 
     def __init__(self, so_far: Tensor | None) -> None:
         super().__init__(so_far)
-        # Each takes the run's verdict, and returns True if this program is not the one to run.
-        self.work: list[Callable[[Verdict], Any]] = []
+        # Each takes the run's checks, and returns True if this program is not the one to run.
+        self.work: list[Callable[[DeferredChecks], Any]] = []
         self.draws: dict[int, Callable[[], Tensor]] = {}  # By the id of the tensor in the trace.
         self.kept: list[Tensor] = []
 
     @contextmanager
     def _for_real(self) -> Iterator[None]:
-        work, tracer = host_work.set(HostWork()), current_tracer.set(None)
-        try:
-            with kernels.outside_trace(), deferring_to(None):
-                yield
-        finally:
-            current_tracer.reset(tracer)
-            host_work.reset(work)
+        with context.setting(execution=EAGER, tracer=None), kernels.outside_trace():
+            yield
 
     def number(self, compute: Callable[[], float]) -> Tensor:
         with self._for_real():
             cell = kernels.full((), 0, "float64")
-        self.work.append(lambda verdict: kernels.fill(cell, compute()))
+        self.work.append(lambda checks: kernels.fill(cell, compute()))
         return cell
 
     def choice(self, compute: Callable[[], Any]) -> Any:
         chosen = compute()
-        self.work.append(lambda verdict: compute() != chosen)
+        self.work.append(lambda checks: compute() != chosen)
         return chosen
 
     def advance(self, counter: Any, compute: Callable[[], float]) -> None:
         super().advance(counter, compute)
-        self.work.append(lambda verdict: verdict.advance(counter, compute))
+        self.work.append(lambda checks: checks.advance(counter, compute))
 
     def draw(self, kernel: str, arguments: tuple, seed: seeds.Seed) -> Tensor:
         """Draws are inputs, made by the eager kernels, so that they are the eager step's."""
@@ -104,27 +103,27 @@ class Variant:
     """The step, compiled for one kind of batch and one set of choices."""
 
     program: Program
-    work: list[Callable[[Verdict], Any]]
+    work: list[Callable[[DeferredChecks], Any]]
     messages: list[str]
     captured: list[Callable[[], Tensor]]
     draws: list[tuple[int | None, Callable[[], Tensor]]]  # Each with its place in `captured`.
     log_names: list[tuple[str, bool]]  # Each with whether it is a metric's running result.
 
-    def prepare(self, verdict: Verdict) -> bool:
+    def prepare(self, checks: DeferredChecks) -> bool:
         for work in self.work:
-            if work(verdict):
-                verdict.rewind()
+            if work(checks):
+                checks.rewind()
                 return False
         return True
 
-    def run(self, arguments: list[Tensor], verdict: Verdict) -> tuple[Tensor, Logs]:
+    def run(self, arguments: list[Tensor], checks: DeferredChecks) -> tuple[Tensor, Logs]:
         tensors = [get() for get in self.captured]
         for place, draw in self.draws:
             drawn = draw()
             if place is not None:
                 tensors[place] = drawn
-        flags, verdict.so_far, *values = self.program(arguments + tensors)
-        verdict.messages, logs = self.messages, {}
+        flags, checks.so_far, *values = self.program(arguments + tensors)
+        checks.messages, logs = self.messages, {}
         for (name, running), value in zip(self.log_names, values, strict=True):
             set_running_result(value, running)
             logs[name] = value
@@ -146,6 +145,9 @@ class Jit:
     def __reduce__(self) -> tuple:
         return Jit, ()
 
+    def executor(self, otherwise: Executor) -> Executor:
+        return Captured(self, otherwise)
+
     def give_up(self, model: Any, reason: str) -> None:
         self.has_failed = True
         self._warn(f"{describe(model)} trains without jit_compile, since {reason}")
@@ -155,51 +157,51 @@ class Jit:
             self.has_warned = True
             warn(message)
 
-    def run(self, model: Any, step: Step, reports: Reports, batch: Nest, rows: int) -> Logs | None:
+    def run(self, model: Any, step: Run, reports: Reports, batch: Nest, rows: int) -> Logs | None:
         """Runs the step. If it returns None, the caller has to."""
-        if ranks.together():
-            self.give_up(model, "it runs in several processes.")
         if self.has_failed:
             return None
         arguments = [x for x in nest.flatten(batch) if x is not None]
         if (so_far := reports.so_far) is not None or (
-            kernels.is_tensor(arguments[0]) and kernels.is_queued(arguments[0])
+            kernels.is_tensor(arguments[0]) and kernels.is_asynchronous(arguments[0])
         ):
             arguments.append(kernels.full((), True, "bool") if so_far is None else so_far)
-        verdict = Verdict()
-        variant = self._prepared(model, batch, len(arguments), verdict)
+        checks = DeferredChecks()
+        variant = self._prepared(model, batch, len(arguments), checks)
         if variant is None:
             if not self._add_variant(model, step, reports, batch, rows, arguments):
                 return None
-            variant = self._prepared(model, batch, len(arguments), verdict)
+            variant = self._prepared(model, batch, len(arguments), checks)
             if variant is None:  # Another thread has changed a setting.
                 return None
-        flags, logs = variant.run(arguments, verdict)
-        reports.add(flags, verdict, batch, rows)
+        flags, logs = variant.run(arguments, checks)
+        reports.add(flags, checks, batch, rows)
         return logs
 
     def _key(self, model: Any, batch: Nest, count: int) -> Any:
         if self.flags != [v.trainable for v in self.parameters]:
-            clock.tick()  # It does not see `requires_grad`.
-        if self.looked_at != clock.now:
+            structure.changed()  # It does not see `requires_grad`.
+        if self.looked_at != structure.version:
             weights = model.weights
             parts = [*layers_in(model), *weights]
             penalties = [v.regularizer for v in weights]
             self.frozen = hash((*((id(p), p.trainable) for p in parts), *map(id, penalties)))
             self.parameters = [v for v in weights if isinstance(v, TorchParameter)]
-            self.looked_at, self.flags = clock.now, [v.trainable for v in self.parameters]
+            self.looked_at, self.flags = structure.version, [v.trainable for v in self.parameters]
         return self.frozen, count, _layout(batch)
 
-    def _prepared(self, model: Any, batch: Nest, count: int, verdict: Verdict) -> Variant | None:
+    def _prepared(
+        self, model: Any, batch: Nest, count: int, checks: DeferredChecks
+    ) -> Variant | None:
         if self.settings is not None and self.settings.change():
             self.variants, self.settings = {}, None
         for variant in self.variants.get(self._key(model, batch, count), ()):
-            if variant.prepare(verdict):
+            if variant.prepare(checks):
                 return variant
         return None
 
     def _add_variant(
-        self, model: Any, step: Step, reports: Reports, batch: Nest, rows: int, arguments: list
+        self, model: Any, step: Run, reports: Reports, batch: Nest, rows: int, arguments: list
     ) -> bool:
         if self.traces >= _MOST_TRACES:
             self._warn(
@@ -214,7 +216,9 @@ class Jit:
         try:
             with side_effects.keeping_gradients(before):
                 with side_effects.undoing(before, is_trace=False) as effects, self.code.noting():
-                    read = reports.rehearse(batch, rows)  # It builds what a first step builds.
+                    read = reports.try_without_effect(
+                        batch, rows
+                    )  # It builds what a first step builds.
                 if effects and self.had_side_effect:
                     _refuse(effects[0])
                 self.had_side_effect = bool(effects)
@@ -234,7 +238,7 @@ class Jit:
         return True
 
     def _compile(
-        self, model: Any, step: Step, batch: Nest, rows: int, arguments: list, read: list
+        self, model: Any, step: Run, batch: Nest, rows: int, arguments: list, read: list
     ) -> Variant:
         settings, recording, log_names = self.settings, Recording(None), []
         assert settings is not None
@@ -255,18 +259,16 @@ class Jit:
             values = [kernels.copy(kernels.stop_gradient(plain(y))) for y in logs.values()]
             return [kernels.stack(recording.flags), recording.gate(), *values]
 
-        frozen, tracer = self._key(model, batch, 0), current_tracer.set(recording)
+        frozen = self._key(model, batch, 0)
         gradients = [x.grad for x in side_effects.learnt(settings)]
-        refusal = seeds.refusal.set(partial(CannotCompile, "it draws random numbers on the host."))
         try:
             with (
+                context.setting(tracer=recording, seed_source=_refuse_host_draw),
                 side_effects.keeping_gradients(settings),
                 side_effects.undoing(settings, is_trace=True) as effects,
             ):
                 compile_trace = kernels.compile_program(traced, arguments, recording.kept)
         finally:
-            seeds.refusal.reset(refusal)
-            current_tracer.reset(tracer)
             recording.rewind()
         if effects:
             _refuse(effects[0])
@@ -282,6 +284,26 @@ class Jit:
         ]
         draws = [(places.get(key), draw) for key, draw in recording.draws.items()]
         return Variant(program, recording.work, recording.messages, getters, draws, log_names)
+
+
+class Captured(Executor):
+    """Replays a compiled program. A batch that has none goes to the executor `otherwise`."""
+
+    def __init__(self, programs: Jit, otherwise: Executor) -> None:
+        super().__init__(step := otherwise.step)
+        self.programs, self.otherwise, self.run = programs, otherwise, self._run_captured
+        self.reports = getattr(otherwise, "reports", Reports(partial(try_without_effect, step)))
+
+    def _run_captured(self, batch: Nest, rows: int) -> Logs:
+        whole = partial(run_whole, self.step)
+        logs = self.programs.run(self.step.model, whole, self.reports, batch, rows)
+        return self.otherwise.run(batch, rows) if logs is None else logs
+
+    def begin_pass(self, is_resumed: bool = False) -> None:
+        self.otherwise.begin_pass(is_resumed)
+
+    def wait(self) -> None:
+        self.reports.read()
 
 
 def _layout(x: Nest) -> Any:

@@ -1,15 +1,13 @@
 """Epochs of batches from any source, and the position from which a run can go on."""
 
-import random
-import sys
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from kerasish.backend import host_random
+from kerasish.backend import host_random, rng
 from kerasish.backend.convert import as_array
 from kerasish.base import nest, seeds, text
 from kerasish.base.errors import warn
@@ -20,25 +18,6 @@ from kerasish.data.arrays import Arrays
 # A batch of tensors, and its number of rows.
 Batch = tuple[Nest, int]
 Convert = Callable[[Any], Batch]
-
-
-@contextmanager
-def global_streams_from(seed: int) -> Iterator[None]:
-    """Inside, a shuffle by Python, NumPy or torch follows `seed`. Their streams then go on."""
-    states: list[tuple[Any, Any]] = [
-        (random.setstate, random.getstate()),
-        (np.random.set_state, np.random.get_state()),
-    ]
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
-        states.append((torch.default_generator.set_state, torch.default_generator.get_state()))
-        torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        for restore, state in states:
-            restore(state)
 
 
 def digest_of(batch: Nest) -> str:
@@ -52,7 +31,7 @@ def digest_of(batch: Nest) -> str:
     return digest.hexdigest()
 
 
-class Feed:
+class DataAdapter:
     """Cuts passes over a source into epochs.
 
     Args:
@@ -62,6 +41,7 @@ class Feed:
         is_random: Whether each pass needs a seed.
     """
 
+    stored_name: str  # What a backup calls this kind of source.
     inexact: str | None = None  # Why a resumed run may see other batches.
     steps_name = "steps_per_epoch"  # For messages.
     is_single_use = False
@@ -133,7 +113,7 @@ class Feed:
                 self._drop()
 
     def close(self) -> None:
-        """Lets the source's threads and workers go, even if a traceback keeps the feed.
+        """Lets the source's threads and workers go, even if a traceback keeps the adapter.
 
         The next epoch, if there is one, opens the pass again where it was.
         """
@@ -148,7 +128,7 @@ class Feed:
         raise self._spent()
 
     def position(self) -> dict[str, Any]:
-        """Where the feed is, between two batches or two epochs, as plain data."""
+        """Where the adapter is, between two batches or two epochs, as plain data."""
         return {name: getattr(self, name) for name in self._STATE}
 
     def resume(self, position: dict[str, Any]) -> None:
@@ -162,7 +142,9 @@ class Feed:
             self._stream()
 
 
-class ArrayFeed(Feed):
+class ArrayAdapter(DataAdapter):
+    stored_name = "ArrayFeed"
+
     def __init__(
         self,
         source: Arrays,
@@ -190,14 +172,16 @@ class ArrayFeed(Feed):
         return self.source.part(slice(self.batch_size)).as_batch()
 
 
-class DatasetFeed(Feed):
+class DatasetAdapter(DataAdapter):
     """Each epoch is a new pass. Shuffling changes the order of the batches, not their rows.
 
     A `PyDataset` may reshuffle itself in its hooks. They run with seeds that a position keeps, so
     that `resume` can run them all again, and the first batch of a pass tells if that worked.
     """
 
-    _STATE = (*Feed._STATE, "past", "digest")
+    stored_name = "DatasetFeed"
+
+    _STATE = (*DataAdapter._STATE, "past", "digest")
 
     def __init__(
         self,
@@ -223,7 +207,7 @@ class DatasetFeed(Feed):
     def _begin(self, seed: int, used: int, reads: bool) -> tuple[list[int], list[Batch]]:
         """The order of a pass, and its first batch if that was read here."""
         dataset, head = self.source, []
-        with global_streams_from(seed) if self.has_hooks else nullcontext():
+        with rng.seeded(seed) if self.has_hooks else nullcontext():
             dataset.on_epoch_begin()
             order = list(range(self._length()))
             if self.shuffle and not dataset._kerasish_is_endless():
@@ -243,7 +227,7 @@ class DatasetFeed(Feed):
         return chain(head[self.used :], map(self.convert, fetched))
 
     def _end(self, seed: int) -> None:
-        with global_streams_from(seed ^ 1) if self.has_hooks else nullcontext():
+        with rng.seeded(seed ^ 1) if self.has_hooks else nullcontext():
             self.source.on_epoch_end()
 
     def _finish(self) -> None:

@@ -13,20 +13,22 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import meetings, shares
+from kerasish.backend import meetings, rng, shares
 from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, ranks
+from kerasish.base.context import context
 from kerasish.base.contexts import setting
 from kerasish.base.errors import describe
 from kerasish.base.types import Logs, Nest, Tensor
-from kerasish.graph import probing
-from kerasish.graph.frame import current_frame, plain
+from kerasish.graph.boundary import plain
+from kerasish.graph.dry_run import dry_run
 from kerasish.layers import torch_modules
 from kerasish.layers.batch_normalization import moments_of_all_rows
 from kerasish.layers.layer import layers_in
 from kerasish.metrics.metric import is_running_result
-from kerasish.tracking.variable import Variable, logging_to
+from kerasish.tracking.variable import Variable
+from kerasish.training.step import Step
 
 _unchecked: ContextVar[bool] = ContextVar("dividing_unchecked", default=False)
 _obstacles: WeakKeyDictionary[Any, dict[str, str | None]] = WeakKeyDictionary()  # By `Compiled`.
@@ -37,30 +39,30 @@ def always_divide() -> AbstractContextManager[None]:
     return setting(_unchecked, True)
 
 
-def run_share(runner: Any, batch: Nest, uses_torch: bool) -> Logs:
+def run_share(step: Step, batch: Nest, uses_torch: bool) -> Logs:
     """Runs the step on the current share's rows. Returns a custom step's logs, for all rows."""
-    share = shares.current.get()
+    share = context.shard
     assert share is not None
     own, rows = share.rows, share.rows.stop - share.rows.start
     batch = nest.map_leaves(lambda x: x if x is None else x[own], batch)
-    runner.compiled.set_batch_rows(rows)
 
     # Neither has anything to join inside a user's loss or metric, which has the whole batch.
     def moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
-        return moments_of_all_rows(x) if shares.current.get() else None
+        return moments_of_all_rows(x) if context.shard else None
 
     def join(gradients: list, weights: list) -> Sequence[Tensor | None]:
-        joined = shares.joined_gradients(gradients, weights) if shares.current.get() else gradients
+        joined = shares.joined_gradients(gradients, weights) if context.shard else gradients
         return [None] * len(joined) if share.is_trial else joined
 
     drops = not share.is_trial
-    is_joining = uses_torch or not runner.step  # It sends each of torch's calls through Python.
+    is_joining = (
+        uses_torch or not step.is_built_in
+    )  # It sends each of torch's calls through Python.
     with kernels.library_joining(moments, join, drops) if is_joining else nullcontext():
-        if runner.step:
-            runner.step(batch, rows)
-            runner.step.flush()  # Later, a progress bar would flush on rank 0 alone.
-            return {}
-        logs = runner._custom_logs(batch)
+        logs = step(batch, rows)
+        step.flush()  # Later, a progress bar would flush on rank 0 alone.
+    if step.is_built_in:
+        return logs
     arrays = {name: as_array(x) for name, x in logs.items() if not is_running_result(x)}
     numbers = {k: float(x) for k, x in arrays.items() if not x.ndim and x.dtype.kind in "biuf"}
     heard = meetings.meet(f"the logs {sorted(numbers)} of a step", numbers)
@@ -71,7 +73,7 @@ def run_share(runner: Any, batch: Nest, uses_torch: bool) -> Logs:
 
 @contextmanager
 def _leaving_no_trace(model: Any, recording: bool) -> Iterator[dict[Variable, Tensor]]:
-    """A rehearsal that also takes back torch's changes in place, and counters on attributes.
+    """A dry run that also takes back torch's changes in place, and counters on attributes.
 
     Gives the weights' values before it.
     """
@@ -81,14 +83,10 @@ def _leaving_no_trace(model: Any, recording: bool) -> Iterator[dict[Variable, Te
         for layer in layers_in(model)
     ]
     try:
-        with probing.rehearsal(), kernels.recording(recording):
-            token = current_frame.set(None)
-            try:
-                yield values
-            finally:
-                current_frame.reset(token)
+        with dry_run(), kernels.recording(recording), context.setting(call=None):
+            yield values
     finally:
-        with logging_to(None):
+        with context.setting(transaction=None):
             for variable, value in values.items():
                 variable.assign(value)
         for layer, was_built, before in counters:
@@ -106,21 +104,20 @@ def _changes(before: dict[Variable, Tensor]) -> list[np.ndarray]:
     return [as_array(x) for x in shares.means(doing, steps)]
 
 
-def _trial(runner: Any, batch: Nest, rows: int, divided: bool) -> shares.Share | str:
+def _trial(step: Step, batch: Nest, rows: int, divided: bool) -> shares.Share | str:
     """What a step noted, or else its error."""
-    share, model = shares.Share.of(rows, divided), runner.model
+    share, model = shares.Share.of(rows, divided), step.model
     share.is_trial = True
     try:
         with meetings.failing_together():
-            trains = runner.method == "train_step"
+            trains = step.method == "train_step"
             with _leaving_no_trace(model, trains) as before, shares.sharing(share):
-                state = [as_array(x) for x in nest.flatten(kernels.library_random_state())]
-                run_share(runner, batch, torch_modules.are_in(model))
+                state = rng.Snapshot(rng.LIBRARY)
+                run_share(step, batch, torch_modules.are_in(model))
                 for term in model.losses:
                     shares.note_figure("an added loss", ops.sum(plain(term)))
                 share.assigned = _changes(before)
-                later = nest.flatten(kernels.library_random_state())
-                drew = not all(map(np.array_equal, state, map(as_array, later)))
+                drew = bool(state.changed())
             share.is_repeatable = not any(meetings.meet("the end of a trial step", drew))
     except Exception as error:
         return f"{type(error).__name__}: {error}"
@@ -150,31 +147,33 @@ def _agree(whole: shares.Share, divided: shares.Share, is_half: bool, is_custom:
 
 
 def _find_obstacle(
-    runner: Any, batch: Nest, rows: int, after_trial: Callable[[], Any]
+    step: Step, batch: Nest, rows: int, after_trial: Callable[[], Any]
 ) -> str | None:
-    model, layers = describe(runner.model), layers_in(runner.model)
+    model, layers = describe(step.model), layers_in(step.model)
     if stateful := [layer for layer in layers if getattr(layer, "stateful", False) is True]:
         return f"{describe(stateful[0])} keeps a state for each row."
     picked = [i % rows for i in range(2 * ranks.count() + 1)]  # Few, and shared unevenly.
     few = nest.map_leaves(lambda x: x if x is None else x[picked], batch)
     trials: list[shares.Share] = []
-    weights = len(runner.model.weights)
+    weights = len(step.model.weights)
     for attempt, divided in enumerate([False, False, True]):
-        if attempt == 1 and len(runner.model.weights) == weights:
+        if attempt == 1 and len(step.model.weights) == weights:
             continue  # Only one that has built weights is repeated, to see how they change.
-        trial = _trial(runner, few, len(picked), divided)
+        trial = _trial(step, few, len(picked), divided)
         after_trial()
         if isinstance(trial, str):
             return (
-                f"{model}: its {runner.method} fails on a part of a batch, with {trial:.200}\n"
+                f"{model}: its {step.method} fails on a part of a batch, with {trial:.200}\n"
                 "Take the number of rows from the batch itself, as in `ops.shape(x)[0]`."
             )
         trials.append(trial)
     is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers)
-    if not trials[-2].is_repeatable or _agree(trials[-2], trials[-1], is_half, not runner.step):
+    if not trials[-2].is_repeatable or _agree(
+        trials[-2], trials[-1], is_half, not step.is_built_in
+    ):
         return None
     return (
-        f"{model}: its {runner.method} gives other numbers on a divided batch. Some layer, "
+        f"{model}: its {step.method} gives other numbers on a divided batch. Some layer, "
         "add_loss, compute_loss or step sums over rows, relates rows to each other, clips "
         "gradients by itself, or holds a constant that differs between the processes. Write that "
         "as a mean over rows, a Loss or the optimizer's clipnorm, or accept the difference by "
@@ -184,7 +183,7 @@ def _find_obstacle(
 
 @contextmanager
 def obstacle(
-    runner: Any, batch: Nest, rows: int, after_trial: Callable[[], Any]
+    step: Step, batch: Nest, rows: int, after_trial: Callable[[], Any]
 ) -> Iterator[str | None]:
     """Around a step: why every process has to compute the whole batch, if it has to.
 
@@ -192,9 +191,9 @@ def obstacle(
     """
     if _unchecked.get():
         yield None
-    elif runner.method in (known := _obstacles.setdefault(runner.compiled, {})):
-        yield known[runner.method]
+    elif step.method in (known := _obstacles.setdefault(step.model._kerasish_compiled, {})):
+        yield known[step.method]
     else:
-        found = _find_obstacle(runner, batch, rows, after_trial)
+        found = _find_obstacle(step, batch, rows, after_trial)
         yield (found := meetings.meet("the check of a step", found)[0])
-        known[runner.method] = found
+        known[step.method] = found

@@ -7,21 +7,25 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, TypeVar, cast
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from kerasish.backend import meetings, shares
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, ranks, seeds, text
-from kerasish.base.types import Nest
+from kerasish.base.context import context
+from kerasish.base.types import Logs, Nest
+from kerasish.distribution import dividing
 from kerasish.layers import torch_modules
 from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.optimizers import Optimizer
-from kerasish.tracking import clock
-from kerasish.tracking.variable import Variable, logging_to, undo_log
+from kerasish.tracking import structure
+from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder
-from kerasish.training import dividing
+from kerasish.training.executors import Executor, Run
+from kerasish.training.protocol import Trainable
+from kerasish.training.step import Step
+from kerasish.training.strategy import Strategy
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -34,19 +38,16 @@ class _Walk:
 
     def gather(self, model: Any) -> None:
         self.weights: list[Variable] = model.weights
-        self.uses_torch, self.time = torch_modules.are_in(model), clock.now
+        self.uses_torch, self.time = torch_modules.are_in(model), structure.version
 
     def catch_up(self, model: Any) -> None:
         """Weights that a step has built become rank 0's: another generator may have drawn them."""
-        if self.time != clock.now:
+        if self.time != structure.version:
             old = set(self.weights)
             self.gather(model)
             new = [v for v in self.weights if v not in old]
             if new and _differ("a comparison of new weights", new):
                 _take_from_first(new)
-
-
-_walks: WeakKeyDictionary[Any, _Walk] = WeakKeyDictionary()  # By runner.
 
 
 def joint(method: Method) -> Method:
@@ -58,10 +59,10 @@ def joint(method: Method) -> Method:
     def run(model: Any, *args: Any, **kwargs: Any) -> Any:
         if not ranks.together():
             return method(model, *args, **kwargs)
-        if shares.current.get():  # From inside a step, so with this process's rows.
+        if context.shard:  # From inside a step, so with this process's rows.
             with ranks.alone():
                 return method(model, *args, **kwargs)
-        stream = seeds._global_stream()
+        stream = seeds.global_stream()
         stream.seed, stream.draws = meetings.arrive(method.__name__, [stream.seed, stream.draws])[0]
         with ExitStack() as stack:
             stack.enter_context(meetings.failing_together())
@@ -78,12 +79,22 @@ def joint(method: Method) -> Method:
     return cast(Method, run)
 
 
-def stops(model: Any, flag: str, position: int) -> bool:
-    """Whether any process has set this flag of `model`. Then all have it set."""
-    if ranks.together() and flag != "stop_predicting":
+class Replicated(Strategy):
+    """Every process has all the weights."""
+
+    needs_eager_steps = True
+
+    def around(self, executor: Executor) -> Run:
+        return lambda batch, rows: _run_step(executor.step, self.walk, batch, rows)
+
+    def begin_pass(self, model: Trainable) -> None:
+        align(model)
+        self.walk = _Walk(model)
+
+    def stops(self, model: Trainable, flag: str, position: int) -> bool:
         doing = f"the check of {flag} at step or epoch {position + 1}"
         vars(model)[flag] = any(meetings.meet(doing, bool(getattr(model, flag))))
-    return getattr(model, flag)
+        return getattr(model, flag)
 
 
 # --- The same state everywhere.
@@ -107,7 +118,7 @@ def _differ(what: str, variables: Sequence[Variable]) -> bool:
 def _take_from_first(variables: Sequence[Variable]) -> None:
     with meetings.exchanging("the copying of rank 0's weights"):
         values = kernels.from_first([v.storage for v in variables])
-    with logging_to(None):
+    with context.setting(transaction=None):
         for variable, value in zip(variables, values, strict=True) if ranks.rank() else ():
             variable.assign(value)
 
@@ -124,9 +135,6 @@ def _parts_of(model: Any) -> list[Any]:
 
 def align(model: Any) -> None:
     """Gives every process rank 0's weights, vocabularies and optimizer state."""
-    if not ranks.together():
-        return
-    _walks.clear()  # The clock misses what a callback does to a plain list.
     weights, parts = model.weights, _parts_of(model)
     optimizers = [part for part in parts if isinstance(part, Optimizer)]
     adapted = [part for part in parts if isinstance(part, HasAdaptedState)]
@@ -195,43 +203,44 @@ def _batch_of_first(batch: Nest) -> Nest:
     return nest.pack(batch, [next(tensors) if kernels.is_tensor(x) else x for x in leaves])
 
 
-def run_step(runner: Any, batch: Nest, rows: int) -> None:
-    """Runs an `Evaluator`'s or a `Trainer`'s step on this process's rows of the batch."""
-    model, stream, leaves = runner.model, seeds._global_stream(), nest.flatten(batch)
+def _run_step(step: Step, walk: _Walk, batch: Nest, rows: int) -> Logs:
+    """Runs the step on this process's rows of the batch."""
+    model, stream, leaves = step.model, seeds.global_stream(), nest.flatten(batch)
     token = _digest(nest.flatten(kernels.library_random_state()))
     note = [_digest(leaves), rows, token, stream.seed, stream.draws]
-    heard = meetings.meet(f"a {runner.method} on a batch of {len(leaves)} parts", note)
+    heard = meetings.meet(f"a {step.method} on a batch of {len(leaves)} parts", note)
     _, rows, token, stream.seed, stream.draws = heard[0]
     with ExitStack() as stack:
         stack.enter_context(meetings.failing_together())
-        walk = _walks.get(runner) or _walks.setdefault(runner, _Walk(model))
         if any(theirs[:2] != heard[0][:2] for theirs in heard):
             batch = _batch_of_first(batch)
-            runner.compiled.warn_once(
+            model._kerasish_compiled.warn_once(
                 "The processes read different batches, so all use rank 0's. Give each the whole "
                 "data, with no DistributedSampler. To save the copying, seed its random choices.",
             )
         walk.catch_up(model)
         obstacle = stack.enter_context(
-            dividing.obstacle(runner, batch, rows, lambda: walk.catch_up(model))
+            dividing.obstacle(step, batch, rows, lambda: walk.catch_up(model))
         )
         share = shares.Share.of(rows, divided=not obstacle)
         prints = {v: kernels.fingerprint(v.storage) for v in walk.weights}
 
         def changed(v: Variable) -> bool:
             is_as_before = id(v) in share.updated or kernels.fingerprint(v.storage) == prints[v]
-            return v in (undo_log.get() or ()) or not is_as_before
+            return (
+                v in (context.transaction.before if context.transaction else ()) or not is_as_before
+            )
 
         with shares.sharing(share), _own_library_draws(share, token):
-            if logs := dividing.run_share(runner, batch, walk.uses_torch):
-                runner._note(logs, rows)
+            logs = dividing.run_share(step, batch, walk.uses_torch)
             _reconcile(walk.weights, changed)  # Its meeting also tells that all have succeeded.
         walk.catch_up(model)
         if obstacle:
-            runner.compiled.warn_once(
+            model._kerasish_compiled.warn_once(
                 f"{obstacle} For now every process computes whole batches, which is no faster "
                 "than one."
             )
+    return logs
 
 
 @contextmanager

@@ -1,0 +1,121 @@
+"""What is true of the running call. Each thread has its own, and a new thread starts afresh."""
+
+import itertools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from kerasish.base.execution import EAGER, Execution
+from kerasish.base.types import Nest, Tensor
+
+if TYPE_CHECKING:
+    from kerasish.backend.shares import Share
+    from kerasish.graph.dry_run import DryRun
+    from kerasish.graph.tracing import Tracer
+    from kerasish.tracking.transaction import Transaction
+
+_stamps = itertools.count(1)
+
+
+class CallContext:
+    """What the calls inside one outermost call of a layer or an op share.
+
+    Inside it the library's code has plain tensors, and ops do not look for symbolic ones.
+    """
+
+    __slots__ = (
+        "_outer",
+        "frozen",
+        "in_user_code",
+        "instead",
+        "losses",
+        "masked",
+        "observer",
+        "rows",
+        "stamp",
+        "training",
+    )
+
+    def __init__(self, training: bool | None = None) -> None:
+        self.stamp = next(_stamps)  # With 0, the losses of the call before it stand.
+        self.training = training
+        self.in_user_code = False  # Whether the running code has user tensors.
+        self.rows = 1  # Of the batch, in a built-in step.
+        self.frozen = False  # Whether an enclosing layer is.
+        self.masked = False  # Whether any tensor has a mask. If none has, no layer looks for one.
+        self.losses: list[tuple[object, Tensor]] = []  # Each with the layer that added it.
+        # What a rewritten plan runs in place of some layers' `call`, by the layer's id.
+        self.instead: dict[int, Callable[..., Tensor]] | None = None
+        self.observer: Callable[[Any, Nest], None] | None = None
+
+    def __enter__(self) -> Self:
+        self._outer, context.call = context.call, self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        context.call, self._outer = self._outer, None
+
+
+@dataclass(eq=False)
+class Autocast:
+    """How the `call` of one 16-bit layer reads variables: as `dtype`."""
+
+    dtype: str
+    includes_library: bool = False  # Whether torch's own autocast is on in it.
+
+
+class _Setting:
+    __slots__ = ("before", "replaces_all", "values")
+
+    def __init__(self, values: dict[str, Any], replaces_all: bool) -> None:
+        self.values, self.replaces_all = values, replaces_all
+
+    def __enter__(self) -> None:
+        fields = context.__dict__
+        if self.replaces_all:
+            self.before = fields.copy()
+            fields.clear()
+        else:
+            self.before = {name: getattr(context, name) for name in self.values}
+        fields.update(self.values)
+
+    def __exit__(self, *error: object) -> None:
+        if self.replaces_all:
+            context.__dict__.clear()
+        context.__dict__.update(self.before)
+
+
+class Context(threading.local):
+    call: CallContext | None = None
+    autocast: Autocast | None = None
+    # The gradient tapes that are recording, outermost first. Variables are read through them.
+    tapes: tuple[Any, ...] = ()
+    # What assignments go through. Without one they are final.
+    transaction: "Transaction | None" = None
+    dry_run: "DryRun | None" = None  # In one nothing lasts, and zeros may stand for any values.
+    in_training_step = False
+    execution: Execution = EAGER
+    # A kernel that changes a tensor in place does so only if this scalar is true. Its numbers may
+    # then be scalar tensors.
+    write_gate: Tensor | None = None
+    tracer: "Tracer | None" = None
+    shard: "Share | None" = None  # This process's rows, in a step that several share.
+    seed_source: Callable[[Any], int] | None = None  # Gives a stream's next seed in its place.
+    # In code that may run again: gives an action's result, or what that was the first time.
+    journal: Callable[[object, Callable[[], Any]], Any] | None = None
+
+    def setting(self, **values: Any) -> _Setting:
+        """For a `with` block in which these fields have other values."""
+        return _Setting(values, replaces_all=False)
+
+    def captured(self) -> dict[str, Any]:
+        """For `resuming` later, or on another thread, as torch may run a backward pass."""
+        return self.__dict__.copy()
+
+    def resuming(self, captured: dict[str, Any]) -> _Setting:
+        """For a `with` block in which the fields are these, and all others as in a new thread."""
+        return _Setting(captured, replaces_all=True)
+
+
+context = Context()

@@ -1,0 +1,102 @@
+"""Lets several runs use one model's metrics: `evaluate` on two threads, or from a callback.
+
+They take turns, a step at a time, and each finds the metrics as it left them.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from kerasish.base.built_in import is_built_in
+from kerasish.base.context import context
+from kerasish.base.locks import Lock
+from kerasish.training.protocol import Trainable
+
+
+@dataclass
+class _Table:
+    lock: Lock = field(default_factory=Lock)
+    turns: "list[Turn]" = field(default_factory=list)  # Of the passes that are under way.
+    holder: "Turn | None" = None
+
+
+_tables: WeakKeyDictionary[Trainable, _Table] = WeakKeyDictionary()
+
+
+def _put_aside(model: Trainable) -> Callable[[], None]:
+    """The function gives the metrics their present state back."""
+    model._kerasish_compiled.loss_mean.settle()
+    metrics = [*model._kerasish_all_metrics(), *model._kerasish_compiled.objective.metrics]
+    values = {variable: variable.numpy() for metric in metrics for variable in metric.variables}
+    # A user's metric may keep its state in plain attributes.
+    kinds = (int, float, np.number, np.ndarray, list, dict, set)
+    attributes = [
+        (vars(metric), {k: copy.copy(x) for k, x in vars(metric).items() if isinstance(x, kinds)})
+        for metric in metrics
+        if not is_built_in(type(metric))
+    ]
+
+    def put_back() -> None:
+        model.reset_metrics()
+        for live, kept in attributes:
+            live.update(kept)
+        for variable, value in values.items():
+            variable.assign(value)
+
+    return put_back
+
+
+class Turn:
+    """`with turn:` waits for any other run's step to end. With no model, it does nothing."""
+
+    def __init__(self, model: Trainable | None) -> None:
+        self.model = model
+        self.table = _Table() if model is None else _tables.setdefault(model, _Table())
+        self.put_back: Callable[[], None] | None = None
+
+    def __enter__(self) -> None:
+        table = self.table
+        table.lock.acquire()
+        if table.holder is not self:
+            try:
+                self._take_over()
+            except BaseException:
+                table.lock.release()
+                raise
+
+    def __exit__(self, *error: object) -> None:
+        self.table.lock.release()
+
+    def _take_over(self) -> None:
+        table = self.table
+        with context.setting(transaction=None, dry_run=None):
+            if self.model is not None and table.holder is not None:
+                table.holder.put_back = _put_aside(self.model)
+            if self.put_back is not None:
+                self.put_back()
+        table.holder, self.put_back = self, None
+
+    def reset_metrics(self) -> None:
+        if self.model is not None:
+            self.model.reset_metrics()
+
+    @contextmanager
+    def taking_part(self) -> Iterator[None]:
+        """Afterwards the metrics keep this pass's results, unless another is still under way."""
+        table = self.table
+        with table.lock:
+            table.turns.append(self)
+        try:
+            yield
+        finally:
+            with table.lock:
+                table.turns.remove(self)
+                self.put_back = None
+                if table.holder is self:
+                    table.holder = None
+                    if table.turns:
+                        table.turns[-1]._take_over()

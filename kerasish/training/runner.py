@@ -1,0 +1,133 @@
+"""Puts a step, an executor and a strategy together. Every batch of every kind goes through here."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+from kerasish.backend.selection import kernels
+from kerasish.base import fast_paths
+from kerasish.base.built_in import overrides
+from kerasish.base.context import context
+from kerasish.base.errors import NonFiniteError
+from kerasish.base.types import Config, Logs, Nest
+from kerasish.data.batch import unpack_x_y_sample_weight
+from kerasish.ops import guard
+from kerasish.tracking.transaction import Transaction
+from kerasish.training.built_in_steps import TestStep, TrainStep
+from kerasish.training.compiled import Compiled
+from kerasish.training.executors import Deferred, Executor, can_defer
+from kerasish.training.metric_turns import Turn
+from kerasish.training.prediction import PredictStep
+from kerasish.training.protocol import Trainable
+from kerasish.training.step import Method, Step
+from kerasish.training.strategy import Strategy
+from kerasish.training.users_step import UsersStep
+
+
+@contextmanager
+def apart_from_caller(recording: bool) -> Iterator[None]:
+    """A run is not part of the call or the tape that it may be started from."""
+    with context.setting(call=None, tapes=()), kernels.recording(recording):
+        yield
+
+
+def _step_for(model: Trainable, method: Method) -> Step:
+    if method == "predict_step":
+        return PredictStep(model)
+    if overrides(model, method):
+        return UsersStep(model, model._kerasish_compiled, method)
+    return (TrainStep if method == "train_step" else TestStep)(model, model._kerasish_compiled)
+
+
+def _executor_for(step: Step, strategy: Strategy) -> Executor:
+    if step.trains and (programs := step.model._kerasish_compiled.jit) and fast_paths.enabled:
+        if not strategy.needs_eager_steps:
+            return programs.executor(Deferred(step) if can_defer(step) else Executor(step))
+        programs.give_up(step.model, "it runs in several processes.")
+    defers = fast_paths.enabled and not strategy.needs_eager_steps and can_defer(step)
+    return Deferred(step) if defers else Executor(step)
+
+
+class Runner:
+    """Use it in a `with` block, and put each pass over some batches in `one_pass`."""
+
+    def __init__(self, model: Trainable, method: Method, strategy: Strategy) -> None:
+        self.model, self.strategy = model, strategy
+        self.compiled: Compiled = model._kerasish_compiled
+        self.step = _step_for(model, method)
+        self.trains = self.step.trains
+        self.executor = _executor_for(self.step, strategy)
+        self._run = strategy.around(self.executor)
+        self._turn = Turn(None if method == "predict_step" else model)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(apart_from_caller(recording=self.trains))
+            if self.trains:
+                stack.enter_context(self.compiled.thawed_if_wholly_frozen(self.model))
+            stack.enter_context(self.step.running())
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._exit.close()
+
+    @contextmanager
+    def one_pass(self) -> Iterator[None]:
+        """Inside, the metrics cover this runner's batches, whatever else the model is doing."""
+        with self._turn.taking_part():
+            with self._turn:
+                self.step.begin_pass()
+                self._turn.reset_metrics()
+            self.executor.begin_pass()
+            self.strategy.begin_pass(self.model)
+            yield
+
+    def __call__(self, batch: Nest, rows: int) -> None:
+        """A training step that raises is undone, moving statistics and metrics included."""
+        with self._turn:
+            if self.trains:
+                outer, context.in_training_step = context.in_training_step, True
+                try:
+                    with Transaction():
+                        logs = self._run(batch, rows)
+                finally:
+                    context.in_training_step = outer
+            else:
+                logs = self._run(batch, rows)
+            if logs:
+                self.step.record(logs, rows)
+
+    def flush(self) -> None:
+        """Waits for the checks of all steps so far, and brings the metrics up to date."""
+        with self._turn:
+            self.executor.wait()
+            self.step.flush()
+
+    def logs(self) -> Logs:
+        """The results of this pass so far, on the host."""
+        with self._turn:
+            self.flush()
+            return self.step.logs()
+
+    def resume(self, state: Config, in_epoch: bool) -> None:
+        """Goes on from its step's `state`."""
+        self.step.resume(state, in_epoch)
+        self.executor.begin_pass(is_resumed=in_epoch)
+
+
+def explain_non_finite(error: NonFiniteError, where: str, batch: Nest) -> NonFiniteError:
+    batch = batch if error.batch is None else error.batch
+    parts = zip(("x", "y", "sample_weight"), unpack_x_y_sample_weight(batch), strict=True)
+    culprits = [name for name, part in parts if not guard.is_finite(part)]
+    if culprits:
+        cause = (
+            f"The batch itself holds a NaN or an infinity, in {' and '.join(culprits)}. "
+            "Remove or fill such values."
+        )
+    else:
+        cause = (
+            "The batch itself is finite. Lower the learning rate, scale the inputs, set clipnorm, "
+            "or look for a log, a root or a division at 0."
+        )
+    return NonFiniteError(f"{error} at {where}. {cause} It has not reached the weights.")

@@ -1,0 +1,102 @@
+"""A model's own `train_step` or `test_step`, as a step."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from kerasish.backend.checks import values_are_readable
+from kerasish.backend.convert import as_array, as_tensor
+from kerasish.base.context import context
+from kerasish.base.errors import NonFiniteError, describe
+from kerasish.base.types import Config, Logs, Nest
+from kerasish.graph.boundary import for_user_code, plain
+from kerasish.layers import torch_modules
+from kerasish.metrics.metric import is_running_result
+from kerasish.ops import guard
+from kerasish.training.compiled import Compiled
+from kerasish.training.protocol import Trainable
+from kerasish.training.step import Method, Step, flat_logs, on_host
+
+
+class UsersStep(Step):
+    """A metric's result is logged as it is. Any other number is averaged over the pass."""
+
+    is_built_in = False
+
+    def __init__(self, model: Trainable, compiled: Compiled, method: Method) -> None:
+        super().__init__(model)
+        self.compiled, self.method = compiled, method
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        if self.trains:
+            trained = set(map(id, self.model.trainable_weights))
+            self.compiled.warn_of_trainable_in_frozen(self.model, trained)
+        yield
+
+    def begin_pass(self) -> None:
+        self.scope = torch_modules.step_scope(self.model, self.trains)
+        self.metrics = self.model.metrics
+        self.latest: Logs = {}
+        self.sums: dict[str, tuple[float, int]] = {}
+        self.averaged: set[str] = set()
+
+    def __call__(self, batch: Nest, rows: int) -> Logs:
+        self.compiled.set_batch_rows(rows)
+        with self.scope():
+            logs = getattr(self.model, self.method)(for_user_code(batch))
+        if not isinstance(logs, dict):
+            raise TypeError(
+                f"{describe(self.model)}: {self.method} returned {type(logs).__name__}, expected a "
+                "dict of logs, such as {'loss': loss}."
+            )
+        logs = flat_logs(logs)
+        if self.trains:
+            _check_finite({name: x for name, x in logs.items() if name.endswith("loss")})
+        return logs
+
+    def record(self, logs: Logs, rows: int) -> None:
+        for name, value in logs.items():
+            self.latest[name] = number = on_host(value)
+            if isinstance(number, float) and not is_running_result(value):
+                total, count = self.sums.get(name, (0.0, 0))
+                self.sums[name] = total + number * rows, count + rows
+                if name not in self.averaged and number not in self._results_named(name):
+                    self.averaged.add(name)
+
+    def _results_named(self, name: str) -> list[float]:
+        """A step may have passed a metric's result through `float`, which leaves no mark."""
+        results = [m.result() for m in self.metrics if m.name == name]
+        results += [value for key, value in self.compiled.objective.result().items() if key == name]
+        numbers = (on_host(value) for value in results if not isinstance(value, dict))
+        return [number for number in numbers if isinstance(number, float)]
+
+    def logs(self) -> Logs:
+        means = {name: total / count for name, (total, count) in self.sums.items()}
+        return self.latest | {name: means[name] for name in self.averaged}
+
+    def state(self) -> Config:
+        return {"latest": self.latest, "sums": self.sums, "averaged": sorted(self.averaged)}
+
+    def resume(self, state: Config, in_epoch: bool) -> None:
+        if in_epoch:
+            self.latest, self.sums = state.get("latest", {}), state.get("sums", {})
+            self.averaged = set(state.get("averaged", ()))
+
+
+def _check_finite(losses: Logs) -> None:
+    """Also of the weights that the step assigned by itself, which no optimizer has checked."""
+    before = context.transaction.before if context.transaction else {}
+    updated = {weight: old for weight, old in before.items() if weight.trainable}
+    if not values_are_readable():
+        if losses or updated:
+            tensors = [plain(as_tensor(x)) for x in losses.values()]
+            guard.check_losses(tensors + [weight.storage for weight in updated])
+        return
+    for name, value in losses.items():
+        if not np.isfinite(as_array(value)).all():
+            raise NonFiniteError(f"The {name} that train_step returned is NaN or infinite")
+    for weight, old in updated.items():
+        if not guard.is_finite(weight.storage) and guard.is_finite(old):
+            raise NonFiniteError(f"The update of {weight.path!r} is NaN or infinite")
