@@ -26,7 +26,9 @@ class CallContext:
 
     __slots__ = (
         "_outer",
+        "caller",
         "frozen",
+        "has_originals",
         "in_user_code",
         "instead",
         "losses",
@@ -41,6 +43,8 @@ class CallContext:
         self.stamp = next(_stamps)  # With 0, the losses of the call before it stand.
         self.training = training
         self.in_user_code = False  # Whether the running code has user tensors.
+        self.caller = 0  # The id of the innermost layer of the user's.
+        self.has_originals = False  # Whether any tensor carries one: see `backend/originals.py`.
         self.rows = 1  # Of the batch, in a built-in step.
         self.frozen = False  # Whether an enclosing layer is.
         self.masked = False  # Whether any tensor has a mask. If none has, no layer looks for one.
@@ -102,6 +106,8 @@ class Context(threading.local):
     tracer: "Tracer | None" = None
     shard: "Share | None" = None  # This process's rows, in a step that several share.
     seed_source: Callable[[Any], int] | None = None  # Gives a stream's next seed in its place.
+    thread: int | None = None  # The one whose hold on torch modules this code shares.
+
     # In code that may run again: gives an action's result, or what that was the first time.
     journal: Callable[[object, Callable[[], Any]], Any] | None = None
 

@@ -1,12 +1,18 @@
-"""How tensors cross between users' code, which has user tensors, and the library's."""
+"""How tensors cross between users' code and the library's.
+
+Users' code always gets user tensors: `x += y` makes a new one, and arrays mix with them. The
+library's own code gets the backend's plain tensors, on which each operation is cheaper.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+from kerasish.backend import originals
 from kerasish.backend.selection import kernels
 from kerasish.base import nest
+from kerasish.base.built_in import is_built_in
 from kerasish.base.context import CallContext, context
-from kerasish.base.types import Nest
+from kerasish.base.types import Config, Nest
 
 
 def plain(x: Any) -> Any:
@@ -14,42 +20,72 @@ def plain(x: Any) -> Any:
 
 
 def user_tensors(outputs: Nest, given: Nest = ()) -> Nest:
-    """`outputs` as users get them. The caller's own tensors, in `given`, are left as they are."""
+    """New results as users get them. The caller's own tensors, in `given`, stay as they are."""
     theirs = set(map(id, nest.flatten(given)))
 
-    def as_user_tensor(x: Any) -> Any:
+    def convert(x: Any) -> Any:
         if not kernels.is_tensor(x):
             return x
         return kernels.as_user_tensor(kernels.alias(x) if id(x) in theirs else x)
 
-    return nest.map_leaves(as_user_tensor, outputs)
+    return nest.map_leaves(convert, outputs)
+
+
+def _user_alias(x: Any) -> Any:
+    if not kernels.is_tensor(x) or kernels.is_user_tensor(x):
+        return x
+    return kernels.as_user_tensor(kernels.alias(x))
 
 
 def for_user_code(tensors: Nest) -> Nest:
-    """user tensors, for a user's function that the library calls with its own tensors."""
-    return user_tensors(tensors, tensors)
+    """User tensors for some that the library goes on holding."""
+    return nest.map_leaves(_user_alias, tensors)
+
+
+def call_user_code(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls a user's function with user tensors, and gives plain ones."""
+    running = context.call or CallContext()
+    outer, running.in_user_code = running.in_user_code, True
+    try:
+        return nest.map_leaves(plain, function(*for_user_code(args), **for_user_code(kwargs)))
+    finally:
+        running.in_user_code = outer
+
+
+def is_op(function: object) -> bool:
+    # Itself, and not True, since `functools.wraps` would copy that to a user's function.
+    return getattr(function, "_kerasish_op", None) is function
+
+
+def call_given(function: Callable[..., Any], *args: Any) -> Any:
+    """For what a layer was given to call, such as a regularizer. It may be built in, or not."""
+    if is_op(function) or is_built_in(type(function)):
+        return function(*args)
+    result = call_user_code(function, *args)
+    return for_user_code(result) if context.call is None or context.call.in_user_code else result
 
 
 def from_user_code(
-    running: CallContext, function: Callable[..., Any], args: tuple, kwargs: dict
+    running: CallContext, function: Callable[..., Any], args: tuple, kwargs: Config
 ) -> Any:
-    """Calls `function` on plain tensors, and exposes what it returns."""
-    was_in_user_code, running.in_user_code = running.in_user_code, False
+    """Calls one of the library's functions on plain tensors, and gives user tensors."""
+    outer, running.in_user_code = running.in_user_code, False
     try:
-        inner_args, inner_kwargs = nest.map_leaves(plain, (args, kwargs))
-        return user_tensors(function(*inner_args, **inner_kwargs), (args, kwargs))
+        inner, named = nest.map_leaves(plain, args), kwargs and nest.map_leaves(plain, kwargs)
+        result = function(*inner, **named)
+        if running.has_originals:
+            result = originals.follow(function, inner, named, result)
+        return user_tensors(result, (args, kwargs) if kwargs else args)
     finally:
-        running.in_user_code = was_in_user_code
+        running.in_user_code = outer
 
 
 def at_boundary(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Calls `function` inside a call, making one if there is none."""
+    """Calls one of the library's functions inside a call context, making one if there is none."""
     running = context.call
     if running is None:
         with CallContext() as running:
             return from_user_code(running, function, args, kwargs)
-    return (
-        from_user_code(running, function, args, kwargs)
-        if running.in_user_code
-        else function(*args, **kwargs)
-    )
+    if running.in_user_code:
+        return from_user_code(running, function, args, kwargs)
+    return function(*args, **kwargs)

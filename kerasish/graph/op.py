@@ -1,7 +1,6 @@
 """The decorator that lets a tensor function take symbolic tensors and users' tensors."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -13,8 +12,6 @@ from kerasish.base.types import Nest
 from kerasish.graph.boundary import at_boundary, from_user_code
 from kerasish.graph.probing import probe
 from kerasish.graph.symbol import Node, is_symbol, symbols_in
-
-OPS: "weakref.WeakSet[Callable[..., Any]]" = weakref.WeakSet()  # What `op` has made.
 
 
 class OpCall(MayBeBuiltIn, built_in=True):
@@ -34,7 +31,7 @@ class OpCall(MayBeBuiltIn, built_in=True):
 def op(function: Function) -> Function:
     """On symbolic tensors the op adds a node to the graph.
 
-    Outside a model it exposes its result.
+    Outside a model it gives user tensors.
     """
 
     @functools.wraps(function)
@@ -52,5 +49,5 @@ def op(function: Function) -> Function:
             y.holds_sizes = all(x.holds_sizes for x in symbols)
         return nest.pack(node.outputs, nest.flatten(node.outputs))
 
-    OPS.add(dispatch)
+    vars(dispatch)["_kerasish_op"] = dispatch
     return cast(Function, dispatch)
