@@ -12,7 +12,7 @@ from typing import Any
 from kerasish import activations, losses, metrics, ops, random
 from kerasish.base import registry
 from kerasish.base.types import Config
-from kerasish.graph.boundary import is_op
+from kerasish.graph import boundary
 from kerasish.graph.symbol import symbols_in
 from kerasish.ops.defined import operators
 
@@ -101,7 +101,7 @@ def _functions() -> dict[str, Function]:
         f"{module.__name__.removeprefix('kerasish.')}.{name}": member
         for module in (ops, ops.image, ops.linalg, activations, losses, metrics, random)
         for name, member in vars(module).items()
-        if is_op(member) and not name.startswith("_")
+        if boundary.is_op(member) and not name.startswith("_")
     }
 
 
