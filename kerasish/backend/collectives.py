@@ -15,7 +15,7 @@ class Collectives(Protocol):
     """Part of `interface.Backend`. The first use connects the processes.
 
     Each raises ConnectionError if another process is gone. All processes must call the first three
-    in the same order: `meetings.py` sees to that.
+    in the same order: `collective_checks.py` sees to that.
     """
 
     def all_gather_bytes(self, message: bytes) -> list[bytes]:

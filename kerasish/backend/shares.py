@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import meetings
+from kerasish.backend import collective_checks
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, ranks, seeds
@@ -87,7 +87,9 @@ def draw(kernel: str, arguments: tuple, seed: seeds.Seed) -> Tensor:
 def note_figure(doing: str, x: Any) -> None:
     """In a trial: notes `x` if it is one number, which is taken for a mean over rows."""
     if isinstance(x, int | float) or (hasattr(x, "shape") and math.prod(x.shape) == 1):
-        _share().figures.append(mean_of_numbers(meetings.meet(doing, float(as_array(x).item()))))
+        _share().figures.append(
+            mean_of_numbers(collective_checks.check(doing, float(as_array(x).item())))
+        )
 
 
 def note_outputs(x: Any) -> None:
@@ -98,7 +100,7 @@ def note_outputs(x: Any) -> None:
 
 
 def _all_sum(doing: str, tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
-    with meetings.exchanging(doing):
+    with collective_checks.exchanging(doing):
         return kernels.all_sum(tensors, factor)
 
 
@@ -107,10 +109,10 @@ def _met_sums(doing: str, tensors: Sequence[Tensor], factor: float) -> list[Tens
     doing = f"{doing}, with values of {layout}"
     sizes = [math.prod(shape) for shape, _ in layout]
     if sum(sizes) > _FEW or any(dtype not in dtypes.FLOATS for _, dtype in layout):
-        meetings.meet(doing)
+        collective_checks.check(doing)
         return _all_sum(doing, tensors, factor)
     terms = [n * factor if factor else 0.0 for x in tensors for n in as_array(x).ravel().tolist()]
-    sums = map(sum, zip(*meetings.meet(doing, terms), strict=True))
+    sums = map(sum, zip(*collective_checks.check(doing, terms), strict=True))
     return [
         kernels.reshape(as_tensor(list(islice(sums, size)), dtype), shape)
         for size, (shape, dtype) in zip(sizes, layout, strict=True)
@@ -140,7 +142,7 @@ def mean(doing: str, x: Tensor) -> Tensor:
 
 def place(doing: str, length: int) -> tuple[slice, int]:
     """Where this process's `length` rows come among those of all, and how many those are."""
-    share, lengths = _share(), meetings.meet(doing, length)
+    share, lengths = _share(), collective_checks.check(doing, length)
     lengths = [n if count else 0 for n, count in zip(lengths, share.counts, strict=True)]
     rank = ranks.rank() if share.weight else 0
     return slice(sum(lengths[:rank]), sum(lengths[: rank + 1])), sum(lengths)
@@ -198,7 +200,7 @@ def joined_gradients(
         kernels.full(shape, 0, dtype) if gradient is None else gradient
         for gradient, (shape, dtype) in zip(gradients, sizes, strict=True)
     ]
-    lacking = meetings.meet(doing, [i for i, one in enumerate(gradients) if one is None])
+    lacking = collective_checks.check(doing, [i for i, one in enumerate(gradients) if one is None])
     absent = set.intersection(*(set(s) for s, n in zip(lacking, share.counts, strict=True) if n))
     present = {i: gradient for i, gradient in enumerate(filled) if i not in absent}
     joined = dict(zip(present, means(doing, list(present.values())), strict=True))

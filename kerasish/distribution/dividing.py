@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import meetings, rng, shares
+from kerasish.backend import collective_checks, rng, shares
 from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, ranks
@@ -65,7 +65,7 @@ def run_share(step: Step, batch: Nest, uses_torch: bool) -> Logs:
         return logs
     arrays = {name: as_array(x) for name, x in logs.items() if not is_running_result(x)}
     numbers = {k: float(x) for k, x in arrays.items() if not x.ndim and x.dtype.kind in "biuf"}
-    heard = meetings.meet(f"the logs {sorted(numbers)} of a step", numbers)
+    heard = collective_checks.check(f"the logs {sorted(numbers)} of a step", numbers)
     means = {k: shares.mean_of_numbers([theirs[k] for theirs in heard]) for k in numbers}
     share.figures += means.values()
     return logs | means
@@ -99,7 +99,7 @@ def _changes(before: dict[Variable, Tensor]) -> list[np.ndarray]:
     pairs = [(kernels.stop_gradient(v.storage), old) for v, old in before.items()]
     own = [i for i, (new, old) in enumerate(pairs) if ops.any(new != old)]
     doing = "a comparison of what a trial step assigned"
-    changed = [pairs[i] for i in sorted(set().union(*meetings.meet(doing, own)))]
+    changed = [pairs[i] for i in sorted(set().union(*collective_checks.check(doing, own)))]
     steps = [kernels.cast(new, "float32") - kernels.cast(old, "float32") for new, old in changed]
     return [as_array(x) for x in shares.means(doing, steps)]
 
@@ -109,7 +109,7 @@ def _trial(step: Step, batch: Nest, rows: int, divided: bool) -> shares.Share | 
     share, model = shares.Share.of(rows, divided), step.model
     share.is_trial = True
     try:
-        with meetings.failing_together():
+        with collective_checks.failing_together():
             trains = step.method == "train_step"
             with _leaving_no_trace(model, trains) as before, shares.sharing(share):
                 state = rng.Snapshot(rng.LIBRARY)
@@ -118,7 +118,7 @@ def _trial(step: Step, batch: Nest, rows: int, divided: bool) -> shares.Share | 
                     shares.note_figure("an added loss", ops.sum(plain(term)))
                 share.assigned = _changes(before)
                 drew = bool(state.changed())
-            share.is_repeatable = not any(meetings.meet("the end of a trial step", drew))
+            share.is_repeatable = not any(collective_checks.check("the end of a trial step", drew))
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return share
@@ -195,5 +195,5 @@ def obstacle(
         yield known[step.method]
     else:
         found = _find_obstacle(step, batch, rows, after_trial)
-        yield (found := meetings.meet("the check of a step", found)[0])
+        yield (found := collective_checks.check("the check of a step", found)[0])
         known[step.method] = found

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from kerasish.backend import meetings, shares
+from kerasish.backend import collective_checks, shares
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, ranks, seeds, text
 from kerasish.base.context import context
@@ -63,9 +63,11 @@ def joint(method: Method) -> Method:
             with ranks.alone():
                 return method(model, *args, **kwargs)
         stream = seeds.global_stream()
-        stream.seed, stream.draws = meetings.arrive(method.__name__, [stream.seed, stream.draws])[0]
+        stream.seed, stream.draws = collective_checks.arrive(
+            method.__name__, [stream.seed, stream.draws]
+        )[0]
         with ExitStack() as stack:
-            stack.enter_context(meetings.failing_together())
+            stack.enter_context(collective_checks.failing_together())
             if ranks.rank():
                 muted = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
                 stack.enter_context(redirect_stdout(muted))
@@ -73,7 +75,7 @@ def joint(method: Method) -> Method:
             result = method(model, *args, **kwargs)
             if method.__name__ == "fit":  # The last callbacks may have changed something.
                 align(model)
-            meetings.meet(f"the end of {method.__name__}")
+            collective_checks.check(f"the end of {method.__name__}")
             return result
 
     return cast(Method, run)
@@ -93,7 +95,7 @@ class Replicated(Strategy):
 
     def stops(self, model: Trainable, flag: str, position: int) -> bool:
         doing = f"the check of {flag} at step or epoch {position + 1}"
-        vars(model)[flag] = any(meetings.meet(doing, bool(getattr(model, flag))))
+        vars(model)[flag] = any(collective_checks.check(doing, bool(getattr(model, flag))))
         return getattr(model, flag)
 
 
@@ -112,11 +114,11 @@ def _digest(leaves: Sequence[Any]) -> str:
 def _differ(what: str, variables: Sequence[Variable]) -> bool:
     layout = shares.hash_of(repr([(v.shape, v.dtype) for v in variables]).encode())
     doing = f"{what}, with {len(variables)} variables (of layout {layout})"
-    return len(set(meetings.meet(doing, _digest([v.storage for v in variables])))) > 1
+    return len(set(collective_checks.check(doing, _digest([v.storage for v in variables])))) > 1
 
 
 def _take_from_first(variables: Sequence[Variable]) -> None:
-    with meetings.exchanging("the copying of rank 0's weights"):
+    with collective_checks.exchanging("the copying of rank 0's weights"):
         values = kernels.from_first([v.storage for v in variables])
     with context.setting(transaction=None):
         for variable, value in zip(variables, values, strict=True) if ranks.rank() else ():
@@ -143,9 +145,11 @@ def align(model: Any) -> None:
     # Rank 0 alone may have loaded a file, and so have optimizer state that the others lack.
     known = [[places[v] for v in one._kerasish_index if v in places] for one in optimizers]
     doing = f"a model of {len(weights)} weights and {len(optimizers)} optimizers"
-    heard = meetings.meet(doing, [known, shares.hash_of(json.dumps(states).encode())])
+    heard = collective_checks.check(doing, [known, shares.hash_of(json.dumps(states).encode())])
     if len({digest for _, digest in heard}) > 1:  # As after an unseeded split, or from a set.
-        states = meetings.meet("the copying of vocabularies", None if ranks.rank() else states)[0]
+        states = collective_checks.check(
+            "the copying of vocabularies", None if ranks.rank() else states
+        )[0]
         for layer, first in zip(adapted, states, strict=True) if ranks.rank() else ():
             layer._kerasish_restore_adapted(first)
     for optimizer, indices in zip(optimizers, heard[0][0], strict=True):
@@ -159,7 +163,7 @@ def align(model: Any) -> None:
 def _reconcile(weights: Sequence[Variable], changed: Callable[[Variable], bool]) -> None:
     """What a step has assigned from its own rows becomes the mean over processes."""
     doing = "a comparison of what the step assigned"
-    heard = meetings.meet(
+    heard = collective_checks.check(
         doing, {i: _digest([v.storage]) for i, v in enumerate(weights) if changed(v)}
     )
     places = sorted(set().union(*heard))
@@ -193,10 +197,12 @@ def _rebuilt(described: Any) -> Any:
 
 def _batch_of_first(batch: Nest) -> Nest:
     leaves, doing = nest.flatten(batch), "the copying of rank 0's batch"
-    first = meetings.meet(doing, None if ranks.rank() else list(map(_described, leaves)))[0]
+    first = collective_checks.check(doing, None if ranks.rank() else list(map(_described, leaves)))[
+        0
+    ]
     leaves = list(map(_rebuilt, first)) if ranks.rank() else leaves
-    meetings.meet(doing)  # Making room may have failed.
-    with meetings.exchanging(doing):
+    collective_checks.check(doing)  # Making room may have failed.
+    with collective_checks.exchanging(doing):
         tensors = iter(kernels.from_first(list(filter(kernels.is_tensor, leaves))))
     if not ranks.rank():
         return batch
@@ -208,10 +214,10 @@ def _run_step(step: Step, walk: _Walk, batch: Nest, rows: int) -> Logs:
     model, stream, leaves = step.model, seeds.global_stream(), nest.flatten(batch)
     token = _digest(nest.flatten(kernels.library_random_state()))
     note = [_digest(leaves), rows, token, stream.seed, stream.draws]
-    heard = meetings.meet(f"a {step.method} on a batch of {len(leaves)} parts", note)
+    heard = collective_checks.check(f"a {step.method} on a batch of {len(leaves)} parts", note)
     _, rows, token, stream.seed, stream.draws = heard[0]
     with ExitStack() as stack:
-        stack.enter_context(meetings.failing_together())
+        stack.enter_context(collective_checks.failing_together())
         if any(theirs[:2] != heard[0][:2] for theirs in heard):
             batch = _batch_of_first(batch)
             model._kerasish_compiled.warn_once(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import meetings
+from kerasish.backend import collective_checks
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import backend, kernels
 from kerasish.base import dtypes, naming, nest
@@ -219,4 +219,4 @@ def export(model: Any, filepath: Any, input_signature: Any = None) -> None:
         if fault:
             warn(f"{describe(model)} was exported, but ONNX Runtime {fault}")
 
-    meetings.write_once(filepath, write)
+    collective_checks.write_once(filepath, write)

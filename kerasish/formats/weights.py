@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import meetings
+from kerasish.backend import collective_checks
 from kerasish.backend.selection import kernels
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
@@ -68,7 +68,7 @@ def save_weights(model: Any, target: Any, overwrite: bool) -> None:
             adapted_state.add_to(tree, model)
         write_tree(target, tree)
 
-    meetings.write_once(target, write)
+    collective_checks.write_once(target, write)
 
 
 def _assign(variable: Variable, values: np.ndarray) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import meetings, shares
+from kerasish.backend import collective_checks, shares
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, text
@@ -36,7 +36,7 @@ def of(doing: str, arguments: Nest) -> Nest:
 
     def whole(x: Any) -> Any:
         if isinstance(x, int | float | np.number) and not isinstance(x, bool):
-            return shares.joined_number(meetings.meet(doing, np.asarray(x).item()))
+            return shares.joined_number(collective_checks.check(doing, np.asarray(x).item()))
         if text.is_text(x) or not (kernels.is_tensor(x) or isinstance(x, np.ndarray | Variable)):
             return x
         tensor = x if kernels.is_tensor(x) else as_tensor(x)

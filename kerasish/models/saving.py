@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.backend import meetings
+from kerasish.backend import collective_checks
 from kerasish.base import checks, nest, policies, registry
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.built_in import MayBeBuiltIn
@@ -134,7 +134,7 @@ def save_model(
         text = config_text.dump(model_config(model, include_optimizer), describe(model))
         return archive.write(filepath, text, weights.keras3_tree(model, include_optimizer), zipped)
 
-    meetings.write_once(filepath, write)
+    collective_checks.write_once(filepath, write)
 
 
 def _compile(model: Any, settings: Config, name: str, by_keras_2: bool = False) -> None:

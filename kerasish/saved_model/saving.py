@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import meetings
+from kerasish.backend import collective_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry, text
 from kerasish.base.built_in import is_built_in
@@ -288,6 +288,6 @@ def save(obj: Trackable, directory: PathLike, input_signature: Any = None) -> No
     found = _Nodes(obj, input_signature, traces)
     found.bind_captures()
     target = Path(os.fsdecode(directory))
-    meetings.write_once(
+    collective_checks.write_once(
         directory, lambda: folder.write(target, found.nodes, found.arrays, found.assets)
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import meetings, rng
+from kerasish.backend import collective_checks, rng
 from kerasish.base import ranks
 from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import FileError, describe, warn
@@ -100,7 +100,7 @@ class Backups:
         self.has_file = bool(self.saved)
         if ranks.together():
             steps = self.saved and self.saved["run"]["steps"]
-            if any(x != steps for x in meetings.meet("the reading of the backup", steps)):
+            if any(x != steps for x in collective_checks.check("the reading of the backup", steps)):
                 raise FileError(
                     f"BackupAndRestore: the processes find different backups in "
                     f"{settings.backup_dir!r}. Use a folder that every machine sees."

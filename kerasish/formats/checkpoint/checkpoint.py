@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-from kerasish.backend import meetings
+from kerasish.backend import collective_checks
 from kerasish.base import checks, seeds
 from kerasish.base.atomic import is_path
 from kerasish.base.types import Config, PathLike
@@ -114,9 +114,9 @@ class Checkpoint(StateHolder, built_in=True):
         if not os.path.basename(path):
             path = os.path.join(path, "ckpt")
         if path.lower().endswith((".h5", ".hdf5")):
-            meetings.write_once(path, lambda: self._kerasish_write(path))
+            collective_checks.write_once(path, lambda: self._kerasish_write(path))
             return path
-        meetings.write_once(
+        collective_checks.write_once(
             path, lambda: self._kerasish_write(f"{path}-{last_number(path) + 1}.h5")
         )
         return f"{path}-{last_number(path)}.h5"

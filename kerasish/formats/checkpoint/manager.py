@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import meetings
+from kerasish.backend import collective_checks
 from kerasish.base import checks
 from kerasish.base.types import PathLike
 from kerasish.formats.checkpoint.checkpoint import Checkpoint, last_number, numbered
@@ -50,7 +50,7 @@ class CheckpointManager:
 
     def save(self, checkpoint_number: int | None = None) -> str:
         """Returns the path written. Older files are deleted only once it is whole."""
-        meetings.write_once(self._prefix, lambda: self._save(checkpoint_number))
+        collective_checks.write_once(self._prefix, lambda: self._save(checkpoint_number))
         return f"{self._prefix}-{last_number(self._prefix)}.h5"
 
     def _save(self, number: Any) -> None:

@@ -24,7 +24,7 @@ import torch
 
 import kerasish as ks
 from kerasish import callbacks, layers, losses, metrics, ops, optimizers, processes
-from kerasish.backend import meetings
+from kerasish.backend import collective_checks
 
 RANK = processes.rank()
 LIKE_ONE_PROCESS, OTHERS = {}, {}
@@ -766,7 +766,7 @@ def abandon():
         while not (said.exists() and said.read_text()):
             time.sleep(0.05)
         return
-    meetings.PATIENCE_SECONDS = 0.1
+    collective_checks.PATIENCE_SECONDS = 0.1
     with said.open("w", buffering=1) as file, contextlib.redirect_stderr(file):
         compiled().evaluate(*data())
 

@@ -1,6 +1,6 @@
 """Keeps the processes of a run in step.
 
-Every exchange of tensors follows a meeting, at which each process says what it is about to do.
+Every exchange of tensors follows a collective check, at which each says what it is about to do.
 So a process that has failed, or gone another way, raises an error on all of them, where
 `torch.distributed` alone would hang or mix up the tensors.
 """
@@ -31,15 +31,15 @@ _FIX = (
 
 
 class _State:
-    meetings = 0  # So far. It is the same on all processes.
-    writes = 0  # By this process, since the last meeting.
-    all_know = False  # Whether the last meeting ended with an error on every process.
+    checks = 0  # So far. It is the same on all processes.
+    writes = 0  # By this process, since the last check.
+    all_know = False  # Whether the last check ended with an error on every process.
     broken = False  # Whether an exchange was cut short, so that no other can follow.
 
 
 @contextmanager
 def exchanging(doing: str) -> Iterator[None]:
-    """Around the kernels that all call together. Nothing may fail between a meeting and this."""
+    """Around the kernels that all call together. Nothing may fail between a check and this."""
     if _State.broken:
         raise RuntimeError(f"Rank {ranks.rank()} has lost the others. Start the run again.")
     _State.broken = True
@@ -54,13 +54,13 @@ def exchanging(doing: str) -> Iterator[None]:
 
 
 def _exchange(doing: str, note: Any) -> list[list]:
-    _State.meetings, _State.writes = _State.meetings + 1, 0
+    _State.checks, _State.writes = _State.checks + 1, 0
     with exchanging(doing):
         messages = kernels.all_gather_bytes(json.dumps([doing, note]).encode())
     return [json.loads(message) for message in messages]
 
 
-def meet(doing: str, note: Any = None) -> list[Any]:
+def check(doing: str, note: Any = None) -> list[Any]:
     """Every process's `note`, by rank, by way of JSON. Raises unless all are `doing` the same."""
     heard = _exchange(doing, note)
     _State.all_know = any(theirs != doing for theirs, _ in heard)
@@ -78,7 +78,7 @@ def meet(doing: str, note: Any = None) -> list[Any]:
 
 @contextmanager
 def failing_together() -> Iterator[None]:
-    """If the block raises on one process, the others' next meeting raises. So end it with one."""
+    """If the block raises on one process, the others' next check raises. So end it with one."""
     try:
         yield
     except BaseException as error:
@@ -103,18 +103,18 @@ def _saying_if_long(awaited: str) -> Iterator[None]:
 
 
 def arrive(call: str, note: Any) -> list[Any]:
-    """The first meeting of a user's call, which the other processes may never make."""
+    """The first check of a user's call, which the other processes may never make."""
     _announce_write(None)
     with _saying_if_long(f"the others to call {call}. {_FIX}"):
-        return meet(f"the start of {call}", note)
+        return check(f"the start of {call}", note)
 
 
 def _write_key() -> str:
-    return f"write/{_State.meetings}/{_State.writes}"
+    return f"write/{_State.checks}/{_State.writes}"
 
 
 def _announce_write(path: str | None, failure: str | None = None) -> None:
-    """With None: rank 0 writes nothing more before the next meeting."""
+    """With None: rank 0 writes nothing more before the next check."""
     if not ranks.rank():
         with suppress(ConnectionError):  # Then nobody is waiting.
             kernels.post(_write_key(), json.dumps([path, failure]).encode())
