@@ -8,6 +8,7 @@ from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, registry
 from kerasish.base.types import Axes, Identifier, Tensor
+from kerasish.graph.boundary import call_given
 from kerasish.graph.op import op
 
 __all__ = [
@@ -30,6 +31,13 @@ def get(identifier: Identifier) -> Callable[[Tensor], Tensor]:
 
 
 deserialize = _family.deserialize
+
+
+def apply(identifier: Identifier, x: Tensor) -> Tensor:
+    """How a layer calls the activation that it was given."""
+    if identifier is linear:
+        return x
+    return call_given(identifier if callable(identifier) else get(identifier), x)
 
 
 @_family.register

@@ -41,6 +41,9 @@ class Modules(Protocol):
         A normalization keeps to its running statistics if `frozen`, or if its parameters are.
         """
 
+    def taking_plain_tensors(self, module: Any) -> AbstractContextManager[Any]:
+        """Inside, a call of it with user tensors runs on plain ones, and gives user tensors."""
+
     def initializing_in(
         self, module: Any, scope: Callable[[], AbstractContextManager[Any]]
     ) -> AbstractContextManager[Any]:

@@ -11,6 +11,7 @@ from kerasish.base.types import Nest, Tensor
 
 if TYPE_CHECKING:
     from kerasish.backend.shares import Share
+    from kerasish.base.policies import DTypePolicy
     from kerasish.graph.dry_run import DryRun
     from kerasish.graph.tracing import Tracer
     from kerasish.tracking.transaction import Transaction
@@ -93,6 +94,9 @@ class _Setting:
 class Context(threading.local):
     call: CallContext | None = None
     autocast: Autocast | None = None
+    policy: "DTypePolicy | None" = None  # Of the layer that is making others, if `hands_down`.
+    hands_down = False
+    sequence_noise: dict[tuple, list[Tensor]] | None = None  # Dropout that lasts for a sequence.
     # The gradient tapes that are recording, outermost first. Variables are read through them.
     tapes: tuple[Any, ...] = ()
     # What assignments go through. Without one they are final.

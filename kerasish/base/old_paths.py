@@ -1,4 +1,4 @@
-"""Keras 2's module paths. Each offers the names of the namespaces that took its place."""
+"""Module paths that have no file: Keras 2's, and those that stored pickles name."""
 
 import importlib
 import sys
@@ -7,6 +7,16 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+# For pickles of format version 1: by a module that they name, where each of its names is now.
+_PICKLED = {
+    "kerasish.backend.torch.exposed": {"expose": "backend.torch.user_tensor.as_user_tensor"},
+    "kerasish.tracking.stand_ins": {
+        "TorchBuffer": "tracking.proxies.TorchBuffer",
+        "TorchParameter": "tracking.proxies.TorchParameter",
+    },
+    "kerasish.training.jit": {"Jit": "training.capture.Jit"},
+}
+# Each of Keras 2's offers the names of the namespaces that took its place.
 _OLD_PATHS = {
     "layers": "layers.core layers.convolutional layers.convolutional_recurrent layers.pooling "
     "layers.recurrent layers.normalization layers.embeddings layers.merge layers.merging "
@@ -69,12 +79,16 @@ class Importer:
     """Comes last on `sys.meta_path`, so it is asked only for paths that have no file."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self, is_package=True) if name in _SOURCES else None  # type: ignore[arg-type]
+        is_known = name in _SOURCES or name in _PICKLED
+        return ModuleSpec(name, self, is_package=True) if is_known else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(
-            _public_names(module.__name__), __getattr__=submodule_finder(module.__name__)
-        )
+        path = module.__name__
+        for name, place in _PICKLED.get(path, {}).items():
+            home, _, new_name = f"kerasish.{place}".rpartition(".")
+            setattr(module, name, getattr(importlib.import_module(home), new_name))
+        if path in _SOURCES:
+            vars(module).update(_public_names(path), __getattr__=submodule_finder(path))

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, Self
 
 from kerasish.base import dtypes
+from kerasish.base.context import context
 from kerasish.base.naming import suggest
 from kerasish.base.types import Config, DType
 
@@ -64,12 +64,6 @@ class DTypePolicy:
 
 
 _global: DTypePolicy | None = None
-# While a constructor or a `build` runs, a one-item list with the policy that it hands down.
-_enclosing: ContextVar[list[DTypePolicy | None] | None] = ContextVar("enclosing", default=None)
-
-
-def _handed_down() -> DTypePolicy | None:
-    return (_enclosing.get() or [None])[0]
 
 
 def global_policy() -> DTypePolicy:
@@ -91,7 +85,7 @@ def set_global_policy(policy: DTypePolicy | str | None) -> None:
 def get(identifier: Any) -> DTypePolicy:
     """For a policy, its config, its name or a dtype. None gives what a new layer would have."""
     if identifier is None:
-        return _handed_down() or global_policy()
+        return context.policy or global_policy()
     if isinstance(identifier, DTypePolicy):
         return identifier
     if isinstance(identifier, dict):
@@ -102,18 +96,16 @@ def get(identifier: Any) -> DTypePolicy:
 
 def hand_down(policy: DTypePolicy | None) -> None:
     """Until the enclosing `handing_down` ends, new layers get `policy`, if it is one of floats."""
-    if (scope := _enclosing.get()) and policy is not None and policy.name in _NAMES:
-        scope[0] = policy
+    if context.hands_down and policy is not None and policy.name in _NAMES:
+        context.policy = policy
 
 
 @contextmanager
 def handing_down(policy: DTypePolicy | None = None) -> Iterator[None]:
-    token = _enclosing.set([_handed_down()])
-    try:
+    """Around a constructor or a `build`."""
+    with context.setting(hands_down=True, policy=context.policy):
         hand_down(policy)
         yield
-    finally:
-        _enclosing.reset(token)
 
 
 def full_dtype(dtype: DType = None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasish.backend.convert import as_array, numeric_array
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, nest, text
+from kerasish.base import dtypes, fast_paths, nest, text
 from kerasish.base.types import Nest, Tensor
 from kerasish.data import frames
 from kerasish.data.batch import pack_x_y_sample_weight
@@ -194,7 +194,7 @@ class Arrays:
             isinstance(p, nest.NESTS) for p in template
         )
         span, count = batch_size, self.rows if order is None else len(order)
-        if not any(isinstance(array, Stored) for array in arrays):
+        if fast_paths.enabled and not any(isinstance(array, Stored) for array in arrays):
             row_bytes = sum(array.nbytes for array in arrays if array is not None) // self.rows
             span *= max(1, min(_CHUNK_BYTES // (row_bytes * batch_size), 256))
         for start in range(skip * batch_size, count, span):

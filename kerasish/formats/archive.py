@@ -54,19 +54,18 @@ def _member(name: str) -> zipfile.ZipInfo:
 
 
 def _write_zip(file: BinaryIO, texts: dict[str, str], tree: hdf5.Tree) -> None:
-    # Loading should not wait for these.
-    from concurrent.futures import ThreadPoolExecutor
-
-    from kerasish.formats.crc import ChecksummedWindow
+    from concurrent.futures import ThreadPoolExecutor  # Loading should not wait for it.
 
     # HDF5 seeks as it writes, which `zipfile` does not allow. To spare a copy, the weights go
     # straight to their place as the first member, and their header is filled in afterwards.
     info = _member(WEIGHTS)
     info.CRC = info.header_offset = 0
-    with ThreadPoolExecutor(1) as pool:
-        window = ChecksummedWindow(file, len(info.FileHeader(zip64=True)), pool)
-        hdf5.write_into(window, tree, weights.to_array)
-    info.CRC, info.file_size, info.compress_size = window.crc(), window.size, window.size
+    window = sources.Window(file, len(info.FileHeader(zip64=True)), 0)
+    hdf5.write_into(window, tree, weights.to_array)
+    with ThreadPoolExecutor(1) as pool:  # The disk takes them in while they are checksummed.
+        synced = pool.submit(os.fsync, file.fileno())
+        info.CRC, info.file_size, info.compress_size = _crc(window), window.size, window.size
+        synced.result()
     with open(file.fileno(), "r+b", closefd=False) as buffered:  # It completes partial writes.
         buffered.seek(0)
         buffered.write(info.FileHeader(zip64=True))

@@ -42,7 +42,7 @@ def _named(value: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Trackab
         value = value._kerasish_items
     if isinstance(value, Trackable):
         yield name, value
-    elif id(value) not in seen and any(search(value, "", set(), False, name)):
+    elif id(value) not in seen and any(search(value, "", set(), name)):
         seen.add(id(value))
         counts: Counter[str] = Counter()
         for _, item in contents(value) or ():

@@ -3,11 +3,13 @@
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kerasish.backend import collective_checks
+from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
@@ -15,10 +17,12 @@ from kerasish.base.types import Config
 from kerasish.formats import adapted_state, hdf5, keras2_weights, keras3_weights, optimizer_state
 from kerasish.formats.hdf5 import Array
 from kerasish.formats.matching import PATH, Match
-from kerasish.graph.dry_run import dry_run, for_real
+from kerasish.graph.dry_run import for_real
 from kerasish.layers import building
 from kerasish.layers.layer import layers_in
+from kerasish.tracking import pending
 from kerasish.tracking.trackable import check_nothing_is_missed, weights_by_path
+from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable
 
 _MOST_LISTED = 40
@@ -75,6 +79,10 @@ def _assign(variable: Variable, values: np.ndarray) -> None:
     # `assign` would copy the array once more.
     native = np.asarray(values, values.dtype.newbyteorder("="), order="C")
     variable.assign(kernels.from_numpy(native))
+
+
+def _restore_adapted(layer: Any, state: Config | None) -> None:
+    layer._kerasish_restore_adapted(state)
 
 
 def _read_into(variable: Variable, array: Array, reader: hdf5.Reader) -> None:
@@ -168,60 +176,68 @@ def _listed(problems: list[str]) -> str:
     return "".join(f"\n  - {problem}" for problem in problems[:_MOST_LISTED] + more)
 
 
-class PendingLoad:
+class PendingLoad(pending.PendingRestore):
     """A verified file that waits for a model to build.
 
-    Parts that build earlier get theirs at once.
+    Parts that build earlier get theirs at once. If the file turns out not to fit, that is undone.
     """
+
+    needs_whole_layer = True
 
     def __init__(self, load: _Load) -> None:
         self.load, self.busy = load, False
-        self.given: dict[Variable, Array] = {}
-        self.before: dict[Variable, np.ndarray] = {}
-        self.adapted_before: dict[Any, Config | None] = {}
+        self.given: dict[Any, Any] = {}  # To each variable, and each layer with a vocabulary.
+        self.transaction = Transaction()
         self.waiting = [layer for layer in layers_in(load.model) if not layer.built]
-        for layer in self.waiting:
-            if layer._kerasish_state.pending_load is not None:
-                layer._kerasish_state.pending_load.cancel()
-            layer._kerasish_state.pending_load = self
-        self._give_what_fits()
+        with pending.lock:
+            for layer in self.waiting:
+                if (earlier := self.at(layer)) is not None:
+                    earlier.cancel()
+                self.wait_at(layer)
+            self._give_what_fits()
+
+    def __setstate__(self, state: Config) -> None:
+        vars(self).update(state)
+        if "transaction" not in state:  # Format version 1.
+            self.transaction = Transaction()
+            self.transaction.before = {v: as_tensor(x, x.dtype) for v, x in state["before"].items()}
+            for layer, before in state["adapted_before"].items():
+                self.given[layer] = before
+                self.transaction.on_rollback(partial(_restore_adapted, layer, before))
 
     def cancel(self) -> None:
         for layer in self.waiting:
-            if layer._kerasish_state.pending_load is self:
-                layer._kerasish_state.pending_load = None
+            self.leave(layer)
 
     def _give_what_fits(self) -> None:
         result = self.load.match()
         for layer, state in result.adapted.items():
-            if layer not in self.adapted_before:
-                self.adapted_before[layer] = layer._kerasish_adapted()
-                layer._kerasish_restore_adapted(state)
+            if layer not in self.given:
+                before, self.given[layer] = layer._kerasish_adapted(), state
+                self.transaction.on_rollback(partial(_restore_adapted, layer, before))
+                _restore_adapted(layer, state)
         with for_real():
             for variable, array in result.pairs.items():
                 if self.given.get(variable) is not array:
-                    self.before.setdefault(variable, np.array(variable))
+                    self.transaction.note(variable)
                     self.given[variable] = array
                     _assign(variable, array.values)
 
-    def layer_is_called(self, layer: Any, call: Callable[[], Any]) -> None:
-        """Builds all that a first call needs, so that its result is from the file's weights."""
-        if not self.busy:
+    def complete(self, layer: Any, build_parts: Callable[[], object] | None = None) -> None:
+        model = self.load.model
+        if self.busy:
+            return
+        if build_parts is not None:  # So that a first call's result is from the file's weights.
             if self.load.adapted:  # The sizes of later layers may follow from a vocabulary.
                 self._give_what_fits()
             self.busy = True
             try:
-                with dry_run():
-                    call()
+                build_parts()
             finally:
                 self.busy = False
-            self.layer_was_built(layer)
-
-    def layer_was_built(self, layer: Any) -> None:
-        model = self.load.model
-        if self.busy or (layer is not model and model._kerasish_state.build_depth):
+        if layer is not model and model._kerasish_state.build_depth:
             return
-        layer._kerasish_state.pending_load = None
+        self.leave(layer)
         if layer is not model and building.unbuilt_inside(model):
             return self._give_what_fits()
         self.cancel()
@@ -229,10 +245,7 @@ class PendingLoad:
             result = self.load.checked_match()
         except FileError:
             with for_real():
-                for variable, values in self.before.items():
-                    _assign(variable, values)
-            for part, state in self.adapted_before.items():
-                part._kerasish_restore_adapted(state)
+                self.transaction.roll_back()
             raise
         # What was given earlier may have been trained since.
         result.pairs = {
@@ -278,5 +291,5 @@ def load_from(
         load.apply(result, read)
     if not is_ready:
         PendingLoad(load)
-    elif (earlier := model._kerasish_state.pending_load) is not None:
+    elif (earlier := PendingLoad.at(model)) is not None:
         earlier.cancel()

@@ -114,7 +114,7 @@ class Plan:
         for step in reversed(self.steps):
             step.frees = [slot for slot in set(step.reads) if slot not in needed]
             needed.update(step.reads)
-            # `x += 1` in a user's layer is in place on torch, and would reach other branches.
+            # `x[0] = 1` or `x.add_(1)` in a user's layer would reach other branches.
             if runs_users_code(step.operation):
                 step.copies = [slot for slot in step.reads if self.uses[slot] > 1]
 

@@ -2,20 +2,21 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, policies
+from kerasish.base import nest, policies, text
 from kerasish.base.context import context
 from kerasish.base.errors import FileError, describe
-from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config
-from kerasish.graph.dry_run import for_real
-from kerasish.graph.symbol import KerasTensor, shapes_of
-from kerasish.layers.state import call_with_shapes
+from kerasish.graph.dry_run import dry_run, for_real
+from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
+from kerasish.layers import module_claims
+from kerasish.layers.input_spec import check_input_spec
+from kerasish.layers.state import call_with_shapes, first_argument
 from kerasish.layers.torch_modules import has_lazy_module
-from kerasish.tracking import structure
+from kerasish.tracking import pending, structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import descend
 from kerasish.tracking.walk import release_assigned
@@ -94,27 +95,22 @@ def _same_but_batch(first: Any, second: Any) -> bool:
 def _build(layer: Any, call_build: Callable[[], None]) -> None:
     state, started = layer._kerasish_state, structure.version
     state.build_depth += 1
-    waiting = layer._kerasish_ledger.waiting
-    restoring = waiting.building() if waiting else nullcontext()
-    inheriting = policies.handing_down(layer.dtype_policy)
-    outside = context.setting(call=None, autocast=None)  # So that it can connect symbolic tensors.
     try:
-        with outside, for_real(), kernels.recording(False), restoring, inheriting:
+        with ExitStack() as stack:
+            # Outside the call, so that it can connect symbolic tensors.
+            stack.enter_context(context.setting(call=None, autocast=None))
+            stack.enter_context(for_real())
+            stack.enter_context(kernels.recording(False))
+            stack.enter_context(policies.handing_down(layer.dtype_policy))
+            for restore in layer._kerasish_ledger.pending:
+                stack.enter_context(restore.building())
             call_build()
     finally:
         state.build_depth -= 1
     layer.built, state.accepted = True, None
     release_assigned(layer)
     freeze_new_parts(layer, started)
-    give_first_weights(layer)
     layer._kerasish_grew()
-
-
-def give_first_weights(layer: Any) -> None:
-    """Assigns what Keras 2's `weights=` gave, once there is something to assign it to."""
-    if FIRST_WEIGHTS in vars(layer) and not unbuilt_inside(layer):
-        with for_real():
-            layer.set_weights(vars(layer).pop(FIRST_WEIGHTS))
 
 
 def _build_parts(layer: Any, shapes: Any) -> None:
@@ -140,14 +136,105 @@ def _build_parts(layer: Any, shapes: Any) -> None:
             f"{describe(layer)}: cannot build its layers from input_shape={shapes!r}. Pass a shape "
             "such as (None, 16), with `call` taking one input; or call it on a batch instead."
         )
-    if state.pending_load is not None:
-        state.pending_load.layer_was_built(layer)
+    complete_restores(layer)
 
 
-def build_for_call(layer: Any, args: tuple, kwargs: Config) -> None:
+def _build_for_call(layer: Any, args: tuple, kwargs: Config) -> None:
     """Runs `build` for a first call. The call itself then builds the sub-layers."""
     if layer._kerasish_state.traits.defines_build:
         _build(layer, lambda: call_with_shapes(layer, "build", args, kwargs))
     layer.built = True
     layer._kerasish_grew()
     layer._kerasish_state.build_shapes = shapes_of(args[0]) if args else None
+
+
+def _holds_strings(x: Any) -> bool:
+    return text.is_text(x) or (is_symbol(x) and x.dtype == "string")
+
+
+def check_and_build(layer: Any, args: tuple, kwargs: Config) -> None:
+    state = layer._kerasish_state
+    if state.traits.checks_shape:
+        inputs = first_argument(state.traits, args, kwargs)
+        if not layer._kerasish_takes_list and not hasattr(inputs, "shape"):
+            raise ValueError(
+                f"{describe(layer)}: got {type(inputs).__name__} {inputs!r:.80}, expected one "
+                "tensor. Join several with Concatenate, and remember to call a layer: Dense(8)(x)."
+            )
+        if not layer._kerasish_takes_text and any(map(_holds_strings, nest.flatten(inputs))):
+            raise ValueError(
+                f"{describe(layer)}: got strings, expected numbers. Put a TextVectorization or a "
+                "StringLookup before it."
+            )
+        call_with_shapes(layer, "compute_output_shape", args, kwargs)
+    if layer.input_spec is not None:
+        check_input_spec(layer, first_argument(state.traits, args, kwargs))
+    if not layer.built:
+        _build_for_call(layer, args, kwargs)
+        if layer.input_spec is not None:
+            check_input_spec(layer, first_argument(state.traits, args, kwargs))
+
+
+class FirstCall:
+    """Keeps other threads out of a layer until a whole call has built it, and restored it."""
+
+    def __init__(self, layer: Any) -> None:
+        self.layer, self.locks = layer, ExitStack()
+        state = layer._kerasish_state
+        for lock in (pending.lock, state.lock) if layer._kerasish_ledger.pending else (state.lock,):
+            if not lock.acquire(blocking=False):
+                with module_claims.set_aside():  # The thread that has the lock may need them.
+                    lock.acquire()
+            self.locks.callback(lock.release)
+        self.was_built, self.is_nested = layer.built, state.is_in_first_call
+        layer._kerasish_ledger.is_ready = False
+        state.is_in_first_call = True
+
+    def end(self, has_failed: bool) -> None:
+        layer, state = self.layer, self.layer._kerasish_state
+        with self.locks:
+            state.is_in_first_call = self.is_nested
+            if has_failed and not (self.was_built or state.traits.defines_build):
+                layer.built, state.first_call = False, None
+            layer._kerasish_ledger.is_ready = not (
+                has_failed or self.is_nested or awaits_call(layer)
+            )
+
+
+def awaits_call(layer: Any) -> bool:
+    return any(restore.needs_whole_layer for restore in layer._kerasish_ledger.pending)
+
+
+def complete_restores(layer: Any, call: Callable[[], object] | None = None) -> None:
+    """Once `layer` is wholly built. If it may not be, a dry run of `call` builds the rest."""
+
+    def build_parts() -> None:
+        with dry_run():
+            if call is not None:
+                call()
+
+    for restore in layer._kerasish_ledger.pending:
+        with pending.lock:
+            restore.complete(layer, call and build_parts)
+
+
+class GivenWeights(pending.PendingRestore):
+    """What Keras 2's `weights=` gave."""
+
+    needs_whole_layer = True
+
+    def __init__(self, values: list[Any]) -> None:
+        self.values = values
+
+    def catch_up(self, holder: Any) -> None:
+        is_built = getattr(holder, "built", False) and not holder._kerasish_state.build_depth
+        if is_built and holder._kerasish_makes_weights() and not unbuilt_inside(holder):
+            self.complete(holder)
+
+    def complete(self, layer: Any, build_parts: Callable[[], object] | None = None) -> None:
+        if build_parts or not unbuilt_inside(layer):
+            self.leave(layer)
+            if build_parts:
+                build_parts()
+            with for_real():
+                layer.set_weights(self.values)

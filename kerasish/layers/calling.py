@@ -7,26 +7,117 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
+from kerasish.backend import originals
 from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, sizes, text
+from kerasish.base import fast_paths, nest, sizes, text
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import CallContext, context
-from kerasish.base.errors import FileError, describe
-from kerasish.base.spellings import FIRST_WEIGHTS
+from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest
 from kerasish.graph import casting, probing, tags
-from kerasish.graph.boundary import for_user_code, plain, user_tensors
-from kerasish.graph.dry_run import dry_run, for_real
-from kerasish.graph.symbol import KerasTensor, Node, is_symbol, shapes_of, symbols_in
-from kerasish.graph.tracing import is_tracing
-from kerasish.layers import building, masking_rules, precision, torch_modules
-from kerasish.layers.input_spec import check_input_spec
-from kerasish.layers.state import call_with_shapes, first_argument
-from kerasish.layers.tensor_style import needs_exposed_tensors
+from kerasish.graph.boundary import call_given, for_user_code, plain, user_tensors
+from kerasish.graph.symbol import is_symbol, shapes_of, symbols_in
+from kerasish.layers import building, connecting, masking_rules, precision, torch_modules
+from kerasish.layers.state import Traits, require_init
+from kerasish.tracking import structure, walk
 from kerasish.tracking.variable import Variable
 
 _CONSTANTS = (type(None), bool, int, float, str)
+
+
+def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`Layer.__call__`. Each step runs it for every layer, so the usual case has few branches."""
+    running = context.call
+    if running is None:
+        return _call_outermost(layer, args, kwargs)
+    state, ledger = layer._kerasish_state, layer._kerasish_ledger
+    if state.autocast is not context.autocast:
+        return _call_under_policy(layer, running, args, kwargs)
+    traits, given = state.traits, (args, kwargs)
+    training, frozen, from_user = running.training, running.frozen, running.in_user_code
+    caller, is_users = running.caller, traits.is_users_code
+    first_call = None if ledger.is_ready and layer.built else building.FirstCall(layer)
+    try:
+        running.in_user_code = False
+        if from_user and not is_users:
+            args, kwargs = nest.map_leaves(plain, args), kwargs and nest.map_leaves(plain, kwargs)
+        if walk.has_skipped and caller not in state.callers:
+            state.callers.add(caller)
+            structure.changed()  # Its caller may hold it in a container that the walk skips.
+        is_lone = len(args) == 1 and (not kwargs or kwargs.keys() == {"training"})
+        layout = _layout(args[0]) if is_lone else (*kwargs, _layout([*args, *kwargs.values()]))
+        if (
+            layout != state.accepted
+            or first_call
+            or running.has_originals
+            or not fast_paths.enabled
+        ):
+            args, kwargs = _prepare(layer, args, kwargs, layout)
+        if kwargs or "training" in traits.keywords:
+            args, kwargs = _resolve_training(traits, running, args, kwargs)
+        if running.masked:
+            kwargs = masking_rules.with_mask_arguments(layer, args, kwargs)
+        if not ledger.trainable:
+            running.frozen = True
+        if running.stamp:
+            state.last_call.stamp = running.stamp
+        if is_users:
+            args, kwargs = for_user_code(args), kwargs and for_user_code(kwargs)
+            running.in_user_code, running.caller = True, id(layer)
+        if running.instead and id(layer) in running.instead:
+            outputs = running.instead[id(layer)](*args)
+        elif ledger.uses_torch:
+            modes = torch_modules.in_mode(layer, running.training, running.frozen)
+            with modes, precision.for_torch(layer):
+                outputs = layer.call(*args, **kwargs)
+        elif is_lone and not kwargs:  # Python makes a call without stars much faster.
+            outputs = layer.call(args[0])
+        else:
+            outputs = layer.call(*args, **kwargs)
+        running.in_user_code, running.training, running.frozen = False, training, frozen
+        if running.has_originals and layer._kerasish_keeps_dtype:
+            outputs = originals.repeat(layer.call, args, kwargs, outputs)
+        if isinstance(outputs, Variable):
+            outputs = kernels.copy(outputs.value)
+        if running.masked or layer._kerasish_makes_mask or (kwargs and _has_mask(kwargs)):
+            outputs = masking_rules.with_output_masks(layer, outputs, args, kwargs)
+        if layer.activity_regularizer is not None:
+            _add_activity_loss(layer, outputs)
+    except BaseException as error:
+        if first_call:
+            first_call.end(has_failed=True)
+        _say_where(error, layer, args)
+        raise
+    finally:
+        running.training, running.frozen = training, frozen
+        running.in_user_code, running.caller = from_user, caller
+    if first_call:
+        first_call.end(has_failed=False)
+    if running.observer is not None:
+        running.observer(layer, outputs)
+    if from_user:
+        return for_user_code(outputs) if is_users else user_tensors(outputs, given)
+    # Several stay as they are: one may be computed from another, and not from an alias of that.
+    return plain(outputs) if is_users else outputs
+
+
+def _has_mask(kwargs: Config) -> bool:
+    return kwargs.get("mask") is not None
+
+
+def _say_where(error: BaseException, layer: Any, args: tuple) -> None:
+    is_said = hasattr(error, "__notes__") or describe(layer) in str(error)
+    if isinstance(error, Exception) and not is_said:
+        error.add_note(f"In {describe(layer)}, called on shapes {list(shapes_of(args))}.")
+
+
+def _add_activity_loss(layer: Any, outputs: Nest) -> None:
+    for y in filter(kernels.is_tensor, nest.flatten(outputs)):
+        rows = y.shape[0] if y.ndim else 1
+        rows = ops.maximum(rows, 1) if sizes.is_free(rows) else max(rows, 1)
+        penalty = call_given(layer.activity_regularizer, casting.widened(plain(y)))
+        layer.add_loss(ops.divide(penalty, rows))
 
 
 def _admit(layer: Any, x: Any) -> Any:
@@ -45,16 +136,23 @@ def _admit(layer: Any, x: Any) -> Any:
     return kernels.copy(tensor) if tensor is array else tensor
 
 
-def call_outermost(layer: Any, args: tuple, kwargs: Config) -> Nest:
+def _with_inputs_first(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
+    if not args and "inputs" in kwargs and layer._kerasish_state.traits.leads_with_inputs:
+        return (kwargs["inputs"],), {k: x for k, x in kwargs.items() if k != "inputs"}
+    return args, kwargs
+
+
+def _call_outermost(layer: Any, args: tuple, kwargs: Config) -> Nest:
+    require_init(layer)
+    args, kwargs = _with_inputs_first(layer, args, kwargs)
     if symbols_in((args, kwargs)):
-        return connect(layer, args, kwargs)
+        return connecting.connect(layer, args, kwargs)
     if args:
         args = (layer._kerasish_inputs_as_arrays(args[0]), *args[1:])
     with CallContext() as running:
-        inner_args, inner_kwargs = nest.map_leaves(lambda x: _admit(layer, x), (args, kwargs))
-        leaves = nest.flatten((inner_args, inner_kwargs))
-        running.masked = any(tags.mask_of(x) is not None for x in leaves)
-        return user_tensors(call_inside(layer, running, inner_args, inner_kwargs))
+        args, kwargs = nest.map_leaves(lambda x: _admit(layer, x), (args, kwargs))
+        running.masked = any(tags.mask_of(x) is not None for x in nest.flatten((args, kwargs)))
+        return user_tensors(call_layer(layer, *args, **kwargs))
 
 
 def _cast(layer: Any, x: Any) -> Any:
@@ -66,36 +164,9 @@ def _cast(layer: Any, x: Any) -> Any:
         if is_symbol(x):
             x.numpy()  # Raises, and says why.
         return x
-    x, dtype = plain(x), kernels.dtype(x)
-    wanted = precision.input_dtype(layer, dtype)
-    return x if wanted == dtype else casting.cast(x, wanted)
-
-
-def _holds_strings(x: Any) -> bool:
-    return text.is_text(x) or (is_symbol(x) and x.dtype == "string")
-
-
-def _check_and_build(layer: Any, args: tuple, kwargs: Config) -> None:
-    state = layer._kerasish_state
-    if state.traits.checks_shape:
-        inputs = first_argument(state.traits, args, kwargs)
-        if not layer._kerasish_takes_list and not hasattr(inputs, "shape"):
-            raise ValueError(
-                f"{describe(layer)}: got {type(inputs).__name__} {inputs!r:.80}, expected one "
-                "tensor. Join several with Concatenate, and remember to call a layer: Dense(8)(x)."
-            )
-        if not layer._kerasish_takes_text and any(map(_holds_strings, nest.flatten(inputs))):
-            raise ValueError(
-                f"{describe(layer)}: got strings, expected numbers. Put a TextVectorization or a "
-                "StringLookup before it."
-            )
-        call_with_shapes(layer, "compute_output_shape", args, kwargs)
-    if layer.input_spec is not None:
-        check_input_spec(layer, first_argument(state.traits, args, kwargs))
-    if not layer.built:
-        building.build_for_call(layer, args, kwargs)
-        if layer.input_spec is not None:
-            check_input_spec(layer, first_argument(state.traits, args, kwargs))
+    return precision.cast_input(
+        layer, x if layer._kerasish_state.traits.is_users_code else plain(x)
+    )
 
 
 def _layout(x: Any) -> tuple:
@@ -119,84 +190,27 @@ def _are_unchanged(layer: Any, given: Iterable[Any], prepared: Iterable[Any]) ->
 
 def _prepare(layer: Any, args: tuple, kwargs: Config, layout: tuple) -> tuple[tuple, Config]:
     """Casts and checks the arguments, and builds the layer if this is its first call."""
-    state, given, was_built = layer._kerasish_state, (*args, *kwargs.values()), layer.built
+    state, was_built = layer._kerasish_state, layer.built
+    is_in_order, given = bool(args), (*args, *kwargs.values())
+    args, kwargs = _with_inputs_first(layer, args, kwargs)
     args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
-    _check_and_build(layer, args, kwargs)
+    building.check_and_build(layer, args, kwargs)
     if state.autocast is not None and not was_built:  # Its new weights may call for narrow inputs.
         args, kwargs = nest.map_leaves(lambda x: _cast(layer, x), (args, kwargs))
-    state.exposes = needs_exposed_tensors(layer)
     if layer._kerasish_ledger.uses_torch is None:
         torch_modules.look_for(layer)
     if state.first_call is None:
-        state.first_call = nest.map_leaves(probing.with_free_batch, (args, kwargs))
-    if FIRST_WEIGHTS in vars(layer):  # Its sub-layers have to be built first.
-        weights = vars(layer).pop(FIRST_WEIGHTS)
-        with dry_run():
-            layer(*args, **kwargs)
-        with for_real():
-            layer.set_weights(weights)
-    if state.pending_load is not None:
-        state.pending_load.layer_is_called(layer, lambda: layer(*args, **kwargs))
-    elif not is_tracing() and _are_unchanged(layer, given, (*args, *kwargs.values())):
+        state.first_call = nest.map_leaves(
+            lambda x: probing.with_free_batch(originals.exact(x)), (args, kwargs)
+        )
+    building.complete_restores(layer, lambda: layer(*args, **kwargs))
+    if (
+        is_in_order
+        and context.tracer is None
+        and _are_unchanged(layer, given, (*args, *kwargs.values()))
+    ):
         state.accepted = layout
     return args, kwargs
-
-
-def call_inside(layer: Any, running: CallContext, args: tuple, kwargs: Config) -> Nest:
-    """Every training step runs this for every layer, so the usual case takes few branches."""
-    state = layer._kerasish_state
-    if state.autocast is not context.autocast:
-        return _call_under_policy(layer, running, args, kwargs)
-    traits, outer_training, outer_frozen = state.traits, running.training, running.frozen
-    was_built = layer.built
-    try:
-        is_lone = len(args) == 1 and (not kwargs or kwargs.keys() == {"training"})
-        layout = _layout(args[0]) if is_lone else (*kwargs, _layout([*args, *kwargs.values()]))
-        if layout != state.accepted or not was_built:
-            args, kwargs = _prepare(layer, args, kwargs, layout)
-        if kwargs or "training" in traits.keywords:
-            args, kwargs = _resolve_training(traits, running, args, kwargs)
-        if running.masked:
-            kwargs = masking_rules.with_mask_arguments(layer, args, kwargs)
-        ledger = layer._kerasish_ledger
-        if not ledger.trainable:
-            running.frozen = True
-        state.stamp = running.stamp or state.stamp
-        if running.instead and id(layer) in running.instead:
-            outputs = running.instead[id(layer)](*args)
-        elif ledger.uses_torch:
-            outputs = _call_with_torch_modules(layer, running, args, kwargs)
-        elif state.exposes:
-            outputs = _call_exposed(layer, running, args, kwargs)
-        elif is_lone and not kwargs:  # Python makes a call without stars much faster.
-            outputs = layer.call(args[0])
-        else:
-            outputs = layer.call(*args, **kwargs)
-    except Exception as error:
-        if not was_built and not traits.defines_build:
-            layer.built, state.first_call = False, None
-        if "Can't call numpy()" in str(error) and not hasattr(error, "__notes__"):
-            error.add_note(
-                f"In {describe(layer)}, NumPy was given a tensor. Inside `call`, compute with "
-                "kerasish.ops, and make arrays tensors first: ops.convert_to_tensor(array)."
-            )
-        if not hasattr(error, "__notes__") and describe(layer) not in str(error):
-            error.add_note(f"In {describe(layer)}, called on shapes {list(shapes_of(args))}.")
-        raise
-    finally:
-        running.training, running.frozen = outer_training, outer_frozen
-    if isinstance(outputs, Variable):
-        outputs = kernels.copy(outputs.value)
-    if running.masked or layer._kerasish_makes_mask or (kwargs and kwargs.get("mask") is not None):
-        outputs = masking_rules.with_output_masks(layer, outputs, args, kwargs)
-    if layer.activity_regularizer is not None:
-        for y in filter(kernels.is_tensor, nest.flatten(outputs)):
-            rows = y.shape[0] if y.ndim else 1
-            rows = ops.maximum(rows, 1) if sizes.is_free(rows) else max(rows, 1)
-            layer.add_loss(ops.divide(layer.activity_regularizer(casting.widened(y)), rows))
-    if running.observer is not None:
-        running.observer(layer, outputs)
-    return outputs
 
 
 def _call_under_policy(layer: Any, running: CallContext, args: tuple, kwargs: Config) -> Nest:
@@ -207,32 +221,15 @@ def _call_under_policy(layer: Any, running: CallContext, args: tuple, kwargs: Co
         kernels.library_autocast(None) if outer and outer.includes_library else nullcontext()
     )
     with context.setting(autocast=state.autocast), torchs_own:
-        outputs = call_inside(layer, running, args, kwargs)
+        outputs = call_layer(layer, *args, **kwargs)
     if state.inner_dtype == state.compute_dtype:
         return outputs
-    return precision.narrowed(outputs, state.compute_dtype)
-
-
-def _call_with_torch_modules(layer: Any, running: CallContext, args: tuple, kwargs: Config) -> Nest:
-    with torch_modules.in_mode(layer, running.training, running.frozen), precision.for_torch(layer):
-        if layer._kerasish_state.exposes:
-            return _call_exposed(layer, running, args, kwargs)
-        return layer.call(*args, **kwargs)
-
-
-def _call_exposed(layer: Any, running: CallContext, args: tuple, kwargs: Config) -> Nest:
-    args, kwargs = for_user_code((args, kwargs))
-    running.in_user_code = True
-    try:
-        outputs = layer.call(*args, **kwargs)
-    finally:
-        running.in_user_code = False
-    # One of several may be computed from another, which a plain alias would no longer lead to.
-    return plain(outputs)
+    outputs = precision.narrowed(outputs, state.compute_dtype)
+    return for_user_code(outputs) if running.in_user_code else outputs
 
 
 def _resolve_training(
-    traits: Any, running: CallContext, args: tuple, kwargs: Config
+    traits: Traits, running: CallContext, args: tuple, kwargs: Config
 ) -> tuple[tuple, Config]:
     """An explicit mode holds for everything inside. Otherwise the enclosing call's does."""
     if len(args) > 1 and "training" in traits.positional[: len(args)]:
@@ -252,54 +249,3 @@ def _resolve_training(
     if "mask" in kwargs and kwargs["mask"] is None and "mask" not in traits.keywords:
         del kwargs["mask"]
     return args, kwargs
-
-
-def connect(layer: Any, args: tuple, kwargs: Config) -> Nest:
-    """Calls a layer on symbolic tensors: builds it, and adds a node to the graph."""
-    node = Node(layer, args, kwargs, layer.compute_output_spec(*args, **kwargs))
-    if not symbols_in(node.outputs):
-        raise ValueError(f"{describe(layer)}: `call` returned {node.outputs!r}, expected tensors.")
-    layer._kerasish_state.nodes.append(node)
-    return nest.pack(node.outputs, nest.flatten(node.outputs))
-
-
-def output_spec(layer: Any, args: tuple, kwargs: Config) -> Nest:
-    """By `compute_output_shape` if the layer has one, else by a call on zeros."""
-    state = layer._kerasish_state
-
-    def as_cast(x: Any) -> Any:
-        spec = probing.spec_of(x)
-        spec.dtype = precision.input_dtype(layer, spec.dtype)
-        return spec
-
-    specs, spec_kwargs = nest.map_leaves(
-        lambda x: as_cast(x) if is_symbol(x) else x, (args, kwargs)
-    )
-    was_built = layer.built
-    _check_and_build(layer, specs, spec_kwargs)
-    state.first_call = state.first_call or (specs, spec_kwargs)
-    symbols = symbols_in((specs, spec_kwargs))
-    masked = layer._kerasish_makes_mask or any(s.mask_shape is not None for s in symbols)
-    masked = masked or kwargs.get("mask") is not None
-    stated = state.traits.states_shape and not layer._kerasish_wraps_user_code
-    if not stated or masked or state.pending_load is not None or building.unbuilt_inside(layer):
-        try:
-            probed = probing.probe(layer, *specs, **spec_kwargs)
-        except Exception as error:
-            layer.built = was_built or state.traits.defines_build
-            if not stated or isinstance(error, FileError):
-                raise
-            probed = None
-        if not stated:
-            return probed
-    else:
-        probed = None
-    shapes = call_with_shapes(layer, "compute_output_shape", specs, spec_kwargs)
-    if not all(map(nest.is_shape, nest.flatten(shapes, nest.is_shape))):
-        return probing.probe(layer, *specs, **spec_kwargs)  # tf.keras never looked at it.
-    dtype = layer._kerasish_output_dtype([symbol.dtype for symbol in symbols])
-    outputs = nest.map_leaves(lambda shape: KerasTensor(shape, dtype), shapes, nest.is_shape)
-    for spec, found in zip(nest.flatten(outputs), symbols_in(probed), strict=False):
-        spec.dtype = found.dtype
-        spec.mask_shape = found.mask_shape and spec.shape[: len(found.mask_shape)]
-    return outputs

@@ -1,17 +1,18 @@
 """Dense, Activation, Identity and Lambda, and what other layers share with them."""
 
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from kerasish import activations, constraints, initializers, ops, regularizers
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, nest, registry
+from kerasish.base import checks, fast_paths, nest, registry
 from kerasish.base.context import context
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Activation as ActivationLike
 from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
-from kerasish.graph.boundary import for_user_code, plain
+from kerasish.graph.boundary import call_user_code
 from kerasish.graph.symbol import KerasTensor, shapes_of
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import check_size, wrong_shape
@@ -66,9 +67,9 @@ class KernelLayer(Layer, built_in=True):
     def _activate(self, y: Tensor) -> Tensor:
         """Applies the activation to a result that nothing else refers to."""
         activation = self.activation
-        if activation is activations.relu:
+        if activation is activations.relu and fast_paths.enabled:
             return kernels.relu_in_place(y)
-        return (activation if callable(activation) else activations.get(activation))(y)
+        return activations.apply(activation, y)
 
 
 def set_weight_options(
@@ -149,10 +150,11 @@ class Dense(KernelLayer, built_in=True):
         kernel, bias, running = self.kernel, self.bias, context.call
         # What `ops.linear` would do to these is a tenth of a small model's step.
         is_plain = running and not running.in_user_code and kernels.is_tensor(inputs)
-        if is_plain and type(kernel) is Variable and type(bias) is Variable:
+        if is_plain and type(kernel) is Variable and (bias is None or type(bias) is Variable):
             matrix = kernel.value
             if inputs.dtype == matrix.dtype:
-                return self._activate(kernels.linear(inputs, matrix, bias.value))
+                offset = None if bias is None else bias.value
+                return self._activate(kernels.linear(inputs, matrix, offset))
         return self._activate(ops.linear(inputs, kernel, bias))
 
 
@@ -174,7 +176,7 @@ class Activation(SameShapeLayer, built_in=True):
         self.activation = activations.get(activation)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return activations.get(self.activation)(ops.cast(inputs, self.compute_dtype))
+        return activations.apply(self.activation, ops.cast(inputs, self.compute_dtype))
 
 
 @family.register
@@ -222,17 +224,19 @@ class Lambda(Layer, built_in=True):
     def call(self, inputs: Nest, mask: Nest = None, training: bool | None = None) -> Nest:
         context = {"training": training, "mask": mask}
         keywords = {name: context[name] for name in self._context} | self.arguments
-        before = Variable.trainable_made
-        outputs = self.function(for_user_code(inputs), **keywords)
-        if Variable.trainable_made != before and not isinstance(self.function, Layer):
+        before = Variable.trainable_made.get(threading.get_ident())
+        outputs = call_user_code(self.function, inputs, **keywords)
+        if Variable.trainable_made.get(threading.get_ident()) != before and not isinstance(
+            self.function, Layer
+        ):
             raise ValueError(
                 f"{describe(self)}: its function makes weights, which would be new at every call "
                 "and never trained. Subclass Layer instead."
             )
-        return nest.map_leaves(plain, outputs)
+        return outputs
 
     def compute_mask(self, inputs: Nest, mask: Nest = None) -> Nest:
-        return self.mask(inputs, mask) if callable(self.mask) else self.mask
+        return call_user_code(self.mask, inputs, mask) if callable(self.mask) else self.mask
 
     def compute_output_spec(self, inputs: Nest, **kwargs: Any) -> Nest:
         if self._stated_shape is None:

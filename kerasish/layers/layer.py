@@ -1,11 +1,11 @@
 """The base class of layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from kerasish import ops, regularizers
+from kerasish import regularizers
 from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, naming, nest, policies, registry, text
@@ -13,15 +13,16 @@ from kerasish.base.configurable import Configurable
 from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
+from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import casting, probing, tracing
-from kerasish.graph.boundary import from_user_code, plain, user_tensors
+from kerasish.graph.boundary import call_given, for_user_code, plain
 from kerasish.graph.dry_run import for_real
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
-from kerasish.layers import building, calling, precision
+from kerasish.layers import building, calling, connecting, precision
 from kerasish.layers.keras2 import Keras2Layer
-from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, traits_of
+from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, require_init, traits_of
 from kerasish.tracking import layer_utils, structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import Trackable, descend, survey
@@ -30,6 +31,8 @@ from kerasish.tracking.walk import adopt, release_assigned
 
 family = registry.Family("layer", "keras.layers")
 serialize, deserialize = registry.serialize, family.deserialize
+
+_KEPT_IN_COPIES = "first_call", "build_shapes", "standing_losses", "added_metrics"
 
 
 class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
@@ -81,6 +84,8 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
         self.name = name or naming.generate_name(type(self).__name__)
         self.built, self.autocast = False, autocast
         self.activity_regularizer = regularizers.get(activity_regularizer)
+        if FIRST_WEIGHTS in vars(self):
+            building.GivenWeights(vars(self).pop(FIRST_WEIGHTS)).wait_at(self)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -92,7 +97,7 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
     _kerasish_makes_mask: Any = False  # Whether it may give a mask when it gets none.
 
     def _kerasish_constructed(self) -> None:
-        _require_init(self)
+        require_init(self)
         release_assigned(self)
         building.freeze_new_parts(self, self._kerasish_ledger.made_at)
 
@@ -118,22 +123,11 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
 
     # --- Calls.
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not args and "inputs" in kwargs and self._kerasish_state.traits.leads_with_inputs:
-            args = (kwargs.pop("inputs"),)
-        running = context.call
-        if running is None:
-            _require_init(self)
-            return calling.call_outermost(self, args, kwargs)
-        if running.in_user_code:
-            return from_user_code(
-                running, lambda *a, **k: calling.call_inside(self, running, a, k), args, kwargs
-            )
-        return calling.call_inside(self, running, args, kwargs)
+    __call__: Callable[..., Any] = calling.call_layer
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         """Symbolic outputs for symbolic inputs. It builds the layer, but adds to no graph."""
-        return calling.output_spec(self, args, kwargs)
+        return connecting.output_spec(self, args, kwargs)
 
     def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
         """Makes arrays of what a user wrote as lists of numbers."""
@@ -160,7 +154,7 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
         name: str | None = None,
     ) -> Variable:
         """A new weight of this layer. By default a scalar, Glorot-uniform if it is a float."""
-        _require_init(self)
+        require_init(self)
         dtype = dtypes.standardize_dtype(dtype or self.dtype)
         if initializer is None:
             initializer = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"
@@ -232,23 +226,24 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
     def add_loss(self, loss: Any) -> None:
         """Adds a term to the loss: a tensor, from inside `call`; or a function that gives one."""
         state, running = self._kerasish_state, context.call
+        last = state.last_call
         for term in nest.flatten(loss):
             if callable(term):
                 state.standing_losses.append(StandingLoss(term))
                 structure.changed()
-            elif is_symbol(term) or (running is None and (state.build_depth or not state.stamp)):
+            elif is_symbol(term) or (running is None and (state.build_depth or not last.stamp)):
                 raise ValueError(
                     f"{describe(self)}: add_loss got a tensor outside `call`, where it would not "
                     "follow the weights. Call add_loss inside `call`, or pass a function."
                 )
             elif running is None:
-                state.losses.append((state.stamp, casting.widened(plain(as_tensor(term)))))
+                last.losses += ((last.stamp, casting.widened(plain(as_tensor(term)))),)
             elif running.stamp:
-                if state.losses and state.losses[-1][0] != running.stamp:
-                    state.losses = []
-                state.stamp, term = running.stamp, casting.widened(plain(as_tensor(term)))
-                state.losses.append((running.stamp, term))
-                tracing.afterwards(state.losses.clear)
+                if last.losses and last.losses[-1][0] != running.stamp:
+                    last.losses = ()
+                last.stamp, term = running.stamp, casting.widened(plain(as_tensor(term)))
+                last.losses += ((running.stamp, term),)
+                tracing.afterwards(lambda: setattr(last, "losses", ()))
                 running.losses.append((self, term))
 
     @property
@@ -256,7 +251,8 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
         """What the last call added here and below, then the trainable weights' penalties."""
         with context.setting(autocast=None):
             terms = self._kerasish_loss_terms()
-        return terms if context.call else user_tensors(terms, terms)
+        is_for_user = context.call is None or context.call.in_user_code
+        return for_user_code(terms) if is_for_user else [*map(plain, terms)]
 
     def _kerasish_loss_terms(self) -> list[Tensor]:
         terms, called_at = [], {id(self): 0}
@@ -264,12 +260,12 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
             stamp = called_at[id(owner)]
             if isinstance(owner, Layer):
                 state = owner._kerasish_state
-                stamp = max(stamp, state.stamp)
-                terms += [term for made, term in state.losses if made >= stamp]
-                terms += [as_tensor(compute()) for compute in state.standing_losses]
+                stamp = max(stamp, state.last_call.stamp)
+                terms += [term for made, term in state.last_call.losses if made >= stamp]
+                terms += [as_tensor(call_given(compute)) for compute in state.standing_losses]
             called_at |= {id(item): stamp for _, item in holdings}
         regularized = (v for v in self.trainable_weights if v.regularizer is not None)
-        terms += [ops.convert_to_tensor(v.regularizer(v.value)) for v in regularized]  # type: ignore[misc]
+        terms += [penalty_of(v) for v in regularized]
         return terms
 
     @property
@@ -345,31 +341,26 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
     def __getstate__(self) -> dict[str, Any]:
         # Nodes lead to other models' layers. A network gives its own back to its copy.
         state = self._kerasish_state
-        kept = (
-            state.first_call,
-            state.build_shapes,
-            state.pending_load,
-            state.standing_losses,
-            state.added_metrics,
-        )
+        kept = {name: getattr(state, name) for name in _KEPT_IN_COPIES}
         attributes = {name: _without_history(value) for name, value in vars(self).items()}
         return attributes | {"_kerasish_state": kept}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        state = LayerState(traits_of(type(self)))
-        kept = attributes["_kerasish_state"]
-        state.first_call, state.build_shapes, state.pending_load = kept[:3]
-        state.standing_losses, state.added_metrics = kept[3:]
+        if isinstance(attributes["_kerasish_state"], tuple):
+            attributes = _from_version_1(attributes)
+        state = LayerState(traits_of(type(self)), **attributes["_kerasish_state"])
         vars(self).update(attributes, _kerasish_state=state)
         precision.settle(self)
 
 
-def _require_init(layer: Layer) -> None:
-    if "_kerasish_state" not in vars(layer):
-        raise RuntimeError(
-            f"{type(layer).__name__}.__init__ did not call super().__init__(). Make "
-            "`super().__init__(**kwargs)` its first line."
-        )
+def _from_version_1(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Format version 1 pickled the state as a tuple, and what waits to be restored in 3 places."""
+    first_call, shapes, load, losses, metrics = attributes["_kerasish_state"]
+    ledger, given = attributes["_kerasish_ledger"], attributes.pop(FIRST_WEIGHTS, None)
+    waiting = None if given is None else building.GivenWeights(given), *ledger.pending, load
+    ledger.pending = tuple(restore for restore in waiting if restore is not None)
+    kept = dict(zip(_KEPT_IN_COPIES, (first_call, shapes, losses, metrics), strict=True))
+    return attributes | {"_kerasish_state": kept}
 
 
 def _is_one_shape(value: Nest) -> bool:
@@ -387,6 +378,11 @@ def _as_array_if_list(value: Any) -> Any:
 def _without_history(value: Any) -> Any:
     """An output that `call` kept on an attribute cannot be copied with its history."""
     return kernels.stop_gradient(value) if getattr(value, "grad_fn", None) else value
+
+
+def penalty_of(variable: Variable) -> Tensor:
+    assert variable.regularizer is not None
+    return plain(as_tensor(call_given(variable.regularizer, variable.value)))
 
 
 def layers_in(root: Layer) -> list[Layer]:

@@ -4,9 +4,11 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import nest
+from kerasish.base.built_in import has_built_in
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Config, Nest
 from kerasish.graph import tags
+from kerasish.graph.boundary import call_user_code
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.layers.state import first_argument, named_arguments
 
@@ -47,7 +49,10 @@ def with_output_masks(layer: Any, outputs: Nest, args: tuple, kwargs: Config) ->
                     "set supports_masking = True."
                 )
             return outputs
-    masks = nest.flatten(layer.compute_mask(inputs, incoming))
+    if has_built_in(type(layer), "compute_mask"):
+        masks = nest.flatten(layer.compute_mask(inputs, incoming))
+    else:
+        masks = nest.flatten(call_user_code(layer.compute_mask, inputs, incoming))
     masks += [None] * (len(flat) - len(masks))
     masked = (
         tags.with_mask(x, mask) if kernels.is_tensor(x) else x

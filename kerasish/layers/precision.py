@@ -1,25 +1,22 @@
 """What a layer's policy means for a call: the dtypes of its inputs, weights and outputs."""
 
-import inspect
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-from types import CodeType
 from typing import Any
 
+from kerasish.backend import originals
 from kerasish.backend.selection import backend, kernels
 from kerasish.base import dtypes, nest
 from kerasish.base.built_in import has_built_in
 from kerasish.base.context import Autocast
 from kerasish.base.errors import describe, warn
 from kerasish.base.policies import DTypePolicy
-from kerasish.base.types import Nest
-from kerasish.graph import casting
+from kerasish.base.types import Nest, Tensor
+from kerasish.graph import casting, tags
+from kerasish.graph.boundary import plain
 from kerasish.tracking import structure
 from kerasish.tracking.containers import Container
 from kerasish.tracking.trackable import descend
 from kerasish.tracking.variable import Variable
-
-_INTEGER_CASTS = frozenset({"int", "int32", "int64", "long", "one_hot"})
 
 
 def settle(layer: Any) -> None:
@@ -51,18 +48,6 @@ def change_policy(layer: Any, policy: DTypePolicy) -> None:
         settle(part)
 
 
-def _mentions_integers(code: CodeType) -> bool:
-    words = {*code.co_names, *(c for c in code.co_consts if isinstance(c, str))}
-    inner = (c for c in code.co_consts if isinstance(c, CodeType))
-    return bool(words & _INTEGER_CASTS) or any(map(_mentions_integers, inner))
-
-
-@cache
-def _makes_integers(call: Any) -> bool:
-    code = getattr(inspect.unwrap(call), "__code__", None)
-    return code is not None and _mentions_integers(code)
-
-
 def _has_own_weights(holder: Any) -> bool:
     return any(
         _has_own_weights(item) if isinstance(item, Container) else item.autocast
@@ -80,9 +65,7 @@ def _spares_inputs(layer: Any) -> bool:
     if has_built_in(type(layer), "call"):
         return layer._kerasish_keeps_dtype or layer._kerasish_passes_ids
     if state.spares[0] != structure.version:
-        takes_ids = any(getattr(x, "_kerasish_takes_ids", False) for _, x in descend(layer))
-        spares = takes_ids or _makes_integers(type(layer).call) or not _has_own_weights(layer)
-        state.spares = structure.version, spares
+        state.spares = structure.version, not _has_own_weights(layer)
     return state.spares[1]
 
 
@@ -94,6 +77,19 @@ def input_dtype(layer: Any, dtype: str) -> str:
     if state.autocast is not None and dtype not in dtypes.HALVES and _spares_inputs(layer):
         return "float32"
     return state.inner_dtype
+
+
+def cast_input(layer: Any, x: Tensor) -> Tensor:
+    """A user's layer gets a narrowed input that carries its original: see `originals`."""
+    state = layer._kerasish_state
+    if layer._kerasish_takes_ids or state.inner_dtype not in dtypes.HALVES:
+        x = tags.with_mask(originals.exact(x), tags.mask_of(x))
+    dtype = kernels.dtype(x)
+    if (wanted := input_dtype(layer, dtype)) == dtype:
+        return x
+    y = casting.cast(x, wanted)
+    is_narrowed = wanted in dtypes.HALVES and dtype not in dtypes.HALVES
+    return originals.note(y, plain(x)) if is_narrowed and state.traits.is_users_code else y
 
 
 def for_torch(layer: Any) -> AbstractContextManager[Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,6 +11,7 @@ from typing import Any
 
 from kerasish.base.built_in import definer, is_built_in
 from kerasish.base.context import Autocast
+from kerasish.base.locks import Lock
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph.symbol import Node, shapes_of
 from kerasish.tracking.variable import Variable
@@ -29,6 +31,7 @@ class Traits:
     defines_build: bool
     defines_call: bool
     defines_mask: bool
+    is_users_code: bool  # Whether its `call` may run any.
     states_shape: bool  # `compute_output_shape` was written for this `call`.
     checks_shape: bool  # It is built in too, and so raises a clear error for a bad shape.
 
@@ -44,6 +47,7 @@ def _read_traits(cls: Any) -> Traits:
     base = [b for b in cls.__mro__ if "compute_output_spec" in vars(b)][-1]  # `Layer` itself.
     call, shape, mask = (definer(cls, m) for m in ("call", "compute_output_shape", "compute_mask"))
     states_shape = shape is not base and (is_built_in(call) or issubclass(shape, call))
+    needs_graph = "_kerasish_call_needs_graph" in vars(call)
     required = [p.name for p in named if p.default is p.empty]
     return Traits(
         positional=tuple(p.name for p in named if p.kind is not p.KEYWORD_ONLY),
@@ -57,7 +61,10 @@ def _read_traits(cls: Any) -> Traits:
         # A first call builds a `Sequential` without its `build`, which knows no dtypes.
         defines_build=definer(cls, "build") is not base
         and not hasattr(cls.build, "for_direct_use"),
-        defines_call=call is not base and not hasattr(cls.call, "runs_a_graph"),
+        defines_call=call is not base and not needs_graph,
+        is_users_code=not (
+            is_built_in(cls) or (is_built_in(call) and hasattr(cls, "_kerasish_graph"))
+        ),
         defines_mask=mask is not base,
         states_shape=states_shape,
         checks_shape=states_shape and is_built_in(shape),
@@ -91,6 +98,13 @@ class StandingLoss:
         return StandingLoss(rebound)
 
 
+class LastCall(threading.local):
+    """Each thread has its own last call of a layer."""
+
+    stamp = 0  # Of the call context that it was made in.
+    losses: tuple[tuple[int, Tensor], ...] = ()  # What `add_loss` got, each with such a stamp.
+
+
 @dataclass(slots=True, eq=False)
 class LayerState:
     traits: Traits
@@ -100,15 +114,23 @@ class LayerState:
     inner_dtype: str = ""  # What it works in, before its result is cast to `compute_dtype`.
     autocast: Autocast | None = None  # Only a 16-bit layer has one.
     spares: tuple[int, bool] = (-1, False)  # See `precision`. With the time that it holds for.
-    exposes: bool = False  # See `tensor_style`.
     build_shapes: Any = None
     build_depth: int = 0
-    pending_load: Any = None
+    lock: Lock = field(default_factory=Lock)  # See `building.FirstCall`.
+    is_in_first_call: bool = False
+    callers: set[int] = field(default_factory=set)  # The ids of the users' layers that called it.
     nodes: list[Node] = field(default_factory=list)
-    stamp: int = 0  # Of the last frame that it was called in.
-    losses: list[tuple[int, Tensor]] = field(default_factory=list)  # Each with its frame's stamp.
+    last_call: LastCall = field(default_factory=LastCall)
     standing_losses: list[Callable[[], Tensor]] = field(default_factory=list)
     added_metrics: dict[str, Any] = field(default_factory=dict)
+
+
+def require_init(layer: object) -> None:
+    if "_kerasish_state" not in vars(layer):
+        raise RuntimeError(
+            f"{type(layer).__name__}.__init__ did not call super().__init__(). Make "
+            "`super().__init__(**kwargs)` its first line."
+        )
 
 
 def named_arguments(traits: Traits, args: tuple, kwargs: Config) -> Config:

@@ -1,6 +1,5 @@
 """Makes the torch modules that a layer holds follow its calls: their mode, and undoing."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -10,7 +9,9 @@ from typing import Any
 from kerasish.backend.selection import kernels
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
+from kerasish.base.locks import Lock
 from kerasish.graph.dry_run import for_real
+from kerasish.layers import module_claims
 from kerasish.tracking import structure
 from kerasish.tracking.proxies import Proxy, TorchBuffer
 from kerasish.tracking.trackable import Trackable, descend, survey
@@ -33,6 +34,7 @@ class _Reach:
             self.proxies += ledger.proxies
             self.in_containers += [owner] * any("." in path for path, _ in ledger.modules)
         self.modules.sort(key=lambda entry: entry[1])  # Where two overlap, the frozen one decides.
+        self.parts = frozenset(id(part) for module, _ in self.modules for part in module.modules())
         self.lazy = [module for module, _ in self.modules if kernels.is_lazy(module)]
         self.buffers = [v for v in self.proxies if isinstance(v, TorchBuffer)]
         self.flags = [v.trainable for v in self.proxies]
@@ -76,14 +78,18 @@ class _Switch:
 # By a module's id, the modes that running calls have set, innermost last. Nested calls and threads
 # that want the same mode share a switch, and the last one to leave sets it back.
 _switches: dict[int, list[_Switch]] = {}
-_lock = threading.RLock()
+_lock = Lock()
 
 
 def _enter(module: Any, mode: tuple[bool, bool]) -> _Switch:
     with _lock:
         stack = _switches.setdefault(id(module), [])
         if not stack or stack[-1].mode != mode:
-            stack.append(_Switch(mode, kernels.switch_module(module, *mode)))
+            undo = ExitStack()
+            if not stack:
+                undo.enter_context(kernels.taking_plain_tensors(module))
+            undo.callback(kernels.switch_module(module, *mode))
+            stack.append(_Switch(mode, undo.close))
         stack[-1].users += 1
         return stack[-1]
 
@@ -120,10 +126,11 @@ def _initializing(root: Trackable) -> Iterator[None]:
 def in_mode(root: Trackable, training: Any, frozen: bool = False) -> Iterator[None]:
     """Around a call or a step. Afterwards each module is in the mode that it was in before."""
     reach, training = _reach(root), bool(training)
-    _note_buffers(reach)
     for variable in reach.proxies if context.tapes else ():
         variable.value  # noqa: B018 - Tapes list what has been read.
     with ExitStack() as stack:
+        stack.enter_context(module_claims.claiming(reach.parts, is_exclusive=training))
+        _note_buffers(reach)
         for module, is_frozen in reach.modules:
             mode = training, training and (frozen or is_frozen)
             stack.callback(_leave, module, _enter(module, mode))

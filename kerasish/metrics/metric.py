@@ -167,7 +167,7 @@ class Metric(StateHolder, Configurable, built_in=True):
         raise NotImplementedError(f"{type(self).__name__} must define result.")
 
     def reset_state(self) -> None:
-        self._kerasish_ledger.waiting = None  # What a restore still holds for it is void too.
+        self._kerasish_ledger.pending = ()  # What a restore still holds for it is void too.
         for variable in self.variables:
             variable.assign(kernels.full(variable.shape, 0, variable.dtype))
 

@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import Any
 
+from kerasish.backend import originals
 from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.convert import as_tensor, cast_if_exact
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, naming, nest, text
+from kerasish.base import dtypes, fast_paths, naming, nest, text
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph import tags
@@ -170,7 +171,7 @@ class Graph:
 
     def _conform(self, owner: object, index: int, given: Any) -> Tensor:
         seen = type(given), getattr(given, "shape", None), getattr(given, "dtype", None)
-        if seen == self.accepted[index]:
+        if seen == self.accepted[index] and fast_paths.enabled:
             return given
         if given is None:
             raise ValueError(
@@ -184,7 +185,9 @@ class Graph:
             raise ValueError(
                 f"{describe(owner)}: got numbers for the input {name!r}, expected strings."
             )
-        x = as_tensor(given)
+        x = as_tensor(
+            originals.exact(given) if self.strict and wanted not in dtypes.HALVES else given
+        )
         if (shape := self.fitting_shape(owner, index, tuple(x.shape))) != tuple(x.shape):
             x = kernels.reshape(x, shape)
         dtype = kernels.dtype(x)
@@ -208,15 +211,15 @@ class Graph:
             )
         return kernels.cast(x, "int64")
 
-    def run(self, owner: object, given: Nest) -> Nest:
+    def conformed(self, owner: object, given: Nest) -> list[Tensor]:
+        """What `plan.run` takes."""
         if len(self.flat_inputs) == 1 and not isinstance(given, nest.NESTS):
-            inputs = [self._conform(owner, 0, given)]
-        else:
-            inputs = [self._conform(owner, i, x) for i, x in enumerate(self.match(owner, given))]
-        outputs = self.plan.run(inputs)
-        return (
-            nest.pack(self.outputs, outputs) if isinstance(self.outputs, nest.NESTS) else outputs[0]
-        )
+            return [self._conform(owner, 0, given)]
+        return [self._conform(owner, i, x) for i, x in enumerate(self.match(owner, given))]
+
+    def packed(self, outputs: list[Tensor]) -> Nest:
+        is_nest = isinstance(self.outputs, nest.NESTS)
+        return nest.pack(self.outputs, outputs) if is_nest else outputs[0]
 
     def output_spec(self, owner: object, given: Nest) -> Nest:
         specs = []

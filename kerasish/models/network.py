@@ -66,16 +66,14 @@ class Network(Layer, built_in=True):
     def _kerasish_graph_layers(self) -> list[Layer]:
         return self._kerasish_graph.layers if self._kerasish_graph else []
 
-    def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:
+    def _kerasish_holdings(self) -> list[Holding]:
         holdings = [Holding(f"layers.{i}", x) for i, x in enumerate(self._kerasish_graph_layers())]
         if self._kerasish_graph:
             holdings += [
                 Holding(f"variables.{i}", v) for i, v in enumerate(self._kerasish_graph.variables)
             ]
         in_graph = {id(item) for _, item in holdings}
-        return holdings + [
-            h for h in super()._kerasish_holdings(in_full) if id(h.item) not in in_graph
-        ]
+        return holdings + [h for h in super()._kerasish_holdings() if id(h.item) not in in_graph]
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         super().__setstate__(attributes)
@@ -93,36 +91,31 @@ class Network(Layer, built_in=True):
     def _kerasish_call_graph(
         self, inputs: Nest, training: bool | None = None, mask: Nest = None
     ) -> Nest:
-        graph = self._kerasish_graph
-        if graph is None:
-            return super().call(inputs)
-        return self._kerasish_run(lambda x: graph.run(self, x), inputs, training, mask)
-
-    _kerasish_call_graph.runs_a_graph = True  # type: ignore[attr-defined]
-    call: Callable[..., Any] = _kerasish_call_graph  # A subclass's may take any arguments.
-
-    def _kerasish_run(
-        self, run: Callable[[Nest], Nest], inputs: Nest, training: Any, mask: Nest
-    ) -> Nest:
-        """`call` may also be reached directly, or by a subclass with another mode or mask."""
+        """It may also be reached directly, or by a subclass with another mode or mask."""
         running = context.call
         if running is None:
-            return at_boundary(
-                self._kerasish_run, run, self._kerasish_inputs_as_arrays(inputs), training, mask
-            )
+            inputs = self._kerasish_inputs_as_arrays(inputs)
+        if running is None or running.in_user_code:
+            return at_boundary(self._kerasish_call_graph, inputs, training, mask)
         if mask is not None:
             pairs = zip(nest.flatten(inputs), nest.flatten(mask), strict=True)
             inputs = nest.pack(
                 inputs, (x if m is None else tags.with_mask(as_tensor(x), m) for x, m in pairs)
             )
-        outer, running.training = (
-            running.training,
-            running.training if training is None else training,
-        )
+        outer, graph = running.training, self._kerasish_graph
+        running.training = outer if training is None else training
         try:
-            return run(inputs)
+            if graph is None:
+                return self._kerasish_call_without_graph(inputs)
+            return graph.packed(graph.plan.run(graph.conformed(self, inputs)))
         finally:
             running.training = outer
+
+    call: Callable[..., Any] = _kerasish_call_graph  # A subclass's may take any arguments.
+    _kerasish_call_needs_graph = True
+
+    def _kerasish_call_without_graph(self, inputs: Nest) -> Nest:
+        return super().call(inputs)
 
     def _kerasish_runs_graph(self) -> bool:
         return self._kerasish_graph is not None and has_built_in(type(self), "call")

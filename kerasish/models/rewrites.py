@@ -10,7 +10,7 @@ from typing import Any
 
 from kerasish import activations, ops
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, sizes
+from kerasish.base import dtypes, fast_paths, sizes
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
 from kerasish.base.context import CallContext, context
 from kerasish.base.types import Nest, Tensor
@@ -52,7 +52,8 @@ class Rewrite(MayBeBuiltIn, built_in=True):
     def __call__(self, *args: Any, **kwargs: Any) -> Nest:
         running = context.call
         assert running is not None
-        calls, outer = self.other_calls(running, *args, **kwargs), running.instead
+        outer = running.instead
+        calls = fast_paths.enabled and self.other_calls(running, *args, **kwargs)
         if calls and not any("call" in vars(layer) for layer in calls):
             running.instead = {id(layer): call for layer, call in calls.items()}
         try:

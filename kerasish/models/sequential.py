@@ -14,6 +14,7 @@ from kerasish.base.spellings import DECLARED_INPUT
 from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph import probing
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
+from kerasish.layers import building
 from kerasish.layers.embedding import Embedding
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer, family
@@ -174,13 +175,9 @@ class Sequential(Model, built_in=True):
 
     build.for_direct_use = True  # type: ignore[attr-defined]
 
-    def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
-        return self._kerasish_run(self._kerasish_forward, inputs, training, mask)
+    call = Model.call  # Named again, since this class's needs no graph.
 
-    def _kerasish_forward(self, x: Nest) -> Nest:
-        graph = self._kerasish_graph
-        if graph is not None:
-            return graph.run(self, x)
+    def _kerasish_call_without_graph(self, x: Nest) -> Nest:
         if not self._kerasish_stack:
             return x
         specs = nest.map_leaves(probing.with_free_batch, x)
@@ -197,8 +194,7 @@ class Sequential(Model, built_in=True):
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         if not self._kerasish_symbols and self._kerasish_stack and args:
             self._kerasish_connect(nest.map_leaves(probing.spec_of, args[0]))
-            if (pending := self._kerasish_state.pending_load) is not None:
-                pending.layer_was_built(self)
+            building.complete_restores(self)
         return super().compute_output_spec(*args, **kwargs)
 
     @functools.wraps(Model.summary)

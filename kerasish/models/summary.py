@@ -129,7 +129,7 @@ class _Rows:
         own = {id(item) for _, item in owner._kerasish_holdings()}
         in_modules: set[int] = set()
         for path, module in _modules_of(owner):
-            found = search(module, "", set(), False, owner)
+            found = search(module, "", set(), owner)
             weights = [item for _, item in found if isinstance(item, Variable)]
             in_modules.update(map(id, weights))
             count = f"{count_params(weights):,}" + " (unbuilt)" * kernels.is_lazy(module)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any, cast
 
+from kerasish.backend import originals
 from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
@@ -153,17 +154,17 @@ def refuse_rounded(x: Any) -> None:
 
 
 def as_indices(x: Any) -> Tensor:
-    refuse_rounded(x)
+    refuse_rounded(x := originals.exact(x))
     return as_tensor(x, "int64")
 
 
 def checked_ids(ids: Tensor, limit: int, owner: str, noun: str, fix: str) -> Tensor:
     """`ids` as int64, once each is known to be a whole number from 0 to `limit - 1`."""
+    if kernels.dtype(ids) in dtypes.HALVES:
+        refuse_rounded(ids := originals.exact(ids))
     whole, dtype = kernels.cast(ids, "int64"), kernels.dtype(ids)
     if is_empty(ids):
         return whole
-    if dtype in dtypes.HALVES:
-        refuse_rounded(ids)
     if not values_are_readable():
         safe = kernels.clip(whole, 0, limit - 1)
         check(

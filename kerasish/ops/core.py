@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from kerasish.backend import originals
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.context import context
-from kerasish.base.dtypes import INTEGERS, standardize_dtype
+from kerasish.base.dtypes import HALVES, INTEGERS, standardize_dtype
 from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
-from kerasish.ops.arguments import refuse_rounded
+from kerasish.ops.arguments import as_indices
 
 __all__ = [
     "array", "cast", "convert_to_numpy", "convert_to_tensor", "copy", "dtype", "is_tensor",
@@ -43,7 +44,9 @@ def array(x: Any, dtype: DType = None) -> Tensor:
 def cast(x: Any, dtype: DType) -> Tensor:
     dtype = standardize_dtype(dtype)
     if dtype in INTEGERS and context.autocast:  # A 16-bit layer may have narrowed its ids.
-        refuse_rounded(x)
+        x = as_indices(x) if kernels.is_tensor(x) and kernels.dtype(x) in HALVES else x
+    elif dtype not in HALVES:
+        x = originals.exact(x)
     return as_tensor(x, dtype)
 
 

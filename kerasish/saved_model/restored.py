@@ -69,9 +69,9 @@ class LoadedHolder(StateHolder, built_in=True):
 
     _kerasish_saved: tuple[Holding, ...] = ()
 
-    def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:
+    def _kerasish_holdings(self) -> list[Holding]:
         saved = {id(item) for _, item in self._kerasish_saved}
-        added = super()._kerasish_holdings(in_full)
+        added = super()._kerasish_holdings()
         return [*self._kerasish_saved, *(new for new in added if id(new.item) not in saved)]
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -30,8 +30,8 @@ def _draws(function: ConcreteFunction) -> int:
 
 
 def _found_by_tracing(layer: Any, inference: ConcreteFunction, input_signature: Any) -> set[str]:
-    states = [inner._kerasish_state for inner in layers_in(layer)]
-    kept = [(state, state.stamp, list(state.losses)) for state in states]
+    states = [inner._kerasish_state.last_call for inner in layers_in(layer)]
+    kept = [(state, state.stamp, state.losses) for state in states]
     running, found = CallContext(training=True), {"mode"}
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         training = traced_call(layer, input_signature, running)

@@ -11,7 +11,7 @@ from kerasish.tracking.walk import Holding, StateHolder, note_torch_objects, sea
 
 
 class Container(Trackable, built_in=True):
-    """Holds only trackable values, is always walked in full, and can be frozen as a whole."""
+    """Holds only trackable values, and can be frozen as a whole."""
 
     _kerasish_items: Any
     __eq__ = object.__eq__
@@ -31,9 +31,9 @@ class Container(Trackable, built_in=True):
             "Keep other values in a plain container."
         )
 
-    def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:
+    def _kerasish_holdings(self) -> list[Holding]:
         modules: list[Holding] = []
-        found = search(self._kerasish_items, "", {id(self)}, True, self, modules)
+        found = search(self._kerasish_items, "", {id(self)}, self, modules)
         holdings = [Holding(path[1:], item) for path, item in found]
         note_torch_objects(self, holdings, [Holding(path[1:], item) for path, item in modules])
         return holdings

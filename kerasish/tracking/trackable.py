@@ -7,7 +7,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base.errors import describe, warn
 from kerasish.tracking import layer_utils, structure
 from kerasish.tracking.variable import Variable
-from kerasish.tracking.walk import LARGE, Holding, StateHolder
+from kerasish.tracking.walk import Holding, StateHolder, look_again
 
 
 class Trackable(StateHolder, built_in=True):
@@ -95,10 +95,8 @@ def weights_by_path(root: Trackable) -> list[Holding]:
 
 
 def check_nothing_is_missed(root: Trackable) -> None:
-    """Walks in full, and raises if a large container hides state from the usual walk.
-
-    It also raises if two holdings have one path, since a file could keep only one of them.
-    """
+    """Walks in full. Raises if two holdings have one path, since a file could keep only one."""
+    look_again()
     for _, owner, holdings in survey(root):
         for path, count in Counter(path for path, _ in holdings).items():
             if count > 1:
@@ -111,12 +109,4 @@ def check_nothing_is_missed(root: Trackable) -> None:
                 warn(
                     f"{describe(owner)}: the torch module {path!r} has state that is not saved: "
                     f"{', '.join(keys)}. Keep it in parameters or buffers."
-                )
-        known = {id(item) for _, item in holdings}
-        for path, item in owner._kerasish_holdings(in_full=True):
-            if id(item) not in known:
-                raise ValueError(
-                    f"{describe(owner)}: {describe(item)} at {path!r} is in the middle of a "
-                    f"container of over {LARGE:,} items, where it would be neither trained nor "
-                    "saved. Keep layers and variables in a kerasish.tracking.List."
                 )

@@ -1,9 +1,10 @@
 """A tensor that can change, and that layers own."""
 
+import threading
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -75,9 +76,10 @@ class Variable(Operand):
         self.regularizer, self.constraint = regularizer, constraint
         self.made_at = structure.changed()
         self.made_by: int | None = None  # The `made_at` of the layer whose `add_weight` made it.
-        Variable.trainable_made += self.trainable
+        if self.trainable:
+            Variable.trainable_made[threading.get_ident()] = self.made_at
 
-    trainable_made = 0
+    trainable_made: ClassVar[dict[int, int]] = {}  # When each thread last made a trainable one.
     autocast = False
     opted_out = False  # Whether some owner holds it through `no_dependency`.
     is_read_directly = False  # Whether torch code uses its storage, unseen by tapes.

@@ -3,19 +3,23 @@
 import dataclasses
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import Any, NamedTuple, Self
 
+from kerasish.base import fast_paths
 from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.errors import describe
 from kerasish.base.torch_objects import kind_of
-from kerasish.tracking import proxies, structure
+from kerasish.tracking import pending, proxies, structure
+from kerasish.tracking.pending import PendingRestore
 from kerasish.tracking.variable import Variable
 
-LARGE = 1000
-_PEEK = 4
+_LARGE, _PEEK = 1000, 4
 _INTERNAL = "_kerasish"
 _STATELESS = frozenset({int, float, str, bool, bytes, type(None)})
+_SEQUENCES = list, tuple, deque, set, frozenset
+has_skipped = False  # Whether any walk has left a large container out.
+_looks = 0
 
 
 class Holding(NamedTuple):
@@ -42,7 +46,7 @@ class _Untracked:
 def no_dependency(value: Any) -> Any:
     """`self.teacher = no_dependency(model)` keeps `model` out of this object's weights."""
     ordered = list(value) if isinstance(value, set | frozenset) else value
-    for _, item in search(ordered, "", set(), False, "no_dependency"):
+    for _, item in search(ordered, "", set(), "no_dependency"):
         if isinstance(item, StateHolder):
             item._kerasish_ledger.opted_out = True
         for variable in [item] if isinstance(item, Variable) else getattr(item, "weights", ()):
@@ -55,7 +59,10 @@ def no_dependency(value: Any) -> Any:
 class Ledger:
     """What a walk cannot see for itself."""
 
-    waiting: Any = None  # A restore that has values for state which this holder does not have yet.
+    pending: tuple[PendingRestore, ...] = ()  # They have values for state that it has yet to get.
+    is_ready = False  # Of a layer: whether a whole call has built it, and no restore awaits one.
+    # By id, the large containers in which a walk found no state, with the time of that.
+    stateless: dict[int, tuple[int, int]] = {}
 
     torch_was_met = False  # By any walk in this process.
     uses_torch: bool | None = None  # Whether its calls may reach a torch object. None: not known.
@@ -71,6 +78,14 @@ class Ledger:
         self.ignored: set[str] = set()
         self.trainable = True
         self.opted_out = False  # Whether some owner holds it through `no_dependency`.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: x for k, x in vars(self).items() if k not in ("is_ready", "stateless", "reach")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, reach=None)
+        if (waiting := vars(self).pop("waiting", None)) is not None:  # Format version 1.
+            self.pending = (waiting,)
 
 
 class StateHolder(MayBeBuiltIn, built_in=True):
@@ -120,15 +135,16 @@ class StateHolder(MayBeBuiltIn, built_in=True):
 
     def _kerasish_grew(self) -> None:
         """Lets a restore that is waiting give values to the state that has just been attached."""
-        if (waiting := self._kerasish_ledger.waiting) is not None:
-            waiting.catch_up(self)
+        for restore in self._kerasish_ledger.pending:
+            with pending.lock:
+                restore.catch_up(self)
 
     def __delattr__(self, name: str) -> None:
         _release(self, vars(self).get(name))
         super().__delattr__(name)
         structure.changed()
 
-    def _kerasish_holdings(self, in_full: bool = False) -> list[Holding]:
+    def _kerasish_holdings(self) -> list[Holding]:
         """The variables and holders that this object holds directly, in the order added."""
         ledger = self._kerasish_ledger
         timed: list[tuple[int, Holding]] = []
@@ -136,7 +152,7 @@ class StateHolder(MayBeBuiltIn, built_in=True):
         modules: list[Holding] = []
         for name, value in attributes_of(self):
             added_at = ledger.assigned_at.get(name, 0)
-            for holding in search(value, _escape(name), seen, in_full, self, modules):
+            for holding in search(value, _escape(name), seen, self, modules):
                 item = holding.item
                 if isinstance(item, Variable) and item.made_by == ledger.made_at:
                     timed.append((item.made_at, holding))
@@ -184,7 +200,7 @@ def _escape(key: object) -> str:
 
 def contents(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """The keys and items of a plain container or a torch module, or None for anything else."""
-    if isinstance(value, list | tuple | deque | set | frozenset):
+    if isinstance(value, _SEQUENCES):
         return enumerate(value)
     if isinstance(value, dict):
         return value.items()
@@ -196,17 +212,70 @@ def contents(value: Any) -> Iterable[tuple[Any, Any]] | None:
     return None
 
 
-def _ends(container: Any) -> Iterator[Any]:
-    items = container.values() if isinstance(container, dict) else container
-    last = () if isinstance(container, set | frozenset) else islice(reversed(items), _PEEK)
-    return chain(islice(items, _PEEK), last)
+def leaves_by_type(values: Iterable[Any]) -> dict[type, Any]:
+    """One of each type that is in `values` at any depth, without a step of Python's for each."""
+    found: dict[type, Any] = {}
+    level, seen = list(values), set[int]()
+    while level:
+        examples = dict(zip(map(type, level), level, strict=True))
+        opened = {k for k, x in examples.items() if not kind_of(k) and contents(x) is not None}
+        found |= {kind: x for kind, x in examples.items() if kind not in opened}
+        inner = list(compress(level, map(opened.__contains__, map(type, level)))) if opened else []
+        by_id = dict(zip(map(id, inner), inner, strict=True))
+        inner = list(map(by_id.get, by_id.keys() - seen))
+        seen.update(by_id)
+        is_plain = all(issubclass(kind, _SEQUENCES) for kind in opened)
+        level = list(chain.from_iterable(inner if is_plain else map(_values, inner)))
+    return found
+
+
+def _values(container: Any) -> Iterable[Any]:
+    if isinstance(container, dict):
+        return container.values()
+    return (
+        container if isinstance(container, _SEQUENCES) else dict(contents(container) or ()).values()
+    )
+
+
+def _has_state(values: Iterable[Any]) -> bool:
+    kinds: Any = leaves_by_type(values)
+    return any(issubclass(kind, Variable | StateHolder) or kind_of(kind) for kind in kinds)
+
+
+def _is_stateless(container: Any, owner: object) -> bool:
+    """For a large one, such as a vocabulary or a replay buffer.
+
+    It is searched in full whenever the structure may have changed: state has been made or attached
+    anywhere, or a layer has got a new caller. In between, only its ends are.
+    """
+    global has_skipped
+    ledger, now = getattr(owner, "_kerasish_ledger", None), (structure.version, _looks)
+    items, known = _values(container), ledger and ledger.stateless.get(id(container))
+    if known == now and fast_paths.enabled:
+        last = () if isinstance(container, set | frozenset) else reversed(items)  # type: ignore[call-overload]
+        if not _has_state(chain(islice(items, _PEEK), islice(last, _PEEK))):
+            return True
+    is_stateless = not _has_state(items)
+    if ledger is not None:
+        ledger.stateless = {k: at for k, at in ledger.stateless.items() if at == now}
+        ledger.stateless.pop(id(container), None)
+        if is_stateless:
+            ledger.stateless[id(container)], has_skipped = now, True
+        elif known:
+            structure.changed()
+    return is_stateless
+
+
+def look_again() -> None:
+    """The next walk leaves nothing out."""
+    global _looks
+    _looks += 1
 
 
 def search(
     value: Any,
     path: str,
     seen: set[int],
-    in_full: bool,
     owner: object,
     modules: list[Holding] | None = None,
 ) -> Iterator[Holding]:
@@ -230,14 +299,12 @@ def search(
     if kind == "Module" and modules is not None:
         modules.append(Holding(path, value))
         modules = None
-    if not in_full and not isinstance(items, list) and len(value) > LARGE:
-        peeked = {id(value)}
-        if not any(any(search(end, path, peeked, False, owner)) for end in _ends(value)):
-            return
+    if not isinstance(items, list) and len(value) > _LARGE and _is_stateless(value, owner):
+        return
     for key, item in items:
         if type(item) in _STATELESS:
             continue
-        for holding in search(item, f"{path}.{_escape(key)}", seen, in_full, owner, modules):
+        for holding in search(item, f"{path}.{_escape(key)}", seen, owner, modules):
             if isinstance(value, set | frozenset):
                 raise ValueError(
                     f"{describe(owner)}: attribute {path!r} is a set that holds "
@@ -252,7 +319,7 @@ def _holds_state(holder: StateHolder, name: str, value: Any, modules: list[Holdi
         return True
     if type(value) in _STATELESS:
         return False
-    return bool(list(search(value, name, set(), False, holder, modules)) or modules)
+    return bool(list(search(value, name, set(), holder, modules)) or modules)
 
 
 def adopt(holder: StateHolder, variable: Variable) -> Variable:
@@ -266,7 +333,7 @@ def _release(holder: StateHolder, value: Any) -> None:
     """From now on, the variables in `value` belong to `holder` only while an attribute has them."""
     unassigned = holder._kerasish_ledger.unassigned
     if unassigned:
-        held = {id(holding.item) for holding in search(value, "", set(), False, holder)}
+        held = {id(holding.item) for holding in search(value, "", set(), holder)}
         unassigned[:] = [variable for variable in unassigned if id(variable) not in held]
 
 

@@ -141,7 +141,7 @@ class Backups:
         # A variable that a callback anneals may be known only to it and to a loss.
         for key, owner in (self.callbacks | _by_kind(compiled.objective.all_losses)).items():
             if not is_built_in(type(owner)):
-                for path, item in search(vars(owner), key, {id(self.model)}, False, owner):
+                for path, item in search(vars(owner), key, {id(self.model)}, owner):
                     setattr(root, path.replace(".", " "), item)
         return root
 
@@ -228,7 +228,7 @@ class Backups:
                         setattr(node.live, name, value)
                         self.numbers.setdefault(path, {})[name] = None  # It stays state.
                 if isinstance(node.live, Metric) and not self.place.step:
-                    node.live._kerasish_ledger.waiting = None  # The next epoch starts from zero.
+                    node.live._kerasish_ledger.pending = ()  # The next epoch starts from zero.
             structure.changed()
             for key, state in run["callbacks"].items():
                 if key in self.callbacks:

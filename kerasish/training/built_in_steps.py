@@ -17,12 +17,12 @@ from kerasish.base.errors import describe
 from kerasish.base.types import Config, Logs, Nest, Tensor
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph import tags
-from kerasish.graph.boundary import for_user_code, plain
+from kerasish.graph.boundary import call_given, call_user_code, for_user_code, plain
 from kerasish.layers import torch_modules
-from kerasish.layers.layer import layers_in
+from kerasish.layers.layer import layers_in, penalty_of
 from kerasish.ops import guard
 from kerasish.optimizers import Optimizer
-from kerasish.tracking import structure
+from kerasish.tracking import structure, walk
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled
 from kerasish.training.first_step import (
@@ -108,17 +108,16 @@ class TestStep(Step):
 
     def _loss(self, running: CallContext, x: Nest, y: Nest, y_pred: Nest, weights: Nest) -> Tensor:
         if self.custom_loss:
-            x, y, y_pred, weights = for_user_code((x, y, y_pred, weights))
             mode = {"training": self.training} if self.loss_takes_mode else {}
-            loss = self.model.compute_loss(x, y, y_pred, weights, **mode)
+            loss = call_user_code(self.model.compute_loss, x, y, y_pred, weights, **mode)
             return total_loss(self.model, [] if loss is None else [plain(as_tensor(loss))])
         terms = self.objective.loss_terms(y, y_pred, weights)
         if self.custom_terms:
-            terms += [plain(as_tensor(term)) for term in self.model.losses]
+            terms += [plain(as_tensor(term)) for term in call_user_code(lambda: self.model.losses)]
         elif running.losses or self.regularized or self.standing:
             terms += [term for layer, term in running.losses if id(layer) in self.layer_ids]
-            terms += [plain(as_tensor(compute())) for compute in self.standing]
-            terms += [plain(as_tensor(v.regularizer(v.value))) for v in self.regularized]
+            terms += [as_tensor(call_given(compute)) for compute in self.standing]
+            terms += [*map(penalty_of, self.regularized)]
         return total_loss(self.model, terms)
 
     def _scope(self, rows: int) -> AbstractContextManager[object]:
@@ -145,7 +144,7 @@ class TestStep(Step):
                 self.rows.append(rows)
             if self.custom_metrics:
                 self.flush()
-                self.model.compute_metrics(*for_user_code((x, y, y_pred, weights)))
+                call_user_code(self.model.compute_metrics, x, y, y_pred, weights)
             elif self.objective.has_metrics:
                 self._measure(y, y_pred, weights, running.masked)
             waiting = len(self.rows) + len(self.operands)
@@ -259,6 +258,7 @@ class TrainStep(TestStep):
         return nest.map_leaves(_apart_from_weights, y_pred)
 
     def _first_forward(self, running: CallContext, x: Nest) -> Nest:
+        walk.look_again()
         called: dict[Any, None] = {}
         running.observer = lambda layer, outputs: called.setdefault(layer)
         with Reads() as reads:
@@ -324,6 +324,7 @@ class TrainStep(TestStep):
 
     def _apply(self, gradients: Sequence[Tensor | None]) -> None:
         if self.custom_apply:
-            self.model.optimizer.apply_gradients(zip(gradients, self.variables, strict=True))
+            pairs = zip(for_user_code(gradients), self.variables, strict=True)
+            call_user_code(self.model.optimizer.apply_gradients, pairs)
         else:
             self.model.optimizer._kerasish_apply(gradients, self.variables)

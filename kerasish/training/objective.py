@@ -302,7 +302,7 @@ class Objective(Metric, built_in=True):
         return [variable for metric in self.metrics for variable in metric.variables]
 
     def reset_state(self) -> None:
-        self._kerasish_ledger.waiting = None  # What a restore still holds for it is void too.
+        self._kerasish_ledger.pending = ()  # What a restore still holds for it is void too.
         unbound = [m for m in nest.flatten(self._kerasish_specs[2:]) if isinstance(m, Metric)]
         for metric in self.metrics if self.outputs is not None else unbound:
             metric.reset_state()

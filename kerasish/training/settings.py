@@ -19,7 +19,6 @@ from kerasish.base.torch_objects import is_module
 from kerasish.base.types import Tensor
 from kerasish.layers.layer import Layer
 from kerasish.tracking.variable import HostScalar, Variable
-from kerasish.tracking.walk import LARGE
 from kerasish.training.step_code import StepCode, is_users_file
 
 # What the loop and the library keep on these objects, and no step computes with.
@@ -175,7 +174,7 @@ class Settings:
             self.variables += [] if isinstance(x, HostScalar) else [x]
             held = x.regularizer, x.constraint
         elif isinstance(x, (tuple, *_CONTAINERS)):
-            if len(x) <= LARGE:
+            if len(x) <= 1000:
                 self.places += [] if isinstance(x, tuple) else [_Contents(x, label, owner)]
                 held = x.values() if isinstance(x, dict) else x
         elif isinstance(x, np.ndarray):

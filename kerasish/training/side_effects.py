@@ -38,7 +38,7 @@ def undoing(settings: Settings, is_trace: bool) -> Iterator[list[str]]:
             effects.append(f"a step sets {changed}. Keep what changes in a Variable.")
         for layer in settings.parts if is_trace else ():
             if isinstance(layer, Layer):  # A trace's tensors have no values.
-                layer._kerasish_state.losses = []
+                layer._kerasish_state.last_call.losses = ()
 
 
 @contextmanager

@@ -172,8 +172,8 @@ def test_weights_own_their_memory(k, rng):
     k.assert_equal(x, array)
 
 
-@covers("expose is_user_tensor alias set_tag get_tag")
-def test_exposing_and_tags(k):
+@covers("as_user_tensor is_user_tensor alias set_tag get_tag")
+def test_user_tensors_and_tags(k):
     x = k.tensor([1.0, 2.0])
     assert k.get_tag(x, "colour") is None and not k.is_user_tensor(x) and not k.is_user_tensor(1.0)
     k.set_tag(x, "colour", "red")
@@ -585,8 +585,15 @@ def test_history(trains, k):
     assert x.grad is None
 
 
-@covers("lend leave_detached_aliases")
-def test_loans(trains, k):
+@covers("is_of_weight")
+def test_a_view_of_a_weight_is_known(trains, k):
+    weight = k.source(np.ones((2, 2)))
+    tensors = weight, k.reshape(weight, (4,)), k.copy(weight)
+    assert [k.is_of_weight(x) for x in tensors] == [True, True, False]
+
+
+@covers("detached_alias leave_detached_aliases")
+def test_detached_aliases(trains, k):
     weight = k.source([1.0, 2.0])
     loan = k.detached_alias(weight)
     assert k.recorded_at(loan * 2) is None

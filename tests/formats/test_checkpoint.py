@@ -76,7 +76,7 @@ def test_training_goes_on_as_if_it_had_not_stopped(make, state, tmp_path):
     assert int(second.step) == 7
     assert_equal(second.model.weights, first.model.weights)
     assert_equal(second.optimizer.variables, first.optimizer.variables)
-    assert second.model.head._kerasish_ledger.waiting is None
+    assert second.model.head._kerasish_ledger.pending == ()
 
 
 def test_arrays_are_stored_under_their_attribute_paths(tmp_path):

@@ -79,7 +79,7 @@ def test_an_explicit_mode_in_a_graph_wins():
     assert set(model.predict(np.ones((2, 64)), verbose=0).flat) == {0, 2}
 
 
-def test_tensors_are_plain_inside_and_friendly_outside():
+def test_users_code_gets_user_tensors_inside_and_outside():
     seen = []
 
     class Spy(Layer):
@@ -88,7 +88,7 @@ def test_tensors_are_plain_inside_and_friendly_outside():
             return x
 
     y = Spy()(layers.Dense(2)(np.ones((3, 4))))
-    assert seen == [torch.Tensor] and y.requires_grad
+    assert seen == [type(y)] and isinstance(y, torch.Tensor) and y.requires_grad
     array = y.numpy()
     for result in np.ones(2) + y, y + np.ones(2), y[:, ::-1][:, ::-1] + 1:
         assert_close(result.numpy(), array + 1)

@@ -187,14 +187,42 @@ USES = {
 }
 
 
+MOVES = {
+    "as given": lambda x: x,
+    "sliced": lambda x: ops.reshape(ops.concatenate([x[:, :1], x[:, 1:]], 1), (-1, 2)),
+    "by methods": lambda x: torch.stack(x.unbind(1), 1).long(),
+    "shifted": lambda x: (x + 1) - 1,
+    "by layers": lambda x: layers.Flatten()(layers.Reshape((2, 1))(x)),
+    "by the user's layer": lambda x: Slicer()(x),
+    "widened": lambda x: ops.cast(x, "float32"),
+}
+
+
+@pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
-def test_a_layer_that_narrows_its_ids_is_exact_or_says_so(mixed, use):
+def test_a_layer_that_narrows_its_ids_keeps_them_exact(mixed, use, move):
+    layer = HiddenIds(lambda rows, x: use(rows, move(x)))
+    assert (to_array(layer(IDS)).astype(int) @ [128, 1] == IDS).all()
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_ids_that_have_lost_their_originals_are_exact_or_refused(mixed, use):
     limit = {"bfloat16": 256, "float16": 2048}[mixed]
     small, large = np.array([[[0.0, limit - 1]], [[0.0, limit + 1]]])
-    with pytest.raises(ValueError, match=f"{mixed} values of {limit} or more.*autocast=False"):
-        HiddenIds(use)(large)
-    for layer, ids in (HiddenIds(use), small), (HiddenIds(use, autocast=False), large):
-        assert (to_array(layer(ids)).astype(int) @ [128, 1] == ids).all()
+    for spoil in ops.relu, lambda x: x.add_(0):
+        layer = HiddenIds(lambda rows, x, spoil=spoil: use(rows, spoil(x)))
+        with pytest.raises(ValueError, match=f"{mixed} values of {limit} or more.*autocast=False"):
+            layer(large)
+        assert (to_array(layer(small)).astype(int) @ [128, 1] == small).all()
+    assert (to_array(HiddenIds(use, autocast=False)(large)).astype(int) @ [128, 1] == large).all()
+
+
+@pytest.mark.parametrize("word", ["int", "int32", "long", "one_hot", "width"])
+def test_no_word_in_a_call_changes_a_dtype(mixed, word):
+    scope = {"OwnTable": OwnTable, "ops": ops}
+    exec(f"class Wordy(OwnTable):\n def call(self, x): self.{word} = ops.dtype(x); return x", scope)
+    layer = scope["Wordy"]()
+    assert ops.dtype(layer(IDS)) == getattr(layer, word) == mixed
 
 
 @pytest.mark.parametrize(
@@ -210,7 +238,7 @@ def test_a_layer_that_narrows_its_ids_is_exact_or_says_so(mixed, use):
     ],
 )
 def test_labels_that_a_layer_has_rounded_are_refused(mixed, loss):
-    layer = HiddenIds(lambda rows, y: loss(y, ops.softmax(rows[None, :, 0])))
+    layer = HiddenIds(lambda rows, y: loss(ops.relu(y), ops.softmax(rows[None, :, 0])))
     layer(np.array([255.0]))
     with pytest.raises(ValueError, match="or more to use as integers"):
         layer(np.array([2049.0]))
@@ -218,7 +246,9 @@ def test_labels_that_a_layer_has_rounded_are_refused(mixed, loss):
 
 def test_a_step_that_reports_late_refuses_rounded_ids_too(mixed, monkeypatch):
     pretend_queued(monkeypatch)
-    model = kerasish.Sequential([kerasish.Input((2,)), HiddenIds(USES["take"])])
+    model = kerasish.Sequential(
+        [kerasish.Input((2,)), HiddenIds(lambda rows, x: ops.take(rows, ops.relu(x), 0))]
+    )
     model.compile("sgd", "mae")
     x = np.array([[0.0, 1]] * 4 + [[0, 2049]])
     with pytest.raises(ValueError, match="or more to use as integers"):
@@ -382,7 +412,7 @@ def test_numpy_computes_bfloat16_in_float32_and_says_so(rng):
 
 
 def test_config_sets_the_policy_as_in_keras(keras):
-    assert set(kerasish.config.__all__) <= set(dir(keras.config))
+    assert set(kerasish.config.__all__) - set(dir(keras.config)) == {"fast_paths", "set_fast_paths"}
     for library in keras, kerasish:
         library.config.set_dtype_policy("mixed_bfloat16")
         assert library.config.dtype_policy().name == "mixed_bfloat16"

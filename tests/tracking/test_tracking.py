@@ -94,24 +94,6 @@ def test_no_dependency_opts_out():
     assert len(owner.weights) == 2
 
 
-def test_a_large_container_is_skipped_until_a_full_walk_objects(tmp_path):
-    looked_at = []
-
-    class Item(list):
-        def __iter__(self):
-            looked_at.append(self)
-            return super().__iter__()
-
-    buffer = [Item() for _ in range(5000)]
-    model = holder(Model, buffer=buffer, v=Variable(1.0))
-    buffer[2500] = dense()
-    assert len(model.weights) == 1 and len(looked_at) < 50
-    model.built = True
-    for action in model.compile, model.summary, lambda: model.save_weights(tmp_path / "m.h5"):
-        with pytest.raises(ValueError, match=r"buffer\.2500.*tracking\.List"):
-            action()
-
-
 def test_explicit_containers():
     a, b, v = dense(), dense(), Variable(1.0)
     listed = tracking.List([a, v])

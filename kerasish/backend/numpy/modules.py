@@ -16,6 +16,6 @@ def module_parts(*args: Any) -> NoReturn:
     )
 
 
-parameters_behind = module_parts
+parameters_behind = taking_plain_tensors = module_parts
 is_claimed = is_lazy = make_usable = make_contiguous = observing = unsaved_state = module_parts
 switch_module = initializing_in = reinitialized = model_as_module = module_state = module_parts

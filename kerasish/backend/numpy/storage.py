@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasish.backend import originals
 from kerasish.base.dtypes import standardize_dtype
 
 # Arrays take no attributes, so tags are kept by id for as long as their array lives.
@@ -24,10 +25,26 @@ class Tensor(np.ndarray):
 
     def __getitem__(self, key: Any) -> Any:
         item = super().__getitem__(key)
+        if _tags and isinstance(item, Tensor):
+            item = originals.repeat(np.ndarray.__getitem__, (self, key), {}, item)
         return np.array(item).view(Tensor) if isinstance(item, np.generic) else item
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+):
     setattr(Tensor, f"__i{_name}__", getattr(np.ndarray, f"__{_name}__"))
 
 

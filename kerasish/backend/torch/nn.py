@@ -10,6 +10,7 @@ from kerasish.backend.checks import values_are_readable
 from kerasish.backend.interface import Padding, Sizes
 from kerasish.backend.torch import onednn
 from kerasish.backend.torch.shaping import pad
+from kerasish.base import fast_paths
 
 _NO_REDUCTION, _MEAN = 0, 1
 _LARGE_KERNEL, _LARGE_RESULT = 1 << 13, 1 << 16
@@ -31,7 +32,7 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
 
 def _has_few_places(x: Tensor, kernel: Tensor, strides: Sizes, dilation: Sizes) -> bool:
     """Whether copying each window of `x` costs less than going over to torch's layouts."""
-    if not values_are_readable() or not x.is_cpu:
+    if not (values_are_readable() and x.is_cpu and fast_paths.enabled):
         return False
     if kernel.requires_grad and torch.is_grad_enabled():  # The history would keep the windows.
         return False

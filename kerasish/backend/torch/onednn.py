@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from kerasish.backend.checks import values_are_readable
+from kerasish.base import fast_paths
 
 _LEAST_MULTIPLICATIONS = 1 << 23  # Below this, the call costs more than it saves.
 _FEATURES: Any = getattr(torch.cpu, "get_capabilities", dict)()
@@ -20,6 +21,7 @@ _IS_FASTER = bool(_IS_AMD and _FEATURES.get("avx512_f") and torch.backends.mkldn
 def suits(x: Tensor, kernel: Tensor) -> bool:
     return (
         _IS_FASTER
+        and fast_paths.enabled
         and values_are_readable()  # A trace would lose the gradient below.
         and x.numel() * kernel.shape[1] >= _LEAST_MULTIPLICATIONS
         and x.dtype is torch.float32

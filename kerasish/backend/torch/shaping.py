@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kerasish.backend.checks import values_are_readable
 from kerasish.backend.interface import Padding, Sizes
+from kerasish.base import fast_paths
 
 _MANY_IDS = 1024
 
@@ -61,7 +62,7 @@ def pad(x: Tensor, padding: Padding, value: float) -> Tensor:
 
 
 def take_rows(table: Tensor, ids: Tensor) -> Tensor:
-    learns = table.requires_grad and torch.is_grad_enabled()
+    learns = table.requires_grad and torch.is_grad_enabled() and fast_paths.enabled
     if learns and table.is_cpu and values_are_readable() and ids.numel() >= _MANY_IDS:
         # Its backward pass sorts the ids and sums each row at once, in half the time.
         return table.index_select(0, ids.flatten()).view(*ids.shape, table.shape[1])

@@ -1,22 +1,28 @@
 """The tensors that users are handed."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import Parameter
 
+from kerasish.backend import originals
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import index
 from kerasish.backend.torch.storage import from_numpy, to_numpy
 from kerasish.base import nest
+from kerasish.base.context import context
 from kerasish.base.dtypes import floatx
 
 _FIELDS = torch.overrides.get_default_nowrap_functions()
+_AS_THEY_ARE = {torch.Tensor, Parameter, int, float, bool, slice, type(None)}
 
 
 def _operand(value: Any) -> Any:
+    if type(value) in _AS_THEY_ARE:
+        return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         dtype = floatx() if value.dtype == np.float64 else value.dtype.newbyteorder("=")
         return from_numpy(np.array(value, dtype, order="C"))
@@ -25,9 +31,49 @@ def _operand(value: Any) -> Any:
     return value.value if hasattr(type(value), "assign") else value  # A variable.
 
 
+def _is_in_place(function: Callable[..., Any]) -> bool:
+    name = getattr(function, "__name__", "")
+    return name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+
+
+def _spare_history(x: Any) -> None:
+    """An activation keeps its result for the backward pass. Now it keeps a copy."""
+    if isinstance(x, torch.Tensor) and torch.is_grad_enabled():
+        maker = (x if x._base is None else x._base).grad_fn
+        if (saved := getattr(maker, "_raw_saved_result", None)) is not None:
+            with suppress(RuntimeError):  # It has hooks already, or the history is spent.
+                saved.register_hooks(torch.clone, lambda copy: copy)
+
+
+def _run(function: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
+    with torch._C.DisableTorchFunctionSubclass():
+        result = function(*args, **kwargs)
+        if (running := context.call) is not None and running.has_originals:
+            result = originals.follow(function, args, kwargs, result)
+    for x in result if isinstance(result, list | tuple) else (result,):
+        if isinstance(x, torch.Tensor):
+            for given in args:
+                if x is given:
+                    break
+            else:
+                _make_user_tensor(x)
+    return result
+
+
 def _operator(name: str) -> Callable[..., Any]:
     method = getattr(torch.Tensor, name)
-    return lambda self, other: method(self, _operand(other))
+    return lambda self, other: _run(method, (self, _operand(other)), {})
+
+
+def _field(name: str) -> property:
+    """Without the detour through `__torch_function__`, which takes ten times as long."""
+    get = getattr(torch.Tensor, name).__get__
+
+    def read(self: torch.Tensor) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return get(self)
+
+    return property(read)
 
 
 class Tensor(torch.Tensor):
@@ -40,14 +86,15 @@ class Tensor(torch.Tensor):
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
+        keywords = {name: _operand(value) for name, value in kwargs.items()} if kwargs else {}
         with torch._C.DisableTorchFunctionSubclass():
-            keywords = {name: _operand(value) for name, value in (kwargs or {}).items()}
-            result = func(*map(_operand, args), **keywords)
-        if func not in _FIELDS:
-            for x in result if isinstance(result, list | tuple) else (result,):
-                if isinstance(x, torch.Tensor) and not any(x is given for given in args):
-                    _make_user_tensor(x)
-        return result
+            if func in _FIELDS:
+                return func(*args)
+            if args and (_is_in_place(func) or keywords.get("inplace")):
+                _spare_history(args[0])
+        return _run(func, tuple(map(_operand, args)), keywords)
+
+    shape, dtype, ndim = map(_field, ("shape", "dtype", "ndim"))
 
     def numpy(self, *, force: bool = True) -> np.ndarray:
         array = to_numpy(alias(self)).copy()
@@ -88,7 +135,22 @@ class Tensor(torch.Tensor):
     __hash__ = torch.Tensor.__hash__
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
+_AS_THEY_ARE.add(Tensor)
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+):
     setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
     setattr(Tensor, f"__i{_name}__", _operator(f"__{_name}__"))
     setattr(Tensor, f"__r{_name}__", _operator(f"__r{_name}__"))
@@ -112,7 +174,7 @@ def _make_user_tensor(x: Any) -> None:
 
 
 def is_user_tensor(x: object) -> bool:
-    return Tensor in type(x).__mro__
+    return type(x) is not torch.Tensor and Tensor in type(x).__mro__
 
 
 def alias(x: torch.Tensor) -> torch.Tensor:

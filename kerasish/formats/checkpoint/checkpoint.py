@@ -85,7 +85,7 @@ class Checkpoint(StateHolder, built_in=True):
     def __setattr__(self, name: str, value: Any) -> None:
         # An empty container or a lazy torch module may be filled later.
         is_empty = contents(value) is not None and not any(True for _ in contents(value) or ())
-        held = chain(search(value, name, set(), False, self), nodes.with_state(value, name))
+        held = chain(search(value, name, set(), self), nodes.with_state(value, name))
         if not is_empty and not any(held):
             fix = "For a number, pass kerasish.Variable(0, trainable=False)."
             if hasattr(value, "__next__") or hasattr(value, "skip"):

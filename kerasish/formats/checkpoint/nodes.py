@@ -17,7 +17,7 @@ from kerasish.metrics.totals import TotalsMetric
 from kerasish.optimizers.slots import SlotKeeper
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
-from kerasish.tracking.walk import LARGE, StateHolder, attributes_of, contents, search
+from kerasish.tracking.walk import StateHolder, attributes_of, contents, leaves_by_type, search
 
 VARIABLE, LAYER, HOLDER = "variable", "layer", "holder"
 
@@ -54,8 +54,9 @@ def with_state(value: Any, path: str, depth: int = 3) -> Iterator[tuple[str, Any
         return
     if states.access(value):
         yield path, value
-    elif depth and isinstance(value, list | tuple | dict) and len(value) <= LARGE:
-        for key, item in contents(value) or ():
+    elif depth and isinstance(value, list | tuple | dict):
+        has_any = any(map(states.access, leaves_by_type([value]).values()))
+        for key, item in (contents(value) or ()) if has_any else ():
             yield from with_state(item, f"{path}.{key}", depth - 1)
 
 
@@ -74,7 +75,7 @@ def children_of(item: Any) -> dict[str, Any]:
     is_bare = kind_of(item) == HOLDER
     for name, value in attributes_of(item):
         # What is on several attributes may be restored through any of them.
-        for path, held in search(value, name, {id(item)}, False, item) if is_bare else ():
+        for path, held in search(value, name, {id(item)}, item) if is_bare else ():
             found.setdefault(path, held)
         if name != "history" or not is_layer(item):  # What the last `fit` left is no state.
             found.update(with_state(value, name))
@@ -108,8 +109,8 @@ def walk(root: Any, children: Any = children_of) -> Iterator[tuple[str, Any, dic
 def _awaited(item: Any) -> Node | None:
     if isinstance(item, Node):
         return item
-    waiting = item._kerasish_ledger.waiting if isinstance(item, StateHolder) else None
-    return waiting and waiting.node
+    pending = item._kerasish_ledger.pending if isinstance(item, StateHolder) else ()
+    return next((restore.node for restore in pending if hasattr(restore, "node")), None)
 
 
 def _standing_for(node: Node) -> Any:

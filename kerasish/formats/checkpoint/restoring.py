@@ -14,12 +14,14 @@ from kerasish.formats import adapted_state
 from kerasish.formats.checkpoint import nodes, states
 from kerasish.formats.checkpoint.nodes import HOLDER, LAYER, VARIABLE, Node
 from kerasish.formats.matching import Match
-from kerasish.formats.weights import _assign, _listed
+from kerasish.formats.weights import PendingLoad, _assign, _listed
 from kerasish.graph.dry_run import for_real
 from kerasish.layers.building import is_layer
 from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.metrics.totals import TotalsMetric
 from kerasish.optimizers.slots import SlotKeeper
+from kerasish.tracking import pending
+from kerasish.tracking.pending import PendingRestore
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder
 
@@ -27,7 +29,7 @@ Pairs = dict[Node, Any]
 
 
 @dataclass(eq=False)
-class Waiting:
+class Waiting(PendingRestore):
     """On the ledger of a holder that has yet to get some of what its node has."""
 
     restoration: "Restoration"
@@ -63,6 +65,10 @@ class Restoration:
 
     def start(self, root: StateHolder) -> None:
         """Changes all that matches, or nothing."""
+        with pending.lock:
+            self._start(root)
+
+    def _start(self, root: StateHolder) -> None:
         pairs = self._pairs(self.nodes[""], root)
         if self._values() and not any(map(_counts_as_match, pairs, pairs.values())):
             ours = [path for path, item, _ in nodes.walk(root) if isinstance(item, Variable)]
@@ -149,7 +155,9 @@ class Restoration:
                     or node in self.optimizers
                     or (is_layer(item) and not nodes.is_built(item))
                 )
-                item._kerasish_ledger.waiting = Waiting(self, node) if waits else None
+                (waiting := Waiting(self, node)).wait_at(item)
+                if not waits:
+                    waiting.leave(item)
         for node in built:  # A user's optimizer has now made its variables.
             self.match(node, node.live)
 
@@ -161,7 +169,7 @@ class Restoration:
             states.access(item)[1](node.value)  # type: ignore[index]
         elif isinstance(item, HasAdaptedState) and node.value is not None:
             item._kerasish_restore_adapted(node.value)
-        earlier = item._kerasish_state.pending_load if is_layer(item) else None
+        earlier = PendingLoad.at(item) if is_layer(item) else None
         if earlier is not None and earlier.load.model is item:
             earlier.cancel()  # It would overwrite these values as the model builds.
         node.live = item
@@ -253,7 +261,7 @@ def _shape_totals(metric: TotalsMetric, node: Node) -> None:
     """Until its first batch, such a metric has variables of a shape that only holds their place."""
     saved = node.children.get(metric._totals[0])
     if saved is not None and saved.live is None and node.built != nodes.is_built(metric):
-        metric._kerasish_ledger.waiting = None
+        metric._kerasish_ledger.pending = ()
         metric._start_totals(saved.value.shape, final=node.built)
 
 

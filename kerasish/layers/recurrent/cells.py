@@ -1,13 +1,14 @@
 """The built-in cells: one step of a plain RNN, an LSTM or a GRU."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from kerasish import activations, constraints, initializers, ops, random, regularizers
 from kerasish.backend.fused import Recurrence
 from kerasish.base import checks, nest
+from kerasish.base.context import context
 from kerasish.base.types import Activation, Config, Identifier, Nest, Shape, Tensor
 from kerasish.layers.core import add_named_weight
 from kerasish.layers.layer import Layer, family
@@ -17,7 +18,6 @@ from kerasish.layers.shape_checks import check_size, wrong_shape
 # Takes one step's projected input and the states. Gives the new states, the output first.
 Advance = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
-_held_noise: ContextVar[dict[tuple, list[Tensor]] | None] = ContextVar("held_noise", default=None)
 _WEIGHT_OPTIONS = {
     "initializer": initializers.get,
     "regularizer": regularizers.get,
@@ -25,14 +25,9 @@ _WEIGHT_OPTIONS = {
 }
 
 
-@contextmanager
-def one_sequence() -> Iterator[None]:
+def one_sequence() -> AbstractContextManager[None]:
     """Inside, a cell drops the same units at every step, however deep in a user's cell it is."""
-    token = _held_noise.set({})
-    try:
-        yield
-    finally:
-        _held_noise.reset(token)
+    return context.setting(sequence_noise={})
 
 
 def arguments_in(scope: Config) -> Config:
@@ -128,7 +123,7 @@ class Cell(Layer, built_in=True):
         rate = getattr(self, kind)
         if not training or not rate:
             return []
-        held, key = _held_noise.get(), (id(self), kind)
+        held, key = context.sequence_noise, (id(self), kind)
         held = {} if held is None else held
         if key not in held:
             count = self.gates if self.recurrent_dropout or self._window else 1
@@ -192,7 +187,7 @@ class SimpleRNNCell(Cell, built_in=True):
 
     def stepper(self, noise: list[Tensor]) -> Advance:
         recur = self._product(self._from_state, self.recurrent_kernel, None, noise)
-        activation = activations.get(self.activation)
+        activation = partial(activations.apply, self.activation)
         return lambda projected, states: [activation(projected + recur(states[0]))]
 
     def fused_kind(self) -> Recurrence | None:
@@ -207,7 +202,8 @@ class GatedCell(Cell, built_in=True):
         self.recurrent_activation = activations.get(recurrent_activation)
 
     def _activations(self) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
-        return activations.get(self.activation), activations.get(self.recurrent_activation)
+        apply = activations.apply
+        return partial(apply, self.activation), partial(apply, self.recurrent_activation)
 
     def _has_usual_activations(self) -> bool:
         usual = activations.tanh, activations.sigmoid

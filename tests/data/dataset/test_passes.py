@@ -18,6 +18,7 @@ import torch
 import kerasish
 from kerasish import layers, utils
 from kerasish.base import nest, seeds
+from kerasish.base.context import context
 from kerasish.data import AUTOTUNE, Dataset
 from kerasish.data.dataset import rows
 from tests.data.dataset.recipes import random_pipeline
@@ -258,7 +259,7 @@ def test_functions_see_the_callers_context_but_not_its_tape(threads):
     setting.set(3)
 
     def function(i):
-        assert not kerasish.tracking.variable.open_tapes.get()
+        assert not context.tapes
         return weight * setting.get()
 
     with kerasish.GradientTape():

@@ -1,0 +1,42 @@
+"""Saved values that wait for their variables: of `load_weights`, a checkpoint, or `weights=`."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from kerasish.base.locks import Lock
+
+# Held while any restore gives values, and through the first call of a layer that one waits at.
+lock = Lock()
+
+
+class PendingRestore:
+    """It waits on the ledgers of holders, which tell it what happens to them, oldest first."""
+
+    # Whether a layer's first call begins with a dry run that builds all its parts.
+    needs_whole_layer = False
+
+    def wait_at(self, holder: Any) -> None:
+        """In place of any earlier restore of its kind."""
+        ledger = holder._kerasish_ledger
+        ledger.pending = (*(x for x in ledger.pending if type(x) is not type(self)), self)
+        ledger.is_ready = ledger.is_ready and not self.needs_whole_layer
+
+    @classmethod
+    def at(cls, holder: Any) -> Any:
+        """The restore of this kind that waits at `holder`, or None."""
+        return next((x for x in holder._kerasish_ledger.pending if type(x) is cls), None)
+
+    def leave(self, holder: Any) -> None:
+        ledger = holder._kerasish_ledger
+        ledger.pending = tuple(x for x in ledger.pending if x is not self)
+
+    def building(self) -> AbstractContextManager[None]:
+        """Around a layer's `build`."""
+        return nullcontext()
+
+    def catch_up(self, holder: Any) -> None:
+        """`holder` has got more state, on an attribute or by its `build`."""
+
+    def complete(self, layer: Any, build_parts: Callable[[], object] | None = None) -> None:
+        """All that is in `layer` is built, or will be once `build_parts` has been called."""
