@@ -78,6 +78,9 @@ class Storage(Protocol):
     def alias(self, x: Tensor) -> Tensor:
         """A new plain tensor with the memory, history and tags of `x`."""
 
+    def user_value(self, weight: Tensor) -> Tensor:
+        """A user tensor that the library takes for `weight` itself, but for `+=` and its kin."""
+
     def is_user_tensor(self, x: object) -> bool: ...
 
     def set_tag(self, x: Tensor, name: str, value: Any) -> None:

@@ -13,14 +13,21 @@ from kerasish.base import nest
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import CallContext, context
 from kerasish.base.types import Config, Nest
+from kerasish.graph import tags
 
 
 def plain(x: Any) -> Any:
     return kernels.alias(x) if kernels.is_user_tensor(x) else x
 
 
-def user_tensors(outputs: Nest, given: Nest = ()) -> Nest:
-    """New results as users get them. The caller's own tensors, in `given`, stay as they are."""
+def apart_from_weights(x: Any) -> Any:
+    """For a result that outlasts its call. A weight keeps changing, and that must not."""
+    is_shared = kernels.is_tensor(x) and kernels.is_of_weight(x)
+    return tags.private_copy(plain(x)) if is_shared else x
+
+
+def user_results(outputs: Nest, given: Nest = ()) -> Nest:
+    """New results as user tensors. The caller's own tensors, in `given`, stay as they are."""
     theirs = set(map(id, nest.flatten(given)))
 
     def convert(x: Any) -> Any:
@@ -29,6 +36,11 @@ def user_tensors(outputs: Nest, given: Nest = ()) -> Nest:
         return kernels.as_user_tensor(kernels.alias(x) if id(x) in theirs else x)
 
     return nest.map_leaves(convert, outputs)
+
+
+def user_tensors(outputs: Nest, given: Nest = ()) -> Nest:
+    """`user_results`, for those that leave the outermost call."""
+    return user_results(nest.map_leaves(apart_from_weights, outputs), given)
 
 
 def _user_alias(x: Any) -> Any:
@@ -75,7 +87,7 @@ def from_user_code(
         result = function(*inner, **named)
         if running.has_originals:
             result = originals.follow(function, inner, named, result)
-        return user_tensors(result, (args, kwargs) if kwargs else args)
+        return user_results(result, (args, kwargs) if kwargs else args)
     finally:
         running.in_user_code = outer
 
@@ -85,7 +97,7 @@ def at_boundary(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     running = context.call
     if running is None:
         with CallContext() as running:
-            return from_user_code(running, function, args, kwargs)
+            return user_tensors(from_user_code(running, function, args, kwargs))
     if running.in_user_code:
         return from_user_code(running, function, args, kwargs)
     return function(*args, **kwargs)

@@ -16,7 +16,7 @@ from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest
 from kerasish.graph import casting, probing, tags
-from kerasish.graph.boundary import call_given, for_user_code, plain, user_tensors
+from kerasish.graph.boundary import call_given, for_user_code, plain, user_results, user_tensors
 from kerasish.graph.symbol import is_symbol, shapes_of, symbols_in
 from kerasish.layers import building, connecting, masking_rules, precision, torch_modules
 from kerasish.layers.state import Traits, require_init
@@ -34,7 +34,7 @@ def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     state, ledger = layer._kerasish_state, layer._kerasish_ledger
     if state.autocast is not context.autocast:
         return _call_under_policy(layer, running, args, kwargs)
-    traits, given = state.traits, (args, kwargs)
+    traits, given = state.traits, (args, kwargs) if kwargs else args
     training, frozen, from_user = running.training, running.frozen, running.in_user_code
     caller, is_users = running.caller, traits.is_users_code
     first_call = None if ledger.is_ready and layer.built else building.FirstCall(layer)
@@ -97,7 +97,7 @@ def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     if running.observer is not None:
         running.observer(layer, outputs)
     if from_user:
-        return for_user_code(outputs) if is_users else user_tensors(outputs, given)
+        return for_user_code(outputs) if is_users else user_results(outputs, given)
     # Several stay as they are: one may be computed from another, and not from an alias of that.
     return plain(outputs) if is_users else outputs
 

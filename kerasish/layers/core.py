@@ -151,9 +151,9 @@ class Dense(KernelLayer, built_in=True):
         # What `ops.linear` would do to these is a tenth of a small model's step.
         is_plain = running and not running.in_user_code and kernels.is_tensor(inputs)
         if is_plain and type(kernel) is Variable and (bias is None or type(bias) is Variable):
-            matrix = kernel.value
+            matrix = kernel.__kerasish_tensor__()
             if inputs.dtype == matrix.dtype:
-                offset = None if bias is None else bias.value
+                offset = None if bias is None else bias.__kerasish_tensor__()
                 return self._activate(kernels.linear(inputs, matrix, offset))
         return self._activate(ops.linear(inputs, kernel, bias))
 

@@ -14,7 +14,7 @@ from kerasish.base.closures import closed_over
 from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
-from kerasish.graph.boundary import for_user_code, plain
+from kerasish.graph.boundary import apart_from_weights, for_user_code, plain
 from kerasish.graph.op import op
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS
@@ -39,7 +39,7 @@ def _call_user(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     was_in_user_code, running.in_user_code = running.in_user_code, True
     try:
-        args, kwargs = for_user_code((args, kwargs))
+        args, kwargs = for_user_code(nest.map_leaves(apart_from_weights, (args, kwargs)))
         return function(*args, **kwargs)
     finally:
         running.in_user_code = was_in_user_code

@@ -112,6 +112,10 @@ class Variable(Operand):
     @property
     def value(self) -> Tensor:
         """The backend's tensor. A 16-bit layer's `call` gets a cast of it."""
+        value, running = self.__kerasish_tensor__(), context.call
+        return kernels.user_value(value) if running and running.in_user_code else value
+
+    def __kerasish_tensor__(self) -> Tensor:
         tapes, how = context.tapes, context.autocast
         if not (tapes or how):
             return self.storage
@@ -134,9 +138,6 @@ class Variable(Operand):
             )
         self._detached_for.update(tapes)
         return self._detached
-
-    def __kerasish_tensor__(self) -> Tensor:
-        return self.value if context.tapes or context.autocast else self.storage
 
     def writable(self) -> Tensor:
         """The tensor to change in place."""
@@ -287,8 +288,7 @@ class HostScalar(Variable):
             return tracer.read_number(self)
         return as_tensor(self.number, self.dtype)
 
-    @property
-    def value(self) -> Tensor:
+    def __kerasish_tensor__(self) -> Tensor:
         return self.storage
 
     def overwrite(self, value: Tensor) -> None:

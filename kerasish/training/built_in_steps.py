@@ -17,7 +17,13 @@ from kerasish.base.errors import describe
 from kerasish.base.types import Config, Logs, Nest, Tensor
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph import tags
-from kerasish.graph.boundary import call_given, call_user_code, for_user_code, plain
+from kerasish.graph.boundary import (
+    apart_from_weights,
+    call_given,
+    call_user_code,
+    for_user_code,
+    plain,
+)
 from kerasish.layers import torch_modules
 from kerasish.layers.layer import layers_in, penalty_of
 from kerasish.ops import guard
@@ -205,11 +211,6 @@ class TestStep(Step):
                 )
 
 
-def _apart_from_weights(y: Tensor) -> Tensor:
-    """The metrics read an output after the update."""
-    return tags.private_copy(y) if kernels.is_tensor(y) and kernels.is_of_weight(y) else y
-
-
 class TrainStep(TestStep):
     method = "train_step"
 
@@ -255,7 +256,7 @@ class TrainStep(TestStep):
 
     def forward(self, running: CallContext, x: Nest) -> Nest:
         y_pred = self.model(x) if self.compiled.has_trained else self._first_forward(running, x)
-        return nest.map_leaves(_apart_from_weights, y_pred)
+        return nest.map_leaves(apart_from_weights, y_pred)  # Metrics read it after the update.
 
     def _first_forward(self, running: CallContext, x: Nest) -> Nest:
         walk.look_again()

@@ -172,7 +172,7 @@ def test_weights_own_their_memory(k, rng):
     k.assert_equal(x, array)
 
 
-@covers("as_user_tensor is_user_tensor alias set_tag get_tag")
+@covers("as_user_tensor user_value is_user_tensor alias set_tag get_tag")
 def test_user_tensors_and_tags(k):
     x = k.tensor([1.0, 2.0])
     assert k.get_tag(x, "colour") is None and not k.is_user_tensor(x) and not k.is_user_tensor(1.0)
@@ -185,6 +185,9 @@ def test_user_tensors_and_tags(k):
     assert k.is_user_tensor(shown) and k.get_tag(shown, "colour") == "blue"
     assert not k.is_user_tensor(k.alias(shown))
     assert (shown * np.array([3.0, 4.0])).numpy().tolist() == [3, 8]
+    value = k.user_value(x)
+    value += 1
+    assert value.numpy().tolist() == [2, 3] and k.to_numpy(x).tolist() == [1, 2]
     total = shown
     total += np.ones((3, 2))
     assert total[2, 1].numpy() == 3 and shown.numpy().tolist() == [1, 2]

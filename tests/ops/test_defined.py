@@ -203,7 +203,9 @@ def test_a_change_in_place_of_what_grad_closes_over_is_an_error():
 
     w = Variable([1.0, 2.0])
     with pytest.raises(RuntimeError, match="custom_gradient 'exp'.*inplace"):
-        layers.Lambda(residual)(w * 1).sum().backward()
+        layers.Lambda(lambda x: exp(x).add_(x))(w * 1).sum().backward()
+    y = layers.Lambda(residual)(w * 1)
+    assert_close(torch.autograd.grad(y.sum(), w.value)[0], np.exp([1.0, 2.0]) + 1)
     y = square(w)
     w.assign(w + 1)
     assert_close(torch.autograd.grad(y.sum(), w.value)[0], [2, 4])  # It has a copy of a weight.

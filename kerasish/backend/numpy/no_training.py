@@ -13,7 +13,6 @@ def prepare_training(*args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
-is_of_weight = prepare_training
 gradients = detached_alias = leave_detached_aliases = branch = history_clock = recorded_at = (
     prepare_training
 )
@@ -26,6 +25,10 @@ def recording(enabled: bool) -> AbstractContextManager[Any]:
 
 def set_differentiable(x: np.ndarray, enabled: bool) -> None:
     """Nothing is differentiable here, so there is nothing to switch."""
+
+
+def is_of_weight(x: np.ndarray) -> bool:
+    return False  # No update changes one, and a user tensor is a copy.
 
 
 def stop_gradient(x: np.ndarray) -> np.ndarray:

@@ -117,6 +117,10 @@ def alias(x: np.ndarray) -> np.ndarray:
     return _with_tags_of(x, x.view(np.ndarray))
 
 
+def user_value(weight: np.ndarray) -> np.ndarray:
+    return weight.view(Tensor)
+
+
 def is_user_tensor(x: object) -> bool:
     return type(x) is Tensor
 

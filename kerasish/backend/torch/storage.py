@@ -103,7 +103,8 @@ def new_weight(x: Tensor) -> Tensor:
 
 
 def is_of_weight(x: Tensor) -> bool:
-    return isinstance(x if x._base is None else x._base, torch.nn.Parameter)
+    with torch._C.DisableTorchFunctionSubclass():
+        return isinstance(x if x._base is None else x._base, torch.nn.Parameter)
 
 
 def assign(weight: Tensor, value: Tensor) -> None:

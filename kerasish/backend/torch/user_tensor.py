@@ -17,18 +17,21 @@ from kerasish.base.context import context
 from kerasish.base.dtypes import floatx
 
 _FIELDS = torch.overrides.get_default_nowrap_functions()
+_STANDS_FOR = "_stands_for"
 _AS_THEY_ARE = {torch.Tensor, Parameter, int, float, bool, slice, type(None)}
 
 
 def _operand(value: Any) -> Any:
     if type(value) in _AS_THEY_ARE:
         return value
+    if type(value) is Tensor:
+        return value.__dict__.get(_STANDS_FOR, value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         dtype = floatx() if value.dtype == np.float64 else value.dtype.newbyteorder("=")
         return from_numpy(np.array(value, dtype, order="C"))
     if type(value) in (list, tuple):
         return type(value)(map(_operand, value))
-    return value.value if hasattr(type(value), "assign") else value  # A variable.
+    return value.__kerasish_tensor__() if hasattr(type(value), "assign") else value  # A variable.
 
 
 def _is_in_place(function: Callable[..., Any]) -> bool:
@@ -89,7 +92,7 @@ class Tensor(torch.Tensor):
         keywords = {name: _operand(value) for name, value in kwargs.items()} if kwargs else {}
         with torch._C.DisableTorchFunctionSubclass():
             if func in _FIELDS:
-                return func(*args)
+                return func(*map(_operand, args))
             if args and (_is_in_place(func) or keywords.get("inplace")):
                 _spare_history(args[0])
         return _run(func, tuple(map(_operand, args)), keywords)
@@ -135,7 +138,6 @@ class Tensor(torch.Tensor):
     __hash__ = torch.Tensor.__hash__
 
 
-_AS_THEY_ARE.add(Tensor)
 for _name in (
     "add",
     "sub",
@@ -159,11 +161,15 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 
 def as_user_tensor(x: Any) -> Any:
-    if type(x) is Parameter or (type(x) is torch.Tensor and type(x._base) is Parameter):
-        tags, x = x.__dict__, x.clone()  # A weight keeps changing, and a result must not.
-        x.__dict__.update(tags)
+    x = x.clone() if type(x) is Parameter else x  # As from `ops.convert_to_tensor(variable)`.
     _make_user_tensor(x)
     return x
+
+
+def user_value(weight: torch.Tensor) -> torch.Tensor:
+    shown = as_user_tensor(alias(weight))
+    shown.__dict__[_STANDS_FOR] = weight
+    return shown
 
 
 def _make_user_tensor(x: Any) -> None:
@@ -182,8 +188,8 @@ def alias(x: torch.Tensor) -> torch.Tensor:
         plain = x.view_as(x)
         if plain.device != current_device() and plain.is_cpu and type(x) is torch.Tensor:
             plain = plain.to(current_device())
-    attributes = x.__dict__
-    if "fake_mode" in attributes:  # A traced tensor has more there than its tags.
-        attributes = {k: v for k, v in attributes.items() if k.startswith("_keras")}
-    plain.__dict__.update(attributes)
+    if tags := x.__dict__:
+        is_traced = "fake_mode" in tags  # Then it has more there than its tags.
+        plain.__dict__.update({k: tags[k] for k in tags if not is_traced or k[:6] == "_keras"})
+        plain.__dict__.pop(_STANDS_FOR, None)
     return plain
