@@ -19,7 +19,7 @@ from kerasish.formats.hdf5 import Array
 from kerasish.formats.matching import PATH, Match
 from kerasish.graph.dry_run import for_real
 from kerasish.layers import building
-from kerasish.layers.layer import layers_in
+from kerasish.layers.layer import Layer, layers_in
 from kerasish.tracking import pending
 from kerasish.tracking.trackable import check_nothing_is_missed, weights_by_path
 from kerasish.tracking.transaction import Transaction
@@ -36,7 +36,7 @@ def write_tree(target: Any, tree: hdf5.Tree) -> None:
     hdf5.write(target, tree, to_array)
 
 
-def check_can_save(action: str, model: Any, target: Any, overwrite: bool) -> None:
+def check_can_save(action: str, model: Layer, target: Any, overwrite: bool) -> None:
     if not overwrite and is_path(target) and os.path.exists(target):
         raise FileExistsError(f"{action}: {name_of(target)!r} exists, and overwrite is False.")
     building.require_built(model, "save its weights")
@@ -46,7 +46,7 @@ def check_can_save(action: str, model: Any, target: Any, overwrite: bool) -> Non
     check_nothing_is_missed(model)
 
 
-def keras3_tree(model: Any, include_optimizer: bool = True) -> hdf5.Tree:
+def keras3_tree(model: Layer, include_optimizer: bool = True) -> hdf5.Tree:
     tree = keras3_weights.to_tree(model)
     if include_optimizer:
         optimizer_state.add_to(tree, model)
@@ -54,7 +54,7 @@ def keras3_tree(model: Any, include_optimizer: bool = True) -> hdf5.Tree:
     return tree
 
 
-def save_weights(model: Any, target: Any, overwrite: bool) -> None:
+def save_weights(model: Layer, target: Any, overwrite: bool) -> None:
     name = name_of(target)
     is_named = name.lower().endswith((".h5", ".hdf5"))
     if is_path(target) and not is_named:
@@ -99,7 +99,9 @@ def _read_into(variable: Variable, array: Array, reader: hdf5.Reader) -> None:
 class _Load:
     """One file on its way into one model."""
 
-    def __init__(self, model: Any, reader: hdf5.Reader, skip_mismatch: bool, by_name: bool) -> None:
+    def __init__(
+        self, model: Layer, reader: hdf5.Reader, skip_mismatch: bool, by_name: bool
+    ) -> None:
         refuse_checkpoint(reader)
         path, tree = reader.path, reader.tree
         self.model, self.path, self.tree = model, path, tree
@@ -255,7 +257,7 @@ class PendingLoad(pending.PendingRestore):
 
 
 def load_from(
-    model: Any,
+    model: Layer,
     reader: hdf5.Reader,
     skip_mismatch: bool = False,
     by_name: bool = False,

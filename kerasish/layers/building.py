@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, policies, text
@@ -21,12 +21,15 @@ from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import descend
 from kerasish.tracking.walk import release_assigned
 
+if TYPE_CHECKING:
+    from kerasish.layers.layer import Layer
+
 
 def is_layer(x: object) -> bool:
     return hasattr(x, "_kerasish_state")
 
 
-def unbuilt_inside(layer: Any) -> list[Any]:
+def unbuilt_inside(layer: "Layer") -> list[Any]:
     """The layers in `layer`, itself included, that have yet to make weights."""
     return [
         item
@@ -36,24 +39,24 @@ def unbuilt_inside(layer: Any) -> list[Any]:
     ]
 
 
-def has_all_weights(layer: Any) -> bool:
+def has_all_weights(layer: "Layer") -> bool:
     """Whether it is built, or else consists of parts that are."""
     return layer.built or (bool(layer.weights) and not unbuilt_inside(layer))
 
 
-def require_built(layer: Any, action: str) -> None:
+def require_built(layer: "Layer", action: str) -> None:
     if not has_all_weights(layer):
         raise unbuilt_error(layer, action)
 
 
-def unbuilt_error(layer: Any, action: str) -> ValueError:
+def unbuilt_error(layer: "Layer", action: str) -> ValueError:
     return ValueError(
         f"{describe(layer)} is not built yet, so it cannot {action}. Call it on a batch, call "
         "build(input_shape) as in model.build((None, 16)), or start it with an Input."
     )
 
 
-def freeze_new_parts(layer: Any, since: int) -> None:
+def freeze_new_parts(layer: "Layer", since: int) -> None:
     """Sub-layers that a frozen layer makes are frozen too."""
     if not layer.trainable:
         for _, part in descend(layer):
@@ -65,7 +68,7 @@ def tracked_build(build: Callable[..., None]) -> Callable[..., None]:
     """Wraps a class's `build`, so that calling it directly leaves the layer wholly built."""
 
     @functools.wraps(build)
-    def run(layer: Any, *args: Any, **kwargs: Any) -> None:
+    def run(layer: "Layer", *args: Any, **kwargs: Any) -> None:
         state = layer._kerasish_state
         if state.build_depth:
             return build(layer, *args, **kwargs)
@@ -92,7 +95,7 @@ def _same_but_batch(first: Any, second: Any) -> bool:
     ]
 
 
-def _build(layer: Any, call_build: Callable[[], None]) -> None:
+def _build(layer: "Layer", call_build: Callable[[], None]) -> None:
     state, started = layer._kerasish_state, structure.version
     state.build_depth += 1
     try:
@@ -113,7 +116,7 @@ def _build(layer: Any, call_build: Callable[[], None]) -> None:
     layer._kerasish_grew()
 
 
-def _build_parts(layer: Any, shapes: Any) -> None:
+def _build_parts(layer: "Layer", shapes: Any) -> None:
     """After a direct `build`, builds the sub-layers by a call on zeros."""
     state = layer._kerasish_state
     known = shapes is not None and all(map(nest.is_shape, nest.flatten(shapes, nest.is_shape)))
@@ -139,7 +142,7 @@ def _build_parts(layer: Any, shapes: Any) -> None:
     complete_restores(layer)
 
 
-def _build_for_call(layer: Any, args: tuple, kwargs: Config) -> None:
+def _build_for_call(layer: "Layer", args: tuple, kwargs: Config) -> None:
     """Runs `build` for a first call. The call itself then builds the sub-layers."""
     if layer._kerasish_state.traits.defines_build:
         _build(layer, lambda: call_with_shapes(layer, "build", args, kwargs))
@@ -152,7 +155,7 @@ def _holds_strings(x: Any) -> bool:
     return text.is_text(x) or (is_symbol(x) and x.dtype == "string")
 
 
-def check_and_build(layer: Any, args: tuple, kwargs: Config) -> None:
+def check_and_build(layer: "Layer", args: tuple, kwargs: Config) -> None:
     state = layer._kerasish_state
     if state.traits.checks_shape:
         inputs = first_argument(state.traits, args, kwargs)
@@ -178,7 +181,7 @@ def check_and_build(layer: Any, args: tuple, kwargs: Config) -> None:
 class FirstCall:
     """Keeps other threads out of a layer until a whole call has built it, and restored it."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: "Layer") -> None:
         self.layer, self.locks = layer, ExitStack()
         state = layer._kerasish_state
         for lock in (pending.lock, state.lock) if layer._kerasish_ledger.pending else (state.lock,):
@@ -201,11 +204,11 @@ class FirstCall:
             )
 
 
-def awaits_call(layer: Any) -> bool:
+def awaits_call(layer: "Layer") -> bool:
     return any(restore.needs_whole_layer for restore in layer._kerasish_ledger.pending)
 
 
-def complete_restores(layer: Any, call: Callable[[], object] | None = None) -> None:
+def complete_restores(layer: "Layer", call: Callable[[], object] | None = None) -> None:
     """Once `layer` is wholly built. If it may not be, a dry run of `call` builds the rest."""
 
     def build_parts() -> None:
@@ -231,7 +234,7 @@ class GivenWeights(pending.PendingRestore):
         if is_built and holder._kerasish_makes_weights() and not unbuilt_inside(holder):
             self.complete(holder)
 
-    def complete(self, layer: Any, build_parts: Callable[[], object] | None = None) -> None:
+    def complete(self, layer: "Layer", build_parts: Callable[[], object] | None = None) -> None:
         if build_parts or not unbuilt_inside(layer):
             self.leave(layer)
             if build_parts:

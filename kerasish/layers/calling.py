@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,10 +23,13 @@ from kerasish.layers.state import Traits, require_init
 from kerasish.tracking import structure, walk
 from kerasish.tracking.variable import Variable
 
+if TYPE_CHECKING:
+    from kerasish.layers.layer import Layer
+
 _CONSTANTS = (type(None), bool, int, float, str)
 
 
-def call_layer(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
     """`Layer.__call__`. Each step runs it for every layer, so the usual case has few branches."""
     running = context.call
     if running is None:
@@ -106,13 +109,13 @@ def _has_mask(kwargs: Config) -> bool:
     return kwargs.get("mask") is not None
 
 
-def _say_where(error: BaseException, layer: Any, args: tuple) -> None:
+def _say_where(error: BaseException, layer: "Layer", args: tuple) -> None:
     is_said = hasattr(error, "__notes__") or describe(layer) in str(error)
     if isinstance(error, Exception) and not is_said:
         error.add_note(f"In {describe(layer)}, called on shapes {list(shapes_of(args))}.")
 
 
-def _add_activity_loss(layer: Any, outputs: Nest) -> None:
+def _add_activity_loss(layer: "Layer", outputs: Nest) -> None:
     for y in filter(kernels.is_tensor, nest.flatten(outputs)):
         rows = y.shape[0] if y.ndim else 1
         rows = ops.maximum(rows, 1) if sizes.is_free(rows) else max(rows, 1)
@@ -120,7 +123,7 @@ def _add_activity_loss(layer: Any, outputs: Nest) -> None:
         layer.add_loss(ops.divide(penalty, rows))
 
 
-def _admit(layer: Any, x: Any) -> Any:
+def _admit(layer: "Layer", x: Any) -> Any:
     """A user's argument as a plain tensor that is safe to change in place. Others pass through."""
     if kernels.is_tensor(x) and not isinstance(x, np.ndarray):
         return kernels.alias(x)
@@ -136,13 +139,13 @@ def _admit(layer: Any, x: Any) -> Any:
     return kernels.copy(tensor) if tensor is array else tensor
 
 
-def _with_inputs_first(layer: Any, args: tuple, kwargs: Config) -> tuple[tuple, Config]:
+def _with_inputs_first(layer: "Layer", args: tuple, kwargs: Config) -> tuple[tuple, Config]:
     if not args and "inputs" in kwargs and layer._kerasish_state.traits.leads_with_inputs:
         return (kwargs["inputs"],), {k: x for k, x in kwargs.items() if k != "inputs"}
     return args, kwargs
 
 
-def _call_outermost(layer: Any, args: tuple, kwargs: Config) -> Nest:
+def _call_outermost(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     require_init(layer)
     args, kwargs = _with_inputs_first(layer, args, kwargs)
     if symbols_in((args, kwargs)):
@@ -155,7 +158,7 @@ def _call_outermost(layer: Any, args: tuple, kwargs: Config) -> Nest:
         return user_tensors(call_layer(layer, *args, **kwargs))
 
 
-def _cast(layer: Any, x: Any) -> Any:
+def _cast(layer: "Layer", x: Any) -> Any:
     if isinstance(x, Variable):
         x = x.value
     elif isinstance(x, np.ndarray) and not kernels.is_tensor(x) and not text.is_text(x):
@@ -176,7 +179,7 @@ def _layout(x: Any) -> tuple:
     return type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
 
 
-def _are_unchanged(layer: Any, given: Iterable[Any], prepared: Iterable[Any]) -> bool:
+def _are_unchanged(layer: "Layer", given: Iterable[Any], prepared: Iterable[Any]) -> bool:
     """Whether later arguments with the layout of these can go to `call` as they are."""
     # Any other `call` may change a list or hand it on, so it gets a copy each time.
     shares_lists = layer._kerasish_only_reads_lists and is_built_in(type(layer))
@@ -188,7 +191,7 @@ def _are_unchanged(layer: Any, given: Iterable[Any], prepared: Iterable[Any]) ->
     )
 
 
-def _prepare(layer: Any, args: tuple, kwargs: Config, layout: tuple) -> tuple[tuple, Config]:
+def _prepare(layer: "Layer", args: tuple, kwargs: Config, layout: tuple) -> tuple[tuple, Config]:
     """Casts and checks the arguments, and builds the layer if this is its first call."""
     state, was_built = layer._kerasish_state, layer.built
     is_in_order, given = bool(args), (*args, *kwargs.values())
@@ -213,7 +216,7 @@ def _prepare(layer: Any, args: tuple, kwargs: Config, layout: tuple) -> tuple[tu
     return args, kwargs
 
 
-def _call_under_policy(layer: Any, running: CallContext, args: tuple, kwargs: Config) -> Nest:
+def _call_under_policy(layer: "Layer", running: CallContext, args: tuple, kwargs: Config) -> Nest:
     """For a layer that computes in 16 bits, or that is called by one."""
     state = layer._kerasish_state
     outer = context.autocast

@@ -1,6 +1,6 @@
 """Calls of a layer on symbolic tensors."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasish.base import nest
 from kerasish.base.errors import FileError, describe
@@ -10,8 +10,11 @@ from kerasish.graph.symbol import KerasTensor, Node, is_symbol, symbols_in
 from kerasish.layers import building, precision
 from kerasish.layers.state import call_with_shapes
 
+if TYPE_CHECKING:
+    from kerasish.layers.layer import Layer
 
-def connect(layer: Any, args: tuple, kwargs: Config) -> Nest:
+
+def connect(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     """Calls a layer on symbolic tensors: builds it, and adds a node to the graph."""
     node = Node(layer, args, kwargs, layer.compute_output_spec(*args, **kwargs))
     if not symbols_in(node.outputs):
@@ -20,7 +23,7 @@ def connect(layer: Any, args: tuple, kwargs: Config) -> Nest:
     return nest.pack(node.outputs, nest.flatten(node.outputs))
 
 
-def output_spec(layer: Any, args: tuple, kwargs: Config) -> Nest:
+def output_spec(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     """By `compute_output_shape` if the layer has one, else by a call on zeros."""
     state = layer._kerasish_state
 

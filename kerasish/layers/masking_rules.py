@@ -1,6 +1,6 @@
 """How masks get into a layer's `call` and onto its outputs."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kerasish.backend.selection import kernels
 from kerasish.base import nest
@@ -12,13 +12,16 @@ from kerasish.graph.boundary import call_user_code
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.layers.state import first_argument, named_arguments
 
+if TYPE_CHECKING:
+    from kerasish.layers.layer import Layer
+
 
 def _masks_of(inputs: Nest) -> Nest:
     masks = nest.map_leaves(tags.mask_of, inputs)
     return masks if any(mask is not None for mask in nest.flatten(masks)) else None
 
 
-def with_mask_arguments(layer: Any, args: tuple, kwargs: Config) -> Config:
+def with_mask_arguments(layer: "Layer", args: tuple, kwargs: Config) -> Config:
     """Fills in `mask` from the first argument, and `x_mask` from the argument `x`."""
     traits = layer._kerasish_state.traits
     given = named_arguments(traits, args, kwargs)
@@ -31,7 +34,7 @@ def with_mask_arguments(layer: Any, args: tuple, kwargs: Config) -> Config:
     return filled
 
 
-def with_output_masks(layer: Any, outputs: Nest, args: tuple, kwargs: Config) -> Nest:
+def with_output_masks(layer: "Layer", outputs: Nest, args: tuple, kwargs: Config) -> Nest:
     traits = layer._kerasish_state.traits
     inputs = first_argument(traits, args, kwargs)
     incoming = named_arguments(traits, args, kwargs).get("mask")

@@ -1,7 +1,7 @@
 """What a layer's policy means for a call: the dtypes of its inputs, weights and outputs."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasish.backend import originals
 from kerasish.backend.selection import backend, kernels
@@ -18,8 +18,11 @@ from kerasish.tracking.containers import Container
 from kerasish.tracking.trackable import descend
 from kerasish.tracking.variable import Variable
 
+if TYPE_CHECKING:
+    from kerasish.layers.layer import Layer
 
-def settle(layer: Any) -> None:
+
+def settle(layer: "Layer") -> None:
     """Works out from a layer's policy what its calls need to know."""
     state, policy = layer._kerasish_state, layer._dtype_policy
     dtype = policy.compute_dtype
@@ -32,7 +35,7 @@ def settle(layer: Any) -> None:
     state.autocast = Autocast(state.inner_dtype) if is_half else None
 
 
-def change_policy(layer: Any, policy: DTypePolicy) -> None:
+def change_policy(layer: "Layer", policy: DTypePolicy) -> None:
     """Of `layer`, and of the layers in it that have the same, unless it is a model."""
     parts = [layer]
     if not hasattr(layer, "_kerasish_graph"):
@@ -56,7 +59,7 @@ def _has_own_weights(holder: Any) -> bool:
     )
 
 
-def _spares_inputs(layer: Any) -> bool:
+def _spares_inputs(layer: "Layer") -> bool:
     """Whether wide inputs stay wide, since they may be ids or labels, which 16 bits would round.
 
     A user's layer needs them narrow only to go with weights of its own.
@@ -69,7 +72,7 @@ def _spares_inputs(layer: Any) -> bool:
     return state.spares[1]
 
 
-def input_dtype(layer: Any, dtype: str) -> str:
+def input_dtype(layer: "Layer", dtype: str) -> str:
     """What an input of `dtype` is cast to."""
     state = layer._kerasish_state
     if not layer.autocast or dtype not in dtypes.FLOATS or dtype == state.inner_dtype:
@@ -79,7 +82,7 @@ def input_dtype(layer: Any, dtype: str) -> str:
     return state.inner_dtype
 
 
-def cast_input(layer: Any, x: Tensor) -> Tensor:
+def cast_input(layer: "Layer", x: Tensor) -> Tensor:
     """A user's layer gets a narrowed input that carries its original: see `originals`."""
     state = layer._kerasish_state
     if layer._kerasish_takes_ids or state.inner_dtype not in dtypes.HALVES:
@@ -92,10 +95,10 @@ def cast_input(layer: Any, x: Tensor) -> Tensor:
     return originals.note(y, plain(x)) if is_narrowed and state.traits.is_users_code else y
 
 
-def for_torch(layer: Any) -> AbstractContextManager[Any]:
+def for_torch(layer: "Layer") -> AbstractContextManager[Any]:
     """The torch modules and parameters of a 16-bit layer are cast by torch itself."""
     how, ledger = layer._kerasish_state.autocast, layer._kerasish_ledger
-    if how is None or how.dtype not in dtypes.HALVES or not (ledger.modules or ledger.stand_ins):
+    if how is None or how.dtype not in dtypes.HALVES or not (ledger.modules or ledger.proxies):
         return nullcontext()
     how.includes_library = True
     return kernels.library_autocast(how.dtype)

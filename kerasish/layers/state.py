@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from types import CellType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasish.base.built_in import definer, is_built_in
 from kerasish.base.context import Autocast
@@ -16,6 +16,9 @@ from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph.symbol import Node, shapes_of
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder
+
+if TYPE_CHECKING:
+    from kerasish.layers.layer import Layer
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +150,7 @@ def _parameter_names(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
 
 
-def call_with_shapes(layer: Any, method: str, args: tuple, kwargs: Config) -> Any:
+def call_with_shapes(layer: "Layer", method: str, args: tuple, kwargs: Config) -> Any:
     """Calls `build` or `compute_output_shape` with the shapes of a call's arguments.
 
     A method with one parameter gets the first argument's. Otherwise `x_shape` gets that of `x`.

@@ -1,7 +1,7 @@
 """A layer that is made of layers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 from kerasish.backend.convert import as_tensor
 from kerasish.base import checks, naming, nest, registry
@@ -23,6 +23,7 @@ from kerasish.tracking import structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.walk import Holding
 from kerasish.training import columns
+from kerasish.training.protocol import Trainable
 
 
 class Network(Layer, built_in=True):
@@ -135,7 +136,7 @@ class Network(Layer, built_in=True):
 
     def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
         if frames.holds_frame(inputs):
-            inputs = columns.as_arrays(self, inputs)
+            inputs = columns.as_arrays(cast(Trainable, self), inputs)
         return super()._kerasish_inputs_as_arrays(self._kerasish_split_inputs(inputs))
 
     # --- The graph.

@@ -7,7 +7,6 @@ from typing import Any
 from kerasish.backend import collective_checks
 from kerasish.base import checks, nest, policies, registry
 from kerasish.base.atomic import is_path, name_of
-from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.errors import FileError, describe
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config
@@ -18,11 +17,12 @@ from kerasish.formats.model_config import model_config
 from kerasish.layers.layer import Layer
 from kerasish.models import configs
 from kerasish.models.loss_scaling import needs_loss_scale
+from kerasish.training.protocol import Trainable
 
 _SETTINGS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics", "auto_scale_loss"
 
 
-class Saveable(MayBeBuiltIn, built_in=True):
+class Saveable(Trainable, built_in=True):
     """Mixed into `Model`."""
 
     optimizer: Any

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasish.base.locks import Lock
+
+if TYPE_CHECKING:
+    from kerasish.tracking.walk import StateHolder
 
 # Held while any restore gives values, and through the first call of a layer that one waits at.
 lock = Lock()
@@ -16,18 +19,18 @@ class PendingRestore:
     # Whether a layer's first call begins with a dry run that builds all its parts.
     needs_whole_layer = False
 
-    def wait_at(self, holder: Any) -> None:
+    def wait_at(self, holder: "StateHolder") -> None:
         """In place of any earlier restore of its kind."""
         ledger = holder._kerasish_ledger
         ledger.pending = (*(x for x in ledger.pending if type(x) is not type(self)), self)
         ledger.is_ready = ledger.is_ready and not self.needs_whole_layer
 
     @classmethod
-    def at(cls, holder: Any) -> Any:
+    def at(cls, holder: "StateHolder") -> Any:
         """The restore of this kind that waits at `holder`, or None."""
         return next((x for x in holder._kerasish_ledger.pending if type(x) is cls), None)
 
-    def leave(self, holder: Any) -> None:
+    def leave(self, holder: "StateHolder") -> None:
         ledger = holder._kerasish_ledger
         ledger.pending = tuple(x for x in ledger.pending if x is not self)
 
@@ -35,7 +38,7 @@ class PendingRestore:
         """Around a layer's `build`."""
         return nullcontext()
 
-    def catch_up(self, holder: Any) -> None:
+    def catch_up(self, holder: "StateHolder") -> None:
         """`holder` has got more state, on an attribute or by its `build`."""
 
     def complete(self, layer: Any, build_parts: Callable[[], object] | None = None) -> None:

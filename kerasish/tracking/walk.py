@@ -84,7 +84,9 @@ class Ledger:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, reach=None)
-        if (waiting := vars(self).pop("waiting", None)) is not None:  # Format version 1.
+        # Format version 1 had these two.
+        self.proxies = vars(self).pop("stand_ins", self.proxies)
+        if (waiting := vars(self).pop("waiting", None)) is not None:
             self.pending = (waiting,)
 
 

@@ -7,17 +7,18 @@ from kerasish.base.built_in import is_built_in, overrides
 from kerasish.base.types import Nest
 from kerasish.data import frames
 from kerasish.formats import parts
+from kerasish.training.protocol import Trainable
 
 Columns = dict[str, list[str]]
 
 
-def of(model: Any) -> Columns:
+def of(model: Trainable) -> Columns:
     """The names for each input, as "x.0", and for each target, as "y.0"."""
     own = vars(model).get(parts.COLUMNS, {})
     return own if "x.0" in own else _of_first_layer(model) | own
 
 
-def _of_first_layer(model: Any) -> Columns:
+def _of_first_layer(model: Trainable) -> Columns:
     """`Sequential([trained, Softmax()])` reads a frame as `trained` does."""
     if graph := model._kerasish_graph:
         inputs = list(map(id, graph.flat_inputs))
@@ -28,7 +29,7 @@ def _of_first_layer(model: Any) -> Columns:
     return {key: names for known in inner for key, names in known.items() if key.startswith("x")}
 
 
-def input_names(model: Any) -> list[str] | None:
+def input_names(model: Trainable) -> list[str] | None:
     """If the model takes a frame's columns one by one, as inputs of their own."""
     graph = model._kerasish_graph
     if graph is None or (len(graph.flat_inputs) == 1 and not isinstance(graph.inputs, dict)):
@@ -43,7 +44,7 @@ def _apart(frame: Any, names: list[str], label: str, why: str) -> dict[str, Any]
     return {name: frame.iloc[:, position] for name, position in zip(names, found, strict=True)}
 
 
-def _key(model: Any, label: str, path: tuple, count: int) -> str:
+def _key(model: Trainable, label: str, path: tuple, count: int) -> str:
     """The same for an input however it is passed: alone, in a list, or by name."""
     graph = model._kerasish_graph
     if graph is not None and label == "x":
@@ -55,7 +56,7 @@ def _key(model: Any, label: str, path: tuple, count: int) -> str:
     return ".".join(map(str, (label, *(path if count > 1 else (0,)))))
 
 
-def _matched(model: Any, data: Nest, label: str, new: Columns) -> Nest:
+def _matched(model: Trainable, data: Nest, label: str, new: Columns) -> Nest:
     leaves = nest.flatten(data)
     for at, path in enumerate(nest.paths(data)):
         if frames.is_frame(frame := leaves[at]):
@@ -68,7 +69,7 @@ def _matched(model: Any, data: Nest, label: str, new: Columns) -> Nest:
     return nest.pack(data, leaves)
 
 
-def matched(model: Any, x: Nest, y: Nest) -> tuple[Nest, Nest, Columns]:
+def matched(model: Trainable, x: Nest, y: Nest) -> tuple[Nest, Nest, Columns]:
     """`x` and `y` with their frames' columns in the model's order, and the names that are new."""
     new: Columns = {}
     names = input_names(model) if frames.is_frame(x) else None
@@ -88,7 +89,7 @@ def matched(model: Any, x: Nest, y: Nest) -> tuple[Nest, Nest, Columns]:
     return x, y, new
 
 
-def as_arrays(model: Any, x: Nest) -> Nest:
+def as_arrays(model: Trainable, x: Nest) -> Nest:
     """For a direct call of the model. Whether it takes text is left to its layers."""
     return nest.map_leaves(
         lambda leaf: frames.to_array(leaf, "x", lambda: True) if frames.is_pandas(leaf) else leaf,
@@ -96,7 +97,7 @@ def as_arrays(model: Any, x: Nest) -> Nest:
     )
 
 
-def learn(model: Any, new: Columns) -> None:
+def learn(model: Trainable, new: Columns) -> None:
     """Keeps the names, unless the model is about to refuse so many columns."""
     shapes = nest.flatten((parts.build_config(model) or {}).get("input_shape"), nest.is_shape)
     widths = {size for shape in shapes if shape for size in shape[1:] or [1]}

@@ -20,23 +20,24 @@ from kerasish.layers.layer import layers_in
 from kerasish.losses import SparseCategoricalCrossentropy
 from kerasish.training import columns
 from kerasish.training.compiled import Compiled
+from kerasish.training.protocol import Trainable
 
 BATCH_SIZE = 32
 
 
-def takes_text(model: Any) -> bool:
+def takes_text(model: Trainable) -> bool:
     may_make_one = not model.built and model._kerasish_state.traits.defines_build
     return may_make_one or any(layer._kerasish_takes_text for layer in layers_in(model))
 
 
-def _output_count(model: Any) -> int:
+def _output_count(model: Trainable) -> int:
     if model._kerasish_runs_graph():
         return len(model._kerasish_graph.flat_outputs)
-    return len(model._kerasish_compiled.objective.all_losses) if model.compiled else 1
+    return len(model._kerasish_compiled.objective.all_losses) if model._kerasish_compiled else 1
 
 
 def source_for(
-    model: Any, x: Nest, y: Nest = None, sample_weight: Nest = None, trains: bool = False
+    model: Trainable, x: Nest, y: Nest = None, sample_weight: Nest = None, trains: bool = False
 ) -> Arrays:
     one_input, one_output, keep_float64 = model._kerasish_data_needs()
     x, y, new_columns = columns.matched(model, x, y)
@@ -48,7 +49,11 @@ def source_for(
     if is_plain_list(y) and 1 < len(y) == _output_count(model) != len(nest.flatten(x)[0]):
         y = [to_arrays(one, f"y[{i}]") for i, one in enumerate(y)]
     y = to_arrays(y, "y", one_output)
-    if y is not None and model.compiled and model._kerasish_compiled.objective.dtype == "float64":
+    if (
+        y is not None
+        and model._kerasish_compiled
+        and model._kerasish_compiled.objective.dtype == "float64"
+    ):
         keep_float64 = True
     source = Arrays(x, y, to_arrays(sample_weight, "sample_weight", one_output), keep_float64)
     if trains and new_columns:
@@ -64,7 +69,7 @@ def _count(owner: str, name: str, steps: Any) -> int | None:
     return None if steps is None else checks.integer(owner, name, steps)
 
 
-def _gives_batches(model: Any, x: Any, lacks_targets: bool) -> bool:
+def _gives_batches(model: Trainable, x: Any, lacks_targets: bool) -> bool:
     """Whether `x` is a source of whole batches, as opposed to arrays to cut batches from."""
     if isinstance(x, list):
         return _is_list_of_batches(model, x, lacks_targets)
@@ -73,7 +78,7 @@ def _gives_batches(model: Any, x: Any, lacks_targets: bool) -> bool:
     return not is_stored(x) and (isinstance(x, Iterable) or sequence.is_sequence(x))
 
 
-def _is_list_of_batches(model: Any, x: list, lacks_targets: bool) -> bool:
+def _is_list_of_batches(model: Trainable, x: list, lacks_targets: bool) -> bool:
     """`[(x, y), (x, y)]`, where the model shows that this cannot be its inputs."""
     if not x or is_plain_list(x):
         return False
@@ -86,7 +91,7 @@ def _is_list_of_batches(model: Any, x: list, lacks_targets: bool) -> bool:
     return lacks_targets and bool(model._kerasish_compiled.objective.all_losses)
 
 
-def _parts(model: Any, batch: Nest) -> tuple[Nest, ...]:
+def _parts(model: Trainable, batch: Nest) -> tuple[Nest, ...]:
     """A list may be `[x, y]`, or just inputs: strings, or one for each of the model's."""
     if isinstance(batch, list) and batch and not isinstance(batch[0], nest.NESTS):
         graph = model._kerasish_graph
@@ -95,7 +100,7 @@ def _parts(model: Any, batch: Nest) -> tuple[Nest, ...]:
     return unpack_x_y_sample_weight(batch)
 
 
-def _is_one_sample(model: Any, parts: tuple[Nest, ...]) -> bool:
+def _is_one_sample(model: Trainable, parts: tuple[Nest, ...]) -> bool:
     leaves = (leaf for part in parts for leaf in nest.flatten(part, is_plain_list))
     if any(np.isscalar(leaf) or getattr(leaf, "ndim", 1) == 0 for leaf in leaves):
         return True
@@ -112,7 +117,7 @@ def _is_endless(x: Any) -> bool:
 
 
 def _batch_feed(
-    model: Any,
+    model: Trainable,
     x: Any,
     batch_size: int,
     steps: int | None,
@@ -171,7 +176,7 @@ def _check_beside_batches(owner: str, x: Any, steps: Mapping[str, Any], **argume
 
 
 def single_pass(
-    owner: str, model: Any, data: tuple[Nest, Nest, Nest], batch_size: int | None, steps: Any
+    owner: str, model: Trainable, data: tuple[Nest, Nest, Nest], batch_size: int | None, steps: Any
 ) -> DataAdapter:
     """For `evaluate`, `predict` and validation. `data` is `(x, y, sample_weight)`."""
     x, y, sample_weight = data
@@ -193,7 +198,7 @@ def single_pass(
 
 
 def for_training(
-    model: Any,
+    model: Trainable,
     compiled: Compiled,
     data: tuple[Nest, Nest, Nest],
     batch_size: int | None,
@@ -225,7 +230,7 @@ def for_training(
 
 
 def for_validation(
-    model: Any,
+    model: Trainable,
     data: Nest,
     batch_size: int | None,
     steps: Any,

@@ -4,6 +4,7 @@ They take turns, a step at a time, and each finds the metrics as it left them.
 """
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -33,7 +34,7 @@ def _put_aside(model: Trainable) -> Callable[[], None]:
     metrics = [*model._kerasish_all_metrics(), *model._kerasish_compiled.objective.metrics]
     values = {variable: variable.numpy() for metric in metrics for variable in metric.variables}
     # A user's metric may keep its state in plain attributes.
-    kinds = (int, float, np.number, np.ndarray, list, dict, set)
+    kinds = (int, float, np.number, np.ndarray, list, dict, set, deque)
     attributes = [
         (vars(metric), {k: copy.copy(x) for k, x in vars(metric).items() if isinstance(x, kinds)})
         for metric in metrics

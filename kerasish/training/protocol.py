@@ -17,11 +17,14 @@ class Trainable(Layer, built_in=True):
     stop_evaluating: bool
     stop_predicting: bool
     _kerasish_compiled: Any  # A `compiled.Compiled`, or None.
+    _kerasish_graph: Any  # A `models.graph.Graph`, or None.
 
     compute_loss: Callable[..., Tensor]
     compute_metrics: Callable[..., Logs]
     predict_step: Callable[..., Nest]
     reset_metrics: Callable[..., None]
     get_metrics_result: Callable[..., Logs]
+    _kerasish_runs_graph: Callable[..., bool]
+    _kerasish_split_inputs: Callable[..., Nest]
     _kerasish_all_metrics: Callable[..., list[Metric]]
     _kerasish_data_needs: Callable[..., tuple[bool, bool, bool]]

@@ -647,3 +647,14 @@ def test_ordinary_mistakes():
         layers.TorchModuleWrapper(nn.ReLU(), output_shape=7)
     with pytest.raises(ValueError, match="'holder/part.weight' has dtype complex64"):
         Holder(nn.Linear(3, 1, dtype=torch.cfloat), name="holder").compile("sgd", "mse")
+
+
+def test_a_16_bit_layer_may_hold_just_a_parameter():
+    class Scaled(kerasish.Layer):
+        def call(self, x):
+            return x @ self.matrix
+
+    layer = Scaled(dtype="mixed_bfloat16")
+    layer.matrix = nn.Parameter(torch.ones(2, 1))
+    y = layer(np.ones((1, 2)))
+    assert y.dtype is torch.bfloat16 and float(y) == 2
