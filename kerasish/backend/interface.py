@@ -299,6 +299,14 @@ class Training(Protocol):
     def recorded_at(self, x: Tensor) -> int | None:
         """`history_clock()` just before `x` was computed, or None if it has no history."""
 
+    def joint_norm(self, tensors: Sequence[Tensor]) -> float:
+        """Roughly the Euclidean norm of all values, or infinity if float32 lacks its square."""
+
+    def squares(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]: ...
+
+    def write_count(self, tensors: Sequence[Tensor]) -> object:
+        """A value that compares unequal once `assign` has changed one of them."""
+
     def scale_and_add(
         self, targets: Sequence[Tensor], keep: float, terms: Sequence[Tensor] | None, add: float
     ) -> None:

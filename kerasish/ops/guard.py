@@ -1,6 +1,8 @@
-"""Stops a NaN before it reaches a weight."""
+"""Stops a NaN or an infinity before it reaches a weight."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.selection import kernels
@@ -8,8 +10,19 @@ from kerasish.base import dtypes, nest
 from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError
 from kerasish.base.types import Nest, Tensor
+from kerasish.tracking.variable import Variable
 
-MESSAGES = _LOSS, _GRADIENT = "The loss is NaN or infinite", "A gradient is NaN or infinite"
+_FAULT = "NaN or infinite"
+_LOSS, _GRADIENT = f"The loss is {_FAULT}", f"A gradient is {_FAULT}"
+_SQUARE_FITS = 2.0**63
+
+
+class _Messages:
+    def __contains__(self, message: str) -> bool:
+        return _FAULT in message
+
+
+MESSAGES = _Messages()  # Those of deferred checks whose failure is a `NonFiniteError`.
 
 
 def is_finite(tensors: Nest) -> bool:
@@ -30,13 +43,62 @@ def check_losses_in_step(losses: Sequence[Tensor]) -> None:
         check_losses(losses)
 
 
-def check_gradients(gradients: Sequence[Tensor], names: Sequence[object]) -> None:
-    """`names` has the variable of each gradient."""
-    if not values_are_readable():
-        check(kernels.finite_flag(gradients), _GRADIENT)
-    elif not kernels.all_finite(gradients):
-        pairs = zip(gradients, names, strict=True)
-        first = next(name for gradient, name in pairs if not kernels.all_finite([gradient]))
-        raise NonFiniteError(
-            f"The gradient of {getattr(first, 'path', first)!r} is NaN or infinite"
-        )
+def _refusal(message: str, fix: str) -> NonFiniteError:
+    error = NonFiniteError(message)
+    error.add_note(f"The update was not applied. {fix}")
+    return error
+
+
+def check_gradients(
+    gradients: Sequence[Tensor],
+    variables: Sequence[Variable],
+    is_squared: Callable[[Variable], bool],
+    only_if: Tensor | None = None,
+) -> float:
+    """Each has to be finite, and so has its square in at least 32 bits if the update takes that.
+
+    Gives about the largest magnitude or more, or infinity if it has learnt no bound.
+    """
+    is_readable = values_are_readable()
+    if is_readable and (norm := kernels.joint_norm(gradients)) < _SQUARE_FITS:
+        return norm
+    if is_readable and only_if is not None and not only_if:
+        return math.inf
+    pairs = list(zip(gradients, variables, strict=True))
+    squared = [v.dtype != "float16" and is_squared(v) for v in variables]
+    if not is_readable:
+        tensors = [g for g, squares in zip(gradients, squared, strict=True) if not squares]
+        tensors += kernels.squares([g for g, s in zip(gradients, squared, strict=True) if s])
+        holds = kernels.finite_flag(tensors)
+        message = f"A gradient or its square is {_FAULT}" if any(squared) else _GRADIENT
+        check(holds if only_if is None else holds | ~only_if, message)
+        return math.inf
+    for gradient, variable in pairs:
+        if not kernels.all_finite([gradient]):
+            raise NonFiniteError(f"The gradient of {variable.path!r} is {_FAULT}")
+    for (gradient, variable), squares in zip(pairs, squared, strict=True):
+        if squares and not kernels.all_finite(kernels.squares([gradient])):
+            raise _refusal(
+                f"The gradient of {variable.path!r} is so large "
+                f"({max(map(abs, kernels.extremes(gradient))):.1e}) that its square, which the "
+                f"optimizer needs, is infinite in {variable.dtype}",
+                "Set clipnorm, or scale the inputs.",
+            )
+    return math.inf
+
+
+def _is_no_worse(old: Tensor, new: Tensor) -> Tensor:
+    """An infinity may stay as it is, as in a mask, and a NaN may become anything."""
+    is_sound = (abs(new) < math.inf) | (new == old) | kernels.unary("isnan", old)
+    # A compiler makes vector code of a sum, but not of `all`.
+    return kernels.cast(~is_sound, "float32").sum() == 0
+
+
+def check_changes(changes: Sequence[tuple[Variable, Tensor, Tensor]], cause: str, fix: str) -> None:
+    """Each change is a variable with its old and its new value, and `cause` made them."""
+    floats = [change for change in changes if change[0].dtype in dtypes.FLOATS]
+    if values_are_readable() and kernels.all_finite([new for _, _, new in floats]):
+        return
+    for variable, old, new in floats:
+        message = f"{cause} would make {variable.path!r} {_FAULT} in {variable.dtype}"
+        check(_is_no_worse(old, new), message, partial(_refusal, message, fix))

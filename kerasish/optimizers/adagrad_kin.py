@@ -6,7 +6,13 @@ from typing import Any
 from kerasish import ops
 from kerasish.base import checks
 from kerasish.base.types import Shape, Tensor
-from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
+from kerasish.optimizers.formula import (
+    FormulaOptimizer,
+    NewValues,
+    blend,
+    root_mean_square,
+    size_of,
+)
 from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import Variable
 
@@ -76,7 +82,7 @@ class Adadelta(FormulaOptimizer, built_in=True):
         self, weight: Tensor, gradient: Tensor, rate: float, squares: Tensor, steps: Tensor
     ) -> NewValues:
         squares = blend(squares, gradient * gradient, self.rho)
-        step = gradient * ops.sqrt((steps + self.epsilon) / (squares + self.epsilon))
+        step = gradient * ops.rsqrt(squares + self.epsilon) * ops.sqrt(steps + self.epsilon)
         return weight - rate * step, squares, blend(steps, step * step, self.rho)
 
 
@@ -135,13 +141,10 @@ class Ftrl(_Accumulating, built_in=True):
         after = squares**power
         pull = 2 * self.l2_shrinkage_regularization_strength - (after - before) / rate
         linear = linear + gradient + pull * weight
-        curvature = (after + self.beta) / rate + 2 * self.l2_regularization_strength
-        new = ops.divide_no_nan(ops.clip(linear, -l1, l1) - linear, curvature), squares, linear
+        curvature = after + self.beta + 2 * self.l2_regularization_strength * rate
+        weight = ops.divide_no_nan(ops.clip(linear, -l1, l1) - linear, curvature) * rate
+        new = weight, squares, linear
         return tuple(ops.where(stands, *pair) for pair in zip(old, new, strict=True))
-
-
-def _root_mean_square(x: Tensor) -> Tensor:
-    return ops.sqrt(ops.mean(x * x))
 
 
 @family.register
@@ -192,16 +195,18 @@ class Adafactor(FormulaOptimizer, built_in=True):
         keep = self._for_this_update(lambda count: 1 - count**self.beta_2_decay)
         if weight.ndim < 2:
             velocity = blend(velocity, squares, keep)
+            spread = ops.sqrt(velocity)
         else:
             rows = blend(rows, ops.mean(squares, -1), keep)
             columns = blend(columns, ops.mean(squares, -2), keep)
-            shares = ops.divide_no_nan(rows, ops.mean(rows, -1, keepdims=True))
-            velocity = shares[..., None] * columns[..., None, :]
-        # Where a row and a column have had no gradient, their product underflows to 0.
-        step = ops.divide_no_nan(gradient, ops.sqrt(velocity))
-        step = step / ops.maximum(_root_mean_square(step) / self.clip_threshold, 1.0)
+            # In roots, whose sums do not overflow, and whose products do not underflow.
+            shares = ops.divide_no_nan(roots := ops.sqrt(rows), root_mean_square(roots, -1))
+            spread = shares[..., None] * ops.sqrt(columns)[..., None, :]
+            velocity = spread * spread
+        step = ops.divide_no_nan(gradient, spread)  # It is 0 only if there has been no gradient.
+        step = step / ops.maximum(root_mean_square(step), self.clip_threshold) * self.clip_threshold
         if self.relative_step:
             limit = self._for_this_update(lambda count: count**-0.5)
             rate = rate * (rate <= limit) + limit * (rate > limit)
-        size = rate * ops.maximum(_root_mean_square(weight), self.epsilon_2)
+        size = rate * ops.maximum(size_of(weight), self.epsilon_2)
         return weight - size * step, rows, columns, velocity

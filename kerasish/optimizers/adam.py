@@ -8,6 +8,7 @@ from typing import Any
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
+from kerasish.optimizers import headroom
 from kerasish.optimizers.optimizer import Optimizer, family
 from kerasish.optimizers.slots import SlotGroups
 from kerasish.tracking.variable import Variable
@@ -49,6 +50,13 @@ class Adam(Optimizer, built_in=True):
 
     def _slot_groups(self) -> SlotGroups:
         return [("momentum", "velocity"), ("velocity_hat",)][: 2 if self.amsgrad else 1]
+
+    def _squares_gradient(self, variable: Variable) -> bool:
+        return True
+
+    def _reach(self, gradient: float, momentum: float, rate: float) -> tuple[float, float]:
+        mean = self.beta_1 * momentum + (1 - self.beta_1) * gradient
+        return mean, rate / (1 - self.beta_1) * mean * headroom.gain(self.epsilon)
 
     def _update(
         self, gradients: Sequence[Tensor], variables: Sequence[Variable], rate: float

@@ -8,9 +8,15 @@ from kerasish import ops
 from kerasish.base import checks
 from kerasish.base.context import context
 from kerasish.base.types import Tensor
-from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
+from kerasish.optimizers.formula import (
+    FormulaOptimizer,
+    NewValues,
+    blend,
+    root_mean_square,
+    size_of,
+)
 from kerasish.optimizers.optimizer import family
-from kerasish.tracking.variable import HostScalar
+from kerasish.tracking.variable import HostScalar, Variable
 
 
 class _TwoMoments(FormulaOptimizer, built_in=True):
@@ -35,7 +41,8 @@ class _TwoMoments(FormulaOptimizer, built_in=True):
         return average / self._for_this_update(lambda count: 1 - keep**count)
 
     def _spread(self, velocity: Tensor) -> Tensor:
-        return ops.sqrt(self._unbiased(velocity, self.beta_2)) + self.epsilon
+        unbias = self._for_this_update(lambda count: (1 - self.beta_2**count) ** -0.5)
+        return ops.sqrt(velocity) * unbias + self.epsilon
 
 
 @family.register
@@ -43,6 +50,9 @@ class Adamax(_TwoMoments, built_in=True):
     """Adam that divides by a fading maximum of the gradient. See `Adam` for the arguments."""
 
     _slot_names = ("momentum", "norm")
+
+    def _squares_gradient(self, variable: Variable) -> bool:
+        return False
 
     def _formula(
         self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor, peak: Tensor
@@ -62,8 +72,10 @@ class Lamb(_TwoMoments, built_in=True):
         mean = blend(mean, gradient, self.beta_1)
         velocity = blend(velocity, gradient * gradient, self.beta_2)
         step = self._unbiased(mean, self.beta_1) / self._spread(velocity)
-        ratio = ops.sqrt(ops.divide_no_nan(ops.sum(weight * weight), ops.sum(step * step)))
-        return weight - rate * ops.where(ratio > 0, ratio, 1) * step, mean, velocity
+        size = size_of(weight)
+        scaled = ops.divide_no_nan(step, root_mean_square(step))
+        change = ops.where(size > 0, rate * size * scaled, rate * step)
+        return weight - change, mean, velocity
 
 
 @family.register
@@ -123,6 +135,9 @@ class Lion(FormulaOptimizer, built_in=True):
         super().__init__(learning_rate, *options, **kwargs)
         self.beta_1 = checks.number(self, "beta_1", beta_1, most=1.0)
         self.beta_2 = checks.number(self, "beta_2", beta_2, most=1.0)
+
+    def _squares_gradient(self, variable: Variable) -> bool:
+        return False
 
     def _formula(self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor) -> NewValues:
         direction = ops.sign(blend(mean, gradient, self.beta_1))

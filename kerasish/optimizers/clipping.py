@@ -4,17 +4,25 @@ from collections.abc import Sequence
 
 from kerasish import ops
 from kerasish.base.types import Tensor
-
-
-def _shrink_factor(gradients: Sequence[Tensor], limit: float) -> Tensor:
-    # In float64, since a gradient that needs clipping may overflow when squared.
-    squares = [ops.sum(ops.square(ops.cast(gradient, "float64"))) for gradient in gradients]
-    return limit / ops.maximum(ops.sqrt(ops.sum(ops.stack(squares))), limit)
+from kerasish.graph.casting import wide_float
 
 
 def by_joint_norm(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
-    factor = _shrink_factor(gradients, limit)
-    return [gradient * ops.cast(factor, ops.dtype(gradient)) for gradient in gradients]
+    # In float64, since a gradient that needs clipping may overflow when squared.
+    wide = (ops.cast(gradient, "float64") for gradient in gradients)
+    bound: Tensor = limit
+    if doubles := [x for x in gradients if ops.dtype(x) == "float64" and 0 not in x.shape]:
+        unit = ops.maximum(ops.max(ops.stack([ops.max(ops.abs(x)) for x in doubles])), 1.0)
+        wide, bound = (x / unit for x in wide), limit / unit
+    norm = ops.sqrt(ops.sum(ops.stack([ops.sum(x * x) for x in wide])))
+    root = ops.sqrt(ops.minimum(bound / norm, 1.0))  # The factor itself may underflow.
+    return [_scaled_twice(gradient, root) for gradient in gradients]
+
+
+def _scaled_twice(gradient: Tensor, factor: Tensor) -> Tensor:
+    wide = wide_float(gradient)
+    factor = ops.cast(factor, ops.dtype(wide))
+    return ops.cast(wide * factor * factor, ops.dtype(gradient))
 
 
 def by_norm(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
@@ -22,4 +30,4 @@ def by_norm(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
 
 
 def by_value(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
-    return [ops.clip(gradient, -limit, limit) for gradient in gradients]
+    return [ops.cast(ops.clip(wide_float(x), -limit, limit), ops.dtype(x)) for x in gradients]

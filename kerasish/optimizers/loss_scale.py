@@ -11,7 +11,7 @@ from kerasish.base import checks, registry
 from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError, describe, warn
 from kerasish.base.types import Config, Identifier, Tensor
-from kerasish.graph.boundary import plain
+from kerasish.graph.boundary import call_user_code, plain
 from kerasish.graph.casting import wide_float
 from kerasish.graph.dry_run import for_real, is_dry_run
 from kerasish.ops import guard
@@ -193,7 +193,7 @@ class LossScaleOptimizer(Optimizer, built_in=True):
         if not present:
             return self._hand_on(gradients, variables, None)  # It says what is wrong.
         finite = kernels.finite_flag(present)
-        check(finite | (scale > 1), guard.MESSAGES[1], lambda: NonFiniteError(_COLLAPSED))
+        check(finite | (scale > 1), _COLLAPSED, lambda: NonFiniteError(_COLLAPSED))
         self._hand_on(gradients, variables, None if values_are_readable() and finite else finite)
         if not is_dry_run():
             self._adjust(scale, finite)
@@ -204,9 +204,9 @@ class LossScaleOptimizer(Optimizer, built_in=True):
         inner._kerasish_only_if = finite
         try:
             if type(inner).apply_gradients is not Optimizer.apply_gradients:
-                inner.apply_gradients(zip(gradients, variables, strict=True))
+                call_user_code(inner.apply_gradients, list(zip(gradients, variables, strict=True)))
             elif type(inner).apply is not Optimizer.apply:
-                inner.apply(gradients, variables)
+                call_user_code(inner.apply, gradients, variables)
             else:
                 inner._kerasish_apply(gradients, variables)
         finally:

@@ -11,7 +11,7 @@ from kerasish.base import checks
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Shape, Tensor
 from kerasish.optimizers.adam import bias_correction
-from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
+from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend, root_mean_square
 from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import Variable
 
@@ -94,6 +94,9 @@ class Muon(FormulaOptimizer, built_in=True):
     def _slot_shape(self, name: str, variable: Variable) -> Shape:
         return None if name == "velocity" and not self._goes_to_adam(variable) else variable.shape
 
+    def _squares_gradient(self, variable: Variable) -> bool:
+        return self._goes_to_adam(variable)
+
     def _begin_update(self) -> None:
         for pattern in () if self._updates_done else self.exclude_layers:
             if not any(re.search(pattern, variable.path) for variable in self._kerasish_index):
@@ -130,7 +133,8 @@ class Muon(FormulaOptimizer, built_in=True):
     def _orthogonalized(self, matrix: Tensor) -> Tensor:
         if matrix.shape[0] > matrix.shape[1]:  # The products are smaller the other way round.
             return ops.transpose(self._orthogonalized(ops.transpose(matrix)))
-        matrix = matrix / (ops.sqrt(ops.sum(matrix * matrix)) + 1e-7)
+        root = math.sqrt(math.prod(matrix.shape) or 1)  # The norm itself may overflow.
+        matrix = matrix / (root_mean_square(matrix) + 1e-7 / root) / root
         for _ in range(self.ns_steps):
             gram = matrix @ ops.transpose(matrix)
             matrix = (

@@ -1,30 +1,31 @@
 """The base class: everything about an update but its formula."""
 
+import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from kerasish.backend import shares
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, naming, policies, registry
+from kerasish.base import checks, fast_paths, naming, policies, registry
 from kerasish.base.built_in import has_built_in, is_built_in
 from kerasish.base.configurable import Configurable
 from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
-from kerasish.graph.boundary import plain
+from kerasish.graph.boundary import at_boundary, call_given, call_user_code, plain
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.ops import guard
-from kerasish.optimizers import clipping, pairing
+from kerasish.optimizers import clipping, headroom, pairing
 from kerasish.optimizers.schedules import HostSchedule, LearningRateSchedule
-from kerasish.optimizers.slots import SlotGroups, SlotKeeper
+from kerasish.optimizers.slots import ACCUMULATOR, AVERAGE, SlotGroups, SlotKeeper
+from kerasish.optimizers.undoing import Update, undoable, will_write
 from kerasish.tracking.variable import HostScalar, Variable
 
 family = registry.Family("optimizer", "keras.optimizers")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
-
-_AVERAGE, _ACCUMULATOR = "average", "gradient_accumulator"
 
 
 class _Updates(HostScalar):
@@ -114,8 +115,16 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
 
     # --- What a built-in subclass supplies.
 
-    # Whether `_update` uses only the backend's in-place kernels, which record no history.
+    # Whether `_update` uses only the backend's in-place kernels, and `_reach` bounds it.
     _update_is_fused = False
+
+    def _reach(self, gradient: float, momentum: float, rate: float) -> tuple[float, float]:
+        """See `headroom.Reach`."""
+        return math.inf, math.inf
+
+    def _squares_gradient(self, variable: Variable) -> bool:
+        """Whether the formula takes the square of this variable's gradient."""
+        return False
 
     def _begin_update(self) -> None:
         """Runs once before each update that is not fused, however many variables it covers."""
@@ -125,14 +134,24 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     ) -> None:
         """Updates all variables. By default, by `update_step` for each."""
         for gradient, variable in zip(gradients, variables, strict=True):
-            self.update_step(gradient, variable, as_tensor(rate, variable.dtype))
+            call_user_code(self.update_step, gradient, variable, as_tensor(rate, variable.dtype))
 
     # --- What a user's subclass supplies, and uses.
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         if type(self)._update is Optimizer._update:
             raise NotImplementedError(f"{type(self).__name__} must define update_step.")
-        self._update([plain(as_tensor(gradient))], [variable], float(as_array(learning_rate)))
+        gradient, rate = as_tensor(gradient, variable.dtype), float(as_array(learning_rate))
+        if isinstance(context.transaction, Update):
+            at_boundary(self._update_one, gradient, variable, rate)
+            return
+        with undoable() as update:  # It was not called by `apply`.
+            at_boundary(self._update_one, gradient, variable, rate)
+            update.check(f"The update by {describe(self)}")
+
+    def _update_one(self, gradient: Tensor, variable: Variable, rate: float) -> None:
+        will_write(self._formula_state([variable]))
+        self._update([plain(gradient)], [variable], rate)
 
     def assign(self, variable: Variable, value: Any) -> None:
         variable.assign(value)
@@ -151,7 +170,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         if self._schedule is None:
             return self._rate
         scheduled = isinstance(self._schedule, LearningRateSchedule)
-        rate = self._schedule(self._calls.value) if scheduled else self._schedule()
+        rate = call_given(self._schedule, *([self._calls.value] if scheduled else []))
         return kernels.as_user_tensor(kernels.alias(as_tensor(rate, "float32")))
 
     @learning_rate.setter
@@ -177,8 +196,10 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
             rate = float(self._schedule.rate_at(self._calls.number))
         else:
             rate = as_array(self.learning_rate).item()
-        checks.number(self, "learning_rate", rate, least=float("-inf"))  # A schedule may give NaN.
-        return rate / (1 + self._kerasish_time_decay * self._updates_done)
+        if rate != rate:  # A schedule may give NaN.
+            checks.number(self, "learning_rate", rate, least=-math.inf)
+        decay = self._kerasish_time_decay
+        return rate / (1 + decay * self._updates_done) if decay else rate
 
     @property
     def _updates_done(self) -> int:
@@ -196,12 +217,12 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         return [self._calls] if self._schedule else [self._calls, self._rate]
 
     def _option_slot_groups(self) -> SlotGroups:
-        used = {_AVERAGE: self.use_ema, _ACCUMULATOR: self.gradient_accumulation_steps}
+        used = {AVERAGE: self.use_ema, ACCUMULATOR: self.gradient_accumulation_steps}
         return [(name,) for name in used if used[name]]
 
     def _slot_start(self, name: str, variable: Variable) -> Any:
         # The average of a variable that was unfrozen later starts from where that is.
-        return variable.storage if name == _AVERAGE and self._calls.number else 0.0
+        return variable.storage if name == AVERAGE and self._calls.number else 0.0
 
     def get_config(self) -> Config:
         config = super().get_config()
@@ -239,7 +260,8 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     ) -> None:
         """Updates each variable by its gradient.
 
-        If one is NaN or infinite, raises and changes none.
+        If a gradient is NaN or infinite, or if a weight or the optimizer's state would become so,
+        it raises a `NonFiniteError` and changes nothing.
         """
         variables = list(
             self._kerasish_index if trainable_variables is None else trainable_variables
@@ -266,74 +288,132 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
                     gradients, variables, self._kerasish_warned
                 )
                 break
-        if (finite := self._kerasish_only_if) is None:
-            guard.check_gradients(gradients, variables)
+        if self.loss_scale_factor:
+            gradients = [gradient / self.loss_scale_factor for gradient in gradients]
+        size = guard.check_gradients(
+            gradients, variables, self._squares_as_given, self._kerasish_only_if
+        )
         if is_dry_run():
             return
-        work = context.execution
-        gate = work.gate()
-        if gate is None and finite is None and self._is_plain(variables):
-            self._update(gradients, variables, self._rate.number)
-            self._calls.number += 1
+        work, steps = context.execution, self.gradient_accumulation_steps
+        is_due = not steps or work.choice(lambda: (self._calls.number + 1) % steps == 0)
+        rate = work.number(self._present_rate) if is_due else 0.0
+        if not self._cannot_overflow(size, variables, rate, is_due):
+            self._apply_and_check(gradients, variables, rate, is_due)
+            work.advance(self._calls, lambda: self._calls.number + 1)
             return
-        final = context.setting(tapes=(), transaction=None, write_gate=gate)
-        with kernels.recording(False), final:
-            self._apply_with_options(gradients, variables)
-        work.advance(self._calls, lambda: self._calls.number + 1)
+        if (gate := work.gate()) is None and self._is_bare():
+            self._update(gradients, variables, rate)
+            self._calls.number += 1
+        else:
+            final = context.setting(tapes=(), transaction=None, write_gate=gate)
+            with kernels.recording(False), final:
+                self._apply_with_options(gradients, variables, rate, is_due)
+            work.advance(self._calls, lambda: self._calls.number + 1)
+        self._kerasish_headroom.seal(self._calls.number)
 
     def _for_this_update(self, compute: Callable[[int], float]) -> Any:
         """`compute` of the update's number, from 1. In a compiled step it is a scalar tensor."""
         return context.execution.number(lambda: compute(self._updates_done + 1))
 
-    def _is_plain(self, variables: list[Variable]) -> bool:
-        """Whether the update is a built-in formula and nothing else."""
-        cls = type(self)
-        return not (
-            self._schedule or self.weight_decay or self.use_ema or self.loss_scale_factor
+    def _squares_as_given(self, variable: Variable) -> bool:
+        """Refusing such a gradient at once also keeps it from spoiling the accumulated ones."""
+        is_changed = self.clipnorm or self.global_clipnorm or self.clipvalue
+        is_changed = is_changed or type(self).update_step is not Optimizer.update_step
+        return not is_changed and self._squares_gradient(variable)
+
+    @cached_property
+    def _kerasish_headroom(self) -> headroom.Headroom:
+        return headroom.Headroom()
+
+    def _cannot_overflow(
+        self, size: float, variables: list[Variable], rate: float, is_due: bool
+    ) -> bool:
+        """Whether it is proved that this update, of gradients up to `size`, needs no undoing."""
+        if (
+            not self._update_is_fused or not fast_paths.enabled or context.tracer is not None
+            or type(self).update_step is not Optimizer.update_step or self.ema_overwrite_frequency
+            or (self.weight_decay and not 0 <= rate * self.weight_decay < 0.5)
+            or any([v._constraint or v.dtype not in headroom.DTYPES for v in variables])
+        ):  # fmt: skip
+            return False
+        clip = self.clipnorm or self.global_clipnorm or self.clipvalue or math.inf
+        most = headroom.SMALL_SQUARE if self._squares_gradient(variables[0]) else math.inf
+        if context.execution.defers_checks and self._squares_as_given(variables[0]):
+            if any(variable.dtype == "float64" for variable in variables):
+                return False
+            size, most = headroom.FINITE_SQUARE, math.inf  # Or else its check has closed the gate.
+        steps = self.gradient_accumulation_steps or 1
+        update = self._reach, size, clip, most, rate, steps, is_due
+        room, slots = self._kerasish_headroom, self._kerasish_slots
+        if room.is_about(slots, variables, self._calls.number) and room.take(*update):
+            return True
+        room.measure(slots, variables)
+        return room.take(*update)
+
+    def _is_bare(self) -> bool:
+        """Whether the update is the formula and nothing else."""
+        return self._kerasish_only_if is None and not (
+            self.weight_decay or self.use_ema or self.gradient_accumulation_steps
             or self.clipnorm or self.clipvalue or self.global_clipnorm
-            or self.gradient_accumulation_steps or self._kerasish_time_decay
-            or cls.update_step is not Optimizer.update_step or not cls._update_is_fused
-            or any([variable._constraint for variable in variables])
         )  # fmt: skip
 
-    def _apply_with_options(self, gradients: Sequence[Tensor], variables: list[Variable]) -> None:
-        if self.loss_scale_factor:
-            gradients = [gradient / self.loss_scale_factor for gradient in gradients]
-        steps, choose = self.gradient_accumulation_steps, context.execution.choice
+    def _apply_and_check(
+        self, gradients: Sequence[Tensor], variables: list[Variable], rate: float, is_due: bool
+    ) -> None:
+        with undoable() as update:
+            self._apply_with_options(gradients, variables, rate, is_due)
+            # An average is infinite only where its weight has been.
+            averages = self._kerasish_slots.get(AVERAGE, {}).values()
+            update.check(f"The update by {describe(self)}", but_for=averages)
+            for variable in variables:
+                if variable.constraint is not None:
+                    update.constrain(variable, variable.constraint)
+
+    def _formula_state(self, variables: Sequence[Variable]) -> Iterator[Variable]:
+        """The weights, and what the formula keeps for them."""
+        yield from variables
+        for name, variable in self._layout(variables):
+            if name not in (AVERAGE, ACCUMULATOR):
+                yield self._slot(name, variable)
+
+    def _option_slots(self, name: str, variables: list[Variable]) -> list[Tensor]:
+        will_write(self._slot(name, variable) for variable in variables)
+        return self._slots(name, variables)
+
+    def _apply_with_options(
+        self, gradients: Sequence[Tensor], variables: list[Variable], rate: float, is_due: bool
+    ) -> None:
         finite, gate = self._kerasish_only_if, context.write_gate
         if finite is not None:
             gate = finite if gate is None else gate & finite
-        if steps:
-            with context.setting(
-                write_gate=gate
-            ):  # A step that overflowed adds nothing to the sums.
-                kernels.scale_and_add(self._slots(_ACCUMULATOR, variables), 1, gradients, 1)
-            if choose(lambda: (self._calls.number + 1) % steps == 0):
-                sums = self._slots(_ACCUMULATOR, variables)
-                self._descend([total / steps for total in sums], variables)
+        if steps := self.gradient_accumulation_steps:
+            sums = self._option_slots(ACCUMULATOR, variables)
+            with context.setting(write_gate=gate):  # A step that overflowed adds nothing.
+                kernels.scale_and_add(sums, 1, gradients, 1)
+            if is_due:
+                self._descend([total / steps for total in sums], variables, rate)
                 kernels.scale_and_add(sums, 0, None, 0)
         else:
             with context.setting(write_gate=gate):
-                self._descend(gradients, variables)
+                self._descend(gradients, variables, rate)
         if self.use_ema:
             keep = self._for_this_update(lambda count: self.ema_momentum if count > 1 else 0.0)
             weights = [variable.storage for variable in variables]
-            kernels.scale_and_add(self._slots(_AVERAGE, variables), keep, weights, 1 - keep)
+            kernels.scale_and_add(self._option_slots(AVERAGE, variables), keep, weights, 1 - keep)
             every = self.ema_overwrite_frequency
-            if every and choose(lambda: (self._updates_done + 1) % every == 0):
+            if every and context.execution.choice(lambda: (self._updates_done + 1) % every == 0):
                 self.finalize_variable_values(variables)
-        for variable in variables:
-            if variable.constraint is not None:
-                variable.assign(variable.constraint(variable.storage))
 
-    def _descend(self, gradients: Sequence[Tensor], variables: list[Variable]) -> None:
+    def _descend(self, gradients: Sequence[Tensor], variables: list[Variable], rate: float) -> None:
         if self.clipnorm:
             gradients = clipping.by_norm(gradients, self.clipnorm)
         elif self.global_clipnorm:
             gradients = clipping.by_joint_norm(gradients, self.global_clipnorm)
         elif self.clipvalue:
             gradients = clipping.by_value(gradients, self.clipvalue)
-        rate = context.execution.number(self._present_rate)
+        will_write(self._formula_state(variables))
+        will_write(self._kerasish_added)
         self._decay(variables, rate)
         self._begin_update()
         overridden = type(self).update_step is not Optimizer.update_step
@@ -344,11 +424,11 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
 
     def _shrink(self, variables: Sequence[Variable], rate: float, decay: float | None) -> None:
         if decay and (decayed := [v.writable() for v in variables if self._decays(v)]):
-            kernels.scale_and_add(decayed, 1, decayed, -rate * decay)
+            kernels.scale_and_add(decayed, 1 - rate * decay, None, 0)  # An infinity stays one.
 
     def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:
         """With `use_ema`, replaces the variables by their moving averages."""
-        averages = self._kerasish_slots.get(_AVERAGE, {}) if self.use_ema else {}
+        averages = self._kerasish_slots.get(AVERAGE, {}) if self.use_ema else {}
         for variable in var_list:
             if variable in averages and variable not in self._kerasish_warned:
                 variable.assign(averages[variable])

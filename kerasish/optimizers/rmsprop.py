@@ -6,6 +6,7 @@ from typing import Any
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
+from kerasish.optimizers import headroom
 from kerasish.optimizers.optimizer import Optimizer, family
 from kerasish.optimizers.slots import SlotGroups
 from kerasish.tracking.variable import Variable
@@ -40,6 +41,13 @@ class RMSprop(Optimizer, built_in=True):
     def _slot_groups(self) -> SlotGroups:
         used = {"velocity": True, "momentum": self.momentum, "average_gradient": self.centered}
         return [(name,) for name in used if used[name]]
+
+    def _squares_gradient(self, variable: Variable) -> bool:
+        return True
+
+    def _reach(self, gradient: float, momentum: float, rate: float) -> tuple[float, float]:
+        step = self.momentum * momentum + rate * gradient * headroom.gain(self.epsilon) ** 0.5
+        return step, step
 
     def _update(
         self, gradients: Sequence[Tensor], variables: Sequence[Variable], rate: float

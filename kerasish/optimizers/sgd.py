@@ -32,6 +32,10 @@ class SGD(Optimizer, built_in=True):
     def _slot_groups(self) -> SlotGroups:
         return [("momentum",)] if self.momentum else []
 
+    def _reach(self, gradient: float, momentum: float, rate: float) -> tuple[float, float]:
+        step = self.momentum * momentum + rate * gradient
+        return step, step
+
     def _update(
         self, gradients: Sequence[Tensor], variables: Sequence[Variable], rate: float
     ) -> None:

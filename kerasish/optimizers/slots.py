@@ -11,6 +11,7 @@ from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder
 
 SlotGroups = list[tuple[str, ...]]
+AVERAGE, ACCUMULATOR = "average", "gradient_accumulator"
 
 
 class SlotKeeper(StateHolder, built_in=True):

@@ -17,6 +17,7 @@ from scipy import special, stats
 
 from kerasish.backend import interface
 from kerasish.backend.selection import kernels
+from kerasish.base import fast_paths
 from tests.support import using_backend
 
 COVERED = set()
@@ -67,6 +68,11 @@ def k(request, claimed):
 def trains(k):
     if k.name == "numpy":
         pytest.skip("the numpy backend does not train")
+
+
+@pytest.fixture(params=[True, False], ids=["fast", "plain"])
+def either_path(request, monkeypatch):
+    monkeypatch.setattr(fast_paths, "enabled", request.param)
 
 
 def _map(function, x):
@@ -313,7 +319,7 @@ def test_products(k, rng):
 
 
 @covers("extremes all_finite")
-def test_summaries(k):
+def test_summaries(k, either_path):
     assert k.extremes(k.tensor([[3, -(2**60) - 1], [7, 0]])) == (-(2**60) - 1, 7)
     assert k.extremes(k.tensor(0.5)) == (0.5, 0.5)
     fine = [k.full((2, 2), 3e38, "float32"), k.tensor(1.0)]
@@ -606,8 +612,31 @@ def test_detached_aliases(trains, k):
     k.assert_equal(weight, [5.0, 6.0])
 
 
+@covers("joint_norm squares")
+def test_sizes_of_gradients(trains, k, rng, either_path):
+    arrays = [rng.random(shape, "float32") for shape in [(), (0, 2), (3, 4), (100, 100)]]
+    tensors = [*map(k.tensor, arrays), *(k.transpose(k.tensor(a), (1, 0)) for a in arrays[2:])]
+    arrays += [a.T for a in arrays[2:]]
+    wanted = np.linalg.norm(np.concatenate([a.ravel() for a in arrays]))
+    assert k.joint_norm(tensors) == pytest.approx(wanted, 1e-4)
+    for square, array in zip(k.squares(tensors), arrays, strict=True):
+        k.assert_equal(square, array * array)
+    for bad, size in itertools.product([np.nan, -np.inf, 2e19], [1, 10000]):
+        for dtype in "float32", "bfloat16":
+            assert not k.joint_norm([*tensors, k.full((size,), bad, dtype)]) < 1.9e19
+
+
+@covers("write_count")
+def test_write_count(trains, k):
+    weights = [k.source([1.0]), k.source([2.0])]
+    before = k.write_count(weights)
+    assert k.write_count(weights) == before
+    k.assign(weights[1], k.tensor([2.0]))
+    assert k.write_count(weights) != before
+
+
 @covers("scale_and_add")
-def test_scale_and_add(trains, k, rng):
+def test_scale_and_add(trains, k, rng, either_path):
     a, b = rng.random((2, 3))
     for keep, terms, wanted in (0.5, None, a / 2), (1, [b], a + 3 * b), (2, [b], 2 * a + 3 * b):
         target = k.source(a)
@@ -616,7 +645,7 @@ def test_scale_and_add(trains, k, rng):
 
 
 @covers("adam_update")
-def test_adam_update(trains, k, rng):
+def test_adam_update(trains, k, rng, either_path):
     for amsgrad in False, True:
         w, m, v, peak = rng.random((3, 2)), 0, 0, 0
         weight, slots = k.source(w), [[k.tensor(0 * w)] for _ in range(2 + amsgrad)]
@@ -632,7 +661,7 @@ def test_adam_update(trains, k, rng):
 
 
 @covers("rmsprop_update")
-def test_rmsprop_update(trains, k, rng):
+def test_rmsprop_update(trains, k, rng, either_path):
     for centered in False, True:
         w, v, mean = rng.random(4), 0, 0
         weight, velocity, average = k.source(w), k.tensor(0 * w), k.tensor(0 * w)

@@ -17,6 +17,7 @@ gradients = detached_alias = leave_detached_aliases = branch = history_clock = r
     prepare_training
 )
 scale_and_add = adam_update = rmsprop_update = clear_gradient = on_one_core = prepare_training
+joint_norm = squares = write_count = prepare_training
 
 
 def recording(enabled: bool) -> AbstractContextManager[Any]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from kerasish.backend.interface import Binary, Combination, Reduction, Scan, Sizes, Unary
+from kerasish.base import fast_paths
 
 _RENAMED: dict[str, Callable[..., Tensor]] = {
     "softplus": torch.nn.functional.softplus,
@@ -92,21 +93,33 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
 
 
 def extremes(x: Tensor) -> tuple[float, float]:
-    if x.dtype is torch.int64 and x.ndim == 1 and type(x) is Tensor and 0 < x.numel() <= 256:
+    are_labels = x.dtype is torch.int64 and x.ndim == 1 and type(x) is Tensor
+    if are_labels and 0 < x.numel() <= 256 and fast_paths.enabled:
         values = x.tolist()  # For a batch's labels, that is faster than a kernel.
         return min(values), max(values)
     least, greatest = torch.aminmax(x.detach())
     return least.item(), greatest.item()
 
 
-@cache
-def constant_on(device: torch.device, dtype: torch.dtype, value: float) -> Tensor:
-    """A scalar that nobody changes. It is real, even if a trace is the first to ask for it."""
+def _real_scalar(device: torch.device, dtype: torch.dtype, value: float) -> Tensor:
     with torch.inference_mode(False), _disable_current_modes():
         return torch.full((), value, dtype=dtype, device=device)
 
 
+_constant = cache(_real_scalar)
+
+
+def constant_on(device: torch.device, dtype: torch.dtype, value: float) -> Tensor:
+    """A scalar that nobody changes. A kept one is real, even if a trace is the first to ask."""
+    if fast_paths.enabled:
+        return _constant(device, dtype, value)
+    return torch.full((), value, dtype=dtype, device=device)
+
+
 def non_finite_count(tensors: Sequence[Tensor]) -> Tensor:
+    """0 if every value is finite."""
+    if not fast_paths.enabled:
+        return torch.stack([~x.isfinite().all() for x in tensors]).sum()
     # Loss scaling's kernel checks them all in one call. It also multiplies them in place, by 1.
     one = constant_on(tensors[0].device, torch.float32, 1)
     found = constant_on(one.device, torch.float32, 0).clone()
@@ -119,13 +132,14 @@ def non_finite_count(tensors: Sequence[Tensor]) -> Tensor:
 
 def _new_flag(device: torch.device) -> tuple[Tensor, Tensor]:
     """A 0 of its own, since the kernel writes to it, and the 1 that it multiplies by."""
-    return constant_on.__wrapped__(device, torch.float32, 0), constant_on(device, torch.float32, 1)
+    return _real_scalar(device, torch.float32, 0), constant_on(device, torch.float32, 1)
 
 
 def all_finite(tensors: Sequence[Tensor]) -> bool:
     if len(tensors) == 1 and not tensors[0].ndim:
         return math.isfinite(tensors[0].item())
-    if tensors and tensors[0].is_cpu and not any(map(needs_gradient, tensors)):
+    is_on_cpu = tensors and tensors[0].is_cpu
+    if is_on_cpu and fast_paths.enabled and not any(map(needs_gradient, tensors)):
         found, one = _clear_flags.pop() if _clear_flags else _new_flag(tensors[0].device)
         try:
             torch._amp_foreach_non_finite_check_and_unscale_(list(tensors), found, one)

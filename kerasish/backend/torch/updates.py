@@ -1,31 +1,107 @@
-"""Optimizer updates: one call over all weights, and no `torch.optim`, which imports Dynamo.
+"""Optimizer updates, with no `torch.optim`, which imports Dynamo.
 
-Behind a `write_gate` they go tensor by tensor, in formulas that a compiler can fuse.
+Each has a plain form, tensor by tensor and in at least 32 bits, which a compiler can fuse. The
+fast forms are one call over all tensors. Both multiply in one order, so they overflow alike.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from operator import attrgetter
 
 import torch
 from torch import Tensor
 
-from kerasish.backend.torch.arithmetic import constant_on
+from kerasish.backend.torch.arithmetic import constant_on, needs_gradient
 from kerasish.backend.torch.storage import assign
+from kerasish.base import fast_paths
 from kerasish.base.context import context
+
+Number = float | Tensor  # A scalar tensor in a compiled step.
+Shapes = tuple[torch.Size, ...]
+Scratch = tuple[Tensor, list[Tensor]]  # A vector, and a view of it for each small tensor.
+_FITS_ANY_FLOAT = 65504.0
+_FEW_VALUES = 8192  # Up to here, copying a tensor costs less than a call of its own.
+_MOST_SCRATCH = 8
+_idle_scratch: dict[Shapes, Scratch] = {}  # A thread takes one out while it uses it.
+_dtype, _shape, _writes = attrgetter("dtype"), attrgetter("shape"), attrgetter("_version")
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def _may_batch(*factors: Number) -> bool:
+    """torch's kernels for lists have no gate, and raise if a factor does not fit their dtype."""
+    if context.write_gate is not None or context.tracer is not None or not fast_paths.enabled:
+        return False
+    return all([not isinstance(x, Tensor) and abs(x) <= _FITS_ANY_FLOAT for x in factors])
+
+
+def _sum_of_squares(x: Tensor) -> float:
+    if x.dtype is torch.float32 and x.is_contiguous():
+        x = x.view(-1)
+        return x.dot(x).item()  # Unlike a norm, it uses every core.
+    norm = torch.linalg.vector_norm(_wide(x)).item()
+    return norm * norm
+
+
+def _new_scratch(shapes: Shapes) -> Scratch:
+    if len(_idle_scratch) >= _MOST_SCRATCH:
+        _idle_scratch.clear()
+    small = [shape for shape in shapes if shape.numel() <= _FEW_VALUES]
+    sizes = [shape.numel() for shape in small]
+    with torch.inference_mode(False):
+        joined = torch.empty(sum(sizes), dtype=torch.float32, device="cpu")
+        views = list(map(Tensor.view, joined.split_with_sizes(sizes), small))
+    return joined, views
+
+
+def joint_norm(tensors: Sequence[Tensor]) -> float:
+    if not fast_paths.enabled or any(map(needs_gradient, tensors)):
+        return sum(map(_sum_of_squares, tensors)) ** 0.5
+    if not tensors[0].is_cpu:
+        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(tensors)))).item()
+    shapes, squares = tuple(map(_shape, tensors)), 0.0
+    joined, views = scratch = _idle_scratch.pop(shapes, None) or _new_scratch(shapes)
+    if len(views) < len(tensors):
+        squares = sum([_sum_of_squares(x) for x in tensors if x.numel() > _FEW_VALUES])
+        tensors = [x for x in tensors if x.numel() <= _FEW_VALUES]
+    if views:
+        torch._foreach_copy_(views, list(tensors))
+        squares += joined.dot(joined).item()
+    _idle_scratch[shapes] = scratch
+    return squares**0.5
+
+
+def squares(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if tensors and _may_batch():
+        return torch._foreach_mul(list(tensors), list(tensors))
+    return [x * x for x in tensors]
+
+
+def write_count(tensors: Sequence[Tensor]) -> object:
+    try:
+        return sum(map(_writes, tensors))
+    except RuntimeError:  # Inference tensors count no writes.
+        return object()
 
 
 @torch.no_grad()
 def scale_and_add(
-    targets: Sequence[Tensor], keep: Any, terms: Sequence[Tensor] | None, add: Any
+    targets: Sequence[Tensor], keep: Number, terms: Sequence[Tensor] | None, add: Number
 ) -> None:
-    if context.write_gate is not None:
+    if not _may_batch(keep, add):
         for i, target in enumerate(targets):
-            assign(target, target * keep if terms is None else target * keep + terms[i] * add)
+            kept = _wide(target) * keep
+            assign(target, _like(target, kept if terms is None else kept + _wide(terms[i]) * add))
         return
     if keep != 1:
         torch._foreach_mul_(list(targets), keep)
     if terms is not None:
-        torch._foreach_add_(list(targets), list(terms), alpha=add)
+        torch._foreach_add_(list(targets), list(terms), alpha=float(add))
+
+
+def _like(target: Tensor, value: Tensor) -> Tensor:
+    return value.to(target.dtype)
 
 
 @torch.no_grad()
@@ -33,30 +109,31 @@ def _adam_by_formula(
     weights: Sequence[Tensor],
     gradients: Sequence[Tensor],
     slots: Sequence[Sequence[Tensor]],
-    step_size: Any,
+    step_size: Number,
     betas: tuple[float, float],
     epsilon: float,
 ) -> None:
-    for weight, gradient, *own in zip(weights, gradients, *slots, strict=True):
-        mean = own[0] + (gradient - own[0]) * (1 - betas[0])
-        new = [mean, own[1] * betas[1] + gradient * gradient * (1 - betas[1])]
-        new += [torch.maximum(peak, new[1]) for peak in own[2:]]
-        assign(weight, weight - step_size * mean / (new[-1].sqrt() + epsilon))
-        for slot, value in zip(own, new, strict=True):
-            assign(slot, value)
+    for gradient, *state in zip(map(_wide, gradients), weights, *slots, strict=True):
+        weight, mean, velocity, *peaks = map(_wide, state)
+        mean = mean + (gradient - mean) * (1 - betas[0])
+        new = [mean, velocity * betas[1] + gradient * (1 - betas[1]) * gradient]
+        new += [torch.maximum(peak, new[1]) for peak in peaks]
+        weight = weight - step_size * mean / (new[-1].sqrt() + epsilon)
+        for tensor, value in zip(state, [weight, *new], strict=True):
+            assign(tensor, _like(tensor, value))
 
 
 def adam_update(
     weights: Sequence[Tensor],
     gradients: Sequence[Tensor],
     slots: Sequence[Sequence[Tensor]],
-    step_size: Any,
+    step_size: Number,
     betas: tuple[float, float],
     epsilon: float,
 ) -> None:
     # CUDA's fused kernel wants one dtype throughout.
-    is_mixed = weights[0].is_cuda and len({weight.dtype for weight in weights}) > 1
-    if is_mixed or isinstance(step_size, Tensor):
+    is_mixed = weights[0].is_cuda and len(set(map(_dtype, weights))) > 1
+    if is_mixed or isinstance(step_size, Tensor) or not fast_paths.enabled:
         _adam_by_formula(weights, gradients, slots, step_size, betas, epsilon)
         return
     gate, was_recording = context.write_gate, torch.is_grad_enabled()
@@ -93,16 +170,18 @@ def rmsprop_update(
     averages: Sequence[Tensor] | None,
     rho: float,
     epsilon: float,
-    scale: Any,
+    scale: Number,
 ) -> None:
-    if context.write_gate is not None:
-        for i, gradient in enumerate(gradients):
-            assign(velocities[i], velocities[i] * rho + gradient * gradient * (1 - rho))
-            square = velocities[i] + epsilon
+    if not _may_batch(scale) or torch.float16 in map(_dtype, targets):
+        for i, (target, gradient) in enumerate(zip(targets, map(_wide, gradients), strict=True)):
+            velocity = _wide(velocities[i]) * rho + gradient * (1 - rho) * gradient
+            assign(velocities[i], _like(target, velocity))
+            square = velocity + epsilon
             if averages is not None:
-                assign(averages[i], averages[i].lerp(gradient, 1 - rho))
-                square = (square - averages[i] ** 2).clamp_min(epsilon)
-            assign(targets[i], targets[i] + scale * gradient / square.sqrt())
+                average = _wide(averages[i]).lerp(gradient, 1 - rho)
+                assign(averages[i], _like(target, average))
+                square = (square - average**2).clamp_min(epsilon)
+            assign(target, _like(target, _wide(target) + scale * gradient / square.sqrt()))
         return
     gradients, velocities = list(gradients), list(velocities)
     torch._foreach_mul_(velocities, rho)
