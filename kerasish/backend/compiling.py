@@ -27,17 +27,28 @@ class Compiling(Protocol):
         """In place."""
 
     def compile_program(
-        self, function: Program, arguments: Sequence[Tensor], renewed: Sequence[Tensor]
+        self,
+        function: Program,
+        arguments: Sequence[Tensor],
+        renewed: Sequence[Tensor],
+        around_operator: Callable[[], AbstractContextManager[Any]] = ...,
     ) -> Callable[[], tuple[Program, list[Tensor]]]:
         """Traces `function` at these sizes, on stand-ins, so that no tensor changes.
 
         Calling the result compiles the trace. That gives a program, and the other tensors that
         `function` used: the program takes them after the arguments, and changes them as it did.
         By then, `renewed` has those of them that will be other tensors at each run.
+        `around_operator` encloses the backend's own work on each operator.
         """
 
-    def snapshot(self, tensors: Sequence[Tensor]) -> Callable[[], None]:
-        """The function gives them back their present values."""
+    def layout_of(self, x: Tensor) -> tuple | None:
+        """All about an input, but its values, that a program is made for. None if it takes none."""
 
-    def outside_trace(self) -> AbstractContextManager[Any]:
-        """Inside `compile_program`'s function, lets tensors be real again."""
+    def library_settings(self) -> tuple:
+        """The backend's global settings that a program is made for."""
+
+    def is_constant(self, x: object) -> bool:
+        """Whether it is an object of the backend's that never changes, such as a dtype."""
+
+    def is_library_optimizer(self, x: object) -> bool:
+        """Whether it is one of the backend's own optimizers."""

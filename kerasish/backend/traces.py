@@ -1,5 +1,6 @@
 """Recording a function as a graph, and running its operators. `export/graph.py` has the form."""
 
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 
@@ -10,11 +11,24 @@ class TracingError(RuntimeError):
     """
 
 
+class UnknownValueError(TracingError):
+    """Python needs a value or a size that will differ from run to run."""
+
+
+BRANCHING = (
+    "Use ops.cond to branch, ops.while_loop, ops.fori_loop or ops.scan to loop, and ops.where to "
+    "choose elements."
+)
+
+
 class Traces(Protocol):
     """Part of `interface.Backend`."""
 
     def recorder(self, differentiates: bool = False) -> Any:
         """A new recorder: see `torch/traces_recorder.py`."""
+
+    def outside_trace(self) -> AbstractContextManager[Any]:
+        """While a function is recorded or compiled, lets tensors be real again."""
 
     def run_operator(self, name: str, arguments: dict[str, Any]) -> Any:
         """Runs one of the backend's own operators, such as "aten.add.Tensor"."""

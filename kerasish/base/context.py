@@ -11,9 +11,9 @@ from kerasish.base.types import Nest, Tensor
 
 if TYPE_CHECKING:
     from kerasish.backend.shares import Share
+    from kerasish.backend.tracer import Tracer
     from kerasish.base.policies import DTypePolicy
     from kerasish.graph.dry_run import DryRun
-    from kerasish.graph.tracing import Tracer
     from kerasish.tracking.transaction import Transaction
 
 _stamps = itertools.count(1)

@@ -16,7 +16,7 @@ from kerasish.base.types import Config, Nest
 from kerasish.export.graph import Block, Graph, OperatorDef, definitions, listing, references, walk
 from kerasish.export.interpreter import Interpreter
 from kerasish.export.signatures import MaskedSpec, Mismatch, fitted, spec_of
-from kerasish.export.tracer import Tracer
+from kerasish.export.tracer import GraphTracer
 from kerasish.graph import tags, tracing
 from kerasish.graph.boundary import plain, user_tensors
 from kerasish.graph.op import op
@@ -29,7 +29,7 @@ def _tag(x: Any, kind: str) -> Any:
     return tags.mask_of(x) if kind == "mask" else tags.logits_of(x, kind)
 
 
-def _inputs(tracer: Tracer, block: Block, specs: Config) -> Config:
+def _inputs(tracer: GraphTracer, block: Block, specs: Config) -> Config:
     def make(spec: Any, stem: str) -> Any:
         if not isinstance(spec, TensorSpec):
             return spec
@@ -81,7 +81,7 @@ def trace(
 
     try:
         with tracing.paused():
-            tracer = Tracer()
+            tracer = GraphTracer()
             graph = tracer.trace(fill)
     except Exception as error:
         error.add_note(f"This happened while tracing {name}.")
@@ -204,7 +204,7 @@ class ConcreteFunction:
             )
 
         with tracing.paused():
-            tracer = Tracer(differentiates=True)
+            tracer = GraphTracer(differentiates=True)
             graph = tracer.trace(fill)
         for _, operator in walk(graph.block):
             for found in references(list(operator["args"].values())):

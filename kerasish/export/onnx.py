@@ -14,7 +14,7 @@ from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import backend, kernels
 from kerasish.base import dtypes, naming, nest
 from kerasish.base.atomic import atomic_write
-from kerasish.base.context import CallContext, context
+from kerasish.base.context import CallContext
 from kerasish.base.errors import describe, warn
 from kerasish.base.extras import require
 from kerasish.base.types import Tensor
@@ -22,7 +22,7 @@ from kerasish.export.concrete import ConcreteFunction
 from kerasish.export.functions import first_call, inference_function
 from kerasish.export.graph import Graph, walk
 from kerasish.export.interpreter import Interpreter
-from kerasish.graph import probing, tracing
+from kerasish.graph import probing
 from kerasish.graph.boundary import plain
 from kerasish.graph.dry_run import dry_run
 from kerasish.graph.spec import TensorSpec
@@ -130,10 +130,7 @@ def _converted(
 ) -> bytes:
     from kerasish.backend.torch import onnx
 
-    class Tracer(onnx.Tracer, tracing.Tracer):
-        pass
-
-    graph, tracer, counts = function._kerasish_graph, Tracer(), Counter[str]()
+    graph, tracer, counts = function._kerasish_graph, onnx.OnnxTracer(), Counter[str]()
     held = [
         i for i, x in enumerate(graph.captures) if isinstance(x, Variable) or kernels.is_tensor(x)
     ]
@@ -145,7 +142,7 @@ def _converted(
     def call(tensors: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
         captures = dict(enumerate(graph.captures)) | dict(zip(held, weights, strict=True))
         interpreter = Interpreter(function.name, Graph(graph.block, list(captures.values())))
-        with context.setting(tracer=tracer, execution=tracer), CallContext():
+        with tracer.active(), CallContext():
             return tracer.checked(interpreter, tensors)[: len(outputs)]
 
     examples = [plain(as_tensor(x, x.dtype.name)) for x in _sample(inputs, 2, sizes)]

@@ -8,6 +8,7 @@ import numpy as np
 from kerasish.backend.convert import as_tensor, cast_if_exact, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, sizes, text
+from kerasish.base.context import CallContext
 from kerasish.base.types import Nest, Shape
 from kerasish.graph import tags
 from kerasish.graph.spec import TensorSpec
@@ -82,7 +83,9 @@ def _tensor(spec: TensorSpec, given: Any, where: str, with_mask: bool) -> Any:
             x = cast_if_exact(x, spec.dtype)
         x, dtype = tags.with_mask(x, tags.mask_of(given)), kernels.dtype(x)
     pairs = zip(x.shape, spec.shape, strict=False)
-    if len(x.shape) != len(spec.shape) or any(n is not None and m != n for m, n in pairs):
+    with CallContext():  # In a trace, the library may ask about a free size: each run checks it.
+        differs = any(n is not None and m != n for m, n in pairs)
+    if len(x.shape) != len(spec.shape) or differs:
         raise Mismatch(f"got shape {tuple(x.shape)} as {where}, expected {spec.shape}")
     if dtype != spec.dtype and dtype != _WIDENED.get(spec.dtype):
         raise Mismatch(f"got dtype {dtype} as {where}, expected {spec.dtype}")

@@ -9,19 +9,17 @@ import numpy as np
 from kerasish.backend import rng
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
+from kerasish.backend.tracer import Tensors, Tracer
 from kerasish.backend.traces import TracingError
 from kerasish.base import nest, seeds, sizes, text
 from kerasish.base.context import context
 from kerasish.base.errors import warn
-from kerasish.base.execution import EAGER
 from kerasish.base.types import Nest, Tensor
 from kerasish.export import structure
 from kerasish.export.graph import Block, Graph
 from kerasish.export.strings import TracedStrings
-from kerasish.graph import tracing
 from kerasish.graph.boundary import user_tensors
 from kerasish.graph.dry_run import dry_run
-from kerasish.graph.tracing import Tensors
 from kerasish.layers.building import is_layer
 from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable
@@ -38,13 +36,6 @@ def _joined(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
     return [m if sizes.surely(m == n) else None for m, n in zip(first, second, strict=True)]
 
 
-def _refuse_host_draw(stream: seeds.SeedGenerator) -> NoReturn:
-    raise TracingError(
-        "A random draw was made on the host, as initializers make them, and a trace would repeat "
-        "it in every run. Draw with kerasish.random."
-    )
-
-
 def _host_streams() -> rng.Snapshot:
     return rng.Snapshot(rng.PYTHON, rng.NUMPY)
 
@@ -52,7 +43,7 @@ def _host_streams() -> rng.Snapshot:
 class _RecordedWrites(Transaction):
     """Assignments happen at each run of the graph instead."""
 
-    def __init__(self, tracer: "Tracer") -> None:
+    def __init__(self, tracer: "GraphTracer") -> None:
         super().__init__()
         self.tracer = tracer
 
@@ -63,7 +54,7 @@ class _RecordedWrites(Transaction):
         """The recorder refuses a change in place."""
 
 
-class Tracer(tracing.Tracer):
+class GraphTracer(Tracer):
     """One trace. With `differentiates`, it is of a graph's replay and then its backward pass."""
 
     # Variables are read through it as through a tape, but it takes no gradients.
@@ -71,7 +62,6 @@ class Tracer(tracing.Tracer):
 
     def __init__(self, differentiates: bool = False) -> None:
         self.recorder = kernels.recorder(differentiates)
-        self.cleanups: list[Callable[[], Any]] = []
         self._variables: dict[int, tuple[Variable, Tensor]] = {}  # By the id of what stands for it.
         self._streams, self._drew = _host_streams(), False
         self._numbers: dict[Variable, Tensor] = {}
@@ -79,14 +69,8 @@ class Tracer(tracing.Tracer):
     def trace(self, function: Callable[[Block], None]) -> Graph:
         """`function` fills in the block's inputs and outputs."""
         block: Block = {"inputs": [], "operators": self.recorder.operators, "outputs": []}
-        fields = {"tracer": self, "execution": self, "tapes": (self,), "call": None, "shard": None}
-        fields |= {"transaction": _RecordedWrites(self), "seed_source": _refuse_host_draw}
-        try:
-            with context.setting(**fields):
-                self.recorder.run(lambda: function(block))
-        finally:
-            for cleanup in self.cleanups:
-                cleanup()
+        with self.active(tapes=(self,), call=None, shard=None, transaction=_RecordedWrites(self)):
+            self.recorder.run(lambda: function(block))
         if self._drew or self._streams.changed():  # No error: another thread may draw.
             warn(
                 "`random` or `np.random` made a draw during a trace. If the traced function made "
@@ -99,14 +83,10 @@ class Tracer(tracing.Tracer):
     def paused(self) -> Iterator[None]:
         self._drew |= bool(self._streams.changed())
         try:
-            fields = dict.fromkeys(("tracer", "transaction", "seed_source"))
-            with context.setting(execution=EAGER, tapes=(), **fields), self.recorder.paused():
+            with self.inactive(tapes=(), transaction=None):
                 yield
         finally:
             self._streams = _host_streams()  # A `build` may draw.
-
-    def afterwards(self, action: Callable[[], Any]) -> None:
-        self.cleanups.append(action)
 
     # --- Variables, draws and checks.
 

@@ -1,92 +1,16 @@
 """What a trace must be told of, because it cannot see it among the kernels."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 from kerasish.backend import shares
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.checks import Function
 from kerasish.base.context import context
-from kerasish.base.execution import Execution
 from kerasish.base.seeds import Seed, next_seed
 from kerasish.base.types import Tensor
-from kerasish.tracking.variable import HostScalar
-
-Tensors = Sequence[Tensor]
-
-
-class Tracer(Execution):
-    """All tensors are plain and in flat lists. The functions may close over others."""
-
-    defers_checks = True
-
-    def paused(self) -> AbstractContextManager[Any]:
-        return nullcontext()
-
-    def afterwards(self, action: Callable[[], Any]) -> None:
-        """Has `action` done when the trace ends, if its tensors must not last."""
-
-    def making_variable(self, name: str | None) -> None:
-        """May refuse."""
-
-    def opening_tape(self) -> None:
-        """May refuse."""
-
-    def read_number(self, variable: HostScalar) -> Tensor:
-        return as_tensor(self.number(lambda: variable.number), variable.dtype)
-
-    def fused_recurrence(self, *arguments: Any) -> tuple[Tensor, list[Tensor]] | None:
-        """It may keep the kernel as one operator, whose length is free."""
-        return kernels.fused_recurrence(*arguments)
-
-    def whole(self, name: str, function: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
-        """See `kept_whole`."""
-        return function(*args, **kwargs)
-
-    def draw(self, kernel: str, arguments: tuple, seed: Seed) -> Tensor:
-        """`kernels.<kernel>(*arguments, next_seed(seed))`, with a new seed at each run."""
-        raise NotImplementedError
-
-    def while_loop(
-        self,
-        goes_on: Callable[[Tensors], Tensor],
-        body: Callable[[Tensors], Tensors],
-        carried: Tensors,
-        **options: bool,
-    ) -> Tensors:
-        """`options` are `swap_memory` and `recompute`."""
-        raise NotImplementedError
-
-    def scan(
-        self,
-        step: Callable[[Tensors, Tensors], tuple[Tensors, Tensors]],
-        carried: Tensors,
-        xs: Tensors,
-        **options: bool,
-    ) -> tuple[Tensors, Tensors]:
-        """`step(carried, rows)` gives `(carried, ys)` for each row of the one or more `xs`.
-
-        Returns the last `carried` and the stacked `ys`. The number of rows may be free, or 0.
-        """
-        raise NotImplementedError
-
-    def cond(
-        self, pred: Tensor, if_true: Callable[[], Tensors], if_false: Callable[[], Tensors]
-    ) -> Tensors:
-        raise NotImplementedError
-
-    def operator(
-        self,
-        name: str,
-        forward: Callable[[Tensors], Tensors],
-        gradient: Callable[[Tensors, Tensors, Tensors], Sequence[Tensor | None]],
-        inputs: Tensors,
-    ) -> Tensors:
-        """`gradient` takes the upstream gradients, the outputs and the inputs."""
-        raise NotImplementedError
 
 
 def is_tracing() -> bool:

@@ -1,40 +1,37 @@
 """`jit_compile=True`: a whole training step as one compiled program."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
+from kerasish.backend import settings as defaults
 from kerasish.backend.compiling import Program
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, seeds
-from kerasish.base.context import context
+from kerasish.backend.tracer import Tensors, Tracer
+from kerasish.backend.traces import TracingError, UnknownValueError
+from kerasish.base import dtypes, nest, seeds
 from kerasish.base.errors import describe, warn
-from kerasish.base.execution import EAGER
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph.boundary import plain
-from kerasish.graph.tracing import Tensors, Tracer
-from kerasish.layers.layer import layers_in
+from kerasish.layers.layer import Layer, layers_in
 from kerasish.metrics.metric import is_running_result, set_running_result
 from kerasish.ops.defined import apply_eagerly
 from kerasish.tracking import structure
 from kerasish.tracking.proxies import TorchParameter
-from kerasish.training import side_effects
+from kerasish.tracking.variable import HostScalar, Variable
 from kerasish.training.deferred_checks import DeferredChecks, Reports
 from kerasish.training.executors import Executor, Run, run_whole, try_without_effect
-from kerasish.training.settings import Settings
-from kerasish.training.step_code import CannotCompile, StepCode
+from kerasish.training.places import change_detector
+from kerasish.training.protocol import Trainable
+from kerasish.training.settings import CannotCompile
+from kerasish.training.side_effects import Attempt
 
 _MOST_TRACES = 8
 
 
 def _refuse(reason: str) -> NoReturn:
     raise CannotCompile(reason)
-
-
-def _refuse_host_draw(stream: seeds.SeedGenerator) -> NoReturn:
-    _refuse("it draws random numbers on the host.")
 
 
 class Recording(DeferredChecks, Tracer):
@@ -47,13 +44,8 @@ class Recording(DeferredChecks, Tracer):
         self.draws: dict[int, Callable[[], Tensor]] = {}  # By the id of the tensor in the trace.
         self.kept: list[Tensor] = []
 
-    @contextmanager
-    def _for_real(self) -> Iterator[None]:
-        with context.setting(execution=EAGER, tracer=None), kernels.outside_trace():
-            yield
-
     def number(self, compute: Callable[[], float]) -> Tensor:
-        with self._for_real():
+        with self.inactive():
             cell = kernels.full((), 0, "float64")
         self.work.append(lambda checks: kernels.fill(cell, compute()))
         return cell
@@ -70,35 +62,16 @@ class Recording(DeferredChecks, Tracer):
     def draw(self, kernel: str, arguments: tuple, seed: seeds.Seed) -> Tensor:
         """Draws are inputs, made by the eager kernels, so that they are the eager step's."""
         make = partial(getattr(kernels, kernel), *arguments)
-        with self._for_real():
+        with self.inactive():
             self.kept.append(make(0))
         self.draws[id(self.kept[-1])] = lambda: make(seeds.next_seed(seed))
         return self.kept[-1]
-
-    # A loop or a condition that depends on constants alone is unrolled. Any other fails here.
-
-    def while_loop(
-        self, goes_on: Callable, body: Callable, carried: Tensors, **options: bool
-    ) -> Tensors:
-        while goes_on(carried):
-            carried = body(carried)
-        return carried
-
-    def scan(self, step: Callable, carried: Tensors, xs: Tensors, **options: bool) -> Any:
-        steps = []
-        for rows in zip(*xs, strict=True):
-            carried, ys = step(carried, rows)
-            steps.append(ys)
-        return carried, [kernels.stack(column) for column in zip(*steps, strict=True)]
-
-    def cond(self, pred: Tensor, if_true: Callable, if_false: Callable) -> Tensors:
-        return if_true() if pred else if_false()
 
     def operator(self, name: str, forward: Callable, gradient: Callable, inputs: Tensors) -> Any:
         return apply_eagerly(forward, gradient, inputs)
 
 
-@dataclass
+@dataclass(eq=False)
 class Variant:
     """The step, compiled for one kind of batch and one set of choices."""
 
@@ -108,6 +81,7 @@ class Variant:
     captured: list[Callable[[], Tensor]]
     draws: list[tuple[int | None, Callable[[], Tensor]]]  # Each with its place in `captured`.
     log_names: list[tuple[str, bool]]  # Each with whether it is a metric's running result.
+    is_outdated: Callable[[], bool]  # Whether a value that it has taken for a constant changed.
 
     def prepare(self, checks: DeferredChecks) -> bool:
         for work in self.work:
@@ -135,9 +109,7 @@ class Jit:
 
     def __init__(self) -> None:
         self.variants: dict[Any, list[Variant]] = {}
-        self.settings: Settings | None = None
         self.traces, self.looked_at, self.frozen = 0, -1, 0
-        self.code = StepCode()
         self.parameters: list[TorchParameter] = []
         self.flags: list[bool] = []
         self.has_warned = self.has_failed = self.had_side_effect = False
@@ -148,7 +120,7 @@ class Jit:
     def executor(self, otherwise: Executor) -> Executor:
         return Captured(self, otherwise)
 
-    def give_up(self, model: Any, reason: str) -> None:
+    def give_up(self, model: Trainable, reason: str) -> None:
         self.has_failed = True
         self._warn(f"{describe(model)} trains without jit_compile, since {reason}")
 
@@ -157,7 +129,9 @@ class Jit:
             self.has_warned = True
             warn(message)
 
-    def run(self, model: Any, step: Run, reports: Reports, batch: Nest, rows: int) -> Logs | None:
+    def run(
+        self, model: Trainable, step: Run, reports: Reports, batch: Nest, rows: int
+    ) -> Logs | None:
         """Runs the step. If it returns None, the caller has to."""
         if self.has_failed:
             return None
@@ -178,30 +152,33 @@ class Jit:
         reports.add(flags, checks, batch, rows)
         return logs
 
-    def _key(self, model: Any, batch: Nest, count: int) -> Any:
+    def _key(self, model: Trainable, batch: Nest, count: int) -> Any:
         if self.flags != [v.trainable for v in self.parameters]:
             structure.changed()  # It does not see `requires_grad`.
         if self.looked_at != structure.version:
             weights = model.weights
-            parts = [*layers_in(model), *weights]
-            penalties = [v.regularizer for v in weights]
-            self.frozen = hash((*((id(p), p.trainable) for p in parts), *map(id, penalties)))
+            parts: list[Layer | Variable] = [*layers_in(model), *weights]
+            others = [*(v.regularizer for v in weights), *model._kerasish_all_metrics()]
+            self.frozen = hash((*((id(p), p.trainable) for p in parts), *map(id, others)))
             self.parameters = [v for v in weights if isinstance(v, TorchParameter)]
             self.looked_at, self.flags = structure.version, [v.trainable for v in self.parameters]
-        return self.frozen, count, _layout(batch)
+        shared = dtypes.floatx(), defaults.epsilon(), defaults.image_data_format()
+        return self.frozen, count, _layout(batch), shared, kernels.library_settings()
 
     def _prepared(
-        self, model: Any, batch: Nest, count: int, checks: DeferredChecks
+        self, model: Trainable, batch: Nest, count: int, checks: DeferredChecks
     ) -> Variant | None:
-        if self.settings is not None and self.settings.change():
-            self.variants, self.settings = {}, None
-        for variant in self.variants.get(self._key(model, batch, count), ()):
+        variants = self.variants.get(self._key(model, batch, count), [])
+        for variant in list(variants):
             if variant.prepare(checks):
-                return variant
+                if not variant.is_outdated():
+                    return variant
+                checks.rewind()
+                variants.remove(variant)
         return None
 
     def _add_variant(
-        self, model: Any, step: Run, reports: Reports, batch: Nest, rows: int, arguments: list
+        self, model: Trainable, step: Run, reports: Reports, batch: Nest, rows: int, arguments: list
     ) -> bool:
         if self.traces >= _MOST_TRACES:
             self._warn(
@@ -212,45 +189,47 @@ class Jit:
             return False
         self.traces += 1
         reports.read()
-        before = Settings(model, self.code)
+        trial = Attempt()
         try:
-            with side_effects.keeping_gradients(before):
-                with side_effects.undoing(before, is_trace=False) as effects, self.code.noting():
-                    read = reports.try_without_effect(
-                        batch, rows
-                    )  # It builds what a first step builds.
-                if effects and self.had_side_effect:
-                    _refuse(effects[0])
-                self.had_side_effect = bool(effects)
-                if effects:  # Perhaps just this once, as when a step fills a cache.
-                    return False
-                if self.settings is not None and self.settings.change():
-                    self.variants = {}
-                self.settings = Settings(model, self.code)
-                try:
-                    variant = self._compile(model, step, batch, rows, arguments, read)
-                except Exception as error:
-                    _refuse(_reason(error))
+            with trial.running(model):  # It builds what a first step builds.
+                read = reports.try_without_effect(batch, rows)
+            if trial.effect and self.had_side_effect:
+                _refuse(trial.effect)
+            self.had_side_effect = bool(trial.effect)
+            if trial.effect:  # Perhaps just this once, as when a step fills a cache.
+                return False
+            try:
+                variant = self._compile(model, step, batch, rows, arguments, read)
+            except Exception as error:
+                _refuse(_reason(error))
         except CannotCompile as error:
             self.give_up(model, str(error))
             return False
+        finally:
+            trial.undo_gradients.roll_back()
         self.variants.setdefault(self._key(model, batch, len(arguments)), []).append(variant)
         return True
 
     def _compile(
-        self, model: Any, step: Run, batch: Nest, rows: int, arguments: list, read: list
+        self,
+        model: Trainable,
+        step: Run,
+        batch: Nest,
+        rows: int,
+        arguments: list,
+        read: list[Variable],
     ) -> Variant:
-        settings, recording, log_names = self.settings, Recording(None), []
-        assert settings is not None
+        recording, log_names = Recording(None), []
+        attempt = Attempt(recording.inactive)
         if not all(map(kernels.is_tensor, arguments)):
             _refuse("its batches hold strings. Turn them into numbers in the data pipeline.")
 
         def traced(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
             given = iter(tensors)
-            stand_in = nest.map_leaves(lambda x: None if x is None else next(given), batch)
+            placeholder = nest.map_leaves(lambda x: None if x is None else next(given), batch)
             recording.so_far = next(given, None)
-            with recording.collecting():
-                logs = step(stand_in, rows) or {}
+            with recording.active(), attempt.running(model), recording.collecting():
+                logs = step(placeholder, rows) or {}
                 recording.require(kernels.full((), True, "bool"), "")
             for name, value in logs.items():
                 if not kernels.is_tensor(value):
@@ -260,30 +239,29 @@ class Jit:
             return [kernels.stack(recording.flags), recording.gate(), *values]
 
         frozen = self._key(model, batch, 0)
-        gradients = [x.grad for x in side_effects.learnt(settings)]
         try:
-            with (
-                context.setting(tracer=recording, seed_source=_refuse_host_draw),
-                side_effects.keeping_gradients(settings),
-                side_effects.undoing(settings, is_trace=True) as effects,
-            ):
-                compile_trace = kernels.compile_program(traced, arguments, recording.kept)
+            unobserved = attempt.observer.paused
+            compile_trace = kernels.compile_program(traced, arguments, recording.kept, unobserved)
         finally:
             recording.rewind()
-        if effects:
-            _refuse(effects[0])
+            attempt.undo_gradients.roll_back()
+        if attempt.effect:
+            _refuse(attempt.effect)
+        is_outdated = change_detector(attempt.settings.places)
         if frozen != self._key(model, batch, 0):
             _refuse("each step leaves other layers frozen than it found.")
         program, captured = compile_trace()
-        if set(map(id, gradients)) & set(map(id, captured)):
+        if set(map(id, attempt.gradients.values())) & set(map(id, captured)):
             _refuse("it uses the `.grad` that the step before left. Call zero_grad in each step.")
         places = {id(tensor): i for i, tensor in enumerate(captured)}
-        owners = {id(v.storage): v for v in [*read, *settings.variables, *recording.assigned]}
+        variables = [*read, *attempt.settings.variables, *recording.assigned]
+        owners = {id(v.storage): v for v in variables if not isinstance(v, HostScalar)}
         getters = [
             owners[id(x)].writable if id(x) in owners else partial(_itself, x) for x in captured
         ]
         draws = [(places.get(key), draw) for key, draw in recording.draws.items()]
-        return Variant(program, recording.work, recording.messages, getters, draws, log_names)
+        work, messages = recording.work, recording.messages
+        return Variant(program, work, messages, getters, draws, log_names, is_outdated)
 
 
 class Captured(Executor):
@@ -325,6 +303,8 @@ def _reason(error: Exception) -> str:
     if "InvalidCxxCompiler" in text:
         return "no C++ compiler was found. Install g++, or name one in the variable CXX."
     where = " ".join(getattr(error, "__notes__", ()))
-    if any(sign in text for sign in ("DataDependent", "data-dependent", "numpy()", "data pointer")):
+    if isinstance(error, UnknownValueError) or "data-dependent" in text:
         return f"Python reads a tensor's value, or a size depends on one. {where}".strip()
+    if isinstance(error, TracingError):
+        return f"it cannot be traced. {error} {where}".strip()
     return f"compiling failed with {text.splitlines()[0][:300]} {where}".strip()

@@ -1,254 +1,355 @@
-"""Notices a change to any Python value that a compiled step may have taken for a constant."""
+"""The Python values that a step can have read, and that its program takes for constants.
 
-import math
+Whatever is reached is watched whole, or cannot change, or stops the capture. Only the library's
+objects and modules are followed by name, since `step_code.py` sees each read of their attributes.
+"""
+
+import gc
+import operator
 import random
-import sys
-from collections import deque
-from collections.abc import Iterable, Iterator
+import re
+import types
+import weakref
+from collections import defaultdict, namedtuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, Generic, NoReturn
 
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base.configurable import Configurable
+from kerasish.base import nest
+from kerasish.base.built_in import MayBeBuiltIn, definer, is_built_in
+from kerasish.base.closures import closed_over
 from kerasish.base.errors import describe
+from kerasish.base.locks import Lock
+from kerasish.base.policies import DTypePolicy
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.torch_objects import is_module
 from kerasish.base.types import Tensor
+from kerasish.graph.symbol import is_symbol
 from kerasish.layers.layer import Layer
-from kerasish.tracking.variable import HostScalar, Variable
-from kerasish.training.step_code import StepCode, is_users_file
+from kerasish.optimizers import Optimizer
+from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import StateHolder
+from kerasish.training import known_code, places
+from kerasish.training.places import ABSENT, CONTAINERS, SCALARS, Entry, Place
+from kerasish.training.protocol import Trainable
 
-# What the loop and the library keep on these objects, and no step computes with.
-_BOOKKEEPING = (
-    "_kerasish", "history", "stop_training", "stop_evaluating", "stop_predicting", "batch_rows",
-    "has_seen_targets",
+# More than this takes longer to compare, at each step, than compiling saves.
+_MOST_BYTES, _BYTES_PER_ITEM = 8 << 20, 160
+# What the library keeps on its objects, and a program does not depend on.
+_BOOKKEEPING = ("_kerasish", "batch_rows", "has_seen_targets")
+_COMPUTED_WITH = ("_kerasish_undecayed", "_kerasish_specs", "_kerasish_items")
+
+_CONSTANTS = (
+    range, np.dtype, np.ufunc, np.number, np.bool_, np.character, re.Pattern, CodeType, Lock,
+    DTypePolicy, type(...), type(NotImplemented), type(vars(Iterable)["_abc_impl"]),
 )  # fmt: skip
-_COMPUTED_WITH = ("_kerasish_undecayed", "_kerasish_graph", "_kerasish_specs")
-_CONTAINERS = (dict, list, set, deque)
-_MOST_VALUES = 10_000  # Of an array or a tensor that is no weight.
-_ABSENT = object()
+# Each holds the same objects for life, and nothing else.
+_HOLDERS = frozenset({
+    slice, property, staticmethod, classmethod, partial, MethodType, types.MappingProxyType,
+    types.GenericAlias, types.UnionType, operator.attrgetter, operator.itemgetter,
+    operator.methodcaller, type(vars(namedtuple("Pair", "a b"))["a"]), type({}.keys()),
+    type({}.values()), type({}.items()), types.MemberDescriptorType, types.GetSetDescriptorType,
+    types.MethodDescriptorType, types.WrapperDescriptorType, types.MethodWrapperType,
+})  # fmt: skip
+# The classes in C whose instances can be read in full.
+_READABLE = frozenset({
+    *SCALARS, *CONTAINERS, object, tuple, frozenset, np.ndarray, types.SimpleNamespace, Generic,
+})  # fmt: skip
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+Found = tuple[Any, str, object]  # A value, how a message names it, and its `Place.owner`.
 
 
-def _same(a: Any, b: Any) -> bool:
-    try:
-        return a is b or bool(a == b)
-    except (ValueError, RuntimeError, TypeError):  # Arrays and tensors compare by element.
-        return False
+class CannotCompile(Exception):
+    """Says why."""
 
 
-def _is_users(x: Any) -> bool:
-    """Whether it is a module, a class or an instance that the user wrote, or a bare namespace."""
-    cls = x if isinstance(x, type) else type(x)
-    if cls.__name__ in ("SimpleNamespace", "Namespace") or cls.__module__ == "__main__":
-        return True
-    module = x if isinstance(x, ModuleType) else sys.modules.get(cls.__module__)
-    path = getattr(module, "__file__", None)
-    return path is not None and is_users_file(path)
+@dataclass
+class Observed:
+    """An object whose attributes are watched once they are read."""
 
+    subject: Any
+    name: str
+    before: dict[str, Any] | None  # All its attributes, unless others may add to them.
+    is_private: bool  # Whether the library's own reads of it are of no account.
+    entries: dict[str, Entry] = field(default_factory=dict)
+    read_by_users: set[str] = field(default_factory=set)
 
-def _growth(owner: Any) -> Any:
-    """Changes when `owner` is built."""
-    if is_module(owner):
-        return kernels.is_lazy(owner)
-    return getattr(owner, "built", None), len(getattr(owner, "_kerasish_holdings", list)())
+    def is_new_read(self, name: str, by_user: bool) -> bool:
+        if by_user:
+            return name not in self.read_by_users
+        # The library looks in `__dict__` only for the state that the object holds.
+        is_idle = self.is_private or name == "__dict__" or name.startswith(_BOOKKEEPING)
+        return not is_idle and name not in self.entries
 
+    def entry(self, name: str) -> Entry:
+        label = f"the attribute {name!r} of {self.name}"
+        entry = Entry(vars(self.subject), name, label, self.subject)
+        if self.before is not None and not name.startswith(_BOOKKEEPING):
+            entry.noted = self.before.get(name, ABSENT)
+        return entry
 
-class _Contents:
-    """A container, as it was. `owner` is the layer or the like through which it was found."""
-
-    is_whole = True  # Whether `live == noted` while nothing has changed.
-
-    def __init__(self, live: Any, label: str, owner: Any) -> None:
-        self.live, self.label, self.owner = live, label, owner
-        self.noted = self.now()
-
-    def now(self) -> Any:
-        return next(kind for kind in _CONTAINERS if isinstance(self.live, kind))(self.live)
-
-    def change(self) -> str | None:
-        return None if _same(self.now(), self.noted) else self.label
-
-    def restore(self) -> None:
-        self.live.clear()
-        (self.live.update if isinstance(self.live, dict | set) else self.live.extend)(self.noted)
-
-
-class _Array(_Contents):
-    is_whole = False
-
-    def now(self) -> bytes:
-        return self.live.tobytes()
-
-    def restore(self) -> None:
-        self.live[...] = np.frombuffer(self.noted, self.live.dtype).reshape(self.live.shape)
-
-
-class _Cell(_Contents):
-    is_whole = False
-
-    def now(self) -> list:
-        try:
-            return [self.live.cell_contents]
-        except ValueError:
-            return [None]
-
-    def restore(self) -> None:
-        self.live.cell_contents = self.noted[0]
-
-
-class _Attributes(_Contents):
-    """Of an object or a module. `matters` is a set of names, or a test of one."""
-
-    def __init__(self, live: Any, label: str, owner: Any, matters: Any) -> None:
-        self.matters, self.is_whole = matters, callable(matters)
-        super().__init__(live, label, owner)
-
-    def now(self) -> dict:
-        if self.is_whole:
-            return dict(self.live)
-        return {name: self.live[name] for name in self.matters if name in self.live}
-
-    def _changed(self) -> Iterator[str]:
-        now = self.now()
-        for name in now | self.noted:
-            is_same = _same(now.get(name, _ABSENT), self.noted.get(name, _ABSENT))
-            if not is_same and (not self.is_whole or self.matters(name)):
-                yield name
-
-    def change(self) -> str | None:
-        if _same(self.now(), self.noted):
-            return None
-        if (name := next(self._changed(), None)) is None:
-            self.noted.clear()  # So that what does not matter is not looked at again.
-            self.noted.update(self.now())
-        return name and self.label.replace("{}", repr(name))
-
-    def restore(self) -> None:
-        for name in list(self._changed()) if isinstance(self.live, dict) else ():
-            self.live[name] = self.noted.get(name)
-            if name not in self.noted:
-                del self.live[name]
+    def unread(self) -> list[Entry]:
+        names = () if self.before is None else self.before | vars(self.subject)
+        unread = (n for n in names if n not in self.entries and not n.startswith(_BOOKKEEPING))
+        return list(map(self.entry, unread))
 
 
 class Settings:
-    """What a step can reach: the attributes of a model's layers, optimizers, losses and metrics,
-    the globals and closures of the user's `code`, and whatever all those hold.
+    """It grows while a step runs, always before the step can touch what is added.
+
+    Args:
+        on_found: Is told of each variable, tensor, generator and part of a model.
     """
 
-    def __init__(self, model: Any, code: StepCode) -> None:
-        self.code = code
-        self.places: list[_Contents] = []
+    def __init__(self, on_found: Callable[[Any], None]) -> None:
+        self.on_found = on_found
+        self.places: list[Place] = []
+        self.observed: dict[int, Observed] = {}
         self.variables: list[Variable] = []
-        self.tensors: list[Tensor] = []
-        self.generators: list[Any] = []
-        self.growth: dict[int, tuple[Any, Any]] = {}
-        roots = [model, model._kerasish_compiled.objective, *model._kerasish_all_metrics()]
-        stack = [(root, "", None) for root in roots]
-        for namespace, names in code.globals.values():
-            stack += self._attributes(namespace, "the global {}", None, set(names))
-        seen = {}
+        self.modules: list[ModuleType] = []
+        # The functions that are not known code, by the id of their code.
+        self.functions: dict[int, list[FunctionType]] = defaultdict(list)
+        self.ran: dict[int, CodeType] = {}
+        self._seen: dict[int, Any] = {}
+        self._globals: set[tuple[int, str]] = set()
+        self._bytes, self._in_model, self._reads_all = 0, True, False
+
+    def add_model(self, model: Trainable) -> None:
+        self.add([(x, "", None) for x in (model, model._kerasish_compiled.objective)])
+        self.add([(x, "", None) for x in model._kerasish_all_metrics()])
+        self._in_model = False
+
+    def add(self, found: Iterable[Found]) -> None:
+        stack = list(found)
         while stack:
-            if id((entry := stack.pop())[0]) not in seen:
-                seen[id(entry[0])] = entry
-                stack += self._visit(*entry)
-        self.constraints = [v.constraint for v in self.variables]
-        # Most are compared in one call, and mostly by identity, since each step does it.
-        whole = [place for place in self.places if place.is_whole]
-        self.others = [place for place in self.places if not place.is_whole]
-        self.live, self.noted = [p.live for p in whole], [p.noted for p in whole]
+            x, label, owner = stack.pop()
+            if type(x) not in SCALARS and x is not ABSENT and id(x) not in self._seen:
+                self._seen[id(x)] = x
+                stack += self._visit(x, label, owner)
 
-    def _attributes(self, live: Any, label: str, owner: Any, matters: Any) -> list[tuple]:
-        self.places.append(place := _Attributes(live, label, owner, matters))
-        names = filter(matters, place.noted) if place.is_whole else place.noted
-        return [(live[name], label.replace("{}", repr(name)), owner) for name in names]
+    def all_places(self) -> list[Place]:
+        """Also those that the step may have written without reading them."""
+        return [*(entry for o in self.observed.values() for entry in o.unread()), *self.places]
 
-    def _visit(self, x: Any, label: str, owner: Any) -> list[tuple]:
-        """Notes `x`, and gives what it holds."""
-        if isinstance(x, Configurable) or is_module(x):
-            return [] if isinstance(x, SeedGenerator) else self._visit_part(x)
-        held: Iterable = ()
-        if isinstance(x, Variable):
-            self.variables += [] if isinstance(x, HostScalar) else [x]
-            held = x.regularizer, x.constraint
-        elif isinstance(x, (tuple, *_CONTAINERS)):
-            if len(x) <= 1000:
-                self.places += [] if isinstance(x, tuple) else [_Contents(x, label, owner)]
-                held = x.values() if isinstance(x, dict) else x
-        elif isinstance(x, np.ndarray):
-            if x.size <= _MOST_VALUES and not x.dtype.hasobject:
-                self.places.append(_Array(x, label, owner))
+    # --- What a running step tells it.
+
+    def attribute_is_read(self, x: object, name: str, by_user: bool) -> None:
+        observed = self.observed[id(x)]
+        if by_user:
+            observed.read_by_users.add(name)
+        if name == "__dict__":
+            self.add(self._whole(observed))
+        elif name not in observed.entries:
+            self.add([self._read(observed, name)])
+
+    def global_is_named(self, namespace: dict[str, Any], name: str) -> None:
+        if (id(namespace), name) not in self._globals:
+            self._globals.add((id(namespace), name))
+            found = self._watch(Entry(namespace, name, f"the global {name!r}", None))
+            if found[0] is object:  # Its `__getattribute__` reads unseen.
+                self._reads_all = True
+                parts = [o for o in self.observed.values() if o.before is not None]
+                self.add([item for part in parts for item in self._whole(part)])
+            self.add([found])
+
+    def code_runs(self, code: CodeType) -> None:
+        self.ran[id(code)] = code
+        self.add([x for f in self.functions.get(id(code), ()) for x in self._bindings(f)])
+
+    # --- The walk. Each of these notes something, and gives what that holds.
+
+    def _watch(self, place: Place) -> Found:
+        self.places.append(place)
+        return place.noted, place.label, place.owner
+
+    def _read(self, observed: Observed, name: str) -> Found:
+        observed.entries[name] = observed.entry(name)
+        return self._watch(observed.entries[name])
+
+    def _whole(self, observed: Observed) -> list[Found]:
+        self.places.append(places.Names(vars(observed.subject), observed.name, observed.subject))
+        names = [n for n in vars(observed.subject) if not n.startswith("_keras")]
+        return [self._read(observed, name) for name in names if name not in observed.entries]
+
+    def _visit(self, x: Any, label: str, owner: object) -> list[Found]:
+        cls = type(x)
+        held: Iterable[Any] = ()
+        if known_code.is_impure(x):
+            _refuse(label, x)
+        if issubclass(cls, MayBeBuiltIn | Variable | ModuleType):
+            return self._visit_observed(x, owner)
+        if issubclass(cls, type):
+            return self._visit_class(x, label)
+        if cls is FunctionType:
+            return self._visit_function(x, label)
+        if cls is object or issubclass(cls, _CONSTANTS) or kernels.is_constant(x):
+            return []
+        if issubclass(cls, _GENERATORS) and cls is not random.SystemRandom:
+            self.on_found(x)
+            held = () if known_code.is_known_class(cls) or cls is random.Random else [cls]
+        elif cls in (MethodType, types.BuiltinFunctionType) and _is_generator(x.__self__):
+            held = [x.__self__]
+        elif cls is types.BuiltinFunctionType:
+            if x.__module__ is not None and not known_code.is_known_module(x.__module__):
+                _refuse(label, x)
+            held = [x.__self__] if x.__module__ is None else ()
+        elif cls in _HOLDERS:
+            held = gc.get_referents(x)
+        elif cls is weakref.ref:
+            held = [x()]
         elif kernels.is_tensor(x):
-            self.tensors += [] if kernels.is_lazy(x) or math.prod(x.shape) > _MOST_VALUES else [x]
-        elif isinstance(x, np.random.Generator | np.random.RandomState | random.Random):
-            self.generators += [] if isinstance(x, random.SystemRandom) else [x]
-        elif isinstance(x, FunctionType):
-            return self._visit_closure(x)
-        elif isinstance(x, MethodType):
-            held = x.__self__, x.__func__
-        elif isinstance(x, partial):
-            held = x.func, x.args, x.keywords
-        elif hasattr(x, "__dict__") and _is_users(x):
-            names = self.code.users_names.intersection(dir(x))
-            names.update(vars(x) if self.code.computes_names else ())
-            if isinstance(x, type):  # Its methods may have closures.
-                names |= {k for k, v in vars(x).items() if isinstance(v, FunctionType)}
-            name = getattr(x, "__name__", type(x).__name__)
-            found = self._attributes(vars(x), f"the attribute {{}} of {name}", owner, names)
-            return found + [(cls, "", None) for cls in type(x).__mro__]
+            held = self._visit_tensor(x, label, owner)
+        else:
+            return self._visit_instance(x, label, owner)
         return [(item, label, owner) for item in held]
 
-    def _visit_part(self, x: Any) -> list[tuple]:
-        is_layer = isinstance(x, Layer)
+    def _visit_tensor(self, x: Tensor, label: str, owner: object) -> list[Any]:
+        if kernels.is_lazy(x):
+            return []
+        if kernels.layout_of(x) is None:
+            _refuse(label, x)
+        self.on_found(x)
+        _, attributes = self._watch(places.Layout(x, label, owner))[0]
+        return [type(x), *(value for _, value in attributes)]
 
-        def matters(name: str) -> bool:
-            if name.startswith(_BOOKKEEPING):
-                return name in _COMPUTED_WITH
-            return not is_layer or self.code.may_use(name)
-
-        self.growth[id(x)] = x, _growth(x)
-        label = f"the attribute {{}} of {describe(x)}"
-        found = self._attributes(vars(x), label, x, matters)
+    def _visit_instance(self, x: Any, label: str, owner: object) -> list[Found]:
+        cls = type(x)
+        if kernels.is_library_optimizer(x):  # No failed check would hold back its writes.
+            raise CannotCompile("it uses an optimizer of torch's. Use one of kerasish.optimizers.")
+        if any(base not in _READABLE and known_code.is_native(base) for base in cls.__mro__):
+            is_function = hasattr(x, "__wrapped__") or hasattr(x, "__code__")
+            if is_function and known_code.is_known_module(x.__module__):
+                return []
+            _refuse(label, x)
         if is_module(x):
-            found += [(x._buffers, f"a buffer of {describe(x)} to a new tensor", x)]
-        held = [item for _, item in getattr(x, "_kerasish_holdings", list)()]
-        held += getattr(x, "variables", ()) if isinstance(x, Configurable) else ()
-        if is_layer:
-            held += [x._kerasish_state.standing_losses]
-        return found + [(item, f"a loss of {describe(x)}", x) for item in (*held, *type(x).__mro__)]
+            self.on_found(owner := x)
+            label = f"an attribute of {cls.__name__}"
+            self.add([(vars(x)["_buffers"], f"a buffer of {cls.__name__} to a new tensor", x)])
+        held: list[Any] = [cls]
+        if isinstance(x, tuple | frozenset):
+            held += (tuple if isinstance(x, tuple) else frozenset).__iter__(x)  # type: ignore[arg-type]
+        elif isinstance(x, CONTAINERS):
+            self._spend(len(x) * _BYTES_PER_ITEM, label)
+            held += self._watch(places.Items(x, label, owner))[0]
+        elif isinstance(x, np.ndarray):
+            if x.dtype.hasobject and x.dtype != object:
+                _refuse(label, x)
+            self._spend(x.size * _BYTES_PER_ITEM if x.dtype == object else x.nbytes, label)
+            values = self._watch(places.Array(x, label, owner))[0][2]
+            held += values if x.dtype == object else ()
+        for base in cls.__mro__:
+            for slot in vars(base).values() if base is defaultdict or base not in _READABLE else ():
+                if type(slot) is types.MemberDescriptorType and slot.__objclass__ is base:
+                    held.append(self._watch(places.Field(x, slot, label, owner))[0])
+        if cls.__dictoffset__:
+            held.append(object.__getattribute__(x, "__dict__"))
+        return [(item, label, owner) for item in held]
 
-    def _visit_closure(self, function: FunctionType) -> list[tuple]:
-        code = function.__code__
-        found = [(getattr(function, "__wrapped__", None), "", None)]
-        if code in self.code.functions and is_users_file(code.co_filename):
-            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-                self.places.append(place := _Cell(cell, f"the variable {name!r}", None))
-                found.append((place.noted[0], place.label, None))
-            found.append((function.__defaults__, f"a default of {code.co_name}", None))
-        return found
+    def _spend(self, size: int, label: str) -> None:
+        self._bytes += size
+        if self._bytes > _MOST_BYTES:
+            raise CannotCompile(
+                f"it reads {label}, and looking for changes in so much data would take longer than "
+                "compiling saves. Keep it in a tensor or a Variable."
+            )
 
-    def change(self) -> str | None:
-        """Names something that differs from what it was."""
-        if [v._constraint for v in self.variables] != self.constraints:
-            return "a constraint"
-        suspects = self.others if _same(self.live, self.noted) else self.places
-        return next(filter(None, (place.change() for place in suspects)), None)
+    def _visit_class(self, cls: type, label: str) -> list[Found]:
+        if known_code.is_known_class(cls):
+            return []
+        if known_code.is_native(cls):
+            _refuse(label, cls)
+        self.places.append(place := places.ClassItems(cls, f"an attribute of {cls.__name__}", None))
+        # Reading a class's attribute cannot be observed. Annotations are not computed with.
+        held = [(n, x) for n, x in place.pairs() if n != "__annotations__"]
+        found: list[Found] = [(x, f"the attribute {n!r} of {cls.__name__}", None) for n, x in held]
+        return found + [(base, label, None) for base in (*cls.__bases__, type(cls))]
 
-    def grown(self) -> list[Any]:
-        """The parts that have been built since."""
-        return [x for x, before in self.growth.values() if _growth(x) != before]
+    def _visit_function(self, function: FunctionType, label: str) -> list[Found]:
+        if known_code.are_known_globals(function.__globals__):  # It may wrap one that is not.
+            return [(x, label, None) for x in closed_over(function)]
+        self.functions[id(function.__code__)].append(function)
+        found: list[Found] = [(vars(function), f"an attribute of {function.__name__}", None)]
+        return found + (self._bindings(function) if id(function.__code__) in self.ran else [])
 
-    def restore(self, but: Iterable[Any] = ()) -> str | None:
-        """Undoes changes, `but` for those to these parts, and names the first."""
-        spared = set(map(id, but))
-        changed = [p for p in self.places if id(p.owner) not in spared and p.change()]
-        first = changed[0].change() if changed else None
-        for place in changed:
-            place.restore()
-        return first
+    def _bindings(self, function: FunctionType) -> list[Found]:
+        """Of a function that runs."""
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        fields: list[tuple] = [(c, "cell_contents", f"the variable {name!r}") for name, c in cells]
+        for name in "__code__", "__defaults__", "__kwdefaults__":
+            fields.append((function, name, f"a default of {function.__name__}"))
+        return [
+            self._watch(places.Field(x, vars(type(x))[name], label, None))
+            for x, name, label in fields
+        ]
 
-    @property
-    def parts(self) -> list[Any]:
-        return [x for x, _ in self.growth.values()]
+    def _visit_observed(self, x: Any, owner: object) -> list[Found]:
+        if isinstance(x, ModuleType):
+            name = vars(x).get("__name__")
+            self.observed[id(x)] = Observed(x, str(name), None, known_code.is_known_module(name))
+            self.modules.append(x)
+            return [(type(x), str(name), None)]
+        # Their numbers are inputs of the program.
+        is_private = isinstance(x, Variable | SeedGenerator)
+        name = describe(x)
+        before = None if is_private else dict(vars(x))
+        observed = self.observed[id(x)] = Observed(x, name, before, is_private)
+        if not (is_private and isinstance(owner, Optimizer)):  # Only its update writes its slots.
+            self.on_found(x)
+        found: list[Found] = [(type(x), name, None)]
+        if isinstance(x, Variable):
+            self.variables.append(x)
+            found += [self._read(observed, "_constraint"), (x.regularizer, name, None)]
+            return found + ([] if self._in_model else [self._read(observed, "_trainable")])
+        found += [self._read(observed, key) for key in _COMPUTED_WITH if key in vars(x)]
+        hides_reads = definer(type(x), "__getattribute__") not in (MayBeBuiltIn, object)
+        if not is_private and (hides_reads or self._reads_all):
+            found += self._whole(observed)
+        for base in type(x).__mro__:
+            for slot in vars(base).values():
+                if type(slot) is types.MemberDescriptorType:
+                    found.append(self._watch(places.Field(x, slot, name, x)))
+        if isinstance(x, CONTAINERS):
+            found.append(self._watch(places.Items(x, name, x)))
+        return found + [(item, name, x) for item in self._held_by(observed)]
+
+    def _held_by(self, observed: Observed) -> list[Any]:
+        """What the library reaches through its own records of a holder."""
+        x = observed.subject
+        if not isinstance(x, StateHolder):
+            return []
+        holdings, ledger = x._kerasish_holdings(), x._kerasish_ledger
+        held = [item for _, item in (*ledger.modules, *holdings)]
+        if not is_built_in(type(x)):  # `self.layers` and the like follow these containers.
+            names = {path.partition(".")[0] for path, _ in holdings} - observed.entries.keys()
+            held += [self._read(observed, name)[0] for name in names & vars(x).keys()]
+        if not self._in_model:  # The model's own frozen parts choose among its programs.
+            self._watch(Entry(vars(ledger), "trainable", f"`trainable` of {observed.name}", x))
+        if isinstance(x, Layer):
+            state = x._kerasish_state
+            held += [state.standing_losses, *state.added_metrics.values()]
+        if (graph := vars(x).get("_kerasish_graph")) is not None:
+            self._read(observed, "_kerasish_graph")
+            for node in graph.nodes:
+                arguments = nest.flatten((node.args, node.kwargs))
+                held += [node.operation, *(a for a in arguments if not is_symbol(a))]
+        return held
+
+
+def _is_generator(x: object) -> bool:
+    return isinstance(x, _GENERATORS) and not isinstance(x, random.SystemRandom)
+
+
+def _refuse(label: str, x: object) -> NoReturn:
+    name = getattr(x, "__qualname__", None) if callable(x) else None
+    what = f"`{name}` gives" if name else f"a {type(x).__name__} holds"
+    raise CannotCompile(
+        f"it reads {label}, and what {what} "
+        "cannot be watched for changes. Keep what the step needs in a Variable, a tensor or a "
+        "plain Python value."
+    )

@@ -9,6 +9,7 @@ import torch
 
 import kerasish
 from kerasish import GradientTape, TensorSpec, Variable, function, layers, ops, random
+from kerasish.backend.torch import traces_recorder
 from kerasish.backend.traces import TracingError
 from kerasish.export import inference_function
 from kerasish.graph import tags
@@ -314,15 +315,46 @@ def test_given_gradients_can_be_differentiated_again():
         assert_close(gradients(lambda x, c=concrete: gradients(c, x, x), x, x), expected)
 
 
-@pytest.mark.parametrize("forward", [lambda x: x, lambda x: x * 1])
-def test_an_autograd_function_is_refused_by_name(forward):
+@pytest.mark.parametrize(
+    ("forward", "name"),
+    # Without an operator in it, it is noticed once it has returned, and may have left no name.
+    [(lambda x: x, "(Reverse|Something that it calls)"), (lambda x: x * 1, "Reverse")],
+)
+def test_an_autograd_function_is_refused_by_name(forward, name):
     class Reverse(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
             return forward(x)
 
-    with pytest.raises(TracingError, match="Reverse is a torch.autograd.Function"):
+    with pytest.raises(TracingError, match=f"{name} is a torch.autograd.Function"):
         traced(lambda x: Reverse.apply(x), ROWS)
+
+
+def test_a_torch_that_hides_autograd_functions_traces_nothing(monkeypatch):
+    monkeypatch.setattr(torch._C, "_is_fwd_grad_enabled", lambda: True)
+    traces_recorder.check_library.cache_clear()
+    with pytest.raises(TracingError, match="cannot notice"):
+        traced(lambda x: x + 1, ROWS)
+
+
+@pytest.mark.parametrize("module", ["user", "torch.mine", "kerasish.mine"])
+def test_who_asks_about_a_size_is_not_told_by_a_modules_name(module):
+    with pytest.raises(TracingError, match="branches on a free size"):
+        traced(eval("lambda x: x if x.shape[0] > 1 else -x", {"__name__": module}), ROWS)
+
+
+def test_a_free_size_may_go_to_a_function_that_fixes_it():
+    doubled = function(lambda y: 2 * y, input_signature=[TensorSpec((2, 3))])
+    assert_close(traced(lambda x: doubled(x), ROWS)(np.ones((2, 3))), np.full((2, 3), 2.0))
+
+
+def test_a_torch_module_may_compare_two_free_sizes():
+    gru = torch.nn.GRU(3, 3, batch_first=True)
+    concrete = traced(lambda x, h: gru(x[:, None], h[None])[0], ROWS, ROWS)
+    x, h = torch.randn(2, 4, 3)
+    assert_close(concrete(x, h), gru(x[:, None], h[None])[0].detach())
+    with pytest.raises(ValueError, match="do not suit"):
+        concrete(x, h[:2])
 
 
 def test_what_stops_gradients_still_does():

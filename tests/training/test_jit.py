@@ -3,12 +3,27 @@
 Inductor takes many seconds for each graph, so most tests here replay the traced graph as it is.
 """
 
+import abc
+import argparse
+import array
 import copy
+import dataclasses
+import enum
+import functools
+import itertools
+import math
+import operator
+import os
 import pickle
+import sysconfig
+import time
+from collections import OrderedDict, deque
 from contextlib import nullcontext
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -17,6 +32,7 @@ import kerasish
 from kerasish import callbacks, layers, metrics, ops, optimizers
 from kerasish.backend.torch import compiling
 from tests.support import assert_close, assert_identical, run_python
+from tests.training import steps_to_compare
 from tests.training.steps_to_compare import (
     OPTIMIZERS,
     Gan,
@@ -305,11 +321,238 @@ def test_a_change_is_seen_wherever_it_is(compilations, monkeypatch, place):
     assert len(compilations) == 2
 
 
+class Slotted:
+    __slots__ = ("scale",)
+
+    def __init__(self):
+        self.scale = 1.0
+
+    @property
+    def doubled(self):
+        return 2 * self.scale
+
+
+class Hidden(layers.Layer):
+    scale = 1.0
+
+    def call(self, x):
+        return x * type(self).scale
+
+
+def _installed(source):
+    """A module, as if from an installed package."""
+    module = ModuleType("far_away")
+    module.__file__ = f"{sysconfig.get_path('purelib')}/far_away.py"
+    exec(compile(source, module.__file__, "exec"), vars(module))
+    return module
+
+
+def _hidden_numbers():
+    """Each has a function of the model that gives a number, and a change to that."""
+    table, items, names = np.ones(50_000), [1.0] * 5000, dict.fromkeys(range(3000), 1.0)
+    boxes, queue, slotted = np.array([[1.0], None], object), deque([1.0]), Slotted()
+    far = _installed("SCALE = 1.0\ndef scale(): return SCALE\ndef of(m): return m.gain")
+    ordered, tensor = OrderedDict(a=1.0, b=3.0), torch.ones(20_000)
+
+    def defaults(m, a=1.0, *, b=1.0):
+        return a * b * defaults.c
+
+    def imports(m):
+        import tests.training.steps_to_compare as module
+
+        return getattr(module, "SCALE", 1.0)
+
+    def gain(m):
+        m.gain = 3.0
+
+    defaults.c = 1.0
+    return {
+        "array": (lambda m: float(table[777]), lambda m: table.put(777, 3)),
+        "list": (lambda m: items[777], lambda m: items.__setitem__(777, 3.0)),
+        "dict": (lambda m: names[777], lambda m: names.update({777: 3.0})),
+        "order": (lambda m: next(iter(ordered.values())), lambda m: ordered.move_to_end("a")),
+        "tensor": (lambda m: tensor[777], lambda m: tensor.fill_(3)),
+        "objects": (lambda m: boxes[0][0], lambda m: boxes[0].insert(0, 3.0)),
+        "deque": (lambda m: queue[0], lambda m: queue.appendleft(3.0)),
+        "slots": (lambda m: slotted.doubled, lambda m: setattr(slotted, "scale", 3.0)),
+        "module": (lambda m: far.SCALE, lambda m: setattr(far, "SCALE", 3.0)),
+        "installed": (lambda m: far.scale(), lambda m: setattr(far, "SCALE", 3.0)),
+        "import": (imports, lambda m: setattr(steps_to_compare, "SCALE", 3.0)),
+        "read afar": (far.of, gain),
+        "attrgetter": (operator.attrgetter("gain"), gain),
+        "format": (lambda m: float("{.gain}".format(m)), gain),  # noqa: UP032
+        "vars": (lambda m: vars(m)["gain"], gain),
+        "absent": (lambda m: getattr(m, "late", 1.0), lambda m: setattr(m, "late", 3.0)),
+        "default": (defaults, lambda m: setattr(defaults, "__defaults__", (3.0,))),
+        "keyword": (defaults, lambda m: defaults.__kwdefaults__.update(b=3.0)),
+        "function": (defaults, lambda m: setattr(defaults, "c", 3.0)),
+        "class": (lambda m: m.hidden(ops.ones(())), lambda m: setattr(Hidden, "scale", 3.0)),
+        "variable": (
+            lambda m: getattr(m.dense.bias, "gain", 1.0),
+            lambda m: gain(m.dense.bias),
+        ),
+        "environment": (
+            lambda m: float(os.getenv("GAIN")),
+            lambda m: os.environ.update(GAIN="3"),
+        ),
+        "epsilon": (
+            lambda m: kerasish.config.epsilon() * 1e7,
+            lambda m: kerasish.config.set_epsilon(3e-7),
+        ),
+    }
+
+
+def _train_scaled(jit_compile, number, change):
+    model = Regressor(lambda m, x: m.dense(x) * number(m))
+    model.gain, model.hidden = 1.0, Hidden()
+    changing = callbacks.LambdaCallback(on_epoch_end=lambda *_: change(model))
+    return fitted(jit_compile, "sgd", 8, model, callbacks=[changing])
+
+
+@pytest.mark.parametrize("place", _hidden_numbers())
+def test_what_a_step_reads_is_watched_whole(compilations, monkeypatch, place):
+    def train(jit_compile):
+        monkeypatch.setattr(Hidden, "scale", 1.0)
+        monkeypatch.setattr(steps_to_compare, "SCALE", 1.0, raising=False)
+        monkeypatch.setattr("kerasish.backend.settings._epsilon", 1e-7)
+        monkeypatch.setenv("GAIN", "1")
+        return _train_scaled(jit_compile, *_hidden_numbers()[place])
+
+    assert_same_run(train)
+    assert len(compilations) == 1 + (place != "tensor")
+
+
+def _unwatchable_numbers(folder):
+    series, huge, counter = pd.Series({"w": 1.0}), np.ones(2_000_000), itertools.count(1)
+    packed, cached = array.array("d", [1.0]), functools.cache(lambda: huge[0].item())
+    file, calls = folder / "gain", [0]
+    name, clock = str(file), functools.partial(time.time)
+    file.write_text("1")
+
+    def counts(m):
+        calls[0] += 1
+        return calls[0]
+
+    return {
+        "frame": (lambda m: float(series["w"]), lambda m: series.update({"w": 3.0})),
+        "huge": (lambda m: float(huge[5]), lambda m: huge.fill(3)),
+        "iterator": (lambda m: next(counter), id),
+        "in C": (lambda m: packed[0], lambda m: packed.insert(0, 3.0)),
+        "cache": (lambda m: cached(), lambda m: (huge.fill(3), cached.cache_clear())),
+        "file": (lambda m: float(file.read_text()), lambda m: file.write_text("3")),
+        "loadtxt": (lambda m: float(np.loadtxt(name)), lambda m: file.write_text("3")),
+        "clock": (lambda m: min(clock(), 1.0), id),
+        "entropy": (lambda m: 1 + 0 * np.random.default_rng().random(), id),
+        "globals": (lambda m: globals()["SCALE"], id),
+        "counter": (counts, id),
+    }
+
+
+@pytest.mark.parametrize(
+    "place",
+    "frame,huge,iterator,in C,cache,file,loadtxt,clock,entropy,globals,counter".split(","),  # noqa: SIM905
+)
+def test_what_cannot_be_watched_runs_eagerly(compilations, tmp_path, place):
+    def train(jit_compile):
+        number, change = _unwatchable_numbers(tmp_path)[place]
+        kerasish.utils.set_random_seed(0)
+        return _train_scaled(jit_compile, number, change)
+
+    with pytest.warns(
+        UserWarning, match="without jit_compile, since (it reads|it runs|a step sets)"
+    ):
+        assert_same_run(train, 0)
+    assert not compilations
+
+
+def test_a_list_that_is_read_only_as_layers(compilations):
+    def train(jit_compile):
+        model = Regressor(lambda m, x: m.dense(m.layers[-1](x)))
+        model.blocks = [layers.Rescaling(2.0), layers.Rescaling(3.0)]
+        swap = callbacks.LambdaCallback(on_epoch_end=lambda *_: model.blocks.reverse())
+        return fitted(jit_compile, "sgd", 8, model, callbacks=[swap])
+
+    assert_same_run(train)
+
+
+def test_ordinary_python_and_torch_code_compiles(compilations, monkeypatch):
+    class Mode(enum.Enum):
+        SOFT = 1
+
+    class Pair(NamedTuple):
+        x: torch.Tensor
+        gain: float
+
+    @dataclasses.dataclass(frozen=True)
+    class Config(abc.ABC):  # noqa: B024
+        mode: Mode = Mode.SOFT
+        sizes: tuple[int, ...] | None = (2, 2)
+        options: object = dataclasses.field(default_factory=lambda: argparse.Namespace(gain=2.0))
+
+    class Reverse(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.view_as(x))
+        backward = staticmethod(lambda ctx, upstream: -upstream)
+
+    class Screen:
+        def write(self, text):
+            pass
+
+    def forward(m, x):
+        print("traced")
+        pair = Pair(
+            m.block(x[:, None])[:, 0], m.options.options.gain * math.sqrt(np.prod(m.options.sizes))
+        )
+        with torch.no_grad():
+            shift = torch.nn.functional.relu(x).mean() * np.mean([1, 2])
+        return m.dense(Reverse.apply(pair.x) * pair.gain + shift * (Config().mode is Mode.SOFT))
+
+    def train(jit_compile):
+        model = Regressor(forward)
+        model.options, model.block = Config(), torch.nn.TransformerEncoderLayer(4, 2, 4, 0.0)
+        return fitted(jit_compile, "sgd", model=model)
+
+    monkeypatch.setattr("sys.stdout", Screen())
+    assert_same_run(train, 1e-4)
+    assert len(compilations) == 1
+
+
+def test_a_users_layer_that_the_first_step_builds(compilations):
+    class Outer(layers.Layer):
+        def build(self, input_shape):
+            self.inner = Hidden()
+
+        def call(self, x):
+            return self.inner(x)
+
+    def train(jit_compile):
+        model = Regressor(lambda m, x: m.dense(m.outer(x) if x.shape[0] == 5 else x))
+        model.outer = Outer()
+        return fitted(jit_compile, "sgd", 13, model)
+
+    assert_same_run(train)
+    assert len(compilations) == 2
+
+
+def test_a_hook_that_the_model_does_not_lead_to_runs_eagerly(compilations):
+    model = Regressor(lambda m, x: m.dense(m.held(x)))
+    model.held = torch.nn.Identity()
+    hook = torch.nn.modules.module.register_module_forward_hook(lambda part, x, y: y * SCALE)
+    with hook, pytest.warns(UserWarning, match="it runs .*lambda"):
+        fitted(True, model=model)
+
+
+def test_a_built_in_model_has_no_code_inspected_and_is_left_as_it_was(compilations, monkeypatch):
+    monkeypatch.setattr("kerasish.training.step_code.Observer._bind", None)
+    model, _ = fitted(True)
+    assert len(compilations) == 1
+    assert type(model).__getattribute__ is object.__getattribute__
+
+
 def test_what_no_step_reads_may_change(compilations):
     model, _ = fitted(True, "sgd", model=Regressor(lambda m, x: m.dense(x)))
-    model.seen = []
+    model.seen, model.frame, model.rate = [], pd.Series([1.0]), 0
     for epoch in range(3):
-        model.last_epoch = epoch
+        model.last_epoch = model.rate = epoch
         model.seen.append(epoch)
         model.fit(*data(8), verbose=0)
     assert model._kerasish_compiled.jit.traces == 1

@@ -4,7 +4,8 @@ import numpy as np
 
 from kerasish.backend.numpy.no_training import prepare_training
 
-finite_flag = read_later = fill = snapshot = compile_program = outside_trace = prepare_training
+finite_flag = read_later = fill = compile_program = prepare_training
+is_constant = is_library_optimizer = layout_of = library_settings = prepare_training
 
 
 def is_asynchronous(x: np.ndarray) -> bool:

@@ -12,4 +12,4 @@ def recorder(*args: Any, **kwargs: Any) -> NoReturn:
 
 run_operator = is_allowed_operator = operator_constant = size_function = device_name = (
     free_range
-) = recorder
+) = outside_trace = recorder

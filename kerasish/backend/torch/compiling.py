@@ -2,26 +2,34 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    is_fake,
+)
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from kerasish.backend.compiling import Program
 from kerasish.backend.torch.arithmetic import non_finite_count
 from kerasish.backend.torch.storage import is_tensor
+from kerasish.backend.torch.traces_fx import FxTrace, unknown_value
 
 # A trace that was made again, for the same graph, is not compiled again.
 _programs: dict[str, Program] = {}
 _MOST_PROGRAMS = 64
 _aten = torch.ops.aten
+_CONSTANTS = (
+    torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo,
+    type(_aten.add), type(_aten.add.Tensor),
+)  # fmt: skip
 _OPTIONS = {
     "fallback_random": True,  # A torch module's dropout then draws as it does eagerly.
     "size_asserts": False,  # They cost a tenth of a small step, and the caller has compared sizes.
@@ -58,42 +66,43 @@ def fill(x: Tensor, number: float) -> None:
     x.fill_(number)
 
 
-def snapshot(tensors: Sequence[Tensor]) -> Callable[[], None]:
-    usable = [x for x in tensors if x.layout is torch.strided and not x.is_meta]
-    kept = [(x, x.detach().clone()) for x in usable if 0 not in x.stride()]
-
-    def restore() -> None:
-        for x, before in kept:
-            if x.shape == before.shape and not torch.equal(x, before):
-                x.data.copy_(before)
-
-    return restore
+def layout_of(x: Tensor) -> tuple | None:
+    with torch._C.DisableTorchFunctionSubclass():
+        return (x.shape, x.stride(), x.dtype, x.device) if x.layout is torch.strided else None
 
 
-def outside_trace() -> AbstractContextManager[Any]:
-    return _disable_current_modes()
+def library_settings() -> tuple:
+    is_narrowing = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
+    return torch.get_default_dtype(), *is_narrowing
+
+
+def is_constant(x: object) -> bool:
+    return issubclass(type(x), _CONSTANTS)
+
+
+def is_library_optimizer(x: object) -> bool:
+    return issubclass(type(x), torch.optim.Optimizer)
 
 
 def _reads_values(operator: Any) -> bool:
     return torch.Tag.data_dependent_output in getattr(operator, "tags", ())
 
 
-class _NoReads(TorchDispatchMode):
-    """A trace would keep the number in a real tensor, such as a weight, as a constant."""
+class _Operators(TorchDispatchMode):
+    """Refuses the reads that torch makes by itself, as of a weight that is given as an index."""
+
+    def __init__(self, around: Callable[[], AbstractContextManager[Any]]) -> None:
+        super().__init__()
+        self.around = around
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _reads_values(func) and not any(map(is_fake, args)):
-            raise RuntimeError("The trace has a data-dependent number.")
-        return func(*args, **kwargs or {})
-
-
-class _NoLists(TorchFunctionMode):
-    """`tolist` reads a real tensor unseen by the trace."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.tolist:
-            raise RuntimeError("The trace has a data-dependent list.")
-        return func(*args, **kwargs or {})
+            raise unknown_value()
+        with self.around():
+            try:
+                return func(*args, **kwargs or {})
+            except (DataDependentOutputException, DynamicOutputShapeException):
+                raise unknown_value() from None
 
 
 def _is_literal(node: Any) -> bool:
@@ -233,19 +242,21 @@ class _CudaGraph:
 
 
 def compile_program(
-    function: Program, arguments: Sequence[Tensor], renewed: Sequence[Tensor]
+    function: Program,
+    arguments: Sequence[Tensor],
+    renewed: Sequence[Tensor],
+    around_operator: Callable[[], AbstractContextManager[Any]] = nullcontext,
 ) -> Callable[[], tuple[Program, list[Tensor]]]:
-    from torch.fx.experimental.proxy_tensor import make_fx
-
     arguments = [x.clone(memory_format=torch.contiguous_format) for x in arguments]
 
-    def run(*stand_ins: Tensor) -> Sequence[Tensor]:
-        with _NoReads(), _NoLists():
-            return function(stand_ins)
+    def run(*placeholders: Tensor) -> Sequence[Tensor]:
+        # On this thread, where the step is being observed, also for a GPU's backward pass.
+        with _Operators(around_operator), torch.autograd.set_multithreading_enabled(False):
+            return function(placeholders)
 
-    traced = make_fx(run, tracing_mode="fake", _allow_non_fake_inputs=True)(*arguments)
+    traced = FxTrace().make_graph(run, *arguments, tracing_mode="fake", _allow_non_fake_inputs=True)
     if _depends_on_values(traced.graph):
-        raise RuntimeError("The trace has a data-dependent size or number.")
+        raise unknown_value()
 
     def compile_trace() -> tuple[Program, list[Tensor]]:
         _send_literals_once(traced)

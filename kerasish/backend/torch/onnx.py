@@ -23,8 +23,8 @@ from torch.overrides import TorchFunctionMode
 from kerasish.backend.fused import Recurrence
 from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.storage import TORCH_DTYPES
+from kerasish.backend.tracer import Tensors, Tracer
 
-Tensors = Sequence[Tensor]
 Specs = Sequence[Any]  # Each has a `shape` and a `name`.
 aten = torch.ops.aten
 OPSET = 20
@@ -58,8 +58,8 @@ def _mark(kind: str, inputs: Sequence[Any], like: Sequence[Any] = ()) -> list[Te
     return _node(f"{_MARKS}::{kind}", inputs, [((), torch.int64), *like])
 
 
-class Tracer:
-    """A `graph.tracing.Tracer` for use inside `to_onnx`."""
+class OnnxTracer(Tracer):
+    """For use inside `to_onnx`."""
 
     def __init__(self) -> None:
         self._checks: list[tuple[Tensor, str]] = []
@@ -219,7 +219,7 @@ def _torch_recurrence(kind: Recurrence, _: Any, **given: Any) -> tuple[Tensor, .
         for way in range(ways):
             i = layer * ways + way
             kernel, recurrent, *biases = map(in_keras_form, given["params"][i * each :][:each])
-            y, states = Tracer().fused_recurrence(
+            y, states = OnnxTracer().fused_recurrence(
                 kind, x.flip(1) if way else x, [state[i] for state in first], kernel, recurrent,
                 torch.stack(biases) if biases else None, None,
             )  # fmt: skip

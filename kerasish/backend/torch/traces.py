@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache, reduce
 from typing import Any
 
@@ -11,8 +12,14 @@ import torch
 from kerasish.backend.torch.devices import current_device
 
 __all__ = [
-    "device_name", "free_range", "is_allowed_operator", "operator_constant", "recorder",
-    "run_operator", "size_function",
+    "device_name",
+    "free_range",
+    "is_allowed_operator",
+    "operator_constant",
+    "outside_trace",
+    "recorder",
+    "run_operator",
+    "size_function",
 ]  # fmt: skip
 
 # Each also stands for its in-place form. None reads a file or runs code.
@@ -67,9 +74,17 @@ _CONSTANTS = {"dtype": torch.dtype, "layout": torch.layout, "memory_format": tor
 
 
 def recorder(differentiates: bool = False) -> Any:
-    from kerasish.backend.torch.traces_recorder import Recorder  # torch.fx is slow to import.
+    # Late, since torch.fx is slow to import.
+    from kerasish.backend.torch.traces_recorder import Recorder, check_library
 
+    check_library()
     return Recorder(differentiates)
+
+
+def outside_trace() -> AbstractContextManager[None]:
+    from kerasish.backend.torch.traces_fx import outside
+
+    return outside()
 
 
 @cache

@@ -2,22 +2,21 @@
 
 It records before dispatch, so `matmul`, `reshape` and `conv2d` stay whole and choose their kernels
 for the real sizes at each run. Loops and branches are traced once each, in line, into a scope of
-their own; torch's own operators for them have wrong gradients. With `traces_sizes.py`, this file
-has all that tracing needs of torch's private interfaces.
+their own; torch's own operators for them have wrong gradients.
 """
 
 import math
 import operator
-import sys
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental import proxy_tensor
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -25,8 +24,8 @@ from kerasish.backend.torch import user_tensor
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import axes_used
 from kerasish.backend.torch.storage import TORCH_DTYPES
+from kerasish.backend.torch.traces_fx import READS, FxTrace, outside
 from kerasish.backend.torch.traces_sizes import (
-    BRANCHING,
     NeedsNumber,
     Sizes,
     is_first_row,
@@ -39,10 +38,9 @@ from kerasish.base import naming
 
 aten = torch.ops.aten
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_READS = {"__array__", "__bool__", "__float__", "__index__", "__int__", "numpy", "tolist"}
-_FROM_LISTS = {"as_tensor", "asarray", "new_tensor", "tensor"}
 _TEXTS = {"__format__", "__repr__"}
 _SAME_VALUES = (aten.lift_fresh_copy.default, aten.view_as.default, aten.detach.default)
+_ALIASES = (aten.view.default, aten.detach.default, aten.alias.default)
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 
 
@@ -67,13 +65,29 @@ class _Link(torch.autograd.Function):
         return None, None, *ctx.gradient(upstream)
 
 
-class Recorder(TorchFunctionMode):
+class _LostGradientError(TracingError):
+    pass
+
+
+def _function_name() -> str:
+    """For a message. torch may have left no sign of it on the stack."""
+    for frame, _ in traceback.walk_stack(None):
+        names = frame.f_locals
+        for cls in names.get("cls"), *(vars(type(x)).get("_forward_cls") for x in names.values()):
+            if type(cls) is type(_Link):
+                return cls.__name__
+    return "Something that it calls"
+
+
+class Recorder(FxTrace):
     """Gives the operators in the form of `export/graph.py`.
 
     Attributes:
         operators: Those of the scope that is open.
         captures: The real tensors that were used, and whatever `capture` was given.
     """
+
+    traced_reads = frozenset({"item"})
 
     def __init__(self, differentiates: bool) -> None:
         super().__init__()
@@ -99,36 +113,23 @@ class Recorder(TorchFunctionMode):
             self._last: Any = self._fx.graph._root.prev
             self._create_node: Any = self._fx.create_node
             vars(self._fx)["create_node"] = self._checked_node
-            with self:
-                function()
+            function()
             self._write_nodes()
 
-        trace = proxy_tensor.make_fx(traced, None, "symbolic", pre_dispatch=not self.differentiates)
         unbound = self._sizes.ignore_fresh_unbacked_symbols()
         with torch.inference_mode(False), torch.enable_grad(), self._fakes, unbound:
-            trace()
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Inside, tensors are real."""
-        c = torch._C
-        with c.DisableTorchFunction(), _disable_current_modes(), c._DisablePythonDispatcher():
-            yield
+            self.make_graph(traced, tracing_mode="symbolic", pre_dispatch=not self.differentiates)
 
     # --- Watching the function.
 
     def _checked_node(self, *args: Any, **kwargs: Any) -> Any:
-        # Only the `forward` of an autograd.Function, or inference mode, turns this off.
-        if not self.differentiates and not torch._C._is_fwd_grad_enabled():
-            frame: Any = sys._getframe()
-            while frame and frame.f_code.co_qualname != "Function.apply":
-                frame = frame.f_back
-            if frame:
-                raise TracingError(
-                    f"{frame.f_locals['cls'].__name__} is a torch.autograd.Function, whose "
-                    "gradient a trace would lose. Write it with ops.custom_gradient or "
-                    "ops.define_op."
-                )
+        # Only an autograd.Function, or inference mode, turns this off. See `check_library`.
+        is_in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        if is_in_function and not self.differentiates:
+            raise _LostGradientError(
+                f"{_function_name()} is a torch.autograd.Function, whose gradient a trace would "
+                "lose. Write it with ops.custom_gradient or ops.define_op."
+            )
         return self._create_node(*args, **kwargs)
 
     def __torch_function__(
@@ -139,20 +140,10 @@ class Recorder(TorchFunctionMode):
             func, name = torch.Tensor.detach, "detach"
         if name in _TEXTS and isinstance(args[0], FakeTensor):
             return f"<traced tensor of shape {tuple(args[0].shape)}>"
-        if name in _READS or name == "item":
-            if (real := self._constant(args[0])) is not None:
-                with self.paused():
-                    return func(real, *args[1:], **kwargs)
-            if name != "item" or not isinstance(args[0], FakeTensor):
-                raise TracingError(
-                    "Python or NumPy was given the value of a tensor or a variable, which is not "
-                    f"known while tracing. Compute with kerasish.ops. {BRANCHING}"
-                )
-        if name in _FROM_LISTS and self._lists_a_variable([*args, *kwargs.values()]):
-            raise TracingError(
-                f"torch.{name} would copy the present values of the variables in its list. Use "
-                "ops.stack."
-            )
+        if name in READS and (real := self.constant(args[0])) is not None:
+            with outside():
+                return func(real, *args[1:], **kwargs)
+        self.refuse_reads(name, args, kwargs)
         if name in ("backward", "grad") and not self.differentiates:
             raise TracingError("A traced function cannot take gradients. Take them outside it.")
         if name != "__get__" or func.__self__.__name__ in ("T", "mT"):
@@ -187,14 +178,13 @@ class Recorder(TorchFunctionMode):
         if isinstance(x, FakeTensor):
             return x
         if id(x) not in self._plain:
-            with self.paused():
+            with outside():
                 plain = x.detach()
             self._plain[id(x)] = self._plain[id(plain)] = x, plain
         plain = self._plain[id(x)][1]
         return user_tensor.as_user_tensor(plain.view_as(plain))
 
-    def _constant(self, x: torch.Tensor) -> torch.Tensor | None:
-        """The real tensor behind `x`, if its values are the same in every run."""
+    def constant(self, x: torch.Tensor) -> torch.Tensor | None:
         if isinstance(x, FakeTensor):
             slot = self._fx.tensor_tracker.get(x)
             if slot is None or x._version:
@@ -205,11 +195,6 @@ class Recorder(TorchFunctionMode):
             x = operator.attrgetter(node.target)(self._fx.root) if node.op == "get_attr" else x
         is_changing = isinstance(x, FakeTensor | torch.nn.Parameter) or id(x) in self.changing
         return None if is_changing else x
-
-    def _lists_a_variable(self, arguments: list) -> bool:
-        listed = tree_leaves([x for x in arguments if isinstance(x, list | tuple)])
-        real = (x for x in listed if isinstance(x, torch.Tensor) and not isinstance(x, FakeTensor))
-        return any(self._constant(x) is None for x in real)
 
     def _confirmed(self, y: FakeTensor, assumed: list, args: tuple) -> torch.Tensor:
         """A result whose shape rests on assumptions: it is read anew, or checked, at each run."""
@@ -337,7 +322,7 @@ class Recorder(TorchFunctionMode):
 
     def _is_alias(self, node: Any) -> bool:
         """kerasish makes many, to carry tags or to change a tensor's class."""
-        if self.differentiates and node.target in (aten.view.default, aten.detach.default):
+        if self.differentiates and node.target in _ALIASES:
             return str(node.meta["val"].shape) == str(node.args[0].meta["val"].shape)
         return node.target is aten.view_as.default and self._is_recording and len({*node.args}) == 1
 
@@ -456,6 +441,30 @@ class Recorder(TorchFunctionMode):
                 with torch.autograd.set_multithreading_enabled(False):
                     torch.autograd.grad(targets, sources, upstream, allow_unused=True)
         return block["operators"]
+
+
+@cache
+def check_library() -> None:
+    """Refuses to trace with a torch whose `autograd.Function`s would go unnoticed."""
+
+    def is_noticed(forward: Callable[[torch.Tensor], torch.Tensor]) -> bool:
+        recorder = Recorder(differentiates=False)
+
+        def probe() -> None:
+            x = recorder.input([1], "float32", "x")
+            _Link.apply(lambda: [forward(x)], None, x)
+
+        try:
+            recorder.run(probe)
+        except _LostGradientError:
+            return True
+        return False
+
+    if not (is_noticed(lambda x: x) and is_noticed(torch.neg)):
+        raise TracingError(
+            f"With torch {torch.__version__} a trace cannot notice a torch.autograd.Function, and "
+            "would lose its gradient. Use a version of torch that kerasish is tested with."
+        )
 
 
 def _with_numbers(key: Any) -> Any:

@@ -10,7 +10,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.numbers import int_oo
 
 from kerasish.backend.torch import storage
-from kerasish.backend.traces import TracingError
+from kerasish.backend.traces import BRANCHING, TracingError, UnknownValueError
+from kerasish.base.context import context
 from kerasish.base.dtypes import floatx
 
 _FUNCTIONS = {
@@ -23,10 +24,6 @@ _FUNCTIONS = {
 }  # fmt: skip
 _LARGE = 2**12 * 3**2 * 5 * 7
 _PLUMBING = ("torch.fx.", "torch.utils._sympy.", __name__)
-BRANCHING = (
-    "Use ops.cond to branch, ops.while_loop, ops.fori_loop or ops.scan to loop, and ops.where to "
-    "choose elements."
-)
 
 
 class NeedsNumber(RuntimeError):
@@ -34,7 +31,7 @@ class NeedsNumber(RuntimeError):
 
 
 def unknown_number(asker: str, is_truth: bool) -> TracingError:
-    return TracingError(
+    return UnknownValueError(
         f"`{asker}` {'branches on' if is_truth else 'needs the number in'} a free size or a "
         f"tensor's value, which is not known while tracing. {BRANCHING} Write x.shape[0] for "
         "len(x), or fix that size in the TensorSpec."
@@ -75,6 +72,11 @@ def is_match(question: Any) -> bool:
     )
 
 
+def _joins_free_sizes(question: Any) -> bool:
+    """torch's own modules ask this, as of a state's rows, and they run as users' code."""
+    return is_match(question) and all(side.free_symbols for side in question.args)
+
+
 def is_first_row(question: Any) -> bool:
     """Whether it asks if a slice such as `x[:1]` has size 1, which it has unless `x` is empty."""
     return isinstance(question, sympy.Eq) and 1 in question.args and bool(_usual_answer(question))
@@ -86,19 +88,21 @@ def _usual_answer(question: Any) -> Any:
     return question.xreplace(dict.fromkeys(question.free_symbols, sympy.Integer(_LARGE)))
 
 
-def _asker() -> Any:
+def _asker() -> str:
+    """The function to name in a message."""
     frame: Any = sys._getframe()
     while (name := frame.f_globals.get("__name__", "")) == "torch" or name.startswith(_PLUMBING):
         frame = frame.f_back
-    return frame
+    return frame.f_code.co_qualname
 
 
 class Sizes(ShapeEnv):
     """Answers the questions about free sizes that have no answer yet.
 
-    A user's question is an error. A library's gets the usual answer, and `check` is told, so that
-    each run can confirm it. Inside one of torch's operators an answer shapes only the result, and
-    is noted in `assumed`. Nothing is learned from any, since it may hold in one branch only.
+    A question in users' code is an error, unless it asks whether two free sizes are equal. Any
+    other gets the usual answer, and `check` is told, so that each run can confirm it. Inside one of
+    torch's operators an answer shapes only the result, and is noted in `assumed`. Nothing is
+    learned from any, since it may hold in one branch only.
     """
 
     def __init__(self, check: Callable[[Any, str], None]) -> None:
@@ -125,18 +129,22 @@ class Sizes(ShapeEnv):
             return known
         if fallback_value is not None and (self.assumed is None or not is_first_row(question)):
             return fallback_value  # torch then takes a path that suits every size.
-        frame, is_truth = _asker(), not isinstance(question, sympy.Expr)
+        is_truth = not isinstance(question, sympy.Expr)
         if self.assumed is not None:
             if not is_truth:
                 raise NeedsNumber
             self.assumed.append(question)
             return _usual_answer(question)
-        in_library = frame.f_globals.get("__name__", "").startswith(("kerasish.", "torch."))
-        if is_truth and in_library and question.free_symbols <= self.sizes:
+        in_library = context.call is not None and not context.call.in_user_code
+        if (
+            is_truth
+            and (in_library or _joins_free_sizes(question))
+            and question.free_symbols <= self.sizes
+        ):
             answer = _usual_answer(question)
-            self.check(question if answer else sympy.Not(question), frame.f_code.co_qualname)
+            self.check(question if answer else sympy.Not(question), _asker())
             return answer
-        raise unknown_number(frame.f_code.co_qualname, is_truth)
+        raise unknown_number(_asker(), is_truth)
 
     def guard_or_defer_runtime_assert(  # type: ignore[override]
         self, question: Any, message: str, fx_node: Any = None
@@ -144,7 +152,7 @@ class Sizes(ShapeEnv):
         if (known := self._known(question)) is not None:
             return bool(known)
         if self.assumed is None:
-            self.check(question, _asker().f_code.co_qualname)
+            self.check(question, _asker())
         elif isinstance(question, sympy.Eq):  # The real operator makes the other checks itself.
             self.assumed.append(question)
         return True
