@@ -285,10 +285,7 @@ class Training(Protocol):
         """Forgets what the library's own `backward()` left on a weight."""
 
     def detached_alias(self, weight: Tensor) -> Tensor:
-        """The memory of `weight` with no tie to it. It outlasts `leave_detached_aliases`."""
-
-    def leave_detached_aliases(self, weight: Tensor) -> None:
-        """Moves `weight` to new memory, so that changing it leaves what was lent as it is."""
+        """The memory of `weight` with no tie to it."""
 
     def branch(self, x: Tensor) -> Tensor:
         """A differentiable alias of `x`: its gradient covers the uses of the alias alone."""

@@ -1,11 +1,10 @@
 """Copies a function with what its names stand for now, so that it can run later as it would now."""
 
+import operator
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
-
-_MOST_COPIED = 100_000  # Items of one container.
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -24,18 +23,30 @@ def closed_over(function: Any) -> list[Any]:
     return found
 
 
-def frozen(function: Any, shared: list[Any] | None = None) -> Any:
+def _have_same_items(a: Any, b: Any) -> bool:
+    if type(a) is not type(b) or len(a) != len(b) or not all(map(operator.is_, a, b)):
+        return False
+    return type(a) is not dict or all(map(operator.is_, a.values(), b.values()))
+
+
+def frozen(
+    function: Any, shared: list[object] | None = None, containers: dict[int, Any] | None = None
+) -> Any:
     """Rebinding a name afterwards does not reach the copy, and the copy's rebinding stays in it.
 
     That goes for the functions that it closes over or shares a module with too. Lists, dicts and
     sets that they name are copied one level deep. Other objects are shared, and added to `shared`.
+    Copies that never run may be given the same `containers`, to share those that are unchanged.
     """
     copies: dict[int, Any] = {}
+    earlier = {} if containers is None else containers
 
     def copy(value: Any) -> Any:
         if id(value) not in copies:
-            if type(value) in (list, dict, set) and len(value) <= _MOST_COPIED:
-                copies[id(value)] = value.copy()
+            if type(value) in (list, dict, set):
+                if not _have_same_items(value, earlier.get(id(value))):
+                    earlier[id(value)] = value.copy()
+                copies[id(value)] = earlier[id(value)]
             elif type(value) is CellType:
                 cell = copies[id(value)] = CellType()
                 with suppress(ValueError):  # It has no value yet.
@@ -47,15 +58,13 @@ def frozen(function: Any, shared: list[Any] | None = None) -> Any:
         return copies.get(id(value), value)
 
     def copy_function(old: FunctionType) -> None:
-        scope = outer = old.__globals__
-        if not str(outer.get("__name__")).startswith("kerasish."):
-            special = ("__builtins__", "__name__", "__package__", "__spec__")
-            scope = copies.setdefault(id(outer), {k: outer[k] for k in special if k in outer})
+        outer, special = old.__globals__, ("__builtins__", "__name__", "__package__", "__spec__")
+        scope = copies.setdefault(id(outer), {k: outer[k] for k in special if k in outer})
         cells = tuple(map(copy, old.__closure__ or ()))
         new = FunctionType(old.__code__, scope, old.__name__, old.__defaults__, cells)
         new.__kwdefaults__, new.__dict__ = old.__kwdefaults__, old.__dict__
         copies[id(old)] = new
-        for name in _names_in(old.__code__) if scope is not outer else ():
+        for name in _names_in(old.__code__):
             if name in outer and name not in scope:
                 value = scope[name] = outer[name]
                 if type(value) is not FunctionType or value.__globals__ is outer:

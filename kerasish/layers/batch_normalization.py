@@ -13,6 +13,7 @@ from kerasish.base.types import Identifier, Shape, Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.masking import masked_moments, spread
 from kerasish.layers.normalization import AffineNormalization
+from kerasish.ops.journal import once
 from kerasish.tracking.variable import Variable, read
 
 __all__ = ["BatchNormalization"]
@@ -98,7 +99,9 @@ class BatchNormalization(AffineNormalization, built_in=True):
         moved = self.axis % x.ndim != x.ndim - 1
         x = ops.moveaxis(x, self.axis, -1) if moved else x
         running = context.call
-        frozen = not self.trainable or (running is not None and running.frozen)
+        frozen = not once("trainable", lambda: self.trainable) or (
+            running is not None and running.frozen
+        )
         if not training or frozen or sizes.is_empty(x):
             # A copy, since a later update in this step must not change what the gradient needs.
             y = self._normalize(x, ops.copy(self.moving_mean), self.moving_variance.value)

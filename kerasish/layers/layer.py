@@ -23,6 +23,7 @@ from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling, connecting, precision
 from kerasish.layers.keras2 import Keras2Layer
 from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, require_init, traits_of
+from kerasish.ops import checkpointing
 from kerasish.tracking import layer_utils, structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import Trackable, descend, survey
@@ -76,6 +77,7 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
     ) -> None:
         if name is not None and not isinstance(name, str):
             raise ValueError(f"{type(self).__name__}: got name={name!r}, expected a string.")
+        checkpointing.prepare()
         self._kerasish_state = LayerState(traits_of(type(self)))
         self._dtype_policy = policies.get(dtype)
         policies.hand_down(self._dtype_policy)

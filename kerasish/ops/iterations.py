@@ -22,13 +22,13 @@ class Iterations:
     def __enter__(self) -> Self:
         self._exit = ExitStack()
         if kernels.is_recording():
-            keep = kernels.current_keep()
-            if self.swaps or keep is None:  # Otherwise what encloses this loop decides.
-                keep = keeper = kernels.keeper(self.swaps)
-                self._exit.enter_context(kernels.keeping_with(keeper))
-                self._exit.push(lambda failure, *_: None if failure else keeper.settle())
+            pack = kernels.current_pack_hook()
+            if self.swaps or pack is None:  # Otherwise what encloses this loop decides.
+                pack = compact = kernels.compact_pack_hook(self.swaps)
+                self._exit.enter_context(kernels.saved_tensors_hooks(compact))
+                self._exit.push(lambda failure, *_: None if failure else compact.settle())
             if self.recomputes:
-                self.step = Recomputation(self.owner, self.step, keep)
+                self.step = Recomputation(self.owner, self.step, pack)
                 self._exit.callback(self.step.close)
         return self
 

@@ -1,4 +1,4 @@
-"""Stand-ins for tapes and call contexts, for code that listens to a computation or repeats it."""
+"""Substitutes for tapes and call contexts, for code that listens to a computation or repeats it."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -18,7 +18,7 @@ class Reader:
 
     read: Read
     spent: bool = True
-    is_inside_call: bool = True  # So that, if it is the first, variables are not lent to it.
+    is_inside_call: bool = True  # So that, if it is the first, it gets the storage and no alias.
     _neighbours: list[Any] = field(default_factory=list)
 
 

@@ -15,7 +15,7 @@ from kerasish.graph.boundary import plain
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS
 from kerasish.ops.carried import as_leaf, for_caller, refuse_symbols
-from kerasish.ops.recomputing import once
+from kerasish.ops.journal import once
 
 __all__ = ["Stack"]
 

@@ -3,21 +3,23 @@
 The backend records everything, inside a tape or not. So a tape reads each variable through an
 alias of its own and differentiates with respect to that: uses outside the tape add nothing. A
 tensor has no such alias, so its history is cut where it leaves the times that the tape was open.
+
+None of this binds the backend's own `backward()`, which goes through the aliases to the weights.
 """
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import numpy as np
 
 from kerasish.backend.convert import as_tensor
+from kerasish.backend.history import Recording, Tensors
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, torch_objects
 from kerasish.base.context import context
-from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.boundary import plain, user_tensors
 from kerasish.ops import guard
@@ -25,25 +27,8 @@ from kerasish.ops.reading import is_inside_call
 from kerasish.tracking.variable import Variable
 
 
-def _warn_of_constant(upstream: Any, *unused: Any) -> list[None]:
-    if kernels.to_numpy(upstream[0]).any():
-        warn(
-            "backward() reached a GradientTape's gradient, which is a constant to it, so a penalty "
-            "on that gradient trains nothing. Take the loss's gradient with a second tape around "
-            "the first. If a constant is meant, put ops.stop_gradient around it."
-        )
-    return [None]
-
-
-def _constant_in_step(gradient: Tensor) -> Tensor:
-    """Gives it a history that leads to no source, so that only `loss.backward()` goes through it.
-
-    Outside `fit`, a long loop of gradient steps on an image would pile that history up.
-    """
-    if not context.in_training_step:
-        return gradient
-    end = kernels.branch(kernels.full((), 0, "float32"))
-    return kernels.with_gradient([gradient], [end], _warn_of_constant, False, False)[0]
+def _is_weight(x: object) -> bool:
+    return isinstance(x, Variable) or torch_objects.is_parameter(x)
 
 
 class GradientTape:
@@ -62,6 +47,7 @@ class GradientTape:
         self._watches_all = watch_accessed_variables
         self._neighbours: list[GradientTape] = []  # Tapes that recorded the same operations.
         self._periods: list[list[int]] = []  # Of the backend's history clock.
+        self._recording: Recording | None = None  # For a `backward()` through its gradients.
         self._watched: dict[int, Any] = {}
         self._aliases: dict[Variable, list[tuple[Tensor, Tensor]]] = {}
 
@@ -145,7 +131,7 @@ class GradientTape:
 
     def reset(self) -> None:
         """Forgets what has been recorded and watched."""
-        self._watched, self._aliases, self.spent = {}, {}, False
+        self._watched, self._aliases, self.spent, self._recording = {}, {}, False, None
         self._periods = [[kernels.history_clock(), sys.maxsize]] * (self in context.tapes)
 
     def _handles(self, x: Any) -> list[Tensor]:
@@ -184,7 +170,8 @@ class GradientTape:
         """The gradients of the sum of `target`, in the structure of `sources`.
 
         A source that the target does not depend on gets None, or zeros with
-        `unconnected_gradients="zero"`. Inside an open tape, the result can be differentiated.
+        `unconnected_gradients="zero"`. An open tape can differentiate the result, and
+        `backward()` can the gradient of a tensor.
         """
         options = ("none", "zero")
         fill = (
@@ -205,16 +192,20 @@ class GradientTape:
         has_gaps = len(self._periods) > 1
         only_aliases = all(isinstance(x, Variable) and not x.is_read_directly for x in flat_sources)
         is_differentiable = self.is_inside_call or not all(tape.spent for tape in context.tapes)
-        found = iter(
-            kernels.gradients(
-                targets,
-                [handle for group in handles for handle in group],
-                upstream,
-                keep_history=not self.spent or not all(tape.spent for tape in self._neighbours),
-                differentiable=is_differentiable,
-                periods=self._periods if has_gaps or not only_aliases else None,
-            )
-        )
+        is_lazy = not (is_differentiable or all(map(_is_weight, flat_sources)))
+        is_lazy = is_lazy and kernels.is_recording()
+        is_needed = not self.spent or not all(tape.spent for tape in self._neighbours)
+        flat = [handle for group in handles for handle in group]
+        periods = self._periods if has_gaps or not only_aliases else None
+        keeps = is_needed or is_lazy
+        values = kernels.gradients(targets, flat, upstream, keeps, is_differentiable, periods)
+        if is_lazy:
+            pairs = zip(flat_sources, handles, strict=True)
+            of_tensors = [not _is_weight(source) for source, group in pairs for _ in group]
+            values = self._for_backward(values, of_tensors, targets, flat, upstream)
+        if self._recording and not (is_needed or is_differentiable):
+            self._recording.close(targets, flat, self._periods)
+        found = iter(values)
         gradients = []
         for source, group in zip(flat_sources, handles, strict=True):
             terms = [term for term in (next(found) for _ in group) if term is not None]
@@ -222,12 +213,30 @@ class GradientTape:
                 terms = [
                     kernels.full(tuple(source.shape), 0, dtypes.standardize_dtype(source.dtype))
                 ]
-            total = sum(terms[1:], terms[0]) if terms else None
-            may_mislead = terms and not is_differentiable and not isinstance(source, Variable)
-            gradients.append(_constant_in_step(total) if may_mislead else total)
+            gradients.append(sum(terms[1:], terms[0]) if terms else None)
         if self.spent:
-            self._watched, self._aliases, self._neighbours = {}, {}, []
+            self._watched, self._aliases, self._neighbours, self._recording = {}, {}, [], None
         return user_tensors(nest.pack(sources, gradients))
+
+    def _for_backward(
+        self,
+        values: Sequence[Tensor | None],
+        chosen: list[bool],
+        targets: Tensors,
+        sources: Tensors,
+        upstream: Tensors,
+    ) -> list[Tensor | None]:
+        """Lets `backward()` differentiate the chosen values. A weight's gradient is not one, since
+        sums such as `fisher += g**2` would then keep every batch's.
+        """
+        made = {i: y for i, y in enumerate(values) if chosen[i] and y is not None}
+        if made:
+            wanted = [sources[i] for i in made]
+            lazy, self._recording = kernels.lazily_differentiable(
+                list(made.values()), targets, wanted, upstream, self._periods, self._recording
+            )
+            made = dict(zip(made, lazy, strict=True))
+        return [made.get(i, y) for i, y in enumerate(values)]
 
     def jacobian(self, target: Tensor, sources: Nest, unconnected_gradients: str = "none") -> Nest:
         """Each element's gradients, of shape `target.shape + source.shape`. One pass for each."""

@@ -1,5 +1,6 @@
 """A tensor that can change, and that layers own."""
 
+import operator
 import threading
 import weakref
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from kerasish.backend.convert import as_tensor
+from kerasish.backend.history import WeightAlias
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, registry
 from kerasish.base.context import context
@@ -22,9 +24,9 @@ _AUGMENTED = "_kerasish_augmented"
 first_values: ContextVar[Any] = ContextVar("first_values", default=None)
 
 
-def _augmented(operator: str) -> Callable[[Any, Any], Any]:
+def _augmented(name: str) -> Callable[[Any, Any], Any]:
     def apply(variable: Any, other: Any) -> Any:
-        result = getattr(variable, operator)(other)
+        result = getattr(variable, name)(other)
         if kernels.is_tensor(result):
             kernels.set_tag(result, _AUGMENTED, id(variable))
         return result
@@ -84,8 +86,8 @@ class Variable(Operand):
     opted_out = False  # Whether some owner holds it through `no_dependency`.
     is_read_directly = False  # Whether torch code uses its storage, unseen by tapes.
     _was_rounded = False  # Whether a 16-bit layer has read it.
-    _detached: Tensor = None
-    _detached_for: "weakref.WeakSet[Any]"
+    _detached: WeightAlias | None = None
+    _detached_for: "tuple[weakref.ref[Any], ...]" = ()  # The tapes that have read it.
 
     def _first_value(self, initializer: Any, shape: Shape, dtype: DType) -> Tensor:
         if shape is not None:
@@ -130,21 +132,24 @@ class Variable(Operand):
         return kernels.cast(value, how.dtype)
 
     def _detached_alias(self, tapes: tuple[Any, ...]) -> Tensor:
-        """Tapes get the memory on loan, so that what they recorded outlives a later update."""
-        if self._detached is None:
-            self._detached, self._detached_for = (
-                kernels.detached_alias(self.storage),
-                weakref.WeakSet(),
-            )
-        self._detached_for.update(tapes)
-        return self._detached
+        return self.alias_for(tapes).read()
+
+    def alias_for(self, tapes: tuple[Any, ...]) -> WeightAlias:
+        """Of the storage. An update leaves it as it is while any of the tapes is not spent."""
+        alias, tracer = self._detached, context.tracer
+        if alias is None or not alias.stands_for(self.storage, tracer):
+            alias = self._detached = kernels.alias_of_weight(self.storage, tracer)
+        for tape in tapes:
+            if (reference := weakref.ref(tape)) not in self._detached_for:
+                self._detached_for = (*filter(operator.call, self._detached_for), reference)
+        return alias
 
     def writable(self) -> Tensor:
         """The tensor to change in place."""
-        if self._detached is not None:
-            if any(not tape.spent for tape in self._detached_for):
-                kernels.leave_detached_aliases(self.storage)
-            self._detached = None
+        if self._detached_for and self._detached is not None:
+            tapes, self._detached_for = map(operator.call, self._detached_for), ()
+            if not self._detached.before_write(any(tape and not tape.spent for tape in tapes)):
+                self._detached = None
         return self.storage
 
     @property
@@ -210,7 +215,7 @@ class Variable(Operand):
         return type(self) is Variable and not self._trainable
 
     def move_to(self, value: Tensor) -> None:
-        self.storage, self._detached = _new_storage(value), None
+        self.storage, self._detached, self._detached_for = _new_storage(value), None, ()
 
     def overwrite(self, value: Tensor) -> None:
         kernels.assign(self.writable(), value)

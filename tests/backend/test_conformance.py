@@ -601,15 +601,13 @@ def test_a_view_of_a_weight_is_known(trains, k):
     assert [k.is_of_weight(x) for x in tensors] == [True, True, False]
 
 
-@covers("detached_alias leave_detached_aliases")
-def test_detached_aliases(trains, k):
+@covers("detached_alias")
+def test_a_detached_alias(trains, k):
     weight = k.source([1.0, 2.0])
-    loan = k.detached_alias(weight)
-    assert k.recorded_at(loan * 2) is None
-    k.leave_detached_aliases(weight)
+    alias = k.detached_alias(weight)
+    assert k.recorded_at(alias * 2) is None
     k.assign(weight, k.tensor([5.0, 6.0]))
-    k.assert_equal(loan, [1.0, 2.0])
-    k.assert_equal(weight, [5.0, 6.0])
+    k.assert_equal(alias, [5.0, 6.0])
 
 
 @covers("joint_norm squares")

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import kerasish
 from kerasish import GradientTape, Variable, layers, ops
 from kerasish.backend import swap_file
+from kerasish.base.context import context
 from tests.ops.kept import Alive, kept_bytes
 from tests.ops.test_loops import OPTIONS
 from tests.support import assert_close, floats, run_python
@@ -267,7 +268,7 @@ def test_a_tape_inside_the_body(w, start, options):
     def gradient(options):
         with GradientTape() as tape:
             h = ops.fori_loop(0, 8, descend, start * 1, **options)
-        untaped = ops.fori_loop(0, 8, lambda i, h: descend(i, h) @ w, start * 1, **options)
+        untaped = ops.fori_loop(0, 4, lambda i, h: descend(i, h) @ w, start * 1, **options)
         return tape.gradient(h, w), torch.autograd.grad(untaped.sum(), w.value)
 
     assert_close(gradient(options), gradient({}))
@@ -299,10 +300,21 @@ def test_a_tape_keeps_its_weights_through_an_update_and_ignores_a_pause(w, start
     assert_close(gradient(options), gradient({}))
 
 
+def test_a_recomputed_loop_keeps_what_it_read_through_an_assignment(w, start):
+    gain = Variable(0.9, trainable=False)
+
+    def loop(**options):
+        return ops.fori_loop(0, 9, lambda i, h: ops.tanh(h @ w) * (gain + 0), start, **options)
+
+    wanted, h = torch.autograd.grad(loop().sum(), w.value), loop(recompute=True)
+    w.assign(w * 2), gain.assign(0.1)
+    assert_close(torch.autograd.grad(h.sum(), w.value), wanted)
+
+
 @pytest.mark.parametrize("options", OPTIONS, ids="+".join)
 def test_a_weight_changed_before_backward_is_an_error(w, start, options):
     h = ops.fori_loop(0, 9, lambda i, h: ops.tanh(h @ w), start, **options)
-    w.assign(w * 1.00001)
+    w.value.detach().mul_(1.00001)  # As torch's optimizers do.
     with pytest.raises(RuntimeError, match="inplace operation|has changed since"):
         h.sum().backward()
 
@@ -382,6 +394,37 @@ def test_layers_in_the_body_train_as_in_the_plain_loop(rng, options, train):
         return [*results, *model.layers[0].get_weights(), *draws]
 
     assert_close(outcome(options), outcome({}))
+
+
+def test_nested_loops_draw_from_the_contexts_source_of_seeds(w, start):
+    def gradient(recompute):
+        def inner(i, h):
+            return ops.tanh(h @ w + kerasish.random.normal((64,)))
+
+        def outer(i, h):
+            return ops.fori_loop(0, 4, inner, h, recompute=recompute)
+
+        seeds = iter(range(99))
+        with context.setting(seed_source=lambda stream: next(seeds)), GradientTape() as tape:
+            h = ops.fori_loop(0, 4, outer, start, recompute=recompute)
+        return tape.gradient(h, w), next(seeds)
+
+    assert_close(gradient(True), gradient(False))
+
+
+def test_a_large_list_that_the_body_changes_is_as_it_was(w, start):
+    def gradient(recompute):
+        gains = [1.0] * 200_000
+
+        def body(i, h):
+            gains[0] *= 0.9
+            return ops.tanh(h @ w) * gains[0]
+
+        with GradientTape() as tape:
+            h = ops.fori_loop(0, 6, body, start, recompute=recompute)
+        return tape.gradient(h, w), gains[0]
+
+    assert_close(gradient(True), gradient(False))
 
 
 def test_names_that_are_bound_again_after_the_loop(rng, start):

@@ -1,7 +1,9 @@
-from contextlib import nullcontext
+import gc
+import weakref
 
 import numpy as np
 import pytest
+import torch
 
 import kerasish
 from kerasish import GradientTape, Input, Model, Variable, layers, ops
@@ -214,25 +216,6 @@ def test_a_variable_may_be_the_target():
     assert tape.gradient(frozen, frozen) is None
 
 
-@pytest.mark.parametrize("is_penalty", [True, False])
-def test_backward_through_a_tapes_gradient_warns_in_a_step(is_penalty):
-    class Critic(kerasish.Sequential):
-        def train_step(self, x):
-            with GradientTape() as tape:
-                tape.watch(x)
-                y = self(x)
-            slope = tape.gradient(y, x)
-            loss = self(x) + ops.sum(slope**2) if is_penalty else self(x + ops.sign(slope))
-            loss.mean().backward()
-            return {"loss": loss.mean()}
-
-    model = Critic([kerasish.layers.Dense(1)])
-    model.compile("sgd")
-    with pytest.warns(UserWarning, match="second tape") if is_penalty else nullcontext():
-        model.fit(np.ones((2, 3)), verbose=0)
-    assert model.weights[0].value.grad is not None
-
-
 def test_output_gradients_never_enlarge_the_target():
     v = Variable(np.ones((3, 1), "float32"))
     with GradientTape(persistent=True) as tape:
@@ -240,3 +223,172 @@ def test_output_gradients_never_enlarge_the_target():
     with pytest.raises(ValueError, match=r"output_gradients of shape \(3,\).*shape \(3, 1\)"):
         tape.gradient(y, v, output_gradients=np.array([1.0, 0.0, 0.0]))
     assert_close(tape.gradient(y, v, output_gradients=3.0), np.full((3, 1), 6.0))
+
+
+# --- Tapes and `backward()`.
+
+
+@pytest.fixture
+def critic():
+    kerasish.utils.set_random_seed(0)
+    return kerasish.Sequential([Input((3,)), layers.Dense(5, "tanh"), layers.Dense(1)])
+
+
+def slope(model, x, **options):
+    with GradientTape(**options) as tape:
+        tape.watch(x)
+        y = model(x)
+    return tape.gradient(y, x)
+
+
+def torchs_slope(model, x):
+    x = x if x.requires_grad else x.requires_grad_()
+    return torch.autograd.grad(model(x).sum(), x, create_graph=True)[0]
+
+
+def grads_after(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return [torch.zeros(v.shape) if v.value.grad is None else v.value.grad for v in model.weights]
+
+
+@pytest.mark.parametrize("watches", [True, False])
+def test_backward_reaches_the_weights_through_a_tape(critic, watches):
+    x = torch.randn(4, 3)
+    for _ in range(3):
+        wanted = grads_after(critic, critic(x).square().sum())
+        with GradientTape(persistent=True, watch_accessed_variables=watches) as tape:
+            loss = critic(x).square().sum()
+        tape.gradient(loss, critic.weights)
+        assert_close(grads_after(critic, loss), wanted)
+        del tape
+        kerasish.optimizers.SGD(0.1).apply(wanted, critic.weights)
+
+
+@pytest.mark.parametrize("update", ["ours", "torch's", "ours, with the tape alive"])
+def test_backward_after_an_update_is_right_or_an_error(critic, update):
+    x = torch.randn(4, 3)
+    wanted = grads_after(critic, critic(x).sum())
+    with GradientTape() as tape:
+        loss = critic(x).sum()
+    if update == "ours":
+        del tape
+    kernel = critic.weights[2]
+    kernel.value.detach().mul_(2) if update == "torch's" else kernel.assign(kernel * 2)
+    if update.endswith("alive"):
+        assert_close(grads_after(critic, loss), wanted)
+    else:
+        with pytest.raises(RuntimeError, match="inplace operation"):
+            loss.backward()
+
+
+LOSSES = {
+    "one": lambda f, model, x: model(x).sum() + f(model, x).square().sum(),
+    "two": lambda f, model, x: f(model, x).square().sum() + f(model, x * 2).abs().sum(),
+    "unrolled": lambda f, model, x: model(x - f(model, x - f(model, x))).sum(),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("options", [{}, {"persistent": True}, {"watch_accessed_variables": False}])
+def test_backward_differentiates_a_tapes_gradient(critic, name, options):
+    z, maker = torch.randn(4, 2, requires_grad=True), layers.Dense(3)
+
+    def outcome(f):
+        z.grad = None
+        found = grads_after(critic, LOSSES[name](f, critic, maker(z)))
+        makers, maker.kernel.value.grad = maker.kernel.value.grad, None
+        weights = [v.value for v in critic.weights[:3]]
+        again = torch.autograd.grad(LOSSES[name](f, critic, maker(z)), weights)
+        return [*found, z.grad, makers, *again]
+
+    assert_close(outcome(lambda model, x: slope(model, x, **options)), outcome(torchs_slope))
+
+
+def test_backward_goes_through_a_jacobian_and_the_tapes_own_result(critic):
+    x = torch.randn(9, 3, requires_grad=True)
+    with GradientTape() as tape:
+        tape.watch(x)
+        y = critic(x)
+    found = grads_after(critic, y.sum() + tape.jacobian(y, x).square().sum())
+    assert_close(found, grads_after(critic, LOSSES["one"](torchs_slope, critic, x)))
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_gradient_penalty_in_a_step(jit):
+    class Critic(kerasish.Sequential):
+        def train_step(self, x):
+            loss = self(x).sum() + 10 * slope(self, x).square().sum()
+            self.optimizer.apply(grads_after(self, loss), self.weights)
+            return {"loss": loss}
+
+    model = Critic([Input((2,)), layers.Dense(1, kernel_initializer="ones")])
+    model.compile(kerasish.optimizers.SGD(0.01), jit_compile=jit)
+    model.fit(np.ones((1, 2)), epochs=2, verbose=0)
+    assert_close(model.weights[0], np.full((2, 1), 0.79 - 0.01 * (1 + 20 * 0.79)))
+
+
+def test_a_later_tape_takes_a_gradient_as_a_constant():
+    module, x = torch.nn.Linear(2, 1), torch.ones(1, 2)
+    first = slope(module, x)
+    others = [slope(module, x) for _ in range(5)]
+    for g in first, others[-1]:
+        with GradientTape() as tape:
+            y = (g * module.weight).sum()
+        assert_close(tape.gradient(y, module.weight), module.weight)
+
+
+def test_an_attack_of_many_signed_steps_is_followed_by_backward(critic):
+    start = torch.randn(4, 3)
+
+    def outcome(f):
+        x, momentum = start.clone(), 0
+        for _ in range(12):
+            g = f(critic, x)
+            momentum = momentum + g / g.abs().sum()
+            x = ops.clip(x + 0.1 * ops.sign(momentum), -1, 1)
+        return grads_after(critic, critic(x).sum())
+
+    assert_close(outcome(slope), outcome(lambda model, x: torchs_slope(model, x).detach()))
+
+
+def test_long_loops_keep_a_few_tapes_tensors_and_refuse_older_ones(critic):
+    x, kept, memory = ops.ones((4, 3)), [], []
+    for _ in range(30):
+        with GradientTape() as tape:
+            tape.watch(x)
+            hidden = critic.layers[0](x)
+            loss = ops.sum(hidden**2)
+        g = tape.gradient(loss, x)
+        x = x + 0.1 * (g / ops.norm(g))
+        kept.append(loss)
+        memory += [weakref.ref(y.untyped_storage()) for y in (hidden, g)]
+    gc.collect()
+    assert sum(reference() is not None for reference in memory) <= 10
+    with pytest.raises(RuntimeError, match="latest tapes.*stop_gradient"):
+        critic(x).sum().backward()
+
+
+def test_a_recording_goes_with_its_gradient(critic):
+    x = ops.ones((4, 3))
+    with GradientTape() as tape:
+        tape.watch(x)
+        hidden = critic.layers[0](x)
+        loss = ops.sum(hidden**2)
+    memory = weakref.ref(hidden.untyped_storage())
+    del hidden
+    tape.gradient(loss, x).numpy()
+    assert memory() is None
+    with pytest.raises(RuntimeError, match="persistent=True"):
+        loss.backward()
+
+
+def test_a_weights_gradient_is_a_constant_and_its_update_is_in_place(critic):
+    address = critic.weights[0].value.data_ptr()
+    with GradientTape() as tape:
+        loss = critic(torch.ones(1, 3))
+    found = tape.gradient(loss, critic.weights)
+    kerasish.optimizers.SGD().apply(found, critic.weights)
+    assert not any(g.requires_grad for g in found)
+    assert critic.weights[0].value.data_ptr() == address

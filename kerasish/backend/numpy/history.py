@@ -33,4 +33,5 @@ def swapped_out(x: np.ndarray) -> Fetch:
     return fetch
 
 
-comes_from = keeper = keeping_with = current_keep = replay = prepare_training
+comes_from = alias_of_weight = lazily_differentiable = replay = prepare_training
+compact_pack_hook = saved_tensors_hooks = current_pack_hook = prepare_training

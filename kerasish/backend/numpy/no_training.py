@@ -13,9 +13,7 @@ def prepare_training(*args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
-gradients = detached_alias = leave_detached_aliases = branch = history_clock = recorded_at = (
-    prepare_training
-)
+gradients = detached_alias = branch = history_clock = recorded_at = prepare_training
 scale_and_add = adam_update = rmsprop_update = clear_gradient = on_one_core = prepare_training
 joint_norm = squares = write_count = prepare_training
 

@@ -1,5 +1,6 @@
 """The default backend: PyTorch's kernels, autodiff and CUDA."""
 
+from kerasish.backend.torch import checkpointing as _checkpointing
 from kerasish.backend.torch.arithmetic import *
 from kerasish.backend.torch.autodiff import *
 from kerasish.backend.torch.collectives import *
@@ -7,6 +8,7 @@ from kerasish.backend.torch.compiling import *
 from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.fused import *
 from kerasish.backend.torch.history import *
+from kerasish.backend.torch.lazy_gradients import lazily_differentiable
 from kerasish.backend.torch.linalg import *
 from kerasish.backend.torch.modules import *
 from kerasish.backend.torch.nn import *
@@ -18,3 +20,6 @@ from kerasish.backend.torch.threads import on_one_core
 from kerasish.backend.torch.traces import *
 from kerasish.backend.torch.updates import *
 from kerasish.backend.torch.user_tensor import alias, as_user_tensor, is_user_tensor, user_value
+from kerasish.backend.torch.weight_alias import alias_of_weight
+
+_checkpointing.install()

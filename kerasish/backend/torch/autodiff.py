@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from kerasish.backend import allocator
+from kerasish.backend.history import Periods
 from kerasish.backend.torch.arithmetic import constant_on, needs_gradient
+from kerasish.backend.torch.weight_alias import weight_behind
+from kerasish.base import fast_paths
 
 _ENGINE = torch.autograd.Variable._execution_engine
 
@@ -40,18 +43,32 @@ def stop_gradient(x: Tensor) -> Tensor:
     return x.detach()
 
 
-def _first_outside(targets: Sequence[Tensor], periods: Sequence[Sequence[int]]) -> Iterator[Any]:
-    """The nodes at which the targets' history leaves the periods."""
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def is_within(node: Any, periods: Periods) -> bool:
+    time = node._sequence_nr()
+    return any(start <= time < end for start, end in periods)
+
+
+def nodes_around(targets: Sequence[Tensor], periods: Periods) -> Iterator[Any]:
+    """The nodes at which the targets' history ends, reaches a weight, or leaves the periods."""
     stack: list[Any] = [target.grad_fn for target in targets]
     seen = set()
     while stack:
         node = stack.pop()
-        if node is not None and node not in seen and node.next_functions:
+        if node is not None and node not in seen:
             seen.add(node)
-            if any(start <= node._sequence_nr() < end for start, end in periods):
-                stack += [earlier for earlier, _ in node.next_functions]
+            edges = node.next_functions
+            if edges and is_within(node, periods) and weight_behind(node) is None:
+                stack += [earlier for earlier, _ in edges]
             else:
                 yield node
+
+
+def _take_nothing(upstream: tuple) -> tuple:
+    return (None,) * len(upstream)
 
 
 def _pass_nothing_on(gradients: tuple, upstream: tuple) -> tuple:
@@ -64,9 +81,10 @@ def gradients(
     upstream: Sequence[Tensor] | None = None,
     keep_history: bool = False,
     differentiable: bool = False,
-    periods: Sequence[Sequence[int]] | None = None,
+    periods: Periods | None = None,
 ) -> Sequence[Tensor | None]:
-    if periods is None and len(targets) == 1 and not (keep_history or differentiable):
+    is_usual = periods is None and len(targets) == 1 and not (keep_history or differentiable)
+    if is_usual and fast_paths.enabled:
         # For a small model, the checks in `autograd.grad` cost a tenth of the step.
         y = targets[0]
         if sources and y.is_cpu and y.requires_grad and all(map(needs_gradient, sources)):
@@ -79,8 +97,11 @@ def gradients(
         wanted = [source for source in sources if source.requires_grad]
         if not live or not wanted:
             return [None] * len(sources)
-        for node in _first_outside(targets, periods) if periods else ():
-            stack.enter_context(node.register_hook(_pass_nothing_on))
+        for node in nodes_around(targets, periods) if periods else ():
+            if hasattr(node, "kerasish_recipe"):  # An earlier tape's gradient: it must not run.
+                stack.enter_context(node.register_prehook(_take_nothing))
+            elif node.next_functions and weight_behind(node) is None:
+                stack.enter_context(node.register_hook(_pass_nothing_on))
         if differentiable:  # The history clock is a thread's own, and a GPU has its own thread.
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         found = torch.autograd.grad(
@@ -105,13 +126,11 @@ def detached_alias(weight: Tensor) -> Tensor:
     return weight.data  # Unlike `detach`, it does not share the weight's count of versions.
 
 
-def leave_detached_aliases(weight: Tensor) -> None:
-    weight.data = weight.data.clone()
-
-
 def branch(x: Tensor) -> Tensor:
     if not x.requires_grad:
         return x.detach().requires_grad_()
+    if torch.is_grad_enabled():
+        return x.view_as(x)
     with torch.enable_grad():
         return x.view_as(x)
 

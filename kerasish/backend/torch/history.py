@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from kerasish.backend import allocator, swap_file
-from kerasish.backend.history import Backward, Fetch, Keep, Keeper
+from kerasish.backend.history import Backward, CompactPack, Fetch, Pack
 from kerasish.backend.torch.history_replay import Replay
 
 _LEAST_BLOCK = 256  # Bytes. A note of where a smaller one is would be larger than it.
@@ -126,11 +126,15 @@ def _unchanged(x: Tensor, version: int) -> Tensor:
     """torch checks this for what it keeps itself, and not for what a hook keeps."""
     if x._version != version:
         raise RuntimeError(
-            f"A tensor of shape {tuple(x.shape)} that a loop's gradient needs was modified by an "
+            f"A tensor of shape {tuple(x.shape)} that a gradient needs was modified by an "
             "inplace operation. Write x = x + y, not x += y, and change weights only after the "
             "backward pass."
         )
     return x
+
+
+def kept_as_it_is(x: Tensor) -> Fetch:
+    return partial(_unchanged, x.detach(), x._version)
 
 
 class _Block:
@@ -167,7 +171,7 @@ class _Block:
         return _view(storage, *layout)
 
 
-class _Keeper:
+class _CompactPack:
     """A block is left alone while anything else holds it: a weight, an input, a live result."""
 
     def __init__(self, swap: bool) -> None:
@@ -183,7 +187,7 @@ class _Keeper:
             is_unusual = x.is_nested or x._python_dispatch or x.is_complex() or x.is_neg()
             storage = x.untyped_storage() if x.layout is torch.strided and not is_unusual else None
             if storage is None or storage.nbytes() < _LEAST_BLOCK or not storage.data_ptr():
-                return partial(_unchanged, x.detach(), x._version)
+                return kept_as_it_is(x)
             key = storage._cdata, x._version
             block = self.shared[key]() if key in self.shared else None
             if block is None:
@@ -228,15 +232,15 @@ class _Keeper:
         return self.by_content.setdefault(xxhash.xxh3_128_digest(data), block)
 
 
-def keeper(swap: bool) -> Keeper:
-    return _Keeper(swap)
+def compact_pack_hook(swap: bool) -> CompactPack:
+    return _CompactPack(swap)
 
 
-def keeping_with(keep: Keep) -> AbstractContextManager[Any]:
-    return torch.autograd.graph.saved_tensors_hooks(keep, operator.call)
+def saved_tensors_hooks(pack: Pack) -> AbstractContextManager[Any]:
+    return torch.autograd.graph.saved_tensors_hooks(pack, operator.call)
 
 
-def current_keep() -> Keep | None:
+def current_pack_hook() -> Pack | None:
     autograd: Any = torch._C._autograd
     if not autograd._saved_tensors_hooks_is_enabled():  # As under `torch.func`.
         return lambda x: x.detach

@@ -1,4 +1,4 @@
-"""What torch holds that a second run of some iterations must find as the first run did."""
+"""What torch holds that a second run of some code must find as the first run did."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kerasish.backend.torch.devices import current_device
-from kerasish.backend.torch.modules import Weights
+from kerasish.backend.torch.modules import Weights, takes_plain_tensors, taking_plain_tensors
 
 _SAMPLED = 61  # A prime, so that the values do not all come from one column.
 _TOLERANCE = 1e-5  # Of a tensor's largest value. A GPU may add in another order the second time.
@@ -29,10 +29,15 @@ def _agree(first: Tensor, second: Tensor) -> bool:
 
 
 def _buffers(module: nn.Module) -> dict[str, Tensor]:
-    if isinstance(module, Weights):  # These are variables, whose reads the loop itself repeats.
+    if isinstance(module, Weights):  # These are variables, whose reads the journal repeats.
         return {}
     made = ((name, x) for name, x in module._buffers.items() if x is not None)
     return {k: x for k, x in made if not nn.parameter.is_lazy(x) and x.layout is torch.strided}
+
+
+def _parameters(module: nn.Module) -> list[Tensor]:
+    made = () if isinstance(module, Weights) else module._parameters.values()
+    return [x for x in made if isinstance(x, nn.Parameter) and not nn.parameter.is_lazy(x)]
 
 
 class Replay:
@@ -41,6 +46,8 @@ class Replay:
         self._autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         # By id, each module that was called, with its mode and its buffers before that.
         self._modules: dict[int, tuple[nn.Module, bool, dict[str, Tensor]]] = {}
+        self._flags: list[tuple[Tensor, bool]] = []  # A frozen layer's are off only in its call.
+        self._entry_points: list[nn.Module] = []  # Those that a layer's call had hooked.
         self._earlier = earlier._modules if earlier else {}
         self._sample: list[Tensor] | None = None
 
@@ -51,6 +58,8 @@ class Replay:
                     if id(part) not in self._modules:
                         mode = getattr(part, "training", False)
                         self._modules[id(part)] = part, mode, self._copies(part)
+                        self._flags += [(x, x.requires_grad) for x in _parameters(part)]
+                        self._entry_points += [part] * takes_plain_tensors(part)
 
     def first(self) -> AbstractContextManager[Any]:
         thread = threading.get_ident()
@@ -76,6 +85,13 @@ class Replay:
                 for name, x in _buffers(module).items():
                     stack.callback(module._buffers.__setitem__, name, x)
                     module._buffers[name] = copies.get(name, x).clone()
+            for module in self._entry_points:
+                if not takes_plain_tensors(module):
+                    stack.enter_context(taking_plain_tensors(module))
+            for x, flag in self._flags:
+                if x.requires_grad != flag:
+                    stack.callback(x.requires_grad_, not flag)
+                    x.requires_grad_(flag)
             with torch._C._EnableTorchFunction():
                 yield
 

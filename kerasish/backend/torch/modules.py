@@ -142,6 +142,10 @@ def _user_results(module: nn.Module, args: tuple, result: Any) -> Any:
     return result
 
 
+def takes_plain_tensors(module: nn.Module) -> bool:
+    return _plain_arguments in module._forward_pre_hooks.values()
+
+
 @contextmanager
 def taking_plain_tensors(module: nn.Module) -> Iterator[None]:
     """A module's code is written for torch, where `x += y` changes `x`."""
