@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend import shares
+from kerasish.backend import batch
 from kerasish.backend.checks import check
 from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
@@ -50,15 +50,19 @@ def truncated_normal(
 ) -> Tensor:
     """A normal whose draws beyond two standard deviations are made again."""
     shape, dtype = sizes(shape), _float_dtype("truncated_normal", dtype)
-    if is_tracing() or shares.in_trial():  # By the inverse of its distribution, in one draw.
+    if is_tracing():  # By the inverse of its distribution, in one draw.
         edge = math.erf(math.sqrt(2))
         shares_below = (draw("random_uniform", shape, "float64", seed=seed) * 2 - 1) * edge
         return _scaled(kernels.cast(shares_below.erfinv() * math.sqrt(2), dtype), stddev, mean)
-    seeds = map(next_seed, itertools.count(shares.next_seed_for(shape, seed)))
-    draws = kernels.random_normal(shape, dtype, next(seeds))
-    while ops.any(outside := ops.greater(ops.abs(draws), 2)):
-        draws = kernels.where(outside, kernels.random_normal(shape, dtype, next(seeds)), draws)
-    return _scaled(draws, stddev, mean)
+
+    def make(first: int) -> Tensor:
+        seeds = map(next_seed, itertools.count(first))
+        draws = kernels.random_normal(shape, dtype, next(seeds))
+        while ops.any(outside := ops.greater(ops.abs(draws), 2)):
+            draws = kernels.where(outside, kernels.random_normal(shape, dtype, next(seeds)), draws)
+        return draws
+
+    return _scaled(batch.draw_for_rows(make, shape, seed), stddev, mean)
 
 
 @op

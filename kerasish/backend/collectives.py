@@ -1,14 +1,80 @@
 """Exchanges between the processes of one run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from kerasish.base.types import Tensor
 
 Map = Callable[[Tensor], Tensor]
-Moments = Callable[[Tensor], tuple[Tensor, Tensor, Tensor] | None]
-Join = Callable[[list[Tensor | None], list[Tensor]], Sequence[Tensor | None]]
+Moments = Callable[[Tensor], Sequence[Tensor] | None]
+Record = list[Any]  # Of one operation, as plain data for another process.
+# What a tensor is, in a step that has a shard of the batch. Sums and means are over its rows.
+Kind = Literal[
+    "same", "sum", "mean", "rows", "rows in any order", "noise", "gradient of a sum",
+    "gradient of rows",
+]  # fmt: skip
+
+
+class StaleShardError(RuntimeError):
+    def __init__(self) -> None:
+        super().__init__(
+            "This step uses a tensor that an earlier step made from one process's rows. Keep it in "
+            "a weight or on an attribute of a layer, or accept the difference by "
+            "`with kerasish.processes.always_divide():`."
+        )
+
+
+class Joiner(Protocol):
+    """What the underlying library's optimizers need of a shard."""
+
+    def joined(
+        self, gradients: Sequence[Tensor | None], weights: Sequence[Tensor]
+    ) -> AbstractContextManager[Sequence[Tensor | None]]: ...
+    def before_update(self, save: Callable[[], Callable[[], object]]) -> None: ...
+    def require(self, holds: bool, otherwise: str) -> None: ...
+
+
+class Watched(Protocol):
+    """What a `RowWatch` needs of a shard."""
+
+    counts: list[int]
+    rows: slice
+    transaction: Any  # It gets what undoes each change in place.
+
+    def read(self, x: Tensor) -> Tensor:
+        """What Python is to see of a tensor whose values it asks for."""
+
+
+class RowWatch(Protocol):
+    """Records a step's operations, and follows the batch's rows through them."""
+
+    def watching(self) -> AbstractContextManager[None]: ...
+    def paused(self) -> AbstractContextManager[None]: ...
+
+    def give(self, kind: Kind, x: Tensor) -> None:
+        """Records that `x`, which has memory of its own, is of this kind."""
+
+    def expect(self, kind: Kind, x: Tensor, use: str) -> None:
+        """Records that `x` has to be of this kind."""
+
+    def take(self) -> list[Record]:
+        """The records since the last call."""
+
+    def follow(self, traces: Sequence[Sequence[Record]]) -> str | None:
+        """From the next records of a process with each count of rows: what is wrong, if any."""
+
+    def has_seen(self, x: Tensor) -> bool:
+        """Whether a recorded operation has read or written the memory of `x`."""
+
+    def is_own(self, x: Tensor) -> bool:
+        """Whether `x` was computed from this process's rows or draws."""
+
+    def written(self, but: Iterable[Tensor]) -> list[Tensor]:
+        """The tensors from before the step that it has changed in place."""
+
+    def finish(self, joined: Iterable[Tensor]) -> None:
+        """A later watch raises `StaleShardError` for any own tensor but these."""
 
 
 class Collectives(Protocol):
@@ -40,14 +106,25 @@ class Collectives(Protocol):
     def linear_map(self, x: Tensor, function: Map, adjoint: Map) -> Tensor:
         """`function(x)`, whose gradient is `adjoint(upstream)`, and the other way round."""
 
-    def library_joining(
-        self, moments: Moments, join: Join, drops: bool
-    ) -> AbstractContextManager[Any]:
+    def library_joining(self, moments: Moments, shard: Joiner) -> AbstractContextManager[Any]:
         """Inside, the underlying library's own parts take in the rows of all processes.
 
         Args:
             moments: For its batch normalisation: the mean, variance and count along the last axis,
                 or None if the rows are already those of all.
-            join: For its optimizers: from their gradients and weights, the gradients to apply.
-            drops: False turns its dropout off, so that a step can be repeated.
+            shard: For its optimizers.
+        """
+
+    def keep_gradients(self, weights: Sequence[Tensor]) -> Callable[[], None]:
+        """Gives what hands these weights the gradient tensors that they have now."""
+
+    def row_watch(
+        self, shard: Watched, counts: Sequence[int], shared: Iterable[Tensor]
+    ) -> RowWatch:
+        """A watch for one step.
+
+        Args:
+            shard: Whose step it is.
+            counts: The different numbers of rows that processes have.
+            shared: Tensors that are equal in all processes. Any other is compared.
         """

@@ -10,7 +10,7 @@ from kerasish.base.execution import EAGER, Execution
 from kerasish.base.types import Nest, Tensor
 
 if TYPE_CHECKING:
-    from kerasish.backend.shares import Share
+    from kerasish.backend.batch import BatchShard
     from kerasish.backend.tracer import Tracer
     from kerasish.base.policies import DTypePolicy
     from kerasish.graph.dry_run import DryRun
@@ -108,7 +108,8 @@ class Context(threading.local):
     # then be scalar tensors.
     write_gate: Tensor | None = None
     tracer: "Tracer | None" = None
-    shard: "Share | None" = None  # This process's rows, in a step that several share.
+    shard: "BatchShard | None" = None  # This process's rows, in a step that several run.
+    always_divides = False  # Whether a batch is divided even if that may change the numbers.
     seed_source: Callable[[Any], int] | None = None  # Gives a stream's next seed in its place.
     thread: int | None = None  # The one whose hold on torch modules this code shares.
 

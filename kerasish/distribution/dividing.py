@@ -1,199 +1,245 @@
-"""Runs a step on a share of a batch, and finds out whether that gives the whole batch's numbers.
+"""Runs a step on a shard of a batch if that gives the whole batch's numbers, and else on all of it.
 
 Losses, metrics and batch statistics see to that themselves. A user's own arithmetic does so only if
-it comes to a mean over rows, and nothing but trying tells.
+it comes to a mean over rows, so each step that has some is watched.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
-from kerasish import ops
-from kerasish.backend import collective_checks, rng, shares
+from kerasish.backend import batch as whole
+from kerasish.backend import collective_checks, rng
+from kerasish.backend.collectives import StaleShardError
 from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, ranks
+from kerasish.base import dtypes, nest, ranks, seeds
+from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
-from kerasish.base.contexts import setting
 from kerasish.base.errors import describe
 from kerasish.base.types import Logs, Nest, Tensor
-from kerasish.graph.boundary import plain
-from kerasish.graph.dry_run import dry_run
+from kerasish.distribution import state, undoing
+from kerasish.distribution.shard import Shard, even_counts
+from kerasish.distribution.structure import needs_no_watching
+from kerasish.distribution.watching import NotDivisible, WatchedShard, uneven_counts
 from kerasish.layers import torch_modules
-from kerasish.layers.batch_normalization import moments_of_all_rows
+from kerasish.layers.batch_normalization import moments_over_batch
 from kerasish.layers.layer import layers_in
-from kerasish.metrics.metric import is_running_result
+from kerasish.losses.loss import Loss
+from kerasish.metrics.metric import Metric, is_running_result
+from kerasish.tracking import structure
+from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable
-from kerasish.training.step import Step
+from kerasish.training.compiled import Compiled
+from kerasish.training.step import Method, Step
 
-_unchecked: ContextVar[bool] = ContextVar("dividing_unchecked", default=False)
-_obstacles: WeakKeyDictionary[Any, dict[str, str | None]] = WeakKeyDictionary()  # By `Compiled`.
+_obstacles: WeakKeyDictionary[Compiled, dict[Method, str]] = WeakKeyDictionary()
 
 
 def always_divide() -> AbstractContextManager[None]:
-    """Inside, batches are divided even for a model whose numbers that changes."""
-    return setting(_unchecked, True)
+    """Inside, batches are divided unwatched, even for a model whose numbers that changes."""
+    return context.setting(always_divides=True)
 
 
-def run_share(step: Step, batch: Nest, uses_torch: bool) -> Logs:
-    """Runs the step on the current share's rows. Returns a custom step's logs, for all rows."""
-    share = context.shard
-    assert share is not None
-    own, rows = share.rows, share.rows.stop - share.rows.start
-    batch = nest.map_leaves(lambda x: x if x is None else x[own], batch)
+class Divider:
+    """Runs the steps of one pass."""
 
-    # Neither has anything to join inside a user's loss or metric, which has the whole batch.
-    def moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
-        return moments_of_all_rows(x) if context.shard else None
+    def __init__(self, step: Step) -> None:
+        self.step, self.model = step, step.model
+        self.obstacles = _obstacles.setdefault(self.model._kerasish_compiled, {})
+        self._gather()
 
-    def join(gradients: list, weights: list) -> Sequence[Tensor | None]:
-        joined = shares.joined_gradients(gradients, weights) if context.shard else gradients
-        return [None] * len(joined) if share.is_trial else joined
+    def _gather(self) -> None:
+        model = self.model
+        self.weights: list[Variable] = model.weights
+        self.uses_torch, self.is_trusted = torch_modules.are_in(model), needs_no_watching(self.step)
+        objective = model._kerasish_compiled.objective
+        given = [x for x in nest.flatten(objective._kerasish_specs) if isinstance(x, Loss | Metric)]
+        parts = [*state.parts_of(model), *model._kerasish_all_metrics(), *objective.metrics, *given]
+        self.users_objects: list[Any] = [part for part in parts if not is_built_in(type(part))]
+        for layer in layers_in(model):
+            self.users_objects += [
+                x for _, m in layer._kerasish_ledger.modules for x in m.modules()
+            ]
+            if getattr(layer, "stateful", False) is True:
+                self.obstacles[self.step.method] = f"{describe(layer)} keeps a state for each row."
+        self.gathered_at = structure.version
 
-    drops = not share.is_trial
-    is_joining = (
-        uses_torch or not step.is_built_in
-    )  # It sends each of torch's calls through Python.
-    with kernels.library_joining(moments, join, drops) if is_joining else nullcontext():
-        logs = step(batch, rows)
-        step.flush()  # Later, a progress bar would flush on rank 0 alone.
-    if step.is_built_in:
-        return logs
-    arrays = {name: as_array(x) for name, x in logs.items() if not is_running_result(x)}
-    numbers = {k: float(x) for k, x in arrays.items() if not x.ndim and x.dtype.kind in "biuf"}
-    heard = collective_checks.check(f"the logs {sorted(numbers)} of a step", numbers)
-    means = {k: shares.mean_of_numbers([theirs[k] for theirs in heard]) for k in numbers}
-    share.figures += means.values()
-    return logs | means
+    def _weights_now(self) -> list[Variable]:
+        return self.weights if self.gathered_at == structure.version else self.model.weights
 
+    def _catch_up(self) -> list[Variable]:
+        """Gives the new weights. They become rank 0's: any generator may have drawn them."""
+        if self.gathered_at == structure.version:
+            return []
+        old = set(self.weights)
+        self._gather()
+        if new := [v for v in self.weights if v not in old]:
+            state.make_equal("new weights", new)
+        return new
 
-@contextmanager
-def _leaving_no_trace(model: Any, recording: bool) -> Iterator[dict[Variable, Tensor]]:
-    """A dry run that also takes back torch's changes in place, and counters on attributes.
-
-    Gives the weights' values before it.
-    """
-    values = {v: kernels.copy(kernels.stop_gradient(v.storage)) for v in model.weights}
-    counters = [
-        (layer, layer.built, {k: x for k, x in vars(layer).items() if type(x) in (int, float)})
-        for layer in layers_in(model)
-    ]
-    try:
-        with dry_run(), kernels.recording(recording), context.setting(call=None):
-            yield values
-    finally:
-        with context.setting(transaction=None):
-            for variable, value in values.items():
-                variable.assign(value)
-        for layer, was_built, before in counters:
-            if layer.built == was_built:  # What a `build` has set must last.
-                vars(layer).update(before)
-
-
-def _changes(before: dict[Variable, Tensor]) -> list[np.ndarray]:
-    """For each weight that some process has changed, the mean change."""
-    pairs = [(kernels.stop_gradient(v.storage), old) for v, old in before.items()]
-    own = [i for i, (new, old) in enumerate(pairs) if ops.any(new != old)]
-    doing = "a comparison of what a trial step assigned"
-    changed = [pairs[i] for i in sorted(set().union(*collective_checks.check(doing, own)))]
-    steps = [kernels.cast(new, "float32") - kernels.cast(old, "float32") for new, old in changed]
-    return [as_array(x) for x in shares.means(doing, steps)]
-
-
-def _trial(step: Step, batch: Nest, rows: int, divided: bool) -> shares.Share | str:
-    """What a step noted, or else its error."""
-    share, model = shares.Share.of(rows, divided), step.model
-    share.is_trial = True
-    try:
-        with collective_checks.failing_together():
-            trains = step.method == "train_step"
-            with _leaving_no_trace(model, trains) as before, shares.sharing(share):
-                state = rng.Snapshot(rng.LIBRARY)
-                run_share(step, batch, torch_modules.are_in(model))
-                for term in model.losses:
-                    shares.note_figure("an added loss", ops.sum(plain(term)))
-                share.assigned = _changes(before)
-                drew = bool(state.changed())
-            share.is_repeatable = not any(collective_checks.check("the end of a trial step", drew))
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    return share
-
-
-def _agree(whole: shares.Share, divided: shares.Share, is_half: bool, is_custom: bool) -> bool:
-    def moves(share: shares.Share) -> list[np.ndarray]:
-        # Rounding can move a deep model's gradient far. The built-in step's follows from its loss.
-        return share.assigned + (share.gradients if is_custom else [])
-
-    def layout(share: shares.Share) -> tuple:
-        return len(share.figures), [x.shape for x in share.outputs + moves(share)]
-
-    size, rounding = np.linalg.norm, 3e-2 if is_half else 1e-5
-    if layout(whole) != layout(divided):
-        return False
-    with np.errstate(all="ignore"):  # A NaN is no sign of a difference.
-        # A new model's loss hardly depends on its outputs, so those are held to their own spread.
-        for a, b in zip(whole.outputs, divided.outputs, strict=True):
-            if size(a - b) > 0.02 * size(a - a.mean(0)) + rounding * size(a):
-                return False
-        for a, b in zip(moves(whole), moves(divided), strict=True):
-            if size(a - b) > (0.3 if is_half else 0.05) * size(a) + rounding / 10:
-                return False
-    return np.allclose(whole.figures, divided.figures, max(rounding, 1e-3), 1e-6, True)
-
-
-def _find_obstacle(
-    step: Step, batch: Nest, rows: int, after_trial: Callable[[], Any]
-) -> str | None:
-    model, layers = describe(step.model), layers_in(step.model)
-    if stateful := [layer for layer in layers if getattr(layer, "stateful", False) is True]:
-        return f"{describe(stateful[0])} keeps a state for each row."
-    picked = [i % rows for i in range(2 * ranks.count() + 1)]  # Few, and shared unevenly.
-    few = nest.map_leaves(lambda x: x if x is None else x[picked], batch)
-    trials: list[shares.Share] = []
-    weights = len(step.model.weights)
-    for attempt, divided in enumerate([False, False, True]):
-        if attempt == 1 and len(step.model.weights) == weights:
-            continue  # Only one that has built weights is repeated, to see how they change.
-        trial = _trial(step, few, len(picked), divided)
-        after_trial()
-        if isinstance(trial, str):
-            return (
-                f"{model}: its {step.method} fails on a part of a batch, with {trial:.200}\n"
-                "Take the number of rows from the batch itself, as in `ops.shape(x)[0]`."
+    def __call__(self, batch: Nest, rows: int, token: str) -> Logs:
+        """`token` stands for the state of rank 0's generator in torch."""
+        self._catch_up()
+        obstacle = None if context.always_divides else self.obstacles.get(self.step.method)
+        if obstacle:
+            logs = self._run(Shard(even_counts(rows, 1)), batch, token)
+        elif self.is_trusted or context.always_divides:
+            logs = self._run(Shard(even_counts(rows, ranks.count())), batch, token)
+        elif counts := uneven_counts(rows):
+            logs, obstacle = self._run_watched(counts, batch, token)
+        else:
+            logs = self._run(Shard(even_counts(rows, 1)), batch, token)
+        self._catch_up()
+        if obstacle:
+            self.model._kerasish_compiled.warn_once(
+                f"{obstacle} For now every process computes whole batches, which is no faster "
+                "than one."
             )
-        trials.append(trial)
-    is_half = any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers)
-    if not trials[-2].is_repeatable or _agree(
-        trials[-2], trials[-1], is_half, not step.is_built_in
-    ):
-        return None
-    return (
-        f"{model}: its {step.method} gives other numbers on a divided batch. Some layer, "
-        "add_loss, compute_loss or step sums over rows, relates rows to each other, clips "
-        "gradients by itself, or holds a constant that differs between the processes. Write that "
-        "as a mean over rows, a Loss or the optimizer's clipnorm, or accept the difference by "
-        "`with kerasish.processes.always_divide():`."
-    )
+        return logs
+
+    def _run_watched(self, counts: list[int], batch: Nest, token: str) -> tuple[Logs, str | None]:
+        """Also gives why the step was undone and run whole, if that is to hold from now on."""
+        drawn, attributes = undoing.Seeds(), list(map(undoing.Attributes, self.users_objects))
+        try:
+            with Transaction() as undo, collective_checks.failing_together(), drawn.noting():
+                undo.on_rollback(rng.Snapshot(rng.PYTHON, rng.NUMPY, rng.LIBRARY).restore)
+                for one in attributes:
+                    undo.on_rollback(one.restore)
+                tensors = [v.storage for v in self.weights]
+                undo.on_rollback(kernels.keep_gradients(tensors))
+                shard = WatchedShard(counts, tensors, undo)
+                return self._run(shard, batch, token, attributes), None
+        except StaleShardError:
+            raise
+        except Exception as error:
+            found = self._explained(error)
+        found = collective_checks.check("the undoing of a divided step", found)[0]
+        built = self._catch_up()  # That may be all that was in the way.
+        for variable in built:
+            kernels.clear_gradient(variable.storage)
+        with drawn.repeating():
+            logs = self._run(Shard(even_counts(sum(counts), 1)), batch, token)
+        if not built:  # And not before now: an error may be the whole batch's too.
+            self.obstacles[self.step.method] = found
+        return logs, self.obstacles.get(self.step.method)
+
+    def _explained(self, error: Exception) -> str:
+        step = f"{describe(self.model)}: its {self.step.method}"
+        if isinstance(error, NotDivisible):
+            return (
+                f"{step} {error}, so it may give other numbers on a divided batch. Write that as a "
+                "mean over rows, a Loss or the optimizer's clipnorm, or accept the difference by "
+                "`with kerasish.processes.always_divide():`."
+            )
+        return (
+            f"{step} fails on a part of a batch, with {type(error).__name__}: {error!s:.200}\n"
+            "Take the number of rows from the batch itself, as in `ops.shape(x)[0]`."
+        )
+
+    def _run(
+        self, shard: Shard, batch: Nest, token: str, attributes: Sequence[undoing.Attributes] = ()
+    ) -> Logs:
+        """Gives a custom step's logs, for all rows."""
+        step, rows = self.step, shard.rows.stop - shard.rows.start
+        batch = nest.map_leaves(lambda x: x if x is None else _own_part(shard, x), batch)
+        prints = {v: kernels.fingerprint(v.storage) for v in self.weights}
+        gradients = [v.storage.grad for v in self.weights if v.storage.grad is not None]
+        # It sends each of torch's calls through Python.
+        joins = self.uses_torch or shard.is_watched or not step.is_built_in
+        with (
+            context.setting(shard=shard),
+            _own_library_draws(shard, token),
+            shard.watching() if isinstance(shard, WatchedShard) else nullcontext(),
+            kernels.library_joining(_moments, shard) if joins else nullcontext(),
+        ):
+            try:
+                logs = step(batch, rows)
+            except Exception:
+                with suppress(Exception), whole.undivided(), shard.unwatched(), Transaction() as t:
+                    step.flush()  # What it has kept back must not count.
+                    t.roll_back()
+                raise
+            step.flush()  # Later, a progress bar would flush on rank 0 alone.
+            logs = logs if step.is_built_in else _joined_logs(shard, logs)
+            assigned = set(context.transaction.before if context.transaction else ())
+            assigned.update(
+                v
+                for v, before in prints.items()
+                if not {id(v), id(v.storage)} & shard.updated
+                and kernels.fingerprint(v.storage) != before
+            )
+            if isinstance(shard, WatchedShard):
+                self._check_what_lasts(shard, attributes, gradients)
+        # Its check also tells that all have succeeded.
+        state.reconcile(shard, self._weights_now(), assigned)
+        return logs
+
+    def _check_what_lasts(
+        self,
+        shard: WatchedShard,
+        attributes: Sequence[undoing.Attributes],
+        old_gradients: list[Tensor],
+    ) -> None:
+        old = set(self.weights)
+        weights = self._weights_now()
+        assigned = [v for v in shard.transaction.before if shard.watch.has_seen(v.storage)]
+        assigned.sort(key=lambda v: v.made_at)  # Ranks may have assigned them in other orders.
+        for variable in dict.fromkeys([*weights, *assigned]):
+            x = variable.storage
+            # Only these become the mean over processes. An optimizer's update need not be linear.
+            averages = variable in old and variable.dtype in dtypes.FLOATS
+            averages = averages and not {id(variable), id(x)} & shard.updated
+            shard.expect("mean" if averages else "same", x, "a variable")
+        tensors = [v.storage for v in weights]
+        kept = [x for one in attributes for x in one.new_tensors()]
+        for x in *shard.watch.written(but=tensors + old_gradients), *kept:
+            shard.expect("same", x, "an attribute or a tensor that outlives it")
+        shard.verify()
+        # The next step may add to these.
+        if held := [x for x in tensors if x.grad is not None and shard.watch.is_own(x.grad)]:
+            with shard.joined([x.grad for x in held], held) as gradients:
+                for x, gradient in zip(held, gradients, strict=True):
+                    x.grad = gradient
+        shard.watch.finish(tensors)
+
+
+def _own_part(shard: Shard, x: Any) -> Any:
+    if shard.is_watched and kernels.is_tensor(x):
+        return shard.give("rows", kernels.copy(x[shard.rows]))  # The step may change it in place.
+    return x[shard.rows]
+
+
+def _moments(x: Tensor) -> Sequence[Tensor] | None:
+    """There is nothing to join inside a user's loss or metric, which has the whole batch."""
+    return moments_over_batch(x) if whole.is_divided() else None
+
+
+def _joined_logs(shard: Shard, logs: Logs) -> Logs:
+    own = {name: x for name, x in logs.items() if not is_running_result(x)}
+    for name, x in own.items():
+        if kernels.is_tensor(x):
+            shard.expect("same" if x.ndim else "mean", x, f"the log {name!r}")
+    with shard.unwatched():
+        arrays = {name: as_array(x) for name, x in own.items()}
+    numbers = {k: float(x) for k, x in arrays.items() if not x.ndim and x.dtype.kind in "biuf"}
+    heard = shard.check(f"the logs {sorted(numbers)} of a step", numbers)
+    for name in numbers:
+        is_shared = kernels.is_tensor(own[name]) or len({repr(x[name]) for x in heard}) == 1
+        shard.require(is_shared, f"logs {name!r}, which differs between the processes")
+    return logs | {k: shard.mean_of_numbers([theirs[k] for theirs in heard]) for k in numbers}
 
 
 @contextmanager
-def obstacle(
-    step: Step, batch: Nest, rows: int, after_trial: Callable[[], Any]
-) -> Iterator[str | None]:
-    """Around a step: why every process has to compute the whole batch, if it has to.
-
-    What the trial finds holds until the next `compile`, unless the step fails too.
-    """
-    if _unchecked.get():
-        yield None
-    elif step.method in (known := _obstacles.setdefault(step.model._kerasish_compiled, {})):
-        yield known[step.method]
-    else:
-        found = _find_obstacle(step, batch, rows, after_trial)
-        yield (found := collective_checks.check("the check of a step", found)[0])
-        known[step.method] = found
+def _own_library_draws(shard: Shard, token: str) -> Iterator[None]:
+    """Dropout in torch modules differs between processes, and follows from rank 0's state alone."""
+    if not shard.place:
+        yield
+        return
+    before = rng.Snapshot(rng.LIBRARY)
+    kernels.seed_library(seeds.next_seed(int(token, 16) + shard.place))
+    try:
+        yield
+    finally:
+        before.restore()

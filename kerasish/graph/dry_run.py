@@ -40,7 +40,7 @@ def is_dry_run() -> bool:
 def for_real() -> Iterator[None]:
     """Steps out of any dry run, trace or transaction. What a `build` does has to last."""
     run = context.dry_run
-    with tracing.paused(), context.setting(transaction=None, dry_run=None):
+    with tracing.paused(), context.setting(transaction=None, dry_run=None, shard=None):
         if run:
             run.random_state.restore()
         try:

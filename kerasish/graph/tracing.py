@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
-from kerasish.backend import shares
+from kerasish.backend import batch
 from kerasish.backend.selection import kernels
 from kerasish.base.checks import Function
 from kerasish.base.context import context
-from kerasish.base.seeds import Seed, next_seed
+from kerasish.base.seeds import Seed
 from kerasish.base.types import Tensor
 
 
@@ -19,11 +19,10 @@ def is_tracing() -> bool:
 
 def draw(kernel: str, *arguments: Any, seed: Seed) -> Tensor:
     """A random tensor from the kernel of that name."""
-    if context.shard:
-        return shares.draw(kernel, arguments, seed)
     tracer = context.tracer
     if tracer is None:
-        return getattr(kernels, kernel)(*arguments, next_seed(seed))
+        make = getattr(kernels, kernel)
+        return batch.draw_for_rows(lambda drawn: make(*arguments, drawn), arguments[0], seed)
     return tracer.draw(kernel, arguments, seed)
 
 

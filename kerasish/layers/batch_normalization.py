@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kerasish import initializers, ops
-from kerasish.backend import shares
+from kerasish.backend import batch
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, sizes
 from kerasish.base.context import context
@@ -117,8 +117,8 @@ class BatchNormalization(AffineNormalization, built_in=True):
         return y if self.beta is None else y + self.beta.value
 
     def _train(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        if context.shard:
-            mean, variance, _ = moments_of_all_rows(x, mask)
+        if batch.is_divided():
+            mean, variance, _ = moments_over_batch(x, mask)
             y = self._normalize(x, mean, variance)
         elif mask is None:
             weights = read(self.gamma), read(self.beta)
@@ -153,23 +153,26 @@ class BatchNormalization(AffineNormalization, built_in=True):
         return y * r + (shift if self.beta is None else shift + (1 - r) * self.beta.value)
 
 
-def moments_of_all_rows(x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """Each feature's mean, variance and count in a shared step, by one exchange of sums."""
+def moments_over_batch(x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """Each feature's mean, variance and count over the rows of all processes."""
     axes, dtype = tuple(range(x.ndim - 1)), kernels.dtype(x)
     x = x if dtype == "float64" else ops.cast(x, "float32")
     if mask is None:
         count = ops.full(x.shape[-1:], math.prod(x.shape[:-1]), "int64")
     else:
         x, count = ops.where(mask, x, 0), ops.sum(ops.broadcast_to(mask, x.shape), axes)
-    # Squares about 0 would drown a small variance, so those are only ever formed in float64.
-    centre = kernels.stop_gradient(ops.sum(x, axes) / ops.maximum(count, 1))
+
+    def totals(*parts: Tensor) -> Tensor:
+        sums = kernels.stack([ops.cast(part, "float64") for part in parts])
+        return batch.sum_over_batch("BatchNormalization", sums)
+
+    # Squares about 0 would drown a small variance, so they are taken about the mean.
+    count, total = totals(count, ops.sum(kernels.stop_gradient(x), axes))
+    centre = ops.cast(total / ops.maximum(count, 1), kernels.dtype(x))
     offsets = x - centre if mask is None else ops.where(mask, x - centre, 0)
-    parts = count, centre, ops.sum(offsets, axes), ops.sum(ops.square(offsets), axes)
-    count, centre, first, second = (ops.cast(part, "float64") for part in parts)
-    sums = [count, first + count * centre, second + centre * (2 * first + count * centre)]
-    count, total, squares = shares.total("BatchNormalization", kernels.stack(sums))
-    mean, mean_square = (part / ops.maximum(count, 1) for part in (total, squares))
-    return ops.cast(mean, dtype), ops.cast(ops.relu(mean_square - mean * mean), dtype), count
+    sums = totals(ops.sum(offsets, axes), ops.sum(ops.square(offsets), axes))
+    shift, square = sums / ops.maximum(count, 1)
+    return ops.cast(centre + shift, dtype), ops.cast(ops.relu(square - shift * shift), dtype), count
 
 
 def _follow(moving: Variable, batch: Tensor, momentum: float, sound: Tensor) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, sizes
+from kerasish.base import checks, nest, sizes
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Tensor
 from kerasish.graph import tags
@@ -119,3 +119,9 @@ def mask_for(values: Tensor, y_pred: Any) -> Tensor | None:
         if mask is not None and mask.ndim <= values.ndim
     ]
     return kernels.binary("logical_and", *masks) if len(masks) == 2 else (masks or [None])[0]
+
+
+def spares_first_axis(axis: Any, x: Any) -> bool:
+    """Whether reducing `x` over `axis` leaves a value for each row."""
+    rank = getattr(x, "ndim", 0)
+    return rank > 1 and axis is not None and all(one % rank for one in nest.flatten(axis))

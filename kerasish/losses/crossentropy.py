@@ -136,7 +136,7 @@ class BinaryCrossentropy(Crossentropy, built_in=True):
     """For targets from 0 to 1, with an independent output for each."""
 
     _function = binary_crossentropy
-    _kerasish_slope = "binary"
+    _kerasish_slope, _kerasish_is_binary = "binary", True
 
     def _kerasish_operands(self, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor] | None:
         logits = self._logits_for_one_kernel(y_pred, "sigmoid")

@@ -71,6 +71,7 @@ class BinaryFocalCrossentropy(Crossentropy, built_in=True):
     With `apply_class_balancing`, targets of 1 weigh `alpha` and targets of 0 weigh `1 - alpha`.
     """
 
+    _kerasish_is_binary = True
     _function = binary_focal_crossentropy
     _options = (*Crossentropy._options, "apply_class_balancing", "alpha", "gamma")
 

@@ -7,19 +7,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import shares
+from kerasish.backend import batch
 from kerasish.backend.convert import as_tensor, cast_if_exact
 from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, naming, nest, policies, registry
+from kerasish.base import checks, dtypes, fast_paths, naming, nest, policies, registry
 from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable
-from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Nest, Tensor
 from kerasish.graph import casting, tags
-from kerasish.graph.boundary import at_boundary, for_user_code, plain
-from kerasish.losses import alignment, whole_batch
+from kerasish.graph.boundary import at_boundary, call_user_code, plain
+from kerasish.losses import alignment
 
 family = registry.Family("loss", "keras.losses")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
@@ -49,7 +48,7 @@ def call_users_function(
     y_true, y_pred = (nest.map_leaves(convert, y, _is_numbers) for y in (y_true, y_pred))
     if kernels.is_tensor(y_true) and kernels.is_tensor(y_pred):
         y_true, y_pred = alignment.loosely(y_true, y_pred)
-    result = function(*for_user_code((y_true, y_pred)))
+    result = call_user_code(function, y_true, y_pred)
     if result is None:
         raise ValueError(
             f"{getattr(function, '__qualname__', function)} returned None. Return a tensor."
@@ -74,6 +73,7 @@ class Loss(Configurable, built_in=True):
 
     _kerasish_slope: ClassVar[SlopedLoss | None] = None  # For `_kerasish_operands`.
     _kerasish_regresses = False  # Whether its targets are quantities, and not classes.
+    _kerasish_is_binary = False  # Whether each output is a yes or a no of its own.
 
     def __init__(
         self,
@@ -111,11 +111,11 @@ class Loss(Configurable, built_in=True):
 
     def _kerasish_plain_operands(self, y_true: Nest, y_pred: Nest) -> tuple[Tensor, Tensor] | None:
         """None too if the loss is not a mean over every element."""
-        is_plain = self.reduction in _MEANS and tags.mask_of(y_pred) is None
+        is_plain = fast_paths.enabled and self.reduction in _MEANS and tags.mask_of(y_pred) is None
         return self._kerasish_operands(y_true, y_pred) if is_plain else None
 
     def _kerasish_total(self, y_true: Nest, y_pred: Nest, sample_weight: Any) -> Tensor:
-        if shared := context.shard:
+        if is_divided := batch.is_divided():
             if not self._kerasish_is_by_row(y_pred):
                 return self._kerasish_total_of_all_rows(y_true, y_pred, sample_weight)
         elif sample_weight is None and (operands := self._kerasish_plain_operands(y_true, y_pred)):
@@ -135,14 +135,21 @@ class Loss(Configurable, built_in=True):
             count = ops.sum(weights if mask is None else weights * mask)
         else:
             count = math.prod(values.shape) if mask is None else ops.sum(mask)
-        if shared:
+        if is_divided:
             sums = kernels.stack([as_tensor(x, "float64") for x in (total, count)])
-            total, count = ops.cast(shares.total(describe(self), sums), kernels.dtype(total))
+            total, count = ops.cast(
+                batch.sum_over_batch(describe(self), sums), kernels.dtype(total)
+            )
         if self.reduction == "sum":
             return total
         if kernels.is_tensor(count):
             return ops.divide_no_nan(total, count)
         return ops.divide(total, max(count, 1))
+
+    @property
+    def _kerasish_is_known(self) -> bool:
+        """Whether no user's code runs in it."""
+        return is_built_in(type(self)) and not isinstance(self, UsersFunction)
 
     def _kerasish_is_by_row(self, y_pred: Nest) -> bool:
         """Whether each row's values are known to depend on no other row."""
@@ -150,15 +157,13 @@ class Loss(Configurable, built_in=True):
 
     def _kerasish_total_of_all_rows(self, y_true: Nest, y_pred: Nest, weights: Any) -> Tensor:
         first, doing = as_tensor(nest.flatten(y_pred)[0]), describe(self)
-        y_true, y_pred = whole_batch.of(doing, (y_true, y_pred))
+        in_order = self.reduction in (None, "none") or not self._kerasish_is_known
+        y_true, y_pred = batch.whole_batch(doing, (y_true, y_pred), in_order)
         if getattr(weights, "ndim", 0):
-            weights = whole_batch.of(doing, weights)
-        with shares.sharing(None):
+            weights = batch.whole_batch(doing, weights, in_order)
+        with batch.undivided():
             values = self._kerasish_total(y_true, y_pred, weights)
-        if not (values.ndim and first.ndim):
-            return values
-        own, length = shares.place(doing, len(first))
-        return values[own] if len(values) == length else values
+        return batch.own_rows(doing, values, first) if values.ndim and first.ndim else values
 
 
 class FunctionLoss(Loss, built_in=True):
@@ -183,7 +188,7 @@ class FunctionLoss(Loss, built_in=True):
 
     def _kerasish_is_by_row(self, y_pred: Nest) -> bool:
         axis = getattr(self, "axis", -1)
-        return is_built_in(type(self)) and whole_batch.spares_first_axis(axis, y_pred)
+        return is_built_in(type(self)) and alignment.spares_first_axis(axis, y_pred)
 
     def _kerasish_values(self, y_true: Any, y_pred: Any) -> Tensor:
         if not is_built_in(type(self)):

@@ -6,9 +6,8 @@ from kerasish import losses
 from kerasish.base import checks
 from kerasish.base.built_in import is_built_in
 from kerasish.base.types import DType
-from kerasish.losses.alignment import checked_ignore_class
+from kerasish.losses.alignment import checked_ignore_class, spares_first_axis
 from kerasish.losses.crossentropy import crossentropy
-from kerasish.losses.whole_batch import spares_first_axis
 from kerasish.metrics.means import FunctionMetric
 from kerasish.metrics.metric import family
 

@@ -115,7 +115,7 @@ def _function_named(name: str) -> Any:
 class MeanMetricWrapper(FunctionMetric, built_in=True):
     """The mean over samples of `fn(y_true, y_pred, **kwargs)`, which gets detached tensors."""
 
-    _kerasish_additive = False
+    _kerasish_additive, _kerasish_wraps_user_code = False, True
 
     def __init__(
         self, fn: Any, name: str | None = None, dtype: DType = None, **kwargs: Any

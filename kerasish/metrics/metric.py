@@ -4,17 +4,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.backend import shares
+from kerasish.backend import batch
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import naming, nest, policies, ranks, registry
 from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable
-from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.graph.boundary import at_boundary, user_tensors
-from kerasish.losses import whole_batch
+from kerasish.losses.alignment import spares_first_axis
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, adopt
 
@@ -66,28 +65,20 @@ def _has_own_update(cls: type) -> bool:
 
 
 def _for_whole_batch(update: Callable[..., Any]) -> Callable[..., Any]:
-    """In a shared step, every process's metric takes in the rows of all."""
+    """In a divided step, every process's metric takes in the rows of all."""
 
     @functools.wraps(update)
     def run(self: "Metric", *args: Any, **kwargs: Any) -> Any:
-        if not (share := context.shard):
+        if not batch.is_divided():
             return update(self, *args, **kwargs)
-        if share.is_trial:
-            return shares.note_figure(describe(self), [*args, *kwargs.values(), None][0])
-        doing, by_row = describe(self), len(args) > 1 and self._kerasish_sums_rows(args[1])
-        if not by_row:
-            with kernels.recording(False):
-                args, kwargs = whole_batch.of(doing, (args, kwargs))
-        elif ranks.rank():  # The totals so far are counted once, on rank 0.
-            self.reset_state()
-        with shares.sharing(None):
-            result = update(self, *args, **kwargs)
-        if by_row:
-            state = self.variables
-            totals = shares.totals(doing, [variable.storage for variable in state])
-            for variable, total in zip(state, totals, strict=True):
-                variable.assign(total)
-        return result
+        if len(args) > 1 and self._kerasish_sums_rows(args[1]):
+            own = functools.partial(update, self, *args, **kwargs)
+            return batch.add_up_over_batch(self, own, (args, kwargs))
+        with kernels.recording(False):
+            in_order = not is_built_in(type(self)) or self._kerasish_wraps_user_code
+            args, kwargs = batch.whole_batch(describe(self), (args, kwargs), in_order)
+        with batch.undivided():
+            return update(self, *args, **kwargs)
 
     return run
 
@@ -103,6 +94,7 @@ class Metric(StateHolder, Configurable, built_in=True):
     # Whether one update with many batches equals an update with each, so that a step may queue
     # them.
     _kerasish_additive = False
+    _kerasish_wraps_user_code = False
 
     def __init__(self, dtype: DType = None, name: str | None = None) -> None:
         self.name = name or naming.snake_case(type(self).__name__)
@@ -119,7 +111,7 @@ class Metric(StateHolder, Configurable, built_in=True):
     def _kerasish_sums_rows(self, y_pred: Any) -> bool:
         """Whether its state is known to be sums of what each row gives by itself."""
         is_additive = is_built_in(type(self)) and self._kerasish_additive
-        return is_additive and whole_batch.spares_first_axis(getattr(self, "axis", -1), y_pred)
+        return is_additive and spares_first_axis(getattr(self, "axis", -1), y_pred)
 
     def _kerasish_constructed(self) -> None:
         if "dtype" not in vars(self):

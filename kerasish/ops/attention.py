@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from kerasish.backend import shares
+from kerasish.backend.batch import seed_for_rows
 from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
+from kerasish.base import fast_paths
 from kerasish.base.context import context
 from kerasish.base.seeds import Drawn, Seed
 from kerasish.base.sizes import may_broadcast
@@ -17,8 +18,10 @@ from kerasish.ops.creation import arange
 __all__ = ["dot_product_attention"]
 
 
-def may_fuse() -> bool:
+def may_fuse(is_asked_for: bool = False) -> bool:
     """Nested tapes, and one inside a call, want second derivatives, which fused kernels lack."""
+    if not (fast_paths.enabled or is_asked_for or is_tracing()):  # An export keeps them whole.
+        return False
     tapes = [tape for tape in context.tapes if not tape.spent]
     return len(tapes) < 2 and not any(tape.is_inside_call for tape in tapes)
 
@@ -84,9 +87,8 @@ def attend(
         mask, causal = mask & (distances(queries, keys) >= 0), False
     # A trace cannot renew the seed of a fused kernel.
     if fuse and bias is None and cap is None and may_fuse() and not (dropout and is_tracing()):
-        fixed = shares.next_seed_for(query.shape, seed) if dropout else 0
-        rate = 0.0 if dropout and shares.in_trial() else dropout
-        fused = kernels.fused_attention(query, key, value, mask, scale, causal, rate, fixed)
+        fixed = seed_for_rows(query.shape, seed) if dropout else 0
+        fused = kernels.fused_attention(query, key, value, mask, scale, causal, dropout, fixed)
         if fused is not None:
             return fused, None
         seed = Drawn(fixed)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend import shares
+from kerasish.backend import batch
 from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, registry
@@ -129,12 +129,6 @@ class LossScaleOptimizer(Optimizer, built_in=True):
 
     # --- Updates.
 
-    def _scale(self) -> Tensor:
-        share = context.shard
-        if share and share.is_trial:  # Its gradients are compared, so they must not overflow.
-            return kernels.full((), 1, "float32")
-        return self.dynamic_scale.storage
-
     def scale_loss(self, loss: Tensor) -> Tensor:
         """What to differentiate in place of `loss`. No scale mends a NaN, so that raises."""
         self._kerasish_was_unscaled = False
@@ -149,11 +143,11 @@ class LossScaleOptimizer(Optimizer, built_in=True):
             self._kerasish_scaled_in_loop = True
             if not is_dry_run():
                 guard.check_losses([plain(wide_float(loss))])
-        return ops.multiply(loss, kernels.copy(self._scale()))
+        return ops.multiply(loss, kernels.copy(self.dynamic_scale.storage))
 
     def get_unscaled_gradients(self, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
         self._kerasish_was_unscaled = True
-        return [None if x is None else ops.divide(x, self._scale()) for x in grads]
+        return [None if x is None else ops.divide(x, self.dynamic_scale.storage) for x in grads]
 
     @property
     def loss_scale(self) -> Variable:
@@ -168,6 +162,8 @@ class LossScaleOptimizer(Optimizer, built_in=True):
     ) -> None:
         if not all(map(self._kerasish_index.__contains__, variables)):
             self.build(variables)
+        if batch.updated_over_batch(self, gradients, variables):
+            return None
         in_step = context.in_training_step
         if not (in_step or self._kerasish_scaled_in_loop):
             warn(  # They may have been scaled by hand, so they are divided all the same.
@@ -182,13 +178,9 @@ class LossScaleOptimizer(Optimizer, built_in=True):
                 "self.optimizer.scale_loss(loss), or compile with auto_scale_loss=False."
             )
             return self._hand_on(gradients, variables, None)
-        scale = self._scale()
+        scale = self.dynamic_scale.storage
         if not self._kerasish_was_unscaled:
             gradients = [None if gradient is None else gradient / scale for gradient in gradients]
-        if share := context.shard:
-            gradients = shares.joined_gradients(gradients, variables)
-            if share.is_trial:
-                return None
         present = [gradient for gradient in gradients if gradient is not None]
         if not present:
             return self._hand_on(gradients, variables, None)  # It says what is wrong.

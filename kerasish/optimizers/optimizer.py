@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from kerasish.backend import shares
+from kerasish.backend import batch
 from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, fast_paths, naming, policies, registry
@@ -278,10 +278,8 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         """`apply`, inside a call, for gradients that are known to fit."""
         if not self.built or not all(map(self._kerasish_index.__contains__, variables)):
             self._meet(variables)
-        if share := context.shard:
-            gradients = shares.joined_gradients(gradients, variables)
-            if share.is_trial:
-                return
+        if batch.updated_over_batch(self, gradients, variables):
+            return
         for gradient in gradients:
             if gradient is None:
                 gradients, variables = pairing.without_missing(

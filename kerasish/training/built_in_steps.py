@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from kerasish import ops
+from kerasish.backend.batch import is_divided
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths, nest
@@ -300,7 +301,7 @@ class TrainStep(TestStep):
         """In a small model a loss's kernels take a tenth of the step, unless batches share them."""
         if not (self.is_plain and fast_paths.enabled) or running.losses:
             return False
-        if context.execution.defers_checks or context.shard:
+        if context.execution.defers_checks or is_divided():
             return False
         if not (kernels.is_tensor(y) and kernels.is_tensor(y_pred)):
             return False

@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import losses, metrics, ops
-from kerasish.backend import shares
+from kerasish.backend import batch
 from kerasish.backend.convert import as_tensor
 from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest, policies
 from kerasish.base.built_in import is_built_in
-from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import tags
-from kerasish.graph.boundary import at_boundary, for_user_code
-from kerasish.losses import whole_batch
+from kerasish.graph.boundary import at_boundary, call_user_code
 from kerasish.losses.loss import Loss, UsersFunction, as_loss
 from kerasish.metrics.means import as_metric
 from kerasish.metrics.metric import Metric
@@ -39,23 +37,22 @@ class LossMean(metrics.Mean, built_in=True):
         itself first.
         """
         offered = kernels.stop_gradient(loss), self.batch_rows
-        self._kerasish_offered = whole_batch.of("the loss", offered) if context.shard else offered
+        self._kerasish_offered = batch.whole_batch("the loss", offered, in_order=False)
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._kerasish_offered = None
         rows: Any = self.batch_rows if sample_weight is None else sample_weight
-        share = context.shard
-        if share and getattr(values, "shape", None) == (1,) == getattr(rows, "shape", None):
-            values, rows = values[0], sum(share.counts)  # A step's flush, which takes one exchange.
-            if not share.is_trial:
-                values = shares.mean("the loss", values)
-                with shares.sharing(None):
-                    return super().update_state(values, rows)
+        if batch.is_divided() and getattr(values, "shape", 0) == (1,) == getattr(rows, "shape", 0):
+            # A step's flush, of that step alone. This way it takes one exchange.
+            mean = batch.whole_batch("the loss", values[0], in_order=False)
+            rows = batch.rows_in_batch(self.batch_rows)
+            with batch.undivided():
+                return super().update_state(mean, rows)
         super().update_state(values, rows)
 
     def settle(self) -> None:
         if self._kerasish_offered is not None:
-            with shares.sharing(None):
+            with batch.undivided():
                 self.update_state(*self._kerasish_offered)
 
     def result(self) -> Tensor:
@@ -72,7 +69,7 @@ def _accuracy_for(name: str, loss: Loss | None, y_true: Tensor, y_pred: Tensor) 
     if isinstance(loss, losses.SparseCategoricalCrossentropy):
         return metrics.SparseCategoricalAccuracy(name)
     one_unit = y_pred.ndim < 2 or y_pred.shape[-1] == 1
-    if one_unit or (loss is not None and type(loss).__name__.startswith("Binary")):
+    if one_unit or (loss is not None and loss._kerasish_is_binary):
         logits = getattr(loss, "from_logits", False) and tags.logits_of(y_pred, "sigmoid") is None
         return metrics.BinaryAccuracy(name, threshold=0.0 if logits else 0.5)
     if tuple(ops.shape(y_true)) == tuple(y_pred.shape):
@@ -82,7 +79,8 @@ def _accuracy_for(name: str, loss: Loss | None, y_true: Tensor, y_pred: Tensor) 
 
 def _check_binary_targets(loss: Loss, y_true: Any) -> None:
     if isinstance(loss, losses.BinaryCrossentropy) and kernels.is_tensor(y_true):
-        least, greatest = kernels.extremes(as_tensor(y_true, "float32"))
+        with batch.only_checking():
+            least, greatest = kernels.extremes(as_tensor(y_true, "float32"))
         if least < -1e-3 or greatest > 1 + 1e-3:
             warn(
                 f"{loss.name}: got the target {least if least < -1e-3 else greatest:g}, expected "
@@ -232,8 +230,6 @@ class Objective(Metric, built_in=True):
             if loss is not None:
                 if not self.has_seen_targets:
                     _check_binary_targets(loss, parts[0][i])
-                if (share := context.shard) and share.is_trial:
-                    shares.note_outputs(parts[1][i])
                 value = loss(parts[0][i], parts[1][i], parts[2][i])
                 value = ops.mean(value) if value.ndim else value
                 if self.output_losses:
@@ -287,10 +283,10 @@ class Objective(Metric, built_in=True):
             keywords = (
                 {"sample_weight": weights[i]} if is_weighted and weights[i] is not None else {}
             )
-            pair = targets[i], prediction
-            if not is_built_in(type(metric)):
-                pair, keywords = for_user_code((pair, keywords))
-            metric.update_state(*pair, **keywords)
+            if is_built_in(type(metric)):
+                metric.update_state(targets[i], prediction, **keywords)
+            else:
+                call_user_code(metric.update_state, targets[i], prediction, **keywords)
 
     @property
     def metrics(self) -> list[Metric]:

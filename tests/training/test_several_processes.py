@@ -11,7 +11,7 @@ from filelock import FileLock
 from kerasish import processes
 from kerasish.backend.torch import devices
 from kerasish.base import nest, ranks
-from tests.training.several import scenarios
+from tests.training.several import scenarios, watched
 from tests.training.several.launch import torchrun, without_torchrun
 
 
@@ -85,7 +85,17 @@ def test_a_small_variance_survives_a_large_mean(two):
 def test_random_draws_differ_between_ranks_and_steps(two):
     for first, second in zip(*two("dropout_masks"), strict=True):
         assert len({json.dumps(outputs) for outputs in first + second}) == 4
-    assert two("dropout_masks", "warned") == [[], []]  # The noise is not taken for a sum over rows.
+
+
+@pytest.mark.parametrize("name", watched.NOISY)
+def test_noise_for_each_row_keeps_a_step_divided(two, name):
+    first, second = two(name)
+    assert first["w"] == second["w"] and (first["rows"], second["rows"]) == ([5] * 4, [3] * 4)
+    assert two(name, "warned") == [[], []]
+
+
+def test_rows_that_an_earlier_step_kept_out_of_sight_are_refused(two):
+    assert all("an earlier step made from one process's rows" in x for x in two("hidden_rows"))
 
 
 def test_weights_that_a_step_makes_or_assigns_end_up_identical(two):
@@ -161,7 +171,7 @@ def test_gradients_travel_in_buckets(two):
 
 
 def test_a_step_takes_few_exchanges_and_no_walk(two):
-    assert two("exchanges_and_walks_of_a_step") == [{"meetings": 8, "sums": 1}] * 2
+    assert two("exchanges_and_walks_of_a_step") == [{"checks": 8, "sums": 1}] * 2
 
 
 def test_a_restart_resumes_bit_for_bit(tmp_path):

@@ -6,10 +6,12 @@ __all__ = [
     "all_gather_bytes",
     "all_sum",
     "from_first",
+    "keep_gradients",
     "library_joining",
     "linear_map",
     "post",
     "posted",
+    "row_watch",
 ]
 
 
@@ -21,4 +23,4 @@ def _refuse(*arguments: Any) -> NoReturn:
 
 
 all_gather_bytes = all_sum = from_first = post = posted = _refuse
-library_joining = linear_map = _refuse
+keep_gradients = library_joining = linear_map = row_watch = _refuse

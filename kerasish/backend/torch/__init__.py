@@ -14,6 +14,7 @@ from kerasish.backend.torch.modules import *
 from kerasish.backend.torch.nn import *
 from kerasish.backend.torch.precision import *
 from kerasish.backend.torch.randomness import *
+from kerasish.backend.torch.row_watch import *
 from kerasish.backend.torch.shaping import *
 from kerasish.backend.torch.storage import *
 from kerasish.backend.torch.threads import on_one_core

@@ -1,18 +1,22 @@
 """Exchanges between the processes of one run, by `torch.distributed`."""
 
 import atexit
+import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
-from kerasish.backend.collectives import Join, Map, Moments
+from kerasish.backend.collectives import Joiner, Map, Moments
 from kerasish.backend.torch.devices import default_device
 from kerasish.base import ranks
 
@@ -20,6 +24,7 @@ __all__ = [
     "all_gather_bytes",
     "all_sum",
     "from_first",
+    "keep_gradients",
     "library_joining",
     "linear_map",
     "post",
@@ -28,7 +33,6 @@ __all__ = [
 
 BUCKET_BYTES = 25 << 20
 _FRAME = 512  # Most messages fit, with their length, and so take one exchange.
-_DROPOUTS = functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d
 
 
 @cache
@@ -153,7 +157,7 @@ class _LinearMap(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, function: Map, adjoint: Map) -> Tensor:
         context.maps = adjoint, function
-        return function(x).clone()  # Not a view of a bucket, which could not be changed in place.
+        return function(x)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple:
@@ -167,21 +171,24 @@ def linear_map(x: Tensor, function: Map, adjoint: Map) -> Tensor:
 class _BatchStatistics(torch.overrides.TorchFunctionMode):
     """Does the work of `SyncBatchNorm`, which refuses CPUs, and leaves the modules as they are."""
 
-    def __init__(self, moments: Moments, drops: bool) -> None:
+    def __init__(self, moments: Moments) -> None:
         super().__init__()
-        self.moments, self.drops = moments, drops
+        self.moments = moments
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is functional.batch_norm and kwargs["training"]:
             moments = self.moments(args[0].movedim(1, -1))
             if moments is not None:
                 return self._normalize(moments, *args, **kwargs)
-        if not self.drops and func in _DROPOUTS:
-            return args[0]
         return func(*args, **(kwargs or {}))
 
     def _normalize(
-        self, moments: tuple, x: Tensor, running_mean: Any, running_var: Any, **options: Any
+        self,
+        moments: Sequence[Tensor],
+        x: Tensor,
+        running_mean: Any,
+        running_var: Any,
+        **options: Any,
     ) -> Tensor:
         (mean, variance, count), weight, bias = moments, options["weight"], options["bias"]
         if running_mean is not None:
@@ -194,12 +201,55 @@ class _BatchStatistics(torch.overrides.TorchFunctionMode):
         return (y if bias is None else y + bias).to(x.dtype).movedim(-1, 1)
 
 
-@contextmanager
-def library_joining(moments: Moments, join: Join, drops: bool) -> Iterator[None]:
-    def before_update(optimizer: Any, args: Any, kwargs: Any) -> None:
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        for weight, gradient in zip(weights, join([w.grad for w in weights], weights), strict=True):
+def keep_gradients(weights: Sequence[Tensor]) -> Callable[[], None]:
+    kept = [(weight, weight.grad) for weight in weights]
+
+    def restore() -> None:
+        for weight, gradient in kept:
             weight.grad = gradient
 
-    with _BatchStatistics(moments, drops), register_optimizer_step_pre_hook(before_update):
+    return restore
+
+
+def _saved(optimizer: torch.optim.Optimizer, weights: list[Tensor]) -> Callable[[], None]:
+    values = [weight.detach().clone() for weight in weights]
+    state = {weight: copy.deepcopy(slots) for weight, slots in optimizer.state.items()}
+
+    def restore() -> None:
+        for weight, value in zip(weights, values, strict=True):
+            weight.detach().copy_(value)
+        optimizer.state.clear()
+        optimizer.state.update(state)
+
+    return restore
+
+
+@contextmanager
+def library_joining(moments: Moments, shard: Joiner) -> Iterator[None]:
+    updating: list[torch.optim.Optimizer] = []  # One may call another, which has nothing to join.
+    update = ExitStack()
+
+    def before_update(optimizer: torch.optim.Optimizer, args: tuple, kwargs: dict) -> None:
+        updating.append(optimizer)
+        if len(updating) > 1:
+            return
+        closures = [x for x in (*args[1:], *kwargs.values()) if x is not None]
+        shard.require(not closures, "gives a torch optimizer a closure")
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        joined = update.enter_context(shard.joined([w.grad for w in weights], weights))
+        shard.before_update(lambda: _saved(optimizer, weights))
+        for weight, gradient in zip(weights, joined, strict=True):
+            weight.grad = gradient
+
+    def after_update(optimizer: torch.optim.Optimizer, args: tuple, kwargs: dict) -> None:
+        updating.pop()
+        if not updating:
+            update.close()
+
+    with (
+        _BatchStatistics(moments),
+        register_optimizer_step_pre_hook(before_update),
+        register_optimizer_step_post_hook(after_update),
+        update,
+    ):
         yield

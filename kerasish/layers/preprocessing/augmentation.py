@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import host_random, shares
+from kerasish.backend import batch, host_random
 from kerasish.backend.convert import as_tensor
 from kerasish.base import checks, seeds
 from kerasish.base.types import Tensor
@@ -76,14 +76,18 @@ class Augmentation(ImageLayer, built_in=True):
         )
 
     def call(self, inputs: Tensor, training: bool = True) -> Tensor:
-        if not training or shares.in_trial():
+        if not training:
             return self._on_batch(inputs, self._for_inference)
         return self._drawn(inputs)
 
     @kept_whole("augmentation")
     def _drawn(self, inputs: Tensor) -> Tensor:
-        draws = host_random.generator(shares.next_seed_for(inputs.shape, self.seed_generator))
-        return self._on_batch(inputs, lambda images: self._augmented(images, draws))
+        def augment(seed: int) -> Tensor:
+            draws = host_random.generator(seed)
+            return self._on_batch(inputs, lambda images: self._augmented(images, draws))
+
+        rows = inputs if inputs.ndim == 4 else inputs[None]
+        return batch.draw_for_rows(augment, inputs.shape, self.seed_generator, rows)
 
 
 @family.register

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from kerasish import ops
+from kerasish.backend.batch import is_watched
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
 from kerasish.base.built_in import is_built_in
@@ -33,7 +34,7 @@ class Run:
     training: bool
     every_output: bool  # Or only the last.
     needs_states: bool  # If not, the states in the result may be wrong.
-    fuse: bool
+    fuse: bool | str
     memory: Config  # Those of `swap_memory` and `recompute` that are on.
 
 
@@ -104,7 +105,7 @@ def _built_in(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result:
             state_noise = cell.noise("recurrent_dropout", states[0], True)
     if len(input_noise) == 1:
         x = x * input_noise.pop()[:, None]
-    if run.fuse and not (input_noise or state_noise or run.memory) and may_fuse():
+    if run.fuse and not (input_noise or state_noise or run.memory) and may_fuse(run.fuse is True):
         fused = _fused(cell, x, states, run)
         if fused is not None:
             return fused
@@ -184,6 +185,8 @@ def _fused(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result | No
     if mask is None:
         result = tracing.fused_recurrence(kind, x, states, *weights, None)
         return result and (result[0] if run.every_output else result[1][0], result[1])
+    if is_watched():  # Below, rows are picked by their numbers.
+        return None
     if kind == "relu":  # Unbounded, so it could overflow as it runs on through the padding.
         return None
 

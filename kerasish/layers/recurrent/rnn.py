@@ -259,7 +259,7 @@ class RNN(Layer, built_in=True):
         if self.go_backwards:
             x, mask = ops.flip(x, 1), None if mask is None else ops.flip(mask, 1)
         needs_states = self.return_state or carries
-        fuse, memory = bool(self.use_cudnn), self._memory_options()
+        fuse, memory = self.use_cudnn, self._memory_options()
         run = Run(mask, training, self.return_sequences, needs_states, fuse, memory)
         if constants is None:
             output, states = recur(self.cell, x, states, run)

@@ -15,7 +15,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,6 +25,7 @@ import torch
 import kerasish as ks
 from kerasish import callbacks, layers, losses, metrics, ops, optimizers, processes
 from kerasish.backend import collective_checks
+from tests.training.several import watched
 
 RANK = processes.rank()
 LIKE_ONE_PROCESS, OTHERS = {}, {}
@@ -39,6 +40,11 @@ def like_one_process(function):
 def other(function):
     OTHERS[function.__name__] = function
     return function
+
+
+for _name, _case in watched.CASES.items():
+    LIKE_ONE_PROCESS[_name] = _case
+OTHERS |= watched.OTHERS
 
 
 def run(function):
@@ -350,7 +356,8 @@ def gradient_missing_on_one_rank():
     x, y = data(16)
     x[[7, 8], 1] = 9
     model = compiled(Experts(), optimizer=optimizers.AdamW(0.1, weight_decay=0.1))
-    with warnings.catch_warnings(action="ignore"):  # Of the weight that no rank uses.
+    # The warning is of the weight that no rank uses.
+    with warnings.catch_warnings(action="ignore"), processes.always_divide():
         return trained(model, x, y, shuffle=False)
 
 
@@ -495,6 +502,17 @@ def undivided_for_a_stateful_layer():
 # --- What only several processes have.
 
 
+def unwatched(function):
+    """For a scenario that reads its rows, which would otherwise keep them together."""
+
+    @wraps(function)
+    def run():
+        with processes.always_divide():
+            return function()
+
+    return run
+
+
 class Spy(layers.Layer):
     def __init__(self):
         super().__init__()
@@ -506,6 +524,7 @@ class Spy(layers.Layer):
 
 
 @other
+@unwatched
 def rows_of_each_rank():
     spy, x = Spy(), np.arange(12.0).reshape(-1, 1)
     trained(
@@ -520,6 +539,7 @@ def rows_of_each_rank():
 
 
 @other
+@unwatched
 def dropout_masks():
     class TorchDropout(layers.Layer):
         def call(self, x):
@@ -581,6 +601,7 @@ def different_data():
 
 
 @other
+@unwatched
 def assigned_on_one_rank_and_built_by_numpy():
     class Odd(layers.Layer):
         def build(self, shape):
@@ -725,7 +746,7 @@ def exchanges_and_walks_of_a_step():
         return patch.object(owner, name, lambda *a, **k: calls.append(kind) or original(*a, **k))
 
     with (
-        counted(torch.distributed, "all_gather", "meetings"),
+        counted(torch.distributed, "all_gather", "checks"),
         counted(torch.distributed, "all_reduce", "sums"),
         patch.object(type(model), "weights", property(partial(weights_of, calls))),
     ):

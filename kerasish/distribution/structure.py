@@ -1,0 +1,91 @@
+"""Which steps keep rows apart by their configuration alone, so that they need no watching."""
+
+from kerasish import activations, layers, ops, regularizers
+from kerasish.base import nest
+from kerasish.base.built_in import has_built_in, is_built_in, overrides
+from kerasish.base.types import Axes
+from kerasish.graph.op import OpCall
+from kerasish.graph.symbol import Node, is_symbol, symbols_in
+from kerasish.layers.layer import Layer, layers_in
+from kerasish.layers.preprocessing.images import ImageLayer
+from kerasish.losses.alignment import spares_first_axis
+from kerasish.training.step import Step
+
+_ELEMENTWISE = (ops.add, ops.subtract, ops.multiply, ops.divide, ops.negative, ops.cast)
+_ATTENTIONS = (
+    layers.Attention, layers.AdditiveAttention, layers.MultiHeadAttention,
+    layers.GroupQueryAttention,
+)  # fmt: skip
+_AXES = ("axis", "axes", "attention_axes")
+_ACTIVATIONS = ("activation", "recurrent_activation")
+
+
+def _is_known(layer: Layer) -> bool:
+    """Whether only the library's code runs in it, and none of its options names the batch."""
+    if not (is_built_in(type(layer)) and layer.built) or "call" in vars(layer):
+        return False
+    if isinstance(layer, layers.Lambda | layers.TorchModuleWrapper):
+        return False
+    functions = [getattr(layer, name, None) for name in _ACTIVATIONS]
+    if not all(f is None or f in vars(activations).values() for f in functions):
+        return False
+    penalty = layer.activity_regularizer
+    if penalty and not (isinstance(penalty, regularizers.L1L2) and is_built_in(type(penalty))):
+        return False
+    if isinstance(layer, layers.EinsumDense):
+        inputs, kernel, outputs = layer.equation.replace("->", ",").replace(" ", "").split(",")
+        return inputs[0] == outputs[0] and inputs[0] not in kernel
+    return (getattr(layer, "noise_shape", None) or [None])[0] in (None, 1)
+
+
+def _axes_of(layer: object) -> list[Axes]:
+    return [axes for name in _AXES if (axes := getattr(layer, name, None)) is not None]
+
+
+def _keeps_rows_apart(node: Node) -> bool:
+    operation, outputs = node.operation, symbols_in(node.outputs)
+    if any(symbol.shape[:1] != (None,) for symbol in (*node.inputs, *outputs)):
+        return False
+    if any(
+        hasattr(x, "shape") and not is_symbol(x) for x in nest.flatten((node.args, node.kwargs))
+    ):
+        return False
+    ranks = {len(symbol.shape) for symbol in node.inputs}
+    if isinstance(operation, OpCall):
+        is_plain = not any(isinstance(x, list | tuple) for x in (*node.args, *node.kwargs.values()))
+        return operation.function in _ELEMENTWISE and len(ranks) == 1 and is_plain
+    if isinstance(operation, layers.TextVectorization):  # It may pad to the longest of its rows.
+        return None not in outputs[0].shape[1:]
+    axes = _axes_of(operation)
+    if isinstance(operation, layers.Dense | layers.Activation | layers.EinsumDense):
+        axes.append(-1)
+    elif isinstance(operation, _ATTENTIONS):
+        axes.append(-2)
+    elif isinstance(operation, ImageLayer):  # It also takes a single image.
+        axes.append(-3)
+    return all(spares_first_axis(axis, x) for axis in axes for x in node.inputs)
+
+
+def needs_no_watching(step: Step) -> bool:
+    """Losses and metrics see to themselves: those of users get the whole batch."""
+    model = step.model
+    hooks = "compute_loss", "compute_metrics", "losses"
+    if not step.is_built_in or any(overrides(model, name) for name in hooks):
+        return False
+    optimizer, methods = model.optimizer, ("apply", "apply_gradients", "scale_loss")
+    if step.trains and not all(
+        has_built_in(type(optimizer), name) and name not in vars(optimizer) for name in methods
+    ):
+        return False
+    parts = layers_in(model)
+    graphs = [part._kerasish_graph for part in parts if hasattr(part, "_kerasish_graph")]
+    if not all(map(_is_known, parts)) or any(graph is None for graph in graphs):
+        return False
+    nodes = [node for graph in graphs for node in graph.nodes]
+    # Only a node tells the ranks of a layer's inputs, and so which axis a negative number names.
+    in_graphs = {id(node.operation) for node in nodes}
+    return all(map(_keeps_rows_apart, nodes)) and not any(
+        isinstance(part, layers.TextVectorization | ImageLayer) or _axes_of(part)
+        for part in parts
+        if id(part) not in in_graphs
+    )
