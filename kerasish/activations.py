@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, registry
 from kerasish.base.types import Axes, Identifier, Tensor
 from kerasish.graph.boundary import call_given
 from kerasish.graph.op import op
+from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = [
     "celu", "deserialize", "elu", "exponential", "gelu", "get", "glu", "hard_shrink",

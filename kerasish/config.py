@@ -1,14 +1,14 @@
 """The settings of a whole process, where Keras 3 has them."""
 
 from kerasish.backend.selection import backend, set_backend
-from kerasish.backend.settings import (
+from kerasish.base.dtypes import floatx, set_floatx
+from kerasish.base.fast_paths import fast_paths, set_fast_paths
+from kerasish.base.settings import (
     epsilon,
     image_data_format,
     set_epsilon,
     set_image_data_format,
 )
-from kerasish.base.dtypes import floatx, set_floatx
-from kerasish.base.fast_paths import fast_paths, set_fast_paths
 from kerasish.mixed_precision import dtype_policy, set_dtype_policy
 
 __all__ = [

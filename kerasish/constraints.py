@@ -1,9 +1,9 @@
 """Projections that an optimizer applies to a weight after each update."""
 
 from kerasish import ops
-from kerasish.backend.settings import epsilon
 from kerasish.base import checks, nest, registry
 from kerasish.base.configurable import Configurable
+from kerasish.base.settings import epsilon
 from kerasish.base.types import Axes, Tensor
 
 __all__ = [

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import host_random
-from kerasish.base import checks, dtypes, registry
+from kerasish.base import checks, dtypes, host_random, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.seeds import Seed, SeedGenerator, next_seed
 from kerasish.base.types import DType, Shape, Tensor

@@ -9,18 +9,18 @@ import math
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend import batch
-from kerasish.backend.checks import check
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.seeds import Seed, SeedGenerator, next_seed
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import DType, Shape, Tensor
+from kerasish.base.value_checks import check
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
 from kerasish.graph.tracing import draw, is_tracing
 from kerasish.ops.arguments import along, on_axis, one_size, sizes
+from kerasish.tensors import batch
+from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = [
     "SeedGenerator", "categorical", "dropout", "normal", "randint", "shuffle", "truncated_normal",

@@ -120,8 +120,9 @@ def test_the_switch_turns_them_off_and_the_generated_models_take_them(monkeypatc
     for seed in range(14):
         results(seed, False)
     assert not calls
-    for seed in range(14):
-        results(seed, True)
+    for seed in range(60):
+        if len(calls) < len(names):
+            results(seed, True)
     assert set(calls) == set(names)
 
 

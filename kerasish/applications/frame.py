@@ -7,8 +7,7 @@ from typing import Any
 from kerasish import activations, layers
 from kerasish.applications import published
 from kerasish.applications.imagenet_utils import CLASSES
-from kerasish.backend import settings
-from kerasish.base import checks
+from kerasish.base import checks, settings
 from kerasish.base.types import Activation, PathLike, Shape
 from kerasish.graph.symbol import KerasTensor
 from kerasish.models import Model

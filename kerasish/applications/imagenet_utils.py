@@ -8,10 +8,9 @@ import numpy as np
 
 from kerasish import ops
 from kerasish.applications import published
-from kerasish.backend import settings
-from kerasish.backend.convert import numeric_array
-from kerasish.base import checks, dtypes
+from kerasish.base import checks, dtypes, settings
 from kerasish.base.types import Tensor
+from kerasish.tensors.convert import numeric_array
 
 __all__ = ["decode_predictions", "preprocess_input"]
 

@@ -78,7 +78,7 @@ class RowWatch(Protocol):
 
 
 class Collectives(Protocol):
-    """Part of `interface.Backend`. The first use connects the processes.
+    """An optional capability. The first use connects the processes.
 
     Each raises ConnectionError if another process is gone. All processes must call the first three
     in the same order: `collective_checks.py` sees to that.

@@ -12,13 +12,10 @@ Program = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 
 class Compiling(Protocol):
-    """Part of `interface.Backend`."""
+    """An optional capability."""
 
     def is_asynchronous(self, x: Tensor) -> bool:
         """Whether reading `x` would wait for a device."""
-
-    def finite_flag(self, tensors: Sequence[Tensor]) -> Tensor:
-        """`all_finite` as a boolean scalar, without waiting."""
 
     def read_later(self, x: Tensor) -> Callable[[bool], np.ndarray | None]:
         """Starts a copy to the host. The function gives it; or None, unless told to wait."""

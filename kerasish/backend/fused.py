@@ -1,7 +1,10 @@
-"""Kernels for a whole recurrence, attention or loss. A backend that has none returns None."""
+"""Kernels that only save time."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from contextlib import AbstractContextManager
+from typing import Any, Literal, Protocol
+
+import numpy as np
 
 from kerasish.base.types import Tensor
 
@@ -11,11 +14,20 @@ Recurrence = Literal["tanh", "relu", "lstm", "gru"]
 SlopedLoss = Literal["binary", "squared"]
 
 
-class Fused(Protocol):
-    """Part of `interface.Backend`.
+class Shortcuts(Protocol):
+    """A backend may have any of these.
 
     After a None, the caller computes the same from other kernels.
     """
+
+    def from_numpy_rows(self, array: np.ndarray, rows: np.ndarray) -> Tensor:
+        """A copy of these rows of a C-ordered float32 array. They are int64 and in range."""
+
+    def relu_in_place(self, x: Tensor) -> Tensor:
+        """May overwrite `x`, which nothing else refers to."""
+
+    def on_one_core(self) -> AbstractContextManager[Any]:
+        """Asks that this thread's kernels use no other thread."""
 
     def fused_recurrence(
         self,

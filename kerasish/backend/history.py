@@ -68,7 +68,7 @@ class Replay(Protocol):
 
 
 class History(Protocol):
-    """Part of `interface.Backend`."""
+    """An optional capability."""
 
     def is_recording(self) -> bool:
         """Whether what is computed now gets a history."""

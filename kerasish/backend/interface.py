@@ -11,13 +11,6 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from kerasish.backend.collectives import Collectives
-from kerasish.backend.compiling import Compiling
-from kerasish.backend.fused import Fused
-from kerasish.backend.history import History
-from kerasish.backend.modules import Modules
-from kerasish.backend.precision import Precision
-from kerasish.backend.traces import Traces
 from kerasish.base.types import Tensor
 
 # Functions of one tensor that give floats, whatever they are given.
@@ -50,9 +43,6 @@ class Storage(Protocol):
 
     def from_numpy(self, array: np.ndarray) -> Tensor:
         """Takes over a writable, C-ordered array of native byte order, without a copy if it can."""
-
-    def from_numpy_rows(self, array: np.ndarray, rows: np.ndarray) -> Tensor:
-        """A copy of these rows of a C-ordered float32 array. They are int64 and in range."""
 
     def to_numpy(self, x: Tensor) -> np.ndarray:
         """The values on the host. The result may share memory with `x`."""
@@ -215,9 +205,6 @@ class NeuralNetwork(Protocol):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Normalises the last axis by the batch. Also gives its mean and biased variance."""
 
-    def relu_in_place(self, x: Tensor) -> Tensor:
-        """May overwrite `x`, which nothing else refers to."""
-
     def softmax(self, x: Tensor, axis: int) -> Tensor: ...
 
     def log_softmax(self, x: Tensor, axis: int) -> Tensor: ...
@@ -247,114 +234,5 @@ class Randomness(Protocol):
     def set_library_random_state(self, state: Any) -> None: ...
 
 
-class Training(Protocol):
-    """Gradients and updates. A backend that only predicts refuses in `prepare_training`."""
-
-    def prepare_training(self) -> None: ...
-
-    def on_one_core(self) -> AbstractContextManager[Any]:
-        """Asks that this thread's kernels use no other thread."""
-
-    def recording(self, enabled: bool) -> AbstractContextManager[Any]:
-        """Turns the recording of history on or off."""
-
-    def set_differentiable(self, x: Tensor, enabled: bool) -> None:
-        """Says whether gradients may be asked for with respect to `x`."""
-
-    def stop_gradient(self, x: Tensor) -> Tensor: ...
-
-    def gradients(
-        self,
-        targets: Sequence[Tensor],
-        sources: Sequence[Tensor],
-        upstream: Sequence[Tensor] | None = None,
-        keep_history: bool = False,
-        differentiable: bool = False,
-        periods: Sequence[Sequence[int]] | None = None,
-    ) -> Sequence[Tensor | None]:
-        """Of the targets' sum, with None for a source that is not connected.
-
-        Without `upstream`, the targets are scalars. With `periods`, each a start and an end on
-        `history_clock()`, what was computed at any other time is a constant.
-        """
-
-    def is_of_weight(self, x: Tensor) -> bool:
-        """Whether `x` is a weight, or a view of one."""
-
-    def clear_gradient(self, weight: Tensor) -> None:
-        """Forgets what the library's own `backward()` left on a weight."""
-
-    def detached_alias(self, weight: Tensor) -> Tensor:
-        """The memory of `weight` with no tie to it."""
-
-    def branch(self, x: Tensor) -> Tensor:
-        """A differentiable alias of `x`: its gradient covers the uses of the alias alone."""
-
-    def history_clock(self) -> int:
-        """Rises with each recorded operation."""
-
-    def recorded_at(self, x: Tensor) -> int | None:
-        """`history_clock()` just before `x` was computed, or None if it has no history."""
-
-    def joint_norm(self, tensors: Sequence[Tensor]) -> float:
-        """Roughly the Euclidean norm of all values, or infinity if float32 lacks its square."""
-
-    def squares(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]: ...
-
-    def write_count(self, tensors: Sequence[Tensor]) -> object:
-        """A value that compares unequal once `assign` has changed one of them."""
-
-    def scale_and_add(
-        self, targets: Sequence[Tensor], keep: float, terms: Sequence[Tensor] | None, add: float
-    ) -> None:
-        """In place: `target = keep * target + add * term`."""
-
-    def adam_update(
-        self,
-        weights: Sequence[Tensor],
-        gradients: Sequence[Tensor],
-        slots: Sequence[Sequence[Tensor]],
-        step_size: float,
-        betas: tuple[float, float],
-        epsilon: float,
-    ) -> None:
-        """Keras's Adam, in place. `step_size` is the learning rate with the bias corrections.
-
-        `slots` has the momentums, velocities and, for AMSGrad, maxima.
-        """
-
-    def rmsprop_update(
-        self,
-        targets: Sequence[Tensor],
-        gradients: Sequence[Tensor],
-        velocities: Sequence[Tensor],
-        averages: Sequence[Tensor] | None,
-        rho: float,
-        epsilon: float,
-        scale: float,
-    ) -> None:
-        """In place: updates the moving moments, and adds `scale * gradient / rms` to `targets`."""
-
-
-class Backend(
-    Storage,
-    Arithmetic,
-    Shaping,
-    LinearAlgebra,
-    NeuralNetwork,
-    Randomness,
-    Training,
-    Fused,
-    Compiling,
-    Traces,
-    History,
-    Modules,
-    Precision,
-    Collectives,
-    Protocol,
-):
-    """Everything that a backend provides."""
-
-
-def declared_names() -> list[str]:
-    return [name for name in dir(Backend) if not name.startswith("_")]
+class Backend(Storage, Arithmetic, Shaping, LinearAlgebra, NeuralNetwork, Randomness, Protocol):
+    """What every backend provides. `capabilities.py` has what it may."""

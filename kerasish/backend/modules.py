@@ -8,7 +8,10 @@ from kerasish.base.types import Tensor
 
 
 class Modules(Protocol):
-    """Part of `interface.Backend`."""
+    """An optional capability."""
+
+    def library_autocast(self, dtype: str | None) -> AbstractContextManager[Any]:
+        """Inside, the library's modules compute in `dtype` where that is safe. None ends that."""
 
     def claim(self, weight: Tensor) -> Tensor:
         """Marks a variable's storage, so that it is never taken for a parameter of the user's."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, cast
 
-from kerasish.backend.interface import Backend, declared_names
+from kerasish.backend.capabilities import Kernels, completed
 from kerasish.base.naming import suggest
 
 _BUILT_IN = {"torch": "kerasish.backend.torch", "numpy": "kerasish.backend.numpy"}
@@ -28,7 +28,7 @@ class _KernelsToCome(_Kernels):
         return getattr(self, name)
 
 
-kernels = cast(Backend, _KernelsToCome())
+kernels = cast(Kernels, _KernelsToCome())
 
 
 @contextmanager
@@ -66,12 +66,7 @@ def activate(name: str) -> None:
     global _chosen
     with _without_collections():
         provider = _find(name)()
-    missing = [kernel for kernel in declared_names() if not hasattr(provider, kernel)]
-    if missing:
-        raise TypeError(
-            f"Backend {name!r} lacks {', '.join(missing)}. See kerasish.backend.Backend."
-        )
-    vars(kernels).update({kernel: getattr(provider, kernel) for kernel in declared_names()})
+    vars(kernels).update(completed(name, provider))
     cast(Any, kernels).__class__, _chosen = _Kernels, name
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NoReturn
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.backend.traces import TracingError
 from kerasish.base.context import context
@@ -61,7 +60,10 @@ class Tracer(Execution):
 
     def read_number(self, variable: Any) -> Tensor:
         """The value of a `HostScalar`."""
-        return as_tensor(self.number(lambda: variable.number), variable.dtype)
+        number = self.number(lambda: variable.number)
+        if kernels.is_tensor(number):
+            return kernels.cast(number, variable.dtype)
+        return kernels.full((), number, variable.dtype)
 
     def fused_recurrence(self, *arguments: Any) -> tuple[Tensor, list[Tensor]] | None:
         """It may keep the kernel as one operator, whose length is free."""

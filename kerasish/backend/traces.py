@@ -22,7 +22,7 @@ BRANCHING = (
 
 
 class Traces(Protocol):
-    """Part of `interface.Backend`."""
+    """An optional capability."""
 
     def recorder(self, differentiates: bool = False) -> Any:
         """A new recorder: see `torch/traces_recorder.py`."""

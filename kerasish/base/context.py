@@ -10,10 +10,10 @@ from kerasish.base.execution import EAGER, Execution
 from kerasish.base.types import Nest, Tensor
 
 if TYPE_CHECKING:
-    from kerasish.backend.batch import BatchShard
     from kerasish.backend.tracer import Tracer
     from kerasish.base.policies import DTypePolicy
     from kerasish.graph.dry_run import DryRun
+    from kerasish.tensors.batch import BatchShard
     from kerasish.tracking.transaction import Transaction
 
 _stamps = itertools.count(1)
@@ -28,8 +28,8 @@ class CallContext:
     __slots__ = (
         "_outer",
         "caller",
+        "follow_originals",
         "frozen",
-        "has_originals",
         "in_user_code",
         "instead",
         "losses",
@@ -45,7 +45,8 @@ class CallContext:
         self.training = training
         self.in_user_code = False  # Whether the running code has user tensors.
         self.caller = 0  # The id of the innermost layer of the user's.
-        self.has_originals = False  # Whether any tensor carries one: see `backend/originals.py`.
+        # Set once any tensor carries an original: see `tensors/originals.py`.
+        self.follow_originals: Callable[..., Nest] | None = None
         self.rows = 1  # Of the batch, in a built-in step.
         self.frozen = False  # Whether an enclosing layer is.
         self.masked = False  # Whether any tensor has a mask. If none has, no layer looks for one.

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kerasish.backend.convert import as_array
 from kerasish.base import nest
 from kerasish.base.types import Config, Logs
 from kerasish.callbacks.backup_and_restore import BackupAndRestore
@@ -12,6 +11,7 @@ from kerasish.callbacks.callback import Callback
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.callbacks.history import History
 from kerasish.callbacks.progress import Progress, verbosity
+from kerasish.tensors.convert import as_array
 
 
 def _plain(logs: Logs | None) -> Logs:

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
 from kerasish.base import checks, naming, ranks
 from kerasish.base.atomic import atomic_write
 from kerasish.base.types import Config, Logs, PathLike
 from kerasish.callbacks import event_files
 from kerasish.callbacks.callback import Callback
 from kerasish.layers.embedding import Embedding
+from kerasish.tensors.convert import as_array
 from kerasish.tracking.trackable import survey
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from kerasish import activations, losses, ops, random
 from kerasish.activations import sigmoid, softmax, softplus, softsign, tanh
-from kerasish.backend.settings import epsilon, resolve_data_format
 from kerasish.base import checks
 from kerasish.base.seeds import Seed, stream_for
+from kerasish.base.settings import epsilon, resolve_data_format
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.losses.crossentropy import binary_elements

@@ -7,9 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
 
 from kerasish import ops
-from kerasish.backend import settings
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, nest
+from kerasish.base import checks, dtypes, nest, settings
 from kerasish.base.context import context
 from kerasish.base.types import DType, Identifier, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list

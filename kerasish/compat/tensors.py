@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops, random
-from kerasish.backend.convert import as_tensor
 from kerasish.base import dtypes
 from kerasish.base.seeds import Seed, stream_for
 from kerasish.base.types import Axes, DType, Shape, Tensor
@@ -49,6 +48,7 @@ from kerasish.ops import (
     var,
     zeros_like,
 )  # fmt: skip
+from kerasish.tensors.convert import as_tensor
 
 __all__ = [
     "abs", "all", "any", "arange", "argmax", "argmin", "batch_dot", "batch_flatten", "cast",

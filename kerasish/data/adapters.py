@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import host_random, rng
-from kerasish.backend.convert import as_array
-from kerasish.base import nest, seeds, text
+from kerasish.base import host_random, nest, seeds, text
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data import sequence
 from kerasish.data.arrays import Arrays
+from kerasish.tensors import rng
+from kerasish.tensors.convert import as_array
 
 # A batch of tensors, and its number of rows.
 Batch = tuple[Nest, int]

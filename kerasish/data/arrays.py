@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, fast_paths, nest, text
 from kerasish.base.types import Nest, Tensor
@@ -14,6 +13,7 @@ from kerasish.data import frames
 from kerasish.data.batch import pack_x_y_sample_weight
 from kerasish.data.foreign import is_a
 from kerasish.data.stored import Rows, Stored, is_stored
+from kerasish.tensors.convert import as_array, numeric_array
 
 # Small batches are gathered and converted many at a time, within a size that stays in cache.
 _CHUNK_BYTES = 2 << 20

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import host_random, rng
-from kerasish.backend.convert import as_array
-from kerasish.base import nest
+from kerasish.base import host_random, nest
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data import frames
@@ -17,6 +15,8 @@ from kerasish.data.adapters import Batch, Convert, DataAdapter, digest_of
 from kerasish.data.arrays import Arrays, is_plain_list
 from kerasish.data.foreign import is_a
 from kerasish.data.sequence import PyDataset
+from kerasish.tensors import rng
+from kerasish.tensors.convert import as_array
 
 TORCH_DATA = "torch.utils.data"
 

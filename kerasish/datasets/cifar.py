@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.settings import image_data_format
+from kerasish.base.settings import image_data_format
 from kerasish.datasets import sources
 from kerasish.datasets.pickles import load_pickle
 from kerasish.datasets.splits import Pair

@@ -9,10 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from kerasish.backend import batch as whole
-from kerasish.backend import collective_checks, rng
 from kerasish.backend.collectives import StaleShardError
-from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, ranks, seeds
 from kerasish.base.built_in import is_built_in
@@ -28,6 +25,9 @@ from kerasish.layers.batch_normalization import moments_over_batch
 from kerasish.layers.layer import layers_in
 from kerasish.losses.loss import Loss
 from kerasish.metrics.metric import Metric, is_running_result
+from kerasish.tensors import batch as whole
+from kerasish.tensors import collective_checks, rng
+from kerasish.tensors.convert import as_array
 from kerasish.tracking import structure
 from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable

@@ -9,13 +9,13 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from kerasish.backend import collective_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import nest, ranks, seeds, text
 from kerasish.base.context import context
 from kerasish.base.types import Logs, Nest
 from kerasish.distribution.dividing import Divider
 from kerasish.distribution.state import align, digest_of
+from kerasish.tensors import collective_checks
 from kerasish.training.executors import Executor, Run
 from kerasish.training.protocol import Trainable
 from kerasish.training.step import Step

@@ -12,10 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import batch, collective_checks
-from kerasish.backend.batch import Gradients, Result
 from kerasish.backend.collectives import Kind, Map
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, ranks, seeds, text
 from kerasish.base.digests import digest
@@ -25,6 +22,9 @@ from kerasish.graph import tags
 from kerasish.graph.boundary import plain
 from kerasish.metrics.metric import Metric
 from kerasish.optimizers import Optimizer
+from kerasish.tensors import batch, collective_checks
+from kerasish.tensors.batch import Gradients, Result
+from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.variable import Variable
 
 _FEW = 16  # So many numbers travel with the collective check, which saves an exchange.

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import collective_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, ranks, text
 from kerasish.base.context import context
@@ -14,6 +13,7 @@ from kerasish.base.digests import digest
 from kerasish.distribution.shard import Shard
 from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.optimizers import Optimizer
+from kerasish.tensors import collective_checks
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder
 from kerasish.training.protocol import Trainable

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.backend.traces import TracingError
 from kerasish.base import nest, sizes, text
@@ -21,6 +20,7 @@ from kerasish.graph import tags, tracing
 from kerasish.graph.boundary import plain, user_tensors
 from kerasish.graph.op import op
 from kerasish.graph.spec import TensorSpec
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 
 

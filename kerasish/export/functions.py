@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, sizes, text
 from kerasish.base.context import CallContext, context
@@ -26,6 +25,7 @@ from kerasish.graph.spec import TensorSpec
 from kerasish.graph.symbol import KerasTensor, is_symbol, symbols_in
 from kerasish.layers import building
 from kerasish.layers.input_spec import InputSpec
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.trackable import Trackable, descend
 
 MOST_CALLS = 8

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.checks import check
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import sizes, text
 from kerasish.base.context import CallContext
 from kerasish.base.types import Tensor
+from kerasish.base.value_checks import check
 from kerasish.export import structure
 from kerasish.export.graph import Block, Graph, Operator, names_read, references, walk
 from kerasish.graph import tracing
 from kerasish.graph.boundary import plain
 from kerasish.ops import defined
+from kerasish.tensors.convert import as_tensor
 
 Values = dict[str, Any]
 _DRAWS = ("random_uniform", "random_normal", "dropout_mask")

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import collective_checks
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import backend, kernels
 from kerasish.base import dtypes, naming, nest
 from kerasish.base.atomic import atomic_write
@@ -27,6 +25,8 @@ from kerasish.graph.boundary import plain
 from kerasish.graph.dry_run import dry_run
 from kerasish.graph.spec import TensorSpec
 from kerasish.graph.symbol import KerasTensor
+from kerasish.tensors import collective_checks
+from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.variable import Variable
 
 _LARGEST_FILE = 2**31 - 2**24  # Protocol buffers end at 2 GiB, and the graph needs room too.

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor, cast_if_exact, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, sizes, text
 from kerasish.base.context import CallContext
@@ -13,6 +12,7 @@ from kerasish.base.types import Nest, Shape
 from kerasish.graph import tags
 from kerasish.graph.spec import TensorSpec
 from kerasish.graph.symbol import is_symbol
+from kerasish.tensors.convert import as_tensor, cast_if_exact, numeric_array
 from kerasish.tracking.variable import read
 
 # The backend keeps these in a wider dtype.

@@ -6,8 +6,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kerasish.backend import rng
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.backend.tracer import Tensors, Tracer
 from kerasish.backend.traces import TracingError
@@ -21,6 +19,8 @@ from kerasish.export.strings import TracedStrings
 from kerasish.graph.boundary import user_tensors
 from kerasish.graph.dry_run import dry_run
 from kerasish.layers.building import is_layer
+from kerasish.tensors import rng
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable
 

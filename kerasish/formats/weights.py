@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import collective_checks
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
@@ -20,6 +18,8 @@ from kerasish.formats.matching import PATH, Match
 from kerasish.graph.dry_run import for_real
 from kerasish.layers import building
 from kerasish.layers.layer import Layer, layers_in
+from kerasish.tensors import collective_checks
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import pending
 from kerasish.tracking.trackable import check_nothing_is_missed, weights_by_path
 from kerasish.tracking.transaction import Transaction

@@ -7,7 +7,6 @@ library's own code gets the backend's plain tensors, on which each operation is 
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.backend import originals
 from kerasish.backend.selection import kernels
 from kerasish.base import nest
 from kerasish.base.built_in import is_built_in
@@ -85,8 +84,8 @@ def from_user_code(
     try:
         inner, named = nest.map_leaves(plain, args), kwargs and nest.map_leaves(plain, kwargs)
         result = function(*inner, **named)
-        if running.has_originals:
-            result = originals.follow(function, inner, named, result)
+        if running.follow_originals:
+            result = running.follow_originals(function, inner, named, result)
         return user_results(result, (args, kwargs) if kwargs else args)
     finally:
         running.in_user_code = outer

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
 from kerasish.base.types import Tensor
 from kerasish.graph import tags
+from kerasish.tensors.convert import as_tensor
 
 
 def cast(x: Tensor, dtype: str) -> Tensor:

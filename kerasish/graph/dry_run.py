@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kerasish.backend import rng
 from kerasish.backend.selection import kernels
 from kerasish.base.context import CallContext, context
 from kerasish.graph import tracing
+from kerasish.tensors import rng
 from kerasish.tracking.transaction import Transaction
 
 

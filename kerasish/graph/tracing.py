@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
-from kerasish.backend import batch
 from kerasish.backend.selection import kernels
 from kerasish.base.checks import Function
 from kerasish.base.context import context
 from kerasish.base.seeds import Seed
 from kerasish.base.types import Tensor
+from kerasish.tensors import batch
 
 
 def is_tracing() -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from kerasish import initializers, ops
-from kerasish.backend import batch
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, sizes
 from kerasish.base.context import context
@@ -14,6 +13,7 @@ from kerasish.layers.layer import family
 from kerasish.layers.masking import masked_moments, spread
 from kerasish.layers.normalization import AffineNormalization
 from kerasish.ops.journal import once
+from kerasish.tensors import batch
 from kerasish.tracking.variable import Variable, read
 
 __all__ = ["BatchNormalization"]

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import originals
-from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths, nest, sizes, text
 from kerasish.base.built_in import is_built_in
@@ -20,6 +18,8 @@ from kerasish.graph.boundary import call_given, for_user_code, plain, user_resul
 from kerasish.graph.symbol import is_symbol, shapes_of, symbols_in
 from kerasish.layers import building, connecting, masking_rules, precision, torch_modules
 from kerasish.layers.state import Traits, require_init
+from kerasish.tensors import originals
+from kerasish.tensors.convert import as_tensor, numeric_array
 from kerasish.tracking import structure, walk
 from kerasish.tracking.variable import Variable
 
@@ -53,7 +53,7 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
         if (
             layout != state.accepted
             or first_call
-            or running.has_originals
+            or running.follow_originals
             or not fast_paths.enabled
         ):
             args, kwargs = _prepare(layer, args, kwargs, layout)
@@ -79,7 +79,7 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
         else:
             outputs = layer.call(*args, **kwargs)
         running.in_user_code, running.training, running.frozen = False, training, frozen
-        if running.has_originals and layer._kerasish_keeps_dtype:
+        if running.follow_originals and layer._kerasish_keeps_dtype:
             outputs = originals.repeat(layer.call, args, kwargs, outputs)
         if isinstance(outputs, Variable):
             outputs = kernels.copy(outputs.value)

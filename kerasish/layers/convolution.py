@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Activation, Identifier, Shape, Tensor
 from kerasish.layers.core import KernelLayer, add_named_weight
 from kerasish.layers.layer import family

@@ -4,7 +4,7 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import resolve_data_format
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.masking import masked_mean, spread

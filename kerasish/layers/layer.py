@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from kerasish import regularizers
-from kerasish.backend.convert import as_tensor, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, naming, nest, policies, registry, text
 from kerasish.base.configurable import Configurable
@@ -24,6 +23,7 @@ from kerasish.layers import building, calling, connecting, precision
 from kerasish.layers.keras2 import Keras2Layer
 from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, require_init, traits_of
 from kerasish.ops import checkpointing
+from kerasish.tensors.convert import as_tensor, numeric_array
 from kerasish.tracking import layer_utils, structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import Trackable, descend, survey

@@ -6,8 +6,8 @@ from typing import Any
 from kerasish import ops
 from kerasish.backend.interface import Reduction
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.sizes import surely
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family

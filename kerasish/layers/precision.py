@@ -3,7 +3,6 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from kerasish.backend import originals
 from kerasish.backend.selection import backend, kernels
 from kerasish.base import dtypes, nest
 from kerasish.base.built_in import has_built_in
@@ -13,6 +12,7 @@ from kerasish.base.policies import DTypePolicy
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph import casting, tags
 from kerasish.graph.boundary import plain
+from kerasish.tensors import originals
 from kerasish.tracking import structure
 from kerasish.tracking.containers import Container
 from kerasish.tracking.trackable import descend

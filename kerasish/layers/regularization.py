@@ -5,8 +5,8 @@ from typing import Any
 
 from kerasish import ops, random, regularizers
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Config, DType, Shape, Tensor
 from kerasish.layers.core import SameShapeLayer
 from kerasish.layers.layer import family

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, sizes
 from kerasish.base.errors import describe, warn
@@ -10,6 +9,7 @@ from kerasish.base.types import Tensor
 from kerasish.graph import tags
 from kerasish.graph.casting import wide_float
 from kerasish.ops.arguments import checked_ids
+from kerasish.tensors.convert import as_tensor
 
 
 def with_trailing_axis(x: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.settings import epsilon
+from kerasish.base.settings import epsilon
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.losses.alignment import dense_pair

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.base import checks
 from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
 from kerasish.losses.crossentropy import Crossentropy, binary_elements, categorical_elements
 from kerasish.losses.loss import family
+from kerasish.tensors.convert import as_array, as_tensor
 
 
 def _focus(misses: Tensor, gamma: float) -> Tensor:

@@ -7,8 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import batch
-from kerasish.backend.convert import as_tensor, cast_if_exact
 from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, fast_paths, naming, nest, policies, registry
@@ -19,6 +17,8 @@ from kerasish.base.types import DType, Nest, Tensor
 from kerasish.graph import casting, tags
 from kerasish.graph.boundary import at_boundary, call_user_code, plain
 from kerasish.losses import alignment
+from kerasish.tensors import batch
+from kerasish.tensors.convert import as_tensor, cast_if_exact
 
 family = registry.Family("loss", "keras.losses")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize

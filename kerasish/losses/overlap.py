@@ -3,8 +3,8 @@
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.settings import epsilon
 from kerasish.base import checks
+from kerasish.base.settings import epsilon
 from kerasish.base.types import Axes, DType, Tensor
 from kerasish.graph.op import op
 from kerasish.losses.alignment import dense_pair, mask_for

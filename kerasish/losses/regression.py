@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from kerasish import ops
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import epsilon
 from kerasish.base import checks, sizes
 from kerasish.base.built_in import is_built_in
+from kerasish.base.settings import epsilon
 from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
 from kerasish.losses.alignment import dense_pair, last_axis_mean
 from kerasish.losses.loss import FunctionLoss, family
 from kerasish.ops.arguments import checked_axes
+from kerasish.tensors.convert import as_tensor
 
 
 @family.register

@@ -3,12 +3,12 @@
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.convert import as_tensor
 from kerasish.base.types import Tensor
 from kerasish.graph import tags
 from kerasish.graph.casting import wide_float
 from kerasish.graph.op import op
 from kerasish.losses.loss import FunctionLoss, family
+from kerasish.tensors.convert import as_tensor
 
 
 @family.register

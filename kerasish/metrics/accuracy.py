@@ -3,7 +3,6 @@
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.convert import as_tensor
 from kerasish.base import checks
 from kerasish.base.dtypes import floatx
 from kerasish.base.types import DType, Tensor
@@ -11,6 +10,7 @@ from kerasish.graph.op import op
 from kerasish.losses.alignment import dense_pair, same_shape, sparse_labels
 from kerasish.metrics.means import FunctionMetric
 from kerasish.metrics.metric import family
+from kerasish.tensors.convert import as_tensor
 
 
 @op

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.base import checks, dtypes
 from kerasish.base.types import Config, DType, Tensor
 from kerasish.metrics.metric import family, updates_state
 from kerasish.metrics.totals import TotalsMetric, as_rows
+from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.variable import Variable
 
 ONE_HOT_FIX = "Give one-hot targets, or use one output unit for two classes."

@@ -6,15 +6,15 @@ from typing import ClassVar
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.checks import values_are_readable
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import epsilon
 from kerasish.base import checks
 from kerasish.base.errors import describe, warn
+from kerasish.base.settings import epsilon
 from kerasish.base.types import DType, Tensor
+from kerasish.base.value_checks import values_are_readable
 from kerasish.metrics.confusion import ConfusionMetric, share
 from kerasish.metrics.metric import family
+from kerasish.tensors.convert import as_array, as_tensor
 
 
 class _Sweep(ConfusionMetric, built_in=True):

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from kerasish import losses, ops
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
 from kerasish.base.built_in import is_built_in
@@ -17,6 +16,7 @@ from kerasish.losses import alignment
 from kerasish.losses.loss import call_users_function, class_for
 from kerasish.losses.loss import family as loss_family
 from kerasish.metrics.metric import Metric, family, updates_state
+from kerasish.tensors.convert import as_tensor
 
 
 def weights_and_mask(

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.backend import batch
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import naming, nest, policies, ranks, registry
 from kerasish.base.built_in import is_built_in
@@ -14,6 +12,8 @@ from kerasish.base.errors import describe
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.graph.boundary import at_boundary, user_tensors
 from kerasish.losses.alignment import spares_first_axis
+from kerasish.tensors import batch
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, adopt
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Tensor
@@ -12,6 +11,7 @@ from kerasish.losses.alignment import checked_ignore_class, same_shape, without_
 from kerasish.metrics.means import weights_and_mask
 from kerasish.metrics.metric import Metric, family, updates_state
 from kerasish.ops.arguments import checked_ids
+from kerasish.tensors.convert import as_float, as_tensor
 
 _SCORES_FIX = (
     "For a score for each class, pass sparse_y_pred=False. For one probability, use BinaryIoU."

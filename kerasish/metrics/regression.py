@@ -3,9 +3,9 @@
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.settings import epsilon
 from kerasish.base import checks
 from kerasish.base.errors import describe, warn
+from kerasish.base.settings import epsilon
 from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
 from kerasish.losses.alignment import dense_pair

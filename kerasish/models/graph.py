@@ -3,13 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from kerasish.backend import originals
-from kerasish.backend.checks import check, values_are_readable
-from kerasish.backend.convert import as_tensor, cast_if_exact
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, fast_paths, naming, nest, text
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Nest, Tensor
+from kerasish.base.value_checks import check, values_are_readable
 from kerasish.graph import tags
 from kerasish.graph.plan import Plan, in_keras_order, nodes_between
 from kerasish.graph.symbol import KerasTensor, is_symbol
@@ -17,6 +15,8 @@ from kerasish.graph.tracing import is_tracing
 from kerasish.layers.layer import Layer
 from kerasish.models import rewrites
 from kerasish.ops.arguments import first_fractional
+from kerasish.tensors import originals
+from kerasish.tensors.convert import as_tensor, cast_if_exact
 from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.variable import Variable
 

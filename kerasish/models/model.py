@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from kerasish import distribution, optimizers
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, text
 from kerasish.base.atomic import name_of
@@ -22,6 +21,7 @@ from kerasish.models import keras2
 from kerasish.models.loss_scaling import needs_loss_scale
 from kerasish.models.network import Network
 from kerasish.models.saving import Saveable
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self, cast
 
-from kerasish.backend.convert import as_tensor
 from kerasish.base import checks, naming, nest, registry
 from kerasish.base.built_in import has_built_in, is_built_in
 from kerasish.base.context import context
@@ -19,6 +18,7 @@ from kerasish.layers.layer import Layer
 from kerasish.models import as_torch, configs, graph_configs
 from kerasish.models.graph import Graph
 from kerasish.models.summary import print_summary
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.walk import Holding

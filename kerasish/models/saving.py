@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.backend import collective_checks
 from kerasish.base import checks, nest, policies, registry
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe
@@ -17,6 +16,7 @@ from kerasish.formats.model_config import model_config
 from kerasish.layers.layer import Layer
 from kerasish.models import configs
 from kerasish.models.loss_scaling import needs_loss_scale
+from kerasish.tensors import collective_checks
 from kerasish.training.protocol import Trainable
 
 _SETTINGS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics", "auto_scale_loss"

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.types import Axes, Tensor
 from kerasish.graph import tags
 from kerasish.graph.op import op
 from kerasish.ops import elementwise, reductions
 from kerasish.ops.arguments import some_axes
+from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = [
     "elu", "gelu", "leaky_relu", "log_sigmoid", "log_softmax", "logsumexp", "relu", "relu6", "selu",

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any, cast
 
-from kerasish.backend import originals
-from kerasish.backend.checks import check, values_are_readable
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Axes, Tensor
+from kerasish.base.value_checks import check, values_are_readable
 from kerasish.graph.dry_run import is_dry_run
+from kerasish.tensors import originals
+from kerasish.tensors.convert import as_tensor
 
 NUMBERS = (bool, int, float)
 

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from kerasish.backend.batch import seed_for_rows
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths
 from kerasish.base.context import context
@@ -14,6 +12,8 @@ from kerasish.graph.op import op
 from kerasish.graph.tracing import draw, is_tracing
 from kerasish.ops.arguments import alike
 from kerasish.ops.creation import arange
+from kerasish.tensors.batch import seed_for_rows
+from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = ["dot_product_attention"]
 

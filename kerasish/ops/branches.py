@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.context import context
@@ -16,6 +15,7 @@ from kerasish.graph.boundary import plain
 from kerasish.graph.symbol import is_symbol
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops.carried import Layout, refuse_symbols
+from kerasish.tensors.convert import as_array, as_tensor
 
 __all__ = ["cond", "switch"]
 

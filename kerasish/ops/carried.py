@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest
 from kerasish.base.context import context
@@ -15,6 +14,7 @@ from kerasish.graph.boundary import plain, user_tensors
 from kerasish.graph.symbol import is_symbol, symbols_in
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS, dtype_with_number
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 
 

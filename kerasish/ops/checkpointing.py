@@ -9,12 +9,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NoReturn, TypeVar
 
-from kerasish.backend import rng
 from kerasish.backend.selection import backend, kernels
 from kerasish.base.closures import closed_over
 from kerasish.base.context import CallContext, context
 from kerasish.ops.journal import Journal
 from kerasish.ops.reading import is_inside_call
+from kerasish.tensors import rng
 from kerasish.tracking import structure
 from kerasish.tracking.variable import Variable
 

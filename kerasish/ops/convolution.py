@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.interface import Padding, Sizes
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.sizes import remembering, surely
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import windows
+from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = ["average_pool", "conv", "conv_transpose", "depthwise_conv", "max_pool", "separable_conv"]
 

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import originals
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.context import context
@@ -14,6 +12,8 @@ from kerasish.base.dtypes import HALVES, INTEGERS, standardize_dtype
 from kerasish.base.types import DType, Tensor
 from kerasish.graph.op import op
 from kerasish.ops.arguments import as_indices
+from kerasish.tensors import originals
+from kerasish.tensors.convert import as_array, as_tensor
 
 __all__ = [
     "array", "cast", "convert_to_numpy", "convert_to_tensor", "copy", "dtype", "is_tensor",

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array, as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.dtypes import FLOATS, floatx, promote, standardize_dtype
@@ -14,6 +13,7 @@ from kerasish.graph.op import op
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops import elementwise, reductions, scattering, shaping
 from kerasish.ops.arguments import NUMBERS, as_indices, one_axis, one_size, sizes, spread
+from kerasish.tensors.convert import as_array, as_float, as_tensor
 
 __all__ = [
     "arange", "eye", "full", "full_like", "linspace", "meshgrid", "multi_hot", "one_hot", "ones",

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from kerasish.backend.checks import values_are_readable
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import epsilon
 from kerasish.base.errors import warn
+from kerasish.base.settings import epsilon
 from kerasish.base.sizes import is_empty
 from kerasish.base.types import Tensor
+from kerasish.base.value_checks import values_are_readable
 from kerasish.graph import tags
 from kerasish.graph.casting import wide_float
 from kerasish.graph.op import op
 from kerasish.ops import elementwise, reductions, shaping
 from kerasish.ops.arguments import checked_ids, one_axis
+from kerasish.tensors.convert import as_tensor
 
 __all__ = ["binary_crossentropy", "categorical_crossentropy", "sparse_categorical_crossentropy"]
 

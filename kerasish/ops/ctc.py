@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array, as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.types import Tensor
@@ -14,6 +13,7 @@ from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, elementwise, shaping
 from kerasish.ops.arguments import checked_ids
+from kerasish.tensors.convert import as_array, as_float, as_tensor
 
 __all__ = ["ctc_decode", "ctc_loss"]
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.history import Backward, Tensors
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
@@ -21,6 +20,7 @@ from kerasish.ops.arguments import NUMBERS
 from kerasish.ops.branches import require_functions
 from kerasish.ops.carried import Layout, is_numeric, taken_apart
 from kerasish.ops.reading import OutsideCall, reading_through
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 
 __all__ = ["custom_gradient", "define_op"]

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, elementwise, reductions, shaping
+from kerasish.tensors.convert import as_tensor
 
 __all__ = ["diag", "diagonal", "trace", "tril", "triu"]
 

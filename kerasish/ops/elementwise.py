@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any, get_args
 
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.interface import Binary, FloatUnary, Unary
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
@@ -14,6 +13,7 @@ from kerasish.graph.op import op
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS, alike, dtype_with_number
 from kerasish.ops.indexing import nonzero
+from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = [
     "abs",

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest
 from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError
 from kerasish.base.types import Nest, Tensor
+from kerasish.base.value_checks import check, values_are_readable
 from kerasish.tracking.variable import Variable
 
 _FAULT = "NaN or infinite"

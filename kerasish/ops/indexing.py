@@ -3,15 +3,15 @@
 import builtins
 from typing import Any
 
-from kerasish.backend.checks import check, values_are_readable
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Shape, Tensor
+from kerasish.base.value_checks import check, values_are_readable
 from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops.arguments import along, as_indices, on_axis, one_size, selection_mask, sizes
+from kerasish.tensors.convert import as_tensor
 
 __all__ = ["get_item", "nonzero", "slice", "slice_update", "take", "take_along_axis"]
 

@@ -12,7 +12,6 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from kerasish.backend import rng
 from kerasish.backend.selection import kernels
 from kerasish.base import seeds
 from kerasish.base.context import context
@@ -20,6 +19,7 @@ from kerasish.base.execution import Execution
 from kerasish.base.types import Tensor
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.ops.reading import OutsideCall, Reader
+from kerasish.tensors import rng
 from kerasish.tracking import structure
 from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable

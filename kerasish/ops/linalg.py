@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.backend.convert import as_float
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.types import Axes, Tensor
@@ -12,6 +11,7 @@ from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
 from kerasish.ops import creation, elementwise, reductions, shaping
 from kerasish.ops.arguments import alike, some_axes
+from kerasish.tensors.convert import as_float
 
 __all__ = ["cholesky", "det", "eigh", "inv", "norm", "qr", "solve", "svd"]
 

@@ -3,14 +3,13 @@
 import math
 from typing import Any
 
-from kerasish.backend import settings
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes
+from kerasish.base import checks, dtypes, settings
 from kerasish.base.types import Axes, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import elementwise, reductions, shaping
 from kerasish.ops.arguments import one_axis, some_axes
+from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = ["batch_normalization", "layer_normalization", "normalize"]
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.checks import check
-from kerasish.backend.convert import as_array, as_float, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.sizes import surely
 from kerasish.base.types import Axes, Tensor
+from kerasish.base.value_checks import check
 from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops import elementwise, indexing, reductions, shaping
 from kerasish.ops.arguments import alike, along, on_axis, one_size, some_axes
+from kerasish.tensors.convert import as_array, as_float, as_tensor
 
 __all__ = [
     "argsort", "digitize", "in_top_k", "median", "quantile", "searchsorted", "sort", "top_k",

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.ops.arguments import alike, some_axes
+from kerasish.tensors.convert import as_tensor
 
 __all__ = ["dot", "einsum", "linear", "matmul", "outer", "tensordot"]
 

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from kerasish.backend import allocator, rng
 from kerasish.backend.history import Fetch, Pack, Replay
 from kerasish.backend.selection import kernels
+from kerasish.base import allocator
 from kerasish.base.closures import frozen
 from kerasish.base.context import context
 from kerasish.base.types import Tensor
@@ -21,6 +21,7 @@ from kerasish.graph import tags
 from kerasish.graph.boundary import plain
 from kerasish.ops.carried import for_caller
 from kerasish.ops.journal import Journal
+from kerasish.tensors import rng
 from kerasish.tracking.transaction import Transaction
 
 Result = tuple[list[Tensor], list[Tensor]]  # The new state, and the iteration's outputs.

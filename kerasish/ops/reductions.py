@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.interface import Reduction, Scan
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
@@ -11,6 +10,7 @@ from kerasish.base.types import Axes, DType, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import elementwise
 from kerasish.ops.arguments import alike, along, on_axis, one_axis, some_axes, spread
+from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "cumprod",

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.interface import Combination
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
@@ -13,6 +12,7 @@ from kerasish.graph.op import op
 from kerasish.ops import elementwise
 from kerasish.ops.arguments import as_indices, checked_ids, one_size, sizes, slot_count
 from kerasish.ops.indexing import wrapped_indices
+from kerasish.tensors.convert import as_tensor
 
 __all__ = ["bincount", "scatter", "scatter_update", "segment_max", "segment_sum"]
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.sizes import fixed, is_free, surely
 from kerasish.base.types import Axes, Shape, Tensor
 from kerasish.graph.dry_run import is_dry_run
@@ -26,6 +25,7 @@ from kerasish.ops.arguments import (
     sizes,
     some_axes,
 )
+from kerasish.tensors.convert import as_tensor
 
 __all__ = [
     "append", "broadcast_to", "concatenate", "depth_to_space", "expand_dims", "flip", "hstack",

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.history import Fetch
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming
@@ -16,6 +15,7 @@ from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS
 from kerasish.ops.carried import as_leaf, for_caller, refuse_symbols
 from kerasish.ops.journal import once
+from kerasish.tensors.convert import as_tensor
 
 __all__ = ["Stack"]
 

@@ -15,7 +15,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.history import Recording, Tensors
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, torch_objects
@@ -24,6 +23,7 @@ from kerasish.base.types import Nest, Tensor
 from kerasish.graph.boundary import plain, user_tensors
 from kerasish.ops import guard
 from kerasish.ops.reading import is_inside_call
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from operator import is_
 from typing import TypeAlias
 
-from kerasish.backend.checks import values_are_readable
 from kerasish.backend.selection import kernels
 from kerasish.base.types import Tensor
+from kerasish.base.value_checks import values_are_readable
 from kerasish.optimizers.slots import ACCUMULATOR, AVERAGE
 from kerasish.tracking.variable import Variable
 

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend import batch
-from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, registry
 from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError, describe, warn
 from kerasish.base.types import Config, Identifier, Tensor
+from kerasish.base.value_checks import check, values_are_readable
 from kerasish.graph.boundary import call_user_code, plain
 from kerasish.graph.casting import wide_float
 from kerasish.graph.dry_run import for_real, is_dry_run
 from kerasish.ops import guard
 from kerasish.optimizers.optimizer import Optimizer, family
 from kerasish.optimizers.slots import SlotKeeper
+from kerasish.tensors import batch
 from kerasish.tracking.variable import Variable
 
 # Gradients that are all zero would let the scale grow until the scaled loss overflows.

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from kerasish.backend import batch
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, fast_paths, naming, policies, registry
 from kerasish.base.built_in import has_built_in, is_built_in
@@ -22,6 +20,8 @@ from kerasish.optimizers import clipping, headroom, pairing
 from kerasish.optimizers.schedules import HostSchedule, LearningRateSchedule
 from kerasish.optimizers.slots import ACCUMULATOR, AVERAGE, SlotGroups, SlotKeeper
 from kerasish.optimizers.undoing import Update, undoable, will_write
+from kerasish.tensors import batch
+from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.variable import HostScalar, Variable
 
 family = registry.Family("optimizer", "keras.optimizers")

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Tensor
 from kerasish.graph.boundary import plain
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.convert import as_array
 from kerasish.base import checks, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.dtypes import floatx
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Tensor
+from kerasish.tensors.convert import as_array
 
 __all__ = [
     "CosineDecay", "CosineDecayRestarts", "ExponentialDecay", "InverseTimeDecay",

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Identifier, Shape, Tensor
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder
 

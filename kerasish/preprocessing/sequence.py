@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
 from kerasish.base import checks
 from kerasish.preprocessing.batches import Batches
+from kerasish.tensors.convert import as_array
 from kerasish.utils.numerical import pad_sequences
 from kerasish.utils.slicing import timeseries_dataset_from_array
 

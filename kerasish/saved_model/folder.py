@@ -15,11 +15,11 @@ from typing import Any
 
 import xxhash
 
-from kerasish.backend.convert import as_array
 from kerasish.base.atomic import atomic_write
 from kerasish.base.errors import FileError
 from kerasish.base.types import Config
 from kerasish.formats import hdf5
+from kerasish.tensors.convert import as_array
 
 FORMAT_VERSION = 1
 INDEX = "saved_model.json"

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from kerasish import layers
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest, registry
 from kerasish.base.errors import FileError
@@ -26,6 +25,7 @@ from kerasish.saved_model import folder
 from kerasish.saved_model.assets import Asset
 from kerasish.saved_model.restored import CLASSES, LoadedFunction, LoadedLayer
 from kerasish.saved_model.saving import TABLES
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.containers import List, Mapping
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import Holding

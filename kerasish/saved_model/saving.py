@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import collective_checks
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry, text
 from kerasish.base.built_in import is_built_in
@@ -31,6 +30,7 @@ from kerasish.saved_model import folder
 from kerasish.saved_model.assets import Asset
 from kerasish.saved_model.restored import LoadedFunction, LoadedLayer
 from kerasish.saved_model.training import lost_in_training
+from kerasish.tensors import collective_checks
 from kerasish.tracking.containers import List, Mapping
 from kerasish.tracking.trackable import Trackable, check_nothing_is_missed
 from kerasish.tracking.variable import Variable

@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.history import WeightAlias
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, registry
 from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.types import DType, Identifier, Shape, Tensor
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure
 from kerasish.tracking.operand import Operand
 

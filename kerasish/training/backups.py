@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import collective_checks, rng
 from kerasish.base import ranks
 from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import FileError, describe, warn
@@ -21,6 +20,7 @@ from kerasish.formats.checkpoint import Checkpoint, document, nodes
 from kerasish.formats.checkpoint.restoring import Restoration
 from kerasish.formats.weights import _listed
 from kerasish.metrics import Metric
+from kerasish.tensors import collective_checks, rng
 from kerasish.tracking import structure
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable

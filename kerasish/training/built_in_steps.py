@@ -8,8 +8,6 @@ from functools import reduce
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.batch import is_divided
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths, nest
 from kerasish.base.built_in import overrides
@@ -29,6 +27,8 @@ from kerasish.layers import torch_modules
 from kerasish.layers.layer import layers_in, penalty_of
 from kerasish.ops import guard
 from kerasish.optimizers import Optimizer
+from kerasish.tensors.batch import is_divided
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure, walk
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled

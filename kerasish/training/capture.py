@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
-from kerasish.backend import settings as defaults
 from kerasish.backend.compiling import Program
 from kerasish.backend.selection import kernels
 from kerasish.backend.tracer import Tensors, Tracer
 from kerasish.backend.traces import TracingError, UnknownValueError
 from kerasish.base import dtypes, nest, seeds
+from kerasish.base import settings as defaults
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph.boundary import plain

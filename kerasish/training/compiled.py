@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kerasish.backend.convert import as_tensor
 from kerasish.base.errors import describe, warn
 from kerasish.graph.boundary import plain
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure
 from kerasish.tracking.trackable import descend, split_holdings
 from kerasish.training.objective import LossMean, Objective

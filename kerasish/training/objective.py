@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import losses, metrics, ops
-from kerasish.backend import batch
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest, policies
@@ -18,6 +16,8 @@ from kerasish.graph.boundary import at_boundary, call_user_code
 from kerasish.losses.loss import Loss, UsersFunction, as_loss
 from kerasish.metrics.means import as_metric
 from kerasish.metrics.metric import Metric
+from kerasish.tensors import batch
+from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 from kerasish.training.outputs import Outputs, is_config
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, fast_paths, nest
 from kerasish.base.built_in import overrides
@@ -14,6 +13,7 @@ from kerasish.base.types import Logs, Nest
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph.boundary import for_user_code
 from kerasish.layers import torch_modules
+from kerasish.tensors.convert import as_array
 from kerasish.training.protocol import Trainable
 from kerasish.training.step import Step
 

@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
-from kerasish.backend import rng
 from kerasish.backend.selection import kernels
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
 from kerasish.base.torch_objects import is_module
 from kerasish.base.types import Tensor
 from kerasish.graph.boundary import plain
 from kerasish.layers.layer import Layer
+from kerasish.tensors import rng
 from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import HostScalar, Variable
 from kerasish.training.places import Place

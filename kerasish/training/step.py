@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
 from kerasish.base.types import Config, Logs, Nest, Tensor
+from kerasish.tensors.convert import as_array
 from kerasish.training.protocol import Trainable
 
 # The method of `Model` that a step stands for.

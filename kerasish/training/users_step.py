@@ -5,15 +5,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from kerasish.backend.checks import values_are_readable
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Config, Logs, Nest
+from kerasish.base.value_checks import values_are_readable
 from kerasish.graph.boundary import for_user_code, plain
 from kerasish.layers import torch_modules
 from kerasish.metrics.metric import is_running_result
 from kerasish.ops import guard
+from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.training.compiled import Compiled
 from kerasish.training.protocol import Trainable
 from kerasish.training.step import Method, Step, flat_logs, on_host

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
 from kerasish.base.errors import warn
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import PathLike
 from kerasish.data.dataset import AUTOTUNE, Dataset
 from kerasish.layers.preprocessing.vocabulary_file import decoded_lines

@@ -9,13 +9,13 @@ from typing import IO, Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.convert import as_array
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks, dtypes
 from kerasish.base.atomic import atomic_write
 from kerasish.base.errors import FileError, warn
 from kerasish.base.extras import require
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import DType, PathLike
+from kerasish.tensors.convert import as_array
 
 # For each color mode, the modes of Pillow that are left as they are. Others become the first.
 COLOR_MODES = {"grayscale": ("L", "I;16", "I"), "rgb": ("RGB",), "rgba": ("RGBA",)}

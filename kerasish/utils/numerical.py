@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.convert import as_array, numeric_array
 from kerasish.base import checks
 from kerasish.base.errors import warn
 from kerasish.base.types import DType
 from kerasish.graph.symbol import is_symbol
+from kerasish.tensors.convert import as_array, numeric_array
 
 
 def _is_host_data(x: object) -> bool:

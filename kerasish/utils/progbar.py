@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
 from kerasish.base import checks
 from kerasish.callbacks import progress
+from kerasish.tensors.convert import as_array
 
 Values = Iterable[tuple[str, Any]] | None
 

@@ -1,7 +1,7 @@
 """One seed for every source of randomness."""
 
-from kerasish.backend import rng
 from kerasish.base import checks
+from kerasish.tensors import rng
 
 
 def set_random_seed(seed: int) -> None:

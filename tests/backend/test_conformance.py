@@ -16,6 +16,7 @@ import torch
 from scipy import special, stats
 
 from kerasish.backend import interface
+from kerasish.backend.capabilities import Kernels, names_in
 from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths
 from tests.support import using_backend
@@ -130,8 +131,7 @@ def check_gradients(k, kernel, args, outputs=slice(None)):
 
 
 def test_every_declared_kernel_is_covered():
-    here = [part for part in interface.Backend.__bases__ if part.__module__ == interface.__name__]
-    assert {name for part in here for name in dir(part) if name[0] != "_"} == COVERED
+    assert set(names_in(interface.Backend)) <= COVERED <= set(names_in(Kernels))
 
 
 # Storage.

@@ -185,7 +185,7 @@ def test_fitting_arrays_loads_no_pipelines_plots_or_compiler():
         model = kerasish.Sequential([kerasish.layers.Dense(1)])
         model.compile("adam", "mse")
         model.fit([[1.0]], [1.0], verbose=0)
-        late = ["kerasish.data.dataset", "kerasish.utils.plotting", "kerasish.training.jit"]
+        late = ["kerasish.data.dataset", "kerasish.utils.plotting", "kerasish.training.capture"]
         assert not [name for name in [*late, "torch._dynamo"] if name in sys.modules]
         assert kerasish.utils.plotting.plot_model is kerasish.utils.plot_model
         for namespace in kerasish.data, kerasish.utils:

@@ -11,7 +11,7 @@ import torch
 
 import kerasish
 from kerasish import Checkpoint, CheckpointManager, Variable, layers, metrics, optimizers, tracking
-from kerasish.backend.convert import as_array
+from kerasish.tensors.convert import as_array
 from tests.callbacks.runs import Momentum, X, Y
 
 SAMPLE = Path(__file__).parent / "version_1" / "checkpoint.h5"

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import kerasish
 from kerasish import GradientTape, Variable, layers, ops
-from kerasish.backend import swap_file
+from kerasish.base import swap_file
 from kerasish.base.context import context
 from tests.ops.kept import Alive, kept_bytes
 from tests.ops.test_loops import OPTIONS

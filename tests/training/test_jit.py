@@ -414,7 +414,7 @@ def test_what_a_step_reads_is_watched_whole(compilations, monkeypatch, place):
     def train(jit_compile):
         monkeypatch.setattr(Hidden, "scale", 1.0)
         monkeypatch.setattr(steps_to_compare, "SCALE", 1.0, raising=False)
-        monkeypatch.setattr("kerasish.backend.settings._epsilon", 1e-7)
+        monkeypatch.setattr("kerasish.base.settings._epsilon", 1e-7)
         monkeypatch.setenv("GAIN", "1")
         return _train_scaled(jit_compile, *_hidden_numbers()[place])
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import host_random
 from kerasish.backend.interface import Sizes
+from kerasish.base import host_random
 
 
 def random_uniform(shape: Sizes, dtype: str, seed: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import originals
+from kerasish.base.context import context
 from kerasish.base.dtypes import standardize_dtype
 
 # Arrays take no attributes, so tags are kept by id for as long as their array lives.
@@ -25,8 +25,8 @@ class Tensor(np.ndarray):
 
     def __getitem__(self, key: Any) -> Any:
         item = super().__getitem__(key)
-        if _tags and isinstance(item, Tensor):
-            item = originals.repeat(np.ndarray.__getitem__, (self, key), {}, item)
+        if context.call and context.call.follow_originals and isinstance(item, Tensor):
+            item = context.call.follow_originals(np.ndarray.__getitem__, (self, key), {}, item)
         return np.array(item).view(Tensor) if isinstance(item, np.generic) else item
 
 
@@ -54,10 +54,6 @@ def is_tensor(x: object) -> bool:
 
 def from_numpy(array: np.ndarray) -> np.ndarray:
     return array
-
-
-def from_numpy_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return array.take(rows, 0)
 
 
 def to_numpy(x: np.ndarray) -> np.ndarray:

@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerasish.backend import allocator
 from kerasish.backend.history import Periods
 from kerasish.backend.torch.arithmetic import constant_on, needs_gradient
 from kerasish.backend.torch.weight_alias import weight_behind
-from kerasish.base import fast_paths
+from kerasish.base import allocator, fast_paths
 
 _ENGINE = torch.autograd.Variable._execution_engine
 

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from kerasish.backend import allocator, swap_file
 from kerasish.backend.history import Backward, CompactPack, Fetch, Pack
 from kerasish.backend.torch.history_replay import Replay
+from kerasish.base import allocator, swap_file
 
 _LEAST_BLOCK = 256  # Bytes. A note of where a smaller one is would be larger than it.
 _ALWAYS_HASHED = 32  # Later blocks are hashed only if a few of their bytes match an earlier one's.

@@ -14,12 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerasish.backend import allocator
-from kerasish.backend.checks import values_are_readable
 from kerasish.backend.history import KEPT_TAPES, Periods, Tensors
 from kerasish.backend.torch.autodiff import gradients, is_in_backward, is_within, nodes_around
 from kerasish.backend.torch.weight_alias import weight_behind
+from kerasish.base import allocator
 from kerasish.base.locks import Lock
+from kerasish.base.value_checks import values_are_readable
 
 _EXPIRED = "kerasish_expired"  # In a node's metadata: whether it needs a dropped recording.
 _FLAT = ("Sign", "Sgn", "Round", "Floor", "Ceil", "Trunc")  # Their derivative is zero.

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kerasish.backend.checks import values_are_readable
 from kerasish.backend.interface import Padding, Sizes
 from kerasish.backend.torch import onednn
 from kerasish.backend.torch.shaping import pad
 from kerasish.base import fast_paths
+from kerasish.base.value_checks import values_are_readable
 
 _NO_REDUCTION, _MEAN = 0, 1
 _LARGE_KERNEL, _LARGE_RESULT = 1 << 13, 1 << 16

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerasish.backend.checks import values_are_readable
 from kerasish.base import fast_paths
+from kerasish.base.value_checks import values_are_readable
 
 _LEAST_MULTIPLICATIONS = 1 << 23  # Below this, the call costs more than it saves.
 _FEATURES: Any = getattr(torch.cpu, "get_capabilities", dict)()

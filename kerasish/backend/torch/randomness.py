@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerasish.backend import host_random
 from kerasish.backend.interface import Sizes
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.storage import TORCH_DTYPES
+from kerasish.base import host_random
 
 
 def _options(dtype: str, seed: int) -> dict[str, Any]:

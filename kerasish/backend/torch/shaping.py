@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kerasish.backend.checks import values_are_readable
 from kerasish.backend.interface import Padding, Sizes
 from kerasish.base import fast_paths
+from kerasish.base.value_checks import values_are_readable
 
 _MANY_IDS = 1024
 

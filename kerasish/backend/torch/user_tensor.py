@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch.nn import Parameter
 
-from kerasish.backend import originals
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import index
 from kerasish.backend.torch.storage import from_numpy, to_numpy
@@ -51,8 +50,8 @@ def _spare_history(x: Any) -> None:
 def _run(function: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
     with torch._C.DisableTorchFunctionSubclass():
         result = function(*args, **kwargs)
-        if (running := context.call) is not None and running.has_originals:
-            result = originals.follow(function, args, kwargs, result)
+        if (running := context.call) is not None and running.follow_originals:
+            result = running.follow_originals(function, args, kwargs, result)
     for x in result if isinstance(result, list | tuple) else (result,):
         if isinstance(x, torch.Tensor):
             for given in args:

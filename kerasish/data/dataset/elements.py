@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
 from kerasish.backend.numpy.storage import Tensor
 from kerasish.base import dtypes, nest, text
 from kerasish.base.types import Nest
 from kerasish.data import frames
 from kerasish.data.foreign import is_a
+from kerasish.tensors.convert import as_array
 
 _ARRAYS = (np.ndarray, np.generic)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from kerasish.backend import host_random
+from kerasish.base import host_random
 from kerasish.base.errors import warn
 from kerasish.data.dataset import passes, rows, streams
 from kerasish.data.dataset.passes import Pass

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kerasish.backend import rng
 from kerasish.base import seeds
 from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Nest
 from kerasish.data.dataset import bindings, elements
+from kerasish.tensors import rng
 
 _GLOBAL_GENERATORS = {rng.PYTHON: "Python", rng.NUMPY: "NumPy", rng.TORCH: "torch"}
 

@@ -6,13 +6,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-from kerasish.backend import collective_checks
 from kerasish.base import checks, seeds
 from kerasish.base.atomic import is_path
 from kerasish.base.types import Config, PathLike
 from kerasish.formats.checkpoint import document, nodes
 from kerasish.formats.checkpoint.restoring import Restoration
 from kerasish.formats.weights import _listed
+from kerasish.tensors import collective_checks
 from kerasish.tracking.trackable import Trackable, check_nothing_is_missed
 from kerasish.tracking.walk import StateHolder, contents, search
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base.errors import FileError
 from kerasish.base.types import Config, PathLike
 from kerasish.formats import hdf5
 from kerasish.formats.weights import write_tree
+from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.variable import Variable
 
 _KEY = "kerasish_checkpoint"

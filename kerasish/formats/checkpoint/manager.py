@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend import collective_checks
 from kerasish.base import checks
 from kerasish.base.types import PathLike
 from kerasish.formats.checkpoint.checkpoint import Checkpoint, last_number, numbered
+from kerasish.tensors import collective_checks
 
 
 class CheckpointManager:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from kerasish.backend import rng
 from kerasish.base import seeds
 from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config
@@ -20,6 +19,7 @@ from kerasish.layers.building import is_layer
 from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.metrics.totals import TotalsMetric
 from kerasish.optimizers.slots import SlotKeeper
+from kerasish.tensors import rng
 from kerasish.tracking import pending
 from kerasish.tracking.pending import PendingRestore
 from kerasish.tracking.variable import Variable

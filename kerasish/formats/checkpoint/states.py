@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kerasish.backend import rng
+from kerasish.tensors import rng
 
 
 def access(x: Any) -> rng.Access | None:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from kerasish import activations, ops
-from kerasish.backend.convert import as_float
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
+from kerasish.tensors.convert import as_float
 
 OLD_HARD_SIGMOID, NEW_HARD_SIGMOID = "kerasish>keras2_hard_sigmoid", "kerasish>hard_sigmoid"
 

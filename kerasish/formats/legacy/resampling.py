@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.convert import as_tensor
 from kerasish.base.types import Tensor
+from kerasish.tensors.convert import as_tensor
 
 
 def resize(

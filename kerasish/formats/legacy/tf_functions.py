@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from kerasish import activations, ops
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry
 from kerasish.base.types import Tensor
 from kerasish.formats.legacy import resampling
+from kerasish.tensors.convert import as_array, as_tensor
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "kerasish>padded_pool": resampling.padded_pool,

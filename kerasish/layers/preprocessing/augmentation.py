@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import batch, host_random
-from kerasish.backend.convert import as_tensor
-from kerasish.base import checks, seeds
+from kerasish.base import checks, host_random, seeds
 from kerasish.base.types import Tensor
 from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.images import ImageLayer, SizingLayer
+from kerasish.tensors import batch
+from kerasish.tensors.convert import as_tensor
 
 __all__ = [
     "RandomBrightness",

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
 from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
@@ -13,6 +12,7 @@ from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import adapting, values
 from kerasish.layers.preprocessing.encoding import MODES, Encoder
+from kerasish.tensors.convert import as_array
 
 __all__ = ["Discretization"]
 

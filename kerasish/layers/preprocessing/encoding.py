@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.context import context
@@ -19,6 +18,7 @@ from kerasish.layers.layer import Layer, family
 from kerasish.layers.preprocessing.values import on_host
 from kerasish.layers.shape_checks import wrong_shape
 from kerasish.ops.arguments import checked_ids
+from kerasish.tensors.convert import as_array, as_tensor
 
 __all__ = ["CategoryEncoding"]
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
 from kerasish.base import checks, text
 from kerasish.base.errors import describe
 from kerasish.base.types import Tensor
@@ -16,6 +15,7 @@ from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import values
 from kerasish.layers.preprocessing.encoding import MODES, Encoder
+from kerasish.tensors.convert import as_array
 
 __all__ = ["Hashing"]
 

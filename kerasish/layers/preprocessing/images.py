@@ -3,8 +3,7 @@
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend import settings
-from kerasish.base import checks
+from kerasish.base import checks, settings
 from kerasish.base.errors import describe
 from kerasish.base.types import Nest, Shape, Tensor
 from kerasish.layers.layer import Layer, family

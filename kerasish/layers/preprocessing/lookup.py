@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from kerasish.backend.convert import as_array, as_tensor
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
@@ -20,6 +19,7 @@ from kerasish.layers.preprocessing import adapting, values
 from kerasish.layers.preprocessing.encoding import MODES, NO_ID, Encoder
 from kerasish.layers.preprocessing.hashing import Salt, buckets, checked_salt
 from kerasish.layers.preprocessing.vocabulary_file import read_tokens
+from kerasish.tensors.convert import as_array, as_tensor
 
 __all__ = ["IntegerLookup", "StringLookup"]
 

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend import settings
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
+from kerasish.base import checks, settings
 from kerasish.base.errors import describe
 from kerasish.base.types import Axes, Config, Shape, Tensor
 from kerasish.layers.core import SameShapeLayer
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import adapting, values
 from kerasish.layers.shape_checks import check_size, wrong_shape
+from kerasish.tensors.convert import as_tensor
 
 __all__ = ["Normalization", "Rescaling"]
 

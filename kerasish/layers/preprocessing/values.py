@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array, numeric_array
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, text
 from kerasish.base.errors import describe
 from kerasish.data import frames
 from kerasish.graph.dry_run import is_dry_run
+from kerasish.tensors.convert import as_array, numeric_array
 
 
 def on_host(layer: object, value: Any) -> np.ndarray:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Activation, Config, Identifier, Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.recurrent.cells import Cell, LSTMCell, arguments_in

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from kerasish import ops
-from kerasish.backend.batch import is_watched
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
 from kerasish.base.built_in import is_built_in
@@ -21,6 +20,7 @@ from kerasish.layers.recurrent import protocol
 from kerasish.layers.recurrent.cells import Cell, one_sequence
 from kerasish.layers.recurrent.stacking import StackedRNNCells, entry_for
 from kerasish.ops.attention import may_fuse
+from kerasish.tensors.batch import is_watched
 
 Result = tuple[Tensor, list[Nest]]  # The output, and the last states.
 Step = Callable[[Tensor, list[Nest]], Result]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
@@ -14,6 +13,7 @@ from kerasish.graph.tracing import kept_whole
 from kerasish.ops import windows
 from kerasish.ops.arguments import on_axis, one_size
 from kerasish.ops.image.pixels import as_batch
+from kerasish.tensors.convert import as_tensor
 
 
 def _margins(owner: str, noun: str, size: int, sign: int, given: tuple) -> tuple[int, int]:

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.backend.convert import as_float, as_tensor
 from kerasish.backend.selection import kernels
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import dtypes
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.ops import elementwise, reductions
 from kerasish.ops.windows import from_channels_last, to_channels_last
+from kerasish.tensors.convert import as_float, as_tensor
 
 
 def as_batch(

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import Tensor
@@ -14,6 +13,7 @@ from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops.arguments import on_axis, sizes
 from kerasish.ops.image.pixels import as_batch, as_intensities, stored_as
+from kerasish.tensors.convert import as_tensor
 
 
 def _keys_cubic(d: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.backend.convert import as_tensor
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.sizes import may_broadcast
@@ -12,6 +11,7 @@ from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.ops import creation, elementwise, shaping
 from kerasish.ops.image.pixels import as_batch, as_intensities, stored_as
+from kerasish.tensors.convert import as_tensor
 
 
 def _folded(index: Tensor, period: int, turn: int) -> Tensor:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.convert import as_array
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import warn
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import DType, PathLike
 from kerasish.preprocessing.image import transforms
 from kerasish.preprocessing.image.files import DataFrameIterator, DirectoryIterator
 from kerasish.preprocessing.image.iterators import NumpyArrayIterator, checked_images
 from kerasish.preprocessing.image.seeding import seeded
+from kerasish.tensors.convert import as_array
 
 _EPSILON = 1e-6
 _AFFINE = ("theta", "tx", "ty", "shear", "zx", "zy")

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from kerasish.backend.convert import as_array, numeric_array
-from kerasish.backend.settings import resolve_data_format
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import warn
+from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import DType, PathLike
 from kerasish.preprocessing.batches import Batches
 from kerasish.preprocessing.image.seeding import seeded
+from kerasish.tensors.convert import as_array, numeric_array
 from kerasish.utils.images import save_img
 
 

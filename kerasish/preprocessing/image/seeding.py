@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kerasish.backend import rng
+from kerasish.tensors import rng
 
 _lock = threading.RLock()
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.settings import image_data_format, resolve_data_format
 from kerasish.base import checks, dtypes
 from kerasish.base.extras import require
+from kerasish.base.settings import image_data_format, resolve_data_format
 from kerasish.utils.images import central_box, height_and_width
 
 FILL_MODES = ("nearest", "constant", "reflect", "wrap", "mirror")

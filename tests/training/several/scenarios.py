@@ -24,7 +24,7 @@ import torch
 
 import kerasish as ks
 from kerasish import callbacks, layers, losses, metrics, ops, optimizers, processes
-from kerasish.backend import collective_checks
+from kerasish.tensors import collective_checks
 from tests.training.several import watched
 
 RANK = processes.rank()

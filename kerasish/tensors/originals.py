@@ -33,7 +33,7 @@ def _is_half(x: object) -> bool:
 def note(narrow: Tensor, original: Tensor) -> Tensor:
     kernels.set_tag(narrow, _TAG, (original, [*map(kernels.fingerprint, (narrow, original))]))
     if context.call is not None:
-        context.call.has_originals = True
+        context.call.follow_originals = _follow
     return narrow
 
 
@@ -45,7 +45,7 @@ def exact(x: Any) -> Any:
     return noted[0]
 
 
-def follow(function: Callable[..., Nest], args: tuple, kwargs: Config, result: Nest) -> Nest:
+def _follow(function: Callable[..., Nest], args: tuple, kwargs: Config, result: Nest) -> Nest:
     """For the `result` of an op or a tensor's method."""
     is_followed = getattr(function, "__name__", "").strip("_") in _FOLLOWED
     return repeat(function, args, kwargs, result) if is_followed else result

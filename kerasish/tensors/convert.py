@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.checks import check, values_are_readable
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, sizes
 from kerasish.base.types import DType, Tensor
+from kerasish.base.value_checks import check, values_are_readable
 
 _INT32 = np.iinfo("int32")
 _PLAIN_DATA = (list, tuple, range, int, float)

@@ -1,0 +1,96 @@
+"""Gradients and updates."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from kerasish.base.types import Tensor
+
+
+class Training(Protocol):
+    """An optional capability, together with `History`."""
+
+    def prepare_training(self) -> None: ...
+
+    def recording(self, enabled: bool) -> AbstractContextManager[Any]:
+        """Turns the recording of history on or off."""
+
+    def set_differentiable(self, x: Tensor, enabled: bool) -> None:
+        """Says whether gradients may be asked for with respect to `x`."""
+
+    def stop_gradient(self, x: Tensor) -> Tensor: ...
+
+    def gradients(
+        self,
+        targets: Sequence[Tensor],
+        sources: Sequence[Tensor],
+        upstream: Sequence[Tensor] | None = None,
+        keep_history: bool = False,
+        differentiable: bool = False,
+        periods: Sequence[Sequence[int]] | None = None,
+    ) -> Sequence[Tensor | None]:
+        """Of the targets' sum, with None for a source that is not connected.
+
+        Without `upstream`, the targets are scalars. With `periods`, each a start and an end on
+        `history_clock()`, what was computed at any other time is a constant.
+        """
+
+    def is_of_weight(self, x: Tensor) -> bool:
+        """Whether `x` is a weight, or a view of one."""
+
+    def clear_gradient(self, weight: Tensor) -> None:
+        """Forgets what the library's own `backward()` left on a weight."""
+
+    def detached_alias(self, weight: Tensor) -> Tensor:
+        """The memory of `weight` with no tie to it."""
+
+    def branch(self, x: Tensor) -> Tensor:
+        """A differentiable alias of `x`: its gradient covers the uses of the alias alone."""
+
+    def history_clock(self) -> int:
+        """Rises with each recorded operation."""
+
+    def recorded_at(self, x: Tensor) -> int | None:
+        """`history_clock()` just before `x` was computed, or None if it has no history."""
+
+    def finite_flag(self, tensors: Sequence[Tensor]) -> Tensor:
+        """`all_finite` as a boolean scalar, without waiting."""
+
+    def joint_norm(self, tensors: Sequence[Tensor]) -> float:
+        """Roughly the Euclidean norm of all values, or infinity if float32 lacks its square."""
+
+    def squares(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]: ...
+
+    def write_count(self, tensors: Sequence[Tensor]) -> object:
+        """A value that compares unequal once `assign` has changed one of them."""
+
+    def scale_and_add(
+        self, targets: Sequence[Tensor], keep: float, terms: Sequence[Tensor] | None, add: float
+    ) -> None:
+        """In place: `target = keep * target + add * term`."""
+
+    def adam_update(
+        self,
+        weights: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        slots: Sequence[Sequence[Tensor]],
+        step_size: float,
+        betas: tuple[float, float],
+        epsilon: float,
+    ) -> None:
+        """Keras's Adam, in place. `step_size` is the learning rate with the bias corrections.
+
+        `slots` has the momentums, velocities and, for AMSGrad, maxima.
+        """
+
+    def rmsprop_update(
+        self,
+        targets: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        velocities: Sequence[Tensor],
+        averages: Sequence[Tensor] | None,
+        rho: float,
+        epsilon: float,
+        scale: float,
+    ) -> None:
+        """In place: updates the moving moments, and adds `scale * gradient / rms` to `targets`."""

@@ -1,0 +1,1 @@
+"""What is done with tensors in the same way on every backend."""
