@@ -1,5 +1,6 @@
 """Which classes are the library's own. Each says so: `class Dense(Layer, built_in=True)`."""
 
+from functools import cache
 from typing import Any
 
 
@@ -29,9 +30,16 @@ def has_built_in(cls: type, method: str) -> bool:
     return is_built_in(definer(cls, method))
 
 
+@cache
+def _replaces(cls: Any, name: str) -> bool:
+    return any(name in vars(base) and is_built_in(base) for base in cls.__mro__[1:])
+
+
 def overrides(instance: object, name: str) -> bool:
     """Whether anyone, the library too, has replaced a default method or property."""
     if name in vars(instance):
         return True
-    definers = [base for base in type(instance).__mro__ if name in vars(base)]
-    return not is_built_in(definers[0]) or sum(map(is_built_in, definers)) > 1
+    for cls in type(instance).__mro__:
+        if name in cls.__dict__:
+            break
+    return not is_built_in(cls) or _replaces(cls, name)

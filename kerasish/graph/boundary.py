@@ -19,6 +19,12 @@ def plain(x: Any) -> Any:
     return kernels.alias(x) if kernels.is_user_tensor(x) else x
 
 
+def plain_arguments(args: tuple) -> tuple:
+    if len(args) == 1 and kernels.is_user_tensor(args[0]):
+        return (kernels.alias(args[0]),)
+    return tuple([nest.map_leaves(plain, x) for x in args])
+
+
 def apart_from_weights(x: Any) -> Any:
     """For a result that outlasts its call. A weight keeps changing, and that must not."""
     is_shared = kernels.is_tensor(x) and kernels.is_of_weight(x)
@@ -27,6 +33,12 @@ def apart_from_weights(x: Any) -> Any:
 
 def user_results(outputs: Nest, given: Nest = ()) -> Nest:
     """New results as user tensors. The caller's own tensors, in `given`, stay as they are."""
+    if kernels.is_tensor(outputs) and type(given) is tuple:  # Users' every op and layer comes here.
+        for x in given:
+            if x is outputs or isinstance(x, nest.NESTS):
+                break
+        else:
+            return kernels.as_user_tensor(outputs)
     theirs = set(map(id, nest.flatten(given)))
 
     def convert(x: Any) -> Any:
@@ -82,7 +94,7 @@ def from_user_code(
     """Calls one of the library's functions on plain tensors, and gives user tensors."""
     outer, running.in_user_code = running.in_user_code, False
     try:
-        inner, named = nest.map_leaves(plain, args), kwargs and nest.map_leaves(plain, kwargs)
+        inner, named = plain_arguments(args), kwargs and nest.map_leaves(plain, kwargs)
         result = function(*inner, **named)
         if running.follow_originals:
             result = running.follow_originals(function, inner, named, result)

@@ -14,7 +14,14 @@ from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest
 from kerasish.graph import casting, probing, tags
-from kerasish.graph.boundary import call_given, for_user_code, plain, user_results, user_tensors
+from kerasish.graph.boundary import (
+    call_given,
+    for_user_code,
+    plain,
+    plain_arguments,
+    user_results,
+    user_tensors,
+)
 from kerasish.graph.symbol import is_symbol, shapes_of, symbols_in
 from kerasish.layers import building, connecting, masking_rules, precision, torch_modules
 from kerasish.layers.state import Traits, require_init
@@ -44,7 +51,7 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
     try:
         running.in_user_code = False
         if from_user and not is_users:
-            args, kwargs = nest.map_leaves(plain, args), kwargs and nest.map_leaves(plain, kwargs)
+            args, kwargs = plain_arguments(args), kwargs and nest.map_leaves(plain, kwargs)
         if walk.has_skipped and caller not in state.callers:
             state.callers.add(caller)
             structure.changed()  # Its caller may hold it in a container that the walk skips.

@@ -12,7 +12,8 @@ from typing import TypeAlias
 from kerasish.backend.selection import kernels
 from kerasish.base.types import Tensor
 from kerasish.base.value_checks import values_are_readable
-from kerasish.optimizers.slots import ACCUMULATOR, AVERAGE
+from kerasish.optimizers.slots import ACCUMULATOR, AVERAGE, storage_of
+from kerasish.tracking import structure
 from kerasish.tracking.variable import Variable
 
 # From bounds on the gradients and the momentums, and the rate, it gives one on the new momentums
@@ -41,6 +42,8 @@ class Headroom:
 
     def __init__(self) -> None:
         self.momentum = self.total = math.inf  # The second is of the accumulated gradients.
+        self.listed_for: tuple = ()
+        self.slots: list[Variable] = []
         self.tensors: list[Tensor] = []
         self.stamp: object = None
 
@@ -49,8 +52,10 @@ class Headroom:
 
     def is_about(self, slots: Slots, variables: Sequence[Variable], calls: int) -> bool:
         """Whether the bounds are of these variables' slots, as they are now."""
-        held, stamp = self.tensors, self.stamp
-        now = [kind[v].storage for kind in slots.values() for v in variables if v in kind]
+        if self.listed_for != (listed_for := (structure.version, *variables)):
+            self.slots = [kind[v] for kind in slots.values() for v in variables if v in kind]
+            self.listed_for = listed_for
+        held, stamp, now = self.tensors, self.stamp, [*map(storage_of, self.slots)]
         self.tensors, self.stamp = now, None  # Until `seal`.
         return stamp == (calls, len(now), kernels.write_count(now)) and all(map(is_, held, now))
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from kerasish.backend.selection import kernels
@@ -26,6 +27,7 @@ from kerasish.tracking.variable import HostScalar, Variable
 
 family = registry.Family("optimizer", "keras.optimizers")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
+_constraint_of, _dtype_of = attrgetter("_constraint"), attrgetter("dtype")
 
 
 class _Updates(HostScalar):
@@ -332,7 +334,8 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
             not self._update_is_fused or not fast_paths.enabled or context.tracer is not None
             or type(self).update_step is not Optimizer.update_step or self.ema_overwrite_frequency
             or (self.weight_decay and not 0 <= rate * self.weight_decay < 0.5)
-            or any([v._constraint or v.dtype not in headroom.DTYPES for v in variables])
+            or any(map(_constraint_of, variables))
+            or not headroom.DTYPES.issuperset(map(_dtype_of, variables))
         ):  # fmt: skip
             return False
         clip = self.clipnorm or self.global_clipnorm or self.clipvalue or math.inf

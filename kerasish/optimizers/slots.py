@@ -1,17 +1,20 @@
 """What an optimizer keeps between updates, and the order that Keras's files list it in."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.tensors.convert import as_tensor
+from kerasish.tracking import structure
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder
 
 SlotGroups = list[tuple[str, ...]]
 AVERAGE, ACCUMULATOR = "average", "gradient_accumulator"
+storage_of = attrgetter("storage")  # With `map`, a step runs no Python for each slot.
 
 
 class SlotKeeper(StateHolder, built_in=True):
@@ -125,8 +128,7 @@ class SlotKeeper(StateHolder, built_in=True):
     def _slots(self, name: str, variables: Sequence[Variable]) -> list[Tensor]:
         """The tensors of one slot, to change in place."""
         try:
-            slots = self._kerasish_slots[name]
-            return [slots[variable].storage for variable in variables]
+            return [*map(storage_of, map(self._kerasish_slots[name].__getitem__, variables))]
         except KeyError:
             return [self._slot(name, variable).storage for variable in variables]
 
@@ -195,3 +197,4 @@ class SlotKeeper(StateHolder, built_in=True):
             for slots in self._kerasish_slots.values():
                 for variable in slots.keys() - self._kerasish_index.keys():
                     del slots[variable]
+            structure.changed()
