@@ -4,6 +4,8 @@ from kerasish import ops
 from kerasish.base import checks, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.types import Tensor
+from kerasish.graph.boundary import at_boundary
+from kerasish.graph.symbol import is_symbol
 
 __all__ = [
     "L1", "L1L2", "L2", "OrthogonalRegularizer", "Regularizer", "deserialize", "get", "l1", "l1_l2",
@@ -56,6 +58,10 @@ class OrthogonalRegularizer(Regularizer, built_in=True):
         self.mode = checks.choice(self, "mode", mode, ("rows", "columns"))
 
     def __call__(self, x: Tensor) -> Tensor:
+        # In a trace, only the library may ask about sizes.
+        return self._penalty(x) if is_symbol(x) else at_boundary(self._penalty, x)
+
+    def _penalty(self, x: Tensor) -> Tensor:
         if len(x.shape) != 2:
             raise checks.refuse(self, "shape", tuple(x.shape), "a matrix")
         unit = ops.normalize(ops.transpose(x) if self.mode == "columns" else x)

@@ -22,7 +22,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
         for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

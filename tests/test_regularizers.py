@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import kerasish
 from kerasish import Variable, regularizers
 from tests.ops.leaves import leaf
 from tests.support import assert_close, floats
@@ -53,3 +54,9 @@ def test_refusals(rng):
         regularizers.OrthogonalRegularizer(mode="both")
     with pytest.raises(ValueError, match="a matrix"):
         regularizers.OrthogonalRegularizer()(floats(rng, 2, 2, 2))
+
+
+def test_the_orthogonal_one_can_be_traced_for_any_number_of_rows(rng):
+    penalty, x = kerasish.regularizers.OrthogonalRegularizer(), rng.random((5, 3), "float32")
+    traced = kerasish.function(lambda x: penalty(x))
+    assert_close(traced.get_concrete_function(kerasish.TensorSpec((None, 3)))(x), penalty(x))
