@@ -17,10 +17,8 @@ from kerasish.backend.training import Training
 from kerasish.base import swap_file
 from kerasish.base.types import Tensor
 
-_USE_TORCH = (
-    "use torch: unset KERASISH_BACKEND, or call kerasish.backend.set_backend('torch') first."
-)
-_NO_TRAINING = f"only loads, predicts and evaluates. To train or take gradients, {_USE_TORCH}"
+_TORCH = "torch: unset KERASISH_BACKEND, or call kerasish.backend.set_backend('torch') first."
+_NO_TRAINING = f"only loads, predicts and evaluates. To train or take gradients, use {_TORCH}"
 
 
 class Capability(NamedTuple):
@@ -33,11 +31,11 @@ class Capability(NamedTuple):
 CAPABILITIES = (
     Capability(Training, _NO_TRAINING),
     Capability(History, _NO_TRAINING),
-    Capability(Compiling, f"compiles nothing. For jit_compile, {_USE_TORCH}"),
-    Capability(Traces, f"neither traces functions nor runs saved ones. For that, {_USE_TORCH}"),
+    Capability(Compiling, f"compiles nothing. For jit_compile, use {_TORCH}"),
+    Capability(Traces, f"neither traces functions nor runs saved ones. Use {_TORCH}"),
     Capability(
         Modules,
-        f"has no modules, and torch modules and parameters need the torch backend. So {_USE_TORCH}",
+        f"has no modules, and torch modules and parameters need the torch backend. So use {_TORCH}",
     ),
     Capability(
         Collectives,
@@ -72,7 +70,7 @@ def _defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
 
         return fetch
 
-    never = "is_asynchronous is_recording is_differentiable is_of_weight"
+    never = "is_asynchronous is_recording is_differentiable is_of_weight is_traced"
     nothing = "fused_recurrence fused_attention loss_slope set_differentiable"
     return {
         **dict.fromkeys(never.split(), lambda *arguments: False),

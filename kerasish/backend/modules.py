@@ -32,6 +32,9 @@ class Modules(Protocol):
     def module_parts(self, module: Any) -> tuple[dict, dict, dict]:
         """By name: its own parameters, its persistent buffers, and its sub-modules."""
 
+    def module_buffers(self, module: Any) -> Mapping[str, Tensor | None]:
+        """The very table that holds its own buffers, saved or not."""
+
     def module_state(self, module: Any) -> dict[str, Any]:
         """Its `state_dict`, of the parameters and buffers themselves."""
 

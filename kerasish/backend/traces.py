@@ -3,6 +3,8 @@
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from kerasish.base.types import Tensor
+
 
 class TracingError(RuntimeError):
     """A function does something that its graph could not repeat.
@@ -26,6 +28,9 @@ class Traces(Protocol):
 
     def recorder(self, differentiates: bool = False) -> Any:
         """A new recorder: see `torch/traces_recorder.py`."""
+
+    def is_traced(self, x: Tensor) -> bool:
+        """Whether it is a trace's tensor, which has no values."""
 
     def outside_trace(self) -> AbstractContextManager[Any]:
         """While a function is recorded or compiled, lets tensors be real again."""

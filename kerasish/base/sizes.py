@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+FREE_TYPES: set[type] = set()  # A backend that traces adds those of its symbols.
 
 
 def is_free(size: object) -> bool:
     """Whether it is a number or a truth that only a run of the traced function will know."""
-    return hasattr(getattr(size, "node", None), "shape_env")
+    return type(size) in FREE_TYPES
 
 
 def fixed(shape: Iterable[Any]) -> tuple[int | None, ...]:

@@ -66,7 +66,7 @@ def _keeping_attributes(root: Any) -> Iterator[None]:
 
 
 def _is_traced(x: Any) -> bool:
-    return sizes.is_free(x) or (kernels.is_tensor(x) and hasattr(x, "fake_mode"))
+    return sizes.is_free(x) or (kernels.is_tensor(x) and kernels.is_traced(x))
 
 
 class Function:

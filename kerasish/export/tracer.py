@@ -258,7 +258,7 @@ class GraphTracer(Tracer):
                 )[0]
         except TracingError:  # It computes with NumPy, say. Each run calls its Python code.
             example, forms = self._on_zeros(forward, (inputs,), {})
-            if any(hasattr(y, "fake_mode") for y in example):
+            if any(map(kernels.is_traced, example)):
                 raise
             args = {"inputs": inputs, "functions": self._object((forward, gradient))}
             return self._unseen("python", args, forms, label=name, blocks={})

@@ -49,7 +49,7 @@ def _is_table(x: Any) -> bool:
 
 def _is_constant(x: Any) -> bool:
     if kernels.is_tensor(x):
-        return not hasattr(x, "fake_mode")  # A trace left it there.
+        return not kernels.is_traced(x)  # A trace left it there.
     return type(x) is np.ndarray and (x.dtype.kind in "biuf" or text.holds_text(x))
 
 

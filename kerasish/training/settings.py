@@ -230,7 +230,9 @@ class Settings:
         if is_module(x):
             self.on_found(owner := x)
             label = f"an attribute of {cls.__name__}"
-            self.add([(vars(x)["_buffers"], f"a buffer of {cls.__name__} to a new tensor", x)])
+            self.add(
+                [(kernels.module_buffers(x), f"a buffer of {cls.__name__} to a new tensor", x)]
+            )
         held: list[Any] = [cls]
         if isinstance(x, tuple | frozenset):
             held += (tuple if isinstance(x, tuple) else frozenset).__iter__(x)  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ import torch
 
 import kerasish
 from kerasish import GradientTape, TensorSpec, Variable, function, layers, ops, random
-from kerasish.backend.torch import traces_recorder
+from kerasish.backend.torch import private, traces_recorder
 from kerasish.backend.traces import TracingError
 from kerasish.export import inference_function
 from kerasish.graph import tags
@@ -331,7 +331,7 @@ def test_an_autograd_function_is_refused_by_name(forward, name):
 
 
 def test_a_torch_that_hides_autograd_functions_traces_nothing(monkeypatch):
-    monkeypatch.setattr(torch._C, "_is_fwd_grad_enabled", lambda: True)
+    monkeypatch.setattr(private, "is_forward_mode_on", lambda: True)
     traces_recorder.check_library.cache_clear()
     with pytest.raises(TracingError, match="cannot notice"):
         traced(lambda x: x + 1, ROWS)

@@ -1,6 +1,6 @@
 """The default backend: PyTorch's kernels, autodiff and CUDA."""
 
-from kerasish.backend.torch import checkpointing as _checkpointing
+from kerasish.backend.torch import checkpointing
 from kerasish.backend.torch.arithmetic import *
 from kerasish.backend.torch.autodiff import *
 from kerasish.backend.torch.collectives import *
@@ -23,4 +23,4 @@ from kerasish.backend.torch.updates import *
 from kerasish.backend.torch.user_tensor import alias, as_user_tensor, is_user_tensor, user_value
 from kerasish.backend.torch.weight_alias import alias_of_weight
 
-_checkpointing.install()
+checkpointing.install()

@@ -8,9 +8,9 @@ from typing import Any, get_args
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
 from kerasish.backend.interface import Binary, Combination, Reduction, Scan, Sizes, Unary
+from kerasish.backend.torch import private
 from kerasish.base import fast_paths
 
 _RENAMED: dict[str, Callable[..., Tensor]] = {
@@ -102,8 +102,8 @@ def extremes(x: Tensor) -> tuple[float, float]:
 
 
 def _real_scalar(device: torch.device, dtype: torch.dtype, value: float) -> Tensor:
-    with torch.inference_mode(False), _disable_current_modes():
-        return torch.full((), value, dtype=dtype, device=device)
+    # By a copy from the host, which is complete when it returns, whichever stream reads it.
+    return private.on_new_thread(lambda: torch.full((), value, dtype=dtype).to(device))
 
 
 _constant = cache(_real_scalar)
@@ -126,7 +126,7 @@ def non_finite_count(tensors: Sequence[Tensor]) -> Tensor:
     dense = [(x.detach().clone() if x.requires_grad else x).contiguous() for x in tensors]
     if one.is_cuda:  # There the kernel takes no bfloat16.
         dense = [x.float() if x.dtype is torch.bfloat16 else x for x in dense]
-    torch._amp_foreach_non_finite_check_and_unscale_(dense, found, one)
+    private.flag_non_finite(dense, found, one)
     return found
 
 
@@ -142,7 +142,7 @@ def all_finite(tensors: Sequence[Tensor]) -> bool:
     if is_on_cpu and fast_paths.enabled and not any(map(needs_gradient, tensors)):
         found, one = _clear_flags.pop() if _clear_flags else _new_flag(tensors[0].device)
         try:
-            torch._amp_foreach_non_finite_check_and_unscale_(list(tensors), found, one)
+            private.flag_non_finite(list(tensors), found, one)
         except RuntimeError:  # One is broadcast, so the kernel cannot write to it.
             return not non_finite_count(tensors).item()
         if found.item():

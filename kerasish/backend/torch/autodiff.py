@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from kerasish.backend.history import Periods
+from kerasish.backend.torch import private
 from kerasish.backend.torch.arithmetic import constant_on, needs_gradient
 from kerasish.backend.torch.weight_alias import weight_behind
 from kerasish.base import allocator, fast_paths
-
-_ENGINE = torch.autograd.Variable._execution_engine
 
 
 def prepare_training() -> None:
@@ -27,10 +26,10 @@ class recording:
 
     def __enter__(self) -> None:
         self.before = torch.is_grad_enabled()
-        torch._C._set_grad_enabled(self.enabled)
+        private.set_grad_enabled(self.enabled)
 
     def __exit__(self, *error: object) -> None:
-        torch._C._set_grad_enabled(self.before)
+        private.set_grad_enabled(self.before)
 
 
 def set_differentiable(x: Tensor, enabled: bool) -> None:
@@ -43,11 +42,11 @@ def stop_gradient(x: Tensor) -> Tensor:
 
 
 def is_in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return private.backward_id() != -1
 
 
 def is_within(node: Any, periods: Periods) -> bool:
-    time = node._sequence_nr()
+    time = private.node_clock(node)()
     return any(start <= time < end for start, end in periods)
 
 
@@ -83,15 +82,15 @@ def gradients(
     periods: Periods | None = None,
 ) -> Sequence[Tensor | None]:
     is_usual = periods is None and len(targets) == 1 and not (keep_history or differentiable)
-    if is_usual and fast_paths.enabled:
+    if is_usual and fast_paths.enabled and private.run_backward:
         # For a small model, the checks in `autograd.grad` cost a tenth of the step.
         y = targets[0]
         if sources and y.is_cpu and y.requires_grad and all(map(needs_gradient, sources)):
             seed = upstream[0] if upstream else constant_on(y.device, y.dtype, 1).clone()
             if seed.shape == y.shape:  # The engine would sum a larger one down.
                 wrt = tuple(sources)
-                return _ENGINE.run_backward((y,), (seed,), False, False, wrt, True, False)
-    with torch._C.DisableTorchFunctionSubclass(), ExitStack() as stack:
+                return private.run_backward((y,), (seed,), False, False, wrt, True, False)
+    with private.no_subclasses(), ExitStack() as stack:
         live = [i for i, target in enumerate(targets) if target.requires_grad]
         wanted = [source for source in sources if source.requires_grad]
         if not live or not wanted:
@@ -135,9 +134,9 @@ def branch(x: Tensor) -> Tensor:
 
 
 def history_clock() -> int:
-    return torch.autograd._get_sequence_nr()
+    return private.history_clock()
 
 
 def recorded_at(x: Tensor) -> int | None:
     node: Any = x.grad_fn
-    return None if node is None else node._sequence_nr()
+    return None if node is None else private.node_clock(node)()

@@ -17,16 +17,11 @@ from torch import Tensor
 
 from kerasish.backend.history import Fetch, Pack
 from kerasish.backend.selection import backend
+from kerasish.backend.torch import private
 from kerasish.backend.torch.autodiff import is_in_backward
 from kerasish.backend.torch.history import kept_as_it_is
 from kerasish.backend.torch.user_tensor import Tensor as UserTensor
 from kerasish.base.context import Context, context
-
-# A generator that yields once, for the first run. By the names that it has had, the latest first.
-_GENERATORS = (
-    "_checkpoint_without_reentrant_generator_impl",
-    "_checkpoint_without_reentrant_generator",
-)
 
 
 class _Enough(Exception):
@@ -37,13 +32,9 @@ def _is_foreign() -> bool:
     return torch.compiler.is_compiling() or backend() != "torch"
 
 
-def _top_hooks() -> Any:
-    return torch._C._autograd._top_saved_tensors_default_hooks(False)
-
-
 def _before_torchs(pack: Callable[[Tensor, Pack], Fetch]) -> AbstractContextManager[None]:
     """Saved-tensor hooks in front of the checkpoint's own, which `pack` gets too."""
-    their_pack, their_unpack = _top_hooks()
+    their_pack, their_unpack = private.top_saved_hooks(False)
 
     def hook(x: Tensor) -> Fetch:
         return pack(x, lambda x: functools.partial(their_unpack, their_pack(x)))
@@ -144,16 +135,13 @@ def refuse_reruns() -> None:
 
 
 def install() -> None:
-    module: Any = torch.utils.checkpoint
-    try:
-        name = next(name for name in _GENERATORS if hasattr(module, name))
-        hooked, reentrant = _hooked(getattr(module, name)), module.CheckpointFunction
-        # The backend may be loading inside a checkpoint that has begun without the hook.
-        in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-        is_late = in_function or _top_hooks() is not None
-    except (StopIteration, AttributeError, ValueError):
+    module = private.checkpoint_module
+    if not (module and private.has("top_saved_hooks") and private.has("is_forward_mode_on")):
         return refuse_reruns()
-    setattr(module, name, hooked)
-    reentrant.apply = classmethod(_choosing(reentrant))
-    if is_late:
+    name, reentrant = private.checkpoint_generator(module), module.CheckpointFunction
+    # The backend may be loading inside a checkpoint that has begun without the hook.
+    if private.is_in_function() or private.top_saved_hooks(False) is not None:
+        private.need("load its backend inside torch.utils.checkpoint", "backward_id")
         refuse_reruns()
+    setattr(module, name, _hooked(getattr(module, name)))
+    reentrant.apply = classmethod(_choosing(reentrant))

@@ -17,6 +17,7 @@ from torch.optim.optimizer import (
 )
 
 from kerasish.backend.collectives import Joiner, Map, Moments
+from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import default_device
 from kerasish.base import ranks
 
@@ -68,7 +69,7 @@ def _connected() -> Iterator[Any]:
     from torch import distributed
 
     try:
-        with torch.no_grad(), torch._C.DisableTorchFunctionSubclass():
+        with torch.no_grad(), private.no_subclasses():
             yield distributed
     except torch.OutOfMemoryError:
         raise
@@ -226,6 +227,7 @@ def _saved(optimizer: torch.optim.Optimizer, weights: list[Tensor]) -> Callable[
 
 @contextmanager
 def library_joining(moments: Moments, shard: Joiner) -> Iterator[None]:
+    private.need("divide a step among processes", "no_subclasses")
     updating: list[torch.optim.Optimizer] = []  # One may call another, which has nothing to join.
     update = ExitStack()
 

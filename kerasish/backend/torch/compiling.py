@@ -3,24 +3,20 @@
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import (
-    DataDependentOutputException,
-    DynamicOutputShapeException,
-    is_fake,
-)
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map
 
 from kerasish.backend.compiling import Program
+from kerasish.backend.torch import private
 from kerasish.backend.torch.arithmetic import non_finite_count
+from kerasish.backend.torch.dispatch import intercepting
 from kerasish.backend.torch.storage import is_tensor
 from kerasish.backend.torch.traces_fx import FxTrace, unknown_value
+from kerasish.base import nest
 
 # A trace that was made again, for the same graph, is not compiled again.
 _programs: dict[str, Program] = {}
@@ -67,7 +63,7 @@ def fill(x: Tensor, number: float) -> None:
 
 
 def layout_of(x: Tensor) -> tuple | None:
-    with torch._C.DisableTorchFunctionSubclass():
+    with private.no_subclasses():
         return (x.shape, x.stride(), x.dtype, x.device) if x.layout is torch.strided else None
 
 
@@ -88,21 +84,17 @@ def _reads_values(operator: Any) -> bool:
     return torch.Tag.data_dependent_output in getattr(operator, "tags", ())
 
 
-class _Operators(TorchDispatchMode):
+def _run_operator(
+    around: Callable[[], AbstractContextManager[Any]], func: Any, args: tuple, kwargs: dict
+) -> Any:
     """Refuses the reads that torch makes by itself, as of a weight that is given as an index."""
-
-    def __init__(self, around: Callable[[], AbstractContextManager[Any]]) -> None:
-        super().__init__()
-        self.around = around
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _reads_values(func) and not any(map(is_fake, args)):
-            raise unknown_value()
-        with self.around():
-            try:
-                return func(*args, **kwargs or {})
-            except (DataDependentOutputException, DynamicOutputShapeException):
-                raise unknown_value() from None
+    if _reads_values(func) and not any(map(private.is_fake, args)):
+        raise unknown_value()
+    with around():
+        try:
+            return func(*args, **kwargs)
+        except (private.NeedsValue, private.NeedsShape):
+            raise unknown_value() from None
 
 
 def _is_literal(node: Any) -> bool:
@@ -111,8 +103,7 @@ def _is_literal(node: Any) -> bool:
 
 def _depends_on_values(graph: Any) -> bool:
     """A scalar that is computed from real tensors alone can be read, as a literal can."""
-    from torch.fx.experimental.symbolic_shapes import has_free_symbols
-
+    has_free_symbols = private.symbolic_shapes.has_free_symbols
     changing: set[Any] = set()
     for node in graph.nodes:
         is_source = node.op == "placeholder" or (node.op == "get_attr" and not _is_literal(node))
@@ -126,7 +117,7 @@ def _depends_on_values(graph: Any) -> bool:
 def _send_literals_once(module: Any) -> None:
     """A CUDA graph cannot copy from the host, so a literal is sent beforehand."""
     graph = module.graph
-    for i, node in enumerate(graph.find_nodes(op="call_function", target=_aten._to_copy.default)):
+    for i, node in enumerate(graph.find_nodes(op="call_function", target=private.copy_to)):
         source, device = node.args[0], node.kwargs.get("device")
         if device and device.type != "cpu" and source.target is _aten.lift_fresh_copy.default:
             sent = node.target(getattr(module, source.args[0].target), **node.kwargs)
@@ -156,7 +147,7 @@ def _captures_as_inputs(module: Any, given: int) -> tuple[list[Tensor], list[Ten
 
 def _opaque(name: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """An operator with the arguments of torch's `name`, which Inductor can only call."""
-    schema = "(" + str(getattr(_aten, name).default._schema).partition("(")[2]
+    schema = "(" + str(private.schema(getattr(_aten, name).default)).partition("(")[2]
     operator = torch.library.custom_op(f"kerasish::{name}", run, mutates_args=(), schema=schema)
     operator.register_fake(fake)
     return getattr(torch.ops.kerasish, name).default
@@ -181,9 +172,11 @@ def _kept_pooling(name: str) -> Any:
     """On the CPU, Inductor's own max-pooling takes several times as long as torch's."""
     kernel = getattr(_aten, name).default
 
+    in_order = partial(Tensor.contiguous, memory_format=torch.channels_last)
+
     def run(*args: Any) -> Any:
         # The trace and the run then agree on the strides, whatever the arguments' are.
-        return tree_map(lambda y: y.contiguous(memory_format=torch.channels_last), kernel(*args))
+        return nest.map_leaves(in_order, kernel(*args))
 
     return _opaque(name, run, run)
 
@@ -197,8 +190,6 @@ _REPLACED = {
 
 
 def _compiled(module: Any, inputs: list[Tensor]) -> Program:
-    from torch._inductor.compile_fx import compile_fx
-
     for name, replacement in _REPLACED.items():
         target = getattr(_aten, name).default
         for node in module.graph.find_nodes(op="call_function", target=target):
@@ -209,7 +200,7 @@ def _compiled(module: Any, inputs: list[Tensor]) -> Program:
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         examples: Any = [x.detach() for x in inputs]
-        run: Any = compile_fx(module, examples, config_patches=_OPTIONS)
+        run: Any = private.inductor.compile_fx(module, examples, config_patches=_OPTIONS)
     return lambda tensors: run(*tensors)
 
 
@@ -237,7 +228,7 @@ class _CudaGraph:
         for i in self.renewed:
             self.inputs[i].copy_(tensors[i])
         self.graph.replay()
-        torch._C._increment_version(lasting)
+        private.increment_version(lasting)
         return [y.clone() for y in self.outputs]
 
 
@@ -247,14 +238,16 @@ def compile_program(
     renewed: Sequence[Tensor],
     around_operator: Callable[[], AbstractContextManager[Any]] = nullcontext,
 ) -> Callable[[], tuple[Program, list[Tensor]]]:
+    private.need_tracing("DispatchMode", "is_fake", "NeedsValue", "NeedsShape")
     arguments = [x.clone(memory_format=torch.contiguous_format) for x in arguments]
 
     def run(*placeholders: Tensor) -> Sequence[Tensor]:
         # On this thread, where the step is being observed, also for a GPU's backward pass.
-        with _Operators(around_operator), torch.autograd.set_multithreading_enabled(False):
+        operators = intercepting(partial(_run_operator, around_operator))
+        with operators, torch.autograd.set_multithreading_enabled(False):
             return function(placeholders)
 
-    traced = FxTrace().make_graph(run, *arguments, tracing_mode="fake", _allow_non_fake_inputs=True)
+    traced = FxTrace().make_graph(run, *arguments, tracing_mode="fake", **private.WITH_REAL_TENSORS)
     if _depends_on_values(traced.graph):
         raise unknown_value()
 

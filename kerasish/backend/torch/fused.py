@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from kerasish.backend.fused import Recurrence, SlopedLoss
 from kerasish.backend.torch.arithmetic import constant_on
@@ -68,7 +68,9 @@ def fused_recurrence(
     packed = pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=False)
     by_length = first([state[packed.sorted_indices] for state in states])
     data, *last = _RECURRENCES[kind](packed.data, packed.batch_sizes, by_length, *options)
-    outputs, _ = pad_packed_sequence(packed._replace(data=data), True, total_length=x.shape[1])
+    outputs, _ = pad_packed_sequence(
+        PackedSequence(data, *packed[1:]), True, total_length=x.shape[1]
+    )
     return outputs, [state[0, packed.unsorted_indices] for state in last]
 
 

@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from kerasish.backend.history import Backward, CompactPack, Fetch, Pack
+from kerasish.backend.torch import private
+from kerasish.backend.torch.autodiff import is_within
 from kerasish.backend.torch.history_replay import Replay
 from kerasish.base import allocator, swap_file
 
@@ -41,7 +43,7 @@ def comes_from(
         leaf = getattr(node, "variable", None) if node else x
         if node in ends or id(leaf) in ends or (or_weights and isinstance(leaf, Parameter)):
             return True
-        if node not in seen and any(start <= node._sequence_nr() < end for start, end in periods):
+        if node not in seen and is_within(node, periods):
             seen.add(node)
             stack += [earlier for earlier, _ in node.next_functions if earlier]
     return False
@@ -59,7 +61,7 @@ class DefinedGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         kept = ctx.saved_tensors
-        with torch._C._EnableTorchFunction():  # Off in a backward pass, and users' tensors need it.
+        with private.with_overrides():  # Off in a backward pass, and users' tensors need it.
             return None, *ctx.gradient(upstream, kept[: ctx.cut], kept[ctx.cut :])
 
 
@@ -71,8 +73,8 @@ def with_gradient(
     keeps_inputs: bool,
 ) -> Sequence[Tensor]:
     # An identity's result must not be its input's memory, which may be a weight's.
-    given = {x.untyped_storage()._cdata for x in inputs}
-    values = [y.detach().clone() if y.untyped_storage()._cdata in given else y for y in outputs]
+    given = {x.untyped_storage() for x in inputs}
+    values = [y.detach().clone() if y.untyped_storage() in given else y for y in outputs]
     return DefinedGradient.apply((values, backward, keeps_outputs, keeps_inputs), *inputs)
 
 
@@ -124,7 +126,7 @@ def swapped_out(x: Tensor) -> Fetch:
 
 def _unchanged(x: Tensor, version: int) -> Tensor:
     """torch checks this for what it keeps itself, and not for what a hook keeps."""
-    if x._version != version:
+    if private.version(x) != version:
         raise RuntimeError(
             f"A tensor of shape {tuple(x.shape)} that a gradient needs was modified by an "
             "inplace operation. Write x = x + y, not x += y, and change weights only after the "
@@ -134,7 +136,7 @@ def _unchanged(x: Tensor, version: int) -> Tensor:
 
 
 def kept_as_it_is(x: Tensor) -> Fetch:
-    return partial(_unchanged, x.detach(), x._version)
+    return partial(_unchanged, x.detach(), private.version(x))
 
 
 class _Block:
@@ -145,7 +147,7 @@ class _Block:
     def __init__(self, x: Tensor, storage: torch.UntypedStorage) -> None:
         self.tensor: Any = x.detach()
         self.storage: Any = storage
-        self.version, self.layout = x._version, _layout(x)
+        self.version, self.layout = private.version(x), _layout(x)
         self.elsewhere: Callable[[], torch.UntypedStorage] | None = None
 
     def fetch(self) -> torch.UntypedStorage:
@@ -183,12 +185,13 @@ class _CompactPack:
         self.by_content: weakref.WeakValueDictionary[bytes, _Block] = weakref.WeakValueDictionary()
 
     def __call__(self, x: Any) -> Fetch:
-        with torch._C.DisableTorchFunctionSubclass():
-            is_unusual = x.is_nested or x._python_dispatch or x.is_complex() or x.is_neg()
+        with private.no_subclasses():
+            is_unusual = x.is_nested or x.is_complex() or x.is_neg()
+            is_unusual = is_unusual or type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
             storage = x.untyped_storage() if x.layout is torch.strided and not is_unusual else None
             if storage is None or storage.nbytes() < _LEAST_BLOCK or not storage.data_ptr():
                 return kept_as_it_is(x)
-            key = storage._cdata, x._version
+            key = private.storage_handle(storage), private.version(x)
             block = self.shared[key]() if key in self.shared else None
             if block is None:
                 if len(self.shared) >= self.next_sweep:
@@ -203,9 +206,9 @@ class _CompactPack:
         for key, reference in list(self.shared.items()):
             block = reference()
             # The two users are the block's own tensor and storage.
-            if block is None or torch._C._storage_Use_Count(key[0]) <= 2:
+            if block is None or private.storage_users(key[0]) <= 2:
                 del self.shared[key]
-                if block is not None and block.tensor._version == block.version:
+                if block is not None and private.version(block.tensor) == block.version:
                     self._put_away(block)
         self.next_sweep = len(self.shared) * 9 // 8 + 1
 
@@ -232,8 +235,17 @@ class _CompactPack:
         return self.by_content.setdefault(xxhash.xxh3_128_digest(data), block)
 
 
+class _PlainPack:
+    __call__ = staticmethod(kept_as_it_is)
+
+    def settle(self) -> None:
+        pass
+
+
 def compact_pack_hook(swap: bool) -> CompactPack:
-    return _CompactPack(swap)
+    if swap:
+        private.need("swap a loop's memory", "storage_users")
+    return _CompactPack(swap) if private.has("storage_users") else _PlainPack()
 
 
 def saved_tensors_hooks(pack: Pack) -> AbstractContextManager[Any]:
@@ -241,10 +253,11 @@ def saved_tensors_hooks(pack: Pack) -> AbstractContextManager[Any]:
 
 
 def current_pack_hook() -> Pack | None:
-    autograd: Any = torch._C._autograd
-    if not autograd._saved_tensors_hooks_is_enabled():  # As under `torch.func`.
+    if not private.has("may_hook_saved"):
+        return kept_as_it_is
+    if not private.may_hook_saved():  # As under `torch.func`.
         return lambda x: x.detach
-    hooks = autograd._top_saved_tensors_default_hooks(False)
+    hooks = private.top_saved_hooks(False)
     return hooks and (lambda x: partial(hooks[1], hooks[0](x)))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.modules import Weights, takes_plain_tensors, taking_plain_tensors
 
@@ -16,7 +17,7 @@ _TOLERANCE = 1e-5  # Of a tensor's largest value. A GPU may add in another order
 
 
 def _sample(tensors: Sequence[Tensor]) -> list[Tensor]:
-    with torch._C.DisableTorchFunctionSubclass():
+    with private.no_subclasses():
         flat = (x.detach().reshape(-1) for x in tensors if x.layout is torch.strided)
         return [x[:: len(x) // _SAMPLED | 1].clone() for x in flat if len(x)]
 
@@ -31,12 +32,12 @@ def _agree(first: Tensor, second: Tensor) -> bool:
 def _buffers(module: nn.Module) -> dict[str, Tensor]:
     if isinstance(module, Weights):  # These are variables, whose reads the journal repeats.
         return {}
-    made = ((name, x) for name, x in module._buffers.items() if x is not None)
+    made = ((name, x) for name, x in private.buffers_of(module).items() if x is not None)
     return {k: x for k, x in made if not nn.parameter.is_lazy(x) and x.layout is torch.strided}
 
 
 def _parameters(module: nn.Module) -> list[Tensor]:
-    made = () if isinstance(module, Weights) else module._parameters.values()
+    made = () if isinstance(module, Weights) else private.parameters_of(module).values()
     return [x for x in made if isinstance(x, nn.Parameter) and not nn.parameter.is_lazy(x)]
 
 
@@ -45,19 +46,19 @@ class Replay:
         kind = current_device().type
         self._autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         # By id, each module that was called, with its mode and its buffers before that.
-        self._modules: dict[int, tuple[nn.Module, bool, dict[str, Tensor]]] = {}
+        self.modules: dict[int, tuple[nn.Module, bool, dict[str, Tensor]]] = {}
         self._flags: list[tuple[Tensor, bool]] = []  # A frozen layer's are off only in its call.
         self._entry_points: list[nn.Module] = []  # Those that a layer's call had hooked.
-        self._earlier = earlier._modules if earlier else {}
+        self._earlier = earlier.modules if earlier else {}
         self._sample: list[Tensor] | None = None
 
     def note(self, named: Iterable[Any]) -> None:
         for module in named:
-            if isinstance(module, nn.Module) and id(module) not in self._modules:
+            if isinstance(module, nn.Module) and id(module) not in self.modules:
                 for part in module.modules():  # A scripted module calls no hooks for its parts.
-                    if id(part) not in self._modules:
+                    if id(part) not in self.modules:
                         mode = getattr(part, "training", False)
-                        self._modules[id(part)] = part, mode, self._copies(part)
+                        self.modules[id(part)] = part, mode, self._copies(part)
                         self._flags += [(x, x.requires_grad) for x in _parameters(part)]
                         self._entry_points += [part] * takes_plain_tensors(part)
 
@@ -78,13 +79,13 @@ class Replay:
     @contextmanager
     def again(self) -> Iterator[None]:
         with ExitStack() as stack, torch.enable_grad(), torch.autocast(*self._autocast):
-            for module, mode, copies in self._modules.values():
+            for module, mode, copies in self.modules.values():
                 if getattr(module, "training", False) != mode:
                     stack.callback(setattr, module, "training", not mode)
                     module.training = mode
                 for name, x in _buffers(module).items():
-                    stack.callback(module._buffers.__setitem__, name, x)
-                    module._buffers[name] = copies.get(name, x).clone()
+                    stack.callback(private.buffers_of(module).__setitem__, name, x)
+                    private.buffers_of(module)[name] = copies.get(name, x).clone()
             for module in self._entry_points:
                 if not takes_plain_tensors(module):
                     stack.enter_context(taking_plain_tensors(module))
@@ -92,7 +93,7 @@ class Replay:
                 if x.requires_grad != flag:
                     stack.callback(x.requires_grad_, not flag)
                     x.requires_grad_(flag)
-            with torch._C._EnableTorchFunction():
+            with private.with_overrides():
                 yield
 
     def expect(self, tensors: Sequence[Tensor]) -> None:

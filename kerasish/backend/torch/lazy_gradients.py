@@ -6,15 +6,15 @@ kept for it, and whatever was computed from an older one's gradient lets go of i
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kerasish.backend.history import KEPT_TAPES, Periods, Tensors
+from kerasish.backend.torch import private
 from kerasish.backend.torch.autodiff import gradients, is_in_backward, is_within, nodes_around
 from kerasish.backend.torch.weight_alias import weight_behind
 from kerasish.base import allocator
@@ -75,21 +75,8 @@ def _refuse_unless_zero(upstream: Sequence[Tensor | None]) -> tuple[None, ...]:
     return (None,) * len(upstream)
 
 
-@cache
-def _saved_names(kind: type) -> list[str]:
-    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
-
-
-def _saved_by(node: Any) -> Iterator[Any]:
-    kind: type = type(node)
-    for name in _saved_names(kind):
-        with suppress(RuntimeError):  # A backward pass has freed it.
-            saved = getattr(node, name)
-            yield from saved if isinstance(saved, tuple) else (saved,)
-
-
 def _let_go(node: Any, pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor]) -> None:
-    for tensor in _saved_by(node):
+    for tensor in private.saved_by(node):
         with suppress(RuntimeError):  # It is None, or other hooks have it.
             tensor.register_hooks(pack, unpack)
 
@@ -141,7 +128,7 @@ def _release(nodes: list[Any]) -> None:
             continue
         is_flat = node.name().partition("Backward")[0] in _FLAT
         node.metadata[_EXPIRED] = not is_flat and any(e.metadata[_EXPIRED] for e in earlier)
-        if node.metadata[_EXPIRED] and any(_saved_by(node)):
+        if node.metadata[_EXPIRED] and any(private.saved_by(node)):
             node.register_prehook(_refuse_unless_zero)
             _let_go(node, _outline, _zeros)
 
@@ -172,7 +159,7 @@ class _Lazy(torch.autograd.Function):
             if not live:
                 return nothing
             outputs, slopes = zip(*live, strict=True)
-            if torch.autograd._is_checkpoint_valid():  # It is `backward()`, for every leaf.
+            if private.is_for_all_leaves():  # It is `backward()`, for every leaf.
                 torch.autograd.backward(outputs, slopes, True, again)
                 return nothing
             wanted = [weight for weight in ctx.weights if weight.requires_grad]

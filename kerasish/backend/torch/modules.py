@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.user_tensor import alias, as_user_tensor, is_user_tensor
 from kerasish.base import nest
@@ -58,13 +59,17 @@ def make_contiguous(x: Tensor) -> None:
 def module_parts(module: nn.Module) -> tuple[dict, dict, dict]:
     if isinstance(module, KerasishModel):
         return {}, {}, {}  # Its weights are found through its model.
-    parameters = {name: x for name, x in module._parameters.items() if x is not None}
-    buffers = {name: x for name, x in module._buffers.items() if x is not None}
+    parameters = {name: x for name, x in private.parameters_of(module).items() if x is not None}
+    buffers = {name: x for name, x in private.buffers_of(module).items() if x is not None}
     for x in (*parameters.values(), *buffers.values()):
         make_usable(x)
-    for name in module._non_persistent_buffers_set:
+    for name in private.unsaved_buffers_of(module):
         buffers.pop(name, None)
-    return parameters, buffers, dict(module._modules.items())
+    return parameters, buffers, dict(private.children_of(module).items())
+
+
+def module_buffers(module: nn.Module) -> Mapping[str, Tensor | None]:
+    return private.buffers_of(module)
 
 
 def module_state(module: nn.Module) -> dict[str, Any]:
@@ -143,7 +148,7 @@ def _user_results(module: nn.Module, args: tuple, result: Any) -> Any:
 
 
 def takes_plain_tensors(module: nn.Module) -> bool:
-    return _plain_arguments in module._forward_pre_hooks.values()
+    return _plain_arguments in private.pre_hooks_of(module).values()
 
 
 @contextmanager
@@ -180,9 +185,10 @@ def observing(module: nn.Module, observe: Callable[[Any, Any], None]) -> Abstrac
 
 
 def reinitialized(module: nn.Module) -> nn.Module:
+    private.need("clone torch modules", "reset_attention")
     clone = copying.deepcopy(module)
     for part in reversed(list(clone.modules())):  # An outer part may redo the inner ones.
-        for name in ("reset_parameters", "_reset_parameters"):
+        for name in ("reset_parameters", private.RESET):
             getattr(part, name, bool)()
     return clone
 
@@ -203,10 +209,11 @@ class Weights(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        vars(self).update(_parameters=_Storages(), _buffers=_Storages())
+        private.set_tables(self, _Storages(), _Storages())
 
     def __setattr__(self, name: str, value: Any) -> None:
-        table: Any = self._parameters if name in self._parameters else self._buffers
+        table = private.parameters_of(self)
+        table = table if name in table else private.buffers_of(self)
         if isinstance(value, Tensor) and name in table:
             table[name] = value
         else:
@@ -223,23 +230,28 @@ class KerasishModel(Weights):
             node: Any = self
             *route, name = path.split(".")
             for step in route:
-                if step not in node._modules:
-                    node._modules[step] = Weights()
-                node = node._modules[step]
-            (node._parameters if variable.is_parameter else node._buffers).data[name] = variable
+                if step not in (children := private.children_of(node)):
+                    children[step] = Weights()
+                node = children[step]
+            table_of = private.parameters_of if variable.is_parameter else private.buffers_of
+            table_of(node).data[name] = variable
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._kerasish_run(self.kerasish_model, self.training, args, kwargs)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+    def _checked_conversion(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         for x in {x.dtype: x for x in (*self.parameters(), *self.buffers())}.values():
             if (wanted := fn(x.new_empty(0)).dtype) != x.dtype:
                 raise TypeError(
                     f"Cannot convert the weights of {self.kerasish_model.name!r} from {x.dtype} "
                     f"to {wanted}: a layer's dtype is fixed. Pass dtype= when making its layers."
                 )
-        return super()._apply(fn, recurse)
+        return private.convert_module(self, fn, recurse)
+
+
+setattr(KerasishModel, private.CONVERT, vars(KerasishModel)["_checked_conversion"])
 
 
 def model_as_module(model: Any, run: Callable, variables: Mapping[str, Any]) -> nn.Module:
+    private.need("present a model as a module", "convert_module")
     return KerasishModel(model, run, variables)

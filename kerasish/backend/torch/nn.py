@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kerasish.backend.interface import Padding, Sizes
-from kerasish.backend.torch import onednn
+from kerasish.backend.torch import onednn, private
 from kerasish.backend.torch.shaping import pad
 from kerasish.base import fast_paths
 from kerasish.base.value_checks import values_are_readable
@@ -128,7 +128,9 @@ def batch_norm(
 
 
 def relu_in_place(x: Tensor) -> Tensor:
-    base = x._base
+    if private.view_base is None:
+        return x.relu()
+    base = private.view_base(x)
     if base is None:
         return x.relu_()
     # Changing a view in place makes the backward pass copy its base, so the view is taken anew.

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kerasish.backend.torch import private
 from kerasish.base import fast_paths
 from kerasish.base.value_checks import values_are_readable
 
@@ -27,6 +28,7 @@ def suits(x: Tensor, kernel: Tensor) -> bool:
         and x.dtype is torch.float32
         and x.is_cpu
         and not torch.is_autocast_enabled("cpu")
+        and private.onednn_linear is not None
     )
 
 
@@ -39,7 +41,7 @@ class _Linear(torch.autograd.Function):
         is_dense = kernel.is_contiguous() or kernel.t().is_contiguous()
         weight = (kernel if is_dense else kernel.contiguous()).t()
         offset = None if bias is None else bias.contiguous()
-        return torch.ops.mkldnn._linear_pointwise.default(x, weight, offset, "none", [], "")
+        return private.onednn_linear(x, weight, offset, "none", [], "")
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:

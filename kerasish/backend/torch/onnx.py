@@ -14,13 +14,13 @@ from typing import Any
 
 import onnxscript.optimizer
 import torch
-import torch.fx.experimental._config as shape_config
 from onnxscript import ir
 from onnxscript import opset18 as op
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kerasish.backend.fused import Recurrence
+from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.storage import TORCH_DTYPES
 from kerasish.backend.tracer import Tensors, Tracer
@@ -298,9 +298,10 @@ def to_onnx(
     outputs: Specs,
 ) -> Any:
     """A `ModelProto` of `function(examples, weights)`. The specs give names and free sizes."""
+    private.need_tracing()
     free = [[torch.export.Dim.AUTO if n is None else None for n in spec.shape] for spec in inputs]
     module = _Module(function, weights.values()).eval()
-    at_any_size = shape_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    at_any_size = private.shape_settings.patch(backed_size_oblivious=True)
     with _quietly(), torch.no_grad(), device_scope("cpu"), at_any_size:
         # Traced here, since `torch.onnx.export` would fall back on tracers that guess.
         program = torch.export.export(

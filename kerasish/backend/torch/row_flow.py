@@ -8,7 +8,8 @@ What is known is known of a block of memory, so that views of it need no rules.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from kerasish.backend.collectives import Kind, Record
 from kerasish.backend.torch import row_rules
@@ -27,7 +28,8 @@ class Mixes(Exception):
     """Why a value is not what one process would have."""
 
 
-class Value(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Value:
     """The same everywhere, a part for each row, or a sum of such parts over this process's rows."""
 
     kind: str
@@ -106,7 +108,7 @@ class RowFlow:
         except Mixes as reason:
             self.memory[views[0]["id"]] = reason
         else:
-            self._write(views, value._replace(axis=axis))
+            self._write(views, replace(value, axis=axis))
 
     def _expected(self, kind: Kind, views: Views, uses: Sequence[str]) -> None:
         found, wanted = self._read(views), _KINDS[kind]
@@ -177,15 +179,15 @@ class RowFlow:
             if axis is None or not first["strides"][axis]:
                 raise Mixes("picks among its rows")
             step = held.step and self._step_in_view(views, axis, held.step)
-            return held._replace(axis=axis, step=step)
+            return replace(held, axis=axis, step=step)
         if _differ([(view["offset"], view["strides"]) for view in views]) or (
             axis is not None and first["strides"][axis]
         ):
             raise Mixes("treats a row by its place in the batch")
-        held = held._replace(is_even=not any(first["strides"]))
+        held = replace(held, is_even=not any(first["strides"]))
         if axis is not None and held.kind == SUM:
             raise Mixes("uses a sum or a mean over rows for each row")
-        return held if axis is None else held._replace(kind=ROWS, axis=axis)
+        return held if axis is None else replace(held, kind=ROWS, axis=axis)
 
     def _step_in_view(self, views: Views, axis: int, step: int) -> int:
         """Raises unless the view's axis goes through all rows, and no other axis changes row."""
@@ -213,16 +215,16 @@ class RowFlow:
             if value.axis is not None and not (value.is_even and is_whole):
                 inner = value.step or self._per_row(views, value.axis)
                 if not is_whole and isinstance(old, Value) and old.step and value.step is None:
-                    value = value._replace(step=old.step, is_even=False)
+                    value = replace(value, step=old.step, is_even=False)
                 else:
                     step = inner * views[0]["strides"][value.axis]
-                    value = value._replace(step=step, is_even=False)
+                    value = replace(value, step=step, is_even=False)
             if not is_whole and old is not _BLANK:
                 if isinstance(old, Mixes):
                     raise Mixes(*old.args)
                 if (old.kind == ROWS) != (value.kind == ROWS) or old.step not in (None, value.step):
                     raise Mixes("writes to some of its rows")
-                value = _added([old, value])._replace(step=value.step, is_even=False)
+                value = replace(_added([old, value]), step=value.step, is_even=False)
             self.memory[block] = value
             if not is_whole:
                 self._read(views)
@@ -299,7 +301,7 @@ class RowFlow:
             is_loss and has_rows and call["reduction"] == 1
         )
         if is_mean and value.power is not None:
-            value = value._replace(power=value.power - 1)
+            value = replace(value, power=value.power - 1)
         steps = {one.step for one in given if one.step}
         if len(steps) > 1:
             return Mixes(_MISMATCHED)
@@ -313,7 +315,7 @@ class RowFlow:
         ):
             return Mixes(_MISMATCHED)
         is_even = step is None and all(one.is_even for one in given)
-        return value._replace(axis=axis, step=step, is_even=is_even)
+        return replace(value, axis=axis, step=step, is_even=is_even)
 
     def _linear(
         self, name: str, formula: str, args: dict[str, list[Value]], axis: int | None, sums: bool
@@ -328,7 +330,7 @@ class RowFlow:
                     raise Mixes(_BY_ROW_COUNT)
         products: list[list[Value]] = []
         if not formula:
-            products = [[v._replace(power=0) for values in args.values() for v in values]]
+            products = [[replace(v, power=0) for values in args.values() for v in values]]
         for term in formula.split(" + ") if formula else ():
             if term in ("0", "1"):
                 products.append([Value(SAME, None if term == "0" else 0)])
@@ -337,7 +339,7 @@ class RowFlow:
             elif term.split()[0] in args:
                 divisors = [args[key[1:]][0] for key in term.split() if key.startswith("/")]
                 factors = [args[key][0] for key in term.split() if key in args]
-                products.append(factors + [d._replace(power=-(d.power or 0)) for d in divisors])
+                products.append(factors + [replace(d, power=-(d.power or 0)) for d in divisors])
         if not products:
             raise Mixes(f"uses torch's {name} in a way that may relate rows to each other")
         return _added([self._product(factors, axis, sums) for factors in products])

@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tag, Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerasish.backend.collectives import Kind, Record, StaleShardError, Watched
-from kerasish.backend.torch import row_rules
+from kerasish.backend.torch import private, row_rules
+from kerasish.backend.torch.dispatch import intercepting
 from kerasish.backend.torch.row_counts import size_of
 from kerasish.backend.torch.row_flow import RowFlow
 from kerasish.base import nest
@@ -46,7 +46,7 @@ class _Operator(NamedTuple):
 
 @cache
 def _operator(func: Any) -> _Operator:
-    schema = func._schema
+    schema = private.schema(func)
     name = schema.name.removeprefix("aten::")
     written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
     is_view = func.is_view or Tag.inplace_view in func.tags or name in row_rules.VIEWS
@@ -97,7 +97,7 @@ class _Watch:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with _Reads(self), _Operations(self):
+        with _Reads(self), intercepting(self._dispatch):
             yield
 
     @contextmanager
@@ -110,7 +110,7 @@ class _Watch:
 
     @contextmanager
     def _inspecting(self) -> Iterator[None]:
-        with self.paused(), torch._C.DisableTorchFunction():
+        with self.paused(), private.no_overrides():
             yield
 
     def take(self) -> list[Record]:
@@ -132,7 +132,7 @@ class _Watch:
         return x.untyped_storage() in self.blocks
 
     def is_own(self, x: Tensor) -> bool:
-        with torch._C.DisableTorchFunction():
+        with private.no_overrides():
             block = x.layout is torch.strided and self.blocks.get(x.untyped_storage())
         return bool(block and block.is_own)
 
@@ -208,7 +208,13 @@ class _Watch:
             self.overwritten[memory], before = x, _bytes_of(memory).clone()
             self.shard.transaction.on_rollback(lambda: _bytes_of(memory).copy_(before))
 
-    def run(self, func: Any, args: tuple, kwargs: dict) -> Any:
+    def _dispatch(self, func: Any, args: tuple, kwargs: dict) -> Any:
+        if self.is_paused:
+            return func(*args, **kwargs)
+        with private.no_overrides():
+            return self._run(func, args, kwargs)
+
+    def _run(self, func: Any, args: tuple, kwargs: dict) -> Any:
         operator = _operator(func)
         if operator.is_view:
             return func(*args, **kwargs)
@@ -246,18 +252,6 @@ class _Watch:
         return result
 
 
-class _Operations(TorchDispatchMode):
-    def __init__(self, watch: _Watch) -> None:
-        super().__init__()
-        self.watch = watch
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self.watch.is_paused:
-            return func(*args, **(kwargs or {}))
-        with torch._C.DisableTorchFunction():
-            return self.watch.run(func, args, kwargs or {})
-
-
 class _Reads(torch.overrides.TorchFunctionMode):
     def __init__(self, watch: _Watch) -> None:
         super().__init__()
@@ -280,4 +274,6 @@ class _Reads(torch.overrides.TorchFunctionMode):
 
 
 def row_watch(shard: Watched, counts: Sequence[int], shared: Iterable[Tensor]) -> _Watch:
+    needed = "no_subclasses", "no_overrides", "version", "DispatchMode", "schema"
+    private.need("divide a step among processes", *needed)
     return _Watch(shard, counts, shared)

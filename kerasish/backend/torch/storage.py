@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
 from kerasish.base.context import context
 from kerasish.base.dtypes import NAMES
@@ -103,15 +104,18 @@ def new_weight(x: Tensor) -> Tensor:
 
 
 def is_of_weight(x: Tensor) -> bool:
-    with torch._C.DisableTorchFunctionSubclass():
-        return isinstance(x if x._base is None else x._base, torch.nn.Parameter)
+    if private.view_base is None:
+        return True  # It may be.
+    with private.no_subclasses():
+        base = private.view_base(x)
+    return isinstance(x if base is None else base, torch.nn.Parameter)
 
 
 def assign(weight: Tensor, value: Tensor) -> None:
     value = value.detach()
     if (gate := context.write_gate) is not None:
         value = torch.where(gate, value, weight.detach())
-    elif torch._C._is_alias_of(value, weight):  # type: ignore[attr-defined]
+    elif private.may_share_memory(value, weight):
         value = value.clone()  # As in `w.assign(transpose(w))`.
     weight.detach().copy_(value)
 
@@ -126,4 +130,4 @@ def get_tag(x: Tensor, name: str) -> Any:
 
 def fingerprint(x: Tensor) -> Any:
     # Inference tensors count no versions, so nothing can vouch for them.
-    return object() if x.is_inference() else x._version
+    return object() if x.is_inference() else private.version(x)

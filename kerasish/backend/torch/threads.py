@@ -6,11 +6,14 @@ from functools import cache
 
 import torch
 
+from kerasish.backend.torch import private
+
 
 @cache
 def _thread_setter() -> Callable[[int], object] | None:
     """OpenMP's own holds for this thread alone, whereas torch's would reach new threads too."""
-    return getattr(ctypes.PyDLL(torch._C.__file__), "omp_set_num_threads", None)
+    library = private.library_file and ctypes.PyDLL(private.library_file)
+    return getattr(library, "omp_set_num_threads", None)
 
 
 class on_one_core:

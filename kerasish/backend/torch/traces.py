@@ -9,12 +9,16 @@ from typing import Any
 
 import torch
 
+from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
+from kerasish.backend.torch.traces_fx import is_traced, outside
+from kerasish.base import sizes
 
 __all__ = [
     "device_name",
     "free_range",
     "is_allowed_operator",
+    "is_traced",
     "operator_constant",
     "outside_trace",
     "recorder",
@@ -71,9 +75,11 @@ _SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round": round, "sqrt": torch.sym_sqrt,
 }  # fmt: skip
 _CONSTANTS = {"dtype": torch.dtype, "layout": torch.layout, "memory_format": torch.memory_format}
+sizes.FREE_TYPES.update([torch.SymInt, torch.SymFloat, torch.SymBool])
 
 
 def recorder(differentiates: bool = False) -> Any:
+    private.need_tracing("graph_root", "infinite_size", "evaluator_of")
     # Late, since torch.fx is slow to import.
     from kerasish.backend.torch.traces_recorder import Recorder, check_library
 
@@ -82,8 +88,6 @@ def recorder(differentiates: bool = False) -> Any:
 
 
 def outside_trace() -> AbstractContextManager[None]:
-    from kerasish.backend.torch.traces_fx import outside
-
     return outside()
 
 

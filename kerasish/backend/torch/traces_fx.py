@@ -5,22 +5,24 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
+from kerasish.backend.torch import private
 from kerasish.backend.traces import BRANCHING, UnknownValueError
+from kerasish.base import nest
 
 READS = {"__array__", "__bool__", "__float__", "__index__", "__int__", "item", "numpy", "tolist"}
 _FROM_LISTS = {"as_tensor", "asarray", "new_tensor", "tensor"}
 
 
+def is_traced(x: object) -> bool:
+    return hasattr(x, private.FAKE_MODE)
+
+
 @contextmanager
 def outside() -> Iterator[None]:
     """Inside, tensors are real."""
-    c = torch._C
-    with c.DisableTorchFunction(), _disable_current_modes(), c._DisablePythonDispatcher():
+    with private.no_overrides(), private.no_dispatch_modes(), private.no_python_dispatcher():
         yield
 
 
@@ -38,25 +40,23 @@ class FxTrace(TorchFunctionMode):
     traced_reads = frozenset(READS - {"__array__", "numpy", "tolist"})
 
     def make_graph(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        from torch.fx.experimental.proxy_tensor import make_fx  # It is slow to import.
-
         def guarded(*placeholders: torch.Tensor) -> Any:
             with self:
                 return function(*placeholders)
 
-        return make_fx(guarded, **options)(*arguments)
+        return private.proxy_tensor.make_fx(guarded, **options)(*arguments)
 
     def constant(self, x: torch.Tensor) -> torch.Tensor | None:
         """The real tensor behind `x`, if its values are the same in every run."""
         return None
 
     def refuse_reads(self, name: str, args: tuple, kwargs: dict) -> None:
-        if name in READS and not (isinstance(args[0], FakeTensor) and name in self.traced_reads):
+        if name in READS and not (is_traced(args[0]) and name in self.traced_reads):
             raise unknown_value()
         if name in _FROM_LISTS:
             lists = [x for x in (*args, *kwargs.values()) if isinstance(x, list | tuple)]
-            listed = (x for x in tree_leaves(lists) if isinstance(x, torch.Tensor))
-            if any(not isinstance(x, FakeTensor) and self.constant(x) is None for x in listed):
+            listed = (x for x in nest.flatten(lists) if isinstance(x, torch.Tensor))
+            if any(not is_traced(x) and self.constant(x) is None for x in listed):
                 raise UnknownValueError(
                     f"torch.{name} would copy the present values of the variables in its list. "
                     "Use ops.stack."

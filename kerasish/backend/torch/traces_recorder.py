@@ -15,12 +15,8 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.fx.experimental import proxy_tensor
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kerasish.backend.torch import user_tensor
+from kerasish.backend.torch import private, user_tensor
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import axes_used
 from kerasish.backend.torch.storage import TORCH_DTYPES
@@ -34,9 +30,9 @@ from kerasish.backend.torch.traces_sizes import (
     written,
 )
 from kerasish.backend.traces import TracingError
-from kerasish.base import naming
+from kerasish.base import naming, nest
 
-aten = torch.ops.aten
+aten, FakeTensor, proxy_tensor = torch.ops.aten, private.FakeTensor, private.proxy_tensor
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _TEXTS = {"__format__", "__repr__"}
 _SAME_VALUES = (aten.lift_fresh_copy.default, aten.view_as.default, aten.detach.default)
@@ -44,7 +40,7 @@ _ALIASES = (aten.view.default, aten.detach.default, aten.alias.default)
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 
 
-class _UserFakeTensor(user_tensor.Tensor, FakeTensor):
+class _UserFakeTensor(user_tensor.Tensor, private.FakeTensor):
     """A traced tensor in a user's hands, with the arithmetic that a real one has there."""
 
 
@@ -73,7 +69,7 @@ def _function_name() -> str:
     """For a message. torch may have left no sign of it on the stack."""
     for frame, _ in traceback.walk_stack(None):
         names = frame.f_locals
-        for cls in names.get("cls"), *(vars(type(x)).get("_forward_cls") for x in names.values()):
+        for cls in names.get("cls"), *(map(private.function_of, names.values())):
             if type(cls) is type(_Link):
                 return cls.__name__
     return "Something that it calls"
@@ -97,10 +93,10 @@ class Recorder(FxTrace):
         self.leaves: list[torch.Tensor] = []  # With `differentiates`, the inputs of all scopes.
         self.changing: set[int] = set()  # The ids of variables' tensors, torch's buffers too.
         self._sizes = Sizes(self._check_sizes)
-        self._fakes = FakeTensorMode(
+        self._fakes = private.FakeTensorMode(
             shape_env=self._sizes, allow_non_fake_inputs=True, static_shapes=True
         )
-        self._fakes.user_class = _UserFakeTensor  # type: ignore[attr-defined]
+        self._fakes.user_class = _UserFakeTensor
         self._counts: Counter[str] = Counter()
         self._names: set[str] = set()
         self._known: dict[Any, Any] = {}  # The argument for each node and symbol in scope.
@@ -109,8 +105,8 @@ class Recorder(FxTrace):
 
     def run(self, function: Callable[[], None]) -> None:
         def traced() -> None:
-            self._fx: Any = proxy_tensor.get_proxy_mode().tracer  # type: ignore[union-attr]
-            self._last: Any = self._fx.graph._root.prev
+            self._fx: Any = proxy_tensor.get_proxy_mode().tracer
+            self._last: Any = private.graph_root(self._fx.graph).prev
             self._create_node: Any = self._fx.create_node
             vars(self._fx)["create_node"] = self._checked_node
             function()
@@ -123,9 +119,7 @@ class Recorder(FxTrace):
     # --- Watching the function.
 
     def _checked_node(self, *args: Any, **kwargs: Any) -> Any:
-        # Only an autograd.Function, or inference mode, turns this off. See `check_library`.
-        is_in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-        if is_in_function and not self.differentiates:
+        if private.is_in_function() and not self.differentiates:  # See `check_library`.
             raise _LostGradientError(
                 f"{_function_name()} is a torch.autograd.Function, whose gradient a trace would "
                 "lose. Write it with ops.custom_gradient or ops.define_op."
@@ -136,7 +130,7 @@ class Recorder(FxTrace):
         self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name == "__get__" and func.__self__ is torch._C.TensorBase.__dict__["data"]:
+        if name == "__get__" and func.__self__ is torch.Tensor.data:
             func, name = torch.Tensor.detach, "detach"
         if name in _TEXTS and isinstance(args[0], FakeTensor):
             return f"<traced tensor of shape {tuple(args[0].shape)}>"
@@ -147,7 +141,7 @@ class Recorder(FxTrace):
         if name in ("backward", "grad") and not self.differentiates:
             raise TracingError("A traced function cannot take gradients. Take them outside it.")
         if name != "__get__" or func.__self__.__name__ in ("T", "mT"):
-            args, kwargs = tree_map_only(user_tensor.Tensor, self._admitted, (args, kwargs))
+            args, kwargs = _map_only(user_tensor.Tensor, self._admitted, (args, kwargs))
         if name in ("__getitem__", "__setitem__"):
             with self._inside_operator():
                 args = (*_selected(args[0], _with_numbers(args[1])), *args[2:])
@@ -162,7 +156,7 @@ class Recorder(FxTrace):
         if torch.Tag.pointwise in getattr(self._last.target, "tags", ()):
             assumed = [q for q in assumed if is_match(q) or is_first_row(q)]  # Not strides.
         if (assumed or name == "squeeze") and not self.differentiates:
-            return tree_map_only(FakeTensor, lambda y: self._confirmed(y, assumed, args), result)
+            return _map_only(FakeTensor, lambda y: self._confirmed(y, assumed, args), result)
         return result
 
     @contextmanager
@@ -187,7 +181,7 @@ class Recorder(FxTrace):
     def constant(self, x: torch.Tensor) -> torch.Tensor | None:
         if isinstance(x, FakeTensor):
             slot = self._fx.tensor_tracker.get(x)
-            if slot is None or x._version:
+            if slot is None or private.version(x):
                 return None
             node = slot.proxy.node
             while node.target in _SAME_VALUES:
@@ -196,7 +190,7 @@ class Recorder(FxTrace):
         is_changing = isinstance(x, FakeTensor | torch.nn.Parameter) or id(x) in self.changing
         return None if is_changing else x
 
-    def _confirmed(self, y: FakeTensor, assumed: list, args: tuple) -> torch.Tensor:
+    def _confirmed(self, y: torch.Tensor, assumed: list, args: tuple) -> torch.Tensor:
         """A result whose shape rests on assumptions: it is read anew, or checked, at each run."""
         doubted = {s for question in filter(is_match, assumed) for s in question.free_symbols}
         if any(y is x for x in args):  # Changed in place.
@@ -215,9 +209,10 @@ class Recorder(FxTrace):
         """torch would unroll it, which fixes its length."""
         whole = getattr(aten, func.__name__).input
         named = {
-            part.name: value for part, value in zip(whole._schema.arguments, args, strict=True)
+            part.name: value
+            for part, value in zip(private.schema(whole).arguments, args, strict=True)
         }
-        x, states = args[0], tree_leaves(args[1])
+        x, states = args[0], nest.flatten(args[1])
         width = states[0].shape[-1] * (1 + named["bidirectional"])
         shapes = [(*x.shape[:2], width), *(state.shape for state in states)]
         return tuple(self.add(str(whole), named, [(shape, x.dtype) for shape in shapes]))
@@ -296,7 +291,7 @@ class Recorder(FxTrace):
                 [self._known[symbol]] = self._append("size", {"of": reference, "axis": axis}, 1)
 
     def _write_nodes(self) -> None:
-        while self._last.next is not self._fx.graph._root:
+        while self._last.next is not private.graph_root(self._fx.graph):
             node: Any = self._last.next
             self._last = node
             target, value = node.target, node.meta.get("val")
@@ -306,11 +301,11 @@ class Recorder(FxTrace):
                     self._known[node] = self.argument(real)
                 else:
                     self._known[node] = {"value": "saved"}
-            elif target is torch._C._set_grad_enabled:
+            elif target is private.set_grad_enabled:
                 self._is_recording = node.args[0]
             elif target is operator.getitem:
                 self._known[node] = self._lookup(node.args[0])[node.args[1]]
-            elif isinstance(target, torch._ops.OpOverload):
+            elif isinstance(target, type(aten.add.Tensor)):
                 if self._is_alias(node):
                     self._known[node] = self._lookup(node.args[0])
                 elif not target.__name__.startswith("sym_"):
@@ -328,7 +323,7 @@ class Recorder(FxTrace):
 
     def _write_operator(self, node: Any) -> None:
         target = node.target
-        parts, value = target._schema.arguments, node.meta.get("val")
+        parts, value = private.schema(target).arguments, node.meta.get("val")
         given = dict(zip((part.name for part in parts), node.args, strict=False)) | node.kwargs
         args = {name: self.argument(x) for name, x in given.items()}
         for part in parts:
@@ -338,7 +333,7 @@ class Recorder(FxTrace):
                     "function, change variables with `assign`, and run optimizers outside it."
                 )
         several = isinstance(value, list | tuple)
-        values = value if several else [value] * len(target._schema.returns)
+        values = value if several else [value] * len(private.schema(target).returns)
         references = self._append(str(target), args, len(values))
         self._known[node] = references if several else references and references[0]
         for item, reference in zip(values, references, strict=True):
@@ -349,13 +344,13 @@ class Recorder(FxTrace):
     def _new(self, shape: Sequence[Any], dtype: Any, reference: dict) -> torch.Tensor:
         self._write_nodes()
         sizes = [self._sizes.new() if n is None else n for n in shape]
-        with self._inside_operator(), torch._C.DisableTorchFunction(), ExitStack() as stack:
-            stack.enter_context(_disable_current_modes())
+        with self._inside_operator(), private.no_overrides(), ExitStack() as stack:
+            stack.enter_context(private.no_dispatch_modes())
             stack.enter_context(self._fakes)
             x = torch.empty(sizes, dtype=TORCH_DTYPES.get(dtype, dtype), device=current_device())
             proxy = self._fx.create_proxy("call_function", _given, (), {})
             proxy_tensor.track_tensor_tree(x, proxy, constant=None, tracer=self._fx)
-        self._last, self._known[proxy.node] = self._fx.graph._root.prev, reference
+        self._last, self._known[proxy.node] = private.graph_root(self._fx.graph).prev, reference
         self._bind_sizes(x, reference)
         return x
 
@@ -386,7 +381,7 @@ class Recorder(FxTrace):
 
         if not self.differentiates or not results:
             return make()
-        tensors = [x for x in tree_leaves([args, sources]) if isinstance(x, torch.Tensor)]
+        tensors = [x for x in nest.flatten([args, sources]) if isinstance(x, torch.Tensor)]
 
         def backward(upstream: Sequence) -> Sequence:
             wanted = [x for x in tensors if x.requires_grad]
@@ -465,6 +460,18 @@ def check_library() -> None:
             f"With torch {torch.__version__} a trace cannot notice a torch.autograd.Function, and "
             "would lose its gradient. Use a version of torch that kerasish is tested with."
         )
+
+
+def _map_only(kind: type, function: Callable[[Any], Any], x: Any) -> Any:
+    """Unlike `nest`, it keeps the class of a `torch.Size` and of results such as `topk`'s."""
+    if isinstance(x, dict):
+        return {key: _map_only(kind, function, item) for key, item in x.items()}
+    if not isinstance(x, list | tuple):
+        return function(x) if isinstance(x, kind) else x
+    items = [_map_only(kind, function, item) for item in x]
+    if all(map(operator.is_, items, x)):
+        return x
+    return type(x)(items) if hasattr(x, "n_fields") else nest.like(x, items)
 
 
 def _with_numbers(key: Any) -> Any:

@@ -1,15 +1,13 @@
 """Free sizes: torch's symbols without an example value, so none is special at 0 or 1."""
 
-import sys
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import sympy  # type: ignore[import-untyped]
 import torch
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._sympy.numbers import int_oo
 
-from kerasish.backend.torch import storage
+from kerasish.backend.torch import private, storage
 from kerasish.backend.traces import BRANCHING, TracingError, UnknownValueError
 from kerasish.base.context import context
 from kerasish.base.dtypes import floatx
@@ -23,7 +21,7 @@ _FUNCTIONS = {
     "FloorToInt": "floor", "CeilToInt": "ceil", "RoundToInt": "round", "OpaqueUnaryFn_sqrt": "sqrt",
 }  # fmt: skip
 _LARGE = 2**12 * 3**2 * 5 * 7
-_PLUMBING = ("torch.fx.", "torch.utils._sympy.", __name__)
+_PLUMBING = (*private.SIZE_MODULES, __name__)
 
 
 class NeedsNumber(RuntimeError):
@@ -90,13 +88,13 @@ def _usual_answer(question: Any) -> Any:
 
 def _asker() -> str:
     """The function to name in a message."""
-    frame: Any = sys._getframe()
+    frame: Any = inspect.currentframe()
     while (name := frame.f_globals.get("__name__", "")) == "torch" or name.startswith(_PLUMBING):
         frame = frame.f_back
     return frame.f_code.co_qualname
 
 
-class Sizes(ShapeEnv):
+class Sizes(private.symbolic_shapes.ShapeEnv):
     """Answers the questions about free sizes that have no answer yet.
 
     A question in users' code is an error, unless it asks whether two free sizes are equal. Any
@@ -114,14 +112,14 @@ class Sizes(ShapeEnv):
     def new(self) -> torch.SymInt:
         with self.ignore_fresh_unbacked_symbols():
             size = self.create_unbacked_symint()
-        self.constrain_symbol_range(size.node.expr, 0, int_oo)
+        self.constrain_symbol_range(size.node.expr, 0, private.infinite_size)
         self.sizes.add(size.node.expr)
         return size
 
     def _known(self, question: Any) -> Any:
-        return self._maybe_evaluate_static(question) if question.free_symbols else question
+        return private.evaluator_of(self)(question) if question.free_symbols else question
 
-    def evaluate_expr(  # type: ignore[override]
+    def evaluate_expr(
         self, question: Any, hint: Any = None, fx_node: Any = None, size_oblivious: bool = False,
         fallback_value: bool | None = None, **options: Any,
     ) -> Any:  # fmt: skip
@@ -146,7 +144,7 @@ class Sizes(ShapeEnv):
             return answer
         raise unknown_number(_asker(), is_truth)
 
-    def guard_or_defer_runtime_assert(  # type: ignore[override]
+    def guard_or_defer_runtime_assert(
         self, question: Any, message: str, fx_node: Any = None
     ) -> bool:
         if (known := self._known(question)) is not None:

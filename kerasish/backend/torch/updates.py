@@ -10,6 +10,7 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
+from kerasish.backend.torch import private
 from kerasish.backend.torch.arithmetic import constant_on, needs_gradient
 from kerasish.backend.torch.storage import assign
 from kerasish.base import fast_paths
@@ -22,7 +23,7 @@ _FITS_ANY_FLOAT = 65504.0
 _FEW_VALUES = 8192  # Up to here, copying a tensor costs less than a call of its own.
 _MOST_SCRATCH = 8
 _idle_scratch: dict[Shapes, Scratch] = {}  # A thread takes one out while it uses it.
-_dtype, _shape, _writes = attrgetter("dtype"), attrgetter("shape"), attrgetter("_version")
+_dtype, _shape = attrgetter("dtype"), attrgetter("shape")
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -59,14 +60,14 @@ def joint_norm(tensors: Sequence[Tensor]) -> float:
     if not fast_paths.enabled or any(map(needs_gradient, tensors)):
         return sum(map(_sum_of_squares, tensors)) ** 0.5
     if not tensors[0].is_cpu:
-        return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(tensors)))).item()
+        return torch.linalg.vector_norm(torch.stack(private.foreach_norm(list(tensors)))).item()
     shapes, squares = tuple(map(_shape, tensors)), 0.0
     joined, views = scratch = _idle_scratch.pop(shapes, None) or _new_scratch(shapes)
     if len(views) < len(tensors):
         squares = sum([_sum_of_squares(x) for x in tensors if x.numel() > _FEW_VALUES])
         tensors = [x for x in tensors if x.numel() <= _FEW_VALUES]
     if views:
-        torch._foreach_copy_(views, list(tensors))
+        private.foreach_copy_(views, list(tensors))
         squares += joined.dot(joined).item()
     _idle_scratch[shapes] = scratch
     return squares**0.5
@@ -74,13 +75,13 @@ def joint_norm(tensors: Sequence[Tensor]) -> float:
 
 def squares(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if tensors and _may_batch():
-        return torch._foreach_mul(list(tensors), list(tensors))
+        return private.foreach_mul(list(tensors), list(tensors))
     return [x * x for x in tensors]
 
 
 def write_count(tensors: Sequence[Tensor]) -> object:
     try:
-        return sum(map(_writes, tensors))
+        return sum(map(private.version, tensors))
     except RuntimeError:  # Inference tensors count no writes.
         return object()
 
@@ -95,9 +96,9 @@ def scale_and_add(
             assign(target, _like(target, kept if terms is None else kept + _wide(terms[i]) * add))
         return
     if keep != 1:
-        torch._foreach_mul_(list(targets), keep)
+        private.foreach_mul_(list(targets), keep)
     if terms is not None:
-        torch._foreach_add_(list(targets), list(terms), alpha=float(add))
+        private.foreach_add_(list(targets), list(terms), alpha=float(add))
 
 
 def _like(target: Tensor, value: Tensor) -> Tensor:
@@ -133,13 +134,13 @@ def adam_update(
 ) -> None:
     # CUDA's fused kernel wants one dtype throughout.
     is_mixed = weights[0].is_cuda and len(set(map(_dtype, weights))) > 1
-    if is_mixed or isinstance(step_size, Tensor) or not fast_paths.enabled:
+    if is_mixed or isinstance(step_size, Tensor) or not (fast_paths.enabled and private.fused_adam):
         _adam_by_formula(weights, gradients, slots, step_size, betas, epsilon)
         return
     gate, was_recording = context.write_gate, torch.is_grad_enabled()
-    torch._C._set_grad_enabled(False)
+    private.set_grad_enabled(False)
     try:
-        torch._fused_adam_(
+        private.fused_adam(
             list(weights),
             list(map(Tensor.contiguous, gradients)),  # The kernel ignores strides.
             list(slots[0]),
@@ -157,9 +158,9 @@ def adam_update(
             found_inf=None if gate is None else (~gate).float(),
         )
     finally:
-        torch._C._set_grad_enabled(was_recording)
+        private.set_grad_enabled(was_recording)
     # The kernel does not, and a stale history must fail loudly instead of using the new weights.
-    torch._C._increment_version(weights)
+    private.increment_version(weights)
 
 
 @torch.no_grad()
@@ -184,13 +185,13 @@ def rmsprop_update(
             assign(target, _like(target, _wide(target) + scale * gradient / square.sqrt()))
         return
     gradients, velocities = list(gradients), list(velocities)
-    torch._foreach_mul_(velocities, rho)
-    torch._foreach_addcmul_(velocities, gradients, gradients, 1 - rho)
-    roots = torch._foreach_add(velocities, epsilon)
+    private.foreach_mul_(velocities, rho)
+    private.foreach_addcmul_(velocities, gradients, gradients, value=1 - rho)
+    roots = private.foreach_add(velocities, epsilon)
     if averages is not None:
         averages = list(averages)
-        torch._foreach_lerp_(averages, gradients, 1 - rho)
-        torch._foreach_addcmul_(roots, averages, averages, -1)
-        torch._foreach_clamp_min_(roots, epsilon)  # Rounding can make the variance negative.
-    torch._foreach_sqrt_(roots)
-    torch._foreach_addcdiv_(list(targets), gradients, roots, scale)
+        private.foreach_lerp_(averages, gradients, 1 - rho)
+        private.foreach_addcmul_(roots, averages, averages, value=-1)
+        private.foreach_clamp_min_(roots, epsilon)  # Rounding can make the variance negative.
+    private.foreach_sqrt_(roots)
+    private.foreach_addcdiv_(list(targets), gradients, roots, value=scale)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import Parameter
 
+from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import index
 from kerasish.backend.torch.storage import from_numpy, to_numpy
@@ -41,14 +42,14 @@ def _is_in_place(function: Callable[..., Any]) -> bool:
 def _spare_history(x: Any) -> None:
     """An activation keeps its result for the backward pass. Now it keeps a copy."""
     if isinstance(x, torch.Tensor) and torch.is_grad_enabled():
-        maker = (x if x._base is None else x._base).grad_fn
-        if (saved := getattr(maker, "_raw_saved_result", None)) is not None:
+        base = private.view_base and private.view_base(x)
+        for saved in private.saved_by((x if base is None else base).grad_fn, only_result=True):
             with suppress(RuntimeError):  # It has hooks already, or the history is spent.
                 saved.register_hooks(torch.clone, lambda copy: copy)
 
 
 def _run(function: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
-    with torch._C.DisableTorchFunctionSubclass():
+    with private.no_subclasses():
         result = function(*args, **kwargs)
         if (running := context.call) is not None and running.follow_originals:
             result = running.follow_originals(function, args, kwargs, result)
@@ -72,7 +73,7 @@ def _field(name: str) -> property:
     get = getattr(torch.Tensor, name).__get__
 
     def read(self: torch.Tensor) -> Any:
-        with torch._C.DisableTorchFunctionSubclass():
+        with private.no_subclasses():
             return get(self)
 
     return property(read)
@@ -89,7 +90,7 @@ class Tensor(torch.Tensor):
         cls, func: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
         keywords = {name: _operand(value) for name, value in kwargs.items()} if kwargs else {}
-        with torch._C.DisableTorchFunctionSubclass():
+        with private.no_subclasses():
             if func in _FIELDS:
                 return func(*map(_operand, args))
             if args and (_is_in_place(func) or keywords.get("inplace")):
@@ -122,7 +123,7 @@ class Tensor(torch.Tensor):
         return format(self.item(), spec) if self.ndim == 0 else format(str(self), spec)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        with torch._C.DisableTorchFunctionSubclass():
+        with private.no_subclasses():
             return repr(self.detach())
 
     def __reduce_ex__(self, protocol: Any) -> tuple:
@@ -174,7 +175,7 @@ def user_value(weight: torch.Tensor) -> torch.Tensor:
 def _make_user_tensor(x: Any) -> None:
     if type(x) is torch.Tensor:
         x.__class__ = Tensor  # An alias would be another node, which no later result depends on.
-    elif traced := getattr(getattr(x, "fake_mode", None), "user_class", None):
+    elif traced := getattr(getattr(x, private.FAKE_MODE, None), "user_class", None):
         x.__class__ = traced
 
 
@@ -183,12 +184,12 @@ def is_user_tensor(x: object) -> bool:
 
 
 def alias(x: torch.Tensor) -> torch.Tensor:
-    with torch._C.DisableTorchFunctionSubclass():
+    with private.no_subclasses():
         plain = x.view_as(x)
         if plain.device != current_device() and plain.is_cpu and type(x) is torch.Tensor:
             plain = plain.to(current_device())
     if tags := x.__dict__:
-        is_traced = "fake_mode" in tags  # Then it has more there than its tags.
+        is_traced = private.FAKE_MODE in tags  # Then it has more there than its tags.
         plain.__dict__.update({k: tags[k] for k in tags if not is_traced or k[:6] == "_keras"})
         plain.__dict__.pop(_STANDS_FOR, None)
     return plain

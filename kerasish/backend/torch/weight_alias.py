@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kerasish.backend.torch import private
+
 
 class _Watch:
     """Notices a change that torch's own code makes to the weight, unseen by the alias's count."""
@@ -17,7 +19,7 @@ class _Watch:
         self.version: int | None = None  # None once a change has been announced.
 
     def is_spoiled(self) -> bool:
-        return self.version is not None and self.version != self.weight._version
+        return self.version is not None and self.version != private.version(self.weight)
 
 
 class _Link(torch.autograd.Function):
@@ -67,7 +69,7 @@ class WeightAlias:
         if weight.is_inference():
             return self._memory
         if watch.version is None:
-            watch.version = weight._version
+            watch.version = private.version(weight)
         if not weight.requires_grad:
             return self._memory
         if self._linked is None or not self._linked.requires_grad:
@@ -83,7 +85,7 @@ class WeightAlias:
         if is_needed:
             watch.weight.data = watch.weight.data.clone()
         else:
-            torch.autograd.graph.increment_version(self._memory)
+            private.increment_version([self._memory])
         if not watch.is_spoiled():
             watch.version = None
         return stays
