@@ -2,14 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 TF_READY := .venv-tf/.installed
+TORCH_VERSIONS := 2.11.0 2.13.0 2.14.1
+PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint bench tensorflow
+.PHONY: demo test test-torch-versions lint bench tensorflow
 
 demo: $(READY)
 	$(BIN)/python -m kerasish demo
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
+
+# The whole suite on each supported torch. The environments take several GB each.
+test-torch-versions: $(TORCH_VERSIONS:%=.venv-torch-%/.installed)
+	failed=; for version in $(TORCH_VERSIONS); do \
+	  OMP_NUM_THREADS=1 .venv-torch-$$version/bin/python $(PYTEST) || failed="$$failed $$version"; \
+	done; test -z "$$failed" || { echo "Failed on torch$$failed"; exit 1; }
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -29,6 +37,14 @@ $(READY): setup.cfg constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[test,lint]"
 	# Without its torchvision, which no test uses and which must match torch's build.
 	$(BIN)/python -m pip install --quiet --no-deps "timm>=1.0,<2"
+	touch $@
+
+# Not with constraints.txt, which pins one torch. In one of them, timm finds a real torchvision.
+.venv-torch-2.14.1/.installed: ALSO := torchvision==0.29.1
+.venv-torch-%/.installed: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet "torch==$*" $(ALSO) --editable ".[test]"
+	$(@D)/bin/python -m pip install --quiet --no-deps "timm>=1.0,<2"
 	touch $@
 
 # The tests that exchange .h5 files with tf-keras run it from here, and skip without it.
