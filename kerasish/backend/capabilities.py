@@ -55,7 +55,7 @@ def names_in(protocol: type) -> list[str]:
     return [name for name in dir(protocol) if not name.startswith("_")]
 
 
-def _defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
+def defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
     """For the shortcuts, and for what even a prediction asks of a capability."""
 
     def swapped_out(x: Tensor) -> Fetch:
@@ -105,4 +105,4 @@ def completed(name: str, backend: Any) -> dict[str, Callable[..., Any]]:
             f"Backend {name!r} lacks {', '.join(missing)}. It needs every name in "
             "kerasish.backend.Backend, and of each optional capability all names or none."
         )
-    return refusals | _defaults(backend) | found
+    return refusals | defaults(backend) | found

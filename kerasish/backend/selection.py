@@ -3,12 +3,15 @@
 import gc
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from kerasish.backend.capabilities import Kernels, completed
 from kerasish.base.naming import suggest
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
 
 _BUILT_IN = {"torch": "kerasish.backend.torch", "numpy": "kerasish.backend.numpy"}
 _chosen: str | None = None
@@ -47,25 +50,31 @@ def _without_collections() -> Iterator[None]:
         gc.enable()
 
 
-def _find(name: str) -> Any:
+def _entry_points() -> "EntryPoints":
+    from importlib.metadata import entry_points  # It is slow to import.
+
+    return entry_points(group="kerasish.backends")
+
+
+def installed() -> list[str]:
+    """The names of the built-in backends, and of those that other packages offer."""
+    return sorted({*_BUILT_IN, *_entry_points().names})
+
+
+def find(name: str) -> Callable[[], Any]:
     """A function that imports the backend called `name`."""
     if name in _BUILT_IN:
         return lambda: importlib.import_module(_BUILT_IN[name])
-    from importlib.metadata import entry_points
-
-    installed = entry_points(group="kerasish.backends")
-    if name not in installed.names:
-        raise ValueError(
-            f"Unknown backend {name!r}. {suggest(name, {*_BUILT_IN, *installed.names})}"
-        )
-    return installed[name].load
+    if name not in (names := installed()):
+        raise ValueError(f"Unknown backend {name!r}. {suggest(name, names)}")
+    return _entry_points()[name].load
 
 
 def activate(name: str) -> None:
     """Makes `name` the backend now. Tensors that another backend made stop working."""
     global _chosen
     with _without_collections():
-        provider = _find(name)()
+        provider = find(name)()
     vars(kernels).update(completed(name, provider))
     cast(Any, kernels).__class__, _chosen = _Kernels, name
 
@@ -78,7 +87,7 @@ def backend() -> str:
 def set_backend(name: str) -> None:
     """Chooses the backend. Call it before the first tensor or variable is made."""
     global _chosen
-    _find(name)
+    find(name)
     if vars(kernels) and name != _chosen:
         raise RuntimeError(
             f"set_backend: got {name!r}, but the {_chosen!r} backend is already in use. "

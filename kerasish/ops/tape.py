@@ -39,6 +39,8 @@ class GradientTape:
         watch_accessed_variables: Whether to watch every trainable variable that is used.
     """
 
+    _is_timed = True
+
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self.persistent = persistent
         self.spent = False
@@ -64,11 +66,13 @@ class GradientTape:
         self._exit = ExitStack()
         self._exit.enter_context(kernels.recording(True))
         self._exit.enter_context(context.setting(tapes=(*context.tapes, self)))
-        self._periods.append([kernels.history_clock(), sys.maxsize])
+        if self._is_timed:
+            self._periods.append([kernels.history_clock(), sys.maxsize])
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._periods[-1][1] = kernels.history_clock()
+        if self._is_timed:
+            self._periods[-1][1] = kernels.history_clock()
         self._exit.close()
 
     def watch(self, tensors: Nest) -> None:

@@ -16,6 +16,8 @@ from kerasish.training.protocol import Trainable
 class Reads(GradientTape):
     """Notes the variables that are read, as a tape does, but differentiates nothing."""
 
+    _is_timed = False  # So `fit` works where the backend cannot tell the time.
+
     def __init__(self) -> None:
         super().__init__()
         self.spent = True

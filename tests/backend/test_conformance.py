@@ -1,7 +1,6 @@
 """Holds every backend to `backend/interface.py`, with NumPy and finite differences as the judges.
 
-A test says by `@covers` which kernels it checks, and fails if it does not call them. The kernels
-that other files declare, such as `backend/fused.py`, are checked with the features that use them.
+The shortcuts and the optimizers' kernels are here too. `test_capabilities.py` has the rest.
 """
 
 import itertools
@@ -16,59 +15,9 @@ import torch
 from scipy import special, stats
 
 from kerasish.backend import interface
-from kerasish.backend.capabilities import Kernels, names_in
-from kerasish.backend.selection import kernels
+from kerasish.backend.training import Training
 from kerasish.base import fast_paths
-from tests.support import using_backend
-
-COVERED = set()
-
-
-def covers(names):
-    COVERED.update(names.split())
-    return pytest.mark.parametrize("claimed", [names.split()], ids=[""])
-
-
-class Recorder:
-    """The active backend's kernels, noting which are used."""
-
-    def __init__(self, name):
-        self.name, self.used = name, set()
-
-    def __getattr__(self, kernel):
-        self.used.add(kernel)
-        return getattr(kernels, kernel)
-
-    def tensor(self, array):
-        return self.from_numpy(np.array(array, order="C"))
-
-    def source(self, array):
-        x = self.new_weight(self.tensor(array))
-        self.set_differentiable(x, True)
-        return x
-
-    def assert_equal(self, x, expected, tolerance=1e-9):
-        assert self.is_tensor(x)
-        found, expected = self.to_numpy(x), np.asarray(expected)
-        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_allclose(found, expected, tolerance, tolerance)
-
-
-@pytest.fixture(params=["numpy", "torch", "torch-cuda"])
-def k(request, claimed):
-    name, _, device = request.param.partition("-")
-    if device and not torch.cuda.is_available():
-        pytest.skip("needs CUDA")
-    with using_backend(name), kernels.device_scope(device or "cpu"):
-        recorder = Recorder(name)
-        yield recorder
-    assert not recorder.used or set(claimed) <= recorder.used
-
-
-@pytest.fixture
-def trains(k):
-    if k.name == "numpy":
-        pytest.skip("the numpy backend does not train")
+from tests.backend.suite import covers
 
 
 @pytest.fixture(params=[True, False], ids=["fast", "plain"])
@@ -94,7 +43,7 @@ def check(k, kernel, args, expected, smooth=True):
         k.assert_equal(found, wanted)
     for array, tensor in given:
         k.assert_equal(tensor, array, 0)
-    if smooth and k.name != "numpy":
+    if smooth and k.has(Training):
         check_gradients(k, kernel, args)
 
 
@@ -128,10 +77,6 @@ def check_gradients(k, kernel, args, outputs=slice(None)):
     gradients = k.gradients(targets, sources, list(map(k.tensor, upstream)))
     slope = sum((k.to_numpy(g) * d).sum() for g, d in zip(gradients, directions, strict=True))
     assert slope == pytest.approx((moved(1e-6) - moved(-1e-6)) / 2e-6, rel=1e-5, abs=1e-6)
-
-
-def test_every_declared_kernel_is_covered():
-    assert set(names_in(interface.Backend)) <= COVERED <= set(names_in(Kernels))
 
 
 # Storage.
@@ -389,7 +334,7 @@ def test_factorisations(k, rng):
         u, s, vh = map(k.to_numpy, k.svd(k.tensor(x), complete))
         assert np.allclose(u[..., :3] * s[:, None] @ vh, x) and np.allclose(u.mT @ u, np.eye(width))
         assert np.allclose(s**2, values[:, ::-1])
-    if k.name != "numpy":
+    if k.has(Training):
         check_gradients(k, lambda m: [f * f for f in k.eigh(m.mT @ m)], [x])
         check_gradients(k, lambda m: [f * f for f in (*k.qr(m, False), *k.svd(m, False))], [x])
 
@@ -474,7 +419,7 @@ def test_normalising(k, rng):
         check(k, k.layer_norm, [x, a, b, 0.1], by_row)
         wanted = by_batch, x.mean((0, 1)), x.var((0, 1))
         check(k, k.batch_norm, [x, a, b, 0.1], wanted, smooth=False)
-        if k.name != "numpy":
+        if k.has(Training):
             check_gradients(k, k.batch_norm, [x, a, b, 0.1], outputs=slice(1))
     check(k, k.batch_norm, [x[0, :1], None, None, 0.1], (0 * x[0, :1], x[0, 0], 0 * scale), False)
 
@@ -506,6 +451,59 @@ def test_activations_and_losses(k, rng):
         check(k, k.sparse_cross_entropy, [x, labels, mean], sparse.mean() if mean else sparse)
 
 
+# Shortcuts. Each may decline.
+
+
+@covers("fused_recurrence")
+@pytest.mark.parametrize("lengths", [None, [2, 3]])
+def test_fused_recurrence(k, rng, lengths):
+    def step(kind, a, b, h, c=None):
+        if kind == "lstm":
+            i, f, g, o = np.split(a + b, 4, -1)
+            c = special.expit(f) * c + special.expit(i) * np.tanh(g)
+            return [special.expit(o) * np.tanh(c), c]
+        if kind == "gru":
+            z, r, _ = np.split(special.expit(a + b), 3, -1)
+            return [z * h + (1 - z) * np.tanh(a[:, 4:] + r * b[:, 4:])]
+        return [np.tanh(a + b) if kind == "tanh" else (a + b).clip(0)]
+
+    x, ends = rng.standard_normal((2, 3, 5)), lengths or [3, 3]
+    for kind, gates in ("tanh", 1), ("relu", 1), ("gru", 3), ("lstm", 4):
+        kernel, recurrent, bias = (rng.standard_normal((n, 2 * gates)) for n in (5, 2, 2))
+        states = [list(rng.standard_normal((1 + (kind == "lstm"), 2, 2)))]
+        for t in range(3):
+            sums = x[:, t] @ kernel + bias[0], states[-1][0] @ recurrent + bias[1]
+            states.append(step(kind, *sums, *states[-1]))
+        given = [x, states[0], kernel, recurrent, bias if kind == "gru" else bias.sum(0)]
+        found = k.fused_recurrence(kind, *_map(k.tensor, given), lengths and k.tensor(lengths))
+        for row, end in enumerate(ends) if found else ():
+            k.assert_equal(found[0][row, :end], [state[0][row] for state in states[1 : end + 1]])
+            for last, wanted in zip(found[1], states[end], strict=True):
+                k.assert_equal(last[row], wanted[row])
+
+
+@covers("fused_attention")
+def test_fused_attention(k, rng):
+    query, key, value = rng.random((2, 3, 4, 5)), *rng.random((2, 2, 3, 2, 5))
+    scores = 0.7 * np.einsum("bqhd,bkhd->bhqk", query, key.repeat(2, 2))
+    some = np.array([[[[1, 0, 1], [0, 0, 0], [0, 1, 0]]]], bool)
+    for mask, causal, allowed in (None, False, 1), (None, True, np.tri(3)), (some, False, some):
+        weights = np.exp(scores) * allowed
+        weights /= weights.sum(-1, keepdims=True).clip(1e-30)
+        found = k.fused_attention(*_map(k.tensor, [query, key, value, mask]), 0.7, causal, 0.0, 0)
+        if found is not None:
+            k.assert_equal(found, np.einsum("bhqk,bkhd->bqhd", weights, value.repeat(2, 2)))
+
+
+@covers("loss_slope")
+def test_loss_slope(k, rng):
+    x, y = rng.standard_normal((3, 2)), rng.random((3, 2))
+    for kind, wanted in ("binary", (special.expit(x) - y) / 6), ("squared", (x - y) / 3):
+        if (found := k.loss_slope(kind, k.tensor(x), k.tensor(y))) is not None:
+            k.assert_equal(found, wanted)
+        assert k.loss_slope(kind, k.tensor(x), k.tensor(y * np.inf)) is None
+
+
 # Randomness.
 
 
@@ -532,10 +530,13 @@ def test_draws(k):
 @covers("seed_library library_random_state set_library_random_state")
 def test_the_librarys_own_generator(k):
     device = k.full((), 0, "float32").device
-    draw = np.random.rand if k.name == "numpy" else lambda: torch.rand((), device=device).item()
+    draws = {"numpy": np.random.rand, "torch": lambda: torch.rand((), device=device).item()}
+    k.seed_library(1)
+    other = repr(k.library_random_state())
+    draw = draws.get(k.name, lambda: (repr(k.library_random_state()), k.seed_library(1)))
     k.seed_library(2**63)
     state, first = k.library_random_state(), draw()
-    assert draw() != first
+    assert draw() != first and repr(state) != other
     k.set_library_random_state(state)
     k.random_normal((3,), "float32", 0)
     assert draw() == first
@@ -546,24 +547,25 @@ def test_the_librarys_own_generator(k):
 # Training.
 
 
-@covers("prepare_training recording set_differentiable stop_gradient")
+@covers("recording set_differentiable stop_gradient")
 def test_a_backend_trains_or_says_what_to_use(k):
     refusal = pytest.raises(NotImplementedError, match="use torch")
-    with refusal if k.name == "numpy" else nullcontext():
+    with nullcontext() if k.has(Training) else refusal:
         k.prepare_training()
     with k.recording(False):
         k.assert_equal(k.stop_gradient(k.source([1.0])), [1.0])
 
 
 @covers("on_one_core")
-def test_one_core_gives_the_same_product(trains, k, rng):
+def test_one_core_gives_the_same_product(k, rng):
     x = rng.random((40, 40))
     with k.on_one_core():
         check(k, k.matmul, [x, x], x @ x)
 
 
-@covers("gradients recording set_differentiable stop_gradient")
+@covers("prepare_training gradients recording set_differentiable stop_gradient")
 def test_gradients(trains, k):
+    k.prepare_training()
     x, unused, frozen = k.source(3.0), k.source(1.0), k.source(2.0)
     k.set_differentiable(frozen, False)
     with k.recording(False):
@@ -622,6 +624,13 @@ def test_sizes_of_gradients(trains, k, rng, either_path):
     for bad, size in itertools.product([np.nan, -np.inf, 2e19], [1, 10000]):
         for dtype in "float32", "bfloat16":
             assert not k.joint_norm([*tensors, k.full((size,), bad, dtype)]) < 1.9e19
+
+
+@covers("finite_flag")
+def test_finite_flag(k, either_path):
+    for count, last in itertools.product((0, 2), (1e308, np.nan, -np.inf)):
+        tensors = [*[k.tensor([1.0])] * count, k.tensor([2.0, last])]
+        k.assert_equal(k.finite_flag(tensors), last == 1e308)
 
 
 @covers("write_count")

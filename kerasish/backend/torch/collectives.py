@@ -227,7 +227,6 @@ def _saved(optimizer: torch.optim.Optimizer, weights: list[Tensor]) -> Callable[
 
 @contextmanager
 def library_joining(moments: Moments, shard: Joiner) -> Iterator[None]:
-    private.need("divide a step among processes", "no_subclasses")
     updating: list[torch.optim.Optimizer] = []  # One may call another, which has nothing to join.
     update = ExitStack()
 

@@ -239,7 +239,7 @@ class KerasishModel(Weights):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._kerasish_run(self.kerasish_model, self.training, args, kwargs)
 
-    def _checked_conversion(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+    def checked_conversion(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         for x in {x.dtype: x for x in (*self.parameters(), *self.buffers())}.values():
             if (wanted := fn(x.new_empty(0)).dtype) != x.dtype:
                 raise TypeError(
@@ -249,7 +249,7 @@ class KerasishModel(Weights):
         return private.convert_module(self, fn, recurse)
 
 
-setattr(KerasishModel, private.CONVERT, vars(KerasishModel)["_checked_conversion"])
+setattr(KerasishModel, private.CONVERT, KerasishModel.checked_conversion)
 
 
 def model_as_module(model: Any, run: Callable, variables: Mapping[str, Any]) -> nn.Module:

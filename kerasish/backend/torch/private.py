@@ -8,6 +8,7 @@ The operators in `row_rules.py` and `traces.py` are not here: those tables are o
 what torch has run, and whatever is not in them is refused.
 """
 
+import ctypes
 import inspect
 import math
 import pkgutil
@@ -178,6 +179,16 @@ def _(enabled: Any) -> object:
         return _who_overrides() == (True, True)
 
 
+# A public function, which reads private attributes of tensors.
+@_entry(
+    "field_getters",
+    "torch.overrides:get_default_nowrap_functions",
+    otherwise=lambda: {Tensor.grad.__get__},  # type: ignore[union-attr]
+)
+def _(getters: Any) -> object:
+    return Tensor.grad.__get__ in getters()  # type: ignore[union-attr]
+
+
 @_entry(
     "DispatchMode",
     "torch.utils._python_dispatch:TorchDispatchMode",
@@ -264,7 +275,7 @@ def _(users: Any) -> object:
 
 @_entry("library_file", "torch._C:__file__")
 def _(path: Any) -> object:
-    return isinstance(path, str)
+    return path and ctypes.PyDLL(path).PyInit__C
 
 
 # --- Kernels.
@@ -272,7 +283,7 @@ def _(path: Any) -> object:
 
 def _one_by_one(method: str) -> Callable[..., list[Tensor]]:
     def run(tensors: list[Tensor], *others: Any, **named: Any) -> list[Tensor]:
-        columns = [x if isinstance(x, list) else [x] * len(tensors) for x in others]
+        columns = [x if isinstance(x, list | tuple) else [x] * len(tensors) for x in others]
         rows = zip(tensors, *columns, strict=True)
         return [getattr(x, method)(*rest, **named) for x, *rest in rows]
 

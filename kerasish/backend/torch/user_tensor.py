@@ -16,7 +16,7 @@ from kerasish.base import nest
 from kerasish.base.context import context
 from kerasish.base.dtypes import floatx
 
-_FIELDS = torch.overrides.get_default_nowrap_functions()
+_FIELDS = private.field_getters()
 _STANDS_FOR = "_stands_for"
 _AS_THEY_ARE = {torch.Tensor, Parameter, int, float, bool, slice, type(None)}
 
