@@ -36,7 +36,7 @@ class Training(Protocol):
         """
 
     def is_of_weight(self, x: Tensor) -> bool:
-        """Whether `x` is a weight, or a view of one."""
+        """Whether `x` is a weight, or a view of one. True if it cannot tell."""
 
     def clear_gradient(self, weight: Tensor) -> None:
         """Forgets what the library's own `backward()` left on a weight."""

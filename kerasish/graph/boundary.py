@@ -28,7 +28,8 @@ def plain_arguments(args: tuple) -> tuple:
 def apart_from_weights(x: Any) -> Any:
     """For a result that outlasts its call. A weight keeps changing, and that must not."""
     is_shared = kernels.is_tensor(x) and kernels.is_of_weight(x)
-    return tags.private_copy(plain(x)) if is_shared else x
+    # The backend may be unsure. An activation's result is new, and its copy would lack the logits.
+    return tags.private_copy(plain(x)) if is_shared and not tags.activation_of(x) else x
 
 
 def user_results(outputs: Nest, given: Nest = ()) -> Nest:

@@ -65,6 +65,15 @@ def defaults():
     return results, model.predict(X, verbose=0), model.evaluate(X, LABELS, verbose=0)
 
 
+def saturated():
+    """Only a loss that is computed from the logits gets this right."""
+    model = kerasish.Sequential([layers.Flatten(), layers.Dense(2, "softmax")])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    loss = model.fit(X * 100, LABELS, verbose=0).history["loss"]
+    own = kerasish.losses.sparse_categorical_crossentropy(LABELS, model(X * -100))
+    return loss, own, model.evaluate(X * -100, LABELS, verbose=0)
+
+
 def large_product():
     with mock.patch.multiple(onednn, _IS_FASTER=True, _LEAST_MULTIPLICATIONS=0):
         return layers.Dense(2)(X)
@@ -131,8 +140,8 @@ def compiled():
 
 
 FEATURES = (
-    defaults, large_product, checks, tape, defined_gradient, loop, swapping_loop, recomputing_loop,
-    modules, function, compiled,
+    defaults, saturated, large_product, checks, tape, defined_gradient, loop, swapping_loop,
+    recomputing_loop, modules, function, compiled,
 )  # fmt: skip
 
 
@@ -161,7 +170,7 @@ def test_without_a_name(name, monkeypatch):
         try:
             assert_close(run(feature), wanted)
         except NotImplementedError as error:
-            assert feature not in (defaults, large_product, checks, loop, compiled)
+            assert feature not in (defaults, saturated, large_product, checks, loop, compiled)
             assert re.match(
                 rf"kerasish cannot \w.* torch {re.escape(torch.__version__)}", str(error)
             )
