@@ -13,16 +13,14 @@ from kerasish.base.value_checks import check, values_are_readable
 from kerasish.tracking.variable import Variable
 
 _FAULT = "NaN or infinite"
-_LOSS, _GRADIENT = f"The loss is {_FAULT}", f"A gradient is {_FAULT}"
 _SQUARE_FITS = 2.0**63
 
 
-class _Messages:
-    def __contains__(self, message: str) -> bool:
-        return _FAULT in message
+class NonFinite(str):
+    """The message of a check whose failure is a `NonFiniteError`, also when it is read later."""
 
 
-MESSAGES = _Messages()  # Those of deferred checks whose failure is a `NonFiniteError`.
+_LOSS = NonFinite(f"The loss is {_FAULT}")
 
 
 def is_finite(tensors: Nest) -> bool:
@@ -34,7 +32,7 @@ def check_losses(losses: Sequence[Tensor]) -> None:
     if not values_are_readable():
         check(kernels.finite_flag(losses), _LOSS)
     elif not kernels.all_finite(losses):
-        raise NonFiniteError(_LOSS)
+        raise NonFiniteError(str(_LOSS))
 
 
 def check_losses_in_step(losses: Sequence[Tensor]) -> None:
@@ -44,7 +42,7 @@ def check_losses_in_step(losses: Sequence[Tensor]) -> None:
 
 
 def _refusal(message: str, fix: str) -> NonFiniteError:
-    error = NonFiniteError(message)
+    error = NonFiniteError(str(message))
     error.add_note(f"The update was not applied. {fix}")
     return error
 
@@ -70,7 +68,7 @@ def check_gradients(
         tensors = [g for g, squares in zip(gradients, squared, strict=True) if not squares]
         tensors += kernels.squares([g for g, s in zip(gradients, squared, strict=True) if s])
         holds = kernels.finite_flag(tensors)
-        message = f"A gradient or its square is {_FAULT}" if any(squared) else _GRADIENT
+        message = NonFinite(f"A gradient{' or its square' * any(squared)} is {_FAULT}")
         check(holds if only_if is None else holds | ~only_if, message)
         return math.inf
     for gradient, variable in pairs:
@@ -100,5 +98,5 @@ def check_changes(changes: Sequence[tuple[Variable, Tensor, Tensor]], cause: str
     if values_are_readable() and kernels.all_finite([new for _, _, new in floats]):
         return
     for variable, old, new in floats:
-        message = f"{cause} would make {variable.path!r} {_FAULT} in {variable.dtype}"
+        message = NonFinite(f"{cause} would make {variable.path!r} {_FAULT} in {variable.dtype}")
         check(_is_no_worse(old, new), message, partial(_refusal, message, fix))

@@ -62,7 +62,8 @@ class GradientTape:
         for other in context.tapes:
             other._neighbours.append(self)
             self._neighbours.append(other)
-        self.is_inside_call = is_inside_call()
+        # In a second run, layers that were called outside any call share one that does not count.
+        self.is_inside_call = is_inside_call() or bool(context.call and context.call.caller)
         self._exit = ExitStack()
         self._exit.enter_context(kernels.recording(True))
         self._exit.enter_context(context.setting(tapes=(*context.tapes, self)))

@@ -21,7 +21,7 @@ from kerasish.tracking.variable import Variable
 
 # Gradients that are all zero would let the scale grow until the scaled loss overflows.
 _GROWS_BELOW = 2.0**64
-_COLLAPSED = "A gradient is NaN or infinite even at a loss scale of 1"
+_COLLAPSED = guard.NonFinite("A gradient is NaN or infinite even at a loss scale of 1")
 
 
 @family.register
@@ -185,7 +185,7 @@ class LossScaleOptimizer(Optimizer, built_in=True):
         if not present:
             return self._hand_on(gradients, variables, None)  # It says what is wrong.
         finite = kernels.finite_flag(present)
-        check(finite | (scale > 1), _COLLAPSED, lambda: NonFiniteError(_COLLAPSED))
+        check(finite | (scale > 1), _COLLAPSED, lambda: NonFiniteError(str(_COLLAPSED)))
         self._hand_on(gradients, variables, None if values_are_readable() and finite else finite)
         if not is_dry_run():
             self._adjust(scale, finite)

@@ -9,7 +9,7 @@ from kerasish.backend.compiling import Program
 from kerasish.backend.selection import kernels
 from kerasish.backend.tracer import Tensors, Tracer
 from kerasish.backend.traces import TracingError, UnknownValueError
-from kerasish.base import dtypes, nest, seeds
+from kerasish.base import dtypes, nest, policies, registry, seeds
 from kerasish.base import settings as defaults
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Logs, Nest, Tensor
@@ -22,7 +22,7 @@ from kerasish.tracking.proxies import TorchParameter
 from kerasish.tracking.variable import HostScalar, Variable
 from kerasish.training.deferred_checks import DeferredChecks, Reports
 from kerasish.training.executors import Executor, Run, run_whole, try_without_effect
-from kerasish.training.places import change_detector
+from kerasish.training.places import Items, change_detector
 from kerasish.training.protocol import Trainable
 from kerasish.training.settings import CannotCompile
 from kerasish.training.side_effects import Attempt
@@ -163,7 +163,8 @@ class Jit:
             self.parameters = [v for v in weights if isinstance(v, TorchParameter)]
             self.looked_at, self.flags = structure.version, [v.trainable for v in self.parameters]
         shared = dtypes.floatx(), defaults.epsilon(), defaults.image_data_format()
-        return self.frozen, count, _layout(batch), shared, kernels.library_settings()
+        policy = policies.global_policy().name
+        return self.frozen, count, _layout(batch), shared, policy, kernels.library_settings()
 
     def _prepared(
         self, model: Trainable, batch: Nest, count: int, checks: DeferredChecks
@@ -247,7 +248,8 @@ class Jit:
             attempt.undo_gradients.roll_back()
         if attempt.effect:
             _refuse(attempt.effect)
-        is_outdated = change_detector(attempt.settings.places)
+        by_name = Items(registry.get_custom_objects(), "a custom object", None)
+        is_outdated = change_detector([*attempt.settings.places, by_name])
         if frozen != self._key(model, batch, 0):
             _refuse("each step leaves other layers frozen than it found.")
         program, captured = compile_trace()

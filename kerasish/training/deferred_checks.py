@@ -119,7 +119,7 @@ class Reports:
             step.checks.rewind()
         try:
             self.try_without_effect(steps[0].batch, steps[0].rows)  # Its error can show the value.
-            raise (NonFiniteError if message in guard.MESSAGES else ValueError)(message)
+            raise (NonFiniteError if type(message) is guard.NonFinite else ValueError)(str(message))
         except NonFiniteError as error:
             error.batch, error.steps_ago = steps[0].batch, len(steps) - 1
             raise

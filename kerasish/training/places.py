@@ -20,7 +20,7 @@ def same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if type(a) in SCALARS or isinstance(a, np.number | np.bool_):
-        return bool(a == b)
+        return bool(a == b) and (bool(a) or repr(a) == repr(b))  # A zero has a sign.
     if type(a) is dict:
         return same([*a.items()], [*b.items()])
     is_sequence = type(a) is list or (isinstance(a, tuple) and not hasattr(a, "__dict__"))
@@ -64,10 +64,24 @@ class Names(Place):
     """Which attributes an object has. Each one's `Entry` restores it."""
 
     def now(self) -> list[str]:
-        return [name for name in self.live if not name.startswith("_keras")]
+        return [name for name in self.live if not name.startswith("_kerasish")]
 
     def restore(self) -> None:
         pass
+
+
+class Makeup(Place):
+    """An object's class, and the dict that has its attributes. Either can be replaced."""
+
+    def now(self) -> tuple[type, dict]:
+        return type(self.live), object.__getattribute__(self.live, "__dict__")
+
+    def has_changed(self) -> bool:
+        return not all(map(is_, self.now(), self.noted))
+
+    def restore(self) -> None:
+        object.__setattr__(self.live, "__class__", self.noted[0])
+        object.__setattr__(self.live, "__dict__", self.noted[1])
 
 
 class Field(Place):
@@ -164,10 +178,13 @@ def change_detector(places: Iterable[Place]) -> Callable[[], bool]:
     """It runs before each step, so it compares most by identity, in loops that C runs."""
     entries: list[Entry] = []
     containers: list[Items] = []
+    makeups: list[Makeup] = []
     others: list[Place] = []
     for place in places:
         if isinstance(place, Entry):
             entries.append(place)
+        elif isinstance(place, Makeup):
+            makeups.append(place)
         else:
             (containers if isinstance(place, Items) and place.views() else others).append(place)  # type: ignore[arg-type]
     dicts, names = [e.live for e in entries], [e.name for e in entries]
@@ -175,8 +192,13 @@ def change_detector(places: Iterable[Place]) -> Callable[[], bool]:
     views = [view for place in containers for view in place.views() or ()]
     sizes, filled = list(map(len, views)), [view for view in views if len(view)]
     items = [item for place in containers for item in place.noted]
+    objects, dict_name = [m.live for m in makeups], repeat("__dict__")
+    made_of = [m.noted[i] for i in (0, 1) for m in makeups]
 
     def has_changed() -> bool:
+        now = chain(map(type, objects), map(object.__getattribute__, objects, dict_name))
+        if not all(map(is_, now, made_of)):
+            return True
         differ = map(is_not, map(dict.get, dicts, names, absent), values)
         suspects = [*compress(entries, differ), *others]
         if list(map(len, views)) != sizes or not all(map(is_, chain(*filled), items)):

@@ -1,13 +1,18 @@
 """The Python values that a step can have read, and that its program takes for constants.
 
-Whatever is reached is watched whole, or cannot change, or stops the capture. Only the library's
-objects and modules are followed by name, since `step_code.py` sees each read of their attributes.
+Whatever is reached is watched whole, or cannot change, or stops the capture. Modules, and objects
+of kerasish's or the user's classes, are followed by name, since `step_code.py` sees each read of
+their attributes.
 """
 
+import datetime
+import decimal
 import gc
+import logging
 import operator
 import random
 import re
+import threading
 import types
 import weakref
 from collections import defaultdict, namedtuple
@@ -27,13 +32,13 @@ from kerasish.base.errors import describe
 from kerasish.base.locks import Lock
 from kerasish.base.policies import DTypePolicy
 from kerasish.base.seeds import SeedGenerator
-from kerasish.base.torch_objects import is_module
+from kerasish.base.torch_objects import is_module, kind_of
 from kerasish.base.types import Tensor
 from kerasish.graph.symbol import is_symbol
 from kerasish.layers.layer import Layer
 from kerasish.optimizers import Optimizer
 from kerasish.tracking.variable import Variable
-from kerasish.tracking.walk import StateHolder
+from kerasish.tracking.walk import StateHolder, leaves_by_type
 from kerasish.training import known_code, places
 from kerasish.training.places import ABSENT, CONTAINERS, SCALARS, Entry, Place
 from kerasish.training.protocol import Trainable
@@ -42,11 +47,15 @@ from kerasish.training.protocol import Trainable
 _MOST_BYTES, _BYTES_PER_ITEM = 8 << 20, 160
 # What the library keeps on its objects, and a program does not depend on.
 _BOOKKEEPING = ("_kerasish", "batch_rows", "has_seen_targets")
-_COMPUTED_WITH = ("_kerasish_undecayed", "_kerasish_specs", "_kerasish_items")
+# What a program depends on, although it is bookkeeping or was read before the step.
+_COMPUTED_WITH = ("_kerasish_undecayed", "_kerasish_specs", "_kerasish_items", "_dtype_policy")
+# The attributes through which code that cannot be observed gets all the others.
+_ALL_AT_ONCE = ("__dict__", "__getstate__", "__reduce__", "__reduce_ex__", "__dir__")
 
 _CONSTANTS = (
     range, np.dtype, np.ufunc, np.number, np.bool_, np.character, re.Pattern, CodeType, Lock,
     DTypePolicy, type(...), type(NotImplemented), type(vars(Iterable)["_abc_impl"]),
+    np.datetime64, type(threading.Lock()), type(threading.RLock()),
 )  # fmt: skip
 # Each holds the same objects for life, and nothing else.
 _HOLDERS = frozenset({
@@ -59,6 +68,11 @@ _HOLDERS = frozenset({
 # The classes in C whose instances can be read in full.
 _READABLE = frozenset({
     *SCALARS, *CONTAINERS, object, tuple, frozenset, np.ndarray, types.SimpleNamespace, Generic,
+})  # fmt: skip
+# An instance cannot change, but the class may read the clock or a global precision.
+_VALUES = frozenset({
+    datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone,
+    decimal.Decimal,
 })  # fmt: skip
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
@@ -77,19 +91,21 @@ class Observed:
     name: str
     before: dict[str, Any] | None  # All its attributes, unless others may add to them.
     is_private: bool  # Whether the library's own reads of it are of no account.
+    owner: object  # Of its places.
     entries: dict[str, Entry] = field(default_factory=dict)
     read_by_users: set[str] = field(default_factory=set)
 
     def is_new_read(self, name: str, by_user: bool) -> bool:
         if by_user:
             return name not in self.read_by_users
-        # The library looks in `__dict__` only for the state that the object holds.
-        is_idle = self.is_private or name == "__dict__" or name.startswith(_BOOKKEEPING)
+        # The library looks in its own objects' `__dict__` only for the state that they hold.
+        is_walk = name == "__dict__" and issubclass(type(self.subject), MayBeBuiltIn | ModuleType)
+        is_idle = self.is_private or is_walk or name.startswith(_BOOKKEEPING)
         return not is_idle and name not in self.entries
 
     def entry(self, name: str) -> Entry:
         label = f"the attribute {name!r} of {self.name}"
-        entry = Entry(vars(self.subject), name, label, self.subject)
+        entry = Entry(vars(self.subject), name, label, self.owner)
         if self.before is not None and not name.startswith(_BOOKKEEPING):
             entry.noted = self.before.get(name, ABSENT)
         return entry
@@ -113,6 +129,7 @@ class Settings:
         self.observed: dict[int, Observed] = {}
         self.variables: list[Variable] = []
         self.modules: list[ModuleType] = []
+        self.classes: set[type] = set()  # The user's own, of objects in `observed`.
         # The functions that are not known code, by the id of their code.
         self.functions: dict[int, list[FunctionType]] = defaultdict(list)
         self.ran: dict[int, CodeType] = {}
@@ -143,9 +160,10 @@ class Settings:
         observed = self.observed[id(x)]
         if by_user:
             observed.read_by_users.add(name)
-        if name == "__dict__":
+            self.add(self._inherited(type(x), name))
+        if name in _ALL_AT_ONCE:
             self.add(self._whole(observed))
-        elif name not in observed.entries:
+        if name not in observed.entries:
             self.add([self._read(observed, name)])
 
     def global_is_named(self, namespace: dict[str, Any], name: str) -> None:
@@ -172,9 +190,20 @@ class Settings:
         observed.entries[name] = observed.entry(name)
         return self._watch(observed.entries[name])
 
+    def _inherited(self, cls: type, name: str) -> list[Found]:
+        """A script may keep a value of its own on a class of the library's."""
+        found: list[Found] = []
+        for base in filter(is_built_in, cls.__mro__):
+            (namespace,) = gc.get_referents(vars(base))
+            if (id(namespace), name) not in self._globals:
+                self._globals.add((id(namespace), name))
+                label = f"the attribute {name!r} of {base.__name__}"
+                found.append(self._watch(Entry(namespace, name, label, None)))
+        return found
+
     def _whole(self, observed: Observed) -> list[Found]:
-        self.places.append(places.Names(vars(observed.subject), observed.name, observed.subject))
-        names = [n for n in vars(observed.subject) if not n.startswith("_keras")]
+        self.places.append(places.Names(vars(observed.subject), observed.name, observed.owner))
+        names = [n for n in vars(observed.subject) if not n.startswith("_kerasish")]
         return [self._read(observed, name) for name in names if name not in observed.entries]
 
     def _visit(self, x: Any, label: str, owner: object) -> list[Found]:
@@ -188,7 +217,9 @@ class Settings:
             return self._visit_class(x, label)
         if cls is FunctionType:
             return self._visit_function(x, label)
-        if cls is object or issubclass(cls, _CONSTANTS) or kernels.is_constant(x):
+        if cls is object or cls in _VALUES or issubclass(cls, _CONSTANTS) or kernels.is_constant(x):
+            return []
+        if cls in (logging.Logger, logging.RootLogger):  # What does more than log is not reached.
             return []
         if issubclass(cls, _GENERATORS) and cls is not random.SystemRandom:
             self.on_found(x)
@@ -200,7 +231,7 @@ class Settings:
                 _refuse(label, x)
             held = [x.__self__] if x.__module__ is None else ()
         elif cls in _HOLDERS:
-            held = gc.get_referents(x)
+            held = gc.get_referents(x) + ([vars(x)] if cls is partial else [])
         elif cls is weakref.ref:
             held = [x()]
         elif kernels.is_tensor(x):
@@ -222,9 +253,13 @@ class Settings:
         cls = type(x)
         if kernels.is_library_optimizer(x):  # No failed check would hold back its writes.
             raise CannotCompile("it uses an optimizer of torch's. Use one of kerasish.optimizers.")
+        if cls.__bases__ == (tuple,) and known_code.is_native(cls):  # Such as a shape.
+            return [(item, label, owner) for item in x]
         if any(base not in _READABLE and known_code.is_native(base) for base in cls.__mro__):
             is_function = hasattr(x, "__wrapped__") or hasattr(x, "__code__")
-            if is_function and known_code.is_known_module(x.__module__):
+            inner = getattr(getattr(x, "__wrapped__", None), "__globals__", None)
+            is_known = inner is None or known_code.are_known_globals(inner)
+            if is_function and is_known and known_code.is_known_module(x.__module__):
                 return []
             _refuse(label, x)
         if is_module(x):
@@ -249,9 +284,24 @@ class Settings:
             for slot in vars(base).values() if base is defaultdict or base not in _READABLE else ():
                 if type(slot) is types.MemberDescriptorType and slot.__objclass__ is base:
                     held.append(self._watch(places.Field(x, slot, label, owner))[0])
-        if cls.__dictoffset__:
-            held.append(object.__getattribute__(x, "__dict__"))
-        return [(item, label, owner) for item in held]
+        found = [(item, label, owner) for item in held]
+        if not cls.__dictoffset__:
+            return found
+        attributes = self._watch(places.Makeup(x, label, owner))[0][1]
+        if not self._can_observe(x):
+            return [*found, (attributes, label, owner)]
+        self.classes.add(cls)
+        observed = Observed(x, f"a {cls.__name__}", dict(attributes), False, owner)
+        self.observed[id(x)] = observed
+        fields = getattr(cls, "__dataclass_fields__", {}).keys() & attributes.keys()
+        return found + [self._read(observed, n) for n in fields if _has_state(attributes[n])]
+
+    def _can_observe(self, x: object) -> bool:
+        """Whether each read of its attributes can be seen. A module of torch's has its own ways."""
+        cls = type(x)
+        reader = definer(cls, "__getattribute__")
+        is_seen = (reader is object or reader in self.classes) and not self._reads_all
+        return is_seen and not (known_code.is_known_class(cls) or is_module(x))
 
     def _spend(self, size: int, label: str) -> None:
         self._bytes += size
@@ -293,14 +343,15 @@ class Settings:
     def _visit_observed(self, x: Any, owner: object) -> list[Found]:
         if isinstance(x, ModuleType):
             name = vars(x).get("__name__")
-            self.observed[id(x)] = Observed(x, str(name), None, known_code.is_known_module(name))
+            is_private = known_code.is_used_by_known_code(vars(x))
+            self.observed[id(x)] = Observed(x, str(name), None, is_private, x)
             self.modules.append(x)
             return [(type(x), str(name), None)]
         # Their numbers are inputs of the program.
         is_private = isinstance(x, Variable | SeedGenerator)
         name = describe(x)
         before = None if is_private else dict(vars(x))
-        observed = self.observed[id(x)] = Observed(x, name, before, is_private)
+        observed = self.observed[id(x)] = Observed(x, name, before, is_private, x)
         if not (is_private and isinstance(owner, Optimizer)):  # Only its update writes its slots.
             self.on_found(x)
         found: list[Found] = [(type(x), name, None)]
@@ -308,6 +359,7 @@ class Settings:
             self.variables.append(x)
             found += [self._read(observed, "_constraint"), (x.regularizer, name, None)]
             return found + ([] if self._in_model else [self._read(observed, "_trainable")])
+        self.places.append(places.Makeup(x, name, x))
         found += [self._read(observed, key) for key in _COMPUTED_WITH if key in vars(x)]
         hides_reads = definer(type(x), "__getattribute__") not in (MayBeBuiltIn, object)
         if not is_private and (hides_reads or self._reads_all):
@@ -341,6 +393,11 @@ class Settings:
                 arguments = nest.flatten((node.args, node.kwargs))
                 held += [node.operation, *(a for a in arguments if not is_symbol(a))]
         return held
+
+
+def _has_state(x: object) -> bool:
+    kinds: Any = leaves_by_type([x])
+    return any(issubclass(kind, Variable | StateHolder) or kind_of(kind) for kind in kinds)
 
 
 def _is_generator(x: object) -> bool:

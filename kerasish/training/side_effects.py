@@ -7,6 +7,7 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
+from kerasish.base.locks import Lock
 from kerasish.base.torch_objects import is_module
 from kerasish.base.types import Tensor
 from kerasish.graph.boundary import plain
@@ -18,6 +19,8 @@ from kerasish.training.places import Place
 from kerasish.training.protocol import Trainable
 from kerasish.training.settings import Settings
 from kerasish.training.step_code import Observer
+
+_one_at_a_time = Lock()  # An observer changes classes for all threads.
 
 
 class Attempt:
@@ -48,14 +51,15 @@ class Attempt:
 
     @contextmanager
     def running(self, model: Trainable) -> Iterator[None]:
-        with self.observer.for_real():
-            self.settings.add_model(model)
-        try:
-            with self.observer.observing():
-                yield
-        finally:
+        with _one_at_a_time:
             with self.observer.for_real():
-                self._roll_back()
+                self.settings.add_model(model)
+            try:
+                with self.observer.observing():
+                    yield
+            finally:
+                with self.observer.for_real():
+                    self._roll_back()
 
     def _keep(self, x: Any) -> None:
         if isinstance(x, Variable):

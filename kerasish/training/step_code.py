@@ -2,26 +2,27 @@
 
 import dis
 import gc
-import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from sys import _getframe, gettrace, modules, settrace
+from threading import get_ident
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.context import context
-from kerasish.base.locks import Lock
+from kerasish.tracking import walk
 from kerasish.tracking.variable import Variable
 from kerasish.training import known_code
 from kerasish.training.settings import CannotCompile, Settings
 
-_one_at_a_time = Lock()  # Classes are changed for all threads.
 _NAMING = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 
 
 class Observer:
     """Tells `settings` of each thing before the step can use it, so a refusal comes in time.
+
+    Its hooks read no module's attribute until they have paused, since even `sys` may be observed.
 
     Args:
         outside_trace: Given for a trace. Inside its block, tensors are real.
@@ -32,49 +33,47 @@ class Observer:
     ) -> None:
         self.settings, self.is_trace = settings, outside_trace is not None
         self.for_real = outside_trace or nullcontext
-        self._thread, self._is_paused = threading.get_ident(), False
+        self._thread, self._is_paused = get_ident(), False
         self._met: dict[int, CodeType] = {}
         self._nested: set[int] = set()
         self._refusal: CannotCompile | None = None
         self._modules: dict[ModuleType, type] = {}
+        self._classes: set[type] = set()
+        self._undo = ExitStack()
 
     @contextmanager
     def observing(self) -> Iterator[None]:
-        with _one_at_a_time, ExitStack() as stack:
+        with self._undo as stack:
             if gc.isenabled():  # Finalizers are no part of the step.
                 gc.disable()
                 stack.callback(gc.enable)
-            stack.callback(self._release_modules)
-            self._observe_modules()
-            for cls in MayBeBuiltIn, Variable:
-                if (outer := vars(cls).get("__getattribute__")) is None:
-                    stack.callback(delattr, cls, "__getattribute__")
-                else:
-                    stack.callback(setattr, cls, "__getattribute__", outer)
-                cls.__getattribute__ = self._reader(outer or object.__getattribute__)  # type: ignore[method-assign]
-            stack.callback(sys.settrace, sys.gettrace())
-            sys.settrace(self._on_call)
+            with self.paused():
+                self._observe_new()
+            outer = gettrace()
+            settrace(self._on_call)
             try:
                 yield
             finally:
+                settrace(outer)
+                self._is_paused = True
                 if self._refusal is not None:  # The step may have caught it.
                     raise self._refusal
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        before, self._is_paused = (self._is_paused, sys.gettrace()), True
-        sys.settrace(None)
+        before, self._is_paused = (self._is_paused, gettrace()), True
+        settrace(None)
         try:
             yield
         finally:
             self._is_paused = before[0]
-            sys.settrace(before[1])
+            settrace(before[1])
 
     def _tell(self, action: Callable[..., None], *arguments: Any) -> None:
         try:
             with self.paused(), self.for_real():
                 action(*arguments)
-                self._observe_modules()
+                self._observe_new()
         except CannotCompile as refusal:
             self._refusal = self._refusal or refusal
             raise
@@ -82,7 +81,7 @@ class Observer:
     def _is_in_step(self) -> bool:
         """A `build` steps out of the dry run, and is no part of the step."""
         is_building = not self.is_trace and context.dry_run is None
-        return threading.get_ident() == self._thread and not is_building
+        return get_ident() == self._thread and not is_building
 
     # --- Attributes.
 
@@ -95,14 +94,23 @@ class Observer:
 
     def _reader(self, read: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
         def __getattribute__(x: Any, name: str) -> Any:
-            self._on_attribute(x, name, sys._getframe(1))
+            self._on_attribute(x, name, _getframe(1))
             return read(x, name)
 
         return __getattribute__
 
-    def _observe_modules(self) -> None:
+    def _observe_new(self) -> None:
+        for cls in {MayBeBuiltIn, Variable, *self.settings.classes} - self._classes:
+            self._classes.add(cls)
+            if (outer := vars(cls).get("__getattribute__")) is None:
+                self._undo.callback(type.__delattr__, cls, "__getattribute__")
+            else:
+                self._undo.callback(type.__setattr__, cls, "__getattribute__", outer)
+            reader = self._reader(outer or object.__getattribute__)
+            type.__setattr__(cls, "__getattribute__", reader)
         for module in self.settings.modules[len(self._modules) :]:
             cls = self._modules[module] = type(module)
+            self._undo.callback(object.__setattr__, module, "__class__", cls)
             object.__setattr__(module, "__class__", self._observed_class(cls))
 
     def _observed_class(self, cls: Any) -> type:
@@ -110,18 +118,14 @@ class Observer:
             try:
                 return cls.__getattribute__(module, name)
             finally:  # Afterwards, since a module may load the attribute when it is first read.
-                self._on_attribute(module, name, sys._getframe(1))
+                self._on_attribute(module, name, _getframe(1))
 
         def write(module: ModuleType, name: str, value: Any) -> None:
-            self._on_attribute(module, name, sys._getframe(1))
+            self._on_attribute(module, name, _getframe(1))
             cls.__setattr__(module, name, value)
 
         methods = {"__getattribute__": read, "__setattr__": write, "__slots__": ()}
         return type(cls.__name__, (cls,), methods)
-
-    def _release_modules(self) -> None:
-        for module, cls in self._modules.items():
-            object.__setattr__(module, "__class__", cls)
 
     # --- Functions.
 
@@ -129,7 +133,8 @@ class Observer:
         if self._is_paused or id(code := frame.f_code) in self._met:
             return None
         self._is_paused = True
-        if known_code.computes_nothing(frame):
+        # The search for state reads each field of a dataclass. `Settings` watches those with any.
+        if code is walk.contents.__code__ or known_code.computes_nothing(frame):
             frame.f_trace_lines = False
             return self._until_return
         try:
@@ -175,4 +180,4 @@ def _importable(name: str, package: str | None) -> list[ModuleType]:
     """The loaded modules that an import statement may give, whether or not it is relative."""
     parts = package.split(".") if package else []
     names = [".".join([*parts[:i], name]).rstrip(".") for i in range(len(parts) + 1)]
-    return [sys.modules[n] for n in (*names, name.partition(".")[0]) if n in sys.modules]
+    return [modules[n] for n in (*names, name.partition(".")[0]) if n in modules]

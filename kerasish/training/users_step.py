@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from kerasish.backend.selection import kernels
 from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Config, Logs, Nest
@@ -87,16 +88,15 @@ class UsersStep(Step):
 
 def _check_finite(losses: Logs) -> None:
     """Also of the weights that the step assigned by itself, which no optimizer has checked."""
+    if values_are_readable():
+        for name, value in losses.items():
+            if not np.isfinite(as_array(value)).all():
+                raise NonFiniteError(f"The {name} that train_step returned is NaN or infinite")
+    elif losses:
+        guard.check_losses([plain(as_tensor(x)) for x in losses.values()])
     before = context.transaction.before if context.transaction else {}
-    updated = {weight: old for weight, old in before.items() if weight.trainable}
-    if not values_are_readable():
-        if losses or updated:
-            tensors = [plain(as_tensor(x)) for x in losses.values()]
-            guard.check_losses(tensors + [weight.storage for weight in updated])
-        return
-    for name, value in losses.items():
-        if not np.isfinite(as_array(value)).all():
-            raise NonFiniteError(f"The {name} that train_step returned is NaN or infinite")
-    for weight, old in updated.items():
-        if not guard.is_finite(weight.storage) and guard.is_finite(old):
-            raise NonFiniteError(f"The update of {weight.path!r} is NaN or infinite")
+    changes = [
+        (v, old, kernels.stop_gradient(v.storage)) for v, old in before.items() if v.trainable
+    ]
+    if changes:
+        guard.check_changes(changes, "The update in train_step", "Look at what it assigns.")

@@ -132,6 +132,29 @@ def test_the_first_step_of_an_unbuilt_layer(use, train, reentrant):
     compare(use, train, reentrant, is_built=False)
 
 
+@each_form
+def test_a_layer_with_a_tape_of_its_own_at_top_level(reentrant):
+    class Slope(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(3, "tanh")
+
+        def call(self, x):
+            with GradientTape() as tape:
+                tape.watch(x)
+                y = self.dense(x)
+            return tape.gradient(y, x)
+
+    def gradient(run):
+        kerasish.utils.set_random_seed(0)
+        layer, x = Slope(), torch.rand(2, 3, requires_grad=True)
+        layer(x)
+        run(layer, run(layer, x)).square().sum().backward()
+        return [x.grad, layer.dense.kernel.value.grad]
+
+    assert_close(gradient(partial(checkpoint, use_reentrant=reentrant)), gradient(plainly))
+
+
 def test_a_16_bit_policy():
     compare("nested", by_tape, False, dtype="mixed_bfloat16")
 

@@ -8,14 +8,19 @@ import argparse
 import array
 import copy
 import dataclasses
+import datetime
 import enum
 import functools
+import importlib.util
 import itertools
+import logging
 import math
 import operator
 import os
 import pickle
+import sys
 import sysconfig
+import threading
 import time
 from collections import OrderedDict, deque
 from contextlib import nullcontext
@@ -31,6 +36,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import kerasish
 from kerasish import callbacks, layers, metrics, ops, optimizers
 from kerasish.backend.torch import compiling
+from kerasish.base.errors import NonFiniteError
 from tests.support import assert_close, assert_identical, run_python
 from tests.training import steps_to_compare
 from tests.training.steps_to_compare import (
@@ -463,6 +469,127 @@ def test_what_cannot_be_watched_runs_eagerly(compilations, tmp_path, place):
     ):
         assert_same_run(train, 0)
     assert not compilations
+
+
+@dataclasses.dataclass
+class Plan:
+    gain: float = 1.0
+    other: object = None
+
+
+def _replacements():
+    class Tripled(Plan):
+        gain = property(lambda self: 3.0)
+
+    plan, zero, bound = Plan(), [0.0], functools.partial(abs)
+    table = kerasish.utils.get_custom_objects()
+
+    def gain(m):
+        plan.gain = 3.0
+
+    return {
+        "field": (lambda m: plan.gain, gain),
+        "all fields": (lambda m: vars(plan)["gain"], gain),
+        "unseen read": (lambda m: object.__getattribute__(plan, "gain"), gain),
+        "class": (lambda m: plan.gain, lambda m: setattr(plan, "__class__", Tripled)),
+        "dict": (lambda m: plan.gain, lambda m: setattr(plan, "__dict__", {"gain": 3.0})),
+        "sign": (lambda m: math.copysign(1, zero[0]), lambda m: zero.__setitem__(0, -0.0)),
+        "partial": (lambda m: getattr(bound, "a", 1), lambda m: setattr(bound, "a", 3)),
+        "base class": (lambda m: m.shared, lambda m: setattr(layers.Layer, "shared", 3.0)),
+        "custom object": (
+            lambda m: kerasish.activations.get("bent")(ops.ones(())),
+            lambda m: table.update(bent=ops.exp),
+        ),
+        "global policy": (
+            lambda m: len(kerasish.mixed_precision.global_policy().name) / 7,
+            lambda m: kerasish.mixed_precision.set_global_policy("mixed_float16"),
+        ),
+    }
+
+
+@pytest.mark.parametrize("place", _replacements())
+def test_a_replacement_is_seen(compilations, monkeypatch, place):
+    def train(jit_compile):
+        monkeypatch.setattr(layers.Layer, "shared", 1.0, raising=False)
+        monkeypatch.setitem(kerasish.utils.get_custom_objects(), "bent", ops.tanh)
+        try:
+            return _train_scaled(jit_compile, *_replacements()[place])
+        finally:
+            kerasish.mixed_precision.set_global_policy(None)
+
+    assert_same_run(train)
+    assert len(compilations) == 2 and "__getattribute__" not in vars(Plan)
+
+
+def test_a_layers_new_dtype_policy_is_seen(compilations):
+    def narrow(model):
+        model.dense.dtype_policy = "mixed_bfloat16"
+
+    assert_same_run(lambda jit: _train_scaled(jit, lambda m: 1.0, narrow))
+    assert len(compilations) == 2
+
+
+@pytest.mark.parametrize("name", ["kerasish.mine", "torch.mine", "numbers"])
+def test_a_module_is_watched_whatever_its_name(compilations, tmp_path, name):
+    (file := tmp_path / "mine.py").write_text("SCALE = 1.0\ndef scale(m): return SCALE")
+
+    def train(jit_compile):
+        spec = importlib.util.spec_from_file_location(name, file)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        return _train_scaled(jit_compile, module.scale, lambda m: setattr(module, "SCALE", 3.0))
+
+    assert_same_run(train)
+    assert len(compilations) == 2
+
+
+def test_what_lies_beside_a_setting_does_not_stop_compiling(compilations):
+    class Chatty(layers.Layer):
+        log = logging.getLogger("chatty")
+        made = datetime.datetime(2020, 1, 1), threading.Lock(), torch.Size([2])
+
+        @functools.cached_property
+        def gain(self):
+            return sys.float_info.radix * self.made[2][0]
+
+        def call(self, x):
+            self.log.debug("shape %s", x.shape)
+            return x / self.gain
+
+    def train(jit_compile):
+        model = Regressor(lambda m, x: m.dense(m.chatty(x)) * m.plan.gain * m.big.gain)
+        model.chatty, model.plan = Chatty(), Plan(2.0, pd.Series([1.0]))
+        model.big = argparse.Namespace(gain=0.5, rows=np.zeros(2_000_000))
+        return fitted(jit_compile, "sgd", model=model)
+
+    assert_same_run(train)
+    assert len(compilations) == 1 and type(sys) is ModuleType
+
+
+def test_a_dataclass_that_is_read_only_as_layers(compilations):
+    def train(jit_compile):
+        model = Regressor(lambda m, x: m.dense(m.layers[-1](x)))
+        model.plan = Plan(other=[layers.Rescaling(2.0), layers.Rescaling(3.0)])
+        swap = callbacks.LambdaCallback(on_epoch_end=lambda *_: model.plan.other.reverse())
+        return fitted(jit_compile, "sgd", 8, model, callbacks=[swap])
+
+    assert_same_run(train)
+
+
+def test_a_step_that_assigns_a_mask_is_refused_only_for_a_new_infinity(compilations):
+    class Masked(Regressor):
+        def train_step(self, batch):
+            self.mask.assign(self.mask * ops.max(batch[0]))
+            return {"loss": ops.sum(batch[0])}
+
+    model = Masked(lambda m, x: m.dense(x))
+    model.mask = kerasish.Variable([-np.inf, 1.0])
+    model.compile("sgd", jit_compile=True)
+    x, y = np.full((2, 4), 1e30, "float32"), np.ones(2)
+    model.train_on_batch(x, y)
+    with pytest.raises(NonFiniteError, match="would make"):
+        model.train_on_batch(x, y)
+    assert_close(model.mask.numpy(), np.float32([-np.inf, 1e30]))
+    assert len(compilations) == 1
 
 
 def test_a_list_that_is_read_only_as_layers(compilations):
