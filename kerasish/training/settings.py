@@ -121,10 +121,11 @@ class Settings:
 
     Args:
         on_found: Is told of each variable, tensor, generator and part of a model.
+        on_read: Is told of an object before the user's code reads a new attribute of it.
     """
 
-    def __init__(self, on_found: Callable[[Any], None]) -> None:
-        self.on_found = on_found
+    def __init__(self, on_found: Callable[[Any], None], on_read: Callable[[Any], None]) -> None:
+        self.on_found, self.on_read = on_found, on_read
         self.places: list[Place] = []
         self.observed: dict[int, Observed] = {}
         self.variables: list[Variable] = []
@@ -159,6 +160,7 @@ class Settings:
     def attribute_is_read(self, x: object, name: str, by_user: bool) -> None:
         observed = self.observed[id(x)]
         if by_user:
+            self.on_read(x)
             observed.read_by_users.add(name)
             self.add(self._inherited(type(x), name))
         if name in _ALL_AT_ONCE:

@@ -592,6 +592,38 @@ def test_a_step_that_assigns_a_mask_is_refused_only_for_a_new_infinity(compilati
     assert len(compilations) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*without jit_compile")
+@pytest.mark.parametrize(
+    "start", [lambda: 0, lambda: torch.zeros(()), list], ids=["int", "tensor", "list"]
+)
+@pytest.mark.parametrize("where", ["layer", "train_step"])
+def test_a_count_is_right_although_the_first_step_builds(compilations, start, where):
+    def count(x):
+        x.seen += [1] if isinstance(x.seen, list) else 1
+        return len(x.seen) if isinstance(x.seen, list) else x.seen
+
+    class Fading(layers.Layer):
+        def build(self, shape):
+            self.gain, self.seen = self.add_weight((), "ones"), start()
+
+        def call(self, x):
+            return x * self.gain / count(self)
+
+    class Counting(Regressor):
+        def train_step(self, batch):
+            return super().train_step((batch[0] / count(self), batch[1]))
+
+    def train(jit_compile):
+        if where == "layer":
+            model = kerasish.Sequential([Fading(), layers.Dense(3, "softmax")])
+        else:
+            model = Counting(lambda m, x: m.dense(x))
+            model.seen = start()
+        return fitted(jit_compile, "sgd", model=model)
+
+    assert_same_run(train)
+
+
 def test_a_list_that_is_read_only_as_layers(compilations):
     def train(jit_compile):
         model = Regressor(lambda m, x: m.dense(m.layers[-1](x)))
