@@ -7,7 +7,7 @@ from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, registry
 from kerasish.base.types import Axes, Identifier, Tensor
-from kerasish.graph.boundary import call_given
+from kerasish.graph.boundary import call_given, mark_as_op
 from kerasish.graph.op import op
 from kerasish.tensors.convert import as_float, as_tensor
 
@@ -43,6 +43,9 @@ def apply(identifier: Identifier, x: Tensor) -> Tensor:
 @_family.register
 def linear(x: Tensor) -> Tensor:
     return x
+
+
+mark_as_op(linear)  # It needs none of an op's conversions.
 
 
 @_family.register

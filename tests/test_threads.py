@@ -164,12 +164,13 @@ def test_forked_workers_draw_apart_and_reproducibly(seed):
 
         def draw():
             noisy = noise(np.zeros(1), training=True)
-            return float(noisy[0]), float(kerasish.random.normal((), seed=stream))
+            ours = float(noisy[0]), float(kerasish.random.normal((), seed=stream))
+            return *ours, np.random.rand(), float(torch.rand(()))
 
         return [*in_forks(draw), draw()]
 
     first = run()
-    assert [len(set(column)) for column in zip(*first, strict=True)] == [4, 4] and run() == first
+    assert [len(set(column)) for column in zip(*first, strict=True)] == [4] * 4 and run() == first
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -179,3 +180,47 @@ def test_a_fork_that_sets_a_seed_draws_as_any_process_would():
         return compiled().get_weights()[0], kerasish.random.normal((2,), seed=4).numpy()
 
     assert_identical(in_forks(weights, 1)[0], weights())
+
+
+def test_two_models_that_share_a_metric_each_get_their_own_result():
+    shared = kerasish.metrics.MeanAbsoluteError()
+
+    def evaluation(error):
+        model = kerasish.Sequential([kerasish.Input((2,)), layers.Identity()])
+        model.compile("sgd", "mse", metrics=[shared])
+        x = np.zeros((200, 2))
+        return lambda: model.evaluate(x, x + error, batch_size=1, verbose=0)[1]
+
+    assert together(evaluation(1), evaluation(5)) == [1, 5]
+
+
+class Reporting(layers.Layer):
+    def call(self, x):
+        self.add_metric(ops.mean(x), name="level")
+        return x
+
+
+def test_a_callbacks_predict_stays_out_of_the_metrics_that_layers_add():
+    model = kerasish.Sequential([kerasish.Input((2,)), Reporting(), layers.Dense(1)])
+    model.compile("sgd", "mse")
+    peek = callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: model.predict(np.full((2, 2), 100.0), verbose=0)
+    )
+    history = model.fit(np.ones((8, 2)), np.ones(8), batch_size=2, verbose=0, callbacks=[peek])
+    assert history.history["level"] == [1]
+
+
+@pytest.mark.parametrize("built", [False, True])
+def test_a_call_may_run_its_parts_on_other_threads(built):
+    class Ensemble(kerasish.Model):
+        def __init__(self):
+            super().__init__()
+            self.members = [layers.TorchModuleWrapper(torch.nn.Linear(2, 1)), layers.Dense(1)]
+
+        def call(self, x):
+            return sum(together(*(lambda m=m: m(x) for m in self.members)))
+
+    model, x = Ensemble(), np.ones((2, 2), "float32")
+    if built:
+        model(x)
+    assert_close(model.predict(x, verbose=0), model.members[0](x) + model.members[1](x))

@@ -47,8 +47,13 @@ class Modules(Protocol):
         A normalization keeps to its running statistics if `frozen`, or if its parameters are.
         """
 
-    def taking_plain_tensors(self, module: Any) -> AbstractContextManager[Any]:
-        """Inside, a call of it with user tensors runs on plain ones, and gives user tensors."""
+    def taking_plain_tensors(
+        self, module: Any, prepare: Callable[[Any], Any]
+    ) -> AbstractContextManager[Any]:
+        """Inside, a call of it with user tensors runs on plain ones, and gives user tensors.
+
+        `prepare` may put another tensor in an argument's place.
+        """
 
     def initializing_in(
         self, module: Any, scope: Callable[[], AbstractContextManager[Any]]

@@ -101,7 +101,7 @@ def _functions() -> dict[str, Function]:
         f"{module.__name__.removeprefix('kerasish.')}.{name}": member
         for module in (ops, ops.image, ops.linalg, activations, losses, metrics, random)
         for name, member in vars(module).items()
-        if boundary.is_op(member) and not name.startswith("_")
+        if boundary.is_op(member) and member is not activations.linear and not name.startswith("_")
     }
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -187,7 +188,8 @@ class PendingLoad(pending.PendingRestore):
     needs_whole_layer = True
 
     def __init__(self, load: _Load) -> None:
-        self.load, self.busy = load, False
+        self.load = load
+        self.building_threads: set[int] = set()
         self.given: dict[Any, Any] = {}  # To each variable, and each layer with a vocabulary.
         self.transaction = Transaction()
         self.waiting = [layer for layer in layers_in(load.model) if not layer.built]
@@ -199,7 +201,7 @@ class PendingLoad(pending.PendingRestore):
             self._give_what_fits()
 
     def __setstate__(self, state: Config) -> None:
-        vars(self).update(state)
+        vars(self).update(state, building_threads=set())
         if "transaction" not in state:  # Format version 1.
             self.transaction = Transaction()
             self.transaction.before = {v: as_tensor(x, x.dtype) for v, x in state["before"].items()}
@@ -226,21 +228,27 @@ class PendingLoad(pending.PendingRestore):
                     _assign(variable, array.values)
 
     def complete(self, layer: Any, build_parts: Callable[[], object] | None = None) -> None:
-        model = self.load.model
-        if self.busy:
+        if (thread := threading.get_ident()) in self.building_threads:
             return
         if build_parts is not None:  # So that a first call's result is from the file's weights.
             if self.load.adapted:  # The sizes of later layers may follow from a vocabulary.
-                self._give_what_fits()
-            self.busy = True
+                with pending.lock:
+                    self._give_what_fits()
+            self.building_threads.add(thread)
             try:
                 build_parts()
             finally:
-                self.busy = False
+                self.building_threads.discard(thread)
+        with pending.lock:
+            if self.at(layer) is self:  # Another thread may have finished it.
+                self._after_build(layer)
+
+    def _after_build(self, layer: Layer) -> None:
+        model = self.load.model
         if layer is not model and model._kerasish_state.build_depth:
             return
         self.leave(layer)
-        if layer is not model and building.unbuilt_inside(model):
+        if layer is not model and (self.building_threads or building.unbuilt_inside(model)):
             return self._give_what_fits()
         self.cancel()
         try:

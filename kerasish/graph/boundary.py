@@ -4,6 +4,7 @@ Users' code always gets user tensors: `x += y` makes a new one, and arrays mix w
 library's own code gets the backend's plain tensors, on which each operation is cheaper.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -67,17 +68,34 @@ def for_user_code(tensors: Nest) -> Nest:
 
 
 def call_user_code(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Calls a user's function with user tensors, and gives plain ones."""
+    """Calls a user's function with user tensors. A lone result is made plain."""
     running = context.call or CallContext()
     outer, running.in_user_code = running.in_user_code, True
     try:
-        return nest.map_leaves(plain, function(*for_user_code(args), **for_user_code(kwargs)))
+        # Several stay as they are: one may be computed from another, and not from an alias of it.
+        return plain(function(*for_user_code(args), **for_user_code(kwargs)))
     finally:
         running.in_user_code = outer
 
 
-def is_op(function: object) -> bool:
+def as_user_code(method: Callable[..., Any]) -> Callable[..., Any]:
+    """For a user's own `__call__`, which the library calls as it would any other."""
+
+    @functools.wraps(method)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if context.call is None or context.call.in_user_code:
+            return method(*args, **kwargs)
+        return call_user_code(method, *args, **kwargs)
+
+    return run
+
+
+def mark_as_op(function: Callable[..., Any]) -> None:
     # Itself, and not True, since `functools.wraps` would copy that to a user's function.
+    vars(function)["_kerasish_op"] = function
+
+
+def is_op(function: object) -> bool:
     return getattr(function, "_kerasish_op", None) is function
 
 

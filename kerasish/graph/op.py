@@ -9,7 +9,7 @@ from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.checks import Function
 from kerasish.base.context import context
 from kerasish.base.types import Nest
-from kerasish.graph.boundary import at_boundary, from_user_code
+from kerasish.graph.boundary import at_boundary, from_user_code, mark_as_op
 from kerasish.graph.probing import probe
 from kerasish.graph.symbol import Node, is_symbol, symbols_in
 
@@ -49,5 +49,5 @@ def op(function: Function) -> Function:
             y.holds_sizes = all(x.holds_sizes for x in symbols)
         return nest.pack(node.outputs, nest.flatten(node.outputs))
 
-    vars(dispatch)["_kerasish_op"] = dispatch
+    mark_as_op(dispatch)
     return cast(Function, dispatch)

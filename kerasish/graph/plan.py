@@ -9,7 +9,9 @@ from kerasish.base import nest
 from kerasish.base.built_in import is_built_in
 from kerasish.base.types import Config, Nest
 from kerasish.graph import tags
+from kerasish.graph.boundary import is_op
 from kerasish.graph.symbol import KerasTensor, Node, is_symbol, symbols_in
+from kerasish.tracking.trackable import Trackable, descend
 
 
 def nodes_between(
@@ -79,10 +81,17 @@ def _form(node: Node) -> Literal["spread", "listed", None]:
     return "listed" if type(first) is list and all(map(is_symbol, first)) and not others else None
 
 
+def _is_users(x: Any) -> bool:
+    given = (getattr(x, name, None) for name in ("activation", "recurrent_activation"))
+    if any(callable(f) and not (is_op(f) or is_built_in(type(f))) for f in given):
+        return True
+    return not is_built_in(type(x)) or getattr(x, "_kerasish_wraps_user_code", False)
+
+
 def runs_users_code(operation: Any) -> bool:
-    return not is_built_in(type(operation)) or getattr(
-        operation, "_kerasish_wraps_user_code", False
-    )
+    """Itself, or anything inside it."""
+    inside = descend(operation) if isinstance(operation, Trackable) else [("", operation)]
+    return any(_is_users(x) for _, x in inside)
 
 
 class Plan:
@@ -114,9 +123,14 @@ class Plan:
         for step in reversed(self.steps):
             step.frees = [slot for slot in set(step.reads) if slot not in needed]
             needed.update(step.reads)
-            # `x[0] = 1` or `x.add_(1)` in a user's layer would reach other branches.
-            if runs_users_code(step.operation):
-                step.copies = [slot for slot in step.reads if self.uses[slot] > 1]
+        # `x[0] = 1` or `x.add_(1)` in users' code would reach other branches, through views too.
+        shared = {slot for slot, count in self.uses.items() if count > 1}
+        for step in self.steps:
+            if reads := [slot for slot in step.reads if slot in shared]:
+                if runs_users_code(step.operation):
+                    step.copies = reads
+                elif not getattr(step.operation, "_kerasish_gives_new_memory", False):
+                    shared.update(slot for slot in step.writes if slot is not None)
 
     def run(self, inputs: list[Any]) -> list[Any]:
         values = inputs + self.spare_slots

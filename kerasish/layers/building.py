@@ -6,13 +6,12 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, policies, text
+from kerasish.base import module_claims, nest, policies, text
 from kerasish.base.context import context
 from kerasish.base.errors import FileError, describe
 from kerasish.base.types import Config
 from kerasish.graph.dry_run import dry_run, for_real
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
-from kerasish.layers import module_claims
 from kerasish.layers.input_spec import check_input_spec
 from kerasish.layers.state import call_with_shapes, first_argument
 from kerasish.layers.torch_modules import has_lazy_module
@@ -182,26 +181,21 @@ class FirstCall:
     """Keeps other threads out of a layer until a whole call has built it, and restored it."""
 
     def __init__(self, layer: "Layer") -> None:
-        self.layer, self.locks = layer, ExitStack()
-        state = layer._kerasish_state
-        for lock in (pending.lock, state.lock) if layer._kerasish_ledger.pending else (state.lock,):
-            if not lock.acquire(blocking=False):
-                with module_claims.set_aside():  # The thread that has the lock may need them.
-                    lock.acquire()
-            self.locks.callback(lock.release)
+        self.layer, state = layer, layer._kerasish_state
+        if not state.lock.acquire(blocking=False):
+            with module_claims.set_aside():  # The thread that has the lock may need them.
+                state.lock.acquire()
         self.was_built, self.is_nested = layer.built, state.is_in_first_call
         layer._kerasish_ledger.is_ready = False
         state.is_in_first_call = True
 
     def end(self, has_failed: bool) -> None:
         layer, state = self.layer, self.layer._kerasish_state
-        with self.locks:
-            state.is_in_first_call = self.is_nested
-            if has_failed and not (self.was_built or state.traits.defines_build):
-                layer.built, state.first_call = False, None
-            layer._kerasish_ledger.is_ready = not (
-                has_failed or self.is_nested or awaits_call(layer)
-            )
+        state.is_in_first_call = self.is_nested
+        if has_failed and not (self.was_built or state.traits.defines_build):
+            layer.built, state.first_call = False, None
+        layer._kerasish_ledger.is_ready = not (has_failed or self.is_nested or awaits_call(layer))
+        state.lock.release()
 
 
 def awaits_call(layer: "Layer") -> bool:
@@ -217,8 +211,7 @@ def complete_restores(layer: "Layer", call: Callable[[], object] | None = None) 
                 call()
 
     for restore in layer._kerasish_ledger.pending:
-        with pending.lock:
-            restore.complete(layer, call and build_parts)
+        restore.complete(layer, call and build_parts)
 
 
 class GivenWeights(pending.PendingRestore):

@@ -46,7 +46,7 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
         return _call_under_policy(layer, running, args, kwargs)
     traits, given = state.traits, (args, kwargs) if kwargs else args
     training, frozen, from_user = running.training, running.frozen, running.in_user_code
-    caller, is_users = running.caller, traits.is_users_code
+    caller, is_users = running.caller, traits.is_users_code or "call" in layer.__dict__
     first_call = None if ledger.is_ready and layer.built else building.FirstCall(layer)
     try:
         running.in_user_code = False

@@ -28,6 +28,7 @@ class KernelLayer(Layer, built_in=True):
     kernel_initializer: Any
     kernel_regularizer: Any
     kernel_constraint: Any
+    _kerasish_gives_new_memory = True
     _kernel_options = "kernel"  # How the names of the kernel's options start.
 
     def __init__(

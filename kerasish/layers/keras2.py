@@ -71,6 +71,8 @@ class Keras2Layer(MayBeBuiltIn, built_in=True):
         if name not in means:
             means[name] = Mean(name)
             self._kerasish_grew()  # type: ignore[attr-defined]
+        if (runs := means[name]._kerasish_runs) and runs.is_taken():
+            return  # A call from a callback or another thread is no part of that pass.
         # One number stands for the whole batch.
         means[name].update_state(
             value, running.rows if running and not getattr(value, "ndim", 0) else None

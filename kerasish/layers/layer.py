@@ -8,6 +8,7 @@ import numpy as np
 from kerasish import regularizers
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, naming, nest, policies, registry, text
+from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable
 from kerasish.base.context import context
 from kerasish.base.errors import describe
@@ -16,7 +17,7 @@ from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import casting, probing, tracing
-from kerasish.graph.boundary import call_given, for_user_code, plain
+from kerasish.graph.boundary import as_user_code, call_given, for_user_code, plain
 from kerasish.graph.dry_run import for_real
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling, connecting, precision
@@ -93,6 +94,8 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
         super().__init_subclass__(**kwargs)
         if not hasattr(cls.build, "tracked"):
             cls.build = building.tracked_build(cls.build)  # type: ignore[method-assign]
+        if "__call__" in vars(cls) and not is_built_in(cls):
+            cls.__call__ = as_user_code(cls.__call__)  # type: ignore[method-assign]
         if "_kerasish_makes_mask" not in vars(cls) and has_users_mask(cls):
             cls._kerasish_makes_mask = True
 

@@ -68,7 +68,8 @@ def _spares_inputs(layer: "Layer") -> bool:
     if has_built_in(type(layer), "call"):
         return layer._kerasish_keeps_dtype or layer._kerasish_passes_ids
     if state.spares[0] != structure.version:
-        state.spares = structure.version, not _has_own_weights(layer)
+        takes_ids = any(getattr(x, "_kerasish_takes_ids", False) for _, x in descend(layer))
+        state.spares = structure.version, takes_ids or not _has_own_weights(layer)
     return state.spares[1]
 
 

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 from kerasish.backend.selection import kernels
+from kerasish.base import module_claims
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
 from kerasish.base.locks import Lock
 from kerasish.graph.dry_run import for_real
-from kerasish.layers import module_claims
+from kerasish.tensors import originals
 from kerasish.tracking import structure
 from kerasish.tracking.proxies import Proxy, TorchBuffer
 from kerasish.tracking.trackable import Trackable, descend, survey
@@ -34,7 +35,7 @@ class _Reach:
             self.proxies += ledger.proxies
             self.in_containers += [owner] * any("." in path for path, _ in ledger.modules)
         self.modules.sort(key=lambda entry: entry[1])  # Where two overlap, the frozen one decides.
-        self.parts = frozenset(id(part) for module, _ in self.modules for part in module.modules())
+        self.parts = {id(x): frozen for module, frozen in self.modules for x in module.modules()}
         self.lazy = [module for module, _ in self.modules if kernels.is_lazy(module)]
         self.buffers = [v for v in self.proxies if isinstance(v, TorchBuffer)]
         self.flags = [v.trainable for v in self.proxies]
@@ -87,7 +88,7 @@ def _enter(module: Any, mode: tuple[bool, bool]) -> _Switch:
         if not stack or stack[-1].mode != mode:
             undo = ExitStack()
             if not stack:
-                undo.enter_context(kernels.taking_plain_tensors(module))
+                undo.enter_context(kernels.taking_plain_tensors(module, originals.exact))
             undo.callback(kernels.switch_module(module, *mode))
             stack.append(_Switch(mode, undo.close))
         stack[-1].users += 1
@@ -129,7 +130,8 @@ def in_mode(root: Trackable, training: Any, frozen: bool = False) -> Iterator[No
     for variable in reach.proxies if context.tapes else ():
         variable.value  # noqa: B018 - Tapes list what has been read.
     with ExitStack() as stack:
-        stack.enter_context(module_claims.claiming(reach.parts, is_exclusive=training))
+        modes = {part: (training, training and (frozen or x)) for part, x in reach.parts.items()}
+        stack.enter_context(module_claims.claiming(modes))
         _note_buffers(reach)
         for module, is_frozen in reach.modules:
             mode = training, training and (frozen or is_frozen)

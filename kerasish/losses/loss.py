@@ -15,7 +15,7 @@ from kerasish.base.configurable import Configurable
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Nest, Tensor
 from kerasish.graph import casting, tags
-from kerasish.graph.boundary import at_boundary, call_user_code, plain
+from kerasish.graph.boundary import as_user_code, at_boundary, call_user_code, plain
 from kerasish.losses import alignment
 from kerasish.tensors import batch
 from kerasish.tensors.convert import as_tensor, cast_if_exact
@@ -85,6 +85,11 @@ class Loss(Configurable, built_in=True):
         reduction = "sum_over_batch_size" if reduction == "auto" else reduction
         self.reduction = checks.choice(self, "reduction", reduction, _REDUCTIONS)
         self.dtype = policies.full_dtype(dtype)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__call__" in vars(cls):
+            cls.__call__ = as_user_code(cls.__call__)  # type: ignore[method-assign]
 
     def _kerasish_constructed(self) -> None:
         # A subclass may skip `super().__init__()`.

@@ -94,6 +94,7 @@ class Metric(StateHolder, Configurable, built_in=True):
     # Whether one update with many batches equals an update with each, so that a step may queue
     # them.
     _kerasish_additive = False
+    _kerasish_runs: Any = None  # Those that take turns with it: see `training/metric_turns.py`.
     _kerasish_wraps_user_code = False
 
     def __init__(self, dtype: DType = None, name: str | None = None) -> None:

@@ -138,30 +138,15 @@ def first_fractional(x: Tensor) -> float | None:
     return kernels.to_numpy(x)[fractional].flat[0] if fractional.any() else None
 
 
-def refuse_rounded(x: Any) -> None:
-    """For floats that are about to become integers: in 16 bits, large ones have lost digits."""
-    if not kernels.is_tensor(x) or (dtype := kernels.dtype(x)) not in dtypes.HALVES:
-        return
-    limit = dtypes.exact_range(dtype)[1]
-    exact = ~(abs(x) >= limit)  # The limit itself may be the next number, rounded.
-    message = (
-        f"Got {dtype} values of {limit} or more to use as integers, expected exact ones: {dtype} "
-        "rounds them. Pass ids as integers, or make the layer with autocast=False. If rounding "
-        "does no harm, cast them to float32 first."
-    )
-    if not is_dry_run():
-        check(exact, message)
-
-
 def as_indices(x: Any) -> Tensor:
-    refuse_rounded(x := originals.exact(x))
+    originals.refuse_rounded(x := originals.exact(x))
     return as_tensor(x, "int64")
 
 
 def checked_ids(ids: Tensor, limit: int, owner: str, noun: str, fix: str) -> Tensor:
     """`ids` as int64, once each is known to be a whole number from 0 to `limit - 1`."""
     if kernels.dtype(ids) in dtypes.HALVES:
-        refuse_rounded(ids := originals.exact(ids))
+        originals.refuse_rounded(ids := originals.exact(ids))
     whole, dtype = kernels.cast(ids, "int64"), kernels.dtype(ids)
     if is_empty(ids):
         return whole

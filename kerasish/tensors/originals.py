@@ -11,19 +11,23 @@ from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest
 from kerasish.base.context import context
 from kerasish.base.types import Config, Nest, Tensor
+from kerasish.base.value_checks import check
 
 _TAG = "_kerasish_original"
 # Those of our ops, and of a tensor's methods, that are cheap and give the same when run again.
-_FOLLOWED_NAMES = """
-    abs add broadcast_to cat ceil chunk clamp clip clone concat concatenate contiguous
-    convert_to_tensor copy detach div divide double eq equal expand expand_dims flatten flip float
-    floor floor_divide floordiv ge get_item getitem greater greater_equal gt int le less less_equal
-    long lt maximum minimum mod moveaxis movedim mul multiply narrow ne not_equal pad permute radd
-    ravel remainder repeat reshape rmul roll round rsub select slice split squeeze stack
-    stop_gradient sub subtract swapaxes take take_along_axis tile to transpose truediv type unbind
-    unsqueeze unstack view where
+_INTEGER_CASTS = {"array", "as_tensor", "byte", "int", "long", "short", "to", "type", "type_as"}
+_JOINS = {"cat", "concat", "concatenate", "hstack", "masked_fill", "stack", "where"}
+_MOVES_AND_SHIFTS = """
+    __add__ __eq__ __floordiv__ __ge__ __get__ __getitem__ __gt__ __le__ __lt__ __mod__ __mul__
+    __ne__ __radd__ __rmul__ __rsub__ __sub__ __truediv__ abs add amax amin broadcast_to ceil chunk
+    clamp clip clone contiguous convert_to_tensor copy detach div divide double eq equal expand
+    expand_dims flatten flip float floor floor_divide gather ge get_item greater greater_equal gt
+    index_select le less less_equal lt max maximum min minimum mod moveaxis movedim mul multiply
+    nan_to_num narrow ne not_equal pad permute ravel remainder repeat reshape roll round select
+    slice sort split squeeze stop_gradient sub subtract swapaxes t take take_along_axis tile
+    transpose unbind unsqueeze unstack view
 """
-_FOLLOWED = frozenset(_FOLLOWED_NAMES.split())
+_FOLLOWED = frozenset({*_MOVES_AND_SHIFTS.split(), *_INTEGER_CASTS, *_JOINS})
 
 
 def _is_half(x: object) -> bool:
@@ -45,16 +49,37 @@ def exact(x: Any) -> Any:
     return noted[0]
 
 
+def refuse_rounded(x: Any) -> None:
+    """For floats that are about to become integers: in 16 bits, large ones have lost digits."""
+    if _is_half(x) and context.dry_run is None:
+        dtype = kernels.dtype(x)
+        limit = dtypes.exact_range(dtype)[1]
+        check(
+            ~(abs(x) >= limit),  # The limit itself may be the next number, rounded.
+            f"Got {dtype} values of {limit} or more to use as integers, expected exact ones: "
+            f"{dtype} rounds them. Pass ids as integers, or make the layer with autocast=False. If "
+            "rounding does no harm, cast them to float32 first.",
+        )
+
+
 def _follow(function: Callable[..., Nest], args: tuple, kwargs: Config, result: Nest) -> Nest:
     """For the `result` of an op or a tensor's method."""
-    is_followed = getattr(function, "__name__", "").strip("_") in _FOLLOWED
-    return repeat(function, args, kwargs, result) if is_followed else result
+    name = getattr(function, "__name__", "")
+    if name not in _FOLLOWED or "out" in kwargs:
+        return result
+    is_cast = name in _INTEGER_CASTS and args and kernels.is_tensor(result)
+    if is_cast and kernels.dtype(result) in dtypes.INTEGERS:
+        refuse_rounded(exact(args[0]))
+    # What is joined to ids, such as a start token, needs no original.
+    return repeat(function, args, kwargs, result, all if name not in _JOINS else any)
 
 
-def repeat(function: Callable[..., Nest], args: tuple, kwargs: Config, result: Nest) -> Nest:
-    """Gives `result` its originals, by calling `function` on those of all its 16-bit arguments."""
+def repeat(
+    function: Callable[..., Nest], args: tuple, kwargs: Config, result: Nest, need: Callable = all
+) -> Nest:
+    """Gives `result` its originals, by calling `function` on those of its 16-bit arguments."""
     halves = list(filter(_is_half, nest.flatten((args, kwargs))))
-    if not halves or any(exact(x) is x for x in halves):
+    if not halves or not need(exact(x) is not x for x in halves):
         return result
     args, kwargs = nest.map_leaves(exact, (args, kwargs))
 
@@ -65,4 +90,6 @@ def repeat(function: Callable[..., Nest], args: tuple, kwargs: Config, result: N
             return narrow if exact(narrow) is not narrow else note(narrow, wide)
         return kernels.cast(wide, kernels.dtype(narrow))
 
+    if not kernels.is_tensor(result) and type(result) not in (list, tuple):
+        return result
     return nest.pack(result, map(joined, *map(nest.flatten, (result, function(*args, **kwargs)))))

@@ -1,8 +1,10 @@
 """All random state: kerasish's streams, and the generators that users' code may draw from."""
 
+import os
 import pickle
 import random
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -121,3 +123,15 @@ def seeded(seed: int, names: Iterable[str] = (PYTHON, NUMPY, TORCH)) -> Iterator
         yield
     finally:
         before.restore()
+
+
+def _leave_parents_generators() -> None:
+    """Python reseeds its own after a fork. These two serve `ImageDataGenerator` and modules."""
+    np.random.seed((seeds.forks.advance() + np.random.randint(2**31)) % 2**32)
+    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+        place = zlib.crc32(generator.get_state().numpy())
+        generator.manual_seed((seeds.forks.advance() + place) % 2**64)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_parents_generators)

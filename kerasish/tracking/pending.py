@@ -9,7 +9,7 @@ from kerasish.base.locks import Lock
 if TYPE_CHECKING:
     from kerasish.tracking.walk import StateHolder
 
-# Held while any restore gives values, and through the first call of a layer that one waits at.
+# Held while any restore gives values. No layer is called under it.
 lock = Lock()
 
 

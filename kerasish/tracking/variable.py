@@ -115,7 +115,9 @@ class Variable(Operand):
     def value(self) -> Tensor:
         """The backend's tensor. A 16-bit layer's `call` gets a cast of it."""
         value, running = self.__kerasish_tensor__(), context.call
-        return kernels.user_value(value) if running and running.in_user_code else value
+        # Outside a call, a parameter has to be itself, for `.grad` and for torch's optimizers.
+        is_for_user = running.in_user_code if running else not self.is_parameter
+        return kernels.user_value(value) if is_for_user else value
 
     def __kerasish_tensor__(self) -> Tensor:
         tapes, how = context.tapes, context.autocast
@@ -247,7 +249,11 @@ class Variable(Operand):
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
-        args, keywords = nest.map_leaves(read, (args, kwargs or {}))
+        def for_user(x: Any) -> Any:
+            return kernels.user_value(x.__kerasish_tensor__()) if isinstance(x, Variable) else x
+
+        is_users = context.call is None or context.call.in_user_code
+        args, keywords = nest.map_leaves(for_user if is_users else read, (args, kwargs or {}))
         return func(*args, **keywords)
 
     def __float__(self) -> float:
@@ -308,4 +314,4 @@ class HostScalar(Variable):
 
 def read(x: Any) -> Any:
     """A variable's tensor. Anything else passes through."""
-    return x.value if isinstance(x, Variable) else x
+    return x.__kerasish_tensor__() if isinstance(x, Variable) else x

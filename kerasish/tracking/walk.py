@@ -15,6 +15,7 @@ from kerasish.tracking.pending import PendingRestore
 from kerasish.tracking.variable import Variable
 
 _LARGE, _PEEK = 1000, 4
+_MOST_TYPED = 100_000  # To list the types of so many items takes as long as a small step.
 _INTERNAL = "_kerasish"
 _STATELESS = frozenset({int, float, str, bool, bytes, type(None)})
 _SEQUENCES = list, tuple, deque, set, frozenset
@@ -61,8 +62,8 @@ class Ledger:
 
     pending: tuple[PendingRestore, ...] = ()  # They have values for state that it has yet to get.
     is_ready = False  # Of a layer: whether a whole call has built it, and no restore awaits one.
-    # By id, the large containers in which a walk found no state, with the time of that.
-    stateless: dict[int, tuple[int, int]] = {}
+    # By id, the large containers in which a walk found no state: when, and their lengths.
+    stateless: dict[int, tuple[tuple[int, int], int]] = {}
 
     torch_was_met = False  # By any walk in this process.
     uses_torch: bool | None = None  # Whether its calls may reach a torch object. None: not known.
@@ -191,7 +192,7 @@ def attributes_of(holder: StateHolder) -> list[tuple[str, Any]]:
     ignored = holder._kerasish_ledger.ignored
     return [
         (name, value)
-        for name, value in vars(holder).items()
+        for name, value in list(vars(holder).items())  # Another thread may be building it.
         if type(value) not in _STATELESS and not name.startswith(_INTERNAL) and name not in ignored
     ]
 
@@ -239,32 +240,41 @@ def _values(container: Any) -> Iterable[Any]:
     )
 
 
+def _is_state(kind: Any) -> bool:
+    return issubclass(kind, Variable | StateHolder) or kind_of(kind) is not None
+
+
 def _has_state(values: Iterable[Any]) -> bool:
-    kinds: Any = leaves_by_type(values)
-    return any(issubclass(kind, Variable | StateHolder) or kind_of(kind) for kind in kinds)
+    return any(map(_is_state, leaves_by_type(values)))
+
+
+def _has_new_state(container: Any, length_before: int) -> bool:
+    """By a quick look: at the types of its items, and inside those at its ends."""
+    items, count = _values(container), max(len(container) - length_before, 0) + _PEEK
+    if len(container) <= _MOST_TYPED and any(map(_is_state, set(map(type, items)))):
+        return True
+    last: Any = () if isinstance(container, set | frozenset) else items
+    return _has_state(chain(islice(items, count), islice(reversed(last), count)))
 
 
 def _is_stateless(container: Any, owner: object) -> bool:
     """For a large one, such as a vocabulary or a replay buffer.
 
     It is searched in full whenever the structure may have changed: state has been made or attached
-    anywhere, or a layer has got a new caller. In between, only its ends are.
+    anywhere, or a layer has got a new caller.
     """
     global has_skipped
     ledger, now = getattr(owner, "_kerasish_ledger", None), (structure.version, _looks)
-    items, known = _values(container), ledger and ledger.stateless.get(id(container))
-    if known == now and fast_paths.enabled:
-        last = () if isinstance(container, set | frozenset) else reversed(items)  # type: ignore[call-overload]
-        if not _has_state(chain(islice(items, _PEEK), islice(last, _PEEK))):
-            return True
-    is_stateless = not _has_state(items)
+    searched_at, length = (ledger.stateless if ledger else {}).get(id(container), (None, 0))
+    is_known = searched_at == now and fast_paths.enabled and not _has_new_state(container, length)
+    is_stateless = is_known or not _has_state(_values(container))
     if ledger is not None:
-        ledger.stateless = {k: at for k, at in ledger.stateless.items() if at == now}
-        ledger.stateless.pop(id(container), None)
+        known = {k: x for k, x in ledger.stateless.items() if x[0] == now and k != id(container)}
         if is_stateless:
-            ledger.stateless[id(container)], has_skipped = now, True
-        elif known:
+            known[id(container)], has_skipped = (now, len(container)), True
+        elif searched_at:
             structure.changed()
+        ledger.stateless = known
     return is_stateless
 
 

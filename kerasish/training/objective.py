@@ -129,9 +129,9 @@ class Objective(Metric, built_in=True):
         self.has_own_loss = not self.all_losses or any(
             isinstance(one, UsersFunction) or not is_built_in(type(one)) for one in self.all_losses
         )
-        listed = [m for m in nest.flatten(self._kerasish_specs[2:]) if isinstance(m, Metric)]
         self.is_built_in = not self.has_own_loss and all(
-            is_built_in(type(m)) and not isinstance(m, metrics.MeanMetricWrapper) for m in listed
+            is_built_in(type(m)) and not isinstance(m, metrics.MeanMetricWrapper)
+            for m in self.given_metrics
         )
 
     @staticmethod
@@ -143,6 +143,10 @@ class Objective(Metric, built_in=True):
     @property
     def all_losses(self) -> list[Loss]:
         return [loss for loss in nest.flatten(self._kerasish_specs[0]) if loss is not None]
+
+    @property
+    def given_metrics(self) -> list[Metric]:
+        return [m for m in nest.flatten(self._kerasish_specs[2:]) if isinstance(m, Metric)]
 
     def bind(self, structure: Nest) -> Outputs:
         """Matches everything to outputs of this structure."""
@@ -299,8 +303,7 @@ class Objective(Metric, built_in=True):
 
     def reset_state(self) -> None:
         self._kerasish_ledger.pending = ()  # What a restore still holds for it is void too.
-        unbound = [m for m in nest.flatten(self._kerasish_specs[2:]) if isinstance(m, Metric)]
-        for metric in self.metrics if self.outputs is not None else unbound:
+        for metric in self.metrics if self.outputs is not None else self.given_metrics:
             metric.reset_state()
 
     @property

@@ -21,7 +21,7 @@ def _widest_row(model: Trainable) -> int | None:
     if model._kerasish_graph is None or not model._kerasish_graph.strict:
         return None
     widths, layers = [1], layers_in(model)
-    if any(map(runs_users_code, layers)):
+    if runs_users_code(model):
         return None
     for graph in (layer._kerasish_graph for layer in layers if hasattr(layer, "_kerasish_graph")):
         if graph is None:

@@ -139,3 +139,59 @@ def test_a_torch_module_keeps_torchs_meaning():
     layer.parts = torch.nn.ModuleList([ShiftsAColumn()])
     assert layer(np.zeros((1, 2))).numpy().tolist() == [[1, 0]]
     assert type(layer.parts[0](torch.zeros(1, 2))) is torch.Tensor
+
+
+X = np.array([[0.5, -1.0], [2.0, 0.25]], "float32")
+
+
+def blanked(x):
+    x[:, 0] = 0
+    return x
+
+
+class Blanking(Layer):
+    def call(self, x):
+        return blanked(x)
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        lambda h: layers.Activation(blanked)(h),
+        lambda h: Blanking()(layers.Identity()(h)),
+        lambda h: Blanking()(layers.Dropout(0.1)(h)),
+        lambda h: Blanking()(layers.Reshape((2,))(h)),
+        lambda h: Blanking()(h[:, :]),
+        lambda h: Sequential([Blanking()])(h),
+        lambda h: layers.TimeDistributed(Blanking())(h[:, None]),
+    ],
+)
+def test_an_edit_through_a_view_or_a_holder_does_not_reach_another_branch(branch):
+    inputs = Input((2,))
+    hidden = layers.Dense(2, kernel_initializer="identity")(inputs)
+    model = Model(inputs, [branch(hidden), hidden])
+    assert_close(model(X)[1], X)
+    assert_close(model.predict(X, verbose=0)[1], X)
+
+
+class OwnCall(Layer):
+    def __call__(self, x):
+        return in_place(x)
+
+
+def patched():
+    layer = layers.Dense(2)
+    layer.call = in_place
+    return layer
+
+
+@pytest.mark.parametrize("make", [OwnCall, patched])
+def test_an_overridden_or_patched_call_is_users_code(make):
+    assert_close(Sequential([make()]).predict(X, verbose=0), spelt_out(ops.convert_to_tensor(X)))
+
+
+def test_adding_to_a_value_outside_any_call_leaves_the_variable():
+    variable = kerasish.Variable(3.0, trainable=False)
+    value = variable.value
+    value += 1
+    assert (float(value), float(variable)) == (4, 3)

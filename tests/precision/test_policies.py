@@ -194,6 +194,8 @@ MOVES = {
     "shifted": lambda x: (x + 1) - 1,
     "by layers": lambda x: layers.Flatten()(layers.Reshape((2, 1))(x)),
     "by the user's layer": lambda x: Slicer()(x),
+    "masked": lambda x: ops.where(x >= 0, x.masked_fill(x < 0, 0), ops.zeros_like(x)),
+    "transposed": lambda x: x.T.t().index_select(1, torch.arange(2)),
     "widened": lambda x: ops.cast(x, "float32"),
 }
 
@@ -203,6 +205,11 @@ MOVES = {
 def test_a_layer_that_narrows_its_ids_keeps_them_exact(mixed, use, move):
     layer = HiddenIds(lambda rows, x: use(rows, move(x)))
     assert (to_array(layer(IDS)).astype(int) @ [128, 1] == IDS).all()
+
+
+def test_an_in_place_operation_on_a_narrowed_input_runs_once(mixed):
+    layer = HiddenIds(lambda rows, x: torch.zeros(x.shape).add_(x))
+    assert to_array(layer(np.array([[1.0, 2.0]]))).tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)

@@ -75,6 +75,15 @@ def test_a_layer_that_is_put_there_later_is_found(is_new):
     assert_trains(model, 4)
 
 
+@pytest.mark.parametrize("part", PARTS)
+def test_a_part_that_exists_already_is_found_as_soon_as_it_is_put_there(part):
+    model, old = Net([None] * SIZE), PARTS[part]()
+    model(X), part == "layer" and old(X)
+    assert len(model.weights) == 2
+    model.items[MIDDLE] = old
+    assert len(model.weights) == (3 if part == "variable" else 4)
+
+
 def test_a_replay_buffer_is_not_searched_at_each_step():
     looked_at = []
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasish.backend.operators import ARITHMETIC
 from kerasish.base.context import context
 from kerasish.base.dtypes import standardize_dtype
 
@@ -30,21 +31,7 @@ class Tensor(np.ndarray):
         return np.array(item).view(Tensor) if isinstance(item, np.generic) else item
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-):
+for _name in ARITHMETIC:
     setattr(Tensor, f"__i{_name}__", getattr(np.ndarray, f"__{_name}__"))
 
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
-from kerasish.backend.torch.modules import Weights, takes_plain_tensors, taking_plain_tensors
+from kerasish.backend.torch.modules import Weights
+from kerasish.backend.torch.plain_calls import PlainCall, plain_call_of
 
 _SAMPLED = 61  # A prime, so that the values do not all come from one column.
 _TOLERANCE = 1e-5  # Of a tensor's largest value. A GPU may add in another order the second time.
@@ -48,7 +49,7 @@ class Replay:
         # By id, each module that was called, with its mode and its buffers before that.
         self.modules: dict[int, tuple[nn.Module, bool, dict[str, Tensor]]] = {}
         self._flags: list[tuple[Tensor, bool]] = []  # A frozen layer's are off only in its call.
-        self._entry_points: list[nn.Module] = []  # Those that a layer's call had hooked.
+        self._plain_calls: dict[nn.Module, PlainCall] = {}  # As a layer's call had set.
         self._earlier = earlier.modules if earlier else {}
         self._sample: list[Tensor] | None = None
 
@@ -60,7 +61,8 @@ class Replay:
                         mode = getattr(part, "training", False)
                         self.modules[id(part)] = part, mode, self._copies(part)
                         self._flags += [(x, x.requires_grad) for x in _parameters(part)]
-                        self._entry_points += [part] * takes_plain_tensors(part)
+                        if plain_call := plain_call_of(part):
+                            self._plain_calls[part] = plain_call
 
     def first(self) -> AbstractContextManager[Any]:
         thread = threading.get_ident()
@@ -86,9 +88,9 @@ class Replay:
                 for name, x in _buffers(module).items():
                     stack.callback(private.buffers_of(module).__setitem__, name, x)
                     private.buffers_of(module)[name] = copies.get(name, x).clone()
-            for module in self._entry_points:
-                if not takes_plain_tensors(module):
-                    stack.enter_context(taking_plain_tensors(module))
+            for module, plain_call in self._plain_calls.items():
+                if plain_call_of(module) is None:
+                    stack.enter_context(plain_call.installed())
             for x, flag in self._flags:
                 if x.requires_grad != flag:
                     stack.callback(x.requires_grad_, not flag)

@@ -12,8 +12,6 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
-from kerasish.backend.torch.user_tensor import alias, as_user_tensor, is_user_tensor
-from kerasish.base import nest
 
 _CLAIM, _CLAIMED = "_kerasish_claim", object()  # A pickled copy gets another object.
 
@@ -118,47 +116,6 @@ def switch_module(module: nn.Module, training: bool, frozen: bool) -> Callable[[
             part.sparse = True
 
     return back
-
-
-def _entry_points(module: nn.Module) -> Iterator[nn.Module]:
-    """Itself, or for a container that cannot be called, those of its parts."""
-    if type(module).forward is nn.Module.forward:
-        for part in module.children():
-            yield from _entry_points(part)
-    elif not isinstance(module, ScriptModule):  # It has no hooks, and sees no subclass.
-        yield module
-
-
-def _plain_arguments(module: nn.Module, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
-    def plain(x: Any) -> Any:
-        if type(x) in (list, tuple) and any(map(is_user_tensor, x)):
-            return type(x)(map(plain, x))
-        return alias(x) if is_user_tensor(x) else x
-
-    return tuple(map(plain, args)), {name: plain(x) for name, x in kwargs.items()}
-
-
-def _user_results(module: nn.Module, args: tuple, result: Any) -> Any:
-    if isinstance(result, Tensor):
-        return as_user_tensor(alias(result))
-    for x in nest.flatten(result):  # In place, since its container may be of any class.
-        if isinstance(x, Tensor) and not any(x is kept for kept in module.buffers()):
-            as_user_tensor(x)
-    return result
-
-
-def takes_plain_tensors(module: nn.Module) -> bool:
-    return _plain_arguments in private.pre_hooks_of(module).values()
-
-
-@contextmanager
-def taking_plain_tensors(module: nn.Module) -> Iterator[None]:
-    """A module's code is written for torch, where `x += y` changes `x`."""
-    with ExitStack() as hooks:
-        for part in _entry_points(module):
-            hooks.enter_context(part.register_forward_pre_hook(_plain_arguments, with_kwargs=True))
-            hooks.enter_context(part.register_forward_hook(_user_results))
-        yield
 
 
 @contextmanager

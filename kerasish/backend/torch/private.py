@@ -520,11 +520,27 @@ def _(names: Any) -> object:
     return set(names(_module())) == {"unsaved"}
 
 
-@_entry("pre_hooks_of", "._forward_pre_hooks", feature=_MODULES)
-def _(hooks: Any) -> object:
-    module = _module()
-    module.register_forward_pre_hook(print)
-    return [*hooks(module).values()] == [print]
+def set_call_wrapper(module: nn.Module, wrapper: Callable | None) -> None:
+    """What `module(...)` runs in place of its hooks and `forward`, as `module.compile()` sets."""
+    vars(module)["_compiled_call_impl"] = wrapper
+    if wrapper is None:
+        del vars(module)["_compiled_call_impl"]
+
+
+@_entry("call_wrapper_of", "._compiled_call_impl", feature=_MODULES)
+def _(wrapper_of: Any) -> object:
+    module = nn.Identity()
+    before = wrapper_of(module)
+    set_call_wrapper(module, abs)
+    return before is None and wrapper_of(module) is abs and module(-1) == 1
+
+
+@_entry("unwrapped_call_of", "._call_impl", feature=_MODULES)
+def _(call_of: Any) -> object:
+    module = nn.Identity()
+    module.register_forward_hook(lambda *call: "hooked")
+    set_call_wrapper(module, abs)
+    return call_of(module)(-1) == "hooked"
 
 
 def set_tables(module: nn.Module, parameters: object, buffers: object) -> None:

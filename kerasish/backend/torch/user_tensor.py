@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import Parameter
 
+from kerasish.backend.operators import ARITHMETIC, COMPARISONS
 from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import index
@@ -68,6 +69,15 @@ def _operator(name: str) -> Callable[..., Any]:
     return lambda self, other: _run(method, (self, _operand(other)), {})
 
 
+def _augmented(name: str) -> Callable[..., Any]:
+    new = _operator(f"__{name}__")
+    if not hasattr(torch.Tensor, f"__i{name}__"):
+        return new
+    in_place = _operator(f"__i{name}__")
+    # An `autograd.Function` is written for torch.
+    return lambda self, other: (in_place if private.is_in_function() else new)(self, other)
+
+
 def _field(name: str) -> property:
     """Without the detour through `__torch_function__`, which takes ten times as long."""
     get = getattr(torch.Tensor, name).__get__
@@ -89,6 +99,8 @@ class Tensor(torch.Tensor):
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
+        if torch.compiler.is_compiling():
+            return super().__torch_function__(func, types, args, kwargs)
         keywords = {name: _operand(value) for name, value in kwargs.items()} if kwargs else {}
         with private.no_subclasses():
             if func in _FIELDS:
@@ -127,10 +139,10 @@ class Tensor(torch.Tensor):
             return repr(self.detach())
 
     def __reduce_ex__(self, protocol: Any) -> tuple:
-        return as_user_tensor, (alias(self).detach(),)
+        return _detached(self).__reduce_ex__(protocol)  # `torch.load` takes no other class.
 
     def __deepcopy__(self, memo: dict) -> "Tensor":
-        return as_user_tensor(alias(self).detach().clone())
+        return as_user_tensor(_detached(self).clone())
 
     def __getitem__(self, key: Any) -> Any:
         return index(self, key if isinstance(key, tuple) else (key,))
@@ -138,25 +150,11 @@ class Tensor(torch.Tensor):
     __hash__ = torch.Tensor.__hash__
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-):
+for _name in ARITHMETIC:
     setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
-    setattr(Tensor, f"__i{_name}__", _operator(f"__{_name}__"))
     setattr(Tensor, f"__r{_name}__", _operator(f"__r{_name}__"))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Tensor, f"__i{_name}__", _augmented(_name))
+for _name in COMPARISONS:
     setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
 
 
@@ -174,9 +172,19 @@ def user_value(weight: torch.Tensor) -> torch.Tensor:
 
 def _make_user_tensor(x: Any) -> None:
     if type(x) is torch.Tensor:
-        x.__class__ = Tensor  # An alias would be another node, which no later result depends on.
+        if x.layout is torch.strided and not x.is_nested:
+            x.__class__ = Tensor  # An alias would be another node, on which no result depends.
     elif traced := getattr(getattr(x, private.FAKE_MODE, None), "user_class", None):
         x.__class__ = traced
+
+
+def make_plain(x: torch.Tensor) -> None:
+    x.__class__ = private.FakeTensor if private.FAKE_MODE in x.__dict__ else torch.Tensor
+
+
+def _detached(x: torch.Tensor) -> torch.Tensor:
+    with private.no_subclasses():
+        return x.detach()
 
 
 def is_user_tensor(x: object) -> bool:
@@ -185,6 +193,8 @@ def is_user_tensor(x: object) -> bool:
 
 def alias(x: torch.Tensor) -> torch.Tensor:
     with private.no_subclasses():
+        if x.layout is not torch.strided or x.is_nested:
+            return x  # It has no views, and is never a user tensor.
         plain = x.view_as(x)
         if plain.device != current_device() and plain.is_cpu and type(x) is torch.Tensor:
             plain = plain.to(current_device())

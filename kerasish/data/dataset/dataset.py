@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks, dtypes, nest, seeds
+from kerasish.base import checks, dtypes, module_claims, nest, seeds
 from kerasish.base.types import DType, Nest
 from kerasish.data.dataset import elements, joining, ordering, rows, specs, streams
 from kerasish.data.dataset.passes import Pass, UserFunction
@@ -36,7 +36,8 @@ class _Iterator:
         return self
 
     def __next__(self) -> Nest:
-        return self._convert(next(self._stream))
+        with module_claims.set_aside():  # A stage on another thread may call a torch module.
+            return self._convert(next(self._stream))
 
     next = get_next = __next__
 
