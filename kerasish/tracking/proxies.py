@@ -5,6 +5,7 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
+from kerasish.base.context import context
 from kerasish.base.types import Tensor
 from kerasish.tracking import structure
 from kerasish.tracking.variable import Variable
@@ -40,6 +41,11 @@ class Proxy(Variable):
                 "integer or a bool. Convert it, or opt out with tracking.no_dependency."
             )
         return name
+
+    @property
+    def value(self) -> Tensor:
+        """Outside a call, the module's very tensor."""
+        return super().value if context.call else self.__kerasish_tensor__()
 
     def _detached_alias(self, tapes: tuple[Any, ...]) -> Tensor:
         return self.storage
