@@ -99,4 +99,6 @@ def _check_finite(losses: Logs) -> None:
         (v, old, kernels.stop_gradient(v.storage)) for v, old in before.items() if v.trainable
     ]
     if changes:
-        guard.check_changes(changes, "The update in train_step", "Look at what it assigns.")
+        guard.check_changes(
+            changes, "The update of weights by train_step", "Look at what it assigns."
+        )
