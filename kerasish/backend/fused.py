@@ -46,10 +46,7 @@ class Shortcuts(Protocol):
         """
 
     def loss_slope(self, kind: SlopedLoss, scores: Tensor, targets: Tensor) -> Tensor | None:
-        """The gradient of the loss for `scores`, which have no history and the targets' shape.
-
-        None too if the loss may be NaN or infinite.
-        """
+        """The gradient of the loss for `scores`, which have no history and the targets' shape."""
 
     def fused_attention(
         self,

@@ -30,6 +30,9 @@ class Tracer(Execution):
 
     defers_checks = True
 
+    def proves(self, proof: Callable[[float], bool], number: Tensor) -> bool:
+        return False
+
     @contextmanager
     def active(self, **fields: Any) -> Iterator[None]:
         """For the `with` block that it records. `fields` are others of the context."""

@@ -36,6 +36,14 @@ class Execution:
         """A value to branch on. A step is captured once for each."""
         return compute()
 
+    def proves(self, proof: Callable[[float], bool], number: Tensor) -> bool:
+        """Whether `proof` holds for a `number`. False where Python cannot ask before each run."""
+        return proof(number)
+
+    def when_done(self, action: Callable[[], None]) -> None:
+        """For Python's part, once the kernels so far have been launched."""
+        action()
+
     def advance(self, counter: Counter, compute: Callable[[], float]) -> None:
         """Sets a `HostScalar`. It is set back if the step turns out to have failed."""
         counter.number = compute()

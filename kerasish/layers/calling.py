@@ -44,19 +44,25 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
     state, ledger = layer._kerasish_state, layer._kerasish_ledger
     if state.autocast is not context.autocast:
         return _call_under_policy(layer, running, args, kwargs)
-    traits, given = state.traits, (args, kwargs) if kwargs else args
+    traits, given, given_by_name = state.traits, args, kwargs
     training, frozen, from_user = running.training, running.frozen, running.in_user_code
     caller, is_users = running.caller, traits.is_users_code or "call" in layer.__dict__
     first_call = None if ledger.is_ready and layer.built else building.FirstCall(layer)
     try:
-        running.in_user_code = False
-        if from_user and not is_users:
-            args, kwargs = plain_arguments(args), kwargs and nest.map_leaves(plain, kwargs)
+        if from_user:
+            running.in_user_code = False
+            if not is_users:
+                args, kwargs = plain_arguments(args), kwargs and nest.map_leaves(plain, kwargs)
         if walk.has_skipped and caller not in state.callers:
             state.callers.add(caller)
             structure.changed()  # Its caller may hold it in a container that the walk skips.
         is_lone = len(args) == 1 and (not kwargs or kwargs.keys() == {"training"})
-        layout = _layout(args[0]) if is_lone else (*kwargs, _layout([*args, *kwargs.values()]))
+        if not is_lone:
+            layout = (*kwargs, _layout([*args, *kwargs.values()]))
+        elif kernels.is_tensor(x := args[0]):
+            layout = type(x), x.shape, x.dtype
+        else:
+            layout = _layout(x)
         if (
             layout != state.accepted
             or first_call
@@ -107,7 +113,8 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
     if running.observer is not None:
         running.observer(layer, outputs)
     if from_user:
-        return for_user_code(outputs) if is_users else user_results(outputs, given)
+        own = (given, given_by_name) if given_by_name else given
+        return for_user_code(outputs) if is_users else user_results(outputs, own)
     # Several stay as they are: one may be computed from another, and not from an alias of that.
     return plain(outputs) if is_users else outputs
 

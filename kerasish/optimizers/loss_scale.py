@@ -158,7 +158,10 @@ class LossScaleOptimizer(Optimizer, built_in=True):
         self.inner_optimizer.minimize(loss, var_list, tape)  # type: ignore[attr-defined]
 
     def _kerasish_apply(
-        self, gradients: Sequence[Tensor | None], variables: list[Variable]
+        self,
+        gradients: Sequence[Tensor | None],
+        variables: list[Variable],
+        size: float | None = None,
     ) -> None:
         if not all(map(self._kerasish_index.__contains__, variables)):
             self.build(variables)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
@@ -275,9 +275,15 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
                 self._kerasish_apply(gradients, variables)
 
     def _kerasish_apply(
-        self, gradients: Sequence[Tensor | None], variables: list[Variable]
+        self,
+        gradients: Sequence[Tensor | None],
+        variables: list[Variable],
+        size: float | None = None,
     ) -> None:
-        """`apply`, inside a call, for gradients that are known to fit."""
+        """`apply`, inside a call, for gradients that are known to fit.
+
+        `size` is a bound on their norm, from a caller who has found that far from overflowing.
+        """
         if not self.built or not all(map(self._kerasish_index.__contains__, variables)):
             self._meet(variables)
         if batch.updated_over_batch(self, gradients, variables):
@@ -290,26 +296,32 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
                 break
         if self.loss_scale_factor:
             gradients = [gradient / self.loss_scale_factor for gradient in gradients]
-        size = guard.check_gradients(
-            gradients, variables, self._squares_as_given, self._kerasish_only_if
-        )
+        if size is None or self.loss_scale_factor:
+            size = guard.check_gradients(
+                gradients, variables, self._squares_as_given, self._kerasish_only_if
+            )
         if is_dry_run():
             return
         work, steps = context.execution, self.gradient_accumulation_steps
         is_due = not steps or work.choice(lambda: (self._calls.number + 1) % steps == 0)
         rate = work.number(self._present_rate) if is_due else 0.0
-        if not self._cannot_overflow(size, variables, rate, is_due):
+        proof = partial(self._cannot_overflow, size, variables, is_due, work.defers_checks)
+        if not work.proves(proof, rate):
             self._apply_and_check(gradients, variables, rate, is_due)
             work.advance(self._calls, lambda: self._calls.number + 1)
             return
         if (gate := work.gate()) is None and self._is_bare():
             self._update(gradients, variables, rate)
             self._calls.number += 1
+            self._seal()
         else:
             final = context.setting(tapes=(), transaction=None, write_gate=gate)
             with kernels.recording(False), final:
                 self._apply_with_options(gradients, variables, rate, is_due)
             work.advance(self._calls, lambda: self._calls.number + 1)
+            work.when_done(self._seal)
+
+    def _seal(self) -> None:
         self._kerasish_headroom.seal(self._calls.number)
 
     def _for_this_update(self, compute: Callable[[int], float]) -> Any:
@@ -327,11 +339,11 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         return headroom.Headroom()
 
     def _cannot_overflow(
-        self, size: float, variables: list[Variable], rate: float, is_due: bool
+        self, size: float, variables: list[Variable], is_due: bool, is_deferred: bool, rate: float
     ) -> bool:
         """Whether it is proved that this update, of gradients up to `size`, needs no undoing."""
         if (
-            not self._update_is_fused or not fast_paths.enabled or context.tracer is not None
+            not self._update_is_fused or not fast_paths.enabled
             or type(self).update_step is not Optimizer.update_step or self.ema_overwrite_frequency
             or (self.weight_decay and not 0 <= rate * self.weight_decay < 0.5)
             or any(map(_constraint_of, variables))
@@ -340,7 +352,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
             return False
         clip = self.clipnorm or self.global_clipnorm or self.clipvalue or math.inf
         most = headroom.SMALL_SQUARE if self._squares_gradient(variables[0]) else math.inf
-        if context.execution.defers_checks and self._squares_as_given(variables[0]):
+        if is_deferred and self._squares_as_given(variables[0]):
             if any(variable.dtype == "float64" for variable in variables):
                 return False
             size, most = headroom.FINITE_SQUARE, math.inf  # Or else its check has closed the gate.

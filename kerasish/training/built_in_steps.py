@@ -45,6 +45,7 @@ from kerasish.training.step import Method, Step, on_host
 _QUEUED_VALUES, _QUEUED_BATCHES = 1 << 16, 128
 _NO_SCOPE = nullcontext()
 _MOST_SLOPES = 4096  # For more outputs than this, the number of kernels in a loss does not matter.
+_FAR_FROM_OVERFLOW = 2.0**50  # Squares and products of such values fit in 32 bits.
 
 
 def total_loss(model: Trainable, terms: Sequence[Tensor]) -> Tensor:
@@ -56,6 +57,10 @@ def total_loss(model: Trainable, terms: Sequence[Tensor]) -> Tensor:
     if len(terms) == 1 and not terms[0].ndim:
         return terms[0]
     return reduce(ops.add, [ops.sum(term) for term in terms])
+
+
+def _rows_differ(a: Tensor, b: Tensor) -> bool:
+    return a.shape != b.shape and a.shape[1:] != b.shape[1:]
 
 
 class TestStep(Step):
@@ -182,7 +187,7 @@ class TestStep(Step):
             and not (masked and tags.mask_of(y_pred) is not None)
         ):
             if self.queue and (
-                self.queue[0][1].shape[1:] != y_pred.shape[1:]
+                _rows_differ(self.queue[0][1], y_pred)
                 or type(self.queue[0][2]) is not type(weights)
             ):
                 self.flush()
@@ -305,7 +310,7 @@ class TrainStep(TestStep):
             return False
         if not (kernels.is_tensor(y) and kernels.is_tensor(y_pred)):
             return False
-        shape = y_pred.shape
+        shape = tuple(y_pred.shape)  # torch's own is slow to slice.
         if shape[:1] != (running.rows,) or math.prod(shape) > _MOST_SLOPES:
             return False
         if (sloped := self.objective.sloped(y, y_pred)) is None:
@@ -315,18 +320,25 @@ class TrainStep(TestStep):
         if self.custom_scale or self.model.optimizer.loss_scale_factor:
             return False
         kind, scores, targets = sloped
-        kept = kernels.copy(kernels.stop_gradient(scores))  # They may be a weight's own memory.
+        kept = kernels.stop_gradient(scores if scores is y_pred else apart_from_weights(scores))
         if (slope := kernels.loss_slope(kind, kept, targets)) is None:
             return False
-        if self.operands and self.operands[0][0].shape[1:] != kept.shape[1:]:
+        if self.operands and _rows_differ(self.operands[0][0], kept):
             self.flush()
-        self._apply(kernels.gradients([scores], self.sources, [slope]))
+        gradients = kernels.gradients([scores], self.sources, [slope])
+        # One norm vouches for the loss and for the gradients.
+        bound = kernels.joint_norm([kept, targets, *[g for g in gradients if g is not None]])
+        if bound < _FAR_FROM_OVERFLOW:
+            self._apply(gradients, bound)
+        else:
+            guard.check_losses([self.objective.losses[0]._kerasish_mean(kept, targets)])
+            self._apply(gradients)
         self.operands.append((kept, targets))
         return True
 
-    def _apply(self, gradients: Sequence[Tensor | None]) -> None:
+    def _apply(self, gradients: Sequence[Tensor | None], bound: float | None = None) -> None:
         if self.custom_apply:
             pairs = zip(for_user_code(gradients), self.variables, strict=True)
             call_user_code(self.model.optimizer.apply_gradients, pairs)
         else:
-            self.model.optimizer._kerasish_apply(gradients, self.variables)
+            self.model.optimizer._kerasish_apply(gradients, self.variables, bound)

@@ -37,23 +37,50 @@ def _refuse(reason: str) -> NoReturn:
 class Recording(DeferredChecks, Tracer):
     """Sees a step being traced, and notes what Python will have to do before each run."""
 
-    def __init__(self, so_far: Tensor | None) -> None:
-        super().__init__(so_far)
+    def __init__(self, jit: "Jit") -> None:
+        super().__init__()
+        self.jit = jit
         # Each takes the run's checks, and returns True if this program is not the one to run.
         self.work: list[Callable[[DeferredChecks], Any]] = []
         self.draws: dict[int, Callable[[], Tensor]] = {}  # By the id of the tensor in the trace.
         self.kept: list[Tensor] = []
+        self.numbers: dict[int, float] = {}  # What each cell holds, by its id.
+        self.closing: list[Callable[[], None]] = []
 
     def number(self, compute: Callable[[], float]) -> Tensor:
         with self.inactive():
             cell = kernels.full((), 0, "float64")
-        self.work.append(lambda checks: kernels.fill(cell, compute()))
+        numbers = self.numbers
+
+        def refill(checks: DeferredChecks) -> None:
+            numbers[id(cell)] = number = compute()
+            kernels.fill(cell, number)
+
+        self.work.append(refill)
         return cell
 
     def choice(self, compute: Callable[[], Any]) -> Any:
         chosen = compute()
         self.work.append(lambda checks: compute() != chosen)
         return chosen
+
+    def proves(self, proof: Callable[[float], bool], number: Tensor) -> bool:
+        """Once a proof has failed before a run, later programs do without."""
+        numbers, jit = self.numbers, self.jit
+        with self.inactive():
+            if jit.has_failed_proof or not proof(0.0):
+                return False
+
+        def fails(checks: DeferredChecks) -> bool:
+            has_failed = not proof(numbers.get(id(number), number))
+            jit.has_failed_proof |= has_failed
+            return has_failed
+
+        self.work.append(fails)
+        return True
+
+    def when_done(self, action: Callable[[], None]) -> None:
+        self.closing.append(action)
 
     def advance(self, counter: Any, compute: Callable[[], float]) -> None:
         super().advance(counter, compute)
@@ -77,6 +104,7 @@ class Variant:
 
     program: Program
     work: list[Callable[[DeferredChecks], Any]]
+    closing: list[Callable[[], None]]
     messages: list[str]
     captured: list[Callable[[], Tensor]]
     draws: list[tuple[int | None, Callable[[], Tensor]]]  # Each with its place in `captured`.
@@ -97,6 +125,8 @@ class Variant:
             if place is not None:
                 tensors[place] = drawn
         flags, checks.so_far, *values = self.program(arguments + tensors)
+        for action in self.closing:
+            action()
         checks.messages, logs = self.messages, {}
         for (name, running), value in zip(self.log_names, values, strict=True):
             set_running_result(value, running)
@@ -112,7 +142,7 @@ class Jit:
         self.traces, self.looked_at, self.frozen = 0, -1, 0
         self.parameters: list[TorchParameter] = []
         self.flags: list[bool] = []
-        self.has_warned = self.has_failed = self.had_side_effect = False
+        self.has_warned = self.has_failed = self.had_side_effect = self.has_failed_proof = False
 
     def __reduce__(self) -> tuple:
         return Jit, ()
@@ -220,7 +250,7 @@ class Jit:
         arguments: list,
         read: list[Variable],
     ) -> Variant:
-        recording, log_names = Recording(None), []
+        recording, log_names = Recording(self), []
         attempt = Attempt(recording.inactive)
         if not all(map(kernels.is_tensor, arguments)):
             _refuse("its batches hold strings. Turn them into numbers in the data pipeline.")
@@ -262,8 +292,8 @@ class Jit:
             owners[id(x)].writable if id(x) in owners else partial(_itself, x) for x in captured
         ]
         draws = [(places.get(key), draw) for key, draw in recording.draws.items()]
-        work, messages = recording.work, recording.messages
-        return Variant(program, work, messages, getters, draws, log_names, is_outdated)
+        around = recording.work, recording.closing, recording.messages
+        return Variant(program, *around, getters, draws, log_names, is_outdated)
 
 
 class Captured(Executor):

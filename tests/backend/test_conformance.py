@@ -501,7 +501,6 @@ def test_loss_slope(k, rng):
     for kind, wanted in ("binary", (special.expit(x) - y) / 6), ("squared", (x - y) / 3):
         if (found := k.loss_slope(kind, k.tensor(x), k.tensor(y))) is not None:
             k.assert_equal(found, wanted)
-        assert k.loss_slope(kind, k.tensor(x), k.tensor(y * np.inf)) is None
 
 
 # Randomness.

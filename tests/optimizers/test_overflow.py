@@ -1,6 +1,7 @@
 """An update is applied with its right, finite result, or it raises and changes nothing."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -235,6 +236,23 @@ def test_ordinary_updates_copy_nothing(monkeypatch, name, options, is_deferred):
     if is_deferred:
         pretend_queued(monkeypatch)
     linear(getattr(optimizers, name)(**options)).fit(np.ones((6, 2)), np.ones(6), 1, verbose=0)
+
+
+def test_a_compiled_update_copies_nothing_until_its_proof_fails(compilations):  # noqa: F811
+    x, y = np.ones((4, 2), "float32"), np.ones(4)
+    model, expected = (linear(optimizers.Adam(), jit_compile=jit) for jit in (True, False))
+    with mock.patch.object(Update, "check", side_effect=AssertionError):
+        model.fit(x, y, batch_size=1, verbose=0)
+    expected.fit(x, y, batch_size=1, verbose=0)
+    assert len(compilations) == 1
+    assert_close(state_of(model), state_of(expected))
+    model.optimizer.variables[2].assign(np.full((2, 1), 3e38))  # The kernel's momentum.
+    model.optimizer.learning_rate = 1e6
+    before = state_of(model)
+    with pytest.raises(NonFiniteError, match="d/kernel"):
+        model.fit(x, y, batch_size=1, verbose=0)
+    assert_close(state_of(model), before)
+    assert len(compilations) == 2
 
 
 @pytest.mark.parametrize("name", ["AdamW", "SGD", "RMSprop"])

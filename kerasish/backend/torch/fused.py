@@ -17,7 +17,6 @@ _RECURRENCES: dict[str, Any] = {
     "lstm": torch.lstm,
     "gru": torch.gru,
 }
-_FAR_FROM_OVERFLOW = 1e30
 
 
 def _transposed(matrix: Tensor) -> Tensor:
@@ -79,10 +78,6 @@ def loss_slope(kind: SlopedLoss, scores: Tensor, targets: Tensor) -> Tensor | No
     if not (scores.is_cpu and count) or targets.requires_grad:
         return None
     errors = scores.sigmoid().sub_(targets) if kind == "binary" else scores - targets
-    # A NaN or an infinity on either side reaches this sum, which otherwise is near the loss's.
-    size = torch.dot(errors.ravel(), (scores if kind == "binary" else errors).ravel()).item()
-    if not abs(size) < _FAR_FROM_OVERFLOW:
-        return None
     # In autograd's order, so that the bits are its own.
     if kind == "binary":
         return errors.div_(constant_on(scores.device, scores.dtype, count))

@@ -13,6 +13,7 @@ from kerasish.base import fast_paths
 from kerasish.base.value_checks import values_are_readable
 
 _NO_REDUCTION, _MEAN = 0, 1
+_SMALL_RESULT = 1 << 12  # Up to here, new memory costs less than rewriting a history.
 _LARGE_KERNEL, _LARGE_RESULT = 1 << 13, 1 << 16
 # Orders of axes, by the number of spatial ones. `movedim` takes twice as long as `permute`.
 _CHANNELS_FIRST = {2: (0, 3, 1, 2), 3: (0, 4, 1, 2, 3)}
@@ -128,7 +129,7 @@ def batch_norm(
 
 
 def relu_in_place(x: Tensor) -> Tensor:
-    if private.view_base is None:
+    if private.view_base is None or (values_are_readable() and x.numel() <= _SMALL_RESULT):
         return x.relu()
     base = private.view_base(x)
     if base is None:

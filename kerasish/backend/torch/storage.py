@@ -106,9 +106,13 @@ def new_weight(x: Tensor) -> Tensor:
 def is_of_weight(x: Tensor) -> bool:
     if private.view_base is None:
         return True  # It may be.
-    with private.no_subclasses():
+    if type(x) is Tensor:
         base = private.view_base(x)
-    return isinstance(x if base is None else base, torch.nn.Parameter)
+    else:
+        with private.no_subclasses():
+            base = private.view_base(x)
+    owner = x if base is None else base
+    return type(owner) is not Tensor and isinstance(owner, torch.nn.Parameter)
 
 
 def assign(weight: Tensor, value: Tensor) -> None:

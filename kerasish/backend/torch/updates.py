@@ -7,6 +7,7 @@ fast forms are one call over all tensors. Both multiply in one order, so they ov
 from collections.abc import Sequence
 from operator import attrgetter
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +19,7 @@ from kerasish.base.context import context
 
 Number = float | Tensor  # A scalar tensor in a compiled step.
 Shapes = tuple[torch.Size, ...]
-Scratch = tuple[Tensor, list[Tensor]]  # A vector, and a view of it for each small tensor.
+Scratch = tuple[np.ndarray, list[Tensor]]  # A vector, and a view of it for each small tensor.
 _FITS_ANY_FLOAT = 65504.0
 _FEW_VALUES = 8192  # Up to here, copying a tensor costs less than a call of its own.
 _MOST_SCRATCH = 8
@@ -53,7 +54,7 @@ def _new_scratch(shapes: Shapes) -> Scratch:
     with torch.inference_mode(False):
         joined = torch.empty(sum(sizes), dtype=torch.float32, device="cpu")
         views = list(map(Tensor.view, joined.split_with_sizes(sizes), small))
-    return joined, views
+    return joined.numpy(), views
 
 
 def joint_norm(tensors: Sequence[Tensor]) -> float:
@@ -68,7 +69,7 @@ def joint_norm(tensors: Sequence[Tensor]) -> float:
         tensors = [x for x in tensors if x.numel() <= _FEW_VALUES]
     if views:
         private.foreach_copy_(views, list(tensors))
-        squares += joined.dot(joined).item()
+        squares += float(np.vdot(joined, joined))  # torch's costs a fiftieth of a small step.
     _idle_scratch[shapes] = scratch
     return squares**0.5
 
