@@ -70,7 +70,7 @@ def defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
 
         return fetch
 
-    never = "is_asynchronous is_recording is_differentiable is_of_weight is_traced"
+    never = "borrow_as_plain is_asynchronous is_recording is_differentiable is_of_weight is_traced"
     nothing = "fused_recurrence fused_attention loss_slope set_differentiable"
     return {
         **dict.fromkeys(never.split(), lambda *arguments: False),

@@ -26,6 +26,12 @@ class Shortcuts(Protocol):
     def relu_in_place(self, x: Tensor) -> Tensor:
         """May overwrite `x`, which nothing else refers to."""
 
+    def borrow_as_plain(self, x: object) -> bool:
+        """Whether it has made this very user tensor plain, until `as_user_tensor` of it.
+
+        Only for one with a history, to which an `alias` would add.
+        """
+
     def on_one_core(self) -> AbstractContextManager[Any]:
         """Asks that this thread's kernels use no other thread."""
 

@@ -48,10 +48,12 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
     training, frozen, from_user = running.training, running.frozen, running.in_user_code
     caller, is_users = running.caller, traits.is_users_code or "call" in layer.__dict__
     first_call = None if ledger.is_ready and layer.built else building.FirstCall(layer)
+    is_borrowed = False
     try:
         if from_user:
             running.in_user_code = False
-            if not is_users:
+            is_borrowed = not (is_users or kwargs) and _borrow(layer, args)
+            if not (is_users or is_borrowed):
                 args, kwargs = plain_arguments(args), kwargs and nest.map_leaves(plain, kwargs)
         if walk.has_skipped and caller not in state.callers:
             state.callers.add(caller)
@@ -108,6 +110,8 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
     finally:
         running.training, running.frozen = training, frozen
         running.in_user_code, running.caller = from_user, caller
+        if is_borrowed:
+            kernels.as_user_tensor(given[0])
     if first_call:
         first_call.end(has_failed=False)
     if running.observer is not None:
@@ -117,6 +121,17 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
         return for_user_code(outputs) if is_users else user_results(outputs, own)
     # Several stay as they are: one may be computed from another, and not from an alias of that.
     return plain(outputs) if is_users else outputs
+
+
+def _borrow(layer: "Layer", args: tuple) -> bool:
+    """Spares an alias where the layer keeps nothing of its input, and that is one step's own."""
+    return (
+        layer._kerasish_gives_new_memory
+        and len(args) == 1
+        and context.in_training_step
+        and fast_paths.enabled
+        and kernels.borrow_as_plain(args[0])
+    )
 
 
 def _has_mask(kwargs: Config) -> bool:

@@ -555,6 +555,17 @@ def test_a_backend_trains_or_says_what_to_use(k):
         k.assert_equal(k.stop_gradient(k.source([1.0])), [1.0])
 
 
+@covers("borrow_as_plain")
+def test_a_borrowed_tensor_is_plain_until_it_is_given_back(k):
+    assert not k.borrow_as_plain(k.as_user_tensor(k.tensor([1.0])))
+    weight = k.new_weight(k.tensor([1.0]))
+    k.set_differentiable(weight, True)
+    assert not k.borrow_as_plain(k.user_value(weight))
+    y = k.as_user_tensor(k.unary("exp", weight))
+    assert k.borrow_as_plain(y) != k.is_user_tensor(y)
+    assert k.is_user_tensor(k.as_user_tensor(y))
+
+
 @covers("on_one_core")
 def test_one_core_gives_the_same_product(k, rng):
     x = rng.random((40, 40))

@@ -135,3 +135,21 @@ def test_a_module_in_a_16_bit_layer_gets_exact_ids():
             return self.module(x) == 1001
 
     assert Narrow(dtype="mixed_bfloat16")(np.array([[1001.0]], "float32")).all()
+
+
+def test_a_tensor_that_a_layer_has_read_is_still_a_user_tensor():
+    class Residual(kerasish.Model):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = kerasish.layers.Dense(2), kerasish.layers.Dense(2)
+
+        def call(self, x):
+            hidden = kept = self.first(x)
+            hidden += self.second(hidden)
+            assert hidden is not kept and kept.numpy().shape == (4, 2)
+            return hidden
+
+    model = Residual()
+    model.compile("sgd", "mse")
+    losses = model.fit(np.ones((4, 2)), np.ones((4, 2)), epochs=3, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]

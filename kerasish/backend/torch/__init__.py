@@ -21,7 +21,13 @@ from kerasish.backend.torch.storage import *
 from kerasish.backend.torch.threads import on_one_core
 from kerasish.backend.torch.traces import *
 from kerasish.backend.torch.updates import *
-from kerasish.backend.torch.user_tensor import alias, as_user_tensor, is_user_tensor, user_value
+from kerasish.backend.torch.user_tensor import (
+    alias,
+    as_user_tensor,
+    borrow_as_plain,
+    is_user_tensor,
+    user_value,
+)
 from kerasish.backend.torch.weight_alias import alias_of_weight
 
 checkpointing.install()

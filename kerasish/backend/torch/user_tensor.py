@@ -178,6 +178,16 @@ def _make_user_tensor(x: Any) -> None:
         x.__class__ = traced
 
 
+def borrow_as_plain(x: object) -> bool:
+    if type(x) is not Tensor or _STANDS_FOR in x.__dict__:
+        return False
+    with private.no_subclasses():
+        if x.grad_fn is None:
+            return False
+    x.__class__ = torch.Tensor
+    return True
+
+
 def make_plain(x: torch.Tensor) -> None:
     x.__class__ = private.FakeTensor if private.FAKE_MODE in x.__dict__ else torch.Tensor
 
@@ -196,7 +206,7 @@ def alias(x: torch.Tensor) -> torch.Tensor:
         if x.layout is not torch.strided or x.is_nested:
             return x  # It has no views, and is never a user tensor.
         plain = x.view_as(x)
-        if plain.device != current_device() and plain.is_cpu and type(x) is torch.Tensor:
+        if type(x) is torch.Tensor and plain.is_cpu and plain.device != current_device():
             plain = plain.to(current_device())
     if tags := x.__dict__:
         is_traced = private.FAKE_MODE in tags  # Then it has more there than its tags.
