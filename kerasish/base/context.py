@@ -35,6 +35,7 @@ class CallContext:
         "losses",
         "masked",
         "observer",
+        "on_exit",
         "rows",
         "stamp",
         "training",
@@ -54,6 +55,7 @@ class CallContext:
         # What a rewritten plan runs in place of some layers' `call`, by the layer's id.
         self.instead: dict[int, Callable[..., Tensor]] | None = None
         self.observer: Callable[[Any, Nest], None] | None = None
+        self.on_exit: Callable[[], object] | None = None
 
     def __enter__(self) -> Self:
         self._outer, context.call = context.call, self
@@ -61,6 +63,8 @@ class CallContext:
 
     def __exit__(self, *error: object) -> None:
         context.call, self._outer = self._outer, None
+        if self.on_exit is not None:
+            self.on_exit()
 
 
 @dataclass(eq=False)

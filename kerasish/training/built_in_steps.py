@@ -4,13 +4,13 @@ import inspect
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths, nest
-from kerasish.base.built_in import overrides
+from kerasish.base.built_in import is_built_in, overrides
 from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Logs, Nest, Tensor
@@ -247,6 +247,9 @@ class TrainStep(TestStep):
         runs_users_code = has_users_terms or self.uses_torch or self.custom_metrics
         is_known = self.objective.is_built_in and not runs_users_code
         self.one_core_rows = most_rows_for_one_core(self.model, weights) if is_known else -1
+        is_users = self.model._kerasish_state.traits.is_users_code
+        is_alone = is_known and self.is_plain and is_built_in(type(self.model.optimizer))
+        self.borrows_output = is_users and is_alone and not any(v.constraint for v in weights)
 
     def _release(self) -> None:
         for variable in self.held_back:
@@ -261,8 +264,23 @@ class TrainStep(TestStep):
             self._release()
 
     def forward(self, running: CallContext, x: Nest) -> Nest:
-        y_pred = self.model(x) if self.compiled.has_trained else self._first_forward(running, x)
+        if not self.compiled.has_trained:
+            y_pred = self._first_forward(running, x)
+        elif self.borrows_output and fast_paths.enabled:
+            y_pred = self._borrowing_forward(running, x)
+        else:
+            y_pred = self.model(x)
         return nest.map_leaves(apart_from_weights, y_pred)  # Metrics read it after the update.
+
+    def _borrowing_forward(self, running: CallContext, x: Nest) -> Nest:
+        """Spares the output an alias. No user's code runs before the step gives it back."""
+        running.in_user_code = True
+        y_pred = self.model(for_user_code(x))
+        running.in_user_code = False
+        if not kernels.borrow_as_plain(y_pred):
+            return plain(y_pred)
+        running.on_exit = partial(kernels.as_user_tensor, y_pred)
+        return y_pred
 
     def _first_forward(self, running: CallContext, x: Nest) -> Nest:
         walk.look_again()

@@ -147,9 +147,11 @@ def test_a_tensor_that_a_layer_has_read_is_still_a_user_tensor():
             hidden = kept = self.first(x)
             hidden += self.second(hidden)
             assert hidden is not kept and kept.numpy().shape == (4, 2)
+            outputs.append(hidden)
             return hidden
 
-    model = Residual()
+    model, outputs = Residual(), []
     model.compile("sgd", "mse")
     losses = model.fit(np.ones((4, 2)), np.ones((4, 2)), epochs=3, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
+    assert all(y.numpy().shape == (4, 2) for y in outputs)
