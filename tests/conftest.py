@@ -32,3 +32,20 @@ def keras():
 def backend(request):
     with using_backend(request.param):
         yield request.param
+
+
+@pytest.fixture
+def url(tmp_path_factory, monkeypatch):
+    """An empty folder in memory://, and an empty flat://. Nothing may land in the local folder."""
+    import fsspec
+
+    from tests.stores import Flat
+
+    fsspec.register_implementation("flat", Flat, clobber=True)
+    monkeypatch.setattr(Flat, "objects", {})
+    monkeypatch.chdir(here := tmp_path_factory.mktemp("here"))
+    yield f"memory://{here.name}"
+    memory = fsspec.filesystem("memory")
+    if memory.exists(here.name):
+        memory.rm(here.name, recursive=True)
+    assert not os.listdir(here)

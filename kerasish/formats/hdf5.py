@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import xxhash
 
+from kerasish.base import paths
 from kerasish.base.atomic import atomic_write, is_path, name_of
 from kerasish.base.errors import FileError
 from kerasish.base.types import PathLike
@@ -166,15 +167,29 @@ class Reader:
 
     def read(self, array: Array, into: np.ndarray | None = None) -> np.ndarray:
         """`into` has the array's shape and dtype. It is overwritten before it is verified."""
-        if into is not None:
-            self.file[array.key].read_direct(into)
-        values = np.asarray(self.file[array.key][()]) if into is None else into
+        stored = self.file[array.key]
+        try:
+            if into is not None:
+                stored.read_direct(into)
+            values = np.asarray(stored[()]) if into is None else into
+        except OSError:
+            self._refuse_unknown_compression(stored)
+            raise
         if self.tree.is_ours and array.attributes.get(_CHECKSUM) != _checksum(values):
-            raise FileError(
+            raise sources.DamageError(
                 f"{self.path!r} is damaged: the array {array.key!r} fails its checksum. "
                 "No weight was changed. Use another copy of the file."
             )
         return values
+
+    def _refuse_unknown_compression(self, stored: h5py.Dataset) -> None:
+        settings = stored.id.get_create_plist()
+        for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+            if not h5py.h5z.filter_avail(code):
+                raise FileError(
+                    f"{self.path!r} is compressed with HDF5's filter {code}, which h5py lacks. "
+                    "Install hdf5plugin, and import it before loading. No weight was changed."
+                )
 
     def check_size(self, arrays: list[Array]) -> None:
         """For arrays that are about to be read with no model's shapes to hold them to."""
@@ -187,16 +202,41 @@ class Reader:
             )
 
 
+def _open(source: Any, stream: BinaryIO) -> h5py.File:
+    # HDF5 reads a path faster by itself. It takes no lock, which NFS may refuse, unless this
+    # process has the file open with one: it then insists on sharing that, unsaved edits and all.
+    if is_path(source) and not paths.is_url(source) and paths.is_file(source):
+        for locking in (False, None):
+            with suppress(OSError):
+                return h5py.File(paths.resolve(source), "r", locking=locking)
+    return h5py.File(stream)
+
+
+@contextmanager
+def _reading(source: Any, stream: BinaryIO, name: str) -> Iterator[Reader]:
+    size, has_writer = stream.seek(0, os.SEEK_END), sources.has_writer(stream)
+    with sources.reporting_damage(name), _open(source, stream) as file:
+        reader = Reader(file, name, size)
+        # Without checksums, an array that is not written yet would be read as zeros.
+        if has_writer and not reader.tree.is_ours and file.mode == "r":
+            raise FileError(f"{name!r} cannot be loaded now: {sources.BEING_WRITTEN}.")
+        yield reader
+
+
 @contextmanager
 def reading(source: Any, name: str | None = None) -> Iterator[Reader]:
-    """Takes a path or a file object. Any error from HDF5 inside the block becomes a `FileError`."""
+    """Takes a path, a URL or a file object. HDF5's errors inside the block become `FileError`s."""
     name = name or name_of(source)
     with sources.opened(source) as stream:
         if sources.kind_of(stream) != "hdf5":
             raise FileError(f"{name!r} is not an HDF5 file: {sources.what_it_is(stream)}.")
-        size = stream.seek(0, os.SEEK_END)
-        with sources.reporting_damage(name):
-            # HDF5 reads a path faster by itself.
-            file = h5py.File(source, "r", locking=False) if is_path(source) else h5py.File(stream)
-            with file:
-                yield Reader(file, name, size)
+        try:
+            with _reading(source, stream, name) as reader:
+                yield reader
+        except sources.DamageError as error:
+            if sources.has_writer(stream) or "already open for write" in str(error):
+                raise FileError(
+                    f"{name!r} cannot be loaded now: {sources.BEING_WRITTEN}. If its writer was "
+                    "killed, use another copy. No weight was changed."
+                ) from error.__cause__
+            raise

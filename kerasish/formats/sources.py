@@ -1,18 +1,21 @@
 """Opens what is to be loaded, and says what it is when it is the wrong thing."""
 
+import errno
 import io
 import os
 import shutil
+import sys
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, BinaryIO
 
+from kerasish.base import paths
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError
+from kerasish.base.types import PathLike
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _FROM_TENSORFLOW = "Where TensorFlow is installed, load it with tf_keras and save it as '.h5'"
@@ -30,6 +33,12 @@ _DAMAGE = (
     OSError, RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, EOFError,
     zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
+_WILD_OFFSET = errno.EINVAL, errno.EOVERFLOW, errno.EFBIG
+BEING_WRITTEN = "it is open for writing, as by h5py. Close it there, or wait until it is written"
+
+
+class DamageError(FileError):
+    """The bytes that were read are not a sound file."""
 
 
 def most_unpacked(file_size: int) -> int:
@@ -37,32 +46,36 @@ def most_unpacked(file_size: int) -> int:
     return max(256 << 20, 100 * file_size)
 
 
-def _refuse_tensorflow_files(path: Path, name: str) -> None:
-    folder = path.parent if path.name.startswith("saved_model.pb") else path
-    if any((folder / f"saved_model.{suffix}").is_file() for suffix in ("pb", "pbtxt")):
+def _refuse_tensorflow_files(path: PathLike) -> None:
+    parent, name = paths.split(path)
+    folder = parent if name.startswith("saved_model.pb") else path
+    if paths.is_dir(folder or ".") and any(
+        paths.is_file(paths.join(folder, f"saved_model.{suffix}")) for suffix in ("pb", "pbtxt")
+    ):
         raise FileError(
-            f"{name!r} is a TensorFlow SavedModel, which kerasish does not read. "
+            f"{name_of(path)!r} is a TensorFlow SavedModel, which kerasish does not read. "
             f"{_FROM_TENSORFLOW}."
         )
-    if not path.exists() and Path(f"{path}.index").is_file():
+    if not paths.exists(path) and paths.is_file(paths.join(parent, f"{name}.index")):
         raise FileError(
-            f"{name!r} is a TensorFlow checkpoint, which kerasish does not read. "
+            f"{name_of(path)!r} is a TensorFlow checkpoint, which kerasish does not read. "
             f"{_FROM_TENSORFLOW}."
         )
 
 
 @contextmanager
 def opened(source: Any) -> Iterator[BinaryIO]:
-    """A path or a file object as a binary file that can seek. A file object is left open."""
+    """A path, a URL or a file object as a binary file that can seek. The last is left open."""
     if is_path(source):
-        _refuse_tensorflow_files(Path(name_of(source)), name_of(source))
-        if os.path.isdir(source):
+        _refuse_tensorflow_files(source)
+        if paths.is_dir(source):
             raise IsADirectoryError(
                 f"{name_of(source)!r} is a directory, but no unzipped .keras, which would hold "
                 "config.json. Pass the file itself."
             )
-        with open(source, "rb") as file:  # Python's own errors are the clearest.
-            yield file
+        # Python's own errors are the clearest. The path may be a pipe's, which cannot seek.
+        with paths.open_read(source) as file, opened(file) as stream:
+            yield stream
     elif not hasattr(source, "read") or isinstance(source, io.TextIOBase):
         raise TypeError(f"Got {source!r:.80}, expected a path or a file opened with 'rb'.")
     elif getattr(source, "seekable", bool)():
@@ -87,8 +100,26 @@ def kind_of(stream: BinaryIO) -> str | None:
     return "hdf5" if any(_read_at(stream, n, len(_HDF5)) == _HDF5 for n in offsets) else None
 
 
+def has_writer(stream: BinaryIO) -> bool:
+    """Whether the file has the lock that HDF5 holds while it writes."""
+    if sys.platform == "win32" or not is_path(getattr(stream, "name", None)):
+        return False
+    import fcntl
+
+    try:
+        if not os.path.samestat(os.fstat(stream.fileno()), os.stat(stream.name)):
+            return False
+        with open(stream.name, "rb") as file:  # The stream's own lock would be changed.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (OSError, AttributeError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def what_it_is(stream: BinaryIO) -> str:
     """For a file that is not what was expected: what it is, and what to do."""
+    if has_writer(stream):
+        return BEING_WRITTEN
     head = _read_at(stream, 0, 1024).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
         return "it is empty. Save or download it again"
@@ -105,7 +136,11 @@ def reporting_damage(name: str) -> Iterator[None]:
     except FileError:
         raise
     except _DAMAGE as error:
-        raise FileError(
+        is_the_systems = getattr(error, "errno", None) not in (None, *_WILD_OFFSET)
+        if is_the_systems or isinstance(error, ConnectionError | TimeoutError | PermissionError):
+            error.add_note(f"This was while reading {name!r}. No weight was changed.")
+            raise
+        raise DamageError(
             f"{name!r} is truncated or damaged ({error}). No weight was changed. "
             "Use another copy of the file."
         ) from error
