@@ -12,6 +12,7 @@ from kerasish.base.atomic import atomic_write
 from kerasish.base.errors import FileError
 from kerasish.cli import tables
 from kerasish.cli.opening import open_model
+from kerasish.layers import columns as known
 from kerasish.training import columns
 
 
@@ -50,7 +51,7 @@ def _inputs(model: Any, paths: list[str]) -> Any:
     """One table may hold the columns of all inputs. Otherwise each input has a file."""
     graph = model._kerasish_graph
     symbols: list[Any] = graph.flat_inputs if graph else [None] * len(paths)
-    wanted = [columns.of(model).get(f"x.{index}") for index in range(len(symbols))]
+    wanted = [known.of(model).get(f"x.{index}") for index in range(len(symbols))]
     if len(paths) == 1 < len(symbols) and _is_table(paths[0]):
         own = sorted(graph.inputs) if isinstance(graph.inputs, dict) else columns.input_names(model)
         wanted = [names or [name] for names, name in zip(wanted, own or (), strict=True)]

@@ -48,8 +48,8 @@ def _in_memory(value: Any, label: str, takes_text: Callable[[], bool]) -> np.nda
         raise TypeError(
             f"Got one string as {label}, expected a string for each sample. Put it in a list."
         )
-    if frames.is_pandas(value):
-        value = frames.to_array(value, label, takes_text)
+    if frames.holds_frame(value, frames.is_table):  # A list of them is one of rows.
+        value = frames.to_arrays(value, label, takes_text)
     if isinstance(value, Iterator) or not (
         isinstance(value, list | tuple) or hasattr(value, "__array__")
     ):

@@ -15,12 +15,13 @@ from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
 from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
+from kerasish.data import frames
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import casting, probing, tracing
 from kerasish.graph.boundary import as_user_code, call_given, for_user_code, plain
 from kerasish.graph.dry_run import for_real
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
-from kerasish.layers import building, calling, connecting, precision
+from kerasish.layers import building, calling, columns, connecting, precision
 from kerasish.layers.keras2 import Keras2Layer
 from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, require_init, traits_of
 from kerasish.ops import checkpointing
@@ -136,7 +137,9 @@ class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
         return connecting.output_spec(self, args, kwargs)
 
     def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
-        """Makes arrays of what a user wrote as lists of numbers."""
+        """Makes arrays of what a user wrote as lists of numbers, and of frames."""
+        if frames.holds_frame(inputs, frames.is_table):
+            inputs = columns.as_arrays(self, inputs)
         return nest.map_leaves(_as_array_if_list, inputs, is_plain_list)
 
     def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:

@@ -135,7 +135,7 @@ class Network(Layer, built_in=True):
         return inputs
 
     def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
-        if frames.holds_frame(inputs):
+        if frames.holds_frame(inputs, frames.is_table):
             inputs = columns.as_arrays(cast(Trainable, self), inputs)
         return super()._kerasish_inputs_as_arrays(self._kerasish_split_inputs(inputs))
 

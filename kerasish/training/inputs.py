@@ -40,11 +40,11 @@ def source_for(
     model: Trainable, x: Nest, y: Nest = None, sample_weight: Nest = None, trains: bool = False
 ) -> Arrays:
     one_input, one_output, keep_float64 = model._kerasish_data_needs()
-    x, y, new_columns = columns.matched(model, x, y)
+    x, y, sample_weight, new_columns = columns.matched(model, x, y, sample_weight)
     # A graph gives each input the rank that it needs.
-    if model._kerasish_graph is None and frames.holds_frame(x, frames.is_pandas):
+    if model._kerasish_graph is None and frames.holds_frame(x, frames.is_table):
         are_rows = one_input and isinstance(x, list | tuple) and len(x) > 1
-        x = x if are_rows else frames.series_as_columns(x)
+        x = x if are_rows else nest.map_leaves(frames.series_as_column, x)
     x = to_arrays(model._kerasish_split_inputs(x), "x", one_input, lambda: takes_text(model))
     if is_plain_list(y) and 1 < len(y) == _output_count(model) != len(nest.flatten(x)[0]):
         y = [to_arrays(one, f"y[{i}]") for i, one in enumerate(y)]
@@ -75,7 +75,9 @@ def _gives_batches(model: Trainable, x: Any, lacks_targets: bool) -> bool:
         return _is_list_of_batches(model, x, lacks_targets)
     if isinstance(x, tuple | Mapping | str | bytes | set | range) or hasattr(x, "__array__"):
         return False
-    return not is_stored(x) and (isinstance(x, Iterable) or sequence.is_sequence(x))
+    if is_stored(x) or frames.is_table(x):
+        return False
+    return isinstance(x, Iterable) or sequence.is_sequence(x)
 
 
 def _is_list_of_batches(model: Trainable, x: list, lacks_targets: bool) -> bool:

@@ -114,7 +114,7 @@ def to_leaf(value: Any) -> Any:
         return str(value) if isinstance(value, str) else bytes(value)
     if isinstance(value, list | range | Number) and not isinstance(value, np.generic):
         array = _from_python(value)
-    elif frames.is_pandas(value):
+    elif frames.is_table(value):
         array = np.array(frames.to_array(value, "a Dataset's data", lambda: True), order="C")
     elif is_tensor(value) or hasattr(value, "__array__"):
         if hasattr(value, "filled") and np.ma.is_masked(value):
@@ -140,10 +140,14 @@ def from_user(value: Any, leaf: Callable[[Any], Any] = to_leaf) -> Nest:
 
 
 def headers(value: Any) -> dict[tuple, list[str]]:
-    """The column names of the frames in what `from_user` takes, by their paths."""
-    found = from_user(value, lambda leaf: leaf if frames.is_frame(leaf) else None)
+    """The column names of the frames in what `from_user` takes, by their paths.
+
+    It refuses frames and series whose indexes disagree, since the names are all that is kept.
+    """
+    found = from_user(value, lambda leaf: leaf if frames.is_table(leaf) else None)
+    frames.check_indexes({"data": found})
     pairs = zip(nest.paths(found), nest.flatten(found), strict=True)
-    return {path: frames.names_of(frame) for path, frame in pairs if frame is not None}
+    return {path: frames.names_of(frame) for path, frame in pairs if frames.is_frame(frame)}
 
 
 def from_result(value: Any) -> Nest:

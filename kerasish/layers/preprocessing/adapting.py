@@ -9,6 +9,7 @@ import numpy as np
 from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.types import Config
+from kerasish.data import frames
 from kerasish.data.arrays import is_plain_list
 from kerasish.layers.preprocessing.values import on_host
 
@@ -29,13 +30,13 @@ class HasAdaptedState:
 
 
 def _is_column(value: Any) -> bool:
-    return isinstance(value, list | tuple) or bool(getattr(value, "ndim", 0))
+    return isinstance(value, list | tuple) or bool(getattr(value, "ndim", frames.is_table(value)))
 
 
 def is_one_array(data: Any) -> bool:
     """As opposed to a series of batches, or of rows that differ in length."""
     if not isinstance(data, list | tuple):
-        return hasattr(data, "__array__") or isinstance(data, str | bytes)
+        return hasattr(data, "__array__") or isinstance(data, str | bytes) or frames.is_table(data)
     if not data or not _is_column(data[0]):
         return True
     is_pair = isinstance(data[0], tuple) and any(map(_is_column, data[0]))
@@ -47,7 +48,9 @@ def _has_targets(batch: Any) -> bool:
     """Whether it is `(x, y)` or the like. A data loader gives that as a list of tensors."""
     if not isinstance(batch, list | tuple) or not 1 <= len(batch) <= 3:
         return False
-    return isinstance(batch, tuple) or any(getattr(part, "ndim", 0) for part in batch)
+    return isinstance(batch, tuple) or any(
+        getattr(part, "ndim", frames.is_table(part)) for part in batch
+    )
 
 
 def _batches(layer: object, data: Any) -> Iterator[Any]:
@@ -57,25 +60,39 @@ def _batches(layer: object, data: Any) -> Iterator[Any]:
             f"{describe(layer)}: adapt got {type(data).__name__}, expected an array, a list or an "
             "iterable of batches. From a dict of columns, pass the one that this layer gets."
         )
-    has_targets = None
+    has_targets, stage = None, getattr(data, "_kerasish_stage", None)
     for batch in data if isinstance(data, Iterable) else (data[i] for i in range(len(data))):
+        batch = frames.with_headers(batch, stage.headers, 1) if stage and stage.headers else batch
         has_targets = _has_targets(batch) if has_targets is None else has_targets
         yield batch[0] if has_targets else batch
 
 
 def arrays_in(
-    layer: object, data: Any, batch_size: int | None, steps: int | None
+    layer: object,
+    data: Any,
+    batch_size: int | None,
+    steps: int | None,
+    names: list[str] | None = None,
 ) -> Iterator[np.ndarray]:
     """The arrays that `adapt` learns from.
 
-    `batch_size` only says how much of one array a step is.
+    Args:
+        batch_size: Only says how much of one array a step is.
+        names: An empty list. It gets the first frame's names, and later frames are matched to them.
     """
+
+    def as_array(x: Any) -> np.ndarray:
+        if names is not None and frames.is_frame(x):
+            names[:] = names or frames.names_of(x)
+            x = frames.in_order(x, names, "a batch", f"{describe(layer)} is being adapted to")
+        return np.atleast_1d(on_host(layer, x))
+
     rows = 32 if batch_size is None else checks.integer(layer, "batch_size", batch_size)
     steps = None if steps is None else checks.integer(layer, "steps", steps)
     if is_one_array(data):
-        batches: Iterable[Any] = [np.atleast_1d(on_host(layer, data))[: steps and steps * rows]]
+        batches: Iterable[Any] = [as_array(data)[: steps and steps * rows]]
     else:
-        batches = (np.atleast_1d(on_host(layer, x)) for x in islice(_batches(layer, data), steps))
+        batches = map(as_array, islice(_batches(layer, data), steps))
     is_empty = True
     for array in batches:
         if array.size:

@@ -11,6 +11,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, settings
 from kerasish.base.errors import describe
 from kerasish.base.types import Axes, Config, Shape, Tensor
+from kerasish.data import frames
 from kerasish.layers.core import SameShapeLayer
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import adapting, values
@@ -132,10 +133,14 @@ class Normalization(SameShapeLayer, built_in=True):
             self.count = self.add_weight((), "zeros", "int64", trainable=False, name="count")
         self._built_rank = max(len(shape), 1)
 
-    def _pieces(self, data: Any, batch_size: int | None, steps: int | None) -> Iterator[np.ndarray]:
+    def _pieces(
+        self, data: Any, batch_size: int | None, steps: int | None, names: list[str]
+    ) -> Iterator[np.ndarray]:
         # A flat array is one feature's column. A flat batch is a row, unless there is one feature.
         is_column = adapting.is_one_array(data) or self._sizes() == (1,)
-        for array in adapting.arrays_in(self, data, batch_size, steps):
+        for array in adapting.arrays_in(
+            self, data, batch_size, steps, names if self.axis else None
+        ):
             values.finite_numbers(self, array)
             if array.ndim == 1 and self.axis in ((-1,), (1,)):
                 array = array[:, None] if is_column else array[None]
@@ -154,7 +159,8 @@ class Normalization(SameShapeLayer, built_in=True):
             )
         sizes, count = self._sizes(), 0
         mean = squares = np.zeros(())
-        for piece in self._pieces(data, batch_size, steps):
+        names: list[str] = []
+        for piece in self._pieces(data, batch_size, steps, names):
             kept = self._kept_axes(piece.shape)
             sizes = sizes or tuple(piece.shape[axis] for axis in kept)
             for axis, size in zip(kept, sizes, strict=True):
@@ -169,6 +175,9 @@ class Normalization(SameShapeLayer, built_in=True):
             self.build(tuple(n if axis in kept else None for axis, n in enumerate(piece.shape)))
         self.adapt_mean.assign(mean)
         self.adapt_variance.assign(squares / count)
+        vars(self).pop(frames.COLUMNS, None)
+        if names and piece.ndim - 1 in kept:
+            vars(self)[frames.COLUMNS] = {"x.0": names}
 
     def _statistics(self, rank: int) -> list[Tensor]:
         sizes = dict(zip(self._kept_axes((None,) * rank), self._sizes() or (), strict=True))

@@ -17,7 +17,7 @@ def on_host(layer: object, value: Any) -> np.ndarray:
     if kernels.is_tensor(value):
         return as_array(value)
     try:
-        if frames.is_pandas(value):
+        if frames.is_table(value):
             value = frames.to_array(value, "its data", lambda: True)
         strings = text.as_text(value)
         return numeric_array(value, "its data") if strings is None else strings
