@@ -192,13 +192,14 @@ class DatasetAdapter(DataAdapter):
         goes_on: bool = False,
     ) -> None:
         self.has_hooks = dataset._kerasish_has_hooks()
-        super().__init__(dataset, steps, goes_on, shuffle or self.has_hooks)
+        self.has_processes = bool(dataset.use_multiprocessing and dataset.workers)
+        super().__init__(dataset, steps, goes_on, shuffle or self.has_hooks or self.has_processes)
         self.convert, self.shuffle, self.goes_on = convert, shuffle, False
         self.past: tuple[tuple[int, int], ...] = ()  # Each finished pass's seed and batch count.
         self.digest: str | None = None
         if not self._length():
             raise self._spent()
-        if dataset.workers > 1:
+        if dataset.workers > 1 and not self.has_processes:
             self.inexact = "its workers draw their random numbers, if any, in no fixed order"
 
     def _length(self) -> int:
@@ -219,12 +220,20 @@ class DatasetAdapter(DataAdapter):
         return order, head
 
     def _open(self, seed: int) -> Iterator[Batch]:
-        dataset = self.source
         order, head = self._begin(seed, self.used, True)
-        stop = self.wanted and self.used + self.wanted - self.step
-        rest = order[max(self.used, len(head)) : stop]
-        fetched = sequence.fetch(dataset, rest, dataset.workers, dataset.max_queue_size)
+        start, stop = max(self.used, len(head)), self.wanted and self.used + self.wanted - self.step
+        fetched = self._fetch(order[start:stop], seed, start)
         return chain(head[self.used :], map(self.convert, fetched))
+
+    def _fetch(self, indices: list[int], seed: int, start: int) -> Iterator[Nest]:
+        dataset = self.source
+        if dataset.workers <= 1 and not self.has_processes:
+            return (dataset[index] for index in indices)
+        from kerasish.data import workers  # Late, since it loads multiprocessing.
+
+        if self.has_processes:
+            return workers.in_processes(dataset, indices, seed, start)
+        return workers.on_threads(dataset, indices)
 
     def _end(self, seed: int) -> None:
         with rng.seeded(seed ^ 1) if self.has_hooks else nullcontext():

@@ -1,6 +1,5 @@
 """A data set that gives its batches by number."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,7 +18,8 @@ class PyDataset:
 
     Args:
         workers: With more than one, batches are made ahead on that many threads, and used in order.
-        use_multiprocessing: Also uses threads, so that a data set need not be picklable.
+        use_multiprocessing: Whether the workers are processes, even if there is only one. Each has
+            its own copy of the data set, made anew for each pass.
         max_queue_size: How many batches may be made ahead.
     """
 
@@ -55,7 +55,10 @@ class PyDataset:
         """Called after each pass, which is the time to reshuffle."""
 
     def _kerasish_skip(self, count: int) -> None:
-        """Says that a resumed run leaves out so many batches, which were read before."""
+        """Says that so many batches were read by an interrupted run, or by another process."""
+
+    def _kerasish_users_own(self) -> object:
+        return self
 
     def _kerasish_reshuffles(self) -> bool:
         """Whether each pass is known to have another order."""
@@ -97,6 +100,9 @@ class Wrapped(PyDataset):
     def _kerasish_skip(self, count: int) -> None:
         self._forward("_kerasish_skip", None, count)
 
+    def _kerasish_users_own(self) -> object:
+        return self._forward("_kerasish_users_own", self.inner)
+
     def _kerasish_reshuffles(self) -> bool:
         return self._forward("_kerasish_reshuffles", False)
 
@@ -111,22 +117,3 @@ def is_sequence(x: object) -> bool:
     """Whether `x` gives batches by number, as a `PyDataset` does."""
     is_indexed = hasattr(x, "__getitem__") and (hasattr(x, "__len__") or hasattr(x, "num_batches"))
     return is_indexed and (hasattr(x, "on_epoch_end") or not isinstance(x, Iterable))
-
-
-def fetch(dataset: PyDataset, indices: Iterable[int], workers: int, ahead: int) -> Iterator[Nest]:
-    """The batches at `indices`, in that order."""
-    if workers <= 1:
-        yield from (dataset[index] for index in indices)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool, waiting = ThreadPoolExecutor(workers), deque()  # type: ignore[var-annotated]
-    try:
-        for index in indices:
-            waiting.append(pool.submit(dataset.__getitem__, index))
-            if len(waiting) > ahead:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
