@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks
-from kerasish.base.errors import warn
 from kerasish.base.types import Config
 from kerasish.utils.directories import text_dataset_from_directory
 
@@ -51,12 +51,14 @@ def hashing_trick(
 ) -> list[int]:
     """An id from 1 to `n - 1` for each word. Two words may share one.
 
-    The default is Python's `hash`, which differs between processes. "md5" does not.
+    The default is "md5", since Python's `hash` would give a saved model other ids in the next
+    process. Where PYTHONHASHSEED fixes that, it is `hash`, as in Keras.
     """
     checks.number("hashing_trick", "n", n, least=2)
     if not callable(hash_function):
         name = checks.choice("hashing_trick", "hash_function", hash_function, (None, "md5"))
-        hash_function = _md5 if name else hash
+        is_fixed = os.environ.get("PYTHONHASHSEED", "").isdigit()
+        hash_function = hash if is_fixed and not name else _md5
     words = analyzer(text) if analyzer else text_to_word_sequence(text, filters, lower, split)
     return [1 + hash_function(word) % (n - 1) for word in words]
 
@@ -69,7 +71,7 @@ def one_hot(
     split: str = " ",
     analyzer: Analyzer = None,
 ) -> list[int]:
-    """`hashing_trick` with Python's `hash`. In spite of the name, it gives ids."""
+    """`hashing_trick` with its default hash. In spite of the name, it gives ids."""
     return hashing_trick(input_text, n, None, filters, lower, split, analyzer)
 
 
@@ -113,7 +115,9 @@ class Tokenizer:
 
     def _words_of_each(self, texts: Texts) -> Iterator[list[str]]:
         if isinstance(texts, str) and not self.char_level:
-            warn("Tokenizer: got one string, and reads each character as a text. Pass [text].")
+            raise ValueError(
+                f"Tokenizer: got the string {texts!r:.60}, expected several texts. Pass [text]."
+            )
         for position, text in enumerate(texts):
             if isinstance(text, list | tuple | np.ndarray):
                 yield [w.lower() if self.lower and isinstance(w, str) else w for w in text]
@@ -124,6 +128,11 @@ class Tokenizer:
                 )
             elif self.char_level:
                 yield list(text.lower() if self.lower else text)
+            elif isinstance(self.analyzer, str):
+                raise ValueError(
+                    f"This Tokenizer was saved with the analyzer {self.analyzer}, which JSON "
+                    "cannot hold. Assign the function to its .analyzer."
+                )
             elif self.analyzer:
                 yield list(self.analyzer(text))
             else:
@@ -199,8 +208,12 @@ class Tokenizer:
         width = int(self.num_words or len(self.word_index) + 1)
         matrix = np.zeros((len(sequences), width))
         for row, sequence in zip(matrix, sequences, strict=True):
-            given = np.asarray(sequence, "int64")
-            ids, counts = np.unique(given[given < width], return_counts=True)
+            given = np.asarray(sequence, "float64")
+            if (wrong := given[(given != np.floor(given)) | (given < 0)]).size:
+                raise ValueError(
+                    f"Tokenizer: got the id {wrong[0]}, expected a whole number from 0."
+                )
+            ids, counts = np.unique(given[given < width].astype(int), return_counts=True)
             if mode == "tfidf":
                 documents = np.array([self.index_docs.get(i, 0) for i in ids.tolist()])
                 row[ids] = (1 + np.log(counts)) * np.log1p(self.document_count / (1 + documents))
@@ -215,9 +228,10 @@ class Tokenizer:
 
     def to_json(self, **kwargs: Any) -> str:
         """What `tokenizer_from_json` reads. `kwargs` go to `json.dumps`."""
-        if self.analyzer is not None:
-            warn("Tokenizer: JSON cannot hold the analyzer. Set `.analyzer` again after loading.")
-        content = {"class_name": type(self).__name__, "config": self.get_config()}
+        config = self.get_config()
+        if (analyzer := self.analyzer) is not None:  # A name, so that no reader goes on without it.
+            config["analyzer"] = getattr(analyzer, "__name__", None) or f"{analyzer!s:.80}"
+        content = {"class_name": type(self).__name__, "config": config}
         return json.dumps(content, **kwargs)
 
 

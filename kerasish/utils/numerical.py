@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import checks
-from kerasish.base.errors import warn
+from kerasish.base import checks, dtypes
 from kerasish.base.types import DType
 from kerasish.graph.symbol import is_symbol
 from kerasish.tensors.convert import as_array, numeric_array
@@ -67,11 +66,53 @@ def _as_sequences(sequences: Iterable[Any]) -> list[Any]:
     return rows
 
 
+def _as_numbers(steps: np.ndarray, position: int | None) -> np.ndarray:
+    if steps.dtype.kind not in "OSU":
+        return steps
+    with suppress(TypeError, ValueError, OverflowError):
+        are_whole = all(float(x).is_integer() for x in steps.flat)
+        return steps.astype("int64" if are_whole else "float64")
+    where = "as value" if position is None else f"at index {position}"
+    raise ValueError(
+        f"pad_sequences: got {steps.tolist()!r:.60} {where}, expected numbers. For strings, pass "
+        "dtype=object."
+    )
+
+
+def _dtype_for(parts: list[np.ndarray], dtype: DType) -> DType:
+    """`dtype` if it holds the values. For None, the first of the usual ones that does."""
+    kinds = {part.dtype for part in parts}
+    groups = [np.concatenate([x.ravel() for x in parts if x.dtype == kind]) for kind in kinds]
+
+    def lost_in(candidate: DType) -> list[Any]:
+        lost = []
+        for values in groups:
+            with np.errstate(all="ignore"):
+                cast = values.astype(candidate)
+            # Floats may round, as they do everywhere, but whole numbers that may be ids do not.
+            rounds = cast.dtype.kind in "fc" and (dtype or values.dtype.kind in "fc")
+            lost += list(
+                values[np.isinf(cast) > np.isinf(values) if rounds else cast != values][:1]
+            )
+        return lost
+
+    # A large float is always whole, so int64 is only for integers.
+    are_integers = all(part.dtype.kind in "biu" for part in parts[:-1])
+    usual = ["int32", *["int64", "uint64"] * are_integers, dtypes.floatx(), "float64"]
+    for candidate in [dtype] if dtype else usual:
+        if not (lost := lost_in(candidate)):
+            return candidate
+    raise ValueError(
+        f"pad_sequences: {np.dtype(candidate)} cannot hold the value {lost[0]}. Pass another "
+        "dtype, or leave it out."
+    )
+
+
 @checks.known_keywords
 def pad_sequences(
     sequences: Iterable[Any],
     maxlen: int | None = None,
-    dtype: DType = "int32",
+    dtype: DType = None,
     padding: str = "pre",
     truncating: str = "pre",
     value: Any = 0.0,
@@ -80,24 +121,23 @@ def pad_sequences(
 
     Args:
         maxlen: That length. By default, the longest sequence's.
+        dtype: By default int32, as in Keras, or int64 or floats if that would change a value.
         padding: Where `value` is added: "pre" or "post".
         truncating: Which end of a longer sequence is dropped: "pre" or "post".
     """
     owner, ends = "pad_sequences", ("pre", "post")
     pads_before = checks.choice(owner, "padding", padding, ends) == "pre"
     cuts_before = checks.choice(owner, "truncating", truncating, ends) == "pre"
-    rows, kind = _as_sequences(sequences), np.dtype(dtype).kind
+    rows, kind = _as_sequences(sequences), np.dtype(dtype or "int32").kind
     maxlen = max(map(len, rows), default=0) if maxlen is None else maxlen
     maxlen = checks.integer(owner, "maxlen", maxlen, least=0)
-    if isinstance(value, str) and kind not in "OSU":
+    is_text = kind in "OSU"
+    if isinstance(value, str) and not is_text:
         raise checks.refuse(owner, "value", value, "a number", "For strings, pass dtype=object.")
     step_shape = next((as_array(row[:1]).shape[1:] for row in rows if len(row)), ())
-    # Strings are gathered as objects, since their width is not known yet.
-    padded = np.full((len(rows), maxlen, *step_shape), value, object if kind in "SU" else dtype)
-    changed = None
-    for position, row in enumerate(rows):
-        if not (length := min(len(row), maxlen)):
-            continue
+    parts, lengths = [], np.array([min(len(row), maxlen) for row in rows], int)
+    for position in np.flatnonzero(lengths).tolist():
+        row, length = rows[position], lengths[position]
         kept = row[len(row) - length :] if cuts_before else row[:length]
         kept = np.asarray(kept, object) if kind == "O" else as_array(kept)
         if kept.shape[1:] != step_shape:
@@ -105,19 +145,16 @@ def pad_sequences(
                 f"{owner}: got steps of shape {kept.shape[1:]} at index {position}, "
                 f"expected {step_shape}, as in the first sequence."
             )
-        place = padded[position, -length:] if pads_before else padded[position, :length]
-        try:
-            place[...] = kept
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"{owner}: got {row!r:.60} at index {position}, expected numbers. "
-                "For strings, pass dtype=object."
-            ) from error
-        if changed is None and kind in "iu" and kept.dtype.kind in "fiu" and (place != kept).any():
-            changed = kept[place != kept][0]
-    if changed is not None:
-        warn(
-            f"{owner}: {padded.dtype} cannot hold values such as {changed}, so they were changed. "
-            "Pass another dtype, such as 'float32'."
+        parts.append(kept if is_text else _as_numbers(kept, position))
+    if not is_text:
+        dtype = _dtype_for([*parts, _as_numbers(np.asarray(value), None)], dtype)
+    # Strings are gathered as objects, since their width is not known yet.
+    padded = np.full((len(rows), maxlen, *step_shape), value, object if is_text else dtype)
+    for position, kept in zip(np.flatnonzero(lengths), parts, strict=True):
+        padded[position, slice(-len(kept), None) if pads_before else slice(len(kept))] = kept
+    result = padded.astype(dtype, copy=False)
+    if kind in "SU" and (cut := result != padded.astype(kind)).any():
+        raise ValueError(
+            f"{owner}: {result.dtype} would cut {padded[cut][0]!r}. Pass dtype=object."
         )
-    return padded.astype(dtype, copy=False)
+    return result

@@ -61,7 +61,6 @@ def test_functions_equal_keras(legacy):
     for name, arguments in [
         ("text_to_word_sequence", ()),
         ("text_to_word_sequence", (";", False, "a")),
-        ("one_hot", (50,)),
         ("hashing_trick", (50, "md5")),
         ("hashing_trick", (3, len)),
     ]:
@@ -75,11 +74,31 @@ def test_mistakes_are_pointed_out():
         tokenizer.fit_on_texts(["a", float("nan")])
     with pytest.raises(ValueError, match="fit_on_texts first"):
         tokenizer.texts_to_sequences(["a"])
-    with pytest.warns(UserWarning, match=r"Pass \[text\]"):
+    with pytest.raises(ValueError, match=r"Pass \[text\]"):
         tokenizer.fit_on_texts("a cat")
-    with pytest.warns(UserWarning, match="analyzer"):
-        Tokenizer(analyzer=str.split).to_json()
+    for wrong in 1.5, -1:
+        with pytest.raises(ValueError, match=f"got the id {wrong}"):
+            Tokenizer(5).sequences_to_matrix([[1, wrong]])
     with pytest.raises(TypeError, match="Did you mean 'num_words'"):
         Tokenizer(numwords=3)
     with pytest.raises(ValueError, match="Tokenizer.to_json"):
         tokenizer_from_json("{}")
+
+
+def test_a_loaded_tokenizer_waits_for_its_analyzer(legacy):
+    tokenizer = Tokenizer(analyzer=str.split)
+    tokenizer.fit_on_texts(["A a, a,"])
+    loaded = tokenizer_from_json(tokenizer.to_json())
+    with pytest.raises(ValueError, match="saved with the analyzer split"):
+        loaded.texts_to_sequences(["A a,"])
+    loaded.analyzer = str.split
+    assert loaded.texts_to_sequences(["A a,"]) == [[2, 1]]
+    with pytest.raises(TypeError, match="not callable"):
+        legacy.text.Tokenizer(analyzer="split").fit_on_texts(["a"])
+
+
+def test_hashed_ids_are_the_same_in_every_process(legacy, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    assert text.one_hot(CORPUS[2], 5000) == legacy.text.hashing_trick(CORPUS[2], 5000, "md5")
+    monkeypatch.setenv("PYTHONHASHSEED", "0")
+    assert text.one_hot(CORPUS[2], 5000) == legacy.text.one_hot(CORPUS[2], 5000)

@@ -70,8 +70,29 @@ def test_pad_sequences_equals_keras(keras, rows, options, padding, truncating):
 
 def test_pad_sequences_loses_nothing_silently():
     assert utils.pad_sequences([["long", "b"], []], dtype=str, value="").tolist()[0][0] == "long"
-    with pytest.warns(UserWarning, match="int32 cannot hold values such as 0.5"):
-        utils.pad_sequences([[1, 0.5]])
+    for rows, value, dtype in [
+        ([[1, 2.0], [3]], 0.0, "int32"),
+        ([[1, 0.5], [3]], 0.0, "float32"),
+        ([[1, 2], [3]], -0.5, "float32"),
+        ([[1, 2], [3]], -np.inf, "float32"),
+        ([[1, 2**60 + 1], [3]], 0.0, "int64"),
+        ([[0.5, 0.25], [2**30 + 1]], 0.0, "float64"),
+        ([[0.5, 1e300], [3]], 0.0, "float64"),
+    ]:
+        padded = utils.pad_sequences(rows, value=value)
+        assert (padded.dtype, padded.tolist()) == (dtype, [rows[0], [value, *rows[1]]])
+    assert utils.pad_sequences([["1", "20"], ["0.5"]]).tolist() == [[1, 20], [0, 0.5]]
+    for row, options, message in [
+        ([0.5], {"dtype": "int32"}, "int32 cannot hold the value 0.5"),
+        ([300], {"dtype": "uint8"}, "value 300"),
+        ([1], {"dtype": "uint8", "value": -1}, "value -1"),
+        ([2], {"dtype": bool}, "value 2"),
+        ([1e6], {"dtype": "float16"}, "value 1000000"),
+        (["long"], {"dtype": "U3", "value": ""}, "would cut 'long'"),
+        ([None], {}, "expected numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            utils.pad_sequences([row], 2, **options)
     for rows, message in [
         ([1, 2], r"got 1 at index 0.*pass \[sequence\]"),
         (["a text"], "Turn text into ids"),
