@@ -4,12 +4,15 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, sizes
-from kerasish.base.errors import describe, warn
+from kerasish.base.errors import describe
 from kerasish.base.types import Tensor
+from kerasish.base.value_checks import check
 from kerasish.graph import tags
 from kerasish.graph.casting import wide_float
 from kerasish.ops.arguments import checked_ids
 from kerasish.tensors.convert import as_tensor
+
+IGNORED_BY_CONVENTION = -100  # As a label, in torch and in the data made for it.
 
 
 def with_trailing_axis(x: Tensor) -> Tensor:
@@ -53,7 +56,7 @@ def dense_pair(owner: object, y_true: Any, y_pred: Any, fix: str = "") -> tuple[
 
 def without_label(labels: Tensor, ignored: int) -> tuple[Tensor, Tensor]:
     """`labels` with 0 in place of `ignored`, and where they were something else."""
-    counted = kernels.binary("not_equal", kernels.cast(labels, "int64"), ignored)
+    counted = kernels.binary("not_equal", kernels.cast(labels, "float64"), ignored)
     return kernels.where(counted, labels, kernels.full((), 0, kernels.dtype(labels))), counted
 
 
@@ -85,6 +88,8 @@ def sparse_labels(
     if ignored is not None:
         labels, counted = without_label(labels, ignored)
     fix = f"Number the classes from 0, and give the last layer a unit for each (it has {classes})."
+    if ignored is None:
+        fix += " To leave out a label such as -100, pass it as the loss's ignore_class."
     return checked_ids(labels, classes, describe(owner), "label", fix), counted
 
 
@@ -95,11 +100,13 @@ def weights_for(owner: object, values: Tensor, weights: Any, what: str = "sample
     while len(shape) > values.ndim and shape[-1] == 1:
         shape = shape[:-1]
     if shape and not values.ndim:
-        warn(
+        greatest = kernels.reduce("max", weights, tuple(range(weights.ndim)), False)
+        check(
+            kernels.binary("equal", weights, greatest),
             f"{describe(owner)} gives one number for the whole batch, so {what} cannot tell the "
-            "samples apart. Return a value for each sample, by reducing over axis=-1 only."
+            "samples apart. Return a value for each sample, by reducing over axis=-1 only.",
         )
-        return kernels.reduce("mean", weights, tuple(range(weights.ndim)), False)
+        return greatest
     shape += (1,) * (values.ndim - len(shape))
     if len(shape) > values.ndim or any(
         not sizes.may_broadcast(m, n) for m, n in zip(shape, values.shape, strict=True)
@@ -109,6 +116,14 @@ def weights_for(owner: object, values: Tensor, weights: Any, what: str = "sample
             f"{tuple(values.shape)}, expected that shape or its leading axes."
         )
     return kernels.broadcast_to(kernels.reshape(weights, shape), tuple(values.shape))
+
+
+def is_by_element(y_true: Tensor, y_pred: Tensor) -> bool:
+    """Whether the last axis has samples or masked steps, which must not be averaged as features."""
+    if y_true.ndim != y_pred.ndim:
+        return False
+    mask = tags.mask_of(y_pred)
+    return y_pred.ndim == 1 or (mask is not None and mask.ndim == y_pred.ndim)
 
 
 def mask_for(values: Tensor, y_pred: Any) -> Tensor | None:

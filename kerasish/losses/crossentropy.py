@@ -162,7 +162,7 @@ class SparseCategoricalCrossentropy(Crossentropy, built_in=True):
 
     _function = sparse_categorical_crossentropy
     _options = (*Crossentropy._options, "ignore_class")
-    _elementwise = False
+    _elementwise, _kerasish_takes_labels = False, True
 
     def __init__(
         self,
@@ -176,6 +176,14 @@ class SparseCategoricalCrossentropy(Crossentropy, built_in=True):
     ) -> None:
         super().__init__(from_logits, label_smoothing, axis, reduction, name, dtype)
         self.ignore_class = checked_ignore_class(self, ignore_class)
+
+    @property
+    def _kerasish_ignored_label(self) -> int | None:  # type: ignore[override]
+        return self.ignore_class
+
+    @property
+    def _kerasish_class_axis(self) -> int:  # type: ignore[override]
+        return self.axis
 
     def _kerasish_operands(self, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor] | None:
         if self.ignore_class is not None or getattr(y_pred, "ndim", 0) < 2 or y_pred.shape[-1] == 1:

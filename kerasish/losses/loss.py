@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from kerasish.base.errors import describe
 from kerasish.base.types import DType, Nest, Tensor
 from kerasish.graph import casting, tags
 from kerasish.graph.boundary import as_user_code, at_boundary, call_user_code, plain
-from kerasish.losses import alignment
+from kerasish.losses import alignment, left_out, shares
 from kerasish.tensors import batch
 from kerasish.tensors.convert import as_tensor, cast_if_exact
 
@@ -45,7 +46,7 @@ def call_users_function(
         is_float = kernels.dtype(x) in dtypes.FLOATS
         return casting.cast(x, dtype) if is_float else cast_if_exact(x, dtype)
 
-    y_true, y_pred = (nest.map_leaves(convert, y, _is_numbers) for y in (y_true, y_pred))
+    y_true, y_pred = (nest.map_leaves(convert, y, left_out.is_numbers) for y in (y_true, y_pred))
     if kernels.is_tensor(y_true) and kernels.is_tensor(y_pred):
         y_true, y_pred = alignment.loosely(y_true, y_pred)
     result = call_user_code(function, y_true, y_pred)
@@ -56,8 +57,19 @@ def call_users_function(
     return plain(as_tensor(result))
 
 
-def _is_numbers(value: Nest) -> bool:
-    return not isinstance(value, dict) and not any(hasattr(x, "shape") for x in nest.flatten(value))
+def reduced(owner: object, values: Tensor, sizes: Tensor | None, divides: bool = True) -> Tensor:
+    """The sum of `values` over the whole batch, divided by that of `sizes` or by their number."""
+    total = ops.sum(values)
+    size = math.prod(values.shape) if sizes is None else ops.sum(sizes)
+    if batch.is_divided():
+        sums = kernels.stack([as_tensor(x, "float64") for x in (total, size)])
+        total, size = ops.cast(batch.sum_over_batch(describe(owner), sums), kernels.dtype(total))
+    if not divides:
+        return total
+    if not kernels.is_tensor(size):
+        return ops.divide(total, max(size, 1))
+    mean = ops.divide_no_nan(total, size)
+    return mean if sizes is None else shares.as_mean_over(size, mean)
 
 
 class Loss(Configurable, built_in=True):
@@ -74,6 +86,10 @@ class Loss(Configurable, built_in=True):
     _kerasish_slope: ClassVar[SlopedLoss | None] = None  # For `_kerasish_operands`.
     _kerasish_regresses = False  # Whether its targets are quantities, and not classes.
     _kerasish_is_binary = False  # Whether each output is a yes or a no of its own.
+    # What the compiled metrics need to know of a loss whose targets are class indices.
+    _kerasish_takes_labels = False
+    _kerasish_ignored_label: int | None = None
+    _kerasish_class_axis = -1
 
     def __init__(
         self,
@@ -120,36 +136,31 @@ class Loss(Configurable, built_in=True):
         return self._kerasish_operands(y_true, y_pred) if is_plain else None
 
     def _kerasish_total(self, y_true: Nest, y_pred: Nest, sample_weight: Any) -> Tensor:
-        if is_divided := batch.is_divided():
+        if batch.is_divided():
             if not self._kerasish_is_by_row(y_pred):
                 return self._kerasish_total_of_all_rows(y_true, y_pred, sample_weight)
         elif sample_weight is None and (operands := self._kerasish_plain_operands(y_true, y_pred)):
             return self._kerasish_mean(*operands)
-        values = self._kerasish_values(y_true, y_pred)
-        mask = alignment.mask_for(values, y_pred)
-        weights = None
+        values = left_out.values_despite_gaps(
+            self._kerasish_values, y_true, y_pred, sample_weight, self._kerasish_reads, self.dtype
+        )
+        mask = sizes = alignment.mask_for(values, y_pred)
         if sample_weight is not None:
             weights = alignment.weights_for(self, values, sample_weight)
-            values = values * weights
+            values = ops.where(weights != 0, values, 0) * weights
+            if self.reduction == "mean_with_sample_weight":
+                sizes = weights if mask is None else weights * mask
         if mask is not None:
             values = ops.where(mask, values, 0)  # Unlike a product, this also drops a NaN.
         if self.reduction in (None, "none") or not values.ndim:
-            return values
-        total = ops.sum(values)
-        if self.reduction == "mean_with_sample_weight" and weights is not None:
-            count = ops.sum(weights if mask is None else weights * mask)
-        else:
-            count = math.prod(values.shape) if mask is None else ops.sum(mask)
-        if is_divided:
-            sums = kernels.stack([as_tensor(x, "float64") for x in (total, count)])
-            total, count = ops.cast(
-                batch.sum_over_batch(describe(self), sums), kernels.dtype(total)
-            )
-        if self.reduction == "sum":
-            return total
-        if kernels.is_tensor(count):
-            return ops.divide_no_nan(total, count)
-        return ops.divide(total, max(count, 1))
+            return tags.with_mask(values, mask)
+        return reduced(self, values, sizes, self.reduction != "sum")
+
+    @property
+    def _kerasish_reads(self) -> left_out.Reader:
+        if not self._kerasish_is_known:
+            return "user"
+        return "labels" if self._kerasish_takes_labels else "numbers"
 
     @property
     def _kerasish_is_known(self) -> bool:
@@ -168,7 +179,10 @@ class Loss(Configurable, built_in=True):
             weights = batch.whole_batch(doing, weights, in_order)
         with batch.undivided():
             values = self._kerasish_total(y_true, y_pred, weights)
-        return batch.own_rows(doing, values, first) if values.ndim and first.ndim else values
+        if not (values.ndim and first.ndim):
+            return values
+        own, mask = batch.own_rows(doing, values, first), tags.mask_of(values)
+        return own if mask is None else tags.with_mask(own, batch.own_rows(doing, mask, first))
 
 
 class FunctionLoss(Loss, built_in=True):
@@ -200,8 +214,9 @@ class FunctionLoss(Loss, built_in=True):
             return super()._kerasish_values(y_true, y_pred)
         is_tensor = kernels.is_tensor(y_pred)
         y_pred = casting.cast(y_pred, self.dtype) if is_tensor else as_tensor(y_pred, self.dtype)
-        if self._elementwise and y_pred.ndim == 1 and ops.ndim(y_true) == 1:
-            y_true = alignment.with_trailing_axis(as_tensor(y_true))  # The outputs will follow.
+        if self._elementwise and alignment.is_by_element(as_tensor(y_true), y_pred):
+            y_true = as_tensor(y_true, self.dtype)
+            y_true = alignment.with_trailing_axis(y_true)  # The outputs will follow.
         return self.call(y_true, y_pred)
 
 
@@ -229,5 +244,7 @@ def as_loss(identifier: Any, dtype: DType = None) -> Loss:
         return loss
     if not callable(loss):
         raise ValueError(f"Got {identifier!r} as a loss, expected a name, a Loss or a function.")
+    if isinstance(loss, partial) and not loss.args and (cls := class_for(loss.func)):
+        return cls(**loss.keywords, dtype=dtype)
     cls = class_for(loss)
     return cls(dtype=dtype) if cls else UsersFunction(loss, dtype)

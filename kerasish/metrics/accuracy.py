@@ -101,7 +101,7 @@ class CategoricalAccuracy(FunctionMetric, built_in=True):
 @family.register
 class SparseCategoricalAccuracy(FunctionMetric, built_in=True):
     _function = sparse_categorical_accuracy
-    _elementwise = False
+    _elementwise, _kerasish_reads, _kerasish_has_classes_last = False, "labels", True
 
 
 @family.register
@@ -126,7 +126,7 @@ class SparseTopKCategoricalAccuracy(FunctionMetric, built_in=True):
 
     _function = sparse_top_k_categorical_accuracy
     _options = ("k", "from_sorted_ids")
-    _elementwise = False
+    _elementwise, _kerasish_reads, _kerasish_has_classes_last = False, "labels", True
 
     def __init__(
         self,

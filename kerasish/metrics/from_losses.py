@@ -111,7 +111,7 @@ class CategoricalCrossentropy(_Crossentropy, built_in=True):
 class SparseCategoricalCrossentropy(_Crossentropy, built_in=True):
     _function = losses.sparse_categorical_crossentropy
     _options = (*_Crossentropy._options, "ignore_class")
-    _elementwise = False
+    _elementwise, _kerasish_reads = False, "labels"
 
     def __init__(
         self,

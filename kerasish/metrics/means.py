@@ -12,7 +12,7 @@ from kerasish.base.built_in import is_built_in
 from kerasish.base.types import Config, DType, Tensor
 from kerasish.graph import tags
 from kerasish.graph.casting import widened
-from kerasish.losses import alignment
+from kerasish.losses import alignment, left_out
 from kerasish.losses.loss import call_users_function, class_for
 from kerasish.losses.loss import family as loss_family
 from kerasish.metrics.metric import Metric, family, updates_state
@@ -80,6 +80,7 @@ class FunctionMetric(Mean, built_in=True):
     _options: ClassVar[tuple[str, ...]] = ()
     _elementwise: ClassVar[bool] = True  # As in `FunctionLoss`.
     _kerasish_additive = True
+    _kerasish_reads: left_out.Reader = "numbers"
 
     def _values(self, y_true: Any, y_pred: Any) -> Tensor:
         options = {name: getattr(self, name) for name in self._options}
@@ -87,11 +88,23 @@ class FunctionMetric(Mean, built_in=True):
 
     @updates_state
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        values = self._values(y_true, y_pred)
+        self._kerasish_measure(y_true, y_pred, sample_weight)
+
+    def _kerasish_measure(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, size: float | None = None
+    ) -> None:
+        """A lone value for the whole batch weighs `size`, or else as much as that has rows."""
+        if self._kerasish_reads == "labels":  # Any other value is simply dropped.
+            values = left_out.values_despite_gaps(
+                self._values, y_true, y_pred, sample_weight, "labels", self.dtype
+            )
+        else:
+            values = self._values(y_true, y_pred)
         weights = weights_and_mask(self, values, sample_weight, y_pred)
-        if weights is None and not values.ndim:  # One value stands for the whole batch.
+        if not values.ndim and (weights is None or size is not None):
             shape = getattr(nest.flatten(y_pred)[0], "shape", ())
-            weights = as_tensor(shape[0] if shape else 1, "float64")
+            size = (shape[0] if shape else 1) if size is None else size
+            weights = as_tensor(size, "float64") * (1 if weights is None else weights)
         if self._kerasish_additive and not values.ndim:
             self._kerasish_additive = False  # It took the batch for the classes of one sample.
         self._add(values, weights)
@@ -101,7 +114,7 @@ def _per_sample(
     function: Callable[..., Tensor], elementwise: bool, y_true: Any, y_pred: Any, options: Config
 ) -> Tensor:
     y_true, y_pred = as_tensor(y_true), widened(y_pred)
-    if elementwise and y_true.ndim == y_pred.ndim == 1:
+    if elementwise and alignment.is_by_element(y_true, y_pred):
         y_true = alignment.with_trailing_axis(y_true)
     return function(y_true, y_pred, **options)
 
@@ -115,7 +128,7 @@ def _function_named(name: str) -> Any:
 class MeanMetricWrapper(FunctionMetric, built_in=True):
     """The mean over samples of `fn(y_true, y_pred, **kwargs)`, which gets detached tensors."""
 
-    _kerasish_additive, _kerasish_wraps_user_code = False, True
+    _kerasish_additive, _kerasish_wraps_user_code, _kerasish_reads = False, True, "user"
 
     def __init__(
         self, fn: Any, name: str | None = None, dtype: DType = None, **kwargs: Any

@@ -12,6 +12,7 @@ from kerasish.base.errors import describe
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.graph.boundary import at_boundary, user_tensors
 from kerasish.losses.alignment import spares_first_axis
+from kerasish.losses.left_out import Reader
 from kerasish.tensors import batch
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
@@ -96,6 +97,8 @@ class Metric(StateHolder, Configurable, built_in=True):
     _kerasish_additive = False
     _kerasish_runs: Any = None  # Those that take turns with it: see `training/metric_turns.py`.
     _kerasish_wraps_user_code = False
+    _kerasish_reads: Reader = "user"
+    _kerasish_has_classes_last = False  # Whether it takes labels, and has no `axis` for the scores.
 
     def __init__(self, dtype: DType = None, name: str | None = None) -> None:
         self.name = name or naming.snake_case(type(self).__name__)
@@ -113,6 +116,11 @@ class Metric(StateHolder, Configurable, built_in=True):
         """Whether its state is known to be sums of what each row gives by itself."""
         is_additive = is_built_in(type(self)) and self._kerasish_additive
         return is_additive and spares_first_axis(getattr(self, "axis", -1), y_pred)
+
+    def _kerasish_heeds_mask(self, y_pred: Tensor) -> bool:
+        """Whether it is known to leave out every position that the mask of `y_pred` does."""
+        is_vector = y_pred.ndim == 1 and self._kerasish_additive and is_built_in(type(self))
+        return is_vector or self._kerasish_sums_rows(y_pred)
 
     def _kerasish_constructed(self) -> None:
         if "dtype" not in vars(self):

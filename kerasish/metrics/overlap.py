@@ -30,7 +30,7 @@ class IoU(Metric, built_in=True):
         sparse_y_pred: The same for the outputs.
     """
 
-    _kerasish_additive = True
+    _kerasish_additive, _kerasish_reads = True, "labels"
 
     def __init__(
         self,
@@ -72,7 +72,10 @@ class IoU(Metric, built_in=True):
         pair = self._indices(y_true, self.sparse_y_true), self._predictions(y_pred)
         labels, predictions = same_shape(self, *pair, _SCORES_FIX)
         weights = weights_and_mask(self, predictions, sample_weight, y_pred)
-        weights = ops.ones_like(predictions, "float64") if weights is None else weights
+        if weights is None:
+            weights = ops.ones_like(predictions, "float64")
+        else:  # What weighs nothing need be no class.
+            labels, predictions = (ops.where(weights != 0, x, 0) for x in (labels, predictions))
         if self.ignore_class is not None:
             labels, counted = without_label(labels, self.ignore_class)
             predictions, weights = ops.where(counted, predictions, 0), weights * counted

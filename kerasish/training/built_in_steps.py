@@ -25,6 +25,7 @@ from kerasish.graph.boundary import (
 )
 from kerasish.layers import torch_modules
 from kerasish.layers.layer import layers_in, penalty_of
+from kerasish.losses import shares
 from kerasish.ops import guard
 from kerasish.optimizers import Optimizer
 from kerasish.tensors.batch import is_divided
@@ -56,7 +57,10 @@ def total_loss(model: Trainable, terms: Sequence[Tensor]) -> Tensor:
         )
     if len(terms) == 1 and not terms[0].ndim:
         return terms[0]
-    return reduce(ops.add, [ops.sum(term) for term in terms])
+    total = reduce(ops.add, [ops.sum(term) for term in terms])
+    if (running := context.call) is not None and running.masked:
+        return shares.noting(total, [share for term in terms for share in shares.shares_of(term)])
+    return total
 
 
 def _rows_differ(a: Tensor, b: Tensor) -> bool:
@@ -152,6 +156,8 @@ class TestStep(Step):
             if weights is not None or not self.optimize_without_loss(running, y, y_pred):
                 loss = self._loss(running, x, y, y_pred, weights)
                 self.optimize(loss)
+                if running.masked:
+                    loss = self.compiled.loss_mean.set_shares_apart(loss, rows)
                 self.losses.append(kernels.stop_gradient(loss))
                 self.rows.append(rows)
             if self.custom_metrics:
@@ -207,9 +213,9 @@ class TestStep(Step):
                 parts = (kernels.concatenate(c, 0) for c in zip(*operands, strict=True))
                 scores, targets = (kernels.cast(part, "float64") for part in parts)
                 mean = self.objective.losses[0]._kerasish_mean(scores, targets)
-                self.compiled.loss_mean.update_state(mean, len(scores))
+                self.compiled.loss_mean.add(mean, len(scores))
             if losses:
-                self.compiled.loss_mean.update_state(kernels.stack(losses), as_tensor(rows))
+                self.compiled.loss_mean.add(kernels.stack(losses), as_tensor(rows))
             if queue:
                 columns = zip(*queue, strict=True)
                 self.objective.update_state(

@@ -10,7 +10,8 @@ from kerasish.graph.boundary import plain
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure
 from kerasish.tracking.trackable import descend, split_holdings
-from kerasish.training.objective import LossMean, Objective
+from kerasish.training.loss_mean import LossMean
+from kerasish.training.objective import Objective
 from kerasish.training.protocol import Trainable
 
 

@@ -9,64 +9,28 @@ from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest, policies
 from kerasish.base.built_in import is_built_in
+from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import tags
-from kerasish.graph.boundary import at_boundary, call_user_code
-from kerasish.losses.loss import Loss, UsersFunction, as_loss
+from kerasish.graph.boundary import at_boundary
+from kerasish.losses import shares
+from kerasish.losses.loss import Loss, UsersFunction, as_loss, reduced
 from kerasish.metrics.means import as_metric
 from kerasish.metrics.metric import Metric
 from kerasish.tensors import batch
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
+from kerasish.training.loss_mean import LossMean
+from kerasish.training.measuring import measure
 from kerasish.training.outputs import Outputs, is_config
 
 _ACCURACY = ("accuracy", "acc")
 
 
-class LossMean(metrics.Mean, built_in=True):
-    """A mean of batches' losses, in which a batch weighs as much as it has rows."""
-
-    batch_rows = 1
-    _kerasish_delegates = True
-
-    _kerasish_offered: tuple[Tensor, int] | None = None
-
-    def offer(self, loss: Tensor) -> None:
-        """Counts `loss` at the next `result`, unless a step calls `update_state` by
-        itself first.
-        """
-        offered = kernels.stop_gradient(loss), self.batch_rows
-        self._kerasish_offered = batch.whole_batch("the loss", offered, in_order=False)
-
-    def update_state(self, values: Any, sample_weight: Any = None) -> None:
-        self._kerasish_offered = None
-        rows: Any = self.batch_rows if sample_weight is None else sample_weight
-        if batch.is_divided() and getattr(values, "shape", 0) == (1,) == getattr(rows, "shape", 0):
-            # A step's flush, of that step alone. This way it takes one exchange.
-            mean = batch.whole_batch("the loss", values[0], in_order=False)
-            rows = batch.rows_in_batch(self.batch_rows)
-            with batch.undivided():
-                return super().update_state(mean, rows)
-        super().update_state(values, rows)
-
-    def settle(self) -> None:
-        if self._kerasish_offered is not None:
-            with batch.undivided():
-                self.update_state(*self._kerasish_offered)
-
-    def result(self) -> Tensor:
-        self.settle()
-        return super().result()
-
-    def reset_state(self) -> None:
-        self._kerasish_offered = None
-        super().reset_state()
-
-
 def _accuracy_for(name: str, loss: Loss | None, y_true: Tensor, y_pred: Tensor) -> Metric:
     """The accuracy that goes with the loss. For any other loss, the shapes decide."""
-    if isinstance(loss, losses.SparseCategoricalCrossentropy):
+    if loss is not None and loss._kerasish_takes_labels:
         return metrics.SparseCategoricalAccuracy(name)
     one_unit = y_pred.ndim < 2 or y_pred.shape[-1] == 1
     if one_unit or (loss is not None and loss._kerasish_is_binary):
@@ -229,19 +193,22 @@ class Objective(Metric, built_in=True):
         else:
             needed = [i for i, loss in enumerate(self.losses) if loss is not None]
             parts = self._per_output(y, y_pred, sample_weight, needed)
-        terms = []
+        terms, running = [], context.call
         for i, loss in enumerate(self.losses):
             if loss is not None:
                 if not self.has_seen_targets:
                     _check_binary_targets(loss, parts[0][i])
                 value = loss(parts[0][i], parts[1][i], parts[2][i])
-                value = ops.mean(value) if value.ndim else value
-                if self.output_losses:
-                    self.output_losses[i].update_state(value, self.batch_rows)
+                if value.ndim:
+                    value = reduced(loss, value, tags.mask_of(value))
                 weight = self.loss_weights[i]
-                terms.append(
-                    value if type(weight) is float and weight == 1 else ops.multiply(value, weight)
-                )
+                is_one = type(weight) is float and weight == 1
+                term = value if is_one else ops.multiply(value, weight)
+                own = shares.shares_of(value) if running is None or running.masked else ()
+                if self.output_losses:
+                    mean = self.output_losses[i]
+                    (mean.update_state if own else mean.add)(value, self.batch_rows)
+                terms.append(shares.as_mean_over(own[0].size, term) if own else term)
         vars(self)["has_seen_targets"] = True
         return terms
 
@@ -284,13 +251,7 @@ class Objective(Metric, built_in=True):
                 metric = _accuracy_for(metric, self.losses[i], targets[i], prediction)
                 self.entries[position] = key, i, is_weighted, metric
                 self._kerasish_grew()
-            keywords = (
-                {"sample_weight": weights[i]} if is_weighted and weights[i] is not None else {}
-            )
-            if is_built_in(type(metric)):
-                metric.update_state(targets[i], prediction, **keywords)
-            else:
-                call_user_code(metric.update_state, targets[i], prediction, **keywords)
+            measure(metric, self.losses[i], targets[i], prediction, weights[i], is_weighted)
 
     @property
     def metrics(self) -> list[Metric]:

@@ -55,6 +55,14 @@ class UsersStep(Step):
         logs = flat_logs(logs)
         if self.trains:
             _check_finite({name: x for name, x in logs.items() if name.endswith("loss")})
+        mean, loss = self.compiled.loss_mean, logs.get("loss")
+        if (
+            getattr(loss, "ndim", 1) == 0
+            and not is_running_result(loss)
+            and mean.has_shares_in(loss)
+        ):
+            mean.offer(plain(as_tensor(loss)))  # It is no mean over rows.
+            logs["loss"] = mean.result()
         return logs
 
     def record(self, logs: Logs, rows: int) -> None:

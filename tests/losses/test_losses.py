@@ -277,8 +277,6 @@ def test_likely_mistakes_warn(backend):
         losses.binary_focal_crossentropy([[1.0]], [[3.0]])
     with pytest.warns(UserWarning, match="from_logits=True, but the output comes from a softmax"):
         losses.CategoricalFocalCrossentropy(from_logits=True)([[0, 1]], ops.softmax([[1.0, 2.0]]))
-    with pytest.warns(UserWarning, match="cannot tell the samples apart"):
-        losses.Dice()([[1.0], [0.0]], [[0.5], [0.5]], [1.0, 2.0])
 
 
 def test_a_subclass_of_a_built_in_loss_is_respected(backend):

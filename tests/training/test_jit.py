@@ -39,6 +39,7 @@ from kerasish.backend.torch import compiling
 from kerasish.base.errors import NonFiniteError
 from tests.support import assert_close, assert_identical, run_python
 from tests.training import steps_to_compare
+from tests.training.several import left_out
 from tests.training.steps_to_compare import (
     OPTIMIZERS,
     Gan,
@@ -805,3 +806,11 @@ def test_without_a_compiler_it_says_so_and_trains(tmp_path):
 def test_run_eagerly_contradicts_it():
     with pytest.raises(ValueError, match="both run_eagerly=True and jit_compile=True"):
         network().compile(run_eagerly=True, jit_compile=True)
+
+
+@pytest.mark.parametrize("case", left_out.CASES)
+def test_padding_gaps_and_ignored_labels_are_left_out_alike(compilations, case):
+    history, evaluations, _ = compiled = left_out.run(case, jit_compile=True)
+    assert len(compilations) == 1 and np.isfinite(history["loss"]).all()
+    assert_close(compiled, left_out.run(case))
+    assert_close(*evaluations)

@@ -25,7 +25,7 @@ import torch
 import kerasish as ks
 from kerasish import callbacks, layers, losses, metrics, ops, optimizers, processes
 from kerasish.tensors import collective_checks
-from tests.training.several import watched
+from tests.training.several import left_out, watched
 
 RANK = processes.rank()
 LIKE_ONE_PROCESS, OTHERS = {}, {}
@@ -125,6 +125,11 @@ def reductions_with_weights_and_masks():
             compiled(model, loss, weighted_metrics=["accuracy"])
             results.append(trained(model, x, y, sample_weight=weights, shuffle=False, epochs=1))
     return results
+
+
+@like_one_process
+def gaps_and_ignored_labels():
+    return [left_out.run(case) for case in left_out.CASES] + [left_out.with_users_metrics()]
 
 
 def _classes_of(namespace, base):
