@@ -14,6 +14,19 @@ from kerasish.version import __version__
 __all__ = ["main"]
 
 
+def _character(text: str) -> str:
+    text = text.replace(r"\t", "\t")
+    if len(text) != 1:
+        raise argparse.ArgumentTypeError(rf"got {text!r}, expected one character, or \t for a tab")
+    return text
+
+
+def _line(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"got {text!r}, expected the number of a line, or 0")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kerasish",
@@ -49,6 +62,11 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", required=True, metavar="OUT.npy", help="or OUT.npz, for several outputs"
     )
     predict.add_argument("--batch-size", type=int, default=32, metavar="N", help="32 by default")
+    table = predict.add_argument_group("how a .csv is written")
+    table.add_argument("--encoding", default="utf-8", metavar="NAME", help="utf-8 by default")
+    table.add_argument("--separator", type=_character, metavar="C", help="by default, the header's")
+    table.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    table.add_argument("--header-line", type=_line, metavar="N", help="from 1, or 0 for no header")
     demo = commands.add_parser("demo", help="train, summarise, save and reload a small model")
     demo.add_argument("--output", metavar="FILE.weights.h5", help="keep the weights in this file")
     return parser

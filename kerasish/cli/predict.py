@@ -7,23 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from kerasish.base import nest
+from kerasish.base import nest, paths
 from kerasish.base.atomic import atomic_write
 from kerasish.base.errors import FileError
 from kerasish.cli import tables
 from kerasish.cli.opening import open_model
+from kerasish.data import frames
 from kerasish.layers import columns as known
-from kerasish.training import columns
 
 
 def _read(path: str) -> np.ndarray:
     """Mapped, so it may be larger than memory, and a header that lies allocates nothing."""
     try:
-        return np.asarray(npy.open_memmap(path, "c"))
+        with paths.local_copy(path) as local:
+            return np.asarray(npy.open_memmap(local, "c"))
     except (ValueError, OverflowError) as error:
         raise FileError(
-            f"{path!r} is not a whole .npy file of numbers or strings ({error}). Pickles are "
-            "never read. Write it with np.save(path, np.asarray(values, 'float32'))."
+            f"{paths.shown(path)!r} is not a whole .npy file of numbers or strings ({error}). "
+            "Pickles are never read. Write it with np.save(path, np.asarray(values, 'float32'))."
         ) from error
 
 
@@ -44,36 +45,43 @@ def _storable(array: np.ndarray) -> np.ndarray:
 
 
 def _is_table(path: str) -> bool:
-    return path.lower().endswith(tables.SUFFIXES)
+    return paths.shown(path).lower().endswith(tables.SUFFIXES)
 
 
-def _inputs(model: Any, paths: list[str]) -> Any:
+def _inputs(model: Any, options: Namespace) -> Any:
     """One table may hold the columns of all inputs. Otherwise each input has a file."""
-    graph = model._kerasish_graph
-    symbols: list[Any] = graph.flat_inputs if graph else [None] * len(paths)
+    graph, files = model._kerasish_graph, options.inputs
+    symbols: list[Any] = graph.flat_inputs if graph else [None] * len(files)
     wanted = [known.of(model).get(f"x.{index}") for index in range(len(symbols))]
-    if len(paths) == 1 < len(symbols) and _is_table(paths[0]):
-        own = sorted(graph.inputs) if isinstance(graph.inputs, dict) else columns.input_names(model)
-        wanted = [names or [name] for names, name in zip(wanted, own or (), strict=True)]
-        paths = paths * len(symbols)
-    if len(paths) != len(symbols):
-        raise ValueError(f"Got {paths}, expected one file for each of {[x.name for x in symbols]}.")
+    wanted = [None if frames.are_positions(names or ()) else names for names in wanted]
+    own = [x.name for x in symbols if graph]
+    own = sorted(graph.inputs) if graph and isinstance(graph.inputs, dict) else own
+    if len(files) == 1 < len(symbols) and _is_table(files[0]):
+        wanted = [names or [name] for names, name in zip(wanted, own, strict=True)]
+        files = files * len(symbols)
+    if len(files) != len(symbols):
+        shown = list(map(paths.shown, files))
+        raise ValueError(f"Got {shown}, expected one file for each of {[x.name for x in symbols]}.")
     expected = {name for names in wanted for name in names or ()}
-    read = {path: tables.Table(path, expected) for path in set(filter(_is_table, paths))}
-    arrays = []
-    for path, symbol, names in zip(paths, symbols, wanted, strict=True):
+    read = {
+        path: tables.Table(path, expected or set(own), options)
+        for path in set(filter(_is_table, files))
+    }
+    arrays: list[Any] = []
+    for index, (path, symbol, names) in enumerate(zip(files, symbols, wanted, strict=True)):
         if path not in read:
             arrays.append(_read(path))
-        elif symbol is not None and symbol.dtype == "string":
-            arrays.append(read[path].strings(names))
-        else:
-            arrays.append(read[path].numbers(names))
+            continue
+        if not names and symbol is not None and symbol.shape[1:] in ((), (1,)):
+            names = [own[index]] if read[path].has_column(own[index]) else None
+        is_text = symbol is not None and symbol.dtype == "string"
+        arrays.append(read[path].strings(names) if is_text else read[path].numbers(names))
     return nest.pack(graph.inputs, arrays) if graph else arrays[0] if len(arrays) == 1 else arrays
 
 
 def run(options: Namespace) -> None:
     model = open_model(options)
-    graph, x = model._kerasish_graph, _inputs(model, options.inputs)
+    graph, x = model._kerasish_graph, _inputs(model, options)
     result = model.predict(x, options.batch_size, verbose=0)
     outputs = nest.flatten(result)
     if graph is None or isinstance(result, dict):
