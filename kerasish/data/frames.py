@@ -158,7 +158,13 @@ def _holds_vectors(series: Any) -> bool:
 
 
 def _holds_text(series: Any) -> bool:
-    return text.holds_text(series.drop_nulls().head(1).to_list())
+    return not series.dtype.is_numeric() and text.holds_text(series.drop_nulls().head(1).to_list())
+
+
+def has_text(frame: Frame) -> bool:
+    if isinstance(frame.columns, np.ndarray):
+        return text.is_text(frame.columns)
+    return any(map(_holds_text, frame.columns))
 
 
 def _check_complete(series: Any, label: str, expected: str, fix: str) -> None:
@@ -177,15 +183,15 @@ def _strings(series: Any, label: str) -> np.ndarray:
 def _numbers(series: Any, label: str) -> np.ndarray:
     if _is_numpys(getattr(series.to_native(), "dtype", None)):  # NaN is a value here.
         return series.to_numpy()
-    is_numeric = series.dtype.is_numeric()
-    if not is_numeric and _holds_text(series):
+    if _holds_text(series):
         raise ValueError(
             f"Got text, such as {series.drop_nulls().item(0)!r:.60}, in {label}, expected numbers. "
             "Drop it, encode it, or pass it to an Input of its own, as in a dict of columns."
         )
     fix = "Fill it or drop the row; or make it NaN in a column of floats, for the model to get."
     _check_complete(series, label, "a number", fix)
-    if is_numeric and (array := series.to_numpy()).dtype.kind in "biuf":
+    is_plain = series.dtype.is_numeric() or series.dtype.is_boolean()
+    if is_plain and (array := series.to_numpy()).dtype.kind in "biuf":
         return array
     items = series.to_list()
     for item in items:
@@ -206,7 +212,7 @@ def to_array(x: Any, label: str, takes_text: Callable[[], bool] = bool) -> np.nd
         if _holds_vectors(series):
             _check_complete(series, label, "a vector", "Fill it or drop the row.")
             return np.array(series.to_numpy().tolist())
-        is_text = not series.dtype.is_numeric() and _holds_text(series) and takes_text()
+        is_text = _holds_text(series) and takes_text()
         return _strings(series, label) if is_text else _numbers(series, label)
     frame = as_frame(x)
     if isinstance(frame.columns, np.ndarray):

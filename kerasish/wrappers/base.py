@@ -10,6 +10,8 @@ from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.extras import require
 from kerasish.base.types import Config
+from kerasish.data import frames
+from kerasish.data.foreign import is_a
 from kerasish.losses.loss import UsersFunction
 from kerasish.models import Model
 
@@ -23,6 +25,8 @@ else:
 class Estimator(sklearn.base.BaseEstimator):
     """After `fit`, `model_` is the trained model and `history_` is its `History`."""
 
+    _target_names: list[str] | None = None
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.non_deterministic = tags.input_tags.three_d_array = tags.input_tags.sparse = True
@@ -30,6 +34,22 @@ class Estimator(sklearn.base.BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
+
+    def _paired(self, X: Any, y: Any, sample_weight: Any = None, reset: bool = False) -> Any:
+        """`y` for scikit-learn, which goes by position. With `reset`, its names are learnt."""
+        frames.check_indexes({"X": X, "y": y, "sample_weight": sample_weight})
+        names = frames.names_of(y) if frames.is_frame(y) else None
+        if reset:
+            self._target_names = names
+        elif names and self._target_names and set(names) & set(self._target_names):
+            y = frames.in_order(y, self._target_names, "y", f"{describe(self)} was trained on")
+        if frames.is_table(y) and not is_a(y, "pandas", "Series"):  # That may hold any labels.
+            return frames.to_arrays(y, "y")
+        return y
+
+    def _validation(self, X: Any, y: Any, *weights: Any) -> tuple:
+        """`validation_data`, made as the training data was."""
+        return X, y, *weights
 
     def _targets(self, y: Any, model: Model, X: Any) -> Any:
         """`y` as `model` is trained on it."""
@@ -47,7 +67,7 @@ class Estimator(sklearn.base.BaseEstimator):
                 f"{describe(self)}: every sample_weight is zero, so nothing is learnt."
             )
         if isinstance(validation := options.get("validation_data"), list | tuple):
-            x_val, y_val, *weights = validation
+            x_val, y_val, *weights = self._validation(*validation)
             options["validation_data"] = x_val, self._targets(y_val, model, x_val), *weights
         self.history_ = model.fit(X, self._targets(y, model, X), **options)
         self.model_ = model
@@ -112,6 +132,15 @@ class Classifier(sklearn.base.ClassifierMixin, Estimator):
         if isinstance(weights, dict) and weights.keys() <= index.keys():
             options["class_weight"] = {index[label]: weight for label, weight in weights.items()}
         return super()._train(model, X, y, options)
+
+    def _outputs(self, X: Any, **options: Any) -> Any:
+        outputs = super()._outputs(X, **options)
+        if np.isnan(outputs).any():
+            raise ValueError(
+                f"{describe(self)}: the model gives NaN for row {np.isnan(outputs).nonzero()[0][0]}"
+                ", which has no class. Fill or drop missing values."
+            )
+        return outputs
 
     def _gives_logits(self) -> bool:
         return getattr(_loss_of(self.model_), "from_logits", False)

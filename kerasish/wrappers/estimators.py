@@ -1,14 +1,17 @@
 """Keras 3's scikit-learn estimators."""
 
 import copy
+import math
 import re
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from kerasish.base import checks
+from kerasish.base import checks, nest
+from kerasish.base.errors import describe
 from kerasish.base.types import Config
+from kerasish.data import frames
 from kerasish.models import Model, clone_model
 from kerasish.wrappers.base import Classifier, Estimator, sklearn
 
@@ -34,6 +37,13 @@ def _untrained(model: Model) -> Model:
 def _is_text(X: Any) -> bool:
     array = np.asarray(X[:1] if isinstance(X, list) else X)
     return array.size > 0 and all(isinstance(x, str | bytes) for x in np.atleast_1d(array)[:1].flat)
+
+
+def _plain(inputs: Any, X: Any) -> Any:
+    """What a build function gets: an array, or a frame with text as the user gave it."""
+    if not isinstance(inputs, frames.Frame):
+        return inputs
+    return X if frames.has_text(inputs) else frames.to_array(inputs, "X")
 
 
 class _Wrapper(Estimator):
@@ -70,17 +80,43 @@ class _Wrapper(Estimator):
             setattr(self, name, {**(getattr(self, name) or {}), key: value})
         return self
 
-    def _validated(self, X: Any, y: Any = "no_validation", **options: Any) -> Any:
-        is_text = _is_text(X)
-        options |= {"dtype": None if is_text else "numeric", "ensure_2d": not is_text}
-        validate = sklearn.utils.validation.validate_data
-        return validate(self, X, y, accept_sparse="csr", allow_nd=True, **options)
+    def _inputs(self, X: Any, reset: bool = False) -> Any:
+        """`X` for the model. A frame stays one, since the model may take its columns by name."""
+        if not frames.is_frame(X):
+            X = frames.to_arrays(X, "X") if frames.is_table(X) else X
+            is_text = _is_text(X)
+            options = {"dtype": None if is_text else "numeric", "ensure_2d": not is_text}
+            validate = sklearn.utils.validation.validate_data
+            return validate(self, X, reset=reset, accept_sparse="csr", allow_nd=True, **options)
+        frame = frames.as_frame(X)
+        if reset:
+            self.n_features_in_ = len(frame.names)
+            self.__dict__.pop("feature_names_in_", None)
+            if not frames.are_positions(frame.names):
+                self.feature_names_in_ = np.array(frame.names, object)
+        elif (names := vars(self).get("feature_names_in_")) is not None:
+            frame = frames.in_order(frame, list(names), "X", f"{describe(self)} was trained on")
+        if not frames.has_text(frame):
+            sklearn.utils.check_array(frames.to_array(frame, "X"), input_name="X", estimator=self)
+        return frame
+
+    def _checked_y(self, X: Any, y: Any, sample_weight: Any, dtype: str | None) -> np.ndarray:
+        if y is None:
+            raise ValueError(f"{describe(self)} requires y to be passed, but the target y is None.")
+        y = self._paired(X, y, sample_weight, reset=not self._goes_on())
+        return sklearn.utils.check_array(y, dtype=dtype, ensure_2d=False, input_name="y")
+
+    def _validation(self, X: Any, y: Any, *weights: Any) -> tuple:
+        return self._inputs(X), self._paired(X, y, *weights), *weights
 
     def _goes_on(self) -> bool:
         return self.warm_start and self.__sklearn_is_fitted__()
 
-    def _fit(self, X: Any, y: Any, example: Any, sample_weight: Any, options: Config) -> Self:
-        """`example` is the `y` that a build function gets."""
+    def _fit(self, X: Any, y: Any, example: Any, sample_weight: Any, options: Config) -> Any:
+        """`example` is the `y` that a build function gets. Returns the inputs of the model."""
+        inputs = self._inputs(X, reset=not self._goes_on())
+        if y is None:
+            y = example = frames.to_arrays(inputs, "X")
         if isinstance(self.model, Model) and self.model_kwargs:
             fix = "They are the arguments of a function that builds the model."
             raise checks.refuse(self, "model_kwargs", self.model_kwargs, "None with a model", fix)
@@ -89,20 +125,18 @@ class _Wrapper(Estimator):
         elif isinstance(self.model, Model):
             model = self.model if self.warm_start else _untrained(self.model)
         elif callable(self.model):
-            model = self.model(X=X, y=example, **(self.model_kwargs or {}))
+            model = self.model(X=_plain(inputs, X), y=example, **(self.model_kwargs or {}))
         else:
             raise checks.refuse(self, "model", self.model, "a model, or a function that builds one")
+        sample_weight = frames.to_arrays(sample_weight, "sample_weight")
         weights = {} if sample_weight is None else {"sample_weight": np.asarray(sample_weight)}
         options = (self.fit_kwargs or {}) | options | weights
-        if isinstance(validation := options.get("validation_data"), list | tuple):
-            # The model gets arrays, so only this can tell that a frame has other columns.
-            x_val, *rest = validation
-            options["validation_data"] = self._validated(x_val, reset=False), *rest
-        return self._train(model, X, y, options)
+        self._train(model, inputs, y, options)
+        return inputs
 
     def _outputs(self, X: Any, **options: Any) -> Any:
         sklearn.utils.validation.check_is_fitted(self)
-        return super()._outputs(self._validated(X, reset=False), **options)
+        return super()._outputs(self._inputs(X), **options)
 
 
 class SKLearnClassifier(Classifier, _Wrapper):
@@ -112,14 +146,19 @@ class SKLearnClassifier(Classifier, _Wrapper):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **kwargs: Any) -> Self:
         """`kwargs` go to the model's `fit`, and override `fit_kwargs`."""
-        X, y = self._validated(X, y, reset=not self._goes_on())
+        y = sklearn.utils.column_or_1d(self._checked_y(X, y, sample_weight, None), warn=True)
         sklearn.utils.multiclass.check_classification_targets(y)
         if not self._goes_on():
             self.classes_ = np.unique(y)
         if len(self.classes_) < 2:
             raise ValueError(f"SKLearnClassifier: y has one class, {y[0]}, expected at least two.")
         one_hot = np.eye(len(self.classes_), dtype="float32")[self._indices(y)]
-        return self._fit(X, y, one_hot, sample_weight, kwargs)
+        self._fit(X, y, one_hot, sample_weight, kwargs)
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are right."""
+        return super().score(X, self._paired(X, y, sample_weight), sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         return self._labels(X)
@@ -138,16 +177,23 @@ class SKLearnRegressor(sklearn.base.MultiOutputMixin, sklearn.base.RegressorMixi
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **kwargs: Any) -> Self:
         """`kwargs` go to the model's `fit`, and override `fit_kwargs`."""
-        X, y = self._validated(X, y, reset=not self._goes_on(), multi_output=True, y_numeric=True)
+        y = self._checked_y(X, y, sample_weight, "numeric")
         self._target_shape = y.shape[1:]
-        return self._fit(X, y, y.reshape(len(y), -1), sample_weight, kwargs)
+        self._fit(X, y, y.reshape(len(y), -1), sample_weight, kwargs)
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        return super().score(X, self._paired(X, y, sample_weight), sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         outputs = self._outputs(X).astype("float64")
         return outputs.reshape(len(outputs), *self._target_shape)
 
 
-class SKLearnTransformer(sklearn.base.TransformerMixin, _Wrapper):
+class SKLearnTransformer(
+    sklearn.base.ClassNamePrefixFeaturesOutMixin, sklearn.base.TransformerMixin, _Wrapper
+):
     """Its `transform` gives the model's outputs. Without `y`, the model is trained to give `X`."""
 
     def __sklearn_tags__(self) -> Any:
@@ -157,11 +203,17 @@ class SKLearnTransformer(sklearn.base.TransformerMixin, _Wrapper):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **kwargs: Any) -> Self:
         """`kwargs` go to the model's `fit`, and override `fit_kwargs`."""
-        X = self._validated(X, reset=not self._goes_on())
+        reset = not self._goes_on()
+        y = self._paired(X, y, sample_weight, reset)
+        if y is None and reset and frames.is_frame(X):
+            self._target_names = frames.names_of(X)
         if y is not None:
             y = sklearn.utils.check_array(y, ensure_2d=False, allow_nd=True, input_name="y")
-        y = X if y is None else y[:, None] if y.ndim == 1 else y
-        return self._fit(X, y, y, sample_weight, kwargs)
+            y = y[:, None] if y.ndim == 1 else y
+        inputs = self._fit(X, y, y, sample_weight, kwargs)
+        first = self.model_.predict(inputs, batch_size=1, steps=1, verbose=0)
+        self._n_features_out = sum(math.prod(part.shape[1:]) for part in nest.flatten(first))
+        return self
 
     def transform(self, X: Any) -> np.ndarray:
         return self._outputs(X)

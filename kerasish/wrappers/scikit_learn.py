@@ -78,12 +78,15 @@ class KerasClassifier(Classifier, _Wrapper):
     _other_losses_get_one_hot = False
 
     def fit(self, x: Any, y: Any, sample_weight: Any = None, **kwargs: Any) -> Self:
-        y = np.asarray(y)
+        y = np.asarray(self._paired(x, y, sample_weight, reset=True))
         has_columns = y.ndim > 1 and y.shape[1] > 1
         self.classes_ = np.arange(y.shape[1]) if has_columns else np.unique(y)
         self._is_multilabel = has_columns and not np.allclose(y.sum(1), 1)
         self.n_classes_ = len(self.classes_)
         return super().fit(x, y, sample_weight, **kwargs)
+
+    def _validation(self, X: Any, y: Any, *weights: Any) -> tuple:
+        return X, self._paired(X, y, *weights), *weights
 
     def predict(self, x: Any, **kwargs: Any) -> np.ndarray:
         return self._labels(x, **kwargs)
@@ -93,7 +96,7 @@ class KerasClassifier(Classifier, _Wrapper):
 
     def score(self, x: Any, y: Any, sample_weight: Any = None, **kwargs: Any) -> float:
         """The share of rows that are right; with several labels in a row, of labels."""
-        y = np.asarray(y)
+        y = np.asarray(self._paired(x, y, sample_weight))
         if self._is_multilabel:
             right = ((self._probabilities(x, **kwargs) > 0.5) == y).mean(1)
         else:

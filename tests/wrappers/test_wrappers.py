@@ -165,14 +165,6 @@ def test_a_given_models_batch_statistics_start_anew_unless_they_are_frozen(rng, 
     assert_identical(copy.get_weights()[:-2], model.get_weights()[:-2] if frozen else new)
 
 
-def test_a_validation_frame_must_have_the_same_columns(rng):
-    X, y = blobs(rng, [0, 1])
-    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"))
-    assert classifier().fit(frame, y, validation_data=(frame, y)).history_.history["val_loss"]
-    with pytest.raises(ValueError, match="same order"):
-        classifier().fit(frame, y, validation_data=(frame[list("cab")], y))
-
-
 def test_a_warm_start_goes_on_with_the_classes_that_it_knows(rng):
     X, y = blobs(rng, list("abc"))
     estimator = classifier().set_params(warm_start=True).fit(X, y, epochs=1)
