@@ -16,6 +16,7 @@ from kerasish.base.types import Logs, Nest
 from kerasish.distribution.dividing import Divider
 from kerasish.distribution.state import align, digest_of
 from kerasish.tensors import collective_checks
+from kerasish.training import termination
 from kerasish.training.executors import Executor, Run
 from kerasish.training.protocol import Trainable
 from kerasish.training.step import Step
@@ -62,6 +63,7 @@ class Replicated(Strategy):
 
     def __init__(self) -> None:
         self.dividers: dict[Step, Divider] = {}  # Each serves its step for one pass.
+        self.heard = termination.NOTHING
 
     def around(self, executor: Executor) -> Run:
         def run(batch: Nest, rows: int) -> Logs:
@@ -77,8 +79,12 @@ class Replicated(Strategy):
 
     def stops(self, model: Trainable, flag: str, position: int) -> bool:
         doing = f"the check of {flag} at step or epoch {position + 1}"
-        vars(model)[flag] = any(collective_checks.check(doing, bool(getattr(model, flag))))
+        notes = collective_checks.check(doing, [bool(getattr(model, flag)), termination.heard()])
+        vars(model)[flag], self.heard = map(max, zip(*notes, strict=True))
         return getattr(model, flag)
+
+    def signal(self) -> int:
+        return self.heard
 
 
 def _described(leaf: Any) -> Any:

@@ -1,22 +1,22 @@
 """All the state of a `fit`, on its way into a backup and out again."""
 
 import copy
-import hashlib
 from collections import Counter
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kerasish.base import ranks
+from kerasish.base import paths, ranks
 from kerasish.base.built_in import is_built_in
+from kerasish.base.digests import digest
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import Config, Logs
-from kerasish.callbacks import BackupAndRestore, Callback
-from kerasish.callbacks.backup_and_restore import BackupFiles
+from kerasish.callbacks import Callback
 from kerasish.data.adapters import DataAdapter
 from kerasish.formats import parts
-from kerasish.formats.checkpoint import Checkpoint, document, nodes
+from kerasish.formats.checkpoint import Checkpoint, nodes
 from kerasish.formats.checkpoint.restoring import Restoration
 from kerasish.formats.weights import _listed
 from kerasish.metrics import Metric
@@ -25,14 +25,15 @@ from kerasish.tracking import structure
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, search
-from kerasish.training import interrupts, run_identity
+from kerasish.training import interrupts, run_identity, termination
 from kerasish.training.attributes import Attributes
+from kerasish.training.backup_files import BackupFiles, Call
 from kerasish.training.place import Place
 from kerasish.training.protocol import Trainable
 from kerasish.training.runner import Runner
+from kerasish.training.strategy import Strategy
 
 _NO_STATE = "_kerasish", "stop_evaluating", "stop_predicting"
-_kept: set[Path] = set()  # The folders in which this process has left a finished call's backup.
 
 
 def _by_kind(objects: list[Any]) -> dict[str, Any]:
@@ -74,14 +75,16 @@ class Backups:
 
     def __init__(
         self,
-        settings: BackupAndRestore,
+        files: BackupFiles,
         callbacks: list[Callback],
         model: Trainable,
+        strategy: Strategy,
         epochs: range,
         *adapters: DataAdapter | None,
     ) -> None:
-        self.settings, self.callbacks, self.model = settings, _by_kind(callbacks), model
-        self.epochs = epochs
+        self.files, self.settings = files, files.settings
+        self.callbacks, self.model = _by_kind(callbacks), model
+        self.strategy, self.epochs = strategy, epochs
         self.adapters = dict(zip(("training", "validation"), adapters, strict=True))
         self.compiled, self.said = model._kerasish_compiled, set[str]()
         self.start: Config = {
@@ -93,23 +96,24 @@ class Backups:
         }
         # Numbers on attributes that training changes are state; the others are the script's.
         self.numbers = {path: _numbers(item) for path, item, _ in nodes.walk(self._checkpoint())}
-        self.epoch = self.steps = 0
-        call = hashlib.sha256(repr((self.start, epochs)).encode()).hexdigest()[:16]
-        self.files = BackupFiles(settings, call)
-        self.path, self.saved = self.files.read(document.read) or ("", {})
+        self.place, self.steps = Place(epochs.start), 0
+        self.validator: Runner | None = None  # While it validates.
+        # The epoch in which the script's handler of a signal ran. What that sets may be about to
+        # end the run, and must not reach a backup, or it would end the next attempt too.
+        self.signalled_in: int | None = None
+        weights = "".join(digest(np.ascontiguousarray(w.numpy()).tobytes()) for w in model.weights)
+        call = Call(digest(repr((self.start, epochs)).encode()), digest(weights.encode()))
+        self.path, self.saved = files.find(call, epochs, self._objection)
+        self.path = paths.shown(self.path)
         self.has_file = bool(self.saved)
         if ranks.together():
             steps = self.saved and self.saved["run"]["steps"]
             if any(x != steps for x in collective_checks.check("the reading of the backup", steps)):
                 raise FileError(
                     f"BackupAndRestore: the processes find different backups in "
-                    f"{settings.backup_dir!r}. Use a folder that every machine sees."
+                    f"{paths.shown(files.place)!r}. Use a folder that every machine sees."
                 )
-        if self.saved:
-            # The model may be as the run began, or as an interruption in this process left it.
-            run, ours = self.saved["run"], self.start["model"]
-            candidates = run["start"]["model"], run["model"]
-            self._refuse(min((run_identity.differences(x, ours) for x in candidates), key=len))
+        files.begin()
         self._warn_if_inexact()
 
     def _warn_once(self, message: str) -> None:
@@ -147,14 +151,20 @@ class Backups:
 
     # --- Resuming.
 
-    def _refuse(self, found: list[str]) -> None:
-        if found:
-            raise FileError(
-                f"BackupAndRestore: {self.path!r} is the backup of another model than "
-                f"{describe(self.model)}, and was left as it is:{_listed(found[:8])}\nGive each "
-                "model and each call of fit a backup_dir of its own, or delete that folder to "
-                "start afresh."
-            )
+    def _objection(self, path: str, saved: Config) -> FileError | None:
+        # The model may be as the run began, or as an interruption in this process left it.
+        run, ours = saved["run"], self.start["model"]
+        candidates = run["start"]["model"], run["model"]
+        found = min((run_identity.differences(x, ours) for x in candidates), key=len)
+        return self._refusal(path, found) if found else None
+
+    def _refusal(self, path: str, found: list[str]) -> FileError:
+        return FileError(
+            f"BackupAndRestore: {paths.shown(path)!r} is the backup of another model than "
+            f"{describe(self.model)}, and was left as it is:{_listed(found[:8])}\nGive each "
+            "model and each call of fit a backup_dir of its own, or delete that folder to "
+            "start afresh."
+        )
 
     def resume(self, place: Place, verbose: int) -> Place:
         """Restores the backup, if there is one, and says where the run goes on."""
@@ -173,7 +183,7 @@ class Backups:
                 f"{self.path!r} has been trained beyond epochs={self.epochs.stop}, and is restored "
                 "as it is. To start afresh, delete it."
             )
-        elif is_over and self.files.folder in _kept:
+        elif is_over and self.files.place in self.files.folder.kept:
             self._warn_once(
                 f"this call of fit trains nothing, since it restores {self.path!r}, which an "
                 "earlier call has finished. With delete_checkpoint=False, give each call a "
@@ -199,6 +209,8 @@ class Backups:
         self.start["model"], self.start["rate"] = run["start"]["model"], run["start"]["rate"]
         self._build(run)
         self._restore()
+        if self.place.step:  # The rest of that epoch comes first.
+            self.model.stop_training = False
         if verbose:
             step = f", after step {self.place.step}" * bool(self.place.step)
             print(f"Resuming from {self.path} at epoch {self.place.epoch + 1}{step}.", flush=True)
@@ -210,7 +222,8 @@ class Backups:
         saved, ours = map(
             run_identity.weights_in, (run["model"], run_identity.of_model(self.model))
         )
-        self._refuse(run_identity.differences({p: saved[p] for p in ours if p in saved}, ours))
+        if found := run_identity.differences({p: saved[p] for p in ours if p in saved}, ours):
+            raise self._refusal(self.path, found)
         if self.model.built and (absent := [path for path in saved if path not in ours]):
             self._warn_once(f"the backup has weights that the model lacks:{_listed(absent)}")
 
@@ -241,43 +254,84 @@ class Backups:
 
     def begin_epoch(self, epoch: int, runner: Runner) -> Place:
         """In mid-epoch, undoes what the second `on_epoch_begin` of this epoch has changed."""
-        self.epoch, place = epoch, Place(epoch)
+        termination.stay_in_front()
+        self.runner = runner
+        if self.saved and self.place.step:
+            self._restore()
+        else:
+            self.place = Place(epoch)
         if self.saved:
-            if self.place.step:
-                place = self.place
-                self._restore()
-            runner.resume(self.saved["run"]["runner"], in_epoch=bool(place.step))
-        self.saved, self.runner = {}, runner
-        return place
+            runner.resume(self.saved["run"]["runner"], in_epoch=bool(self.place.step))
+        self.saved = self.saved if self.place.validated else {}
+        return self.place
+
+    def begin_validation(self, runner: Runner) -> Place:
+        """Likewise for the second `on_test_begin`."""
+        self.validator = runner
+        if self.saved:
+            self._restore()
+            runner.resume(self.saved["run"]["validator"], in_epoch=True)
+        self.saved = {}
+        return self.place
 
     # --- Saving.
 
-    def is_due_after_step(self) -> bool:
+    def _is_due(self) -> bool:
         self.steps += 1
         every = self.settings.save_freq
         if not self.has_file and any(c._kerasish_logs_steps for c in self.callbacks.values()):
             return True  # Only a backup lets a restart take back what they write.
         return every != "epoch" and self.steps % int(every) == 0
 
-    def save_in_epoch(self, step: int, logs: Logs) -> None:
-        self._save(Place(self.epoch, step, False, logs))
+    def _after(self, steps: int, logs: Logs) -> Place:
+        if self.validator:
+            return replace(self.place, validated=steps, results=logs)
+        return Place(self.place.epoch, steps, False, logs)
+
+    def after_step(self, steps: int, read_logs: Callable[[], Logs]) -> bool:
+        """Of training or validation. Returns whether a handler of the script's has run."""
+        if not self.validator and self.signalled_in != self.place.epoch:
+            self.signalled_in = None
+        is_due, signal = not self.validator and self._is_due(), self.strategy.signal()
+        if is_due or signal:
+            self._save_and_answer(self._after(steps, read_logs()), signal)
+        return bool(signal)
+
+    def after_lost_source(self, steps: int, read_logs: Callable[[], Logs]) -> None:
+        """SIGTERM may have ended the workers that were to give the next batch."""
+        if termination.heard() == termination.END and steps:
+            self._save(self._after(steps, read_logs()))
 
     def after_training(self, step: int, logs: Logs) -> None:
         """Only a backup lets a restart take back the row that the first epoch adds to a log."""
-        if not self.has_file and not self.model.stop_training:
-            self._save(Place(self.epoch, step, True, logs))
+        self.place = replace(self.place, step=step, is_trained=True, logs=dict(logs))
+        if not self.has_file and not self.model.stop_training and self.signalled_in is None:
+            self._save(self.place)
 
-    def after_epoch(self, logs: Logs, is_last: bool) -> None:
-        is_final = (is_last or self.model.stop_training) and not self.settings.delete_checkpoint
-        if self.settings.save_freq == "epoch" or is_final:
-            self._save(Place(self.epoch + 1, logs=logs))
+    def after_epoch(self, logs: Logs) -> None:
+        epoch, self.validator = self.place.epoch, None
+        stops = self.strategy.stops(self.model, "stop_training", epoch)
+        is_last, signal = epoch + 1 == self.epochs.stop, self.strategy.signal()
+        if is_last and not stops:
+            self.signalled_in = None
+        if self.settings.save_freq == "epoch" or is_last or stops or signal:
+            self._save_and_answer(Place(epoch + 1, logs=logs), signal)
 
     def finish(self) -> None:
-        if self.settings.delete_checkpoint:
-            self.files.delete()
-            _kept.discard(self.files.folder)
+        was_stopped = self.signalled_in is not None and self.model.stop_training
+        if was_stopped or termination.heard() == termination.END:
+            self.files.folder.was_interrupted = True
         else:
-            _kept.add(self.files.folder)
+            self.files.finish()
+
+    def _save_and_answer(self, place: Place, signal: int) -> None:
+        if self.signalled_in is None or (signal and not self.model.stop_training):
+            self._save(place)
+        if signal:
+            if ranks.together():  # `torchrun` kills the rest once one has ended.
+                collective_checks.check("the backup after a signal")
+            self.signalled_in = self.place.epoch
+            termination.deliver(signal)
 
     def _save(self, place: Place) -> None:
         self.has_file = True
@@ -290,6 +344,7 @@ class Backups:
         run = {
             "place": vars(place),
             "steps": self.steps,
+            "epochs": self.epochs.stop,
             "stops": bool(self.model.stop_training),
             "start": self.start,
             "model": run_identity.of_model(self.model),
@@ -303,8 +358,9 @@ class Backups:
             "callbacks": {key: one.state_dict() for key, one in self.callbacks.items()},
             "attributes": {key: one.changed() for key, one in self.attributes.items()},
             "runner": self.runner.step.state(),
+            "validator": self.validator and self.validator.step.state(),
             "streams": rng.global_state(),
         }
         saved = root._kerasish_document() | {"run": run}
         with interrupts.hold:
-            self.files.write(lambda path: document.write(path, saved))
+            self.files.write(saved)

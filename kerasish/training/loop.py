@@ -11,7 +11,7 @@ from kerasish.callbacks import BackupAndRestore, History, TerminateOnNaN
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.callbacks.progress import Progress
 from kerasish.data.adapters import DataAdapter
-from kerasish.training import interrupts
+from kerasish.training import interrupts, termination
 from kerasish.training.place import Place
 from kerasish.training.prediction import PredictStep
 from kerasish.training.protocol import Trainable
@@ -66,8 +66,11 @@ def _run_pass(
             progress.advance(dict if mode == "predict" else read_logs)
             if stops(model, stop_flag, index):
                 break
-            if backups and backups.is_due_after_step():
-                backups.save_in_epoch(index + 1, read_logs())
+            if backups:
+                if after or before:
+                    termination.stay_in_front()
+                if backups.after_step(index + 1, read_logs) and stops(model, stop_flag, index):
+                    break
     try:
         with hold:
             runner.flush()
@@ -88,15 +91,21 @@ def _announcing_failure(
 
 
 def evaluate(
-    model: Trainable, strategy: Strategy, adapter: DataAdapter, callbacks: Dispatcher, verbose: int
+    model: Trainable,
+    strategy: Strategy,
+    adapter: DataAdapter,
+    callbacks: Dispatcher,
+    verbose: int,
+    backups: "Backups | None" = None,
 ) -> Logs:
     model.stop_evaluating = False
     with apart_from_caller(recording=False), _announcing_failure(callbacks):
         callbacks.send("on_test_begin", {})
         with Runner(model, "test_step", strategy) as runner, runner.one_pass():
-            with closing(Progress(verbose, "Evaluate", adapter.steps)) as progress:
-                _run_pass(runner, adapter, progress, callbacks)
-                logs = runner.logs()
+            place = backups.begin_validation(runner) if backups else Place(0)
+            with closing(Progress(verbose, "Evaluate", adapter.steps, place.validated)) as progress:
+                _run_pass(runner, adapter, progress, callbacks, backups)
+                logs = place.results if 0 < place.validated == progress.done else runner.logs()
                 progress.finish(logs)
             callbacks.send("on_test_end", logs)
     return logs
@@ -125,17 +134,26 @@ def train_on_batch(model: Trainable, strategy: Strategy, batch: Nest, rows: int)
             raise explain_non_finite(error, where, batch) from None
 
 
-def _backups(
-    events: Dispatcher, model: Trainable, epochs: range, *adapters: DataAdapter | None
-) -> "Backups | None":
+@contextmanager
+def _backing_up(
+    events: Dispatcher,
+    model: Trainable,
+    strategy: Strategy,
+    epochs: range,
+    *adapters: DataAdapter | None,
+) -> "Iterator[Backups | None]":
+    """A backup that is refused is refused before any callback has touched a file."""
     found = [c for c in events.callbacks if isinstance(c, BackupAndRestore)]
-    if not found:
-        return None
     if len(found) > 1:
         raise ValueError(f"fit: got {len(found)} BackupAndRestore callbacks, expected one.")
-    from kerasish.training.backups import Backups  # Late, since it loads h5py.
+    if not found:
+        yield None
+        return
+    from kerasish.training.backups import BackupFiles, Backups  # Late, since it loads h5py.
 
-    return Backups(found[0], events.callbacks, model, epochs, *adapters)
+    with termination.watching(), (files := BackupFiles(found[0])).held():
+        yield (backups := Backups(files, events.callbacks, model, strategy, epochs, *adapters))
+        backups.finish()
 
 
 def fit(
@@ -159,14 +177,13 @@ def fit(
     quiet_stop = any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in events.callbacks)
     place = Place(epochs.start)
     with (
-        interrupts.watching(),
         closing(adapter),
         closing(validation or adapter),
+        _backing_up(events, model, strategy, epochs, adapter, validation) as backups,
+        interrupts.watching(),
         ExitStack() as running,
     ):
         runner = running.enter_context(Runner(model, "train_step", strategy))
-        # A backup that is refused is refused before any callback has touched a file.
-        backups = _backups(events, model, epochs, adapter, validation)
         with _announcing_failure(events, "_kerasish_on_train_abort"):
             events.send("on_train_begin", {})
             place = backups.resume(place, verbose) if backups else place
@@ -198,20 +215,18 @@ def fit(
                         if backups:
                             backups.after_training(progress.done, logs)
                     if validation is not None and epoch + 1 in validated_epochs:
-                        results = evaluate(model, strategy, validation, events, verbose=0)
+                        results = evaluate(model, strategy, validation, events, 0, backups)
                         logs |= {f"val_{name}": value for name, value in results.items()}
                     progress.finish(logs)
                 events.send("on_epoch_end", epoch, logs)
                 if backups:
-                    backups.after_epoch(logs, is_last=epoch + 1 == epochs.stop)
+                    backups.after_epoch(logs)
             if getattr(model.optimizer, "use_ema", False):
                 with interrupts.hold:
                     model.optimizer.finalize_variable_values(model.trainable_weights)
             running.close()
             with interrupts.hold:  # One may be putting the best weights back.
                 events.send("on_train_end", logs)
-    if backups:
-        backups.finish()
     return history
 
 

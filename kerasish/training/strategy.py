@@ -1,5 +1,6 @@
 """Who holds which rows and weights."""
 
+from kerasish.training import termination
 from kerasish.training.executors import Executor, Run
 from kerasish.training.protocol import Trainable
 
@@ -19,3 +20,7 @@ class Strategy:
     def stops(self, model: Trainable, flag: str, position: int) -> bool:
         """Whether this flag of `model`, such as "stop_training", is set anywhere."""
         return getattr(model, flag)
+
+    def signal(self) -> int:
+        """The most that any process had `termination.heard` by the last `stops`."""
+        return termination.heard()

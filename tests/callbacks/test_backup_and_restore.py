@@ -19,8 +19,9 @@ import torch
 
 import kerasish
 from kerasish import callbacks, layers, optimizers
-from kerasish.callbacks import BackupAndRestore, LambdaCallback, backup_and_restore
-from kerasish.training import backups
+from kerasish.base import exits
+from kerasish.callbacks import BackupAndRestore, LambdaCallback
+from kerasish.training import backup_files
 from kerasish.training.runner import Runner
 from tests.callbacks import runs
 from tests.callbacks.runs import X, Y
@@ -219,6 +220,7 @@ def test_it_goes_on_at_the_next_step_says_so_and_cleans_up(tmp_path, capsys):
     assert seen == ["epoch 2", 1, 2, 3, "epoch 3", 0, 1, 2, 3]
     first, second, _ = capsys.readouterr().out.splitlines()
     assert first.endswith("backup.h5 at epoch 3, after step 1.") and "Epoch 3/4 - 4/4" in second
+    exit_cleanly()
     assert not folder.exists()
     assert_same(model, uninterrupted())
 
@@ -226,6 +228,7 @@ def test_it_goes_on_at_the_next_step_says_so_and_cleans_up(tmp_path, capsys):
 def test_other_files_in_the_folder_stay(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     fit(small(), BackupAndRestore(tmp_path, double_checkpoint=True))
+    exit_cleanly()
     assert os.listdir(tmp_path) == ["notes.txt"]
 
 
@@ -247,8 +250,18 @@ def test_a_kept_backup_lets_a_finished_run_go_on(tmp_path):
 
 def restart():
     """Forgets what a new process would not know."""
-    backup_and_restore._finished.clear()
-    backups._kept.clear()
+    backup_files._release_all()
+    backup_files._folders.clear()
+
+
+def exit_cleanly():
+    exits.remove(backup_files._doomed())
+    restart()
+
+
+@pytest.fixture(autouse=True)
+def _new_process():
+    restart()
 
 
 def stages(*listed):
@@ -276,23 +289,23 @@ def ensemble(*listed):
 
 
 @pytest.mark.parametrize(
-    ("script", "cuts"), [(stages, [14]), (folds, [22, 14, 6]), (ensemble, [22, 14])]
+    ("script", "cuts", "left"), [(stages, [14], 5), (folds, [6, 12, 9], 2), (ensemble, [14, 9], 5)]
 )
-def test_calls_of_fit_that_share_a_folder_each_get_their_own_backup(script, cuts, tmp_path):
+def test_calls_of_fit_that_share_a_folder_each_get_their_own_backup(script, cuts, left, tmp_path):
     def run(*listed):
         restart()
         kerasish.utils.set_random_seed(0)
         return script(*listed)
 
     backup, steps = BackupAndRestore(tmp_path / "backup", 3), []
-    with pytest.warns(UserWarning, match="the backup of a later call"):
-        for count in cuts:
-            with pytest.raises(PowerCutError):
-                run(backup, cut_at("on_train_batch_end", count))
-        resumed = run(backup, LambdaCallback(on_train_batch_end=lambda *_: steps.append(1)))
+    for count in cuts:
+        with pytest.raises(PowerCutError):
+            run(backup, cut_at("on_train_batch_end", count))
+    resumed = run(backup, LambdaCallback(on_train_batch_end=lambda *_: steps.append(1)))
+    exit_cleanly()
     for model, expected in zip(resumed, run(), strict=True):
         assert_same(model, expected)
-    assert len(steps) == (16 if script is stages else 24) - 3 * len(cuts)
+    assert len(steps) == left
     assert not os.listdir(tmp_path)
 
 
@@ -314,7 +327,7 @@ def test_a_full_disk_is_an_error_that_leaves_the_backup_before(double_checkpoint
     backup = BackupAndRestore(tmp_path, double_checkpoint=double_checkpoint)
     with ExitStack() as full, pytest.raises(OSError, match=r"Could not write .*backup\.h5.*Full"):
         fit(small(), backup, LambdaCallback(on_epoch_begin=fill))
-    assert len(os.listdir(tmp_path)) == 1
+    assert len(list(tmp_path.glob("*.h5*"))) == 1
     fit(model := small(), backup)
     assert_same(model, uninterrupted())
 
@@ -510,7 +523,7 @@ def test_ordinary_mistakes(tmp_path):
         fit(model, BackupAndRestore(tmp_path))
     assert int(model.optimizer.iterations) == 0
     (tmp_path / "backup.h5").rename(tmp_path / "latest.weights.h5")
-    with pytest.warns(UserWarning, match="a backup that Keras made"):
+    with pytest.raises(ValueError, match="a backup that Keras made"):
         fit(model, BackupAndRestore(tmp_path))
 
 

@@ -176,12 +176,20 @@ def test_a_step_takes_few_exchanges_and_no_walk(two):
 
 def test_a_restart_resumes_bit_for_bit(tmp_path):
     step = random.Random(0).randint(3, 8)
-    run = torchrun(tmp_path, "dying", "1", str(step), options=["--max-restarts=1"])
+    run = torchrun(tmp_path, "dying", "1", str(step), "9", options=["--max-restarts=1"])
     assert run.returncode == 0, run.stderr
     first, second = results_in(tmp_path)
     assert first == second and first["resumed"] == first["unbroken"]
     # Rank 0 may have been stopped before its last backup was complete.
     assert first["steps"] in (8 - step + 1, 8 - step + 2)
+
+
+def test_sigterm_to_one_rank_makes_all_back_up_and_exit(tmp_path):
+    run = torchrun(tmp_path, "dying", "1", "6", "15", options=["--max-restarts=1"])
+    assert run.returncode == 0, run.stderr
+    first, second = results_in(tmp_path)
+    assert first == second and first["resumed"] == first["unbroken"] and first["steps"] == 2
+    assert not (tmp_path / "backup").exists()
 
 
 def test_evaluate_on_one_rank_says_what_it_waits_for_and_fails(launched):

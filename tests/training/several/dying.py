@@ -1,11 +1,10 @@
 """Trains twice: without a break, then with a backup and a rank that is killed on the way.
 
-The arguments are the rank to kill and the step to kill it at, which happens only once.
+The arguments are the rank to kill, the step to kill it at, and the signal. It happens only once.
 """
 
 import json
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -26,15 +25,15 @@ def train(*hooks):
 
 def before_step(batch, logs):
     steps.append(batch)
-    if [RANK, len(steps)] == list(map(int, sys.argv[1:])) and not Path("killed").exists():
+    if [RANK, len(steps)] == list(map(int, sys.argv[1:3])) and not Path("killed").exists():
         Path("killed").touch()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), int(sys.argv[3]))
 
 
 if __name__ == "__main__":
     steps = []  # Of this process. A backup would restore a callback's own count.
     killer = callbacks.LambdaCallback(on_train_batch_begin=before_step)
-    resumed = train(callbacks.BackupAndRestore("backup", save_freq=1), killer)
+    resumed = train(callbacks.BackupAndRestore("backup", 1 if sys.argv[3] == "9" else 100), killer)
     results = {"resumed": resumed, "steps": len(steps), "unbroken": train()}
     text = json.dumps(results, default=lambda x: np.asarray(x).tolist())
     Path(f"results-{RANK}.json").write_text(text)
