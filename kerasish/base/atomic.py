@@ -49,6 +49,18 @@ def atomic_write(target: PathLike | BinaryIO) -> AbstractContextManager[BinaryIO
     return _streaming(path) if is_stream(path) else _replacing(path)
 
 
+def write_bytes(target: PathLike | BinaryIO, content: bytes) -> None:
+    with atomic_write(target) as file:
+        write_all(file, content)
+
+
+def write_all(file: BinaryIO, content: bytes) -> None:
+    """An unbuffered file may take only a part at a time."""
+    rest = memoryview(content)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
 def check_writable(path: PathLike) -> None:
     """Makes the folder of `path`, and raises now what a write to it would raise later."""
     if is_stream(path):
@@ -94,7 +106,8 @@ def _naming(path: PathLike, outcome: str = "") -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno is None:
-            error.add_note(f"This was while writing {paths.shown(path)!r}.{outcome}")
+            if paths.is_url(path):
+                error.add_note(f"This was while writing {paths.shown(path)!r}.")
             raise
         is_lost = error.errno == errno.ENOENT and not paths.is_dir(paths.split(path)[0] or ".")
         reason = "its folder does not exist" if is_lost else error.strerror

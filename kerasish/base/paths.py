@@ -9,8 +9,9 @@ import glob as local_glob
 import os
 import re
 import shutil
+import string
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO, TypeGuard
 from urllib.parse import unquote
@@ -131,7 +132,7 @@ def join(folder: PathLike, *names: str) -> str:
     if not is_url(folder):
         return os.path.join(resolve(folder), *names)
     head, path, tail = _pieces(resolve(folder))
-    for name in names:
+    for name in (name.removeprefix("./") for name in names if name != "."):
         path += name if not path or path.endswith("/") else f"/{name}"
     return head + path + tail
 
@@ -143,6 +144,24 @@ def split(path: PathLike) -> tuple[str, str]:
     head, inner, tail = _pieces(resolve(path))
     folder, slash, name = inner.rpartition("/")
     return head + (folder or slash) + tail, name
+
+
+def as_name(text: str, folder: PathLike) -> str:
+    """`text` with "_" for whatever would make it more than a part of one name inside `folder`."""
+    special = r"[/\\\0:?#]" if is_url(folder) or os.name == "nt" else r"[/\\\0]|:+$|::"
+    return re.sub(special, "_", text)
+
+
+def fill(template: str, fields: Mapping[str, object]) -> str:
+    """`template.format(**fields)`, but no field's value can lead to another folder."""
+    template, marked = resolve(template), ""
+    for literal, field, spec, conversion in string.Formatter().parse(template):
+        marked += literal
+        if field is not None:
+            alone = f"{{{field}{f'!{conversion}' if conversion else ''}:{spec}}}"
+            marked += "\0" + as_name(alone.format_map(fields), template)
+    # A name that has a field in it must not come out as "", "." or "..".
+    return re.sub(r"(?<![^/\\])\.*\0[.\0]*(?![^/\\])", "_", marked).replace("\0", "")
 
 
 # --- Files and folders.
@@ -269,13 +288,13 @@ def _fetching(url: PathLike) -> Iterator[None]:
         raise
 
 
-def read_bytes(path: PathLike) -> bytes:
+def read_bytes(path: PathLike, most: int | None = None) -> bytes:
     if not is_url(path):
         with open(resolve(path), "rb") as file:
-            return file.read()
+            return file.read(most)
     system, inner = file_system(path)
     with _fetching(path):
-        return system.cat_file(inner)
+        return system.cat_file(inner, end=most)
 
 
 def _download(url: PathLike, target: str) -> None:

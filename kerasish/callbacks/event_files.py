@@ -4,36 +4,97 @@ Its `EventFileWriter` is not used: that imports TensorFlow wherever it is instal
 a thread, so that a file's length would not say what has been logged.
 """
 
+import io
 import math
+import os
 import struct
 import time
 import zlib
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kerasish.base import naming
+from kerasish.base import naming, paths
+from kerasish.base.atomic import write_bytes
 from kerasish.base.extras import require
 from kerasish.graph.symbol import symbols_in
 
 _BUCKETS, _LONGEST_SIDE = 30, 256
+_HEADER, _GATHER_SECONDS = {"file_version": "brain.Event:2"}, 30
 
 
 def tensorboard(module: str) -> Any:
     return require(f"tensorboard.{module}", "tensorboard", "callbacks.TensorBoard")
 
 
-def append(path: Path, events: list[dict[str, Any]]) -> None:
-    """Each event is given as the fields of an `Event`."""
-    message = tensorboard("compat.proto.event_pb2").Event
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "ab") as file:
-        writer = tensorboard("summary.writer.record_writer").RecordWriter(file)
-        header = [] if file.tell() else [{"file_version": "brain.Event:2"}]
-        for fields in header + events:
-            writer.write(message(wall_time=time.time(), **fields).SerializeToString())
+def _encoded(events: list[dict[str, Any]]) -> bytes:
+    message, buffer = tensorboard("compat.proto.event_pb2").Event, io.BytesIO()
+    writer = tensorboard("summary.writer.record_writer").RecordWriter(buffer)
+    for fields in events:
+        writer.write(message(wall_time=time.time(), **fields).SerializeToString())
+    return buffer.getvalue()
+
+
+class Run:
+    """The event files of one run, in folders of `log_dir`.
+
+    Readers take a folder's files in the order of their names. Those of one run share an end.
+    A URL's file cannot grow, so there the events are gathered, and each `flush` makes a new file.
+    """
+
+    def __init__(self, log_dir: str) -> None:
+        self.log_dir, self.name = paths.absolute(log_dir), os.urandom(8).hex()
+        self._is_url, self._started = paths.is_url(log_dir), time.time()
+        self._gathered: dict[str, list[bytes]] = {}
+
+    def _file(self, folder: str) -> str:
+        name = f"events.out.tfevents.{self._started:.6f}.{self.name}"
+        return paths.join(self.log_dir, folder, name)
+
+    def append(self, folder: str, events: list[dict[str, Any]]) -> None:
+        """Each event is given as the fields of an `Event`."""
+        if self._is_url:
+            self._gathered.setdefault(folder, [_encoded([_HEADER])]).append(_encoded(events))
+            if time.time() - self._started > _GATHER_SECONDS:
+                self.flush()
+            return
+        paths.make_dirs(paths.join(self.log_dir, folder))
+        with open(self._file(folder), "ab") as file:
+            file.write(_encoded(events if file.tell() else [_HEADER, *events]))
+
+    def flush(self) -> None:
+        for folder in list(self._gathered):
+            write_bytes(self._file(folder), b"".join(self._gathered[folder]))
+            del self._gathered[folder]
+        if self._is_url:
+            self._started = max(time.time(), self._started + 1e-3)
+
+    def _files(self) -> list[str]:
+        return [
+            f"{folder}/{name}"
+            for folder in ("train", "validation")
+            for name in paths.list_dir(paths.join(self.log_dir, folder))
+            if name.startswith("events.out.tfevents.") and name.endswith(f".{self.name}")
+        ]
+
+    def lengths(self) -> dict[str, int | None]:
+        """By file. A URL's files never change, so none is asked for its length."""
+        self.flush()
+        return {
+            name: None if self._is_url else paths.size(paths.join(self.log_dir, name))
+            for name in self._files()
+        }
+
+    def cut_to(self, lengths: dict[str, int | None]) -> None:
+        """Removes what has been logged since `lengths` gave these."""
+        self._gathered.clear()
+        for name in self._files():
+            path = paths.join(self.log_dir, name)
+            if name not in lengths:
+                paths.remove(path)
+            elif not self._is_url and (length := lengths[name]) and paths.size(path) > length:
+                os.truncate(path, length)
 
 
 def histogram(array: np.ndarray) -> dict[str, Any]:

@@ -1,26 +1,35 @@
 """ModelCheckpoint."""
 
+import errno
 import os
 import string
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 
-from kerasish.base import checks, ranks
+from kerasish.base import checks, paths, ranks
+from kerasish.base.atomic import check_writable
 from kerasish.base.naming import suggest
 from kerasish.base.types import Logs, PathLike
 from kerasish.callbacks.monitor import MonitorCallback
 
+_ANY_NAME = "kerasish-probe"
 
-def prepare_folder(callback: object, folder: Path) -> None:
-    """Makes it, and raises unless a file can be written there."""
+
+def prepare_folder(callback: object, folder: PathLike, name: str = _ANY_NAME) -> None:
+    """Makes it, and raises unless the file `name` can be written there."""
     if not ranks.is_first():
         return
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        check_writable(paths.join(folder, name))
     except OSError as error:
-        message = f"{type(callback).__name__} cannot write to {str(folder)!r}: {error.strerror}."
+        cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+        where = paths.shown(folder if name == _ANY_NAME else paths.join(folder, name))
+        reason = (
+            "a file is in its folder's place" if error.errno == errno.EEXIST else cause.strerror
+        )
+        message = f"{type(callback).__name__} cannot write to {where!r}: {reason or cause}."
+        if error.errno is None:  # A driver's own error says more.
+            error.add_note(message)
+            raise
         raise OSError(error.errno, message) from None
 
 
@@ -29,6 +38,7 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
 
     Args:
         filepath: May hold `{epoch}`, `{batch}` and log keys, as in "{epoch}-{loss:.2f}.keras".
+            A slash in a value becomes "_".
         save_best_only: Save only when `monitor` is the best so far.
         save_freq: "epoch", or a number of batches.
         initial_value_threshold: The value that the first save has to beat.
@@ -77,10 +87,14 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
             raise checks.refuse(self, "filepath", self.filepath, expected, fix) from None
         except (TypeError, AttributeError):  # A field such as {scores[0]} needs the real figure.
             pass
-        parts = list(string.Formatter().parse(self.filepath))
-        prepare_folder(self, Path(os.path.dirname(parts[0][0])))
-        if os.path.isdir(self.filepath):
-            raise IsADirectoryError(f"ModelCheckpoint: {self.filepath!r} is a folder.")
+        fixed = ""  # What comes before the first field.
+        for literal, field, _, _ in string.Formatter().parse(paths.resolve(self.filepath)):
+            fixed += literal
+            if field is not None:
+                return prepare_folder(self, paths.split(fixed)[0])
+        if paths.is_dir(fixed):
+            raise IsADirectoryError(f"ModelCheckpoint: {paths.shown(fixed)!r} is a folder.")
+        prepare_folder(self, *paths.split(fixed))
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._epoch = epoch
@@ -101,16 +115,16 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
             return
         fields = logs | {"epoch": self._epoch + 1}
         try:
-            path = Path(self.filepath.format(**fields))
+            path = paths.fill(self.filepath, fields)
         except KeyError as error:
             raise ValueError(
                 f"ModelCheckpoint: filepath has {error}, which is not logged. "
                 f"{suggest(error.args[0], fields)}"
             ) from None
         if ranks.is_first():
-            path.parent.mkdir(parents=True, exist_ok=True)
+            paths.make_dirs(paths.split(path)[0])
             with ranks.alone():
                 (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         self.best = self.best if value is None else value
         if self.verbose:
-            print(f"Epoch {self._epoch + 1}: saved {path}")
+            print(f"Epoch {self._epoch + 1}: saved {paths.shown(path)}")

@@ -1,19 +1,17 @@
 """TensorBoard."""
 
-import glob
 import io
 import os
 import time
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks, naming, ranks
-from kerasish.base.atomic import atomic_write
+from kerasish.base import checks, naming, paths, ranks
+from kerasish.base.atomic import write_bytes
 from kerasish.base.types import Config, Logs, PathLike
 from kerasish.callbacks import event_files
 from kerasish.callbacks.callback import Callback
@@ -74,8 +72,6 @@ class TensorBoard(Callback, built_in=True):
             embeddings_data=embeddings_data,
         )
         self.log_dir = os.fspath(log_dir)
-        if "://" in self.log_dir:
-            raise checks.refuse(self, "log_dir", log_dir, "a local folder")
         self.histogram_freq, self.embeddings_freq = (
             checks.integer(self, name, int(value) if isinstance(value, bool) else value, least=0)
             for name, value in (
@@ -98,8 +94,7 @@ class TensorBoard(Callback, built_in=True):
             vars(self)["on_train_batch_end"] = MethodType(Callback.on_train_batch_end, self)
 
     def _start_run(self) -> None:
-        # Readers take a folder's files in the order of their names. Those of one run share an end.
-        self._started, self._run = time.time(), os.urandom(8).hex()
+        self._run = event_files.Run(self.log_dir)
         self._batches = 0
         self._mark()
 
@@ -108,37 +103,26 @@ class TensorBoard(Callback, built_in=True):
         self._batch_ended = time.perf_counter()
         self._marks = dict.fromkeys(("epoch", "batch"), (self._batches, self._batch_ended))
 
-    def _file(self, folder: str) -> Path:
-        return Path(self.log_dir, folder, f"events.out.tfevents.{self._started:.6f}.{self._run}")
-
-    def _files(self) -> dict[str, Path]:
-        paths = Path(self.log_dir).glob(f"*/events.out.tfevents.*.{glob.escape(self._run)}")
-        return {f"{path.parent.name}/{path.name}": path for path in paths}
-
     def state_dict(self) -> Config:
-        lengths = {name: path.stat().st_size for name, path in self._files().items()}
-        return {"run": self._run, "batches": self._batches, "lengths": lengths}
+        return {"run": self._run.name, "batches": self._batches, "lengths": self._run.lengths()}
 
     def load_state_dict(self, state: Config) -> None:
         """Removes what was logged after the backup, since those steps are about to run again.
 
         Logging goes on in a new file: a TensorBoard that is open has read past the old one's end.
         """
-        if ranks.is_first() and self._run != state["run"]:
-            self._file("train").unlink(missing_ok=True)  # It has nothing but the graph.
-        self._run, self._batches = state["run"], state["batches"]
-        for name, path in self._files().items() if ranks.is_first() else ():
-            if name not in state["lengths"]:
-                path.unlink()
-            elif path.stat().st_size > state["lengths"][name]:
-                os.truncate(path, state["lengths"][name])
-        if not self._files():  # The script has named a new `log_dir`.
-            self._log_graph()
+        if ranks.is_first() and self._run.name != state["run"]:
+            self._run.cut_to({})  # It has nothing but the graph.
+        self._run.name, self._batches = state["run"], state["batches"]
+        if ranks.is_first():
+            self._run.cut_to(state["lengths"])
+            if not self._run.lengths():  # The script has named a new `log_dir`.
+                self._log_graph()
         self._mark()
 
     def _append(self, folder: str, events: list[Config]) -> None:
         if ranks.is_first():
-            event_files.append(self._file(folder), events)
+            self._run.append(folder, events)
 
     def _log(self, folder: str, step: int, values: list[Config]) -> None:
         if values:
@@ -160,6 +144,10 @@ class TensorBoard(Callback, built_in=True):
     def _log_graph(self) -> None:
         graph = [{"graph_def": event_files.graph(self.model)}] if self.write_graph else []
         self._append("train", graph)
+        self._run.flush()
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._run.flush()
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         # After `initial_epoch`, the batches' curves go on from where the earlier ones ended.
@@ -176,6 +164,7 @@ class TensorBoard(Callback, built_in=True):
     def on_test_end(self, logs: Logs | None = None) -> None:
         step = int(getattr(getattr(self.model, "optimizer", None), "iterations", 0))
         self._log("validation", step, _scalars(logs or {}, "evaluation_{}_vs_iterations"))
+        self._run.flush()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         logs, optimizer = logs or {}, getattr(self.model, "optimizer", None)
@@ -188,6 +177,7 @@ class TensorBoard(Callback, built_in=True):
             self._log_weights(epoch)
         if self.embeddings_freq and ranks.is_first() and epoch % self.embeddings_freq == 0:
             self._write_embeddings()
+        self._run.flush()
 
     def _log_weights(self, epoch: int) -> None:
         values, counts = [], Counter[str]()
@@ -225,7 +215,4 @@ class TensorBoard(Callback, built_in=True):
         self._write_text("projector_config.pbtxt", str(config))
 
     def _write_text(self, name: str, text: str) -> None:
-        with atomic_write(Path(self.log_dir, name)) as file:
-            buffered = io.BufferedWriter(file)
-            buffered.write(text.encode())
-            buffered.detach()
+        write_bytes(paths.join(self._run.log_dir, name), text.encode())

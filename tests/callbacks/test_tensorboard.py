@@ -195,7 +195,6 @@ def test_the_projector_serves_the_embeddings(tmp_path, rng):
         ({"update_freq": "step"}, ValueError, "'epoch', or 'batch'"),
         ({"update_freq": 0}, ValueError, "positive int"),
         ({"histogram_freq": -1}, ValueError, "histogram_freq=-1"),
-        ({"log_dir": "gs://bucket/logs"}, ValueError, "local folder"),
         ({"logdir": "logs"}, TypeError, "Did you mean 'log_dir'"),
     ],
 )
