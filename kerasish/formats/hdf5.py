@@ -19,6 +19,7 @@ from kerasish.formats import sources
 
 FORMAT_VERSION = 1
 VERSION, _CHECKSUM = "kerasish_format", "kerasish_xxh3"
+MOST_DEPTH = 256  # Of groups. HDF5 walks them by recursion, in C.
 
 
 @dataclass(eq=False)
@@ -50,6 +51,10 @@ class Tree:
 
 def _checksum(values: np.ndarray) -> str:
     return xxhash.xxh3_64_hexdigest(values.reshape(-1).view("uint8").data)
+
+
+def _is_too_deep(key: str | bytes) -> bool:
+    return os.fsencode(key).count(b"/") >= MOST_DEPTH
 
 
 class _Sink:
@@ -93,6 +98,11 @@ def write(target: PathLike | BinaryIO, tree: Tree, to_array: Any = np.asarray) -
 
 def write_into(file: Any, tree: Tree, to_array: Any = np.asarray) -> None:
     """`file` must be empty, and able to seek and be read."""
+    if deep := next(filter(_is_too_deep, [*tree.groups, *tree.arrays]), None):
+        raise ValueError(
+            f"Cannot save {deep!r:.100}: it is over the limit of {MOST_DEPTH} levels of nesting. "
+            "Make the model flatter."
+        )
     sink = _Sink(file)
     try:
         # From version 1.8 on, HDF5 checksums its own structures.
@@ -140,7 +150,11 @@ class Reader:
         self.tree = Tree({"": self._attributes(file)})
         check_version(path, self.tree.groups[""])
         keys: list[str] = []
-        file.visit_links(keys.append)
+        if file.visit_links(lambda key: keys.append(key) or _is_too_deep(key) or None):  # type: ignore[func-returns-value]
+            raise FileError(
+                f"{path!r} is over the limit of {MOST_DEPTH} levels of nesting in its groups. No "
+                "real model needs that many: use another copy of the file."
+            )
         for key in keys:
             self._index(key)
         if not self.tree.is_ours:

@@ -173,18 +173,25 @@ def test_a_restore_that_matches_nothing_or_does_not_fit_changes_nothing(tmp_path
         late(X)
 
 
-def test_a_partial_restore_warns_unless_it_is_expected(tmp_path):
+def test_a_partial_restore_is_refused_unless_it_is_expected(tmp_path):
     first = built()
     first.scale = Variable(2.0)
     path = Checkpoint(model=first).save(tmp_path / "ckpt")
     gaps = r"(?s)model\.scale: in the file, but not restored.*model\.shift: not in the file"
-    for model in built(), Net():
-        model.shift = Variable(1.0)
-        with pytest.warns(UserWarning, match=gaps):
-            Checkpoint(model=model).restore(path)
-            model(X)
+    ready, waiting = built(), Net()
+    ready.shift, waiting.shift = Variable(1.0), Variable(1.0)
+    with pytest.warns(UserWarning, match=gaps):
+        Checkpoint(model=ready).restore(path)
+    Checkpoint(model=waiting).restore(path)
+    for model in ready, waiting:
+        with pytest.raises(ValueError, match=gaps):
+            model.predict(X, verbose=0)
         Checkpoint(model=model).restore(path).expect_partial()
-        assert_equal(model.head.weights, first.head.weights)
+        assert_equal([model(X)], [first(X)])
+    with pytest.warns(UserWarning, match=gaps):
+        Checkpoint(model=ready).restore(path)
+    Checkpoint(model=ready).restore(path).expect_partial()
+    assert_equal([ready(X)], [first(X)])
 
 
 def test_bare_checkpoints_stand_in_for_layers_as_in_tensorflows_guide(tmp_path):
@@ -218,7 +225,7 @@ def test_another_kind_of_optimizer_gets_nothing(tmp_path):
     with pytest.warns(UserWarning, match="optimizer: in the file, but not restored"):
         Checkpoint(model=model, optimizer=other).restore(path)
     assert (int(other.iterations), float(other.learning_rate)) == (0, 0.25)
-    with pytest.warns(UserWarning, match="trains variables that the checkpoint does not hold"):
+    with pytest.raises(ValueError, match="was written, but cannot resume(.|\n)*kernel, which Adam"):
         Checkpoint(optimizer=adam).save(tmp_path / "ckpt")
 
 

@@ -1,13 +1,11 @@
 """`Checkpoint`, and the status that a restore returns."""
 
-import os
 import re
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 
-from kerasish.base import checks, seeds
-from kerasish.base.atomic import is_path
+from kerasish.base import checks, paths, seeds
+from kerasish.base.atomic import is_path, is_stream
 from kerasish.base.types import Config, PathLike
 from kerasish.formats.checkpoint import document, nodes
 from kerasish.formats.checkpoint.restoring import Restoration
@@ -19,10 +17,9 @@ from kerasish.tracking.walk import StateHolder, contents, search
 
 def numbered(prefix: PathLike) -> dict[int, str]:
     """The files "<prefix>-<number>.h5", in order."""
-    folder, name = os.path.split(prefix)
-    names = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
-    found = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)\.h5", one) for one in names)
-    return dict(sorted((int(m[1]), os.path.join(folder, m[0])) for m in found if m))
+    folder, name = paths.split(prefix)
+    found = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)\.h5", x) for x in paths.list_dir(folder))
+    return dict(sorted((int(m[1]), paths.join(folder, m[0])) for m in found if m))
 
 
 def last_number(prefix: PathLike) -> int:
@@ -103,17 +100,23 @@ class Checkpoint(StateHolder, built_in=True):
         return {"nodes": nodes.record(self), "seeds": seeds.global_state()}
 
     def _kerasish_write(self, path: str) -> None:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        paths.make_dirs(paths.split(path)[0])
         document.write(path, self._kerasish_document())
+        if unheld := nodes.trained_but_not_held(self):
+            raise ValueError(
+                f"Checkpoint: {paths.shown(path)!r} was written, but cannot resume training, since "
+                f"it does not hold these variables or their slots:{_listed(unheld)}\nPass them, or "
+                "the model that has them, to Checkpoint too."
+            )
 
     def save(self, file_prefix: PathLike) -> str:
         """Returns the path written: as given if it ends in ".h5", else "<prefix>-<number>.h5"."""
         if not is_path(file_prefix):
             raise checks.refuse("Checkpoint.save", "file_prefix", file_prefix, "a path")
-        path = os.fsdecode(file_prefix)
-        if not os.path.basename(path):
-            path = os.path.join(path, "ckpt")
-        if path.lower().endswith((".h5", ".hdf5")):
+        path = paths.resolve(file_prefix)
+        if not paths.split(path)[1]:
+            path = paths.join(path, "ckpt")
+        if path.lower().endswith((".h5", ".hdf5")) or is_stream(path):
             collective_checks.write_once(path, lambda: self._kerasish_write(path))
             return path
         collective_checks.write_once(
@@ -127,13 +130,14 @@ class Checkpoint(StateHolder, built_in=True):
             return Status(None)
         if not is_path(save_path):
             raise checks.refuse("Checkpoint.restore", "save_path", save_path, "a path or None")
-        path = os.fsdecode(save_path)
-        saved = numbered(os.path.join(path, "ckpt") if os.path.isdir(path) else path)
-        if saved and not os.path.isfile(path):
-            raise FileNotFoundError(
-                f"Checkpoint.restore: {path!r} is no file. Pass the path that save returned, such "
-                f"as {saved[max(saved)]!r}."
-            )
-        restoration = Restoration(path, document.read(path))
+        path, name = paths.resolve(save_path), paths.shown(save_path)
+        if not paths.is_file(path) and not is_stream(path):
+            saved = numbered(paths.join(path, "ckpt") if paths.is_dir(path) else path)
+            if saved:
+                raise FileNotFoundError(
+                    f"Checkpoint.restore: {name!r} is no file. Pass the path that save returned, "
+                    f"such as {paths.shown(saved[max(saved)])!r}."
+                )
+        restoration = Restoration(name, document.read(path))
         restoration.start(self)
         return Status(restoration)

@@ -15,6 +15,7 @@ from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.variable import Variable
 
 _KEY = "kerasish_checkpoint"
+MOST_DEPTH = 100  # Of lists, tuples and dicts. In the JSON, a level may take three.
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Named:
     values: Any
 
 
-def _encoded(value: Any, tree: hdf5.Tree, where: str) -> Any:
+def _encoded(value: Any, tree: hdf5.Tree, where: str, depth: int = 0) -> Any:
     """A dict with a key that starts with "@" stands for something that JSON lacks."""
 
     def stored(values: Any, key: str = "") -> str:
@@ -33,6 +34,11 @@ def _encoded(value: Any, tree: hdf5.Tree, where: str) -> Any:
         tree.add(key, values)
         return key
 
+    if depth > MOST_DEPTH:
+        raise ValueError(
+            f"Cannot save the state at {where[1:]!r:.200}: it holds itself, or is over the limit "
+            f"of {MOST_DEPTH} levels of nesting. Make it flatter."
+        )
     if isinstance(value, Variable):  # Such as a learning rate that a callback has logged.
         value = value.numpy()
     if isinstance(value, np.ndarray) and value.dtype.kind == "U":
@@ -46,13 +52,13 @@ def _encoded(value: Any, tree: hdf5.Tree, where: str) -> Any:
     if isinstance(value, Named):
         return {"@array": stored(value.values, value.key)}
     if isinstance(value, list | tuple):
-        items = [_encoded(item, tree, where) for item in value]
+        items = [_encoded(item, tree, where, depth + 1) for item in value]
         return items if isinstance(value, list) else {"@tuple": items}
     if isinstance(value, dict):
-        items = [_encoded(item, tree, f"{where}/{key}") for key, item in value.items()]
+        items = [_encoded(item, tree, f"{where}/{key}", depth + 1) for key, item in value.items()]
         if all(isinstance(key, str) and not key.startswith("@") for key in value):
             return dict(zip(value, items, strict=True))
-        return {"@dict": [_encoded(list(value), tree, where), items]}
+        return {"@dict": [_encoded(list(value), tree, where, depth), items]}
     if kernels.is_tensor(value):
         return {"@tensor": [kernels.dtype(value), stored(as_array(value))]}
     raise TypeError(
@@ -66,6 +72,14 @@ def write(path: PathLike, document: Config) -> None:
     text = json.dumps(_encoded(document, tree, ""), separators=(",", ":"))
     tree.add(_KEY, np.frombuffer(text.encode(), "uint8"))
     write_tree(path, tree)
+
+
+def _depth(text: bytes) -> int:
+    """Of JSON, found without recursion."""
+    bare = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2]
+    signs = np.frombuffer(b"".join(bare), "uint8")
+    steps = np.isin(signs, list(b"[{")).astype("int8") - np.isin(signs, list(b"]}"))
+    return int(steps[steps != 0].cumsum().max(initial=0))
 
 
 def read(path: PathLike) -> Config:
@@ -97,4 +111,10 @@ def read(path: PathLike) -> Config:
                     return dict(zip(keys, items, strict=True))
             return value
 
-        return json.loads(array(_KEY).tobytes(), object_hook=decoded)
+        text = array(_KEY).tobytes()
+        if _depth(text) > 4 * MOST_DEPTH:
+            raise FileError(
+                f"{reader.path!r} is over the limit of {MOST_DEPTH} levels of nesting, which no "
+                "checkpoint that kerasish writes is. Use another copy of the file."
+            )
+        return json.loads(text, object_hook=decoded)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks
+from kerasish.base import checks, paths
+from kerasish.base.errors import FileError
 from kerasish.base.types import PathLike
 from kerasish.formats.checkpoint.checkpoint import Checkpoint, last_number, numbered
 from kerasish.tensors import collective_checks
@@ -33,20 +34,33 @@ class CheckpointManager:
             raise checks.refuse(self, "checkpoint", checkpoint, "Checkpoint(model=...)")
         if max_to_keep is not None:
             checks.integer(self, "max_to_keep", max_to_keep, fix="None keeps every file.")
-        if not checkpoint_name or os.path.basename(checkpoint_name) != checkpoint_name:
+        if not checkpoint_name or paths.as_name(checkpoint_name, directory) != checkpoint_name:
             raise checks.refuse(self, "checkpoint_name", checkpoint_name, "a name with no folder")
         self.checkpoint, self.directory = checkpoint, os.fspath(directory)
         self._max_to_keep = max_to_keep
-        self._prefix = os.path.join(self.directory, checkpoint_name)
+        self._prefix = paths.join(directory, checkpoint_name)
+        if paths.is_url(directory):
+            paths.file_system(directory)  # So that a missing driver shows before training.
+
+    def _inside(self, path: str) -> str:
+        """The user did not name this file, so it must not be a link to one elsewhere."""
+        if not paths.is_url(path):
+            folder = os.path.realpath(paths.split(path)[0])
+            if not Path(os.path.realpath(path)).is_relative_to(folder):
+                raise FileError(
+                    f"CheckpointManager: {path!r} is a link that leads out of its folder. Copy the "
+                    "file there, or pass its path to Checkpoint.restore yourself."
+                )
+        return path
 
     @property
     def checkpoints(self) -> list[str]:
         """Their paths, the oldest first."""
-        return list(numbered(self._prefix).values())
+        return list(map(self._inside, numbered(self._prefix).values()))
 
     @property
     def latest_checkpoint(self) -> str | None:
-        return next(reversed(self.checkpoints), None)
+        return next(map(self._inside, reversed(numbered(self._prefix).values())), None)
 
     def save(self, checkpoint_number: int | None = None) -> str:
         """Returns the path written. Older files are deleted only once it is whole."""
@@ -58,6 +72,7 @@ class CheckpointManager:
         number = last + 1 if number is None else np.asarray(number).tolist()  # A Variable too.
         fix = "The highest number is taken for the latest."
         checks.integer(self, "checkpoint_number", number, least=last, fix=fix)
-        self.checkpoint._kerasish_write(f"{self._prefix}-{number}.h5")
-        for old in self.checkpoints[: -self._max_to_keep] if self._max_to_keep else ():
-            Path(old).unlink(missing_ok=True)
+        self.checkpoint._kerasish_write(self._inside(f"{self._prefix}-{number}.h5"))
+        if self._max_to_keep:
+            for old in list(numbered(self._prefix).values())[: -self._max_to_keep]:
+                paths.remove(old)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from kerasish.base.errors import describe, warn
+from kerasish.base.errors import describe
 from kerasish.base.types import Config
 from kerasish.formats.checkpoint import states
 from kerasish.formats.checkpoint.document import Named
@@ -134,11 +134,6 @@ def _slots(path: str, item: Any, paths: dict[int, str]) -> Config:
     if isinstance(item, SlotKeeper):
         for variable, slots in item._kerasish_slots_by_variable().items():
             owned[id(variable)] = slots
-            if id(variable) not in paths:
-                warn(
-                    f"{describe(item)} at {path!r} trains variables that the checkpoint does not "
-                    "hold, so neither they nor their slots are saved. Keep them on attributes."
-                )
     return {
         paths[key]: {n: Named(_key("slots", path, n, paths[key]), v) for n, v in slots.items()}
         for key, slots in owned.items()
@@ -174,6 +169,19 @@ def record(root: StateHolder) -> Config:
         }
         records[path] = {"kind": kind} | {k: v for k, v in fields.items() if v is not None}
     return records
+
+
+def trained_but_not_held(root: StateHolder) -> list[str]:
+    """The variables that an optimizer in `root` has slots for, and that `record` leaves out."""
+    found = [item for _, item, _ in walk(root, _children_to_save)]
+    held = set(map(id, found))
+    return [
+        f"{variable.path}, which {describe(item)} trains"
+        for item in found
+        if isinstance(item, SlotKeeper)
+        for variable in item._kerasish_slots_by_variable()
+        if id(variable) not in held
+    ]
 
 
 def from_records(records: Config) -> dict[str, Node]:

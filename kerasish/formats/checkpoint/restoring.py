@@ -50,6 +50,18 @@ class Waiting(PendingRestore):
             rng.set_global_state(streams)
 
 
+@dataclass(eq=False)
+class Refusal(PendingRestore):
+    """On a layer that a restore has left with weights of its own. Its next call raises, once."""
+
+    message: str
+    needs_whole_layer = True
+
+    def complete(self, layer: Any, build_parts: object = None) -> None:
+        self.leave(layer)
+        raise FileError(self.message)
+
+
 class Restoration:
     def __init__(self, name: str, document: Config) -> None:
         self.name, self.streams = name, document["seeds"]
@@ -91,7 +103,7 @@ class Restoration:
             pairs = self._pairs(node, holder)
             self._apply(pairs)
             if self.warns:
-                self.warn_of_gaps(pairs)
+                self.warn_of_gaps(pairs, can_raise=True)
 
     def _values(self) -> list[Node]:
         return [node for node in self.nodes.values() if node.value is not None]
@@ -172,6 +184,8 @@ class Restoration:
         earlier = PendingLoad.at(item) if is_layer(item) else None
         if earlier is not None and earlier.load.model is item:
             earlier.cancel()  # It would overwrite these values as the model builds.
+        if is_layer(item) and (refusal := Refusal.at(item)):
+            refusal.leave(item)
         node.live = item
         self.matched.add(id(item))
 
@@ -214,9 +228,12 @@ class Restoration:
         found = nodes.walk(self.nodes[""].live)
         return [p for p, x, _ in found if isinstance(x, Variable) and id(x) not in self.matched]
 
-    def warn_of_gaps(self, among: Iterable[Node]) -> None:
-        """Of weights on one side only, where their owner is built. Other state may come and go."""
-        gaps = []
+    def warn_of_gaps(self, among: Iterable[Node], can_raise: bool = False) -> None:
+        """Of weights on one side only, where their owner is built. Other state may come and go.
+
+        A layer that lacks some of its weights would give wrong results, so it is refused.
+        """
+        gaps, lacking = [], []
         for node in among:
             if node.live is None or (node.path and node.kind != LAYER):
                 continue
@@ -231,12 +248,26 @@ class Restoration:
                 counts = not node.path or nodes.kind_of(item) in (VARIABLE, LAYER)
                 if counts and id(item) not in self.matched and name not in node.children:
                     gaps.append(f"{nodes.joined(node.path, name)}: not in the file")
+                    owner = node.live if is_layer(node.live) else item
+                    if is_layer(owner) and _has_weights(item):
+                        lacking.append(owner)
         if gaps := [gap for gap in gaps if gap not in self.said]:
             self.said.update(gaps)
-            warn(
+            message = (
                 f"{self.name!r} was restored only in part:{_listed(gaps)}\nIf that is meant, "
                 "write restore(path).expect_partial()."
             )
+            if lacking and can_raise:
+                raise FileError(message)
+            for layer in lacking:
+                Refusal(message).wait_at(layer)
+            warn(message)
+
+
+def _has_weights(item: Any) -> bool:
+    if not is_layer(item):
+        return isinstance(item, Variable)
+    return bool(item.weights) or (not item.built and item._kerasish_makes_weights())
 
 
 def _may_match(node: Node, item: Any) -> bool:
