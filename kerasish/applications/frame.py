@@ -1,13 +1,12 @@
 """What the applications share: their arguments, their two ends, and the loading of weights."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
 from kerasish import activations, layers
 from kerasish.applications import published
 from kerasish.applications.imagenet_utils import CLASSES
-from kerasish.base import checks, settings
+from kerasish.base import checks, paths, settings
 from kerasish.base.types import Activation, PathLike, Shape
 from kerasish.graph.symbol import KerasTensor
 from kerasish.models import Model
@@ -52,7 +51,7 @@ class Frame:
 
     def __post_init__(self) -> None:
         owner, weights = self.owner, self.weights
-        is_path = isinstance(weights, str | os.PathLike) and os.path.exists(weights)
+        is_path = paths.is_path(weights) and paths.exists(weights)
         if not (weights is None or self.is_imagenet or is_path):
             expected = "'imagenet', None, or the path of a file that exists"
             raise checks.refuse(owner, "weights", weights, expected)

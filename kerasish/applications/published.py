@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from kerasish.base import paths
 from kerasish.base.types import PathLike
 from kerasish.utils.downloads import Checksum, get_file
 
@@ -37,5 +38,6 @@ def fetch(name: str) -> str:
 
 def is_copy_of(name: str, path: PathLike) -> bool:
     """Whether `path` is known to hold the published file `name`."""
-    file = Path(path)
-    return name in CHECKSUMS and file.is_file() and Checksum.parse(CHECKSUMS[name]).matches(file)
+    return (
+        name in CHECKSUMS and paths.is_file(path) and Checksum.parse(CHECKSUMS[name]).matches(path)
+    )

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from kerasish.base import paths
 from kerasish.base.types import PathLike
 from kerasish.utils.downloads import Checksum, get_file, keras_home
 
@@ -39,7 +40,7 @@ def is_intact(name: str, path: Path) -> bool:
 
 def fetch(name: str, path: PathLike) -> Path:
     """The published file `name`, kept at `path`, which is inside the cache unless absolute."""
-    target = cache() / os.path.expanduser(path)
+    target = cache() / os.path.expanduser(paths.local(path, "load_data"))
     origin, checksum = ADDRESS + name, CHECKSUMS[name]
     return Path(
         get_file(target.name, origin, file_hash=checksum, cache_dir=target.parent, cache_subdir="")

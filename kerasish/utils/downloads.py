@@ -2,21 +2,21 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import urlsplit
 
-from kerasish.base import checks
+from kerasish.base import checks, paths
 from kerasish.base.atomic import atomic_write
 from kerasish.base.errors import FileError
 from kerasish.base.types import PathLike
 from kerasish.utils import archives
-from kerasish.utils.progbar import Progbar
 
-_PATIENCE_SECONDS = 60
-_CHUNK_BYTES = 2**16
+_MOST_WRONG_CHECKSUMS = 3
 
 
 class Checksum(NamedTuple):
@@ -35,48 +35,59 @@ class Checksum(NamedTuple):
         raise checks.refuse("get_file", "file_hash", digest, expected)
 
     def digest_of(self, file: Any) -> str:
+        file.seek(0)
         hasher = hashlib.new(self.algorithm, usedforsecurity=False)
         return hashlib.file_digest(file, lambda: hasher).hexdigest()
 
-    def matches(self, path: Path) -> bool:
-        with open(path, "rb") as file:
+    def matches(self, path: PathLike) -> bool:
+        with paths.open_read(path) as file:
             return self.digest_of(file) == self.digest
 
 
 def keras_home() -> Path:
     """`$KERAS_HOME`, else `~/.keras`, else `.keras` among the temporary files."""
     if chosen := os.environ.get("KERAS_HOME"):
-        return Path(os.path.expanduser(chosen))
+        return Path(os.path.expanduser(paths.local(chosen, "KERAS_HOME")))
     home = Path(os.path.expanduser("~"))
     is_usable = os.access(home, os.W_OK) or os.path.isdir(home / ".keras")
     return Path(home if is_usable else tempfile.gettempdir(), ".keras")
 
 
-def _chunks(origin: str, target: Path) -> Iterator[bytes]:
-    """The content at `origin`. Any failure says how to do without the network."""
-    from http.client import HTTPException
-    from urllib.request import urlopen
+def _fetch(origin: str, target: Path, file: BinaryIO, checksum: Checksum | None) -> None:
+    from kerasish.utils import transfer  # Python's HTTP client is slow to import.
 
+    if urlsplit(origin).scheme not in ("http", "https", "ftp", "data"):
+        with paths.open_read(origin) as source:
+            file.truncate(file.seek(0))
+            return shutil.copyfileobj(source, file)
+    is_right = (lambda: checksum.digest_of(file) == checksum.digest) if checksum else None
     try:
-        with urlopen(origin, timeout=_PATIENCE_SECONDS) as response:
-            stated = response.headers.get("Content-Length", "")
-            size, received = int(stated) if stated.isdecimal() else None, 0
-            bar = Progbar(size, unit_name="byte")
-            while chunk := response.read(_CHUNK_BYTES):
-                received += len(chunk)
-                bar.update(received, finalize=False)
-                yield chunk
-            bar.update(received, finalize=True)
-            if size is not None and received < size:
-                raise ConnectionError(f"it stopped after {received} of {size} bytes")
-    except (OSError, HTTPException) as error:
+        transfer.fetch(origin, target.name, file, is_right)
+    except transfer.TransferError as error:
         raise ConnectionError(
-            f"Could not download {origin} ({error}). Try again, or fetch that file some other way "
-            f"and save it as {target}"
+            f"Could not download {paths.shown(origin)} ({error}). Try again, or fetch that file "
+            f"some other way and save it as {target}"
         ) from error
 
 
-def _download(origin: str, target: Path, checksum: Checksum | None) -> None:
+def _fetch_checked(origin: str, target: Path, file: BinaryIO, checksum: Checksum | None) -> None:
+    found: list[str] = []
+    # The same wrong checksum twice is the file's own, and no accident on the way.
+    while len(found) == len(set(found)) < _MOST_WRONG_CHECKSUMS:
+        _fetch(origin, target, file, checksum)
+        if not checksum or (digest := checksum.digest_of(file)) == checksum.digest:
+            return
+        found.append(digest)
+    assert checksum
+    raise FileError(
+        f"{paths.shown(origin)} has the {checksum.algorithm} checksum {found[-1]}, expected "
+        f"{checksum.digest}. It was not kept. Try again, or save a good copy as {target}"
+    )
+
+
+@contextmanager
+def _downloading(origin: str, target: Path, checksum: Checksum | None) -> Iterator[Path]:
+    """Yields the new file, which becomes `target` if the block succeeds."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -85,17 +96,11 @@ def _download(origin: str, target: Path, checksum: Checksum | None) -> None:
             f"Could not make the folder {str(target.parent)!r}: {error.strerror}. "
             "Set KERAS_HOME, or pass cache_dir, to a folder that you can write to.",
         ) from error
-    print(f"Downloading data from {origin}", flush=True)
-    with atomic_write(target) as file:
-        for chunk in _chunks(origin, target):
-            while chunk:  # An unbuffered file may take only a part.
-                chunk = chunk[file.write(chunk) :]
-        file.seek(0)
-        if checksum and (found := checksum.digest_of(file)) != checksum.digest:
-            raise FileError(
-                f"{origin} has the {checksum.algorithm} checksum {found}, expected "
-                f"{checksum.digest}. It was not kept. Try again, or save a good copy as {target}"
-            )
+    print(f"Downloading data from {paths.shown(origin)}", flush=True)
+    with atomic_write(target) as raw, open(raw.fileno(), "r+b", closefd=False) as file:
+        _fetch_checked(origin, target, file, checksum)
+        file.flush()
+        yield Path(raw.name)
 
 
 def _file_name(fname: PathLike | None, origin: str) -> str:
@@ -131,6 +136,7 @@ def get_file(
 
     Args:
         fname: By default, the last part of `origin`.
+        origin: A web address, or a URL of fsspec's.
         untar: `extract=True` for a tar archive.
         md5_hash: `file_hash`, as MD5.
         file_hash: The SHA-256 or MD5 checksum. A cached file with another one is replaced.
@@ -145,9 +151,13 @@ def get_file(
         file_hash, hash_algorithm = md5_hash, "md5"
     checksum = None if file_hash is None else Checksum.parse(file_hash, hash_algorithm)
     formats = ["tar"] if untar else _archive_formats(archive_format) if extract else []
-    home = keras_home() if cache_dir is None else os.path.expanduser(cache_dir)
+    home = (
+        keras_home()
+        if cache_dir is None
+        else os.path.expanduser(paths.local(cache_dir, "get_file"))
+    )
     name = _file_name(fname, origin)
-    target = result = Path(home, cache_subdir, name)
+    target = result = Path(home, paths.local(cache_subdir, "get_file"), name)
     if formats and fname and "." in name:
         result = target.with_name(f"{name.partition('.')[0]}_extracted")
     elif formats:
@@ -163,7 +173,10 @@ def get_file(
         print(f"{target} does not have the expected {checksum.algorithm} checksum.")
         is_cached = False
     if not is_cached:
-        _download(origin, target, checksum)
+        with _downloading(origin, target, checksum) as new:
+            if formats and not checksum:  # Only unpacking shows whether it is sound.
+                archives.extract(new, result, formats, paths.shown(origin), "It was not kept.")
+                return str(result)
     if formats:
-        archives.extract(target, result, formats)
+        archives.extract(target, result, formats, str(target), "Pass force_download=True.")
     return str(result)

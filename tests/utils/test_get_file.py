@@ -142,7 +142,7 @@ def test_a_member_outside_the_folder_is_refused(server, cache, tmp_path, pack, n
     server.files["a"] = pack({"fine": b"1", name.format(tmp_path=tmp_path): b"2"})
     with pytest.raises(ValueError, match="points outside"):
         get_file(origin=server.address + "a", extract=True)
-    assert list(files_in(tmp_path)) == ["home/datasets/a_archive"]
+    assert list(files_in(tmp_path)) == []
 
 
 def test_links_become_copies_or_are_skipped(server, tmp_path):
@@ -156,9 +156,9 @@ def test_links_become_copies_or_are_skipped(server, tmp_path):
 
 def test_a_damaged_archive_is_named(server, cache, rng):
     server.files["a"] = tar_of({"fine": b"1", "big": rng.bytes(100_000)})[:50_000]
-    with pytest.raises(ValueError, match="a_archive' is damaged"):
+    with pytest.raises(ValueError, match="/a' is damaged.*not kept"):
         get_file(origin=server.address + "a", extract=True)
-    assert list(files_in(cache)) == ["a_archive"]
+    assert list(files_in(cache)) == []
     with pytest.raises(ValueError, match="not a tar or zip archive"):
         get_file(origin=server.address + "data.bin", extract=True)
 
