@@ -1,17 +1,15 @@
 """The model that a command's arguments name."""
 
-import os
 from argparse import Namespace
-from pathlib import Path
 
 from kerasish import models
+from kerasish.base import paths
 
 
 def is_json(path: str) -> bool:
-    if not os.path.isfile(path):
+    if not paths.is_file(path):
         return False
-    with open(path, "rb") as file:
-        return file.read(64).lstrip().startswith((b"{", b'"{'))
+    return paths.read_bytes(path, 64).lstrip().startswith((b"{", b'"{'))
 
 
 def open_model(
@@ -21,9 +19,11 @@ def open_model(
     if not is_json(path):
         model = models.load_model(path, compile=compile, written_by=written_by)
     elif needs_weights and options.weights is None:
-        raise ValueError(f"{path!r} is JSON, which holds no weights. Add --weights FILE.")
+        raise ValueError(
+            f"{paths.shown(path)!r} is JSON, which holds no weights. Add --weights FILE."
+        )
     else:
-        model = models.model_from_json(Path(path).read_bytes(), written_by=written_by)
+        model = models.model_from_json(paths.read_bytes(path), written_by=written_by)
     if options.weights is not None:
         model.load_weights(options.weights, written_by=written_by)
     return model

@@ -4,9 +4,10 @@ import json
 import math
 from argparse import Namespace
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from kerasish.base import paths
+from kerasish.base.atomic import is_stream
 from kerasish.base.errors import FileError
 from kerasish.cli.opening import is_json, open_model
 from kerasish.formats import archive, hdf5, keras2_weights, sources
@@ -45,8 +46,8 @@ def _print_arrays(reader: hdf5.Reader) -> None:
     print(f"\n{len(arrays):,} arrays, {sum(sizes):,} values")
 
 
-def _describe_hdf5(path: str) -> bool:
-    with hdf5.reading(path) as reader:
+def _describe_hdf5(stream: BinaryIO, path: str) -> bool:
+    with hdf5.reading(stream, path) as reader:
         groups, root = reader.tree.groups, keras2_weights.root_of(reader.tree)
         notes = groups[""] | groups.get("model_weights", {})
         if any(key.startswith("model_config") for key in (*notes, *reader.tree.arrays)):
@@ -69,18 +70,21 @@ def _describe(path: str) -> bool:
     """Prints what the file is, and says whether it holds a model."""
     if is_json(path):
         with suppress(ValueError, TypeError, RecursionError):  # Opening it will say what is wrong.
-            _print_heading("an architecture in JSON", json.loads(Path(path).read_bytes()))
+            _print_heading("an architecture in JSON", json.loads(paths.read_bytes(path)))
         return True
+    name = paths.shown(path)
     if archive.is_folder(path):
-        return _describe_archive(path, path)
+        return _describe_archive(path, name)
     with sources.opened(path) as stream:
         if (kind := sources.kind_of(stream)) is None:
             raise FileError(
-                f"{path!r} is not a model or its weights: {sources.what_it_is(stream)}."
+                f"{name!r} is not a model or its weights: {sources.what_it_is(stream)}."
             )
-        return _describe_archive(stream, path) if kind == "zip" else _describe_hdf5(path)
+        return (_describe_archive if kind == "zip" else _describe_hdf5)(stream, name)
 
 
 def run(options: Namespace) -> None:
-    if _describe(options.model) or options.weights is not None:
+    if is_stream(options.model):  # It can be read only once.
+        open_model(options).summary()
+    elif _describe(options.model) or options.weights is not None:
         open_model(options, needs_weights=False).summary()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from kerasish import layers, optimizers, utils
+from kerasish.base import paths
 from kerasish.base.types import Tensor
 from kerasish.losses import SparseCategoricalCrossentropy
 from kerasish.models import Model
@@ -64,9 +65,9 @@ def run(output: str | None) -> int:
     print(f"The temperature was trained from 1.00 to {model.temperature:.2f}")
 
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(output or Path(folder, "digits.weights.h5"))
+        path = output or Path(folder, "digits.weights.h5")
         model.save_weights(path)
-        print(f"Saved {path.stat().st_size:,} bytes of HDF5 to {output or 'a temporary file'}")
+        print(f"Saved {paths.size(path):,} bytes of HDF5 to {output or 'a temporary file'}")
         fresh = DigitReader()
         fresh.load_weights(path)
     equal = np.array_equal(fresh.predict(x_test, verbose=0), model.predict(x_test, verbose=0))

@@ -9,16 +9,17 @@ from typing import IO, Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import checks, dtypes
-from kerasish.base.atomic import atomic_write
+from kerasish.base import checks, dtypes, paths
+from kerasish.base.atomic import write_bytes
 from kerasish.base.errors import FileError, warn
 from kerasish.base.extras import require
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import DType, PathLike
 from kerasish.tensors.convert import as_array
 
+_DEEP_MODES = "I;16", "I", "F"
 # For each color mode, the modes of Pillow that are left as they are. Others become the first.
-COLOR_MODES = {"grayscale": ("L", "I;16", "I"), "rgb": ("RGB",), "rgba": ("RGBA",)}
+COLOR_MODES = {"grayscale": ("L", *_DEEP_MODES), "rgb": ("RGB",), "rgba": ("RGBA",)}
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")
 
 
@@ -40,13 +41,16 @@ def central_box(height: int, width: int, size: Sequence[int]) -> tuple[int, int,
     return left, top, left + columns, top + rows
 
 
+def _name(path: object) -> str:
+    return repr(paths.shown(path)) if paths.is_path(path) else "The open file"
+
+
 def _decode(path: Any) -> Any:
     pillow = _pillow()
-    if isinstance(path, str | bytes | os.PathLike):
-        with open(path, "rb") as file:
-            source, name = io.BytesIO(file.read()), repr(os.fsdecode(path))
+    if paths.is_path(path):
+        source = io.BytesIO(paths.read_bytes(path))
     elif hasattr(path, "read"):
-        source, name = path, "The open file"
+        source = path
     else:
         raise TypeError(f"load_img: got {type(path).__name__}, expected a path or an open file.")
     try:
@@ -55,16 +59,32 @@ def _decode(path: Any) -> Any:
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
         reason = "unknown format" if isinstance(error, pillow.UnidentifiedImageError) else error
         raise FileError(
-            f"{name} cannot be read as an image ({reason}). Remove or replace it."
+            f"{_name(path)} cannot be read as an image ({reason}). Remove or replace it."
         ) from error
+    # Byte order, and Pillow's version, decide under which mode 16 bits come.
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        return image if image.mode == "I;16" else pillow.fromarray(np.asarray(image, "<u2"))
     return image
+
+
+def _to_8_bits(image: Any, path: object) -> Any:
+    """Of a gray image with more. Pillow would clip it, where TensorFlow scales."""
+    pixels = np.asarray(image)
+    if image.mode == "I;16":
+        return _pillow().fromarray((pixels >> 8).astype("uint8"))
+    if not np.array_equal(pixels, pixels.clip(0, 255).round()):
+        raise FileError(
+            f"{_name(path)} has 32-bit values from {pixels.min():g} to {pixels.max():g}, which "
+            "8 bits cannot hold. Read it with load_img and color_mode='grayscale'."
+        )
+    return image.convert("L")
 
 
 def read_pixels(path: str, color_mode: str) -> np.ndarray:
     """A file as bytes of shape (height, width, channels), whatever its own mode."""
     image = _decode(path)
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits, where TensorFlow scales them.
-        image = _pillow().fromarray((np.asarray(image) >> 8).astype("uint8"))
+    if image.mode in _DEEP_MODES:
+        image = _to_8_bits(image, path)
     elif "transparency" in image.info:
         image = image.convert("RGBA")
     return np.atleast_3d(image.convert(COLOR_MODES[color_mode][0]))
@@ -121,6 +141,13 @@ def load_img(
     modes = COLOR_MODES[checks.choice("load_img", "color_mode", color_mode, COLOR_MODES)]
     interpolation = checks.choice("load_img", "interpolation", interpolation, INTERPOLATIONS)
     image = _decode(path)
+    if image.mode in _DEEP_MODES and image.mode not in modes:
+        if image.mode == "I;16" and 0 < np.asarray(image).max() < 256:  # Labels, most likely.
+            raise FileError(
+                f"{_name(path)} is a 16-bit image with no value over 255, which would be all "
+                f"black as {color_mode}. Pass color_mode='grayscale' to get its values."
+            )
+        image = _to_8_bits(image, path)
     if image.mode not in modes:
         image = image.convert(modes[0])
     if target_size is None:
@@ -129,7 +156,10 @@ def load_img(
     if size == (image.height, image.width):
         return image
     box = central_box(image.height, image.width, size) if keep_aspect_ratio else None
-    return image.resize(size[::-1], _pillow().Resampling[interpolation.upper()], box)
+    resample = _pillow().Resampling[interpolation.upper()]
+    if image.mode == "I;16":  # Before version 11, Pillow cannot smooth it.
+        return image.convert("I").resize(size[::-1], resample, box).convert("I;16")
+    return image.resize(size[::-1], resample, box)
 
 
 def img_to_array(img: Any, data_format: str | None = None, dtype: DType = None) -> np.ndarray:
@@ -168,6 +198,17 @@ def array_to_img(
     return _pillow().fromarray(pixels[..., 0] if is_gray else pixels)
 
 
+def _to_16_bits(image: Any, pillow_format: str) -> Any:
+    pixels = np.asarray(image)
+    most = 65535 if pillow_format in ("PNG", "PPM", "JPEG2000") else 255
+    if pixels.min() < 0 or pixels.max() > most:
+        raise ValueError(
+            f"save_img: got values from {pixels.min()} to {pixels.max()}, and {pillow_format} "
+            f"holds 0 to {most}. Pass scale=True, or save a PNG (16 bits) or a TIFF (32 bits)."
+        )
+    return _pillow().fromarray(pixels.astype("uint16"))
+
+
 def save_img(
     path: PathLike | IO[bytes],
     x: Any,
@@ -177,8 +218,8 @@ def save_img(
     **kwargs: Any,
 ) -> None:
     """Writes an array as an image, in the format of the suffix. `kwargs` go to Pillow's `save`."""
-    if file_format is None and isinstance(path, str | os.PathLike):
-        file_format = os.path.splitext(path)[1][1:]
+    if file_format is None and paths.is_path(path):
+        file_format = os.path.splitext(paths.shown(path))[1][1:]
     pillow_format = _pillow().registered_extensions().get(f".{file_format}".lower())
     if pillow_format is None:
         fix = "Give the path such a suffix, or pass file_format."
@@ -187,8 +228,11 @@ def save_img(
     if image.mode == "RGBA" and pillow_format == "JPEG":
         warn("save_img: JPEG has no transparency, so the fourth channel is dropped.")
         image = image.convert("RGB")
-    if isinstance(path, str | os.PathLike):
-        with atomic_write(path) as file:
-            image.save(file, pillow_format, **kwargs)
+    if image.mode == "I" and pillow_format != "TIFF":
+        image = _to_16_bits(image, pillow_format)
+    if paths.is_path(path):
+        # Given a real file, some of Pillow's encoders overlook a short write.
+        image.save(content := io.BytesIO(), pillow_format, **kwargs)
+        write_bytes(path, content.getvalue())
     else:
         image.save(path, pillow_format, **kwargs)

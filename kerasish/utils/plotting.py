@@ -1,7 +1,6 @@
 """A picture of a model, drawn by Graphviz."""
 
 import html
-import io
 import os
 import shutil
 import subprocess
@@ -13,7 +12,7 @@ from itertools import count, pairwise
 from typing import Any
 
 from kerasish.base import checks
-from kerasish.base.atomic import atomic_write
+from kerasish.base.atomic import write_bytes
 from kerasish.base.extras import require
 from kerasish.base.types import Nest, PathLike
 from kerasish.graph.symbol import KerasTensor, Node, shapes_of, symbols_in
@@ -189,13 +188,10 @@ def plot_model(
         show_layer_activations, show_trainable, splines,
     ).to_string()  # fmt: skip
     content = source.encode() if file_format in ("dot", "gv") else _render(source, file_format)
-    with atomic_write(to_file) as file:
-        writer = io.BufferedWriter(file)
-        writer.write(content)
-        writer.detach()
+    write_bytes(to_file, content)
     display = sys.modules.get("IPython.display")
     if display and file_format in ("png", "jpg", "jpeg", "gif", "svg"):
-        return (display.SVG if file_format == "svg" else display.Image)(filename=os.fspath(to_file))
+        return (display.SVG if file_format == "svg" else display.Image)(data=content)
     return None
 
 

@@ -215,8 +215,12 @@ def test_flow_from_dataframe_equals_keras(legacy, folder, options, capsys):
 
 def test_a_table_may_be_a_dict_with_int_classes_and_missing_files(folder):
     (folder / NAMES[0]).unlink()
+    with pytest.raises(ValueError, match="1 of 6 rows name no image.*validate_filenames=True"):
+        ImageDataGenerator().flow_from_dataframe(table(), folder, y_col="legs")
     with pytest.warns(UserWarning, match="1 of 6 rows name no image file, such as .*1.png"):
-        batches = ImageDataGenerator().flow_from_dataframe(table(), folder, y_col="legs")
+        batches = ImageDataGenerator().flow_from_dataframe(
+            table(), folder, y_col="legs", validate_filenames=True
+        )
     assert (batches.class_indices, batches.classes) == ({2: 0, 3: 1, 4: 2}, [2, 1, 2, 2, 0])
 
 
@@ -238,6 +242,7 @@ def test_mistakes_are_pointed_out(folder, pictures):
     shrinking = ImageDataGenerator(preprocessing_function=lambda x: x[:1])
     for attempt, message in [
         (lambda: ImageDataGenerator(rotation=5), "mean 'rotation_range'"),
+        (lambda: ImageDataGenerator(1 / 255), "write rescale="),
         (lambda: ImageDataGenerator(fill_mode="edge"), "'nearest'"),
         (lambda: ImageDataGenerator(brightness_range=0.2), "two numbers"),
         (lambda: ImageDataGenerator(width_shift_range="0.1"), "a list of numbers"),
@@ -254,5 +259,20 @@ def test_mistakes_are_pointed_out(folder, pictures):
     ]:
         with pytest.raises(ValueError, match=message):
             attempt()
-    with pytest.warns(UserWarning, match=r"until you call \.fit"):
+    with pytest.raises(ValueError, match=r"Call \.fit"):
         ImageDataGenerator(featurewise_center=True).standardize(pictures[0])
+
+
+def test_images_are_read_from_and_saved_to_a_url(folder, url):
+    from kerasish.base import atomic, paths
+
+    for name in paths.files_under(folder):
+        atomic.write_bytes(f"flat://b/{name}", (folder / name).read_bytes())
+    options = {"target_size": (4, 4), "shuffle": False, "save_to_dir": url, "save_prefix": "../"}
+    here, there = (
+        ImageDataGenerator().flow_from_directory(x, **options) for x in (folder, "flat://b")
+    )
+    assert here.filenames == there.filenames
+    assert_identical(here[0], there[0])
+    assert len(paths.list_dir(url)) == 2 * here.samples
+    assert ImageDataGenerator().flow_from_dataframe(table(), "flat://b", y_col="legs").samples == 6

@@ -82,3 +82,38 @@ def test_errors_say_what_to_do(tmp_path, photo, monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(ImportError, match=r"kerasish\[images\]"):
         utils.load_img(photo)
+
+
+DEEP = np.array([[0, 255, 256], [30000, 65535, 1]], "uint16")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
+def test_16_bits_are_saved_and_loaded(url, name):
+    utils.save_img(f"{url}/{name}", DEEP[..., None], scale=False)
+    assert utils.img_to_array(utils.load_img(f"{url}/{name}", "grayscale"))[..., 0].tolist() == (
+        DEEP.tolist()
+    )
+
+
+@pytest.mark.parametrize("name, order", [("a.png", "<"), ("a.tif", ">"), ("a.pgm", "<")])
+def test_16_bits_become_8_by_scaling(tmp_path, name, order):
+    from PIL import Image
+
+    Image.fromarray(DEEP.astype(f"{order}u2")).save(path := tmp_path / name)
+    assert np.array_equal(utils.load_img(path, "grayscale"), DEEP)
+    assert np.array_equal(utils.load_img(path), np.dstack([DEEP // 256] * 3))
+    mean = np.asarray(utils.load_img(path, "grayscale", (1, 1), "box")).item()
+    assert abs(mean - DEEP.mean()) <= 1
+
+
+def test_values_that_a_format_cannot_hold_are_refused(tmp_path):
+    from PIL import Image
+
+    for name, value in ("a.png", 65536), ("a.jpg", 256), ("a.webp", 256):
+        with pytest.raises(ValueError, match=f"to {value}, and .* holds 0 to"):
+            utils.save_img(tmp_path / name, [[[value]]], scale=False)
+    for name, pixels in ("a.png", DEEP % 3), ("a.tif", DEEP / np.float32(7)):
+        Image.fromarray(pixels).save(tmp_path / name)
+        assert np.array_equal(utils.load_img(tmp_path / name, "grayscale"), pixels)
+        with pytest.raises(ValueError, match="color_mode='grayscale'"):
+            utils.load_img(tmp_path / name)

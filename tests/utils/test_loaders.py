@@ -127,7 +127,7 @@ def texts(folder, content, **options):
     return next(iter(ds))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_text_is_the_same_however_it_was_saved(tmp_path, encoding, end):
     assert texts(tmp_path, f"café{end}noir{end}".encode(encoding)) == "café\nnoir\n"

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Sequence
 from itertools import compress
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks
+from kerasish.base import checks, paths
 from kerasish.base.errors import warn
 from kerasish.base.naming import suggest
 from kerasish.base.types import DType, PathLike
@@ -47,7 +48,7 @@ class FileIterator(ImageIterator):
 
     def _set_files(self, directory: PathLike, filenames: list[str]) -> None:
         self.directory, self.filenames, self.samples = directory, filenames, len(filenames)
-        self.filepaths = [os.path.join(directory, name) for name in filenames]
+        self.filepaths = [paths.join(directory, name) for name in filenames]
 
     def _has_image_suffix(self, name: str) -> bool:
         return os.path.splitext(name)[1][1:].lower() in self.white_list_formats
@@ -118,8 +119,8 @@ class DirectoryIterator(FileIterator):
         found = [self._list_images(directory, name, follow_links) for name in names]
         if not any(found):
             raise ValueError(
-                f"{owner}: found no images in the folders of {os.fspath(directory)!r}, expected a "
-                "folder for each class, with files that end in "
+                f"{owner}: found no images in the folders of {paths.shown(directory)!r}, expected "
+                "a folder for each class, with files that end in "
                 f"{', '.join(self.white_list_formats)}. For images without classes, "
                 "pass classes=['.'] and class_mode=None."
             )
@@ -127,7 +128,10 @@ class DirectoryIterator(FileIterator):
         if not any(kept):
             raise ValueError(f"{owner}: the {subset} subset is empty. Raise validation_split.")
         if self.class_mode == "binary" and len(names) > 2:
-            warn(f"{owner}: class_mode='binary' with {len(names)} classes gives labels above 1.")
+            raise ValueError(
+                f"{owner}: class_mode='binary' needs two classes, got {names!r:.80}. Choose two "
+                "with classes=, or pass class_mode='sparse' for labels above 1."
+            )
         self._set_files(directory, [name for files in kept for name in files])
         counts = [len(files) for files in kept]
         self.classes = self.labels = np.arange(len(names), dtype="int32").repeat(counts)
@@ -137,22 +141,26 @@ class DirectoryIterator(FileIterator):
     @staticmethod
     def _class_names(directory: PathLike, classes: Sequence[str] | None) -> list[str]:
         def is_folder(name: str) -> bool:
-            return os.path.isdir(os.path.join(directory, name))
+            return paths.is_dir(paths.join(directory, name))
 
-        present = sorted(os.listdir(directory))
+        if not paths.is_dir(directory):
+            raise FileNotFoundError(
+                f"flow_from_directory: {paths.shown(directory)!r} is no folder."
+            )
+        present = paths.list_dir(directory)
         if classes is None or not len(classes):
             return [name for name in present if is_folder(name) and not _is_hidden(name)]
         if missing := [name for name in classes if not is_folder(name)]:
-            warn(f"flow_from_directory: {os.fspath(directory)!r} has no folders named {missing}.")
+            warn(f"flow_from_directory: {paths.shown(directory)!r} has no folders named {missing}.")
         return list(dict.fromkeys(classes))
 
     def _list_images(self, directory: PathLike, folder: str, follow_links: bool) -> list[str]:
         """Paths from `directory`, sorted by folder and then by name."""
-        top, found = os.path.join(directory, folder), []
-        for parent, folders, names in os.walk(top, followlinks=follow_links):
-            folders[:] = [name for name in folders if not _is_hidden(name)]
-            inside = folder + parent[len(top) :]
-            found += [(inside, n) for n in names if self._has_image_suffix(n) and not _is_hidden(n)]
+        found = [
+            os.path.split(os.path.join(folder, name))
+            for name in paths.files_under(paths.join(directory, folder), follow_links)
+            if self._has_image_suffix(name) and not any(map(_is_hidden, PurePath(name).parts))
+        ]
         return [os.path.join(*parts) for parts in sorted(found)]
 
 
@@ -193,7 +201,7 @@ class DataFrameIterator(FileIterator):
         interpolation: str = "nearest",
         keep_aspect_ratio: bool = False,
         dtype: DType = "float32",
-        validate_filenames: bool = True,
+        validate_filenames: bool | None = None,
     ) -> None:
         owner, modes = "flow_from_dataframe", (*_CLASS_MODES, "raw", "multi_output", "input", None)
         self._set_processing(
@@ -207,8 +215,8 @@ class DataFrameIterator(FileIterator):
             warn(f"{owner}: class_mode={class_mode!r} makes no use of `classes`.")
         names = self._file_names(dataframe, x_col)
         rows = list(range(len(names)))
-        if validate_filenames:
-            rows = self._rows_with_images(directory or "", names)
+        if validates := validate_filenames is None or validate_filenames:
+            rows = self._rows_with_images(directory or "", names, bool(validate_filenames))
         if has_classes:
             ids = self._class_ids(_column(dataframe, "y_col", y_col), rows, given)
             rows = list(ids)
@@ -228,7 +236,7 @@ class DataFrameIterator(FileIterator):
             if self.sample_weight.dtype.kind not in "biuf":
                 raise checks.refuse(owner, "weight_col", weight_col, "a column of numbers")
         super().__init__(self.samples, batch_size, shuffle, seed)
-        kind = "validated" if validate_filenames else "non-validated"
+        kind = "validated" if validates else "non-validated"
         among = f" belonging to {len(self.class_indices)} classes" if has_classes else ""
         print(f"Found {self.samples} {kind} image filenames{among}.")
 
@@ -243,18 +251,20 @@ class DataFrameIterator(FileIterator):
                 )
         return [os.fspath(name) for name in names]
 
-    def _rows_with_images(self, directory: PathLike, names: list[str]) -> list[int]:
-        paths = [os.path.join(directory, name) for name in names]
-        is_image = [self._has_image_suffix(path) and os.path.isfile(path) for path in paths]
+    def _rows_with_images(self, directory: PathLike, names: list[str], skips: bool) -> list[int]:
+        files = [paths.join(directory, name) for name in names]
+        is_image = [self._has_image_suffix(path) and paths.is_file(path) for path in files]
         if not all(is_image):
             problem = (
-                f"flow_from_dataframe: {is_image.count(False)} of {len(paths)} rows name no image "
-                f"file, such as {paths[is_image.index(False)]!r}."
+                f"flow_from_dataframe: {is_image.count(False)} of {len(files)} rows name no image "
+                f"file, such as {paths.shown(files[is_image.index(False)])!r}."
             )
             if not any(is_image):
                 raise ValueError(f"{problem} Check `directory`, and that names have their suffix.")
+            if not skips:
+                raise ValueError(f"{problem} To leave them out, pass validate_filenames=True.")
             warn(f"{problem} They are left out.")
-        return list(compress(range(len(paths)), is_image))
+        return list(compress(range(len(files)), is_image))
 
     def _class_ids(self, cells: list[Any], rows: list[int], classes: list[Any]) -> dict[int, Any]:
         """By row, its class's index or a list of them. Rows outside `classes` are left out."""

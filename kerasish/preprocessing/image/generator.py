@@ -89,7 +89,7 @@ class ImageDataGenerator:
         dtype: DType = None,
     ) -> None:
         if isinstance(featurewise_center, float) and 0 < featurewise_center < 1:
-            warn(
+            raise ValueError(
                 f"ImageDataGenerator: its first argument is featurewise_center. To scale the "
                 f"images, write rescale={featurewise_center:g}."
             )
@@ -180,10 +180,13 @@ class ImageDataGenerator:
         """Changes one image at random."""
         return self.apply_transform(x, self.get_random_transform(x.shape, seed))
 
-    def _is_fitted(self, option: str, statistic: Any) -> bool:
+    def _fitted(self, option: str, statistic: Any) -> Any:
         if statistic is None:
-            warn(f"ImageDataGenerator: {option} does nothing until you call .fit(images).")
-        return statistic is not None
+            raise ValueError(
+                f"ImageDataGenerator: {option} needs the data's statistics. Call .fit(images) "
+                "first, on a test set's generator too, or leave the option out."
+            )
+        return statistic
 
     def standardize(self, x: np.ndarray) -> np.ndarray:
         """Standardizes an image or a batch. As in Keras, an array of floats is changed in place."""
@@ -197,14 +200,13 @@ class ImageDataGenerator:
             x -= x.mean(image_axes, keepdims=True)
         if self.samplewise_std_normalization:
             x /= x.std(image_axes, keepdims=True) + _EPSILON
-        if self.featurewise_center and self._is_fitted("featurewise_center", self.mean):
-            x -= self.mean
-        if self.featurewise_std_normalization and self._is_fitted(
-            "featurewise_std_normalization", self.std
-        ):
-            x /= np.add(self.std, _EPSILON)
-        if self.zca_whitening and self._is_fitted("zca_whitening", self.zca_whitening_matrix):
-            x = (x.reshape(*x.shape[:-3], -1) @ self.zca_whitening_matrix).reshape(x.shape)
+        if self.featurewise_center:
+            x -= self._fitted("featurewise_center", self.mean)
+        if self.featurewise_std_normalization:
+            x /= np.add(self._fitted("featurewise_std_normalization", self.std), _EPSILON)
+        if self.zca_whitening:
+            matrix = self._fitted("zca_whitening", self.zca_whitening_matrix)
+            x = (x.reshape(*x.shape[:-3], -1) @ matrix).reshape(x.shape)
         return x
 
     def fit(self, x: Any, augment: bool = False, rounds: int = 1, seed: int | None = None) -> None:
@@ -301,7 +303,7 @@ class ImageDataGenerator:
         save_format: str = "png",
         subset: str | None = None,
         interpolation: str = "nearest",
-        validate_filenames: bool = True,
+        validate_filenames: bool | None = None,
         keep_aspect_ratio: bool = False,
         *,
         has_ext: bool = True,
@@ -313,7 +315,8 @@ class ImageDataGenerator:
         Args:
             class_mode: As in `flow_from_directory`, or "raw" for the values of `y_col`, or
                 "multi_output" for a list with those of each of its columns.
-            validate_filenames: Whether to leave out, with a warning, rows that name no image.
+            validate_filenames: Rows that name no image are refused. True leaves them out, and False
+                does not look.
             has_ext, sort, drop_duplicates: From early versions. Only the defaults are accepted.
         """
         checks.choice("flow_from_dataframe", "has_ext", has_ext, (True,))

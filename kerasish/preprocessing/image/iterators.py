@@ -1,12 +1,11 @@
 """Endless batches of images that an `ImageDataGenerator` has changed."""
 
-import os
 from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 
-from kerasish.base import checks, dtypes
+from kerasish.base import checks, dtypes, paths
 from kerasish.base.errors import warn
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import DType, PathLike
@@ -133,10 +132,10 @@ class ImageIterator(Iterator):
                 )
             batch[position] = image
         if self.save_to_dir:
-            os.makedirs(self.save_to_dir, exist_ok=True)
+            paths.make_dirs(folder := self.save_to_dir)
             for row, image in zip(rows, batch, strict=True):
                 name = f"{self.save_prefix}_{row}_{np.random.randint(10**7)}.{self.save_format}"
-                save_img(os.path.join(self.save_to_dir, name), image, self.data_format)
+                save_img(paths.join(folder, paths.as_name(name, folder)), image, self.data_format)
         return batch
 
 

@@ -258,7 +258,7 @@ def test_a_flat_batch_is_not_merged_into_one_vector():
 # --- Vocabulary files.
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline, end", [("\n", ""), ("\r\n", "\r\n  \r\n\r\n"), ("\r", "\r")])
 @pytest.mark.parametrize("specials", [[], ["", "[UNK]"]])
 def test_vocabulary_files_as_editors_save_them(encoding, newline, end, specials, tmp_path):
@@ -275,6 +275,7 @@ def test_vocabulary_files_as_editors_save_them(encoding, newline, end, specials,
         (StringLookup, b"a\n\nb\n", "empty line 2"),
         (StringLookup, b"a\n\xe9\n", "not utf-8 text at line 2"),
         (StringLookup, "a\nb".encode("utf-16-le"), "NUL bytes"),
+        (StringLookup, "a\nb".encode("utf-16"), "not utf-8 text at line 1.*encoding="),
         (StringLookup, b"a\nb\na\n", "'a' twice, as items 1 and 3"),
         (StringLookup, b"\n", "is empty"),
         (StringLookup, b"\na\n", "empty line 1"),
@@ -287,11 +288,11 @@ def test_a_bad_vocabulary_file_is_explained(make, content, message, tmp_path):
         make(vocabulary=str(tmp_path / "words.txt"))
 
 
-def test_doubtful_lines_are_reported_and_integers_read(tmp_path):
+def test_doubtful_lines_are_refused_and_integers_read(tmp_path):
     path = tmp_path / "words.txt"
     path.write_text(f"-5\n{2**62 + 1} \n")
     assert IntegerLookup(vocabulary=path).get_vocabulary() == [-1, -5, 2**62 + 1]
-    with pytest.warns(UserWarning, match="on line 2. A whole line is the token"):
+    with pytest.raises(ValueError, match="on line 2. A whole line is the token"):
         StringLookup(vocabulary=path)
 
 
