@@ -66,18 +66,17 @@ def check_writable(path: PathLike) -> None:
     if is_stream(path):
         return
     folder = paths.split(path)[0]
-    if paths.is_url(path):
-        paths.file_system(path)
     with _naming(path):
-        paths.make_dirs(folder)
         _refuse_if_protected(path)
+        paths.make_dirs(folder)
         if paths.is_url(path):
-            _upload(os.devnull, probe := paths.join(folder, _temporary_name(path)))
+            with tempfile.TemporaryDirectory() as scratch:
+                (empty := Path(scratch, "empty")).touch()
+                _upload(str(empty), probe := paths.join(folder, _temporary_name(path)))
             _discard(probe)
         else:
-            tempfile.TemporaryFile(
-                dir=os.path.dirname(os.path.realpath(paths.resolve(path)))
-            ).close()
+            real = os.path.realpath(paths.resolve(path))
+            tempfile.TemporaryFile(dir=os.path.dirname(real)).close()
 
 
 def sync(descriptor: int) -> None:
@@ -116,14 +115,15 @@ def _naming(path: PathLike, outcome: str = "") -> Iterator[None]:
 
 
 def _refuse_if_protected(path: PathLike) -> None:
+    if not paths.is_url(path):
+        if paths.exists(path) and not os.access(paths.resolve(path), os.W_OK):
+            raise PermissionError(errno.EACCES, "it is read-only")  # A rename would not ask.
+    elif paths.resolve(path).startswith(("http://", "https://")):
+        raise OSError(errno.EROFS, "a web address can only be read")
+    elif paths.is_bucket(paths.file_system(path)[0]):
+        return  # The right to write does not always include looking.
     if paths.is_dir(path):
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
-    if (
-        not paths.is_url(path)
-        and paths.exists(path)
-        and not os.access(paths.resolve(path), os.W_OK)
-    ):
-        raise PermissionError(errno.EACCES, "it is read-only")  # A rename would not ask.
+        raise IsADirectoryError(errno.EISDIR, "it is a folder")
 
 
 def _prefix(path: PathLike) -> str:
@@ -192,12 +192,16 @@ def _streaming(path: str) -> Iterator[BinaryIO]:
 
 
 def _rename(system: "AbstractFileSystem", old: str, new: str) -> None:
-    from fsspec import AbstractFileSystem
-
-    if type(system).mv is AbstractFileSystem.mv:  # It would take "[1]" in a name for a pattern.
-        system.cp_file(old, new)
-    else:
+    with suppress(FileExistsError):
         system.mv(old, new)
+    if system.exists(old):  # Some refuse to replace a file, and WebHDFS does not even say so.
+        system.mv(new, aside := f"{old}-replaced")
+        try:
+            system.mv(old, new)
+        except BaseException:
+            system.mv(aside, new)
+            raise
+        system.rm_file(aside)
 
 
 def _discard(url: str) -> None:
@@ -206,15 +210,20 @@ def _discard(url: str) -> None:
 
 
 def _upload(source: str, url: str) -> None:
+    from fsspec import AbstractFileSystem
+
     system, inner = paths.file_system(url)
-    if paths.is_bucket(system):
+    # The `mv` that a driver inherits would copy, and take "[1]" in a name for a pattern.
+    can_rename = type(system).mv is not AbstractFileSystem.mv
+    can_copy = getattr(system.cp_file, "__func__", None) is not AbstractFileSystem.cp_file
+    if paths.is_bucket(system) or not (can_rename or can_copy):
         system.put_file(source, inner)
         return
     temporary = paths.join(paths.split(url)[0], _temporary_name(url))
     try:
         system.put_file(source, staged := paths.file_system(temporary)[1])
         try:
-            _rename(system, staged, inner)
+            _rename(system, staged, inner) if can_rename else system.cp_file(staged, inner)
         except NotImplementedError:
             system.put_file(source, inner)
     finally:
@@ -236,19 +245,22 @@ def _uploading(url: str) -> Iterator[BinaryIO]:
 # --- Local files.
 
 
-def _lock(file: BinaryIO) -> None:
-    """Marks a temporary file as in use until it is closed. Raises BlockingIOError if it is."""
+def _lock(file: BinaryIO, alone: bool = False) -> None:
+    """Marks a temporary file as in use until it is closed, or with `alone` raises if it is.
+
+    The mark is a shared lock, which does not turn HDF5's readers away after the rename.
+    """
     if sys.platform != "win32":  # Windows itself refuses to delete an open file.
         import fcntl
 
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
 
 
 def _is_abandoned(leftover: Path) -> bool:
     status = leftover.stat()
     try:
         with open(leftover, "r+b") as file:  # NFS locks only what is open for writing.
-            _lock(file)
+            _lock(file, alone=True)
     except BlockingIOError:
         return False
     except OSError:

@@ -209,7 +209,8 @@ def list_dir(folder: PathLike) -> list[str]:
         if not is_url(folder):
             return sorted(os.listdir(resolve(folder) or "."))
         system, inner = file_system(folder)
-        return _below(inner, [name.rstrip("/") for name in system.ls(inner, detail=False)])
+        # Without `detail`, some drivers give whole paths and others bare names.
+        return _below(inner, [x["name"].rstrip("/") for x in system.ls(inner, detail=True)])
     return []
 
 
@@ -294,14 +295,18 @@ def read_bytes(path: PathLike, most: int | None = None) -> bytes:
             return file.read(most)
     system, inner = file_system(path)
     with _fetching(path):
-        return system.cat_file(inner, end=most)
+        return system.cat_file(inner, end=most)[:most]
 
 
 def _download(url: PathLike, target: str) -> None:
     system, inner = file_system(url)
     with _fetching(url):
         expected = system.size(inner) or 0
-        system.get_file(inner, target)
+        if system.protocol == "memory":  # Readers of memory:// share one position, even in threads.
+            with open(target, "wb") as file:
+                file.write(system.cat_file(inner))
+        else:
+            system.get_file(inner, target)
         if (got := os.path.getsize(target)) < expected:
             raise ConnectionError(f"Only {got:,} of {expected:,} bytes came. Try again.")
 

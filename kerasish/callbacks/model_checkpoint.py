@@ -92,8 +92,6 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
             fixed += literal
             if field is not None:
                 return prepare_folder(self, paths.split(fixed)[0])
-        if paths.is_dir(fixed):
-            raise IsADirectoryError(f"ModelCheckpoint: {paths.shown(fixed)!r} is a folder.")
         prepare_folder(self, *paths.split(fixed))
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:

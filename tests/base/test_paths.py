@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,32 @@ def test_a_failed_upload_leaves_the_earlier_file(url, monkeypatch):
     with pytest.raises(ConnectionResetError):
         write("flat://b/a", b"new")
     assert Flat.objects == {"b/a": b"old"}
+
+
+@pytest.mark.parametrize("kind", ["renames", "never replaces", "only uploads", "bucket"])
+def test_a_file_is_replaced_whatever_the_driver_can_do(kind, url, monkeypatch):
+    def mv(self, old, new):
+        if kind == "renames" or new not in self.objects:
+            self.objects[new] = self.objects.pop(old)
+
+    if kind == "only uploads":
+        monkeypatch.delattr(Flat, "cp_file")
+        monkeypatch.delattr(Flat, "_rm")
+    elif kind == "bucket":
+        monkeypatch.setattr(paths, "is_bucket", lambda system: True)
+        monkeypatch.setattr(Flat, "ls", None)  # No right to look.
+    else:
+        monkeypatch.setattr(Flat, "mv", mv)
+    write("flat://b/a", b"old")
+    write("flat://b/a", b"new")
+    assert Flat.objects == {"b/a": b"new"}
+
+
+def test_threads_read_one_file_in_memory(url):
+    def read(_):
+        with paths.open_read(f"{url}/a") as file:
+            return file.read() == content
+
+    write(f"{url}/a", content := bytes(range(251)) * 50_000)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(read, range(8)))
