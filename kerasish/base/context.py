@@ -125,6 +125,11 @@ class Context(threading.local):
         """For a `with` block in which these fields have other values."""
         return _Setting(values, replaces_all=False)
 
+    @property
+    def is_by_hand(self) -> bool:
+        """Whether no constructor, `build` or `call` runs. A loaded model repeats only those."""
+        return not self.hands_down and self.call is None
+
     def captured(self) -> dict[str, Any]:
         """For `resuming` later, or on another thread, as torch may run a backward pass."""
         return self.__dict__.copy()

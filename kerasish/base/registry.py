@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kerasish.base import exact_json, nest
-from kerasish.base.built_in import is_built_in
+from kerasish.base.built_in import is_built_in, overrides
 from kerasish.base.errors import warn
 from kerasish.base.naming import snake_case, suggest
 from kerasish.base.torch_objects import is_module
@@ -30,8 +30,9 @@ _written: ContextVar[dict | None] = ContextVar("written_objects", default=None)
 _read: ContextVar[dict | None] = ContextVar("read_objects", default=None)
 
 SHARED, _EXACT, _NO_NAME = "shared_object_id", "kerasish_exact", "<lambda>"
-_MAIN = "__main__"
+_MAIN, _ASSIGNED = "__main__", "kerasish_assigned"
 _MOST_INLINED, _NO_WEIGHT = 1000, "_kerasish_not_of_graphs"
+_MOST_LISTED, _KEEPS_ARRAYS = 500_000, "keeps arrays"
 _NAMESPACES = (
     "activations", "initializers", "regularizers", "constraints", "losses", "metrics",
     "optimizers", "layers",
@@ -171,9 +172,14 @@ def _sharing(variable: ContextVar[dict | None]) -> Iterator[dict | None]:
         variable.reset(token)
 
 
-def with_sharing(describe: Callable[[], Any]) -> Any:
-    """The config that `describe` gives, with a `shared_object_id` on each layer that recurs."""
+def with_sharing(describe: Callable[[], Any], keeps_arrays: bool = False) -> Any:
+    """The config that `describe` gives, with a `shared_object_id` on each layer that recurs.
+
+    With `keeps_arrays`, a large array stays one, for a file to store apart.
+    """
     with _sharing(_written) as met:
+        if met is not None and keeps_arrays:
+            met[_KEEPS_ARRAYS] = True
         config = describe()
     if met is not None:
         marked = [entry for entry in entries_in(config) if SHARED in entry]
@@ -190,6 +196,11 @@ def restoring_shared() -> AbstractContextManager[dict | None]:
     The outermost block gets a table whose values are each layer made, with its config.
     """
     return _sharing(_read)
+
+
+def _has_identity(value: Any) -> bool:
+    """Whether two uses of it differ from uses of two copies: a layer, a variable or a stream."""
+    return hasattr(value, "trainable") or hasattr(value, "_kerasish_is_stream")
 
 
 def is_config(value: Any) -> bool:
@@ -271,29 +282,62 @@ def _serialize_object(value: Any) -> Config:
             config["function"] = function_config(config["function"])
     if not is_built_in(cls) and (exact := exact_json.tagged_items(config)):
         entry[_EXACT] = exact
-    if built := hasattr(value, "get_build_config") and value.get_build_config():
-        entry["build_config"] = serialize(built)
+    if built := own_build_config(value):
+        entry["build_config"] = built
+    if hasattr(value, "_kerasish_state") and not is_built_in(cls):
+        # Its `call` may need these, and a graph calls it as soon as it is made.
+        names = sorted(value._kerasish_ledger.by_hand - value._kerasish_ledger.ignored)
+        given = {name: vars(value).get(name) for name in names}
+        if variables := {k: x for k, x in given.items() if type(x) is namespace("Variable")}:
+            entry[_ASSIGNED] = serialize(variables)
     return entry
+
+
+def has_build_hooks(value: Any) -> bool:
+    hooks = "get_build_config", "build_from_config"
+    return all(hasattr(value, name) for name in hooks) and any(overrides(value, x) for x in hooks)
+
+
+def own_build_config(value: Any) -> Config | None:
+    return serialize(value.get_build_config()) if has_build_hooks(value) else None
+
+
+def build_by_hook(value: Any, build_config: Config | None) -> None:
+    if build_config and has_build_hooks(value):
+        value.build_from_config(revive(build_config))
+        value.built = True
 
 
 def _serialize_array(value: Any) -> Config:
     array = np.asarray(value)
     config: Config = {"dtype": array.dtype.name if array.dtype.kind not in "OSU" else "str"}
     if not hasattr(value, "trainable"):
-        return {"class_name": "__numpy__", "config": {"value": array.tolist(), **config}}
+        is_kept = array.size > _MOST_LISTED and config["dtype"] != "str"
+        is_kept = is_kept and _KEEPS_ARRAYS in (_written.get() or ())
+        listed = array if is_kept else array.tolist()
+        return {"class_name": "__numpy__", "config": {"value": listed, **config}}
     if hasattr(value, _NO_WEIGHT):
         config[_NO_WEIGHT] = True
     # A file holds a weight's values among its arrays.
     start = array.tolist() if array.size <= _MOST_INLINED or _NO_WEIGHT in config else "zeros"
     config |= {"initializer": start, "shape": array.shape, "trainable": value.trainable}
+    config["dtype"] = value.dtype  # NumPy has no bfloat16.
+    if value.dtype in ("float32", "float16", "bfloat16") and not value.autocast:
+        config["autocast"] = False
     options = serialize({"regularizer": value.regularizer, "constraint": value.constraint})
     return {"class_name": "__variable__", "config": config | options | {"name": value.name}}
 
 
+def _is_array_config(value: Any) -> bool:
+    return is_config(value) and value["class_name"] == "__numpy__"
+
+
 def serialize(value: Any) -> Any:
     """Describes `value` with dicts, lists and plain values, in Keras 3's format."""
+    if _is_array_config(value):
+        return value
     if isinstance(value, nest.NESTS):
-        return nest.map_leaves(serialize, value)
+        return nest.map_leaves(serialize, value, _is_array_config)
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, str | int | float | type):
@@ -309,7 +353,7 @@ def serialize(value: Any) -> Any:
         entry = _serialize_array(value)
     else:
         return _serialize_function(value) if callable(value) else value
-    if (met := _written.get()) is not None and hasattr(value, "trainable"):
+    if (met := _written.get()) is not None and _has_identity(value):
         entry[SHARED] = met.setdefault(id(value), (len(met) + 1, value))[0]
     return entry
 
@@ -386,8 +430,12 @@ def _made(config: Config, found: Any) -> Any:
         instance = found.from_config(copy.copy(arguments))
     else:
         instance = found(**revive(arguments))
-    if made is not None and hasattr(instance, "trainable"):
+    if made is not None and _has_identity(instance):
         made[key] = instance, config
+    for name, variable in config.get(_ASSIGNED, {}).items():
+        if not hasattr(instance, name) and not name.startswith(("_kerasish", "__")):
+            setattr(instance, name, revive(variable))
+    build_by_hook(instance, config.get("build_config"))
     return instance
 
 

@@ -5,7 +5,7 @@ import random
 import weakref
 from typing import Any, Self, TypeAlias
 
-from kerasish.base import checks
+from kerasish.base import checks, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.context import context
 
@@ -20,6 +20,7 @@ def _mix(value: int) -> int:
     return value ^ (value >> 31)
 
 
+@registry.Family("seed generator", "keras.random").register
 class SeedGenerator(Configurable, built_in=True):
     """A stream of seeds: pass it as `seed=` to get a new draw each time, reproducibly.
 
@@ -27,6 +28,8 @@ class SeedGenerator(Configurable, built_in=True):
         seed: Where the stream starts. None draws from the stream that `set_random_seed` sets.
         name: An optional name.
     """
+
+    _kerasish_is_stream = True
 
     def __init__(self, seed: int | None = None, name: str | None = None) -> None:
         self.seed = None if seed is None else checks.integer(self, "seed", seed, least=None)

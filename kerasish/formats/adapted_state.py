@@ -40,6 +40,11 @@ def add_to(tree: Tree, model: Any) -> None:
         tree.add(f"{_GROUP}/{i}", np.frombuffer(encoded, "uint8"), **places)
 
 
+def size_in(tree: Tree) -> int:
+    """In bytes, of a tree that is to be written."""
+    return sum(x.values.nbytes for x in tree.arrays.values() if _BY_POSITION in x.attributes)
+
+
 def read(reader: Reader) -> dict[Array, Config | None]:
     """Also reads the IDF weights of a file of Keras's. Neither has a size that a model fixes."""
     tree = reader.tree

@@ -10,24 +10,28 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import xxhash
 
-from kerasish.base import checks
-from kerasish.base.atomic import atomic_write, is_path, name_of
-from kerasish.base.errors import FileError, warn
+from kerasish.base import checks, paths
+from kerasish.base.atomic import atomic_write, is_path, name_of, sync
+from kerasish.base.errors import FileError
 from kerasish.base.types import Config
 from kerasish.formats import (
+    column_names,
     config_text,
     hdf5,
     keras2_weights,
     keras3_weights,
     optimizer_state,
+    own_state,
     sources,
     weights,
 )
+from kerasish.formats.legacy import files as legacy_files
 from kerasish.layers import building
 from kerasish.layers.preprocessing.discretization import Discretization, _Sketch
 from kerasish.layers.preprocessing.lookup import Lookup
@@ -36,7 +40,7 @@ from kerasish.version import __version__
 CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 _CHECKSUM = "kerasish_config_xxh3"
 _KERAS_VERSION = "3.0.0"  # Of the format: Keras's tools expect the key.
-_CHUNK = 1 << 20
+_CHUNK, _SPARE = 1 << 20, ".kerasish-config-"
 
 
 def _crc(file: Any) -> int:
@@ -53,7 +57,7 @@ def _member(name: str) -> zipfile.ZipInfo:
     return info
 
 
-def _write_zip(file: BinaryIO, texts: dict[str, str], tree: hdf5.Tree) -> None:
+def _write_zip(file: BinaryIO, members: dict[str, bytes], tree: hdf5.Tree) -> None:
     from concurrent.futures import ThreadPoolExecutor  # Loading should not wait for it.
 
     # HDF5 seeks as it writes, which `zipfile` does not allow. To spare a copy, the weights go
@@ -63,7 +67,7 @@ def _write_zip(file: BinaryIO, texts: dict[str, str], tree: hdf5.Tree) -> None:
     window = sources.Window(file, len(info.FileHeader(zip64=True)), 0)
     hdf5.write_into(window, tree, weights.to_array)
     with ThreadPoolExecutor(1) as pool:  # The disk takes them in while they are checksummed.
-        synced = pool.submit(os.fsync, file.fileno())
+        synced = pool.submit(sync, file.fileno())
         info.CRC, info.file_size, info.compress_size = _crc(window), window.size, window.size
         synced.result()
     with open(file.fileno(), "r+b", closefd=False) as buffered:  # It completes partial writes.
@@ -72,8 +76,8 @@ def _write_zip(file: BinaryIO, texts: dict[str, str], tree: hdf5.Tree) -> None:
         buffered.seek(window.start + window.size)
         with zipfile.ZipFile(buffered, "w") as out:
             out.filelist.append(info)
-            for name, text in texts.items():
-                out.writestr(_member(name), text)
+            for name, content in members.items():
+                out.writestr(_member(name), content)
 
 
 def write(target: Any, config: str, tree: hdf5.Tree, zipped: bool) -> None:
@@ -86,38 +90,88 @@ def write(target: Any, config: str, tree: hdf5.Tree, zipped: bool) -> None:
         hdf5.VERSION: hdf5.FORMAT_VERSION,
         _CHECKSUM: checksum,
     }
-    texts = {METADATA: json.dumps(metadata), CONFIG: config}
+    members = {METADATA: json.dumps(metadata).encode(), CONFIG: config.encode()}
+    members = own_state.assets_for_keras(tree) | members
     if zipped:
         with atomic_write(target) as file:
-            _write_zip(file, texts, tree)
-        return
-    Path(target).mkdir(exist_ok=True)
-    with ExitStack() as stack:  # No file is replaced until all are written.
-        for name, text in texts.items():
-            file = stack.enter_context(atomic_write(Path(target, name)))
-            with open(file.fileno(), "wb", closefd=False) as buffered:
-                buffered.write(text.encode())
-        weights.write_tree(Path(target, WEIGHTS), tree)
+            _write_zip(file, members, tree)
+    else:
+        _write_folder(target, members, tree, checksum)
+
+
+def _spare_name(checksum: object) -> str:
+    return f"{_SPARE}{checksum}.json"
+
+
+def _write_bytes(path: str, content: bytes) -> None:
+    paths.make_dirs(paths.split(path)[0])
+    with atomic_write(path) as file, open(file.fileno(), "wb", closefd=False) as buffered:
+        buffered.write(content)
+
+
+def _write_folder(folder: Any, members: dict[str, bytes], tree: hdf5.Tree, checksum: str) -> None:
+    """The weights file says which model the folder holds, and is replaced in one step.
+
+    Its config is there before it, under a spare name, and stays until the other files are new too.
+    """
+    if paths.is_file(folder):
+        raise NotADirectoryError(f"save: {name_of(folder)!r} is a file, expected a folder.")
+    spares = {name for name in paths.list_dir(folder) if name.startswith(_SPARE)}
+    _write_bytes(paths.join(folder, _spare_name(checksum)), members[CONFIG])
+    weights.write_tree(paths.join(folder, WEIGHTS), tree)
+    for name, content in members.items():
+        _write_bytes(paths.join(folder, name), content)
+    for name in spares | {_spare_name(checksum)}:
+        paths.remove(paths.join(folder, name))
 
 
 def is_folder(source: Any) -> bool:
-    return is_path(source) and os.path.isfile(os.path.join(os.fsdecode(source), CONFIG))
+    if not (is_path(source) and paths.is_dir(source)):
+        return False
+    names = paths.list_dir(source)
+    return CONFIG in names or (WEIGHTS in names and any(x.startswith(_SPARE) for x in names))
 
 
 class _Folder:
-    def __init__(self, path: Any, name: str) -> None:
-        self.root, self.name = Path(os.fsdecode(path)), name
+    def __init__(self, path: str, name: str) -> None:
+        self.root, self.name = Path(os.path.realpath(path)), name
+        self.instead: dict[str, str | None] = {}
+        if any(self.root.glob(f"{_SPARE}*")) and self.size(WEIGHTS) is not None:
+            with hdf5.reading(self._path(WEIGHTS), name) as reader:
+                spare = _spare_name(reader.tree.groups[""].get(_CHECKSUM))
+            if spare in os.listdir(self.root):  # The last save was cut short.
+                self.instead = {CONFIG: spare, METADATA: None}
+
+    def _path(self, member: str) -> Path:
+        path = Path(os.path.realpath(self.root / (self.instead.get(member) or member)))
+        if self.root not in path.parents:
+            raise FileError(
+                f"{self.name!r} has a link that leads out of it, at {member!r}. Loading reads no "
+                "other file. Put a copy in the link's place, as `cp -rL` does."
+            )
+        return path
+
+    def names(self, under: str) -> list[str]:
+        found = []
+        if self.size(under) is None:  # It is no link to elsewhere.
+            for folder, folders, files in os.walk(self.root / under):
+                inner = (Path(folder, x).relative_to(self.root) for x in folders + files)
+                found += [x.as_posix() for x in inner if self.size(x.as_posix()) is not None]
+        return found
 
     def size(self, member: str) -> int | None:
-        path = self.root / member
-        return path.stat().st_size if path.is_file() else None
+        is_there = self.instead.get(member, member) and (path := self._path(member)).is_file()
+        return path.stat().st_size if is_there else None
+
+    def stored_size(self, member: str) -> int:
+        return self.size(member) or 0
 
     def read(self, member: str) -> bytes:
-        return (self.root / member).read_bytes()
+        return self._path(member).read_bytes()
 
     @contextmanager
     def opened(self, member: str, verify: bool) -> Iterator[Any]:
-        yield self.root / member
+        yield self._path(member)
 
 
 class _Zip:
@@ -138,6 +192,13 @@ class _Zip:
 
     def size(self, member: str) -> int | None:
         return self.members[member].file_size if member in self.members else None
+
+    def stored_size(self, member: str) -> int:
+        stated = self.members[member].compress_size if member in self.members else 0
+        return min(stated, self.stream.seek(0, os.SEEK_END))
+
+    def names(self, under: str) -> list[str]:
+        return [key for key in self.members if key.startswith(under) and not key.endswith("/")]
 
     def _open(self, member: str) -> Any:
         info = self.members[member]
@@ -202,9 +263,10 @@ class Archive:
             return self.files.read(member)
 
     def _json(self, member: str) -> tuple[Config, bytes]:
-        config_text.check_size(self.files.size(member) or 0, repr(self.name))
+        beside = self.files.stored_size(WEIGHTS)
+        config_text.check_size(self.files.size(member) or 0, repr(self.name), beside)
         text = self._read(member)
-        return config_text.parse(text, repr(self.name)), text
+        return config_text.parse(text, repr(self.name), beside), text
 
     def _check_config(self, expected: str | None) -> None:
         if None not in (expected, self.checksum) and expected != self.checksum:
@@ -227,24 +289,40 @@ class Archive:
         verify = hdf5.VERSION not in self.metadata
         with self.files.opened(WEIGHTS, verify) as file, hdf5.reading(file, self.name) as reader:
             self._check_config(reader.tree.groups[""].get(_CHECKSUM))
+            reader.tree.groups[""][keras3_weights.WRITER] = self.keras_version
             yield reader
 
+    def _assets(self, prefix: str) -> dict[str, str]:
+        """The members in a layer's folder of assets, by their names in it."""
+        found = {}
+        for name in self._asset_names:
+            standard = name.replace("\\", "/").replace(keras3_weights.DEPENDENCIES, "layers")
+            if standard.startswith(start := f"assets/{prefix}"):
+                found[standard.removeprefix(start)] = name
+        return found
+
+    @cached_property
+    def _asset_names(self) -> list[str]:
+        return self.files.names("assets/")
+
     def load_into(self, model: Any, reader: hdf5.Reader) -> None:
-        for prefix, layer in keras3_weights.with_adapted_state(model):
-            if isinstance(layer, Discretization) and f"{prefix}vars/0" in reader.tree.arrays:
-                _set_boundaries(layer, reader, reader.tree.arrays.pop(f"{prefix}vars/0"))
-            old = prefix.replace("layers/", "_layer_checkpoint_dependencies/")
-            members = (f"assets/{spelling}vocabulary.txt" for spelling in (prefix, old))
-            member = next((m for m in members if self.files.size(m) is not None), None)
-            if member is not None and isinstance(layer, Lookup):
+        tree = reader.tree
+        groups = [] if tree.is_ours else keras3_weights.groups_in(model, tree)
+        for prefix, layer in groups:
+            if isinstance(layer, Discretization) and f"{prefix}vars/0" in tree.arrays:
+                _set_boundaries(layer, reader, tree.arrays.pop(f"{prefix}vars/0"))
+            if isinstance(layer, Lookup) and (name := self._assets(prefix).get("vocabulary.txt")):
                 with sources.reporting_damage(self.name):
-                    _set_vocabulary(layer, self._read(member))
+                    _set_vocabulary(layer, self._read(name))
         weights.load_from(model, reader, is_new=True)
-        if building.has_all_weights(model) and optimizer_state.is_unused(reader.tree, model):
-            warn(
-                f"The optimizer's state in {self.name!r} does not fit, so training starts with a "
-                "new one. The weights were loaded."
-            )
+        for prefix, holder in groups:
+            if own_state.has_assets(holder):
+                files = {name: self._read(x) for name, x in self._assets(prefix).items()}
+                with own_state.blaming(holder, self.name):
+                    own_state.load_assets(holder, files)
+        if building.has_all_weights(model):
+            for optimizer in optimizer_state.unrestored(reader, model):
+                optimizer_state.hold_back(optimizer, self.name, "it does not fit the weights")
 
 
 def _set_boundaries(layer: Discretization, reader: hdf5.Reader, summary: hdf5.Array) -> None:
@@ -266,22 +344,37 @@ def _set_vocabulary(layer: Any, text: bytes) -> None:
 
 @contextmanager
 def reading(source: Any, name: str) -> Iterator[Archive]:
-    """`source` is a folder's path, or an open zip file."""
-    with sources.reporting_damage(name):
-        files = _Folder(source, name) if is_path(source) else _Zip(source, name)
-    yield Archive(files)
+    """`source` is a folder's path or URL, or an open zip file."""
+    if is_path(source):
+        with paths.local_copy(source) as folder:
+            yield Archive(_Folder(folder, name))
+    else:
+        with sources.reporting_damage(name):
+            files = _Zip(source, name)
+        yield Archive(files)
 
 
 @contextmanager
-def _weights_in(source: Any) -> Iterator[hdf5.Reader]:
-    name = name_of(source)
+def opening(source: Any) -> Iterator[Any]:
+    """Yields an `Archive`; or for any other file its stream, and what `hdf5.reading` should get."""
     with ExitStack() as stack:
         is_unzipped = is_folder(source)
         stream = source if is_unzipped else stack.enter_context(sources.opened(source))
         if is_unzipped or sources.kind_of(stream) == "zip":
-            yield stack.enter_context(stack.enter_context(reading(stream, name)).weights())
-        else:
-            yield stack.enter_context(hdf5.reading(source if is_path(source) else stream, name))
+            yield stack.enter_context(reading(stream, name_of(source)))
+        else:  # A URL or a pipe is read only once.
+            is_local = is_path(source) and not paths.is_url(source) and paths.is_file(source)
+            yield stream, source if is_local else stream
+
+
+@contextmanager
+def _weights_in(source: Any) -> Iterator[hdf5.Reader]:
+    with opening(source) as found:
+        is_archive = isinstance(found, Archive)
+        with found.weights() if is_archive else hdf5.reading(found[1], name_of(source)) as reader:
+            config = found.config if is_archive else partial(legacy_files.our_config, reader)
+            column_names.take_from_config(reader.tree, config)
+            yield reader
 
 
 def load_weights(

@@ -1,34 +1,26 @@
 """Keras 3's weights layout: a group for each layer, with its own variables under `vars/`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from kerasish.base import naming
 from kerasish.base.built_in import is_built_in
-from kerasish.formats import adapted_state, torch_state
+from kerasish.formats import adapted_state, own_state, torch_state
 from kerasish.formats.hdf5 import Array, Tree
+from kerasish.formats.keras_versions import Writer
 from kerasish.formats.matching import PATH, Match
 from kerasish.layers import TextVectorization
-from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.layers.preprocessing.lookup import Lookup
 from kerasish.tracking.containers import Container, layers_of
-from kerasish.tracking.trackable import Trackable, own_variables, weights_by_path
+from kerasish.tracking.saving_hooks import held_variables
+from kerasish.tracking.trackable import Trackable, weights_by_path
 from kerasish.tracking.variable import Variable
-from kerasish.tracking.walk import Holding, attributes_of, contents, search
+from kerasish.tracking.walk import attributes_of, contents, search
 
-
-def held_variables(owner: Trackable) -> list[Variable]:
-    """What Keras counts as a layer's own variables: those in its containers too."""
-
-    def expanded(holder: Trackable, seen: set[int]) -> Iterator[Holding]:
-        for holding in holder._kerasish_holdings():
-            if id(holding.item) not in seen:
-                seen.add(id(holding.item))
-                is_container = isinstance(holding.item, Container)
-                yield from expanded(holding.item, seen) if is_container else [holding]
-
-    return [variable for _, variable in own_variables(list(expanded(owner, set())))]
+Groups = list[tuple[str, Trackable]]
+WRITER = "written by"  # A note among a tree's attributes, of an archive's `keras_version`.
+DEPENDENCIES = "_layer_checkpoint_dependencies"  # Where a graph's layers were before Keras 2.15.
 
 
 def _class_name(item: object) -> str:
@@ -117,6 +109,11 @@ def to_tree(model: Trackable) -> Tree:
     return tree
 
 
+def prefixes(model: Trackable) -> dict[int, str]:
+    """Where `to_tree` puts each layer, by its id."""
+    return {id(owner): prefix for prefix, owner in _groups(model, lambda _: True)}
+
+
 def numbered_arrays(tree: Tree, group: str) -> list[Array]:
     arrays: list[Array] = []
     while f"{group}/{len(arrays)}" in tree.arrays:
@@ -136,17 +133,90 @@ def _is_training_state(key: str, tree: Tree) -> bool:
     )
 
 
-def match(model: Trackable, tree: Tree) -> Match:
-    """For a file that Keras wrote, which has no paths of ours."""
+def _present(tree: Tree) -> set[str]:
+    """The groups that lead to a layer's. On Windows, some are one name with backslashes."""
+    steps = (key.split("/") for key in tree.groups)
+    return {"/".join(names[:end]) for names in steps for end in range(len(names) + 1)}
+
+
+def _groups_of_keras_2(model: Trackable, tree: Tree, backwards: bool) -> Groups:
+    """Up to 2.14, it visits attributes in the order of their names, and from 2.15 backwards.
+
+    Its counters leave out a layer that it has met, or in 2.12 and 2.13 go up twice for one with
+    weights. So a container's groups of one class go in order to the layers not yet met.
+    """
+    present, seen, found = _present(tree), set[int](), Groups()
+    numbers: dict[str, list[int]] = defaultdict(list)
+    for key in present:
+        stem, _, number = key.rpartition("_")
+        if number.isdecimal() and len(number) < 10:
+            numbers[stem].append(int(number))
+
+    def names_for(stem: str) -> Iterator[str]:
+        yield from [stem] * (stem in present)
+        yield from (f"{stem}_{number}" for number in sorted(numbers[stem]))
+
+    def visit(group: str, owner: Trackable) -> None:
+        seen.add(id(owner))
+        found.append((prefix := f"{group}/".lstrip("/"), owner))
+        attributes = dict(attributes_of(owner))
+        if hasattr(owner, "_kerasish_graph"):
+            is_early = not backwards and owner._kerasish_graph_layers()  # type: ignore[attr-defined]
+            attributes[DEPENDENCIES if is_early else "layers"] = layers_of(owner)
+        for name in sorted(attributes, reverse=backwards):
+            value = attributes[name]
+            key = next((prefix + x for x in (name, f"_{name}") if prefix + x in present), None)
+            key = prefix + "layers" if name == DEPENDENCIES else key
+            value = value._kerasish_items if isinstance(value, Container) else value
+            if key is not None and isinstance(value, Trackable) and id(value) not in seen:
+                visit(key, value)
+            elif key is not None and not isinstance(value, Trackable):
+                free: dict[str, Iterator[str]] = {}
+                for _, item in contents(value) or ():
+                    if isinstance(item, Trackable) and id(item) not in seen:
+                        stem = f"{key}/{_class_name(item)}"
+                        if place := next(free.setdefault(stem, names_for(stem)), None):
+                            visit(place, item)
+
+    visit("", model)
+    return found
+
+
+def groups_in(model: Trackable, tree: Tree) -> Groups:
+    """Each layer with its prefix in a file that Keras wrote."""
+    version = Writer.of(tree.groups[""].get(WRITER), None).version
+    if version[0] == 2:
+        return _groups_of_keras_2(model, tree, backwards=version >= (2, 15))
+    if any(DEPENDENCIES in array.key for array in tree.arrays.values()):
+        return _groups_of_keras_2(model, tree, backwards=False)
+    groups = list(_groups(model, _present(tree).__contains__))
+    has_names = any("name" in attributes for attributes in tree.groups.values())  # Keras 3's.
+    if version[0] > 2 or has_names or not _matched(model, tree, groups).problems:
+        return groups
+    # A bare weights file states no version. It is Keras 2's only if it then fits in one way.
+    readings = [_groups_of_keras_2(model, tree, backwards) for backwards in (False, True)]
+    fitting = [x for x in readings if not _matched(model, tree, x).problems]
+    places = [{id(owner): prefix for prefix, owner in x if owner.weights} for x in fitting]
+    return fitting[0] if fitting and places[0] == places[-1] else groups
+
+
+def _matched(model: Trackable, tree: Tree, groups: Groups) -> Match:
     result, used, located = Match(), set(), set()
-    for prefix, owner in _groups(model, tree.groups.__contains__):
-        (variables, keyed), arrays = _split(prefix, owner), numbered_arrays(tree, f"{prefix}vars")
+    for prefix, owner in groups:
+        group = f"{prefix}vars"
+        (variables, keyed), arrays = _split(prefix, owner), numbered_arrays(tree, group)
         for key, variable in keyed.items():
             if key in tree.arrays:
                 result.pair_in_order(key, [variable], [tree.arrays[key]])
                 used.add(tree.arrays[key])
                 located.add(variable)
-        result.pair_in_order(f"{getattr(owner, 'name', prefix)} at {prefix}vars", variables, arrays)
+        if own_state.has_store(owner):
+            keys = [key for key in tree.arrays if key.startswith(f"{group}/")]
+            store = {key[len(group) + 1 :]: tree.arrays[key] for key in keys}
+            awaited = [variable for variable in variables if variable.trainable]
+            result.own[owner], arrays = own_state.Saved(store, awaited=awaited), [*store.values()]
+        else:
+            result.pair_in_order(f"{getattr(owner, 'name', prefix)} at {group}", variables, arrays)
         used.update(arrays)
         located.update(variables)
         if found := [tree.arrays[key] for key in _idf_keys(prefix, owner) if key in tree.arrays]:
@@ -161,7 +231,6 @@ def match(model: Trackable, tree: Tree) -> Match:
     return result
 
 
-def with_adapted_state(model: Trackable) -> list[tuple[str, Any]]:
-    """The layers that have a vocabulary or bin boundaries, each with its group's prefix."""
-    groups = _groups(model, lambda _: True)
-    return [(prefix, layer) for prefix, layer in groups if isinstance(layer, HasAdaptedState)]
+def match(model: Trackable, tree: Tree) -> Match:
+    """For a file that Keras wrote, which has no paths of ours."""
+    return _matched(model, tree, groups_in(model, tree))

@@ -19,6 +19,7 @@ _POSITION = re.compile(r"(?:^|(?<=\.))layers\.(\d+)(?=\.)")
 class Match:
     pairs: dict[Variable, Array] = field(default_factory=dict)
     adapted: dict[Any, Config] = field(default_factory=dict)  # Layers, with the file's state.
+    own: dict[Any, Any] = field(default_factory=dict)  # See `own_state.Saved`.
     misshapen: list[str] = field(default_factory=list)
     unpaired: list[str] = field(default_factory=list)
 

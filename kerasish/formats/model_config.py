@@ -3,16 +3,25 @@
 from typing import Any
 
 from kerasish.base import registry
+from kerasish.base.errors import describe
 from kerasish.base.types import Config
-from kerasish.formats import parts
+from kerasish.formats import assigned, config_text, parts
 
 # Every layer has these, but Keras's constructors of some refuse them.
 _REFUSED_BY_KERAS = {"Discretization": ["trainable"], "Pipeline": ["trainable", "dtype"]}
 
 
-def model_config(model: Any, with_compile: bool = True) -> Config:
+def model_config(model: Any, with_compile: bool = True, keeps_arrays: bool = False) -> Config:
     """Keras 3's, and beside it how the layers were built and which are frozen."""
-    config = registry.with_sharing(lambda: registry.serialize(model))
+
+    def describe_all() -> Config:
+        entry = registry.serialize(model)
+        return entry | ({parts.BY_HAND: by_hand} if (by_hand := assigned.record(model)) else {})
+
+    try:
+        config = registry.with_sharing(describe_all, keeps_arrays)
+    except RecursionError:
+        raise config_text.too_deep(describe(model)) from None
     for entry in registry.entries_in(config):
         if entry.get("module") == "keras.layers":
             for argument in _REFUSED_BY_KERAS.get(entry["class_name"], ()):

@@ -4,36 +4,58 @@ It is restored where it fits, and is otherwise ignored.
 """
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kerasish.base import naming
+from kerasish.base.errors import warn
 from kerasish.base.types import Config
-from kerasish.formats.hdf5 import Array, Tree
+from kerasish.formats.hdf5 import Array, Reader, Tree
 from kerasish.formats.keras3_weights import numbered_arrays
 from kerasish.formats.matching import PATH, ranked
 from kerasish.optimizers.loss_scale import unwrapped
-from kerasish.optimizers.optimizer import family
+from kerasish.optimizers.optimizer import Optimizer, family
 from kerasish.tracking.trackable import weights_by_path
 from kerasish.tracking.variable import Variable
 
-_OUTER, _INNER = "optimizer/vars", "optimizer/inner_optimizer/vars"
 _CLASS, _WEIGHTS, _OPTIONS = "kerasish_class", "kerasish_weights", "kerasish_options"
 
 
-def _group(tree: Tree) -> str:
+class State(NamedTuple):
+    """What a file has for one optimizer."""
+
+    optimizer: Any
+    weights: list[Variable]  # Those that it has state for.
+    arrays: list[Array]
+    scale: list[Array]  # A `LossScaleOptimizer`'s.
+
+
+def _optimizers(model: Any) -> dict[str, Any]:
+    """By their groups: that of `compile`, and others on its attributes, as a GAN has."""
+    found = {"optimizer": getattr(model, "optimizer", None)} | {
+        path.replace("/", "%2F").replace(".", "/"): item
+        for path, item in model._kerasish_holdings()
+    }
+    names = {id(x): name for name, x in reversed(found.items()) if isinstance(x, Optimizer)}
+    return {name: x for name, x in found.items() if names.get(id(x)) == name}
+
+
+def _group(tree: Tree, name: str) -> str:
     """Of the optimizer that has the slots, which may be inside a `LossScaleOptimizer`."""
-    return _INNER if _INNER in tree.groups else _OUTER
+    inner = f"{name}/inner_optimizer/vars"
+    return inner if inner in tree.groups else f"{name}/vars"
 
 
 def add_to(tree: Tree, model: Any) -> None:
-    outer: Any = getattr(model, "optimizer", None)
-    optimizer = unwrapped(outer)
-    if optimizer is None or not optimizer.built:
-        return
+    for name, outer in _optimizers(model).items():
+        if (optimizer := unwrapped(outer)).built:
+            _add_one(tree, model, name, outer, optimizer)
+
+
+def _add_one(tree: Tree, model: Any, name: str, outer: Any, optimizer: Any) -> None:
     updated = [(path, v) for path, v in weights_by_path(model) if v in optimizer._kerasish_index]
-    group = _OUTER if optimizer is outer else _INNER
+    group = f"{name}/vars" if optimizer is outer else f"{name}/inner_optimizer/vars"
     tree.groups[group] = {
         "name": optimizer.name,
         _CLASS: type(optimizer).__name__,
@@ -44,10 +66,10 @@ def add_to(tree: Tree, model: Any) -> None:
         tree.add(f"{group}/{i}", variable)
     if optimizer is not outer:
         # Keras's wrapper has a step count and a rate that it never uses, and repeats the state.
-        tree.groups[_OUTER] = {"name": outer.name}
+        tree.groups[f"{name}/vars"] = {"name": outer.name}
         unused = np.zeros((), "int32"), np.zeros((), "float32")
         for i, values in enumerate([*unused, outer.step_counter, outer.dynamic_scale, *state]):
-            tree.add(f"{_OUTER}/{i}", values)
+            tree.add(f"{name}/vars/{i}", values)
 
 
 def _is_same_kind(optimizer: Any, attributes: dict[str, Any]) -> bool:
@@ -59,11 +81,10 @@ def _is_same_kind(optimizer: Any, attributes: dict[str, Any]) -> bool:
     return known is None or known is type(optimizer)
 
 
-def find(tree: Tree, model: Any) -> tuple[list[Variable], list[Array], list[Array]] | None:
-    """The weights that the file has optimizer state for, that state, and a loss scale's."""
-    outer, group = getattr(model, "optimizer", None), _group(tree)
+def _find_one(tree: Tree, model: Any, name: str, outer: Any) -> State | None:
+    group = _group(tree, name)
     optimizer, arrays = unwrapped(outer), numbered_arrays(tree, group)
-    if optimizer is None or not arrays or not _is_same_kind(optimizer, tree.groups[group]):
+    if not arrays or not _is_same_kind(optimizer, tree.groups[group]):
         return None
     by_path = dict(weights_by_path(model))
     paths = tree.groups[group].get(_WEIGHTS)
@@ -83,30 +104,53 @@ def find(tree: Tree, model: Any) -> tuple[list[Variable], list[Array], list[Arra
     fits = shapes == [array.shape for array in arrays] and all(
         a.dtype.kind in "iuf" for a in arrays
     )
-    both_scale = optimizer is not outer and group == _INNER
-    scale = numbered_arrays(tree, _OUTER)[2:4] if both_scale else []
+    both_scale = optimizer is not outer and group != f"{name}/vars"
+    scale = numbered_arrays(tree, f"{name}/vars")[2:4] if both_scale else []
     fits = fits and all(a.shape == () and a.dtype.kind in "iuf" for a in scale)
-    return (weights, arrays, scale) if fits else None
+    return State(outer, weights, arrays, scale) if fits else None
 
 
-def restore(model: Any, weights: list[Variable], arrays: list[Array], scale: list[Array]) -> None:
-    optimizer = unwrapped(model.optimizer)
+def find(tree: Tree, model: Any) -> list[State]:
+    """For those of the model's optimizers that the file's state fits."""
+    found = (_find_one(tree, model, name, x) for name, x in _optimizers(model).items())
+    return [state for state in found if state is not None]
+
+
+def restore(state: State) -> None:
+    outer, weights, arrays, scale = state
+    optimizer = unwrapped(outer)
+    vars(optimizer).pop("_kerasish_lost", None)
     optimizer._kerasish_keep_only(weights)
-    state = optimizer._kerasish_state_for(weights)
-    if len(state) > len(arrays):
-        del state[1]
-    for variable, array in zip(state, arrays, strict=True):
+    variables = optimizer._kerasish_state_for(weights)
+    if len(variables) > len(arrays):
+        del variables[1]
+    for variable, array in zip(variables, arrays, strict=True):
         variable.assign(array.values)
-    if optimizer is not model.optimizer:
-        model.optimizer.build(weights)
-        for variable, array in zip(model.optimizer.variables, scale, strict=False):
+    if optimizer is not outer:
+        outer.build(weights)
+        for variable, array in zip(outer.variables, scale, strict=False):
             variable.assign(array.values)
 
 
-def is_unused(tree: Tree, model: Any) -> bool:
-    """Whether the model has an optimizer, and the file state for one that does not fit it."""
-    has_both = model.optimizer is not None and len(numbered_arrays(tree, _group(tree))) > 2
-    return has_both and find(tree, model) is None
+def unrestored(reader: Reader, model: Any) -> list[Any]:
+    """The model's optimizers for which the file has state that does not fit."""
+    tree = reader.tree
+    return [
+        optimizer
+        for name, optimizer in _optimizers(model).items()
+        if len(arrays := numbered_arrays(tree, _group(tree, name))) > 2
+        and _find_one(tree, model, name, optimizer) is None
+        and (arrays[0].shape or reader.read(arrays[0]))  # Before its first step it has none.
+    ]
+
+
+def hold_back(optimizer: Any, path: str, reason: str) -> None:
+    """The model is whole, so it loads. But it must not seem to go on training where it stopped."""
+    unwrapped(optimizer)._kerasish_lost = message = (
+        f"The optimizer's state in {path!r} was not loaded: {reason}. The weights were. To train "
+        "on with an optimizer that starts afresh, call compile with a new one."
+    )
+    warn(message)
 
 
 def options_of(model: Any) -> Config:

@@ -12,18 +12,20 @@ from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import FileError
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Config
+from kerasish.formats import assigned
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.layers import building
+from kerasish.layers.build_configs import as_shapes
 from kerasish.layers.input import InputLayer
 from kerasish.tracking import structure
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
 
-KEY = "kerasish_parts"
+KEY, BY_HAND = "kerasish_parts", "kerasish_by_hand"
 COLUMNS = "_kerasish_columns"  # The attribute with the names of the columns a model was trained on.
 
 
-def _parts(model: Any) -> Iterator[tuple[str, Any, Any]]:
+def walk(model: Any) -> Iterator[tuple[str, Any, Any]]:
     """Each layer, container and variable with its path and its holder. A part may be built, and
     so gain parts, before the next is asked for.
     """
@@ -62,7 +64,8 @@ def _symbol(x: Any) -> Any:
 def _how_built(layer: Any) -> Config:
     state = layer._kerasish_state
     call = {"call": nest.map_leaves(_spec, state.first_call)} if state.first_call else {}
-    return call | ({"input_shape": state.build_shapes} if state.build_shapes else {})
+    own = {"config": config} if (config := registry.own_build_config(layer)) else {}
+    return call | own | ({"input_shape": state.build_shapes} if state.build_shapes else {})
 
 
 def _streams(item: Any) -> list[tuple[str, SeedGenerator]]:
@@ -71,7 +74,7 @@ def _streams(item: Any) -> list[tuple[str, SeedGenerator]]:
 
 def record(model: Any) -> Config:
     frozen, built, draws, columns = [], {}, {}, {}
-    for path, item, holder in _parts(model):
+    for path, item, holder in walk(model):
         if not getattr(item, "trainable", True):
             frozen.append(path)
         by_hand = not (building.is_layer(holder) and is_built_in(type(holder)))
@@ -96,10 +99,6 @@ def build_config(model: Any) -> Config | None:
     return {"input_shape": state.build_shapes} if state.build_shapes else None
 
 
-def _shapes(value: Any) -> Any:
-    return nest.map_leaves(lambda x: x if x is None else tuple(x), value, nest.is_shape)
-
-
 def _lacks_weights(layer: Any) -> bool:
     return not layer.built or bool(building.unbuilt_inside(layer))
 
@@ -111,9 +110,9 @@ def _try_to_build(layer: Any, how: Config) -> None:
         args, kwargs = nest.map_leaves(_symbol, how["call"], registry.is_config)
         attempts.append(lambda: layer.compute_output_spec(*args, **kwargs))
     if how.get("input_shape") is not None:
-        attempts.append(lambda: layer.build(_shapes(how["input_shape"])))
+        attempts.append(lambda: layer.build(as_shapes(how["input_shape"])))
     if shapes := how.get("shapes_dict"):
-        specs = nest.map_leaves(KerasTensor, _shapes(shapes), nest.is_shape)
+        specs = nest.map_leaves(KerasTensor, as_shapes(shapes), nest.is_shape)
         named = {name.removesuffix("_shape"): spec for name, spec in specs.items()}
         attempts.append(lambda: layer.compute_output_spec(**named))
     for attempt in attempts:
@@ -126,19 +125,39 @@ def _try_to_build(layer: Any, how: Config) -> None:
         return
 
 
-def build(model: Any, config: Config, made: list[tuple[Any, Config]]) -> None:
-    """Builds what `from_config` left unbuilt. `made` has each layer that has a config."""
-    for layer, entry in made:
-        if hasattr(layer, "build_from_config") and entry.get("build_config"):
-            layer.build_from_config(entry["build_config"])
-            layer.built = True
-    recorded = config.get(KEY, {}).get("built", {})
-    for path, item, _ in _parts(model) if recorded else ():
+def _build_as_recorded(model: Any, recorded: Config, done: set[int]) -> None:
+    """`done` has the layers whose own `build_from_config` has been called."""
+    hooked = {path: how["config"] for path, how in recorded.items() if "config" in how}
+
+    def call_hooks() -> None:  # Before any call reaches those layers.
+        for path, item, _ in walk(model) if hooked else ():
+            if path in hooked and id(item) not in done:
+                done.add(id(item))
+                registry.build_by_hook(item, hooked[path])
+
+    call_hooks()
+    for path, item, _ in walk(model) if recorded else ():
         if path in recorded and building.is_layer(item) and _lacks_weights(item):
             _try_to_build(item, recorded[path])
+            call_hooks()
+
+
+def build(model: Any, config: Config, made: list[tuple[Any, Config]]) -> None:
+    """Builds what `from_config` left unbuilt. `made` has each layer that has a config."""
+    recorded, done = config.get(KEY, {}).get("built", {}), {id(layer) for layer, _ in made}
+    replay = assigned.Replay(model, config.get(BY_HAND, {}))
+    for _ in range(2 if replay.recorded else 1):  # Each may wait for the other.
+        replay.attempt()
+        done |= {id(x) for x in nest.flatten(list(replay.made.values()))}
+        _build_as_recorded(model, recorded, done)
     for layer, entry in reversed(made):
         if building.is_layer(layer) and not layer.built and entry.get("build_config"):
             _try_to_build(layer, entry["build_config"])
+    replay.finish()
+
+
+def as_columns(stored: Config) -> Config:
+    return {key: list(map(str, names)) for key, names in stored.items()}
 
 
 def restore(model: Any, config: Config) -> None:
@@ -146,11 +165,11 @@ def restore(model: Any, config: Config) -> None:
     if KEY not in config:
         return
     frozen = set(config[KEY]["frozen"])
-    for path, item, _ in _parts(model):
+    for path, item, _ in walk(model):
         for name, stream in _streams(item):
             stream.draws = int(config[KEY]["draws"].get(path, {}).get(name, 0))
         if columns := config[KEY].get("columns", {}).get(path):
-            vars(item)[COLUMNS] = {key: list(map(str, names)) for key, names in columns.items()}
+            vars(item)[COLUMNS] = as_columns(columns)
         if isinstance(item, Trackable):
             item._kerasish_ledger.trainable = path not in frozen
         elif isinstance(item, Variable) and item.trainable == (path in frozen):

@@ -1,19 +1,28 @@
 """`save_weights` and `load_weights`. A load changes every weight or none."""
 
 import math
-import os
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kerasish.backend.selection import kernels
+from kerasish.base import paths
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import Config
-from kerasish.formats import adapted_state, hdf5, keras2_weights, keras3_weights, optimizer_state
+from kerasish.formats import (
+    adapted_state,
+    column_names,
+    hdf5,
+    keras2_weights,
+    keras3_weights,
+    optimizer_state,
+    own_state,
+)
 from kerasish.formats.hdf5 import Array
 from kerasish.formats.matching import PATH, Match
 from kerasish.graph.dry_run import for_real
@@ -22,7 +31,7 @@ from kerasish.layers.layer import Layer, layers_in
 from kerasish.tensors import collective_checks
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import pending
-from kerasish.tracking.trackable import check_nothing_is_missed, weights_by_path
+from kerasish.tracking.trackable import Trackable, check_nothing_is_missed, weights_by_path
 from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable
 
@@ -38,12 +47,9 @@ def write_tree(target: Any, tree: hdf5.Tree) -> None:
 
 
 def check_can_save(action: str, model: Layer, target: Any, overwrite: bool) -> None:
-    if not overwrite and is_path(target) and os.path.exists(target):
+    if not overwrite and is_path(target) and paths.exists(target):
         raise FileExistsError(f"{action}: {name_of(target)!r} exists, and overwrite is False.")
     building.require_built(model, "save its weights")
-    for cls in {type(layer) for layer in layers_in(model)}:
-        if hooks := [name for name in ("save_own_variables", "save_assets") if hasattr(cls, name)]:
-            warn(f"{action} does not call {cls.__name__}.{hooks[0]}. Keep its state in variables.")
     check_nothing_is_missed(model)
 
 
@@ -51,8 +57,15 @@ def keras3_tree(model: Layer, include_optimizer: bool = True) -> hdf5.Tree:
     tree = keras3_weights.to_tree(model)
     if include_optimizer:
         optimizer_state.add_to(tree, model)
-    adapted_state.add_to(tree, model)
+    add_other_state(tree, model, keras3_weights.prefixes(model))
     return tree
+
+
+def add_other_state(tree: hdf5.Tree, model: Layer, prefixes: dict[int, str]) -> None:
+    """What is in no variable, and goes with the weights in either layout."""
+    adapted_state.add_to(tree, model)
+    column_names.add_to(tree, model)
+    own_state.add_to(tree, model, prefixes)
 
 
 def save_weights(model: Layer, target: Any, overwrite: bool) -> None:
@@ -70,7 +83,7 @@ def save_weights(model: Layer, target: Any, overwrite: bool) -> None:
             tree = keras3_tree(model)
         else:
             tree = keras2_weights.to_tree(model)
-            adapted_state.add_to(tree, model)
+            add_other_state(tree, model, {})
         write_tree(target, tree)
 
     collective_checks.write_once(target, write)
@@ -120,26 +133,37 @@ class _Load:
     def match(self) -> Match:
         result = self._match_variables()
         adapted_state.match(result, self.model, self.adapted, self.by_name, self.skip_mismatch)
+        own_state.add_the_rest(result, self.model)
         return result
 
     def _match_variables(self) -> Match:
-        if self.tree.is_ours and not self.by_name:
-            result = Match()
-            arrays = {
-                a.attributes[PATH]: a for a in self.tree.arrays.values() if PATH in a.attributes
-            }
-            result.pair_by_path(dict(weights_by_path(self.model)), arrays)
-            return result
-        if self.root is None:
-            return keras3_weights.match(self.model, self.tree)
-        return keras2_weights.match(self.model, self.tree, self.root, self.by_name)
+        model, tree = self.model, self.tree
+        if self.root is None and not tree.is_ours:
+            return keras3_weights.match(model, tree)
+        by_path = tree.is_ours and not self.by_name
+        result = (
+            Match() if by_path else keras2_weights.match(model, tree, self.root or "", self.by_name)
+        )
+        arrays = {a.attributes[PATH]: a for a in tree.arrays.values() if PATH in a.attributes}
+        theirs, ours = own_state.match(result, model, tree, arrays, self.by_name)
+        if by_path:
+            result.pair_by_path(
+                {
+                    path: variable
+                    for path, variable in weights_by_path(model)
+                    if variable not in ours
+                },
+                {path: array for path, array in arrays.items() if path not in theirs},
+            )
+        return result
 
     def checked_match(self) -> Match:
         result = self.match()
+        hooked = any(saved.store or saved.assets for saved in result.own.values())
         refused = (
             [] if self.skip_mismatch else result.misshapen if self.by_name else result.problems
         )
-        if refused or (result.problems and not result.pairs and not result.adapted):
+        if refused or (result.problems and not (result.pairs or result.adapted or hooked)):
             raise FileError(
                 f"{self.path!r} does not fit {describe(self.model)}, so no weight was changed:"
                 f"{_listed(refused or result.problems)}\nBuild the model as it was when saved. "
@@ -151,19 +175,43 @@ class _Load:
             )
         return result
 
-    def apply(self, result: Match, read: Callable[[list[Array]], None]) -> None:
-        """`read` fills in the arrays' values. Nothing is assigned until it has returned."""
-        state = None if result.problems else optimizer_state.find(self.tree, self.model)
-        read([*result.pairs.values(), *(state[1] + state[2] if state else ())])
-        if result.problems:
-            warn(f"Loading {self.path!r} skipped:{_listed(result.problems)}")
-        with for_real():
-            for variable, array in result.pairs.items():
+    def apply(
+        self, result: Match, read: Callable[[list[Array]], None], done: set[Variable]
+    ) -> None:
+        """`read` fills in the arrays' values. Nothing is assigned until it has returned.
+
+        `done` has the variables that have their values already.
+        """
+        pairs = {variable: a for variable, a in result.pairs.items() if variable not in done}
+        stored = [x for saved in result.own.values() for x in (saved.store, saved.assets) if x]
+        states = [] if result.problems else optimizer_state.find(self.tree, self.model)
+        arrays = [*pairs.values(), *(array for store in stored for array in store.values())]
+        read(arrays + [array for state in states for array in state.arrays + state.scale])
+        # Only a hook of the user's can fail from here on, so only then are old values kept.
+        with for_real(), Transaction() if result.own else nullcontext() as changes:
+            for variable, array in pairs.items():
                 _assign(variable, array.values)
             for layer, adapted in result.adapted.items():
-                layer._kerasish_restore_adapted(adapted)
-            if state:
-                optimizer_state.restore(self.model, *state)
+                if changes:
+                    changes.on_rollback(partial(_restore_adapted, layer, layer._kerasish_adapted()))
+                _restore_adapted(layer, adapted)
+            self._call_hooks(result, of_layers=True)
+            for state in states:
+                optimizer_state.restore(state)
+            self._call_hooks(result, of_layers=False)
+        column_names.restore(self.model, self.tree, result)
+        if result.problems:
+            warn(f"Loading {self.path!r} skipped:{_listed(result.problems)}")
+
+    def _call_hooks(self, result: Match, of_layers: bool) -> None:
+        for holder, saved in result.own.items():
+            if isinstance(holder, Trackable) == of_layers:
+                try:
+                    own_state.give(holder, saved, self.path)
+                except FileError as error:
+                    if not self.skip_mismatch:
+                        raise
+                    result.misshapen.append(f"{describe(holder)}: {error.__cause__!r}")
 
 
 def refuse_checkpoint(reader: hdf5.Reader) -> None:
@@ -198,6 +246,8 @@ class PendingLoad(pending.PendingRestore):
                 if (earlier := self.at(layer)) is not None:
                     earlier.cancel()
                 self.wait_at(layer)
+            undo = column_names.restore(load.model, load.tree, Match())  # Frames need them first.
+            self.transaction.on_rollback(undo)
             self._give_what_fits()
 
     def __setstate__(self, state: Config) -> None:
@@ -252,16 +302,14 @@ class PendingLoad(pending.PendingRestore):
             return self._give_what_fits()
         self.cancel()
         try:
+            # What was given earlier may have been trained since.
             result = self.load.checked_match()
+            done = {v for v, array in result.pairs.items() if self.given.get(v) is array}
+            self.load.apply(result, lambda arrays: None, done)
         except FileError:
             with for_real():
                 self.transaction.roll_back()
             raise
-        # What was given earlier may have been trained since.
-        result.pairs = {
-            v: array for v, array in result.pairs.items() if self.given.get(v) is not array
-        }
-        self.load.apply(result, lambda arrays: None)
 
 
 def load_from(
@@ -286,10 +334,13 @@ def load_from(
         streamed = {v: a for v, a in result.pairs.items() if is_new and type(a) is Array}
         for variable, array in streamed.items():
             _read_into(variable, array, reader)
-            del result.pairs[variable]
         verified = set(streamed.values())
 
         def read(arrays: list[Array]) -> None:
+            fitted = set(result.pairs.values())
+            reader.check_size(
+                [array for array in arrays if array not in fitted] if result.own else []
+            )
             for array in keras2_weights.sources(arrays):
                 array.values = reader.read(array)
             if reader.tree.is_ours:  # Damage anywhere is reported, used or not.
@@ -298,7 +349,7 @@ def load_from(
                 for array in unused:
                     reader.read(array)
 
-        load.apply(result, read)
+        load.apply(result, read, set(streamed))
     if not is_ready:
         PendingLoad(load)
     elif (earlier := PendingLoad.at(model)) is not None:

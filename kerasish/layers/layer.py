@@ -22,6 +22,7 @@ from kerasish.graph.boundary import as_user_code, call_given, for_user_code, pla
 from kerasish.graph.dry_run import for_real
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling, columns, connecting, precision
+from kerasish.layers.build_configs import BuildConfigs
 from kerasish.layers.keras2 import Keras2Layer
 from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, require_init, traits_of
 from kerasish.ops import checkpointing
@@ -38,7 +39,7 @@ serialize, deserialize = registry.serialize, family.deserialize
 _KEPT_IN_COPIES = "first_call", "build_shapes", "standing_losses", "added_metrics"
 
 
-class Layer(Keras2Layer, Trackable, Configurable, built_in=True):
+class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
     """A computation and the weights that it uses.
 
     A subclass makes weights in `__init__` or in `build(input_shape)`, and computes in `call`. The

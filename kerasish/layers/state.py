@@ -145,7 +145,7 @@ def first_argument(traits: Traits, args: tuple, kwargs: Config) -> Nest:
 
 
 @cache
-def _parameter_names(function: Callable[..., Any]) -> list[str]:
+def parameter_names(function: Callable[..., Any]) -> list[str]:
     parameters = list(inspect.signature(function).parameters.values())[1:]
     return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
 
@@ -155,7 +155,7 @@ def call_with_shapes(layer: "Layer", method: str, args: tuple, kwargs: Config) -
 
     A method with one parameter gets the first argument's. Otherwise `x_shape` gets that of `x`.
     """
-    traits, names = layer._kerasish_state.traits, _parameter_names(getattr(type(layer), method))
+    traits, names = layer._kerasish_state.traits, parameter_names(getattr(type(layer), method))
     given = named_arguments(traits, args, kwargs)
     shapes = {
         name: shapes_of(given[name.removesuffix("_shape")])

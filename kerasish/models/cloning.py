@@ -1,5 +1,6 @@
 """`clone_model`."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +10,14 @@ from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import current_arguments
 from kerasish.base.errors import describe
 from kerasish.base.types import Nest
+from kerasish.formats import assigned
 from kerasish.formats.parts import COLUMNS
 from kerasish.graph.symbol import is_symbol
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer
 from kerasish.models.model import Model
 from kerasish.models.sequential import Sequential
+from kerasish.tracking.trackable import weights_by_path
 from kerasish.tracking.variable import Variable
 
 
@@ -24,11 +27,21 @@ def _has_graph(layer: Any) -> bool:
     )
 
 
-def _with_columns(clone: Model, model: Model) -> Model:
+def _with_columns(clone: Any, model: Layer) -> Any:
     """`clone.set_weights(model.get_weights())` must give a model that reads a frame alike."""
     if COLUMNS in vars(model):
         vars(clone)[COLUMNS] = vars(model)[COLUMNS]
     return clone
+
+
+def _make_like(new: Any, old: Any) -> None:
+    """A part that a constructor makes has no config to say that it is built or frozen."""
+    if isinstance(old, Variable):
+        new.trainable = old.trainable
+        return
+    new._kerasish_ledger.trainable = old.trainable
+    if isinstance(old, Layer) and not new.built and (call := old._kerasish_state.first_call):
+        new.compute_output_spec(*call[0], **call[1])
 
 
 class _Cloner:
@@ -40,13 +53,21 @@ class _Cloner:
             lambda layer, *args, **kwargs: layer(*args, **kwargs)
         )
         self.clones: dict[int, Any] = {}
+        self.originals: list[Layer] = []
 
     def layer(self, layer: Any) -> Any:
         if id(layer) not in self.clones:
             if self.recursive and _has_graph(layer) and is_built_in(type(layer)):
                 self.clones[id(layer)] = self.network(layer, None)
             else:
-                self.clones[id(layer)] = (self.clone_function or self.rebuilt)(layer)
+                self.clones[id(layer)] = _with_columns(
+                    (self.clone_function or self.rebuilt)(layer), layer
+                )
+                self.originals.append(layer)
+                if not is_built_in(type(layer)):  # Its `call` may need these.
+                    for name, x in assigned.attributes_by_hand(layer).items():
+                        if not hasattr(self.clones[id(layer)], name):
+                            setattr(self.clones[id(layer)], name, self.value(x))
         return self.clones[id(layer)]
 
     def rebuilt(self, layer: Layer) -> Layer:
@@ -73,14 +94,44 @@ class _Cloner:
             if id(x) not in self.clones:
                 self.clones[id(x)] = kernels.reinitialized(x)
             return self.clones[id(x)]
+        if isinstance(x, Variable):
+            return self.variable(x)
         return self.layer(x) if isinstance(x, Layer) else x
+
+    def value(self, x: Nest) -> Nest:
+        return nest.map_leaves(self.part, x)
+
+    def variable(self, x: Variable) -> Variable:
+        """A layer's weight becomes that of the layer's clone. Any other is copied."""
+        for layer in self.originals if id(x) not in self.clones else ():
+            new = dict(weights_by_path(self.clones[id(layer)]))
+            for path in (path for path, old in weights_by_path(layer) if old is x and path in new):
+                return new[path]
+        if id(x) not in self.clones:
+            self.clones[id(x)] = copy.deepcopy(x)
+        return self.clones[id(x)]
+
+    def finish(self, clone: Any, model: Model) -> Model:
+        """Shares what the model shares, and gives the clone what was put on the model by hand."""
+        recorded = assigned.record(model, lambda value: value)
+        if self.clone_function is not None:  # It decides what the layers are and hold.
+            recorded = assigned.ties_that_fit(recorded, model, clone)
+        replay = assigned.Replay(clone, recorded, self.value)
+        replay.attempt()
+        first_call = model._kerasish_state.first_call
+        if first_call and not _has_graph(model) and not clone.built:
+            clone.compute_output_spec(*first_call[0], **first_call[1])
+        replay.finish()
+        if self.clone_function is None:
+            for old, new in assigned.counterparts(model, clone):
+                _make_like(new, old)
+            replay.finish()  # For what has only now been built.
+        return _with_columns(clone, model)
 
     def argument(self, x: Any, symbols: dict[int, Any]) -> Any:
         if is_symbol(x):
             return symbols[id(x)]
-        if isinstance(x, Variable) and self.clone_function is None:
-            return self.clones.setdefault(id(x), Variable(x, trainable=x.trainable, name=x.name))
-        return x
+        return self.variable(x) if isinstance(x, Variable) and self.clone_function is None else x
 
     def network(self, model: Any, input_tensors: Nest) -> Model:
         graph = model._kerasish_graph
@@ -141,13 +192,10 @@ def clone_model(
     if isinstance(model, Sequential) and call_function:
         raise ValueError(f"{describe(model)}: call_function needs a functional model.")
     if _has_graph(model) and (customised or is_built_in(type(model))):
-        return cloner.network(model, input_tensors)
+        return cloner.finish(cloner.network(model, input_tensors), model)
     if customised:
         raise ValueError(
             f"{describe(model)} has no graph, so it can only be made again from its constructor's "
             "arguments. Leave out input_tensors, clone_function and call_function."
         )
-    clone: Any = cloner.rebuilt(model)
-    if not clone.built and (first_call := model._kerasish_state.first_call):
-        clone.compute_output_spec(*first_call[0], **first_call[1])
-    return _with_columns(clone, model)
+    return cloner.finish(cloner.rebuilt(model), model)

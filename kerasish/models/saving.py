@@ -116,7 +116,7 @@ def save_model(
         include_optimizer: False leaves out the optimizer's state and the compile settings.
         save_format: "keras" or "h5", whatever the name.
     """
-    from kerasish.formats import archive, weights  # They import h5py.
+    from kerasish.formats import adapted_state, archive, config_arrays, weights  # They import h5py.
 
     if not isinstance(model, Saveable):
         raise TypeError(f"save_model: got {model!r:.80}, expected a Model.")
@@ -131,8 +131,11 @@ def save_model(
         weights.check_can_save("save", model, filepath, overwrite)
         if kind == "h5":
             return legacy.save_h5(model, filepath, include_optimizer=include_optimizer)
-        text = config_text.dump(model_config(model, include_optimizer), describe(model))
-        return archive.write(filepath, text, weights.keras3_tree(model, include_optimizer), zipped)
+        config = model_config(model, include_optimizer, keeps_arrays=True)
+        tree = weights.keras3_tree(model, include_optimizer)
+        config_arrays.move_to(tree, config)
+        text = config_text.dump(config, describe(model), adapted_state.size_in(tree))
+        return archive.write(filepath, text, tree, zipped)
 
     collective_checks.write_once(filepath, write)
 
@@ -160,20 +163,20 @@ def _build(config: Config, name: str, file_size: int) -> Any:
     return model
 
 
-def _load_archive(source: Any, name: str, compile: bool, written_by: str | None) -> Any:
-    from kerasish.formats import archive
+def _load_archive(files: Any, compile: bool, written_by: str | None) -> Any:
+    from kerasish.formats import config_arrays
 
-    with archive.reading(source, name) as files:
-        config = files.config()
-        settings, by_keras_2 = config.get("compile_config"), files.keras_version.startswith("2.")
-        if by_keras_2:
-            versioned = config | {"keras_version": files.keras_version}
-            config = legacy.upgrade_config(versioned, written_by=written_by)
-        with files.weights() as reader:
-            model = _build(config, name, reader.size)
-            if compile and settings:
-                _compile(model, settings, name, by_keras_2)
-            files.load_into(model, reader)
+    config, name = files.config(), files.name
+    settings, by_keras_2 = config.get("compile_config"), files.keras_version.startswith("2.")
+    if by_keras_2:
+        versioned = config | {"keras_version": files.keras_version}
+        config = legacy.upgrade_config(versioned, written_by=written_by)
+    with files.weights() as reader:
+        config_arrays.fetch(reader, config)
+        model = _build(config, name, reader.size)
+        if compile and settings:
+            _compile(model, settings, name, by_keras_2)
+        files.load_into(model, reader)
     return model
 
 
@@ -204,21 +207,20 @@ def load_model(
 
     _check_backend("load_model", written_by)
     name = name_of(filepath)
-    with registry.custom_object_scope(custom_objects):
-        if archive.is_folder(filepath):
-            return _load_archive(filepath, name, compile, written_by)
-        with sources.opened(filepath) as stream:
-            if (kind := sources.kind_of(stream)) is None:
-                raise FileError(f"{name!r} is not a model file: {sources.what_it_is(stream)}.")
-            if kind == "zip":
-                return _load_archive(stream, name, compile, written_by)
-            size = stream.seek(0, os.SEEK_END)
-            return legacy.load_h5(
-                filepath if is_path(filepath) else stream,
-                lambda config: _build(config, name, size),
-                compile=compile,
-                written_by=written_by,
-            )
+    with registry.custom_object_scope(custom_objects), archive.opening(filepath) as found:
+        if isinstance(found, archive.Archive):
+            return _load_archive(found, compile, written_by)
+        stream, source = found
+        if sources.kind_of(stream) is None:
+            raise FileError(f"{name!r} is not a model file: {sources.what_it_is(stream)}.")
+        size = stream.seek(0, os.SEEK_END)
+        return legacy.load_h5(
+            source,
+            name,
+            lambda config: _build(config, name, size),
+            compile=compile,
+            written_by=written_by,
+        )
 
 
 @checks.known_keywords

@@ -136,8 +136,12 @@ class SlotKeeper(StateHolder, built_in=True):
     def _takes_new_variables(self) -> bool:
         return getattr(self.build, "__func__", None) is SlotKeeper.build
 
+    _kerasish_lost = ""  # Why the state that a file had for it is missing.
+
     def _meet(self, variables: Sequence[Variable]) -> None:
         """Builds for `variables`, of which at least one is new."""
+        if self._kerasish_lost:
+            raise ValueError(self._kerasish_lost)
         if self.built and not self._takes_new_variables:
             stranger = next(v for v in variables if v not in self._kerasish_index)
             raise ValueError(

@@ -76,6 +76,7 @@ class Variable(Operand):
         self.autocast = bool(autocast) and self.dtype in ("float32", *dtypes.HALVES)
         self.trainable = trainable
         self.regularizer, self.constraint = regularizer, constraint
+        self.is_made_by_hand, self.options_by_hand = context.is_by_hand, False
         self.made_at = structure.changed()
         self.made_by: int | None = None  # The `made_at` of the layer whose `add_weight` made it.
         if self.trainable:
@@ -83,6 +84,8 @@ class Variable(Operand):
 
     trainable_made: ClassVar[dict[int, int]] = {}  # When each thread last made a trainable one.
     autocast = False
+    # Whether it was made, or got its regularizer or constraint, outside any layer's own code.
+    is_made_by_hand = options_by_hand = False
     opted_out = False  # Whether some owner holds it through `no_dependency`.
     is_read_directly = False  # Whether torch code uses its storage, unseen by tapes.
     _was_rounded = False  # Whether a 16-bit layer has read it.
@@ -180,6 +183,7 @@ class Variable(Operand):
     @regularizer.setter
     def regularizer(self, regularizer: Identifier) -> None:
         self._regularizer = regularizer and registry.namespace("regularizers").get(regularizer)
+        self.options_by_hand |= context.is_by_hand
         structure.changed()
 
     @property
@@ -189,6 +193,7 @@ class Variable(Operand):
     @constraint.setter
     def constraint(self, constraint: Identifier) -> None:
         self._constraint = constraint and registry.namespace("constraints").get(constraint)
+        self.options_by_hand |= context.is_by_hand
 
     def assign(self, value: Any) -> Self:
         """Overwrites the value with one of the same shape."""

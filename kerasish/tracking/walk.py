@@ -7,11 +7,12 @@ from itertools import chain, compress, islice
 from typing import Any, NamedTuple, Self
 
 from kerasish.base import fast_paths
-from kerasish.base.built_in import MayBeBuiltIn
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.torch_objects import kind_of
 from kerasish.tracking import pending, proxies, structure
 from kerasish.tracking.pending import PendingRestore
+from kerasish.tracking.saving_hooks import SavingHooks
 from kerasish.tracking.variable import Variable
 
 _LARGE, _PEEK = 1000, 4
@@ -64,6 +65,9 @@ class Ledger:
     is_ready = False  # Of a layer: whether a whole call has built it, and no restore awaits one.
     # By id, the large containers in which a walk found no state: when, and their lengths.
     stateless: dict[int, tuple[tuple[int, int], int]] = {}
+    # The attributes that got or lost state outside any constructor, `build` or `call`.
+    by_hand: frozenset[str] = frozenset()
+    order: dict[str, int] = {}  # Of the holdings' paths in the original, if a copy's would differ.
 
     torch_was_met = False  # By any walk in this process.
     uses_torch: bool | None = None  # Whether its calls may reach a torch object. None: not known.
@@ -91,7 +95,7 @@ class Ledger:
             self.pending = (waiting,)
 
 
-class StateHolder(MayBeBuiltIn, built_in=True):
+class StateHolder(SavingHooks, built_in=True):
     """Anything whose attributes are walked. Its variables are weights only if it is `Trackable`.
 
     Names that start with `_kerasish` are the library's. All others are the user's.
@@ -126,6 +130,7 @@ class StateHolder(MayBeBuiltIn, built_in=True):
                     self, name, value, modules
                 ):
                     ledger.assigned_at[name] = structure.changed()
+                    ledger.by_hand = ledger.by_hand - {name} | set([name] * context.is_by_hand)
                     _release(self, [before, value])
                     attached = True
                 elif contents(value) is not None:
@@ -168,6 +173,8 @@ class StateHolder(MayBeBuiltIn, built_in=True):
         timed += [(v.made_at, Holding(f"@{i}", v)) for i, v in enumerate(loose)]
         timed.sort(key=lambda entry: entry[0])
         holdings = [holding for _, holding in timed]
+        if order := ledger.order:
+            holdings.sort(key=lambda holding: order.get(holding.path, len(order)))
         note_torch_objects(self, holdings, modules)
         return holdings
 

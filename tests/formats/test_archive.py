@@ -464,15 +464,6 @@ def test_a_model_that_refuses_zeros_gets_its_weights_at_its_next_call():
     assert_identical(reloaded(model, Picky)(X), expected)
 
 
-def test_hooks_of_keras_that_are_not_called_are_warned_of():
-    class Table(layers.Identity):
-        def save_assets(self, folder):
-            pass
-
-    with pytest.warns(UserWarning, match=r"Table\.save_assets"):
-        kerasish.Sequential([kerasish.Input((4,)), Table()]).save(io.BytesIO())
-
-
 def test_large_weights_and_a_failed_save(tmp_path):
     model = kerasish.Sequential([kerasish.Input((4,)), layers.Embedding(1 << 20, 5)])
     model.save(path := tmp_path / "m.keras")

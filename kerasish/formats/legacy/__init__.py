@@ -11,12 +11,12 @@ __all__ = ["load_h5", "save_h5", "upgrade_config"]
 
 
 def load_h5(
-    source: Any, build: Callable[[Config], Any], *, compile: bool, written_by: str | None
+    source: Any, name: str, build: Callable[[Config], Any], *, compile: bool, written_by: str | None
 ) -> Any:
     """The model in a whole-model `.h5`. `build` makes a model from a Keras 3 config."""
     from kerasish.formats.legacy import files  # It imports h5py.
 
-    return files.load(source, build, compile, written_by)
+    return files.load(source, name, build, compile, written_by)
 
 
 def save_h5(model: Any, target: Any, *, include_optimizer: bool) -> None:

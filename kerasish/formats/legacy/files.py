@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from kerasish.base.errors import FileError, describe, warn
+from kerasish.base import registry
+from kerasish.base.errors import FileError, describe
 from kerasish.base.types import Config
 from kerasish.formats import (
     adapted_state,
+    config_arrays,
     config_text,
     hdf5,
     keras2_weights,
@@ -43,35 +45,46 @@ def _add_idf_weights(tree: hdf5.Tree, model: Any) -> None:
 
 
 def save(model: Any, target: Any, include_optimizer: bool) -> None:
-    config, name = model_config(model, with_compile=False), describe(model)
+    config, name = model_config(model, with_compile=False, keeps_arrays=True), describe(model)
     inner, tree = keras2_weights.to_tree(model), hdf5.Tree()
     tree.groups |= {f"{_ROOT}/{key}".rstrip("/"): group for key, group in inner.groups.items()}
     for key, array in inner.arrays.items():
         tree.add(f"{_ROOT}/{key}", array.values, **array.attributes)
     _add_idf_weights(tree, model)
-    adapted_state.add_to(tree, model)
-    root = tree.groups[""] = {key: inner.groups[""][key] for key in ("backend", "keras_version")}
-    root["model_config"] = config_text.dump(downgrade.downgraded(config), name)
+    weights.add_other_state(tree, model, {})
+    config_arrays.move_to(tree, config)
+    root, beside = tree.groups[""], adapted_state.size_in(tree)
+    root |= {key: inner.groups[""][key] for key in ("backend", "keras_version")}
+    root["model_config"] = config_text.dump(downgrade.downgraded(config), name, beside)
     if include_optimizer and (settings := model.get_compile_config()):
-        config["compile_config"] = settings
+        config["compile_config"] = settings = registry.serialize(settings)
         optimizer_state.add_to(tree, model)
         if (for_keras := training.training_config(settings)) is not None:
             root["training_config"] = config_text.dump(for_keras, name)
             optimizer_arrays.point_to_ours(tree, model)
     root[_CHECKSUM] = _checksum(root)
-    tree.add(_OUR_CONFIG, np.frombuffer(config_text.dump(config, name).encode(), "uint8"))
+    tree.add(_OUR_CONFIG, np.frombuffer(config_text.dump(config, name, beside).encode(), "uint8"))
     hdf5.write(target, tree, weights.to_array)
 
 
+def our_config(reader: hdf5.Reader) -> Config:
+    """It is empty for a file of weights alone."""
+    if (stored := reader.tree.arrays.get(_OUR_CONFIG)) is None:
+        return {}
+    name, size = repr(reader.path), int(np.prod(stored.shape)) * stored.dtype.itemsize
+    config_text.check_size(size, name, reader.size)
+    return config_text.parse(reader.read(stored).tobytes(), name, reader.size)
+
+
 def _load_ours(reader: hdf5.Reader, build: Callable[[Config], Any], compile: bool) -> Any:
-    root, stored = reader.tree.groups[""], reader.tree.arrays[_OUR_CONFIG]
+    root = reader.tree.groups[""]
     if root.get(_CHECKSUM) != _checksum(root):
         raise FileError(
             f"{reader.path!r} is damaged or was edited: its config fails its checksum. Use another "
             "copy of the file, or build the model in code and use load_weights."
         )
-    config_text.check_size(int(np.prod(stored.shape)) * stored.dtype.itemsize, repr(reader.path))
-    config = config_text.parse(reader.read(stored).tobytes(), repr(reader.path))
+    config = our_config(reader)
+    config_arrays.fetch(reader, config)
     settings = config.pop("compile_config", None)
     model = build(config)
     if compile and settings:
@@ -97,11 +110,13 @@ def _resume(model: Any, reader: hdf5.Reader, root: str) -> None:
     except (OSError, LookupError, ValueError, TypeError) as error:
         reason = f"it is damaged ({error})"
     if reason:
-        warn(f"The optimizer of {path!r} starts afresh. Its saved state was not loaded: {reason}.")
+        optimizer_state.hold_back(model.optimizer, path, reason)
 
 
-def load(source: Any, build: Callable[[Config], Any], compile: bool, written_by: str | None) -> Any:
-    with hdf5.reading(source) as reader:
+def load(
+    source: Any, name: str, build: Callable[[Config], Any], compile: bool, written_by: str | None
+) -> Any:
+    with hdf5.reading(source, name) as reader:
         path, tree, attributes = reader.path, reader.tree, reader.tree.groups[""]
         root = keras2_weights.root_of(tree)
         weights.refuse_checkpoint(reader)
@@ -117,7 +132,7 @@ def load(source: Any, build: Callable[[Config], Any], compile: bool, written_by:
             raise FileError(f"{path!r} has an architecture, but no weights. Use another copy.")
         if tree.is_ours:
             return _load_ours(reader, build, compile)
-        config = config_text.parse(attributes["model_config"], repr(path))
+        config = config_text.parse(attributes["model_config"], repr(path), reader.size)
         keras2_weights.settle_backend(tree, root, path, written_by)
         stated = attributes | tree.groups[root.rstrip("/")]
         on_theano = keras2_weights.writer_of(tree, root).on_theano
