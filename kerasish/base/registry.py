@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kerasish.base import exact_json, nest
-from kerasish.base.built_in import is_built_in, overrides
+from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import warn
 from kerasish.base.naming import snake_case, suggest
 from kerasish.base.torch_objects import is_module
@@ -30,7 +30,7 @@ _written: ContextVar[dict | None] = ContextVar("written_objects", default=None)
 _read: ContextVar[dict | None] = ContextVar("read_objects", default=None)
 
 SHARED, _EXACT, _NO_NAME = "shared_object_id", "kerasish_exact", "<lambda>"
-_MAIN, _ASSIGNED = "__main__", "kerasish_assigned"
+_MAIN = "__main__"
 _MOST_INLINED, _NO_WEIGHT = 1000, "_kerasish_not_of_graphs"
 _MOST_LISTED, _KEEPS_ARRAYS = 500_000, "keeps arrays"
 _NAMESPACES = (
@@ -282,30 +282,9 @@ def _serialize_object(value: Any) -> Config:
             config["function"] = function_config(config["function"])
     if not is_built_in(cls) and (exact := exact_json.tagged_items(config)):
         entry[_EXACT] = exact
-    if built := own_build_config(value):
-        entry["build_config"] = built
-    if hasattr(value, "_kerasish_state") and not is_built_in(cls):
-        # Its `call` may need these, and a graph calls it as soon as it is made.
-        names = sorted(value._kerasish_ledger.by_hand - value._kerasish_ledger.ignored)
-        given = {name: vars(value).get(name) for name in names}
-        if variables := {k: x for k, x in given.items() if type(x) is namespace("Variable")}:
-            entry[_ASSIGNED] = serialize(variables)
+    if hasattr(value, "_kerasish_before_calls"):
+        entry |= value._kerasish_before_calls()
     return entry
-
-
-def has_build_hooks(value: Any) -> bool:
-    hooks = "get_build_config", "build_from_config"
-    return all(hasattr(value, name) for name in hooks) and any(overrides(value, x) for x in hooks)
-
-
-def own_build_config(value: Any) -> Config | None:
-    return serialize(value.get_build_config()) if has_build_hooks(value) else None
-
-
-def build_by_hook(value: Any, build_config: Config | None) -> None:
-    if build_config and has_build_hooks(value):
-        value.build_from_config(revive(build_config))
-        value.built = True
 
 
 def _serialize_array(value: Any) -> Config:
@@ -432,10 +411,8 @@ def _made(config: Config, found: Any) -> Any:
         instance = found(**revive(arguments))
     if made is not None and _has_identity(instance):
         made[key] = instance, config
-    for name, variable in config.get(_ASSIGNED, {}).items():
-        if not hasattr(instance, name) and not name.startswith(("_kerasish", "__")):
-            setattr(instance, name, revive(variable))
-    build_by_hook(instance, config.get("build_config"))
+    if hasattr(instance, "_kerasish_prepare_for_calls"):
+        instance._kerasish_prepare_for_calls(config)
     return instance
 
 

@@ -15,7 +15,7 @@ from kerasish.base.types import Config
 from kerasish.formats import assigned
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.layers import building
-from kerasish.layers.build_configs import as_shapes
+from kerasish.layers.build_configs import as_shapes, build_by_hook, own_build_config
 from kerasish.layers.input import InputLayer
 from kerasish.tracking import structure
 from kerasish.tracking.trackable import Trackable
@@ -64,7 +64,7 @@ def _symbol(x: Any) -> Any:
 def _how_built(layer: Any) -> Config:
     state = layer._kerasish_state
     call = {"call": nest.map_leaves(_spec, state.first_call)} if state.first_call else {}
-    own = {"config": config} if (config := registry.own_build_config(layer)) else {}
+    own = {"config": config} if (config := own_build_config(layer)) else {}
     return call | own | ({"input_shape": state.build_shapes} if state.build_shapes else {})
 
 
@@ -125,15 +125,12 @@ def _try_to_build(layer: Any, how: Config) -> None:
         return
 
 
-def _build_as_recorded(model: Any, recorded: Config, done: set[int]) -> None:
-    """`done` has the layers whose own `build_from_config` has been called."""
+def _build_as_recorded(model: Any, recorded: Config) -> None:
     hooked = {path: how["config"] for path, how in recorded.items() if "config" in how}
 
     def call_hooks() -> None:  # Before any call reaches those layers.
         for path, item, _ in walk(model) if hooked else ():
-            if path in hooked and id(item) not in done:
-                done.add(id(item))
-                registry.build_by_hook(item, hooked[path])
+            build_by_hook(item, hooked.get(path))
 
     call_hooks()
     for path, item, _ in walk(model) if recorded else ():
@@ -144,12 +141,11 @@ def _build_as_recorded(model: Any, recorded: Config, done: set[int]) -> None:
 
 def build(model: Any, config: Config, made: list[tuple[Any, Config]]) -> None:
     """Builds what `from_config` left unbuilt. `made` has each layer that has a config."""
-    recorded, done = config.get(KEY, {}).get("built", {}), {id(layer) for layer, _ in made}
+    recorded = config.get(KEY, {}).get("built", {})
     replay = assigned.Replay(model, config.get(BY_HAND, {}))
     for _ in range(2 if replay.recorded else 1):  # Each may wait for the other.
         replay.attempt()
-        done |= {id(x) for x in nest.flatten(list(replay.made.values()))}
-        _build_as_recorded(model, recorded, done)
+        _build_as_recorded(model, recorded)
     for layer, entry in reversed(made):
         if building.is_layer(layer) and not layer.built and entry.get("build_config"):
             _try_to_build(layer, entry["build_config"])

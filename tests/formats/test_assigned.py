@@ -19,7 +19,7 @@ class Head(layers.Layer):
             self.tied = table
 
     def call(self, x):
-        return ops.matmul(x, ops.transpose(self.tied))
+        return ops.matmul(x, ops.transpose(getattr(self.tied, "embeddings", self.tied)))
 
 
 class Stack(k.Model):
@@ -106,12 +106,11 @@ def assert_same(twin, model, x, label):
 def embedding_tied_by(how):
     ids, embedding = k.Input((2,), dtype="int32"), layers.Embedding(5, 3)
     hidden = embedding(ids)
-    if how == "op in a nested model":
-        inner = k.Input((2, 3))
-        return k.Model(ids, k.Model(inner, inner @ ops.transpose(embedding.embeddings))(hidden))
     head = Head(embedding.embeddings if how == "argument" else None)
     if how == "attribute":
         head.tied = embedding.embeddings
+    if how == "layer":
+        head.tied = embedding
     return k.Model(ids, k.Sequential([k.Input((2, 3)), head])(hidden))
 
 
@@ -136,6 +135,7 @@ def with_loose_weight():
 CASES = {
     "argument": lambda: embedding_tied_by("argument"),
     "attribute": lambda: embedding_tied_by("attribute"),
+    "layer": lambda: embedding_tied_by("layer"),
     "shared layer": edited(lambda m: setattr(m, "head", m.blocks[0])),
     "in a list": edited(lambda m: m.blocks.__setitem__(0, m.blocks[2])),
     "in a tuple": edited(lambda m: setattr(m, "pair", (m.pair[1], m.pair[1]))),
@@ -155,7 +155,7 @@ def test_every_copy_trains_as_the_model_does(case, tmp_path):
     for way, again in WAYS.items():
         twin = again(model, tmp_path)
         twin = again(twin, tmp_path) if way == "keras" else twin
-        assert_same(twin, model, IDS if case in ("argument", "attribute") else X, way)
+        assert_same(twin, model, IDS if case in ("argument", "attribute", "layer") else X, way)
 
 
 def generated(rng):
