@@ -10,7 +10,7 @@ import numpy as np
 from kerasish.base import host_random, nest, seeds, text
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
-from kerasish.data import sequence
+from kerasish.data import lining_up, sequence
 from kerasish.data.arrays import Arrays
 from kerasish.tensors import rng
 from kerasish.tensors.convert import as_array
@@ -62,6 +62,9 @@ class DataAdapter:
     def _open(self, seed: int) -> Iterator[Batch]:
         """The pass under way, without the batches that are used."""
         raise NotImplementedError
+
+    def line_up(self) -> None:
+        """For `predict`: rows are to come in source order, even if the source shuffles."""
 
     def _finish(self) -> None:
         """Ends a pass that was not interrupted."""
@@ -180,6 +183,7 @@ class DatasetAdapter(DataAdapter):
     """
 
     stored_name = "DatasetFeed"
+    lines_up = False
 
     _STATE = (*DataAdapter._STATE, "past", "digest")
 
@@ -205,11 +209,24 @@ class DatasetAdapter(DataAdapter):
     def _length(self) -> int:
         return (self.wanted or 0) if self.source._kerasish_is_endless() else len(self.source)
 
+    def line_up(self) -> None:
+        self.source._kerasish_line_up()
+        self.lines_up = self.has_hooks
+
+    def _run_hook(self, name: str) -> None:
+        dataset = self.source
+        if not self.lines_up:
+            getattr(dataset, name)()
+            return
+        with lining_up.keeping_its_order(dataset._kerasish_users_own(), name):
+            getattr(dataset, name)()
+            dataset._kerasish_line_up()
+
     def _begin(self, seed: int, used: int, reads: bool) -> tuple[list[int], list[Batch]]:
         """The order of a pass, and its first batch if that was read here."""
         dataset, head = self.source, []
         with rng.seeded(seed) if self.has_hooks else nullcontext():
-            dataset.on_epoch_begin()
+            self._run_hook("on_epoch_begin")
             order = list(range(self._length()))
             if self.shuffle and not dataset._kerasish_is_endless():
                 host_random.generator(seed).shuffle(order)
@@ -237,7 +254,7 @@ class DatasetAdapter(DataAdapter):
 
     def _end(self, seed: int) -> None:
         with rng.seeded(seed ^ 1) if self.has_hooks else nullcontext():
-            self.source.on_epoch_end()
+            self._run_hook("on_epoch_end")
 
     def _finish(self) -> None:
         seed, used = self.seed or 0, self.used

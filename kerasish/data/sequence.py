@@ -60,9 +60,8 @@ class PyDataset:
     def _kerasish_users_own(self) -> object:
         return self
 
-    def _kerasish_reshuffles(self) -> bool:
-        """Whether each pass is known to have another order."""
-        return False
+    def _kerasish_line_up(self) -> None:
+        """Puts the samples in source order, for `predict`, if it knows how."""
 
     def _kerasish_has_hooks(self) -> bool:
         return any(getattr(type(self), hook) is not getattr(PyDataset, hook) for hook in _HOOKS)
@@ -103,8 +102,8 @@ class Wrapped(PyDataset):
     def _kerasish_users_own(self) -> object:
         return self._forward("_kerasish_users_own", self.inner)
 
-    def _kerasish_reshuffles(self) -> bool:
-        return self._forward("_kerasish_reshuffles", False)
+    def _kerasish_line_up(self) -> None:
+        self._forward("_kerasish_line_up", None)
 
     def _kerasish_has_hooks(self) -> bool:
         return self._forward("_kerasish_has_hooks", True)

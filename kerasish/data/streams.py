@@ -10,11 +10,10 @@ import numpy as np
 from kerasish.base import host_random, nest
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
-from kerasish.data import frames
+from kerasish.data import frames, lining_up
 from kerasish.data.adapters import Batch, Convert, DataAdapter, digest_of
 from kerasish.data.arrays import Arrays, is_plain_list
 from kerasish.data.foreign import is_a
-from kerasish.data.sequence import PyDataset
 from kerasish.tensors import rng
 from kerasish.tensors.convert import as_array
 
@@ -27,16 +26,6 @@ def is_indexed_samples(x: object) -> bool:
 
 def _samplers(loader: Any) -> tuple:
     return loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", 0)
-
-
-def reshuffles(x: Any) -> bool:
-    """Whether each pass over `x` is known to have another order."""
-    if is_a(x, TORCH_DATA, "DataLoader"):
-        random = "RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler"
-        return any(is_a(sampler, TORCH_DATA, *random) for sampler in _samplers(x))
-    if isinstance(x, PyDataset):
-        return x._kerasish_reshuffles()
-    return hasattr(x, "_kerasish_stage") and x._kerasish_stage.reshuffles
 
 
 def subset(dataset: Any, rows: range) -> Any:
@@ -139,6 +128,9 @@ class StreamAdapter(DataAdapter):
             "that can be iterated anew for each epoch."
         )
 
+    def line_up(self) -> None:
+        lining_up.refuse_tensorflows_shuffle(self.source)
+
     def _iterate(self) -> Iterator[Any]:
         items = getattr(self.source, "as_numpy_iterator", lambda: iter(self.source))()
         if self.batch_size is None:
@@ -194,6 +186,9 @@ class LoaderAdapter(StreamAdapter):
         except TypeError:  # Its sampler has no length.
             return None
 
+    def line_up(self) -> None:
+        self.source = lining_up.unshuffled_loader(self.source)
+
     def _batches(self, seed: int) -> Iterator[Any]:
         if not self.is_random:
             return self._iterate()
@@ -212,10 +207,13 @@ class PipelineAdapter(DataAdapter):
     stored_name = "PipelineFeed"
 
     def __init__(
-        self, dataset: Any, check: Callable[[Nest], Arrays], steps: int | None, goes_on: bool
+        self, dataset: Any, check: Callable[[Nest], Arrays], steps: int | None, trains: bool
     ) -> None:
-        super().__init__(dataset, steps, goes_on, True)
+        super().__init__(dataset, steps, trains, True)
         self.stage = stage = dataset._kerasish_stage
+        self.how = {"trains": trains, "in_source_order": False}
+        for shuffle in stage.reshuffling if trains else ():
+            shuffle.by_hand.forget()
         self.check, self.number = check, stage.next_pass
         self.arrays = None if stage.arrays is None else self._checked(stage.arrays)
         self.last: tuple[tuple[int, int, int], Nest] | None = None  # A place, and its batch.
@@ -228,19 +226,32 @@ class PipelineAdapter(DataAdapter):
     def _length(self) -> int | None:
         return max(int(self.source.cardinality()), 0) or None
 
+    def line_up(self) -> None:
+        self.how["in_source_order"] = True
+        if self.arrays is not None:
+            self._expect_labels(self.arrays)
+
+    def _expect_labels(self, batch: Arrays) -> None:
+        for shuffle in self.stage.reshuffling:
+            if batch.y is not None or shuffle.holds_several:
+                shuffle.by_hand.predicts("Dataset")
+
     def _checked(self, batch: Nest) -> Arrays:
         headers = self.stage.headers
         return self.check(frames.with_headers(batch, headers) if headers else batch)
 
     def _batches(self, seed: int, number: int, skip: int) -> Iterator[Batch]:
-        for index, batch in enumerate(self.stage.read(seed, number, skip), skip):
+        for index, batch in enumerate(self.stage.read(seed, number, skip, **self.how), skip):
             self.last = (seed, number, index), batch
-            yield self._checked(batch).as_batch()
+            checked = self._checked(batch)
+            if not index and self.how["in_source_order"]:
+                self._expect_labels(checked)
+            yield checked.as_batch()
 
     def _open(self, seed: int) -> Iterator[Batch]:
         if (arrays := self.arrays) is None:
             return self._batches(seed, self.number, self.used)
-        blocks = self.stage.read_rows(seed, self.number, self.used)
+        blocks = self.stage.read_rows(seed, self.number, self.used, **self.how)
         return chain.from_iterable(arrays.batches(rows.shape[1], rows.ravel()) for rows in blocks)
 
     def position(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks
+from kerasish.data.lining_up import unordered
 from kerasish.preprocessing.batches import Batches
 from kerasish.tensors.convert import as_array
 from kerasish.utils.numerical import pad_sequences
@@ -72,6 +73,12 @@ class TimeseriesGenerator(Batches):
 
     def __len__(self) -> int:
         return -(-len(self._target_rows()) // self.batch_size)
+
+    def _kerasish_line_up(self) -> None:
+        if self.shuffle:
+            raise unordered(
+                "the TimeseriesGenerator draws its windows at random", "Pass shuffle=False."
+            )
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         part, every = self._rows_of_batch(index), self._target_rows()

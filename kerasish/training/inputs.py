@@ -187,14 +187,10 @@ def single_pass(
     size = _count(owner, "batch_size", batch_size) or BATCH_SIZE
     if _gives_batches(model, x, y is None and owner != "predict"):
         _check_beside_batches(owner, x, {steps_name: steps}, y=y, sample_weight=sample_weight)
-        if owner == "predict" and streams.reshuffles(x):
-            warn(
-                f"predict: the {type(x).__name__} has a new order in each pass, so the predictions "
-                "do not line up with its files or with labels from another pass. Make it with "
-                "shuffle=False, or call the model on each batch in a loop."
-            )
         adapter = _batch_feed(model, x, size, steps)
         adapter.steps_name = steps_name
+        if owner == "predict":
+            adapter.line_up()
         return adapter
     return ArrayAdapter(source_for(model, *data), size, steps)
 

@@ -1,24 +1,24 @@
 """Data sets of the files in a directory, with a folder for each class."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks
+from kerasish.base import checks, paths
 from kerasish.base.errors import warn
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import PathLike
+from kerasish.data import subsets
 from kerasish.data.dataset import AUTOTUNE, Dataset
+from kerasish.data.dataset.passes import Pass
 from kerasish.layers.preprocessing.vocabulary_file import decoded_lines
 from kerasish.ops.image.resizing import INTERPOLATIONS
 from kerasish.utils import images
 
 _IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png")
-# For each directory, a subset that was asked for alone, until the other one is.
-_unpaired: dict[str, tuple[str, set[str]]] = {}
 
 
 def _is_hidden(name: str) -> bool:
@@ -31,10 +31,13 @@ def _files_in(folder: str, follow_links: bool) -> list[str]:
     def fail(error: OSError) -> None:
         raise error
 
+    if paths.is_url(folder):
+        names = [x for x in paths.files_under(folder) if not any(map(_is_hidden, x.split("/")))]
+        return [paths.join(folder, x) for x in sorted(names, key=lambda x: x.rpartition("/")[::2])]
     found = {}
-    for root, folders, names in os.walk(folder, onerror=fail, followlinks=follow_links):
+    for root, folders, files in os.walk(folder, onerror=fail, followlinks=follow_links):
         folders[:] = [name for name in folders if not _is_hidden(name)]
-        found[root] = sorted(name for name in names if not _is_hidden(name))
+        found[root] = sorted(name for name in files if not _is_hidden(name))
     return [os.path.join(root, name) for root in sorted(found) for name in found[root]]
 
 
@@ -74,14 +77,14 @@ class _Listing:
 def _list(
     owner: str, directory: str, suffixes: tuple, labels: Any, class_names: Any, follow_links: bool
 ) -> _Listing:
-    if not os.path.isdir(directory):
-        raise FileNotFoundError(f"{owner}: {directory!r} is not a directory.")
+    if not paths.is_dir(directory):
+        raise FileNotFoundError(f"{owner}: {paths.shown(directory)!r} is not a directory.")
     is_inferred, folders, loose = isinstance(labels, str), [""], []
     if is_inferred:
         checks.choice(owner, "labels", labels, ("inferred", None))
-        names = sorted(name for name in os.listdir(directory) if not _is_hidden(name))
-        folders = [name for name in names if os.path.isdir(os.path.join(directory, name))]
-        loose = [os.path.join(directory, name) for name in names if name not in folders]
+        names = [name for name in paths.list_dir(directory) if not _is_hidden(name)]
+        folders = [name for name in names if paths.is_dir(paths.join(directory, name))]
+        loose = [paths.join(directory, name) for name in names if name not in folders]
         if class_names is not None:
             if len(set(class_names) & set(folders)) < len(class_names):
                 expected = f"some of the folders {folders!r:.300}, each once"
@@ -89,32 +92,33 @@ def _list(
             folders = list(class_names)
     elif class_names is not None:
         raise ValueError(f"{owner}: got class_names, which goes only with labels='inferred'.")
-    paths, classes, skipped = [], [], []
+    files, classes, skipped = [], [], []
     for number, folder in enumerate(folders):
-        for path in _files_in(os.path.join(directory, folder), follow_links):
+        for path in _files_in(paths.join(directory, folder), follow_links):
             if path.lower().endswith(suffixes):
-                paths.append(path)
+                files.append(path)
                 classes.append(number)
             else:
                 skipped.append(path)
-    if not paths:
+    if not files:
         fix = " Put each class in a folder of its own, or pass labels=None." if loose else ""
         raise ValueError(
             f"{owner}: found no files that end in {', '.join(suffixes)} in "
-            f"{'the folders of ' * is_inferred}{directory!r}.{fix}"
+            f"{'the folders of ' * is_inferred}{paths.shown(directory)!r}.{fix}"
         )
     if is_inferred:
         labels, class_names = np.array(classes, "int32"), folders
     elif labels is not None:
         labels = np.asarray(labels)
-        if labels.shape != (len(paths),) or labels.dtype.kind not in "biuf":
+        if labels.shape != (len(files),) or labels.dtype.kind not in "biuf":
             raise ValueError(
                 f"{owner}: got labels of shape {labels.shape} and dtype {labels.dtype}, expected a "
-                f"number for each of the {len(paths)} files, in the order of their paths."
+                f"number for each of the {len(files)} files, in the order of their paths."
             )
         class_names = list(map(str, np.unique(labels)))
-        labels = labels.astype("float32" if labels.dtype.kind == "f" else "int32")
-    return _Listing(owner, directory, paths, labels, class_names, skipped + loose)
+        narrow = labels.astype("float32" if labels.dtype.kind == "f" else "int32")
+        labels = narrow if labels.dtype.kind == "f" or (narrow == labels).all() else labels
+    return _Listing(owner, directory, files, labels, class_names, skipped + loose)
 
 
 def _split(listing: _Listing, fraction: float, subset: str, seed: int | None) -> dict[str, Any]:
@@ -128,17 +132,6 @@ def _split(listing: _Listing, fraction: float, subset: str, seed: int | None) ->
             f"{owner}: validation_split={fraction} of {len(order)} files holds out none. Raise it."
         )
     parts = {"training": order[:-held_out], "validation": order[-held_out:]}
-    if subset != "both":
-        key = os.path.realpath(listing.directory)
-        files = {os.path.relpath(listing.paths[i], listing.directory) for i in parts[subset]}
-        other, other_files = _unpaired.pop(key, (subset, set()))
-        if other == subset:
-            _unpaired[key] = subset, files
-        elif shared := files & other_files:
-            warn(
-                f"{owner}: {len(shared)} files are in both the training and the validation subset. "
-                "Give both calls the same seed, shuffle and validation_split, or use subset='both'."
-            )
     labels: Any = listing.labels
     has_classes = labels is not None and labels.dtype.kind == "i"
     if seed is None and has_classes and set(labels[:-held_out]) != set(labels[-held_out:]):
@@ -148,6 +141,16 @@ def _split(listing: _Listing, fraction: float, subset: str, seed: int | None) ->
             "which leaves the validation files in one order."
         )
     return parts if subset == "both" else {subset: parts[subset]}
+
+
+def _checked_first(dataset: Dataset, check: Callable[[], None]) -> Dataset:
+    stage = dataset._kerasish_stage
+
+    def open(run: Pass, skip: int) -> Iterator[Any]:
+        check()
+        return stage.open(run, skip)
+
+    return Dataset(replace(stage, open=open))
 
 
 def _datasets(
@@ -185,15 +188,22 @@ def _datasets(
     for name, rows in parts.items():
         if verbose and subset:
             print(f"Using {len(rows)} files for {name}.")
-        paths = [listing.paths[row] for row in rows]
+        files = [listing.paths[row] for row in rows]
         dataset: Any = Dataset.from_tensor_slices(
-            paths if targets is None else (paths, targets[rows])
+            files if targets is None else (files, targets[rows])
         )
+        if subset:
+            dataset = _checked_first(
+                dataset,
+                subsets.note(
+                    owner, listing.directory, name, files, listing.paths, subset == "both"
+                ),
+            )
         if shuffle and (subset, name) != ("both", "validation"):
-            dataset = dataset.shuffle(len(paths), seed)
+            dataset = dataset.shuffle(len(files), seed)
         dataset = dataset.map(load, threads, name=owner)
         dataset = (dataset if batch_size is None else dataset.batch(batch_size)).prefetch(AUTOTUNE)
-        dataset.class_names, dataset.file_paths = listing.class_names, paths
+        dataset.class_names, dataset.file_paths = listing.class_names, files
         datasets.append(dataset)
     return datasets if subset == "both" else datasets[0]
 
@@ -254,7 +264,9 @@ def image_dataset_from_directory(
         return pixels.transpose(2, 0, 1) if channels_first else pixels
 
     labels = None if label_mode is None else labels
-    listing = _list(owner, os.fspath(directory), _IMAGE_SUFFIXES, labels, class_names, follow_links)
+    listing = _list(
+        owner, paths.resolve(directory), _IMAGE_SUFFIXES, labels, class_names, follow_links
+    )
     split = validation_split, subset
     return _datasets(
         listing, read, AUTOTUNE, label_mode, batch_size, shuffle, seed, *split, verbose
@@ -292,11 +304,10 @@ def text_dataset_from_directory(
     most = None if max_length is None else checks.integer(owner, "max_length", max_length)
 
     def read(path: str) -> str:
-        with open(path, "rb") as file:
-            text = "\n".join(decoded_lines(repr(path), file.read(), encoding))
+        text = "\n".join(decoded_lines(repr(paths.shown(path)), paths.read_bytes(path), encoding))
         return text if most is None else text.encode()[:most].decode(errors="ignore")
 
     labels = None if label_mode is None else labels
-    listing = _list(owner, os.fspath(directory), (".txt",), labels, class_names, follow_links)
+    listing = _list(owner, paths.resolve(directory), (".txt",), labels, class_names, follow_links)
     split = validation_split, subset
     return _datasets(listing, read, None, label_mode, batch_size, shuffle, seed, *split, verbose)

@@ -150,7 +150,7 @@ def pad_sequences(
         dtype = _dtype_for([*parts, _as_numbers(np.asarray(value), None)], dtype)
     # Strings are gathered as objects, since their width is not known yet.
     padded = np.full((len(rows), maxlen, *step_shape), value, object if is_text else dtype)
-    for position, kept in zip(np.flatnonzero(lengths), parts, strict=True):
+    for position, kept in zip(np.flatnonzero(lengths).tolist(), parts, strict=True):
         padded[position, slice(-len(kept), None) if pads_before else slice(len(kept))] = kept
     result = padded.astype(dtype, copy=False)
     if kind in "SU" and (cut := result != padded.astype(kind)).any():

@@ -119,15 +119,6 @@ def test_a_map_that_was_read_is_not_resident(rng, store):
     assert int(entry.split("Rss:")[1].split()[0]) < 4000  # In kB, of 40,000.
 
 
-def test_predictions_in_a_new_order_each_time_are_warned_of(data):
-    flow = kerasish.preprocessing.image.ImageDataGenerator().flow(np.ones((5, 2, 2, 1)))
-    loader = torch_data.DataLoader(Samples(*data), 4, shuffle=True)
-    for source in slices(*data).shuffle(14).batch(4), loader, flow:
-        with pytest.warns(UserWarning, match="do not line up"):
-            kerasish.Sequential([kerasish.layers.Identity()]).predict(source, verbose=0)
-    classifier().predict(torch_data.DataLoader(Samples(*data), 4), verbose=0)
-
-
 @pytest.mark.parametrize("dtype", ["float64", "float32", "bool"])
 def test_the_classes_of_class_weight_may_be_of_the_targets_dtype(dtype):
     y = np.array([0, 1, 1], dtype)
@@ -416,6 +407,10 @@ for texts in words, words.unbatch():
 for source, message in (rows, "Call .batch"), (rows.batch(4).repeat(), "never ends"):
     with pytest.raises(ValueError, match=message):
         model.predict(source)
+with pytest.raises(ValueError, match="new order in each pass"):
+    model.predict(rows.shuffle(9).batch(4).prefetch(1))
+for fixed in rows.shuffle(9).cache(), rows.shuffle(9, reshuffle_each_iteration=False):
+    assert len(model.predict(fixed.batch(4))) == 10
 """
 
 

@@ -1,5 +1,6 @@
 """What `tests/data/dataset/test_against_tensorflow.py` cannot check, since Keras differs."""
 
+import fsspec
 import h5py
 import numpy as np
 import pandas as pd
@@ -76,12 +77,58 @@ def test_subsets_keep_their_files_and_labels_while_training_is_reshuffled(photos
         _ = training.cache().class_names
 
 
-def test_subsets_that_overlap_or_lack_a_class_warn(photos):
-    images(photos, validation_split=0.5, subset="training", seed=1)
-    with pytest.warns(UserWarning, match="files are in both"):
-        images(photos, validation_split=0.5, subset="validation", seed=2)
+@pytest.mark.parametrize("other", [{"seed": 2}, {"validation_split": 0.6}, {"shuffle": False}])
+@pytest.mark.parametrize("first, second", [("training", "validation"), ("validation", "training")])
+def test_subsets_that_overlap_are_refused(photos, other, first, second):
+    options = {"training": {"validation_split": 0.5, "seed": 1, "label_mode": None}}
+    options["validation"] = options["training"] | other
+    images(photos, subset=first, **options[first])
+    for _ in range(2):
+        with pytest.raises(ValueError, match="files are in both"):
+            images(f"{photos}/", subset=second, **options[second])
+    images(photos, subset=second, **options[first])
+
+
+def test_a_subset_after_a_whole_pair_needs_its_own_other_half(photos):
+    def subset(name, seed):
+        return images(photos, validation_split=0.5, subset=name, seed=seed)
+
+    _, first = subset("both", 1)
+    second = subset("validation", 2)
+    with pytest.raises(ValueError, match="files are in both"):
+        levels(second)
+    training = subset("training", 2)
+    assert len(set(levels(training) + levels(second))) == 20 and len(levels(first)) == 10
+    subset("training", 3)
+    with pytest.raises(ValueError, match="files are in both"):
+        levels(second)
+
+
+def test_an_unshuffled_split_that_lacks_a_class_warns(photos):
     with pytest.warns(UserWarning, match="not have the same classes"):
         images(photos, validation_split=0.2, subset="both", shuffle=False)
+
+
+def test_predictions_are_in_the_order_of_file_paths(photos):
+    ds = images(photos, batch_size=3, validation_split=0.25, subset="training", seed=1)
+    predicted = kerasish.Sequential([layers.Identity()]).predict(ds, verbose=0)[:, 0, 0, 0]
+    assert predicted.tolist() == [100 * ("dog" in p[-9:]) + int(p[-5]) for p in ds.file_paths]
+
+
+def test_a_directory_may_be_a_url(tmp_path_factory, url):
+    local = tmp_path_factory.mktemp("texts")
+    for name in "a/2.txt", "a/1/9.txt", "a/1.txt", "a/.old/1.txt", "b/1.txt", "b/x.md":
+        (local / name).parent.mkdir(parents=True, exist_ok=True)
+        (local / name).write_text(name)
+        with fsspec.open(f"{url}/{name}", "w") as file:
+            file.write(name)
+    for folder in url, local:
+        ds = utils.text_dataset_from_directory(folder, shuffle=False, verbose=False)
+        texts, labels = next(iter(ds))
+        assert texts.tolist() == ["a/1.txt", "a/2.txt", "a/1/9.txt", "b/1.txt"]
+        assert labels.tolist() == [0, 0, 0, 1]
+        found = Dataset.list_files(f"{folder}/**/1.txt", shuffle=False)
+        assert list(found) == [f"{folder}/a/1.txt", f"{folder}/b/1.txt"]
 
 
 def test_links_are_followed_on_request(photos):

@@ -1,41 +1,250 @@
-"""The variables that a function reads from outside.
+"""Binds the names that a function reads from outside, when it is handed to a `Dataset`.
 
-`tf.data` takes their values when it is given the function, and Python when it calls it. So a script
-that adds stages in a loop would silently get the loop's last value in each.
+`tf.data` takes their values then, and Python only at each call, so stages that are added in a loop
+would all get the loop's last value. Variables are bound in a copy of the function. What a copy
+cannot hold, such as an object's attribute, is watched, so that a change can be refused.
 """
 
 import dis
 import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from kerasish.base.configurable import Configurable
+from kerasish.data.foreign import is_a
 
-@functools.lru_cache(256)
-def _globals_and_written(code: CodeType) -> tuple[set[str], set[str]]:
-    steps = list(dis.get_instructions(code))
-    read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-    written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    inner = [_globals_and_written(one) for one in code.co_consts if isinstance(one, CodeType)]
-    return read.union(*(one[0] for one in inner)), written.union(*(one[1] for one in inner))
+_ROLES = {
+    "LOAD_GLOBAL": "globals", "LOAD_NAME": "globals",
+    "STORE_GLOBAL": "set globals", "DELETE_GLOBAL": "set globals",
+    "STORE_DEREF": "set cells", "DELETE_DEREF": "set cells",
+    "LOAD_ATTR": "attributes", "LOAD_METHOD": "attributes", "LOAD_SUPER_ATTR": "attributes",
+    "STORE_ATTR": "set attributes", "DELETE_ATTR": "set attributes",
+}  # fmt: skip
+_SETS_AN_ITEM = "STORE_SUBSCR", "DELETE_SUBSCR", "COPY"  # COPY begins `d["key"] += 1`.
+_CHANGES_A_DICT = {"update", "pop", "popitem", "clear"}
+_PLAIN = int, float, complex, str, bytes, type(None)
+_UNSET = object()
 
-
-def values(function: Any) -> dict[str, Any]:
-    """But for those that it assigns itself, or that have no value yet."""
-    if not isinstance(function, FunctionType):
-        return {}
-    read, written = _globals_and_written(function.__code__)
-    found = {name: function.__globals__[name] for name in read if name in function.__globals__}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):
-            found[name] = cell.cell_contents
-    return {name: value for name, value in found.items() if name not in written}
+Namespace = dict[str, Any]
 
 
-def changed(function: Any, before: dict[str, Any]) -> list[str]:
-    def is_same(old: Any, new: Any) -> bool:
-        is_plain = type(old) is type(new) and isinstance(old, int | float | str)
-        return old is new or (is_plain and old == new)
+@functools.lru_cache(512)
+def _names(code: CodeType) -> Mapping[str, set[str]]:
+    """The names in `code` and in the functions that it defines, by what is done with them."""
+    found = defaultdict(set)
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        if step.opname in _ROLES:
+            found[_ROLES[step.opname]].add(step.argval)
+        elif step.opname == "LOAD_CONST" and isinstance(step.argval, str):
+            found["set keys" if following.opname in _SETS_AN_ITEM else "keys"].add(step.argval)
+    for inner in code.co_consts:
+        for role, names in list(_names(inner).items()) if isinstance(inner, CodeType) else ():
+            found[role] |= names
+    return {role: found[role] for role in (*_ROLES.values(), "keys", "set keys")}
 
-    now = values(function)
-    return sorted(name for name, old in before.items() if not is_same(old, now.get(name, old)))
+
+def _cells(function: FunctionType) -> Iterator[tuple[str, CellType]]:
+    return zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+
+
+def _held(holder: Any, name: str) -> Any:
+    if type(holder) is not CellType:
+        return holder.get(name, _UNSET)
+    with suppress(ValueError):
+        return holder.cell_contents
+    return _UNSET
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    if old is new or type(old) is not type(new):
+        return old is new
+    if type(old) in (tuple, list):
+        return len(old) == len(new) and all(map(_is_same, old, new))
+    return isinstance(old, _PLAIN) and old == new
+
+
+def _functions_of(member: Any) -> list[FunctionType]:
+    """Those behind a class's method or property."""
+    names = "__func__", "fget", "func"
+    kinds = staticmethod, classmethod, property, functools.cached_property
+    inner = [getattr(member, n, None) for n in names] if isinstance(member, kinds) else [member]
+    return [function for function in inner if type(function) is FunctionType]
+
+
+def _is_model_part(x: object) -> bool:
+    """A layer's attributes are its state, and are meant to change."""
+    return isinstance(x, Configurable) or is_a(x, "torch.nn", "Module")
+
+
+class _Globals(dict):
+    """Names that are not bound are read from the module."""
+
+    def __init__(self, module: Namespace) -> None:
+        super().__init__({name: module[name] for name in list(module) if name[:2] == "__"})
+        self.module = module
+
+    def __missing__(self, name: str) -> Any:
+        return self.module[name]
+
+
+class Binding:
+    """What a function reaches: helpers and objects of its own module, and whatever it encloses.
+
+    Names that this code assigns itself, and those that have no value yet, are left alone.
+
+    Args:
+        copies: If false, `function` stays as it is, and everything is only watched.
+    """
+
+    def __init__(self, function: Callable[..., Any], copies: bool = True) -> None:
+        self._homes: set[int] = set()
+        self._seen: dict[tuple[int, bool], Any] = {}
+        self._objects: dict[int, Any] = {}
+        self._names: dict[str, set[str]] = defaultdict(set)
+        self._callable: set[int] = set()  # The objects that were reached other than as a `self`.
+        self._assigned: set[tuple[int, str]] = set()
+        self._watched: dict[tuple[int, str], tuple[Any, Any]] = {}
+        self._copies: dict[int, Any] = {}
+        self._reach(function, copies, is_handed=True)
+        self._reach_into_objects()
+        self.function = self._copy(function) if copies else function
+
+    def changed(self) -> str | None:
+        """The name of something that is watched and has another value now."""
+        for place, (holder, old) in self._watched.items():
+            if place not in self._assigned and not _is_same(old, _held(holder, place[1])):
+                return place[1]
+        return None
+
+    def _watch(self, holder: Any, name: str) -> None:
+        if (value := _held(holder, name)) is not _UNSET:
+            self._watched[id(holder), name] = holder, value
+
+    def _reach(self, value: Any, is_copied: bool, is_handed: bool = False) -> None:
+        """`is_handed` is for what was passed or enclosed, as opposed to found in a namespace."""
+        if isinstance(value, _PLAIN) or (id(value), is_copied) in self._seen:
+            return
+        self._seen[id(value), is_copied] = value
+        if type(value) is FunctionType:
+            self._reach_function(value, is_copied, is_handed)
+        elif type(value) is MethodType:
+            self._reach(value.__func__, is_copied, is_handed)
+            if not _is_model_part(value.__self__):
+                self._objects[id(value.__self__)] = value.__self__
+        elif type(value) is functools.partial:
+            for part in value.func, *value.args, *value.keywords.values():
+                self._reach(part, is_copied, is_handed)
+        elif not _is_model_part(value):
+            self._objects[id(value)] = value
+            self._callable.add(id(value))
+            for call in _functions_of(type(value).__call__) if is_handed else ():
+                self._homes.add(id(call.__globals__))
+
+    def _reach_function(self, function: FunctionType, is_copied: bool, is_handed: bool) -> None:
+        module, names = function.__globals__, _names(function.__code__)
+        if is_handed:
+            self._homes.add(id(module))
+        is_home = id(module) in self._homes
+        for name, cell in _cells(function):
+            if name in names["set cells"]:
+                self._assigned.add((id(cell), name))
+            # Of another module's function, such as a decorator's, only what it wraps is followed.
+            if is_home or type(_held(cell, name)) is FunctionType:
+                self._reach(_held(cell, name), is_copied, is_handed)
+                if not is_copied:
+                    self._watch(cell, name)
+        if not is_home:
+            return
+        for role, found in names.items():
+            self._names[role] |= found
+        self._assigned |= {(id(module), name) for name in names["set globals"]}
+        for default in *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values():
+            self._reach(default, is_copied, is_handed)
+        is_copied = is_copied and not names["set globals"]  # It has to write to the module itself.
+        for name in names["globals"] & module.keys():
+            self._reach(module[name], is_copied)
+            if not is_copied:
+                self._watch(module, name)
+
+    def _reach_into_objects(self) -> None:
+        """Methods name more attributes, so this goes on until it finds nothing new."""
+        count = None
+        while count != len(self._seen):
+            count, places = len(self._seen), list[tuple[Any, str]]()
+            for x in list(self._objects.values()):
+                places += self._places_in(x)
+        for holder, name in places:
+            self._watch(holder, name)
+
+    def _places_in(self, x: Any) -> list[tuple[Any, str]]:
+        names = self._names
+        spaces: list[Mapping[str, Any]]
+        if isinstance(x, dict):
+            is_state = names["attributes"] & _CHANGES_A_DICT
+            spaces, read = [x], set() if is_state else names["keys"] - names["set keys"]
+        else:
+            classes = (x if isinstance(x, type) else type(x)).__mro__
+            spaces = [vars(kind) for kind in classes]
+            called = names["attributes"] | ({"__call__"} if id(x) in self._callable else set())
+            methods = [
+                function
+                for space in spaces
+                for name in called & space.keys()
+                for function in _functions_of(space[name])
+            ]
+            if any(id(method.__globals__) not in self._homes for method in methods):
+                return []  # Code that is not followed may change it.
+            for method in methods:
+                self._reach(method, False)
+            spaces += [vars(x)] if type(x).__dictoffset__ else []
+            read = names["attributes"] - names["set attributes"]
+        places = [(space, name) for space in spaces for name in read if name in space]
+        if isinstance(x, ModuleType):
+            return [(space, name) for space, name in places if isinstance(space[name], _PLAIN)]
+        for space, name in places:
+            self._reach(space[name], False)
+        return places
+
+    def _copy(self, value: Any) -> Any:
+        if (id(value), True) not in self._seen or id(value) in self._copies:
+            return self._copies.get(id(value), value)
+        if type(value) is FunctionType:
+            return self._copy_function(value)
+        if type(value) is MethodType:
+            return MethodType(self._copy(value.__func__), value.__self__)
+        if type(value) is functools.partial:
+            keywords = {name: self._copy(part) for name, part in value.keywords.items()}
+            return functools.partial(
+                self._copy(value.func), *map(self._copy, value.args), **keywords
+            )
+        return value
+
+    def _copy_function(self, old: FunctionType) -> FunctionType:
+        module, names = old.__globals__, _names(old.__code__)
+        is_home = id(module) in self._homes
+        cells = {
+            name: CellType()
+            for name, cell in _cells(old)
+            if (id(cell), name) not in self._assigned
+            and (value := _held(cell, name)) is not _UNSET
+            and (is_home or type(value) is FunctionType)
+        }
+        if not is_home and not cells:
+            return old
+        scope = _Globals(module) if is_home and not names["set globals"] else module
+        closure = tuple(cells.get(name, cell) for name, cell in _cells(old))
+        new = self._copies[id(old)] = FunctionType(old.__code__, scope, old.__name__, None, closure)
+        new.__dict__, new.__qualname__ = old.__dict__, old.__qualname__
+        new.__defaults__ = old.__defaults__ and tuple(map(self._copy, old.__defaults__))
+        new.__kwdefaults__ = {k: self._copy(x) for k, x in (old.__kwdefaults__ or {}).items()}
+        for name, cell in _cells(old):
+            if name in cells:
+                cells[name].cell_contents = self._copy(cell.cell_contents)
+        for name in names["globals"] & module.keys() if scope is not module else ():
+            if (id(module), name) not in self._assigned:
+                scope[name] = self._copy(module[name])
+        return new

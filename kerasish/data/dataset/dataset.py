@@ -1,19 +1,19 @@
 """`Dataset`: the everyday part of `tf.data`, in ordinary Python."""
 
 import builtins
-import glob
 import itertools
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks, dtypes, module_claims, nest, seeds
+from kerasish.base import checks, dtypes, module_claims, nest, paths, seeds
 from kerasish.base.types import DType, Nest
-from kerasish.data.dataset import elements, joining, ordering, rows, specs, streams
+from kerasish.data.dataset import elements, joining, ordering, rows, specs, splitting, streams
 from kerasish.data.dataset.passes import Pass, UserFunction
 from kerasish.data.dataset.stage import Open, Size, Stage, of_columns, of_list, replayed
 
@@ -96,11 +96,14 @@ class Dataset:
                 f"{label}: got a generator, which can be read only once, expected the function "
                 "that makes it. Pass `make`, or `lambda: make(...)`, instead of `make(...)`."
             )
-        source = UserFunction(label, generator, 0)
+        source = UserFunction(label, generator, 0, binds=False)
         source.inexact = f"{source.label} may not yield the same elements again"
         convert, stated = specs.declared(label, output_types, output_shapes, output_signature)
         spec = None if stated is None else lambda: stated
-        open = replayed(lambda run: streams.generate(run, source, tuple(args or ()), convert))
+        order, given = streams.OneOrder(source.label), tuple(args or ())
+        open = replayed(
+            lambda run: order.checked(run, streams.generate(run, source, given, convert))
+        )
         return Dataset(Stage(open, None, spec, functions=(source,)))
 
     @staticmethod
@@ -111,22 +114,22 @@ class Dataset:
         name: str | None = None,
     ) -> "Dataset":
         """The paths that match one glob pattern or several: shuffled, or else sorted."""
-        is_one = isinstance(file_pattern, str | bytes | os.PathLike)
-        patterns = list(map(os.fsdecode, [file_pattern] if is_one else file_pattern))
-        paths = sorted({path for pattern in patterns for path in glob.glob(pattern)})
-        if not paths:
-            raise FileNotFoundError(
-                f"{name or 'Dataset.list_files'}: no file matches {', '.join(map(repr, patterns))}."
-            )
-        files = Dataset.from_tensor_slices(paths)
-        return files.shuffle(len(paths), seed) if shuffle or shuffle is None else files
+        patterns = [file_pattern] if paths.is_path(file_pattern) else list(file_pattern)
+        # As in `tf.data`, `**` is `*`.
+        single = (re.sub(r"\*+", "*", paths.resolve(pattern)) for pattern in patterns)
+        found = sorted({path for pattern in single for path in paths.glob(pattern)})
+        if not found:
+            shown = ", ".join(repr(paths.shown(pattern)) for pattern in patterns)
+            raise FileNotFoundError(f"{name or 'Dataset.list_files'}: no file matches {shown}.")
+        files = Dataset.from_tensor_slices(found)
+        return files.shuffle(len(found), seed) if shuffle or shuffle is None else files
 
     @staticmethod
     def range(*args: int, output_type: DType = "int64", name: str | None = None) -> "Dataset":
         """The numbers of Python's `range`."""
         numbers = builtins.range(*args)
         column = rows.Range(numbers, dtypes.standardize_dtype(output_type))
-        return Dataset(of_columns(column, len(numbers), {}))
+        return Dataset(replace(of_columns(column, len(numbers), {}), is_count=True))
 
     @staticmethod
     def zip(*args: Nest, datasets: Nest = None, name: str | None = None) -> "Dataset":
@@ -175,15 +178,17 @@ class Dataset:
         def spec() -> Nest:
             return specs.of_element(mapped._stage.first(), specs.free_axes(self.element_spec))
 
-        mapped = self._then(open, stage.size, spec=spec, headers={}, **changes)
+        mapped = Dataset(stage.in_place(open, spec=spec, headers={}, **changes))
         return mapped
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> "Dataset":
         """The elements for which `predicate` returns True."""
         stage = self._stage
         function, changes = self._calling(name or "Dataset.filter", predicate)
-        open = replayed(lambda run: streams.keep(run, function, stage.elements(run)))
-        return self._then(open, None, **changes)
+        open = replayed(lambda run: streams.keep(run, function, splitting.offered(stage, run)))
+        return Dataset(
+            splitting.choosing(stage, stage.numbered or frozenset(), open, None, **changes)
+        )
 
     def flat_map(self, map_func: Callable[..., Any], name: str | None = None) -> "Dataset":
         """The elements of the data sets that `map_func` returns, one after the other."""
@@ -191,13 +196,22 @@ class Dataset:
         function, changes = self._calling(name or "Dataset.flat_map", map_func)
 
         def open(run: Pass) -> Iterator[Nest]:
-            for index, item in enumerate(stage.elements(run)):
-                inner = function(run, index, item, lambda result: _checked("flat_map", result))
-                for element in inner._stage.elements(run.again(function.depth, index)):
-                    function.inexact = function.inexact or inner._stage.inexact
+            choosing = run.for_choosing()
+            for index, item in enumerate(splitting.offered(stage, run)):
+                inner = function(choosing, index, item, lambda x: _checked("flat_map", x))._stage
+                frozen = run.frozen | inner.splittable if run.is_split else run.frozen
+                for element in inner.elements(
+                    replace(run.again(function.depth, index), frozen=frozen)
+                ):
+                    function.inexact = function.inexact or inner.inexact
                     yield element
 
-        return self._then(replayed(open), None, spec=None, headers={}, **changes)
+        changes |= {"spec": None, "headers": {}, "span": None}
+        return Dataset(
+            splitting.choosing(
+                stage, stage.numbered or frozenset(), replayed(open), None, **changes
+            )
+        )
 
     def enumerate(self, start: int = 0, name: str | None = None) -> "Dataset":
         """Pairs of a running number and an element."""
@@ -208,7 +222,14 @@ class Dataset:
             return zip(numbers, stage.elements(run, skip), strict=False)
 
         number = specs.TensorSpec((), "int64")
-        return self._then(open, stage.size, spec=lambda: (number, self.element_spec), headers={})
+        return self._then(
+            open,
+            stage.size,
+            spec=lambda: (number, self.element_spec),
+            headers={},
+            numbered=stage.numbering(),
+            span=stage.span and stage.span.inexact(),
+        )
 
     def apply(self, transformation_func: Callable[["Dataset"], "Dataset"]) -> "Dataset":
         """`transformation_func(self)`, for use in a chain of calls."""
@@ -243,14 +264,24 @@ class Dataset:
         return Dataset(ordering.repeated(self._stage, count))
 
     def take(self, count: int, name: str | None = None) -> "Dataset":
-        """The first `count` elements, or all if there are fewer or `count` is -1."""
+        """The first `count` elements, or all if there are fewer or `count` is -1.
+
+        After a `shuffle`, they are the same in every pass, and `skip` gives the others.
+        """
         count = _count("take", "count", count, -1)
-        return Dataset(ordering.part(self._stage, "take", 0, None if count < 0 else count))
+        return Dataset(splitting.part(self._stage, 0, None if count < 0 else count))
 
     def skip(self, count: int, name: str | None = None) -> "Dataset":
         """All but the first `count` elements. -1 leaves none."""
         count = _count("skip", "count", count, -1)
-        return Dataset(ordering.part(self._stage, "skip", max(count, 0), 0 if count < 0 else None))
+        return Dataset(splitting.part(self._stage, max(count, 0), 0 if count < 0 else None))
+
+    def shard(self, num_shards: int, index: int, name: str | None = None) -> "Dataset":
+        """Every `num_shards`th element, from the one at `index`."""
+        count, index = _count("shard", "num_shards", num_shards), _count("shard", "index", index, 0)
+        if index >= count:
+            raise checks.refuse("Dataset.shard", "index", index, f"less than num_shards, {count}")
+        return Dataset(splitting.shard(self._stage, count, index))
 
     # Batches
 
@@ -266,7 +297,8 @@ class Dataset:
         def batch_spec() -> Nest:
             return specs.reshaped(spec(), lambda shape: (size if drop else None, *shape))
 
-        return self._then(open, count, spec=batch_spec, is_batched=True)
+        span = stage.span and stage.span.batched(size)
+        return self._then(open, count, spec=batch_spec, is_batched=True, span=span)
 
     def batch(
         self,
@@ -337,7 +369,9 @@ class Dataset:
         def spec() -> Nest:
             return specs.reshaped(self.element_spec, lambda shape: shape[1:])
 
-        return self._then(open, None, spec=spec, is_batched=False)
+        # The rows of an element that was shuffled whole may be a sequence.
+        span = stage.span.inexact() if stage.span and (stage.span.scale or 1) > 1 else None
+        return self._then(open, None, spec=spec, is_batched=False, span=span)
 
     def window(
         self,
@@ -386,11 +420,13 @@ class Dataset:
         # Rows in memory are read in less time than it takes to hand them over.
         if not ahead or rows.are_in_memory(stage.columns):
             return Dataset(stage)
-        return self._then(
-            lambda run, skip: streams.prefetch(run, stage.elements(run, skip), ahead), stage.size
+        return Dataset(
+            stage.in_place(
+                lambda run, skip: streams.prefetch(run, stage.elements(run, skip), ahead)
+            )
         )
 
-    # Autocast
+    # Reading
 
     def cardinality(self) -> Any:
         """The number of elements, or `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
@@ -416,10 +452,24 @@ class Dataset:
         """A `TensorSpec` for each array of an element. After `map` it reads the first element."""
         return self._stage.element_spec()
 
-    def _next_pass(self) -> Iterator[Nest]:
-        stage = self._stage
-        seed = seeds.next_seed(None) if stage.shuffles or stage.functions else 0
-        return stage.read(seed, stage.next_pass, is_repeatable=False)
+    def _next_pass(self, by_hand: bool = True) -> Iterator[Nest]:
+        stage, histories = self._stage, [shuffle.by_hand for shuffle in self._stage.reshuffling]
+        seed = seeds.next_seed(None) if histories or stage.functions else 0
+        lines_up = (
+            by_hand and bool(histories) and all(history.follows_predict for history in histories)
+        )
+        items = stage.read(seed, stage.next_pass, is_repeatable=False, in_source_order=lines_up)
+
+        def whole() -> Iterator[Nest]:
+            yield from items
+            for history in histories:
+                history.was_read(not lines_up)
+
+        return whole() if by_hand else items
+
+    def _kerasish_elements(self) -> _Iterator:
+        """For `adapt`, whose pass has no bearing on the order of predictions."""
+        return _Iterator(self._next_pass(by_hand=False), elements.for_user)
 
     def __iter__(self) -> _Iterator:
         return _Iterator(self._next_pass(), elements.for_user)

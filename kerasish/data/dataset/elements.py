@@ -176,6 +176,21 @@ def summary(element: Nest) -> str:
     return f"{nest.map_leaves(brief, element)!r:.300}"
 
 
+def digest(element: Nest) -> int:
+    """Of its arrays and strings. Other objects count only by their type."""
+    import xxhash
+
+    found = 0
+    for leaf in nest.flatten(element):
+        if isinstance(leaf, _ARRAYS) and not text.is_text(leaf):
+            data = leaf.tobytes()
+        else:
+            is_known = isinstance(leaf, str | bytes | bool | np.ndarray)
+            data = ascii(to_array(leaf).tolist() if is_known else type(leaf)).encode()
+        found = xxhash.xxh3_64_intdigest(data, found)
+    return found
+
+
 def columns(items: Sequence[Nest]) -> list[Sequence[Any]]:
     """For each place in the structure, the leaves that `items` have there."""
     keys = _keys(items[0])

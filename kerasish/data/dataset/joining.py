@@ -2,26 +2,63 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from kerasish.base import nest
-from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data import frames
-from kerasish.data.dataset import elements
+from kerasish.data.dataset import elements, shuffles
 from kerasish.data.dataset.passes import Pass
+from kerasish.data.dataset.shuffles import Shuffle
 from kerasish.data.dataset.stage import Open, Size, Stage, of_columns
 
 
-def _joined(stages: list[Stage], open: Open, size: Size, spec: Callable, headers: dict) -> Stage:
-    gathered: dict[str, Any] = {
-        field: tuple(dict.fromkeys(x for stage in stages for x in getattr(stage, field)))
-        for field in ("functions", "shuffles", "splittable", "cut_from")
-    }
+def _joined(stages: list[Stage], open: Open, size: Size, spec: Callable, **fields: Any) -> Stage:
+    functions = tuple(dict.fromkeys(x for stage in stages for x in stage.functions))
+    if numbered := [stage.numbered for stage in stages if stage.numbered is not None]:
+        fields["numbered"] = frozenset().union(*numbered)
     is_batched = any(stage.is_batched for stage in stages)
     depth = max(stage.depth for stage in stages) + 1
-    return Stage(open, size, spec, is_batched=is_batched, depth=depth, headers=headers, **gathered)
+    return Stage(
+        open, size, spec, is_batched=is_batched, depth=depth, functions=functions, **fields
+    )
+
+
+def _out_of_step(stages: list[Stage]) -> frozenset[Shuffle]:
+    """Shuffles that should give the inputs one order, and do so only if they keep it for good."""
+    ways: dict[Hashable, set[tuple]] = defaultdict(set)
+    for stage in stages:
+        own = defaultdict(list)
+        for route in stage.routes:
+            own[route.shuffle.key].append(None if route.is_fixed else route.steps)
+        for key, steps in own.items():
+            ways[key].add(tuple(steps))
+    every = (route.shuffle for stage in stages for route in stage.routes)
+    return frozenset(shuffle for shuffle in every if len(ways[shuffle.key]) > 1)
+
+
+def _are_shuffled_apart(one: Stage, other: Stage) -> bool:
+    """Whether they look like columns of one table, such as inputs and labels, in two orders."""
+    first, second = ([route.shuffle for route in stage.routes] for stage in (one, other))
+    keys, other_keys = ({shuffle.key for shuffle in side} for side in (first, second))
+    if keys == other_keys or (one.is_count and not first) or (other.is_count and not second):
+        return False
+    first, second = (
+        [x for x in first if x.key not in other_keys],
+        [x for x in second if x.key not in keys],
+    )
+    if first and second:
+        a, b = first[0], second[0]
+        is_deliberate = a.source is b.source or (None not in (a.seed, b.seed) and a.seed != b.seed)
+        if is_deliberate or a.size != b.size:
+            return False
+    elif one.size != other.size:
+        return False
+    is_trivial = (first or second)[0].buffer_used < 2 or 0 in (one.size, other.size)
+    return not is_trivial and any(len(nest.flatten(x.element_spec())) == 1 for x in (one, other))
 
 
 def zipped(template: Nest, stages: list[Stage]) -> Stage:
@@ -34,22 +71,44 @@ def zipped(template: Nest, stages: list[Stage]) -> Stage:
     }
     if all(stage.is_in_order and stage.size == size for stage in stages):
         return of_columns(nest.pack(template, [s.columns for s in stages]), size, headers)
-    shuffles = [one for stage in stages for one in stage.shuffles if not one.is_seeded]
-    if len(set(shuffles)) < len(shuffles):
-        warn(
-            "Dataset.zip: several inputs come from one shuffle, and each gets an order of its "
-            "own, so their elements do not belong together. To keep pairs, zip before you "
-            "shuffle. For independent orders, call shuffle once for each input."
+    if any(itertools.starmap(_are_shuffled_apart, itertools.combinations(stages, 2))):
+        raise ValueError(
+            "Dataset.zip: its inputs are equally long and are shuffled apart, so elements that "
+            "belong together would not be paired. Zip first and shuffle after, or shuffle each "
+            "with the same seed and buffer size. For unrelated pairs, give each another seed."
         )
+    frozen = _out_of_step(stages)
+    uses = Counter(x for s in stages for x in {*s.functions, *(r.shuffle for r in s.routes)})
+    common = [x for x, count in uses.items() if count > 1]
+    # One data set twice is either an autoencoder's pair, or two views that are meant to differ.
+    twice = [a for a, b in itertools.combinations(stages, 2) if a is b]
+    unclear: dict[object, None] = dict.fromkeys(
+        function for stage in twice for function in stage.functions
+    )
+    spans = {stage.span for stage in stages}
+    span = spans.pop() if len(spans) == 1 else None
 
     def open(run: Pass, skip: int) -> Iterator[Nest]:
+        run = replace(
+            run,
+            frozen=run.frozen | frozen,
+            common={**dict.fromkeys(common, run.branch), **run.common, **unclear},
+            trains=run.trains and bool(span and span.scale),  # Only then do parts mix alike.
+        )
         opened = [stage.elements(run.aside(i), skip) for i, stage in enumerate(stages)]
         return (nest.pack(template, items) for items in zip(*opened, strict=False))
 
     def spec() -> Nest:
         return nest.pack(template, [stage.element_spec() for stage in stages])
 
-    return _joined(stages, open, size, spec, headers)
+    routes = shuffles.fixed(dict.fromkeys(r for stage in stages for r in stage.routes), frozen)
+    joined = _joined(stages, open, size, spec, headers=headers, routes=routes, span=span)
+    if all(stage.routes for stage in stages):
+        return joined
+    # An input that is not shuffled numbers the others, as `enumerate` does.
+    spans = {stage.span for stage in stages if stage.routes}
+    span = spans.pop() if len(spans) == 1 else None
+    return replace(joined, numbered=joined.numbering(), span=span and span.inexact())
 
 
 def concatenated(first: Stage, second: Stage) -> Stage:
@@ -80,4 +139,5 @@ def concatenated(first: Stage, second: Stage) -> Stage:
             yield item
 
     headers = {**first.headers, **second.headers}
-    return _joined([first, second], open, size, first.element_spec, headers)
+    routes = *(r.after("first") for r in first.routes), *(r.after("second") for r in second.routes)
+    return _joined([first, second], open, size, first.element_spec, headers=headers, routes=routes)

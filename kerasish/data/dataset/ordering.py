@@ -1,4 +1,4 @@
-"""Stages that choose and order elements without changing them, on row numbers where they can."""
+"""Stages that order and repeat elements without changing them, on row numbers where they can."""
 
 import itertools
 import math
@@ -6,31 +6,46 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from kerasish.base import host_random
-from kerasish.base.errors import warn
-from kerasish.data.dataset import passes, rows, streams
+from kerasish.base import host_random, nest
+from kerasish.data.dataset import passes, rows, shuffles, streams
 from kerasish.data.dataset.passes import Pass
-from kerasish.data.dataset.stage import Shuffle, Size, Stage
+from kerasish.data.dataset.shuffles import Route, Shuffle, Span
+from kerasish.data.dataset.stage import Origin, Size, Stage
 
 
 def shuffled(stage: Stage, size: int, seed: int | None, reshuffles: bool) -> Stage:
-    shuffle = Shuffle(seed is not None)
     fixed_seed = passes.new_fixed_seed() if seed is None else seed
+    holds_several = len(nest.flatten(stage.columns)) > 1
+    shuffle = Shuffle(size, seed, fixed_seed, stage, stage.size, holds_several)
     on_rows = stage.columns is not None and not stage.is_batched
+    read = stage.open if on_rows else stage.elements
+    kind: Any = rows if on_rows else streams
+    cut: Any = rows.cut if on_rows else itertools.islice
+
+    def mixed(items: Iterator[Any], seed: int) -> Iterator[Any]:
+        return kind.shuffle(items, size, host_random.generator(seed))
 
     def open(run: Pass, skip: int) -> Iterator[Any]:
-        if not reshuffles or shuffle in run.frozen:
-            draws = host_random.generator(passes.mix(fixed_seed))
-        else:
-            own = run.own_seed(stage.depth) if seed is None else passes.mix(seed, run.turn)
-            draws = host_random.generator(own)
-        if on_rows:
-            return rows.cut(rows.shuffle(stage.open(run, 0), size, draws), skip)
-        return itertools.islice(streams.shuffle(stage.elements(run), size, draws), skip, None)
+        own = run.own_seed(stage.depth, shuffle) if seed is None else passes.mix(seed, run.turn)
+        if reshuffles and shuffle not in run.frozen:
+            return (
+                read(run, skip)
+                if run.in_source_order
+                else cut(mixed(read(run, 0), own), skip, None)
+            )
+        items = mixed(read(replace(run, trains=False), 0), passes.mix(fixed_seed))
+        if (part := run.part) and part.shuffle is shuffle:
+            items, skip = mixed(cut(items, part.start, part.stop), own), skip - part.start
+        return cut(items, skip, None)
 
-    new = (shuffle,) if reshuffles else ()
-    changes = {"shuffles": stage.shuffles + new, "splittable": stage.splittable + new}
-    return stage.then(open, stage.size, columns=stage.columns if on_rows else None, **changes)
+    return stage.then(
+        open,
+        stage.size,
+        columns=stage.columns if on_rows else None,
+        routes=(*stage.routes, Route(shuffle, is_fixed=not reshuffles)),
+        span=Span(shuffle) if reshuffles else None,
+        is_count=False,
+    )
 
 
 def repeated(stage: Stage, count: int) -> Stage:
@@ -41,6 +56,7 @@ def repeated(stage: Stage, count: int) -> Stage:
         size = math.inf if count < 0 else stage.size and stage.size * count
 
     def turns(run: Pass, first: int, skip: int) -> Iterator[Any]:
+        run = run if count == 1 else replace(run, is_split=False, has_other_part=False)
         for turn in itertools.count(first) if count < 0 else range(first, count):
             is_empty = count < 0 and not skip
             for item in stage.open(run.again(turn), skip):
@@ -55,28 +71,11 @@ def repeated(stage: Stage, count: int) -> Stage:
             return turns(run, *divmod(skip, stage.size))
         return stage.cut(turns(run, 0, 0), skip)
 
-    return stage.then(open, size, columns=stage.columns, splittable=())
-
-
-def part(stage: Stage, cut: str, start: int, count: int | None) -> Stage:
-    """`cut` is "take" or "skip"."""
-    for shuffle in stage.splittable if start or count else ():
-        if shuffle.cuts and cut not in shuffle.cuts:
-            warn(
-                "Dataset: take and skip split a shuffle that gives a new order in each pass, "
-                "which would mix the parts. From now on both keep one order. Split first and "
-                "shuffle the training part after, or use utils.split_dataset."
-            )
-        shuffle.cuts.add(cut)
-
-    def open(run: Pass, skip: int) -> Iterator[Any]:
-        frozen = {shuffle for shuffle in stage.splittable if shuffle.is_split}
-        stream = stage.open(replace(run, frozen=run.frozen | frozen), start + skip)
-        return stream if count is None else stage.cut(stream, 0, max(count - skip, 0))
-
-    size = stage.size and max(stage.size - start, 0)
-    size = size if size is None or count is None else min(size, count)
-    return stage.then(open, size, columns=stage.columns, cut_from=stage.cut_from + stage.splittable)
+    if count == 1:
+        routes = tuple(route.after("first") for route in stage.routes)
+        return stage.then(open, size, columns=stage.columns, routes=routes)
+    routes, origin = tuple(route.after("repeat") for route in stage.routes), Origin(stage.size != 1)
+    return stage.then(open, size, columns=stage.columns, routes=routes, origin=origin)
 
 
 def cached(stage: Stage) -> Stage:
@@ -85,9 +84,17 @@ def cached(stage: Stage) -> Stage:
 
     def open(run: Pass, skip: int) -> Iterator[Any]:
         # Frozen, so that two caches of one shuffle can be split as one.
-        fixed = Pass(run.shared, seed, 0, frozen=frozenset(stage.splittable))
+        fixed = Pass(
+            run.shared,
+            seed,
+            0,
+            common=dict.fromkeys(run.common, 0),
+            frozen=stage.splittable,
+            is_split=True,
+        )
         if columns is not None:
             return stage.open(fixed, skip)
         return cache.read(lambda start: stage.elements(fixed, start), skip)
 
-    return stage.then(open, stage.size, columns=columns, shuffles=(), splittable=())
+    routes = shuffles.fixed(stage.routes, frozenset(route.shuffle for route in stage.routes))
+    return stage.then(open, stage.size, columns=columns, routes=routes)

@@ -7,8 +7,8 @@ happen to run. So a pass can be repeated, or entered in the middle.
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kerasish.base import seeds
@@ -16,10 +16,13 @@ from kerasish.base.context import context
 from kerasish.base.errors import warn
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Nest
-from kerasish.data.dataset import bindings, elements
+from kerasish.data.dataset import elements
+from kerasish.data.dataset.bindings import Binding
+from kerasish.data.dataset.shuffles import Span
 from kerasish.tensors import rng
 
 _GLOBAL_GENERATORS = {rng.PYTHON: "Python", rng.NUMPY: "NumPy", rng.TORCH: "torch"}
+MOST_COMPARED = 1 << 16
 
 
 def mix(*numbers: int) -> int:
@@ -44,6 +47,8 @@ class Shared:
         self.layer_seeds: dict[SeedGenerator, int] = {}
         # For each seeded stream, the turn in which each stage first drew from it.
         self.drawn_by: dict[SeedGenerator, dict[tuple[int, int], int]] = {}
+        # Digests of what a function gave lately, where the inputs of a zip share it.
+        self.given: dict[tuple, int] = {}
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,15 @@ class Pass:
     seed: int
     turn: int  # The number of the pass, mixed with that of each repetition inside it.
     branch: int = 0  # Tells apart the inputs of a zip.
-    frozen: frozenset[object] = frozenset()  # Shuffles that keep one order, for take and skip.
+    # The shuffles and functions that inputs of a zip share, and the branch that they all use.
+    # With None each input draws for itself, and they only have to agree.
+    common: Mapping[object, int | None] = field(default_factory=dict)
+    frozen: frozenset[object] = frozenset()  # Shuffles that keep one order, for a split or a zip.
+    is_split: bool = False  # Whether a later stage chooses by position.
+    has_other_part: bool = False  # Whether both a `take` and a `skip` were made of that.
+    trains: bool = False  # Whether a part of a split may come in a new order.
+    part: Span | None = None  # Of a frozen shuffle, which it is to mix.
+    in_source_order: bool = False  # Whether shuffles that are not frozen are left out.
     is_repeatable: bool = True  # If not, seeded layers go on with their own streams.
 
     def again(self, *numbers: int) -> "Pass":
@@ -63,9 +76,18 @@ class Pass:
     def aside(self, number: int) -> "Pass":
         return replace(self, branch=mix(self.branch, number))
 
-    def own_seed(self, depth: int) -> int:
+    def branch_of(self, owner: object) -> int:
+        return self.branch if (branch := self.common.get(owner)) is None else branch
+
+    def own_seed(self, depth: int, owner: object) -> int:
         """For a stage that was given none."""
-        return mix(self.seed, self.turn, self.branch, depth)
+        return mix(self.seed, self.turn, self.branch_of(owner), depth)
+
+    def for_choosing(self) -> "Pass":
+        """For a function that decides which elements there are. Before a split it draws once."""
+        if not self.is_split:
+            return self
+        return replace(self, seed=0, turn=0, branch=0, common={}, is_repeatable=True)
 
 
 def whole_pass(open_stream: Callable[[], Iterable[Any]], shared: Shared) -> Iterator[Any]:
@@ -117,33 +139,63 @@ def in_order(run: Pass, tasks: Iterable[Callable[[], Any]], threads: int, ahead:
 
 
 class UserFunction:
-    """Calls a function for one element, with random streams of that element's own."""
+    """Calls a function for one element, with random streams of that element's own.
 
-    def __init__(self, label: str, function: Callable[..., Any], depth: int) -> None:
+    Args:
+        binds: False is for a generator, which in `tf.data` too reads variables as it goes.
+    """
+
+    def __init__(
+        self, label: str, function: Callable[..., Any], depth: int, binds: bool = True
+    ) -> None:
         if not callable(function):
             raise TypeError(f"{label}: got {function!r:.80}, expected a function.")
         self.label = f"{label}({getattr(function, '__name__', type(function).__name__)})"
-        self.function, self.depth = function, depth
+        self.function, self.depth, self.binds = function, depth, binds
         self.inexact: str | None = None
-        self.calls, self.outside = 0, bindings.values(function)
+        self.calls, self.binding = 0, Binding(function, binds)
+
+    def check_bindings(self) -> None:
+        if (self.binds or not self.calls) and (name := self.binding.changed()):
+            fix = "as a default argument" if self.binds else "in args="
+            raise ValueError(
+                f"{self.label} reads {name!r}, which has changed since the stage was added, so it "
+                f"is unclear which value is meant. For the old one, pass it {fix}. For the new "
+                "one, add the stage again, or keep the value in a kerasish.Variable."
+            )
 
     def __call__(self, run: Pass, index: int, element: Nest, convert: Callable[[Any], Any]) -> Any:
         def call() -> Any:
-            given = elements.for_user(element)
-            return convert(self.function(*given) if type(given) is tuple else self.function(given))
+            given, function = elements.for_user(element), self.binding.function
+            return convert(function(*given) if type(given) is tuple else function(given))
 
-        if not index and (names := bindings.changed(self.function, self.outside)):
-            self.outside, name = {}, names[0]
-            warn(
-                f"{self.label} reads {name}, which has been assigned since the stage was added. It "
-                f"gets the new value, where tf.data would keep the old. To keep it, give the "
-                f"function a last argument {name}={name}."
-            )
+        self.check_bindings()
         try:
-            return self.within(run, index, run.shared.scopes.copy(), call)
+            result = self.within(run, index, run.shared.scopes.copy(), call)
         except Exception as error:
             error.add_note(f"In {self.label}, at element {index}: {elements.summary(element)}")
             raise
+        return (
+            self.agreed(run, (index, elements.digest(element)), result)
+            if self in run.common
+            else result
+        )
+
+    def agreed(self, run: Pass, place: object, result: Nest) -> Nest:
+        """`result`, unless another input of a zip got something else for the same element."""
+        key, digest = (self, run.turn, place), elements.digest(result)
+        with run.shared.lock:
+            first = run.shared.given.setdefault(key, digest)
+            if len(run.shared.given) > MOST_COMPARED:
+                run.shared.given.clear()
+        if first != digest:
+            raise ValueError(
+                f"Dataset.zip: its inputs share {self.label}, which gave each of them something "
+                "else, so their elements do not belong together. Keep them in one Dataset, as in "
+                "pairs.map(lambda x, y: (f(x), g(y))). For independent draws, add the stage once "
+                "for each input."
+            )
+        return result
 
     def within(
         self, run: Pass, index: int, scopes: contextvars.Context, call: Callable[[], Any]
@@ -155,7 +207,7 @@ class UserFunction:
         def own_seed(stream: SeedGenerator) -> int:
             if stream not in streams:
                 is_global = stream is seeds.global_stream()
-                seed = run.own_seed(self.depth) if is_global else self._seed_of(run, stream)
+                seed = run.own_seed(self.depth, self) if is_global else self._seed_of(run, stream)
                 streams[stream] = SeedGenerator(mix(seed, index))
             return streams[stream].advance()
 
@@ -178,7 +230,8 @@ class UserFunction:
             if not run.is_repeatable and stream not in shared.layer_seeds:
                 stream.draws += 1
                 shared.layer_seeds[stream] = stream.draws
-            stages, stage = shared.drawn_by.setdefault(stream, {}), (self.depth, run.branch)
+            stages = shared.drawn_by.setdefault(stream, {})
+            stage = self.depth, run.branch_of(self)
             is_second = stage not in stages and run.turn in stages.values()
             stages.setdefault(stage, run.turn)
         if is_second:

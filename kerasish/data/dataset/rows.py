@@ -22,6 +22,9 @@ class Range:
 
     def __init__(self, numbers: range, dtype: str) -> None:
         self.numbers, self.dtype, self.shape = numbers, np.dtype(dtype), (len(numbers),)
+        for end in (numbers[0], numbers[-1]) if numbers and self.dtype.kind in "iu" else ():
+            if not np.iinfo(dtype).min <= end <= np.iinfo(dtype).max:
+                raise ValueError(f"Dataset.range: {dtype} cannot hold {end}. Widen output_type.")
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return (self.numbers.start + self.numbers.step * rows).astype(self.dtype)

@@ -11,21 +11,19 @@ from kerasish.base import nest
 from kerasish.base.types import Nest
 from kerasish.data.dataset import passes, rows, specs
 from kerasish.data.dataset.passes import Pass, UserFunction
+from kerasish.data.dataset.shuffles import Route, Shuffle, Span
 
 Size = Any  # An int, `math.inf`, or None if only a pass tells.
 Open = Callable[[Pass, int], Iterator[Any]]
 
 
-class Shuffle:
-    """A stage that gives a new order in each pass."""
+@dataclass(eq=False)
+class Origin:
+    """Stands for one set of elements, through the stages that change or reorder them."""
 
-    def __init__(self, is_seeded: bool) -> None:
-        self.is_seeded, self.passes = is_seeded, 0
-        self.cuts: set[str] = set()  # Which of `take` and `skip` come after it.
-
-    @property
-    def is_split(self) -> bool:
-        return len(self.cuts) > 1
+    repeats: bool = False  # Whether it has each of several elements more than once.
+    # By their count, and then by the order that they read, which of `take` and `skip` were called.
+    cuts: dict[tuple, dict[tuple, set[str]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,13 +40,25 @@ class Stage:
     # The column names of the arrays that were frames, by their path in an element.
     headers: Mapping[tuple, list[str]] = field(default_factory=dict)
     functions: tuple[UserFunction, ...] = ()
-    shuffles: tuple[Shuffle, ...] = ()
-    splittable: tuple[Shuffle, ...] = ()  # Those of `shuffles` with no `repeat` after them.
-    cut_from: tuple[Shuffle, ...] = ()  # Those of them with a `take` or a `skip` after them.
+    routes: tuple[Route, ...] = ()
+    # If the elements carry their positions, for a `filter` to split by: the shuffles before that.
+    numbered: frozenset[Shuffle] | None = None
+    is_count: bool = False  # Whether it is a `range`.
+    span: Span | None = None
+    origin: Origin = field(default_factory=Origin)
 
     def then(self, open: Open, size: Size, **changes: Any) -> "Stage":
-        changes = {"spec": self.element_spec, "columns": None, "is_in_order": False} | changes
-        return replace(self, open=open, size=size, depth=self.depth + 1, **changes)
+        fresh: dict[str, Any] = {
+            "spec": self.element_spec,
+            "columns": None,
+            "is_in_order": False,
+            "span": None,
+        }
+        return replace(self, open=open, size=size, depth=self.depth + 1, **fresh | changes)
+
+    def in_place(self, open: Open, **changes: Any) -> "Stage":
+        """A stage that leaves each element in its position."""
+        return self.then(open, self.size, **{"span": self.span} | changes)
 
     def elements(self, run: Pass, skip: int = 0) -> Iterator[Nest]:
         stream = self.open(run, skip)
@@ -66,19 +76,22 @@ class Stage:
             return element
         raise ValueError("The Dataset is empty, so the shapes of its elements are unknown.")
 
-    def _begin(self, seed: int, number: int, is_repeatable: bool = True) -> Pass:
-        for shuffle in self.shuffles:
+    def _begin(self, seed: int, number: int, **how: bool) -> Pass:
+        for shuffle in self.reshuffling:
             shuffle.passes = max(shuffle.passes, number + 1)
-        return Pass(passes.Shared(), seed, number, is_repeatable=is_repeatable)
+        return replace(Pass(passes.Shared(), seed, number), **how)  # type: ignore[arg-type]
 
-    def read(self, seed: int, number: int, skip: int = 0, is_repeatable: bool = True) -> Iterator:
-        """Pass `number` without its first `skip` elements. The same arguments give the same."""
-        run = self._begin(seed, number, is_repeatable)
+    def read(self, seed: int, number: int, skip: int = 0, **how: bool) -> Iterator:
+        """Pass `number` without its first `skip` elements. The same arguments give the same.
+
+        `how` sets fields of the `Pass`.
+        """
+        run = self._begin(seed, number, **how)
         return passes.whole_pass(lambda: self.elements(run, skip), run.shared)
 
-    def read_rows(self, seed: int, number: int, skip: int = 0) -> Iterator[np.ndarray]:
+    def read_rows(self, seed: int, number: int, skip: int = 0, **how: bool) -> Iterator[np.ndarray]:
         """That pass as rows of `arrays`, in blocks of shape (batches, batch size)."""
-        return self.open(self._begin(seed, number), skip)
+        return self.open(self._begin(seed, number, **how), skip)
 
     @property
     def arrays(self) -> Nest:
@@ -87,16 +100,24 @@ class Stage:
 
     @property
     def next_pass(self) -> int:
-        return max((shuffle.passes for shuffle in self.shuffles), default=0)
+        return max((shuffle.passes for shuffle in self.reshuffling), default=0)
 
     @property
     def inexact(self) -> str | None:
         return next((f.inexact for f in self.functions if f.inexact), None)
 
     @property
-    def reshuffles(self) -> bool:
-        """Whether the next pass has another order."""
-        return not all(one.is_split and one in self.cut_from for one in self.shuffles)
+    def reshuffling(self) -> list[Shuffle]:
+        """The shuffles that give the next pass another order."""
+        return [route.shuffle for route in self.routes if not route.is_fixed]
+
+    def numbering(self) -> frozenset[Shuffle]:
+        """What `numbered` is once the elements are paired with their positions."""
+        return self.splittable | (self.numbered or frozenset())
+
+    @property
+    def splittable(self) -> frozenset[Shuffle]:
+        return frozenset(route.shuffle for route in self.routes if route.can_be_split)
 
 
 def replayed(open_stream: Callable[[Pass], Iterator[Nest]]) -> Open:

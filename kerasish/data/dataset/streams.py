@@ -11,7 +11,7 @@ import numpy as np
 from kerasish.base import nest
 from kerasish.base.types import Nest
 from kerasish.data.dataset import elements
-from kerasish.data.dataset.passes import Pass, UserFunction, in_order
+from kerasish.data.dataset.passes import MOST_COMPARED, Pass, UserFunction, in_order
 
 Stream = Iterator[Nest]
 _END = object()
@@ -20,16 +20,41 @@ _END = object()
 def generate(run: Pass, source: UserFunction, args: tuple, convert: Callable) -> Stream:
     # One context for all of it, since a `with` block in a generator may span its yields.
     scopes, index = run.shared.scopes.copy(), 0
+    source.check_bindings()
     try:
         items = source.within(run, -1, scopes, lambda: iter(source.function(*args)))
         for index in itertools.count():
             item = source.within(run, index, scopes, lambda: next(items, _END))
             if item is _END:
                 return
-            yield convert(item)
+            item = convert(item)
+            yield source.agreed(run, index, item) if source in run.common else item
     except Exception as error:
         error.add_note(f"In {source.label}, at element {index}.")
         raise
+
+
+class OneOrder:
+    """Refuses a split of a generator that shuffles, which nothing here can hold to one order."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.digests: dict[int, int] = {}  # By position, as first seen.
+        self.seen: set[int] = set()
+
+    def checked(self, run: Pass, items: Stream) -> Stream:
+        for index, item in enumerate(items):
+            if run.is_split and index < MOST_COMPARED:
+                digest = elements.digest(item)
+                if self.digests.setdefault(index, digest) == digest:
+                    self.seen.add(digest)
+                elif run.has_other_part and digest in self.seen:
+                    raise ValueError(
+                        f"{self.label} gives its elements in a new order each time, so the parts "
+                        "that take and skip make of it overlap. Yield them in one order, and call "
+                        "shuffle on the training part."
+                    )
+            yield item
 
 
 def apply(run: Pass, function: UserFunction, items: Stream, start: int, threads: int) -> Stream:
@@ -52,6 +77,7 @@ def _truth(value: Any) -> bool:
 
 
 def keep(run: Pass, predicate: UserFunction, items: Stream) -> Stream:
+    run = run.for_choosing()
     return (item for index, item in enumerate(items) if predicate(run, index, item, _truth))
 
 

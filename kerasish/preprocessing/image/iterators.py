@@ -9,6 +9,7 @@ from kerasish.base import checks, dtypes, paths
 from kerasish.base.errors import warn
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import DType, PathLike
+from kerasish.data.lining_up import HandPasses
 from kerasish.preprocessing.batches import Batches
 from kerasish.preprocessing.image.seeding import seeded
 from kerasish.tensors.convert import as_array, numeric_array
@@ -52,6 +53,8 @@ class Iterator(Batches):
         self.seed = None if seed is None else checks.integer(self, "seed", seed, least=0)
         self.total_batches_seen = 0
         self.index_array: np.ndarray | None = None
+        self._by_hand, self._read_batches = HandPasses(), set[int]()
+        self._is_lined_up = False  # Whether `predict` has left the samples in source order.
 
     def _get_batches_of_transformed_samples(self, index_array: np.ndarray) -> Any:
         raise NotImplementedError(
@@ -73,20 +76,33 @@ class Iterator(Batches):
             self.total_batches_seen += 1
             if self.index_array is None:
                 self.index_array = self._order()
+            self._read_batches.add(rows.start)
+            if len(self._read_batches) == len(self):
+                self._by_hand.was_read(not self._is_lined_up)
+                self._read_batches.clear()
             return self._get_batches_of_transformed_samples(self.index_array[rows])
 
     def _kerasish_skip(self, count: int) -> None:
         self.total_batches_seen += count
 
-    def _kerasish_reshuffles(self) -> bool:
-        return bool(self.shuffle)
+    def _kerasish_line_up(self) -> None:
+        if self.shuffle:
+            self._by_hand.predicts(type(self).__name__)
+            self._start_order(np.arange(self.n), is_lined_up=True)
+            self.reset()
+
+    def _start_order(self, order: np.ndarray | None, is_lined_up: bool = False) -> None:
+        self.index_array, self._is_lined_up = order, is_lined_up
+        self._read_batches.clear()
 
     def _reorder(self) -> None:
+        self._by_hand.forget()
         with seeded(self._next_seed()):
-            self.index_array = self._order()
+            self._start_order(self._order())
 
     def on_epoch_begin(self) -> None:
-        if self.index_array is None:  # Or each of several threads might draw its own order.
+        # Here, or each of several threads might draw its own order.
+        if self.index_array is None or self._is_lined_up:
             self._reorder()
 
     def on_epoch_end(self) -> None:
@@ -96,8 +112,8 @@ class Iterator(Batches):
         return self
 
     def __next__(self) -> Any:
-        if self.batch_index == 0:
-            self.index_array = None
+        if self.batch_index == 0 and not self._by_hand.follows_predict:
+            self._start_order(None)
         return super().__next__()
 
 

@@ -208,23 +208,6 @@ def test_mistakes_are_named(message):
         list(REFUSED[message]())
 
 
-def test_a_variable_that_was_assigned_after_map_is_warned_of():
-    late = bound = Dataset.range(1, 3)
-    for factor in 2, 10:
-        late = late.map(lambda x: x * factor)  # noqa: B023
-        bound = bound.map(lambda x, factor=factor: x * factor)
-    assert list(bound) == [20, 40]
-    with pytest.warns(UserWarning, match="reads factor, which has been assigned.*factor=factor"):
-        assert list(late) == [100, 200]
-    assert list(late) == [100, 200]  # Once is enough.
-
-    script = {"Dataset": Dataset}
-    exec("top = 1; ds = Dataset.range(3).filter(lambda x: all(x < top for _ in 'a'))", script)
-    script["top"] = 2
-    with pytest.warns(UserWarning, match="filter.* reads top"):
-        list(script["ds"])
-
-
 def test_a_function_may_keep_count_and_use_what_is_defined_later():
     count = 0
 

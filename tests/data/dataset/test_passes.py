@@ -43,9 +43,9 @@ def numbers(count, on_rows):
     return Dataset.range(count) if on_rows else Dataset.range(count).map(lambda i: i)
 
 
-@pytest.mark.filterwarnings("ignore:Dataset. take and skip")
 @pytest.mark.parametrize("block", [3, 1 << 14])
 def test_a_pass_can_be_entered_anywhere_in_a_new_pipeline(block, monkeypatch):
+    how = {"trains": block == 3}
     monkeypatch.setattr(rows, "_BLOCK", block)
 
     def build(seed):
@@ -55,12 +55,12 @@ def test_a_pass_can_be_entered_anywhere_in_a_new_pipeline(block, monkeypatch):
     for seed in range(block, block + 50):
         ds, steps = build(seed)
         plain(ds._stage.read(4, 0))  # Fills the caches.
-        whole = plain(ds._stage.read(7, 1))
+        whole = plain(ds._stage.read(7, 1, **how))
         assert ds._stage.size in (None, len(whole)) or not whole, steps
         for skip in {0, 1, len(whole) // 2, len(whole), len(whole) + 2}:
-            assert plain(build(seed)[0]._stage.read(7, 1, skip)) == whole[skip:], steps
+            assert plain(build(seed)[0]._stage.read(7, 1, skip, **how)) == whole[skip:], steps
         if (arrays := ds._stage.arrays) is not None:
-            chosen = itertools.chain(*ds._stage.read_rows(7, 1, 1))
+            chosen = itertools.chain(*ds._stage.read_rows(7, 1, 1, **how))
             assert plain((arrays[0][i], {"y": arrays[1]["y"][i]}) for i in chosen) == whole[1:]
 
 
@@ -111,33 +111,6 @@ def test_seeds_and_reshuffling(on_rows):
         return [plain(source.shuffle(50, None, flag)) for flag in (True, False)]
 
     assert after(1) == after(1) and all(a != b for a, b in zip(after(1), after(2), strict=True))
-
-
-@pytest.mark.parametrize("seed", [None, 1])
-@pytest.mark.parametrize("on_rows", [True, False])
-def test_take_and_skip_never_share_elements(on_rows, seed):
-    ds = numbers(60, on_rows).shuffle(60, seed).batch(2)
-    training = ds.take(20)
-    with pytest.warns(UserWarning, match="take and skip split a shuffle.*split_dataset"):
-        rest = ds.skip(20)
-    parts = training.repeat(3), rest.take(5).cache(), rest.skip(5).shuffle(3)
-    for number in range(3):
-        seen = [set(np.ravel(plain(p._stage.read(number, number)))) for p in parts]
-        assert list(map(len, seen)) == [40, 10, 10] and len(set.union(*seen)) == 60
-    assert plain(ds) != plain(ds) and ds._stage.reshuffles and not rest._stage.reshuffles
-
-
-def test_a_look_at_one_batch_or_a_safe_split_is_no_leak():
-    ds = Dataset.range(60).shuffle(60)
-    assert plain(ds.take(9)) != plain(ds.take(9))
-    for safe in ds.cache(), Dataset.range(60).shuffle(60, reshuffle_each_iteration=False):
-        assert sorted(plain(safe.take(9)) + plain(safe.skip(9))) == list(range(60))
-
-
-def test_zipping_a_shuffle_with_itself_warns():
-    ds = Dataset.range(9).shuffle(9)
-    with pytest.warns(UserWarning, match="do not belong together"):
-        Dataset.zip(ds.map(lambda i: i), ds)
 
 
 def test_a_split_without_a_seed_is_the_same_in_a_restarted_process_and_needs_no_torch():
