@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import kerasish
+from kerasish.base.context import context
 from tests.support import using_backend
 
 # Importing Keras writes its settings file, which must not go to the real home folder.
@@ -49,3 +50,12 @@ def url(tmp_path_factory, monkeypatch):
     if memory.exists(here.name):
         memory.rm(here.name, recursive=True)
     assert not os.listdir(here)
+
+
+@pytest.fixture(autouse=True)
+def _leaves_no_call_open():
+    """Or else later tests would fail in its place."""
+    yield
+    left = context.call, context.tapes, context.transaction, context.tracer
+    context.call, context.tapes, context.transaction, context.tracer = None, (), None, None
+    assert left == (None, (), None, None)

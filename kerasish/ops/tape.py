@@ -59,6 +59,8 @@ class GradientTape:
         kernels.prepare_training()
         if self in context.tapes:
             raise RuntimeError("This GradientTape is already recording. Nest a second one instead.")
+        if self._is_timed:  # First, since it may be refused.
+            self._periods.append([kernels.history_clock(), sys.maxsize])
         for other in context.tapes:
             other._neighbours.append(self)
             self._neighbours.append(other)
@@ -67,8 +69,6 @@ class GradientTape:
         self._exit = ExitStack()
         self._exit.enter_context(kernels.recording(True))
         self._exit.enter_context(context.setting(tapes=(*context.tapes, self)))
-        if self._is_timed:
-            self._periods.append([kernels.history_clock(), sys.maxsize])
         return self
 
     def __exit__(self, *error: object) -> None:

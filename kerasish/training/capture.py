@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from kerasish.backend.compiling import Program
 from kerasish.backend.selection import kernels
@@ -72,7 +72,7 @@ class Recording(DeferredChecks, Tracer):
                 return False
 
         def fails(checks: DeferredChecks) -> bool:
-            has_failed = not proof(numbers.get(id(number), number))
+            has_failed = not proof(cast(float, numbers.get(id(number), number)))
             jit.has_failed_proof |= has_failed
             return has_failed
 

@@ -309,7 +309,7 @@ def test_calling_a_module(k):
     module.register_forward_hook(lambda part, args, y: seen.append(k.is_user_tensor(args[0])))
     x = k.as_user_tensor(k.full((1, 2), 1, "float32"))
     observing = k.observing(module.to(x.device), lambda part, y: seen.append(k.dtype(y)))
-    with observing, k.taking_plain_tensors(module), k.library_autocast("bfloat16"):
+    with observing, k.taking_plain_tensors(module, lambda x: x), k.library_autocast("bfloat16"):
         assert k.is_user_tensor(module(x))
     module(x)
     assert seen == [False, "bfloat16", True]

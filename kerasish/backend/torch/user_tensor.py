@@ -74,8 +74,13 @@ def _augmented(name: str) -> Callable[..., Any]:
     if not hasattr(torch.Tensor, f"__i{name}__"):
         return new
     in_place = _operator(f"__i{name}__")
-    # An `autograd.Function` is written for torch.
-    return lambda self, other: (in_place if private.is_in_function() else new)(self, other)
+
+    def apply(self: torch.Tensor, other: Any) -> Any:
+        # An `autograd.Function` is written for torch.
+        is_torchs = private.has("is_forward_mode_on") and private.is_in_function()
+        return (in_place if is_torchs else new)(self, other)
+
+    return apply
 
 
 def _field(name: str) -> property:
@@ -184,7 +189,7 @@ def borrow_as_plain(x: object) -> bool:
     with private.no_subclasses():
         if x.grad_fn is None:
             return False
-    x.__class__ = torch.Tensor
+    x.__class__ = torch.Tensor  # type: ignore[assignment]
     return True
 
 
