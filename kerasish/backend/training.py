@@ -1,6 +1,6 @@
 """Gradients and updates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -38,8 +38,11 @@ class Training(Protocol):
     def is_of_weight(self, x: Tensor) -> bool:
         """Whether `x` is a weight, or a view of one. True if it cannot tell."""
 
-    def clear_gradient(self, weight: Tensor) -> None:
+    def clear_gradient(self, weight: Tensor, set_to_none: bool = True) -> None:
         """Forgets what the library's own `backward()` left on a weight."""
+
+    def on_backward(self, x: Tensor, action: Callable[[], None]) -> None:
+        """`action` runs each time that a backward pass goes through `x`."""
 
     def detached_alias(self, weight: Tensor) -> Tensor:
         """The memory of `weight` with no tie to it."""

@@ -1,14 +1,17 @@
-"""When glibc returns memory to the system: not between steps, but when a loop is saving it."""
+"""When glibc returns memory to the system: not between steps, but after `fit` and in long loops."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 << 20  # The most that glibc accepts.
-_MOST_KEPT_FREE = 512 << 20
+_USUALLY_KEPT_FREE, _MOST_KEPT_FREE = 2 * _LARGEST_HEAP_BLOCK, 512 << 20
 _FREED_BETWEEN_TRIMS = 32 << 20
 _freed = 0
+_keepers: list[int] = []  # One for each `fit` under way.
 
 
 @cache
@@ -21,14 +24,43 @@ def _glibc() -> Any:
 
 
 @cache
-def keep_freed_memory() -> None:
-    """Changes the whole process, so it yields to `KERASISH_MALLOC_TUNING=0` and to glibc's own."""
+def _tunable() -> Any:
+    """It affects the whole process, so it yields to `KERASISH_MALLOC_TUNING=0` and to glibc's."""
     set_by_user = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
-    if os.environ.get("KERASISH_MALLOC_TUNING") == "0" or set_by_user:
+    if os.environ.get("KERASISH_MALLOC_TUNING") == "0" or set_by_user or not (libc := _glibc()):
+        return None
+    libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+    libc.mallopt(_M_TRIM_THRESHOLD, _USUALLY_KEPT_FREE)
+    return libc
+
+
+def use_heap_for_tensors() -> None:
+    """Puts both thresholds where glibc moves them by itself once a large block has been freed."""
+    _tunable()
+
+
+def _resident() -> int:
+    """Bytes of memory in use. Without /proc, it is 0."""
+    with suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as counts:
+        return int(counts.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return 0
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """One step's memory serves the next. When the last such block ends, it all goes back."""
+    if not (libc := _tunable()):
+        yield
         return
-    if libc := _glibc():
-        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
-        libc.mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT_FREE)
+    _keepers.append(before := _resident())
+    libc.mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT_FREE)
+    try:
+        yield
+    finally:
+        _keepers.pop()
+        if not _keepers:
+            libc.mallopt(_M_TRIM_THRESHOLD, _USUALLY_KEPT_FREE)
+        give_back(max(_resident() - before, 0))
 
 
 def give_back(freed: int) -> None:

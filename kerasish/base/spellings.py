@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from kerasish.base import checks, nest, registry
-from kerasish.base.built_in import built_in_names, has_built_in, is_built_in
+from kerasish.base.built_in import built_in_names, is_built_in
 from kerasish.base.types import Config
 
 # Where a layer keeps what `input_shape=` and its kin said, and what `weights=` gave.
@@ -92,8 +92,7 @@ _RULES: dict[str, list[Rule]] = {
 
 @functools.cache
 def _rules_for(cls: Any) -> list[Rule]:
-    _refuse_uncalled(cls, names := built_in_names(cls))
-    return [rule for name in names for rule in _RULES.get(name, ())]
+    return [rule for name in built_in_names(cls) for rule in _RULES.get(name, ())]
 
 
 def translate(instance: Any, kwargs: Config, own_keywords: Collection[str]) -> Config:
@@ -154,30 +153,10 @@ def _minimize(optimizer: Any, loss: Any, var_list: Any, tape: Any = None) -> Non
             loss = loss()
     elif tape is None:
         raise ValueError("minimize: got a tensor as loss. Pass its tape too, or pass a function.")
+    ones_like = registry.namespace("ops").ones_like
     variables = nest.flatten(var_list() if callable(var_list) else var_list)
-    optimizer.apply(tape.gradient(loss, variables), variables)
-
-
-# Methods that Keras calls and we do not, by the built-in class whose subclasses override them.
-_UNCALLED = {
-    "Attention": ("_calculate_scores", "_apply_scores"),
-    "ProjectedAttention": ("_compute_attention", "_masked_softmax", "_compute_attention_mask"),
-    "RNN": ("inner_loop",),
-    "Concatenate": ("_merge_function",),
-    "Dot": ("_merge_function",),
-    "Optimizer": ("_resource_apply_dense", "get_updates"),
-}
-
-
-def _refuse_uncalled(cls: Any, built_in: list[str]) -> None:
-    """An override that nothing calls would silently leave the built-in arithmetic."""
-    instead = "update_step" if "Optimizer" in built_in else "call"
-    for name in (name for base in built_in for name in _UNCALLED.get(base, ())):
-        if hasattr(cls, name) and has_built_in(cls, instead):
-            raise NotImplementedError(
-                f"{cls.__name__} overrides {name}, an internal method of Keras that kerasish never "
-                f"calls. Override {instead} instead."
-            )
+    scale = nest.map_leaves(lambda x: optimizer.scale_loss(ones_like(x)), loss)
+    optimizer.apply(tape.gradient(loss, variables, scale), variables)
 
 
 def extend(cls: Any) -> None:

@@ -11,7 +11,6 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.closures import closed_over
 from kerasish.base.context import context
-from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.boundary import apart_from_weights, for_user_code, plain
 from kerasish.graph.op import op
@@ -46,7 +45,7 @@ def _call_user(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 @contextmanager
-def _warning_of_weights(owner: str, is_recording: bool) -> Iterator[None]:
+def _refusing_weights(owner: str, is_recording: bool) -> Iterator[None]:
     """The given gradient reaches the inputs alone, so a weight read inside would never train."""
     unreached: set[str] = set()
 
@@ -58,10 +57,10 @@ def _warning_of_weights(owner: str, is_recording: bool) -> Iterator[None]:
     with reading_through(read):
         yield
     if unreached:
-        warn(
-            f"{owner} reads the trainable {', '.join(map(repr, sorted(unreached)))}, which gets no "
-            "gradient from it. Pass it as a positional argument, and return its gradient too. "
-            "If it is meant as a constant, take ops.stop_gradient of it outside the function."
+        raise ValueError(
+            f"{owner} reads the trainable {', '.join(map(repr, sorted(unreached)))}, which would "
+            "get no gradient from it. Pass it as a positional argument, and return its gradient "
+            "too. If it is meant as a constant, take ops.stop_gradient of it outside the function."
         )
 
 
@@ -184,7 +183,7 @@ def define_op(
         is_recording = kernels.is_recording()
 
         def run(inputs: Tensors) -> Tensors:
-            with _warning_of_weights(owner, is_recording):
+            with _refusing_weights(owner, is_recording):
                 return call.outputs(_call_user(forward, *call.arguments(inputs), **settings))
 
         def backward(upstream: Tensors, outputs: Tensors, inputs: Tensors) -> list[Tensor | None]:
@@ -258,7 +257,7 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
         def run(inputs: Tensors) -> Tensors:
             nonlocal grad
             # With history, since a second derivative goes through what `grad` closes over.
-            with _warning_of_weights(owner, kernels.is_recording()):
+            with _refusing_weights(owner, kernels.is_recording()):
                 pair = _call_user(f, *call.arguments(inputs), **settings)
             if not isinstance(pair, list | tuple) or len(pair) != 2 or not callable(pair[1]):
                 raise ValueError(

@@ -7,7 +7,7 @@ from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, registry
 from kerasish.base.context import context
-from kerasish.base.errors import NonFiniteError, describe, warn
+from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Config, Identifier, Tensor
 from kerasish.base.value_checks import check, values_are_readable
 from kerasish.graph.boundary import call_user_code, plain
@@ -37,8 +37,7 @@ class LossScaleOptimizer(Optimizer, built_in=True):
         dynamic_growth_steps: The scale doubles after so many steps in a row without overflow.
     """
 
-    # Whether a loss has been scaled in a step of `fit`, and in a loop of the user's.
-    _kerasish_scaled_in_step = _kerasish_scaled_in_loop = _kerasish_was_unscaled = False
+    _kerasish_was_unscaled = False
 
     def __init__(
         self,
@@ -132,18 +131,15 @@ class LossScaleOptimizer(Optimizer, built_in=True):
     def scale_loss(self, loss: Tensor) -> Tensor:
         """What to differentiate in place of `loss`. No scale mends a NaN, so that raises."""
         self._kerasish_was_unscaled = False
-        return self.get_scaled_loss(loss)
+        if not (context.in_training_step or is_dry_run()):
+            guard.check_losses([plain(wide_float(loss))])
+        scaled = ops.multiply(loss, kernels.copy(self.dynamic_scale.storage))
+        return self._kerasish_scalings.noting(loss, scaled)
 
     # In tf.keras's scripts the user unscales the gradients, so updates do not.
 
     def get_scaled_loss(self, loss: Tensor) -> Tensor:
-        if context.in_training_step:
-            self._kerasish_scaled_in_step = True
-        else:
-            self._kerasish_scaled_in_loop = True
-            if not is_dry_run():
-                guard.check_losses([plain(wide_float(loss))])
-        return ops.multiply(loss, kernels.copy(self.dynamic_scale.storage))
+        return self.scale_loss(loss)
 
     def get_unscaled_gradients(self, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
         self._kerasish_was_unscaled = True
@@ -152,10 +148,6 @@ class LossScaleOptimizer(Optimizer, built_in=True):
     @property
     def loss_scale(self) -> Variable:
         return self.dynamic_scale
-
-    def minimize(self, loss: Any, var_list: Any, tape: Any = None) -> None:
-        """Keras 2's single update. Its loss is not scaled, so it is the inner optimizer's."""
-        self.inner_optimizer.minimize(loss, var_list, tape)  # type: ignore[attr-defined]
 
     def _kerasish_apply(
         self,
@@ -167,26 +159,13 @@ class LossScaleOptimizer(Optimizer, built_in=True):
             self.build(variables)
         if batch.updated_over_batch(self, gradients, variables):
             return None
-        in_step = context.in_training_step
-        if not (in_step or self._kerasish_scaled_in_loop):
-            warn(  # They may have been scaled by hand, so they are divided all the same.
-                f"{describe(self)}: this loop did not call optimizer.scale_loss, but its gradients "
-                "are divided by the scale, so the model may learn nothing. Differentiate "
-                "optimizer.scale_loss(loss), or update with optimizer.inner_optimizer."
-            )
-        elif in_step and not self._kerasish_scaled_in_step:
-            warn(
-                f"{describe(self)}: train_step did not call optimizer.scale_loss, so the loss is "
-                "not scaled and small float16 gradients may vanish. Differentiate "
-                "self.optimizer.scale_loss(loss), or compile with auto_scale_loss=False."
-            )
-            return self._hand_on(gradients, variables, None)
         scale = self.dynamic_scale.storage
         if not self._kerasish_was_unscaled:
             gradients = [None if gradient is None else gradient / scale for gradient in gradients]
         present = [gradient for gradient in gradients if gradient is not None]
         if not present:
             return self._hand_on(gradients, variables, None)  # It says what is wrong.
+        self._kerasish_scalings.spend(self, variables)
         finite = kernels.finite_flag(present)
         check(finite | (scale > 1), _COLLAPSED, lambda: NonFiniteError(str(_COLLAPSED)))
         self._hand_on(gradients, variables, None if values_are_readable() and finite else finite)

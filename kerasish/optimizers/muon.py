@@ -8,7 +8,7 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.base import checks
-from kerasish.base.errors import describe, warn
+from kerasish.base.errors import describe
 from kerasish.base.types import Shape, Tensor
 from kerasish.optimizers.adam import bias_correction
 from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend, root_mean_square
@@ -100,7 +100,7 @@ class Muon(FormulaOptimizer, built_in=True):
     def _begin_update(self) -> None:
         for pattern in () if self._updates_done else self.exclude_layers:
             if not any(re.search(pattern, variable.path) for variable in self._kerasish_index):
-                warn(
+                raise ValueError(
                     f"{describe(self)}: {pattern!r} in exclude_layers matches no weight's path. "
                     "Name the layer that holds the weight itself, not one around it."
                 )

@@ -18,6 +18,7 @@ from kerasish.graph.boundary import at_boundary, call_given, call_user_code, pla
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.ops import guard
 from kerasish.optimizers import clipping, headroom, pairing
+from kerasish.optimizers.scalings import Scalings
 from kerasish.optimizers.schedules import HostSchedule, LearningRateSchedule
 from kerasish.optimizers.slots import ACCUMULATOR, AVERAGE, SlotGroups, SlotKeeper
 from kerasish.optimizers.undoing import Update, undoable, will_write
@@ -112,6 +113,13 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         self._kerasish_undecayed: list[Variable | str] = []
         self._kerasish_warned: set[Variable] = set()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "update_step":
+            raise NotImplementedError(
+                f"{describe(self)}: update_step is looked up on the class. Override it there."
+            )
+        super().__setattr__(name, value)
+
     def _optional(self, name: str, value: Any, check: Any = checks.number) -> Any:
         return None if value is None else check(self, name, value)
 
@@ -192,7 +200,9 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
 
     def _present_rate(self) -> float:
         """The rate that the next update uses."""
-        if self._schedule is None:
+        if type(self).learning_rate is not Optimizer.learning_rate:
+            rate = as_array(call_user_code(getattr, self, "learning_rate")).item()
+        elif self._schedule is None:
             rate = self._rate.number
         elif type(self._schedule).__call__ is HostSchedule.__call__:
             rate = float(self._schedule.rate_at(self._calls.number))
@@ -250,7 +260,12 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     # --- Updates.
 
     def scale_loss(self, loss: Tensor) -> Tensor:
-        return loss * self.loss_scale_factor if self.loss_scale_factor else loss
+        factor = self.loss_scale_factor
+        return self._kerasish_scalings.noting(loss, loss * factor) if factor else loss
+
+    @cached_property
+    def _kerasish_scalings(self) -> Scalings:
+        return Scalings()
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> Variable:
         pairs = list(grads_and_vars)
@@ -295,6 +310,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
                 )
                 break
         if self.loss_scale_factor:
+            self._kerasish_scalings.spend(self, variables)
             gradients = [gradient / self.loss_scale_factor for gradient in gradients]
         if size is None or self.loss_scale_factor:
             size = guard.check_gradients(

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from kerasish import ops
 from kerasish.base import checks, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.dtypes import floatx
-from kerasish.base.errors import describe, warn
-from kerasish.base.types import Tensor
+from kerasish.base.errors import describe
+from kerasish.base.types import Config, Tensor
 from kerasish.tensors.convert import as_array
 
 __all__ = [
@@ -165,7 +165,16 @@ class CosineDecay(HostSchedule, built_in=True):
             None if warmup_target is None else self._number("warmup_target", warmup_target)
         )
         if warmup_steps and warmup_target is None:
-            warn(f"{describe(self)}: warmup_steps does nothing without a warmup_target. Pass one.")
+            raise ValueError(
+                f"{describe(self)}: warmup_steps would do nothing without a warmup_target. Pass "
+                "the rate to warm up to, or leave warmup_steps out."
+            )
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        # What was saved with warmup_steps alone has run without a warm-up.
+        is_idle = config.get("warmup_target") is None and "warmup_steps" in config
+        return super().from_config(config | {"warmup_steps": 0} if is_idle else config)
 
     def rate_at(self, step: Any) -> Any:
         first = self.initial_learning_rate

@@ -72,8 +72,9 @@ class SlotKeeper(StateHolder, built_in=True):
         aggregation: str = "none",
         name: str | None = None,
     ) -> Variable:
-        self._kerasish_added.append(Variable(initializer, shape, dtype, False, name=name))
-        return self._kerasish_added[-1]
+        variable = Variable(initializer, shape, dtype, False, aggregation=aggregation, name=name)
+        self._kerasish_added.append(variable)
+        return variable
 
     def add_variable_from_reference(
         self,

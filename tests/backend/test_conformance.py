@@ -606,6 +606,16 @@ def test_history(trains, k):
     assert x.grad is None
 
 
+@covers("on_backward")
+def test_an_action_runs_at_each_backward_pass_through_a_tensor(trains, k):
+    x, passes = k.source(3.0), []
+    with k.recording(True):
+        watched, other = x * 2, x * 5
+    k.on_backward(watched, lambda: passes.append(1))
+    found = [k.gradients([y], [x], keep_history=True)[0] for y in (watched, other, watched)]
+    assert [k.to_numpy(g).item() for g in found] == [2, 5, 2] and len(passes) == 2
+
+
 @covers("is_of_weight")
 def test_a_view_of_a_weight_is_known(trains, k):
     weight = k.source(np.ones((2, 2)))

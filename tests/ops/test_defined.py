@@ -235,7 +235,7 @@ def test_a_weight_that_would_get_no_gradient_is_named():
     w = Variable(2.0, name="gain")
     custom = ops.custom_gradient(lambda x: (x * w, lambda upstream: upstream))
     for f in custom, ops.define_op("Gain", lambda x: x * w, lambda upstream, y, x: upstream):
-        with pytest.warns(UserWarning, match="reads the trainable 'gain'"):
+        with pytest.raises(ValueError, match="reads the trainable 'gain'"):
             gradient(f, 1.0)
 
 

@@ -82,6 +82,7 @@ def variables_of(library, seed=0):
 
 
 def take_steps(library, optimizer, variables, count, seed=1):
+    optimizer.scale_loss(1.0)  # The gradients stand for those of a scaled loss.
     rng = np.random.default_rng(seed)
     for _ in range(count):
         gradients = [library.ops.convert_to_tensor(floats(rng, *v.shape)) for v in variables]
@@ -274,8 +275,8 @@ def test_adafactor_caps_its_rate_only_with_relative_step():
         assert float(weight) == pytest.approx(1 - moved)
 
 
-def test_muon_warns_of_an_exclusion_that_matches_nothing():
-    with pytest.warns(UserWarning, match="'head' in exclude_layers matches no weight"):
+def test_muon_refuses_an_exclusion_that_matches_nothing():
+    with pytest.raises(ValueError, match="'head' in exclude_layers matches no weight"):
         take_steps(kerasish, optimizers.Muon(exclude_layers=["head"]), variables_of(kerasish), 1)
 
 

@@ -28,6 +28,7 @@ def values(optimizer, variables):
 def applies(optimizer, gradients, variables):
     """Whether it does. Either way, the state is checked."""
     optimizer.build(variables)
+    optimizer.scale_loss(1.0)  # The gradients stand for those of a scaled loss.
     before = values(optimizer, variables)
     try:
         optimizer.apply(gradients, variables)

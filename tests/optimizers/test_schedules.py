@@ -84,5 +84,11 @@ def test_bad_arguments_are_refused():
         schedules.PiecewiseConstantDecay([5], [0.1])
     with pytest.raises(ValueError, match="rising order"):
         schedules.PiecewiseConstantDecay([5, 2], [0.1, 0.2, 0.3])
-    with pytest.warns(UserWarning, match="without a warmup_target"):
+    with pytest.raises(ValueError, match="without a warmup_target"):
         schedules.CosineDecay(0.1, 10, warmup_steps=5)
+
+
+def test_a_saved_warm_up_without_a_target_stays_without_effect(keras):
+    theirs = keras.optimizers.schedules.CosineDecay(0.1, 10, warmup_steps=5)
+    ours = schedules.CosineDecay.from_config(theirs.get_config())
+    assert [float(ours(i)) for i in (2, 7)] == pytest.approx([float(theirs(i)) for i in (2, 7)])

@@ -103,12 +103,12 @@ def test_gradients_that_the_user_unscaled_may_be_applied_in_parts():
     assert [float(part) for part in parts] == [0, 0]
 
 
-def test_a_loop_that_forgets_the_scale_is_told_even_after_fit():
+def test_a_loop_that_forgets_the_scale_is_refused_even_after_fit():
     model = network()
     fit(model)
     with kerasish.GradientTape() as tape:
         loss = ops.mean(model(X))
-    with pytest.warns(UserWarning, match="loop did not call optimizer.scale_loss"):
+    with pytest.raises(ValueError, match="not of a scaled loss"):
         model.optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
 
@@ -191,7 +191,7 @@ def test_callbacks_and_attributes_reach_the_inner_optimizer():
         assert_identical(state_of(twin), state_of(model))
 
 
-def test_a_step_that_forgets_the_scale_still_trains_and_is_told():
+def test_a_step_that_forgets_the_scale_is_refused_unless_compiled_without_one():
     class Forgetful(kerasish.Sequential):
         def train_step(self, data):
             with kerasish.GradientTape() as tape:
@@ -201,8 +201,48 @@ def test_a_step_that_forgets_the_scale_still_trains_and_is_told():
 
     model = Forgetful([layers.Dense(1, dtype="mixed_float16")])
     model.compile(optimizers.SGD(0.1), "mse")
-    with pytest.warns(UserWarning, match="did not call optimizer.scale_loss"):
-        assert fit(model, epochs=4).history["loss"][-1] < 0.01
+    with pytest.raises(ValueError, match="not of a scaled loss.*auto_scale_loss=False"):
+        fit(model)
+    model.compile(optimizers.SGD(0.1), "mse", auto_scale_loss=False)
+    assert fit(model, epochs=4).history["loss"][-1] < 0.01
+
+
+scaling_optimizers = pytest.mark.parametrize(
+    "make",
+    [
+        lambda: LossScaleOptimizer(optimizers.SGD(0.25)),
+        lambda: optimizers.SGD(0.25, loss_scale_factor=64.0),
+    ],
+)
+
+
+@scaling_optimizers
+@pytest.mark.parametrize("scales_in_vain", [False, True])
+def test_each_update_needs_a_backward_pass_through_a_scaled_loss(make, scales_in_vain):
+    optimizer, (a, b) = make(), (kerasish.Variable(1.0) for _ in "ab")
+    with kerasish.GradientTape() as tape:
+        scaled = optimizer.scale_loss(a * a + b * b)
+    for gradient, variable in zip(tape.gradient(scaled, [a, b]), [a, b], strict=True):
+        optimizer.apply([gradient], [variable])
+    with kerasish.GradientTape() as tape:
+        loss = a * a
+        if scales_in_vain:
+            optimizer.scale_loss(loss)
+    with pytest.raises(ValueError, match="not of a scaled loss"):
+        optimizer.apply(tape.gradient(loss, [a]), [a])
+    assert float(a) == float(b) == 0.5
+
+
+@scaling_optimizers
+def test_minimize_and_backward_scale_rightly(make):
+    optimizer, weight = make(), kerasish.Variable(1.0)
+    optimizer.minimize(lambda: weight * weight, [weight])
+    with kerasish.GradientTape() as tape:
+        loss = weight * weight
+    optimizer.minimize(loss, [weight], tape)
+    optimizer.scale_loss(weight * weight).backward()
+    optimizer.apply([weight.value.grad], [weight])
+    assert float(weight) == 0.125
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])

@@ -66,7 +66,7 @@ def test_a_users_layer_reads_narrow_weights_and_gets_wide_gradients(mixed, rng):
         assert ops.dtype(twin(x)) == mixed
 
 
-def test_a_count_is_exact_or_warns_that_it_is_rounded(mixed):
+def test_a_count_is_exact_or_refused(mixed):
     class Counter(kerasish.Layer):
         def __init__(self, step, autocast=True):
             super().__init__()
@@ -78,7 +78,7 @@ def test_a_count_is_exact_or_warns_that_it_is_rounded(mixed):
             self.step(self.count)
             return x
 
-    with pytest.warns(UserWarning, match="read in 16 bits and then assigned.*autocast=False"):
+    with pytest.raises(ValueError, match="read in 16 bits and then assigned.*autocast=False"):
         Counter(lambda n: n.assign(n + 1))(IDS)
     for layer in Counter(lambda n: n.assign(n + 1), False), Counter(lambda n: n.assign_add(n / n)):
         layer(IDS)

@@ -1,6 +1,6 @@
 """Gradients, by torch's autograd."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,7 +15,7 @@ from kerasish.base import allocator, fast_paths
 
 
 def prepare_training() -> None:
-    allocator.keep_freed_memory()
+    allocator.use_heap_for_tensors()
 
 
 class recording:
@@ -116,8 +116,12 @@ def gradients(
         return [next(remaining) if source.requires_grad else None for source in sources]
 
 
-def clear_gradient(weight: Tensor) -> None:
-    weight.grad = None
+def clear_gradient(weight: Tensor, set_to_none: bool = True) -> None:
+    weight.grad = None if set_to_none or weight.grad is None else torch.zeros_like(weight)
+
+
+def on_backward(x: Tensor, action: Callable[[], None]) -> None:
+    x.register_hook(lambda gradient: action())
 
 
 def detached_alias(weight: Tensor) -> Tensor:
