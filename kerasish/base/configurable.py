@@ -5,13 +5,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
-from kerasish.base import nest, policies, registry, spellings, torch_objects
+from kerasish.base import hooks, nest, policies, registry, spellings, torch_objects
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
 from kerasish.base.checks import keywords_of, unknown_argument
 from kerasish.base.context import context
 from kerasish.base.types import Config
 
 _ARGUMENTS, _BY_HAND = "_kerasish_arguments", "_kerasish_by_hand"
+_CONSTRUCTING: Config = {}  # In place of the arguments, until the constructor has returned.
 # A layer works these out by itself, whatever a constructor means by them.
 _LAYER_PROPERTIES = ("input_shape", "output_shape", "layers", "weights", "inputs", "outputs")
 _signature = functools.cache(inspect.signature)
@@ -49,9 +50,11 @@ def _recording(cls: type, constructor: Callable[..., None]) -> Callable[..., Non
                 raise unknown_argument(type(self).__name__, name, _all_keywords(type(self)))
         if _ARGUMENTS in vars(self):
             return constructor(self, *args, **kwargs)
-        vars(self)[_ARGUMENTS] = {}
         if context.is_by_hand and "_kerasish_ledger" in vars(self):
             vars(self)[_BY_HAND] = True
+        if not is_built_in(type(self)):
+            hooks.check(self)
+        vars(self)[_ARGUMENTS] = _CONSTRUCTING
         with policies.handing_down():  # A layer's policy goes to the layers that it makes.
             constructor(self, *args, **kwargs)
         vars(self)[_ARGUMENTS] = _bind(constructor, args, kwargs)
@@ -75,6 +78,10 @@ def given_arguments(instance: object) -> Config:
 def is_made_by_hand(instance: object) -> bool:
     """Whether it is a layer that no other's constructor, `build` or `call` made."""
     return _BY_HAND in vars(instance) and hasattr(instance, "trainable")
+
+
+def is_constructed(instance: object) -> bool:
+    return vars(instance).get(_ARGUMENTS, _CONSTRUCTING) is not _CONSTRUCTING
 
 
 def current_arguments(instance: object) -> Config:

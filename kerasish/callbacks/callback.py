@@ -19,6 +19,7 @@ class Callback(MayBeBuiltIn, built_in=True):
     model: Any = None
     params: Any = None
     _kerasish_run_validates = False  # Whether some epoch of this `fit` may log "val_" figures.
+    _kerasish_sets_rate = False  # Whether it is there to set `model.optimizer`'s learning rate.
     _kerasish_logs_steps = False  # Whether it writes to a file in mid-epoch.
 
     def set_model(self, model: Any) -> None:

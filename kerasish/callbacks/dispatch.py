@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.base import nest
+from kerasish.base import hooks, nest
 from kerasish.base.types import Config
 from kerasish.callbacks.callback import Callback
 
@@ -31,6 +31,7 @@ class Dispatcher:
                 raise TypeError(
                     f"Got {callback!r} in callbacks, expected a Callback instance.{fix}"
                 )
+            hooks.check(callback)
             callback.set_params(params)
             callback.set_model(model)
 

@@ -24,6 +24,8 @@ def _settable_rate(callback: Callback) -> Variable:
 class LearningRateScheduler(Callback, built_in=True):
     """Before each epoch, sets the rate to `schedule(epoch, rate)` or `schedule(epoch)`."""
 
+    _kerasish_sets_rate = True
+
     def __init__(self, schedule: Callable[..., Any], verbose: int = 0) -> None:
         if not callable(schedule):
             raise checks.refuse(self, "schedule", schedule, "a function of (epoch, learning_rate)")
@@ -56,6 +58,7 @@ class ReduceLROnPlateau(MonitorCallback, built_in=True):
     """
 
     backed_up = ("best", "wait", "cooldown_counter")
+    _kerasish_sets_rate = True
 
     def __init__(
         self,

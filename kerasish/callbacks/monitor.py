@@ -48,12 +48,18 @@ class MonitorCallback(Callback, built_in=True):
         raise checks.refuse(self, "mode", "auto", "'min' or 'max'", fix)
 
     def _beats(self, value: float, other: float | None) -> bool:
+        return self._is_improvement(value, other)
+
+    def _current(self, logs: Logs | None) -> float | None:
+        return self.get_monitor_value(logs)
+
+    def _is_improvement(self, value: float, other: float | None) -> bool:
         sign = self._sign()
         if other is None:
             return not math.isnan(value)
         return sign * (value - other) > self.min_delta
 
-    def _current(self, logs: Logs | None) -> float | None:
+    def get_monitor_value(self, logs: Logs | None) -> float | None:
         """The monitored value, or None after an epoch that had no validation."""
         logs = logs or {}
         if self.monitor in logs:

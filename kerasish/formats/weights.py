@@ -321,7 +321,7 @@ def load_from(
     is_new: bool = False,
 ) -> None:
     """A model that `is_new` is dropped if the load fails, so it gets each array as it is read."""
-    check_nothing_is_missed(model)
+    check_nothing_is_missed(model, may_be_saved=False)
     is_ready = building.has_all_weights(model)
     load = _Load(model, reader, skip_mismatch, by_name)
     everything = list(reader.tree.arrays.values())

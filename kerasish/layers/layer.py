@@ -9,7 +9,7 @@ from kerasish import regularizers
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, naming, nest, policies, registry, text
 from kerasish.base.built_in import is_built_in
-from kerasish.base.configurable import Configurable
+from kerasish.base.configurable import Configurable, is_constructed
 from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.properties import soft_property
@@ -21,7 +21,7 @@ from kerasish.graph import casting, probing, tracing
 from kerasish.graph.boundary import as_user_code, call_given, for_user_code, plain
 from kerasish.graph.dry_run import for_real
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
-from kerasish.layers import building, calling, columns, connecting, precision
+from kerasish.layers import building, calling, columns, connecting, edits, precision
 from kerasish.layers.build_configs import BuildConfigs
 from kerasish.layers.keras2 import Keras2Layer
 from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, require_init, traits_of
@@ -68,6 +68,7 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
     _kerasish_gives_new_memory = False  # Whether its output is never a view of an input.
     _kerasish_only_reads_lists = False  # Whether `call` neither changes nor returns its input list.
     _kerasish_warns_of_lost_mask = True
+    _kerasish_hands_options_down = False  # Whether its regularizers are for its layers' weights.
     _kerasish_input_spec: Any = None
 
     def __init__(
@@ -108,6 +109,13 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
         require_init(self)
         release_assigned(self)
         building.freeze_new_parts(self, self._kerasish_ledger.made_at)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_kerasish") and is_constructed(self):
+            if name == "_name" and is_built_in(type(self)):  # How tf.keras's layers are renamed.
+                name = "name"
+            value = edits.edited(self, name, value)
+        super().__setattr__(name, value)
 
     # --- What a subclass defines.
 
@@ -162,6 +170,7 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
         constraint: Identifier = None,
         aggregation: str = "none",
         name: str | None = None,
+        overwrite_with_gradient: bool = False,
     ) -> Variable:
         """A new weight of this layer. By default a scalar, Glorot-uniform if it is a float."""
         require_init(self)
@@ -178,12 +187,14 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
                     dtype,
                     trainable,
                     autocast,
-                    name=name,
+                    aggregation,
+                    name,
                     regularizer=regularizer,
                     constraint=constraint,
                 )
         except ValueError as error:
             raise ValueError(f"{describe(self)}: {error}") from None
+        variable.overwrite_with_gradient = overwrite_with_gradient
         variable.path = f"{self.name}/{variable.name}"
         return adopt(self, variable)
 
@@ -229,7 +240,7 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
     @soft_property
     def layers(self) -> list["Layer"]:
         """The layers directly inside this one."""
-        return layers_of(self)
+        return edits.LayerList(layers_of(self))
 
     # --- Losses and metrics.
 
@@ -343,7 +354,9 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
 
     def get_config(self) -> Config:
         common = {"name": self.name, "trainable": self.trainable, "dtype": self._dtype_policy.name}
-        return super().get_config() | common
+        config = super().get_config()
+        options = {k: x for k, x in edits.weight_options(self).items() if k in config}
+        return config | serialize(options) | common
 
     def __repr__(self) -> str:
         return f"<{describe(self)}, built={getattr(self, 'built', False)}>"

@@ -50,8 +50,11 @@ class Dropout(SameShapeLayer, built_in=True):
             raise wrong_shape(self, input_shape, f"one that noise_shape={noise} broadcasts to")
         return input_shape
 
+    def _get_noise_shape(self, inputs: Tensor) -> Shape:
+        return self.noise_shape
+
     def _drop(self, x: Tensor) -> Tensor:
-        return random.dropout(x, self.rate, self.noise_shape, self.seed_generator)
+        return random.dropout(x, self.rate, self._get_noise_shape(x), self.seed_generator)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         x = kernels.cast(inputs, self.compute_dtype)

@@ -137,7 +137,7 @@ class Metric(StateHolder, Configurable, built_in=True):
         """State that `reset_state` zeroes. It is not among a model's weights."""
         dtype = dtype or getattr(self, "dtype", None)
         variable = Variable(
-            initializer or "zeros", shape, dtype, False, False, name=name or "state"
+            initializer or "zeros", shape, dtype, False, False, aggregation, name or "state"
         )
         return adopt(self, variable)
 

@@ -33,5 +33,5 @@ class _Forward:
 
 def as_torch_module(model: Any) -> Any:
     building.require_built(model, "be a torch module")
-    check_nothing_is_missed(model)
+    check_nothing_is_missed(model, may_be_saved=False)
     return kernels.model_as_module(model, _Forward(), dict(weights_by_path(model)))

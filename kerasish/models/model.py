@@ -6,9 +6,10 @@ from typing import Any
 
 from kerasish import distribution, optimizers
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, nest, text
+from kerasish.base import allocator, checks, dtypes, nest, text
 from kerasish.base.atomic import name_of
 from kerasish.base.built_in import overrides
+from kerasish.base.errors import describe
 from kerasish.base.types import Identifier, Logs, Nest, PathLike, Tensor
 from kerasish.callbacks import Callback, History, progress
 from kerasish.callbacks.dispatch import Dispatcher
@@ -33,6 +34,7 @@ from kerasish.training.step import flat_logs
 
 Verbose = int | str
 Callbacks = Sequence[Callback] | None
+_MAY_READ_THE_LOSS = "compile", "compute_loss", "train_step", "test_step"
 
 
 def _new_jit() -> Any:
@@ -59,6 +61,24 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
         super().__init_subclass__(**kwargs)
         if "compute_loss" in vars(cls):
             cls.compute_loss = offering_its_result(cls.compute_loss)  # type: ignore[method-assign]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("loss", "loss_weights") and self._kerasish_would_ignore(name, value):
+            raise AttributeError(
+                f"{describe(self)}: setting {name} would not change what it is trained on. Call "
+                f"compile(model.optimizer, {name}=..., ...) again."
+            )
+        super().__setattr__(name, value)
+
+    def _kerasish_would_ignore(self, name: str, value: Any) -> bool:
+        """Only `compile` changes the objective, unless the user's own methods read these."""
+        given = vars(self).get("_kerasish_compiled_with")
+        if not given or given["loss"] is None or value is given[name]:
+            return False
+        if any(overrides(self, method) for method in _MAY_READ_THE_LOSS):
+            return False
+        # A `call` may keep its tensors under these names.
+        return not any(map(kernels.is_tensor, nest.flatten(value)))
 
     @keras2.compile_arguments
     @checks.known_keywords
@@ -94,7 +114,7 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
         if compiles and run_eagerly:
             raise ValueError("compile: got both run_eagerly=True and jit_compile=True. Drop one.")
         checks.integer("compile", "steps_per_execution", steps_per_execution)
-        check_nothing_is_missed(self)
+        check_nothing_is_missed(self, may_be_saved=False)
         optimizer = optimizers.get(optimizer)
         if optimizer is not None and not isinstance(optimizer, optimizers.Optimizer):
             raise checks.refuse("compile", "optimizer", optimizer, "a name or a kerasish Optimizer")
@@ -107,7 +127,8 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
             objective.layer_names = graph.output_names
             if not overrides(self, "train_step"):
                 objective.bind(graph.outputs)  # So that a wrong name or count fails here.
-        self.optimizer, self.loss = optimizer, no_dependency(loss)
+        self.optimizer = optimizer
+        super().__setattr__("loss", no_dependency(loss))
         self._kerasish_compiled = Compiled(self, objective, _new_jit() if compiles else None)
         self._kerasish_compiled_with = dict(
             loss=loss, loss_weights=loss_weights, metrics=metrics, weighted_metrics=weighted_metrics
@@ -228,7 +249,7 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forgets the gradients that `loss.backward()` left in each `variable.value.grad`."""
         for variable in self.weights:
-            kernels.clear_gradient(variable.storage)
+            kernels.clear_gradient(variable.storage, set_to_none)
 
     # --- Runs.
 
@@ -273,6 +294,8 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
             validation_freq: Validate every so many epochs, or after those listed, counted from 1.
         """
         compiled = compiled_of(self, "fit")
+        if not compiled.has_trained:
+            check_nothing_is_missed(self)
         kernels.prepare_training()
         first = checks.integer("fit", "initial_epoch", initial_epoch, least=0)
         span = range(first, checks.integer("fit", "epochs", epochs, least=0))
@@ -303,7 +326,10 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
                     validation
                 )  # A bad shape should not wait for an epoch.
         strategy = distribution.strategy()
-        return loop.fit(self, strategy, adapter, span, validation, validated, callbacks, verbosity)
+        with allocator.keeping_freed_memory():
+            return loop.fit(
+                self, strategy, adapter, span, validation, validated, callbacks, verbosity
+            )
 
     def _kerasish_try_first_batch(self, adapter: DataAdapter) -> None:
         batch, _ = adapter.peek()

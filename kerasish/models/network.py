@@ -51,6 +51,14 @@ class Network(Layer, built_in=True):
             if not self.trainable:
                 self.trainable = False  # Hands it down.
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("layers", "inputs", "outputs") and is_built_in(type(self)):
+            raise AttributeError(
+                f"{describe(self)}: setting {name} would not change what it computes. Make a new "
+                "model, as in Model(model.input, model.layers[-2].output)."
+            )
+        super().__setattr__(name, value)
+
     def _kerasish_set_graph(self, graph: Graph | None) -> None:
         self._kerasish_graph = graph
         self.built, self.autocast = graph is not None, False

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from kerasish.base import dtypes, nest, registry
+from kerasish.base import dtypes, keras_objects, nest, registry
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
 from kerasish.base.errors import describe
@@ -15,6 +15,7 @@ from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph import probing
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building
+from kerasish.layers.edits import LayerList
 from kerasish.layers.embedding import Embedding
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer, family
@@ -96,13 +97,15 @@ class Sequential(Model, built_in=True):
 
     @soft_property
     def layers(self) -> list[Layer]:
-        return list(self._kerasish_stack)
+        return LayerList(self._kerasish_stack)
 
     def add(self, layer: Any, rebuild: bool = True) -> None:
         """Puts a layer on top. The first may be an `Input`."""
         stack, symbols = self._kerasish_stack, self._kerasish_symbols
         if is_symbol(layer) and layer.node and isinstance(layer.node.operation, InputLayer):
             layer = layer.node.operation
+        if keras_objects.is_keras_state(type(layer)):  # type: ignore[arg-type]
+            raise keras_objects.refusal(self, layer)
         if not isinstance(layer, Layer):
             fix = (
                 f"Write {layer.__name__}(...)."

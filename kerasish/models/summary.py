@@ -188,7 +188,7 @@ def print_summary(
         model._kerasish_state.traits.defines_call or not building.has_all_weights(model)
     ):
         raise building.unbuilt_error(model, "be summarised")
-    check_nothing_is_missed(model)
+    check_nothing_is_missed(model, may_be_saved=False)
     rows = list(_Rows(model, expand_nested).of(model, None, 0))
     rows = rows if layer_range is None else _in_range(rows, layer_range)
     connected = model._kerasish_runs_graph() and not hasattr(model, "_kerasish_stack")

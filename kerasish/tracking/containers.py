@@ -33,7 +33,7 @@ class Container(Trackable, built_in=True):
 
     def _kerasish_holdings(self) -> list[Holding]:
         modules: list[Holding] = []
-        found = search(self._kerasish_items, "", {id(self)}, self, modules)
+        found = search(self._kerasish_items, "", {id(self)}, self, modules, is_tracking=True)
         holdings = [Holding(path[1:], item) for path, item in found]
         note_torch_objects(self, holdings, [Holding(path[1:], item) for path, item in modules])
         return holdings

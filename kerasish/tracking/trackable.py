@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kerasish.backend.selection import kernels
-from kerasish.base.errors import describe, warn
+from kerasish.base.errors import describe
 from kerasish.tracking import layer_utils, structure
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import Holding, StateHolder, look_again
@@ -94,7 +94,7 @@ def weights_by_path(root: Trackable) -> list[Holding]:
     return list(found.values())
 
 
-def check_nothing_is_missed(root: Trackable) -> None:
+def check_nothing_is_missed(root: Trackable, may_be_saved: bool = True) -> None:
     """Walks in full. Raises if two holdings have one path, since a file could keep only one."""
     look_again()
     for _, owner, holdings in survey(root):
@@ -104,9 +104,10 @@ def check_nothing_is_missed(root: Trackable) -> None:
                     f"{describe(owner)}: {count} keys of a dict read the same at {path!r}, so "
                     "their weights could not be told apart in a file. Use distinct strings."
                 )
-        for path, module in owner._kerasish_ledger.modules:
+        for path, module in owner._kerasish_ledger.modules if may_be_saved else ():
             if keys := kernels.unsaved_state(module):
-                warn(
-                    f"{describe(owner)}: the torch module {path!r} has state that is not saved: "
-                    f"{', '.join(keys)}. Keep it in parameters or buffers."
+                raise ValueError(
+                    f"{describe(owner)}: the torch module {path!r} has state that no file would "
+                    f"keep: {', '.join(keys)}. Keep it in parameters or buffers. If the module "
+                    "never changes, hold it through kerasish.tracking.no_dependency."
                 )

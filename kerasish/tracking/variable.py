@@ -13,13 +13,14 @@ from kerasish.backend.history import WeightAlias
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, registry
 from kerasish.base.context import context
-from kerasish.base.errors import warn
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure
 from kerasish.tracking.operand import Operand
 
 _AUGMENTED = "_kerasish_augmented"
+_AGGREGATIONS = "none", "mean", "sum", "only_first_replica", None
+_SYNCHRONIZATIONS = "auto", "none", "on_read", "on_write", None
 # While a file's model is built: a function of `(variable, initializer, shape, dtype)`.
 first_values: ContextVar[Any] = ContextVar("first_values", default=None)
 
@@ -50,7 +51,8 @@ class Variable(Operand):
         regularizer: Gives a penalty that is added to the loss.
         constraint: Applied after each optimizer update.
         autocast: Whether a 16-bit layer's `call` reads it in that layer's compute dtype.
-        aggregation: Accepted for Keras's sake: one process has nothing to aggregate.
+        aggregation: One of Keras's. Processes hold equal values, so there is nothing to aggregate.
+        synchronization: Likewise.
     """
 
     def __init__(
@@ -65,7 +67,10 @@ class Variable(Operand):
         *,
         regularizer: Identifier = None,
         constraint: Identifier = None,
+        synchronization: str = "auto",
     ) -> None:
+        checks.choice("Variable", "aggregation", aggregation, _AGGREGATIONS)
+        checks.choice("Variable", "synchronization", synchronization, _SYNCHRONIZATIONS)
         if (tracer := context.tracer) is not None:
             tracer.making_variable(name)
         self.name = name or naming.generate_name("variable")
@@ -194,6 +199,15 @@ class Variable(Operand):
     def constraint(self, constraint: Identifier) -> None:
         self._constraint = constraint and registry.namespace("constraints").get(constraint)
         self.options_by_hand |= context.is_by_hand
+        structure.changed()
+
+    @property
+    def overwrite_with_gradient(self) -> bool:
+        return False
+
+    @overwrite_with_gradient.setter
+    def overwrite_with_gradient(self, overwrites: bool) -> None:
+        checks.unsupported(self, overwrite_with_gradient=overwrites)
 
     def assign(self, value: Any) -> Self:
         """Overwrites the value with one of the same shape."""
@@ -204,9 +218,9 @@ class Variable(Operand):
                 f"expected {self.shape}. A variable cannot change its shape."
             )
         if self._was_rounded and not self._trainable and context.autocast:
-            warn(
+            raise ValueError(
                 f"Variable {self.path!r} is read in 16 bits and then assigned, so a count or a "
-                "running mean loses its small updates. Make it with autocast=False."
+                "running mean would lose its small updates. Make it with autocast=False."
             )
         if (transaction := context.transaction) is None:
             self.overwrite(value)

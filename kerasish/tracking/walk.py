@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress, islice
 from typing import Any, NamedTuple, Self
 
-from kerasish.base import fast_paths
+from kerasish.base import fast_paths, hooks, keras_objects
 from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.torch_objects import kind_of
@@ -111,6 +111,8 @@ class StateHolder(SavingHooks, built_in=True):
     def __setattr__(self, name: str, value: Any) -> None:
         attached = False
         modules: list[Holding] = []
+        if name in hooks.NAMES and callable(value):
+            hooks.check_override(type(self), name)
         if not name.startswith(_INTERNAL) and not isinstance(
             getattr(type(self), name, 0), property
         ):
@@ -124,6 +126,8 @@ class StateHolder(SavingHooks, built_in=True):
             if isinstance(value, _Untracked):
                 value = value.__wrapped__
                 ledger.ignored.add(name)
+            elif keras_objects.is_keras_state(type(value)):  # type: ignore[arg-type]
+                raise keras_objects.refusal(self, value)
             if value is not before:
                 # A `call` may keep a shape or some outputs each time, and that changes no state.
                 if _holds_state(self, name, before, modules) | _holds_state(
@@ -160,7 +164,7 @@ class StateHolder(SavingHooks, built_in=True):
         modules: list[Holding] = []
         for name, value in attributes_of(self):
             added_at = ledger.assigned_at.get(name, 0)
-            for holding in search(value, _escape(name), seen, self, modules):
+            for holding in search(value, _escape(name), seen, self, modules, is_tracking=True):
                 item = holding.item
                 if isinstance(item, Variable) and item.made_by == ledger.made_at:
                     timed.append((item.made_at, holding))
@@ -248,7 +252,8 @@ def _values(container: Any) -> Iterable[Any]:
 
 
 def _is_state(kind: Any) -> bool:
-    return issubclass(kind, Variable | StateHolder) or kind_of(kind) is not None
+    is_foreign = kind_of(kind) is not None or keras_objects.is_keras_state(kind)
+    return is_foreign or issubclass(kind, Variable | StateHolder)
 
 
 def _has_state(values: Iterable[Any]) -> bool:
@@ -297,10 +302,12 @@ def search(
     seen: set[int],
     owner: object,
     modules: list[Holding] | None = None,
+    is_tracking: bool = False,
 ) -> Iterator[Holding]:
     """The state in `value` that is not in `seen`. It stops at variables and holders.
 
-    The outermost torch modules on the way are added to `modules`.
+    The outermost torch modules on the way are added to `modules`. `is_tracking` refuses state that
+    cannot be tracked.
     """
     cls: Any = type(value)
     if (kind := kind_of(cls)) == "Parameter":
@@ -310,6 +317,10 @@ def search(
     if isinstance(value, Variable | StateHolder):
         seen.add(id(value))
         yield Holding(path, value)
+        return
+    if keras_objects.is_keras_state(cls):
+        if is_tracking:
+            raise keras_objects.refusal(owner, value)
         return
     items = contents(value)
     if items is None:
@@ -323,7 +334,7 @@ def search(
     for key, item in items:
         if type(item) in _STATELESS:
             continue
-        for holding in search(item, f"{path}.{_escape(key)}", seen, owner, modules):
+        for holding in search(item, f"{path}.{_escape(key)}", seen, owner, modules, is_tracking):
             if isinstance(value, set | frozenset):
                 raise ValueError(
                     f"{describe(owner)}: attribute {path!r} is a set that holds "

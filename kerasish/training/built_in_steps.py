@@ -107,7 +107,7 @@ class TestStep(Step):
     def gather(self) -> None:
         layers = layers_in(self.model)
         self.layer_ids = set(map(id, layers))
-        self.variables: list[Variable] = self.model.trainable_weights
+        self.variables: list[Variable] = self.model.trainable_variables
         self.regularized: list[Any] = [v for v in self.variables if v.regularizer is not None]
         self.standing = [f for layer in layers for f in layer._kerasish_state.standing_losses]
         self.uses_torch = torch_modules.are_in(self.model)

@@ -5,13 +5,16 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from kerasish.base import ranks
+from kerasish.base.built_in import overrides
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
 from kerasish.callbacks import BackupAndRestore, History, TerminateOnNaN
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.callbacks.progress import Progress
 from kerasish.data.adapters import DataAdapter
+from kerasish.optimizers import Optimizer
 from kerasish.training import interrupts, termination
+from kerasish.training.idle_optimizer import IdleOptimizer
 from kerasish.training.place import Place
 from kerasish.training.prediction import PredictStep
 from kerasish.training.protocol import Trainable
@@ -187,7 +190,7 @@ def fit(
         with _announcing_failure(events, "_kerasish_on_train_abort"):
             events.send("on_train_begin", {})
             place = backups.resume(place, verbose) if backups else place
-            logs = place.logs
+            logs, idle_optimizer = place.logs, IdleOptimizer(model, events.callbacks)
             for epoch in range(place.epoch, epochs.stop):
                 if strategy.stops(model, "stop_training", epoch):
                     break
@@ -221,9 +224,14 @@ def fit(
                 events.send("on_epoch_end", epoch, logs)
                 if backups:
                     backups.after_epoch(logs)
-            if getattr(model.optimizer, "use_ema", False):
+                if progress.done > place.step:
+                    idle_optimizer.check()
+            optimizer = model.optimizer
+            if isinstance(optimizer, Optimizer) and (
+                optimizer.use_ema or overrides(optimizer, "finalize_variable_values")
+            ):
                 with interrupts.hold:
-                    model.optimizer.finalize_variable_values(model.trainable_weights)
+                    optimizer.finalize_variable_values(model.trainable_weights)
             running.close()
             with interrupts.hold:  # One may be putting the best weights back.
                 events.send("on_train_end", logs)

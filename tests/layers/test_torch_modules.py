@@ -536,14 +536,18 @@ def test_a_file_has_a_tied_parameter_once(name, tmp_path):
     assert found.count((3, 3)) == 1 and state(other.part) == state(model.part)
 
 
-def test_state_outside_parameters_and_buffers_is_warned_of(tmp_path):
+def test_state_outside_parameters_and_buffers_is_refused_before_it_can_be_lost(tmp_path):
     class Extra(nn.Linear):
         def get_extra_state(self):
             return {"vocabulary": []}
 
     model = Holder(Extra(3, 1))
-    with pytest.warns(UserWarning, match="'part' has state that is not saved: _extra_state"):
-        model.save_weights(tmp_path / "a.weights.h5")
+    x = np.ones((2, 3))
+    model.compile("sgd", "mse")
+    assert model.predict(x, verbose=0).shape == (2, 1)
+    for run in lambda: model.save_weights(tmp_path / "a.weights.h5"), lambda: model.fit(x, x[:, 0]):
+        with pytest.raises(ValueError, match="'part' has state that no file would keep: _extra_s"):
+            run()
 
 
 def test_files_go_to_keras_and_back(keras, data, tmp_path):

@@ -63,6 +63,7 @@ class ProjectedAttention(AttentionLayer, built_in=True):
         use_gate: Whether a sigmoid of the query scales each head's result.
     """
 
+    _kerasish_hands_options_down = True
     _output_sizes: tuple[int, ...] | None = None
     attention_axes: tuple[int, ...] | None = None
     _heads: tuple[int, int]  # Of the query, and of the key and the value.

@@ -22,6 +22,7 @@ class OwnCellRNN(RNN, built_in=True):
 
     cell_class: type[Cell]
     _cell_options: set[str]
+    _kerasish_hands_options_down = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
