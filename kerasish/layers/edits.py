@@ -102,12 +102,13 @@ def _weights_with(layer: "Layer", option: str) -> list[Variable]:
 
 
 def weight_options(layer: "Layer") -> dict[str, Any]:
-    """The regularizers and constraints that its weights have now, by the arguments' names."""
+    """The built-in regularizers and constraints that its weights have now, by the arguments' names."""
     found = {}
     for option in _arguments(type(layer)):  # type: ignore[arg-type]
         if (kind := option.rpartition("_")[2]) in _WEIGHT_OPTIONS:
             values = [getattr(weight, kind) for weight in _weights_with(layer, option)]
-            if values and all(value is values[0] for value in values):
+            is_one = values and all(value is values[0] for value in values)
+            if is_one and (values[0] is None or is_built_in(type(values[0]))):
                 found[option] = values[0]
     return found
 

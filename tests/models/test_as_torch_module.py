@@ -31,7 +31,7 @@ def step(module, x, y):
 
 def assert_shared(module, model):
     tensors = module.state_dict(keep_vars=True).values()
-    assert list(map(id, tensors)) == [id(v.value) for v in model.weights]
+    assert list(map(id, tensors)) == [id(v.storage) for v in model.weights]
 
 
 def test_keys_are_paths_and_statistics_are_buffers():
