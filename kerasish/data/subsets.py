@@ -37,7 +37,7 @@ def note(
     """
     known = _directories[directory if paths.is_url(directory) else os.path.realpath(directory)]
     own, every = (
-        frozenset(hash(x[len(directory) :].lstrip("/\\")) for x in names)
+        frozenset(hash(x.removeprefix(directory).lstrip("/\\")) for x in names)
         for names in (files, all_files)
     )
 
@@ -45,7 +45,8 @@ def note(
         if shared:
             raise ValueError(
                 f"{owner}: {len(shared)} files are in both the training and the validation subset. "
-                "Make both again, with the same seed, shuffle and validation_split."
+                "Make both again, from the same files and with the same seed, shuffle and "
+                "validation_split."
             )
 
     waiting, others = known.unpaired or (None, frozenset())

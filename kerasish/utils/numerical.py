@@ -66,11 +66,13 @@ def _as_sequences(sequences: Iterable[Any]) -> list[Any]:
     return rows
 
 
-def _as_numbers(steps: np.ndarray, position: int | None) -> np.ndarray:
+def _as_numbers(steps: np.ndarray, position: int | None, dtype: DType) -> np.ndarray:
     if steps.dtype.kind not in "OSU":
         return steps
     with suppress(TypeError, ValueError, OverflowError):
-        are_whole = all(float(x).is_integer() for x in steps.flat)
+        are_whole = np.dtype(dtype or int).kind != "f" and all(
+            float(x).is_integer() for x in steps.flat
+        )
         return steps.astype("int64" if are_whole else "float64")
     where = "as value" if position is None else f"at index {position}"
     raise ValueError(
@@ -145,9 +147,9 @@ def pad_sequences(
                 f"{owner}: got steps of shape {kept.shape[1:]} at index {position}, "
                 f"expected {step_shape}, as in the first sequence."
             )
-        parts.append(kept if is_text else _as_numbers(kept, position))
+        parts.append(kept if is_text else _as_numbers(kept, position, dtype))
     if not is_text:
-        dtype = _dtype_for([*parts, _as_numbers(np.asarray(value), None)], dtype)
+        dtype = _dtype_for([*parts, _as_numbers(np.asarray(value), None, dtype)], dtype)
     # Strings are gathered as objects, since their width is not known yet.
     padded = np.full((len(rows), maxlen, *step_shape), value, object if is_text else dtype)
     for position, kept in zip(np.flatnonzero(lengths).tolist(), parts, strict=True):

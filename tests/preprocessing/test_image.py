@@ -162,6 +162,21 @@ def test_flow_from_directory_equals_keras(legacy, folder, options, capsys):
     assert ours == theirs
 
 
+@pytest.mark.parametrize("from_table", [False, True])
+def test_subsets_from_two_generators_never_share_files(folder, from_table):
+    def subset(name, fraction):
+        generator = ImageDataGenerator(validation_split=fraction)
+        if from_table:
+            return generator.flow_from_dataframe(table(), folder, y_col="legs", subset=name)
+        return generator.flow_from_directory(folder, subset=name)
+
+    training = subset("training", 0.1)
+    with pytest.raises(ValueError, match="files are in both"):
+        subset("validation", 0.7)
+    training, validation = subset("training", 0.7), subset("validation", 0.7)
+    assert set(training.filenames).isdisjoint(validation.filenames)
+
+
 def test_hidden_files_are_skipped_and_a_broken_image_is_named(folder):
     for name in ".ipynb_checkpoints/a.png", "cats/._1.png", "dogs/.cache/a.png", "dogs/cut.png":
         (folder / name).parent.mkdir(exist_ok=True)

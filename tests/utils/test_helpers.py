@@ -81,6 +81,7 @@ def test_pad_sequences_loses_nothing_silently():
     ]:
         padded = utils.pad_sequences(rows, value=value)
         assert (padded.dtype, padded.tolist()) == (dtype, [rows[0], [value, *rows[1]]])
+    assert np.isnan(utils.pad_sequences([[None]], 2, "float32", value=None)).all()
     assert utils.pad_sequences([["1", "20"], ["0.5"]]).tolist() == [[1, 20], [0, 0.5]]
     for row, options, message in [
         ([0.5], {"dtype": "int32"}, "int32 cannot hold the value 0.5"),

@@ -11,9 +11,20 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
+import numpy as np
+
+from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable
 from kerasish.data.foreign import is_a
 
@@ -23,9 +34,13 @@ _ROLES = {
     "STORE_DEREF": "set cells", "DELETE_DEREF": "set cells",
     "LOAD_ATTR": "attributes", "LOAD_METHOD": "attributes", "LOAD_SUPER_ATTR": "attributes",
     "STORE_ATTR": "set attributes", "DELETE_ATTR": "set attributes",
+    "STORE_SUBSCR": "set items", "STORE_SLICE": "set items", "DELETE_SUBSCR": "set items",
 }  # fmt: skip
 _SETS_AN_ITEM = "STORE_SUBSCR", "DELETE_SUBSCR", "COPY"  # COPY begins `d["key"] += 1`.
 _CHANGES_A_DICT = {"update", "pop", "popitem", "clear"}
+_CHANGES_A_LIST = {"append", "extend", "insert", "pop", "remove", "clear", "shuffle"}
+_CHANGES_ITEMS = _CHANGES_A_LIST | _CHANGES_A_DICT | {"setdefault"}
+_MOST_ITEMS = 1024
 _PLAIN = int, float, complex, str, bytes, type(None)
 _UNSET = object()
 
@@ -52,8 +67,10 @@ def _cells(function: FunctionType) -> Iterator[tuple[str, CellType]]:
 
 
 def _held(holder: Any, name: str) -> Any:
-    if type(holder) is not CellType:
+    if isinstance(holder, dict | MappingProxyType):
         return holder.get(name, _UNSET)
+    if type(holder) is not CellType:  # An object with slots.
+        return getattr(holder, name, _UNSET)
     with suppress(ValueError):
         return holder.cell_contents
     return _UNSET
@@ -67,6 +84,15 @@ def _is_same(old: Any, new: Any) -> bool:
     return isinstance(old, _PLAIN) and old == new
 
 
+def _items(x: Any) -> list | bytes | None:
+    """A copy of a list, a dict or an array that is small enough to be a setting, and not the data."""
+    if type(x) is np.ndarray and x.size <= _MOST_ITEMS:
+        return x.tobytes()
+    if type(x) not in (list, tuple, dict) or len(x) > _MOST_ITEMS:
+        return None
+    return list(x.values() if type(x) is dict else x)
+
+
 def _functions_of(member: Any) -> list[FunctionType]:
     """Those behind a class's method or property."""
     names = "__func__", "fget", "func"
@@ -78,6 +104,17 @@ def _functions_of(member: Any) -> list[FunctionType]:
 def _is_model_part(x: object) -> bool:
     """A layer's attributes are its state, and are meant to change."""
     return isinstance(x, Configurable) or is_a(x, "torch.nn", "Module")
+
+
+def _functions_in(x: Any) -> list[Any]:
+    """Those that a container holds, or that a callable object, such as a `Lambda`, stands for."""
+    held = _items(x) if type(x) in (list, tuple, dict) else None
+    if _is_model_part(x):
+        names = () if is_built_in(type(x)) else ("call", "forward")
+        held = [vars(x).get("function"), *(getattr(type(x), name, None) for name in names)]
+    elif callable(x) and not isinstance(x, type) and type(x).__dictoffset__:
+        held = list(vars(x).values())
+    return [one for one in held or () if type(one) in (FunctionType, MethodType, functools.partial)]
 
 
 class _Globals(dict):
@@ -109,16 +146,32 @@ class Binding:
         self._assigned: set[tuple[int, str]] = set()
         self._watched: dict[tuple[int, str], tuple[Any, Any]] = {}
         self._copies: dict[int, Any] = {}
+        self._contents: list[tuple[str, Any, Any]] = []
         self._reach(function, copies, is_handed=True)
         self._reach_into_objects()
         self.function = self._copy(function) if copies else function
 
-    def changed(self) -> str | None:
-        """The name of something that is watched and has another value now."""
+    def changed(self, contents: bool) -> str | None:
+        """The name of something that is watched and has another value now.
+
+        Args:
+            contents: Whether to look into lists and arrays, which a call may change unseen.
+        """
+        for name, holder, old in self._contents if contents and self._only_reads() else ():
+            if not _is_same(old, _items(holder)):
+                return name
         for place, (holder, old) in self._watched.items():
             if place not in self._assigned and not _is_same(old, _held(holder, place[1])):
                 return place[1]
         return None
+
+    def _only_reads(self) -> bool:
+        """Otherwise a list may be a log, which another stage writes to as well."""
+        return not (self._names["set items"] or self._names["attributes"] & _CHANGES_ITEMS)
+
+    def _note_contents(self, name: str, value: Any) -> None:
+        if (items := _items(value)) is not None:
+            self._contents.append((name, value, items))
 
     def _watch(self, holder: Any, name: str) -> None:
         if (value := _held(holder, name)) is not _UNSET:
@@ -126,7 +179,7 @@ class Binding:
 
     def _reach(self, value: Any, is_copied: bool, is_handed: bool = False) -> None:
         """`is_handed` is for what was passed or enclosed, as opposed to found in a namespace."""
-        if isinstance(value, _PLAIN) or (id(value), is_copied) in self._seen:
+        if isinstance(value, _PLAIN) or value is _UNSET or (id(value), is_copied) in self._seen:
             return
         self._seen[id(value), is_copied] = value
         if type(value) is FunctionType:
@@ -138,11 +191,14 @@ class Binding:
         elif type(value) is functools.partial:
             for part in value.func, *value.args, *value.keywords.values():
                 self._reach(part, is_copied, is_handed)
-        elif not _is_model_part(value):
-            self._objects[id(value)] = value
-            self._callable.add(id(value))
-            for call in _functions_of(type(value).__call__) if is_handed else ():
-                self._homes.add(id(call.__globals__))
+        else:
+            for function in _functions_in(value):
+                self._reach(function, False, is_handed)
+            if not _is_model_part(value):
+                self._objects[id(value)] = value
+                self._callable.add(id(value))
+                for call in _functions_of(type(value).__call__) if is_handed else ():
+                    self._homes.add(id(call.__globals__))
 
     def _reach_function(self, function: FunctionType, is_copied: bool, is_handed: bool) -> None:
         module, names = function.__globals__, _names(function.__code__)
@@ -155,6 +211,7 @@ class Binding:
             # Of another module's function, such as a decorator's, only what it wraps is followed.
             if is_home or type(_held(cell, name)) is FunctionType:
                 self._reach(_held(cell, name), is_copied, is_handed)
+                self._note_contents(name, _held(cell, name))
                 if not is_copied:
                     self._watch(cell, name)
         if not is_home:
@@ -167,6 +224,7 @@ class Binding:
         is_copied = is_copied and not names["set globals"]  # It has to write to the module itself.
         for name in names["globals"] & module.keys():
             self._reach(module[name], is_copied)
+            self._note_contents(name, module[name])
             if not is_copied:
                 self._watch(module, name)
 
@@ -179,6 +237,7 @@ class Binding:
                 places += self._places_in(x)
         for holder, name in places:
             self._watch(holder, name)
+            self._note_contents(name, _held(holder, name))
 
     def _places_in(self, x: Any) -> list[tuple[Any, str]]:
         names = self._names
@@ -202,11 +261,15 @@ class Binding:
                 self._reach(method, False)
             spaces += [vars(x)] if type(x).__dictoffset__ else []
             read = names["attributes"] - names["set attributes"]
-        places = [(space, name) for space in spaces for name in read if name in space]
+        places: list[tuple[Any, str]] = [
+            (space, name) for space in spaces for name in read if name in space
+        ]
+        if not isinstance(x, type | dict) and hasattr(type(x), "__slots__"):
+            places += [(x, n) for space, n in places if type(space[n]) is MemberDescriptorType]
         if isinstance(x, ModuleType):
             return [(space, name) for space, name in places if isinstance(space[name], _PLAIN)]
         for space, name in places:
-            self._reach(space[name], False)
+            self._reach(_held(space, name), False)
         return places
 
     def _copy(self, value: Any) -> Any:

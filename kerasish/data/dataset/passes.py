@@ -13,7 +13,6 @@ from typing import Any
 
 from kerasish.base import seeds
 from kerasish.base.context import context
-from kerasish.base.errors import warn
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Nest
 from kerasish.data.dataset import elements
@@ -156,7 +155,9 @@ class UserFunction:
         self.calls, self.binding = 0, Binding(function, binds)
 
     def check_bindings(self) -> None:
-        if (self.binds or not self.calls) and (name := self.binding.changed()):
+        if (self.binds or not self.calls) and (
+            name := self.binding.changed(contents=not self.calls)
+        ):
             fix = "as a default argument" if self.binds else "in args="
             raise ValueError(
                 f"{self.label} reads {name!r}, which has changed since the stage was added, so it "
@@ -235,9 +236,10 @@ class UserFunction:
             is_second = stage not in stages and run.turn in stages.values()
             stages.setdefault(stage, run.turn)
         if is_second:
-            warn(
+            raise ValueError(
                 f"{self.label} uses a random layer with seed={stream.seed} that another stage uses "
-                "too, so both make the same draws. For different ones, leave the seed out."
+                "too, so both would make the same draws. For different ones, leave the seed out. "
+                "For the same, as images and their masks need, make two layers with that seed."
             )
         start = run.seed if run.is_repeatable else shared.layer_seeds[stream]
         return mix(stream.seed or 0, start, run.turn)

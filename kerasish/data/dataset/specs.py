@@ -56,7 +56,7 @@ def _conformer(template: Nest, stated: list[tuple[tuple | None, Any]]) -> Callab
             raise TypeError(f"Got an array of shape {array.shape}, expected {shape}.")
         with np.errstate(invalid="ignore"):
             cast = array.astype(object if dtype == "string" else dtype)
-        if dtype in dtypes.INTEGERS and (cast != array).any():
+        if dtype in (*dtypes.INTEGERS, "bool") and (cast != array).any():
             raise TypeError(f"Got {array[cast != array][0]}, which {dtype} cannot hold.")
         return cast[()]
 

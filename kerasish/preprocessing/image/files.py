@@ -12,6 +12,7 @@ from kerasish.base import checks, paths
 from kerasish.base.errors import warn
 from kerasish.base.naming import suggest
 from kerasish.base.types import DType, PathLike
+from kerasish.data import subsets
 from kerasish.preprocessing.image.iterators import ImageIterator, rows_of_subset
 from kerasish.utils import images
 
@@ -29,6 +30,7 @@ class FileIterator(ImageIterator):
 
     white_list_formats: tuple[str, ...] = ("png", "jpg", "jpeg", "bmp", "ppm", "tif", "tiff")
     class_mode: str | None
+    subset: str | None
     class_indices: dict[Any, int]
     labels: Any
     sample_weight: np.ndarray | None = None
@@ -49,6 +51,12 @@ class FileIterator(ImageIterator):
     def _set_files(self, directory: PathLike, filenames: list[str]) -> None:
         self.directory, self.filenames, self.samples = directory, filenames, len(filenames)
         self.filepaths = [paths.join(directory, name) for name in filenames]
+
+    def _refuse_overlap(self, owner: str, every: list[str]) -> None:
+        if self.subset:
+            folder = paths.resolve(self.directory)
+            all_files = [paths.join(folder, name) for name in every]
+            subsets.note(owner, folder, self.subset.lower(), self.filepaths, all_files)
 
     def _has_image_suffix(self, name: str) -> bool:
         return os.path.splitext(name)[1][1:].lower() in self.white_list_formats
@@ -133,6 +141,7 @@ class DirectoryIterator(FileIterator):
                 "with classes=, or pass class_mode='sparse' for labels above 1."
             )
         self._set_files(directory, [name for files in kept for name in files])
+        self._refuse_overlap(owner, [name for files in found for name in files])
         counts = [len(files) for files in kept]
         self.classes = self.labels = np.arange(len(names), dtype="int32").repeat(counts)
         super().__init__(self.samples, batch_size, shuffle, seed)
@@ -220,6 +229,7 @@ class DataFrameIterator(FileIterator):
         if has_classes:
             ids = self._class_ids(_column(dataframe, "y_col", y_col), rows, given)
             rows = list(ids)
+        every = [names[row] for row in rows]
         rows = rows[rows_of_subset(image_data_generator, subset, len(rows))]
         if not rows:
             raise ValueError(
@@ -227,6 +237,8 @@ class DataFrameIterator(FileIterator):
                 f"subset={subset!r}."
             )
         self._set_files(directory or "", [names[row] for row in rows])
+        if len(set(every)) == len(every):  # Otherwise a sample is a row, and not a file.
+            self._refuse_overlap(owner, every)
         if has_classes:
             self.classes = self.labels = [ids[row] for row in rows]
         elif self.class_mode in ("raw", "multi_output"):

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import kerasish
+from kerasish import layers
 from kerasish.data import Dataset
 
 PRELUDE = """
@@ -27,7 +28,11 @@ class Scale:
     def inner(self, x): return x * self.k
     @property
     def factor(self): return self.k
-scale, config, calls = Scale(), {}, 0
+class Slotted:
+    __slots__ = ("k",)
+class Scaling(layers.Layer):
+    def call(self, x): return x * k
+scale, slotted, config, calls, key, helpers = Scale(), Slotted(), {}, 0, "k", [helper]
 """
 
 
@@ -36,11 +41,11 @@ def passing_on(function):
 
 
 def in_a_loop(stage, in_function=False):
-    script = {"Dataset": Dataset, "passing_on": passing_on}
+    script = {"Dataset": Dataset, "passing_on": passing_on, "layers": layers, "np": np}
     lines = PRELUDE.splitlines() + [
         "ds = Dataset.range(1, 3)",
         "for k in 2, 3:",
-        "    scale.k = config['k'] = k",
+        "    scale.k = slotted.k = config['k'] = k",
         f"    ds = ds.{stage}",
         "k = 100",
     ]
@@ -78,6 +83,12 @@ def test_each_stage_keeps_its_value(stage, in_function):
     [
         "map(scale)",
         "map(scale.own)",
+        "map(lambda x: x * slotted.k)",
+        "map(lambda x: helpers[0](x))",
+        "map(np.vectorize(helper))",
+        "map(layers.Lambda(helper))",
+        "map(Scaling())",
+        "map(lambda x: x * config[key])",
         "map(lambda x: scale.apply(x))",
         "map(lambda x: x * scale.factor)",
         "map(lambda x: x * config['k'])",
@@ -86,8 +97,17 @@ def test_each_stage_keeps_its_value(stage, in_function):
     ],
 )
 def test_a_change_that_cannot_be_undone_is_refused(stage, in_function):
-    with pytest.raises(ValueError, match="reads 'k', which has changed"):
+    with pytest.raises(ValueError, match="reads '(k|config)', which has changed"):
         list(in_a_loop(stage, in_function)["ds"])
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_contents_that_change_before_the_first_call_are_refused(kind):
+    factor, ds = kind([1]), Dataset.range(1, 3)
+    for factor[0] in 2, 3:
+        ds = ds.map(lambda x: x * factor[0])
+    with pytest.raises(ValueError, match="reads 'factor', which has changed"):
+        list(ds)
 
 
 def test_a_function_s_own_state_goes_on():

@@ -193,7 +193,7 @@ def test_layers_with_equal_seeds_change_images_and_masks_alike(rng):
     assert all(a == b for pairs in passes for a, b in pairs)
     assert passes[0] != passes[1]
     assert plain(images.map(third)) == [a for a, _ in passes[0]]
-    with pytest.warns(UserWarning, match="seed=4 that another stage uses"):
+    with pytest.raises(ValueError, match="seed=4 that another stage uses"):
         plain(Dataset.zip(images.map(one), images.map(one)))
 
 
