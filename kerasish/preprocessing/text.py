@@ -237,12 +237,16 @@ class Tokenizer:
 
 def tokenizer_from_json(json_string: str | bytes) -> Tokenizer:
     """The inverse of `Tokenizer.to_json`, ours or Keras's."""
-    content = json.loads(json_string)
+    problem = (
+        f"tokenizer_from_json: got {json_string!r:.60}, expected what Tokenizer.to_json gives."
+    )
+    try:
+        content = json.loads(json_string)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{problem} It is not JSON: {error}.") from None
     config = content.get("config") if isinstance(content, dict) else None
     if not isinstance(config, dict) or not config.keys() >= set(_TABLES):
-        raise ValueError(
-            f"tokenizer_from_json: got {json_string!r:.60}, expected what Tokenizer.to_json gives."
-        )
+        raise ValueError(problem)
     tables = {name: json.loads(config.pop(name)) for name in _TABLES}
     tokenizer = Tokenizer(**config)
     for name, table in tables.items():

@@ -121,10 +121,12 @@ def _list(
     return _Listing(owner, directory, files, labels, class_names, skipped + loose)
 
 
-def _split(listing: _Listing, fraction: float, subset: str, seed: int | None) -> dict[str, Any]:
-    """The same files as in Keras. Without a seed, validation has the last ones."""
+def _split(
+    listing: _Listing, fraction: float, subset: str, shuffle: bool, seed: int | None
+) -> dict[str, Any]:
+    """The same files as in Keras. Without `shuffle`, validation has the last ones."""
     owner, order = listing.owner, np.arange(len(listing.paths))
-    if seed is not None:
+    if shuffle:
         np.random.RandomState(seed).shuffle(order)
     held_out = int(checks.fraction(owner, "validation_split", fraction) * len(order))
     if not held_out:
@@ -134,12 +136,15 @@ def _split(listing: _Listing, fraction: float, subset: str, seed: int | None) ->
     parts = {"training": order[:-held_out], "validation": order[-held_out:]}
     labels: Any = listing.labels
     has_classes = labels is not None and labels.dtype.kind == "i"
-    if seed is None and has_classes and set(labels[:-held_out]) != set(labels[-held_out:]):
-        warn(
-            f"{owner}: with shuffle=False, validation_split holds out the last files, which do not "
-            "have the same classes as the others. Pass shuffle=True, a seed and subset='both', "
-            "which leaves the validation files in one order."
+    if not shuffle and has_classes and set(labels[:-held_out]) != set(labels[-held_out:]):
+        problem = (
+            f"{owner}: with shuffle=False, validation_split ignores the seed and holds out the "
+            "last files, which do not have the same classes as the others. Pass shuffle=True, a "
+            "seed and subset='both', which leaves the validation files in one order."
         )
+        if seed is not None and subset != "both":  # The other may be shuffled, in another script.
+            raise ValueError(problem)
+        warn(problem)
     return parts if subset == "both" else {subset: parts[subset]}
 
 
@@ -179,7 +184,7 @@ def _datasets(
     if verbose:
         listing.report()
     if validation_split and subset:
-        parts = _split(listing, validation_split, subset, seed if shuffle else None)
+        parts = _split(listing, validation_split, subset, shuffle, seed)
 
     def load(path: str, *target: Any) -> Any:
         return (read(path), *target) if target else read(path)
@@ -297,7 +302,7 @@ def text_dataset_from_directory(
 
     Args:
         max_length: Where to cut a text, in bytes of UTF-8. No character is cut in two.
-        encoding: That of the files with no byte order mark.
+        encoding: That of all the files.
     """
     owner = "text_dataset_from_directory"
     checks.choice(owner, "format", format, ("tf",))

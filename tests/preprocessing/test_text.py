@@ -83,6 +83,8 @@ def test_mistakes_are_pointed_out():
         Tokenizer(numwords=3)
     with pytest.raises(ValueError, match="Tokenizer.to_json"):
         tokenizer_from_json("{}")
+    with pytest.raises(ValueError, match="tokenizer.json.*not JSON"):
+        tokenizer_from_json("tokenizer.json")
 
 
 def test_a_loaded_tokenizer_waits_for_its_analyzer(legacy):

@@ -107,6 +107,8 @@ def test_a_subset_after_a_whole_pair_needs_its_own_other_half(photos):
 def test_an_unshuffled_split_that_lacks_a_class_warns(photos):
     with pytest.warns(UserWarning, match="not have the same classes"):
         images(photos, validation_split=0.2, subset="both", shuffle=False)
+    with pytest.raises(ValueError, match="ignores the seed"):
+        images(photos, validation_split=0.2, subset="validation", shuffle=False, seed=1)
 
 
 def test_predictions_are_in_the_order_of_file_paths(photos):

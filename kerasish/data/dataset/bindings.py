@@ -85,7 +85,7 @@ def _is_same(old: Any, new: Any) -> bool:
 
 
 def _items(x: Any) -> list | bytes | None:
-    """A copy of a list, a dict or an array that is small enough to be a setting, and not the data."""
+    """A copy of a list, dict or array that is small enough to be a setting, and not the data."""
     if type(x) is np.ndarray and x.size <= _MOST_ITEMS:
         return x.tobytes()
     if type(x) not in (list, tuple, dict) or len(x) > _MOST_ITEMS:
