@@ -18,8 +18,8 @@ class Modules(Protocol):
 
     def is_claimed(self, x: Tensor) -> bool: ...
 
-    def parameters_behind(self, outputs: list[Any]) -> list[Tensor]:
-        """The unclaimed parameters that the history of these tensors leads back to."""
+    def parameters_behind(self, outputs: list[Any], since: list[Any]) -> list[Tensor]:
+        """The weights, claimed or not, in the history of `outputs`, apart from that of `since`."""
 
     def is_lazy(self, x: Any) -> bool:
         """Whether a tensor, or some part of a module, waits for a first call to get its shape."""

@@ -6,14 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from kerasish import ops
-from kerasish.backend.selection import kernels
 from kerasish.base import checks
-from kerasish.base.errors import describe, warn
+from kerasish.base.errors import describe
 from kerasish.base.settings import epsilon
 from kerasish.base.types import DType, Tensor
-from kerasish.base.value_checks import values_are_readable
 from kerasish.metrics.confusion import ConfusionMetric, share
 from kerasish.metrics.metric import family
+from kerasish.ops.crossentropy import check_probabilities
 from kerasish.tensors.convert import as_array, as_tensor
 
 
@@ -21,13 +20,7 @@ class _Sweep(ConfusionMetric, built_in=True):
     _range_fix = "End the model with a sigmoid."
 
     def _prepared(self, scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        unread = not values_are_readable() or 0 in scores.shape
-        least, greatest = (0, 1) if unread else kernels.extremes(scores)
-        if least < -1e-3 or greatest > 1 + 1e-3:
-            warn(
-                f"{describe(self)}: got outputs outside 0 to 1, expected probabilities. "
-                f"They are clipped, which loses their order. {self._range_fix}"
-            )
+        check_probabilities(describe(self), scores, self._range_fix)
         return ops.clip(scores, 0.0, 1.0), weights
 
     def _curve(self, rate: str) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.base import checks
-from kerasish.base.errors import describe, warn
+from kerasish.base.errors import describe
 from kerasish.base.types import DType, Tensor
 from kerasish.metrics.confusion import ONE_HOT_FIX, share
 from kerasish.metrics.metric import family, updates_state
@@ -44,7 +44,7 @@ class FBetaScore(TotalsMetric, built_in=True):
         if self.threshold is not None:
             return scores > self.threshold
         if scores.shape[1] == 1:
-            warn(
+            raise ValueError(
                 f"{describe(self)}: without a threshold, each sample's largest output is positive, "
                 "and there is only one. Pass threshold=0.5."
             )

@@ -94,7 +94,7 @@ def _moments(owner: str, y_true: Any, y_pred: Any, axis: int) -> tuple[Tensor, .
     """The covariance, the two variances, and the difference of the means."""
     y_true, y_pred = dense_pair(owner, y_true, y_pred)
     if y_pred.shape[axis] == 1 and axis % y_pred.ndim:
-        warn(
+        raise ValueError(
             f"{owner}: got outputs of shape {tuple(y_pred.shape)}, with nothing to correlate along "
             f"axis={axis}. To correlate across each batch, pass axis=0."
         )

@@ -128,7 +128,8 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
             if not overrides(self, "train_step"):
                 objective.bind(graph.outputs)  # So that a wrong name or count fails here.
         self.optimizer = optimizer
-        super().__setattr__("loss", no_dependency(loss))
+        super().__setattr__("loss", no_dependency(None))
+        vars(self)["loss"] = loss  # Untracked, but what it holds has not been opted out.
         self._kerasish_compiled = Compiled(self, objective, _new_jit() if compiles else None)
         self._kerasish_compiled_with = dict(
             loss=loss, loss_weights=loss_weights, metrics=metrics, weighted_metrics=weighted_metrics

@@ -1,5 +1,6 @@
 """Cross-entropies. After a softmax or a sigmoid they are computed from its logits."""
 
+import math
 from typing import Any
 
 from kerasish.backend.selection import kernels
@@ -7,7 +8,7 @@ from kerasish.base.errors import warn
 from kerasish.base.settings import epsilon
 from kerasish.base.sizes import is_empty
 from kerasish.base.types import Tensor
-from kerasish.base.value_checks import values_are_readable
+from kerasish.base.value_checks import check, values_are_readable
 from kerasish.graph import tags
 from kerasish.graph.casting import wide_float
 from kerasish.graph.op import op
@@ -32,16 +33,21 @@ def known_logits(owner: str, output: Tensor, activation: str, from_logits: bool)
     return logits
 
 
+def check_probabilities(owner: str, outputs: Tensor, fix: str, most: float = 1) -> None:
+    """Clipping more than rounding errors would lose the outputs' order and their gradient."""
+    message = f"{owner}: got outputs outside 0 to 1, expected probabilities. {fix}"
+    if not values_are_readable():
+        check(~((outputs < -1e-3) | (outputs > most + 1e-3)), message)
+    elif not is_empty(outputs):
+        least, greatest = kernels.extremes(outputs)
+        if least < -1e-3 or greatest > most + 1e-3:
+            raise ValueError(message)
+
+
 def clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tensor:
     """Kept away from 0 and 1, after normalising along `axis`."""
-    if values_are_readable() and not is_empty(probabilities):
-        least, greatest = kernels.extremes(probabilities)
-        if least < -1e-3 or (axis is None and greatest > 1 + 1e-3):
-            warn(
-                f"{owner}: got outputs outside 0 to 1, expected probabilities. They are clipped "
-                "and give no gradient. End the model with a softmax or sigmoid, "
-                "or pass from_logits=True."
-            )
+    fix = "End the model with a softmax or sigmoid, or pass from_logits=True."
+    check_probabilities(owner, probabilities, fix, most=1 if axis is None else math.inf)
     if axis is not None:
         totals = reductions.sum(probabilities, axis, keepdims=True)
         # A padded row may be all zeros, and 0 / 0 would reach the gradient through its mask.
@@ -52,7 +58,7 @@ def clipped(owner: str, probabilities: Tensor, axis: int | None = None) -> Tenso
 def log_probabilities(owner: str, output: Tensor, axis: int, from_logits: bool) -> Tensor:
     """`axis` is not negative."""
     if output.shape[axis] == 1:
-        warn(f"{owner}: with one unit the loss is always 0. Use binary_crossentropy instead.")
+        raise ValueError(f"{owner}: with one unit the loss is always 0. Use binary_crossentropy.")
     logits = known_logits(owner, output, f"softmax {axis}", from_logits)
     if logits is None:
         return elementwise.log(clipped(owner, output, axis))

@@ -23,6 +23,7 @@ from kerasish.graph.boundary import (
     for_user_code,
     plain,
 )
+from kerasish.graph.plan import runs_users_code
 from kerasish.layers import torch_modules
 from kerasish.layers.layer import layers_in, penalty_of
 from kerasish.losses import shares
@@ -33,11 +34,7 @@ from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure, walk
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled
-from kerasish.training.first_step import (
-    Reads,
-    warn_of_stray_parameters,
-    warn_of_untracked,
-)
+from kerasish.training.first_step import Strays
 from kerasish.training.protocol import Trainable
 from kerasish.training.small_steps import most_rows_for_one_core
 from kerasish.training.step import Method, Step, on_host
@@ -72,6 +69,7 @@ class TestStep(Step):
 
     method: Method = "test_step"
     one_core_rows = -1  # The most rows for which a step is faster on one core.
+    watches_loss = False  # Whether a user's code in the loss may read any variable, at any step.
 
     def __init__(self, model: Trainable, compiled: Compiled) -> None:
         super().__init__(model)
@@ -111,15 +109,16 @@ class TestStep(Step):
         self.regularized: list[Any] = [v for v in self.variables if v.regularizer is not None]
         self.standing = [f for layer in layers for f in layer._kerasish_state.standing_losses]
         self.uses_torch = torch_modules.are_in(self.model)
+        self.strays, self.was_built = Strays(self.model), self.model.built
         self.gathered_at = structure.version
 
     def _gather_after_call(self) -> None:
-        before = self.variables
+        before = self.variables if self.was_built else []  # A `build` may replace placeholders.
         self.gather()
         if set(before) - set(self.model.weights):
-            self.compiled.warn_once(
+            raise ValueError(
                 f"{describe(self.model)}: a `call` replaced some of its layers or variables, so "
-                "what they had learnt is lost at each step. Make them in __init__ or build."
+                "what they learn would be lost at each step. Make them in __init__ or build."
             )
 
     def _loss(self, running: CallContext, x: Nest, y: Nest, y_pred: Nest, weights: Nest) -> Tensor:
@@ -135,6 +134,17 @@ class TestStep(Step):
             terms += [as_tensor(call_given(compute)) for compute in self.standing]
             terms += [*map(penalty_of, self.regularized)]
         return total_loss(self.model, terms)
+
+    def _watched_loss(
+        self, running: CallContext, x: Nest, y: Nest, y_pred: Nest, weights: Nest
+    ) -> Tensor:
+        if context.tracer is not None:  # The trial before it has been watched.
+            return self._loss(running, x, y, y_pred, weights)
+        added = [term for _, term in running.losses]
+        with self.strays.watching(running):
+            loss = self._loss(running, x, y, y_pred, weights)
+        self.strays.refuse_any_behind(loss, since=(y_pred, added))
+        return loss
 
     def _scope(self, rows: int) -> AbstractContextManager[object]:
         if rows <= self.one_core_rows and fast_paths.enabled:
@@ -154,7 +164,8 @@ class TestStep(Step):
                 self._gather_after_call()
             running.training = None  # A layer inside a loss is not being trained.
             if weights is not None or not self.optimize_without_loss(running, y, y_pred):
-                loss = self._loss(running, x, y, y_pred, weights)
+                compute = self._watched_loss if self.watches_loss else self._loss
+                loss = compute(running, x, y, y_pred, weights)
                 self.optimize(loss)
                 if running.masked:
                     loss = self.compiled.loss_mean.set_shares_apart(loss, rows)
@@ -233,6 +244,12 @@ class TrainStep(TestStep):
                 f"{describe(model)} was compiled with optimizer=None, so it cannot train."
             )
         self.held_back: list[Variable] = []
+        self.watches_forward = not compiled.has_trained
+
+    def begin_pass(self) -> None:
+        # From one epoch on, a user's layer may read something new.
+        self.watches_forward |= self.gathered_at >= 0 and runs_users_code(self.model)
+        super().begin_pass()
 
     def gather(self) -> None:
         super().gather()
@@ -250,8 +267,14 @@ class TrainStep(TestStep):
         self.checked = False
         has_users_terms = self.custom_loss or self.custom_terms or self.standing
         self.is_plain = bool(self.variables) and not (has_users_terms or self.regularized)
-        runs_users_code = has_users_terms or self.uses_torch or self.custom_metrics
-        is_known = self.objective.is_built_in and not runs_users_code
+        regularizers = (v.regularizer for v in self.regularized)
+        self.watches_loss = bool(
+            has_users_terms
+            or self.objective.may_read_variables
+            or not all(is_built_in(type(regularizer)) for regularizer in regularizers)
+        )
+        has_users_hooks = has_users_terms or self.uses_torch or self.custom_metrics
+        is_known = self.objective.is_built_in and not has_users_hooks
         self.one_core_rows = most_rows_for_one_core(self.model, weights) if is_known else -1
         is_users = self.model._kerasish_state.traits.is_users_code
         is_alone = is_known and self.is_plain and is_built_in(type(self.model.optimizer))
@@ -270,8 +293,8 @@ class TrainStep(TestStep):
             self._release()
 
     def forward(self, running: CallContext, x: Nest) -> Nest:
-        if not self.compiled.has_trained:
-            y_pred = self._first_forward(running, x)
+        if self.watches_forward and context.tracer is None:
+            y_pred = self._watched_forward(running, x)
         elif self.borrows_output and fast_paths.enabled:
             y_pred = self._borrowing_forward(running, x)
         else:
@@ -288,15 +311,13 @@ class TrainStep(TestStep):
         running.on_exit = partial(kernels.as_user_tensor, y_pred)
         return y_pred
 
-    def _first_forward(self, running: CallContext, x: Nest) -> Nest:
-        walk.look_again()
-        called: dict[Any, None] = {}
-        running.observer = lambda layer, outputs: called.setdefault(layer)
-        with Reads() as reads:
+    def _watched_forward(self, running: CallContext, x: Nest) -> Nest:
+        if not self.compiled.has_trained:
+            walk.look_again()
+        with self.strays.watching(running):
             y_pred = self.model(x)
-        running.observer, self.compiled.has_trained = None, True
-        warn_of_untracked(self.model, list(called), list(reads.variables))
-        warn_of_stray_parameters(self.model, y_pred)
+        self.strays.refuse_any_behind((y_pred, [term for _, term in running.losses]))
+        self.watches_forward, self.compiled.has_trained = False, True
         return y_pred
 
     def _check_setup(self) -> None:

@@ -1,15 +1,19 @@
 """Mistakes that only a real step shows, and that would otherwise pass without a word."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, nest
-from kerasish.base.errors import describe, warn
+from kerasish.base import nest
+from kerasish.base.context import CallContext
+from kerasish.base.errors import describe
 from kerasish.base.types import Nest, Tensor
+from kerasish.layers.layer import Layer
+from kerasish.ops.reading import reading_through
 from kerasish.ops.tape import GradientTape
 from kerasish.tracking import proxies
 from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import search
 from kerasish.training.protocol import Trainable
 
 
@@ -28,39 +32,75 @@ class Reads(GradientTape):
         return value
 
 
-def warn_of_stray_parameters(model: Trainable, outputs: Nest) -> None:
-    """Torch code reads its parameters unseen, so they are looked for in the outputs' history."""
-    if found := kernels.parameters_behind(nest.flatten(outputs)):
-        known = {id(variable.storage) for variable in model.weights}.union(proxies.opted_out)
-        if shapes := sorted(tuple(x.shape) for x in found if id(x) not in known):
-            warn(
-                f"{describe(model)} uses torch parameters that it does not hold, of shapes "
-                f"{shapes!s:.80}, so they are neither trained nor saved. Keep their module on an "
-                "attribute. If this is intended, call requires_grad_(False) on it."
+class Strays:
+    """Refuses what is trainable and shapes the loss, but that the model does not hold."""
+
+    def __init__(self, model: Trainable) -> None:
+        self.model = model
+        self.read: dict[Variable, None] = {}
+        self.called: dict[Layer, None] = {}
+        self.settled: dict[int, Tensor] = {}  # By id, what is held, frozen or opted out.
+
+    def _note(self, variable: Variable, value: Tensor) -> Tensor:
+        self.read[variable] = None
+        return value
+
+    @contextmanager
+    def watching(self, running: CallContext) -> Iterator[None]:
+        self.read, self.called = {}, {}
+        running.observer = lambda layer, outputs: self.called.setdefault(layer)
+        try:
+            with reading_through(self._note):
+                yield
+        finally:
+            running.observer = None
+
+    def refuse_any_behind(self, results: Nest, since: Nest = ()) -> None:
+        """The history of `results` is searched back to that of `since`."""
+        found = kernels.parameters_behind(nest.flatten(results), nest.flatten(since))
+        if unsettled := {id(x): x for x in found if id(x) not in self.settled}:
+            meant = self._meant_to_be_so()
+            if strays := {key: x for key, x in unsettled.items() if key not in meant}:
+                self._refuse(strays)
+            self.settled |= {key: x for key, x in unsettled.items() if key in meant}
+
+    def _meant_to_be_so(self) -> set[int]:
+        variables = self.model.weights
+        for layer in self.called:
+            trained = () if layer._kerasish_ledger.opted_out else set(layer.trainable_weights)
+            variables += [v for v in layer.weights if v not in trained]
+        # Keras 2 scripts use `K.variable` for constants that a callback sets.
+        variables += [v for v in self.read if v.opted_out or hasattr(v, "_kerasish_not_of_graphs")]
+        return {id(v.storage) for v in variables}.union(proxies.opted_out)
+
+    def _refuse(self, strays: dict[int, Tensor]) -> None:
+        """A variable that was not read now is only in the history of some constant."""
+        lost = "so it would be neither trained nor saved. To train it, keep it on an attribute of"
+        for layer in reversed(self.called):  # Outer ones first.
+            if any(id(v.storage) in strays for v in layer.trainable_weights):
+                raise ValueError(
+                    f"{describe(self.model)} calls {describe(layer)} but does not hold it, {lost} "
+                    "the model. If not, set its trainable to False, or mark it with no_dependency."
+                )
+        if names := [repr(v.path) for v in self.read if id(v.storage) in strays]:
+            raise ValueError(
+                f"{describe(self.model)} uses {', '.join(names)} but does not hold it, {lost} the "
+                "model. If not, make it with trainable=False, or use ops.stop_gradient on it."
+            )
+        if parameters := [x for x in strays.values() if not kernels.is_claimed(x)]:
+            shapes = sorted(tuple(x.shape) for x in parameters)
+            raise ValueError(
+                f"{describe(self.model)} uses torch parameters that it does not hold, of shapes "
+                f"{shapes!s:.80}{self._names_in_losses(strays)}. They would be neither trained nor "
+                "saved. To train them, keep them or their module on an attribute of the model. If "
+                "not, call requires_grad_(False) on them."
             )
 
-
-def warn_of_untracked(model: Trainable, called: Sequence[Any], read: Sequence[Variable]) -> None:
-    """`called` has the layers that the forward pass went through, and `read` its variables."""
-    known = set(model.weights)
-    for layer in called:
-        if layer._kerasish_ledger.opted_out:
-            known.update(layer.weights)
-    for layer in reversed(called):  # Outer ones first.
-        if strays := set(layer.trainable_weights) - known:
-            known |= strays
-            warn(
-                f"{describe(model)} calls {describe(layer)} but does not hold it, so it is neither "
-                "trained nor saved. Make it in __init__ and keep it on an attribute, or in a list "
-                "or dict on one. If this is intended, freeze it or mark it with no_dependency."
-            )
-    # Keras 2 scripts use `K.variable` for constants that a callback sets.
-    learned = (v for v in read if v.trainable and not hasattr(v, "_kerasish_not_of_graphs"))
-    if unheld := [v for v in learned if not v.opted_out and v not in known]:
-        known.update(variable for layer in called for variable in layer.weights)
-        if names := [v.path for v in unheld if v not in known and dtypes.is_float(v.dtype)]:
-            warn(
-                f"{describe(model)} uses {', '.join(map(repr, names))} but does not hold it, so it "
-                "is neither trained nor saved. Keep it on an attribute of a layer, or in a list or "
-                "dict on one. If this is intended, make it with trainable=False."
-            )
+    def _names_in_losses(self, strays: dict[int, Tensor]) -> str:
+        names = [
+            f", {path!r}"
+            for loss in self.model._kerasish_compiled.objective.all_losses
+            for path, item in search(vars(loss), loss.name, set(), loss)
+            if isinstance(item, Variable) and id(item.storage) in strays
+        ]
+        return "".join(names[:8])

@@ -10,11 +10,10 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest, policies
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
-from kerasish.base.errors import warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph import tags
 from kerasish.graph.boundary import at_boundary
-from kerasish.losses import shares
+from kerasish.losses import left_out, shares
 from kerasish.losses.loss import Loss, UsersFunction, as_loss, reduced
 from kerasish.metrics.means import as_metric
 from kerasish.metrics.metric import Metric
@@ -41,13 +40,17 @@ def _accuracy_for(name: str, loss: Loss | None, y_true: Tensor, y_pred: Tensor) 
     return metrics.SparseCategoricalAccuracy(name)
 
 
-def _check_binary_targets(loss: Loss, y_true: Any) -> None:
+def _check_binary_targets(loss: Loss, y_true: Any, *counted: Any) -> None:
+    """`counted` has a mask or weights. What they leave out may be anything."""
     if isinstance(loss, losses.BinaryCrossentropy) and kernels.is_tensor(y_true):
         with batch.only_checking():
-            least, greatest = kernels.extremes(as_tensor(y_true, "float32"))
-        if least < -1e-3 or greatest > 1 + 1e-3:
-            warn(
-                f"{loss.name}: got the target {least if least < -1e-3 else greatest:g}, expected "
+            y = as_tensor(y_true, "float32")
+            for flags in (left_out.weighing(x) for x in counted if x is not None):
+                y = y if (kept := left_out.spread(flags, y)) is None else ops.where(kept, y, 0)
+            least, greatest = kernels.extremes(y)
+        if least < -0.5 or greatest > 1.5:  # Resizing an image overshoots a little.
+            raise ValueError(
+                f"{loss.name}: got the target {least if least < -0.5 else greatest:g}, expected "
                 "0 to 1. Number the two classes 0 and 1, or use another loss."
             )
 
@@ -107,6 +110,12 @@ class Objective(Metric, built_in=True):
     @property
     def all_losses(self) -> list[Loss]:
         return [loss for loss in nest.flatten(self._kerasish_specs[0]) if loss is not None]
+
+    @property
+    def may_read_variables(self) -> bool:
+        weights = nest.flatten(self._kerasish_specs[1])
+        has_users_loss = self.has_own_loss and bool(self.all_losses)
+        return has_users_loss or any(isinstance(weight, Variable) for weight in weights)
 
     @property
     def given_metrics(self) -> list[Metric]:
@@ -197,7 +206,7 @@ class Objective(Metric, built_in=True):
         for i, loss in enumerate(self.losses):
             if loss is not None:
                 if not self.has_seen_targets:
-                    _check_binary_targets(loss, parts[0][i])
+                    _check_binary_targets(loss, parts[0][i], tags.mask_of(parts[1][i]), parts[2][i])
                 value = loss(parts[0][i], parts[1][i], parts[2][i])
                 if value.ndim:
                     value = reduced(loss, value, tags.mask_of(value))
@@ -221,7 +230,7 @@ class Objective(Metric, built_in=True):
         if not (is_lone and loss is not None and loss._kerasish_slope) or self.has_own_loss:
             return None
         if not self.has_seen_targets:
-            _check_binary_targets(loss, y)
+            _check_binary_targets(loss, y, tags.mask_of(y_pred))
             self.has_seen_targets = True
         operands = loss._kerasish_plain_operands(y, y_pred)
         return operands and (loss._kerasish_slope, *operands)

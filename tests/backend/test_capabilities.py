@@ -260,7 +260,9 @@ def module():
 def test_claims(k):
     ours, theirs = k.claim(k.source(1.0)), k.source(2.0)
     assert k.is_claimed(ours) and not k.is_claimed(theirs)
-    assert [*map(id, k.parameters_behind([ours * theirs, None]))] == [id(theirs)]
+    inner = ours * 2
+    assert {*map(id, k.parameters_behind([inner * theirs, None], []))} == {id(ours), id(theirs)}
+    assert [*map(id, k.parameters_behind([inner * theirs], [inner]))] == [id(theirs)]
 
 
 @covers("module_parts module_buffers module_state unsaved_state")

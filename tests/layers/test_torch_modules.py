@@ -173,10 +173,10 @@ def test_layers_inside_a_module_are_found(data, tmp_path):
     assert values(other) == values(model)
 
 
-def test_fit_warns_of_a_module_that_is_used_but_not_held(data):
+def test_fit_refuses_a_module_that_is_used_but_not_held(data):
     stray = nn.Linear(3, 1)
     inner = kerasish.Sequential([layers.Dense(3), layers.Lambda(lambda x: stray(x))])
-    with pytest.warns(UserWarning, match=r"does not hold, of shapes \[\(1,\), \(1, 3\)\]"):
+    with pytest.raises(ValueError, match=r"does not hold, of shapes \[\(1,\), \(1, 3\)\]"):
         fit(built(Holder, inner), data)
     model = built()
     model.body = tracking.no_dependency(model.body)

@@ -272,8 +272,8 @@ def test_hinge_reads_each_target_by_itself(backend):
     assert_close(losses.hinge([[0.0], [-1.0], [1.0]], [[0.5]] * 3), [1.5, 1.5, 0.5])
 
 
-def test_likely_mistakes_warn(backend):
-    with pytest.warns(UserWarning, match="outputs outside 0 to 1"):
+def test_outputs_of_the_wrong_kind_are_noticed(backend):
+    with pytest.raises(ValueError, match="outputs outside 0 to 1"):
         losses.binary_focal_crossentropy([[1.0]], [[3.0]])
     with pytest.warns(UserWarning, match="from_logits=True, but the output comes from a softmax"):
         losses.CategoricalFocalCrossentropy(from_logits=True)([[0, 1]], ops.softmax([[1.0, 2.0]]))

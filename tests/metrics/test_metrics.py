@@ -360,9 +360,13 @@ def test_bad_arguments_are_refused(act, message):
         (lambda: metrics.AUC()([0, 1], [-2.0, 3.0]), "from_logits=True"),
         (lambda: metrics.F1Score()([[1]], [[0.2]]), "Pass threshold=0.5"),
         (lambda: metrics.ConcordanceCorrelation()([[1], [2]], [[1], [3]]), "pass axis=0"),
-        (lambda: metrics.R2Score(num_regressors=1)([1, 2], [1, 3]), "at least 3 samples"),
     ],
 )
-def test_likely_mistakes_warn(act, message):
-    with pytest.warns(UserWarning, match=message):
+def test_outputs_that_a_metric_cannot_measure_are_refused(act, message):
+    with pytest.raises(ValueError, match=message):
         act()
+
+
+def test_r2_says_when_it_has_too_few_samples_to_adjust():
+    with pytest.warns(UserWarning, match="at least 3 samples"):
+        metrics.R2Score(num_regressors=1)([1, 2], [1, 3])

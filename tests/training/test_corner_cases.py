@@ -211,7 +211,7 @@ def test_an_output_that_is_a_view_of_a_weight_does_not_follow_updates():
     assert not item.numpy().any()
 
 
-def test_a_layer_that_each_call_makes_anew_warns():
+def test_a_layer_that_each_call_makes_anew_is_refused():
     class Forgetful(Model):
         def call(self, x):
             self.dense = layers.Dense(1)
@@ -219,7 +219,7 @@ def test_a_layer_that_each_call_makes_anew_warns():
 
     model = Forgetful()
     model.compile(SGD(0.0), "mse")
-    with pytest.warns(UserWarning, match="lost at each step"):
+    with pytest.raises(ValueError, match="lost at each step"):
         model.fit(X, X, verbose=0)
 
 
@@ -262,5 +262,5 @@ def test_a_variable_that_is_used_but_not_held_warns():
 
     model = Student()
     model.compile(SGD(0.0), "mse")
-    with pytest.warns(UserWarning, match="uses 'stray' but does not hold"):
+    with pytest.raises(ValueError, match="uses 'stray' but does not hold"):
         model.fit(X, X, verbose=0)

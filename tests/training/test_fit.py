@@ -347,16 +347,16 @@ def test_a_layer_that_is_called_but_not_held_warns(data):
 
     model = Net()
     model.compile("sgd", "mse")
-    with pytest.warns(UserWarning, match="calls Dense 'stray' but does not hold it"):
+    with pytest.raises(ValueError, match="calls Dense 'stray' but does not hold it"):
         model.fit(*data, verbose=0)
     model.stray = kerasish.tracking.no_dependency(stray)
     model.compile("sgd", "mse")
     model.fit(*data, verbose=0)
 
 
-def test_binary_targets_outside_0_to_1_warn(data):
+def test_binary_targets_outside_0_to_1_are_refused(data):
     model = regressor(loss=losses.BinaryCrossentropy(from_logits=True))
-    with pytest.warns(UserWarning, match="got the target -1, expected 0 to 1"):
+    with pytest.raises(ValueError, match="got the target -1, expected 0 to 1"):
         model.fit(data[0], np.sign(data[1]), verbose=0)
 
 

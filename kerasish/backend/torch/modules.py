@@ -25,14 +25,16 @@ def is_claimed(x: Tensor) -> bool:
     return x.__dict__.get(_CLAIM) is _CLAIMED
 
 
-def parameters_behind(outputs: list[Any]) -> list[Tensor]:
-    stack, seen = [getattr(y, "grad_fn", None) for y in outputs], set()
+def parameters_behind(outputs: list[Any], since: list[Any]) -> list[Tensor]:
+    stack = [getattr(y, "grad_fn", None) for y in outputs]
+    seen = {None, *(getattr(y, "grad_fn", None) for y in since)}
+    leaves = [y for y in outputs if getattr(y, "requires_grad", False)]
     while stack:
-        if (node := stack.pop()) is not None and node not in seen:
+        if (node := stack.pop()) not in seen:
             seen.add(node)
-            stack += [earlier for earlier, _ in node.next_functions]
-    leaves = (getattr(node, "variable", None) for node in seen)
-    return [x for x in leaves if isinstance(x, nn.Parameter) and not is_claimed(x)]
+            stack += [earlier for earlier, _ in node.next_functions]  # type: ignore[union-attr]
+            leaves.append(getattr(node, "variable", None))
+    return [x for x in leaves if isinstance(x, nn.Parameter)]
 
 
 def _lazy_parts(module: nn.Module) -> list[Any]:
