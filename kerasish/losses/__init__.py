@@ -44,6 +44,7 @@ from kerasish.losses.regression import (
     poisson,
 )
 from kerasish.losses.sequences import CTC, ctc
+from kerasish.losses.torch_loss import TorchLoss
 
 MSE = mse = mean_squared_error
 MAE = mae = mean_absolute_error
@@ -58,7 +59,7 @@ __all__ = [
     "CosineSimilarity", "Dice", "Hinge", "Huber", "KLDivergence", "LogCosh", "Loss",
     "MeanAbsoluteError", "MeanAbsolutePercentageError", "MeanSquaredError",
     "MeanSquaredLogarithmicError", "Poisson", "Reduction", "SparseCategoricalCrossentropy",
-    "SquaredHinge", "Tversky", "binary_crossentropy", "binary_focal_crossentropy",
+    "SquaredHinge", "TorchLoss", "Tversky", "binary_crossentropy", "binary_focal_crossentropy",
     "categorical_crossentropy", "categorical_focal_crossentropy", "categorical_hinge",
     "cosine_similarity", "ctc", "deserialize", "dice", "get", "hinge", "huber", "kl_divergence",
     "kld", "kullback_leibler_divergence", "log_cosh", "logcosh", "mae", "mape",

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -144,13 +143,14 @@ class Loss(Configurable, built_in=True):
         values = left_out.values_despite_gaps(
             self._kerasish_values, y_true, y_pred, sample_weight, self._kerasish_reads, self.dtype
         )
-        mask = sizes = alignment.mask_for(values, y_pred)
+        mask, sizes = alignment.mask_for(values, y_pred), shares.sizes_of(values)
         if sample_weight is not None:
             weights = alignment.weights_for(self, values, sample_weight)
             values = ops.where(weights != 0, values, 0) * weights
             if self.reduction == "mean_with_sample_weight":
-                sizes = weights if mask is None else weights * mask
+                sizes = weights
         if mask is not None:
+            sizes = mask if sizes is None else sizes * mask
             values = ops.where(mask, values, 0)  # Unlike a product, this also drops a NaN.
         if self.reduction in (None, "none") or not values.ndim:
             return tags.with_mask(values, mask)
@@ -235,16 +235,3 @@ def class_for(function: Any) -> type[FunctionLoss] | None:
     """The built-in class that computes `function` by default."""
     classes = (member for member in family.members.values() if isinstance(member, type))
     return next((cls for cls in classes if vars(cls).get("_function") is function), None)
-
-
-def as_loss(identifier: Any, dtype: DType = None) -> Loss:
-    """A `Loss` for whatever `compile` takes as one."""
-    loss = get(identifier)
-    if isinstance(loss, Loss):
-        return loss
-    if not callable(loss):
-        raise ValueError(f"Got {identifier!r} as a loss, expected a name, a Loss or a function.")
-    if isinstance(loss, partial) and not loss.args and (cls := class_for(loss.func)):
-        return cls(**loss.keywords, dtype=dtype)
-    cls = class_for(loss)
-    return cls(dtype=dtype) if cls else UsersFunction(loss, dtype)

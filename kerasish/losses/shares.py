@@ -10,7 +10,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base.context import context
 from kerasish.base.types import Tensor
 
-_SHARES = "_kerasish_shares"
+_SHARES, _SIZES = "_kerasish_shares", "_kerasish_sizes"
 
 
 class Share(NamedTuple):
@@ -28,6 +28,15 @@ def noting(loss: Tensor, shares: Sequence[Share]) -> Tensor:
         if (running := context.call) is not None:
             running.masked = True  # Without it, a step does not look for shares.
     return loss
+
+
+def note_sizes(values: Tensor, sizes: Tensor) -> None:
+    """A mean of `values` is to divide by the sum of `sizes`, as with torch's class weights."""
+    kernels.set_tag(values, _SIZES, sizes)
+
+
+def sizes_of(values: Tensor) -> Tensor | None:
+    return kernels.get_tag(values, _SIZES)
 
 
 def as_mean_over(size: Tensor, loss: Tensor) -> Tensor:

@@ -9,12 +9,14 @@ from kerasish import losses, ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
 from kerasish.base.built_in import is_built_in
+from kerasish.base.errors import describe
 from kerasish.base.types import Config, DType, Tensor
 from kerasish.graph import tags
 from kerasish.graph.casting import widened
-from kerasish.losses import alignment, left_out
+from kerasish.losses import alignment, left_out, shares
 from kerasish.losses.loss import call_users_function, class_for
 from kerasish.losses.loss import family as loss_family
+from kerasish.losses.resolving import if_foreign
 from kerasish.metrics.metric import Metric, family, updates_state
 from kerasish.tensors.convert import as_tensor
 
@@ -101,6 +103,11 @@ class FunctionMetric(Mean, built_in=True):
         else:
             values = self._values(y_true, y_pred)
         weights = weights_and_mask(self, values, sample_weight, y_pred)
+        if (sizes := shares.sizes_of(values)) is not None:
+            values, sizes = ops.divide_no_nan(values, sizes), ops.cast(sizes, "float64")
+            weights = sizes if weights is None else sizes * weights
+        elif own := shares.shares_of(values):  # A loss has said what it is a mean over.
+            size = own[0].size
         if not values.ndim and (weights is None or size is not None):
             shape = getattr(nest.flatten(y_pred)[0], "shape", ())
             size = (shape[0] if shape else 1) if size is None else size
@@ -133,9 +140,14 @@ class MeanMetricWrapper(FunctionMetric, built_in=True):
     def __init__(
         self, fn: Any, name: str | None = None, dtype: DType = None, **kwargs: Any
     ) -> None:
-        fn = _function_named(fn) if isinstance(fn, str) else fn
+        fn = _function_named(fn) if isinstance(fn, str) else if_foreign(fn)
         if not callable(fn):
             raise checks.refuse(type(self).__name__, "fn", fn, "a function of (y_true, y_pred)")
+        if isinstance(fn, losses.TorchLoss) and (kwargs or fn.reduction == "sum"):
+            raise ValueError(
+                f"{describe(fn)}: a metric is a mean. Give the loss its options itself, with "
+                "reduction='mean'."
+            )
         super().__init__(name or getattr(fn, "name", None) or getattr(fn, "__name__", None), dtype)
         self.fn, self._fn_options = fn, kwargs
 
@@ -150,7 +162,7 @@ class MeanMetricWrapper(FunctionMetric, built_in=True):
         return call_users_function(function, y_true, y_pred, self.dtype)
 
 
-def _class_for(function: Any) -> type[FunctionMetric] | None:
+def class_averaging(function: Any) -> type[FunctionMetric] | None:
     """The built-in class that averages `function`."""
     classes = (member for member in family.members.values() if isinstance(member, type))
     return next((cls for cls in classes if vars(cls).get("_function") is function), None)
@@ -159,20 +171,5 @@ def _class_for(function: Any) -> type[FunctionMetric] | None:
 def get(identifier: Any) -> Any:
     """The metric that a name, a config, a class or the object itself stands for."""
     found = family.get(identifier)
-    cls = _class_for(found) if isinstance(identifier, str) else None
+    cls = class_averaging(found) if isinstance(identifier, str) else None
     return cls() if cls else found
-
-
-def as_metric(identifier: Any) -> Metric:
-    """A `Metric` for whatever `compile` takes as one. A string is also its name."""
-    metric = family.get(identifier)
-    if not isinstance(metric, Metric):
-        if not callable(metric):
-            raise ValueError(
-                f"Got {identifier!r} as a metric, expected a name, a Metric or a function."
-            )
-        cls = _class_for(metric)
-        metric = cls(name=metric.__name__) if cls else MeanMetricWrapper(metric)
-    if isinstance(identifier, str):
-        metric.name = identifier
-    return metric

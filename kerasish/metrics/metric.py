@@ -9,7 +9,7 @@ from kerasish.base import naming, nest, policies, ranks, registry
 from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable
 from kerasish.base.errors import describe
-from kerasish.base.types import DType, Identifier, Shape, Tensor
+from kerasish.base.types import Config, DType, Identifier, Shape, Tensor
 from kerasish.graph.boundary import at_boundary, user_tensors
 from kerasish.losses.alignment import spares_first_axis
 from kerasish.losses.left_out import Reader
@@ -121,6 +121,13 @@ class Metric(StateHolder, Configurable, built_in=True):
         """Whether it is known to leave out every position that the mask of `y_pred` does."""
         is_vector = y_pred.ndim == 1 and self._kerasish_additive and is_built_in(type(self))
         return is_vector or self._kerasish_sums_rows(y_pred)
+
+    def _kerasish_other_state(self) -> Config:
+        """A copy of what a built-in one keeps outside variables."""
+        return {}
+
+    def _kerasish_set_other_state(self, state: Config) -> None:
+        """Takes what `_kerasish_other_state` gave."""
 
     def _kerasish_constructed(self) -> None:
         if "dtype" not in vars(self):

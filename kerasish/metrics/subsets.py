@@ -20,10 +20,11 @@ def both(a: Tensor | None, b: Tensor | None) -> Tensor | None:
     return a & kernels.reshape(b, (*b.shape, *[1] * (a.ndim - b.ndim)))
 
 
-def kept_parts(kept: Tensor, *arrays: Tensor | None) -> Iterator[tuple[int, list[Tensor | None]]]:
+def kept_parts(kept: Tensor, *arrays: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
     """Batches that hold just the kept positions of `arrays`, each with how many those are.
 
     Rows that keep equally many go together. So a sequence stays one row, and each array its rank.
+    None passes through.
     """
     flags = as_array(kept).reshape(len(kept), -1)
     lengths = flags.sum(1)

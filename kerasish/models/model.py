@@ -28,7 +28,7 @@ from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
 from kerasish.training import built_in_steps, inputs, loop, prediction
 from kerasish.training.compiled import Compiled, compiled_of, offering_its_result
-from kerasish.training.objective import Objective
+from kerasish.training.objective import Objective, with_ours_for_foreign
 from kerasish.training.runner import apart_from_caller
 from kerasish.training.step import flat_logs
 
@@ -120,9 +120,11 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
             raise checks.refuse("compile", "optimizer", optimizer, "a name or a kerasish Optimizer")
         if auto_scale_loss and needs_loss_scale(self, optimizer):
             optimizer = optimizers.LossScaleOptimizer(optimizer)
-        objective = Objective(
-            loss, loss_weights, metrics, weighted_metrics, self._kerasish_loss_dtype()
+        given = dict(
+            loss=loss, loss_weights=loss_weights, metrics=metrics, weighted_metrics=weighted_metrics
         )
+        given = with_ours_for_foreign(given, dtype := self._kerasish_loss_dtype())
+        objective = Objective(given, dtype)
         if (graph := self._kerasish_graph) is not None and self._kerasish_runs_graph():
             objective.layer_names = graph.output_names
             if not overrides(self, "train_step"):
@@ -131,9 +133,7 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
         super().__setattr__("loss", no_dependency(None))
         vars(self)["loss"] = loss  # Untracked, but what it holds has not been opted out.
         self._kerasish_compiled = Compiled(self, objective, _new_jit() if compiles else None)
-        self._kerasish_compiled_with = dict(
-            loss=loss, loss_weights=loss_weights, metrics=metrics, weighted_metrics=weighted_metrics
-        )
+        self._kerasish_compiled_with = given
 
     @property
     def compiled(self) -> bool:

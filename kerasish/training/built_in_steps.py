@@ -96,11 +96,13 @@ class TestStep(Step):
         return {name: on_host(value) for name, value in self.model.get_metrics_result().items()}
 
     def state(self) -> Config:
-        return {"may_queue": self.may_queue}
+        return {"may_queue": self.may_queue, "metrics": self.objective._kerasish_other_state()}
 
     def resume(self, state: Config, in_epoch: bool) -> None:
         # So that the metrics get the batches in the same groups.
         self.may_queue = state.get("may_queue", False)
+        if in_epoch:
+            self.objective._kerasish_set_other_state(state.get("metrics", {}))
 
     def gather(self) -> None:
         layers = layers_in(self.model)

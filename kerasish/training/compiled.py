@@ -7,6 +7,8 @@ from typing import Any
 
 from kerasish.base.errors import describe, warn
 from kerasish.graph.boundary import plain
+from kerasish.layers import torch_modules
+from kerasish.losses import TorchLoss
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure
 from kerasish.tracking.trackable import descend, split_holdings
@@ -21,6 +23,9 @@ class Compiled:
         self.objective = objective
         self.loss_mean = LossMean("loss", objective.dtype)
         self.trainable_flags = [(part, part.trainable) for _, part in descend(model)]
+        for loss in objective.all_losses:
+            if isinstance(loss, TorchLoss):
+                loss.may_have_classes_first = torch_modules.are_in(model)
         self.said: set[str] = set()
         self.has_trained = False
 

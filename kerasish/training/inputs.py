@@ -17,7 +17,7 @@ from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.data.foreign import is_a
 from kerasish.data.stored import is_stored
 from kerasish.layers.layer import layers_in
-from kerasish.losses import SparseCategoricalCrossentropy
+from kerasish.losses import TorchLoss
 from kerasish.training import columns
 from kerasish.training.compiled import Compiled
 from kerasish.training.protocol import Trainable
@@ -260,7 +260,12 @@ def with_class_weights(
     if class_weight is None:
         return source
     losses = compiled.objective.all_losses if compiled else []
-    sparse = any(isinstance(loss, SparseCategoricalCrossentropy) for loss in losses)
+    # torch's cross-entropy also takes one-hot rows, as floats.
+    are_floats = any(getattr(y, "dtype", np.dtype(int)).kind == "f" for y in nest.flatten(source.y))
+    sparse = any(
+        loss._kerasish_takes_labels and not (are_floats and isinstance(loss, TorchLoss))
+        for loss in losses
+    )
     weights = classes.weights_by_class(source.y, class_weight, source.sample_weight, sparse)
     return Arrays(source.x, source.y, weights, source.keep_float64)
 

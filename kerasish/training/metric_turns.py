@@ -67,9 +67,12 @@ def _put_aside(model: Trainable) -> Callable[[], None]:
         for metric in metrics
         if not is_built_in(type(metric))
     ]
+    others = [(metric, metric._kerasish_other_state()) for metric in metrics]
 
     def put_back() -> None:
         model.reset_metrics()
+        for metric, state in others:
+            metric._kerasish_set_other_state(state)
         for live, kept in attributes:
             live.update(kept)
         for variable, value in values.items():

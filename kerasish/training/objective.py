@@ -1,7 +1,8 @@
 """What `compile` was told to minimise and to measure."""
 
 import copy
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kerasish import losses, metrics, ops
@@ -10,13 +11,15 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest, policies
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
-from kerasish.base.types import Logs, Nest, Tensor
+from kerasish.base.types import Config, Logs, Nest, Tensor
 from kerasish.graph import tags
 from kerasish.graph.boundary import at_boundary
 from kerasish.losses import left_out, shares
-from kerasish.losses.loss import Loss, UsersFunction, as_loss, reduced
-from kerasish.metrics.means import as_metric
+from kerasish.losses.loss import FunctionLoss, Loss, reduced
+from kerasish.losses.resolving import as_loss, if_foreign
 from kerasish.metrics.metric import Metric
+from kerasish.metrics.resolving import as_metric, metric_if_foreign
+from kerasish.metrics.torch_metric import TorchMetric
 from kerasish.tensors import batch
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
@@ -29,7 +32,7 @@ _ACCURACY = ("accuracy", "acc")
 
 def _accuracy_for(name: str, loss: Loss | None, y_true: Tensor, y_pred: Tensor) -> Metric:
     """The accuracy that goes with the loss. For any other loss, the shapes decide."""
-    if loss is not None and loss._kerasish_takes_labels:
+    if loss is not None and loss._kerasish_takes_labels and ops.shape(y_true) != ops.shape(y_pred):
         return metrics.SparseCategoricalAccuracy(name)
     one_unit = y_pred.ndim < 2 or y_pred.shape[-1] == 1
     if one_unit or (loss is not None and loss._kerasish_is_binary):
@@ -66,6 +69,21 @@ def _resolved(spec: Nest, resolve: Any) -> Nest:
     )
 
 
+def with_ours_for_foreign(arguments: Config, dtype: str) -> Config:
+    """Of `compile`'s arguments. Other libraries' losses and metrics cannot be saved as they are."""
+
+    def converted(spec: Nest, convert: Callable[[Any], Any]) -> Nest:
+        made = _resolved(spec, lambda given: given() if isinstance(given, type) else given)
+        ours = _resolved(made, convert)
+        return spec if all(map(operator.is_, *map(nest.flatten, (made, ours)))) else ours
+
+    with policies.handing_down(policies.get(dtype)):
+        return arguments | {
+            name: converted(arguments[name], if_foreign if name == "loss" else metric_if_foreign)
+            for name in ("loss", "metrics", "weighted_metrics")
+        }
+
+
 class Objective(Metric, built_in=True):
     """Each output's loss and metrics. In `model.metrics` it stands for all compiled metrics.
 
@@ -74,15 +92,15 @@ class Objective(Metric, built_in=True):
     """
 
     _kerasish_delegates = True
+    _kerasish_resumed: Config = {}  # The other state of metrics that `bind` has yet to list.
 
-    def __init__(
-        self, loss: Nest, loss_weights: Nest, plain: Nest, weighted: Nest, dtype: str
-    ) -> None:
+    def __init__(self, given: Config, dtype: str) -> None:
         super().__init__(dtype, "compile_metrics")
+        plain, weighted = given["metrics"], given["weighted_metrics"]
         with policies.handing_down(policies.get(dtype)):  # To the metrics that are given by name.
             self._kerasish_specs = (
-                _resolved(loss, lambda entry: as_loss(entry, dtype)),
-                _resolved(loss_weights, self._loss_weight),
+                _resolved(given["loss"], lambda entry: as_loss(entry, dtype)),
+                _resolved(given["loss_weights"], self._loss_weight),
                 _resolved(plain, _metric_or_accuracy),
                 _resolved(weighted, _metric_or_accuracy),
             )
@@ -94,11 +112,11 @@ class Objective(Metric, built_in=True):
         self.has_metrics = any(m is not None for m in nest.flatten((plain, weighted)))
         self.batch_rows, self.has_seen_targets = 1, False
         self.has_own_loss = not self.all_losses or any(
-            isinstance(one, UsersFunction) or not is_built_in(type(one)) for one in self.all_losses
+            not (isinstance(one, FunctionLoss) and is_built_in(type(one)))
+            for one in self.all_losses
         )
         self.is_built_in = not self.has_own_loss and all(
-            is_built_in(type(m)) and not isinstance(m, metrics.MeanMetricWrapper)
-            for m in self.given_metrics
+            is_built_in(type(m)) and not m._kerasish_wraps_user_code for m in self.given_metrics
         )
 
     @staticmethod
@@ -145,6 +163,8 @@ class Objective(Metric, built_in=True):
                         # One instance cannot keep the state of two.
                         metric = copy.deepcopy(metric) if id(metric) in used else metric
                         used.add(id(metric))
+                    if isinstance(metric, TorchMetric):
+                        metric.takes_logits = getattr(self.losses[i], "from_logits", False)
                     prefix = f"{outputs.names[i]}_" if several else ""
                     name = getattr(metric, "name", metric)
                     if is_weighted and prefix + name in keys:
@@ -155,7 +175,19 @@ class Objective(Metric, built_in=True):
         self.entries.sort(key=lambda entry: entry[1])
         self.outputs = outputs
         self._kerasish_grew()
+        self._kerasish_set_other_state(self._kerasish_resumed)
         return outputs
+
+    def _kerasish_other_state(self) -> Config:
+        listed = ((key, m) for key, *_, m in self.entries if isinstance(m, Metric))
+        states = {key: metric._kerasish_other_state() for key, metric in listed}
+        return {key: state for key, state in states.items() if state} or self._kerasish_resumed
+
+    def _kerasish_set_other_state(self, state: Config) -> None:
+        self._kerasish_resumed = state if self.outputs is None else {}
+        for key, *_, metric in self.entries:
+            if key in state:
+                metric._kerasish_set_other_state(state[key])
 
     @staticmethod
     def _metrics_by_output(outputs: Outputs, spec: Nest, is_weighted: bool) -> list[list[Any]]:
@@ -273,6 +305,7 @@ class Objective(Metric, built_in=True):
 
     def reset_state(self) -> None:
         self._kerasish_ledger.pending = ()  # What a restore still holds for it is void too.
+        self._kerasish_resumed = {}
         for metric in self.metrics if self.outputs is not None else self.given_metrics:
             metric.reset_state()
 

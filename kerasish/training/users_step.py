@@ -86,12 +86,14 @@ class UsersStep(Step):
         return self.latest | {name: means[name] for name in self.averaged}
 
     def state(self) -> Config:
-        return {"latest": self.latest, "sums": self.sums, "averaged": sorted(self.averaged)}
+        own = {"latest": self.latest, "sums": self.sums, "averaged": sorted(self.averaged)}
+        return own | {"metrics": self.compiled.objective._kerasish_other_state()}
 
     def resume(self, state: Config, in_epoch: bool) -> None:
         if in_epoch:
             self.latest, self.sums = state.get("latest", {}), state.get("sums", {})
             self.averaged = set(state.get("averaged", ()))
+            self.compiled.objective._kerasish_set_other_state(state.get("metrics", {}))
 
 
 def _check_finite(losses: Logs) -> None:

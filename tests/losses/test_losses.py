@@ -64,7 +64,7 @@ every_loss = pytest.mark.parametrize("name", CASES)
 def test_every_public_name_is_enrolled():
     functions = {function for function, _, _ in CASES.values()}
     short = set(" ".join(SHORT_NAMES.values()).split())
-    rest = {"CTC", "ctc", "Loss", "Reduction", "get", "serialize", "deserialize"}
+    rest = {"CTC", "ctc", "Loss", "TorchLoss", "Reduction", "get", "serialize", "deserialize"}
     assert set(losses.__all__) == {*CASES, *functions, *short, *rest}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kerasish
-from kerasish import Input, Model, Sequential, layers, losses, metrics, ops, regularizers
+from kerasish import Input, Model, Sequential, callbacks, layers, losses, metrics, ops, regularizers
 from tests.support import assert_close, assert_identical
 
 LENGTHS = np.array([4, 1, 0, 0, 3, 2, 4])
@@ -296,3 +296,22 @@ def test_weights_that_one_number_cannot_tell_apart_are_refused(rng):
     assert_close(model.evaluate(x, x, sample_weight=np.full(7, 2), verbose=0), 2 * plain)
     with pytest.raises(ValueError, match="one number for the whole batch"):
         model.fit(x, x, sample_weight=LENGTHS, verbose=0)
+
+
+@pytest.mark.parametrize("cls", [Sequential, Penalized])
+def test_a_masked_loss_resumes_in_mid_epoch(rng, tmp_path, cls):
+    x, y = padded(rng), padded(rng)
+
+    def crash(batch, logs):
+        if batch == 2:
+            raise KeyError
+
+    def run(folder, hook=None):
+        (model := masking(cls=cls)).compile("sgd", "mse")
+        backup = callbacks.BackupAndRestore(tmp_path / folder, save_freq=1)
+        hooks = [backup, callbacks.LambdaCallback(on_train_batch_begin=hook)]
+        return model.fit(x, y, 2, verbose=0, callbacks=hooks).history
+
+    with pytest.raises(KeyError):
+        run("crashed", crash)
+    assert run("crashed") == run("whole")

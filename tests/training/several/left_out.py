@@ -1,11 +1,12 @@
 """Runs with padding, gaps and ignored labels, for one process, several, and `jit_compile`."""
 
 import numpy as np
+import torch
 
 import kerasish as ks
 from kerasish import layers, losses, ops
 
-CASES = "masked", "weighted", "users_loss", "own_total", "own_step", "ignored"
+CASES = "masked", "weighted", "users_loss", "own_total", "own_step", "ignored", "torch"
 REAL = np.arange(4) < np.array([4, 1, 3, 2, 0, 0, 0, 0, 1, 4, 2, 0])[:, None]
 
 
@@ -35,11 +36,15 @@ def run(case, metrics=None, **options):
     rng, loss = np.random.default_rng(0), squared if case == "users_loss" else "mse"
     x = rng.uniform(0.5, 1, (12, 4, 2)) * REAL[..., None]
     y = np.where(REAL[..., None], rng.normal(size=(12, 4, 3)), np.nan)
-    if case == "ignored":
+    if case in ("ignored", "torch", "own_torch"):
         y = np.where(REAL, rng.integers(0, 3, (12, 4)), -100)
         loss = losses.SparseCategoricalCrossentropy(True, -100)
+    if case.endswith("torch"):
+        loss = torch.nn.CrossEntropyLoss(torch.tensor([1.0, 2.0, 0.5]))
     masking = [layers.Masking()] * (case not in ("weighted", "ignored"))
-    cls = {"own_total": OwnTotal, "own_step": OwnStep}.get(case, ks.Sequential)
+    cls = {"own_total": OwnTotal, "own_torch": OwnTotal, "own_step": OwnStep}.get(
+        case, ks.Sequential
+    )
     model = cls([ks.Input((4, 2)), *masking, layers.Dense(3, kernel_regularizer="l2")])
     model.compile(ks.optimizers.SGD(0.1), loss, metrics=metrics or ["accuracy"], **options)
     common = {"sample_weight": REAL if case == "weighted" else None, "verbose": 0}
@@ -48,4 +53,7 @@ def run(case, metrics=None, **options):
 
 
 def with_users_metrics():
-    return run("ignored", [share_of_hits]), run("weighted", [squared])
+    from torchmetrics.classification import MulticlassF1Score, MulticlassStatScores
+
+    theirs = [MulticlassF1Score(3), MulticlassStatScores(3, average="micro")]
+    return run("ignored", [share_of_hits]), run("weighted", [squared]), run("own_torch", theirs)

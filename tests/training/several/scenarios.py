@@ -145,6 +145,8 @@ def every_loss():
         model, targets = network(outputs=3, activation="softmax"), y
         if "Sparse" in cls.__name__:
             targets = y.argmax(1)
+        elif cls is losses.TorchLoss:
+            continue
         elif cls is losses.CTC:
             model = network(outputs=12)
             model.add(layers.Reshape((4, 3)))
@@ -193,7 +195,7 @@ def every_metric():
     of_ids = metrics.IoU, metrics.MeanIoU, metrics.Accuracy
     groups = [
         [made(c) for c in classes if "Sparse" not in c.__name__ and c not in of_ids]
-        + [Median(), Worst(), lambda a, b: ops.max(a * b)],
+        + [Median(), Worst(), lambda a, b: ops.max(a * b) - b],
         [made(cls) for cls in classes if "Sparse" in cls.__name__],
         [made(cls) for cls in of_ids],
     ]
@@ -208,8 +210,7 @@ def every_metric():
         weighted_metrics=groups,
     )
     targets = [np.eye(3)[y.argmax(1)], y.argmax(1), y.argmin(1)]
-    with warnings.catch_warnings(action="ignore"):  # One metric gives one number for a batch.
-        weighted = model.evaluate(x, targets, 8, 0, y[:, 0])
+    weighted = model.evaluate(x, targets, 8, 0, y[:, 0])
     return weighted, model.evaluate(x[:13], [t[:13] for t in targets], 13, 0)
 
 
