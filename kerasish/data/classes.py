@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks, nest
-from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data.stored import Rows, Stored
 
@@ -55,9 +54,9 @@ def weights_by_class(
         labels = target  # A label for each step or pixel.
     else:
         if is_wide and ((target == 1).sum(-1) > 1).any():
-            warn(
-                "fit: some rows of y have several labels, and class_weight weighs such a row by "
-                "its first. Pass a sample_weight, or weigh the labels in the loss."
+            raise ValueError(
+                "fit: got class_weight, and rows of y that have several labels, expected one class "
+                "for each. Pass a sample_weight, or weigh the labels in the loss."
             )
         labels = _class_indices(target)
     if labels.dtype.kind == "f" and (fractional := labels[labels != np.floor(labels)]).size:

@@ -70,10 +70,10 @@ def test_class_weights_of_binary_labels_for_each_step(rng):
     assert_close(history["loss"][0], np.mean(-np.log(likelihood) * (1 + 8 * y)))
 
 
-def test_class_weights_of_several_labels_in_a_row_warn():
+def test_class_weights_of_several_labels_in_a_row_are_refused():
     model = Sequential([Input((1,)), layers.Dense(2, "sigmoid")])
     model.compile("sgd", "binary_crossentropy")
-    with pytest.warns(UserWarning, match="several labels"):
+    with pytest.raises(ValueError, match="several labels"):
         model.fit(X, np.ones((10, 2)), class_weight={1: 3}, verbose=0)
 
 
