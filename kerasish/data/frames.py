@@ -141,15 +141,6 @@ def series_as_column(x: Any) -> Any:
     return Frame([str(series.name)], [series], (len(series), 1))
 
 
-def with_headers(batch: Nest, headers: Mapping[tuple, list[str]], least_rank: int = 2) -> Nest:
-    """`batch`, with frames again at the paths where it had some. Windows of rows count as one."""
-    leaves = nest.flatten(batch)
-    for at, path in enumerate(nest.paths(batch)):
-        if path in headers and np.shape(leaves[at])[least_rank - 1 :][-1:] == (len(headers[path]),):
-            leaves[at] = Frame.of_array(np.asarray(leaves[at]), headers[path])
-    return nest.pack(batch, leaves)
-
-
 # --- Values.
 
 
@@ -234,10 +225,11 @@ def to_arrays(x: Nest, label: str, takes_text: Callable[[], bool] = lambda: True
 # --- Rows.
 
 
-def check_indexes(parts: Mapping[str, Nest]) -> None:
+def check_indexes(parts: Mapping[str, Nest]) -> list[Any]:
     """Refuses frames and series in `parts` whose rows of one position have different labels.
 
     Aligning them would be as wrong as not to, where one index was reset and the other was not.
+    Returns an index for each length that they have.
     """
     first: dict[int, tuple[str, Any]] = {}  # By length, which is checked elsewhere.
     for name, part in parts.items():
@@ -249,6 +241,7 @@ def check_indexes(parts: Mapping[str, Nest]) -> None:
                     f"To pair rows by label, pass {label}.loc[{other}.index]. To pair them by "
                     "position, call .reset_index(drop=True) on both."
                 )
+    return [index for _, index in first.values()]
 
 
 def _difference(first: Any, second: Any) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from kerasish.base import host_random, nest
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
-from kerasish.data import frames, lining_up
+from kerasish.data import lining_up
 from kerasish.data.adapters import Batch, Convert, DataAdapter, digest_of
 from kerasish.data.arrays import Arrays, is_plain_list
 from kerasish.data.foreign import is_a
@@ -237,8 +237,7 @@ class PipelineAdapter(DataAdapter):
                 shuffle.by_hand.predicts("Dataset")
 
     def _checked(self, batch: Nest) -> Arrays:
-        headers = self.stage.headers
-        return self.check(frames.with_headers(batch, headers) if headers else batch)
+        return self.check(self.stage.headers.as_frames(batch))
 
     def _batches(self, seed: int, number: int, skip: int) -> Iterator[Batch]:
         for index, batch in enumerate(self.stage.read(seed, number, skip, **self.how), skip):

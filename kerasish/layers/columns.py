@@ -1,6 +1,6 @@
 """The column names that a layer or a model has learnt, and frames put in their order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kerasish.base import nest
@@ -10,13 +10,14 @@ from kerasish.base.types import Nest
 from kerasish.data import frames
 from kerasish.data.frames import COLUMNS, Frame
 from kerasish.layers.building import is_layer
+from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import descend
 
 if TYPE_CHECKING:
     from kerasish.layers.layer import Layer
 
-# By "x.0" for the first input, and "y.0" for the first target. "seen.x.0" has the names of a frame
-# from which the input was made, in a way that is not known.
+# By "x.0" for the first input, and "y.0" for the first target. A model's first layers get
+# "seen.x.0". "mapped.0" is of a frame that came through a function, which may have moved columns.
 Columns = dict[str, list[str]]
 
 
@@ -60,14 +61,14 @@ def _key(model: "Layer", label: str, path: tuple, count: int) -> str:
     return ".".join(map(str, (label, *(path if count > 1 else (0,)))))
 
 
-def _known_inside(model: "Layer", *kinds: str) -> dict[tuple[str, ...], "Layer"]:
+def inside(model: "Layer", *kinds: str) -> dict[tuple[str, ...], "Layer"]:
+    """The names under keys of these kinds, of `model` and of all layers in it."""
     return {
         tuple(names): layer
         for _, layer in descend(model)
         if is_layer(layer)
         for key, names in own(layer).items()
-        if key.startswith(kinds) and (layer is not model or key.startswith("seen"))
-        if not frames.are_positions(names)
+        if key.startswith(kinds) and not frames.are_positions(names)
     }
 
 
@@ -75,37 +76,48 @@ def _who(layer: "Layer") -> str:
     return f"{describe(layer)} was {'adapted to' if hasattr(layer, 'adapt') else 'trained on'}"
 
 
-def _other_order(layer: "Layer", known: tuple[str, ...], given: list[str], fix: str) -> ValueError:
-    return ValueError(
-        f"{_who(layer)} the columns {frames.listed(known)}, and the model "
-        f"would get them as {frames.listed(given)}. {fix}"
-    )
+def check_order(model: "Layer", given: list[str], known: Mapping[tuple[str, ...], "Layer"]) -> None:
+    """Refuses an order other than a known one, where it is open how the columns reach a layer."""
+    for names, layer in known.items():
+        few, many = sorted((names, tuple(given)), key=len)
+        if set(many) >= (common := set(few)) and tuple(x for x in many if x in common) != few:
+            raise ValueError(
+                f"{_who(layer)} the columns {frames.listed(names)}, and they would come to "
+                f"{describe(model)} as {frames.listed(given)}. Keep one order, or pass an array."
+            )
+
+
+def learn_mapped(layer: "Layer", found: Iterable[list[str]]) -> None:
+    if mapped := {f"mapped.{index}": names for index, names in enumerate(found)}:
+        vars(layer)[COLUMNS] = own(layer) | mapped
 
 
 def _as_known(model: "Layer", frame: Frame, wanted: list[str], where: str) -> Frame:
-    inside = {k: v for k, v in _known_inside(model, "x").items() if set(k) == set(wanted)}
-    if inside and tuple(wanted) not in inside:
-        known, layer = inside.popitem()
-        raise _other_order(layer, known, wanted, "Adapt or train it in the model's order.")
+    others = {k: v for part in layers_of(model) for k, v in inside(part, "x").items()}
+    if tuple(wanted) not in others:  # As when a layer is adapted again, in another order.
+        check_order(model, wanted, {k: v for k, v in others.items() if set(k) == set(wanted)})
     return frames.in_order(frame, wanted, where, _who(model))
 
 
 def _as_layers_know(model: "Layer", frame: Frame, where: str, is_alone: bool) -> Frame:
-    """For a model without names, whose layers may have some wherever they are in it."""
-    inside, given = _known_inside(model, "x", "seen"), set(frame.names)
+    """For an input without names. The layers may have some, wherever they are in the model."""
+    of_other_inputs = [names for key, names in of(model).items() if key.startswith("x")]
+
+    def unclaimed(*kinds: str) -> dict[tuple[str, ...], "Layer"]:
+        return {k: v for k, v in inside(model, *kinds).items() if list(k) not in of_other_inputs}
+
+    known, given = unclaimed("x", "seen"), set(frame.names)
     alike = [
-        known
-        for known in inside
-        if len(known) == len(frame.names) and (given & {*known} if is_alone else given == {*known})
+        names
+        for names in known
+        if len(names) == len(frame.names) and (given & {*names} if is_alone else given == {*names})
     ]
     if tuple(frame.names) in alike and not is_alone:
         return frame
     if alike:
-        wanted = max(alike, key=lambda known: given == set(known))
-        frame = frames.in_order(frame, list(wanted), where, _who(inside[wanted]))
-    for known, layer in inside.items():
-        if given >= set(known) and tuple(filter(set(known).__contains__, frame.names)) != known:
-            raise _other_order(layer, known, frame.names, "Keep that order, or pass an array.")
+        wanted = max(alike, key=lambda names: given == set(names))
+        frame = frames.in_order(frame, list(wanted), where, _who(known[wanted]))
+    check_order(model, frame.names, unclaimed("x", "seen", "mapped"))
     return frame
 
 

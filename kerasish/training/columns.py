@@ -87,6 +87,15 @@ def as_arrays(model: Trainable, x: Nest) -> Nest:
     return frames.to_arrays(matched(model, x)[0], "x")
 
 
+def check_mapped(model: Trainable, found: list[list[str]], trains: bool) -> None:
+    """For the names of frames that a function has made the model's data of."""
+    for names in found:
+        if names not in known.own(model).values():
+            known.check_order(model, names, known.inside(model, "x", "y", "seen", "mapped"))
+    if trains:
+        known.learn_mapped(model, found)
+
+
 def learn(model: Trainable, new: Columns) -> None:
     """Keeps the names, unless the model is about to refuse so many columns.
 

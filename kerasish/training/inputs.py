@@ -129,6 +129,7 @@ def _batch_feed(
 ) -> DataAdapter:
     stage = getattr(x, "_kerasish_stage", None)
     may_be_sample = not (stage and stage.is_batched)
+    behind_functions: list[list[str]] = []
 
     def check(batch: Nest) -> Arrays:
         nonlocal may_be_sample
@@ -145,6 +146,9 @@ def _batch_feed(
             error.add_note(f"In a batch from the {type(x).__name__}.{hint}")
             raise
         may_be_sample = False
+        if stage and (found := list(stage.headers.behind_functions())) != behind_functions:
+            columns.check_mapped(model, found, trains)
+            behind_functions[:] = found
         return with_class_weights(source, class_weight, model._kerasish_compiled)
 
     def convert(batch: Nest) -> Batch:
@@ -244,7 +248,7 @@ def for_validation(
         raise ValueError(f"{owner}: expected (x, y) or (x, y, sample_weight).")
     parts = unpack_x_y_sample_weight(data)
     stage = getattr(parts[0], "_kerasish_stage", None)
-    if frames.holds_frame(parts) or (stage and stage.headers):
+    if frames.holds_frame(parts) or (stage and stage.headers.by_path()):
         training.peek()  # If its batches are frames, the first one decides the columns.
     if has_targets and parts[1] is None and not _gives_batches(model, parts[0], True):
         raise ValueError(f"{owner}: got no targets, expected (x, y).")

@@ -9,7 +9,9 @@ import numpy as np
 
 from kerasish.base import checks, nest
 from kerasish.base.types import Nest
+from kerasish.data import frames
 from kerasish.data.dataset import Dataset, elements, ordering, passes, rows
+from kerasish.data.dataset.headers import Headers
 from kerasish.data.dataset.stage import Stage, of_columns
 from kerasish.data.foreign import is_a
 from kerasish.data.stored import Stored
@@ -43,6 +45,9 @@ def timeseries_dataset_from_array(
     steps = np.arange(checks.integer(owner, "sequence_length", sequence_length))
     steps *= checks.integer(owner, "sampling_rate", sampling_rate)
     stride = checks.integer(owner, "sequence_stride", sequence_stride)
+    # Their indexes may differ, since a target belongs to a window by its position.
+    given = {(): data} if targets is None else {(0,): data, (1,): targets}
+    headers = Headers({at: frames.names_of(x) for at, x in given.items() if frames.is_frame(x)})
     data, targets = (rows.to_column(list(x) if type(x) is tuple else x) for x in (data, targets))
     length = elements.row_count(data)
     start = 0 if start_index is None else checks.integer(owner, "start_index", start_index, 0)
@@ -64,7 +69,7 @@ def timeseries_dataset_from_array(
     columns: Nest = Stored(starts, windows)
     if targets is not None:
         columns = columns, Stored(starts, lambda chosen: targets[starts[chosen]])
-    dataset = Dataset.from_tensor_slices(columns)
+    dataset = Dataset(of_columns(columns, len(starts), headers))
     dataset = dataset.shuffle(len(starts), seed) if shuffle else dataset
     return dataset if batch_size is None else dataset.batch(batch_size)
 
@@ -136,7 +141,7 @@ def split_dataset(
     elif not is_torchs:
         is_several = isinstance(dataset, list) and all(hasattr(x, "shape") for x in dataset)
         dataset = tuple(dataset) if is_several else dataset
-        dataset, headers = elements.from_user(dataset, rows.to_column), elements.headers(dataset)
+        dataset, headers = elements.from_user(dataset, rows.to_column), Headers.of(dataset)
     order = list(range(len(dataset) if is_torchs else elements.row_count(dataset)))
     left, right = _sizes(left_size, right_size, len(order))
     if shuffle:

@@ -193,6 +193,18 @@ def test_a_row_of_a_frame_is_matched_by_name():
     assert_close(model.predict([backwards.iloc[0], backwards.iloc[1]], verbose=0), model(X[:2]))
 
 
+@pytest.mark.parametrize("file", ["m.weights.h5", "m.h5", "m.keras"])
+@pytest.mark.parametrize("is_built", [False, True])
+def test_names_come_with_the_weights(tmp_path, file, is_built):
+    model = linear(adapted(table(pl.DataFrame)))
+    model.fit(table(pl.DataFrame), Y, verbose=0)
+    (model.save_weights if "weights" in file else model.save)(tmp_path / file)
+    fresh = linear(*[Input((3,))] * is_built, layers.Normalization())
+    fresh.load_weights(tmp_path / file)
+    assert_close(fresh.predict(table(pd.DataFrame, "cab"), verbose=0), model(X))
+    assert_close(fresh.layers[0](table(pd.DataFrame, "cab")), SCALED)
+
+
 def test_a_model_of_some_trained_layers_matches_their_columns():
     model = linear(Input((3,)), layers.Dense(2))
     model.fit(table(pl.DataFrame), Y, verbose=0)
@@ -257,6 +269,12 @@ def test_each_input_has_the_names_of_its_adapted_layer(tmp_path):
     assert_close(model([table(pd.DataFrame)] * 2), [SCALED[:, :2], SCALED[:, :0:-1]])
 
 
+def test_an_adapted_layer_has_no_say_in_another_input():
+    deep, wide = Input((2,)), Input((3,))
+    model = Model([deep, wide], [adapted(table(pl.DataFrame, "ab"))(deep), wide * 1])
+    assert_close(model([table(pl.DataFrame, "cba")] * 2), [SCALED[:, :2], X[:, ::-1]])
+
+
 def test_an_order_that_contradicts_an_adapted_layer_is_refused():
     scale = adapted(table(pl.DataFrame))
     model = linear(scale)
@@ -297,6 +315,8 @@ def test_rows_whose_labels_disagree_are_never_paired(index):
         lambda: pair.predict([y, other]),
         lambda: pair([y, other]),
         lambda: Dataset.from_tensor_slices((x, {"y": other})),
+        lambda: Dataset.zip(*map(Dataset.from_tensor_slices, (x, other))),
+        lambda: list(Dataset.from_generator(lambda: [(x, other)])),
         lambda: kerasish.utils.split_dataset((x, other), 2),
     ):
         with pytest.raises(ValueError, match=r"indexes of .* disagree: row \d is .*\.loc\["):

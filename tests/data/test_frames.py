@@ -270,15 +270,55 @@ def test_a_dataset_keeps_the_names_of_its_frames(frame, training, validation):
         model.predict(PIPELINES[training](frame[NAMES[1:]], y))
 
 
-def test_a_function_may_move_columns_so_names_end_at_map(frame):
-    model = Sequential([layers.Dense(1)])
-    model.compile("sgd", "mse")
-    model.fit(frame, np.arange(12.0), verbose=0)
-    forwards, backwards = map(Dataset.from_tensor_slices, (frame, frame[NAMES[::-1]]))
-    turned = backwards.map(lambda row: row[::-1]).batch(5)
-    assert_close(model.predict(turned, verbose=0), model.predict(frame, verbose=0))
+def test_a_function_may_move_columns_so_another_order_is_refused(frame):
+    y, backwards = np.arange(12.0), frame[NAMES[::-1]]
+
+    def mapped(x):
+        return Dataset.from_tensor_slices((x, y)).map(lambda x, y: (x * 1, y)).batch(5)
+
+    for data in (frame, y), (mapped(frame),):
+        model = compiled()
+        model.fit(*data, verbose=0)
+        expected = model.predict(numbers(frame), verbose=0)
+        assert_close(model.predict(mapped(frame), verbose=0), expected)
+        with pytest.raises(ValueError, match="trained on the columns 'size'.* as 'zone'"):
+            model.predict(mapped(backwards))
+    layer = layers.Normalization()
+    layer.adapt(mapped(frame))
+    for trained_through_map in model, layer:
+        assert_close(trained_through_map(frame), trained_through_map(numbers(frame)))
+        with pytest.raises(ValueError, match="the columns 'size'.* as 'zone'"):
+            trained_through_map(backwards)
     with pytest.raises(ValueError, match="got the columns 'zone'.* after 'size'"):
-        forwards.concatenate(backwards)
+        Dataset.from_tensor_slices(frame).concatenate(Dataset.from_tensor_slices(backwards))
+
+
+def test_frames_from_a_datasets_functions_keep_their_names(frame):
+    model, parts = trained(frame), (frame[NAMES[::-1]], frame)
+    expected = np.tile(model.predict(numbers(frame), verbose=0), (2, 1))
+    spec = kerasish.TensorSpec((None, 6), "float32")
+    for dataset in (
+        Dataset.from_generator(lambda: parts),
+        Dataset.from_generator(lambda: parts, output_signature=spec).unbatch().batch(5),
+        Dataset.zip(
+            Dataset.from_generator(lambda: parts), Dataset.from_tensors(np.ones(12)).repeat()
+        ),
+        Dataset.range(2).map(lambda i: parts[i]).prefetch(1),
+        Dataset.range(2).flat_map(lambda _: Dataset.from_tensor_slices(parts[0])).batch(5),
+    ):
+        assert_close(model.predict(dataset, verbose=0), expected)
+    with pytest.raises(ValueError, match="got the columns 'size'.* after 'zone'"):
+        model.predict(Dataset.range(2).flat_map(lambda i: Dataset.from_tensors(parts[i])))
+
+
+def test_windows_over_time_keep_the_names(frame):
+    def windows(x):
+        return kerasish.utils.timeseries_dataset_from_array(x, frame["size"][2:], 2)
+
+    model = compiled(lambda: Sequential([layers.Flatten(), layers.Dense(1)]))
+    model.fit(windows(frame), verbose=0)
+    expected = model.predict(windows(numbers(frame)), verbose=0)
+    assert_close(model.predict(windows(frame[NAMES[::-1]]), verbose=0), expected)
 
 
 @pytest.mark.parametrize("make", [Subclassed, lambda: Sequential([layers.Dense(1)])])

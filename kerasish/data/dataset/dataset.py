@@ -14,6 +14,7 @@ import numpy as np
 from kerasish.base import checks, dtypes, module_claims, nest, paths, seeds
 from kerasish.base.types import DType, Nest
 from kerasish.data.dataset import elements, joining, ordering, rows, specs, splitting, streams
+from kerasish.data.dataset.headers import Headers
 from kerasish.data.dataset.passes import Pass, UserFunction
 from kerasish.data.dataset.stage import Open, Size, Stage, of_columns, of_list, replayed
 
@@ -65,7 +66,7 @@ class Dataset:
         """The rows of an array, or of a tuple or dict of arrays. A list counts as one array."""
         try:
             columns = elements.from_user(tensors, rows.to_column)
-            headers = elements.headers(tensors)
+            headers = Headers.of(tensors)
             return Dataset(of_columns(columns, elements.row_count(columns), headers))
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name or 'Dataset.from_tensor_slices'}: {error}") from None
@@ -74,7 +75,7 @@ class Dataset:
     def from_tensors(tensors: Nest, name: str | None = None) -> "Dataset":
         """One element."""
         stage = of_list([elements.from_user(tensors)], is_batched=True)
-        return Dataset(replace(stage, headers=elements.headers(tensors)))
+        return Dataset(replace(stage, headers=Headers.of(tensors)))
 
     @staticmethod
     def from_generator(
@@ -99,12 +100,13 @@ class Dataset:
         source = UserFunction(label, generator, 0, binds=False)
         source.inexact = f"{source.label} may not yield the same elements again"
         convert, stated = specs.declared(label, output_types, output_shapes, output_signature)
+        convert = (headers := Headers()).noting(convert)
         spec = None if stated is None else lambda: stated
         order, given = streams.OneOrder(source.label), tuple(args or ())
         open = replayed(
             lambda run: order.checked(run, streams.generate(run, source, given, convert))
         )
-        return Dataset(Stage(open, None, spec, functions=(source,)))
+        return Dataset(Stage(open, None, spec, headers=headers, functions=(source,)))
 
     @staticmethod
     def list_files(
@@ -129,7 +131,7 @@ class Dataset:
         """The numbers of Python's `range`."""
         numbers = builtins.range(*args)
         column = rows.Range(numbers, dtypes.standardize_dtype(output_type))
-        return Dataset(replace(of_columns(column, len(numbers), {}), is_count=True))
+        return Dataset(replace(of_columns(column, len(numbers), Headers()), is_count=True))
 
     @staticmethod
     def zip(*args: Nest, datasets: Nest = None, name: str | None = None) -> "Dataset":
@@ -171,14 +173,15 @@ class Dataset:
             threads = min(len(cores) or os.cpu_count() or 1, _MOST_THREADS)
         threads = 1 if threads is None else _count("map", "num_parallel_calls", threads)
         function, changes = self._calling(name or "Dataset.map", map_func)
+        convert = (headers := stage.headers.under(None)).noting(elements.from_result)
 
         def open(run: Pass, skip: int) -> Iterator[Nest]:
-            return streams.apply(run, function, stage.elements(run, skip), skip, threads)
+            return streams.apply(run, function, convert, stage.elements(run, skip), skip, threads)
 
         def spec() -> Nest:
             return specs.of_element(mapped._stage.first(), specs.free_axes(self.element_spec))
 
-        mapped = Dataset(stage.in_place(open, spec=spec, headers={}, **changes))
+        mapped = Dataset(stage.in_place(open, spec=spec, headers=headers, **changes))
         return mapped
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> "Dataset":
@@ -194,6 +197,7 @@ class Dataset:
         """The elements of the data sets that `map_func` returns, one after the other."""
         stage = self._stage
         function, changes = self._calling(name or "Dataset.flat_map", map_func)
+        headers = Headers(parts=[(None, stage.headers)])
 
         def open(run: Pass) -> Iterator[Nest]:
             choosing = run.for_choosing()
@@ -204,9 +208,10 @@ class Dataset:
                     replace(run.again(function.depth, index), frozen=frozen)
                 ):
                     function.inexact = function.inexact or inner.inexact
+                    headers.include(inner.headers)
                     yield element
 
-        changes |= {"spec": None, "headers": {}, "span": None}
+        changes |= {"spec": None, "headers": headers, "span": None}
         return Dataset(
             splitting.choosing(
                 stage, stage.numbered or frozenset(), replayed(open), None, **changes
@@ -226,7 +231,7 @@ class Dataset:
             open,
             stage.size,
             spec=lambda: (number, self.element_spec),
-            headers={},
+            headers=stage.headers.under((1,)),
             numbered=stage.numbering(),
             span=stage.span and stage.span.inexact(),
         )
@@ -399,7 +404,7 @@ class Dataset:
                 parts = (Dataset(of_list(list(column))) for column in elements.columns(group))
                 yield nest.pack(group[0], parts)
 
-        return self._then(open, count, spec=None, headers={})
+        return self._then(open, count, spec=None, headers=stage.headers.under(None))
 
     # Speed
 

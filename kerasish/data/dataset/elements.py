@@ -139,23 +139,15 @@ def from_user(value: Any, leaf: Callable[[Any], Any] = to_leaf) -> Nest:
     return leaf(value)
 
 
-def headers(value: Any) -> dict[tuple, list[str]]:
-    """The column names of the frames in what `from_user` takes, by their paths.
-
-    It refuses frames and series whose indexes disagree, since the names are all that is kept.
-    """
-    found = from_user(value, lambda leaf: leaf if frames.is_table(leaf) else None)
-    frames.check_indexes({"data": found})
-    pairs = zip(nest.paths(found), nest.flatten(found), strict=True)
-    return {path: frames.names_of(frame) for path, frame in pairs if frames.is_frame(frame)}
-
-
 def from_result(value: Any) -> Nest:
     """What a function returns, for which `[x, y]` is a tuple unless it holds plain values."""
     if value is None:
         raise ValueError("The function returned None, expected an element. Is a `return` missing?")
     if isinstance(value, list) and any(
-        isinstance(item, np.ndarray | _String | tuple | dict) or is_tensor(item) for item in value
+        isinstance(item, np.ndarray | _String | tuple | dict)
+        or is_tensor(item)
+        or frames.is_table(item)
+        for item in value
     ):
         value = tuple(value)
     return from_user(value)

@@ -9,8 +9,8 @@ from typing import Any
 
 from kerasish.base import nest
 from kerasish.base.types import Nest
-from kerasish.data import frames
 from kerasish.data.dataset import elements, shuffles
+from kerasish.data.dataset.headers import Headers
 from kerasish.data.dataset.passes import Pass
 from kerasish.data.dataset.shuffles import Shuffle
 from kerasish.data.dataset.stage import Open, Size, Stage, of_columns
@@ -64,11 +64,7 @@ def _are_shuffled_apart(one: Stage, other: Stage) -> bool:
 def zipped(template: Nest, stages: list[Stage]) -> Stage:
     sizes = [stage.size for stage in stages]
     size: Size = None if None in sizes else min(sizes)
-    headers = {
-        outer + inner: names
-        for outer, stage in zip(nest.paths(template), stages, strict=True)
-        for inner, names in stage.headers.items()
-    }
+    headers = Headers.zipped(nest.paths(template), [stage.headers for stage in stages])
     if all(stage.is_in_order and stage.size == size for stage in stages):
         return of_columns(nest.pack(template, [s.columns for s in stages]), size, headers)
     if any(itertools.starmap(_are_shuffled_apart, itertools.combinations(stages, 2))):
@@ -114,12 +110,8 @@ def zipped(template: Nest, stages: list[Stage]) -> Stage:
 def concatenated(first: Stage, second: Stage) -> Stage:
     sizes = first.size, second.size
     size = math.inf if math.inf in sizes else None if None in sizes else sum(sizes)
-    for path, names in first.headers.items():
-        if (others := second.headers.get(path, names)) != names:
-            raise ValueError(
-                f"Dataset.concatenate: got the columns {frames.listed(others)} after "
-                f"{frames.listed(names)}, expected the same in the same order."
-            )
+    headers = Headers(parts=[((), first.headers), ((), second.headers)])
+    headers.by_path()  # Refuses two orders, as far as they are known yet.
 
     def open(run: Pass, skip: int) -> Iterator[Nest]:
         if first.size is None and skip:
@@ -138,6 +130,5 @@ def concatenated(first: Stage, second: Stage) -> Stage:
             last = None
             yield item
 
-    headers = {**first.headers, **second.headers}
     routes = *(r.after("first") for r in first.routes), *(r.after("second") for r in second.routes)
     return _joined([first, second], open, size, first.element_spec, headers=headers, routes=routes)

@@ -1,7 +1,7 @@
 """What a `Dataset` is inside: its last stage, which knows how to open those before it."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from kerasish.base import nest
 from kerasish.base.types import Nest
 from kerasish.data.dataset import passes, rows, specs
+from kerasish.data.dataset.headers import Headers
 from kerasish.data.dataset.passes import Pass, UserFunction
 from kerasish.data.dataset.shuffles import Route, Shuffle, Span
 
@@ -37,8 +38,7 @@ class Stage:
     is_in_order: bool = False  # Whether the row numbers are simply 0, 1, 2...
     is_batched: bool = False
     depth: int = 0
-    # The column names of the arrays that were frames, by their path in an element.
-    headers: Mapping[tuple, list[str]] = field(default_factory=dict)
+    headers: Headers = field(default_factory=Headers)
     functions: tuple[UserFunction, ...] = ()
     routes: tuple[Route, ...] = ()
     # If the elements carry their positions, for a `filter` to split by: the shuffles before that.
@@ -125,7 +125,7 @@ def replayed(open_stream: Callable[[Pass], Iterator[Nest]]) -> Open:
     return lambda run, skip: itertools.islice(open_stream(run), skip, None)
 
 
-def of_columns(columns: Nest, count: int, headers: Mapping[tuple, list[str]]) -> Stage:
+def of_columns(columns: Nest, count: int, headers: Headers) -> Stage:
     def spec(column: Any) -> Any:
         return None if column is None else specs.TensorSpec(column.shape[1:], column.dtype)
 

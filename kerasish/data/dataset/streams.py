@@ -57,9 +57,11 @@ class OneOrder:
             yield item
 
 
-def apply(run: Pass, function: UserFunction, items: Stream, start: int, threads: int) -> Stream:
+def apply(
+    run: Pass, function: UserFunction, convert: Callable, items: Stream, start: int, threads: int
+) -> Stream:
     tasks = (
-        functools.partial(function, run, index, item, elements.from_result)
+        functools.partial(function, run, index, item, convert)
         for index, item in enumerate(items, start)
     )
     # The first call runs alone, since it may build layers.

@@ -63,7 +63,7 @@ def _batches(layer: object, data: Any) -> Iterator[Any]:
     has_targets, stage = None, getattr(data, "_kerasish_stage", None)
     data = data._kerasish_elements() if stage else data
     for batch in data if isinstance(data, Iterable) else (data[i] for i in range(len(data))):
-        batch = frames.with_headers(batch, stage.headers, 1) if stage and stage.headers else batch
+        batch = stage.headers.as_frames(batch, 1) if stage else batch
         has_targets = _has_targets(batch) if has_targets is None else has_targets
         yield batch[0] if has_targets else batch
 

@@ -12,6 +12,7 @@ from kerasish.base import checks, settings
 from kerasish.base.errors import describe
 from kerasish.base.types import Axes, Config, Shape, Tensor
 from kerasish.data import frames
+from kerasish.layers import columns
 from kerasish.layers.core import SameShapeLayer
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import adapting, values
@@ -178,6 +179,8 @@ class Normalization(SameShapeLayer, built_in=True):
         vars(self).pop(frames.COLUMNS, None)
         if names and piece.ndim - 1 in kept:
             vars(self)[frames.COLUMNS] = {"x.0": names}
+        elif piece.ndim - 1 in kept and (stage := getattr(data, "_kerasish_stage", None)):
+            columns.learn_mapped(self, stage.headers.behind_functions())
 
     def _statistics(self, rank: int) -> list[Tensor]:
         sizes = dict(zip(self._kept_axes((None,) * rank), self._sizes() or (), strict=True))
