@@ -1,11 +1,11 @@
 """Checks of arguments. Each names the owner, what came and what was expected."""
 
 import functools
-import inspect
 from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
+from kerasish.base import signatures
 from kerasish.base.errors import UnknownArgumentError, describe
 from kerasish.base.naming import suggest
 from kerasish.base.sizes import is_free
@@ -76,7 +76,7 @@ def unsupported(owner: object, **arguments: Any) -> None:
 @functools.cache
 def keywords_of(function: Callable[..., Any]) -> tuple[frozenset[str], bool]:
     """The names that `function` takes by keyword, and whether it takes `**kwargs` too."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signatures.signature(function).parameters.values()
     named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     return frozenset(named) - {"self"}, any(p.kind is p.VAR_KEYWORD for p in parameters)
 

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
-from kerasish.base import hooks, nest, policies, registry, spellings, torch_objects
+from kerasish.base import hooks, nest, policies, registry, signatures, spellings, torch_objects
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
 from kerasish.base.checks import keywords_of, unknown_argument
 from kerasish.base.context import context
@@ -15,7 +15,7 @@ _ARGUMENTS, _BY_HAND = "_kerasish_arguments", "_kerasish_by_hand"
 _CONSTRUCTING: Config = {}  # In place of the arguments, until the constructor has returned.
 # A layer works these out by itself, whatever a constructor means by them.
 _LAYER_PROPERTIES = ("input_shape", "output_shape", "layers", "weights", "inputs", "outputs")
-_signature = functools.cache(inspect.signature)
+_signature = functools.cache(signatures.signature)
 
 
 def _all_keywords(cls: type) -> set[str]:

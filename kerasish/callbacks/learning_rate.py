@@ -1,10 +1,9 @@
 """Callbacks that set the learning rate."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.base import checks
+from kerasish.base import checks, signatures
 from kerasish.base.types import Logs
 from kerasish.callbacks.callback import Callback
 from kerasish.callbacks.monitor import MonitorCallback
@@ -34,7 +33,7 @@ class LearningRateScheduler(Callback, built_in=True):
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         arguments: tuple = epoch, float(_settable_rate(self))
         try:
-            inspect.signature(self.schedule).bind(*arguments)
+            signatures.signature(self.schedule).bind(*arguments)
         except TypeError:
             arguments = (epoch,)
         rate = self.schedule(*arguments)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, nest, sizes, text
+from kerasish.base import checks, nest, signatures, sizes, text
 from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest
@@ -104,9 +104,9 @@ class Function:
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
         try:
-            return inspect.signature(self.python_function)
+            return signatures.signature(self.python_function)
         except ValueError:  # One that is written in C.
-            return inspect.signature(lambda *args, **kwargs: None)
+            return signatures.signature(lambda *args, **kwargs: None)
 
     def _declared(self) -> Config:
         try:

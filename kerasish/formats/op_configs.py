@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kerasish import activations, losses, metrics, ops, random
-from kerasish.base import registry
+from kerasish.base import registry, signatures
 from kerasish.base.types import Config
 from kerasish.graph import boundary
 from kerasish.graph.symbol import symbols_in
@@ -91,7 +91,7 @@ _CALLED_WITH = {
     "Where": "condition x1 x2",
 }
 _OURS = {"module": "kerasish.ops", "class_name": "Op", "registered_name": "kerasish>Op"}
-_signature = functools.cache(inspect.signature)
+_signature = functools.cache(signatures.signature)
 
 
 @functools.cache

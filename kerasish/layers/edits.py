@@ -102,7 +102,7 @@ def _weights_with(layer: "Layer", option: str) -> list[Variable]:
 
 
 def weight_options(layer: "Layer") -> dict[str, Any]:
-    """The built-in regularizers and constraints that its weights have now, by the arguments' names."""
+    """The built-in regularizers and constraints that its weights have now, by argument."""
     found = {}
     for option in _arguments(type(layer)):  # type: ignore[arg-type]
         if (kind := option.rpartition("_")[2]) in _WEIGHT_OPTIONS:

@@ -1,7 +1,6 @@
 """What the library keeps about a layer, out of the way of the user's attributes."""
 
 import copy
-import inspect
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from functools import cache
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from kerasish.base import signatures
 from kerasish.base.built_in import definer, is_built_in
 from kerasish.base.context import Autocast
 from kerasish.base.locks import Lock
@@ -45,7 +45,7 @@ def has_users_mask(cls: type) -> bool:
 
 
 def _read_traits(cls: Any) -> Traits:
-    parameters = list(inspect.signature(cls.call).parameters.values())[1:]
+    parameters = list(signatures.signature(cls.call).parameters.values())[1:]
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     base = [b for b in cls.__mro__ if "compute_output_spec" in vars(b)][-1]  # `Layer` itself.
     call, shape, mask = (definer(cls, m) for m in ("call", "compute_output_shape", "compute_mask"))
@@ -146,7 +146,7 @@ def first_argument(traits: Traits, args: tuple, kwargs: Config) -> Nest:
 
 @cache
 def parameter_names(function: Callable[..., Any]) -> list[str]:
-    parameters = list(inspect.signature(function).parameters.values())[1:]
+    parameters = list(signatures.signature(function).parameters.values())[1:]
     return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
 
 

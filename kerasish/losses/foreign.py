@@ -1,12 +1,11 @@
 """Other libraries' losses and metrics. Each is known by its identity or type, without an import."""
 
-import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-from kerasish.base import registry
+from kerasish.base import registry, signatures
 from kerasish.base.types import Config
 
 TARGET_NAMES = ("y_true", "target", "targets", "label", "labels")
@@ -40,7 +39,7 @@ def label_of(given: Any) -> str:
 def place_of_targets(function: Callable[..., Any]) -> Literal["first", "second"] | None:
     """Which of its first two parameters is named for the targets, if just one is."""
     try:
-        names = list(inspect.signature(function).parameters)[:2]
+        names = list(signatures.signature(function).parameters)[:2]
     except (TypeError, ValueError):  # It is compiled, and declares none.
         return None
     flags = [name in TARGET_NAMES for name in names]

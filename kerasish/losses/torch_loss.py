@@ -12,7 +12,7 @@ import numpy as np
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, naming, registry
+from kerasish.base import checks, dtypes, naming, registry, signatures
 from kerasish.base.errors import describe, warn
 from kerasish.base.torch_objects import is_module
 from kerasish.base.types import Config, DType, Tensor
@@ -60,7 +60,7 @@ def is_of_torch(given: Any) -> bool:
         return isinstance(given, sys.modules[_CLASSES].L1Loss.__base__)
     function, _ = foreign.unwrapped(given)
     is_theirs = inspect.isfunction(function) and foreign.name_in(_FUNCTIONS, function)
-    return bool(is_theirs) and "reduction" in inspect.signature(function).parameters
+    return bool(is_theirs) and "reduction" in signatures.signature(function).parameters
 
 
 def _kind_of(loss: Any) -> tuple[_Kind | None, Config, bool]:
@@ -70,14 +70,14 @@ def _kind_of(loss: Any) -> tuple[_Kind | None, Config, bool]:
         name = next((name for name in _KINDS if isinstance(loss, classes[name])), None)
         if name is None:
             return None, {}, False
-        names = inspect.signature(classes[name]).parameters
+        names = signatures.signature(classes[name]).parameters
         options = {key: getattr(loss, key) for key in names if hasattr(loss, key)}
         is_theirs = getattr(loss.forward, "__func__", None) is classes[name].forward
         return _KINDS[name], options, is_theirs and type(loss).__call__ is classes[name].__call__
     function, given = foreign.unwrapped(loss)
     if (kind := _BY_FUNCTION.get(foreign.name_in(_FUNCTIONS, function) or "")) is None:
         return None, {}, False
-    defaults = inspect.signature(function).parameters.values()
+    defaults = signatures.signature(function).parameters.values()
     options = {p.name: p.default for p in defaults if p.default is not p.empty} | given
     # These change what a mean is divided by.
     others = (*_OLD_OPTIONS, *["weight"] * (kind.outputs == "quantities"))
@@ -122,7 +122,7 @@ class TorchLoss(Loss, built_in=True):
 
     def _check_takes_two(self) -> None:
         try:
-            signature = inspect.signature(getattr(self.loss, "forward", self.loss))
+            signature = signatures.signature(getattr(self.loss, "forward", self.loss))
         except ValueError:
             return
         try:

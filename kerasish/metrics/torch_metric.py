@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import importlib
-import inspect
 import json
 import math
 import sys
@@ -16,7 +15,7 @@ import numpy as np
 from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.backend.traces import TracingError
-from kerasish.base import dtypes, naming, nest, settings
+from kerasish.base import dtypes, naming, nest, settings, signatures
 from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.torch_objects import is_module
@@ -300,7 +299,7 @@ def _described(metric: Any) -> Config:
     """By its arguments, if they can be read off it: that is, if they make its like again."""
     name, own = type(metric).__name__, _settings_of(metric)
     if _made_from_files().get(name) is type(metric):
-        keys = inspect.signature(type(metric).__init__).parameters
+        keys = signatures.signature(type(metric).__init__).parameters
         with contextlib.suppress(TypeError, ValueError):
             options = json.loads(json.dumps({key: own[key] for key in keys if key in own}))
             if _settings_of(_private_copy(type(metric)(**options))) == own:

@@ -1,14 +1,13 @@
 """Operations whose gradient the user gives."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from kerasish.backend.history import Backward, Tensors
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, nest
+from kerasish.base import checks, dtypes, nest, signatures
 from kerasish.base.closures import closed_over
 from kerasish.base.context import context
 from kerasish.base.types import Nest, Tensor
@@ -217,7 +216,7 @@ def _refuse_tensors_by_keyword(owner: str, settings: dict[str, Any]) -> None:
 def _takes_arguments(grad: Callable[..., Any]) -> bool:
     """Whether it is `grad(*args, upstream)` and not `grad(upstream)`."""
     try:
-        parameters = inspect.signature(grad).parameters
+        parameters = signatures.signature(grad).parameters
     except ValueError:  # A built-in function.
         return False
     return "upstream" in list(parameters)[1:]
@@ -228,7 +227,7 @@ def _apply_grad(grad: Callable[..., Nest], upstream: Nest, args: Callable[[], tu
         return _call_user(grad, *args(), upstream=upstream)
     if isinstance(upstream, list | tuple):  # TensorFlow spreads several, and JAX does not.
         try:
-            inspect.signature(grad).bind(*upstream)
+            signatures.signature(grad).bind(*upstream)
         except TypeError:
             return _call_user(grad, upstream)
         return _call_user(grad, *upstream)

@@ -1,11 +1,10 @@
 """Loops. They run in Python, under the backend's own autodiff, or are handed to a tracer."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, nest
+from kerasish.base import checks, nest, signatures
 from kerasish.base.context import context
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph import tags
@@ -52,7 +51,7 @@ def _chosen(swap_memory: bool, recompute: bool) -> Config:
 def _variable_names(body: Callable[..., Any], count: int) -> list[str]:
     """What errors call each loop variable: by its place, and by the body's name for it."""
     try:
-        parameters = list(inspect.signature(body).parameters.values())
+        parameters = list(signatures.signature(body).parameters.values())
     except (TypeError, ValueError):
         parameters = []
     names = [f" ({p.name})" for p in parameters if p.kind < p.VAR_POSITIONAL] + [""] * count

@@ -1,6 +1,5 @@
 """The built-in steps. They gather a model's state once, and again only if some state changes."""
 
-import inspect
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,7 +8,7 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import fast_paths, nest
+from kerasish.base import fast_paths, nest, signatures
 from kerasish.base.built_in import is_built_in, overrides
 from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
@@ -76,7 +75,7 @@ class TestStep(Step):
         self.compiled, self.objective, self.training = compiled, compiled.objective, self.trains
         self.custom_loss = overrides(model, "compute_loss")
         self.loss_takes_mode = (
-            self.custom_loss and "training" in inspect.signature(model.compute_loss).parameters
+            self.custom_loss and "training" in signatures.signature(model.compute_loss).parameters
         )
         self.custom_metrics = overrides(model, "compute_metrics")
         self.custom_terms = overrides(model, "losses")

@@ -44,6 +44,7 @@ from kerasish.training.places import ABSENT, CONTAINERS, SCALARS, Entry, Place
 from kerasish.training.protocol import Trainable
 
 # More than this takes longer to compare, at each step, than compiling saves.
+_ANNOTATIONS = "__annotations__", "__annotations_cache__", "__annotate_func__", "__classdictcell__"
 _MOST_BYTES, _BYTES_PER_ITEM = 8 << 20, 160
 # What the library keeps on its objects, and a program does not depend on.
 _BOOKKEEPING = ("_kerasish", "batch_rows", "has_seen_targets")
@@ -320,7 +321,7 @@ class Settings:
             _refuse(label, cls)
         self.places.append(place := places.ClassItems(cls, f"an attribute of {cls.__name__}", None))
         # Reading a class's attribute cannot be observed. Annotations are not computed with.
-        held = [(n, x) for n, x in place.pairs() if n != "__annotations__"]
+        held = [(n, x) for n, x in place.pairs() if n not in _ANNOTATIONS]
         found: list[Found] = [(x, f"the attribute {n!r} of {cls.__name__}", None) for n, x in held]
         return found + [(base, label, None) for base in (*cls.__bases__, type(cls))]
 

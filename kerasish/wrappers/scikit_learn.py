@@ -1,12 +1,11 @@
 """Keras 2's scikit-learn estimators."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from kerasish.base import checks
+from kerasish.base import checks, signatures
 from kerasish.base.errors import describe
 from kerasish.base.types import Config
 from kerasish.models import Model
@@ -34,7 +33,7 @@ class _Wrapper(Estimator):
         if isinstance(build, Model) or not callable(build):
             expected = "a function that returns a compiled model"
             raise checks.refuse(self, "build_fn", self.build_fn, expected, "Pass it uncalled.")
-        parameters = inspect.signature(build).parameters
+        parameters = signatures.signature(build).parameters
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         ours = {k: v for k, v in self.sk_params.items() if k in parameters or k not in _OF_FIT}
         for name in () if takes_any else ours.keys() - parameters:

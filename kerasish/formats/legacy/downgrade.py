@@ -1,9 +1,8 @@
 """Our config as Keras 2's. What Keras 2 would misread gets a name that it does not know."""
 
-import inspect
 from typing import Any
 
-from kerasish.base import nest
+from kerasish.base import nest, signatures
 from kerasish.base.types import Config
 from kerasish.formats import op_configs
 from kerasish.formats.legacy import op_layer
@@ -52,7 +51,7 @@ def _for_class(table: dict[str, tuple[str, ...]], name: str) -> list[str]:
 
 
 def _is_unset(name: str, key: str, value: Any) -> bool:
-    parameter = inspect.signature(built_in(name).__init__).parameters.get(key)
+    parameter = signatures.signature(built_in(name).__init__).parameters.get(key)
     return not value or (parameter is not None and value == parameter.default)
 
 
@@ -104,7 +103,7 @@ def _node(call: Config, entry: Config, offsets: dict[str, int]) -> Any:
 
     args, kwargs = list(call["args"]), dict(call["kwargs"])
     if (cls := built_in(entry["class_name"])) is not None and (not args or args[1:]):
-        names = list(inspect.signature(cls.call).parameters)[1:]
+        names = list(signatures.signature(cls.call).parameters)[1:]
         kwargs |= dict(zip(names, args, strict=False))
         args = [kwargs.pop(names[0])]
     if len(args) != 1:
