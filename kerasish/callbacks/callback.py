@@ -11,7 +11,7 @@ class Callback(MayBeBuiltIn, built_in=True):
 
     `logs` maps names to floats. After a batch they cover the epoch so far. `self.model` is the
     model, and setting `self.model.stop_training = True` ends `fit`. `self.params` has "epochs",
-    "steps" and "verbose". `BackupAndRestore` keeps the plain data that training changes on a
+    "steps" and "verbose". `BackupAndRestore` keeps what training changes on a
     subclass's attributes, and always those that `backed_up` names.
     """
 

@@ -21,10 +21,14 @@ def _members(callback: Any) -> list[Any]:
     return [inner for one in callback._kerasish_members() for inner in _members(one)]
 
 
+def members(callbacks: Any) -> list[Any]:
+    given = [] if callbacks is None else nest.flatten(callbacks)
+    return [c for one in given for c in _members(one)]
+
+
 class Dispatcher:
     def __init__(self, callbacks: Any, model: Any, params: Config) -> None:
-        given = [] if callbacks is None else nest.flatten(callbacks)
-        self.callbacks: list[Callback] = [c for one in given for c in _members(one)]
+        self.callbacks: list[Callback] = members(callbacks)
         for callback in self.callbacks:
             if not isinstance(callback, Callback):
                 fix = f" Write {callback.__name__}()." if isinstance(callback, type) else ""

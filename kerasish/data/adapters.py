@@ -18,6 +18,7 @@ from kerasish.tensors.convert import as_array
 # A batch of tensors, and its number of rows.
 Batch = tuple[Nest, int]
 Convert = Callable[[Any], Batch]
+Rewind = Callable[[int], None] | None
 
 
 def digest_of(batch: Nest) -> str:
@@ -45,7 +46,13 @@ class DataAdapter:
     inexact: str | None = None  # Why a resumed run may see other batches.
     steps_name = "steps_per_epoch"  # For messages.
     is_single_use = False
-    _STATE: tuple[str, ...] = ("number", "seed", "used", "step")
+    reads_again = False  # Whether `resume` runs some of the pass under way a second time.
+    # Told how many batches of a pass have been read, when it opens and when an epoch goes on in it.
+    on_read: Callable[[int], None] | None = None
+    rewind: Rewind = None
+    failed_at: dict[str, Any] | None = None  # The position at which the source last raised.
+    has_peeked = False  # Into the pass under way.
+    _STATE: tuple[str, ...] = ("number", "seed", "used", "step", "has_peeked")
 
     def __init__(self, source: Any, wanted: int | None, goes_on: bool, is_random: bool) -> None:
         self.source, self.wanted, self.is_random = source, wanted, is_random
@@ -72,11 +79,14 @@ class DataAdapter:
 
     def _drop(self) -> None:
         self.number, self.used, self.seed, self.stream = self.number + 1, 0, None, None
+        self.has_peeked = False
 
     def _stream(self) -> Iterator[Batch]:
         if self.stream is None:
             if self.seed is None:
                 self.seed = seeds.next_seed(None) if self.is_random else 0
+            if self.on_read and not self.used:
+                self.on_read(0)
             self.stream = self._open(self.seed)
         return self.stream
 
@@ -92,6 +102,8 @@ class DataAdapter:
         return min(length, self.wanted) if length and self.wanted else length or self.wanted
 
     def epoch(self) -> Generator[Batch, None, None]:
+        if self.on_read and not self.step and (read := self.used or int(self.has_peeked)):
+            self.on_read(read)
         try:
             while self.step != self.wanted:
                 left = self.wanted and self.wanted - self.step
@@ -107,7 +119,9 @@ class DataAdapter:
                         return
             if not self.goes_on:
                 self._finish()
-        except BaseException:
+        except BaseException as error:
+            is_between_steps = isinstance(error, Exception) and self.seed is not None
+            self.failed_at = self.position() if is_between_steps else None
             self.close()
             raise
         finally:
@@ -126,23 +140,41 @@ class DataAdapter:
         """The first batch, which is not used up."""
         stream = self._stream()
         for first in stream:
-            self.stream = chain([first], stream)
+            self.stream, self.has_peeked = chain([first], stream), True
             return first
         raise self._spent()
+
+    def _read_again(self, batches: Iterator[Any]) -> list[Any]:
+        """Those that are used. Gives the last of them, if any."""
+        last: list[Any] = []
+        for read in range(self.used):
+            if self.rewind and read:
+                self.rewind(read)
+            last = list(islice(batches, 1))
+        return last
 
     def position(self) -> dict[str, Any]:
         """Where the adapter is, between two batches or two epochs, as plain data."""
         return {name: getattr(self, name) for name in self._STATE}
 
-    def resume(self, position: dict[str, Any]) -> None:
+    def resume(self, position: dict[str, Any], rewind: Rewind = None) -> None:
         """Makes the next `epoch` give the rest of the one that was under way at `position`.
 
         It may disturb the random streams, so restore those afterwards.
+
+        Args:
+            rewind: Puts the source's own state and the global generators back to what they were
+                at `on_read` with that number, if it had it.
         """
+        self.close()
+        if rewind:
+            rewind(0)
         vars(self).update({name: position[name] for name in self._STATE if name in position})
-        self.stream = None
+        self.stream, self.rewind = None, rewind
         if self.seed is not None:
             self._stream()
+            if self.has_peeked and not self.used:
+                self.peek()
 
 
 class ArrayAdapter(DataAdapter):
@@ -179,7 +211,7 @@ class DatasetAdapter(DataAdapter):
     """Each epoch is a new pass. Shuffling changes the order of the batches, not their rows.
 
     A `PyDataset` may reshuffle itself in its hooks. They run with seeds that a position keeps, so
-    that `resume` can run them all again, and the first batch of a pass tells if that worked.
+    that without its state `resume` can run them all again. The first batch tells if that worked.
     """
 
     stored_name = "DatasetFeed"
@@ -195,7 +227,7 @@ class DatasetAdapter(DataAdapter):
         shuffle: bool = False,
         goes_on: bool = False,
     ) -> None:
-        self.has_hooks = dataset._kerasish_has_hooks()
+        self.reads_again = self.has_hooks = dataset._kerasish_has_hooks()
         self.has_processes = bool(dataset.use_multiprocessing and dataset.workers)
         super().__init__(dataset, steps, goes_on, shuffle or self.has_hooks or self.has_processes)
         self.convert, self.shuffle, self.goes_on = convert, shuffle, False
@@ -266,7 +298,9 @@ class DatasetAdapter(DataAdapter):
     def peek(self) -> Batch:
         return self.convert(self.source[0])
 
-    def resume(self, position: dict[str, Any]) -> None:
+    def resume(self, position: dict[str, Any], rewind: Rewind = None) -> None:
+        if rewind:
+            return super().resume(position, rewind)
         past = position.get("past", ())
         for count, (seed, used) in enumerate(past, 1):
             self._begin(seed, used, count == len(past) and position["seed"] is None)

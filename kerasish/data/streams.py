@@ -11,7 +11,7 @@ from kerasish.base import host_random, nest
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data import lining_up
-from kerasish.data.adapters import Batch, Convert, DataAdapter, digest_of
+from kerasish.data.adapters import Batch, Convert, DataAdapter, Rewind, digest_of
 from kerasish.data.arrays import Arrays, is_plain_list
 from kerasish.data.foreign import is_a
 from kerasish.tensors import rng
@@ -89,6 +89,14 @@ class SampleAdapter(DataAdapter):
         return self._batch(self.rows[: self.batch_size])
 
 
+def _warn_of_other_batches(source: object) -> None:
+    warn(
+        f"fit: the {type(source).__name__} does not give the batches that it gave before the "
+        "interruption, so it goes on with new draws. To repeat a run, give it a seeded generator "
+        "that nothing else draws from."
+    )
+
+
 class StreamAdapter(DataAdapter):
     """A generator goes on from epoch to epoch. Anything else is iterated again when it ends.
 
@@ -96,7 +104,7 @@ class StreamAdapter(DataAdapter):
         batch_size: If the source gives single samples.
     """
 
-    stored_name = "StreamFeed"
+    stored_name, reads_again = "StreamFeed", True
 
     def __init__(
         self,
@@ -111,10 +119,8 @@ class StreamAdapter(DataAdapter):
         self.convert, self.batch_size = convert, batch_size
         self.unread: Iterator[Any] | None = None
         if self.is_single_use:
-            self.inexact = "a generator cannot be rewound, only run again up to where it was"
             self.unread = self._iterate()
-        elif not isinstance(source, list):
-            self.inexact = f"the {type(source).__name__} decides its own order"
+        self.last: list[Any] = []  # The batch that was read last, if any.
 
     def _length(self) -> int | None:
         if hasattr(self.source, "cardinality"):  # tf.data's is negative if it is not known.
@@ -142,8 +148,23 @@ class StreamAdapter(DataAdapter):
 
     def _open(self, seed: int) -> Iterator[Batch]:
         batches = self._batches(seed)
-        next(islice(batches, self.used, self.used), None)
-        return map(self.convert, batches)
+        self.last = self._read_again(batches)
+        return map(self._converted, batches)
+
+    def _converted(self, batch: Any) -> Batch:
+        converted, self.last = self.convert(batch), [batch]
+        return converted
+
+    def _last_digest(self) -> str | None:
+        return digest_of(self.convert(self.last[0])[0]) if self.last and self.used else None
+
+    def position(self) -> dict[str, Any]:
+        return super().position() | {"last": self._last_digest()}
+
+    def resume(self, position: dict[str, Any], rewind: Rewind = None) -> None:
+        super().resume(position, rewind)
+        if position.get("last") not in (None, self._last_digest()):
+            _warn_of_other_batches(self.source)
 
     def peek(self) -> Batch:
         if self.unread is None:
@@ -168,17 +189,14 @@ class LoaderAdapter(StreamAdapter):
                 "Got a DataLoader with a DistributedSampler, expected one that gives every process "
                 "the same batches, of which each takes its own rows. Leave the sampler out."
             )
-        known = [*vars(sys.modules[TORCH_DATA].sampler).values(), list, tuple, range]
-        reasons = {
-            "an IterableDataset, which decides its own order": not self.is_random,
-            "a generator of its own": any(getattr(x, "generator", 0) for x in (loader, *samplers)),
-            "a sampler that is not torch's": any(
-                x is not None and type(x) not in known for x in samplers
-            ),
-            "persistent workers, whose random state is their own": loader.persistent_workers,
-            "in_order=False": not getattr(loader, "in_order", True),
-        }
-        self.inexact = next((f"the DataLoader has {k}" for k, v in reasons.items() if v), None)
+        if loader.persistent_workers:
+            self.inexact = "its workers keep state of their own. Pass persistent_workers=False"
+        elif not getattr(loader, "in_order", True):
+            self.inexact = "its batches come in no fixed order. Pass in_order=True"
+
+    def _last_digest(self) -> str | None:
+        """A sampled data set may share torch's generator with the model, and loses nothing."""
+        return None if self.is_random else super()._last_digest()
 
     def _length(self) -> int | None:
         try:
@@ -204,7 +222,7 @@ class PipelineAdapter(DataAdapter):
     which `resume` makes again.
     """
 
-    stored_name = "PipelineFeed"
+    stored_name, reads_again = "PipelineFeed", True
 
     def __init__(
         self, dataset: Any, check: Callable[[Nest], Arrays], steps: int | None, trains: bool
@@ -255,20 +273,21 @@ class PipelineAdapter(DataAdapter):
 
     def position(self) -> dict[str, Any]:
         last = self.last and [*self.last[0], digest_of(self.last[1])]
-        return super().position() | {"last": last}
+        return super().position() | {"last": last, "draws": bool(self.stage.inexact)}
 
-    def resume(self, position: dict[str, Any]) -> None:
-        super().resume(position)
-        if not (last := position.get("last")) or self.inexact:
+    def resume(self, position: dict[str, Any], rewind: Rewind = None) -> None:
+        """With `rewind`, its functions see the whole pass so far again."""
+        super().resume(position, rewind)
+        last = position.get("last")
+        is_in_pass = last and last[:3] == [self.seed, self.number, self.used - 1]
+        if rewind and is_in_pass:
+            self.stream = self._batches(self.seed or 0, self.number, 0)
+            self._read_again(self.stream)
+        elif last and not rewind and not self.inexact:
+            next(again := self._batches(*last[:3]), None)
+            self.stream = again if is_in_pass else self.stream
+        else:
             return
-        again = self._batches(*last[:3])
-        next(again, None)
-        if last[:3] == [self.seed, self.number, self.used - 1]:
-            self.stream = again
-        if self.position()["last"] != last and not self.inexact:
+        if self.position()["last"] != last and (rewind or not self.inexact):
             self.differs = "it gives other batches than it did before the interruption"
-            warn(
-                f"fit: the Dataset cannot be resumed exactly, since {self.differs}. Its data has "
-                "changed, or a function in it has state. For random numbers, use random layers or "
-                "kerasish.random."
-            )
+            _warn_of_other_batches(self.source)

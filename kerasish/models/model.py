@@ -319,18 +319,18 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
             validation = inputs.for_validation(
                 self, validation_data, size, validation_steps, y is not None, adapter
             )
-        if not overrides(self, "train_step"):
-            if not self.built:  # Callbacks expect the weights to exist.
-                self._kerasish_try_first_batch(adapter)
-            if validation is not None and not overrides(self, "test_step"):
-                self._kerasish_try_first_batch(
-                    validation
-                )  # A bad shape should not wait for an epoch.
         strategy = distribution.strategy()
         with allocator.keeping_freed_memory():
             return loop.fit(
                 self, strategy, adapter, span, validation, validated, callbacks, verbosity
             )
+
+    def _kerasish_try_data(self, adapter: DataAdapter, validation: DataAdapter | None) -> None:
+        if not overrides(self, "train_step"):
+            if not self.built:  # Callbacks expect the weights to exist.
+                self._kerasish_try_first_batch(adapter)
+            if validation is not None and not overrides(self, "test_step"):
+                self._kerasish_try_first_batch(validation)  # A bad shape must not wait an epoch.
 
     def _kerasish_try_first_batch(self, adapter: DataAdapter) -> None:
         batch, _ = adapter.peek()

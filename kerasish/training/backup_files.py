@@ -45,7 +45,7 @@ class _Folder:
         self.doomed: set[str] = set()
         self.in_use = threading.Lock()
         self.was_interrupted = False
-        self.left: Config | None = None  # The run as the last call that failed here left it.
+        self.left: Config | None = None  # The run as the last call that can be resumed left it.
 
     def places(self) -> list[str]:
         """In the order of their calls."""
@@ -163,7 +163,7 @@ class BackupFiles:
         labels = {place: _label_of(place) for place in places if place not in folder.finished}
         first: Exception | None = None
         # A script may skip the calls that it has finished, or make them in another order.
-        for place in sorted(labels, key=lambda p: (labels[p] != call, places.index(p) < done)):
+        for place in sorted(labels, key=lambda p: (labels[p] != call, labels[p][:1] != call[:1])):
             is_same = labels[place][:1] == call[:1]
             if not _backups_in(place):
                 if is_same or not any(map(_backups_in, labels)):
@@ -178,6 +178,7 @@ class BackupFiles:
                 error = _other_epochs(path) if any(map(_backups_in, later)) else None
             if not error and (is_same or places.index(place) > done):
                 self.place, self.is_sound = place, path == paths.join(place, _LATEST)
+                self.new_label = "" if labels[place] else " ".join(call)
                 return path, saved
             first = first or (error if places.index(place) > done else None)
         if first:
@@ -194,7 +195,7 @@ class BackupFiles:
         self, place: str, saved: Config, epochs: range, objection: Exception | None
     ) -> bool:
         """Format version 1 kept no finished backups, but listed the calls that must run again."""
-        if not paths.exists(listed := paths.join(place, _EARLIER_CALLS)):
+        if _label_of(place) or not paths.exists(listed := paths.join(place, _EARLIER_CALLS)):
             return False
         earlier = paths.read_bytes(listed).decode(errors="replace").split()
         left = earlier[len(self.folder.finished) :]
@@ -228,7 +229,7 @@ class BackupFiles:
 
     def finish(self) -> None:
         folder = self.folder
-        self.has_finished, folder.was_interrupted, folder.left = True, False, None
+        self.has_finished, folder.was_interrupted = True, False
         if not self.settings.delete_checkpoint:
             folder.kept.add(self.place)
             return

@@ -2,18 +2,16 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from kerasish.base import paths, ranks
 from kerasish.base.built_in import is_built_in
-from kerasish.base.digests import digest
-from kerasish.base.errors import FileError, describe, warn
+from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config, Logs
-from kerasish.callbacks import Callback
+from kerasish.callbacks import BackupAndRestore, Callback
 from kerasish.data.adapters import DataAdapter
 from kerasish.formats import parts
 from kerasish.formats.checkpoint import Checkpoint, nodes
@@ -24,16 +22,16 @@ from kerasish.tensors import collective_checks, rng
 from kerasish.tracking import structure
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
-from kerasish.tracking.walk import StateHolder, search
+from kerasish.tracking.walk import search
 from kerasish.training import interrupts, run_identity, termination
-from kerasish.training.attributes import Attributes
-from kerasish.training.backup_files import BackupFiles, Call
+from kerasish.training.backup_files import BackupFiles
+from kerasish.training.backup_identity import Identity
+from kerasish.training.backup_sources import Source
+from kerasish.training.own_state.participants import Participants
 from kerasish.training.place import Place
 from kerasish.training.protocol import Trainable
 from kerasish.training.runner import Runner
 from kerasish.training.strategy import Strategy
-
-_NO_STATE = "_kerasish", "stop_evaluating", "stop_predicting"
 
 
 def _by_kind(objects: list[Any]) -> dict[str, Any]:
@@ -47,22 +45,6 @@ def _by_kind(objects: list[Any]) -> dict[str, Any]:
     return found
 
 
-def _numbers(item: Any) -> Config:
-    own = vars(item).items() if isinstance(item, StateHolder) else ()
-    kinds = int | float | np.number
-    return {k: v for k, v in own if isinstance(v, kinds) and not k.startswith(_NO_STATE)}
-
-
-def _changed_numbers(item: Any, before: Config) -> Config:
-    """What a built-in object has gained since `before` is only what its build worked out."""
-    counts_new = not is_built_in(type(item))
-    return {
-        name: value
-        for name, value in _numbers(item).items()
-        if name != "built" and (value != before[name] if name in before else counts_new)
-    }
-
-
 def _set_trainable(item: Any, trainable: bool) -> None:
     if isinstance(item, Trackable):
         item._kerasish_ledger.trainable = trainable
@@ -71,73 +53,59 @@ def _set_trainable(item: Any, trainable: bool) -> None:
 
 
 class Backups:
-    """Made before training begins. It raises if the folder holds another model's backup."""
+    """Made before any batch is read. Train inside `opened`."""
 
     def __init__(
         self,
-        files: BackupFiles,
-        callbacks: list[Callback],
+        settings: BackupAndRestore,
         model: Trainable,
         strategy: Strategy,
         epochs: range,
         *adapters: DataAdapter | None,
     ) -> None:
-        self.files, self.settings = files, files.settings
-        self.callbacks, self.model = _by_kind(callbacks), model
-        self.strategy, self.epochs = strategy, epochs
-        self.adapters = dict(zip(("training", "validation"), adapters, strict=True))
-        self.compiled, self.said = model._kerasish_compiled, set[str]()
-        self.start: Config = {
-            "model": run_identity.of_model(model),
-            "data": {
-                name: run_identity.of_data(adapter) for name, adapter in self.adapters.items()
-            },
-            "rate": self._rate(),
-        }
-        # Numbers on attributes that training changes are state; the others are the script's.
-        self.numbers = {path: _numbers(item) for path, item, _ in nodes.walk(self._checkpoint())}
+        self.settings, self.files = settings, BackupFiles(settings)
+        self.model, self.strategy, self.epochs = model, strategy, epochs
+        models = {f"model.{path}": item for path, item, _ in nodes.walk(model)}
+        named = zip(("training", "validation"), adapters, strict=True)
+        self.sources = {name: Source(x, epochs.stop, models) for name, x in named if x}
         self.place, self.steps = Place(epochs.start), 0
         self.validator: Runner | None = None  # While it validates.
+        self.outside: Config = {}  # Variables and their holders that only users' code reaches.
         # The epoch in which the script's handler of a signal ran. What that sets may be about to
         # end the run, and must not reach a backup, or it would end the next attempt too.
         self.signalled_in: int | None = None
-        weights = "".join(digest(np.ascontiguousarray(w.numpy()).tobytes()) for w in model.weights)
-        call = Call(digest(repr((self.start, epochs)).encode()), digest(weights.encode()))
-        self.path, self.saved = files.find(call, epochs, self._objection)
-        self.path = paths.shown(self.path)
-        self.has_file = bool(self.saved)
+
+    @contextmanager
+    def opened(self, callbacks: list[Callback]) -> Iterator[None]:
+        """Raises if the folder is in use, or holds another run's backup."""
+        self.callbacks, files = _by_kind(callbacks), self.files
+        with termination.watching(), files.held():
+            self.identity = Identity(self.model, self.sources, self.epochs)
+            path, self.saved = files.find(self.identity.call(), self.epochs, self._objection)
+            self.path, self.has_file = paths.shown(path), bool(self.saved)
+            self._check_that_all_agree()
+            files.begin()
+            self.participants = Participants(self.callbacks)
+            try:
+                yield
+                was_stopped = self.signalled_in is not None and self.model.stop_training
+                if was_stopped or termination.heard() == termination.END:
+                    files.folder.was_interrupted = True
+                else:
+                    files.finish()
+            finally:
+                is_over = files.place in files.folder.finished or termination.heard()
+                with suppress(Exception):  # It must not hide what went wrong.
+                    files.folder.left = None if is_over else self.identity.now()
+
+    def _check_that_all_agree(self) -> None:
         if ranks.together():
             steps = self.saved and self.saved["run"]["steps"]
             if any(x != steps for x in collective_checks.check("the reading of the backup", steps)):
                 raise FileError(
                     f"BackupAndRestore: the processes find different backups in "
-                    f"{paths.shown(files.place)!r}. Use a folder that every machine sees."
+                    f"{paths.shown(self.files.place)!r}. Use a folder that every machine sees."
                 )
-        files.begin()
-        self._warn_if_inexact()
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self.said and ranks.is_first():
-            self.said.add(message)
-            warn(f"BackupAndRestore: {message}")
-
-    def _warn_if_inexact(self) -> None:
-        for name, adapter in self.adapters.items():
-            if adapter and adapter.inexact:
-                self._warn_once(
-                    f"the {name} data cannot be resumed exactly, since {adapter.inexact}. A "
-                    "resumed run may see other batches. Arrays and a data.Dataset can be resumed "
-                    "exactly."
-                )
-        if self.model._kerasish_compiled is not self.compiled:
-            self._warn_once(
-                "a callback has compiled the model again, which a resumed run will not repeat. "
-                "Call fit once for each compile, each with a backup_dir of its own."
-            )
-
-    def _rate(self) -> float | None:
-        rate = getattr(self.model.optimizer, "learning_rate", None)
-        return float(rate) if isinstance(rate, Variable) else None
 
     def _checkpoint(self) -> Checkpoint:
         compiled = self.model._kerasish_compiled
@@ -147,73 +115,66 @@ class Backups:
             if not is_built_in(type(owner)):
                 for path, item in search(vars(owner), key, {id(self.model)}, owner):
                     setattr(root, path.replace(".", " "), item)
+        for path, item in self.outside.items():
+            setattr(root, f"@{path}".replace(".", " "), item)
         return root
 
     # --- Resuming.
 
     def _objection(self, path: str, saved: Config) -> FileError | None:
-        # The model may be as the run began, or as an interruption in this process left it.
-        run, ours = saved["run"], self.start["model"]
-        candidates = run["start"]["model"], run["model"]
-        found = min((run_identity.differences(x, ours) for x in candidates), key=len)
-        return self._refusal(path, found) if found else None
+        place = Place(**saved["run"]["place"])
+        if error := self.identity.objection(path, saved, self.files.folder.left):
+            return error
+        if place.epoch + bool(place.step) > self.epochs.stop and self.settings.delete_checkpoint:
+            found = f"epochs: the backup has been trained beyond epochs={self.epochs.stop}"
+            return self.identity.refusal(path, [found])
+        return None
 
-    def _refusal(self, path: str, found: list[str]) -> FileError:
-        return FileError(
-            f"BackupAndRestore: {paths.shown(path)!r} is the backup of another model than "
-            f"{describe(self.model)}, and was left as it is:{_listed(found[:8])}\nGive each "
-            "model and each call of fit a backup_dir of its own, or delete that folder to "
-            "start afresh."
-        )
+    def _warn_if_kept_one_is_over(self, stops: bool) -> None:
+        if not ranks.is_first():
+            return
+        if self.place.epoch + bool(self.place.step) > self.epochs.stop:
+            warn(
+                f"BackupAndRestore: {self.path!r} has been trained beyond "
+                f"epochs={self.epochs.stop}, and is restored as it is. To start afresh, delete it."
+            )
+        elif self.files.place in self.files.folder.kept and (
+            stops or self.place.epoch >= self.epochs.stop
+        ):
+            warn(
+                f"BackupAndRestore: this call of fit trains nothing, since it restores "
+                f"{self.path!r}, which an earlier call has finished. With delete_checkpoint=False, "
+                "give each call a backup_dir of its own."
+            )
 
     def resume(self, place: Place, verbose: int) -> Place:
-        """Restores the backup, if there is one, and says where the run goes on."""
-        self.attributes = {
-            key: Attributes(one)
-            for key, one in self.callbacks.items()
-            if not is_built_in(type(one)) and type(one).state_dict is Callback.state_dict
-        }
+        """After `on_train_begin`. Restores the backup, if any, and says where the run goes on."""
+        self.compiled = self.model._kerasish_compiled
+        self.as_compiled = run_identity.of_compile(self.model)
+        objective = self.compiled.objective
+        given = _by_kind([*objective.all_losses, *objective.given_metrics])
+        sources = {name: source.own for name, source in self.sources.items()}
+        self.outside = self.participants.begin(self._checkpoint(), given, sources)
         if not self.saved:
             return place
         run = self.saved["run"]
         self.place, self.steps = Place(**run["place"]), run["steps"]
-        is_over = run["stops"] or self.place.epoch >= self.epochs.stop
-        if self.place.epoch + bool(self.place.step) > self.epochs.stop:
-            self._warn_once(
-                f"{self.path!r} has been trained beyond epochs={self.epochs.stop}, and is restored "
-                "as it is. To start afresh, delete it."
-            )
-        elif is_over and self.files.place in self.files.folder.kept:
-            self._warn_once(
-                f"this call of fit trains nothing, since it restores {self.path!r}, which an "
-                "earlier call has finished. With delete_checkpoint=False, give each call a "
-                "backup_dir of its own."
-            )
-        if self.start["rate"] not in (run["start"]["rate"], run["rate"]):
-            self._warn_once(
-                f"training goes on with the backup's learning rate, {run['rate'] or 0:g}, not the "
-                "script's. To change it, use a LearningRateScheduler."
-            )
-        for name, adapter in self.adapters.items():
-            saved, ours = run["start"]["data"][name], self.start["data"][name]
-            if saved != ours:
-                self._warn_once(
-                    f"the {name} data or its batch size is not that of the backup in "
-                    f"{self.path!r}, so this is not the same run. Seed whatever makes or splits "
-                    "the data, and give each call of fit a backup_dir of its own."
-                )
-            if adapter and saved[0] == ours[0]:
-                adapter.resume(run["positions"][name])
-            elif name == "training" and not self.place.is_trained:
-                self.place = Place(self.place.epoch, logs=self.place.logs)
-        self.start["model"], self.start["rate"] = run["start"]["model"], run["start"]["rate"]
+        self._warn_if_kept_one_is_over(run["stops"])
+        self.identity.adopt(run)
+        for name, source in self.sources.items():
+            if "sources" in run:
+                source.resume(run["sources"][name])
+            else:
+                source.adapter.resume(run["positions"][name])
         self._build(run)
         self._restore()
         if self.place.step:  # The rest of that epoch comes first.
             self.model.stop_training = False
-        if verbose:
+        if verbose and self.place.step + self.epochs.stop > self.place.epoch and not run["stops"]:
             step = f", after step {self.place.step}" * bool(self.place.step)
             print(f"Resuming from {self.path} at epoch {self.place.epoch + 1}{step}.", flush=True)
+        elif verbose:
+            print(f"Restored {self.path}, which has no training left.", flush=True)
         return self.place
 
     def _build(self, run: Config) -> None:
@@ -223,9 +184,10 @@ class Backups:
             run_identity.weights_in, (run["model"], run_identity.of_model(self.model))
         )
         if found := run_identity.differences({p: saved[p] for p in ours if p in saved}, ours):
-            raise self._refusal(self.path, found)
-        if self.model.built and (absent := [path for path in saved if path not in ours]):
-            self._warn_once(f"the backup has weights that the model lacks:{_listed(absent)}")
+            raise self.identity.refusal(self.path, found)
+        absent = [path for path in saved if path not in ours]
+        if self.model.built and absent and ranks.is_first():
+            warn(f"BackupAndRestore: the backup has weights that the model lacks:{_listed(absent)}")
 
     def _restore(self) -> None:
         run = self.saved["run"]
@@ -236,19 +198,15 @@ class Backups:
             frozen = set(run["frozen"])
             for path, node in restoration.nodes.items():
                 _set_trainable(node.live, path not in frozen)
-                for name, value in run["numbers"].get(path, {}).items():
-                    if node.live is not None:
-                        setattr(node.live, name, value)
-                        self.numbers.setdefault(path, {})[name] = None  # It stays state.
                 if isinstance(node.live, Metric) and not self.place.step:
                     node.live._kerasish_ledger.pending = ()  # The next epoch starts from zero.
             structure.changed()
             for key, state in run["callbacks"].items():
                 if key in self.callbacks:
                     self.callbacks[key].load_state_dict(copy.deepcopy(state))
-            for key, state in run.get("attributes", {}).items():
-                if key in self.attributes:
-                    self.attributes[key].restore(copy.deepcopy(state))
+            for name, saved in run.get("sources", {}).items():
+                self.sources[name].restore(saved)
+            self.participants.restore(self._checkpoint(), run)
             self.model.stop_training = run["stops"]
             rng.set_global_state(run["streams"])
 
@@ -297,10 +255,18 @@ class Backups:
             self._save_and_answer(self._after(steps, read_logs()), signal)
         return bool(signal)
 
-    def after_lost_source(self, steps: int, read_logs: Callable[[], Logs]) -> None:
+    @contextmanager
+    def if_source_fails(
+        self, adapter: DataAdapter, read_logs: Callable[[], Logs]
+    ) -> Iterator[None]:
         """SIGTERM may have ended the workers that were to give the next batch."""
-        if termination.heard() == termination.END and steps:
-            self._save(self._after(steps, read_logs()))
+        try:
+            yield
+        except Exception:
+            position = adapter.failed_at
+            if position and position["step"] and termination.heard() == termination.END:
+                self._save(self._after(position["step"], read_logs()))
+            raise
 
     def after_training(self, step: int, logs: Logs) -> None:
         """Only a backup lets a restart take back the row that the first epoch adds to a log."""
@@ -317,13 +283,6 @@ class Backups:
         if self.settings.save_freq == "epoch" or is_last or stops or signal:
             self._save_and_answer(Place(epoch + 1, logs=logs), signal)
 
-    def finish(self) -> None:
-        was_stopped = self.signalled_in is not None and self.model.stop_training
-        if was_stopped or termination.heard() == termination.END:
-            self.files.folder.was_interrupted = True
-        else:
-            self.files.finish()
-
     def _save_and_answer(self, place: Place, signal: int) -> None:
         if self.signalled_in is None or (signal and not self.model.stop_training):
             self._save(place)
@@ -333,30 +292,36 @@ class Backups:
             self.signalled_in = self.place.epoch
             termination.deliver(signal)
 
+    def _refuse_another_compile(self) -> None:
+        if self.model._kerasish_compiled is not self.compiled:
+            ours = run_identity.of_compile(self.model)
+            if found := run_identity.differences(self.as_compiled, ours):
+                raise RuntimeError(
+                    "BackupAndRestore: a callback has compiled the model again, in a way that a "
+                    f"resumed run could not repeat:{_listed(found[:8])}\nCall fit once for each "
+                    "compile, with initial_epoch. They may share the folder."
+                )
+
     def _save(self, place: Place) -> None:
         self.has_file = True
         if not ranks.is_first():
             return
-        self._warn_if_inexact()
+        self._refuse_another_compile()
         root = self._checkpoint()
         found = {path: item for path, item, _ in nodes.walk(root)}
-        numbers = {p: _changed_numbers(x, self.numbers.get(p, {})) for p, x in found.items()}
+        built_in = {key: one for key, one in self.callbacks.items() if is_built_in(type(one))}
         run = {
             "place": vars(place),
             "steps": self.steps,
             "epochs": self.epochs.stop,
             "stops": bool(self.model.stop_training),
-            "start": self.start,
+            "start": self.identity.start,
             "model": run_identity.of_model(self.model),
-            "rate": self._rate(),
             "parts": {"built": parts.record(self.model)["built"]},
             "frozen": [path for path, x in found.items() if not getattr(x, "trainable", True)],
-            "numbers": {path: changed for path, changed in numbers.items() if changed},
-            "positions": {
-                name: adapter.position() for name, adapter in self.adapters.items() if adapter
-            },
-            "callbacks": {key: one.state_dict() for key, one in self.callbacks.items()},
-            "attributes": {key: one.changed() for key, one in self.attributes.items()},
+            "sources": {name: source.state() for name, source in self.sources.items()},
+            "callbacks": {key: one.state_dict() for key, one in built_in.items()},
+            "own": self.participants.state(found),
             "runner": self.runner.step.state(),
             "validator": self.validator and self.validator.step.state(),
             "streams": rng.global_state(),
@@ -364,3 +329,12 @@ class Backups:
         saved = root._kerasish_document() | {"run": run}
         with interrupts.hold:
             self.files.write(saved)
+        # Raised after the write, so that the script can be mended and go on from here.
+        self.participants.check()
+        for source in self.sources.values():
+            source.check()
+        if unheld := nodes.trained_but_not_held(root):
+            raise ValueError(
+                f"BackupAndRestore: no backup holds these variables:{_listed(unheld)}\nKeep them "
+                "on attributes of the model."
+            )

@@ -9,7 +9,7 @@ from kerasish.base.built_in import overrides
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
 from kerasish.callbacks import BackupAndRestore, History, TerminateOnNaN
-from kerasish.callbacks.dispatch import Dispatcher
+from kerasish.callbacks.dispatch import Dispatcher, members
 from kerasish.callbacks.progress import Progress
 from kerasish.data.adapters import DataAdapter
 from kerasish.optimizers import Optimizer
@@ -53,7 +53,8 @@ def _run_pass(
         except NonFiniteError as error:
             raise explained(error) from None
 
-    with closing(adapter.epoch()) as batches:
+    lost = backups.if_source_fails(adapter, read_logs) if backups else nullcontext()
+    with closing(adapter.epoch()) as batches, lost:
         for index, (batch, rows) in enumerate(batches, progress.done):
             for hook in before:
                 hook(index, {})
@@ -137,26 +138,11 @@ def train_on_batch(model: Trainable, strategy: Strategy, batch: Nest, rows: int)
             raise explain_non_finite(error, where, batch) from None
 
 
-@contextmanager
-def _backing_up(
-    events: Dispatcher,
-    model: Trainable,
-    strategy: Strategy,
-    epochs: range,
-    *adapters: DataAdapter | None,
-) -> "Iterator[Backups | None]":
-    """A backup that is refused is refused before any callback has touched a file."""
-    found = [c for c in events.callbacks if isinstance(c, BackupAndRestore)]
+def _backup_settings(callbacks: Any) -> BackupAndRestore | None:
+    found = [c for c in members(callbacks) if isinstance(c, BackupAndRestore)]
     if len(found) > 1:
         raise ValueError(f"fit: got {len(found)} BackupAndRestore callbacks, expected one.")
-    if not found:
-        yield None
-        return
-    from kerasish.training.backups import BackupFiles, Backups  # Late, since it loads h5py.
-
-    with termination.watching(), (files := BackupFiles(found[0])).held():
-        yield (backups := Backups(files, events.callbacks, model, strategy, epochs, *adapters))
-        backups.finish()
+    return found[0] if found else None
 
 
 def fit(
@@ -170,6 +156,13 @@ def fit(
     verbose: int,
 ) -> History:
     """`validated_epochs` counts from 1."""
+    settings = _backup_settings(callbacks)
+    backups = None
+    if settings:  # Before the first batch is read, which may change its source.
+        from kerasish.training.backups import Backups  # Late, since it loads h5py.
+
+        backups = Backups(settings, model, strategy, epochs, adapter, validation)
+    model._kerasish_try_data(adapter, validation)
     model.history, model.stop_training = History(), False
     history = model.history
     params = {"verbose": verbose, "epochs": epochs.stop, "steps": adapter.steps}
@@ -182,7 +175,8 @@ def fit(
     with (
         closing(adapter),
         closing(validation or adapter),
-        _backing_up(events, model, strategy, epochs, adapter, validation) as backups,
+        # A backup that is refused is refused before any callback has touched a file.
+        backups.opened(events.callbacks) if backups else nullcontext(),
         interrupts.watching(),
         ExitStack() as running,
     ):

@@ -27,4 +27,5 @@ class Trainable(Layer, built_in=True):
     _kerasish_runs_graph: Callable[..., bool]
     _kerasish_split_inputs: Callable[..., Nest]
     _kerasish_all_metrics: Callable[..., list[Metric]]
+    _kerasish_try_data: Callable[..., None]
     _kerasish_data_needs: Callable[..., tuple[bool, bool, bool]]

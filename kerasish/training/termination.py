@@ -88,7 +88,7 @@ class _Handler:
         elif callable(self.scripts):
             self.scripts(number, frame)
         elif signal.getsignal(number) is self:  # The script has put it back after `fit`.
-            signal.signal(number, self.scripts)
+            signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
 

@@ -1,6 +1,7 @@
 import collections
 import errno
 import functools
+import io
 import json
 import os
 import shutil
@@ -368,9 +369,7 @@ def test_another_models_backup_is_refused_and_nothing_changes(other, words, tmp_
 
 def test_weights_that_only_a_build_shows_are_compared_too(tmp_path):
     class Scales(layers.Layer):
-        def __init__(self, count):
-            super().__init__()
-            self.count = count
+        count = 2
 
         def build(self, shape):
             self.scales = [self.add_weight() for _ in range(self.count)]
@@ -379,9 +378,9 @@ def test_weights_that_only_a_build_shows_are_compared_too(tmp_path):
             return x * self.scales[0]
 
     class Stepper(kerasish.Model):
-        def __init__(self, count):
+        def __init__(self):
             super().__init__()
-            self.inner = Scales(count)
+            self.inner = Scales()
             self.compile()
 
         def call(self, x):
@@ -391,12 +390,14 @@ def test_weights_that_only_a_build_shows_are_compared_too(tmp_path):
             return {"mean": kerasish.ops.mean(self(data[0]))}
 
     backup = BackupAndRestore(tmp_path, delete_checkpoint=False)
-    fit(Stepper(2), backup)
+    fit(Stepper(), backup)
     restart()
+    Scales.count = 3
     with pytest.raises(ValueError, match=r"inner\.scales\.2: the backup has nothing"):
-        fit(Stepper(3), backup)
+        fit(Stepper(), backup)
+    Scales.count = 1
     with pytest.warns(UserWarning, match=r"(?s)weights that the model lacks.*inner\.scales\.1"):
-        fit(Stepper(1), backup)
+        fit(Stepper(), backup)
 
 
 def test_a_backup_of_version_1_resumes(tmp_path):
@@ -421,45 +422,22 @@ def test_a_damaged_backup_is_an_error_unless_there_is_one_before_it(tmp_path):
     assert_same(model, uninterrupted())
 
 
-def test_other_data_or_another_rate_gets_a_warning(tmp_path):
-    interrupted(tmp_path / "batch")
-    for name in "rows", "rate":
-        shutil.copytree(tmp_path / "batch", tmp_path / name)
-    model = small()
-    with pytest.warns(UserWarning, match="training data or its batch size is not that of"):
-        fit(model, BackupAndRestore(tmp_path / "batch"), batch_size=22)
-    assert int(model.optimizer.iterations) == 9 + 2 + 2  # The epoch under way began again.
-    with pytest.warns(UserWarning, match="training data or its batch size is not that of"):
-        fit(small(), BackupAndRestore(tmp_path / "rows"), data=(X[::-1], Y[::-1]))
-    with pytest.warns(UserWarning, match=r"backup's learning rate, 0\.01,"):
-        fit(small(optimizer=optimizers.Adam(0.5)), BackupAndRestore(tmp_path / "rate"))
+def test_a_compile_from_a_callback_is_resumed_or_refused(tmp_path):
+    def train(optimizer, *listed):
+        def again(epoch, logs):
+            if epoch == 1:
+                model.layers[0].trainable = True
+                model.compile(optimizer(0.001), "mse", metrics=["mae"])
 
-
-def test_generators_get_a_warning_and_are_run_up_to_where_they_were(tmp_path):
-    def batches():
-        for start in range(44):
-            yield X[start:], Y[start:]
-
-    def train(*listed):
         kerasish.utils.set_random_seed(0)
-        model = small()
-        arguments = {"steps_per_epoch": 4, "validation_data": batches(), "validation_steps": 2}
-        fit(model, *listed, data=[batches()], batch_size=None, **arguments)
+        fit(model := frozen(), LambdaCallback(on_epoch_begin=again), *listed)
         return model
 
-    with pytest.warns(UserWarning, match="(training|validation) data cannot be resumed") as said:
-        with pytest.raises(PowerCutError):
-            train(BackupAndRestore(tmp_path, 3), cut_at("on_train_batch_end", 11))
-        assert len(said) == 2
-        resumed = train(BackupAndRestore(tmp_path, 3))
-    assert_same(resumed, train())
-
-
-def test_a_compile_from_a_callback_gets_a_warning(tmp_path):
-    model = small()
-    again = LambdaCallback(on_epoch_end=lambda epoch, logs: model.compile("sgd", "mse"))
-    with pytest.warns(UserWarning, match="compiled the model again"):
-        fit(model, again, BackupAndRestore(tmp_path))
+    with pytest.raises(PowerCutError):
+        train(optimizers.Adam, BackupAndRestore(tmp_path), cut_at("on_epoch_end", 3))
+    assert_same(train(optimizers.Adam, BackupAndRestore(tmp_path)), train(optimizers.Adam))
+    with pytest.raises(RuntimeError, match="(?s)compiled the model again.*Adam, this run SGD"):
+        train(optimizers.SGD, BackupAndRestore(tmp_path))
 
 
 def test_a_callbacks_variables_and_state_dict_are_kept(tmp_path):
@@ -480,7 +458,7 @@ def test_a_callbacks_variables_and_state_dict_are_kept(tmp_path):
     assert (float(own.weight), own.private, len(own.notes)) == (4, 2, 4)
     assert repr(own.notes[1, "at"]) == repr(whole.notes[1, "at"])
     own.notes["file"] = sys.stdout
-    with pytest.raises(TypeError, match="Cannot save the .* at 'run/callbacks/Own 0/notes/file'"):
+    with pytest.raises(TypeError, match="cannot save the .* in the state_dict of Own"):
         fit(small(), BackupAndRestore(tmp_path), own)
 
 
@@ -492,7 +470,7 @@ def test_a_callback_that_names_no_state_keeps_what_training_changes(tmp_path):
             self.lists, self.file = collections.defaultdict(list), sys.stdout
 
         def on_train_batch_end(self, batch, logs=None):
-            self.steps, self.helper = self.steps + 1, object()
+            self.steps, self.file = self.steps + 1, io.StringIO()
             self.model.optimizer.learning_rate = 0.1 / self.steps
             self.rates.append(float(self.model.optimizer.learning_rate))
             self.lists[self.steps // 9].append(logs["loss"])
@@ -534,11 +512,11 @@ class Pressing:
     """A constraint, which runs between an update and the count of it, that presses Ctrl-C."""
 
     def __init__(self, step, presses=1):
-        self.left, self.presses = step, presses
+        self.left, self._presses = step, presses
 
     def __call__(self, weight):
         self.left -= 1
-        for _ in range(0 if self.left else self.presses):
+        for _ in range(0 if self.left else self._presses):
             signal.raise_signal(signal.SIGINT)
         return weight
 
@@ -552,11 +530,12 @@ def ctrl_c():
 
 def test_ctrl_c_waits_for_the_step_and_the_same_objects_resume(tmp_path, ctrl_c):
     model, backup = small(), BackupAndRestore(tmp_path, 3)
-    model.layers[0].kernel.constraint = Pressing(11)
+    model.layers[0].kernel.constraint = pressing = Pressing(11)
     with pytest.raises(KeyboardInterrupt):
         fit(model, backup)
     assert int(model.optimizer.iterations) == 11 and model.history.epoch == [0, 1]
     assert np.isfinite(model.predict(X, verbose=0)).all() and (tmp_path / "backup.h5").exists()
+    pressing._presses = 0
     fit(model, backup)
     assert_same(model, uninterrupted())
 

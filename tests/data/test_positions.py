@@ -53,11 +53,6 @@ class Stream(IterableDataset):
         return zip(X, Y, strict=True)
 
 
-class Backwards:
-    def __iter__(self):
-        return reversed(range(11))
-
-
 def slices():
     return kerasish.data.Dataset.from_tensor_slices((X, Y))
 
@@ -174,7 +169,7 @@ def test_a_backup_goes_on_to_the_same_weights(name, tmp_path):
 
 
 def test_a_generator_is_run_again_up_to_its_position():
-    assert "generator" in check_every_position(lambda: (endless(), None), 3).inexact
+    check_every_position(lambda: (endless(), None), 3)
 
 
 def test_a_loader_s_workers_draw_what_they_drew():
@@ -192,10 +187,8 @@ def test_a_loader_s_workers_draw_what_they_drew():
 @pytest.mark.parametrize(
     "make, reason",
     [
-        (Stream, "Stream decides its own order"),
-        (lambda: DataLoader(Stream(), 3), "IterableDataset"),
-        (lambda: DataLoader(Noisy(), 3, True, generator=torch.Generator()), "generator of its own"),
-        (lambda: DataLoader(Noisy(), 3, sampler=Backwards()), "sampler that is not torch's"),
+        (lambda: DataLoader(Noisy(), num_workers=1, persistent_workers=True), "persistent"),
+        (lambda: DataLoader(Noisy(), num_workers=1, in_order=False), "in_order"),
         (lambda: Plain(workers=2), "workers"),
     ],
 )
@@ -226,6 +219,6 @@ def test_a_function_with_hidden_state_is_found_out(state, at):
     _, backups = run(feed_of(make, None))
     adapter = feed_of(make, None)
     assert adapter.inexact is None
-    with pytest.warns(UserWarning, match="Dataset cannot be resumed exactly.*has state"):
+    with pytest.warns(UserWarning, match="Dataset does not give the batches that it gave"):
         adapter.resume(json.loads(backups[at][1]))
     assert adapter.inexact

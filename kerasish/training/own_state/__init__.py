@@ -1,0 +1,1 @@
+"""The state that users' objects keep outside variables, for backups."""
