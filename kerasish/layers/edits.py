@@ -53,14 +53,14 @@ _FIXED_ONCE_BUILT = {
 }
 
 
-class LayerList(list):
-    """What `layers` gives. It is made anew each time, so a change to it would reach no model."""
+class Listing(list):
+    """What `layers`, `inputs` and `outputs` give: a copy, whose changes would reach no model."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
-            "Changing the list `layers` would not change the model. Use add() and pop() on a "
+            "Changing this list would not change the model. Use add() and pop() on a "
             "Sequential, or cut a graph, as in Model(model.input, model.layers[-2].output). "
-            "For a list of your own, take list(model.layers)."
+            "For a list of your own, copy it, as in list(model.layers)."
         )
 
     append = extend = insert = pop = remove = clear = reverse = sort = _refuse
@@ -123,6 +123,22 @@ def _set_weight_option(layer: "Layer", name: str, kind: str, value: Any) -> None
             setattr(weight, kind, value)
 
 
+def _refuse_if_missed(layer: "Layer", name: str, value: Any) -> None:
+    """For a weight's option that no built-in code reads. A user's `build` has read it already."""
+    prefix, _, kind = name.rpartition("_")
+    if is_built_in(type(layer)):
+        missed = [v for v in layer.weights if prefix in v.name and value is not None]
+        problem = f" has no {name}, so it would not reach"
+    else:
+        is_new = name in vars(layer) and value is not vars(layer)[name]
+        missed = [v for v in _weights_with(layer, name) if is_new and getattr(v, kind) is not value]
+        problem = f" is built, so setting {name} would not reach"
+    if missed:
+        raise ValueError(
+            f"{describe(layer)}{problem} {missed[0].path!r}. Set that weight's {kind} instead."
+        )
+
+
 def edited(layer: "Layer", name: str, value: Any) -> Any:
     """What to assign, once all that follows from the attribute has been brought into line."""
     cls: Any = type(layer)
@@ -133,12 +149,8 @@ def edited(layer: "Layer", name: str, value: Any) -> Any:
         )
     prefix, _, kind = name.rpartition("_")
     if name not in _arguments(cls) or not hasattr(layer, name):
-        is_option = kind in _WEIGHT_OPTIONS and prefix and value is not None and is_built_in(cls)
-        if is_option and (missed := [v.path for v in layer.weights if prefix in v.name]):
-            raise ValueError(
-                f"{describe(layer)} has no {name}, so it would not reach {missed[0]!r}. Set it on "
-                f"the layer that holds that weight, under its own name, or set the weight's {kind}."
-            )
+        if kind in _WEIGHT_OPTIONS and prefix and layer.built:
+            _refuse_if_missed(layer, name, value)
         return value
     if kind in _WEIGHT_OPTIONS:
         value = _WEIGHT_OPTIONS[kind](value)

@@ -240,7 +240,7 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
     @soft_property
     def layers(self) -> list["Layer"]:
         """The layers directly inside this one."""
-        return edits.LayerList(layers_of(self))
+        return edits.Listing(layers_of(self))
 
     # --- Losses and metrics.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasish import distribution, optimizers
 from kerasish.backend.selection import kernels
-from kerasish.base import allocator, checks, dtypes, nest, text
+from kerasish.base import allocator, checks, dtypes, hooks, nest, text
 from kerasish.base.atomic import name_of
 from kerasish.base.built_in import overrides
 from kerasish.base.errors import describe
@@ -118,6 +118,8 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
         optimizer = optimizers.get(optimizer)
         if optimizer is not None and not isinstance(optimizer, optimizers.Optimizer):
             raise checks.refuse("compile", "optimizer", optimizer, "a name or a kerasish Optimizer")
+        for part in [self] if optimizer is None else [self, optimizer]:
+            hooks.check(part)  # One may have been put on its class since it was made.
         if auto_scale_loss and needs_loss_scale(self, optimizer):
             optimizer = optimizers.LossScaleOptimizer(optimizer)
         given = dict(

@@ -14,6 +14,7 @@ from kerasish.data import frames
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import tags
 from kerasish.graph.boundary import at_boundary
+from kerasish.layers.edits import Listing
 from kerasish.layers.layer import Layer
 from kerasish.models import as_torch, configs, graph_configs
 from kerasish.models.graph import Graph
@@ -158,11 +159,11 @@ class Network(Layer, built_in=True):
 
     @soft_property
     def inputs(self) -> list[Any]:
-        return list(self._kerasish_require_graph("inputs").flat_inputs)
+        return Listing(self._kerasish_require_graph("inputs").flat_inputs)
 
     @soft_property
     def outputs(self) -> list[Any]:
-        return list(self._kerasish_require_graph("outputs").flat_outputs)
+        return Listing(self._kerasish_require_graph("outputs").flat_outputs)
 
     @soft_property
     def output_names(self) -> list[str]:

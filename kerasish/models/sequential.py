@@ -15,7 +15,7 @@ from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph import probing
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building
-from kerasish.layers.edits import LayerList
+from kerasish.layers.edits import Listing
 from kerasish.layers.embedding import Embedding
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer, family
@@ -97,7 +97,7 @@ class Sequential(Model, built_in=True):
 
     @soft_property
     def layers(self) -> list[Layer]:
-        return LayerList(self._kerasish_stack)
+        return Listing(self._kerasish_stack)
 
     def add(self, layer: Any, rebuild: bool = True) -> None:
         """Puts a layer on top. The first may be an `Input`."""

@@ -28,6 +28,7 @@ from kerasish.tracking.variable import HostScalar, Variable
 
 family = registry.Family("optimizer", "keras.optimizers")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
+_CLIPS = "clipnorm", "clipvalue", "global_clipnorm"
 _constraint_of, _dtype_of = attrgetter("_constraint"), attrgetter("dtype")
 
 
@@ -97,10 +98,6 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         self.clipnorm = self._optional("clipnorm", clipnorm)
         self.clipvalue = self._optional("clipvalue", clipvalue)
         self.global_clipnorm = self._optional("global_clipnorm", global_clipnorm)
-        if sum(map(bool, (clipnorm, clipvalue, global_clipnorm))) > 1:
-            raise ValueError(
-                f"{describe(self)}: set only one of clipnorm, clipvalue and global_clipnorm."
-            )
         self.use_ema = use_ema
         self.ema_momentum = checks.number(self, "ema_momentum", ema_momentum, most=1.0)
         self.ema_overwrite_frequency = self._optional(
@@ -117,6 +114,10 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         if name == "update_step":
             raise NotImplementedError(
                 f"{describe(self)}: update_step is looked up on the class. Override it there."
+            )
+        if name in _CLIPS and value and any(vars(self).get(x) for x in _CLIPS if x != name):
+            raise ValueError(
+                f"{describe(self)}: set only one of clipnorm, clipvalue and global_clipnorm."
             )
         super().__setattr__(name, value)
 

@@ -153,6 +153,8 @@ def test_changing_the_list_of_layers_is_refused(edit):
     for model in stack, kerasish.Model(stack.inputs, stack.outputs):
         with pytest.raises(TypeError, match=r"would not change the model.*list\(model.layers\)"):
             edit(model.layers)
+        with pytest.raises(TypeError, match="would not change the model"):
+            edit(model.outputs)
 
 
 def test_lists_made_from_the_list_of_layers_are_plain():
@@ -189,3 +191,32 @@ def test_a_layer_is_renamed_as_in_tf_keras():
     model, dense = ones_model()
     dense._name = "head"
     assert model.get_layer("head") is dense
+
+
+def test_a_regularizer_that_a_users_build_has_already_read_is_refused():
+    class Own(kerasish.Layer):
+        def __init__(self):
+            super().__init__()
+            self.gain_regularizer = None
+
+        def build(self, input_shape):
+            self.gain = self.add_weight((), "ones", regularizer=self.gain_regularizer)
+
+    layer = Own()
+    layer.gain_regularizer = regularizers.L2(2.0)
+    layer.build((None, 1))
+    with pytest.raises(ValueError, match="setting gain_regularizer would not reach"):
+        layer.gain_regularizer = None
+    assert_close(layer.losses, [2.0])
+    layer.gain.regularizer = layer.gain_regularizer = regularizers.L2(3.0)
+    assert_close(layer.losses, [3.0])
+
+
+def test_a_second_kind_of_clipping_is_refused():
+    optimizer = kerasish.optimizers.SGD(clipnorm=1.0)
+    with pytest.raises(ValueError, match="only one of clipnorm"):
+        optimizer.clipvalue = 0.1
+    optimizer.clipnorm, optimizer.clipvalue = None, 0.1
+    weight = kerasish.Variable(0.0)
+    optimizer.apply([5.0], [weight])
+    assert_close(weight, -0.001)
