@@ -304,8 +304,27 @@ def in_order(x: Any, wanted: list[str], label: str, who: str) -> Frame:
     return frame.pick(positions(frame.names, wanted, label, why))
 
 
+def names_of_row(x: Any) -> list[str] | None:
+    """The labels of a series, if they are strings, as those of a frame's row are."""
+    is_named = is_a(x, "pandas", "Series") and x.index.inferred_type == "string"
+    return list(x.index) if is_named else None
+
+
+def stacked(samples: Sequence[Any]) -> Frame | np.ndarray:
+    """Frames of one shape, or rows of frames, as one batch with the names of the first."""
+    names = names_of(samples[0]) if is_frame(samples[0]) else names_of_row(samples[0])
+    if is_frame(samples[0]):
+        samples = [in_order(x, names or [], "a sample", "The first had") for x in samples]
+    elif names and all(set(names_of_row(x) or ()) == set(names) for x in samples):
+        samples = [row_in_order(x, names) for x in samples]
+    else:
+        names = None
+    array = np.stack(to_arrays(list(samples), "a sample"))
+    return Frame.of_array(array, names) if names else array
+
+
 def row_in_order(x: Any, wanted: Sequence[str]) -> Any:
     """A series whose index has the names `wanted` is a row of a frame, as from `frame.iloc[0]`."""
     if len(wanted) > 1 and is_a(x, "pandas", "Series") and all(name in x.index for name in wanted):
-        return x.loc[list(wanted)]
+        return x if list(x.index) == list(wanted) else x.loc[list(wanted)]
     return x

@@ -10,7 +10,7 @@ import numpy as np
 from kerasish.base import host_random, nest
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
-from kerasish.data import lining_up
+from kerasish.data import frames, lining_up
 from kerasish.data.adapters import Batch, Convert, DataAdapter, Rewind, digest_of
 from kerasish.data.arrays import Arrays, is_plain_list
 from kerasish.data.foreign import is_a
@@ -36,7 +36,9 @@ def _stacked(samples: list[Nest]) -> Nest:
     def is_leaf(x: Nest) -> bool:
         return isinstance(x, list) and is_plain_list(x)
 
-    def stack(*values: Any) -> np.ndarray | None:
+    def stack(*values: Any) -> np.ndarray | frames.Frame | None:
+        if all(map(frames.is_table, values)) and len(set(map(len, values))) == 1:
+            return frames.stacked(values)
         if values[0] is None or isinstance(values[0], str | bytes):
             return None if values[0] is None else np.array(values, object)
         arrays = list(map(as_array, values))

@@ -13,6 +13,7 @@ from kerasish.base.built_in import is_built_in
 from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest
+from kerasish.data import frames
 from kerasish.graph import casting, probing, tags
 from kerasish.graph.boundary import (
     call_given,
@@ -24,7 +25,7 @@ from kerasish.graph.boundary import (
 )
 from kerasish.graph.symbol import is_symbol, shapes_of, symbols_in
 from kerasish.layers import building, connecting, masking_rules, precision, torch_modules
-from kerasish.layers.state import Traits, require_init
+from kerasish.layers.state import Traits, first_argument, require_init
 from kerasish.tensors import originals
 from kerasish.tensors.convert import as_tensor, numeric_array
 from kerasish.tracking import structure, walk
@@ -181,6 +182,9 @@ def _call_outermost(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
         return connecting.connect(layer, args, kwargs)
     if args:
         args = (layer._kerasish_inputs_as_arrays(args[0]), *args[1:])
+    elif frames.holds_frame(first := first_argument(layer._kerasish_state.traits, args, kwargs)):
+        name = layer._kerasish_state.traits.positional[0]
+        kwargs = kwargs | {name: layer._kerasish_inputs_as_arrays(first)}
     with CallContext() as running:
         args, kwargs = nest.map_leaves(lambda x: _admit(layer, x), (args, kwargs))
         running.masked = any(tags.mask_of(x) is not None for x in nest.flatten((args, kwargs)))

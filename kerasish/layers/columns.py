@@ -43,8 +43,8 @@ def readers(model: Any) -> Iterator[tuple[str, "Layer", str]]:
                 for path, x in zip(paths, nest.flatten(node.args[0]), strict=True):
                     if id(x) in keys:
                         yield keys[id(x)], layer, _key(layer, "x", path, len(paths))
-    elif is_built_in(type(model)):  # A `Sequential` or a `Pipeline`.
-        for layer in getattr(model, "layers", [])[:1]:
+    elif getattr(model, "_kerasish_is_chain", False) and is_built_in(type(model)):
+        for layer in model.layers[:1]:
             for key in {"x.0", *(key for key in own(layer) if key.startswith("x"))}:
                 yield key, layer, key
 
@@ -99,12 +99,15 @@ def _as_known(model: "Layer", frame: Frame, wanted: list[str], where: str) -> Fr
     return frames.in_order(frame, wanted, where, _who(model))
 
 
-def _as_layers_know(model: "Layer", frame: Frame, where: str, is_alone: bool) -> Frame:
-    """For an input without names. The layers may have some, wherever they are in the model."""
-    of_other_inputs = [names for key, names in of(model).items() if key.startswith("x")]
+def _as_layers_know(model: "Layer", frame: Frame, where: str, claimed: list) -> Frame:
+    """For an input without names. The layers may have some, wherever they are in the model.
+
+    `claimed` has the names of each input, or None.
+    """
+    is_alone = len(claimed) == 1
 
     def unclaimed(*kinds: str) -> dict[tuple[str, ...], "Layer"]:
-        return {k: v for k, v in inside(model, *kinds).items() if list(k) not in of_other_inputs}
+        return {k: v for k, v in inside(model, *kinds).items() if list(k) not in claimed}
 
     known, given = unclaimed("x", "seen"), set(frame.names)
     alike = [
@@ -124,8 +127,8 @@ def _as_layers_know(model: "Layer", frame: Frame, where: str, is_alone: bool) ->
 def matched(model: "Layer", data: Nest, label: str, new: Columns) -> Nest:
     """`data` with its frames' columns in the known order. `new` gets the names to be learnt."""
     leaves, known = nest.flatten(data), of(model)
-    for at, path in enumerate(nest.paths(data)):
-        key = _key(model, label, path, len(leaves))
+    keys = [_key(model, label, path, len(leaves)) for path in nest.paths(data)]
+    for at, (key, path) in enumerate(zip(keys, nest.paths(data), strict=True)):
         wanted = new.get(key) or known.get(key, [])
         if not frames.is_frame(leaves[at]):
             leaves[at] = frames.row_in_order(leaves[at], wanted)
@@ -134,7 +137,7 @@ def matched(model: "Layer", data: Nest, label: str, new: Columns) -> Nest:
         if label == "x" and wanted:
             frame = _as_known(model, frame, wanted, where)
         elif label == "x":
-            frame = _as_layers_know(model, frame, where, len(leaves) == 1)
+            frame = _as_layers_know(model, frame, where, list(map(known.get, keys)))
         elif set(wanted) & set(frame.names):  # Targets may be named anew.
             frame = frames.in_order(frame, wanted, where, _who(model))
         leaves[at] = frame

@@ -13,6 +13,7 @@ from kerasish.base.errors import describe
 from kerasish.base.types import Identifier, Logs, Nest, PathLike, Tensor
 from kerasish.callbacks import Callback, History, progress
 from kerasish.callbacks.dispatch import Dispatcher
+from kerasish.data import frames
 from kerasish.data.adapters import ArrayAdapter, DataAdapter
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph.boundary import at_boundary, plain
@@ -238,6 +239,9 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
             )
 
     def _kerasish_step_once(self, step: built_in_steps.TestStep, data: Nest) -> Logs:
+        if frames.holds_frame(data, frames.is_table):
+            trains = isinstance(step, built_in_steps.TrainStep)
+            data = inputs.source_for(self, *unpack_x_y_sample_weight(data), trains).as_batch()[0]
         batch = nest.map_leaves(
             lambda x: x if x is None or text.is_text(x) else plain(as_tensor(x)), data
         )

@@ -33,6 +33,8 @@ class Sequential(Model, built_in=True):
     With an `Input` first it is built as layers are added. Otherwise its first call builds it.
     """
 
+    _kerasish_is_chain = True  # Its first layer gets its input.
+
     def __init__(
         self,
         layers: Iterable[Any] | None = None,

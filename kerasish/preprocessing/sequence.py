@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks
+from kerasish.data import frames
+from kerasish.data.dataset.headers import Headers
 from kerasish.data.lining_up import unordered
 from kerasish.preprocessing.batches import Batches
 from kerasish.tensors.convert import as_array
@@ -46,7 +48,11 @@ class TimeseriesGenerator(Batches):
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size, **kwargs)
-        self.data, self.targets = as_array(data), as_array(targets)
+        self._kerasish_headers = Headers.by_position((data, targets))
+        self.data, self.targets = (
+            frames.to_array(x, "the data") if frames.is_table(x) else as_array(x)
+            for x in (data, targets)
+        )
         if len(self.data) != len(self.targets):
             raise ValueError(
                 f"TimeseriesGenerator: got {len(self.data)} rows of data and {len(self.targets)} "

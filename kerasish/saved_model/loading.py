@@ -16,11 +16,13 @@ from kerasish.base import checks, naming, nest, registry
 from kerasish.base.errors import FileError
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Config, Nest, PathLike
+from kerasish.data.frames import COLUMNS
 from kerasish.export import structure
 from kerasish.export.concrete import ConcreteFunction
 from kerasish.export.graph import Graph
 from kerasish.export.signatures import make_spec
 from kerasish.formats import hdf5
+from kerasish.formats.parts import as_columns
 from kerasish.saved_model import folder
 from kerasish.saved_model.assets import Asset
 from kerasish.saved_model.restored import CLASSES, LoadedFunction, LoadedLayer
@@ -230,6 +232,7 @@ class _Loader:
                 vars(owner).setdefault(name, value)
         owner._kerasish_saved = tuple(Holding(key, self._made(i)) for key, i in node["holdings"])
         if isinstance(owner, LoadedLayer):
+            vars(owner).update({COLUMNS: as_columns(node["columns"])} if "columns" in node else {})
             call = node["call"]
             owner._kerasish_inference = (
                 self._function(owner.name, call) if _traces(node) else

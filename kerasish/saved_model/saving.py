@@ -21,7 +21,7 @@ from kerasish.export.functions import Function, inference_function
 from kerasish.export.graph import walk
 from kerasish.formats import hdf5
 from kerasish.graph.spec import TensorSpec
-from kerasish.layers import Layer
+from kerasish.layers import Layer, columns
 from kerasish.layers.preprocessing.augmentation import Augmentation
 from kerasish.layers.preprocessing.encoding import Encoder
 from kerasish.models import Model
@@ -138,6 +138,7 @@ class _Nodes:
             node |= {"name": x.name, "call": self._inference(x, path, depth)}
             lost = getattr(x, "_kerasish_lost", self.traces.get(f"{path} in training", []))
             node |= {"policy": x.dtype_policy.name, "lost_in_training": lost}
+            node |= {"columns": names} if (names := columns.of(x)) else {}
             depth += 1 + (getattr(x, "_kerasish_graph", None) is not None)
         attributes = {}
         for name, value in _attributes(x).items():

@@ -152,7 +152,8 @@ def _batch_feed(
         return with_class_weights(source, class_weight, model._kerasish_compiled)
 
     def convert(batch: Nest) -> Batch:
-        return check(batch).as_batch()
+        headers = getattr(x, "_kerasish_headers", None)
+        return check(headers.as_frames(batch) if headers else batch).as_batch()
 
     if stage:
         return streams.PipelineAdapter(x, check, steps, trains)

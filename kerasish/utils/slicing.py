@@ -9,7 +9,6 @@ import numpy as np
 
 from kerasish.base import checks, nest
 from kerasish.base.types import Nest
-from kerasish.data import frames
 from kerasish.data.dataset import Dataset, elements, ordering, passes, rows
 from kerasish.data.dataset.headers import Headers
 from kerasish.data.dataset.stage import Stage, of_columns
@@ -45,9 +44,7 @@ def timeseries_dataset_from_array(
     steps = np.arange(checks.integer(owner, "sequence_length", sequence_length))
     steps *= checks.integer(owner, "sampling_rate", sampling_rate)
     stride = checks.integer(owner, "sequence_stride", sequence_stride)
-    # Their indexes may differ, since a target belongs to a window by its position.
-    given = {(): data} if targets is None else {(0,): data, (1,): targets}
-    headers = Headers({at: frames.names_of(x) for at, x in given.items() if frames.is_frame(x)})
+    headers = Headers.by_position(data if targets is None else (data, targets))
     data, targets = (rows.to_column(list(x) if type(x) is tuple else x) for x in (data, targets))
     length = elements.row_count(data)
     start = 0 if start_index is None else checks.integer(owner, "start_index", start_index, 0)

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+import torch
 
 import kerasish
 from kerasish import Input, Model, Sequential, layers
@@ -203,6 +204,43 @@ def test_names_come_with_the_weights(tmp_path, file, is_built):
     fresh.load_weights(tmp_path / file)
     assert_close(fresh.predict(table(pd.DataFrame, "cab"), verbose=0), model(X))
     assert_close(fresh.layers[0](table(pd.DataFrame, "cab")), SCALED)
+
+
+def test_names_come_with_a_checkpoint_and_a_saved_model(tmp_path):
+    model, fresh, other = linear(Input((3,))), linear(), table(pd.DataFrame, "cab")
+    model.fit(table(pl.DataFrame), Y, verbose=0)
+    path = kerasish.Checkpoint(model=model).save(tmp_path / "run")
+    kerasish.Checkpoint(model=fresh).restore(path).expect_partial()
+    assert_close(fresh(other), model(X))
+    model.export(tmp_path / "saved")
+    assert_close(kerasish.saved_model.load(tmp_path / "saved").serve(other), model(X))
+
+
+def test_other_ways_into_a_model_match_names_too():
+    model, other = linear(Input((3,))), pd.DataFrame(X[:, ::-1], columns=list("cba"))
+    model.train_step((table(pl.DataFrame), Y))
+    expected = model.evaluate(X, Y, verbose=0)
+    model.reset_metrics()
+    assert_close(model.test_step((other, Y))["loss"], expected)
+    assert_close(Scaling(model)(x=other), model(X))
+
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return other.iloc[index]
+
+    for rows in Rows(), Dataset.from_generator(lambda: map(Rows().__getitem__, range(4))).batch(3):
+        assert_close(model.predict(rows, verbose=0), model(X))
+    windows = kerasish.preprocessing.sequence.TimeseriesGenerator(other, Y, 1)
+    model = Sequential([adapted(table(pl.DataFrame))])
+    assert_close(model.predict(windows, verbose=0)[:, 0], SCALED[:3])
+
+
+def test_statistics_from_a_frame_bring_its_names():
+    frame, other = table(pd.DataFrame), table(pd.DataFrame, "bca")
+    assert_close(layers.Normalization(mean=frame.mean(), variance=other.var(ddof=0))(other), SCALED)
 
 
 def test_a_model_of_some_trained_layers_matches_their_columns():

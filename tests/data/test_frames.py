@@ -319,6 +319,8 @@ def test_windows_over_time_keep_the_names(frame):
     model.fit(windows(frame), verbose=0)
     expected = model.predict(windows(numbers(frame)), verbose=0)
     assert_close(model.predict(windows(frame[NAMES[::-1]]), verbose=0), expected)
+    with pytest.raises(ValueError, match="indexes of data and targets disagree"):
+        kerasish.utils.timeseries_dataset_from_array(frame, frame["size"].sort_values(), 2)
 
 
 @pytest.mark.parametrize("make", [Subclassed, lambda: Sequential([layers.Dense(1)])])

@@ -38,6 +38,15 @@ class Headers:
         return cls(own, labelled=indexed[0].to_series() if indexed else None)
 
     @classmethod
+    def by_position(cls, data: Any) -> "Headers":
+        """Like `of`, for a series and its targets, whose indexes may be shifted on purpose."""
+        found = {(at,): x for at, x in enumerate(data)} if type(data) is tuple else {(): data}
+        indexes = [x for part in found.values() for x in frames.check_indexes({"data": part})]
+        if len(indexes) == 2 and indexes[0].symmetric_difference(indexes[1], sort=False).empty:
+            frames.check_indexes({"data": data[0], "targets": data[1]})
+        return cls({path: frames.names_of(x) for path, x in found.items() if frames.is_frame(x)})
+
+    @classmethod
     def zipped(cls, paths: list[tuple], parts: list["Headers"]) -> "Headers":
         labelled = [part.labelled for part in parts]
         frames.check_indexes({f"frame{at + 1}": one for at, one in enumerate(labelled)})
@@ -48,7 +57,7 @@ class Headers:
         return Headers(parts=[(path, self)], labelled=self.labelled)
 
     def by_path(self) -> Names:
-        names = dict(self.own)
+        names = {path: x for path, x in list(self.own.items()) if x}
         for outer, part in self.parts:
             if outer is not None:
                 _merge(names, {outer + inner: x for inner, x in part.by_path().items()})
@@ -78,9 +87,18 @@ class Headers:
                 if frames.is_frame(leaf := leaves[at]):
                     names = self.own.setdefault(path, frames.names_of(leaf))
                     leaves[at] = frames.in_order(leaf, names, "an element", "The first one had")
+                elif not frames.holds_frame(result) and (row := frames.names_of_row(leaf)):
+                    self._note_row(path, row)
             return convert(nest.pack(result, leaves))
 
         return noted
+
+    def _note_row(self, path: tuple, names: list[str]) -> None:
+        """A series may also be a batch with its rows' labels, so it is never put in order."""
+        if set(self.own.setdefault(path, names)) == set(names):
+            _merge(self.own, {path: names})
+        else:
+            self.own[path] = []
 
     def as_frames(self, batch: Nest, least_rank: int = 2) -> Nest:
         """`batch`, with frames again where it had some. Windows of rows count as one."""

@@ -7,8 +7,10 @@ from typing import Any
 
 from kerasish.base.errors import describe
 from kerasish.base.types import Config
+from kerasish.formats import parts
 from kerasish.formats.checkpoint import states
 from kerasish.formats.checkpoint.document import Named
+from kerasish.layers import columns
 from kerasish.layers.building import is_layer
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer
@@ -31,6 +33,7 @@ class Node:
     children: dict[str, "Node"] = field(default_factory=dict)
     # For an optimizer: the variables that it was built for, in order, each with its slots by name.
     slots: dict["Node", dict[str, Any]] = field(default_factory=dict)
+    columns: Config | None = None  # The names that a layer has learnt.
     live: Any = None  # The object that a restore has matched it to.
 
 
@@ -124,8 +127,8 @@ def _children_to_save(item: Any) -> dict[str, Any]:
     return {name: _standing_for(x) for name, x in node.children.items()} | children_of(item)
 
 
-def _key(*parts: str) -> str:
-    return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
+def _key(*steps: str) -> str:
+    return "/".join(step.replace("%", "%25").replace("/", "%2F") for step in steps)
 
 
 def _slots(path: str, item: Any, paths: dict[int, str]) -> Config:
@@ -166,6 +169,7 @@ def record(root: StateHolder) -> Config:
             "built": None if built else False,
             "children": {name: paths[id(child)] for name, child in inside.items()} or None,
             "slots": _slots(path, item, paths) or None,
+            "columns": (columns.own(item) if is_layer(item) else node and node.columns) or None,
         }
         records[path] = {"kind": kind} | {k: v for k, v in fields.items() if v is not None}
     return records
@@ -192,4 +196,5 @@ def from_records(records: Config) -> dict[str, Node]:
     for path, fields in records.items():
         nodes[path].children = {k: nodes[v] for k, v in fields.get("children", {}).items()}
         nodes[path].slots = {nodes[k]: v for k, v in fields.get("slots", {}).items()}
+        nodes[path].columns = parts.as_columns(fields.get("columns", {})) or None
     return nodes

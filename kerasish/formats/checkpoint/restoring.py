@@ -9,6 +9,7 @@ from typing import Any
 from kerasish.base import seeds
 from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config
+from kerasish.data.frames import COLUMNS
 from kerasish.formats import adapted_state
 from kerasish.formats.checkpoint import nodes, states
 from kerasish.formats.checkpoint.nodes import HOLDER, LAYER, VARIABLE, Node
@@ -63,9 +64,12 @@ class Refusal(PendingRestore):
 
 
 class Restoration:
+    has_columns = False  # If the file has names, they replace those of each layer that it restores.
+
     def __init__(self, name: str, document: Config) -> None:
         self.name, self.streams = name, document["seeds"]
         self.nodes = nodes.from_records(document["nodes"])
+        self.has_columns = any(node.columns for node in self.nodes.values())
         self.matched: set[int] = set()
         self.optimizers: list[Node] = []  # Those with slots still to give.
         self.given: set[tuple[Node, Node]] = set()  # An optimizer, and a variable with its slots.
@@ -181,6 +185,9 @@ class Restoration:
             states.access(item)[1](node.value)  # type: ignore[index]
         elif isinstance(item, HasAdaptedState) and node.value is not None:
             item._kerasish_restore_adapted(node.value)
+        if is_layer(item) and self.has_columns:
+            vars(item).pop(COLUMNS, None)
+            vars(item).update({COLUMNS: node.columns} if node.columns else {})
         earlier = PendingLoad.at(item) if is_layer(item) else None
         if earlier is not None and earlier.load.model is item:
             earlier.cancel()  # It would overwrite these values as the model builds.

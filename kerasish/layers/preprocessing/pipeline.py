@@ -14,6 +14,7 @@ __all__ = ["Pipeline"]
 class Pipeline(Layer, built_in=True):
     """Calls each layer on the output of the one before. Unlike `Sequential`, it is not a model."""
 
+    _kerasish_is_chain = True
     _kerasish_warns_of_lost_mask = False  # The layer inside that loses it does.
 
     def __init__(self, layers: Iterable[Layer], name: str | None = None, **kwargs: Any) -> None:

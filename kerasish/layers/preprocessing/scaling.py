@@ -88,6 +88,9 @@ class Normalization(SameShapeLayer, built_in=True):
         self.axis = tuple(checks.integer(self, "axis", one, least=None) for one in axes)
         if (mean is None) != (variance is None):
             raise ValueError(f"{describe(self)}: got only one of mean and variance, expected both.")
+        if names := frames.names_of_row(mean):  # As from `frame.mean()`.
+            vars(self)[frames.COLUMNS] = {"x.0": names}
+            variance = frames.row_in_order(variance, names)
         self._given = None if mean is None else (_constants(self, mean), _constants(self, variance))
         if self._given is not None:
             shapes = [x.shape for x in self._given]
