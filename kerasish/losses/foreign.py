@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from kerasish.base import registry, signatures
+from kerasish.base.built_in import is_built_in
 from kerasish.base.types import Config
 
 TARGET_NAMES = ("y_true", "target", "targets", "label", "labels")
@@ -66,8 +67,8 @@ def from_keras(given: Any, family: registry.Family, base: str) -> Any:
     """Our own version of one of Keras's losses or metrics. Anything else passes through."""
     namespace = family.module.removeprefix("keras.")
     for module in (f"{keras}.{namespace}" for keras in _KERASES):
-        if (theirs := getattr(sys.modules.get(module), base, None)) is None:
-            continue
+        if (theirs := getattr(sys.modules.get(module), base, None)) is None or is_built_in(theirs):
+            continue  # A script may have put kerasish in Keras's place.
         if not isinstance(given, theirs):
             if ours := family.members.get(name_in(module, given) or ""):
                 return ours
@@ -75,8 +76,8 @@ def from_keras(given: Any, family: registry.Family, base: str) -> Any:
             return family.deserialize({"class_name": ours.__name__, "config": given.get_config()})
         else:
             raise TypeError(
-                f"Got {type(given).__name__}, which derives from {module}.{base}, and so would "
-                f"miss masks, weights or resets. Derive it from kerasish.{namespace}.{base}."
+                f"Got {type(given).__name__}, a {module}.{base} that kerasish has no version of. "
+                f"It would miss masks, weights or resets. Write a kerasish.{namespace}.{base}."
             )
     return given
 

@@ -135,15 +135,25 @@ class Loss(Configurable, built_in=True):
         return self._kerasish_operands(y_true, y_pred) if is_plain else None
 
     def _kerasish_total(self, y_true: Nest, y_pred: Nest, sample_weight: Any) -> Tensor:
+        counts_all = sample_weight is None and tags.mask_of(y_pred) is None
         if batch.is_divided():
             if not self._kerasish_is_by_row(y_pred):
                 return self._kerasish_total_of_all_rows(y_true, y_pred, sample_weight)
-        elif sample_weight is None and (operands := self._kerasish_plain_operands(y_true, y_pred)):
+        elif (
+            counts_all
+            and fast_paths.enabled
+            and self.reduction in _MEANS
+            and (operands := self._kerasish_operands(y_true, y_pred))
+        ):
             return self._kerasish_mean(*operands)
-        values = left_out.values_despite_gaps(
-            self._kerasish_values, y_true, y_pred, sample_weight, self._kerasish_reads, self.dtype
-        )
-        mask, sizes = alignment.mask_for(values, y_pred), shares.sizes_of(values)
+        if counts_all:
+            values = self._kerasish_values(y_true, y_pred)
+        else:
+            arguments = y_true, y_pred, sample_weight, self._kerasish_reads, self.dtype
+            values = left_out.values_despite_gaps(self._kerasish_values, *arguments)
+        mask = sizes = None
+        if not counts_all or tags.mask_of(values) is not None:
+            mask, sizes = alignment.mask_for(values, y_pred), shares.sizes_of(values)
         if sample_weight is not None:
             weights = alignment.weights_for(self, values, sample_weight)
             values = ops.where(weights != 0, values, 0) * weights

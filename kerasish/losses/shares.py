@@ -31,7 +31,7 @@ def noting(loss: Tensor, shares: Sequence[Share]) -> Tensor:
 
 
 def note_sizes(values: Tensor, sizes: Tensor) -> None:
-    """A mean of `values` is to divide by the sum of `sizes`, as with torch's class weights."""
+    """A mean of masked `values` divides by the sum of `sizes`, as with torch's class weights."""
     kernels.set_tag(values, _SIZES, sizes)
 
 

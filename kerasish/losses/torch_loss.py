@@ -95,7 +95,7 @@ class TorchLoss(Loss, built_in=True):
             axis 1 if only that fits the labels.
     """
 
-    may_have_classes_first = False  # Whether the model holds torch modules.
+    may_have_classes_first = False  # By what the model is made of.
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class TorchLoss(Loss, built_in=True):
         self._kerasish_takes_labels = kind is not None and kind.takes == "labels"
         self._kerasish_regresses = kind is not None and kind.outputs == "quantities"
         self._kerasish_is_binary = kind is not None and kind.is_binary
-        self.from_logits = kind is not None and kind.outputs == "logits"
+        self.from_logits = kind is not None and kind.outputs in ("logits", "logarithms")
 
     def _check_takes_two(self) -> None:
         try:
@@ -186,10 +186,13 @@ class TorchLoss(Loss, built_in=True):
         return self._of_elements(targets, outputs, mask)
 
     def _each(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        options: Config = {"reduction": "none"}
+        for name in "weight", "pos_weight":  # scikit-learn gives them in float64.
+            if (weights := self._option(name)) is not None:
+                options[name] = as_tensor(weights, self.dtype)
         if not is_module(self.loss):
-            return self.loss(outputs, targets, reduction="none")
-        unreduced: Any = copy.copy(self.loss)
-        unreduced.reduction = "none"
+            return self.loss(outputs, targets, **options)
+        vars(unreduced := copy.copy(self.loss)).update(options)
         return unreduced(outputs, targets)
 
     def _of_elements(self, targets: Tensor, outputs: Tensor, mask: Tensor | None) -> Tensor:

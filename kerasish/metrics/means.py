@@ -141,6 +141,8 @@ class MeanMetricWrapper(FunctionMetric, built_in=True):
         self, fn: Any, name: str | None = None, dtype: DType = None, **kwargs: Any
     ) -> None:
         fn = _function_named(fn) if isinstance(fn, str) else if_foreign(fn)
+        if isinstance(fn, type) and issubclass(fn, FunctionMetric):
+            fn = fn._function  # In Keras's configs, a function has the name of its class.
         if not callable(fn):
             raise checks.refuse(type(self).__name__, "fn", fn, "a function of (y_true, y_pred)")
         if isinstance(fn, losses.TorchLoss) and (kwargs or fn.reduction == "sum"):

@@ -7,7 +7,7 @@ from typing import Any
 
 from kerasish.base.errors import describe, warn
 from kerasish.graph.boundary import plain
-from kerasish.layers import torch_modules
+from kerasish.layers import Permute, torch_modules
 from kerasish.losses import TorchLoss
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure
@@ -25,7 +25,7 @@ class Compiled:
         self.trainable_flags = [(part, part.trainable) for _, part in descend(model)]
         for loss in objective.all_losses:
             if isinstance(loss, TorchLoss):
-                loss.may_have_classes_first = torch_modules.are_in(model)
+                loss.may_have_classes_first = _may_have_classes_first(model)
         self.said: set[str] = set()
         self.has_trained = False
 
@@ -68,6 +68,13 @@ class Compiled:
                         "one, then freeze the layers in it that should stay as they are."
                     )
                     break
+
+
+def _may_have_classes_first(model: Trainable) -> bool:
+    return torch_modules.are_in(model) or any(
+        isinstance(part, Permute) or getattr(part, "data_format", None) == "channels_first"
+        for _, part in descend(model)
+    )
 
 
 def _set_flags(parts: list[Any], trainable: bool) -> None:

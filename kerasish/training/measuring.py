@@ -34,10 +34,10 @@ def _not_ignored(loss: Loss | None, metric: Metric, y: Tensor, y_pred: Tensor) -
     is_unknown = loss is None or not loss._kerasish_is_known
     if label is None and is_unknown and metric._kerasish_reads == "labels":
         label = IGNORED_BY_CONVENTION  # It would be refused as a class.
-    if label is None or (y.shape == y_pred.shape and not is_unknown):
+    if label is None or y.shape == y_pred.shape:
         return None
     counted = ops.cast(y, "float64") != label
-    if y.ndim == y_pred.ndim and y.shape != y_pred.shape:
+    if y.ndim == y_pred.ndim:
         axis = -1 if y.shape[-1] == 1 or loss is None else loss._kerasish_class_axis
         return ops.squeeze(counted, axis)
     return counted
@@ -101,6 +101,8 @@ def measure(
             kept = both(kept, _not_missing(target, flags))
     if kept is None:
         return _update(metric, y, y_pred, given)
+    if kept.ndim == y_pred.ndim > 1 and not getattr(metric, "_elementwise", True):
+        kept = ops.all(kept, -1)
     if heeds_mask:
         return _update(metric, y, tags.with_mask(y_pred, both(mask, kept)), given)
     if counted is None and context.tracer is not None:  # A program's shapes are fixed.

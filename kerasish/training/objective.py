@@ -331,8 +331,9 @@ class Objective(Metric, built_in=True):
                 prefix = (
                     f"{self.outputs.names[i]}_" if self.outputs and len(self.outputs) > 1 else ""
                 )
-                several = isinstance(value, dict)
-                logs |= (
-                    {prefix + name: one for name, one in value.items()} if several else {key: value}
-                )
+                if not isinstance(value, dict):
+                    logs[key] = value
+                    continue
+                for name, one in value.items():
+                    logs[naming.unused_name(prefix + name, logs)] = one
         return logs

@@ -87,6 +87,8 @@ def _loss_of(model: Model) -> Any:
 def _kind_of_loss(model: Model) -> str:
     """Its class's name or its function's, in lower case."""
     loss = _loss_of(model)
+    if isinstance(loss, losses.TorchLoss):
+        return "sparse" * loss._kerasish_takes_labels + "binary" * loss._kerasish_is_binary
     return (loss.name if isinstance(loss, UsersFunction) else type(loss).__name__).lower()
 
 

@@ -119,6 +119,13 @@ def test_sample_weights_class_weights_and_accuracy(rng):
     assert_close(logs, {"loss": [expected], "accuracy": [(x.argmax(-1) == y)[REAL].mean()]})
 
 
+def test_class_weights_may_be_float64(rng):
+    x, y = same(rng, (9, 3)), labels(rng, (9, 3))
+    (model := shifting((3,))).compile("sgd", nn.CrossEntropyLoss(CLASS_WEIGHTS.double()))
+    expected = by_torch(nn.CrossEntropyLoss(CLASS_WEIGHTS), torch.tensor(x), y)
+    assert_close(model.evaluate(x, y, verbose=0), expected)
+
+
 def test_each_output_has_its_own_and_a_vector_is_not_broadcast(rng):
     inputs, (x, y) = Input((1,)), rng.normal(size=(2, 6))
     model = Model(inputs, {"a": layers.Identity()(inputs), "b": layers.Identity()(inputs)})
@@ -227,7 +234,8 @@ def test_kerass_losses_and_metrics_become_ours(keras, rng, tmp_path):
         model = k.Sequential([k.Input((3,)), k.layers.Identity()])
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         top = keras.metrics.SparseTopKCategoricalAccuracy(2, name="top")
-        named = [top, keras.metrics.sparse_categorical_accuracy]
+        wrapped = keras.metrics.MeanMetricWrapper(keras.metrics.sparse_categorical_accuracy, "w")
+        named = [keras.metrics.sparse_categorical_accuracy, top, wrapped]
         model.compile("sgd", loss, weighted_metrics=named)
         model.evaluate(x, 2 - y, verbose=0)
         results.append(model.evaluate(x, y, 4, 0, weights))
@@ -236,9 +244,24 @@ def test_kerass_losses_and_metrics_become_ours(keras, rng, tmp_path):
     assert_close([results[1], loaded.evaluate(x, y, 4, 0, weights)], [results[0]] * 2)
 
 
+def test_kerass_wrapper_of_a_loss_function_does_too(keras):
+    wrapped = keras.metrics.MeanMetricWrapper(keras.losses.mean_absolute_error)
+    (model := shifting((3,))).compile("sgd", keras.losses.huber, metrics=[wrapped])
+    assert model.evaluate(np.ones((2, 3)), np.full((2, 3), 4), verbose=0) == [2.5, 3]
+
+
+def test_a_classifier_gives_torchs_loss_labels_and_knows_its_logarithms(rng):
+    pytest.importorskip("sklearn")
+    x, y = same(rng, (9, 3)), np.arange(9) % 3
+    model = Sequential([shifting((3,)), layers.Activation("log_softmax")])
+    model.compile("sgd", nn.NLLLoss())
+    fitted = kerasish.wrappers.SKLearnClassifier(model).fit(x, y, verbose=0)
+    assert_close(fitted.predict_proba(x), np.exp(fitted.model_.predict(x, verbose=0)))
+
+
 def test_subclasses_of_kerass_are_refused(keras):
     own_loss = type("Mine", (keras.losses.Loss,), {})()
     own_metric = type("Mine", (keras.metrics.Mean,), {})()
     for settings in {"loss": own_loss}, {"metrics": [own_loss]}, {"metrics": [own_metric]}:
-        with pytest.raises(TypeError, match="Derive it from kerasish"):
+        with pytest.raises(TypeError, match="Write a kerasish"):
             shifting((3,)).compile("sgd", **settings)

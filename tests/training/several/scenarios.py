@@ -493,7 +493,7 @@ def vocabularies_that_differ():
 
 @like_one_process
 def torch_batch_norm_inside_a_loss():
-    norm = torch.nn.BatchNorm1d(1)
+    norm = torch.nn.BatchNorm1d(1).requires_grad_(False)
     model = compiled(network(layers.TorchModuleWrapper(torch.nn.Tanh())), lambda a, b: a * norm(b))
     return trained(model, *data(16))
 
