@@ -181,7 +181,7 @@ def _numbers(series: Any, label: str) -> np.ndarray:
         )
     fix = "Fill it or drop the row; or make it NaN in a column of floats, for the model to get."
     _check_complete(series, label, "a number", fix)
-    is_plain = series.dtype.is_numeric() or series.dtype.is_boolean()
+    is_plain = series.dtype.is_numeric() or series.dtype == sys.modules["narwhals"].Boolean
     if is_plain and (array := series.to_numpy()).dtype.kind in "biuf":
         return array
     items = series.to_list()
