@@ -14,7 +14,6 @@ import numpy as np
 
 from kerasish.base import exact_json, nest
 from kerasish.base.built_in import is_built_in
-from kerasish.base.errors import warn
 from kerasish.base.naming import snake_case, suggest
 from kerasish.base.torch_objects import is_module
 from kerasish.base.types import Config, Identifier
@@ -249,13 +248,13 @@ def _serialize_function(function: Any) -> Any:
     return function_config(name, module or _MAIN)
 
 
-def _warn_if_ambiguous(key: str, function: Any) -> None:
+def _unique_key(key: str, function: Any) -> str:
+    """Layers in different nested models may have one name. The second one's key ends in "#2"."""
     met = _written.get()
-    if met is not None and met.setdefault(key, function) is not function:
-        warn(
-            f"Two layers' functions go by {key!r}, so custom_objects could not tell them apart "
-            "on loading. Give each layer its own name."
-        )
+    known = [] if met is None else met.setdefault((key,), [])
+    known += [function] * all(function is not other for other in known)
+    number = [other is function for other in known].index(True) + 1
+    return key if number == 1 else f"{key}#{number}"
 
 
 def _serialize_object(value: Any) -> Config:
@@ -276,8 +275,8 @@ def _serialize_object(value: Any) -> Config:
             is_function = is_config(given) and given["class_name"] == "function"
             if is_anonymous(given) or (is_function and is_module(original)):
                 key = key_for_function(value.name, argument)
+                key = _unique_key(key, getattr(value, argument, None))
                 config[argument] = function_config(key, _MAIN)
-                _warn_if_ambiguous(key, getattr(value, argument, None))
         if family and isinstance(config.get("function"), str):  # Keras's Lambda takes no name.
             config["function"] = function_config(config["function"])
     if not is_built_in(cls) and (exact := exact_json.tagged_items(config)):

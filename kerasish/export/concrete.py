@@ -23,6 +23,8 @@ from kerasish.graph.spec import TensorSpec
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 
+_TRACES_AFTER_A_DRAW = 10  # A branch on a fair coin goes unnoticed once in a thousand.
+
 
 def _tag(x: Any, kind: str) -> Any:
     """A mask, or the logits behind an activation."""
@@ -81,8 +83,14 @@ def trace(
 
     try:
         with tracing.paused():
-            tracer = GraphTracer()
-            graph = tracer.trace(fill)
+            graph = (tracer := GraphTracer()).trace(fill)
+            # Another thread may have made the draw. More traces show whether it matters.
+            for _ in range(_TRACES_AFTER_A_DRAW):
+                if tracer.drew and not graph.is_same_as((tracer := GraphTracer()).trace(fill)):
+                    raise TracingError(
+                        "It draws with `random` or `np.random`, and every run of a graph would "
+                        "repeat that draw. Draw with kerasish.random."
+                    )
     except Exception as error:
         error.add_note(f"This happened while tracing {name}.")
         raise

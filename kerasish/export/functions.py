@@ -238,7 +238,7 @@ def function(fn: Callable[..., Any] | None = None, input_signature: Any = None) 
     return Function(fn, input_signature)
 
 
-def first_call(model: Any) -> tuple[list, Config] | None:
+def first_call(model: Any, training: bool = False) -> tuple[list, Config] | None:
     """Its arguments as specs, without the training mode and before mixed precision's cast."""
 
     def uncast(x: Any) -> Any:
@@ -252,7 +252,7 @@ def first_call(model: Any) -> tuple[list, Config] | None:
     names = list(state.traits.positional)[: len(args)]
     i = names.index("training") if "training" in names else len(args)
     if len(args) > max(i, len(names)):  # The rest go to *args, and keep their positions.
-        return [*args[:i], False, *args[i + 1 :]], dict(kwargs)
+        return [*args[:i], training, *args[i + 1 :]], dict(kwargs)
     kwargs = dict(zip(names[i:], args[i:], strict=True)) | kwargs
     return list(args[:i]), {name: x for name, x in kwargs.items() if name != "training"}
 
@@ -266,7 +266,10 @@ def inference_function(
     return traced_call(model, input_signature, running)
 
 
-def traced_call(model: Any, input_signature: Any, running: CallContext) -> ConcreteFunction:
+def traced_call(
+    model: Any, input_signature: Any, running: CallContext, with_losses: bool = False
+) -> ConcreteFunction:
+    """`with_losses`, it gives the outputs and a list of the losses that its layers added."""
     kwargs: Config = {}
     if input_signature is not None:
         args = _checked_signature(describe(model), input_signature)
@@ -274,7 +277,7 @@ def traced_call(model: Any, input_signature: Any, running: CallContext) -> Concr
         args = [nest.map_leaves(probing.with_free_batch, model.input)]
         for spec, symbol in zip(nest.flatten(args), nest.flatten(model.input), strict=True):
             spec.name = symbol.name
-    elif (first := first_call(model)) is not None:
+    elif (first := first_call(model, bool(running.training))) is not None:
         args, kwargs = first
     elif model.built and (shapes := model._kerasish_state.build_shapes) is not None:
         args = [nest.map_leaves(lambda s: TensorSpec((None, *s[1:])), shapes, nest.is_shape)]
@@ -290,9 +293,13 @@ def traced_call(model: Any, input_signature: Any, running: CallContext) -> Concr
         values = nest.map_leaves(plain, values)
         with running:
             running.masked = True
-            return model(
+            running.losses.clear()
+            outputs = model(
                 *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
             )
+        inside = {id(part) for _, part in descend(model)}
+        losses = [term for layer, term in running.losses if id(layer) in inside]
+        return (outputs, losses) if with_losses else outputs
 
     with _keeping_attributes(model):
         return trace(model.name, infer, signature, specs)

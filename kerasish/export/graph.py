@@ -4,6 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from kerasish.backend.selection import kernels
+
 # {"inputs": names, "operators": [Operator], "outputs": arguments}. It sees the names around it.
 Block = dict[str, Any]
 # {"type", "name", "args", "outputs"}, and at times "blocks", "label" and "no_gradient".
@@ -15,6 +19,17 @@ _UNLISTED = ("device", "pin_memory", "layout", "call", "condition")
 class Graph:
     block: Block
     captures: list[Any]  # Variables, constants, seed generators and layers.
+
+    def is_same_as(self, other: "Graph") -> bool:
+        pairs = zip(self.captures, other.captures, strict=True)
+        return self.block == other.block and all(_is_same_capture(*pair) for pair in pairs)
+
+
+def _is_same_capture(first: Any, second: Any) -> bool:
+    """Each trace makes its own constants."""
+    if first is second or not all(map(kernels.is_tensor, (first, second))):
+        return first is second
+    return np.array_equal(kernels.to_numpy(first), kernels.to_numpy(second), equal_nan=True)
 
 
 class OperatorDef(NamedTuple):

@@ -152,7 +152,7 @@ def _converted(
 def _fault(
     content: bytes, function: ConcreteFunction, inputs: list[TensorSpec], sizes: Sequence[int]
 ) -> str:
-    """What ONNX Runtime does wrong with it, on other sizes than it was made with, if anything."""
+    """Why ONNX Runtime cannot run it, on other sizes too, if so. Wrong results are an error."""
     runtime = require("onnxruntime", "onnx", "Export to ONNX")
     options = runtime.SessionOptions()
     options.log_severity_level = 4
@@ -178,7 +178,10 @@ def _fault(
             if ours.shape != theirs.shape or not (
                 is_random or np.allclose(theirs, ours, slack, slack * scale, equal_nan=True)
             ):
-                return f"gives other results than the model on random {where}."
+                raise ValueError(
+                    f"{function.name!r} was not exported: ONNX Runtime gives other results than the "
+                    f"model on random {where}. Use format='saved_model', which is exact."
+                )
     return ""
 
 

@@ -63,7 +63,7 @@ class GraphTracer(Tracer):
     def __init__(self, differentiates: bool = False) -> None:
         self.recorder = kernels.recorder(differentiates)
         self._variables: dict[int, tuple[Variable, Tensor]] = {}  # By the id of what stands for it.
-        self._streams, self._drew = _host_streams(), False
+        self._streams, self.drew = _host_streams(), False
         self._numbers: dict[Variable, Tensor] = {}
 
     def trace(self, function: Callable[[Block], None]) -> Graph:
@@ -71,17 +71,13 @@ class GraphTracer(Tracer):
         block: Block = {"inputs": [], "operators": self.recorder.operators, "outputs": []}
         with self.active(tapes=(self,), call=None, shard=None, transaction=_RecordedWrites(self)):
             self.recorder.run(lambda: function(block))
-        if self._drew or self._streams.changed():  # No error: another thread may draw.
-            warn(
-                "`random` or `np.random` made a draw during a trace. If the traced function made "
-                "it, every run will repeat that draw. Draw with kerasish.random."
-            )
+        self.drew |= bool(self._streams.changed())
         found = self.recorder.captures
         return Graph(block, [self._variables.get(id(x), (x,))[0] for x in found])
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self._drew |= bool(self._streams.changed())
+        self.drew |= bool(self._streams.changed())
         try:
             with self.inactive(tapes=(), transaction=None):
                 yield

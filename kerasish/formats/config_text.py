@@ -42,14 +42,19 @@ def _check_text(text: str, name: str, beside: int) -> None:
         raise _over(name, "lists and dicts", MOST_CONTAINERS, _LARGE)
 
 
-def check_depth(config: Any, name: str) -> None:
-    level = [config]
-    for _ in range(MOST_DEPTH):
+def is_deeper(value: Any, depth: int) -> bool:
+    level = [value] if isinstance(value, dict | list | tuple) else []
+    for _ in range(depth):
         inner = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [x for items in inner for x in items if isinstance(x, dict | list | tuple)]
-        if not level:
-            return
-    raise too_deep(name)
+        found = {id(x): x for items in inner for x in items if isinstance(x, dict | list | tuple)}
+        if not (level := list(found.values())):
+            return False
+    return True
+
+
+def check_depth(config: Any, name: str) -> None:
+    if is_deeper(config, MOST_DEPTH):
+        raise too_deep(name)
 
 
 def parse(text: str | bytes, name: str, beside: int = 0) -> Any:

@@ -53,6 +53,8 @@ class _Search:
         for argument, value in arguments.items():
             key = registry.key_for_function(name, argument)
             is_function = registry.is_config(value) and value["class_name"] == "function"
+            if is_function and str(value["config"]).startswith(f"{key}#"):
+                key = value["config"]
             is_lambda = class_name == "Lambda" and argument == "function"
             is_nameless = registry.is_anonymous(value) or (is_function and value["config"] == key)
             if not (is_nameless or (is_lambda and is_function)):

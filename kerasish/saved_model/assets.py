@@ -2,7 +2,7 @@
 
 import os
 
-from kerasish.base import checks
+from kerasish.base import checks, paths
 from kerasish.base.types import PathLike
 
 
@@ -10,13 +10,15 @@ class Asset:
     """On an attribute, it has `save` copy a file into the folder.
 
     Attributes:
-        asset_path: The file's absolute path. After `load`, that of the copy.
+        asset_path: The file's absolute path, or its URL. After `load`, that of the copy.
     """
 
     def __init__(self, path: PathLike) -> None:
         if not isinstance(path, str | bytes | os.PathLike):
             raise checks.refuse("Asset", "path", path, "the path of a file")
-        self.asset_path = os.path.abspath(os.fsdecode(path))
+        self.asset_path = (
+            paths.absolute(path) if paths.is_url(path) else os.path.abspath(paths.resolve(path))
+        )
 
     def __fspath__(self) -> str:
         return self.asset_path

@@ -4,24 +4,28 @@
 the folder is whole, since no file of it is changed: each new one has a name of its own.
 """
 
+import atexit
 import hashlib
+import io
 import json
 import os
 import re
 import shutil
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
 
 import xxhash
 
+from kerasish.base import paths
 from kerasish.base.atomic import atomic_write
 from kerasish.base.errors import FileError
-from kerasish.base.types import Config
-from kerasish.formats import hdf5
+from kerasish.base.types import Config, PathLike
+from kerasish.formats import config_text, hdf5
 from kerasish.tensors.convert import as_array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, MOST_DEPTH = 2, 256
 INDEX = "saved_model.json"
 _VERSION, _CHECKSUM = "kerasish_saved_model", "xxh3"
 _OURS = re.compile(r"variables-[0-9a-f]{16}\.h5|assets/[0-9a-f]{16}/[^/]+")
@@ -37,64 +41,106 @@ def _file_checksum(file: Any) -> str:
 
 def asset_name(path: str) -> str:
     """Where its copy goes. The folder's name is the checksum."""
-    with open(path, "rb") as file:
-        return f"assets/{_file_checksum(file)}/{os.path.basename(path)}"
+    with paths.open_read(path) as file:
+        return f"assets/{_file_checksum(file)}/{paths.split(path)[1]}"
 
 
-def _files(folder: Path) -> set[str]:
-    found = (*folder.glob("variables-*"), *folder.glob("assets/*/*"))
-    return set(filter(_OURS.fullmatch, (path.relative_to(folder).as_posix() for path in found)))
+def _files(folder: str) -> set[str]:
+    assets = (f"assets/{name}" for name in paths.files_under(paths.join(folder, "assets")))
+    found = (name.replace(os.sep, "/") for name in (*paths.list_dir(folder), *assets))
+    return set(filter(_OURS.fullmatch, found))
 
 
-def _remove(folder: Path, names: set[str]) -> None:
+def _remove(folder: str, names: set[str]) -> None:
     for name in names:
         with suppress(OSError):
-            (folder / name).unlink()
-            for parent in Path(name).parents[:-1]:
-                (folder / parent).rmdir()
+            paths.remove(paths.join(folder, name))
+            for parent in PurePosixPath(name).parents[:-1]:
+                paths.remove_if_empty(paths.join(folder, str(parent)))
 
 
-def write(folder: Path, nodes: list[Config], arrays: hdf5.Tree, assets: dict[str, str]) -> None:
+def _copy(source: BinaryIO, target: str) -> None:
+    paths.make_dirs(paths.split(target)[0])
+    with atomic_write(target) as file, open(file.fileno(), "wb", closefd=False) as buffered:
+        shutil.copyfileobj(source, buffered)
+
+
+def write(folder: str, nodes: list[Config], arrays: hdf5.Tree, assets: dict[str, str]) -> None:
     """`assets` has the source of each copy."""
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"save: {str(folder)!r} is a file, expected a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    before, token = _files(folder), os.urandom(8).hex()
+    if paths.is_file(folder):
+        raise NotADirectoryError(f"save: {paths.shown(folder)!r} is a file, expected a folder.")
+    token = os.urandom(8).hex()
     content = {"variables": f"variables-{token}.h5", "nodes": nodes}
+    _check_depth(content, "The saved model")
     index = {_VERSION: FORMAT_VERSION, _CHECKSUM: _checksum(content), **content}
-    wanted = {f"variables-{token}.h5", *assets}
+    paths.make_dirs(folder)
+    before, wanted = _files(folder), {f"variables-{token}.h5", *assets}
     try:
-        hdf5.write(folder / f"variables-{token}.h5", arrays, as_array)
+        hdf5.write(paths.join(folder, f"variables-{token}.h5"), arrays, as_array)
         for name, source in assets.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with open(source, "rb") as original, atomic_write(folder / name) as copy:
-                shutil.copyfileobj(original, copy)
-        with atomic_write(folder / INDEX) as file, open(file.fileno(), "w", closefd=False) as out:
-            json.dump(index, out)
+            with paths.open_read(source) as original:
+                _copy(original, paths.join(folder, name))
     except Exception:
         _remove(folder, wanted - before)
+        raise
+    try:
+        _copy(io.BytesIO(json.dumps(index).encode()), paths.join(folder, INDEX))
+    except Exception:
+        if not paths.is_url(folder):  # An upload may have arrived although it failed.
+            _remove(folder, wanted - before)
         raise
     _remove(folder, before - wanted)
 
 
-def read_index(folder: Path) -> Config:
+def _check_depth(content: Any, name: str) -> None:
+    if config_text.is_deeper(content, MOST_DEPTH):
+        raise _too_deep(name)
+
+
+def _too_deep(name: str) -> FileError:
+    return FileError(
+        f"{name} is over the limit of {MOST_DEPTH} levels of nesting. Nest fewer lists, dicts or "
+        "loops in one another."
+    )
+
+
+@contextmanager
+def opened(directory: PathLike) -> Iterator[tuple[Path, Config]]:
+    """The folder on this machine, and its index. A URL's assets stay until the process ends."""
+    name = paths.shown(directory)
+    if not paths.exists(directory):
+        raise FileNotFoundError(f"load: there is no folder {name!r}.")
+    with ExitStack() as stack:
+        folder = Path(os.path.realpath(stack.enter_context(paths.local_copy(directory))))
+        yield folder, read_index(folder, name)
+        if paths.is_url(directory) and (folder / "assets").exists():
+            atexit.register(_close_in, os.getpid(), stack.pop_all())
+
+
+def _close_in(process: int, stack: ExitStack) -> None:
+    if os.getpid() == process:  # A forked one leaves the files to its parent.
+        stack.close()
+
+
+def read_index(folder: Path, name: str) -> Config:
     if not (folder / INDEX).is_file():
-        if not folder.exists():
-            raise FileNotFoundError(f"load: there is no folder {str(folder)!r}.")
         advice = "For a .keras or .h5 file, use kerasish.models.load_model."
         if (folder / "saved_model.pb").exists():
             advice = "It is TensorFlow's. There, save the model as a .keras or .h5 file instead."
-        raise FileError(f"{str(folder)!r} is not a saved model: it has no {INDEX}. {advice}")
+        raise FileError(f"{name!r} is not a saved model: it has no {INDEX}. {advice}")
     try:
         index = json.loads(inside(folder, INDEX).read_bytes())
+        _check_depth(index, repr(name))
         version, checksum = int(index.pop(_VERSION)), index.pop(_CHECKSUM)
     except FileError:
         raise
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except RecursionError:
+        raise _too_deep(repr(name)) from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise FileError(f"{str(folder / INDEX)!r} is damaged: {error!r}.") from None
     if version > FORMAT_VERSION:
         raise FileError(
-            f"{str(folder)!r} has format version {version}, newer than the {FORMAT_VERSION} that "
+            f"{name!r} has format version {version}, newer than the {FORMAT_VERSION} that "
             "this kerasish reads. Upgrade kerasish."
         )
     if checksum != _checksum(index):

@@ -25,8 +25,9 @@ from kerasish.formats import hdf5
 from kerasish.formats.parts import as_columns
 from kerasish.saved_model import folder
 from kerasish.saved_model.assets import Asset
-from kerasish.saved_model.restored import CLASSES, LoadedFunction, LoadedLayer
+from kerasish.saved_model.restored import CLASSES, LoadedFunction, LoadedLayer, MissingFunction
 from kerasish.saved_model.saving import TABLES
+from kerasish.saved_model.training import Modes
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.containers import List, Mapping
 from kerasish.tracking.variable import Variable
@@ -81,7 +82,9 @@ def _nodes_in(value: Nest) -> list[int]:
 
 
 def _traces(node: Config) -> list[Config]:
-    traces = node.get("traces", [node.get("call")])
+    traces = [*node.get("traces", ()), *node.get("losses", ())]
+    traces += [node.get(key) for key in ("call", "evaluation", "regularizer", "constraint")]
+    traces += [trace for _, trace in node.get("training", ())]
     return [trace for trace in traces if isinstance(trace, dict) and "missing" not in trace]
 
 
@@ -152,6 +155,10 @@ class _Loader:
         for i in indices:
             if self.nodes[i]["kind"] in CLASSES:
                 self._fill(self.made[i], self.nodes[i])
+            for name in "regularizer", "constraint":
+                if self.nodes[i]["kind"] == "variable" and name in self.nodes[i]:
+                    label = f"The {name} of {self.made[i].path!r}"
+                    setattr(self.made[i], name, self._term(label, self.nodes[i][name]))
 
     def resolved(self, value: Nest) -> Nest:
         if isinstance(value, _Inside):
@@ -233,11 +240,23 @@ class _Loader:
         owner._kerasish_saved = tuple(Holding(key, self._made(i)) for key, i in node["holdings"])
         if isinstance(owner, LoadedLayer):
             vars(owner).update({COLUMNS: as_columns(node["columns"])} if "columns" in node else {})
-            call = node["call"]
-            owner._kerasish_inference = (
-                self._function(owner.name, call) if _traces(node) else
-                call if isinstance(call, str) else call["missing"]
-            )  # fmt: skip
+            call, name = node["call"], owner.name
+            owner._kerasish_inference = call if isinstance(call, str) else self._traced(name, call)
+            owner._kerasish_modes = Modes(
+                self._traced(name, node.get("evaluation")),
+                [self._made(i) for i in node.get("watched", ())],
+                [(key, self._traced(name, x)) for key, x in node.get("training", [([], None)])],
+            )
+            for trace in node.get("losses", ()):
+                owner.add_loss(self._term(f"A loss of {name!r}", trace))
+
+    def _traced(self, name: str, trace: Config | None) -> Any:
+        """A function, or why there is none."""
+        return trace and (trace.get("missing") or self._function(name, trace))
+
+    def _term(self, label: str, trace: Config) -> Any:
+        found = self._traced(label, trace)
+        return MissingFunction(f"{label} is missing. {found}") if isinstance(found, str) else found
 
 
 class _Refusal(ValueError):
@@ -248,8 +267,11 @@ def _load(directory: PathLike, paths: Sequence[str]) -> dict[str, Any]:
     if not isinstance(directory, str | bytes | os.PathLike):
         raise checks.refuse("load", "directory", directory, "the path of a folder")
     kernels.device_name()  # The numpy backend says here that it cannot.
-    root = Path(os.path.realpath(os.fsdecode(directory)))
-    index = folder.read_index(root)
+    with folder.opened(directory) as (root, index):
+        return _load_from(root, index, paths)
+
+
+def _load_from(root: Path, index: Config, paths: Sequence[str]) -> dict[str, Any]:
     try:
         loader = _Loader(root, index)
         found = [loader.find(path) for path in paths]

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from kerasish.base import nest, policies
 from kerasish.base.context import context
-from kerasish.base.errors import describe, warn
+from kerasish.base.errors import describe
 from kerasish.base.types import DType, Nest
 from kerasish.export.concrete import ConcreteFunction
 from kerasish.export.functions import is_within
@@ -12,9 +12,29 @@ from kerasish.export.signatures import Mismatch, spec_of
 from kerasish.graph.op import op
 from kerasish.layers import Layer
 from kerasish.models import Model
-from kerasish.saved_model.training import LOST
+from kerasish.saved_model.training import Modes, Traced, frozen_among
+from kerasish.tensors import batch
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.walk import Holding, StateHolder
+
+# Format version 1 had no training calls, and listed by these keys what they would have done.
+_LOST = {
+    "draws": "dropout or other random draws",
+    "mode": "what its call did only in training, such as updating statistics",
+    "losses": "its regularizers and added losses",
+    "constraints": "the constraints on its weights",
+}
+_OR_ELSE = "Call it with training=False, or train it from a .keras file."
+
+
+class MissingFunction:
+    """Stands for a regularizer, a constraint or an added loss that could not be saved."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def __call__(self, *args: Any) -> NoReturn:
+        raise ValueError(f"{self.message} To train the model, load it from a .keras file.")
 
 
 class LoadedFunction:
@@ -94,15 +114,16 @@ class LoadedObject(LoadedHolder, Trackable, built_in=True):
 
 
 class LoadedLayer(LoadedHolder, Layer, built_in=True):
-    """Stands for a layer. A call runs the saved inference call, in training too."""
+    """Stands for a layer. A call runs the graph that was saved for its mode."""
 
     _kerasish_inference: ConcreteFunction | str = ""  # Or why there is none.
+    _kerasish_modes = Modes()
 
     def __init__(self, name: str, policy: str, lost: list[str]) -> None:
         saved = policies.get(policy)
         # The graph has its own casts, so no policy, the global one least of all, may add any.
         super().__init__(name=name, autocast=False, dtype="float32")
-        self._kerasish_policy, self._kerasish_lost = saved, [key for key in LOST if key in lost]
+        self._kerasish_policy, self._kerasish_lost = saved, [key for key in _LOST if key in lost]
         self.built = True
 
     @property
@@ -113,21 +134,30 @@ class LoadedLayer(LoadedHolder, Layer, built_in=True):
     def dtype_policy(self, policy: DType) -> None:
         raise AttributeError(f"{describe(self)}: its dtypes were fixed when it was saved.")
 
-    def _warn_of_training(self) -> None:
-        is_frozen = not self.trainable or getattr(context.call, "frozen", False)
-        if lost := [LOST[key] for key in self._kerasish_lost if key == "draws" or not is_frozen]:
-            warn(
-                f"{describe(self)} is in training, but a saved model has only the inference call. "
-                f"It goes without: {'; '.join(lost)}. Call it with training=False if that is what "
-                "you want, or train it from a .keras file."
-            )
+    def _training_call(self) -> Traced | None:
+        modes, is_frozen = self._kerasish_modes, getattr(context.call, "frozen", False)
+        if lost := [_LOST[key] for key in self._kerasish_lost if key == "draws" or not is_frozen]:
+            return f"It was saved without: {'; '.join(lost)}. Export it again."
+        frozen = [is_frozen or flag for flag in frozen_among(modes.watched, self)]
+        return next(
+            (traced for key, traced in modes.training if key == frozen),
+            "What it computes depends on which of its layers are frozen, and it was saved only with "
+            "all, none, or those that were frozen then. Freeze them before exporting.",
+        )
 
     def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Nest:
-        if training:
-            self._warn_of_training()
         if isinstance(self._kerasish_inference, str):
             raise TypeError(f"{describe(self)} cannot be called. {self._kerasish_inference}")
-        return self._kerasish_inference(*args, **kwargs)
+        traced = self._training_call() if training else self._kerasish_modes.evaluation
+        if traced is None or (isinstance(traced, str) and not training):
+            return self._kerasish_inference(*args, **kwargs)
+        if batch.is_divided():
+            traced = "Its graph would see only this process's rows."
+        if isinstance(traced, str):
+            raise ValueError(f"{describe(self)} cannot run in training. {traced} {_OR_ELSE}")
+        outputs, losses = traced(*args, **kwargs)
+        self.add_loss(losses)
+        return outputs
 
     def get_config(self) -> NoReturn:
         raise NotImplementedError(

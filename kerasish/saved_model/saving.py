@@ -4,13 +4,12 @@ import inspect
 import json
 import os
 from collections import deque
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, nest, registry, text
+from kerasish.base import checks, nest, paths, registry, text
 from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.seeds import SeedGenerator
@@ -29,7 +28,7 @@ from kerasish.optimizers import Optimizer
 from kerasish.saved_model import folder
 from kerasish.saved_model.assets import Asset
 from kerasish.saved_model.restored import LoadedFunction, LoadedLayer
-from kerasish.saved_model.training import lost_in_training
+from kerasish.saved_model.training import Modes, Traced, modes_of, traced_function
 from kerasish.tensors import collective_checks
 from kerasish.tracking.containers import List, Mapping
 from kerasish.tracking.trackable import Trackable, check_nothing_is_missed
@@ -82,6 +81,7 @@ class _Nodes:
         self._indices: dict[int, tuple[int, Any]] = {}
         self._waiting: deque[tuple[Config, Any, int]] = deque()
         self._graphs: list[tuple[str, Config, ConcreteFunction]] = []
+        self._watching: list[tuple[Any, list[Any]]] = []  # Lists of nodes that are not known yet.
         self._index(root, "root", 0)
         self._describe_waiting()
 
@@ -106,6 +106,9 @@ class _Nodes:
     def _described(self, x: Any, path: str, depth: int) -> Config:
         if isinstance(x, Variable):
             facts = {"name": x.name, "label": x.path, "trainable": x.trainable}
+            for name in "regularizer", "constraint":
+                if (function := getattr(x, name)) is not None:
+                    facts[name] = self._term(function, path, TensorSpec(x.shape, x.dtype))
             return {"kind": "variable", "array": self._array(x), "dtype": x.dtype} | facts
         if text.is_text(x):
             return {"kind": "strings", "values": x.astype(str).tolist()}
@@ -115,7 +118,7 @@ class _Nodes:
         if isinstance(x, SeedGenerator):
             return {"kind": "seed", "seed": x.seed, "draws": x.draws}
         if isinstance(x, Asset):
-            if not os.path.isfile(x):
+            if not paths.is_file(x.asset_path):
                 raise FileNotFoundError(f"save: {path} is {x!r}, and there is no such file.")
             self.assets[name := folder.asset_name(x.asset_path)] = x.asset_path
             return {"kind": "asset", "file": name}
@@ -136,9 +139,9 @@ class _Nodes:
         node["kind"] = next(kind for base, kind in kinds if isinstance(x, base))
         if isinstance(x, Layer):
             node |= {"name": x.name, "call": self._inference(x, path, depth)}
-            lost = getattr(x, "_kerasish_lost", self.traces.get(f"{path} in training", []))
-            node |= {"policy": x.dtype_policy.name, "lost_in_training": lost}
             node |= {"columns": names} if (names := columns.of(x)) else {}
+            node |= {"policy": x.dtype_policy.name} | self._modes(x, path)
+            node["losses"] = [self._term(f, path) for f in x._kerasish_state.standing_losses]
             depth += 1 + (getattr(x, "_kerasish_graph", None) is not None)
         attributes = {}
         for name, value in _attributes(x).items():
@@ -191,15 +194,37 @@ class _Nodes:
         if path not in self.traces:
             if isinstance(layer, LoadedLayer) and not (is_root and self.input_signature):
                 self.traces[path] = layer._kerasish_inference
+                self.traces[f"{path} in other modes"] = layer._kerasish_modes
             elif depth > 1:
                 self.traces[path] = "Only the outermost layers are saved with their calls."
             else:
                 self.traces[path] = made = self._attempt(layer, is_root)
                 if not isinstance(made, str):
                     signature = self.input_signature if is_root else None
-                    self.traces[f"{path} in training"] = lost_in_training(layer, made, signature)
+                    self.traces[f"{path} in other modes"] = modes_of(layer, made, signature)
         traced = self.traces[path]
         return traced if isinstance(traced, str) else self._graph(path, traced, not is_root)
+
+    def _optional(self, path: str, traced: Traced | None) -> Config | None:
+        if isinstance(traced, ConcreteFunction):
+            return self._graph(path, traced, is_optional=True)
+        return traced and {"missing": traced}  # type: ignore[return-value]
+
+    def _modes(self, layer: Layer, path: str) -> Config:
+        modes: Modes = self.traces.get(f"{path} in other modes", Modes())
+        node = {
+            "evaluation": self._optional(path, modes.evaluation),
+            "watched": [],
+            "training": [[frozen, self._optional(path, x)] for frozen, x in modes.training],
+        }
+        self._watching.append((node["watched"], modes.watched))
+        return node | {"lost_in_training": getattr(layer, "_kerasish_lost", [])}
+
+    def _term(self, function: Any, path: str, *specs: TensorSpec) -> Config | None:
+        """A regularizer, a constraint, or a function that was given to `add_loss`."""
+        if (key := f"{id(function)} of {specs}") not in self.traces:
+            self.traces[key] = traced_function(function, *specs)
+        return self._optional(path, self.traces[key])
 
     def _attempt(self, layer: Layer, is_root: bool) -> ConcreteFunction | str:
         try:
@@ -240,6 +265,8 @@ class _Nodes:
             else:
                 trace["captures"] = [self._index(x, None) for x in captures]
         self._describe_waiting()
+        for indices, parts in self._watching:
+            indices += [self._indices[id(part)][0] for part in parts]
 
     def _fault(self, concrete: ConcreteFunction, captures: list) -> str | None:
         for _, operator in walk(concrete._kerasish_graph.block):
@@ -288,7 +315,7 @@ def save(obj: Trackable, directory: PathLike, input_signature: Any = None) -> No
     check_nothing_is_missed(obj)
     found = _Nodes(obj, input_signature, traces)
     found.bind_captures()
-    target = Path(os.fsdecode(directory))
+    target = paths.resolve(directory)
     collective_checks.write_once(
         directory, lambda: folder.write(target, found.nodes, found.arrays, found.assets)
     )

@@ -615,7 +615,7 @@ def test_values_that_a_trace_would_freeze_are_reported():
     for f in layers.TorchModuleWrapper(Scaled()), lambda x: x * torch.tensor([v.value, v.value]):
         with pytest.raises(TracingError, match="variable"):
             kerasish.function(lambda x, f=f: f(x)).get_concrete_function(spec)
-    with pytest.warns(UserWarning, match="repeat that draw"):
+    with pytest.raises(TracingError, match="repeat that draw"):
         kerasish.function(lambda x: x + np.random.rand()).get_concrete_function(spec)
     dense = layers.Dense(1, kernel_initializer=lambda shape, dtype: np.random.rand(*shape))
     kerasish.function(lambda x: dense(x)).get_concrete_function(spec)

@@ -332,8 +332,9 @@ def test_a_wrong_translation_is_noticed(tmp_path, monkeypatch):
     from kerasish.backend.torch.onnx import _TRANSLATIONS
 
     monkeypatch.setitem(_TRANSLATIONS, torch.ops.aten.tanh.default, lambda self: opset18.Sin(self))
-    with pytest.warns(UserWarning, match="gives other results"):
+    with pytest.raises(ValueError, match="gives other results"):
         wrapping(ops.tanh).export(tmp_path / "model.onnx", format="onnx")
+    assert not list(tmp_path.iterdir())
 
 
 # The others take longer. KERASISH_ALL_ONNX=1 adds them.

@@ -276,42 +276,10 @@ class Noisy(kerasish.Model):
         return random.dropout(x, 0.5) if training else x * factor
 
 
-class Penalised(layers.Layer):
-    def call(self, x):
-        self.add_loss(ops.sum(x))
-        return x
-
-
 def test_a_first_call_in_training_does_not_make_the_saved_one_train():
     model, x = Noisy(), np.ones((2, 9))
     model(x, True, 3)
     assert_close(kerasish.export.inference_function(model)(x), 3 * x)
-
-
-@pytest.mark.parametrize(
-    "make, lost",
-    [
-        (lambda: layers.Dropout(0.5), "dropout"),
-        (lambda: layers.TorchModuleWrapper(torch.nn.Dropout()), "dropout"),
-        (layers.BatchNormalization, "statistics"),
-        (lambda: layers.Dense(1, kernel_regularizer="l2"), "regularizers"),
-        (lambda: layers.Dense(1, kernel_constraint="non_neg"), "constraints"),
-        (Penalised, "added losses"),
-    ],
-)
-def test_training_a_loaded_model_says_what_it_goes_without(make, lost, tmp_path):
-    model, x = kerasish.Sequential([kerasish.Input((3,)), make()]), np.ones((2, 3))
-    expected, losses = model(x), model.losses
-    save(model, tmp_path)
-    assert_close(model.losses, losses)
-    save(kerasish.Sequential([kerasish.Input((3,)), load(tmp_path)]), tmp_path)
-    loaded = load(tmp_path)
-    assert_close(loaded(x, training=False), expected)
-    with pytest.warns(UserWarning, match=lost):
-        loaded(x, training=True)
-    loaded.trainable = False
-    if lost != "dropout":
-        loaded(x, training=True)
 
 
 def test_a_loaded_model_keeps_its_own_precision(tmp_path, rng):
