@@ -179,8 +179,8 @@ def _fault(
                 is_random or np.allclose(theirs, ours, slack, slack * scale, equal_nan=True)
             ):
                 raise ValueError(
-                    f"{function.name!r} was not exported: ONNX Runtime gives other results than the "
-                    f"model on random {where}. Use format='saved_model', which is exact."
+                    f"{function.name!r} was not exported: ONNX Runtime gives other results than "
+                    f"the model on random {where}. Use format='saved_model', which is exact."
                 )
     return ""
 

@@ -11,7 +11,6 @@ from kerasish.backend.tracer import Tensors, Tracer
 from kerasish.backend.traces import TracingError
 from kerasish.base import nest, seeds, sizes, text
 from kerasish.base.context import context
-from kerasish.base.errors import warn
 from kerasish.base.types import Nest, Tensor
 from kerasish.export import structure
 from kerasish.export.graph import Block, Graph

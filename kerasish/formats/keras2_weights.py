@@ -5,13 +5,13 @@ from typing import Any
 
 from kerasish.base import naming
 from kerasish.base.errors import warn
-from kerasish.formats import keras2_arrays, keras2_nesting
+from kerasish.formats import keras2_arrays, keras2_nesting, keras2_order
 from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.keras_versions import BACKENDS, Writer
 from kerasish.formats.matching import PATH, Match
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.layer_utils import unique
-from kerasish.tracking.trackable import own_variables, split_holdings, weights_by_path
+from kerasish.tracking.trackable import split_holdings, weights_by_path
 from kerasish.tracking.variable import Variable
 
 _TOP_LEVEL = "top_level_model_weights"
@@ -29,25 +29,8 @@ def root_of(tree: Tree) -> str | None:
     return None
 
 
-def _half(owner: Any, trainable: bool, by_keras_3: bool, seen: set[int]) -> list[Variable]:
-    """Keras's `trainable_weights` or `non_trainable_weights`.
-
-    Only a Keras 2 model puts its sub-layers' weights before its own.
-    """
-    if id(owner) in seen or (trainable and not owner.trainable):
-        return []
-    seen.add(id(owner))
-    if hasattr(owner, "_kerasish_graph") and not by_keras_3:
-        return owner.trainable_weights if trainable else owner.non_trainable_weights
-    own = [variable for _, variable in own_variables(owner._kerasish_holdings())]
-    own = [v for v in own if (v.trainable and owner.trainable) == trainable]
-    return own + [
-        v for part in split_holdings(owner)[0] for v in _half(part, trainable, by_keras_3, seen)
-    ]
-
-
 def file_order(layer: Any, by_keras_3: bool = False) -> list[Variable]:
-    halves = [_half(layer, trainable, by_keras_3, set()) for trainable in (True, False)]
+    halves = [keras2_order.half(layer, trainable, by_keras_3, set()) for trainable in (True, False)]
     return unique([*halves[0], *halves[1], *layer.weights])
 
 
@@ -83,7 +66,7 @@ def to_tree(model: Any) -> Tree:
         tree.groups[group] = {"weight_names": list(keys)}
 
     add_group(_TOP_LEVEL, model, _top_level(model))
-    for layer in layers_of(model):
+    for layer in keras2_order.layers(model):
         names.append(naming.unused_name(_link_name(layer.name), tree.groups))
         add_group(names[-1], layer, file_order(layer))
     # Readers pick their conversions by these two. This layout and these kernels are that version's.
@@ -161,7 +144,8 @@ def match(model: Any, tree: Tree, root: str, by_name: bool) -> Match:
     # Keras 2 keeps a lookup's IDF weights here too. They have come with its config.
     lookups = {x.name for x in layers_of(model) if getattr(x, "output_mode", None) == "tf_idf"}
     stored = {name: arrays for name, arrays in stored.items() if arrays and name not in lookups}
-    layers = [layer for layer in layers_of(model) if layer.weights]
+    listed = layers_of(model) if writer.version >= (3,) else keras2_order.layers(model)
+    layers = [layer for layer in listed if layer.weights]
     result = Match()
 
     def pair(label: str, owner: Any, variables: list[Variable], arrays: list[Array]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasish.base import naming
 from kerasish.base.built_in import is_built_in
-from kerasish.formats import adapted_state, own_state, torch_state
+from kerasish.formats import adapted_state, keras2_order, own_state, torch_state
 from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.keras_versions import Writer
 from kerasish.formats.matching import PATH, Match
@@ -162,7 +162,7 @@ def _groups_of_keras_2(model: Trackable, tree: Tree, backwards: bool) -> Groups:
         attributes = dict(attributes_of(owner))
         if hasattr(owner, "_kerasish_graph"):
             is_early = not backwards and owner._kerasish_graph_layers()  # type: ignore[attr-defined]
-            attributes[DEPENDENCIES if is_early else "layers"] = layers_of(owner)
+            attributes[DEPENDENCIES if is_early else "layers"] = keras2_order.layers(owner)
         for name in sorted(attributes, reverse=backwards):
             value = attributes[name]
             key = next((prefix + x for x in (name, f"_{name}") if prefix + x in present), None)

@@ -11,8 +11,9 @@ import numpy as np
 from kerasish.base import naming
 from kerasish.base.errors import warn
 from kerasish.base.types import Config
+from kerasish.formats import keras2_order
 from kerasish.formats.hdf5 import Array, Reader, Tree
-from kerasish.formats.keras3_weights import numbered_arrays
+from kerasish.formats.keras3_weights import WRITER, numbered_arrays
 from kerasish.formats.matching import PATH, ranked
 from kerasish.optimizers.loss_scale import unwrapped
 from kerasish.optimizers.optimizer import Optimizer, family
@@ -81,6 +82,13 @@ def _is_same_kind(optimizer: Any, attributes: dict[str, Any]) -> bool:
     return known is None or known is type(optimizer)
 
 
+def _is_keras_2s(tree: Tree, optimizer: Any, weights: list[Variable], arrays: list[Array]) -> bool:
+    """A bare weights file states no version, but only Keras 3 has the learning rate in it."""
+    version = str(tree.groups[""].get(WRITER, ""))
+    lacks_rate = len(arrays) < len(optimizer._kerasish_state_shapes(weights))
+    return version.startswith("2.") or (not version and lacks_rate)
+
+
 def _find_one(tree: Tree, model: Any, name: str, outer: Any) -> State | None:
     group = _group(tree, name)
     optimizer, arrays = unwrapped(outer), numbered_arrays(tree, group)
@@ -91,6 +99,8 @@ def _find_one(tree: Tree, model: Any, name: str, outer: Any) -> State | None:
     if paths is None:
         trained = set(model.trainable_weights)
         weights = [variable for variable in by_path.values() if variable in trained]
+        if _is_keras_2s(tree, optimizer, weights, arrays):
+            weights = keras2_order.trainable_weights(model)
     else:
         stored = [a.attributes[PATH] for a in tree.arrays.values() if PATH in a.attributes]
         by_rank = dict(zip(ranked(by_path), by_path.values(), strict=True))

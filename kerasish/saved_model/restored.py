@@ -141,8 +141,8 @@ class LoadedLayer(LoadedHolder, Layer, built_in=True):
         frozen = [is_frozen or flag for flag in frozen_among(modes.watched, self)]
         return next(
             (traced for key, traced in modes.training if key == frozen),
-            "What it computes depends on which of its layers are frozen, and it was saved only with "
-            "all, none, or those that were frozen then. Freeze them before exporting.",
+            "What it computes depends on which of its layers are frozen, and it was saved only "
+            "with all, none, or those that were frozen then. Freeze them before exporting.",
         )
 
     def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Nest:

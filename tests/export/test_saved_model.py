@@ -331,7 +331,7 @@ def edited(source, target, change):
         ),
         ('"file": "assets/', '"file": "../assets/', "outside it"),
         ('"variables": "', '"variables": "../', "outside it"),
-        ('"kerasish_saved_model": 1', '"kerasish_saved_model": 2', "Upgrade"),
+        ('"kerasish_saved_model": 2', '"kerasish_saved_model": 3', "Upgrade"),
         ('"kind": "variable"', '"kind": "other"', "damaged"),
         ('"operators"', '"others"', "damaged"),
     ],
@@ -384,7 +384,7 @@ def test_overwriting_is_all_or_nothing_and_spares_other_files(saved, tmp_path, m
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(json, "dump", full_disk)
+        patch.setattr(folder, "_copy", full_disk)
         save(holder(v=Variable(1.0)), tmp_path)
     assert names() == before and Path(load(tmp_path).notes).read_text() == "hello"
     save(holder(v=Variable(1.0)), tmp_path)

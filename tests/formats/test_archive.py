@@ -436,13 +436,15 @@ def test_a_function_of_a_script_is_never_taken_for_a_built_in_one(writer, keras,
     assert_close(predict(load_model(tmp_path / "m.keras", {"gelu": gelu})), X * 3)
 
 
-def test_two_lambdas_of_one_name_are_warned_of():
+def test_two_lambdas_of_one_name_are_told_apart():
     inner = kerasish.Sequential([layers.Lambda(lambda x: x + 1, name="f")])
     model = kerasish.Sequential(
         [kerasish.Input((4,)), inner, layers.Lambda(lambda x: -x, name="f")]
     )
-    with pytest.warns(UserWarning, match="could not tell them apart"):
-        model.save(io.BytesIO())
+    with pytest.raises(ValueError, match="'f#2'"):
+        reloaded(model, f=lambda x: x + 1)
+    twin = reloaded(model, **{"f": lambda x: x + 1, "f#2": lambda x: -x})
+    assert_close(predict(twin), -(X + 1))
 
 
 @pytest.mark.parametrize("name", ["bins", "classifier", "words"])

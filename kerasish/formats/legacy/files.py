@@ -14,6 +14,7 @@ from kerasish.formats import (
     config_arrays,
     config_text,
     hdf5,
+    keras2_order,
     keras2_weights,
     optimizer_state,
     weights,
@@ -23,7 +24,6 @@ from kerasish.formats.legacy.upgrade import upgrade_config
 from kerasish.formats.model_config import model_config
 from kerasish.layers.layer import layers_in
 from kerasish.layers.preprocessing.lookup import Lookup
-from kerasish.tracking.containers import layers_of
 
 _OUR_CONFIG, _CHECKSUM, _ROOT = "kerasish_config", "kerasish_config_xxh3", "model_weights"
 _THEIR_CONFIGS = "model_config", "training_config"
@@ -36,7 +36,7 @@ def _checksum(attributes: Config) -> str:
 
 def _add_idf_weights(tree: hdf5.Tree, model: Any) -> None:
     """To Keras 2 they are a weight of the layer, to us a part of its vocabulary."""
-    for name, layer in zip(tree.groups[_ROOT]["layer_names"], layers_of(model), strict=True):
+    for name, layer in zip(tree.groups[_ROOT]["layer_names"], keras2_order.layers(model), strict=True):
         for part in layers_in(layer):
             if isinstance(part, Lookup) and (values := part._kerasish_idf_weights()) is not None:
                 names = tree.groups[f"{_ROOT}/{name}"]["weight_names"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.formats import keras2_weights
+from kerasish.formats import keras2_order, keras2_weights
 from kerasish.formats.hdf5 import Array, Reader, Tree
 from kerasish.formats.keras2_arrays import Converted
 from kerasish.formats.keras_versions import Writer
@@ -22,6 +22,7 @@ def _orders(model: Any, stored: dict[Variable, Array], writer: Writer) -> list[l
     trained = model.trainable_weights
     if writer.version >= (3,):
         return [[v for v in model.weights if v in set(trained)]]
+    trained = keras2_order.trainable_weights(model)
     if writer.version >= (2, 0, 9) or writer.on_theano:
         return [trained]
     return [sorted(trained, key=lambda v: stored[v].key.split("/", 2)[-1]), trained]
@@ -93,7 +94,7 @@ def _assign(
 
 def point_to_ours(tree: Tree, model: Any) -> None:
     """Lists, for tf.keras, the arrays that the tree already has for our optimizer."""
-    optimizer, trained = unwrapped(model.optimizer), model.trainable_weights
+    optimizer, trained = unwrapped(model.optimizer), keras2_order.trainable_weights(model)
     keys = {id(array.values): f"/{key}" for key, array in tree.arrays.items()}
     if not optimizer.built or optimizer._kerasish_index.keys() != set(trained):
         return
