@@ -51,6 +51,9 @@ def _parser() -> argparse.ArgumentParser:
     command("summary", "show who wrote a file, and its layers or its arrays", "FILE")
     convert = command("convert", "write a model in another format", "IN")
     convert.add_argument("output", metavar="OUT", help="ends in .keras, .h5, .weights.h5 or .onnx")
+    convert.add_argument(
+        "--no-optimizer", action="store_true", help="leave out the optimizer and compile settings"
+    )
     predict = command("predict", "run a model on arrays or a table", "MODEL")
     predict.add_argument(
         "inputs",

@@ -4,6 +4,8 @@ from argparse import Namespace
 
 from kerasish import models
 from kerasish.base import paths
+from kerasish.formats.legacy.training import Compiling
+from kerasish.models import saving
 
 
 def is_json(path: str) -> bool:
@@ -13,11 +15,11 @@ def is_json(path: str) -> bool:
 
 
 def open_model(
-    options: Namespace, compile: bool = False, needs_weights: bool = True
+    options: Namespace, compile: Compiling = False, needs_weights: bool = True
 ) -> models.Model:
     path, written_by = options.model, options.written_by
     if not is_json(path):
-        model = models.load_model(path, compile=compile, written_by=written_by)
+        model = saving.load(path, compile, written_by)
     elif needs_weights and options.weights is None:
         raise ValueError(
             f"{paths.shown(path)!r} is JSON, which holds no weights. Add --weights FILE."

@@ -368,7 +368,7 @@ def opening(source: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def _weights_in(source: Any) -> Iterator[hdf5.Reader]:
+def weights_in(source: Any) -> Iterator[hdf5.Reader]:
     with opening(source) as found:
         is_archive = isinstance(found, Archive)
         with found.weights() if is_archive else hdf5.reading(found[1], name_of(source)) as reader:
@@ -382,7 +382,7 @@ def load_weights(
 ) -> None:
     """From an HDF5 file, or from the one in a `.keras`."""
     checks.choice("load_weights", "written_by", written_by, (None, "theano", "tensorflow"))
-    with _weights_in(source) as reader:
+    with weights_in(source) as reader:
         if (root := keras2_weights.root_of(reader.tree)) is not None:
             keras2_weights.settle_backend(reader.tree, root, reader.path, written_by)
         weights.load_from(model, reader, skip_mismatch, by_name)

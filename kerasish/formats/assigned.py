@@ -4,6 +4,7 @@ That is: a layer or a variable put on an attribute, one that is held in several 
 regularizer or a constraint set on a variable. A place is the list of keys that lead to it.
 """
 
+import inspect
 import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -278,6 +279,8 @@ class Replay:
             if registry.is_anonymous(described):
                 key = registry.key_for_function(variable.path, name)
                 if key not in registry.custom_objects():
+                    if inspect.isfunction(getattr(variable, name)):  # It came by its layer's key.
+                        continue
                     raise FileError(
                         f"{describe(self.model)} needs code of yours: the {name} of a variable was "
                         f"a function without a name. Pass custom_objects={{{key!r}: function}}."

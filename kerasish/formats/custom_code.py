@@ -7,7 +7,7 @@ from typing import Any
 from kerasish.base import nest, registry
 from kerasish.base.errors import FileError
 from kerasish.base.types import Config
-from kerasish.formats import op_configs
+from kerasish.formats import op_configs, unsupported
 from kerasish.layers.layer import family as layers
 
 
@@ -73,6 +73,7 @@ class _Search:
 @contextmanager
 def supplied(config: Any, source: str) -> Iterator[Any]:
     """Yields `config` ready for use, or raises one error that lists all that is missing."""
+    unsupported.refuse_config(config, source)
     search = _Search()
     config = search.visit(config)
     problems = []

@@ -19,6 +19,7 @@ from kerasish.formats import sources
 
 FORMAT_VERSION = 1
 VERSION, _CHECKSUM = "kerasish_format", "kerasish_xxh3"
+_BFLOAT16 = np.dtype("V2")  # HDF5 has no such type, so Keras writes opaque pairs of bytes.
 MOST_DEPTH = 256  # Of groups. HDF5 walks them by recursion, in C.
 
 
@@ -128,6 +129,14 @@ def _decoded(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _widened(stored: h5py.Dataset, into: np.ndarray | None) -> np.ndarray:
+    """A bfloat16 is the upper half of a float32."""
+    values = np.empty(stored.shape, "float32") if into is None else into
+    halves = np.frombuffer(stored[...].tobytes(), "<u2").reshape(stored.shape)
+    np.left_shift(halves, 16, values.view("uint32"), dtype="uint32")
+    return values
+
+
 def standard_key(key: str) -> str:
     """A path as Keras 3 spells it. Some versions before it differ, most of all on Windows."""
     key = key.replace("_layer_checkpoint_dependencies", "layers")
@@ -177,15 +186,19 @@ class Reader:
         if isinstance(item, h5py.Group):
             self.tree.groups[key] = self._attributes(item)
         elif isinstance(item, h5py.Dataset):
-            self.tree.arrays[key] = Array(key, item.shape or (), item.dtype, self._attributes(item))
+            dtype = np.dtype("float32") if item.dtype == _BFLOAT16 else item.dtype
+            self.tree.arrays[key] = Array(key, item.shape or (), dtype, self._attributes(item))
 
     def read(self, array: Array, into: np.ndarray | None = None) -> np.ndarray:
         """`into` has the array's shape and dtype. It is overwritten before it is verified."""
         stored = self.file[array.key]
         try:
-            if into is not None:
-                stored.read_direct(into)
-            values = np.asarray(stored[()]) if into is None else into
+            if stored.dtype == _BFLOAT16:
+                values = _widened(stored, into)
+            elif into is None:
+                values = np.asarray(stored[()])
+            else:
+                stored.read_direct(values := into)
         except OSError:
             self._refuse_unknown_compression(stored)
             raise

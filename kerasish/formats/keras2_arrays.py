@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base.built_in import built_in_names
-from kerasish.base.errors import describe, warn
+from kerasish.base.errors import FileError, describe
 from kerasish.formats.hdf5 import Array
 from kerasish.formats.keras_versions import Writer
 
@@ -134,10 +134,11 @@ def flipped_kernels(layer: Any, arrays: list[Array], writer: Writer) -> list[Arr
     windows = zip(layer.kernel_size, layer.strides, strict=True)
     is_uneven = any(size > 1 and (stride > 1 or size % 2 == 0) for size, stride in windows)
     if layer.padding == "same" and is_uneven:
-        warn(
+        raise FileError(
             f"{describe(layer)} gets weights from Theano, whose padding='same' put more zeros in "
-            "front for this kernel size and stride, so the outputs will be shifted. For a plain "
-            "convolution, load_model and model_from_json(written_by='theano') make up for that."
+            "front for this kernel size and stride, so the outputs would be shifted. For a plain "
+            "convolution, load_model and model_from_json(written_by='theano') make up for that. "
+            "In code, put ZeroPadding of (k // 2, (k - 1) // 2) before it, and use padding='valid'."
         )
     return [
         Converted([array], array.shape, lambda x: np.flip(x, tuple(range(x.ndim - 2))))

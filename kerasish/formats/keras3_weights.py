@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasish.base import naming
 from kerasish.base.built_in import is_built_in
-from kerasish.formats import adapted_state, keras2_order, own_state, torch_state
+from kerasish.formats import adapted_state, keras2_order, own_state, torch_state, unsupported
 from kerasish.formats.hdf5 import Array, Tree
 from kerasish.formats.keras_versions import Writer
 from kerasish.formats.matching import PATH, Match
@@ -231,6 +231,9 @@ def _matched(model: Trackable, tree: Tree, groups: Groups) -> Match:
     return result
 
 
-def match(model: Trackable, tree: Tree) -> Match:
+def match(model: Trackable, tree: Tree, path: str) -> Match:
     """For a file that Keras wrote, which has no paths of ours."""
-    return _matched(model, tree, groups_in(model, tree))
+    groups = groups_in(model, tree)
+    for prefix, owner in groups:
+        unsupported.refuse_arrays(owner, numbered_arrays(tree, f"{prefix}vars"), path)
+    return _matched(model, tree, groups)

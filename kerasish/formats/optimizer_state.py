@@ -120,6 +120,11 @@ def _find_one(tree: Tree, model: Any, name: str, outer: Any) -> State | None:
     return State(outer, weights, arrays, scale) if fits else None
 
 
+def is_in(tree: Tree) -> bool:
+    """Whether the file has more for the optimizer of `compile` than its counters."""
+    return len(numbered_arrays(tree, _group(tree, "optimizer"))) > 2
+
+
 def find(tree: Tree, model: Any) -> list[State]:
     """For those of the model's optimizers that the file's state fits."""
     found = (_find_one(tree, model, name, x) for name, x in _optimizers(model).items())
@@ -160,6 +165,7 @@ def hold_back(optimizer: Any, path: str, reason: str) -> None:
         f"The optimizer's state in {path!r} was not loaded: {reason}. The weights were. To train "
         "on with an optimizer that starts afresh, call compile with a new one."
     )
+    optimizer.built = unwrapped(optimizer).built = False  # Its `build` refuses.
     warn(message)
 
 

@@ -17,6 +17,7 @@ from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.layers import building
 from kerasish.layers.build_configs import as_shapes, build_by_hook, own_build_config
 from kerasish.layers.input import InputLayer
+from kerasish.layers.standing_losses import AwaitedLosses, loss_count
 from kerasish.tracking import structure
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
@@ -73,7 +74,7 @@ def _streams(item: Any) -> list[tuple[str, SeedGenerator]]:
 
 
 def record(model: Any) -> Config:
-    frozen, built, draws, columns = [], {}, {}, {}
+    frozen, built, draws, columns, losses = [], {}, {}, {}, {}
     for path, item, holder in walk(model):
         if not getattr(item, "trainable", True):
             frozen.append(path)
@@ -82,10 +83,12 @@ def record(model: Any) -> Config:
             built[path] = how
         if counts := {name: stream.draws for name, stream in _streams(item) if stream.draws}:
             draws[path] = counts
+        if building.is_layer(item) and (count := loss_count(item)):
+            losses[path] = count
         if COLUMNS in vars(item):
             columns[path] = vars(item)[COLUMNS]
     recorded = {"frozen": frozen, "built": built, "draws": draws}
-    return recorded | {"columns": columns} if columns else recorded
+    return recorded | {key: x for key, x in (("columns", columns), ("losses", losses)) if x}
 
 
 def build_config(model: Any) -> Config | None:
@@ -166,6 +169,9 @@ def restore(model: Any, config: Config) -> None:
             stream.draws = int(config[KEY]["draws"].get(path, {}).get(name, 0))
         if columns := config[KEY].get("columns", {}).get(path):
             vars(item)[COLUMNS] = as_columns(columns)
+        count = config[KEY].get("losses", {}).get(path, 0)
+        if building.is_layer(item) and count > loss_count(item):
+            item._kerasish_state.standing_losses.append(AwaitedLosses(item, count))
         if isinstance(item, Trackable):
             item._kerasish_ledger.trainable = path not in frozen
         elif isinstance(item, Variable) and item.trainable == (path in frozen):

@@ -35,6 +35,10 @@ _DAMAGE = (
 )  # fmt: skip
 _WILD_OFFSET = errno.EINVAL, errno.EOVERFLOW, errno.EFBIG
 BEING_WRITTEN = "it is open for writing, as by h5py. Close it there, or wait until it is written"
+SHARDED = (
+    "it is the index of sharded weights, which kerasish does not read. In Keras, load them and "
+    "save them without max_shard_size"
+)
 
 
 class DamageError(FileError):
@@ -123,6 +127,8 @@ def what_it_is(stream: BinaryIO) -> str:
     head = _read_at(stream, 0, 1024).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
         return "it is empty. Save or download it again"
+    if head.startswith(b"{") and b'"weight_map"' in head:
+        return SHARDED
     if head[4:8] == b"tfl3":
         return "it is a TensorFlow Lite model. Pass the Keras file that it was converted from"
     known = (look for starts, look in _LOOKS.items() if head.startswith(starts))

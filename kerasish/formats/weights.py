@@ -22,6 +22,7 @@ from kerasish.formats import (
     keras3_weights,
     optimizer_state,
     own_state,
+    unsupported,
 )
 from kerasish.formats.hdf5 import Array
 from kerasish.formats.matching import PATH, Match
@@ -139,7 +140,7 @@ class _Load:
     def _match_variables(self) -> Match:
         model, tree = self.model, self.tree
         if self.root is None and not tree.is_ours:
-            return keras3_weights.match(model, tree)
+            return keras3_weights.match(model, tree, self.path)
         by_path = tree.is_ours and not self.by_name
         result = (
             Match() if by_path else keras2_weights.match(model, tree, self.root or "", self.by_name)
@@ -164,6 +165,8 @@ class _Load:
             [] if self.skip_mismatch else result.misshapen if self.by_name else result.problems
         )
         if refused or (result.problems and not (result.pairs or result.adapted or hooked)):
+            if not self.tree.is_ours:
+                unsupported.refuse_shard(self.path)
             raise FileError(
                 f"{self.path!r} does not fit {describe(self.model)}, so no weight was changed:"
                 f"{_listed(refused or result.problems)}\nBuild the model as it was when saved. "

@@ -1,11 +1,9 @@
 """What the library keeps about a layer, out of the way of the user's attributes."""
 
-import copy
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from kerasish.base import signatures
@@ -14,8 +12,7 @@ from kerasish.base.context import Autocast
 from kerasish.base.locks import Lock
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph.symbol import Node, shapes_of
-from kerasish.tracking.variable import Variable
-from kerasish.tracking.walk import StateHolder
+from kerasish.layers.standing_losses import StandingLoss as StandingLoss  # Pickles name it here.
 
 if TYPE_CHECKING:
     from kerasish.layers.layer import Layer
@@ -75,30 +72,6 @@ def _read_traits(cls: Any) -> Traits:
 
 
 traits_of: Callable[[Any], Traits] = cache(_read_traits)
-
-
-@dataclass(eq=False)
-class StandingLoss:
-    """A function given to `add_loss`. In a copied layer it reads the copy's weights."""
-
-    compute: Callable[[], Tensor]
-
-    def __call__(self) -> Tensor:
-        return self.compute()
-
-    def __deepcopy__(self, memo: dict) -> "StandingLoss":
-        def copied(value: Any) -> Any:
-            is_state = isinstance(value, Variable | StateHolder)
-            return copy.deepcopy(value, memo) if is_state else value
-
-        f = self.compute
-        if not isinstance(f, FunctionType):
-            return StandingLoss(copy.deepcopy(f, memo))
-        defaults = tuple(map(copied, f.__defaults__ or ()))
-        cells = tuple(CellType(copied(cell.cell_contents)) for cell in f.__closure__ or ())
-        rebound = FunctionType(f.__code__, f.__globals__, f.__name__, defaults, cells)
-        rebound.__kwdefaults__ = f.__kwdefaults__
-        return StandingLoss(rebound)
 
 
 class LastCall(threading.local):

@@ -17,6 +17,7 @@ from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer
 from kerasish.models.model import Model
 from kerasish.models.sequential import Sequential
+from kerasish.tracking import structure
 from kerasish.tracking.trackable import weights_by_path
 from kerasish.tracking.variable import Variable
 
@@ -42,6 +43,15 @@ def _make_like(new: Any, old: Any) -> None:
     new._kerasish_ledger.trainable = old.trainable
     if isinstance(old, Layer) and not new.built and (call := old._kerasish_state.first_call):
         new.compute_output_spec(*call[0], **call[1])
+
+
+def _copy_added_losses(pairs: list[tuple[Any, Any]]) -> None:
+    """Those that the clone's own code has not added. They then read the clone's weights."""
+    memo = {id(old): new for old, new in pairs}
+    for old, new in {id(old): (old, new) for old, new in pairs if isinstance(old, Layer)}.values():
+        added = new._kerasish_state.standing_losses
+        added += copy.deepcopy(old._kerasish_state.standing_losses[len(added) :], memo)
+    structure.changed()
 
 
 class _Cloner:
@@ -126,6 +136,7 @@ class _Cloner:
             for old, new in assigned.counterparts(model, clone):
                 _make_like(new, old)
             replay.finish()  # For what has only now been built.
+            _copy_added_losses(list(assigned.counterparts(model, clone)))
         return _with_columns(clone, model)
 
     def argument(self, x: Any, symbols: dict[int, Any]) -> Any:

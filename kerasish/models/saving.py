@@ -9,9 +9,10 @@ from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config
-from kerasish.formats import config_text, legacy, sources
+from kerasish.formats import config_text, legacy, sources, unsupported
 from kerasish.formats.allocation import Allocator
 from kerasish.formats.legacy import training as legacy_training
+from kerasish.formats.legacy.training import Compiling
 from kerasish.formats.model_config import model_config
 from kerasish.layers.layer import Layer
 from kerasish.models import configs
@@ -140,18 +141,18 @@ def save_model(
     collective_checks.write_once(filepath, write)
 
 
-def _compile(model: Any, settings: Config, name: str, by_keras_2: bool = False) -> None:
-    def restore() -> None:
-        if not by_keras_2 or type(model).compile_from_config is not Saveable.compile_from_config:
-            model.compile_from_config(settings)
-            return
+def _compile(model: Any, settings: Config, name: str, by_keras_2: bool, mode: Compiling) -> None:
+    def arguments() -> Config:
         optimizer = settings["optimizer"]
         if isinstance(optimizer, str):
             optimizer = {"class_name": optimizer, "config": {}}
         count, stated = len(getattr(model, "outputs", [None])), settings | {"optimizer": optimizer}
-        model.compile(**legacy_training.compile_arguments(stated, count, by_keras_3=False))
+        return legacy_training.compile_arguments(stated, count, by_keras_3=False)
 
-    legacy_training.try_to_compile(model, name, restore)
+    if not by_keras_2 or type(model).compile_from_config is not Saveable.compile_from_config:
+        legacy_training.try_to_compile(model, name, lambda: settings, True, mode)
+    else:
+        legacy_training.try_to_compile(model, name, arguments, False, mode)
 
 
 def _build(config: Config, name: str, file_size: int) -> Any:
@@ -163,7 +164,7 @@ def _build(config: Config, name: str, file_size: int) -> Any:
     return model
 
 
-def _load_archive(files: Any, compile: bool, written_by: str | None) -> Any:
+def _load_archive(files: Any, compile: Compiling, written_by: str | None) -> Any:
     from kerasish.formats import config_arrays
 
     config, name = files.config(), files.name
@@ -175,7 +176,7 @@ def _load_archive(files: Any, compile: bool, written_by: str | None) -> Any:
         config_arrays.fetch(reader, config)
         model = _build(config, name, reader.size)
         if compile and settings:
-            _compile(model, settings, name, by_keras_2)
+            _compile(model, settings, name, by_keras_2, compile)
         files.load_into(model, reader)
     return model
 
@@ -203,11 +204,16 @@ def load_model(
         safe_mode: Has no effect, since code in a file is never run.
         written_by: "theano" or "tensorflow", for an old file that does not say.
     """
+    with registry.custom_object_scope(custom_objects):
+        return load(filepath, bool(compile), written_by)
+
+
+def load(filepath: Any, compile: Compiling, written_by: str | None) -> Any:
     from kerasish.formats import archive
 
     _check_backend("load_model", written_by)
     name = name_of(filepath)
-    with registry.custom_object_scope(custom_objects), archive.opening(filepath) as found:
+    with archive.opening(filepath) as found:
         if isinstance(found, archive.Archive):
             return _load_archive(found, compile, written_by)
         stream, source = found
@@ -233,5 +239,6 @@ def model_from_json(
         fix = "Read the file first." if isinstance(json_string, os.PathLike) else ""
         raise checks.refuse("model_from_json", "json_string", json_string, "JSON text", fix)
     config = config_text.parse(json_string, "the JSON")
+    unsupported.refuse_config(config, "The JSON")
     with registry.custom_object_scope(custom_objects):
         return configs.build(legacy.upgrade_config(config, written_by=written_by))

@@ -57,6 +57,8 @@ class SlotKeeper(StateHolder, built_in=True):
 
     def build(self, variables: Sequence[Variable]) -> None:
         """Makes the state for `variables`."""
+        if lost := vars(self).get("_kerasish_lost"):  # Why a file's state for it is missing.
+            raise ValueError(lost)
         variables = list(variables)
         for variable in variables:
             self._kerasish_index.setdefault(variable, len(self._kerasish_index))
@@ -137,12 +139,8 @@ class SlotKeeper(StateHolder, built_in=True):
     def _takes_new_variables(self) -> bool:
         return getattr(self.build, "__func__", None) is SlotKeeper.build
 
-    _kerasish_lost = ""  # Why the state that a file had for it is missing.
-
     def _meet(self, variables: Sequence[Variable]) -> None:
         """Builds for `variables`, of which at least one is new."""
-        if self._kerasish_lost:
-            raise ValueError(self._kerasish_lost)
         if self.built and not self._takes_new_variables:
             stranger = next(v for v in variables if v not in self._kerasish_index)
             raise ValueError(

@@ -86,7 +86,7 @@ def _may_differ(layer: Any) -> bool:
 
 
 def _watched(layer: Any) -> list[Any]:
-    found = []
+    found: list[Any] = []
     for inner in layers_in(layer):
         found += getattr(inner, "_kerasish_modes", Modes()).watched
         found += [inner] * (isinstance(inner, BatchNormalization) or _is_foreign(inner))

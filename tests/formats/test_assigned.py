@@ -220,3 +220,20 @@ def test_a_seed_generator_stays_one_stream(way, tmp_path):
     twin = WAYS[way](model, tmp_path)
     for _ in range(2):
         np.testing.assert_array_equal(twin(X, training=True), model(X, training=True))
+
+
+def test_a_function_given_to_add_loss_follows_copies_and_is_awaited_after_a_load(tmp_path):
+    model = k.Sequential([k.Input((3,)), layers.Dense(1, kernel_initializer="ones")])
+    script = {"dense": model.layers[0], "parts": [model.layers[0]], "ops": ops}
+    model.add_loss(
+        eval("lambda: ops.sum(dense.kernel) + sum(ops.sum(x.kernel) for x in parts)", script)
+    )
+    for twin in copy.deepcopy(copy.deepcopy(model)), k.models.clone_model(model):
+        twin.layers[0].kernel.assign(np.full((3, 1), 2))
+        assert float(twin.losses[0].detach()) == 12
+    model.compile("sgd", "mse")
+    twin = WAYS["h5"](WAYS["keras"](model, tmp_path), tmp_path)
+    with pytest.raises(ValueError, match="add_loss again"):
+        twin.test_on_batch(X, X[:, :1])
+    twin.add_loss(lambda: 2 * ops.sum(twin.weights[0]))
+    assert twin.test_on_batch(X, X[:, :1]) == pytest.approx(model.test_on_batch(X, X[:, :1]))

@@ -36,7 +36,9 @@ def _checksum(attributes: Config) -> str:
 
 def _add_idf_weights(tree: hdf5.Tree, model: Any) -> None:
     """To Keras 2 they are a weight of the layer, to us a part of its vocabulary."""
-    for name, layer in zip(tree.groups[_ROOT]["layer_names"], keras2_order.layers(model), strict=True):
+    for name, layer in zip(
+        tree.groups[_ROOT]["layer_names"], keras2_order.layers(model), strict=True
+    ):
         for part in layers_in(layer):
             if isinstance(part, Lookup) and (values := part._kerasish_idf_weights()) is not None:
                 names = tree.groups[f"{_ROOT}/{name}"]["weight_names"]
@@ -76,7 +78,9 @@ def our_config(reader: hdf5.Reader) -> Config:
     return config_text.parse(reader.read(stored).tobytes(), name, reader.size)
 
 
-def _load_ours(reader: hdf5.Reader, build: Callable[[Config], Any], compile: bool) -> Any:
+def _load_ours(
+    reader: hdf5.Reader, build: Callable[[Config], Any], compile: training.Compiling
+) -> Any:
     root = reader.tree.groups[""]
     if root.get(_CHECKSUM) != _checksum(root):
         raise FileError(
@@ -88,21 +92,21 @@ def _load_ours(reader: hdf5.Reader, build: Callable[[Config], Any], compile: boo
     settings = config.pop("compile_config", None)
     model = build(config)
     if compile and settings:
-        training.try_to_compile(model, reader.path, lambda: model.compile_from_config(settings))
+        training.try_to_compile(model, reader.path, lambda: settings, True, compile)
     weights.load_from(model, reader, is_new=True)
     return model
 
 
-def _resume(model: Any, reader: hdf5.Reader, root: str) -> None:
+def _resume(model: Any, reader: hdf5.Reader, root: str, mode: training.Compiling) -> None:
     """Compiles the model and restores its optimizer. Neither ever stops a load."""
     path, by_keras_3 = reader.path, keras2_weights.writer_of(reader.tree, root).version >= (3,)
     text = reader.tree.groups[""]["training_config"]
 
-    def compile() -> None:
+    def arguments() -> Config:
         config, count = config_text.parse(text, repr(path)), len(getattr(model, "outputs", [None]))
-        model.compile(**training.compile_arguments(config, count, by_keras_3))
+        return training.compile_arguments(config, count, by_keras_3)
 
-    if not training.try_to_compile(model, path, compile):
+    if not training.try_to_compile(model, path, arguments, False, mode):
         return
     interleaved = "use_ema" in text  # An option that came with that order, in 2.11.
     try:
@@ -114,7 +118,11 @@ def _resume(model: Any, reader: hdf5.Reader, root: str) -> None:
 
 
 def load(
-    source: Any, name: str, build: Callable[[Config], Any], compile: bool, written_by: str | None
+    source: Any,
+    name: str,
+    build: Callable[[Config], Any],
+    compile: training.Compiling,
+    written_by: str | None,
 ) -> Any:
     with hdf5.reading(source, name) as reader:
         path, tree, attributes = reader.path, reader.tree, reader.tree.groups[""]
@@ -141,5 +149,5 @@ def load(
         tree.groups[root.rstrip("/")][keras2_weights.SAME_NAMES] = True
         weights.load_from(model, reader, is_new=True)
         if compile and attributes.get("training_config"):
-            _resume(model, reader, root)
+            _resume(model, reader, root, compile)
     return model

@@ -1,16 +1,20 @@
 """`training_config`: the arguments of `compile` in an `.h5` file."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 from kerasish import losses, metrics, optimizers
 from kerasish.base import nest
 from kerasish.base.built_in import has_built_in
-from kerasish.base.errors import warn
+from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config
 from kerasish.formats.legacy import keras2
 from kerasish.formats.legacy.entries import drop, is_entry, is_users, rename
 
+# Whether a load compiles. To convert a file, the optimizer is needed and the losses are not.
+Compiling = bool | Literal["to convert"]
+TO_CONVERT: Compiling = "to convert"
 _ACCURACY = "accuracy", "acc"
 _RENAMED = {"cosine_proximity": "cosine_similarity", "huber_loss": "huber", "logcosh": "log_cosh"}
 # What came with Keras 3: names in lower case, and options with the value that leaves them unused.
@@ -91,33 +95,62 @@ def _for_outputs(spec: Any, count: int) -> Any:
     return spec if any(isinstance(entry, list) for entry in spec) else [spec] * count
 
 
+def _or_as_stated(convert: Callable[[Any], Any], value: Any) -> Any:
+    """What needs the user's code keeps its name and config."""
+    try:
+        return convert(value)
+    except ValueError:
+        is_wrapper = is_entry(value) and value["class_name"] == "MeanMetricWrapper"
+        return _named(value["config"]["fn"]) if is_wrapper else value
+
+
 def compile_arguments(config: Config, output_count: int, by_keras_3: bool) -> Config:
     config = keras2.decoded(config)
     arguments = {
         "optimizer": optimizer(config.get("optimizer_config") or config["optimizer"]),
-        "loss": nest.map_leaves(loss, config.get("loss"), is_entry),
+        "loss": nest.map_leaves(partial(_or_as_stated, loss), config.get("loss"), is_entry),
         "loss_weights": config.get("loss_weights"),
     }
     for key in "metrics", "weighted_metrics":
         spec = config.get(key) if by_keras_3 else _for_outputs(config.get(key), output_count)
-        arguments[key] = nest.map_leaves(metric, spec, is_entry)
+        arguments[key] = nest.map_leaves(partial(_or_as_stated, metric), spec, is_entry)
     return arguments
 
 
-def try_to_compile(model: Any, path: str, compile: Callable[[], None]) -> bool:
-    """Settings that cannot be restored never stop a load."""
-    cls = type(model)
+def try_to_compile(
+    model: Any, path: str, arguments: Callable[[], Config], is_config: bool, mode: Compiling
+) -> bool:
+    """`arguments` gives those of `compile`; or if `is_config`, that of `compile_from_config`."""
+    cls, given = type(model), None
     try:
         is_ours = [has_built_in(cls, name) for name in ("compile", "compile_from_config")]
         if is_ours == [False, True]:
             raise TypeError(f"{cls.__name__} has its own compile, and no compile_from_config")
-        compile()
+        given = arguments()
+        model.compile_from_config(given) if is_config else model.compile(**given)
     except Exception as error:
+        if mode == TO_CONVERT:
+            return _compile_by_name(model, path, given, error)
         warn(
             f"{path!r} was loaded, but not compiled: {str(error).rstrip('.')}. Pass what is "
             "missing in custom_objects, or call compile, or pass compile=False."
         )
         return False
+    return True
+
+
+def _compile_by_name(model: Any, path: str, given: Config | None, error: Exception) -> bool:
+    """The model can then only be saved: its losses and metrics are no more than their configs."""
+    try:
+        if given is None:
+            raise error
+        model.compile_from_config({"optimizer": given["optimizer"], "auto_scale_loss": False})
+    except Exception as cause:
+        raise FileError(
+            f"The optimizer of {path!r} cannot be kept: {str(cause).rstrip('.')}. Convert it in "
+            "Python, with custom_objects, or pass --no-optimizer."
+        ) from cause
+    model._kerasish_compiled_with = {key: given.get(key) for key in model._kerasish_compiled_with}
     return True
 
 

@@ -74,7 +74,7 @@ def test_theano_flips_no_depthwise_kernel(load, rng):
 
 
 def test_theanos_padding_cannot_come_with_weights_alone(load, rng):
-    with pytest.warns(UserWarning, match="outputs will be shifted"):
+    with pytest.raises(ValueError, match="outputs would be shifted"):
         load(layers.Conv1D(1, 2, padding="same"), (3, 1), [np.ones((2, 1, 1)), [0.0]], "theano")
 
 
