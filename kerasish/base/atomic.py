@@ -116,7 +116,8 @@ def _naming(path: PathLike, outcome: str = "") -> Iterator[None]:
 
 def _refuse_if_protected(path: PathLike) -> None:
     if not paths.is_url(path):
-        if paths.exists(path) and not os.access(paths.resolve(path), os.W_OK):
+        file, as_effective = paths.resolve(path), os.access in os.supports_effective_ids
+        if os.path.isfile(file) and not os.access(file, os.W_OK, effective_ids=as_effective):
             raise PermissionError(errno.EACCES, "it is read-only")  # A rename would not ask.
     elif paths.resolve(path).startswith(("http://", "https://")):
         raise OSError(errno.EROFS, "a web address can only be read")

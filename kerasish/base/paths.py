@@ -219,9 +219,19 @@ def files_under(folder: PathLike, follow_links: bool = False) -> list[str]:
     if is_url(folder):
         system, inner = file_system(folder)
         return _below(inner, system.find(inner))
-    top = resolve(folder) or "."
-    walk = os.walk(top, followlinks=follow_links)
-    return sorted(os.path.relpath(os.path.join(at, x), top) for at, _, names in walk for x in names)
+    return sorted(_walk(resolve(folder) or ".", follow_links, ())) if is_dir(folder) else []
+
+
+def _walk(folder: str, follow_links: bool, above: tuple[str, ...]) -> Iterator[str]:
+    """Unlike `os.walk`, it raises for a folder that it may not read, and goes round no circle."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    for entry in list(os.scandir(folder)):
+        if not entry.is_dir():
+            yield entry.name
+        elif follow_links or not entry.is_symlink():
+            for name in _walk(entry.path, follow_links, (*above, real)):
+                yield os.path.join(entry.name, name)
 
 
 def glob(pattern: PathLike) -> list[str]:

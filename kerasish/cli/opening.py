@@ -11,7 +11,8 @@ from kerasish.models import saving
 def is_json(path: str) -> bool:
     if not paths.is_file(path):
         return False
-    return paths.read_bytes(path, 64).lstrip().startswith((b"{", b'"{'))
+    is_named = path.lower().endswith(".json")  # Then the parser says what is wrong with it.
+    return is_named or paths.read_bytes(path, 64).lstrip().startswith((b"{", b'"{'))
 
 
 def open_model(

@@ -1,6 +1,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from fsspec.registry import known_implementations
@@ -138,3 +139,19 @@ def test_threads_read_one_file_in_memory(url):
     write(f"{url}/a", content := bytes(range(251)) * 50_000)
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(read, range(8)))
+
+
+def test_a_walk_lists_no_file_twice_and_skips_no_folder_silently(tmp_path):
+    write(tmp_path / "a/b")
+    (tmp_path / "a/up").symlink_to(tmp_path)
+    assert paths.files_under(tmp_path, follow_links=True) == ["a/b"]
+    with mock.patch("os.scandir", side_effect=PermissionError), pytest.raises(PermissionError):
+        paths.files_under(tmp_path)
+
+
+def test_a_read_only_file_is_not_replaced(tmp_path):
+    write(tmp_path / "a", b"old")
+    # Tests may run as root, to whom nothing is read-only.
+    with mock.patch("os.access", return_value=False), pytest.raises(OSError, match="read-only"):
+        write(tmp_path / "a", b"new")
+    assert (tmp_path / "a").read_bytes() == b"old"
