@@ -41,6 +41,15 @@ def test_models(at, name, zipped):
     assert float(fresh(X)[0, 0]) == float(kerasish.models.load_model(at(name))(X)[0, 0]) == 3
 
 
+def test_saved_graphs_and_their_assets(at):
+    write_bytes(at("notes.txt"), b"notes")
+    model = make()
+    model.notes = kerasish.saved_model.Asset(at("notes.txt"))
+    kerasish.saved_model.save(model, at("graph"))
+    loaded = kerasish.saved_model.load(at("graph"))
+    assert float(loaded(X)[0, 0]) == 3 and paths.read_bytes(loaded.notes.asset_path) == b"notes"
+
+
 def test_backups(at):
     def run(*more):
         chosen = [callbacks.BackupAndRestore(at("backup"), double_checkpoint=True), *more]
@@ -104,3 +113,9 @@ def test_what_must_be_local_says_so(at, monkeypatch):
     monkeypatch.setenv("KERAS_HOME", str(at("home")))
     with pytest.raises(ValueError, match="KERAS_HOME: got the URL"):
         utils.get_file(origin="flat://b/a")
+
+
+def test_onnx(at):
+    onnx = pytest.importorskip("onnx")
+    make().export(at("m.onnx"), format="onnx")
+    onnx.checker.check_model(onnx.load_from_string(paths.read_bytes(at("m.onnx"))))
