@@ -262,7 +262,7 @@ class DatasetAdapter(DataAdapter):
             order = list(range(self._length()))
             if self.shuffle and not dataset._kerasish_is_endless():
                 host_random.generator(seed).shuffle(order)
-            if reads and self.has_hooks and order:
+            if reads and self.has_hooks and order and not self.has_processes:
                 head = [self.convert(dataset[order[0]])]
                 self.digest = digest_of(head[0][0])
         dataset._kerasish_skip(max(used - len(head), 0))

@@ -122,6 +122,7 @@ def run(adapter, first_epoch=0):
             backups.append((epoch, json.dumps(adapter.position()), streams()))
         events.append("end")
         backups.append((epoch + 1, json.dumps(adapter.position()), streams()))
+    adapter.close()
     return events, backups
 
 

@@ -105,7 +105,8 @@ def test_workers_see_what_the_hooks_did():
         def on_epoch_end(self):
             self.passes += 1
 
-    source = Counting(lambda i: source.passes, 3)
+    parent = os.getpid()
+    source = Counting(lambda i: source.passes if os.getpid() != parent else -1, 3)
     assert [predict(source).ravel().tolist() for _ in range(2)] == [[0] * 3, [1] * 3]
 
 
