@@ -1,4 +1,4 @@
-"""Checksums by which processes compare what they hold."""
+"""Quick checksums, to tell whether data is the same."""
 
 import numpy as np
 

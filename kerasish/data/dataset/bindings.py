@@ -26,6 +26,7 @@ import numpy as np
 
 from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable
+from kerasish.base.digests import digest
 from kerasish.data.foreign import is_a
 
 _ROLES = {
@@ -40,7 +41,7 @@ _SETS_AN_ITEM = "STORE_SUBSCR", "DELETE_SUBSCR", "COPY"  # COPY begins `d["key"]
 _CHANGES_A_DICT = {"update", "pop", "popitem", "clear"}
 _CHANGES_A_LIST = {"append", "extend", "insert", "pop", "remove", "clear", "shuffle"}
 _CHANGES_ITEMS = _CHANGES_A_LIST | _CHANGES_A_DICT | {"setdefault"}
-_MOST_ITEMS = 1024
+_VALUES_AT_ONCE = 1 << 20
 _PLAIN = int, float, complex, str, bytes, type(None)
 _UNSET = object()
 
@@ -84,11 +85,14 @@ def _is_same(old: Any, new: Any) -> bool:
     return isinstance(old, _PLAIN) and old == new
 
 
-def _items(x: Any) -> list | bytes | None:
-    """A copy of a list, dict or array that is small enough to be a setting, and not the data."""
-    if type(x) is np.ndarray and x.size <= _MOST_ITEMS:
-        return x.tobytes()
-    if type(x) not in (list, tuple, dict) or len(x) > _MOST_ITEMS:
+def _items(x: Any) -> list | None:
+    """A copy of a list's or a dict's items, or checksums of an array that is in memory."""
+    if type(x) is np.ndarray:
+        if x.flags.c_contiguous and not x.dtype.hasobject:
+            return [digest(x.reshape(-1).view("uint8"))]
+        starts = range(0, x.size, _VALUES_AT_ONCE)
+        return [digest(x.flat[i : i + _VALUES_AT_ONCE].tobytes()) for i in starts]
+    if type(x) not in (list, tuple, dict):
         return None
     return list(x.values() if type(x) is dict else x)
 

@@ -143,3 +143,14 @@ def test_a_library_s_function_may_be_handed_over(tmp_path):
     Image.new("L", (1, 1), 7).save(tmp_path / "a.png")
     ds = Dataset.list_files(tmp_path / "*").map(Image.open).map(np.array).map(np.mean)
     assert list(ds.map(kerasish.ops.square)) == [49]
+
+
+@pytest.mark.parametrize("size", [2, 3000])
+@pytest.mark.parametrize("make", [list, np.array, lambda items: np.repeat(items, 2)[::2]])
+def test_a_changed_item_is_refused_whatever_the_containers_size(make, size):
+    factors = make([2] * size)
+    unchanged, changed = (Dataset.range(1, 2).map(lambda n: n * factors[-1]) for _ in "ab")
+    assert list(unchanged) == [2]
+    factors[-1] = 3
+    with pytest.raises(ValueError, match="reads 'factors', which has changed"):
+        list(changed)
