@@ -61,7 +61,7 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
             structure.changed()  # Its caller may hold it in a container that the walk skips.
         is_lone = len(args) == 1 and (not kwargs or kwargs.keys() == {"training"})
         if not is_lone:
-            layout: object = (*kwargs, _layout([*args, *kwargs.values()]))
+            layout: tuple = (*kwargs, _layout([*args, *kwargs.values()]))
         elif kernels.is_tensor(x := args[0]):
             layout = type(x), x.shape, x.dtype
         else:
