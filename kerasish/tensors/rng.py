@@ -53,7 +53,8 @@ def access(x: Any) -> Access | None:
         return Access(lambda: x.get_state(legacy=False), x.set_state)
     if isinstance(x, random.Random) and not isinstance(x, random.SystemRandom):
         return Access(x.getstate, x.setstate)
-    return _by_tensors(x.get_state, x.set_state) if hasattr(type(x), "manual_seed") else None
+    is_torchs = all(hasattr(type(x), name) for name in ("manual_seed", "get_state", "set_state"))
+    return _by_tensors(x.get_state, x.set_state) if is_torchs else None
 
 
 def _global(name: str) -> Access | None:

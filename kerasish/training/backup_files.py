@@ -57,7 +57,9 @@ class _Folder:
             paths.join(self.path, name)
             for _, name in sorted((int(match[1]), match[0]) for match in numbered if match)
         ]
-        return [place for place in found if {_LATEST, _PREVIOUS, _LABEL} & {*paths.list_dir(place)}]
+        own = {_LATEST, _PREVIOUS, _LABEL}
+        known = self.finished.keys() - {self.path}  # A loop of calls leaves many.
+        return [place for place in found if place in known or own & {*paths.list_dir(place)}]
 
     def new_place(self, places: list[str]) -> str:
         numbers = (re.fullmatch("call-([0-9]+)", name) for name in paths.list_dir(self.path))
@@ -159,7 +161,7 @@ class BackupFiles:
         """
         folder, places = self.folder, self.folder.places()
         folder.finished = {p: size for p, size in folder.finished.items() if p in places}
-        done = max(map(places.index, folder.finished), default=-1)
+        done = max((i for i, place in enumerate(places) if place in folder.finished), default=-1)
         labels = {place: _label_of(place) for place in places if place not in folder.finished}
         first: Exception | None = None
         # A script may skip the calls that it has finished, or make them in another order.
@@ -182,7 +184,13 @@ class BackupFiles:
                 return path, saved
             first = first or (error if places.index(place) > done else None)
         if first:
-            raise first
+            again = [place for place in folder.finished if _label_of(place)[:1] == call[:1]]
+            if not again:
+                raise first
+            # The script has begun again in this process, as a notebook's cell does.
+            before = places[: places.index(again[0])]
+            folder.finished = {p: size for p, size in folder.finished.items() if p in before}
+            return self.find(call, epochs, objection)
         if not places and paths.exists(paths.join(folder.path, "latest.weights.h5")):
             raise FileError(
                 f"BackupAndRestore: {paths.shown(folder.path)!r} holds a backup that Keras made, "
@@ -265,7 +273,7 @@ def _doomed() -> list[str]:
                 names = paths.list_dir(place) if place in folder.doomed else []
                 names = [name for name in names if name in own or name.startswith(f".{_LATEST}.")]
                 found += [paths.join(place, name) for name in names]
-                found += [place] * (place != os.getcwd())
+                found += [place] * (paths.exists(place) and place != os.getcwd())
     return found
 
 

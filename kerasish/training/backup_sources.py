@@ -43,7 +43,7 @@ class Source:
     """
 
     def __init__(self, adapter: DataAdapter, epochs: int, elsewhere: Config) -> None:
-        self.adapter, self.epochs, self.own = adapter, epochs, OwnState(is_data=True)
+        self.adapter, self.own = adapter, OwnState(is_data=True)
         self.own.point_to(elsewhere)
         self.own.add(_roots(adapter))
         if adapter.is_single_use:  # Running it again runs on whatever it reads from.
@@ -53,7 +53,7 @@ class Source:
         if isinstance(adapter, DatasetAdapter) and adapter.has_hooks:
             for part in filter(_is_an_order, self.own.parts.values()):
                 part.is_kept = True
-        self.start = self.identity()
+        self.start = data_identity.of_source(adapter, self.own, epochs)
         self.opening: Config = {}
         self.noted: dict[str, str] = {}  # The latest state of each global generator in it.
         self.reread: list[str] = []
@@ -62,7 +62,8 @@ class Source:
             adapter.close()
 
     def identity(self) -> Parts:
-        return data_identity.of_source(self.adapter, self.own, self.epochs)
+        """Now, which is without reading much from a disk again."""
+        return data_identity.of_source(self.adapter, self.own, 0) if self.own.parts else self.start
 
     def _generators(self) -> list[str]:
         return [path for path, x in self.own.parts.items() if isinstance(x, parts.Stateful)]

@@ -266,6 +266,7 @@ class Backups:
             position = adapter.failed_at
             if position and position["step"] and termination.heard() == termination.END:
                 self._save(self._after(position["step"], read_logs()))
+                termination.deliver(termination.END)
             raise
 
     def after_training(self, step: int, logs: Logs) -> None:

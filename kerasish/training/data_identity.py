@@ -18,10 +18,11 @@ import xxhash
 from kerasish.base import nest, text
 from kerasish.base.closures import closed_over
 from kerasish.base.configurable import Configurable
+from kerasish.data import frames
 from kerasish.data.adapters import ArrayAdapter, DataAdapter, DatasetAdapter, digest_of
 from kerasish.data.arrays import Arrays
 from kerasish.data.dataset.stage import Stage
-from kerasish.data.stored import Stored, is_stored
+from kerasish.data.stored import Stored
 from kerasish.training import run_identity
 from kerasish.training.own_state import kinds, parts
 from kerasish.training.own_state.reach import Reach
@@ -30,7 +31,7 @@ from kerasish.training.run_identity import ANY_ORDER, Parts
 # More than this on disk is read whole only if the run will read a tenth of it anyway.
 WHOLE_BYTES = 1 << 30
 _BLOCK_BYTES, _BLOCKS = 4 << 20, 64
-_FILES_OF_A_FOLDER, _MOST_ROWS = 64, 1 << 24
+_FILES_OF_A_FOLDER, _MOST_ROWS, _MOST_TABLE_ROWS = 64, 1 << 24, 1 << 20
 _FOR_SPEED = {
     "workers", "use_multiprocessing", "max_queue_size", "num_workers", "prefetch_factor",
     "pin_memory", "pin_memory_device", "timeout", "save_to_dir",
@@ -128,13 +129,25 @@ def _in_any_order(x: Any) -> str:
 
 
 def _of_data(x: Any, may_shuffle: bool = False, rows_read: float = 0) -> dict[str, str]:
-    if is_stored(x):
+    if kinds.is_on_disk(x):
         with suppress(TypeError, ValueError, OSError):  # It may be closed, or have no rows.
             return _of_stored(Stored(x), rows_read)
         return {}
     facts = {"values": _digest(x)}
     has_rows = isinstance(x, list | deque) or bool(getattr(x, "shape", ()))
     return facts | {ANY_ORDER: _in_any_order(x)} if may_shuffle and has_rows else facts
+
+
+def _of_table(x: Any, rows_read: int) -> dict[str, str]:
+    """Of polars or Arrow, which may be mapped from a disk."""
+    import narwhals
+
+    with suppress(Exception):  # Such as a lazy frame.
+        table = narwhals.from_native(x, eager_only=True, allow_series=True)
+        table = table.to_frame() if isinstance(table, narwhals.Series) else table
+        if len(table) <= max(_MOST_TABLE_ROWS, rows_read * 10):
+            return {"values": _hash([_digest(table[name].to_numpy()) for name in table.columns])}
+    return {}
 
 
 def _of_arrays(source: Arrays, rows_read: int) -> Parts:
@@ -173,8 +186,10 @@ def _of_parts(reach: Reach, may_shuffle: bool, rows_read: int) -> Parts:
             found[path] = _of_fields(part)
         elif isinstance(part, parts.Container) and part.is_scripts and not part.is_large:
             continue
-        elif isinstance(part, parts.Array | parts.Frame | parts.Container) or is_stored(x):
+        elif isinstance(part, parts.Array | parts.Frame | parts.Container) or kinds.is_on_disk(x):
             found[path] = _of_data(x, may_shuffle, rows_read)
+        elif frames.is_table(x):
+            found[path] = _of_table(x, rows_read)
         elif isinstance(x, tuple):
             found[path] = _of_data(x)
         elif frame := getattr(x, "gi_frame", None) if kinds.is_opaque_iterator(x) else None:
@@ -207,12 +222,12 @@ def _of_pipeline(last: Stage, rows_read: int) -> Parts:
             todo += closed_over(x)
         elif hasattr(x, "_kerasish_stage"):
             todo.append(x._kerasish_stage)
-        elif isinstance(x, np.ndarray) or is_stored(x):
+        elif isinstance(x, np.ndarray) or kinds.is_on_disk(x):
             found[f"array {len(found) + 1}"] = _of_data(x, False, rows_read)
         elif isinstance(x, list | tuple | dict):
             todo += (leaf for leaf in nest.flatten(x) if not isinstance(leaf, kinds.VALUES))
     for i, one in enumerate(last.functions):
-        found[f"function {i + 1}"] = run_identity.of_value(one.function, "code", is_data=True)
+        found[f"function {i + 1}"] = run_identity.of_value(one.function, "code", floats_only=True)
     return found
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import torch_objects
-from kerasish.base.built_in import is_built_in
+from kerasish.base.built_in import has_built_in, is_built_in
 from kerasish.base.closures import closed_over
 from kerasish.base.configurable import Configurable, current_arguments
 from kerasish.base.digests import digest
@@ -28,6 +28,7 @@ from kerasish.training.own_state.reach import globals_named
 from kerasish.training.protocol import Trainable
 
 _NO_SETTINGS = ("name", "seed", "trainable")
+_METHODS = "call", "train_step", "compute_loss", "update_step"
 VARIABLE = "a variable"
 ANY_ORDER = "in any order"  # A digest of some values that shuffling them leaves alone.
 OR = " or else "  # Between forms of one fact, of which any may match.
@@ -79,7 +80,7 @@ def _of_code(code: CodeType) -> str:
     return digest(repr((code.co_code, code.co_names, [*map(constant, code.co_consts)])).encode())
 
 
-def _inside(x: Any, is_data: bool) -> Config:
+def _inside(x: Any, floats_only: bool) -> Config:
     """What a function, a loss or the like computes with."""
     if isinstance(x, partial):
         return {"function": x.func, "arguments": x.args, **x.keywords}
@@ -95,7 +96,7 @@ def _inside(x: Any, is_data: bool) -> Config:
         found |= {f"given {i}": v for i, v in enumerate(closed_over(x))} | (x.__kwdefaults__ or {})
         # A list or an object of the script's may be about anything.
         kept: tuple[type, ...] = float, int, str, tuple, np.ndarray, FunctionType, Configurable
-        kept = (float, FunctionType) if is_data else kept
+        kept = (float, FunctionType) if floats_only else kept
         return {k: v for k, v in found.items() if isinstance(v, kept) or kinds.is_tensor(v)}
     if isinstance(x, Configurable):
         found = current_arguments(x)
@@ -109,8 +110,12 @@ def _inside(x: Any, is_data: bool) -> Config:
     return {name: value for name, value in found.items() if name not in _NO_SETTINGS}
 
 
-def of_value(x: Any, name: str, depth: int = 6, is_data: bool = False) -> dict[str, str]:
-    """Facts about a setting and what is in it."""
+def of_value(x: Any, name: str, depth: int = 6, floats_only: bool = False) -> dict[str, str]:
+    """Facts about a setting and what is in it.
+
+    Args:
+        floats_only: Of what its functions enclose, only floats and functions count.
+    """
     if isinstance(x, Variable) and not x.trainable:
         x = x.numpy() if math.prod(x.shape) == 1 else "a variable"
     if isinstance(x, np.ndarray) or (kinds.is_tensor(x) and not torch_objects.is_parameter(x)):
@@ -122,12 +127,12 @@ def of_value(x: Any, name: str, depth: int = 6, is_data: bool = False) -> dict[s
         inside: dict = x if isinstance(x, dict) else dict(enumerate(x))
     else:
         facts = {name: x.__name__ if isinstance(x, FunctionType) else type(x).__name__}
-        inside = {} if isinstance(x, Trackable | Variable) else _inside(x, is_data)
+        inside = {} if isinstance(x, Trackable | Variable) else _inside(x, floats_only)
     if isinstance(x, FunctionType) and kinds.is_users_file(x.__code__.co_filename):
         # Another version of Python compiles it otherwise.
         facts[f"{name}.code ({sys.implementation.cache_tag})"] = _of_code(x.__code__)
     for key, item in inside.items() if depth else ():
-        facts |= of_value(item, f"{name}.{key}", depth - 1, is_data)
+        facts |= of_value(item, f"{name}.{key}", depth - 1, floats_only)
     return facts
 
 
@@ -155,7 +160,6 @@ def _settings(item: Any) -> Config:
     found = current_arguments(item)
     if not is_built_in(type(item)):
         found |= {k: v for k, v in kinds.fields_of(item).items() if isinstance(v, float)}
-        found["compute_loss"] = inspect.unwrap(vars(type(item)).get("compute_loss"))
     for path, module in item._kerasish_ledger.modules:
         found |= {f"{path}.{name}": one.extra_repr() for name, one in module.named_modules()}
     found["activity_regularizer"] = getattr(item, "activity_regularizer", None)
@@ -170,6 +174,10 @@ def of_settings(model: Trainable) -> Parts:
             facts = found[path or "the model"] = {}
             for name, value in _settings(item).items():
                 facts |= {} if name in (*_NO_SETTINGS, "*") else of_value(value, name)
+            for name in () if isinstance(item, Variable) or is_built_in(type(item)) else _METHODS:
+                if hasattr(type(item), name) and not has_built_in(type(item), name):
+                    method = inspect.unwrap(getattr(type(item), name))
+                    facts |= of_value(method, name, floats_only=True)
     loss, weights = model._kerasish_compiled.objective._kerasish_specs[:2]
     return found | {"compile": of_value(loss, "loss") | of_value(weights, "loss_weights")}
 

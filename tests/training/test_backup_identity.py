@@ -8,9 +8,10 @@ import torch
 
 import kerasish
 from kerasish import callbacks, layers, losses, ops, optimizers, regularizers
+from kerasish.base import leases
 from kerasish.callbacks import BackupAndRestore
 from kerasish.data import Dataset
-from kerasish.training import data_identity
+from kerasish.training import backup_files, data_identity
 from tests.callbacks.runs import X, Y
 from tests.callbacks.test_backup_and_restore import (
     PowerCutError,
@@ -40,7 +41,7 @@ class Rows(kerasish.utils.PyDataset):
         return 4
 
     def __getitem__(self, index):
-        return self.data["x"][index::4], self.data["y"][index::4]
+        return self.data["x"][index::4], np.asarray(self.data["y"])[index::4]
 
 
 class OnDisk(Rows):
@@ -110,6 +111,9 @@ OTHERS = {
     r"Rows.data\['y'\]: other": lambda new: {"data": [Rows(LAST_CHANGED if new else Y)]},
     r"tensors\[1\]: other": lambda new: {"data": tensors(LAST_CHANGED if new else Y)},
     "array .*: other": lambda new: {"data": [slices(LAST_CHANGED if new else Y).batch(11)]},
+    r"'y'\]: other values": lambda new: {
+        "data": [Rows(pytest.importorskip("polars").DataFrame(Y + new))]
+    },
     "rows=": lambda new: {"data": [slices().skip(new).take(22).batch(11)]},
     "generator.y: other": lambda new: {"data": [endless(Y + new)], "fit": {"steps_per_epoch": 2}},
 }
@@ -176,3 +180,45 @@ def test_a_backup_at_a_url(store, url):
     assert "call-2/backup.h5" in kerasish.base.paths.files_under(folder)
     exit_cleanly()
     assert not kerasish.base.paths.files_under(folder)
+
+
+def test_a_cell_with_two_calls_goes_on_when_it_is_run_again(tmp_path):
+    steps = []
+    note = callbacks.LambdaCallback(on_train_batch_end=lambda *_: steps.append(1))
+    first = train(tmp_path)
+    with pytest.raises(PowerCutError):
+        train(tmp_path, cut_at("on_epoch_begin", 2), loss="mae")
+    assert_same(train(tmp_path, note), first)
+    train(tmp_path, note, loss="mae")
+    assert len(steps) == 2
+
+
+def test_a_loop_of_calls_keeps_only_so_many_backups(tmp_path, monkeypatch):
+    def script():
+        kerasish.utils.set_random_seed(0)
+        model, trained = kerasish.Sequential([layers.Dense(3)]), []
+        model.compile("adam", "mse")
+        note = callbacks.LambdaCallback(on_epoch_end=lambda *_: trained.append(turn))
+        for turn in range(4):  # noqa: B007
+            model.fit(X, Y, verbose=0, callbacks=[BackupAndRestore(tmp_path), note])
+        restart()
+        return model, trained
+
+    monkeypatch.setattr(backup_files, "KEPT_CALLS", 2)
+    monkeypatch.setattr(backup_files, "KEPT_BYTES", 1)
+    expected, _ = script()
+    assert len(list(tmp_path.rglob("backup.h5"))) == 2
+    model, trained = script()
+    assert trained == [0, 1]
+    assert_same(model, expected)
+
+
+def test_a_second_call_in_a_folder_that_is_in_use_is_refused(tmp_path):
+    nested = callbacks.LambdaCallback(on_epoch_end=lambda *_: train(tmp_path))
+    with pytest.raises(RuntimeError, match="in use by another call of fit"):
+        train(tmp_path, nested)
+    restart()
+    (rival := leases.Lease(str(tmp_path))).hold()
+    with pytest.raises(RuntimeError, match="in use by process"):
+        train(tmp_path)
+    rival.release()

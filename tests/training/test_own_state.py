@@ -248,9 +248,12 @@ class Weighted(losses.Loss):
     def __init__(self):
         super().__init__()
         self.weights, self.mode = np.ones(3, "float32"), "plain"
+        self.inner = losses.MeanSquaredError()
 
     def call(self, y_true, y_pred):
-        return ops.mean((y_true - y_pred) ** 2 * self.weights, -1) * len(self.mode)
+        return ops.mean((y_true - y_pred) ** 2 * self.weights, -1) * (
+            len(self.mode) + self.inner(y_true, y_pred)
+        )
 
 
 class Listing(kerasish.metrics.Metric):
@@ -284,7 +287,7 @@ def with_layer_and_metric():
 def with_loss_object():
     def change():
         loss.weights *= np.float32([1, 2, 3])
-        loss.mode = "steep slope"
+        loss.mode, loss.inner = "steep slope", losses.Huber(0.1)
 
     return small(loss=(loss := Weighted())), [after_first_epoch(change)]
 

@@ -1,4 +1,4 @@
-"""Users' values as plain data, and back. Reading imports nothing, and runs no constructor.
+"""Users' values as plain data, and back. Reading imports nothing, and runs none of their code.
 
 JSON's own values stand for themselves. Anything else is a list that starts with its kind.
 """
@@ -22,11 +22,14 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import seeds
+from kerasish.base.built_in import is_built_in
+from kerasish.base.configurable import Configurable, current_arguments, given_arguments
 from kerasish.base.digests import digest
 from kerasish.data.foreign import is_a
 from kerasish.tensors import rng
 from kerasish.tensors.convert import as_array
 from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import StateHolder
 from kerasish.training.own_state import kinds
 
 _INLINE_BYTES = 1 << 14  # An array of its own in the file takes longer than so much text.
@@ -66,6 +69,11 @@ def _class(name: str, base: type, live: object) -> Any:
     if found is None:
         raise UnfitError(name)
     return found
+
+
+def _is_built_in_setting(cls: type) -> bool:
+    """Such as a loss or a regularizer, which is nothing but its arguments."""
+    return issubclass(cls, Configurable) and is_built_in(cls) and not issubclass(cls, StateHolder)
 
 
 def count_of(counter: "itertools.count[Any]") -> list[float]:
@@ -186,9 +194,13 @@ class Encoder:
             return ["count", *count_of(x)]
         if isinstance(x, kinds.SEQUENCE_ITERATORS):
             return ["iterator", self.all(copy.copy(x))]
-        if not kinds.is_record(cls) or hasattr(x, "_kerasish_ledger"):
+        if _is_built_in_setting(cls):
+            return ["built in", _name(cls), self(current_arguments(x))]
+        if not kinds.is_record(cls) or isinstance(x, StateHolder):
             raise UnfitError(x)
         fields = kinds.fields_of(x)
+        if isinstance(x, Configurable):
+            fields["_kerasish_arguments"] = given_arguments(x)
         return ["record", _name(cls), list(fields), self.all(fields.values())]
 
 
@@ -291,6 +303,10 @@ class Decoder:
                 return self._frame(*parts)
             case ["generator", *parts]:
                 return self._generator(*parts)
+            case ["built in", name, given] if _is_built_in_setting(
+                cls := _class(name, Configurable, live)
+            ):
+                return cls(**self(given))
             case ["count", *numbers]:
                 return itertools.count(*numbers)
             case ["iterator", items]:

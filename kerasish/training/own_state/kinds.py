@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 import itertools
+import mmap
 import os
 import site
 import sys
@@ -22,6 +23,7 @@ import numpy as np
 import kerasish
 from kerasish.base.types import Config
 from kerasish.data.foreign import is_a
+from kerasish.data.stored import is_stored
 from kerasish.training.known_code import is_native
 
 JSON = frozenset({type(None), bool, int, float, str})
@@ -44,7 +46,7 @@ _ITERATORS: tuple[type, ...] = (
 def _libraries() -> tuple[str, ...]:
     homes = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
     homes += [*site.getsitepackages(), site.getusersitepackages(), *kerasish.__path__]
-    return (*(os.path.realpath(home) + os.sep for home in homes), "<frozen")
+    return tuple(os.path.realpath(home) + os.sep for home in homes)
 
 
 @cache
@@ -66,6 +68,14 @@ def is_tensor(x: object) -> bool:
 
 def is_frame(x: object) -> bool:
     return is_a(x, "pandas", "DataFrame", "Series")
+
+
+def is_on_disk(x: object) -> bool:
+    """Or a sparse matrix. A view of a memory map may be a plain array."""
+    base = x
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return is_stored(x) or (base is not x and isinstance(base, mmap.mmap))
 
 
 def is_opaque_iterator(x: object) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.base import ranks, torch_objects
+from kerasish.base import torch_objects
 from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import warn
 from kerasish.base.types import Config
@@ -32,16 +32,20 @@ class Participants:
         self.callbacks, self.own = callbacks, OwnState()
         self.users = {key: one for key, one in callbacks.items() if not is_built_in(type(one))}
         self.before = {key: dict(vars(one)) for key, one in self.users.items()}
+        self.awaited: dict[str, str] = {}  # What the restored backup had no form for.
 
     def _follow(self, found: Config, more: Config, are_new: bool) -> None:
         """`found` is what the checkpoint holds."""
         holders = {path: x for path, x in found.items() if path and isinstance(x, StateHolder)}
         rest = {p: x for p, x in found.items() if p not in holders and not rng.access(x)}
-        for path, x in found.items():
-            if isinstance(x, Variable):
-                more = more | {f"{path}.{k}": getattr(x, k) for k in ("regularizer", "constraint")}
+        rules = {
+            f"{path}.{name}": getattr(x, name)
+            for path, x in found.items()
+            for name in ("regularizer", "constraint")
+            if isinstance(x, Variable)
+        }
         self.own.point_to(rest)
-        self.own.add(holders | more, are_new)
+        self.own.add(holders | more | rules, are_new)
 
     def begin(self, root: Checkpoint, given: Config, sources: dict[str, OwnState]) -> Config:
         """After `on_train_begin`, since a resumed run repeats what that has done.
@@ -96,6 +100,13 @@ class Participants:
                 ) from None
         changes = self.own.snapshot(arrays)
         lost = {path: type(x).__name__ for path, x in self.own.lost.items()}
+        lacking = [f"{path}: {kind}" for path, kind in self.awaited.items() if path not in lost]
+        self.awaited = {}
+        if lacking:
+            warn(
+                "BackupAndRestore: the interrupted run had made these, which are no data, and this "
+                f"one has not made them again:{_listed(lacking)}\nMake them in on_train_begin."
+            )
         return {"named": json.dumps(named), "changes": changes, "arrays": arrays, "lost": lost}
 
     def check(self) -> None:
@@ -111,11 +122,7 @@ class Participants:
         for key, state in json.loads(saved["named"]).items():
             if key in self.users:
                 self.users[key].load_state_dict(Decoder(str, saved["arrays"])(state))
-        if (lost := self.own.lacking(saved["lost"])) and ranks.is_first():
-            warn(
-                "BackupAndRestore: training had made these, which are no data and so are not "
-                f"restored:{_listed(lost)}\nMake them in on_train_begin."
-            )
+        self.awaited = saved["lost"]
 
     def _restore_version_1(self, found: Config, run: Config) -> None:
         pairs = [(found.get(path), state) for path, state in run["numbers"].items()]

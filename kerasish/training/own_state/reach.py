@@ -24,7 +24,6 @@ from kerasish.callbacks import Callback, LambdaCallback
 from kerasish.data.dataset import Dataset
 from kerasish.data.foreign import is_a
 from kerasish.data.sequence import PyDataset
-from kerasish.data.stored import is_stored
 from kerasish.formats.checkpoint import nodes, states
 from kerasish.tensors import rng
 from kerasish.tracking.variable import Variable
@@ -158,7 +157,7 @@ class Reach:
         if isinstance(x, kinds.CONTAINERS):
             return len(x) <= parts.LARGE and depth < _DEEPEST
         is_ours = isinstance(x, Variable | Dataset)
-        is_object = kinds.is_transparent(type(x)) and not (is_ours or is_stored(x))
+        is_object = kinds.is_transparent(type(x)) and not (is_ours or kinds.is_on_disk(x))
         return self.is_data and is_object and depth < _DEEPEST
 
     def _part(self, x: Any, depth: int, is_new: bool) -> Part:
@@ -172,9 +171,14 @@ class Reach:
                 return parts.Fields(x, lambda *_: False)
             if is_built_in(cls):
                 return parts.Fields(x, _is_setting)
-        if how := rng.access(x) if depth or isinstance(x, Callback) else states.access(x):
+        has_dict = hasattr(cls, "state_dict") and not (depth or isinstance(x, Callback))
+        if how := states.access(x) if has_dict else rng.access(x):
             return parts.Stateful(x, how)
-        if is_stored(x) or torch_objects.is_parameter(x) or (depth and not kinds.is_users(cls)):
+        if (
+            kinds.is_on_disk(x)
+            or torch_objects.is_parameter(x)
+            or (depth and not kinds.is_users(cls))
+        ):
             return Part(x)
         if isinstance(x, np.ndarray) or kinds.is_tensor(x):
             return parts.Array(x)
@@ -235,10 +239,25 @@ def _unwrapped(member: Any) -> Any:
     return member.fget if isinstance(member, property) else member
 
 
+def _all_names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        yield from _all_names(inner) if isinstance(inner, CodeType) else ()
+
+
 def _globals(code: CodeType, module: Config) -> Found:
-    for name in globals_named(code) if kinds.is_users_file(code.co_filename) else ():
-        if name in module:
-            yield f"{module.get('__name__')}.{name}", parts.Name(module, name)
+    """Also those of the user's other modules that it may reach as `module.name`."""
+    if not kinds.is_users_file(code.co_filename):
+        return
+    todo, seen = [(module, globals_named(code))], {id(module)}
+    for space, names in todo:
+        for name in filter(space.__contains__, names):
+            yield f"{space.get('__name__')}.{name}", parts.Name(space, name)
+            inner = vars(space[name]) if type(space[name]) is ModuleType else {}
+            file = inner.get("__file__")
+            if file and id(inner) not in seen and kinds.is_users_file(file):
+                seen.add(id(inner))
+                todo.append((inner, tuple(_all_names(code))))
 
 
 def _is_local_of_a_caller(name: str) -> bool:

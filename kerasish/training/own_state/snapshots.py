@@ -17,7 +17,6 @@ class OwnState(Reach):
     def __init__(self, is_data: bool = False) -> None:
         super().__init__(is_data)
         self.lost: Config = {}  # By path, what the last snapshot had no form for.
-        self.said: set[str] = set()
 
     def refuse_iterators(self) -> None:
         late = {path: x for path, x in self.lost.items() if kinds.is_opaque_iterator(x)}
@@ -46,17 +45,6 @@ class OwnState(Reach):
             if isinstance(part, parts.Fields):
                 self.lost |= {f"{path}.{name}": x for name, x in part.lost.items()}
         return json.dumps(saved)
-
-    def lacking(self, lost: dict[str, str]) -> list[str]:
-        """Of what a snapshot had no form for, what the script has not made again. Said once."""
-        found = []
-        for path in lost.keys() - self.said:
-            owner, _, name = path.rpartition(".")
-            part = self.parts.get(owner)
-            is_there = isinstance(part, parts.Fields) and part.now().get(name) is not None
-            found += [] if is_there else [f"{path.strip()}: {lost[path]}"]
-        self.said |= lost.keys()
-        return sorted(found)
 
     def _known(self, path: Any) -> object:
         with suppress(KeyError, IndexError, AttributeError):
