@@ -280,6 +280,8 @@ class PipelineAdapter(DataAdapter):
     def resume(self, position: dict[str, Any], rewind: Rewind = None) -> None:
         """With `rewind`, its functions see the whole pass so far again."""
         super().resume(position, rewind)
+        for shuffle in self.stage.reshuffling:  # A later call of `fit` goes on counting.
+            shuffle.passes = max(shuffle.passes, self.number)
         last = position.get("last")
         is_in_pass = last and last[:3] == [self.seed, self.number, self.used - 1]
         if rewind and is_in_pass:

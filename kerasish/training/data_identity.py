@@ -100,6 +100,8 @@ def _plain(x: Any, depth: int) -> object:
         return _of_text(x)
     if isinstance(x, kinds.VALUES):
         return x
+    if isinstance(x, np.memmap):  # Many of them may be more than a run reads.
+        return x.shape, _digest(np.array(x[:1] if x.ndim else x))
     if isinstance(x, np.ndarray) or kinds.is_tensor(x):
         return _digest(x, depth)
     if not depth:
@@ -178,14 +180,26 @@ def _of_fields(part: parts.Fields) -> dict[str, str]:
     return {name: fact for name, fact in found.items() if fact is not None}
 
 
+def _shallow(container: Any) -> Any:
+    """Without what is a part of its own."""
+
+    def value(x: object) -> object:
+        return x if isinstance(x, kinds.VALUES + kinds.FROZEN) else type(x).__name__
+
+    if isinstance(container, dict):
+        return {key: value(x) for key, x in container.items()}
+    return container if isinstance(container, set) else list(map(value, container))
+
+
 def _of_parts(reach: Reach, may_shuffle: bool, rows_read: int) -> Parts:
     found = {}
     for path, part in reach.parts.items():
         x, path = part.live, path.strip()
         if isinstance(part, parts.Fields):
             found[path] = _of_fields(part)
-        elif isinstance(part, parts.Container) and part.is_scripts and not part.is_large:
-            continue
+        elif isinstance(part, parts.Container) and not part.is_large:
+            if not part.is_scripts:
+                found[path] = _of_data(_shallow(x), may_shuffle)
         elif isinstance(part, parts.Array | parts.Frame | parts.Container) or kinds.is_on_disk(x):
             found[path] = _of_data(x, may_shuffle, rows_read)
         elif frames.is_table(x):

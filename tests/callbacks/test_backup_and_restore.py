@@ -409,6 +409,17 @@ def test_a_backup_of_version_1_resumes(tmp_path):
     assert int(model.optimizer.iterations) == 16
 
 
+def test_a_backup_of_version_1_waits_for_the_calls_that_came_before_it(tmp_path):
+    shutil.copy(ROOT / "tests/formats/version_1/backup.h5", tmp_path)
+    (tmp_path / "earlier_calls.txt").write_text("0123456789abcdef")
+    epochs = []
+    note = LambdaCallback(on_epoch_begin=lambda epoch, logs: epochs.append(epoch))
+    fit(small(units=2), BackupAndRestore(tmp_path), note, epochs=1)
+    fit(small(), BackupAndRestore(tmp_path), note)
+    exit_cleanly()
+    assert epochs == [0, 2, 3] and not tmp_path.exists()
+
+
 def test_a_damaged_backup_is_an_error_unless_there_is_one_before_it(tmp_path):
     path = interrupted(tmp_path, double_checkpoint=True)
     path.write_bytes(path.read_bytes()[:3000])

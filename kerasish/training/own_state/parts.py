@@ -41,6 +41,8 @@ class _Hasher(pickle.Pickler):
     def reducer_override(self, x: Any) -> Any:
         if x is str or x is list or x is tuple:
             return NotImplemented
+        if isinstance(x, np.ndarray) and x.base is not None and kinds.is_on_disk(x):
+            return str, (id(x),)
         if isinstance(x, np.ndarray | np.generic) and not x.dtype.hasobject:
             return str, (array_digest(np.asarray(x)),)
         if kinds.is_tensor(x):
@@ -68,7 +70,7 @@ def array_digest(x: Any) -> str:
         return ""
     if array.dtype.hasobject or array.dtype.kind == "T":
         return _content_digest(array.tolist())
-    found = xxhash.xxh3_64(f"{array.dtype} {array.shape}".encode())
+    found = xxhash.xxh3_64(f"{array.dtype.str} {array.shape}".encode())
     rows = max(1, (16 << 20) // (array[:1].nbytes or 1))  # A strided one is copied in pieces.
     for start in range(0, len(array) if array.size else 0, rows):
         block = np.ascontiguousarray(array[start : start + rows])

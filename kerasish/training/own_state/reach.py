@@ -253,7 +253,7 @@ def _globals(code: CodeType, module: Config) -> Found:
     for space, names in todo:
         for name in filter(space.__contains__, names):
             yield f"{space.get('__name__')}.{name}", parts.Name(space, name)
-            inner = vars(space[name]) if type(space[name]) is ModuleType else {}
+            inner: Any = vars(space[name]) if type(space[name]) is ModuleType else {}
             file = inner.get("__file__")
             if file and id(inner) not in seen and kinds.is_users_file(file):
                 seen.add(id(inner))
