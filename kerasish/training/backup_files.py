@@ -178,11 +178,12 @@ class BackupFiles:
             later = places[places.index(place) + 1 :]
             if not error and saved["run"].get("epochs", epochs.stop) != epochs.stop:
                 error = _other_epochs(path) if any(map(_backups_in, later)) else None
-            if not error and (is_same or places.index(place) > done):
+            is_ahead = places.index(place) > done or not labels[place]  # As version 1 has none.
+            if not error and (is_same or is_ahead):
                 self.place, self.is_sound = place, path == paths.join(place, _LATEST)
                 self.new_label = "" if labels[place] else " ".join(call)
                 return path, saved
-            first = first or (error if places.index(place) > done else None)
+            first = first or (error if is_ahead else None)
         if first:
             again = [place for place in folder.finished if _label_of(place)[:1] == call[:1]]
             if not again:
@@ -244,7 +245,8 @@ class BackupFiles:
         folder.finished[self.place] = sum(map(paths.size, _backups_in(self.place)))
         if ranks.is_first():
             places = folder.places()
-            skipped = places[: places.index(self.place)] if self.place in places else []
+            before = places[: places.index(self.place)] if self.place in places else []
+            skipped = filter(_label_of, set(before) - folder.finished.keys())
             folder.doomed |= {*folder.finished, *skipped} - folder.kept
             for place in list(folder.finished)[:-KEPT_CALLS]:
                 if folder.finished[place] and sum(folder.finished.values()) > KEPT_BYTES:

@@ -124,7 +124,8 @@ class Source:
             rewinds = not is_pipeline or json.loads(now["own"]) or saved["position"]["draws"]
         self.adapter.resume(saved["position"], rewind if rewinds else None)
         # A pipeline's threads read ahead, so its generators are where reading it again left them.
-        self.reread = self._generators() if is_pipeline and opening else []
+        is_reread = is_pipeline and opening and not getattr(self.adapter, "differs", None)
+        self.reread = self._generators() if is_reread else []
         self.restore(saved)
 
     def restore(self, saved: dict[str, Any]) -> None:

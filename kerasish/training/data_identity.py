@@ -202,6 +202,11 @@ def _of_parts(reach: Reach, may_shuffle: bool, rows_read: int) -> Parts:
                 found[path] = _of_data(_shallow(x), may_shuffle)
         elif isinstance(part, parts.Array | parts.Frame | parts.Container) or kinds.is_on_disk(x):
             found[path] = _of_data(x, may_shuffle, rows_read)
+        elif isinstance(part, parts.Stateful) and isinstance(state := part.how.get(), dict):
+            for name, value in kinds.fields_of(x).items():
+                is_data = hasattr(type(value), "shape") or isinstance(value, list)
+                if is_data and not {name, name.lstrip("_")} & state.keys():
+                    found[f"{path}.{name}"] = _of_data(value, False, rows_read)
         elif frames.is_table(x):
             found[path] = _of_table(x, rows_read)
         elif isinstance(x, tuple):

@@ -52,6 +52,19 @@ class OnDisk(Rows):
         return X[index::4], np.load(self.path)[index::4]
 
 
+class NamingItsState(Rows):
+    def __init__(self, y):
+        self.labels = y
+
+    def __getitem__(self, index):
+        return X[index::4], self.labels[index::4]
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state): ...
+
+
 def power(p):
     return lambda y_true, y_pred: ops.mean(ops.abs(y_true - y_pred) ** p, -1)
 
@@ -114,6 +127,7 @@ OTHERS = {
     r"'y'\]: other values": lambda new: {
         "data": [Rows(pytest.importorskip("polars").DataFrame(Y + new))]
     },
+    "labels: other": lambda new: {"data": [NamingItsState(Y + new)]},
     "rows=": lambda new: {"data": [slices().skip(new).take(22).batch(11)]},
     "generator.y: other": lambda new: {"data": [endless(Y + new)], "fit": {"steps_per_epoch": 2}},
 }
