@@ -13,6 +13,7 @@ from kerasish.base.types import Config
 
 _ARGUMENTS, _BY_HAND = "_kerasish_arguments", "_kerasish_by_hand"
 _CONSTRUCTING: Config = {}  # In place of the arguments, until the constructor has returned.
+LENGTHS = "_kerasish_lengths"  # Of the lists and dicts that a constructor of the user's left.
 # A layer works these out by itself, whatever a constructor means by them.
 _LAYER_PROPERTIES = ("input_shape", "output_shape", "layers", "weights", "inputs", "outputs")
 _signature = functools.cache(signatures.signature)
@@ -58,6 +59,9 @@ def _recording(cls: type, constructor: Callable[..., None]) -> Callable[..., Non
         with policies.handing_down():  # A layer's policy goes to the layers that it makes.
             constructor(self, *args, **kwargs)
         vars(self)[_ARGUMENTS] = _bind(constructor, args, kwargs)
+        if "_kerasish_ledger" in vars(self) and not is_built_in(type(self)):
+            held = vars(self).items()
+            vars(self)[LENGTHS] = {name: len(x) for name, x in held if type(x) in (list, dict)}
         self._kerasish_constructed()
 
     construct.records_arguments = True  # type: ignore[attr-defined]

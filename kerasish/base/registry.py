@@ -29,7 +29,7 @@ _written: ContextVar[dict | None] = ContextVar("written_objects", default=None)
 _read: ContextVar[dict | None] = ContextVar("read_objects", default=None)
 
 SHARED, _EXACT, _NO_NAME = "shared_object_id", "kerasish_exact", "<lambda>"
-_MAIN = "__main__"
+_MAIN, SHAPE = "__main__", "kerasish_shape"
 _MOST_INLINED, _NO_WEIGHT = 1000, "_kerasish_not_of_graphs"
 _MOST_LISTED, _KEEPS_ARRAYS = 500_000, "keeps arrays"
 _NAMESPACES = (
@@ -186,7 +186,13 @@ def with_sharing(describe: Callable[[], Any], keeps_arrays: bool = False) -> Any
         for entry in marked:
             if counts[entry[SHARED]] == 1:
                 del entry[SHARED]
+                entry.pop(SHAPE, None)
     return config
+
+
+def was_written(value: Any) -> bool:
+    """Whether it has an entry in the config that is being written."""
+    return id(value) in (_written.get() or ())
 
 
 def restoring_shared() -> AbstractContextManager[dict | None]:
@@ -333,6 +339,8 @@ def serialize(value: Any) -> Any:
         return _serialize_function(value) if callable(value) else value
     if (met := _written.get()) is not None and _has_identity(value):
         entry[SHARED] = met.setdefault(id(value), (len(met) + 1, value))[0]
+        if hasattr(value, "_kerasish_own_shape") and (shape := value._kerasish_own_shape()):
+            entry[SHAPE] = shape
     return entry
 
 

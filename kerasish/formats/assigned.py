@@ -1,7 +1,8 @@
 """What was done to a model's parts by hand, and so follows from no constructor's arguments.
 
-That is: a layer or a variable put on an attribute, one that is held in several places, and a
-regularizer or a constraint set on a variable. A place is the list of keys that lead to it.
+That is: a layer or a variable put on an attribute, one that is held in several places, an
+edited option of a layer, and a variable's regularizer or constraint.
+A place is the list of keys that lead to it.
 """
 
 import inspect
@@ -11,8 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kerasish.base import nest, registry
-from kerasish.base.configurable import given_arguments, is_made_by_hand
+from kerasish.base.built_in import is_built_in
+from kerasish.base.configurable import LENGTHS, given_arguments, is_made_by_hand
 from kerasish.base.errors import FileError, describe
 from kerasish.base.torch_objects import is_module_or_parameter
 from kerasish.base.types import Config
@@ -28,6 +32,14 @@ from kerasish.tracking.walk import StateHolder, adopt, attributes_of, contents, 
 
 _IN_GRAPH = "#"  # Starts the key of a graph's layer or variable, which nothing can replace.
 _OPTIONS = "regularizer", "constraint"
+_KEPT_OTHERWISE = {
+    "name",
+    "built",
+    "trainable",
+    "stop_training",
+    "stop_evaluating",
+    "stop_predicting",
+}
 Keys = tuple[str, ...]
 
 
@@ -59,13 +71,16 @@ def _inside(value: Any) -> list[tuple[Any, Any]]:
 
 def _by_hand(owner: Any) -> list[str]:
     """The attributes whose layers or variables no constructor, `build` or `call` put there."""
-    ledger = owner._kerasish_ledger
+    ledger, lengths = owner._kerasish_ledger, vars(owner).get(LENGTHS, {})
     names = set(ledger.by_hand) & vars(owner).keys() - ledger.ignored
     for name, value in attributes_of(owner):
         if name not in given_arguments(owner) and contents(value) is not None:
             since = ledger.assigned_at.get(name, 0)
             items = (item for _, item in search(value, name, set(), owner))
-            if any(is_made_by_hand(x) and x._kerasish_ledger.made_at > since for x in items):
+            is_cut = type(value) in (list, dict) and len(value) < lengths.get(name, 0)
+            if is_cut or any(
+                is_made_by_hand(x) and x._kerasish_ledger.made_at > since for x in items
+            ):
                 names.add(name)
     return sorted(names, key=lambda name: ledger.assigned_at.get(name, 0))
 
@@ -109,8 +124,24 @@ def attributes_by_hand(owner: Any) -> Config:
     return {name: x for name, x in values.items() if all(map(_has_config, nest.flatten(x)))}
 
 
+def _edits(layer: Any) -> Config:
+    """Arguments that were set anew, and numbers and the like on a class of the user's."""
+    ledger, found = layer._kerasish_ledger, {}
+    for name in sorted(ledger.edited - ledger.by_hand - ledger.ignored - _KEPT_OTHERWISE):
+        value = layer.dtype_policy.name if name == "dtype_policy" else getattr(layer, name, None)
+        is_argument = name in (*given_arguments(layer), "activity_regularizer", "dtype_policy")
+        if is_argument and registry.was_written(layer):
+            continue
+        if is_argument and (is_built_in(type(layer)) or name == "activity_regularizer"):
+            if name == "activity_regularizer" or not name.endswith(_OPTIONS):
+                found[name] = value
+        elif not is_built_in(type(layer)) and isinstance(value, int | float | str | np.number):
+            found[name] = value
+    return found
+
+
 def _order(owner: Any) -> list[str]:
-    return [path for path, _ in StateHolder._kerasish_holdings(owner)]
+    return [path for path, x in StateHolder._kerasish_holdings(owner) if _is_state(x)]
 
 
 def record(model: Any, describe_value: Callable[[Any], Any] = registry.serialize) -> Config:
@@ -133,8 +164,9 @@ def record(model: Any, describe_value: Callable[[Any], Any] = registry.serialize
                 first = sources.get(id(value))
                 if first is None or (first.owner is item and first.name == name):
                     attributes.append([(*keys, name), describe_value(value)])
+            attributes += [[(*keys, k), describe_value(x)] for k, x in _edits(item).items()]
             ledger = item._kerasish_ledger
-            if ledger.order or _by_hand(item):
+            if ledger.order or attributes_by_hand(item):
                 orders.append([keys, _order(item)])
             if ledger.unassigned:
                 late = [v for v in ledger.unassigned if v.is_made_by_hand]

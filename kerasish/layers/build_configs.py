@@ -1,6 +1,5 @@
 """Keras's hooks for a layer that needs more than shapes to be built again."""
 
-from contextlib import suppress
 from typing import Any
 
 from kerasish.base import nest, registry
@@ -8,10 +7,11 @@ from kerasish.base.built_in import MayBeBuiltIn, is_built_in, overrides
 from kerasish.base.types import Config
 from kerasish.graph.symbol import shapes_of
 from kerasish.layers.state import LayerState, named_arguments, parameter_names
+from kerasish.tracking.saving_hooks import held_variables
 from kerasish.tracking.trackable import descend
 from kerasish.tracking.variable import Variable
 
-_ASSIGNED, _INNER, _SHAPES = "kerasish_assigned", "kerasish_build_configs", "kerasish_shapes"
+_ASSIGNED, _INNER = "kerasish_assigned", "kerasish_build_configs"
 _DONE = "_kerasish_was_built_by_hook"
 
 
@@ -67,6 +67,13 @@ class BuildConfigs(MayBeBuiltIn, built_in=True):
 
     # A graph calls a layer as soon as it is made from its config, so these cannot wait.
 
+    def _kerasish_own_shape(self: Any) -> Any:
+        """To build a shared layer at once: a tied head may read its weights before its call."""
+        state = self._kerasish_state
+        is_simple = is_built_in(type(self)) and len(parameter_names(type(self).build)) == 1
+        has_own = is_simple and state.traits.defines_build and held_variables(self)
+        return state.build_shapes if has_own else None
+
     def _kerasish_before_calls(self: Any) -> Config:
         """For its entry in a config: how its parts are built, and what was put on it by hand."""
         if is_built_in(type(self)):
@@ -77,10 +84,6 @@ class BuildConfigs(MayBeBuiltIn, built_in=True):
         inner = {path: x for path, part in descend(self) if (x := own_build_config(part))}
         found = {"build_config": inner.pop("", None), _INNER: inner}
         found[_ASSIGNED] = registry.serialize(assigned)
-        # It may read the weights of a layer that only an outer graph calls, as a tied head does.
-        held = [] if hasattr(self, "_kerasish_graph") else self._kerasish_holdings()
-        states = {path: getattr(part, "_kerasish_state", None) for path, part in held}
-        found[_SHAPES] = {path: x.build_shapes for path, x in states.items() if x and x.nodes}
         return {key: value for key, value in found.items() if value}
 
     def _kerasish_prepare_for_calls(self: Any, entry: Config) -> None:
@@ -89,8 +92,6 @@ class BuildConfigs(MayBeBuiltIn, built_in=True):
                 setattr(self, name, registry.revive(value))
         for path, part in descend(self) if _INNER in entry else ():
             build_by_hook(part, entry[_INNER].get(path))
-        for path, part in self._kerasish_holdings() if _SHAPES in entry else ():
-            if entry[_SHAPES].get(path) and not part.built:
-                with suppress(Exception):  # Its own call in the graph builds it then.
-                    part.build(as_shapes(entry[_SHAPES][path]))
+        if registry.SHAPE in entry:
+            self.build(as_shapes(entry[registry.SHAPE]))
         build_by_hook(self, entry.get("build_config"))

@@ -115,6 +115,8 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
             if name == "_name" and is_built_in(type(self)):  # How tf.keras's layers are renamed.
                 name = "name"
             value = edits.edited(self, name, value)
+            if context.is_by_hand:
+                self._kerasish_ledger.edited |= {name}
         super().__setattr__(name, value)
 
     # --- What a subclass defines.

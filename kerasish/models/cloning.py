@@ -20,6 +20,7 @@ from kerasish.models.sequential import Sequential
 from kerasish.tracking import structure
 from kerasish.tracking.trackable import weights_by_path
 from kerasish.tracking.variable import Variable
+from kerasish.tracking.walk import attributes_of
 
 
 def _has_graph(layer: Any) -> bool:
@@ -75,10 +76,16 @@ class _Cloner:
                 )
                 self.originals.append(layer)
                 if not is_built_in(type(layer)):  # Its `call` may need these.
-                    for name, x in assigned.attributes_by_hand(layer).items():
-                        if not hasattr(self.clones[id(layer)], name):
-                            setattr(self.clones[id(layer)], name, self.value(x))
+                    self._give_attributes(self.clones[id(layer)], layer)
         return self.clones[id(layer)]
+
+    def _give_attributes(self, clone: Layer, layer: Layer) -> None:
+        """What was put on it by hand, and the layers that it shares with those cloned so far."""
+        by_hand = assigned.attributes_by_hand(layer)
+        for name, x in attributes_of(layer) if clone is not layer else ():
+            is_shared = isinstance(x, Layer) and id(x) in self.clones
+            if is_shared or (name in by_hand and getattr(clone, name, None) is None):
+                setattr(clone, name, self.value(x))
 
     def rebuilt(self, layer: Layer) -> Layer:
         """From its config if it writes its own, else from its constructor's arguments."""

@@ -67,7 +67,8 @@ class Ledger:
     stateless: dict[int, tuple[tuple[int, int], int]] = {}
     # The attributes that got or lost state outside any constructor, `build` or `call`.
     by_hand: frozenset[str] = frozenset()
-    order: dict[str, int] = {}  # Of the holdings' paths in the original, if a copy's would differ.
+    edited: frozenset[str] = frozenset()  # Of a layer: all that were set in that way.
+    order: dict[str, int] = {}  # Of the holdings' paths, where it is not that of their times.
 
     torch_was_met = False  # By any walk in this process.
     uses_torch: bool | None = None  # Whether its calls may reach a torch object. None: not known.
@@ -128,6 +129,9 @@ class StateHolder(SavingHooks, built_in=True):
                 ledger.ignored.add(name)
             elif keras_objects.is_keras_state(type(value)):  # type: ignore[arg-type]
                 raise keras_objects.refusal(self, value)
+            if isinstance(before, Variable) and context.is_by_hand and not ledger.order:
+                # Another variable takes its place, as Keras's files expect of a tied kernel.
+                ledger.order = {path: i for i, (path, _) in enumerate(self._kerasish_holdings())}
             if value is not before:
                 # A `call` may keep a shape or some outputs each time, and that changes no state.
                 if _holds_state(self, name, before, modules) | _holds_state(

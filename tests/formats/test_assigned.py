@@ -16,13 +16,15 @@ class Head(layers.Layer):
     def __init__(self, table=None, **kwargs):
         super().__init__(**kwargs)
         if table is not None:
-            self.tied = table
+            self.tied = getattr(table, "embeddings", table)
 
     def call(self, x):
         return ops.matmul(x, ops.transpose(getattr(self.tied, "embeddings", self.tied)))
 
 
 class Stack(k.Model):
+    gain = 1.0
+
     def __init__(self, count=3, **kwargs):
         super().__init__(**kwargs)
         self.blocks = [layers.Dense(3, "tanh") for _ in range(count)]
@@ -32,7 +34,7 @@ class Stack(k.Model):
     def call(self, x):
         for block in [*self.blocks, *self.pair, self.head]:
             x = x if block is None else block(x)
-        return x
+        return x * self.gain
 
 
 class Linears(k.Model):
@@ -106,7 +108,7 @@ def assert_same(twin, model, x, label):
 def embedding_tied_by(how):
     ids, embedding = k.Input((2,), dtype="int32"), layers.Embedding(5, 3)
     hidden = embedding(ids)
-    head = Head(embedding.embeddings if how == "argument" else None)
+    head = Head({"argument": embedding.embeddings, "layer argument": embedding}.get(how))
     if how == "attribute":
         head.tied = embedding.embeddings
     if how == "layer":
@@ -134,6 +136,7 @@ def with_loose_weight():
 
 CASES = {
     "argument": lambda: embedding_tied_by("argument"),
+    "layer argument": lambda: embedding_tied_by("layer argument"),
     "attribute": lambda: embedding_tied_by("attribute"),
     "layer": lambda: embedding_tied_by("layer"),
     "shared layer": edited(lambda m: setattr(m, "head", m.blocks[0])),
@@ -142,8 +145,12 @@ CASES = {
     "new head": edited(lambda m: setattr(m, "head", layers.Dense(3, "sigmoid"))),
     "no head": edited(lambda m: setattr(m, "head", None)),
     "appended": edited(lambda m: m.blocks.append(layers.LayerNormalization())),
+    "popped": edited(lambda m: m.blocks.pop(0)),
     "penalty": edited(lambda m: setattr(m.head.kernel, "regularizer", k.regularizers.L2(1))),
     "constraint": edited(lambda m: setattr(m.head.kernel, "constraint", "non_neg")),
+    "activation": edited(lambda m: setattr(m.head, "activation", "relu")),
+    "activity": edited(lambda m: setattr(m.head, "activity_regularizer", k.regularizers.L2(1))),
+    "number": edited(lambda m: setattr(m, "gain", 2.0)),
     "loose weights": with_loose_weight,
     "torch": edited(lambda m: setattr(m.second, "weight", m.first.weight), Linears),
 }
@@ -155,7 +162,7 @@ def test_every_copy_trains_as_the_model_does(case, tmp_path):
     for way, again in WAYS.items():
         twin = again(model, tmp_path)
         twin = again(twin, tmp_path) if way == "keras" else twin
-        assert_same(twin, model, IDS if case in ("argument", "attribute", "layer") else X, way)
+        assert_same(twin, model, IDS if type(model) is k.Model else X, way)
 
 
 def generated(rng):
@@ -237,3 +244,11 @@ def test_a_function_given_to_add_loss_follows_copies_and_is_awaited_after_a_load
         twin.test_on_batch(X, X[:, :1])
     twin.add_loss(lambda: 2 * ops.sum(twin.weights[0]))
     assert twin.test_on_batch(X, X[:, :1]) == pytest.approx(model.test_on_batch(X, X[:, :1]))
+
+
+def test_keras_reads_a_tied_weight_in_its_place(keras, tmp_path):
+    model = k.Sequential([k.Input((3,)), layers.LayerNormalization(), layers.LayerNormalization()])
+    model.layers[1].gamma = model.layers[0].gamma
+    model.save(tmp_path / "m.keras")
+    theirs = keras.models.load_model(tmp_path / "m.keras")
+    np.testing.assert_allclose(theirs.predict_on_batch(X), model.predict_on_batch(X), atol=1e-5)
