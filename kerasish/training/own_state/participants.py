@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -65,12 +66,12 @@ class Participants:
         held, outside = set(map(id, found.values())), {}
         for name, reach in ({"": self.own} | sources).items():
             for path, part in reach.parts.items():
-                if isinstance(x := part.live, Variable | StateHolder) or torch_objects.kind_of(
-                    type(x)  # type: ignore[arg-type]
-                ):
-                    for at, item in search(x, f"{name} {path}", set(held), "BackupAndRestore"):
-                        outside[at] = item
-                        held |= {id(inner) for _, inner, _ in nodes.walk(item)}
+                x = part.live
+                if isinstance(x, Variable | StateHolder) or torch_objects.is_module_or_parameter(x):
+                    with suppress(ValueError):  # It is torch's view of variables that are held.
+                        for at, item in search(x, f"{name} {path}", set(held), self):
+                            outside[at] = item
+                            held |= {id(inner) for _, inner, _ in nodes.walk(item)}
         return outside
 
     def _keep_arrays_of_begin(self) -> None:
