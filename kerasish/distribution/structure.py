@@ -24,7 +24,7 @@ def _is_known(layer: Layer) -> bool:
     """Whether only the library's code runs in it, and none of its options names the batch."""
     if not (is_built_in(type(layer)) and layer.built) or "call" in vars(layer):
         return False
-    if isinstance(layer, layers.Lambda | layers.TorchModuleWrapper):
+    if isinstance(layer, layers.Lambda | layers.TorchModuleWrapper) or layer._kerasish_runs_trace:
         return False
     functions = [getattr(layer, name, None) for name in _ACTIVATIONS]
     if not all(f is None or f in vars(activations).values() for f in functions):

@@ -25,7 +25,7 @@ _FIXED = {
     "Cell": "units",
     "ConvLSTMCell": "filters kernel_size strides padding dilation_rate data_format",
     "ProjectedAttention": "num_heads key_dim value_dim head_dim num_query_heads "
-    "num_key_value_heads output_shape activity_regularizer",
+    "num_key_value_heads output_shape activity_regularizer keras_2_masks",
     "EinsumDense": "equation output_shape",
     "Bidirectional": "layer swap_memory recompute",
     "Pipeline": "layers",

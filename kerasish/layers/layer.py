@@ -65,6 +65,7 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
     _kerasish_passes_ids = False  # Under a 16-bit policy, it leaves wide inputs as they are.
     _kerasish_needs_32_bits = False  # Under a 16-bit policy, only its result is narrow.
     _kerasish_wraps_user_code = False
+    _kerasish_runs_trace = False  # Whether its `call` replays a saved graph, which may do anything.
     _kerasish_gives_new_memory = False  # Whether its output is never a view of an input.
     _kerasish_only_reads_lists = False  # Whether `call` neither changes nor returns its input list.
     _kerasish_warns_of_lost_mask = True

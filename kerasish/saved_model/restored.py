@@ -118,6 +118,7 @@ class LoadedLayer(LoadedHolder, Layer, built_in=True):
 
     _kerasish_inference: ConcreteFunction | str = ""  # Or why there is none.
     _kerasish_modes = Modes()
+    _kerasish_runs_trace = True
 
     def __init__(self, name: str, policy: str, lost: list[str]) -> None:
         saved = policies.get(policy)

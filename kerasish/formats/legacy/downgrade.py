@@ -64,6 +64,7 @@ def _has_keras_2_form(name: str, config: Config) -> bool:
     elif name == "LeakyReLU":
         rename(config, negative_slope="alpha")
     elif name == "MultiHeadAttention":
+        new["keras_2_masks"] = config.pop("keras_2_masks", None) == "ignored"
         config |= dict.fromkeys(("query_shape", "key_shape", "value_shape"))
     elif config.get("output_mode") == "int" and name != "TextVectorization":
         config["dtype"] = config["dtype"] if "int" in config["dtype"] else "int64"

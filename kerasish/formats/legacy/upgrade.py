@@ -3,7 +3,7 @@
 from typing import Any
 
 from kerasish.base import checks, naming, nest
-from kerasish.base.errors import FileError, warn
+from kerasish.base.errors import FileError
 from kerasish.base.types import Config
 from kerasish.formats.keras_versions import BACKENDS, Writer
 from kerasish.formats.legacy import backends, keras1, keras2, keras3, nodes, stacks, tf_nodes
@@ -18,6 +18,7 @@ from kerasish.formats.legacy.entries import (
     tensor,
 )
 
+_KNOWN = (*MODELS, *tf_nodes.CLASSES)  # Any other class that is not built in may make a mask.
 _NEED_A_FORMAT = "ZeroPadding", "UpSampling", "Cropping", "SpatialDropout"
 
 
@@ -86,11 +87,10 @@ class _Upgrade:
         if built_in(entry["class_name"]) is None:
             return [entry]
         if self.is_guess and backends.theano_pads(entry):
-            self.is_guess, guess = False, "theano" if self.writer.on_theano else "tensorflow"
-            warn(
+            raise FileError(
                 "The config does not say which backend wrote it, and they pad "
-                f"{entry['config'].get('name')!r} differently. Guessing {guess}, from its "
-                "dim_ordering. Pass written_by='theano' or written_by='tensorflow'."
+                f"{entry['config'].get('name')!r} differently. Pass written_by='theano' or "
+                "written_by='tensorflow'."
             )
         return [as_built_in(link) for link in backends.chain(entry, self.writer)]
 
@@ -144,18 +144,16 @@ def _is_graph(entry: Config) -> bool:
     return isinstance(entry["config"], dict) and "output_layers" in entry["config"]
 
 
-def _warn_of_masked_attention(entries: list[Config]) -> None:
+def _keep_attention_masks(entries: list[Config], writer: Writer) -> None:
+    """Only where a mask may come, since Keras 3 does not know the option."""
     makers = (entry for entry in entries if entry["class_name"] in ("Masking", "Embedding"))
     has_masks = any(
         entry["config"].get("mask_zero", entry["class_name"] == "Masking") for entry in makers
-    )
-    attends = any(entry["class_name"] == "MultiHeadAttention" for entry in entries)
-    if has_masks and attends and built_in("MultiHeadAttention"):
-        warn(
-            "The model has masks and a MultiHeadAttention, which here gives a masked step only its "
-            "bias. Keras 2 gave it the mean of all steps, and before 2.10 ignored such masks. "
-            "Outputs may differ for samples with masked steps."
-        )
+    ) or any(built_in(e["class_name"]) is None and e["class_name"] not in _KNOWN for e in entries)
+    for entry in entries if built_in("MultiHeadAttention") else ():
+        is_given_one = "'attention_mask'" in str(entry.get("inbound_nodes"))
+        if entry["class_name"] == "MultiHeadAttention" and (has_masks or is_given_one):
+            entry["config"]["keras_2_masks"] = "even" if writer.version >= (2, 10) else "ignored"
 
 
 def _upgraded(config: Config, written_by: str | None) -> Config:
@@ -166,7 +164,7 @@ def _upgraded(config: Config, written_by: str | None) -> Config:
         return root if "module" in root else keras3.with_modules(root)
     root = keras2.decoded(root)
     entries = _all_entries(root)
-    _warn_of_masked_attention(entries)
+    _keep_attention_masks(entries, Writer.of(version, backend))
     is_guess = backend is None and Writer.of(version, backend).version < (2,)
     if is_guess:
         configs = [entry["config"] for entry in entries if isinstance(entry["config"], dict)]

@@ -44,6 +44,16 @@ class Folding:
         return ops.moveaxis(x, tuple(range(len(self.order))), self.order)
 
 
+def _even_where_blind(
+    queries: Tensor, keys: Tensor, allowed: Tensor, is_causal: bool
+) -> tuple[Tensor, Tensor]:
+    """A query that may see no key becomes 0 and sees them all, which gives each an equal share."""
+    if is_causal:
+        allowed = allowed & (distances(queries.shape[1], keys.shape[1]) >= 0)
+    sees = ops.any(allowed, -1, keepdims=True)
+    return ops.where(ops.transpose(sees, (0, 2, 1, 3)), queries, 0), allowed | ~sees
+
+
 class ProjectedAttention(AttentionLayer, built_in=True):
     """Projects query, key and value into heads, attends in each, and projects the results.
 
@@ -66,6 +76,7 @@ class ProjectedAttention(AttentionLayer, built_in=True):
     _kerasish_hands_options_down = True
     _output_sizes: tuple[int, ...] | None = None
     attention_axes: tuple[int, ...] | None = None
+    keras_2_masks: str | None = None
     _heads: tuple[int, int]  # Of the query, and of the key and the value.
     _head_sizes: tuple[int, int]  # Of the query and the key, and of the value.
 
@@ -242,11 +253,20 @@ class ProjectedAttention(AttentionLayer, built_in=True):
             raise checks.refuse(self, "attention_axes", folding.attended, expected)
         if return_attention_scores and self.flash_attention:
             raise checks.refuse(self, "flash_attention", True, "None, to return the scores")
+        if self.keras_2_masks == "ignored":
+            query_mask = value_mask = key_mask = None
+        queries = folding.fold(self._query_dense(query))
+        keys = folding.fold(self._key_dense(value if key is None else key))
+        values = folding.fold(self._value_dense(value))
+        allowed = self._allowed(query, value, (query_mask, value_mask, key_mask), attention_mask)
+        if self.keras_2_masks and allowed is not None:
+            queries, allowed = _even_where_blind(queries, keys, allowed, use_causal_mask)
+            use_causal_mask = False
         heads, scores = attend(
-            folding.fold(self._query_dense(query)),
-            folding.fold(self._key_dense(value if key is None else key)),
-            folding.fold(self._value_dense(value)),
-            self._allowed(query, value, (query_mask, value_mask, key_mask), attention_mask),
+            queries,
+            keys,
+            values,
+            allowed,
             self._head_sizes[0] ** -0.5,
             bool(use_causal_mask),
             self.dropout if training else 0.0,
@@ -279,6 +299,8 @@ class MultiHeadAttention(ProjectedAttention, built_in=True):
         output_shape: Replaces the query's features in the output.
         attention_axes: By default all between the batch and the features. Along the others,
             attention is separate.
+        keras_2_masks: Set for a model that Keras 2 wrote. With "even", a query that may see no key
+            gets the mean of all values. "ignored" also ignores the inputs' masks, as before 2.10.
     """
 
     def __init__(
@@ -301,6 +323,8 @@ class MultiHeadAttention(ProjectedAttention, built_in=True):
         bias_constraint: Identifier = None,
         use_gate: bool = False,
         seed: int | None = None,
+        *,
+        keras_2_masks: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -308,6 +332,10 @@ class MultiHeadAttention(ProjectedAttention, built_in=True):
             bias_initializer, kernel_regularizer, bias_regularizer, activity_regularizer,
             kernel_constraint, bias_constraint, use_gate, seed, **kwargs,
         )  # fmt: skip
+        options = None, "even", "ignored"
+        self.keras_2_masks = checks.choice(self, "keras_2_masks", keras_2_masks, options)
+        if self.keras_2_masks == "ignored":
+            self.supports_masking = False
         self.num_heads = checks.integer(self, "num_heads", num_heads)
         self.key_dim = checks.integer(self, "key_dim", key_dim)
         self.value_dim = self._optional_int("value_dim", value_dim) or self.key_dim
@@ -328,7 +356,10 @@ class MultiHeadAttention(ProjectedAttention, built_in=True):
         self.output_dense = self._output_dense
 
     def get_config(self) -> Config:
-        return super().get_config() | {"output_shape": self._output_sizes}
+        config = super().get_config() | {"output_shape": self._output_sizes}
+        if self.keras_2_masks is None:
+            config.pop("keras_2_masks", None)  # Keras refuses it.
+        return config
 
 
 @family.register

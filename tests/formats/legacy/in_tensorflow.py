@@ -80,6 +80,15 @@ def states_and_keywords():
 
 
 @maker
+def padded_attention():
+    ids = keras.Input((4,), dtype="int32")
+    x = layers.Embedding(7, 3, mask_zero=True)(ids)
+    x = layers.MultiHeadAttention(2, 3)(x, x)
+    y = layers.MultiHeadAttention(2, 3)(x, x, use_causal_mask=True)
+    return keras.Model(ids, [x, y]), np.int32([[1, 2, 0, 0], [0, 3, 4, 5], [0, 0, 0, 0]])
+
+
+@maker
 def old_layers():
     return on((4,), lambda x: layers.ThresholdedReLU(0.3)(layers.LeakyReLU(0.1)(x)))
 

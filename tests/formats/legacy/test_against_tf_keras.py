@@ -22,7 +22,8 @@ MIXES = int(os.environ.get("KERASISH_TF_MIXES", 2))
 CASES = [(name, mix) for name in sorted(MAKERS) for mix in range(MIXES)]
 NOT_IN_KERAS_2 = "Adaptive", "GroupedQueryAttention", "Pipeline", "RMSNormalization"
 THEIRS = """nested_and_shared partly_frozen states_and_keywords old_layers with_added_loss
-arithmetic shapes_and_slices images graph_ops shared_between_models steps_through_a_model"""
+arithmetic shapes_and_slices images graph_ops shared_between_models steps_through_a_model
+padded_attention"""
 TRIPLE = {"triple": lambda x: x * 3}
 
 
@@ -179,7 +180,6 @@ def test_it_trains_on_from_our_file(name, exchange):
     assert_close(model.get_weights(), exchange.result(name)["weights"], 1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:The model has masks")
 @pytest.mark.parametrize("name", THEIRS.split())
 def test_we_open_its_models(name, exchange, backend, tmp_path):
     result = exchange.result(name)

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import kerasish
+from kerasish import layers
 from kerasish.formats.legacy import upgrade_config
 from kerasish.formats.legacy.activations import OLD_HARD_SIGMOID
+from kerasish.graph import tags
 from kerasish.models import model_from_json
 from tests.support import assert_close, floats
 
@@ -224,7 +226,7 @@ def test_theano_pools_from_before_the_edge(kind, expected):
     )
     model = made(stack(pool), written_by="theano")
     assert_close(model(-np.arange(1.0, 5).reshape(1, 4, 1))[0, :, 0], expected)
-    with pytest.warns(UserWarning, match="Guessing tensorflow"):
+    with pytest.raises(ValueError, match="which backend wrote it.*written_by"):
         made(stack(pool))
 
 
@@ -244,11 +246,17 @@ def test_causal_attention_was_an_option_of_the_layer(rng):
     assert_close(model(x)[:, 0], x[:, 0])
 
 
-def test_masked_attention_is_warned_of():
+@pytest.mark.filterwarnings("ignore:.*does not support masking")
+def test_before_keras_2_10_attention_ignored_masks(rng):
     masking = layer("Masking", "m"), [[["x0", 0, 0, {}]]]
     attention = layer("MultiHeadAttention", num_heads=1, key_dim=2)
-    with pytest.warns(UserWarning, match="masked steps"):
-        made(graph([[None, 3, 2]], masking, (attention, [[["m", 0, 0, {"value": ["m", 0, 0]}]]])))
+    config = graph([[None, 3, 2]], masking, (attention, [[["m", 0, 0, {"value": ["m", 0, 0]}]]]))
+    model, plain = made(config | {"keras_version": "2.8.0"}), layers.MultiHeadAttention(1, 2)
+    x = floats(rng, 2, 3, 2) * np.float32([1, 1, 0])[:, None]
+    plain(x, x)
+    plain.set_weights(model.get_weights())
+    assert_close(model(x), plain(x, x))
+    assert tags.mask_of(model(x)) is None
 
 
 def test_an_unknown_op_is_named_and_can_be_supplied():
