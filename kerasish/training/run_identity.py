@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasish.backend.selection import kernels
 from kerasish.base import torch_objects
 from kerasish.base.built_in import has_built_in, is_built_in
 from kerasish.base.closures import closed_over
@@ -102,7 +103,7 @@ def _inside(x: Any, floats_only: bool) -> Config:
         found = current_arguments(x)
     elif callable(x) and not isinstance(x, type):
         found = {k: v for k, v in kinds.fields_of(x).items() if k[0] != "_" and k != "training"}
-        found |= getattr(x, "_buffers", {}) if torch_objects.is_module(x) else {}
+        found |= dict(kernels.module_buffers(x)) if torch_objects.is_module(x) else {}
     else:
         return {}
     methods = {name: getattr(type(x), name, None) for name in ("call", "forward", "__call__")}

@@ -130,7 +130,9 @@ def function():
 def compiled():
     model = kerasish.Sequential([layers.Flatten(), layers.Dense(1)])
     model.compile("sgd", "mse", jit_compile=True)
-    uncompiled = mock.patch("torch._inductor.compile_fx.compile_fx", lambda f, _, config_patches: f)
+    uncompiled = mock.patch(  # A compiled program records no history.
+        "torch._inductor.compile_fx.compile_fx", lambda f, _, config_patches: torch.no_grad()(f)
+    )
     with warnings.catch_warnings(record=True) as said, uncompiled, torch.no_grad():
         warnings.simplefilter("always")
         with mock.patch.object(compiling, "_programs", {}):

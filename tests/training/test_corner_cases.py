@@ -8,7 +8,7 @@ import pytest
 from kerasish import GradientTape, Input, Model, NonFiniteError, Sequential, Variable, layers, ops
 from kerasish.callbacks import Callback
 from kerasish.optimizers import SGD
-from kerasish.tracking import no_dependency
+from kerasish.tracking import no_dependency, walk
 from kerasish.training import built_in_steps
 from tests.support import assert_close
 
@@ -118,6 +118,7 @@ def test_keeping_a_shape_in_call_does_not_make_each_step_walk(monkeypatch):
             self.seen = [x.shape, x]
             return super().call(x)
 
+    monkeypatch.setattr(walk, "has_skipped", False)  # As if no test had met a large container.
     walks, gather = [], built_in_steps.TestStep.gather
     monkeypatch.setattr(built_in_steps.TestStep, "gather", lambda step: walks.append(gather(step)))
     model = Sequential([Input((1,)), Noting(1)])

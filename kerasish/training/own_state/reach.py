@@ -34,8 +34,6 @@ from kerasish.training.own_state.parts import Part
 _TORCH_DATA = "torch.utils.data"
 _NEUTRAL = (*kinds.VALUES, np.ndarray, np.dtype, np.ufunc, type, ModuleType, FunctionType)
 _SET_BY_FIT = {"built", "history", "stop_training", "stop_evaluating", "stop_predicting"}
-# A torch module's parameters and buffers are variables.
-_OF_MODULES = "training", "_parameters", "_buffers", "_non_persistent_buffers_set"
 _DEEPEST = 8  # Into another package's objects.
 
 Found = Iterator[tuple[str, Any]]
@@ -89,7 +87,10 @@ def _skipped_fields(x: object) -> set[str]:
         is_bases = type(x).state_dict is not Callback.state_dict  # It keeps the private ones.
         return {"model", "params", *named, *(k for k in vars(x) if is_bases and k[0] == "_")}
     if torch_objects.is_module(x):
-        return {*_OF_MODULES, *(name for name in vars(x) if name.endswith(("hooks", "hook")))}
+        # Of what every module has, only its children lead on: its tensors are variables.
+        inner = [name for name, held in vars(x).items() if isinstance(held, Mapping)]
+        children = {n for n in inner if any(map(torch_objects.is_module, vars(x)[n].values()))}
+        return vars(sys.modules["torch.nn"].Module()).keys() - children
     if is_a(x, _TORCH_DATA, "DataLoader"):
         return {"_iterator"}
     return _SET_BY_FIT if isinstance(x, StateHolder) else set()
