@@ -18,8 +18,14 @@ class Modules(Protocol):
 
     def is_claimed(self, x: Tensor) -> bool: ...
 
-    def parameters_behind(self, outputs: list[Any], since: list[Any]) -> list[Tensor]:
-        """The weights, claimed or not, in the history of `outputs`, apart from that of `since`."""
+    def parameters_behind(
+        self, outputs: list[Any], since: list[Any], step: int = 0
+    ) -> list[Tensor]:
+        """The weights, claimed or not, in the history of `outputs`, apart from that of `since`.
+
+        A bare tensor that requires a gradient counts, if it was behind the outputs of an earlier
+        `step` too, and nobody has differentiated with respect to it since.
+        """
 
     def is_lazy(self, x: Any) -> bool:
         """Whether a tensor, or some part of a module, waits for a first call to get its shape."""

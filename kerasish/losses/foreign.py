@@ -9,7 +9,11 @@ from kerasish.base import registry, signatures
 from kerasish.base.built_in import is_built_in
 from kerasish.base.types import Config
 
-TARGET_NAMES = ("y_true", "target", "targets", "label", "labels")
+TARGET_NAMES = ("y_true", "target", "targets", "label", "labels", "true", "truth", "gt")
+_OUTPUT_NAMES = (
+    "y_pred", "pred", "preds", "prediction", "predictions", "predicted", "y_hat", "yhat",
+    "output", "outputs", "logits",
+)  # fmt: skip
 _KERASES = ("keras", "tf_keras")
 
 
@@ -38,12 +42,14 @@ def label_of(given: Any) -> str:
 
 
 def place_of_targets(function: Callable[..., Any]) -> Literal["first", "second"] | None:
-    """Which of its first two parameters is named for the targets, if just one is."""
+    """Which of its first two parameters takes the targets, if their names tell."""
     try:
         names = list(signatures.signature(function).parameters)[:2]
     except (TypeError, ValueError):  # It is compiled, and declares none.
         return None
     flags = [name in TARGET_NAMES for name in names]
+    if not any(flags) and [name in _OUTPUT_NAMES for name in names] == [True, False]:
+        return "second"
     return "first" if flags == [True, False] else "second" if flags == [False, True] else None
 
 
@@ -57,9 +63,9 @@ def unknown_order(given: Any, method: str) -> ValueError:
 def check_targets_come_first(function: Callable[..., Any]) -> None:
     if place_of_targets(function) == "second":
         raise ValueError(
-            f"{label_of(function)} names its second argument for the targets, but a function is "
-            "called as f(y_true, y_pred). Swap its arguments, or wrap it in losses.TorchLoss, "
-            "which passes the outputs first."
+            f"{label_of(function)} takes the targets as its second argument, by their names, but a "
+            "function is called as f(y_true, y_pred). Swap its arguments, or wrap it in "
+            "losses.TorchLoss, which passes the outputs first."
         )
 
 

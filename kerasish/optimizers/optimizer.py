@@ -28,6 +28,7 @@ from kerasish.tracking.variable import HostScalar, Variable
 
 family = registry.Family("optimizer", "keras.optimizers")
 get, serialize, deserialize = family.get, registry.serialize, family.deserialize
+updates = 0  # Of all optimizers. It tells a training loop from one that only reads data.
 _CLIPS = "clipnorm", "clipvalue", "global_clipnorm"
 _constraint_of, _dtype_of = attrgetter("_constraint"), attrgetter("dtype")
 
@@ -319,6 +320,8 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
             )
         if is_dry_run():
             return
+        global updates
+        updates += 1
         work, steps = context.execution, self.gradient_accumulation_steps
         is_due = not steps or work.choice(lambda: (self._calls.number + 1) % steps == 0)
         rate = work.number(self._present_rate) if is_due else 0.0

@@ -318,7 +318,9 @@ class TrainStep(TestStep):
         with self.strays.watching(running):
             y_pred = self.model(x)
         self.strays.refuse_any_behind((y_pred, [term for _, term in running.losses]))
-        self.watches_forward, self.compiled.has_trained = False, True
+        # A bare tensor that waits for training shows only when it is met again.
+        self.watches_forward = not self.compiled.has_trained and runs_users_code(self.model)
+        self.compiled.has_trained = True
         return y_pred
 
     def _check_setup(self) -> None:

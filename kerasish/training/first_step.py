@@ -11,6 +11,7 @@ from kerasish.base.types import Nest, Tensor
 from kerasish.layers.layer import Layer
 from kerasish.ops.reading import reading_through
 from kerasish.ops.tape import GradientTape
+from kerasish.optimizers import optimizer
 from kerasish.tracking import proxies
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import search
@@ -57,7 +58,9 @@ class Strays:
 
     def refuse_any_behind(self, results: Nest, since: Nest = ()) -> None:
         """The history of `results` is searched back to that of `since`."""
-        found = kernels.parameters_behind(nest.flatten(results), nest.flatten(since))
+        found = kernels.parameters_behind(
+            nest.flatten(results), nest.flatten(since), optimizer.updates
+        )
         if unsettled := {id(x): x for x in found if id(x) not in self.settled}:
             meant = self._meant_to_be_so()
             if strays := {key: x for key, x in unsettled.items() if key not in meant}:
@@ -92,8 +95,8 @@ class Strays:
             raise ValueError(
                 f"{describe(self.model)} uses torch parameters that it does not hold, of shapes "
                 f"{shapes!s:.80}{self._names_in_losses(strays)}. They would be neither trained nor "
-                "saved. To train them, keep them or their module on an attribute of the model. If "
-                "not, call requires_grad_(False) on them."
+                "saved. To train them, keep them, as nn.Parameters, or their module on an "
+                "attribute of the model. If not, call requires_grad_(False) on them."
             )
 
     def _names_in_losses(self, strays: dict[int, Tensor]) -> str:

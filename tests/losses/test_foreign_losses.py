@@ -166,7 +166,14 @@ class Unnamed(nn.Module):
         return (a - 2 * b).mean()
 
 
-@pytest.mark.parametrize("loss", [OutputsFirst(), TargetsFirst(), losses.TorchLoss(Unnamed())])
+class OnlyOutputsNamed(nn.Module):
+    def forward(self, yhat, y):
+        return (yhat - 2 * y).mean()
+
+
+@pytest.mark.parametrize(
+    "loss", [OutputsFirst(), TargetsFirst(), OnlyOutputsNamed(), losses.TorchLoss(Unnamed())]
+)
 def test_a_users_module_says_which_argument_takes_the_targets(loss):
     (model := shifting((3,))).compile("sgd", loss, metrics=[loss])
     assert model.evaluate(np.ones((2, 3)), np.full((2, 3), 5), verbose=0) == [-9, -9]
@@ -176,8 +183,10 @@ def test_a_users_module_says_which_argument_takes_the_targets(loss):
     ("loss", "message"),
     [
         (Unnamed(), "which argument of Unnamed.forward"),
-        (lambda outputs, labels: outputs - labels, "names its second argument"),
-        (nn.MSELoss().forward, "names its second argument"),
+        (lambda outputs, labels: outputs - labels, "as its second argument"),
+        (lambda y_pred, y: y_pred - y, "as its second argument"),
+        (lambda p, true: p - true, "as its second argument"),
+        (nn.MSELoss().forward, "as its second argument"),
         (nn.CTCLoss(), "takes log_probs, targets, input_lengths"),
         (functional.triplet_margin_loss, "takes anchor"),
     ],

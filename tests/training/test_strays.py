@@ -134,3 +134,29 @@ def test_the_parameter_of_a_loss_module_is_refused_by_name_until_the_model_holds
     model.criterion = loss
     model.fit(X, X, verbose=0)
     assert_close(loss.log_variance, 0.03)
+
+
+def in_a_call(v):
+    return line(Sequential, layers.Lambda(lambda y: y + v)), {"loss": "mse"}
+
+
+@pytest.mark.parametrize("place", [in_a_closure, in_compute_loss, in_a_call])
+def test_a_bare_tensor_that_nobody_differentiates_is_refused(place):
+    model, settings = place(torch.ones((), requires_grad=True))
+    model.compile("sgd", **settings)
+    with pytest.raises(ValueError, match=r"as nn\.Parameters"):
+        model.fit(X, 3 * X, batch_size=2, verbose=0)
+
+
+@pytest.mark.parametrize("is_fresh", [False, True])
+def test_points_at_which_a_loss_takes_slopes_need_no_training(is_fresh):
+    model, kept = line(), torch.ones(1, 1, requires_grad=True)
+
+    def loss(y_true, y_pred):
+        at = torch.ones(1, 1, requires_grad=True) if is_fresh else kept
+        (slope,) = torch.autograd.grad(model(at).sum(), at, create_graph=True)
+        return (slope.sum() - 1) ** 2 + 0 * (at.sum() + y_pred)
+
+    model.compile("sgd", loss)
+    model.fit(X, X, epochs=3, verbose=0)
+    assert_close(model.weights[0], [[1 - 0.98**3]])

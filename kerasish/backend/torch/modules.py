@@ -9,11 +9,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
+from torch.utils.weak import WeakIdKeyDictionary
 
 from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
 
 _CLAIM, _CLAIMED = "_kerasish_claim", object()  # A pickled copy gets another object.
+_first_met = WeakIdKeyDictionary()  # For a bare tensor, the step, until its gradient is taken.
 
 
 def claim(weight: Tensor) -> Tensor:
@@ -25,7 +27,14 @@ def is_claimed(x: Tensor) -> bool:
     return x.__dict__.get(_CLAIM) is _CLAIMED
 
 
-def parameters_behind(outputs: list[Any], since: list[Any]) -> list[Tensor]:
+def _waits_for_training(leaf: Tensor, step: int) -> bool:
+    if (first := _first_met.get(leaf)) is None:
+        first = _first_met[leaf] = [step]
+        leaf.register_hook(lambda _: first.clear())
+    return first not in ([], [step])
+
+
+def parameters_behind(outputs: list[Any], since: list[Any], step: int = 0) -> list[Tensor]:
     stack = [getattr(y, "grad_fn", None) for y in outputs]
     seen = {None, *(getattr(y, "grad_fn", None) for y in since)}
     leaves = [y for y in outputs if getattr(y, "requires_grad", False)]
@@ -34,7 +43,8 @@ def parameters_behind(outputs: list[Any], since: list[Any]) -> list[Tensor]:
             seen.add(node)
             stack += [earlier for earlier, _ in node.next_functions]  # type: ignore[union-attr]
             leaves.append(getattr(node, "variable", None))
-    return [x for x in leaves if isinstance(x, nn.Parameter)]
+    leaves = [x for x in leaves if x is not None and x.is_leaf]
+    return [x for x in leaves if isinstance(x, nn.Parameter) or _waits_for_training(x, step)]
 
 
 def _lazy_parts(module: nn.Module) -> list[Any]:
