@@ -238,8 +238,9 @@ def check_indexes(parts: Mapping[str, Nest]) -> list[Any]:
             if not leaf.index.equals(index):
                 raise ValueError(
                     f"The indexes of {other} and {label} disagree{_difference(index, leaf.index)}. "
-                    f"To pair rows by label, pass {label}.loc[{other}.index]. To pair them by "
-                    "position, call .reset_index(drop=True) on both."
+                    "If the rows are in one order, as where a scaler has only lost an index, call "
+                    ".reset_index(drop=True) on both. If equal labels mean the same row, pass "
+                    f"{label}.loc[{other}.index]."
                 )
     return [index for _, index in first.values()]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from kerasish.data import frames
 from kerasish.data.foreign import is_a
+from kerasish.optimizers import optimizer
 from kerasish.tensors.convert import as_array
 
 _TORCH_DATA = "torch.utils.data"
@@ -41,6 +42,22 @@ class HandPasses:
 
     def forget(self) -> None:
         self.was_read(False)
+
+
+def read_by_hand(items: Iterator[Any], histories: list[HandPasses], lines_up: bool) -> Iterator:
+    """A pass during which an optimizer takes steps is for training, and not for labels."""
+    before = optimizer.updates
+    for item in items:
+        if lines_up and optimizer.updates != before:
+            for history in histories:
+                history.forget()
+            raise ValueError(
+                "This loop trains on a Dataset that is in source order, since predict has just "
+                "read it and its labels have to line up. Predict on one that does not shuffle."
+            )
+        yield item
+    for history in histories:
+        history.was_read(not lines_up and optimizer.updates == before)
 
 
 def _unshuffled_sampler(sampler: Any) -> Any:

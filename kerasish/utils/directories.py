@@ -1,8 +1,8 @@
 """Data sets of the files in a directory, with a folder for each class."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,7 @@ from kerasish.base.errors import warn
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import PathLike
 from kerasish.data import subsets
-from kerasish.data.dataset import AUTOTUNE, Dataset
-from kerasish.data.dataset.passes import Pass
+from kerasish.data.dataset import AUTOTUNE, Dataset, splitting
 from kerasish.layers.preprocessing.vocabulary_file import decoded_lines
 from kerasish.ops.image.resizing import INTERPOLATIONS
 from kerasish.utils import images
@@ -148,16 +147,6 @@ def _split(
     return parts if subset == "both" else {subset: parts[subset]}
 
 
-def _checked_first(dataset: Dataset, check: Callable[[], None]) -> Dataset:
-    stage = dataset._kerasish_stage
-
-    def open(run: Pass, skip: int) -> Iterator[Any]:
-        check()
-        return stage.open(run, skip)
-
-    return Dataset(replace(stage, open=open))
-
-
 def _datasets(
     listing: _Listing,
     read: Callable[[str], Any],
@@ -198,12 +187,9 @@ def _datasets(
             files if targets is None else (files, targets[rows])
         )
         if subset:
-            dataset = _checked_first(
-                dataset,
-                subsets.note(
-                    owner, listing.directory, name, files, listing.paths, subset == "both"
-                ),
-            )
+            is_paired = subset == "both"
+            check = subsets.note(owner, listing.directory, name, files, listing.paths, is_paired)
+            dataset = Dataset(splitting.checked_first(dataset._kerasish_stage, check))
         if shuffle and (subset, name) != ("both", "validation"):
             dataset = dataset.shuffle(len(files), seed)
         dataset = dataset.map(load, threads, name=owner)

@@ -9,7 +9,7 @@ import numpy as np
 
 from kerasish.base import checks, nest
 from kerasish.base.types import Nest
-from kerasish.data.dataset import Dataset, elements, ordering, passes, rows
+from kerasish.data.dataset import Dataset, elements, ordering, passes, rows, splitting
 from kerasish.data.dataset.headers import Headers
 from kerasish.data.dataset.stage import Stage, of_columns
 from kerasish.data.foreign import is_a
@@ -142,9 +142,15 @@ def split_dataset(
     order = list(range(len(dataset) if is_torchs else elements.row_count(dataset)))
     left, right = _sizes(left_size, right_size, len(order))
     if shuffle:
-        random.Random(passes.new_fixed_seed() if seed is None else int(seed)).shuffle(order)
+        seed = passes.new_fixed_seed() if seed is None else int(seed)
+        random.Random(seed).shuffle(order)
+    cuts = splitting.Cuts.of(len(order), left, right) if shuffle else splitting.Cuts()
 
-    def part(chosen: list[int]) -> Any:
+    def note_read(side: str) -> None:
+        cuts.setdefault(seed, set()).add(side)
+        cuts.check(seed, "Take both from one call of split_dataset.")
+
+    def part(chosen: list[int], side: str) -> Any:
         if is_torchs:
             return sys.modules["torch.utils.data"].Subset(dataset, chosen)
         places = np.array(chosen)
@@ -155,6 +161,8 @@ def split_dataset(
             return None if column is None else column[places]
 
         samples = Dataset(of_columns(nest.map_leaves(picked, dataset), len(places), headers))
+        stage = splitting.checked_first(samples._kerasish_stage, lambda: note_read(side))
+        samples = Dataset(stage)
         return samples if batch_size is None else samples.batch(batch_size)
 
-    return part(order[:left]), part(order[-right:])
+    return part(order[:left], "left"), part(order[-right:], "right")

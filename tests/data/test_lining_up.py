@@ -167,3 +167,24 @@ def test_rows_that_are_drawn_at_random_are_refused():
     ):
         with pytest.raises(ValueError, match="would not line up"):
             predicted(source)
+
+
+def train_by_hand(source):
+    model = kerasish.Sequential([layers.Dense(1)])
+    model.compile("adam", "mse")
+    for x, y in source:
+        model.train_on_batch(x, y)
+
+
+def test_a_training_loop_is_no_pass_for_labels():
+    source = pairs().shuffle(22).batch(8)
+    train_by_hand(source)
+    assert predicted(source) == labels_of(source) == ROWS
+
+
+def test_a_training_loop_never_runs_through_the_order_that_predict_left():
+    source = pairs().shuffle(22).batch(8)
+    predicted(source)
+    with pytest.raises(ValueError, match="trains on a Dataset that is in source order"):
+        train_by_hand(source.repeat(2))
+    assert labels_of(source) != ROWS

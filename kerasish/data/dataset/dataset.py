@@ -17,6 +17,7 @@ from kerasish.data.dataset import elements, joining, ordering, rows, specs, spli
 from kerasish.data.dataset.headers import Headers
 from kerasish.data.dataset.passes import Pass, UserFunction
 from kerasish.data.dataset.stage import Open, Size, Stage, of_columns, of_list, replayed
+from kerasish.data.lining_up import read_by_hand
 
 AUTOTUNE = -1
 INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
@@ -464,13 +465,7 @@ class Dataset:
             by_hand and bool(histories) and all(history.follows_predict for history in histories)
         )
         items = stage.read(seed, stage.next_pass, is_repeatable=False, in_source_order=lines_up)
-
-        def whole() -> Iterator[Nest]:
-            yield from items
-            for history in histories:
-                history.was_read(not lines_up)
-
-        return whole() if by_hand else items
+        return read_by_hand(items, histories, lines_up) if by_hand else items
 
     def _kerasish_elements(self) -> _Iterator:
         """For `adapt`, whose pass has no bearing on the order of predictions."""

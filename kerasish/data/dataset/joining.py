@@ -52,13 +52,17 @@ def _are_shuffled_apart(one: Stage, other: Stage) -> bool:
     )
     if first and second:
         a, b = first[0], second[0]
-        is_deliberate = a.source is b.source or (None not in (a.seed, b.seed) and a.seed != b.seed)
-        if is_deliberate or a.size != b.size:
+        if a.source is b.source or a.size != b.size:
+            return False
+        is_deliberate = None not in (a.seed, b.seed) and a.seed != b.seed
+        if is_deliberate and one.element_spec() == other.element_spec():
             return False
     elif one.size != other.size:
         return False
-    is_trivial = (first or second)[0].buffer_used < 2 or 0 in (one.size, other.size)
-    return not is_trivial and any(len(nest.flatten(x.element_spec())) == 1 for x in (one, other))
+    if (first or second)[0].buffer_used < 2 or 0 in (one.size, other.size):
+        return False
+    parts, other_parts = (set(nest.paths(x.element_spec())) for x in (one, other))
+    return 1 in (len(parts), len(other_parts)) or not parts & other_parts
 
 
 def zipped(template: Nest, stages: list[Stage]) -> Stage:
@@ -71,7 +75,8 @@ def zipped(template: Nest, stages: list[Stage]) -> Stage:
         raise ValueError(
             "Dataset.zip: its inputs are equally long and are shuffled apart, so elements that "
             "belong together would not be paired. Zip first and shuffle after, or shuffle each "
-            "with the same seed and buffer size. For unrelated pairs, give each another seed."
+            "with the same seed and buffer size. For unrelated pairs of one shape, give each "
+            "another seed. For others, zip two shuffles of the zipped Dataset."
         )
     frozen = _out_of_step(stages)
     uses = Counter(x for s in stages for x in {*s.functions, *(r.shuffle for r in s.routes)})

@@ -5,9 +5,10 @@ whenever and wherever the other part is made. Only `fit` gets them in a new orde
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from kerasish.base import host_random, nest
 from kerasish.base.types import Nest
@@ -50,29 +51,58 @@ def choosing(
     return stage.then(open, size, routes=routes, origin=Origin(), **changes)
 
 
+def checked_first(stage: Stage, check: Callable[[], None]) -> Stage:
+    def open(run: Pass, skip: int) -> Iterator[Any]:
+        check()
+        return stage.open(run, skip)
+
+    return replace(stage, open=open)
+
+
 def offered(stage: Stage, run: Pass) -> Iterator[Nest]:
     """The elements for a function that chooses among them, perhaps by their numbers."""
     return stage.elements(run if stage.numbered is None else replace(run, is_split=True))
 
 
-def _overlap_check(stage: Stage, cut: str, count: int) -> Callable[[], bool]:
+class Cuts(dict[Hashable, set[str]]):
+    """The parts that were cut out of some data, by the order in which they read it."""
+
+    _in_use: WeakValueDictionary[Hashable, "Cuts"] = WeakValueDictionary()
+
+    @classmethod
+    def of(cls, *sizes: Hashable) -> "Cuts":
+        """Data that is loaded once for each part can only be known by its sizes."""
+        return cls._in_use.setdefault(sizes, cls())
+
+    def check(self, order: Hashable, fix: str) -> None:
+        """Refuses a lone part whose only counterpart comes from another order."""
+        own = self[order]
+        for other in list(self.values()):
+            if len(own) == len(other) == 1 and own != other:
+                raise ValueError(
+                    f"Dataset: the parts {' and '.join(sorted(own | other, reverse=True))} "
+                    f"overlap, since they read the data in different orders. {fix}"
+                )
+
+
+def _overlap_check(stage: Stage, cut: str, count: int, kind: str = "take") -> Callable[[], bool]:
     """Gives what tells if the other part has been made, and refuses parts that cannot be apart."""
     order = tuple((r.shuffle.fixed_seed, r.shuffle.buffer_used) for r in stage.routes)
-    cuts = stage.origin.cuts.setdefault((count, stage.is_batched), {})
+    key = kind, count, stage.is_batched
+    fresh = Cuts.of(stage.size, *key) if order and isinstance(stage.size, int) else Cuts()
+    cuts = stage.origin.cuts.setdefault(key, fresh)
     cuts.setdefault(order, set()).add(cut)
 
     def check() -> bool:
         if count < 2:  # That is a look at one element, or a header.
             return False
-        if len(cuts[order]) > 1 and stage.origin.repeats:
-            cause = "come after a repeat. Split first, and repeat the training part"
-        elif len(cuts[order]) == 1 and {"take", "skip"} - {cut} in list(cuts.values()):
-            cause = "read the data in different orders. Shuffle it once, and call both on that"
-        else:
-            return len(cuts[order]) > 1
-        raise ValueError(
-            f"Dataset: the parts take({count}) and skip({count}) overlap, since they {cause}."
-        )
+        if len(cuts[order]) > 1 and stage.origin.repeats and kind == "take":
+            raise ValueError(
+                f"Dataset: the parts take({count}) and skip({count}) overlap, since they come "
+                "after a repeat. Split first, and repeat the training part."
+            )
+        cuts.check(order, "Shuffle it once, and call both on that.")
+        return len(cuts[order]) > 1
 
     return check
 
@@ -81,7 +111,9 @@ def part(stage: Stage, start: int, count: int | None) -> Stage:
     """`count` elements from `start`, or all of them for None."""
     if not start and (count is None or (stage.size is not None and count >= stage.size)):
         return stage.in_place(stage.open, columns=stage.columns)
-    check = _overlap_check(stage, "skip" if start else "take", start or count or 0)
+    check = _overlap_check(
+        stage, f"skip({start})" if start else f"take({count})", start or count or 0
+    )
 
     def open(run: Pass, skip: int) -> Iterator[Any]:
         run = replace(run, is_split=True, has_other_part=check() or run.has_other_part)
@@ -95,7 +127,10 @@ def part(stage: Stage, start: int, count: int | None) -> Stage:
 
 
 def shard(stage: Stage, count: int, index: int) -> Stage:
+    check = _overlap_check(stage, f"shard({count}, {index})", count, "shard")
+
     def open(run: Pass) -> Iterator[Nest]:
+        check()
         return itertools.islice(stage.elements(replace(run, is_split=True)), index, None, count)
 
     size = len(range(index, stage.size, count)) if isinstance(stage.size, int) else stage.size

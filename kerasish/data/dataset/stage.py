@@ -23,8 +23,8 @@ class Origin:
     """Stands for one set of elements, through the stages that change or reorder them."""
 
     repeats: bool = False  # Whether it has each of several elements more than once.
-    # By their count, and then by the order that they read, which of `take` and `skip` were called.
-    cuts: dict[tuple, dict[tuple, set[str]]] = field(default_factory=dict)
+    # By their count, and then by the order that they read, which parts were made.
+    cuts: dict[tuple, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

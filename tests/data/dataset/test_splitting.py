@@ -198,6 +198,8 @@ def test_columns_that_are_shuffled_apart_are_refused():
         (x.shuffle(30), y),
         (x.shuffle(30).repeat(), y.shuffle(30).batch(1).repeat()),
         (x.shuffle(30, 1), y.shuffle(9, 1)),
+        (x.map(lambda a: [a, a]).shuffle(30, 1), y.shuffle(30, 2)),
+        (x.shuffle(30).map(lambda a: {"a": a, "b": a}), y.map(lambda b: {"c": b, "d": b})),
         (mixed.map(lambda a, b: a).shuffle(9), mixed.map(lambda a, b: b)),
     ):
         with pytest.raises(ValueError, match="shuffled apart"):
@@ -209,3 +211,32 @@ def test_columns_that_are_shuffled_apart_are_refused():
         (mixed, Dataset.zip(x, y).shuffle(30)),
     ):
         assert any(ids([a]) != ids([b]) for a, b in Dataset.zip(inputs))
+
+
+def loaded():
+    return Dataset.from_tensor_slices(np.arange(53)).shuffle(53)
+
+
+def split():
+    return kerasish.utils.split_dataset(np.arange(53), 0.8, shuffle=True)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        lambda: (loaded().take(11), loaded().skip(11)),
+        lambda: (loaded().shard(2, 0), loaded().shard(2, 1)),
+        lambda: (split()[0], split()[1]),
+    ],
+)
+def test_parts_of_two_separate_shuffles_are_refused(parts):
+    first, second = parts()
+    with pytest.raises(ValueError, match="overlap, since they read the data in different orders"):
+        ids(first), ids(second)
+
+
+def test_repeated_splits_differ_and_each_is_whole():
+    splits = [split(), split(), *((ds.shard(2, 0), ds.shard(2, 1)) for ds in (loaded(), loaded()))]
+    orders = [ids(second) + ids(first) for first, second in splits]
+    assert all(sorted(order) == list(range(53)) for order in orders)
+    assert len(set(map(tuple, orders))) == 4
