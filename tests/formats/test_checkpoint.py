@@ -194,6 +194,15 @@ def test_a_partial_restore_is_refused_unless_it_is_expected(tmp_path):
     assert_equal([ready(X)], [first(X)])
 
 
+@pytest.mark.parametrize("make", [lambda: Variable(0), optimizers.Adam])
+def test_a_variable_or_an_optimizer_that_the_file_lacks_stops_the_model(make, tmp_path):
+    path, model = Checkpoint(model=built()).save(tmp_path / "ckpt"), built()
+    with pytest.warns(UserWarning, match="more: not in the file"):
+        Checkpoint(model=model, more=make()).restore(path)
+    with pytest.raises(ValueError, match="more: not in the file"):
+        model(X)
+
+
 def test_bare_checkpoints_stand_in_for_layers_as_in_tensorflows_guide(tmp_path):
     model = train(Net(), optimizers.Adam(0.5))
     path = Checkpoint(net=model).save(tmp_path / "ckpt")

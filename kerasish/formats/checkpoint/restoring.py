@@ -258,6 +258,8 @@ class Restoration:
                     owner = node.live if is_layer(node.live) else item
                     if is_layer(owner) and _has_weights(item):
                         lacking.append(owner)
+                    elif not node.path and isinstance(item, Variable | SlotKeeper):
+                        lacking += filter(is_layer, inside.values())  # They are used together.
         if gaps := [gap for gap in gaps if gap not in self.said]:
             self.said.update(gaps)
             message = (
