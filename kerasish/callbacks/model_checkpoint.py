@@ -2,16 +2,22 @@
 
 import errno
 import os
+import shutil
 import string
 from collections import defaultdict
+from contextlib import suppress
 
 from kerasish.base import checks, paths, ranks
-from kerasish.base.atomic import check_writable
+from kerasish.base.atomic import atomic_write, check_writable
 from kerasish.base.naming import suggest
-from kerasish.base.types import Logs, PathLike
+from kerasish.base.types import Config, Logs, PathLike
 from kerasish.callbacks.monitor import MonitorCallback
 
 _ANY_NAME = "kerasish-probe"
+
+
+def _kind(path: str) -> tuple[object, ...]:
+    return paths.is_url(path), path.endswith(".weights.h5"), os.path.splitext(path)[1]
 
 
 def prepare_folder(callback: object, folder: PathLike, name: str = _ANY_NAME) -> None:
@@ -44,7 +50,7 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
         initial_value_threshold: The value that the first save has to beat.
     """
 
-    backed_up = ("best", "_batches")
+    backed_up = ("best", "_batches", "_best_file")
 
     def __init__(
         self,
@@ -75,6 +81,7 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
                 self, "monitor", monitor, "a training figure, since batches have no validation"
             )
         self._epoch = self._batches = 0
+        self._best_file: tuple[str, Logs] | None = None  # Its path, and what was filled into that.
         if self.save_freq != "epoch":  # Listening for batches slows each step, so only if needed.
             self.on_train_batch_end = self._count_batch  # type: ignore[method-assign]
 
@@ -93,6 +100,19 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
             if field is not None:
                 return prepare_folder(self, paths.split(fixed)[0])
         prepare_folder(self, *paths.split(fixed))
+
+    def load_state_dict(self, state: Config) -> None:
+        """A restart's `filepath` may differ, as by a timestamp. It gets the best file so far."""
+        super().load_state_dict(state)
+        if state.get("_best_file") and self.save_best_only and ranks.is_first():
+            old, fields = state["_best_file"]
+            with suppress(KeyError, FileNotFoundError):
+                path = paths.absolute(paths.fill(self.filepath, fields))
+                if path != old and _kind(path) == _kind(old):
+                    paths.make_dirs(paths.split(path)[0])
+                    with paths.open_read(old) as source, atomic_write(path) as target:
+                        shutil.copyfileobj(source, target)
+                    self._best_file = path, fields
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._epoch = epoch
@@ -123,6 +143,7 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
             paths.make_dirs(paths.split(path)[0])
             with ranks.alone():
                 (self.model.save_weights if self.save_weights_only else self.model.save)(path)
-        self.best = self.best if value is None else value
+        if value is not None:
+            self.best, self._best_file = value, (paths.absolute(path), fields)
         if self.verbose:
             print(f"Epoch {self._epoch + 1}: saved {paths.shown(path)}")

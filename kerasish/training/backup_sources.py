@@ -7,6 +7,7 @@ import numpy as np
 
 from kerasish.base.types import Config
 from kerasish.data.adapters import ArrayAdapter, DataAdapter, DatasetAdapter
+from kerasish.data.dataset import passes
 from kerasish.data.streams import PipelineAdapter
 from kerasish.tensors import rng
 from kerasish.training import data_identity
@@ -50,7 +51,7 @@ class Source:
             self.own.iterators.clear()
         self.own.refuse_iterators()
         self._refuse_if_inexact()
-        if isinstance(adapter, DatasetAdapter) and adapter.has_hooks:
+        if not isinstance(adapter, PipelineAdapter):  # Without a seed, each start has its own.
             for part in filter(_is_an_order, self.own.parts.values()):
                 part.is_kept = True
         self.start = data_identity.of_source(adapter, self.own, epochs)
@@ -78,12 +79,19 @@ class Source:
             name = type(adapter.source).__name__
             raise ValueError(f"BackupAndRestore: the {name} cannot be resumed, since {reason}.")
 
+    def _settle(self) -> None:
+        """Threads that read ahead draw too, so the generators have a state only once they rest."""
+        if isinstance(self.adapter, PipelineAdapter) and self.adapter.stage.inexact:
+            passes.let_threads_finish()
+
     def _state(self) -> Config:
+        self._settle()
         arrays: dict[str, np.ndarray] = {}
         return {"own": self.own.snapshot(arrays), "arrays": arrays, "is_whole": not self.own.lost}
 
     def _note(self, read: int) -> None:
         """Between two epochs of one pass, others may have drawn from the global generators."""
+        self._settle()
         if not read:
             self.opening, self.noted = self._state() | {"streams": {}}, {}
         for name, state in rng.global_state().items() if self.opening else ():
@@ -112,6 +120,7 @@ class Source:
             if opening and not read:
                 self.own.restore(opening["own"], opening["arrays"])
             if opening and read in opening["streams"]:
+                self._settle()
                 decode, noted = Decoder(str, opening["arrays"]), opening["streams"][read]
                 states = {name: decode(json.loads(text)) for name, text in noted.items()}
                 rng.set_global_state(rng.global_state() | states)
@@ -129,5 +138,6 @@ class Source:
         self.restore(saved)
 
     def restore(self, saved: dict[str, Any]) -> None:
+        self._settle()
         arrays = saved["now"]["arrays"] | saved["opening"].get("arrays", {})
         self.own.restore(saved["now"]["own"], arrays, but=self.reread)

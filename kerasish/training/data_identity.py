@@ -5,11 +5,14 @@ No code of the user's is run for them, so a source that makes its batches is kno
 
 import itertools
 import os
+import time
+from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from pathlib import PurePath
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -73,7 +76,7 @@ def _of_path(value: str | PurePath) -> str | None:
             first = itertools.islice(_files_in(str(value)), _FILES_OF_A_FOLDER)
             found = _hash([_of_file(path, 1 << 20) for path in first])
             return f"{value}{run_identity.OR}a folder {found}"
-    return None if os.path.isabs(value) else repr(str(value))[:200]
+    return None
 
 
 def _of_stored(array: Stored, rows_read: float) -> dict[str, str]:
@@ -164,20 +167,42 @@ def _of_arrays(source: Arrays, rows_read: int) -> Parts:
     return found
 
 
-def _of_fields(part: parts.Fields) -> dict[str, str]:
+def _is_configuration(x: object) -> bool:
+    """Such as a script's arguments: only the user's code reads it, and it gives no data itself."""
+    cls = x if isinstance(x, type) else type(x)
+    is_users = all(map(kinds.is_users, cls.__mro__[:-1])) and not hasattr(cls, "__getitem__")
+    return is_users or isinstance(x, Namespace | SimpleNamespace)
+
+
+def _in_use(settings: dict, names: set[object]) -> dict:
+    """If the code names some of them, the others may be about anything, such as the run's name."""
+    return {key: x for key, x in settings.items() if key in names} or settings
+
+
+def _is_the_time(value: object) -> bool:
+    """Within a day. Each start of the script has its own."""
+    seconds = value.timestamp() if isinstance(value, datetime) and value.year > 1970 else value
+    return isinstance(seconds, float) and abs(seconds - time.time()) < 86400
+
+
+def _of_fields(part: parts.Fields, names: set[object]) -> dict[str, str]:
     """Of the script's own variables, only floats count: the rest may be about anything."""
-    found = {}
-    for name, value in part.now().items():
+    found, fields = {}, part.now()
+    for name, value in (_in_use(fields, names) if _is_configuration(part.live) else fields).items():
         is_setting = isinstance(value, float) or not isinstance(part, parts.Name)
         is_setting &= name != "name" or not isinstance(part.live, Configurable)  # It is numbered.
         if is_setting and name not in _FOR_SPEED and (not part.counts or part.counts(name, value)):
             if isinstance(value, str | PurePath):
-                found[name] = _of_path(value)
+                # Under two names, since the run may make a file that was not there at first.
+                if content := _of_path(value):
+                    found[f"{name} on disk"] = content
+                elif not os.path.isabs(value):
+                    found[name] = repr(str(value))[:200]
             elif isinstance(value, kinds.FROZEN):
                 found[name] = _digest(value, 4)
-            elif isinstance(value, kinds.VALUES):
+            elif isinstance(value, kinds.VALUES) and not _is_the_time(value):
                 found[name] = repr(value)[:200]
-    return {name: fact for name, fact in found.items() if fact is not None}
+    return found
 
 
 def _shallow(container: Any) -> Any:
@@ -196,12 +221,13 @@ def _of_parts(reach: Reach, may_shuffle: bool, rows_read: int) -> Parts:
     for path, part in reach.parts.items():
         x, path = part.live, path.strip()
         if isinstance(part, parts.Fields):
-            found[path] = _of_fields(part)
+            found[path] = _of_fields(part, reach.names)
         elif isinstance(part, parts.Container) and not part.is_large:
             if not part.is_scripts:
-                found[path] = _of_data(_shallow(x), may_shuffle)
+                used = _in_use(x, reach.names) if isinstance(x, dict) else x
+                found[path] = _of_data(_shallow(used), may_shuffle or part.is_kept)
         elif isinstance(part, parts.Array | parts.Frame | parts.Container) or kinds.is_on_disk(x):
-            found[path] = _of_data(x, may_shuffle, rows_read)
+            found[path] = _of_data(x, may_shuffle or part.is_kept, rows_read)
         elif isinstance(part, parts.Stateful) and isinstance(state := part.how.get(), dict):
             for name, value in kinds.fields_of(x).items():
                 is_data = hasattr(type(value), "shape") or isinstance(value, list)

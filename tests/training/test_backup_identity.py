@@ -1,6 +1,9 @@
 """The backup of another run is refused, and that of the same run never is."""
 
+import argparse
 import shutil
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -236,3 +239,36 @@ def test_a_second_call_in_a_folder_that_is_in_use_is_refused(tmp_path):
     with pytest.raises(RuntimeError, match="in use by process"):
         train(tmp_path)
     rival.release()
+
+
+class Configured(Rows):
+    def __init__(self, settings, trace):
+        self.settings, self.trace, self.made = settings, trace, time.time()
+        self.order = np.random.default_rng().permutation(44)
+
+    def __getitem__(self, index):
+        Path(self.trace).write_text(str(index))
+        rows, settings = self.order[index::4], self.settings
+        shift = settings["shift"] if isinstance(settings, dict) else settings.shift
+        return X[rows] + shift, Y[rows]
+
+
+@pytest.mark.parametrize("kind", [dict, argparse.Namespace])
+def test_run_names_clocks_and_made_files_do_not_tell_runs_apart(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cut("backup", data=[first := Configured(kind(shift=1, run="monday"), "trace.txt")])
+    with pytest.raises(ValueError, match=r"training data, Configured\.settings"):
+        train("backup", data=[Configured(kind(shift=2, run="monday"), "trace.txt")])
+    train("backup", data=[again := Configured(kind(shift=1, run="tuesday"), "trace.txt")])
+    np.testing.assert_array_equal(again.order, first.order)
+
+
+def test_a_restart_that_names_its_best_file_otherwise_gets_the_best_so_far(tmp_path):
+    def best(run):
+        path = tmp_path / run / "{epoch}.weights.h5"
+        return callbacks.ModelCheckpoint(path, "loss", 0, True, True, mode="max")
+
+    cut(tmp_path / "backup", best("monday"), rate=0.0)
+    train(tmp_path / "backup", best("tuesday"), rate=0.0)
+    (old,), (new,) = ((tmp_path / run).iterdir() for run in ("monday", "tuesday"))
+    assert (new.name, new.read_bytes()) == (old.name, old.read_bytes())

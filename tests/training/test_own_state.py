@@ -6,6 +6,7 @@ import enum
 import itertools
 import json
 import random
+import string
 import threading
 import types
 from fractions import Fraction
@@ -410,3 +411,83 @@ def test_frames_and_what_is_shared_come_back_as_they_were():
 def test_a_file_cannot_name_code_to_run(saved):
     with pytest.raises(UnfitError):
         Decoder(str, {})(saved)
+
+
+class ReadingGlobals(Batches):
+    def __getitem__(self, index):
+        return X[index::4] + GLOBAL["noise"](), Y[index::4]
+
+
+class CountingLoss:
+    def __call__(self, y_true, y_pred):
+        return ops.mean((y_true - y_pred) ** 2, -1) * GLOBAL["scale"]()
+
+
+def test_globals_that_only_special_methods_name(tmp_path):
+    def script():
+        GLOBAL.update(noise=Noise(), scale=Noise("python"))
+        return small(loss=CountingLoss()), {"x": ReadingGlobals()}, []
+
+    check(script, tmp_path, [("on_train_batch_end", 7)])
+
+
+SEEN = []
+
+
+def test_a_global_list_that_steers_training(tmp_path):
+    def schedule(epoch):
+        SEEN.append(epoch)
+        return 0.1 / len(SEEN)
+
+    def script():
+        SEEN.clear()
+        return small(), {"x": Batches()}, [callbacks.LearningRateScheduler(schedule)]
+
+    check(script, tmp_path, [("on_train_batch_end", 11)])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("steps", [None, 5])
+def test_global_draws_on_a_prefetching_thread(steps, tmp_path):
+    def batches():
+        for index in range(30 if steps else 9):
+            threading.Event().wait(0.004)  # The thread is still at work when a step ends.
+            yield X[index % 4 :: 4] + np.random.rand(), Y[index % 4 :: 4]
+
+    def script():
+        rows = kerasish.data.Dataset.from_generator(batches).prefetch(4)
+        return small(), {"x": rows, "steps_per_epoch": steps}, []
+
+    check(script, tmp_path, [("on_train_batch_end", 13)])
+
+
+LATE = {
+    "function": lambda self: setattr(self.model.layers[0], "activation", ops.tanh),
+    "Sequential": lambda self: setattr(self, "teacher", small(kerasish.Input((4,)))),
+    "Template": lambda self: setattr(self, "text", string.Template("$a")),
+}
+
+
+@pytest.mark.parametrize("kind", LATE)
+def test_what_training_makes_and_no_backup_can_is_refused(kind, tmp_path):
+    class Late(callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            LATE[kind](self)
+
+    with pytest.raises(TypeError, match=f"training has put a {kind} into"):
+        small().fit(X, Y, epochs=2, verbose=0, callbacks=[BackupAndRestore(tmp_path), Late()])
+
+
+def test_a_layers_array_that_was_drawn_without_a_seed_is_restored(tmp_path):
+    class Projection(layers.Layer):
+        def build(self, shape):
+            self.matrix = np.random.default_rng().normal(size=(4, 4)).astype("float32")
+
+        def call(self, x):
+            return ops.matmul(x, self.matrix)
+
+    made = Projection(), Projection()
+    for layer in made:
+        restart()
+        small(layer).fit(X, Y, verbose=0, callbacks=[BackupAndRestore(tmp_path)])
+    np.testing.assert_array_equal(made[1].matrix, made[0].matrix)

@@ -6,6 +6,7 @@ happen to run. So a pass can be repeated, or entered in the middle.
 
 import contextvars
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from kerasish.tensors import rng
 
 _GLOBAL_GENERATORS = {rng.PYTHON: "Python", rng.NUMPY: "NumPy", rng.TORCH: "torch"}
 MOST_COMPARED = 1 << 16
+_unfinished: set[Any] = set()  # What the threads of all pipelines are making ahead.
 
 
 def mix(*numbers: int) -> int:
@@ -120,7 +122,9 @@ def in_order(run: Pass, tasks: Iterable[Callable[[], Any]], threads: int, ahead:
     try:
         try:
             for task in tasks:
-                waiting.append(pool.submit(task))
+                waiting.append(future := pool.submit(task))
+                _unfinished.add(future)
+                future.add_done_callback(_unfinished.discard)
                 if len(waiting) > ahead:
                     if waiting[0].exception() is not None:
                         break
@@ -135,6 +139,15 @@ def in_order(run: Pass, tasks: Iterable[Callable[[], Any]], threads: int, ahead:
         _shut_down(pool, False)
         if not any(future.running() for future in waiting):
             run.shared.pools.discard(pool)
+
+
+def let_threads_finish(seconds: float = 5) -> None:
+    """Waits until they are as far ahead as they go, but not for a live source that is silent."""
+    from concurrent.futures import wait
+
+    end = time.monotonic() + seconds
+    while _unfinished and (left := end - time.monotonic()) > 0:
+        wait(_unfinished.copy(), left)
 
 
 class UserFunction:

@@ -14,11 +14,14 @@ from kerasish.base.types import Config
 from kerasish.callbacks import Callback
 from kerasish.formats.checkpoint import Checkpoint, nodes
 from kerasish.formats.weights import _listed
+from kerasish.layers.building import is_layer
+from kerasish.metrics import Metric
 from kerasish.tensors import rng
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, search
 from kerasish.training.own_state import kinds, parts
 from kerasish.training.own_state.codec import Decoder, Encoder, UnfitError
+from kerasish.training.own_state.reach import is_plain
 from kerasish.training.own_state.snapshots import OwnState
 
 
@@ -34,6 +37,8 @@ class Participants:
         self.users = {key: one for key, one in callbacks.items() if not is_built_in(type(one))}
         self.before = {key: dict(vars(one)) for key, one in self.users.items()}
         self.awaited: dict[str, str] = {}  # What the restored backup had no form for.
+        self.at_begin: set[str] = set()  # The names in the checkpoint then.
+        self.late: Config = {}  # Those with weights that have come since.
 
     def _follow(self, found: Config, more: Config, are_new: bool) -> None:
         """`found` is what the checkpoint holds."""
@@ -60,7 +65,8 @@ class Participants:
             }
             self.own.point_to({f"{name} {path}": part.live for path, part in kept.items()})
         self._follow(found, given | self.callbacks, False)
-        self._keep_arrays_of_begin()
+        self._keep_arrays_of_begin(found)
+        self.at_begin = set(nodes.children_of(root))
         self.state(found)
         self.check()
         held, outside = set(map(id, found.values())), {}
@@ -74,8 +80,8 @@ class Participants:
                             held |= {id(inner) for _, inner, _ in nodes.walk(item)}
         return outside
 
-    def _keep_arrays_of_begin(self) -> None:
-        """Such as a copy of the first weights, which a restart without a seed has otherwise."""
+    def _keep_arrays_of_begin(self, found: Config) -> None:
+        """A layer's random projection or a copy of the first weights differs without a seed."""
         made = tuple(
             f"{key}.{name}{end}"
             for key, before in self.before.items()
@@ -84,10 +90,16 @@ class Participants:
             for end in (".", "[")
         )
         for path, part in self.own.parts.items():
-            part.is_kept |= isinstance(part, parts.Array) and f"{path}.".startswith(made)
+            is_layers = is_layer(found.get(path.rpartition(".")[0]))
+            if isinstance(part, parts.Array) and (is_layers or f"{path}.".startswith(made)):
+                part.is_kept = True
 
     def state(self, found: Config) -> Config:
         self._follow(found, {}, True)
+        # A resumed run would have nothing to restore these into. A metric starts anew each epoch.
+        owners = {path.partition(".")[0] for path, x in found.items() if isinstance(x, Variable)}
+        new = {name: found[name] for name in owners - self.at_begin if not name.startswith("@")}
+        self.late = {name: x for name, x in new.items() if not isinstance(x, Metric)}
         arrays: dict[str, np.ndarray] = {}
         named = {}
         for key, one in self.users.items():
@@ -112,6 +124,21 @@ class Participants:
 
     def check(self) -> None:
         self.own.refuse_iterators()
+        lost = {path: x for path, x in self.own.lost.items() if self._is_state(x)}
+        for path, x in (lost | self.late).items():
+            raise TypeError(
+                f"BackupAndRestore: training has put a {type(x).__name__} into {path.strip()}, "
+                "which no backup can make again, so a resumed run could differ. Make it in "
+                "on_train_begin, or keep it in a local variable, or keep only its values."
+            )
+
+    def _is_state(self, x: object) -> bool:
+        """As opposed to a handle, or to a model that is made of layers that are saved."""
+        if isinstance(x, StateHolder):
+            inside = (item for _, item, _ in nodes.walk(x) if isinstance(item, Variable))
+            return any(id(variable) not in self.own.paths for variable in inside)
+        is_data = is_plain(x, set()) and not isinstance(x, kinds.VALUES)
+        return is_data or torch_objects.is_module_or_parameter(x)
 
     def restore(self, root: Checkpoint, run: Config) -> None:
         self._follow(found := _found_in(root), {}, True)

@@ -22,6 +22,7 @@ from kerasish.training.own_state import codec, kinds
 from kerasish.training.own_state.codec import Decoder, Encoder, UnfitError
 
 LARGE = 256  # The items of a longer container are not parts, but are compared as one.
+_RUN_BY_FIT = "__call__", "__getitem__", "__getitems__", "__len__", "__iter__", "__next__"
 _COPIED_BYTES = 1 << 20
 _ABSENT = object()
 _DELETED, _LOST = ["deleted"], "lost"
@@ -86,6 +87,7 @@ class Part:
     """By itself, something that a backup can only point to."""
 
     is_scripts = False  # Whether a variable holds it that the script itself may read.
+    is_read = False  # Whether a function does more with that variable than append to it.
     is_kept = False  # Whether it is saved even if it has not changed.
 
     def __init__(self, live: Any) -> None:
@@ -214,8 +216,9 @@ class Container(Part):
         )
 
     def is_log(self) -> bool:
-        """A list of the script's that has only grown. A restart has its own to fill."""
-        return self.is_scripts and isinstance(self.live, list) and self._starts_as_before(self.live)
+        """A list of the script's that training only adds to. A restart has its own to fill."""
+        is_record = self.is_scripts and not self.is_read and isinstance(self.live, list)
+        return is_record and self._starts_as_before(self.live)
 
     def has_inner_changes(self) -> bool:
         return self.digest is not None and _content_digest(self.before) != self.digest
@@ -316,7 +319,8 @@ class Fields(Part):
 class ClassFields(Fields):
     def now(self) -> Config:
         own = vars(self.live).items()
-        return {k: x for k, x in own if not k.startswith(("__", "_abc_", "_kerasish"))}
+        hidden = "__", "_abc_", "_kerasish"
+        return {k: x for k, x in own if k in _RUN_BY_FIT or not k.startswith(hidden)}
 
 
 class Name(Fields):

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.base import torch_objects
+from kerasish.base import nest, torch_objects
 from kerasish.base.built_in import MayBeBuiltIn, has_built_in, is_built_in
 from kerasish.base.types import Config
 from kerasish.callbacks import Callback, LambdaCallback
@@ -47,7 +47,19 @@ def globals_named(code: CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(itertools.chain(own, *inner)))
 
 
-def _is_plain(x: Any, seen: set[int], depth: int = _DEEPEST) -> bool:
+@lru_cache(1024)
+def _names_read(code: CodeType) -> frozenset[str]:
+    """The outer variables that it loads for anything but `append` or `extend`."""
+    own = (
+        step.argval
+        for step, after in itertools.pairwise(dis.get_instructions(code))
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and after.argval not in ("append", "extend")
+    )
+    inner = (_names_read(x) for x in code.co_consts if isinstance(x, CodeType))
+    return frozenset(itertools.chain(own, *inner))
+
+
+def is_plain(x: Any, seen: set[int], depth: int = _DEEPEST) -> bool:
     if isinstance(x, _NEUTRAL) or id(x) in seen or kinds.is_tensor(x) or rng.access(x):
         return True
     if callable(x) and not hasattr(x, "__dict__") or is_a(x, "torch", "dtype", "device"):
@@ -61,7 +73,7 @@ def _is_plain(x: Any, seen: set[int], depth: int = _DEEPEST) -> bool:
         inside = list(kinds.fields_of(x).values())
     else:
         return False
-    return depth > 0 and all(_is_plain(item, seen, depth - 1) for item in inside)
+    return depth > 0 and all(is_plain(item, seen, depth - 1) for item in inside)
 
 
 def _is_source(x: object) -> bool:
@@ -71,7 +83,7 @@ def _is_source(x: object) -> bool:
 
 def _is_setting(name: str, value: Any) -> bool:
     """Of a built-in object. Anything else on it is a variable, or what its build worked out."""
-    is_simple = isinstance(value, int | float | np.number) or (
+    is_simple = isinstance(value, int | float | np.number | FunctionType) or (
         isinstance(value, str) and not name.startswith("_")
     )
     return is_simple and name not in _SET_BY_FIT
@@ -108,6 +120,8 @@ class Reach:
         self.parts: dict[str, Part] = {}
         self.paths: dict[object, str] = {}  # By id, and for a global by its module's id and name.
         self.iterators: Config = {}  # Those that no backup can hold.
+        self.names: set[object] = set()  # Every name and text in the users' functions found.
+        self._read: set[int] = set()  # The lists that they read, by id.
         self._roots: set[int] = set()
 
     def point_to(self, elsewhere: Mapping[str, object]) -> None:
@@ -152,6 +166,8 @@ class Reach:
             is_hook = isinstance(x, LambdaCallback) or (is_scripts and isinstance(x, FunctionType))
             is_scripts = is_hook or (isinstance(x, parts.Name) and part.is_scripts)
             todo += ((at, item, is_scripts, depth) for at, item in self._inside(path, part))
+        for at in filter(None, map(self.paths.get, self._read)):
+            self.parts[at].is_read = True
 
     def _is_searched(self, x: Any, depth: int) -> bool:
         """For what is followed inside it, though its own state is not kept."""
@@ -192,10 +208,15 @@ class Reach:
         is_ours = isinstance(x, MayBeBuiltIn) or _is_source(x) or torch_objects.is_module(x)
         if isinstance(x, (*_NEUTRAL, MethodType, partial, Dataset)):
             return Part(x)
-        if is_ours or kinds.is_users(cls) or (kinds.is_transparent(cls) and _is_plain(x, set())):
+        if is_ours or kinds.is_users(cls) or (kinds.is_transparent(cls) and is_plain(x, set())):
             skipped = _skipped_fields(x)
             return parts.Fields(x, lambda name, _: name not in skipped, is_new and is_root)
         return Part(x)
+
+    def _note_names(self, code: CodeType, outside: Config) -> None:
+        if kinds.is_users_file(code.co_filename):
+            self.names.update(_all_names(code))
+            self._read |= {id(x) for x in map(outside.get, _names_read(code)) if type(x) is list}
 
     def _inside(self, path: str, part: Part) -> Found:
         x = part.live
@@ -211,12 +232,15 @@ class Reach:
                 for i, item in enumerate(x.items() if isinstance(x, dict) else enumerate(x)):
                     yield f"{path}[{item[0] if type(item[0]) in (str, int) else i!r}]", item[1]
         elif isinstance(x, FunctionType):
+            cells = {} if part.is_scripts else _enclosed(x)
+            self._note_names(x.__code__, x.__globals__ | cells)
             yield from _of_function(f"{path}:{x.__name__}", x)
         elif isinstance(x, MethodType):
             yield from ((f"{path}.self", x.__self__), (path, x.__func__))
         elif isinstance(x, partial):
             yield from ((f"{path}.{n}", getattr(x, n)) for n in ("func", "args", "keywords"))
         elif isinstance(x, GeneratorType) and (frame := x.gi_frame):
+            self._note_names(x.gi_code, frame.f_globals)
             yield from ((f"{path}.{name}", value) for name, value in frame.f_locals.items())
             yield from _globals(x.gi_code, frame.f_globals)
         elif type(part) is Part:
@@ -242,8 +266,9 @@ def _unwrapped(member: Any) -> Any:
 
 def _all_names(code: CodeType) -> Iterator[str]:
     yield from code.co_names
-    for inner in code.co_consts:
-        yield from _all_names(inner) if isinstance(inner, CodeType) else ()
+    for inner in nest.flatten(code.co_consts):
+        if isinstance(inner, CodeType | str):
+            yield from [inner] if isinstance(inner, str) else _all_names(inner)
 
 
 def _globals(code: CodeType, module: Config) -> Found:
@@ -266,6 +291,11 @@ def _is_local_of_a_caller(name: str) -> bool:
     frames = traceback.walk_stack(sys._getframe())
     codes = (frame.f_code for frame, _ in frames)
     return any(name in code.co_cellvars and kinds.is_users_file(code.co_filename) for code in codes)
+
+
+def _enclosed(function: FunctionType) -> Config:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: x for name, cell in cells for x in parts.Name(cell, name).before.values()}
 
 
 def _of_function(path: str, function: FunctionType) -> Found:
