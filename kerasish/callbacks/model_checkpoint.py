@@ -144,6 +144,7 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
             with ranks.alone():
                 (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         if value is not None:
-            self.best, self._best_file = value, (paths.absolute(path), fields)
+            self.best, path = value, paths.absolute(path)
+            self._best_file = (path, fields) if paths.shown(path) == path else None  # No password.
         if self.verbose:
             print(f"Epoch {self._epoch + 1}: saved {paths.shown(path)}")
