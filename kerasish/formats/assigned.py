@@ -20,7 +20,7 @@ from kerasish.base.configurable import LENGTHS, given_arguments, is_made_by_hand
 from kerasish.base.errors import FileError, describe
 from kerasish.base.torch_objects import is_module_or_parameter
 from kerasish.base.types import Config
-from kerasish.formats import custom_code
+from kerasish.formats import custom_code, held_arrays
 from kerasish.layers.building import is_layer
 from kerasish.layers.input import InputLayer
 from kerasish.tracking import structure
@@ -183,6 +183,17 @@ def record(model: Any, describe_value: Callable[[Any], Any] = registry.serialize
     return {kind: entries for kind, entries in found.items() if entries}
 
 
+def arrays(model: Any) -> Config:
+    """For a file, beside `record`. A clone draws its own."""
+    owners = {id(place.item): place for place in reversed(list(_places(model)))}
+    found = [
+        [(*place.keys, name), registry.serialize(array)]
+        for place in owners.values()
+        for name, array in held_arrays.of(place.item).items()
+    ]
+    return {"arrays": found} if found else {}
+
+
 # --- Doing it again.
 
 
@@ -297,6 +308,9 @@ class Replay:
         for keys, options in self.recorded.get("options", ()):
             with suppress(KeyError):
                 self._set_options(_at(self.model, keys), options)
+        for keys, described in self.recorded.get("arrays", ()):
+            with suppress(KeyError):
+                held_arrays.put_back(_at(self.model, keys[:-1]), keys[-1], self.make(described))
         for keys, order in self.recorded.get("orders", ()):  # `get_weights` follows it.
             with suppress(KeyError):
                 if _order(owner := _at(self.model, keys)) != order:

@@ -16,7 +16,8 @@ def model_config(model: Any, with_compile: bool = True, keeps_arrays: bool = Fal
 
     def describe_all() -> Config:
         entry = registry.serialize(model)
-        return entry | ({parts.BY_HAND: by_hand} if (by_hand := assigned.record(model)) else {})
+        by_hand = assigned.record(model) | (assigned.arrays(model) if keeps_arrays else {})
+        return entry | ({parts.BY_HAND: by_hand} if by_hand else {})
 
     try:
         config = registry.with_sharing(describe_all, keeps_arrays)

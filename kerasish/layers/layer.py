@@ -115,7 +115,9 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
         if not name.startswith("_kerasish") and is_constructed(self):
             if name == "_name" and is_built_in(type(self)):  # How tf.keras's layers are renamed.
                 name = "name"
-            value = edits.edited(self, name, value)
+            value, state = edits.edited(self, name, value), self._kerasish_state
+            if context.call and not state.build_depth and name not in state.set_in_call:
+                state.set_in_call |= {name}
             if context.is_by_hand:
                 self._kerasish_ledger.edited |= {name}
         super().__setattr__(name, value)
@@ -368,6 +370,7 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
         # Nodes lead to other models' layers. A network gives its own back to its copy.
         state = self._kerasish_state
         kept = {name: getattr(state, name) for name in _KEPT_IN_COPIES}
+        kept["set_in_call"] = state.set_in_call
         attributes = {name: _without_history(value) for name, value in vars(self).items()}
         return attributes | {"_kerasish_state": kept}
 

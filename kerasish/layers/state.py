@@ -94,6 +94,7 @@ class LayerState:
     build_depth: int = 0
     lock: Lock = field(default_factory=Lock)  # See `building.FirstCall`.
     is_in_first_call: bool = False
+    set_in_call: frozenset[str] = frozenset()  # The attributes that a `call` has assigned.
     callers: set[int] = field(default_factory=set)  # The ids of the users' layers that called it.
     nodes: list[Node] = field(default_factory=list)
     last_call: LastCall = field(default_factory=LastCall)

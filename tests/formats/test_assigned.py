@@ -252,3 +252,27 @@ def test_keras_reads_a_tied_weight_in_its_place(keras, tmp_path):
     model.save(tmp_path / "m.keras")
     theirs = keras.models.load_model(tmp_path / "m.keras")
     np.testing.assert_allclose(theirs.predict_on_batch(X), model.predict_on_batch(X), atol=1e-5)
+
+
+class RandomFeatures(k.Layer):
+    def __init__(self, width=3, **kwargs):
+        super().__init__(**kwargs)
+        self.width, self.shift = width, ops.convert_to_tensor(np.random.rand(width), "float32")
+
+    def build(self, input_shape):
+        self.projection = np.random.rand(input_shape[-1], self.width).astype("float32")
+
+    def call(self, x):
+        self.last_batch = x.numpy()
+        return x @ self.projection + self.shift
+
+
+@pytest.mark.parametrize("width", [3, 40_000])
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_a_layers_random_arrays_come_back_but_no_batch_that_it_saw(name, width, tmp_path):
+    model, x = k.Sequential([k.Input((2,)), RandomFeatures(width)]), np.ones((5, 2), "float32")
+    expected = model.predict(x, verbose=0)
+    model.save(tmp_path / name)
+    assert b"last_batch" not in (tmp_path / name).read_bytes()
+    twin = k.models.load_model(tmp_path / name, {"RandomFeatures": RandomFeatures})
+    np.testing.assert_array_equal(twin.predict(x, verbose=0), expected)
