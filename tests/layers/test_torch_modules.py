@@ -387,12 +387,13 @@ def test_a_thread_that_finishes_first_leaves_the_mode_to_the_other():
                 entered.set()
                 finished.wait(30)
                 modes.append(self.training)
-            else:
+            elif second is not None:
                 second.start()
-                entered.wait(30)
+                assert entered.wait(30)
             return x
 
-    model, x = Holder(Waiting()), np.ones((1, 1), "float32")
+    model, x, second = Holder(Waiting()), np.ones((1, 1), "float32"), None
+    model(x)  # Other threads wait for a first call.
     second = threading.Thread(target=model, args=(x,))
     model(x)
     finished.set()
