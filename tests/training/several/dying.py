@@ -3,6 +3,7 @@
 The arguments are the rank to kill, the step to kill it at, and the signal. It happens only once.
 """
 
+import itertools
 import json
 import os
 import sys
@@ -25,13 +26,14 @@ def train(*hooks):
 
 def before_step(batch, logs):
     steps.append(batch)
-    if [RANK, len(steps)] == list(map(int, sys.argv[1:3])) and not Path("killed").exists():
+    if [RANK, next(numbers)] == list(map(int, sys.argv[1:3])) and not Path("killed").exists():
         Path("killed").touch()
         os.kill(os.getpid(), int(sys.argv[3]))
 
 
 if __name__ == "__main__":
-    steps = []  # Of this process. A backup would restore a callback's own count.
+    # Of this process. A backup would restore a callback's own count, or a list that it reads.
+    steps, numbers = [], itertools.count(1)
     killer = callbacks.LambdaCallback(on_train_batch_begin=before_step)
     resumed = train(callbacks.BackupAndRestore("backup", 1 if sys.argv[3] == "9" else 100), killer)
     results = {"resumed": resumed, "steps": len(steps), "unbroken": train()}
