@@ -1,5 +1,6 @@
 """Copies a function with what its names stand for now, so that it can run later as it would now."""
 
+import dis
 import operator
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,15 @@ def closed_over(function: Any) -> list[Any]:
         with suppress(ValueError):  # It has no value yet.
             found.append(cell.cell_contents)
     return found
+
+
+def named_by(function: Any) -> list[Any]:
+    """What it closes over, and the globals that it loads."""
+    if type(function) is not FunctionType:
+        return []
+    steps = dis.get_instructions(function.__code__)
+    names = [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
+    return [*closed_over(function), *map(function.__globals__.get, names)]
 
 
 def _have_same_items(a: Any, b: Any) -> bool:

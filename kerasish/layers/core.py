@@ -7,7 +7,7 @@ from typing import Any
 
 from kerasish import activations, constraints, initializers, ops, regularizers
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, fast_paths, nest, registry
+from kerasish.base import checks, closures, fast_paths, keras_objects, nest, registry
 from kerasish.base.context import context
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Activation as ActivationLike
@@ -216,6 +216,9 @@ class Lambda(Layer, built_in=True):
         super().__init__(**kwargs)
         if not callable(function):
             raise checks.refuse(self, "function", function, "a callable")
+        for value in closures.named_by(function):
+            if keras_objects.is_keras_state(type(value)):  # type: ignore[arg-type]
+                raise keras_objects.refusal(self, value)
         self.function, self.mask, self.arguments = function, mask, arguments or {}
         self._stated_shape = output_shape
         self._kerasish_makes_mask = mask is not None

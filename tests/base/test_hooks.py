@@ -184,6 +184,8 @@ def test_a_layer_or_variable_of_keras_itself_is_refused_wherever_it_is_held(kera
         lambda: Holder(torch.nn.Sequential(theirs)).compile(),
         lambda: kerasish.Sequential([theirs]),
         lambda: layers.Lambda(theirs),
+        lambda: layers.Lambda(lambda x: theirs(x)),
+        lambda: layers.Lambda(eval("lambda x: drop(x)", {"drop": theirs})),
         lambda: layers.TorchModuleWrapper(theirs),
     ):
         with pytest.raises(TypeError, match="of Keras itself"):
