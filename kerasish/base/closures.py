@@ -8,11 +8,15 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)
+
+
+def cells_of(function: FunctionType) -> Iterator[tuple[str, CellType]]:
+    return zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
 
 
 def closed_over(function: Any) -> list[Any]:
@@ -74,7 +78,7 @@ def frozen(
         new = FunctionType(old.__code__, scope, old.__name__, old.__defaults__, cells)
         new.__kwdefaults__, new.__dict__ = old.__kwdefaults__, old.__dict__
         copies[id(old)] = new
-        for name in _names_in(old.__code__):
+        for name in names_in(old.__code__):
             if name in outer and name not in scope:
                 value = scope[name] = outer[name]
                 if type(value) is not FunctionType or value.__globals__ is outer:

@@ -23,3 +23,8 @@ def refusal(owner: object, value: object) -> TypeError:
         "with Keras and open that with kerasish.models.load_model. To call it only for inference, "
         "hold it through kerasish.tracking.no_dependency."
     )
+
+
+def check(owner: object, value: object) -> None:
+    if is_keras_state(type(value)):  # type: ignore[arg-type]
+        raise refusal(owner, value)

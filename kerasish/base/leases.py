@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 
 from kerasish.base import paths
-from kerasish.base.atomic import atomic_write
+from kerasish.base.atomic import write_bytes
 
 BEAT_SECONDS, PATIENCE_SECONDS = 5.0, 30.0
 _NAME = re.compile(r"\.job-[0-9a-f]{12}\.lock")
@@ -77,8 +77,7 @@ class Lease:
         return json.dumps(owner | {"beats": self.beats}).encode()
 
     def _write(self) -> None:
-        with atomic_write(self.path) as file:
-            file.write(self._content())
+        write_bytes(self.path, self._content())
 
     def _rival(self) -> str | None:
         for name in filter(_NAME.fullmatch, paths.list_dir(self.folder)):

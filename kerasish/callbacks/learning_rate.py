@@ -81,13 +81,13 @@ class ReduceLROnPlateau(MonitorCallback, built_in=True):
         self.best, self.wait, self.cooldown_counter = None, 0, 0
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        rate, value = _settable_rate(self), self._current(logs)
+        rate, value = _settable_rate(self), self.get_monitor_value(logs)
         if logs is not None:
             logs["learning_rate"] = float(rate)
         if value is None:
             return
         self.cooldown_counter = max(self.cooldown_counter - 1, 0)
-        if self._beats(value, self.best):
+        if self._is_improvement(value, self.best):
             self.best, self.wait = value, 0
         elif not self.cooldown_counter:
             self.wait += 1

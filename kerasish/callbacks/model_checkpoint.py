@@ -128,8 +128,8 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
             self._save(logs or {})
 
     def _save(self, logs: Logs) -> None:
-        value = self._current(logs) if self.save_best_only else None
-        if self.save_best_only and (value is None or not self._beats(value, self.best)):
+        value = self.get_monitor_value(logs) if self.save_best_only else None
+        if self.save_best_only and (value is None or not self._is_improvement(value, self.best)):
             return
         fields = logs | {"epoch": self._epoch + 1}
         try:

@@ -47,12 +47,6 @@ class MonitorCallback(Callback, built_in=True):
         fix = f"The name {self.monitor!r} does not say whether higher is better."
         raise checks.refuse(self, "mode", "auto", "'min' or 'max'", fix)
 
-    def _beats(self, value: float, other: float | None) -> bool:
-        return self._is_improvement(value, other)
-
-    def _current(self, logs: Logs | None) -> float | None:
-        return self.get_monitor_value(logs)
-
     def _is_improvement(self, value: float, other: float | None) -> bool:
         sign = self._sign()
         if other is None:

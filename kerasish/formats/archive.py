@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 import xxhash
 
 from kerasish.base import checks, paths
-from kerasish.base.atomic import atomic_write, is_path, name_of, sync
+from kerasish.base.atomic import atomic_write, is_path, name_of, sync, write_bytes
 from kerasish.base.errors import FileError
 from kerasish.base.types import Config
 from kerasish.formats import (
@@ -103,10 +103,9 @@ def _spare_name(checksum: object) -> str:
     return f"{_SPARE}{checksum}.json"
 
 
-def _write_bytes(path: str, content: bytes) -> None:
+def _write_member(path: str, content: bytes) -> None:
     paths.make_dirs(paths.split(path)[0])
-    with atomic_write(path) as file, open(file.fileno(), "wb", closefd=False) as buffered:
-        buffered.write(content)
+    write_bytes(path, content)
 
 
 def _write_folder(folder: Any, members: dict[str, bytes], tree: hdf5.Tree, checksum: str) -> None:
@@ -117,10 +116,10 @@ def _write_folder(folder: Any, members: dict[str, bytes], tree: hdf5.Tree, check
     if paths.is_file(folder):
         raise NotADirectoryError(f"save: {name_of(folder)!r} is a file, expected a folder.")
     spares = {name for name in paths.list_dir(folder) if name.startswith(_SPARE)}
-    _write_bytes(paths.join(folder, _spare_name(checksum)), members[CONFIG])
+    _write_member(paths.join(folder, _spare_name(checksum)), members[CONFIG])
     weights.write_tree(paths.join(folder, WEIGHTS), tree)
     for name, content in members.items():
-        _write_bytes(paths.join(folder, name), content)
+        _write_member(paths.join(folder, name), content)
     for name in spares | {_spare_name(checksum)}:
         paths.remove(paths.join(folder, name))
 

@@ -144,11 +144,14 @@ def _order(owner: Any) -> list[str]:
     return [path for path, x in StateHolder._kerasish_holdings(owner) if _is_state(x)]
 
 
-def record(model: Any, describe_value: Callable[[Any], Any] = registry.serialize) -> Config:
+def record(
+    model: Any, describe_value: Callable[[Any], Any] = registry.serialize, with_arrays: bool = False
+) -> Config:
+    """`with_arrays` is for a file. A clone draws its own."""
     places: dict[int, list[_Place]] = defaultdict(list)
     for place in _places(model):
         places[id(place.item)].append(place)
-    attributes, loose, shared, options, orders = [], [], [], [], []
+    attributes, loose, shared, options, orders, arrays = [], [], [], [], [], []
     sources = {key: min(same, key=_precedence) for key, same in places.items()}
     for key, same in places.items():
         keys, item = same[0][:2]
@@ -160,13 +163,16 @@ def record(model: Any, describe_value: Callable[[Any], Any] = registry.serialize
         if isinstance(item, Variable) and item.options_by_hand:
             options.append([keys, {name: describe_value(getattr(item, name)) for name in _OPTIONS}])
         elif isinstance(item, Trackable):
-            for name, value in attributes_by_hand(item).items():
+            by_hand = attributes_by_hand(item)
+            for name, value in by_hand.items():
                 first = sources.get(id(value))
                 if first is None or (first.owner is item and first.name == name):
                     attributes.append([(*keys, name), describe_value(value)])
             attributes += [[(*keys, k), describe_value(x)] for k, x in _edits(item).items()]
+            if with_arrays:
+                arrays += [[(*keys, k), describe_value(x)] for k, x in held_arrays.of(item).items()]
             ledger = item._kerasish_ledger
-            if ledger.order or attributes_by_hand(item):
+            if ledger.order or by_hand:
                 orders.append([keys, _order(item)])
             if ledger.unassigned:
                 late = [v for v in ledger.unassigned if v.is_made_by_hand]
@@ -179,19 +185,9 @@ def record(model: Any, describe_value: Callable[[Any], Any] = registry.serialize
         "shared": ties,
         "options": options,
         "orders": orders,
+        "arrays": arrays,
     }
     return {kind: entries for kind, entries in found.items() if entries}
-
-
-def arrays(model: Any) -> Config:
-    """For a file, beside `record`. A clone draws its own."""
-    owners = {id(place.item): place for place in reversed(list(_places(model)))}
-    found = [
-        [(*place.keys, name), registry.serialize(array)]
-        for place in owners.values()
-        for name, array in held_arrays.of(place.item).items()
-    ]
-    return {"arrays": found} if found else {}
 
 
 # --- Doing it again.

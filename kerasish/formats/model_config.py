@@ -16,7 +16,7 @@ def model_config(model: Any, with_compile: bool = True, keeps_arrays: bool = Fal
 
     def describe_all() -> Config:
         entry = registry.serialize(model)
-        by_hand = assigned.record(model) | (assigned.arrays(model) if keeps_arrays else {})
+        by_hand = assigned.record(model, with_arrays=keeps_arrays)
         return entry | ({parts.BY_HAND: by_hand} if by_hand else {})
 
     try:

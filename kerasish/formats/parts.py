@@ -12,6 +12,7 @@ from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import FileError
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Config
+from kerasish.data.frames import COLUMNS
 from kerasish.formats import assigned
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.layers import building
@@ -23,7 +24,6 @@ from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
 
 KEY, BY_HAND = "kerasish_parts", "kerasish_by_hand"
-COLUMNS = "_kerasish_columns"  # The attribute with the names of the columns a model was trained on.
 
 
 def walk(model: Any) -> Iterator[tuple[str, Any, Any]]:

@@ -217,8 +217,7 @@ class Lambda(Layer, built_in=True):
         if not callable(function):
             raise checks.refuse(self, "function", function, "a callable")
         for value in closures.named_by(function):
-            if keras_objects.is_keras_state(type(value)):  # type: ignore[arg-type]
-                raise keras_objects.refusal(self, value)
+            keras_objects.check(self, value)
         self.function, self.mask, self.arguments = function, mask, arguments or {}
         self._stated_shape = output_shape
         self._kerasish_makes_mask = mask is not None

@@ -1,24 +1,18 @@
 """Functions that were given to `add_loss`, in copies and in files."""
 
 import copy
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType
+from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from kerasish.base.closures import names_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Tensor
 from kerasish.tracking.walk import search
 
 if TYPE_CHECKING:
     from kerasish.layers.layer import Layer
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _names_in(inner)
 
 
 @dataclass(eq=False)
@@ -41,7 +35,7 @@ class StandingLoss:
         defaults = tuple(map(copied, f.__defaults__ or ()))
         cells = tuple(CellType(copied(cell.cell_contents)) for cell in f.__closure__ or ())
         outer = f.__globals__
-        named = {name: outer[name] for name in _names_in(f.__code__) if name in outer}
+        named = {name: outer[name] for name in names_in(f.__code__) if name in outer}
         own = {name: new for name, old in named.items() if (new := copied(old)) is not old}
         scope = _Scope(outer, own) if own else outer
         rebound = FunctionType(f.__code__, scope, f.__name__, defaults, cells)

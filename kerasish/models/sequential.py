@@ -106,8 +106,7 @@ class Sequential(Model, built_in=True):
         stack, symbols = self._kerasish_stack, self._kerasish_symbols
         if is_symbol(layer) and layer.node and isinstance(layer.node.operation, InputLayer):
             layer = layer.node.operation
-        if keras_objects.is_keras_state(type(layer)):  # type: ignore[arg-type]
-            raise keras_objects.refusal(self, layer)
+        keras_objects.check(self, layer)
         if not isinstance(layer, Layer):
             fix = (
                 f"Write {layer.__name__}(...)."

@@ -127,8 +127,8 @@ class StateHolder(SavingHooks, built_in=True):
             if isinstance(value, _Untracked):
                 value = value.__wrapped__
                 ledger.ignored.add(name)
-            elif keras_objects.is_keras_state(type(value)):  # type: ignore[arg-type]
-                raise keras_objects.refusal(self, value)
+            else:
+                keras_objects.check(self, value)
             if isinstance(before, Variable) and context.is_by_hand and not ledger.order:
                 # Another variable takes its place, as Keras's files expect of a tied kernel.
                 ledger.order = {path: i for i, (path, _) in enumerate(self._kerasish_holdings())}

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from kerasish.base import exits, leases, paths, ranks
-from kerasish.base.atomic import atomic_write, check_writable
+from kerasish.base.atomic import check_writable, write_bytes
 from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config
 from kerasish.callbacks import BackupAndRestore
@@ -219,8 +219,7 @@ class BackupFiles:
         """Once every process has chosen its place, and nothing has been refused."""
         if ranks.is_first() and self.new_label:
             paths.make_dirs(self.place)
-            with atomic_write(paths.join(self.place, _LABEL)) as file:
-                file.write(self.new_label.encode())
+            write_bytes(paths.join(self.place, _LABEL), self.new_label.encode())
 
     def write(self, saved: Config) -> None:
         self._hold()

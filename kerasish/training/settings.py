@@ -43,8 +43,8 @@ from kerasish.training import known_code, places
 from kerasish.training.places import ABSENT, CONTAINERS, SCALARS, Entry, Place
 from kerasish.training.protocol import Trainable
 
-# More than this takes longer to compare, at each step, than compiling saves.
 _ANNOTATIONS = "__annotations__", "__annotations_cache__", "__annotate_func__", "__classdictcell__"
+# More than this takes longer to compare, at each step, than compiling saves.
 _MOST_BYTES, _BYTES_PER_ITEM = 8 << 20, 160
 # What the library keeps on its objects, and a program does not depend on.
 _BOOKKEEPING = ("_kerasish", "batch_rows", "has_seen_targets")

@@ -9,7 +9,7 @@ import dis
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import (
     CellType,
@@ -25,6 +25,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base.built_in import is_built_in
+from kerasish.base.closures import cells_of
 from kerasish.base.configurable import Configurable
 from kerasish.base.digests import digest
 from kerasish.data.foreign import is_a
@@ -61,10 +62,6 @@ def _names(code: CodeType) -> Mapping[str, set[str]]:
         for role, names in list(_names(inner).items()) if isinstance(inner, CodeType) else ():
             found[role] |= names
     return {role: found[role] for role in (*_ROLES.values(), "keys", "set keys")}
-
-
-def _cells(function: FunctionType) -> Iterator[tuple[str, CellType]]:
-    return zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
 
 
 def _held(holder: Any, name: str) -> Any:
@@ -209,7 +206,7 @@ class Binding:
         if is_handed:
             self._homes.add(id(module))
         is_home = id(module) in self._homes
-        for name, cell in _cells(function):
+        for name, cell in cells_of(function):
             if name in names["set cells"]:
                 self._assigned.add((id(cell), name))
             # Of another module's function, such as a decorator's, only what it wraps is followed.
@@ -295,7 +292,7 @@ class Binding:
         is_home = id(module) in self._homes
         cells = {
             name: CellType()
-            for name, cell in _cells(old)
+            for name, cell in cells_of(old)
             if (id(cell), name) not in self._assigned
             and (value := _held(cell, name)) is not _UNSET
             and (is_home or type(value) is FunctionType)
@@ -303,12 +300,12 @@ class Binding:
         if not is_home and not cells:
             return old
         scope = _Globals(module) if is_home and not names["set globals"] else module
-        closure = tuple(cells.get(name, cell) for name, cell in _cells(old))
+        closure = tuple(cells.get(name, cell) for name, cell in cells_of(old))
         new = self._copies[id(old)] = FunctionType(old.__code__, scope, old.__name__, None, closure)
         new.__dict__, new.__qualname__ = old.__dict__, old.__qualname__
         new.__defaults__ = old.__defaults__ and tuple(map(self._copy, old.__defaults__))
         new.__kwdefaults__ = {k: self._copy(x) for k, x in (old.__kwdefaults__ or {}).items()}
-        for name, cell in _cells(old):
+        for name, cell in cells_of(old):
             if name in cells:
                 cells[name].cell_contents = self._copy(cell.cell_contents)
         for name in names["globals"] & module.keys() if scope is not module else ():

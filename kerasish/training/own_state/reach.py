@@ -19,6 +19,7 @@ import numpy as np
 
 from kerasish.base import nest, torch_objects
 from kerasish.base.built_in import MayBeBuiltIn, has_built_in, is_built_in
+from kerasish.base.closures import cells_of
 from kerasish.base.types import Config
 from kerasish.callbacks import Callback, LambdaCallback
 from kerasish.data.dataset import Dataset
@@ -294,17 +295,16 @@ def _is_local_of_a_caller(name: str) -> bool:
 
 
 def _enclosed(function: FunctionType) -> Config:
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    cells = cells_of(function)
     return {name: x for name, cell in cells for x in parts.Name(cell, name).before.values()}
 
 
 def _of_function(path: str, function: FunctionType) -> Found:
     code = function.__code__
-    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     if not kinds.is_users_file(code.co_filename):  # A decorator's, perhaps.
         yield path, getattr(function, "__wrapped__", None)
         return
-    for name, cell in cells:
+    for name, cell in cells_of(function):
         yield f"{path}.{name}", parts.Name(cell, name, _is_local_of_a_caller(name))
     yield f"{path}.defaults", (function.__defaults__, function.__kwdefaults__, vars(function))
     yield from _globals(code, function.__globals__)
