@@ -28,7 +28,9 @@ def checked_gradients(
         if variable in by_variable:
             raise ValueError(f"{describe(owner)}: got {variable.path!r} twice. List it once.")
         if gradient is not None:
-            gradient = kernels.stop_gradient(plain(as_tensor(gradient, variable.dtype)))
+            gradient = as_tensor(plain(gradient), variable.dtype)
+            if kernels.is_differentiable(gradient):
+                gradient = kernels.stop_gradient(gradient)
             if tuple(gradient.shape) != variable.shape:
                 raise ValueError(
                     f"{describe(owner)}: got a gradient of shape {tuple(gradient.shape)} for "

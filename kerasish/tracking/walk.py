@@ -20,6 +20,7 @@ _MOST_TYPED = 100_000  # To list the types of so many items takes as long as a s
 _INTERNAL = "_kerasish"
 _STATELESS = frozenset({int, float, str, bool, bytes, type(None)})
 _SEQUENCES = list, tuple, deque, set, frozenset
+_NOT_COPIED = "is_ready", "stateless", "reach", "known"
 has_skipped = False  # Whether any walk has left a large container out.
 _looks = 0
 
@@ -69,6 +70,8 @@ class Ledger:
     by_hand: frozenset[str] = frozenset()
     edited: frozenset[str] = frozenset()  # Of a layer: all that were set in that way.
     order: dict[str, int] = {}  # Of the holdings' paths, where it is not that of their times.
+    # The last walk's result, if it met no container that can change, and all that it depends on.
+    known: tuple[tuple, list[Holding]] | None = None
 
     torch_was_met = False  # By any walk in this process.
     uses_torch: bool | None = None  # Whether its calls may reach a torch object. None: not known.
@@ -86,7 +89,7 @@ class Ledger:
         self.opted_out = False  # Whether some owner holds it through `no_dependency`.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: x for k, x in vars(self).items() if k not in ("is_ready", "stateless", "reach")}
+        return {k: x for k, x in vars(self).items() if k not in _NOT_COPIED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, reach=None)
@@ -124,6 +127,7 @@ class StateHolder(SavingHooks, built_in=True):
                     f"Write {name}.assign_add(...) or {name}.assign(...)."
                 )
             ledger.ignored.discard(name)
+            ledger.known = None
             if isinstance(value, _Untracked):
                 value = value.__wrapped__
                 ledger.ignored.add(name)
@@ -158,15 +162,20 @@ class StateHolder(SavingHooks, built_in=True):
     def __delattr__(self, name: str) -> None:
         _release(self, vars(self).get(name))
         super().__delattr__(name)
+        self._kerasish_ledger.known = None
         structure.changed()
 
     def _kerasish_holdings(self) -> list[Holding]:
         """The variables and holders that this object holds directly, in the order added."""
-        ledger = self._kerasish_ledger
+        ledger, values = self._kerasish_ledger, list(vars(self).values())
+        depends_on = structure.version, id(self), len(ledger.unassigned), ledger.order
+        basis = *depends_on, list(map(id, values)), list(map(type, values))
+        if (known := ledger.known) and known[0] == basis and fast_paths.enabled:
+            return known[1].copy()
         timed: list[tuple[int, Holding]] = []
         seen: set[int] = {id(self)}
         modules: list[Holding] = []
-        for name, value in attributes_of(self):
+        for name, value in (attributes := attributes_of(self)):
             added_at = ledger.assigned_at.get(name, 0)
             for holding in search(value, _escape(name), seen, self, modules, is_tracking=True):
                 item = holding.item
@@ -184,7 +193,15 @@ class StateHolder(SavingHooks, built_in=True):
         if order := ledger.order:
             holdings.sort(key=lambda holding: order.get(holding.path, len(order)))
         note_torch_objects(self, holdings, modules)
+        is_fixed = not ledger.uses_torch and all(_is_fixed(value) for _, value in attributes)
+        ledger.known = (basis, holdings.copy()) if is_fixed else None
         return holdings
+
+
+def _is_fixed(value: Any) -> bool:
+    if type(value) is tuple:
+        return len(value) <= _LARGE and _STATELESS.issuperset(map(type, value))
+    return isinstance(value, Variable | StateHolder) or contents(value) is None
 
 
 def note_torch_objects(owner: StateHolder, holdings: list[Holding], modules: list[Holding]) -> None:
