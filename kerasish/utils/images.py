@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -87,7 +88,29 @@ def read_pixels(path: str, color_mode: str) -> np.ndarray:
         image = _to_8_bits(image, path)
     elif "transparency" in image.info:
         image = image.convert("RGBA")
-    return np.atleast_3d(image.convert(COLOR_MODES[color_mode][0]))
+    mode = COLOR_MODES[color_mode][0]
+    return np.atleast_3d(image if image.mode == mode else image.convert(mode))
+
+
+@lru_cache(256)
+def _neighbours(old: int, new: int, channels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Along a flattened axis, the two values that each new one lies between, and how far on."""
+    places = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+    before = places.astype(int)
+    sides = (
+        x[:, None] * channels + np.arange(channels) for x in (before, before + (places < old - 1))
+    )
+    first, second = (x.ravel() for x in sides)
+    return first, second, (places - before).astype("float32").repeat(channels)
+
+
+def _blend(first: np.ndarray, second: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """It may overwrite `second`."""
+    first, blend = first.astype("float32", copy=False), second.astype("float32", copy=False)
+    blend -= first
+    blend *= share
+    blend += first
+    return blend
 
 
 def resized(pixels: np.ndarray, size: Sequence[int], interpolation: str) -> np.ndarray:
@@ -96,14 +119,14 @@ def resized(pixels: np.ndarray, size: Sequence[int], interpolation: str) -> np.n
         pixels = pixels if interpolation == "nearest" else pixels.astype("float32")
         return as_array(ops.image.resize(pixels, size, interpolation, data_format="channels_last"))
     # `ops.image.resize` would multiply matrices, in which every pixel of a large photo takes part.
-    for axis, new in enumerate(size):
-        old = pixels.shape[axis]
-        places = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
-        before = places.astype(int)
-        share = (places - before).astype("float32").reshape(-1, *[1] * (2 - axis))
-        first = pixels.take(before, axis).astype("float32", copy=False)
-        pixels = first + (pixels.take(before + 1, axis, mode="clip") - first) * share
-    return pixels
+    (above, below, down), (left, right, across) = (
+        _neighbours(pixels.shape[0], size[0], 1),
+        _neighbours(pixels.shape[1], size[1], pixels.shape[2]),
+    )
+    rows = pixels.reshape(len(pixels), -1)
+    rows = _blend(rows[above], rows[below], down[:, None])
+    columns = (rows.take(places, 1, mode="clip") for places in (left, right))
+    return _blend(*columns, across).reshape(*size, -1)
 
 
 def resized_with_borders(pixels: np.ndarray, size: Sequence[int], interpolation: str) -> np.ndarray:

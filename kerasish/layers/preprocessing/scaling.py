@@ -61,7 +61,8 @@ class Rescaling(SameShapeLayer, built_in=True):
             else as_tensor(self._aligned(x, inputs.ndim), self._kerasish_inner_dtype)
             for x in (self.scale, self.offset)
         )
-        return ops.cast(inputs, self._kerasish_inner_dtype) * scale + offset
+        scaled = ops.cast(inputs, self._kerasish_inner_dtype) * scale
+        return scaled if self.offset == 0 else scaled + offset
 
 
 @family.register

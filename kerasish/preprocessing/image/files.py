@@ -1,7 +1,9 @@
 """Iterators over image files, which are listed by folder or in a table."""
 
+import contextvars
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from pathlib import PurePath
 from typing import Any
@@ -17,6 +19,7 @@ from kerasish.preprocessing.image.iterators import ImageIterator, rows_of_subset
 from kerasish.utils import images
 
 _CHANNELS = {"grayscale": 1, "rgb": 3, "rgba": 4}
+_MOST_READERS = 8
 _CLASS_MODES = ("categorical", "binary", "sparse")
 
 
@@ -81,7 +84,11 @@ class FileIterator(ImageIterator):
         return hot
 
     def _get_batches_of_transformed_samples(self, index_array: np.ndarray) -> Any:
-        x = self._processed(map(self._read, index_array), index_array, self.image_shape)
+        # Pillow decodes beside other threads. The random changes stay on this one, in order.
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS)) as pool:
+            scope = contextvars.copy_context()
+            read = pool.map(lambda row: scope.copy().run(self._read, row), index_array)
+            x = self._processed(read, index_array, self.image_shape)
         if self.class_mode is None:
             return x
         y = x.copy() if self.class_mode == "input" else self._targets(index_array)
