@@ -57,6 +57,8 @@ def relu(
     if negative_slope or threshold:
         x = as_float(x)
         y = ops.where(x <= threshold, negative_slope * (x - threshold), x)
+    elif isinstance(max_value, int | float) and max_value == 6:
+        return ops.relu6(x)
     else:
         y = kernels.unary("relu", as_tensor(x))
     return y if max_value is None else ops.clip(y, None, max_value)

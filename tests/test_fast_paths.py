@@ -113,6 +113,7 @@ def test_they_change_no_result(seed):
 
 def test_the_switch_turns_them_off_and_the_generated_models_take_them(monkeypatch):
     names = "fused_recurrence", "fused_attention", "loss_slope", "on_one_core", "relu_in_place"
+    names += ("stepped_recurrence",)
     calls = Counter()
     for name in names:
         kernel = getattr(kernels, name)

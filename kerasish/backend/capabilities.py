@@ -71,7 +71,11 @@ def defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
         return fetch
 
     never = "borrow_as_plain is_asynchronous is_recording is_differentiable is_of_weight is_traced"
-    nothing = "fused_recurrence fused_attention loss_slope set_differentiable"
+    never += " has_stepped_recurrence"
+    nothing = """
+        conv_peaks fused_attention fused_ctc fused_recurrence loss_slope rectified
+        set_differentiable stepped_recurrence
+    """
     return {
         **dict.fromkeys(never.split(), lambda *arguments: False),
         **dict.fromkeys(nothing.split(), lambda *arguments: None),

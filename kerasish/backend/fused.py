@@ -6,10 +6,15 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from kerasish.backend.interface import Padding, Sizes
 from kerasish.base.types import Tensor
 
 # A plain cell with that activation, or a gated one with tanh and sigmoid. "gru" resets after.
 Recurrence = Literal["tanh", "relu", "lstm", "gru"]
+# A cell whose gates are sigmoids, and its other activation.
+Stepped = Literal["simple", "lstm", "gru"]
+Squashing = Literal["tanh", "sigmoid", "relu", "linear"]
+Rectifier = Literal["relu6", "leaky_relu", "elu"]
 # The mean binary cross-entropy of logits, and the mean squared error.
 SlopedLoss = Literal["binary", "squared"]
 
@@ -50,6 +55,40 @@ class Shortcuts(Protocol):
         The weights are in Keras's layout. With `lengths`, each at least 1, a row's states are
         those after so many steps, and its later outputs mean nothing.
         """
+
+    def has_stepped_recurrence(self, x: Tensor, *others: Tensor) -> bool:
+        """Whether the next kernel takes tensors like these."""
+
+    def stepped_recurrence(
+        self,
+        kind: Stepped,
+        activation: Squashing,
+        projected: Tensor,
+        states: Sequence[Tensor],
+        kernel: Tensor,
+        bias: Tensor | None,
+        noise: Sequence[Tensor],
+        mask: Tensor | None,
+    ) -> Sequence[Tensor]:
+        """Each state before the first step and after every one. All tensors have steps first.
+
+        `projected` is the input's share of the gates. `kernel` and a GRU's `bias` give the
+        state's, after it has been multiplied by each gate's `noise`. A step that `mask` does not
+        mark as real keeps the states.
+        """
+
+    def conv_peaks(
+        self, x: Tensor, kernel: Tensor, strides: Sizes, padding: Padding, dilation: Sizes
+    ) -> Tensor | None:
+        """The maximum of `conv` over all places, of shape `(batch, filters)`."""
+
+    def rectified(self, name: Rectifier, x: Tensor, factor: float) -> Tensor | None:
+        """That activation of floats. `factor` is its slope below 0, or its alpha."""
+
+    def fused_ctc(
+        self, log_p: Tensor, labels: Tensor, label_counts: Tensor, frame_counts: Tensor, blank: int
+    ) -> Tensor | None:
+        """`ops.ctc_loss`, from the result of a `log_softmax`."""
 
     def loss_slope(self, kind: SlopedLoss, scores: Tensor, targets: Tensor) -> Tensor | None:
         """The gradient of the loss for `scores`, which have no history and the targets' shape."""

@@ -119,14 +119,11 @@ class UpSampling(SpatialResizing, built_in=True):
         return size * self._factor(axis)
 
     def _resize(self, x: Tensor) -> Tensor:
-        batch, *sizes, channels = x.shape
-        spaced = [n for size in sizes for n in (size, 1)]
-        repeated = [n for i, size in enumerate(sizes) for n in (size, self._factor(i))]
-        x = ops.broadcast_to(
-            ops.reshape(x, (batch, *spaced, channels)), (batch, *repeated, channels)
-        )
-        new = (self._new_size(i, size) for i, size in enumerate(sizes))
-        return ops.reshape(ops.copy(x), (batch, *new, channels))
+        # The gradient of a broadcast would be a sum over scattered axes, which is much slower.
+        for axis in range(self.rank, 0, -1):
+            shape = (*x.shape[:axis], self._new_size(axis - 1, x.shape[axis]), *x.shape[axis + 1 :])
+            x = ops.reshape(ops.stack([x] * self._factor(axis - 1), axis + 1), shape)
+        return x
 
 
 @family.register

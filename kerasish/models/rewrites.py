@@ -21,6 +21,7 @@ from kerasish.layers.convolution import Conv, GroupedConv
 from kerasish.layers.depthwise_conv import DepthwiseConv
 from kerasish.layers.global_pooling import GlobalMaxPooling
 from kerasish.layers.pooling import MaxPooling
+from kerasish.ops.convolution import conv_peaks
 from kerasish.tracking.variable import Variable
 
 Calls = dict[Any, Callable[..., Tensor]]
@@ -96,13 +97,22 @@ class PoolBeforeActivation(Rewrite, built_in=True):
         if first.compute_dtype != pool.compute_dtype:
             return None
         if running.training and self._may_move_bias():
+            is_global = isinstance(pool, GlobalMaxPooling) and pool.rank == first.rank
             return {
-                first: lambda x: first.convolution_op(x, first.kernel),
+                first: self._peaks
+                if is_global
+                else lambda x: first.convolution_op(x, first.kernel),
                 pool: lambda x: first._activate(pool.call(x) + first.bias.value),
             }
         if isinstance(first, Conv):
             return {first: first._convolve, pool: lambda x: first.activation(pool.call(x))}
         return {first: _unchanged, pool: lambda x: first.call(pool.call(x))}
+
+    def _peaks(self, x: Tensor) -> Tensor:
+        """As an image of one place, which the pooling then has only to reshape."""
+        conv = self.layers[0]
+        peaks = conv_peaks(x, conv.kernel.value, conv.strides, conv.padding, conv.dilation_rate)
+        return peaks[:, *[None] * conv.rank]
 
     def _may_move_bias(self) -> bool:
         """Its gradient is then a sum over the smaller side. 16 bits would round once more."""

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from kerasish.backend.fused import Rectifier
 from kerasish.backend.selection import kernels
+from kerasish.base import dtypes
 from kerasish.base.types import Axes, Tensor
 from kerasish.graph import tags
 from kerasish.graph.op import op
@@ -16,6 +18,11 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _in_one_kernel(name: Rectifier, x: Tensor, factor: Any) -> Tensor | None:
+    suits = type(factor) in (int, float) and kernels.dtype(x) in dtypes.FLOATS
+    return kernels.rectified(name, x, factor) if suits else None
+
+
 @op
 def relu(x: Any) -> Tensor:
     return kernels.unary("relu", as_tensor(x))
@@ -23,18 +30,23 @@ def relu(x: Any) -> Tensor:
 
 @op
 def relu6(x: Any) -> Tensor:
-    return kernels.clip(relu(x), None, 6)
+    x = as_tensor(x)
+    fused = _in_one_kernel("relu6", x, 0)
+    return kernels.clip(relu(x), None, 6) if fused is None else fused
 
 
 @op
 def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
     x = as_float(x)
-    return kernels.where(x > 0, x, x * negative_slope)
+    fused = _in_one_kernel("leaky_relu", x, negative_slope)
+    return kernels.where(x > 0, x, x * negative_slope) if fused is None else fused
 
 
 @op
 def elu(x: Any, alpha: float = 1.0) -> Tensor:
     x = as_float(x)
+    if (fused := _in_one_kernel("elu", x, alpha)) is not None:
+        return fused
     return kernels.where(x > 0, x, alpha * kernels.unary("expm1", kernels.clip(x, None, 0.0)))
 
 

@@ -97,6 +97,16 @@ def conv(
     return windows.from_channels_last(y, data_format)
 
 
+def conv_peaks(x: Tensor, kernel: Tensor, strides: Ints, padding: str, dilation: Ints) -> Tensor:
+    """The maximum of a channels-last `conv` over all places."""
+    x, kernel = _operands("conv", x, kernel, "channels_last", _GROUPED)
+    geometry = _sliding("conv", x.shape, kernel.shape, strides, padding, dilation)[:3]
+    if (peaks := kernels.conv_peaks(x, kernel, *geometry)) is not None:
+        return peaks
+    y = _slide("conv", x, kernel, None, strides, padding, dilation)
+    return kernels.reduce("max", y, tuple(range(1, y.ndim - 1)), False)
+
+
 @op
 def depthwise_conv(
     inputs: Any,

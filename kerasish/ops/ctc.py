@@ -13,6 +13,7 @@ from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, elementwise, shaping
 from kerasish.ops.arguments import checked_ids
+from kerasish.ops.attention import may_fuse
 from kerasish.tensors.convert import as_array, as_float, as_tensor
 
 __all__ = ["ctc_decode", "ctc_loss"]
@@ -80,6 +81,11 @@ def ctc_loss(
     frame_counts = _lengths(owner, "output_length", output_length, logits)[:, None]
     labels = elementwise.where(creation.arange(labels.shape[1]) < label_counts, labels, 0)
     labels = checked_ids(labels, classes, owner, "label", "Count the blank among the classes.")
+    in_use = (creation.arange(logits.shape[1]) < frame_counts)[..., None]
+    log_p = kernels.log_softmax(elementwise.where(in_use, logits, 0), 2)
+    counts = label_counts[:, 0], frame_counts[:, 0]
+    if may_fuse() and (fused := kernels.fused_ctc(log_p, labels, *counts, blank)) is not None:
+        return fused
 
     # The states are the labels with a blank around each. A path stays, steps, or skips a blank.
     states = kernels.pad(labels[..., None], [(0, 0), (0, 0), (0, 1)], blank)
@@ -87,8 +93,6 @@ def ctc_loss(
     states = kernels.pad(states, [(0, 0), (1, 0)], blank)
     dtype, places = kernels.dtype(logits), creation.arange(states.shape[1])
     skip_cost = kernels.cast(states == _shifted(states, 2, blank), dtype) * _NEVER
-    in_use = (creation.arange(logits.shape[1]) < frame_counts)[..., None]
-    log_p = kernels.log_softmax(elementwise.where(in_use, logits, 0), 2)
     emitted = kernels.clip(kernels.take_along_axis(log_p, states[:, None], 2), _NEVER, None)
 
     reached = kernels.broadcast_to(kernels.cast(places > 0, dtype) * _NEVER, tuple(states.shape))

@@ -482,6 +482,37 @@ def test_fused_recurrence(k, rng, lengths):
                 k.assert_equal(last[row], wanted[row])
 
 
+@covers("has_stepped_recurrence stepped_recurrence")
+def test_stepped_recurrence(k, rng):
+    x, state, kernel, noise = (rng.standard_normal(s) for s in [(3, 2, 4), (2, 4), (4, 4), (2, 4)])
+    mask, states = np.array([[1, 0], [0, 1], [1, 1]], bool), [state]
+    for given, real in zip(x, mask[..., None], strict=True):
+        states.append(np.where(real, np.tanh(given + states[-1] * noise @ kernel), states[-1]))
+    given = _map(k.tensor, [x, [state], kernel, None, [noise], mask])
+    found = k.stepped_recurrence("simple", "tanh", *given)
+    if k.has_stepped_recurrence(k.tensor(x)):
+        k.assert_equal(found[0], states)
+
+
+@covers("conv_peaks rectified fused_ctc")
+def test_other_shortcuts(k, rng):
+    x, kernel = rng.standard_normal((2, 40, 3)), rng.standard_normal((2, 3, 4))
+    convolved = x[:, :-1] @ kernel[0] + x[:, 1:] @ kernel[1]
+    p = special.softmax(x[:, :2], -1)
+    paths = p[:, 0, 1] * (p[:, 1, 0] + p[:, 1, 1]) + p[:, 0, 0] * p[:, 1, 1]
+    alignment = _map(k.tensor, [np.log(p), *(np.array(y) for y in ([[1], [1]], [1, 1], [2, 2]))])
+    cases = [
+        (k.conv_peaks(k.tensor(x), k.source(kernel), (1,), [(0, 0)], (1,)), convolved.max(1)),
+        (k.rectified("relu6", k.tensor(9 * x), 0), (9 * x).clip(0, 6)),
+        (k.rectified("leaky_relu", k.tensor(x), 0.1), np.maximum(x, 0.1 * x)),
+        (k.rectified("elu", k.tensor(x), 2), np.where(x > 0, x, 2 * np.expm1(x))),
+        (k.fused_ctc(*alignment, 0), -np.log(paths)),
+    ]
+    for found, wanted in cases:
+        if found is not None:
+            k.assert_equal(found, wanted)
+
+
 @covers("fused_attention")
 def test_fused_attention(k, rng):
     query, key, value = rng.random((2, 3, 4, 5)), *rng.random((2, 2, 3, 2, 5))

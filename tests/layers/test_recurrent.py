@@ -33,7 +33,8 @@ def minimal_cell(library):
 
 @pytest.fixture
 def fused_calls(monkeypatch):
-    """The kinds of the fused kernels that have run."""
+    """The kinds of the whole kernels that have run, as on a GPU, where there is no stepped one."""
+    monkeypatch.setattr(kernels, "has_stepped_recurrence", lambda *tensors: False)
     calls, kernel = [], kernels.fused_recurrence
 
     def spy(kind, *arguments):

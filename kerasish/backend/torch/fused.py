@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from kerasish.backend.fused import Recurrence, SlopedLoss
+from kerasish.backend.torch import by_hand, lstm_rows
 from kerasish.backend.torch.arithmetic import constant_on
 
 _RECURRENCES: dict[str, Any] = {
@@ -54,6 +55,12 @@ def fused_recurrence(
     if not x.numel():
         return None
     weights = _torch_weights(kind, kernel, recurrent_kernel, bias)
+    if (
+        kind == "lstm"
+        and lengths is None
+        and (parts := lstm_rows.parts_for(x, states, weights)) > 1
+    ):
+        return lstm_rows.lstm(parts, x, states, weights)
     # With biases, one layer, no dropout, ready for a backward pass, one direction.
     options = weights, True, 1, 0.0, torch.is_grad_enabled(), False
 
@@ -71,6 +78,19 @@ def fused_recurrence(
         PackedSequence(data, *packed[1:]), True, total_length=x.shape[1]
     )
     return outputs, [state[0, packed.unsorted_indices] for state in last]
+
+
+def fused_ctc(
+    log_p: Tensor, labels: Tensor, label_counts: Tensor, frame_counts: Tensor, blank: int
+) -> Tensor | None:
+    if not by_hand.suits(log_p) or not (log_p.numel() and labels.numel()):
+        return None
+    # torch's gradient is wrong for a blank among the labels, and NaN beside any infinity.
+    in_use = torch.arange(labels.shape[1], device=labels.device) < label_counts[:, None]
+    if ((labels == blank) & in_use).any() or not frame_counts.all() or not log_p.min() > -1e20:
+        return None
+    loss = F.ctc_loss(log_p.transpose(0, 1), labels, frame_counts, label_counts, blank, "none")
+    return loss if loss.isfinite().all() else None
 
 
 def loss_slope(kind: SlopedLoss, scores: Tensor, targets: Tensor) -> Tensor | None:

@@ -1,19 +1,23 @@
 """Neural network kernels. Keras's channels-last is torch's `channels_last` under a permutation."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kerasish.backend.fused import Rectifier
 from kerasish.backend.interface import Padding, Sizes
-from kerasish.backend.torch import onednn, private
+from kerasish.backend.torch import by_hand, onednn, private
 from kerasish.backend.torch.shaping import pad
 from kerasish.base import fast_paths
+from kerasish.base.context import context
 from kerasish.base.value_checks import values_are_readable
 
 _NO_REDUCTION, _MEAN = 0, 1
 _SMALL_RESULT = 1 << 12  # Up to here, new memory costs less than rewriting a history.
+_SHORT_ROW = 8
 _LARGE_KERNEL, _LARGE_RESULT = 1 << 13, 1 << 16
 # Orders of axes, by the number of spatial ones. `movedim` takes twice as long as `permute`.
 _CHANNELS_FIRST = {2: (0, 3, 1, 2), 3: (0, 4, 1, 2, 3)}
@@ -144,11 +148,47 @@ def relu_in_place(x: Tensor) -> Tensor:
     return x.relu()
 
 
+class _Relu6(torch.autograd.Function):
+    """Keeps its result, as the next layer will. torch's own keeps its input besides."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        y = x.clamp(0, 6)
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        return torch.ops.aten.hardtanh_backward(upstream, *ctx.saved_tensors, 0, 6)
+
+
+def rectified(name: Rectifier, x: Tensor, factor: float) -> Tensor:
+    if name != "relu6":
+        return F.elu(x, factor) if name == "elu" else F.leaky_relu(x, factor)
+    call = context.call
+    # Not under a user's layer, which may change the result in place.
+    is_inside = call is not None and not call.caller and context.in_training_step
+    if is_inside and x.requires_grad and by_hand.suits(x) and x.numel() >= _LARGE_RESULT:
+        return _Relu6.apply(x)
+    return F.hardtanh(x, 0, 6)
+
+
+def _has_short_rows(x: Tensor, axis: int) -> bool:
+    """Rows that cannot fill a vector register, as a segmentation has. They go faster as columns."""
+    if not (fast_paths.enabled and values_are_readable() and x.is_cpu and axis == x.ndim - 1):
+        return False
+    return x.numel() >= _LARGE_KERNEL and x.shape[axis] < _SHORT_ROW
+
+
 def softmax(x: Tensor, axis: int) -> Tensor:
+    if _has_short_rows(x, axis):
+        return x.movedim(axis, 0).softmax(0).movedim(0, axis).contiguous()
     return torch.softmax(x, axis)
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
+    if _has_short_rows(x, axis):
+        return x.movedim(axis, 0).log_softmax(0).movedim(0, axis).contiguous()
     return torch.log_softmax(x, axis)
 
 
@@ -158,4 +198,7 @@ def binary_cross_entropy(logits: Tensor, targets: Tensor, mean: bool) -> Tensor:
 
 
 def sparse_cross_entropy(logits: Tensor, labels: Tensor, mean: bool) -> Tensor:
+    if _has_short_rows(logits, 1):
+        losses = -logits.t().log_softmax(0).gather(0, labels[None])[0]
+        return losses.mean() if mean else losses
     return F.cross_entropy(logits, labels, reduction="mean" if mean else "none")

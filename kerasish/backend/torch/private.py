@@ -205,6 +205,28 @@ def _(base: Any) -> object:
     return _is_near(y, 1)
 
 
+# Without these three, the kernels in `by_hand.py`'s care are not used.
+@_entry("dispatch_mode_count", "torch._C:_len_torch_dispatch_stack", otherwise=lambda: 1)
+def _(count: Any) -> object:
+    with _find(TABLE["DispatchMode"].where)():
+        inside = count()
+    return (inside, count()) == (1, 0)
+
+
+@_entry("is_transformed", "torch._C:_are_functorch_transforms_active", otherwise=lambda: True)
+def _(ask: Any) -> object:
+    torch._C._functorch._vmap_increment_nesting(1, "error")  # `vmap` itself is slow to load.
+    inside = ask()
+    torch._C._functorch._vmap_decrement_nesting()
+    return inside and not ask()
+
+
+@_entry("is_batched", "torch._C:_functorch.is_legacy_batchedtensor", otherwise=lambda x: True)
+def _(ask: Any) -> object:
+    # As `is_grads_batched` makes it. That itself would import SymPy.
+    return ask(torch._add_batch_dim(x := _floats(1, 2), 0, 0)) and not ask(x)
+
+
 @_entry("schema", "._schema", feature="watch or trace a step")
 def _(schema: Any) -> object:
     found = schema(torch.ops.aten.add_.Tensor)
@@ -356,12 +378,33 @@ def _(linear: Any) -> object:
     return _is_near(linear(x, weight, _floats(1, 2), "none", [], "")[0], 6, 13)
 
 
+@_entry("onednn_lstm", "torch:ops.aten.mkldnn_rnn_layer.default")
+def _(layer: Any) -> object:
+    x, state = _floats(1, 2).view(2, 1, 1).requires_grad_(), _floats(0.5).view(1, 1)
+    weights = [_floats(1, 2, 3, 4).view(4, *rest) / 8 for rest in ([1], [1], [], [])]
+    wanted = torch.lstm(x, [state[None]] * 2, weights, True, 1, 0.0, True, False, False)[0]
+    (slope,) = torch.autograd.grad(wanted.square().sum() / 2, x)
+    given = x.detach(), *weights, state, state
+    *made, workspace = layer(*given, False, [], 2, 1, 1, True, False, False, True)
+    options = False, 2, 1, 1, True, True, False, [], False, workspace
+    back = torch.ops.aten.mkldnn_rnn_layer_backward(*given, *made, made[0], None, None, *options)
+    return torch.allclose(made[0], wanted) and torch.allclose(back[0], slope)
+
+
 # --- Autograd.
 
 
 @_entry("set_grad_enabled", "torch._C:_set_grad_enabled", otherwise=torch.set_grad_enabled)
 def _(switch: Any) -> object:
     return all((switch(on), torch.is_grad_enabled())[1] is on for on in (False, True))
+
+
+@_entry("below_autograd", "torch._C:_AutoDispatchBelowADInplaceOrView", otherwise=torch.no_grad)
+def _(below: Any) -> object:
+    x = _leaf()
+    with below():
+        y = (-x).exp_().log_()
+    return _is_near(y, -1, -2) and not y.requires_grad and (-x).requires_grad
 
 
 @_entry("run_backward", "torch.autograd:Variable._execution_engine.run_backward")

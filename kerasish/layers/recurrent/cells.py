@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from kerasish import activations, constraints, initializers, ops, random, regularizers
-from kerasish.backend.fused import Recurrence
+from kerasish.backend.fused import Recurrence, Stepped
 from kerasish.base import checks, nest
 from kerasish.base.context import context
 from kerasish.base.types import Activation, Config, Identifier, Nest, Shape, Tensor
@@ -127,8 +127,8 @@ class Cell(Layer, built_in=True):
         held = {} if held is None else held
         if key not in held:
             count = self.gates if self.recurrent_dropout or self._window else 1
-            ones = ops.ones(like.shape, self.compute_dtype)
-            held[key] = [random.dropout(ones, rate, seed=self.seed_generator) for _ in range(count)]
+            ones = ops.ones((like.shape[0], count, *like.shape[1:]), self.compute_dtype)
+            held[key] = ops.unstack(random.dropout(ones, rate, seed=self.seed_generator), axis=1)
         return held[key]
 
     def project(self, x: Tensor, noise: list[Tensor]) -> Tensor:
@@ -141,6 +141,10 @@ class Cell(Layer, built_in=True):
 
     def fused_kind(self) -> Recurrence | None:
         """The fused kernel that computes the same, if there is one."""
+        return None
+
+    def stepped_kind(self) -> Stepped | None:
+        """Likewise for the kernel that takes dropout, a mask and other activations."""
         return None
 
     def _from_input(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
@@ -194,6 +198,9 @@ class SimpleRNNCell(Cell, built_in=True):
         if self.activation is activations.relu:
             return "relu"
         return "tanh" if self.activation is activations.tanh else None
+
+    def stepped_kind(self) -> Stepped | None:
+        return "simple"
 
 
 class GatedCell(Cell, built_in=True):
@@ -267,6 +274,10 @@ class LSTMCell(GatedCell, built_in=True):
     def fused_kind(self) -> Recurrence | None:
         return "lstm" if self._has_usual_activations() and not self._window else None
 
+    def stepped_kind(self) -> Stepped | None:
+        suits = self.recurrent_activation is activations.sigmoid and not self._window
+        return "lstm" if suits else None
+
 
 @family.register
 class GRUCell(GatedCell, built_in=True):
@@ -326,3 +337,7 @@ class GRUCell(GatedCell, built_in=True):
 
     def fused_kind(self) -> Recurrence | None:
         return "gru" if self._has_usual_activations() and self.reset_after else None
+
+    def stepped_kind(self) -> Stepped | None:
+        suits = self.recurrent_activation is activations.sigmoid and self.reset_after
+        return "gru" if suits else None

@@ -6,9 +6,10 @@ A masked step leaves the states as they are and repeats the output before it, or
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
-from kerasish import ops
+from kerasish import activations, ops
+from kerasish.backend.fused import Squashing
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
 from kerasish.base.built_in import is_built_in
@@ -24,6 +25,7 @@ from kerasish.tensors.batch import is_watched
 
 Result = tuple[Tensor, list[Nest]]  # The output, and the last states.
 Step = Callable[[Tensor, list[Nest]], Result]
+_SQUASHINGS = {name: getattr(activations, name) for name in get_args(Squashing)}
 
 
 @dataclass(slots=True)
@@ -105,10 +107,15 @@ def _built_in(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result:
             state_noise = cell.noise("recurrent_dropout", states[0], True)
     if len(input_noise) == 1:
         x = x * input_noise.pop()[:, None]
-    if run.fuse and not (input_noise or state_noise or run.memory) and may_fuse(run.fuse is True):
-        fused = _fused(cell, x, states, run)
-        if fused is not None:
-            return fused
+    if run.fuse and not run.memory and may_fuse(run.fuse is True):
+        has_whole_kernel = not (input_noise or state_noise)
+        # On a CPU, only an LSTM's whole kernel is more than a loop of recorded operations.
+        if not (has_whole_kernel and cell.fused_kind() == "lstm") and (
+            result := _stepped(cell, x, states, run, input_noise, state_noise)
+        ):
+            return result
+        if has_whole_kernel and (result := _fused(cell, x, states, run)):
+            return result
     advance = cell.stepper(state_noise)
 
     def step(x: Tensor, before: list[Tensor]) -> Result:
@@ -167,6 +174,35 @@ def _scanned(step: Step, x: Tensor, states: list[Nest], run: Run, like_output: T
     if like_output is None:
         outputs = ops.concatenate([first[0][None], outputs])
     return ops.swapaxes(outputs, 0, 1), last[1]
+
+
+def _stepped(
+    cell: Cell,
+    x: Tensor,
+    states: list[Tensor],
+    run: Run,
+    input_noise: list[Tensor],
+    state_noise: list[Tensor],
+) -> Result | None:
+    kind, kernel = cell.stepped_kind(), cell.recurrent_kernel.value
+    activation = next((name for name, f in _SQUASHINGS.items() if f is cell.activation), None)
+    if not (kind and activation and kernels.has_stepped_recurrence(x, kernel, *states)):
+        return None
+    bias = cell.bias.value[1] if cell.bias is not None and cell.bias.ndim == 2 else None
+    x = ops.swapaxes(x, 0, 1)
+    x = kernels.reshape(ops.ravel(x), tuple(x.shape))  # Put in order once, not for each gate.
+    projected = cell.project(x, input_noise)
+    mask = None if run.mask is None else ops.swapaxes(run.mask, 0, 1)
+    histories = kernels.stepped_recurrence(
+        kind, activation, projected, states, kernel, bias, state_noise, mask
+    )
+    # Copies, since the kernel keeps what it gave, and users may change what they get.
+    last = [kernels.copy(history[-1]) for history in histories]
+    outputs = kernels.copy(ops.swapaxes(histories[0][1:], 0, 1)) if run.every_output else last[0]
+    if run.mask is not None:
+        seen = ops.cumsum(ops.cast(run.mask, "int32"), 1) > 0
+        outputs = keep_where(seen if run.every_output else seen[:, -1], outputs, 0.0)
+    return outputs, last
 
 
 def _take_steps(x: Tensor, steps: Tensor) -> Tensor:

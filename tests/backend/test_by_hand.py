@@ -1,0 +1,216 @@
+"""The kernels with a backward pass of our own, against autograd on the plain path and Keras."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+import kerasish
+from kerasish import config, layers, ops
+from kerasish.backend.selection import kernels
+from kerasish.backend.torch import lstm_rows, threads
+from tests.support import assert_close
+
+
+@pytest.fixture
+def three_cores():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+def both_ways(compute, tolerance):
+    """Checks that the fast paths give the plain result of `compute`."""
+    results = []
+    for is_fast in True, False:
+        config.set_fast_paths(is_fast)
+        try:
+            kerasish.utils.set_random_seed(1)
+            results.append(compute())
+        finally:
+            config.set_fast_paths(True)
+    assert_close(*results, tolerance)
+
+
+def with_gradients(outputs, sources, order=1):
+    outputs = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    total = sum((y * torch.arange(y.numel()).view(y.shape).cos()).sum() for y in outputs)
+    found = torch.autograd.grad(total, sources, create_graph=order > 1)
+    if order > 1:
+        found = torch.autograd.grad(sum((g * g).sum() for g in found), sources)
+    return [*outputs, *found]
+
+
+def nodes_behind(y):
+    nodes, waiting = set(), [y.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {type(node).__name__ for node in nodes}
+
+
+def leaf(*shape, dtype=torch.float64):
+    seeded = torch.Generator().manual_seed(sum(shape))
+    return torch.randn(*shape, dtype=dtype, generator=seeded).requires_grad_()
+
+
+RECURRENT = list(
+    product(
+        ("SimpleRNN", "GRU", "LSTM"),
+        ("tanh", "relu", "sigmoid", "linear"),
+        (0.0, 0.3),
+        (False, True),
+    )
+)
+
+
+@pytest.mark.parametrize(("kind", "activation", "rate", "is_masked"), RECURRENT)
+def test_a_stepped_recurrence_gives_autograds_numbers(kind, activation, rate, is_masked):
+    rng = np.random.default_rng(RECURRENT.index((kind, activation, rate, is_masked)))
+    every, has_bias, backwards, is_second = map(bool, rng.integers(0, 2, 4))
+    mask = torch.from_numpy(rng.random((4, 5)) < [[0], [0.5], [0.7], [1]]) if is_masked else None
+    is_stepped = rate or (kind, activation) != ("LSTM", "tanh")
+
+    def compute():
+        layer = getattr(layers, kind)(
+            3, activation, dropout=rate, recurrent_dropout=rate, use_bias=has_bias,
+            bias_initializer="random_normal", return_sequences=every, return_state=True,
+            go_backwards=backwards, dtype="float64",
+        )  # fmt: skip
+        x, states = leaf(4, 5, 2), [leaf(4, 3) for _ in layer.state_size]
+        outputs = layer(x, initial_state=states, mask=mask, training=True)
+        taken = "_RecurrenceBackward" in nodes_behind(outputs[0])
+        assert taken == bool(is_stepped and config.fast_paths())
+        sources = [x, *states, *(weight.value for weight in layer.weights)]
+        return with_gradients(outputs, sources, 1 + is_second)
+
+    both_ways(compute, 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["SimpleRNN", "GRU", "LSTM"])
+def test_a_stepped_recurrence_has_keras_gradients(keras, rng, kind):
+    x, found = rng.normal(size=(3, 6, 2)).astype("float32"), []
+    mask = torch.from_numpy(rng.random((3, 6)) < 0.7)
+    pair = [getattr(library.layers, kind)(4, "relu") for library in (keras, kerasish)]
+    for layer in pair:
+        layer.build(x.shape)
+        layer.set_weights(pair[0].get_weights())
+        y = layer(torch.from_numpy(x), mask=mask)
+        found.append(with_gradients(y, [weight.value for weight in layer.weights]))
+    assert_close(*found)
+
+
+def test_transforms_and_a_second_pass_go_through_a_recurrence():
+    layer, x = layers.GRU(3, dtype="float64"), leaf(2, 4, 2)
+    y = layer(x).as_subclass(torch.Tensor)
+    rows = torch.eye(6, dtype=x.dtype).view(6, 2, 3)
+    one_by_one = [torch.autograd.grad(y, x, row, retain_graph=True)[0] for row in rows]
+    (batched,) = torch.autograd.grad(y, x, rows, is_grads_batched=True)
+    assert_close(batched, torch.stack(one_by_one), 1e-12)
+    assert torch.autograd.gradcheck(layer, x, check_forward_ad=True)
+
+
+def test_the_result_of_a_recurrence_may_be_changed_in_place():
+    def compute():
+        x, layer = leaf(2, 4, 2), layers.GRU(3, return_sequences=True, dtype="float64")
+        return with_gradients(layer(x).mul_(2), [x])
+
+    both_ways(compute, 1e-9)
+
+
+@pytest.mark.parametrize(("rows", "order"), [(13, 1), (8, 1), (9, 2)])
+def test_an_lstm_divided_by_rows_is_the_whole_one(three_cores, monkeypatch, rows, order):
+    if not (threads.has_team() and torch.backends.mkldnn.is_available()):
+        pytest.skip("needs OpenMP and oneDNN")
+    monkeypatch.setattr(lstm_rows, "_LEAST_WORK", 1)
+
+    def compute():
+        layer = layers.LSTM(5, return_sequences=True, return_state=True)
+        x, *states = (leaf(rows, *s, dtype=torch.float32) for s in ((4, 3), (5,), (5,)))
+        outputs = layer(x, initial_state=states)
+        assert ("_DividedBackward" in nodes_behind(outputs[0])) == config.fast_paths()
+        with torch.no_grad():
+            assert_close(layer(x, initial_state=states), outputs)
+        sources = [x, *states, *(weight.value for weight in layer.weights)]
+        return with_gradients(outputs, sources, order)
+
+    both_ways(compute, 2e-4)
+
+
+def test_tasks_side_by_side_keep_their_order_and_their_errors(three_cores):
+    if not threads.has_team():
+        pytest.skip("needs OpenMP")
+    assert threads.side_by_side([lambda i=i: i for i in range(7)]) == list(range(7))
+    assert threads.side_by_side([torch.get_num_threads] * 3) == [1] * 3
+    with pytest.raises(ZeroDivisionError):
+        threads.side_by_side([int, lambda: 1 / 0])
+    assert torch.get_num_threads() == 3
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_the_peaks_of_a_convolution_have_the_dense_gradients(seed):
+    rng, rank = np.random.default_rng(seed), 1 + seed % 3
+    sizes = [[150], [17, 21], [9, 8, 10]][rank - 1]
+    window, spread = (rng.integers(1, most, rank).tolist() for most in (4, 3))
+    options = {"strides" if seed % 2 else "dilation_rate": spread, "dtype": "float64"}
+    options["padding"] = str(rng.choice(["valid", "same", "causal"][: 3 if rank == 1 else 2]))
+
+    def compute():
+        x = leaf(3, *sizes, 2)
+        with torch.no_grad():  # Whole numbers sum exactly, so that equal windows tie.
+            x.copy_((3 * x).round() * (seed % 5 > 0))
+        conv = getattr(layers, f"Conv{rank}D")(4, window, activation="elu", **options)
+        pool = getattr(layers, f"GlobalMaxPooling{rank}D")(keepdims=seed > 8, dtype="float64")
+        model = kerasish.Sequential([kerasish.Input(x.shape[1:], dtype="float64"), conv, pool])
+        conv.kernel.assign(ops.round(conv.kernel * 8) / 8)
+        y = model(x, training=True)
+        assert ("_PeaksBackward" in nodes_behind(y)) == config.fast_paths()
+        return with_gradients(y, [x, conv.kernel.value, conv.bias.value], 1 + (seed % 7 == 3))
+
+    both_ways(compute, 1e-9)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 7])
+def test_short_rows_give_the_same_softmax_and_loss(rng, classes):
+    labels = torch.from_numpy(rng.integers(0, classes, 5000))
+
+    def compute():
+        x = leaf(5000, classes)
+        losses = [kernels.sparse_cross_entropy(x, labels, mean) for mean in (True, False)]
+        return with_gradients([kernels.softmax(x, 1), kernels.log_softmax(x, 1), *losses], [x])
+
+    both_ways(compute, 1e-9)
+
+
+def test_relu6_has_keras_slopes_at_its_corners_in_any_step(keras):
+    values = np.tile(np.array([-1, 0, 3, 6, 7], "float32"), (2, 10_000))
+    x = torch.from_numpy(values).requires_grad_()
+    (slopes,) = torch.autograd.grad(keras.layers.ReLU(6.0)(x).sum(), x)
+    assert_close(torch.autograd.grad(layers.ReLU(6.0)(x).sum(), x)[0], slopes)
+
+    dense = layers.Dense(values.shape[1], use_bias=False)
+    model = kerasish.Sequential([kerasish.Input((2,)), dense, layers.ReLU(6.0)])
+    dense.kernel.assign(values)
+    model.compile(kerasish.optimizers.SGD(1.0), lambda y, outputs: 2 * ops.sum(outputs, 1))
+    model.fit(np.eye(2), np.zeros(2), verbose=0)
+    assert_close(values - dense.kernel.numpy(), slopes)
+
+
+@pytest.mark.parametrize("case", ["usual", "too short", "blank label", "ruled out", "no frames"])
+def test_torchs_ctc_is_taken_only_where_it_is_right(rng, case):
+    labels, label_counts, frames = rng.integers(1, 4, (3, 4)), [4, 0, 2], [9, 5, 6]
+    frames[0] = {"too short": 3, "no frames": 0}.get(case, 9)
+    labels[2, 1] *= case != "blank label"
+
+    def compute():
+        x = leaf(3, 9, 4)
+        logits = x.where(torch.arange(9)[:, None] * torch.arange(4) != 2, -np.inf)
+        loss = ops.ctc_loss(labels, logits if case == "ruled out" else x, label_counts, frames)
+        is_fused = any(name.startswith("CtcLoss") for name in nodes_behind(loss))
+        assert is_fused == (case == "usual" and config.fast_paths())
+        return with_gradients(loss, [x])
+
+    both_ways(compute, 1e-9)
