@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasish.base import checks, nest
 from kerasish.base.types import Config, Nest
-from kerasish.formats.legacy import tf_functions
+from kerasish.formats.tensorflow import functions as tf_functions
 from kerasish.graph import probing
 from kerasish.graph.boundary import plain
 from kerasish.graph.symbol import KerasTensor, shapes_of

@@ -7,8 +7,8 @@ from typing import Any
 from kerasish.base import naming, nest
 from kerasish.base.errors import FileError
 from kerasish.base.types import Config
-from kerasish.formats.legacy import tf_functions
 from kerasish.formats.legacy.entries import is_tensor, op_entry
+from kerasish.formats.tensorflow import functions as tf_functions
 
 CLASSES = "TensorFlowOpLayer", "TFOpLambda", "SlicingOpLambda"
 # A graph op has the name of its function in snake case, but for these.

@@ -13,7 +13,7 @@ from kerasish import activations, ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry
 from kerasish.base.types import Tensor
-from kerasish.formats.legacy import resampling
+from kerasish.formats.tensorflow import resampling
 from kerasish.tensors.convert import as_array, as_tensor
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {

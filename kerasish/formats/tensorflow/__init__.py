@@ -1,0 +1,1 @@
+"""TensorFlow's checkpoints and graphs, and the table of its operations."""
