@@ -26,6 +26,8 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/everyday.py
+	$(BIN)/python benchmarks/shortcuts.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/data.py
 	$(BIN)/python benchmarks/loops.py

@@ -11,8 +11,8 @@ from kerasish.base.types import Tensor
 
 # A plain cell with that activation, or a gated one with tanh and sigmoid. "gru" resets after.
 Recurrence = Literal["tanh", "relu", "lstm", "gru"]
-# A cell whose gates are sigmoids, and its other activation.
-Stepped = Literal["simple", "lstm", "gru"]
+# A cell whose gates are sigmoids, and its other activation. An early GRU resets before.
+Stepped = Literal["simple", "lstm", "gru", "early gru"]
 Squashing = Literal["tanh", "sigmoid", "relu", "linear"]
 Rectifier = Literal["relu6", "leaky_relu", "elu"]
 # The mean binary cross-entropy of logits, and the mean squared error.
@@ -72,9 +72,9 @@ class Shortcuts(Protocol):
     ) -> Sequence[Tensor]:
         """Each state before the first step and after every one. All tensors have steps first.
 
-        `projected` is the input's share of the gates. `kernel` and a GRU's `bias` give the
-        state's, after it has been multiplied by each gate's `noise`. A step that `mask` does not
-        mark as real keeps the states.
+        `projected` is the input's share of the gates, and may be overwritten. `kernel` and a GRU's
+        `bias` give the state's, after it has been multiplied by each gate's `noise`. A step that
+        `mask` does not mark as real keeps the states.
         """
 
     def conv_peaks(

@@ -1,5 +1,6 @@
 """The kernels with a backward pass of our own, against autograd on the plain path and Keras."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -57,9 +58,18 @@ def leaf(*shape, dtype=torch.float64):
     return torch.randn(*shape, dtype=dtype, generator=seeded).requires_grad_()
 
 
+KINDS = "SimpleRNN", "GRU", "early GRU", "LSTM"
+
+
+def recurrent(library, kind):
+    if kind == "early GRU":
+        return partial(library.layers.GRU, reset_after=False)
+    return getattr(library.layers, kind)
+
+
 RECURRENT = list(
     product(
-        ("SimpleRNN", "GRU", "LSTM"),
+        KINDS,
         ("tanh", "relu", "sigmoid", "linear"),
         (0.0, 0.3),
         (False, True),
@@ -72,10 +82,10 @@ def test_a_stepped_recurrence_gives_autograds_numbers(kind, activation, rate, is
     rng = np.random.default_rng(RECURRENT.index((kind, activation, rate, is_masked)))
     every, has_bias, backwards, is_second = map(bool, rng.integers(0, 2, 4))
     mask = torch.from_numpy(rng.random((4, 5)) < [[0], [0.5], [0.7], [1]]) if is_masked else None
-    is_stepped = rate or (kind, activation) != ("LSTM", "tanh")
+    is_stepped = rate or is_masked or (kind, activation) != ("LSTM", "tanh")
 
     def compute():
-        layer = getattr(layers, kind)(
+        layer = recurrent(kerasish, kind)(
             3, activation, dropout=rate, recurrent_dropout=rate, use_bias=has_bias,
             bias_initializer="random_normal", return_sequences=every, return_state=True,
             go_backwards=backwards, dtype="float64",
@@ -90,11 +100,11 @@ def test_a_stepped_recurrence_gives_autograds_numbers(kind, activation, rate, is
     both_ways(compute, 1e-9)
 
 
-@pytest.mark.parametrize("kind", ["SimpleRNN", "GRU", "LSTM"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_stepped_recurrence_has_keras_gradients(keras, rng, kind):
     x, found = rng.normal(size=(3, 6, 2)).astype("float32"), []
     mask = torch.from_numpy(rng.random((3, 6)) < 0.7)
-    pair = [getattr(library.layers, kind)(4, "relu") for library in (keras, kerasish)]
+    pair = [recurrent(library, kind)(4, "relu") for library in (keras, kerasish)]
     for layer in pair:
         layer.build(x.shape)
         layer.set_weights(pair[0].get_weights())

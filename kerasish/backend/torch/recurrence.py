@@ -14,6 +14,7 @@ from kerasish.backend.fused import Squashing, Stepped
 from kerasish.backend.torch import by_hand, private
 from kerasish.backend.torch.threads import on_one_core
 
+_Gradients = tuple[Tensor, Tensor, Tensor | None]  # For the projections, the kernel and the bias.
 aten = torch.ops.aten
 _MOST_FOR_ONE_CORE = 1 << 19  # Multiplications in a step's product.
 # Each in place, and what multiplies a gradient by its slope, given its result.
@@ -57,6 +58,11 @@ class _Product:
         for term, noise in self.terms:
             for_state.addcmul_(term, noise)
 
+    def last_gate_apart(self) -> tuple["_Product", "_Product"]:
+        first, last = (x.contiguous() for x in self.kernel.tensor_split([-len(self.kernel)], 1))
+        noises = (None, None) if self.noise is None else self.noise.tensor_split([-1])
+        return _Product(first, noises[0]), _Product(last, noises[1])
+
     def for_kernel(self, states: Tensor, for_gates: Tensor) -> Tensor:
         rows = for_gates.flatten(0, 1)
         if self.noise is None:
@@ -82,6 +88,9 @@ class _Run(NamedTuple):
     def reals(self) -> Sequence[Tensor | None]:
         return [None] * (len(self.states[0]) - 1) if self.real is None else self.real.unbind()
 
+    def skips(self) -> Sequence[Tensor | None]:
+        return self.reals() if self.real is None else (~self.real).to(self.states[0].dtype).unbind()
+
     def if_real(self, x: Tensor, otherwise: float) -> Tensor:
         return x if self.real is None else torch.where(self.real, x, otherwise)
 
@@ -105,11 +114,10 @@ def _simple(run: _Run, projected: Tensor, bias: None) -> list[Tensor]:
     return []
 
 
-def _simple_back(run: _Run, for_states: Sequence[Tensor]) -> tuple[Tensor, None]:
+def _simple_back(run: _Run, for_states: Sequence[Tensor]) -> _Gradients:
     (outputs,), product = run.states, run.product
     slopes = run.if_real(run.through(outputs.new_ones(()).expand_as(outputs[1:]), outputs[1:]), 0)
-    skips = run.reals() if run.real is None else (~run.real).to(slopes.dtype).unbind()
-    columns = slopes.unbind(), product.steps_of(slopes), *_pairs(for_states[0]), skips
+    columns = slopes.unbind(), product.steps_of(slopes), *_pairs(for_states[0]), run.skips()
     cores, steps = run.loop(*columns, backwards=True)
     with cores:
         for slope, gates, before, after, skipped in steps:
@@ -117,13 +125,12 @@ def _simple_back(run: _Run, for_states: Sequence[Tensor]) -> tuple[Tensor, None]
             product.add_back(before, gates)
             if skipped is not None:
                 before.addcmul_(after, skipped)
-    return slopes, None
+    return slopes, product.for_kernel(outputs[:-1], slopes), None
 
 
-def _gru(run: _Run, projected: Tensor, bias: Tensor | None) -> list[Tensor]:
+def _gru(run: _Run, gates: Tensor, bias: Tensor | None) -> list[Tensor]:
     (outputs,), product = run.states, run.product
     cut = 2 * outputs.shape[2]
-    gates = projected.clone(memory_format=torch.contiguous_format)
     news = gates[..., cut:].clone(memory_format=torch.contiguous_format)
     gates[..., cut:] = 0
     if bias is not None:
@@ -140,9 +147,7 @@ def _gru(run: _Run, projected: Tensor, bias: Tensor | None) -> list[Tensor]:
     return [gates, news]
 
 
-def _gru_back(
-    run: _Run, for_states: Sequence[Tensor], gates: Tensor, news: Tensor
-) -> tuple[Tensor, Tensor]:
+def _gru_back(run: _Run, for_states: Sequence[Tensor], gates: Tensor, news: Tensor) -> _Gradients:
     (outputs,), product = run.states, run.product
     keep, reset, recalled = gates.chunk(3, 2)
     keep = run.if_real(keep, 1)  # That is all there is to a masked step.
@@ -158,12 +163,56 @@ def _gru_back(
         for slope, whole, kept, before, after in steps:
             slope.mul_(after)
             product.add_back(before.addcmul_(after, kept), whole)
-    return slopes, to_new.mul_(for_states[0][1:])
+    for_weights = product.for_kernel(outputs[:-1], slopes), slopes.sum((0, 1))
+    # The input's share of the new content does not pass the reset gate.
+    torch.mul(to_new, for_states[0][1:], out=to_recalled)
+    return slopes, *for_weights
 
 
-def _lstm(run: _Run, projected: Tensor, bias: None) -> list[Tensor]:
+def _early_gru(run: _Run, projected: Tensor, bias: None) -> list[Tensor]:
+    (outputs,), (to_gates, to_news) = run.states, run.product.last_gate_apart()
+    parts = projected.tensor_split([-outputs.shape[2]], 2)
+    gates, news = (x.clone(memory_format=torch.contiguous_format) for x in parts)
+    sums = to_gates.steps_of(gates), to_news.steps_of(news)
+    by_step = map(Tensor.unbind, (gates, *gates.chunk(2, 2), news))
+    cores, steps = run.loop(*sums, *by_step, *_pairs(outputs), run.reals())
+    with cores:
+        for gate_sums, new_sums, both, keep, reset, new, before, after, real in steps:
+            to_gates.add_to(gate_sums, before)
+            both.sigmoid_()
+            to_news.add_to(new_sums, reset * before)
+            torch.lerp(run.activate(new), before, keep, out=after)
+            if real is not None:
+                torch.where(real, after, before, out=after)
+    return [gates, news]
+
+
+def _early_gru_back(
+    run: _Run, for_states: Sequence[Tensor], gates: Tensor, news: Tensor
+) -> _Gradients:
+    (to_gates, to_news), befores = run.product.last_gate_apart(), run.states[0][:-1]
+    keep, reset = gates.chunk(2, 2)
+    keep = run.if_real(keep, 1)
+    to_new, slopes = run.through(1 - keep, news), torch.empty_like(gates)
+    to_keep, to_reset = slopes.chunk(2, 2)
+    aten.sigmoid_backward(befores - news, keep, grad_input=to_keep)
+    aten.sigmoid_backward(befores, reset, grad_input=to_reset)
+    sums = to_gates.steps_of(slopes), to_news.steps_of(to_new)
+    by_step = map(Tensor.unbind, (to_keep, to_reset, to_new, keep, reset, torch.zeros_like(news)))
+    cores, steps = run.loop(*sums, *by_step, *_pairs(for_states[0]), backwards=True)
+    with cores:
+        for both, whole, for_keep, for_reset, for_new, kept, let_in, recall, before, after in steps:
+            for_keep.mul_(after)
+            for_new.mul_(after)
+            to_news.add_back(recall, whole)
+            for_reset.mul_(recall)
+            to_gates.add_back(before.addcmul_(after, kept).addcmul_(recall, let_in), both)
+    for_kernel = to_gates.for_kernel(befores, slopes), to_news.for_kernel(befores * reset, to_new)
+    return torch.cat([slopes, to_new], 2), torch.cat(for_kernel, 1), None
+
+
+def _lstm(run: _Run, gates: Tensor, bias: None) -> list[Tensor]:
     (outputs, memories), product = run.states, run.product
-    gates = projected.clone(memory_format=torch.contiguous_format)
     news, shown = torch.empty_like(outputs[1:]), torch.empty_like(outputs[1:])
     parts = (x.unbind() for x in (gates, *gates.chunk(4, 2), news, shown))
     columns = *parts, *_pairs(outputs), *_pairs(memories), run.reals()
@@ -184,7 +233,7 @@ def _lstm(run: _Run, projected: Tensor, bias: None) -> list[Tensor]:
 
 def _lstm_back(
     run: _Run, for_states: Sequence[Tensor], gates: Tensor, news: Tensor, shown: Tensor
-) -> tuple[Tensor, None]:
+) -> _Gradients:
     product, slopes = run.product, torch.empty_like(gates)
     write, keep, _, read = gates.chunk(4, 2)
     write, keep, read = run.if_real(write, 0), run.if_real(keep, 1), run.if_real(read, 0)
@@ -193,10 +242,9 @@ def _lstm_back(
     aten.sigmoid_backward(run.states[1][:-1], keep, grad_input=to_keep)
     aten.sigmoid_backward(shown, read, grad_input=to_read)
     to_new.copy_(run.through(write, news))
-    skips = run.reals() if run.real is None else (~run.real).to(slopes.dtype).unbind()
     by_step = product.gates_first(slopes)[:, :3], to_read, run.through(read, shown), keep
     columns = *map(Tensor.unbind, by_step), *_pairs(for_states[0]), *_pairs(for_states[1])
-    cores, steps = run.loop(product.steps_of(slopes), *columns, skips, backwards=True)
+    cores, steps = run.loop(product.steps_of(slopes), *columns, run.skips(), backwards=True)
     with cores:
         for whole, inward, outward, to_memory, kept, before, after, old, memory, skipped in steps:
             inward.mul_(memory.addcmul_(after, to_memory))
@@ -205,12 +253,13 @@ def _lstm_back(
             product.add_back(before, whole)
             if skipped is not None:
                 before.addcmul_(after, skipped)
-    return slopes, None
+    return slopes, product.for_kernel(run.states[0][:-1], slopes), None
 
 
 _PASSES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "simple": (_simple, _simple_back),
     "gru": (_gru, _gru_back),
+    "early gru": (_early_gru, _early_gru_back),
     "lstm": (_lstm, _lstm_back),
 }
 
@@ -237,27 +286,35 @@ def _formula(
         if kind == "lstm":
             memory = sums[1].sigmoid() * states[1] + sums[0].sigmoid() * activate(sums[2])
             after = [sums[3].sigmoid() * activate(memory.clone()), memory]
-        elif kind == "gru":
-            new = activate(parts[2] + sums[1].sigmoid() * recalled[2])
-            after = [torch.lerp(new, states[0], sums[0].sigmoid())]
-        else:
+        elif kind == "simple":
             after = [activate(sums[0])]
+        else:
+            reset, last = sums[1].sigmoid(), dropped if noise is None else dropped[2]
+            new = reset * recalled[2] if kind == "gru" else (reset * last) @ kernel[:, -units:]
+            after = [torch.lerp(activate(parts[2] + new), states[0], sums[0].sigmoid())]
         pairs = zip(after, states, strict=True)
         states = tuple(new if real is None else torch.where(real[step], new, x) for new, x in pairs)
         history.append(states)
     return [torch.stack(column) for column in zip(*history, strict=True)]
 
 
+def _forward(kind: Stepped, activation: Squashing, *given: Any) -> tuple[list[Tensor], Any]:
+    """The states, and what the backward pass needs besides. It may overwrite the projections."""
+    real, noise, projected, kernel, bias, *firsts = given
+    states = [x.new_empty(len(projected) + 1, *x.shape) for x in firsts]
+    for history, first in zip(states, firsts, strict=True):
+        history[0] = first
+    run = _Run(_Product(kernel, noise), *_ACTIVATIONS[activation], real, states)
+    with private.below_autograd():
+        return states, _PASSES[kind][0](run, projected, bias)
+
+
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kind: Stepped, activation: Squashing, *given: Any) -> tuple[Tensor, ...]:
-        real, noise, projected, kernel, bias, *firsts = given
-        states = [x.new_empty(len(projected) + 1, *x.shape) for x in firsts]
-        for history, first in zip(states, firsts, strict=True):
-            history[0] = first
-        run = _Run(_Product(kernel, noise), *_ACTIVATIONS[activation], real, states)
-        with private.below_autograd():
-            kept = _PASSES[kind][0](run, projected, bias)
+        real, noise, projected, *others = given
+        own = projected.clone(memory_format=torch.contiguous_format)
+        states, kept = _forward(kind, activation, real, noise, own, *others)
         ctx.options, ctx.count = (kind, activation), len(given)
         ctx.save_for_backward(*given, *states, *kept)
         return tuple(states)
@@ -273,13 +330,9 @@ class _Recurrence(torch.autograd.Function):
         run = _Run(_Product(kernel, noise), *_ACTIVATIONS[activation], real, states)
         for_states = [x.clone(memory_format=torch.contiguous_format) for x in upstream]
         with private.below_autograd():
-            for_gates, for_news = _PASSES[kind][1](run, for_states, *kept)
-        learns = ctx.needs_input_grad[5]
-        for_kernel = run.product.for_kernel(states[0][:-1], for_gates) if learns else None
-        for_bias = None if bias is None else for_gates.sum((0, 1))
-        if for_news is not None:  # The input's share of those does not pass the reset gate.
-            for_gates[..., -len(kernel) :] = for_news
-        return None, None, None, None, for_gates, for_kernel, for_bias, *(x[0] for x in for_states)
+            *found, for_bias = _PASSES[kind][1](run, for_states, *kept)
+        for_firsts = (x[0] for x in for_states)
+        return None, None, None, None, *found, None if bias is None else for_bias, *for_firsts
 
 
 def stepped_recurrence(
@@ -294,7 +347,10 @@ def stepped_recurrence(
 ) -> Sequence[Tensor]:
     real = None if mask is None else mask.bool()[..., None].contiguous()
     dropped = torch.stack(list(noise)) if noise else None
-    return _Recurrence.apply(kind, activation, real, dropped, projected, kernel, bias, *states)
+    given = real, dropped, projected.contiguous(), kernel, bias, *states
+    if torch.is_grad_enabled():
+        return _Recurrence.apply(kind, activation, *given)
+    return _forward(kind, activation, *given)[0]
 
 
 def has_stepped_recurrence(x: Tensor, *others: Tensor) -> bool:

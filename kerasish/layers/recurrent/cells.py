@@ -339,5 +339,6 @@ class GRUCell(GatedCell, built_in=True):
         return "gru" if self._has_usual_activations() and self.reset_after else None
 
     def stepped_kind(self) -> Stepped | None:
-        suits = self.recurrent_activation is activations.sigmoid and self.reset_after
-        return "gru" if suits else None
+        if self.recurrent_activation is not activations.sigmoid:
+            return None
+        return "gru" if self.reset_after else "early gru"

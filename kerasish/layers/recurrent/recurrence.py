@@ -109,10 +109,10 @@ def _built_in(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result:
         x = x * input_noise.pop()[:, None]
     if run.fuse and not run.memory and may_fuse(run.fuse is True):
         has_whole_kernel = not (input_noise or state_noise)
-        # On a CPU, only an LSTM's whole kernel is more than a loop of recorded operations.
-        if not (has_whole_kernel and cell.fused_kind() == "lstm") and (
-            result := _stepped(cell, x, states, run, input_noise, state_noise)
-        ):
+        # On a CPU the whole kernels are loops of recorded operations, but for an unpacked LSTM's.
+        is_packed = run.mask is not None and run.needs_states
+        is_native = has_whole_kernel and cell.fused_kind() == "lstm" and not is_packed
+        if not is_native and (result := _stepped(cell, x, states, run, input_noise, state_noise)):
             return result
         if has_whole_kernel and (result := _fused(cell, x, states, run)):
             return result
