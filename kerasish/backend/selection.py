@@ -84,18 +84,18 @@ def backend() -> str:
     return _chosen or os.environ.get("KERASISH_BACKEND") or "torch"
 
 
-def set_backend(name: str) -> None:
+def set_backend(backend: str) -> None:
     """Chooses the backend. Call it before the first tensor or variable is made."""
     global _chosen
-    find(name)
-    if vars(kernels) and name != _chosen:
+    find(backend)
+    if vars(kernels) and backend != _chosen:
         raise RuntimeError(
-            f"set_backend: got {name!r}, but the {_chosen!r} backend is already in use. "
+            f"set_backend: got {backend!r}, but the {_chosen!r} backend is already in use. "
             "Call set_backend before making any model or tensor, or set KERASISH_BACKEND."
         )
-    _chosen = name
+    _chosen = backend
 
 
-def device(name: str) -> AbstractContextManager[None]:
-    """Inside the `with` block, new weights and tensors go to `name`: "cpu", "cuda:1", "gpu:0"."""
-    return kernels.device_scope(str(name).lower().lstrip("/").replace("gpu", "cuda"))
+def device(device_name: str) -> AbstractContextManager[None]:
+    """Inside the `with` block, new weights and tensors go there: "cpu", "cuda:1", "gpu:0"."""
+    return kernels.device_scope(str(device_name).lower().lstrip("/").replace("gpu", "cuda"))

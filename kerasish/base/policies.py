@@ -1,15 +1,18 @@
 """Dtype policies: what a layer keeps its weights in, and what it computes in."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any, Self
 
-from kerasish.base import dtypes
+from kerasish.base import dtypes, registry
 from kerasish.base.context import context
 from kerasish.base.naming import suggest
+from kerasish.base.not_offered import QUANTIZED_FORMATS
 from kerasish.base.types import Config, DType
 
 _NAMES = (*dtypes.MIXED, *dtypes.FLOATS)
+_family = registry.Family("dtype policy", "keras.dtype_policies")
 
 
 class DTypePolicy:
@@ -20,10 +23,14 @@ class DTypePolicy:
             both. By default that of the global policy.
     """
 
+    quantization_mode = None
+
     def __init__(self, name: str | None = None) -> None:
         name = global_policy().name if name is None else name
         if not isinstance(name, str):
             raise TypeError(f"DTypePolicy: got {name!r}, expected a name such as 'mixed_float16'.")
+        if re.match(r"(gptq|awq|ternary|float8).*_from_", name):
+            raise NotImplementedError(f"{name!r}: kerasish does not offer {QUANTIZED_FORMATS}.")
         try:
             self._name = name if name in dtypes.MIXED else dtypes.standardize_dtype(name)
         except ValueError:
@@ -43,6 +50,10 @@ class DTypePolicy:
     def variable_dtype(self) -> str:
         return dtypes.standardize_dtype(self._name)
 
+    def for_path(self, path: str) -> "DTypePolicy":
+        """The policy of the layer at `path`, if it was given this one."""
+        return self
+
     def get_config(self) -> Config:
         return {"name": self._name}
 
@@ -54,13 +65,86 @@ class DTypePolicy:
         return {"module": "keras", "registered_name": None}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, DTypePolicy) and other.name == self._name
+        return isinstance(other, DTypePolicy) and other.get_config() == self.get_config()
 
     def __hash__(self) -> int:
         return hash(self._name)
 
     def __repr__(self) -> str:
         return f'<DTypePolicy "{self._name}">'
+
+
+FloatDTypePolicy = DTypePolicy
+
+
+@_family.register
+class DTypePolicyMap(DTypePolicy, MutableMapping[str, DTypePolicy]):
+    """A policy for each path of a layer. A layer that has it as `dtype` looks itself up when built.
+
+    Args:
+        default_policy: For paths that no key matches. By default the global policy.
+        policy_map: From a path, or a regular expression for whole paths, to a policy.
+    """
+
+    def __init__(
+        self, default_policy: Any = None, policy_map: Mapping[str, Any] | None = None
+    ) -> None:
+        self.default_policy, self._has_default = get(default_policy), default_policy is not None
+        if isinstance(self.default_policy, DTypePolicyMap):
+            raise ValueError("DTypePolicyMap: got a map as default_policy, expected one policy.")
+        if not isinstance(policy_map, Mapping | None):
+            raise TypeError(f"DTypePolicyMap: got policy_map={policy_map!r}, expected a dict.")
+        super().__init__(self.default_policy.name)
+        self._policies = {key: get(policy) for key, policy in (policy_map or {}).items()}
+
+    @property
+    def name(self) -> str:
+        return f"map_{self._name}"
+
+    def for_path(self, path: str) -> DTypePolicy:
+        if path in self._policies:
+            return self._policies[path]
+        keys = [key for key in self._policies if re.fullmatch(key, path)]
+        if len(keys) > 1:
+            raise ValueError(f"DTypePolicyMap: {path!r} matches the keys {keys}, expected one.")
+        return self._policies[keys[0]] if keys else self.default_policy
+
+    __getitem__ = for_path
+
+    def __setitem__(self, key: str, policy: Any) -> None:
+        if key in self._policies:
+            raise ValueError(f"DTypePolicyMap: {key!r} has a policy already. Delete it first.")
+        self._policies[key] = get(policy)
+
+    def __delitem__(self, key: str) -> None:
+        del self._policies[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._policies
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._policies)
+
+    def __len__(self) -> int:
+        return len(self._policies)
+
+    def __bool__(self) -> bool:
+        return True  # `dtype or default` must keep an empty one.
+
+    def get_config(self) -> Config:
+        default = self._name if self._has_default else None
+        return {"default_policy": default, "policy_map": registry.serialize(self._policies)}
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        return cls(**config)
+
+    def _kerasish_config_header(self) -> Config:
+        return {}
+
+    def __repr__(self) -> str:
+        names = {key: policy.name for key, policy in self._policies.items()}
+        return f"<DTypePolicyMap {names}, else {self._name!r}>"
 
 
 _global: DTypePolicy | None = None
@@ -89,7 +173,8 @@ def get(identifier: Any) -> DTypePolicy:
     if isinstance(identifier, DTypePolicy):
         return identifier
     if isinstance(identifier, dict):
-        identifier = identifier["config"]["name"]
+        is_map = identifier.get("class_name") == DTypePolicyMap.__name__
+        return (DTypePolicyMap if is_map else DTypePolicy).from_config(identifier["config"])
     is_name = isinstance(identifier, str)
     return DTypePolicy(identifier if is_name else dtypes.standardize_dtype(identifier))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks, nest
+from kerasish.base import checks, nest, settings
 from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
@@ -59,6 +59,13 @@ def source_for(
     if trains and new_columns:
         columns.learn(model, new_columns)
     return source
+
+
+def _capped(adapter: DataAdapter) -> DataAdapter:
+    """Applies `config.max_steps_per_epoch()`."""
+    if settings.max_steps_per_epoch():
+        adapter.wanted = settings.limited("steps_per_epoch", adapter.steps)
+    return adapter
 
 
 def _count(owner: str, name: str, steps: Any) -> int | None:
@@ -196,8 +203,8 @@ def single_pass(
         adapter.steps_name = steps_name
         if owner == "predict":
             adapter.line_up()
-        return adapter
-    return ArrayAdapter(source_for(model, *data), size, steps)
+        return _capped(adapter)
+    return _capped(ArrayAdapter(source_for(model, *data), size, steps))
 
 
 def for_training(
@@ -223,13 +230,14 @@ def for_training(
             held_out, validation_split = (tail, None, None), 0
         beside = dict(y=y, sample_weight=sample_weight, validation_split=validation_split or None)
         _check_beside_batches("fit", x, {"steps_per_epoch": steps}, **beside)
-        return _batch_feed(model, x, size, steps, bool(shuffle), True, class_weight), held_out
+        adapter = _batch_feed(model, x, size, steps, bool(shuffle), True, class_weight)
+        return _capped(adapter), held_out
     source = source_for(model, *data, trains=True)
     if validation_split:
         source, tail = _split(compiled, source, validation_split)
         held_out = tail.x, tail.y, tail.sample_weight
     source = with_class_weights(source, class_weight, compiled)
-    return ArrayAdapter(source, size, steps, shuffle, True), held_out
+    return _capped(ArrayAdapter(source, size, steps, shuffle, True)), held_out
 
 
 def for_validation(

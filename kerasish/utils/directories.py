@@ -9,6 +9,7 @@ import numpy as np
 
 from kerasish.base import checks, paths
 from kerasish.base.errors import warn
+from kerasish.base.printing import say
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import PathLike
 from kerasish.data import subsets
@@ -53,9 +54,9 @@ class _Listing:
 
     def report(self) -> None:
         classes = f" belonging to {len(self.class_names)} classes" if self.class_names else ""
-        print(f"Found {len(self.paths)} files{classes}.")
+        say(f"Found {len(self.paths)} files{classes}.")
         if self.skipped:
-            print(f"Skipped {len(self.skipped)} other files, such as {self.skipped[0]!r}.")
+            say(f"Skipped {len(self.skipped)} other files, such as {self.skipped[0]!r}.")
 
     def targets(self, label_mode: str | None) -> np.ndarray | None:
         if self.labels is None or label_mode == "int":
@@ -181,7 +182,7 @@ def _datasets(
     datasets = []
     for name, rows in parts.items():
         if verbose and subset:
-            print(f"Using {len(rows)} files for {name}.")
+            say(f"Using {len(rows)} files for {name}.")
         files = [listing.paths[row] for row in rows]
         dataset: Any = Dataset.from_tensor_slices(
             files if targets is None else (files, targets[rows])

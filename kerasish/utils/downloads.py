@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from kerasish.base import checks, paths
 from kerasish.base.atomic import atomic_write
 from kerasish.base.errors import FileError
+from kerasish.base.printing import say
 from kerasish.base.types import PathLike
 from kerasish.utils import archives
 
@@ -96,7 +97,7 @@ def _downloading(origin: str, target: Path, checksum: Checksum | None) -> Iterat
             f"Could not make the folder {str(target.parent)!r}: {error.strerror}. "
             "Set KERAS_HOME, or pass cache_dir, to a folder that you can write to.",
         ) from error
-    print(f"Downloading data from {paths.shown(origin)}", flush=True)
+    say(f"Downloading data from {paths.shown(origin)}")
     with atomic_write(target) as raw, open(raw.fileno(), "r+b", closefd=False) as file:
         _fetch_checked(origin, target, file, checksum)
         file.flush()
@@ -170,7 +171,7 @@ def get_file(
 
     is_cached = target.is_file() and not force_download
     if is_cached and checksum and not checksum.matches(target):
-        print(f"{target} does not have the expected {checksum.algorithm} checksum.")
+        say(f"{target} does not have the expected {checksum.algorithm} checksum.")
         is_cached = False
     if not is_cached:
         with _downloading(origin, target, checksum) as new:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks
+from kerasish.base.printing import say
 from kerasish.callbacks import progress
 from kerasish.tensors.convert import as_array
 
@@ -67,7 +68,7 @@ class Progbar:
             print("\r" + line.ljust(self._drawn_length), end="\n" if finalize else "", flush=True)
             self._drawn_length, self._drawn_at = len(line), time.perf_counter()
         elif finalize and self.verbose:
-            print(self._line(with_bar=False), flush=True)
+            say(self._line(with_bar=False))
 
     def add(self, n: int, values: Values = None) -> None:
         """Moves `n` steps on."""

@@ -16,6 +16,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
+from kerasish.base.printing import say
 from kerasish.utils.progbar import Progbar
 
 _PATIENCE_SECONDS = 60
@@ -226,5 +227,5 @@ def fetch(origin: str, name: str, file: BinaryIO, is_right: Callable[[], bool] |
                 pauses = iter(_PAUSES)
             if not error.passes or (pause := next(pauses, None)) is None:
                 raise
-            print(f"The download failed ({error}). Trying again.", flush=True)
+            say(f"The download failed ({error}). Trying again.")
             time.sleep(max(pause, error.pause))
