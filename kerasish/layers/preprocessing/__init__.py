@@ -11,7 +11,7 @@ from kerasish.layers.preprocessing.augmentation import (
 )
 from kerasish.layers.preprocessing.discretization import Discretization
 from kerasish.layers.preprocessing.encoding import CategoryEncoding
-from kerasish.layers.preprocessing.hashing import Hashing
+from kerasish.layers.preprocessing.hashing import HashedCrossing, Hashing
 from kerasish.layers.preprocessing.images import CenterCrop, Resizing
 from kerasish.layers.preprocessing.lookup import IntegerLookup, StringLookup
 from kerasish.layers.preprocessing.pipeline import Pipeline
@@ -22,6 +22,7 @@ __all__ = [
     "CategoryEncoding",
     "CenterCrop",
     "Discretization",
+    "HashedCrossing",
     "Hashing",
     "IntegerLookup",
     "Normalization",

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks, text
+from kerasish.base import checks, nest, text
 from kerasish.base.errors import describe
-from kerasish.base.types import Tensor
+from kerasish.base.types import Nest, Shape, Tensor
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.tracing import kept_whole
-from kerasish.layers.layer import family
+from kerasish.layers.layer import Layer, family
 from kerasish.layers.preprocessing import values
 from kerasish.layers.preprocessing.encoding import MODES, Encoder
+from kerasish.layers.shape_checks import wrong_shape
 from kerasish.tensors.convert import as_array
 
-__all__ = ["Hashing"]
+__all__ = ["HashedCrossing", "Hashing"]
 
 Salt = int | Sequence[int] | None
 
@@ -48,8 +49,28 @@ def buckets(
     return [int.from_bytes(siphash(x, key=key).digest(), "little") % count for x in messages]
 
 
+class Hasher(Encoder, built_in=True):
+    """Gives ids below `num_bins`."""
+
+    _kerasish_takes_text = True
+
+    def __init__(
+        self, num_bins: int, output_mode: str, modes: Sequence[str], sparse: bool, **kwargs: Any
+    ) -> None:
+        if kwargs.get("dtype") is None and output_mode == "int":
+            kwargs["dtype"] = "int64"
+        super().__init__(output_mode, modes, sparse, **kwargs)
+        if self.output_mode == "int":
+            checks.choice(self, "dtype", self.dtype, ("int32", "int64"))
+        self.num_bins = checks.integer(self, "num_bins", num_bins)
+
+    @property
+    def _width(self) -> int:
+        return self.num_bins
+
+
 @family.register
-class Hashing(Encoder, built_in=True):
+class Hashing(Hasher, built_in=True):
     """Puts each string or integer in one of `num_bins` buckets, the same on every machine.
 
     Args:
@@ -57,8 +78,6 @@ class Hashing(Encoder, built_in=True):
         salt: An int or two, for a hash that cannot be predicted without them.
         output_mode: "int", "one_hot", "multi_hot" or "count".
     """
-
-    _kerasish_takes_text = True
 
     def __init__(
         self,
@@ -69,19 +88,10 @@ class Hashing(Encoder, built_in=True):
         sparse: bool = False,
         **kwargs: Any,
     ) -> None:
-        if kwargs.get("dtype") is None and output_mode == "int":
-            kwargs["dtype"] = "int64"
-        super().__init__(output_mode, MODES, sparse, **kwargs)
-        if self.output_mode == "int":
-            checks.choice(self, "dtype", self.dtype, ("int32", "int64"))
+        super().__init__(num_bins, output_mode, MODES, sparse, **kwargs)
         if not (mask_value is None or isinstance(mask_value, str) or checks.is_int(mask_value)):
             raise checks.refuse(self, "mask_value", mask_value, "a string, an int or None")
-        self.num_bins = checks.integer(self, "num_bins", num_bins)
         self.mask_value, self.salt = mask_value, checked_salt(self, salt)
-
-    @property
-    def _width(self) -> int:
-        return self.num_bins
 
     @kept_whole("hashing")
     def call(self, inputs: Tensor) -> Tensor:
@@ -99,3 +109,70 @@ class Hashing(Encoder, built_in=True):
             others = buckets(self, array.flat, self.num_bins - 1, self.salt)
             ids = [0 if x in masks else i + 1 for x, i in zip(array.flat, others, strict=True)]
         return self._encode(np.array(ids, "int64").reshape(array.shape))
+
+
+def _joined_fingerprints(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """TensorFlow's FingerprintCat64, on uint64 arrays, whose products wrap around."""
+    multiplier = np.uint64(0xC6A4A7935BD1E995)
+
+    def mixed(x: np.ndarray) -> np.ndarray:
+        x = x * multiplier
+        return x ^ (x >> np.uint64(47))
+
+    return mixed(mixed(first ^ multiplier ^ (mixed(second) * multiplier)))
+
+
+@family.register
+class HashedCrossing(Hasher, built_in=True):
+    """Puts each combination of two or more categories in one of `num_bins` buckets.
+
+    It takes a list of columns of strings or integers, all `(batch, 1)`, `(batch,)` or scalars.
+
+    Args:
+        output_mode: "int" or "one_hot".
+    """
+
+    _kerasish_takes_list = True
+
+    def __init__(
+        self,
+        num_bins: int,
+        output_mode: str = "int",
+        sparse: bool = False,
+        name: str | None = None,
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_bins, output_mode, MODES[:2], sparse, name=name, dtype=dtype, **kwargs)
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(inputs, list | tuple):  # Its items are columns, not the rows of one array.
+            inputs = [
+                x if hasattr(x, "ndim") and not np.isscalar(x) else values.on_host(self, x)
+                for x in inputs
+            ]
+        return Layer.__call__(self, inputs, *args, **kwargs)
+
+    def compute_output_shape(self, input_shape: Nest) -> Shape:
+        if nest.is_shape(input_shape) or isinstance(input_shape, dict) or len(input_shape) < 2:
+            raise wrong_shape(self, input_shape, "a list of at least two columns")
+        shapes = [tuple(shape) for shape in input_shape]
+        rows = {shape[0] for shape in shapes if shape} - {None}
+        forms = {(len(shape), *shape[1:]) for shape in shapes}
+        if len(rows) > 1 or len(forms) > 1 or not forms <= {(0,), (1,), (2, 1)}:
+            raise wrong_shape(self, shapes, "columns of one shape: (batch, 1), (batch,) or ()")
+        return self._encoded_shape(shapes[0])
+
+    def _fingerprints(self, array: np.ndarray) -> np.ndarray:
+        if text.is_text(array):
+            return np.array(buckets(self, array.flat, 2**64, None), "uint64")
+        return values.integers(self, array).ravel().astype("uint64")
+
+    @kept_whole("hashed_crossing")
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        columns = list(map(as_array, inputs))
+        hashes = np.array([0xDECAFCAFFE], "uint64")  # TensorFlow's default key.
+        for column in columns:
+            hashes = _joined_fingerprints(hashes, self._fingerprints(column))
+        ids = (hashes % np.uint64(self.num_bins)).astype("int64")
+        return self._encode(ids.reshape(columns[0].shape))

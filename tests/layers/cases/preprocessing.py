@@ -49,6 +49,14 @@ def hashing(rng, name):
     return Case(options, inputs, differs_from_keras=_NEEDS_TENSORFLOW)
 
 
+@enrol("HashedCrossing")
+def hashed_crossing(rng, name):
+    shape = pick(rng, (4,), (4, 1))
+    columns = [rng.choice(pool, shape) for pool in (_WORDS, np.arange(50), _WORDS)]
+    options = {"num_bins": 5, "output_mode": pick(rng, *_MODES[:2])}
+    return Case(options, columns[: pick(rng, 2, 3)], differs_from_keras=_NEEDS_TENSORFLOW)
+
+
 @enrol("CategoryEncoding")
 def category_encoding(rng, name):
     options = {"num_tokens": 4, "output_mode": pick(rng, *_MODES[1:])}
