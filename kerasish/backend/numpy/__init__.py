@@ -3,6 +3,7 @@
 from kerasish.backend.numpy.arithmetic import *
 from kerasish.backend.numpy.linalg import *
 from kerasish.backend.numpy.nn import *
+from kerasish.backend.numpy.numerics import *
 from kerasish.backend.numpy.randomness import *
 from kerasish.backend.numpy.shaping import *
 from kerasish.backend.numpy.storage import *

@@ -12,6 +12,7 @@ from kerasish.backend.torch.lazy_gradients import lazily_differentiable
 from kerasish.backend.torch.linalg import *
 from kerasish.backend.torch.modules import *
 from kerasish.backend.torch.nn import *
+from kerasish.backend.torch.numerics import *
 from kerasish.backend.torch.peaks import conv_peaks
 from kerasish.backend.torch.plain_calls import taking_plain_tensors as taking_plain_tensors
 from kerasish.backend.torch.precision import *
