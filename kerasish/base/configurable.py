@@ -112,6 +112,9 @@ class Configurable(MayBeBuiltIn, built_in=True):
         if not inherited and constructor is not object.__init__:
             cls.__init__ = _recording(cls, constructor)  # type: ignore[method-assign]
 
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if not name.startswith("_kerasish")]
+
     def _kerasish_constructed(self) -> None:
         """Runs once, when the outermost constructor has returned."""
 

@@ -260,7 +260,7 @@ def _call_under_policy(layer: "Layer", running: CallContext, args: tuple, kwargs
         outputs = call_layer(layer, *args, **kwargs)
     if state.inner_dtype == state.compute_dtype:
         return outputs
-    outputs = precision.narrowed(outputs, state.compute_dtype)
+    outputs = layer._kerasish_narrowed(outputs)
     return for_user_code(outputs) if running.in_user_code else outputs
 
 

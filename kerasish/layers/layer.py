@@ -159,6 +159,9 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
     def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:
         return input_dtypes[0] if self._kerasish_keeps_dtype else self.compute_dtype
 
+    def _kerasish_narrowed(self, outputs: Nest) -> Nest:
+        return precision.narrowed(outputs, self.compute_dtype)
+
     def _kerasish_makes_weights(self) -> bool:
         return self._kerasish_state.traits.defines_build
 
