@@ -30,7 +30,7 @@ def _line(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kerasish",
-        description="Inspect, convert and run Keras model files.",
+        description="Inspect, convert and run Keras model files, and run Keras scripts.",
         epilog="Files are opened on the numpy backend, unless KERASISH_BACKEND names another "
         "or the output is ONNX.",
     )
@@ -70,6 +70,8 @@ def _parser() -> argparse.ArgumentParser:
     table.add_argument("--separator", type=_character, metavar="C", help="by default, the header's")
     table.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
     table.add_argument("--header-line", type=_line, metavar="N", help="from 1, or 0 for no header")
+    run = commands.add_parser("run", help="run a Keras or TensorFlow script on kerasish")
+    run.add_argument("command_line", nargs=argparse.REMAINDER, metavar="SCRIPT.py [ARGUMENT ...]")
     demo = commands.add_parser("demo", help="train, summarise, save and reload a small model")
     demo.add_argument("--output", metavar="FILE.weights.h5", help="keep the weights in this file")
     return parser
@@ -107,6 +109,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, or 1 after a failure. Wrong usage exits with 2."""
     parser = _parser()
     options = parser.parse_args(arguments)
+    if options.command == "run":  # Its errors and warnings are the script's, shown in full.
+        from kerasish.cli.run import run
+
+        script, *rest = options.command_line or [""]
+        if not os.path.isfile(script):
+            _report(f"got {script!r}, expected the path of a Python script.")
+            parser.exit(2)
+        run(script, rest)
+        return 0
     suffixes = {
         "convert": (".keras", ".h5", ".hdf5", ".onnx"),
         "demo": (".h5", ".hdf5"),

@@ -16,6 +16,7 @@ from kerasish.backend.torch.storage import from_numpy, to_numpy
 from kerasish.base import nest
 from kerasish.base.context import context
 from kerasish.base.dtypes import floatx
+from kerasish.base.shapes import Shaped, TensorShape
 
 _FIELDS = private.field_getters()
 _STANDS_FOR = "_stands_for"
@@ -64,9 +65,31 @@ def _run(function: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
     return result
 
 
+def _beside(x: torch.Tensor, other: Any) -> Any:
+    """An operator's other side. A list of numbers is data, and floats keep the width of `x`."""
+    if type(other) is Tensor or not isinstance(other, list | tuple | np.ndarray):
+        return _operand(other)
+    if not isinstance(other, np.ndarray):
+        if not all(isinstance(n, int | float | np.number) for n in nest.flatten(other)):
+            return _operand(other)
+        other = np.array(other)
+        if other.dtype.kind == "i" and not x.is_floating_point():
+            other = other.astype("int32") if (other == other.astype("int32")).all() else other
+        elif x.is_floating_point():
+            return from_numpy(other).to(x.dtype)
+    if other.dtype == np.float64 and x.dtype is torch.float64:
+        return from_numpy(np.array(other, order="C"))
+    return _operand(other)
+
+
 def _operator(name: str) -> Callable[..., Any]:
     method = getattr(torch.Tensor, name)
-    return lambda self, other: _run(method, (self, _operand(other)), {})
+
+    def apply(self: torch.Tensor, other: Any) -> Any:
+        other = other if type(other) in _AS_THEY_ARE else _beside(self, other)
+        return _run(method, (self, other), {})
+
+    return apply
 
 
 def _augmented(name: str) -> Callable[..., Any]:
@@ -83,13 +106,13 @@ def _augmented(name: str) -> Callable[..., Any]:
     return apply
 
 
-def _field(name: str) -> property:
+def _field(name: str, kind: type | None = None) -> property:
     """Without the detour through `__torch_function__`, which takes ten times as long."""
     get = getattr(torch.Tensor, name).__get__
 
     def read(self: torch.Tensor) -> Any:
         with private.no_subclasses():
-            return get(self)
+            return get(self) if kind is None else kind(get(self))
 
     return property(read)
 
@@ -114,7 +137,8 @@ class Tensor(torch.Tensor):
                 _spare_history(args[0])
         return _run(func, tuple(map(_operand, args)), keywords)
 
-    shape, dtype, ndim = map(_field, ("shape", "dtype", "ndim"))
+    shape, dtype, ndim = _field("shape", TensorShape), _field("dtype"), _field("ndim")
+    get_shape, set_shape = Shaped.get_shape, Shaped.set_shape
 
     def numpy(self, *, force: bool = True) -> np.ndarray:
         array = to_numpy(alias(self)).copy()

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import importlib
 import inspect
 import operator
 from collections.abc import Callable
@@ -11,12 +12,15 @@ import numpy as np
 
 from kerasish import activations, ops
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, nest, registry
+from kerasish.base import checks, dtypes, nest, registry
+from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Tensor
 from kerasish.formats.tensorflow import resampling
-from kerasish.tensors.convert import as_array, as_tensor
+from kerasish.graph.tracing import is_tracing
+from kerasish.ops import arguments
+from kerasish.tensors.convert import as_array, as_tensor, cast_if_exact
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+TABLE: dict[str, Callable[..., Any]] = {
     "kerasish>padded_pool": resampling.padded_pool,
     "kerasish>corner_upsampling": resampling.corner_upsampling,
 }
@@ -26,6 +30,7 @@ _MODULES = (
     "compat.v1.math", "compat.v1.image",
 )  # fmt: skip
 _OTHER_MEANINGS = "compat.v1.image.resize", "image.transpose"
+_OFFERING = "", "math", "nn", "linalg", "image", "random", "bitwise", "signal", "strings"
 signature = functools.cache(inspect.signature)
 
 
@@ -33,35 +38,71 @@ def find(name: str, layer_name: str = "") -> Callable[..., Any] | None:
     """The user's function for this op or for this layer, else ours."""
     custom = registry.custom_objects()
     module, _, last = name.rpartition(".")
-    ours = _FUNCTIONS.get(last) if module in _MODULES and name not in _OTHER_MEANINGS else None
-    return custom.get(layer_name) or ours or custom.get(name)
+    ours = TABLE.get(last) if module in _MODULES and name not in _OTHER_MEANINGS else None
+    return custom.get(layer_name) or ours or custom.get(name) or offered(name)
+
+
+def offered(path: str) -> Callable[..., Any] | None:
+    """`tf.<path>` of `kerasish.tensorflow`, if it is a function that only computes."""
+    module, _, name = path.rpartition(".")
+    if module not in _OFFERING:
+        return None
+    root = importlib.import_module("kerasish.tensorflow")
+    found = getattr(getattr(root, module, None) if module else root, name, None)
+    return found if inspect.isfunction(found) and "_kerasish_tensorflow" in vars(found) else None
 
 
 def _function(function: Callable[..., Any]) -> Callable[..., Any]:
-    _FUNCTIONS[function.__name__.lstrip("_")] = function
+    TABLE[function.__name__.lstrip("_")] = function
     return function
 
 
-def _ints(value: Any) -> Any:
+def ints(value: Any) -> Any:
     """Sizes and axes as Python's, also where an op has computed them."""
-    return nest.map_leaves(lambda x: as_array(x).tolist() if kernels.is_tensor(x) else x, value)
+
+    def read(x: Any) -> Any:
+        if kernels.is_tensor(x) and is_tracing():
+            return [read(item) for item in x] if x.ndim else x.item()
+        is_array = kernels.is_tensor(x) or isinstance(x, np.ndarray | np.generic)
+        return as_array(x).tolist() if is_array else x
+
+    return nest.map_leaves(read, value)
 
 
-def _axes(axis: Any) -> Any:
-    axis = _ints(axis)
-    return tuple(axis) if isinstance(axis, list) else axis
+def axes(axis: Any) -> Any:
+    axis = ints(axis)
+    return tuple(axis) if isinstance(axis, list | range) else axis
 
 
-def _alike(*values: Any) -> list[Tensor]:
-    """A constant takes the dtype of the tensors beside it."""
+def tensor(value: Any, dtype: Any = None) -> Tensor:
+    """As TensorFlow converts: an array keeps its dtype, and a list may hold tensors and sizes."""
+    if is_free(value):
+        value = arguments.alike([value])[0]
+    elif isinstance(value, list | tuple):
+        if any(kernels.is_tensor(x) or is_free(x) for x in nest.flatten(value)):
+            value = ops.stack(alike(*value))
+    elif dtype is None and isinstance(value, np.ndarray | np.generic):
+        dtype = value.dtype if value.dtype.kind == "f" else None
+    return as_tensor(value, dtype)
+
+
+def alike(*values: Any) -> list[Tensor]:
+    """A constant takes the dtype of the tensors beside it, unless that would truncate it."""
     dtype = next((kernels.dtype(x) for x in nest.flatten(values) if kernels.is_tensor(x)), None)
 
-    def convert(value: Any) -> Tensor:
-        if isinstance(value, list) and any(map(kernels.is_tensor, nest.flatten(value))):
-            return ops.stack([convert(item) for item in value])
-        return value if kernels.is_tensor(value) else as_tensor(value, dtype)
+    def adopted(value: Any) -> Any:
+        if kernels.is_tensor(value) or type(value) in arguments.NUMBERS or is_free(value):
+            return value
+        if dtype in dtypes.FLOATS:
+            return tensor(value, dtype)
+        x = tensor(value)
+        is_whole = kernels.dtype(x) in dtypes.INTEGERS or is_empty(x)
+        return cast_if_exact(x, dtype) if dtype in dtypes.INTEGERS and is_whole else x
 
-    return [convert(value) for value in values]
+    return arguments.alike(map(adopted, values))
+
+
+_ints, _alike = ints, alike
 
 
 # --- Element by element.
@@ -72,7 +113,7 @@ def _apply_unary(function: Callable[[Any], Tensor], x: Any) -> Tensor:
 
 
 def _apply_binary(function: Callable[[Any, Any], Tensor], x: Any, y: Any) -> Tensor:
-    return function(*_alike(x, y))
+    return function(*alike(x, y))
 
 
 def _squared_difference(x: Tensor, y: Tensor) -> Tensor:
@@ -98,33 +139,33 @@ _BINARY = {name: getattr(ops, name) for name in _SAME_BINARY.split()} | {
     "floor_div": ops.floor_divide,
     "floormod": ops.mod, "pow": ops.power, "squared_difference": _squared_difference,
 }  # fmt: skip
-_FUNCTIONS |= {name: functools.partial(_apply_unary, f) for name, f in _UNARY.items()}
-_FUNCTIONS |= {name: functools.partial(_apply_binary, f) for name, f in _BINARY.items()}
+TABLE |= {name: functools.partial(_apply_unary, f) for name, f in _UNARY.items()}
+TABLE |= {name: functools.partial(_apply_binary, f) for name, f in _BINARY.items()}
 
 
 @_function
 def _eq(self: Any, other: Any) -> Tensor:
-    return ops.equal(*_alike(self, other))
+    return ops.equal(*alike(self, other))
 
 
 @_function
 def _ne(self: Any, other: Any) -> Tensor:
-    return ops.not_equal(*_alike(self, other))
+    return ops.not_equal(*alike(self, other))
 
 
 @_function
 def _atan2(y: Any, x: Any) -> Tensor:
-    return ops.arctan2(*_alike(y, x))
+    return ops.arctan2(*alike(y, x))
 
 
 @_function
 def _add_n(inputs: Any) -> Tensor:
-    return functools.reduce(operator.add, _alike(*inputs))
+    return functools.reduce(operator.add, alike(*inputs))
 
 
 @_function
 def _bias_add(value: Any, bias: Any, data_format: str | None = None) -> Tensor:
-    value, bias = _alike(value, bias)
+    value, bias = alike(value, bias)
     trailing = value.ndim - 2 if (data_format or "").startswith("NC") else 0
     return value + ops.reshape(bias, (-1, *[1] * trailing))
 
@@ -136,18 +177,18 @@ def _cast(x: Any, dtype: str) -> Tensor:
 
 @_function
 def _convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None) -> Tensor:
-    return as_tensor(_alike(value)[0], dtype)
+    return as_tensor(alike(value)[0], dtype)
 
 
 @_function
 def _clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any) -> Tensor:
-    t, least, most = _alike(t, clip_value_min, clip_value_max)
+    t, least, most = alike(t, clip_value_min, clip_value_max)
     return ops.maximum(ops.minimum(t, most), least)
 
 
 @_function
 def _where(condition: Any, x: Any, y: Any) -> Tensor:
-    return ops.where(condition, *_alike(x, y))
+    return ops.where(condition, *alike(x, y))
 
 
 @_function
@@ -174,12 +215,12 @@ def _log_softmax(logits: Any, axis: Any = None) -> Tensor:
 
 
 def _reduce(function: Any, input_tensor: Any, axis: Any = None, keepdims: Any = False) -> Tensor:
-    axis = _axes(axis)
+    axis = axes(axis)
     return input_tensor if axis == () else function(input_tensor, axis, bool(keepdims))
 
 
 _REDUCTIONS = {name: name for name in "all any logsumexp max mean min prod std sum".split()}  # noqa: SIM905
-_FUNCTIONS |= {
+TABLE |= {
     f"reduce_{name}": functools.partial(_reduce, getattr(ops, ours))
     for name, ours in (_REDUCTIONS | {"variance": "var"}).items()
 }
@@ -187,24 +228,24 @@ _FUNCTIONS |= {
 
 @_function
 def _argmax(input: Any, axis: Any = None, output_type: str = "int64") -> Tensor:
-    return ops.cast(ops.argmax(input, _ints(axis) or 0), output_type)
+    return ops.cast(ops.argmax(input, ints(axis) or 0), output_type)
 
 
 @_function
 def _argmin(input: Any, axis: Any = None, output_type: str = "int64") -> Tensor:
-    return ops.cast(ops.argmin(input, _ints(axis) or 0), output_type)
+    return ops.cast(ops.argmin(input, ints(axis) or 0), output_type)
 
 
 @_function
 def _cumsum(x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    axis = _ints(axis)
+    axis = ints(axis)
     sums = ops.flip(ops.cumsum(ops.flip(x, axis), axis), axis) if reverse else ops.cumsum(x, axis)
     return sums - x if exclusive else sums
 
 
 @_function
 def _l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, dim: Any = None) -> Tensor:
-    squares = ops.sum(ops.square(x), _axes(dim if axis is None else axis), keepdims=True)
+    squares = ops.sum(ops.square(x), axes(dim if axis is None else axis), keepdims=True)
     return x * ops.rsqrt(ops.maximum(squares, epsilon))
 
 
@@ -212,16 +253,16 @@ def _l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, dim: Any = N
 def _norm(tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: Any = None) -> Tensor:
     is_euclidean = ord in ("euclidean", "fro")
     if not is_euclidean and isinstance(axis, list):
-        return ops.norm(tensor, ord, _axes(axis), bool(keepdims))
+        return ops.norm(tensor, ord, axes(axis), bool(keepdims))
     power = 2 if is_euclidean else ord
     if power == float("inf"):
         return ops.max(ops.abs(tensor), axis, bool(keepdims))
-    return ops.sum(ops.abs(tensor) ** power, _axes(axis), bool(keepdims)) ** (1 / power)
+    return ops.sum(ops.abs(tensor) ** power, axes(axis), bool(keepdims)) ** (1 / power)
 
 
 @_function
 def _top_k(input: Any, k: Any = 1, sorted: bool = True) -> list[Tensor]:
-    return list(ops.top_k(input, _ints(k)))
+    return list(ops.top_k(input, ints(k)))
 
 
 @_function
@@ -233,20 +274,20 @@ def _matmul(
     adjoint_a: bool = False,
     adjoint_b: bool = False,
 ) -> Tensor:
-    a, b = _alike(a, b)
+    a, b = alike(a, b)
     a = ops.swapaxes(a, -1, -2) if transpose_a or adjoint_a else a
     return ops.matmul(a, ops.swapaxes(b, -1, -2) if transpose_b or adjoint_b else b)
 
 
 @_function
 def _tensordot(a: Any, b: Any, axes: Any) -> Tensor:
-    a, b = _alike(a, b)
+    a, b = alike(a, b)
     return ops.tensordot(a, b, axes)
 
 
 @_function
 def _einsum(inputs: Any, equation: str) -> Tensor:
-    return ops.einsum(equation, *_alike(*inputs))
+    return ops.einsum(equation, *alike(*inputs))
 
 
 # --- Shapes.
@@ -264,17 +305,17 @@ def _size(input: Any, out_type: Any = None) -> Tensor:
 
 @_function
 def _reshape(tensor: Any, shape: Any) -> Tensor:
-    return ops.reshape(tensor, _ints(shape))
+    return ops.reshape(tensor, ints(shape))
 
 
 @_function
 def _broadcast_to(input: Any, shape: Any) -> Tensor:
-    return ops.broadcast_to(input, _ints(shape))
+    return ops.broadcast_to(input, ints(shape))
 
 
 @_function
 def _transpose(a: Any, perm: Any = None, conjugate: bool = False) -> Tensor:
-    return ops.transpose(a, _ints(perm))
+    return ops.transpose(a, ints(perm))
 
 
 @_function
@@ -284,22 +325,22 @@ def _matrix_transpose(a: Any, conjugate: bool = False) -> Tensor:
 
 @_function
 def _expand_dims(input: Any, axis: Any) -> Tensor:
-    return ops.expand_dims(input, _axes(axis))
+    return ops.expand_dims(input, axes(axis))
 
 
 @_function
 def _squeeze(input: Any, axis: Any = None, squeeze_dims: Any = None) -> Tensor:
-    return ops.squeeze(input, _axes(squeeze_dims or None if axis in (None, []) else axis))
+    return ops.squeeze(input, axes(squeeze_dims or None if axis in (None, []) else axis))
 
 
 @_function
 def _concat(values: Any, axis: Any) -> Tensor:
-    return ops.concatenate(_alike(*values), _ints(axis))
+    return ops.concatenate(alike(*values), ints(axis))
 
 
 @_function
 def _stack(values: Any, axis: int = 0) -> Tensor:
-    return ops.stack(_alike(*values), axis)
+    return ops.stack(alike(*values), axis)
 
 
 @_function
@@ -309,7 +350,7 @@ def _unstack(value: Any, num: Any = None, axis: int = 0) -> list[Tensor]:
 
 @_function
 def _split(value: Any, num_or_size_splits: Any, axis: Any = 0, num: Any = None) -> list[Tensor]:
-    sizes, axis = _ints(num_or_size_splits), _ints(axis)
+    sizes, axis = ints(num_or_size_splits), ints(axis)
     if isinstance(sizes, list):
         rest = value.shape[axis] - sum(size for size in sizes if size >= 0)
         sizes = np.cumsum([rest if size < 0 else size for size in sizes])[:-1].tolist()
@@ -318,28 +359,28 @@ def _split(value: Any, num_or_size_splits: Any, axis: Any = 0, num: Any = None) 
 
 @_function
 def _tile(input: Any, multiples: Any) -> Tensor:
-    return ops.tile(input, _ints(multiples))
+    return ops.tile(input, ints(multiples))
 
 
 @_function
 def _repeat(input: Any, repeats: Any, axis: Any = None) -> Tensor:
-    return ops.repeat(input, _ints(repeats), axis)
+    return ops.repeat(input, ints(repeats), axis)
 
 
 @_function
 def _reverse(tensor: Any, axis: Any) -> Tensor:
-    return ops.flip(tensor, _axes(axis))
+    return ops.flip(tensor, axes(axis))
 
 
 @_function
 def _roll(input: Any, shift: Any, axis: Any) -> Tensor:
-    return ops.roll(input, _axes(shift), _axes(axis))
+    return ops.roll(input, axes(shift), axes(axis))
 
 
 @_function
 def _pad(tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0) -> Tensor:
-    fill = _ints(constant_values) if mode.lower() == "constant" else None
-    return ops.pad(tensor, _ints(paddings), mode.lower(), fill)
+    fill = ints(constant_values) if mode.lower() == "constant" else None
+    return ops.pad(tensor, ints(paddings), mode.lower(), fill)
 
 
 # --- Picking.
@@ -354,7 +395,7 @@ def _getitem(tensor: Any, slice_spec: Any, var: Any = None) -> Tensor:
 
     if kernels.is_tensor(slice_spec) and kernels.dtype(slice_spec) == "bool":
         return ops.get_item(tensor, slice_spec)
-    specs = _ints(slice_spec if isinstance(slice_spec, list) else [slice_spec])
+    specs = ints(slice_spec if isinstance(slice_spec, list) else [slice_spec])
     return ops.get_item(tensor, tuple(map(item, specs)))
 
 
@@ -370,7 +411,7 @@ def _strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Tensor:
-    begin, end, strides = _ints([begin, end, strides])
+    begin, end, strides = ints([begin, end, strides])
 
     def item(i: int) -> Any:
         if (ellipsis_mask | new_axis_mask) >> i & 1:
@@ -385,7 +426,7 @@ def _strided_slice(
 
 @_function
 def _slice(input_: Any, begin: Any, size: Any) -> Tensor:
-    spans = zip(_ints(begin), _ints(size), strict=True)
+    spans = zip(ints(begin), ints(size), strict=True)
     return ops.get_item(
         input_, tuple(builtins.slice(i, None if n < 0 else i + n) for i, n in spans)
     )
@@ -395,7 +436,7 @@ def _slice(input_: Any, begin: Any, size: Any) -> Tensor:
 def _gather(
     params: Any, indices: Any, validate_indices: Any = None, axis: Any = None, batch_dims: int = 0
 ) -> Tensor:
-    axis = batch_dims if axis is None else _ints(axis)
+    axis = batch_dims if axis is None else ints(axis)
     if not batch_dims:
         return ops.take(params, indices, axis)
     params, indices = as_tensor(params), as_tensor(indices)
@@ -419,22 +460,22 @@ def _ones_like(input: Any, dtype: Any = None) -> Tensor:
 
 @_function
 def _zeros(shape: Any, dtype: Any = "float32") -> Tensor:
-    return ops.zeros(_ints(shape), dtype)
+    return ops.zeros(ints(shape), dtype)
 
 
 @_function
 def _ones(shape: Any, dtype: Any = "float32") -> Tensor:
-    return ops.ones(_ints(shape), dtype)
+    return ops.ones(ints(shape), dtype)
 
 
 @_function
 def _fill(dims: Any, value: Any) -> Tensor:
-    return ops.broadcast_to(value, _ints(dims))
+    return ops.broadcast_to(value, ints(dims))
 
 
 @_function
 def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Tensor:
-    start, limit, delta = _ints([start, limit, delta])
+    start, limit, delta = ints([start, limit, delta])
     return ops.arange(start, limit, delta, dtype)
 
 
@@ -447,7 +488,7 @@ def _one_hot(
     axis: Any = None,
     dtype: Any = None,
 ) -> Tensor:
-    hot = ops.one_hot(indices, _ints(depth), -1 if axis is None else axis, "bool")
+    hot = ops.one_hot(indices, ints(depth), -1 if axis is None else axis, "bool")
     on, off = 1.0 if on_value is None else on_value, 0.0 if off_value is None else off_value
     dtype = dtype or ("int32" if checks.is_int(on_value) else "float32")
     return ops.where(hot, as_tensor(on, dtype), as_tensor(off, dtype))
@@ -484,21 +525,21 @@ def _resize(
 ) -> Tensor:
     checks.unsupported("tf.image.resize", preserve_aspect_ratio=preserve_aspect_ratio)
     images = images if method == "nearest" else ops.cast(images, "float32")
-    return ops.image.resize(images, _ints(size), method, antialias, data_format="channels_last")
+    return ops.image.resize(images, ints(size), method, antialias, data_format="channels_last")
 
 
 @_function
 def _resize_bilinear(
     images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
-    return resampling.resize(images, _ints(size), False, align_corners, half_pixel_centers)
+    return resampling.resize(images, ints(size), False, align_corners, half_pixel_centers)
 
 
 @_function
 def _resize_nearest_neighbor(
     images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
-    return resampling.resize(images, _ints(size), True, align_corners, half_pixel_centers)
+    return resampling.resize(images, ints(size), True, align_corners, half_pixel_centers)
 
 
 @_function
