@@ -1,7 +1,57 @@
-"""Where older scripts find these names."""
+"""Where older scripts find these names. Those that were methods' forerunners are for `apply`."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from kerasish.base.types import PathLike
+from kerasish.data import records
+from kerasish.data.csv_files import CsvDataset, make_csv_dataset
 from kerasish.data.dataset import AUTOTUNE, INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Dataset
+from kerasish.data.dataset.options import AutoShardPolicy
 
-cardinality = Dataset.cardinality
+Transformation = Callable[[Dataset], Dataset]
 
-__all__ = ["AUTOTUNE", "INFINITE_CARDINALITY", "UNKNOWN_CARDINALITY", "cardinality"]
+
+def _for_apply(method: Callable[..., Dataset]) -> Callable[..., Transformation]:
+    @functools.wraps(method, ("__name__", "__doc__"))
+    def transformation(*args: Any, **kwargs: Any) -> Transformation:
+        return lambda dataset: method(dataset, *args, **kwargs)
+
+    return transformation
+
+
+cardinality, get_single_element = Dataset.cardinality, Dataset.get_single_element
+sample_from_datasets, Counter = Dataset.sample_from_datasets, Dataset.counter
+choose_from_datasets = functools.partial(Dataset.choose_from_datasets, stop_on_empty_dataset=False)
+bucket_by_sequence_length = _for_apply(Dataset.bucket_by_sequence_length)
+enumerate_dataset = _for_apply(Dataset.enumerate)
+group_by_window = _for_apply(Dataset.group_by_window)
+ignore_errors = _for_apply(Dataset.ignore_errors)
+rejection_resample = _for_apply(Dataset.rejection_resample)
+scan = _for_apply(Dataset.scan)
+take_while = _for_apply(Dataset.take_while)
+unbatch = _for_apply(Dataset.unbatch)
+unique = _for_apply(Dataset.unique)
+assert_cardinality = _for_apply(Dataset.assert_cardinality)
+
+
+class TFRecordWriter:
+    """Writes a whole `Dataset` of strings to a TFRecord file."""
+
+    def __init__(self, filename: PathLike, compression_type: str | None = None) -> None:
+        self._arguments = filename, compression_type
+
+    def write(self, dataset: Dataset) -> None:
+        with records.TFRecordWriter(*self._arguments) as writer:
+            for record in dataset:
+                writer.write(record)
+
+
+__all__ = [
+    "AUTOTUNE", "INFINITE_CARDINALITY", "UNKNOWN_CARDINALITY", "AutoShardPolicy", "Counter",
+    "CsvDataset", "TFRecordWriter", "assert_cardinality", "bucket_by_sequence_length",
+    "cardinality", "choose_from_datasets", "enumerate_dataset", "get_single_element",
+    "group_by_window", "ignore_errors", "make_csv_dataset", "rejection_resample",
+    "sample_from_datasets", "scan", "take_while", "unbatch", "unique",
+]  # fmt: skip

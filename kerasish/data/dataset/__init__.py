@@ -6,5 +6,6 @@ from kerasish.data.dataset.dataset import (
     UNKNOWN_CARDINALITY,
     Dataset,
 )
+from kerasish.data.dataset.options import Options
 
-__all__ = ["AUTOTUNE", "INFINITE_CARDINALITY", "UNKNOWN_CARDINALITY", "Dataset"]
+__all__ = ["AUTOTUNE", "INFINITE_CARDINALITY", "UNKNOWN_CARDINALITY", "Dataset", "Options"]

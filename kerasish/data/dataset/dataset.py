@@ -1,11 +1,12 @@
-"""`Dataset`: the everyday part of `tf.data`, in ordinary Python."""
+"""`Dataset`: `tf.data`'s pipelines, in ordinary Python."""
 
+import bisect
 import builtins
+import functools
 import itertools
 import math
-import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,21 +14,43 @@ import numpy as np
 
 from kerasish.base import checks, dtypes, module_claims, nest, paths, seeds
 from kerasish.base.types import DType, Nest
-from kerasish.data.dataset import elements, joining, ordering, rows, specs, splitting, streams
+from kerasish.data.dataset import (
+    elements,
+    joining,
+    nesting,
+    ordering,
+    passes,
+    rows,
+    specs,
+    splitting,
+    streams,
+)
 from kerasish.data.dataset.headers import Headers
-from kerasish.data.dataset.passes import Pass, UserFunction
+from kerasish.data.dataset.options import Options
+from kerasish.data.dataset.passes import AUTOTUNE, Pass, UserFunction
 from kerasish.data.dataset.stage import Open, Size, Stage, of_columns, of_list, replayed
 from kerasish.data.lining_up import read_by_hand
 
-AUTOTUNE = -1
 INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
-_MOST_THREADS, _AUTO_PREFETCH = 8, 2
+_AUTO_PREFETCH = 2
 
 
-def _count(owner: str, name: str, value: Any, least: int = 1) -> int:
+def _count(owner: str, name: str, value: Any, least: int | None = 1) -> int:
     """Takes what `cardinality` gives, too."""
-    value = value.item() if getattr(value, "shape", None) == () else value
+    value = elements.to_leaf(value).item() if getattr(value, "shape", None) == () else value
     return checks.integer(f"Dataset.{owner}", name, value, least)
+
+
+def _shares(owner: str, name: str, weights: Any, count: int | None = None) -> np.ndarray:
+    array = np.asarray(elements.to_leaf(list(weights)), "float64")
+    if (
+        array.shape != (count or len(array),)
+        or not (array >= 0).all()
+        or not 0 < array.sum() < math.inf
+    ):
+        expected = f"{count or 'some'} numbers, none negative and not all 0"
+        raise checks.refuse(f"Dataset.{owner}", name, weights, expected)
+    return array / array.sum()
 
 
 class _Iterator:
@@ -135,6 +158,35 @@ class Dataset:
         return Dataset(replace(of_columns(column, len(numbers), Headers()), is_count=True))
 
     @staticmethod
+    def counter(
+        start: int = 0, step: int = 1, dtype: DType = "int64", name: str | None = None
+    ) -> "Dataset":
+        """`start`, `start + step` and so on, without end."""
+        start, step = _count("counter", "start", start, None), _count("counter", "step", step, None)
+        number = np.dtype(dtypes.standardize_dtype(dtype)).type
+
+        def open(run: Pass, skip: int) -> Iterator[Nest]:
+            return map(number, itertools.count(start + skip * step, step))
+
+        return Dataset(Stage(open, math.inf, is_count=True))
+
+    @staticmethod
+    def random(
+        seed: int | None = None,
+        rerandomize_each_iteration: bool | None = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Endless random integers below 2**32.
+
+        Args:
+            rerandomize_each_iteration: Whether each pass has new ones. By default it has, unless
+                there is a seed.
+        """
+        seed = None if seed is None else _count("random", "seed", seed, None)
+        redraws = seed is None if rerandomize_each_iteration is None else rerandomize_each_iteration
+        return Dataset(ordering.random_numbers(seed, redraws))
+
+    @staticmethod
     def zip(*args: Nest, datasets: Nest = None, name: str | None = None) -> "Dataset":
         """Joins the elements of data sets, given as arguments or in a nest, until one ends."""
         if bool(args) == (datasets is not None):
@@ -147,6 +199,52 @@ class Dataset:
     def concatenate(self, dataset: "Dataset", name: str | None = None) -> "Dataset":
         """These elements, then those of `dataset`."""
         return Dataset(joining.concatenated(self._stage, _checked("concatenate", dataset)._stage))
+
+    @staticmethod
+    def sample_from_datasets(
+        datasets: Sequence["Dataset"],
+        weights: Any = None,
+        seed: int | None = None,
+        stop_on_empty_dataset: bool = False,
+        rerandomize_each_iteration: bool | None = None,
+    ) -> "Dataset":
+        """Takes each element from one of `datasets`, drawn at random.
+
+        Args:
+            weights: The chance of each. By default they are equal.
+            stop_on_empty_dataset: Whether to end when one has ended, or go on with the others.
+            rerandomize_each_iteration: As for `random`.
+        """
+        owner = "sample_from_datasets"
+        stages = _stages_of(owner, datasets)
+        given = [1] * len(stages) if weights is None else weights
+        shares = _shares(owner, "weights", given, len(stages))
+        stages, shares = list(itertools.compress(stages, shares)), shares[shares > 0]
+
+        def pick(draw: int, live: list[int]) -> int:
+            ends = shares[live].cumsum()
+            return live[bisect.bisect_right(ends, draw / 2**32 * ends[-1])]
+
+        draws = Dataset.random(seed, rerandomize_each_iteration)._stage
+        joined = joining.directed(stages, draws, pick, stop_on_empty_dataset)
+        goes_on = not stop_on_empty_dataset and any(stage.size == math.inf for stage in stages)
+        return Dataset(replace(joined, size=math.inf) if goes_on else joined)
+
+    @staticmethod
+    def choose_from_datasets(
+        datasets: Sequence["Dataset"], choice_dataset: "Dataset", stop_on_empty_dataset: bool = True
+    ) -> "Dataset":
+        """For each index in `choice_dataset`, the next element of that one of `datasets`."""
+        owner = "choose_from_datasets"
+        stages = _stages_of(owner, datasets)
+
+        def pick(choice: Nest, live: list[int]) -> int:
+            if not 0 <= (at := streams.whole_number(choice)) < len(stages):
+                raise checks.refuse(f"Dataset.{owner}", "choice", at, f"0 to {len(stages) - 1}")
+            return at
+
+        choices = _checked(owner, choice_dataset)._stage
+        return Dataset(joining.directed(stages, choices, pick, stop_on_empty_dataset))
 
     # Functions of elements
 
@@ -168,11 +266,8 @@ class Dataset:
             num_parallel_calls: How many threads call it, or `AUTOTUNE` for one on each core.
             deterministic: False would allow any order. The order is kept in either case.
         """
-        stage, threads = self._stage, num_parallel_calls
-        if threads == AUTOTUNE:
-            cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-            threads = min(len(cores) or os.cpu_count() or 1, _MOST_THREADS)
-        threads = 1 if threads is None else _count("map", "num_parallel_calls", threads)
+        stage = self._stage
+        threads = passes.thread_count("Dataset.map", "num_parallel_calls", num_parallel_calls)
         function, changes = self._calling(name or "Dataset.map", map_func)
         convert = (headers := stage.headers.under(None)).noting(elements.from_result)
 
@@ -185,39 +280,132 @@ class Dataset:
         mapped = Dataset(stage.in_place(open, spec=spec, headers=headers, **changes))
         return mapped
 
+    def _some(self, open: Callable[[Pass, Iterator[Nest]], Iterator], **changes: Any) -> "Dataset":
+        """For a stage that is given these elements, and gives an unknown number."""
+        stage = self._stage
+        opened = replayed(lambda run: open(run, splitting.offered(stage, run)))
+        frozen = stage.numbered or frozenset()
+        return Dataset(splitting.choosing(stage, frozen, opened, None, **changes))
+
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> "Dataset":
         """The elements for which `predicate` returns True."""
-        stage = self._stage
         function, changes = self._calling(name or "Dataset.filter", predicate)
-        open = replayed(lambda run: streams.keep(run, function, splitting.offered(stage, run)))
-        return Dataset(
-            splitting.choosing(stage, stage.numbered or frozenset(), open, None, **changes)
-        )
+        return self._some(lambda run, items: streams.keep(run, function, items), **changes)
+
+    def take_while(self, predicate: Callable[..., Any], name: str | None = None) -> "Dataset":
+        """The elements before the first for which `predicate` returns False."""
+        function, changes = self._calling(name or "Dataset.take_while", predicate)
+        return self._some(lambda run, items: streams.keep_while(run, function, items), **changes)
+
+    def unique(self, name: str | None = None) -> "Dataset":
+        """The first of each number or string."""
+        return self._some(lambda _, items: streams.unique(items))
+
+    def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> "Dataset":
+        """Leaves out the elements for which a function fails, and the rest of a damaged file.
+
+        It reaches back to the nearest `zip`, `take`, `skip`, `shard` or `cache`. Faults of the
+        code, such as a `NameError` or `TypeError`, are raised, as is a failure of every element.
+        """
+        stage = self._stage
+
+        def open(run: Pass) -> Iterator[Nest]:
+            return streams.without_errors(
+                lambda on_error: stage.elements(replace(run, on_error=on_error)), log_warning
+            )
+
+        size = math.inf if stage.size == math.inf else None
+
+        def spec() -> Nest:
+            try:
+                return self.element_spec
+            except Exception:  # The first element may be one of those that fail.
+                return specs.of_element(rest._stage.first())
+
+        rest = self._then(replayed(open), size, spec=spec, span=stage.span and stage.span.inexact())
+        return rest
+
+    def rejection_resample(
+        self,
+        class_func: Callable[..., Any],
+        target_dist: Any,
+        initial_dist: Any = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Pairs of a class and an element. It drops some, so that classes come as in `target_dist`.
+
+        Args:
+            initial_dist: How they come now. By default that is estimated from those so far.
+        """
+        owner = "rejection_resample"
+        target = _shares(owner, "target_dist", target_dist)
+        known = initial_dist is not None
+        initial = _shares(owner, "initial_dist", initial_dist, len(target)) if known else None
+        function, changes = self._calling(name or f"Dataset.{owner}", class_func)
+        draws = Dataset.random(seed)._stage
+
+        def open(run: Pass, items: Iterator[Nest]) -> Iterator[Nest]:
+            run, counts = run.for_choosing(), np.full(len(target), 10.0)
+            for index, (item, draw) in enumerate(zip(items, draws.elements(run), strict=False)):
+                if (kind := function(run, index, item, streams.whole_number)) is None:
+                    continue
+                if not 0 <= kind < len(target):
+                    raise ValueError(
+                        f"{function.label} gave {kind}, expected 0 to {len(target) - 1}."
+                    )
+                counts[kind] += 1
+                ratios = target / np.maximum(counts if initial is None else initial, 1e-30)
+                if draw / 2**32 * ratios.max() < ratios[kind]:
+                    yield np.int32(kind), item
+
+        return self._some(open, spec=None, headers=self._stage.headers.under((1,)), **changes)
+
+    def _interleaved(self, owner: str, label: str | None, function: Any, *counts: int) -> "Dataset":
+        caller, changes = self._calling(label or f"Dataset.{owner}", function)
+        headers = Headers(parts=[(None, self._stage.headers)])
+        expand = nesting.by_function(caller, lambda x: _checked(owner, x), headers)
+        changes |= {"spec": None, "headers": headers}
+        return Dataset(nesting.interleaved(self._stage, expand, *counts, **changes))
 
     def flat_map(self, map_func: Callable[..., Any], name: str | None = None) -> "Dataset":
         """The elements of the data sets that `map_func` returns, one after the other."""
-        stage = self._stage
-        function, changes = self._calling(name or "Dataset.flat_map", map_func)
-        headers = Headers(parts=[(None, stage.headers)])
+        return self._interleaved("flat_map", name, map_func, 1, 1, 1)
 
-        def open(run: Pass) -> Iterator[Nest]:
-            choosing = run.for_choosing()
-            for index, item in enumerate(splitting.offered(stage, run)):
-                inner = function(choosing, index, item, lambda x: _checked("flat_map", x))._stage
-                frozen = run.frozen | inner.splittable if run.is_split else run.frozen
-                for element in inner.elements(
-                    replace(run.again(function.depth, index), frozen=frozen)
-                ):
-                    function.inexact = function.inexact or inner.inexact
-                    headers.include(inner.headers)
-                    yield element
+    def interleave(
+        self,
+        map_func: Callable[..., Any],
+        cycle_length: int | None = None,
+        block_length: int | None = None,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Like `flat_map`, but several of the data sets take turns.
 
-        changes |= {"spec": None, "headers": headers, "span": None}
-        return Dataset(
-            splitting.choosing(
-                stage, stage.numbered or frozenset(), replayed(open), None, **changes
-            )
+        Args:
+            cycle_length: How many. The default and `AUTOTUNE` are 8, on every machine.
+            block_length: How many elements each gives in a turn. The default is 1.
+            num_parallel_calls: How many of them are read ahead, each on a thread.
+            deterministic: False would allow any order. The order is kept in either case.
+        """
+        owner, cycle = "Dataset.interleave", AUTOTUNE if cycle_length is None else cycle_length
+        counts = (
+            passes.thread_count(owner, "cycle_length", cycle, for_order=True),
+            1 if block_length is None else _count("interleave", "block_length", block_length),
+            passes.thread_count(owner, "num_parallel_calls", num_parallel_calls),
         )
+        return self._interleaved("interleave", name, map_func, *counts)
+
+    def scan(
+        self, initial_state: Nest, scan_func: Callable[..., Any], name: str | None = None
+    ) -> "Dataset":
+        """Like `map`, with a state: `scan_func(state, element)` gives the next one and a result."""
+        stage, state = self._stage, elements.from_user(initial_state)
+        function, changes = self._calling(name or "Dataset.scan", scan_func)
+        open = replayed(lambda run: streams.scan(run, function, state, stage.elements(run)))
+        changes |= {"headers": stage.headers.under(None), "numbered": stage.numbering()}
+        return self._then(open, stage.size, spec=None, **changes)
 
     def enumerate(self, start: int = 0, name: str | None = None) -> "Dataset":
         """Pairs of a running number and an element."""
@@ -407,6 +595,87 @@ class Dataset:
 
         return self._then(open, count, spec=None, headers=stage.headers.under(None))
 
+    def rebatch(
+        self, batch_size: int, drop_remainder: bool = False, name: str | None = None
+    ) -> "Dataset":
+        """The same rows in batches of another size."""
+        return self.unbatch().batch(batch_size, drop_remainder)
+
+    def group_by_window(
+        self,
+        key_func: Callable[..., Any],
+        reduce_func: Callable[..., "Dataset"],
+        window_size: int | None = None,
+        window_size_func: Callable[[Any], int] | None = None,
+        name: str | None = None,
+    ) -> "Dataset":
+        """The elements of `reduce_func(key, window)`, for windows of elements that have one key.
+
+        Args:
+            key_func: Gives an integer for each element.
+            window_size_func: Gives the size for a key, in place of `window_size`.
+        """
+        owner = "group_by_window"
+        if (window_size is None) == (window_size_func is None):
+            raise TypeError(f"Dataset.{owner}: expected either window_size or window_size_func.")
+        function, changes = self._calling(name or f"Dataset.{owner}", key_func)
+
+        def size_of(key: int) -> int:
+            size = window_size_func(np.int64(key)) if window_size_func else window_size
+            return _count(owner, "window_size", size)
+
+        def open(run: Pass, items: Iterator[Nest]) -> Iterator[Nest]:
+            for key, group in nesting.groups(run, function, items, size_of):
+                yield np.int64(key), Dataset(of_list(group))
+
+        windows = self._some(open, spec=None, span=None, **changes)
+        return windows._interleaved(owner, name, reduce_func, 1, 1, 1)
+
+    def bucket_by_sequence_length(
+        self,
+        element_length_func: Callable[..., Any],
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        padded_shapes: Nest = None,
+        padding_values: Nest = None,
+        pad_to_bucket_boundary: bool = False,
+        no_padding: bool = False,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> "Dataset":
+        """Like `padded_batch`, but each batch has elements of about one length.
+
+        Args:
+            bucket_boundaries: The lengths at which the next bucket starts.
+            bucket_batch_sizes: One for each bucket, so one more than there are boundaries.
+            pad_to_bucket_boundary: Whether to pad to the longest that the bucket may hold. Axes
+                that `padded_shapes` leaves free are padded so, and without it the first.
+        """
+        owner = "Dataset.bucket_by_sequence_length"
+        ends, sizes = list(map(int, bucket_boundaries)), list(map(int, bucket_batch_sizes))
+        if len(sizes) != len(ends) + 1 or ends != sorted(ends):
+            expected = f"one more than the bucket_boundaries, {ends}, which must rise"
+            raise checks.refuse(owner, "bucket_batch_sizes", sizes, expected)
+
+        def bucket_of(*element: Nest) -> int:
+            return bisect.bisect_right(ends, streams.whole_number(element_length_func(*element)))
+
+        def batched(bucket: int, window: Dataset) -> Dataset:
+            if no_padding:
+                return window.batch(sizes[bucket], drop_remainder)
+            shapes = padded_shapes
+            if pad_to_bucket_boundary:
+                if bucket == len(ends):
+                    raise ValueError(f"{owner}: got a length past the last boundary. Add one.")
+                shapes = specs.padded_to(window._stage.first(), shapes, ends[bucket] - 1)
+            return window.padded_batch(sizes[bucket], shapes, padding_values, drop_remainder)
+
+        def spec() -> Nest:
+            return self.padded_batch(1, padded_shapes).element_spec
+
+        stage = self.group_by_window(bucket_of, batched, None, sizes.__getitem__, name or owner)
+        return Dataset(replace(stage._stage, is_batched=True, spec=spec))
+
     # Speed
 
     def cache(self, filename: str = "", name: str | None = None) -> "Dataset":
@@ -432,7 +701,51 @@ class Dataset:
             )
         )
 
+    def with_options(self, options: Options, name: str | None = None) -> "Dataset":
+        """The same elements, with `options` added to those set so far."""
+        if not isinstance(options, Options):
+            raise TypeError(f"Dataset.with_options: got {options!r:.60}, expected an Options.")
+        stage, merged = self._stage, self.options().merge(options)
+
+        def open(run: Pass, skip: int) -> Iterator[Any]:
+            if most := merged.threading.private_threadpool_size:
+                run.shared.most_threads = most
+            return stage.open(run, skip)
+
+        return Dataset(replace(stage, open=open, options=(merged,)))
+
+    def options(self) -> Options:
+        """A copy of those that `with_options` has set."""
+        return functools.reduce(Options.merge, self._stage.options, Options())
+
     # Reading
+
+    def assert_cardinality(self, expected_cardinality: int) -> "Dataset":
+        """States the number of elements, so that `len` and `fit` know it. A pass checks it."""
+        stage = self._stage
+        count = _count("assert_cardinality", "expected_cardinality", expected_cardinality, -1)
+        size = math.inf if count == INFINITE_CARDINALITY else count
+
+        def open(run: Pass, skip: int) -> Iterator[Nest]:
+            return streams.counted(stage.elements(run, skip), skip, size)
+
+        return self._then(open, size, span=stage.span)
+
+    def reduce(
+        self, initial_state: Nest, reduce_func: Callable[..., Any], name: str | None = None
+    ) -> Nest:
+        """The last state, where `reduce_func(state, element)` gives the next."""
+        state = elements.from_user(initial_state)
+        for element in self._kerasish_elements():
+            state = elements.from_result(reduce_func(elements.for_user(state), element))
+        return elements.for_user(state)
+
+    def get_single_element(self, name: str | None = None) -> Nest:
+        """The element of a data set that has just one."""
+        if len(found := list(itertools.islice(self, 2))) != 1:
+            count = "more than one element" if found else "no element"
+            raise ValueError(f"Dataset.get_single_element: got {count}, expected one.")
+        return found[0]
 
     def cardinality(self) -> Any:
         """The number of elements, or `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
@@ -484,6 +797,8 @@ class Dataset:
                 f"Only the Dataset that was read from a directory has {name}, not those made from "
                 "it. Keep the value before you call map, cache or prefetch."
             )
+        if name in ("ragged_batch", "sparse_batch"):
+            raise AttributeError(f"Dataset.{name} is not offered. Use padded_batch.")
         return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
@@ -495,6 +810,12 @@ class Dataset:
     def _kerasish_stage(self) -> Stage:
         """For feeds, and for `utils`."""
         return self._stage
+
+
+def _stages_of(owner: str, datasets: Sequence[Dataset]) -> list[Stage]:
+    if not isinstance(datasets, list | tuple) or not datasets:
+        raise checks.refuse(f"Dataset.{owner}", "datasets", datasets, "a list of one or more")
+    return [_checked(owner, dataset)._stage for dataset in datasets]
 
 
 def _checked(owner: str, dataset: Any) -> Dataset:

@@ -32,6 +32,11 @@ def as_numpy(leaf: Any) -> Any:
     return np.array(leaf)[()] if isinstance(leaf, _ARRAYS) else leaf
 
 
+def to_text(value: str | bytes) -> str:
+    """The inverse of `as_numpy`, also for bytes that are not UTF-8."""
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
 class _String:
     shape, numpy = (), as_numpy
 

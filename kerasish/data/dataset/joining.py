@@ -13,7 +13,7 @@ from kerasish.data.dataset import elements, shuffles
 from kerasish.data.dataset.headers import Headers
 from kerasish.data.dataset.passes import Pass
 from kerasish.data.dataset.shuffles import Shuffle
-from kerasish.data.dataset.stage import Open, Size, Stage, of_columns
+from kerasish.data.dataset.stage import Open, Origin, Size, Stage, of_columns, replayed
 
 
 def _joined(stages: list[Stage], open: Open, size: Size, spec: Callable, **fields: Any) -> Stage:
@@ -21,6 +21,7 @@ def _joined(stages: list[Stage], open: Open, size: Size, spec: Callable, **field
     if numbered := [stage.numbered for stage in stages if stage.numbered is not None]:
         fields["numbered"] = frozenset().union(*numbered)
     is_batched = any(stage.is_batched for stage in stages)
+    fields["options"] = tuple(x for stage in stages for x in stage.options)
     depth = max(stage.depth for stage in stages) + 1
     return Stage(
         open, size, spec, is_batched=is_batched, depth=depth, functions=functions, **fields
@@ -93,6 +94,7 @@ def zipped(template: Nest, stages: list[Stage]) -> Stage:
         run = replace(
             run,
             frozen=run.frozen | frozen,
+            on_error=None,
             common={**dict.fromkeys(common, run.branch), **run.common, **unclear},
             trains=run.trains and bool(span and span.scale),  # Only then do parts mix alike.
         )
@@ -137,3 +139,41 @@ def concatenated(first: Stage, second: Stage) -> Stage:
 
     routes = *(r.after("first") for r in first.routes), *(r.after("second") for r in second.routes)
     return _joined([first, second], open, size, first.element_spec, headers=headers, routes=routes)
+
+
+def directed(
+    stages: list[Stage], director: Stage, pick: Callable[[Nest, list[int]], int], stops: bool
+) -> Stage:
+    """For each element of `director`, one from the input that `pick` names.
+
+    Args:
+        pick: Is also given the inputs that have not ended.
+        stops: Whether the pass ends with the first input that is found empty.
+    """
+    headers = Headers(parts=[((), stage.headers) for stage in stages])
+
+    def open(run: Pass) -> Iterator[Nest]:
+        live = {at: stage.elements(run.again(at)) for at, stage in enumerate(stages)}
+        first = None
+        for choice in director.elements(run):
+            at = pick(choice, list(live))
+            for item in itertools.islice(live.get(at, ()), 1):
+                first = first or (item, nest.paths(item))
+                if nest.paths(item) != first[1]:
+                    raise ValueError(
+                        f"Dataset: got {elements.summary(item)} from input {at} after "
+                        f"{elements.summary(first[0])}, expected elements of one structure."
+                    )
+                yield item
+                break
+            else:
+                live.pop(at, None)
+                if stops or not live:
+                    return
+
+    endless = [stage.size == math.inf for stage in (director, *stages)]
+    size = math.inf if all(endless) else None
+    routes = (*director.routes, *(r.after(at) for at, s in enumerate(stages) for r in s.routes))
+    origin = Origin(any(stage.origin.repeats for stage in stages))
+    fields = {"headers": headers, "routes": routes, "origin": origin}
+    return _joined([*stages, director], replayed(open), size, stages[0].element_spec, **fields)

@@ -10,7 +10,7 @@ from kerasish.base import host_random, nest
 from kerasish.data.dataset import passes, rows, shuffles, streams
 from kerasish.data.dataset.passes import Pass
 from kerasish.data.dataset.shuffles import Route, Shuffle, Span
-from kerasish.data.dataset.stage import Origin, Size, Stage
+from kerasish.data.dataset.stage import Origin, Size, Stage, replayed
 
 
 def shuffled(stage: Stage, size: int, seed: int | None, reshuffles: bool) -> Stage:
@@ -46,6 +46,22 @@ def shuffled(stage: Stage, size: int, seed: int | None, reshuffles: bool) -> Sta
         span=Span(shuffle) if reshuffles else None,
         is_count=False,
     )
+
+
+def random_numbers(seed: int | None, redraws: bool) -> Stage:
+    """Endless 32-bit draws. They count as a shuffle, since they may decide an order."""
+    fixed_seed = passes.new_fixed_seed() if seed is None else seed
+    shuffle = Shuffle(2**62, seed, fixed_seed, object(), None, False)
+
+    def blocks(run: Pass) -> Iterator[Any]:
+        own = run.own_seed(0, shuffle) if seed is None else passes.mix(seed, run.turn)
+        is_new = redraws and shuffle not in run.frozen and not run.in_source_order
+        draws = host_random.generator(own if is_new else passes.mix(fixed_seed))
+        while True:
+            yield draws.integers(2**32, size=256)
+
+    open = replayed(lambda run: itertools.chain.from_iterable(blocks(run)))
+    return Stage(open, math.inf, routes=(Route(shuffle, is_fixed=not redraws),))
 
 
 def repeated(stage: Stage, count: int) -> Stage:

@@ -5,6 +5,7 @@ happen to run. So a pass can be repeated, or entered in the middle.
 """
 
 import contextvars
+import os
 import threading
 import time
 from collections import deque
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kerasish.base import seeds
+from kerasish.base import checks, seeds
 from kerasish.base.context import context
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Nest
@@ -22,6 +23,7 @@ from kerasish.data.dataset.shuffles import Span
 from kerasish.tensors import rng
 
 _GLOBAL_GENERATORS = {rng.PYTHON: "Python", rng.NUMPY: "NumPy", rng.TORCH: "torch"}
+AUTOTUNE, _MOST_THREADS = -1, 8
 MOST_COMPARED = 1 << 16
 _unfinished: set[Any] = set()  # What the threads of all pipelines are making ahead.
 
@@ -31,6 +33,14 @@ def mix(*numbers: int) -> int:
     for number in numbers:
         mixed = seeds.next_seed(mixed * 0x9E3779B97F4A7C15 + number + 1)
     return mixed
+
+
+def thread_count(owner: str, name: str, value: int | None, for_order: bool = False) -> int:
+    """A count that decides the order of elements must not depend on the machine."""
+    if value != AUTOTUNE:
+        return 1 if value is None else checks.integer(owner, name, value)
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    return _MOST_THREADS if for_order else min(len(cores) or os.cpu_count() or 1, _MOST_THREADS)
 
 
 def new_fixed_seed() -> int:
@@ -43,6 +53,7 @@ class Shared:
     def __init__(self) -> None:
         self.scopes = contextvars.copy_context()  # Such as the device, for the threads.
         self.is_over = False
+        self.most_threads = 1 << 30
         self.pools: set[Any] = set()
         self.lock = threading.Lock()
         self.layer_seeds: dict[SeedGenerator, int] = {}
@@ -70,6 +81,11 @@ class Pass:
     part: Span | None = None  # Of a frozen shuffle, which it is to mix.
     in_source_order: bool = False  # Whether shuffles that are not frozen are left out.
     is_repeatable: bool = True  # If not, seeded layers go on with their own streams.
+    # Of a later `ignore_errors`. A stage that counts on positions does not pass it on.
+    on_error: Callable[[Exception], bool] | None = None
+
+    def ignores(self, error: Exception) -> bool:
+        return self.on_error is not None and self.on_error(error)
 
     def again(self, *numbers: int) -> "Pass":
         return replace(self, turn=mix(self.turn, *numbers))
@@ -179,6 +195,8 @@ class UserFunction:
             )
 
     def __call__(self, run: Pass, index: int, element: Nest, convert: Callable[[Any], Any]) -> Any:
+        """Gives None for an element that `ignore_errors` leaves out."""
+
         def call() -> Any:
             given, function = elements.for_user(element), self.binding.function
             return convert(function(*given) if type(given) is tuple else function(given))
@@ -188,6 +206,8 @@ class UserFunction:
             result = self.within(run, index, run.shared.scopes.copy(), call)
         except Exception as error:
             error.add_note(f"In {self.label}, at element {index}: {elements.summary(element)}")
+            if run.ignores(error):
+                return None
             raise
         return (
             self.agreed(run, (index, elements.digest(element)), result)

@@ -30,7 +30,8 @@ class Shuffle:
         return min(self.buffer, self.size or self.buffer)
 
 
-Step = Literal["repeat", "first", "second"]  # The last two are the sides of a `concatenate`.
+# The sides of a `concatenate`, or the number of an input that is sampled from.
+Step = Literal["repeat", "first", "second"] | int
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,18 @@ def for_each_leaf(name: str, template: Nest, values: Nest, one_for_all: bool = F
     return [x for k in keys for x in for_each_leaf(name, template[k], values[k], one_for_all)]
 
 
+def padded_to(element: Nest, shapes: Nest, length: int) -> Nest:
+    """`shapes`, with `length` for each size that is free. Where none is stated, the first is."""
+
+    def filled(leaf: Any, stated: Any) -> list[int]:
+        found = np.shape(leaf)
+        shape = (None, *found[1:])[: len(found)] if stated is None else shape_of(stated)
+        return [length if size is None else size for size in shape or ()]
+
+    stated = for_each_leaf("padded_shapes", element, shapes)
+    return nest.pack(element, map(filled, nest.flatten(element), stated))
+
+
 def _conformer(template: Nest, stated: list[tuple[tuple | None, Any]]) -> Callable[[Any], Nest]:
     """Casts and checks a generator's items, given a shape and a dtype for each leaf."""
     stated = [(shape, dtypes.standardize_dtype(dtype)) for shape, dtype in stated]

@@ -116,7 +116,8 @@ def part(stage: Stage, start: int, count: int | None) -> Stage:
     )
 
     def open(run: Pass, skip: int) -> Iterator[Any]:
-        run = replace(run, is_split=True, has_other_part=check() or run.has_other_part)
+        has_other_part = check() or run.has_other_part
+        run = replace(run, is_split=True, has_other_part=has_other_part, on_error=None)
         stream = stage.open(run, start + skip)
         return stream if count is None else stage.cut(stream, 0, max(count - skip, 0))
 
@@ -131,7 +132,8 @@ def shard(stage: Stage, count: int, index: int) -> Stage:
 
     def open(run: Pass) -> Iterator[Nest]:
         check()
-        return itertools.islice(stage.elements(replace(run, is_split=True)), index, None, count)
+        items = stage.elements(replace(run, is_split=True, on_error=None))
+        return itertools.islice(items, index, None, count)
 
     size = len(range(index, stage.size, count)) if isinstance(stage.size, int) else stage.size
     return choosing(stage, stage.splittable, replayed(open), size)

@@ -11,6 +11,7 @@ from kerasish.base import nest
 from kerasish.base.types import Nest
 from kerasish.data.dataset import passes, rows, specs
 from kerasish.data.dataset.headers import Headers
+from kerasish.data.dataset.options import Options
 from kerasish.data.dataset.passes import Pass, UserFunction
 from kerasish.data.dataset.shuffles import Route, Shuffle, Span
 
@@ -46,6 +47,7 @@ class Stage:
     is_count: bool = False  # Whether it is a `range`.
     span: Span | None = None
     origin: Origin = field(default_factory=Origin)
+    options: tuple[Options, ...] = ()
 
     def then(self, open: Open, size: Size, **changes: Any) -> "Stage":
         fresh: dict[str, Any] = {

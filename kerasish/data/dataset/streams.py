@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import nest
+from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data.dataset import elements
 from kerasish.data.dataset.passes import MOST_COMPARED, Pass, UserFunction, in_order
 
 Stream = Iterator[Nest]
 _END = object()
+_FAULTS_OF_CODE = NameError, AttributeError, TypeError, ImportError, NotImplementedError
 
 
 def generate(run: Pass, source: UserFunction, args: tuple, convert: Callable) -> Stream:
@@ -64,11 +66,35 @@ def apply(
         functools.partial(function, run, index, item, convert)
         for index, item in enumerate(items, start)
     )
-    # The first call runs alone, since it may build layers.
-    for task in tasks if threads == 1 else itertools.islice(tasks, 1):
-        yield task()
-    if threads > 1:
-        yield from in_order(run, tasks, threads, 2 * threads)
+
+    def results() -> Stream:
+        # The first call runs alone, since it may build layers.
+        for task in tasks:
+            yield task()
+            if (most := min(threads, run.shared.most_threads)) > 1:
+                yield from in_order(run, tasks, most, 2 * most)
+                return
+
+    return (result for result in results() if result is not None)
+
+
+def scan(run: Pass, function: UserFunction, state: Nest, items: Stream) -> Stream:
+    def convert(result: Any) -> tuple:
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(f"Got {result!r:.80}, expected a pair of a state and an element.")
+        return tuple(map(elements.from_result, result))
+
+    for index, item in enumerate(items):
+        if pair := function(run, index, (state, item), convert):
+            state = pair[0]
+            yield pair[1]
+
+
+def whole_number(value: Any) -> int:
+    array = elements.to_array(elements.to_leaf(value))
+    if array.shape or array.dtype.kind not in "iu":
+        raise ValueError(f"Got {elements.summary(array)}, expected an integer.")
+    return int(array)
 
 
 def _truth(value: Any) -> bool:
@@ -81,6 +107,65 @@ def _truth(value: Any) -> bool:
 def keep(run: Pass, predicate: UserFunction, items: Stream) -> Stream:
     run = run.for_choosing()
     return (item for index, item in enumerate(items) if predicate(run, index, item, _truth))
+
+
+def keep_while(run: Pass, predicate: UserFunction, items: Stream) -> Stream:
+    run = run.for_choosing()
+    for index, item in enumerate(items):
+        if (holds := predicate(run, index, item, _truth)) is False:
+            return
+        if holds:
+            yield item
+
+
+def unique(items: Stream) -> Stream:
+    seen = set()
+    for item in items:
+        if isinstance(item, tuple | dict) or np.ndim(item):
+            raise TypeError(f"Dataset.unique: got {elements.summary(item)}, expected one value.")
+        if (key := elements.as_numpy(item)) not in seen:
+            seen.add(key)
+            yield item
+
+
+def counted(items: Stream, start: int, expected: float) -> Stream:
+    """The last element comes only once it is known to be the last."""
+    count = start
+    for count, item in enumerate(items, start + 1):
+        if count > expected or (count == expected and next(items, _END) is not _END):
+            raise ValueError(f"Dataset.assert_cardinality: got more than {expected} elements.")
+        yield item
+    if count < expected:
+        raise ValueError(f"Dataset.assert_cardinality: got {count} elements, expected {expected}.")
+
+
+def without_errors(open_items: Callable[[Callable], Stream], warns: bool) -> Stream:
+    """`open_items` is given what tells whether to leave out the element that raised an error."""
+    first: list[Exception] = []
+
+    def on_error(error: Exception) -> bool:
+        if isinstance(error, _FAULTS_OF_CODE):
+            return False
+        first[:] = first or [error]
+        if warns:
+            warn(f"Dataset.ignore_errors left out an element: {error}")
+        return True
+
+    is_empty = True
+    try:
+        for item in open_items(on_error):
+            is_empty = False
+            yield item
+    except Exception as error:
+        if not isinstance(error, _FAULTS_OF_CODE):
+            error.add_note(
+                "ignore_errors covers functions and files, back to the nearest zip, take, skip, "
+                "shard or cache. Call it right after the stage that fails."
+            )
+        raise
+    if is_empty and first:
+        first[0].add_note("This is raised in spite of ignore_errors, since every element failed.")
+        raise first[0]
 
 
 def shuffle(items: Stream, size: int, draws: np.random.Generator) -> Stream:
