@@ -12,6 +12,7 @@ from kerasish.backend.fused import Shortcuts
 from kerasish.backend.history import Fetch, History
 from kerasish.backend.interface import Backend
 from kerasish.backend.modules import Modules
+from kerasish.backend.numerics import Numerics
 from kerasish.backend.traces import Traces
 from kerasish.backend.training import Training
 from kerasish.base import swap_file
@@ -32,6 +33,7 @@ CAPABILITIES = (
     Capability(Training, _NO_TRAINING),
     Capability(History, _NO_TRAINING),
     Capability(Compiling, f"compiles nothing. For jit_compile, use {_TORCH}"),
+    Capability(Numerics, f"has no special functions, bitwise operations or FFTs. Use {_TORCH}"),
     Capability(Traces, f"neither traces functions nor runs saved ones. Use {_TORCH}"),
     Capability(
         Modules,
@@ -46,7 +48,16 @@ CAPABILITIES = (
 
 
 class Kernels(
-    Backend, Shortcuts, Training, History, Compiling, Traces, Modules, Collectives, Protocol
+    Backend,
+    Shortcuts,
+    Training,
+    History,
+    Compiling,
+    Numerics,
+    Traces,
+    Modules,
+    Collectives,
+    Protocol,
 ):
     """Every name that the library may call."""
 
@@ -81,6 +92,7 @@ def defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
         **dict.fromkeys(nothing.split(), lambda *arguments: None),
         **dict.fromkeys(("on_one_core", "recording", "library_autocast"), lambda *_: nullcontext()),
         **dict.fromkeys(("claim", "with_gradient"), lambda x, *others: x),
+        **dict.fromkeys(("free_memory", "gpu_count"), lambda: 0),
         "from_numpy_rows": lambda array, rows: backend.from_numpy(array.take(rows, 0)),
         "relu_in_place": lambda x: backend.unary("relu", x),
         "stop_gradient": lambda x: backend.reshape(x, tuple(x.shape)),

@@ -14,6 +14,11 @@ Program = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 class Compiling(Protocol):
     """An optional capability."""
 
+    def gpu_count(self) -> int: ...
+
+    def free_memory(self) -> int:
+        """Of the current device, in bytes. 0 if it has none apart from the host's."""
+
     def is_asynchronous(self, x: Tensor) -> bool:
         """Whether reading `x` would wait for a device."""
 

@@ -101,6 +101,9 @@ class Context(threading.local):
     autocast: Autocast | None = None
     policy: "DTypePolicy | None" = None  # Of the layer that is making others, if `hands_down`.
     hands_down = False
+    path = ""  # Of the layers that are being built, and of name scopes. New variables go under it.
+    stateless: Any = None  # The innermost `StatelessScope`.
+    withheld: Any = None  # While a user's `get_config` runs: see `base/configurable.py`.
     sequence_noise: dict[tuple, list[Tensor]] | None = None  # Dropout that lasts for a sequence.
     # The gradient tapes that are recording, outermost first. Variables are read through them.
     tapes: tuple[Any, ...] = ()

@@ -286,6 +286,8 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
             self._kerasish_index if trainable_variables is None else trainable_variables
         )
         gradients = pairing.checked_gradients(self, list(grads), variables)
+        if context.stateless is not None:
+            self._kerasish_lend_state(variables)
         kernels.prepare_training()
         if variables:
             with CallContext(), context.setting(autocast=None):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from kerasish.base import ranks
+from kerasish.base import printing, ranks
 from kerasish.base.built_in import overrides
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
@@ -205,7 +205,7 @@ def fit(
                             if not quiet_stop:
                                 raise
                             progress.close()
-                            print(f"Training stopped. {error}", flush=True)
+                            printing.say(f"Training stopped. {error}")
                             model.stop_training = True
                             break
                         logs = place.logs if 0 < place.step == progress.done else runner.logs()

@@ -182,6 +182,12 @@ def test_only_a_device_is_waited_for(k):
     assert k.is_asynchronous(x) == (str(x.device) != "cpu")
 
 
+@covers("gpu_count free_memory")
+def test_what_there_is_of_devices(k):
+    assert k.gpu_count() == torch.cuda.device_count() * (k.name == "torch")
+    assert (k.free_memory() > 0) == k.is_asynchronous(k.tensor(1.0))
+
+
 @covers("fill read_later")
 def test_fill_and_read_later(k):
     x = k.full((2,), 0, "float32")

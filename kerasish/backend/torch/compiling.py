@@ -13,6 +13,7 @@ from torch import Tensor
 from kerasish.backend.compiling import Program
 from kerasish.backend.torch import private
 from kerasish.backend.torch.arithmetic import non_finite_count
+from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.dispatch import intercepting
 from kerasish.backend.torch.storage import is_tensor
 from kerasish.backend.torch.traces_fx import FxTrace, unknown_value
@@ -32,8 +33,18 @@ _OPTIONS = {
 }
 
 
+def gpu_count() -> int:
+    return torch.cuda.device_count()
+
+
+def free_memory() -> int:
+    device = current_device()
+    ask = getattr(torch.get_device_module(device), "mem_get_info", None)
+    return ask(device)[0] if ask else 0
+
+
 def is_asynchronous(x: Tensor) -> bool:
-    return x.is_cuda
+    return not x.is_cpu
 
 
 def finite_flag(tensors: Sequence[Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
+from kerasish.base import dtypes
 from kerasish.base.context import context
 from kerasish.base.dtypes import NAMES
 
@@ -75,7 +76,11 @@ def dtype(x: Tensor) -> str:
 
 def cast(x: Tensor, dtype: str) -> Tensor:
     wanted = TORCH_DTYPES[dtype]
-    return x if x.dtype is wanted else x.to(wanted)
+    if (given := x.dtype) is wanted:
+        return x
+    if given.is_complex and not wanted.is_complex:
+        raise dtypes.imaginary_part_lost(dtype)
+    return x.to(wanted)
 
 
 def copy(x: Tensor) -> Tensor:
