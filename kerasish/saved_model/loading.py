@@ -89,7 +89,7 @@ def _traces(node: Config) -> list[Config]:
 
 
 def _table(class_name: str, config: Config) -> Any:
-    if not issubclass(cls := vars(layers)[class_name], TABLES):
+    if not issubclass(cls := getattr(layers, class_name), TABLES):
         raise ValueError(f"{class_name} is not a lookup layer")
     for entry in registry.entries_in(config):
         if entry["class_name"] not in _IN_TABLES:
