@@ -1,5 +1,6 @@
 """What the applications share: their arguments, their two ends, and the loading of weights."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,17 +8,29 @@ from kerasish import activations, layers
 from kerasish.applications import published
 from kerasish.applications.imagenet_utils import CLASSES
 from kerasish.base import checks, paths, settings
+from kerasish.base.errors import warn
 from kerasish.base.types import Activation, PathLike, Shape
 from kerasish.graph.symbol import KerasTensor
 from kerasish.models import Model
 from kerasish.utils.layer_utils import get_source_inputs
 
 Weights = PathLike | None
+Application = Callable[..., Model]
 
 
 def channel_axis(last: int = -1) -> int:
     """`last` is how to spell the last axis, which shows in configs."""
     return 1 if settings.image_data_format() == "channels_first" else last
+
+
+def channels_of(x: KerasTensor) -> int:
+    return x.shape[channel_axis()] or 0
+
+
+def rounded(filters: float) -> int:
+    """The nearest multiple of 8 that is no more than a tenth less."""
+    nearest = max(int(filters + 4) // 8 * 8, 8)
+    return nearest + 8 if nearest < 0.9 * filters else nearest
 
 
 def sides(shape: Shape) -> tuple:
@@ -113,12 +126,40 @@ class Frame:
             f"{self.owner}: got images of shape {shape} from {argument}, expected {expected}. {fix}"
         )
 
-    def begin(self, size: int, least: int) -> KerasTensor:
-        """The images. The published top was trained at `size` pixels a side."""
+    def check_alpha(self, alpha: float, published_alphas: Collection[float]) -> None:
+        if not checks.number(self.owner, "alpha", alpha):
+            raise checks.refuse(self.owner, "alpha", alpha, "a positive number")
+        if self.is_imagenet and alpha not in published_alphas:
+            expected = f"one of {published_alphas} for weights='imagenet'"
+            raise checks.refuse(self.owner, "alpha", alpha, expected)
+
+    def require_fixed_size(self, x: KerasTensor, reason: str) -> None:
+        if None in sides(x.shape):
+            expected = f"a fixed height and width, since {reason}"
+            raise checks.refuse(self.owner, "input_shape", x.shape[1:], expected)
+
+    def begin_at_one_of(self, sizes: Collection[int]) -> tuple[KerasTensor, int]:
+        """The images, and the size of the published weights that Keras picks for them."""
+
+        def picked(shape: Shape) -> int:
+            height, width = (None, None) if shape is None else sides(shape)
+            return height if height == width and height in sizes else 224
+
+        x = self.begin(picked(self.input_shape or getattr(self.input_tensor, "shape", None)))
+        size = picked(self.input_shape)
+        if self.is_imagenet and sides(x.shape) not in ((size, size), (None, None)):
+            warn(
+                f"{self.owner} loads the weights trained at {size} by {size} pixels, for images of "
+                f"{sides(x.shape)}. An input_shape that is a square of {sizes} gets its own."
+            )
+        return x, size
+
+    def begin(self, size: int | None, least: int = 32) -> KerasTensor:
+        """The images. The published top is for `size` pixels a side, or for any with None."""
         usual = image_shape(size, size, 3)
         if self.input_shape is None:
             self.input_shape = usual if self.include_top else image_shape(None, None, 3)
-        if self.include_top and self.is_imagenet and self.input_shape != usual:
+        if size and self.include_top and self.is_imagenet and self.input_shape != usual:
             raise self._unlike_imagenet("input_shape", usual)
         if self.input_tensor is None:
             self._check_images("input_shape", self.input_shape, least)
@@ -136,17 +177,53 @@ class Frame:
         kind = layers.GlobalAveragePooling2D if self.pooling == "avg" else layers.GlobalMaxPooling2D
         return kind(name=f"{self.pooling}_pool" if named else None)(x)
 
-    def classify(self, x: KerasTensor, **options: Any) -> KerasTensor:
-        activation = self.classifier_activation
-        return layers.Dense(self.classes, activation, name="predictions", **options)(x)
+    def classify(self, x: KerasTensor, name: str = "predictions", **options: Any) -> KerasTensor:
+        return layers.Dense(self.classes, self.classifier_activation, name=name, **options)(x)
 
-    def finish(self, x: KerasTensor, name: str, stem: str, topless: str = "_notop") -> Model:
-        """The model with its weights. `stem` and `topless` make up the published file's name."""
+    def end(self, x: KerasTensor, named: bool = False) -> KerasTensor:
+        """The usual top, or else `pool`."""
+        if not self.include_top:
+            return self.pool(x, named)
+        return self.classify(layers.GlobalAveragePooling2D(name="avg_pool")(x))
+
+    def finish(self, x: KerasTensor, name: str, variant: str) -> Model:
+        """The model with its weights. `published` knows them by `variant`."""
         model = Model(self.inputs, x, name=name)
-        file = f"{stem}{'' if self.include_top else topless}.h5"
+        file = published.file_of(variant, self.include_top)
         if self.weights is not None:
             path = published.fetch(file) if self.is_imagenet else self.weights
             # The oldest published files do not name their backend, and it need not be guessed.
             is_published = self.is_imagenet or published.is_copy_of(file, path)
             model.load_weights(path, written_by="tensorflow" if is_published else None)
         return model
+
+
+def public(function: Callable[..., Model], owner: str, module: str, doc: str) -> Application:
+    """Makes the function for one variant of a family look as if it had been defined by itself."""
+    function.__name__ = function.__qualname__ = owner
+    function.__module__, function.__doc__ = module, f"{doc} `VGG16` describes the arguments."
+    return checks.known_keywords(function)
+
+
+def application(
+    owner: str, variant: str, doc: str, build: Callable[..., KerasTensor], *details: Any
+) -> Application:
+    """One with the usual arguments. `build(frame, *details)` gives its output."""
+
+    def make(
+        include_top: bool = True,
+        weights: Weights = "imagenet",
+        input_tensor: KerasTensor | None = None,
+        input_shape: Shape = None,
+        pooling: str | None = None,
+        classes: int = 1000,
+        classifier_activation: Activation = "softmax",
+        name: str = variant,
+    ) -> Model:
+        frame = Frame(
+            owner, include_top, weights, input_tensor, input_shape, pooling, classes,
+            classifier_activation,
+        )  # fmt: skip
+        return frame.finish(build(frame, *details), name, variant)
+
+    return public(make, owner, build.__module__, doc)

@@ -1,6 +1,7 @@
 """From pixels to what an ImageNet model expects, and from its outputs to labels."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from kerasish.tensors.convert import numeric_array
 __all__ = ["decode_predictions", "preprocess_input"]
 
 CLASSES = 1000
+MEANS, DEVIATIONS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]  # Of RGB from 0 to 1.
 # Each mode gives (x / first - second) / third. "caffe" has its channels in the order BGR.
 _MODES: dict[str, tuple[Any, Any, Any]] = {
     "caffe": (1.0, [103.939, 116.779, 123.68], 1.0),
     "tf": (127.5, 1.0, 1.0),
-    "torch": (255.0, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+    "torch": (255.0, MEANS, DEVIATIONS),
 }
 
 
@@ -60,6 +62,25 @@ def preprocess_input(x: Any, data_format: str | None = None, mode: str = "caffe"
     return result / spread if mode == "torch" else result
 
 
+_PREPARATIONS = {
+    "caffe": "Turns RGB from 0 to 255 into BGR, less ImageNet's mean.",
+    "tf": "Scales values from 0 to 255 to between -1 and 1.",
+    "torch": "Standardizes RGB from 0 to 255 by ImageNet's statistics.",
+    None: "Gives `x` back: the model scales its own input.",
+}
+
+
+def preprocessor(module: str, mode: str | None) -> Callable[..., Tensor]:
+    """The `preprocess_input` of one family's module."""
+
+    def prepare(x: Any, data_format: str | None = None) -> Tensor:
+        return x if mode is None else preprocess_input(x, data_format, mode)
+
+    prepare.__name__ = prepare.__qualname__ = "preprocess_input"
+    prepare.__module__, prepare.__doc__ = module, _PREPARATIONS[mode]
+    return prepare
+
+
 def decode_predictions(preds: Any, top: int = 5) -> list[list[tuple[str, str, Any]]]:
     """For each row of 1,000 scores, the `top` best as `(WordNet id, label, score)`."""
     top = checks.integer("decode_predictions", "top", top)
@@ -73,5 +94,6 @@ def decode_predictions(preds: Any, top: int = 5) -> list[list[tuple[str, str, An
         raise ValueError(
             f"decode_predictions: got shape {scores.shape}, expected (batch, {CLASSES}). {fix}"
         )
-    labels = json.loads(Path(published.fetch("imagenet_class_index.json")).read_bytes())
+    index = published.fetch(f"download.tensorflow.org/data/{published.CLASS_INDEX}")
+    labels = json.loads(Path(index).read_bytes())
     return [[(*labels[str(i)], row[i]) for i in np.argsort(row)[::-1][:top]] for row in scores]

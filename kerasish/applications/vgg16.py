@@ -1,23 +1,35 @@
 """VGG16 (Simonyan and Zisserman, 2015)."""
 
-from typing import Any
-
 from kerasish import layers
-from kerasish.applications import imagenet_utils
 from kerasish.applications.frame import (
     Frame,
     Weights,
-    sides,
 )
-from kerasish.applications.imagenet_utils import decode_predictions
+from kerasish.applications.imagenet_utils import decode_predictions, preprocessor
 from kerasish.base import checks
-from kerasish.base.types import Activation, Shape, Tensor
+from kerasish.base.types import Activation, Shape
 from kerasish.graph.symbol import KerasTensor
 from kerasish.models import Model
 
 __all__ = ["VGG16", "decode_predictions", "preprocess_input"]
 
-_BLOCKS = (64, 2), (128, 2), (256, 3), (512, 3), (512, 3)  # Filters and convolutions.
+preprocess_input = preprocessor(__name__, "caffe")
+
+
+def vgg(frame: Frame, depth: int) -> KerasTensor:
+    """With `depth` convolutions in each of the last three blocks."""
+    x = frame.begin(224)
+    if frame.include_top:
+        frame.require_fixed_size(x, "the top flattens its input")
+    for block, filters in enumerate((64, 128, 256, 512, 512), 1):
+        for i in range(1, (depth if block > 2 else 2) + 1):
+            label = f"block{block}_conv{i}"
+            x = layers.Conv2D(filters, 3, padding="same", activation="relu", name=label)(x)
+        x = layers.MaxPooling2D(2, name=f"block{block}_pool")(x)
+    if not frame.include_top:
+        return frame.pool(x)
+    x = layers.Dense(4096, "relu", name="fc1")(layers.Flatten(name="flatten")(x))
+    return frame.classify(layers.Dense(4096, "relu", name="fc2")(x))
 
 
 @checks.known_keywords
@@ -46,24 +58,4 @@ def VGG16(
         "VGG16", include_top, weights, input_tensor, input_shape, pooling, classes,
         classifier_activation,
     )  # fmt: skip
-    x = frame.begin(size=224, least=32)
-    if include_top and None in sides(x.shape):
-        expected = "a fixed height and width, since the top flattens its input"
-        raise checks.refuse("VGG16", "input_shape", x.shape[1:], expected)
-    for block, (filters, count) in enumerate(_BLOCKS, 1):
-        for i in range(1, count + 1):
-            label = f"block{block}_conv{i}"
-            x = layers.Conv2D(filters, 3, padding="same", activation="relu", name=label)(x)
-        x = layers.MaxPooling2D(2, name=f"block{block}_pool")(x)
-    if include_top:
-        x = layers.Flatten(name="flatten")(x)
-        x = layers.Dense(4096, "relu", name="fc1")(x)
-        x = frame.classify(layers.Dense(4096, "relu", name="fc2")(x))
-    else:
-        x = frame.pool(x)
-    return frame.finish(x, name, "vgg16_weights_tf_dim_ordering_tf_kernels")
-
-
-def preprocess_input(x: Any, data_format: str | None = None) -> Tensor:
-    """Turns RGB from 0 to 255 into BGR, less ImageNet's mean."""
-    return imagenet_utils.preprocess_input(x, data_format, "caffe")
+    return frame.finish(vgg(frame, 3), name, "vgg16")

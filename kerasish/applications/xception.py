@@ -1,21 +1,17 @@
 """Xception (Chollet, 2017)."""
 
-from typing import Any
-
 from kerasish import layers
-from kerasish.applications import imagenet_utils
 from kerasish.applications.frame import (
     Frame,
-    Weights,
+    application,
     channel_axis,
 )
-from kerasish.applications.imagenet_utils import decode_predictions
-from kerasish.base import checks
-from kerasish.base.types import Activation, Shape, Tensor
+from kerasish.applications.imagenet_utils import decode_predictions, preprocessor
 from kerasish.graph.symbol import KerasTensor
-from kerasish.models import Model
 
 __all__ = ["Xception", "decode_predictions", "preprocess_input"]
+
+preprocess_input = preprocessor(__name__, "tf")
 
 
 def _normalize(x: KerasTensor, name: str | None = None) -> KerasTensor:
@@ -44,22 +40,7 @@ def _block(x: KerasTensor, block: int, widths: tuple[int, ...], halve: bool) -> 
     return layers.Add()([x, shortcut])
 
 
-@checks.known_keywords
-def Xception(
-    include_top: bool = True,
-    weights: Weights = "imagenet",
-    input_tensor: KerasTensor | None = None,
-    input_shape: Shape = None,
-    pooling: str | None = None,
-    classes: int = 1000,
-    classifier_activation: Activation = "softmax",
-    name: str = "xception",
-) -> Model:
-    """Separable convolutions, for images of 299 by 299. `VGG16` describes the arguments."""
-    frame = Frame(
-        "Xception", include_top, weights, input_tensor, input_shape, pooling, classes,
-        classifier_activation,
-    )  # fmt: skip
+def _build(frame: Frame) -> KerasTensor:
     x = frame.begin(size=299, least=71)
     for label, filters, stride in ("block1_conv1", 32, 2), ("block1_conv2", 64, 1):
         x = layers.Conv2D(filters, 3, stride, use_bias=False, name=label)(x)
@@ -71,13 +52,7 @@ def Xception(
     x = _block(x, 13, (728, 1024), halve=True)
     for label, filters in ("block14_sepconv1", 1536), ("block14_sepconv2", 2048):
         x = _relu(_separable(x, label, filters), label)
-    if include_top:
-        x = frame.classify(layers.GlobalAveragePooling2D(name="avg_pool")(x))
-    else:
-        x = frame.pool(x)
-    return frame.finish(x, name, "xception_weights_tf_dim_ordering_tf_kernels")
+    return frame.end(x)
 
 
-def preprocess_input(x: Any, data_format: str | None = None) -> Tensor:
-    """Scales values from 0 to 255 to between -1 and 1."""
-    return imagenet_utils.preprocess_input(x, data_format, "tf")
+Xception = application("Xception", "xception", "Separable convolutions, for 299 by 299.", _build)

@@ -1,4 +1,6 @@
 import inspect
+import json
+import os
 import re
 
 import numpy as np
@@ -10,78 +12,105 @@ from kerasish.applications import VGG16, EfficientNetB0, MobileNetV2, ResNet50, 
 from tests.applications.references import keras_model, pixels
 from tests.support import assert_close, using_backend
 
+LOGITS = {"classes": 7, "classifier_activation": None}
 CASES = {
     "VGG16": {"include_top": False, "input_shape": (32, 35, 3), "pooling": "max"},
     "ResNet50": {"input_shape": (33, 32, 3), "classes": 7, "classifier_activation": None},
     "MobileNetV2": {"input_shape": (35, 48, 1), "alpha": 0.35, "classes": 7},
     "EfficientNetB0": {"input_shape": (40, 33, 3), "classes": 7, "classifier_activation": None},
     "Xception": {"include_top": False, "input_shape": (71, 72, 3), "pooling": "avg"},
+    "MobileNet": {"input_shape": (33, 40, 3), "alpha": 0.25, "depth_multiplier": 2, "classes": 7},
+    "MobileNetV3Small": {"input_shape": (35, 48, 3), "alpha": 0.75, **LOGITS},
 }
-SETTINGS = [
-    "activation",
-    "axis",
-    "epsilon",
-    "momentum",
-    "rate",
-    "noise_shape",
-    "padding",
-    "strides",
-    "max_value",
-]
+LONG = pytest.mark.skipif(not os.environ.get("KERASISH_LONG_TESTS"), reason="takes long")
+LONG_CASES = {
+    "ConvNeXtTiny": {"input_shape": (33, 40, 3), **LOGITS},
+    "DenseNet121": {"input_shape": (33, 40, 3), **LOGITS},
+    "EfficientNetV2B0": {"input_shape": (33, 40, 3), **LOGITS},
+    "InceptionResNetV2": {"input_shape": (75, 76, 3), **LOGITS},
+    "InceptionV3": {"input_shape": (75, 76, 3), **LOGITS},
+    "NASNetMobile": {"input_shape": (33, 40, 3), **LOGITS},
+    "ResNet50V2": {"input_shape": (33, 40, 3), **LOGITS},
+}
+MODELS = [name for name in applications.__all__ if not name.islower()]
+QUICK = "ConvNeXtTiny", "EfficientNetV2B0", "InceptionV3", "ResNet50V2"
 
 
 def outline(model):
-    """Each layer, less the number that a generated name ends in."""
-    return [
-        (
-            re.sub(
-                r"^(conv2d|batch_norm|add|input|rescaling|normalization|global).*", r"\1", x.name
-            ),
-            type(x).__name__,
-            x.output.shape,
-            [tuple(weight.shape) for weight in x.weights],
-            {
-                key: str(x.get_config().get(key)).replace("[", "(").replace("]", ")")
-                for key in SETTINGS
-            },
-        )
-        for x in model.layers
-    ]
+    """Each layer and op in order: its class, its settings and the places of its inputs."""
+    entries = json.loads(model.to_json())["config"]["layers"]
+    places = {entry["name"]: i for i, entry in enumerate(entries)}
+
+    def row(entry):
+        sources = re.findall(r'"keras_history": \["([^"]+)"', json.dumps(entry["inbound_nodes"]))
+        settings = {
+            key: value.get("class_name") if isinstance(value, dict) else value
+            for key, value in entry["config"].items()
+            if key not in ("dtype", "name", "layers")
+        }
+        if entry["class_name"] == "LayerNormalization" and settings["axis"] in ([1], [3], [-1]):
+            settings["axis"] = -1  # Keras counts it anew when the layer is built.
+        is_generated = entry["name"].replace("_", "").startswith(entry["class_name"].lower())
+        settings["name"] = None if is_generated else entry["name"]
+        return entry["class_name"], [places[name] for name in sources], settings
+
+    return list(map(row, entries))
 
 
-@pytest.mark.parametrize("name", CASES)
+def assert_same_structure(model, reference):
+    assert model.name == reference.name
+    assert [v.shape for v in model.weights] == [v.shape for v in reference.weights]
+    for ours, theirs in zip(outline(model), outline(reference), strict=True):
+        assert ours[:2] == theirs[:2]
+        for key in ours[2].keys() & theirs[2].keys():
+            assert ours[2][key] == theirs[2][key], (ours[2]["name"], key)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_takes_keras_s_arguments(name, keras):
+    ours, theirs = (
+        [(p.name, p.default) for p in inspect.signature(getattr(x, name)).parameters.values()]
+        for x in (applications, keras.applications)
+    )
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("name", [*CASES, *(pytest.param(x, marks=LONG) for x in LONG_CASES)])
 def test_it_is_keras_s_model_and_takes_its_weights(name, keras, rng, tmp_path):
-    ours, theirs = getattr(applications, name), getattr(keras.applications, name)
-    defaults = [
-        [(p.name, p.default) for p in inspect.signature(f).parameters.values()]
-        for f in (ours, theirs)
-    ]
-    assert defaults[0] == defaults[1]
-    reference = keras_model(keras, name, rng, **CASES[name])
+    arguments = (CASES | LONG_CASES)[name]
+    reference = keras_model(keras, name, rng, **arguments)
     reference.save_weights(path := tmp_path / "random.weights.h5")
     x = pixels(rng, reference.input_shape)
     expected = reference.predict(x, verbose=0)
     assert np.abs(expected[0] - expected[1]).max() > 1e-2
 
-    for backend in "torch", "numpy":
+    for backend in ("numpy", "torch") if name in CASES else ("torch",):
         with using_backend(backend):
-            model = ours(weights=path, **CASES[name])
+            model = getattr(applications, name)(weights=path, **arguments)
             assert_close(model.predict(x, verbose=0), expected, 1e-3)
-    assert model.name == reference.name
-    assert outline(model) == outline(reference)
+    assert_same_structure(model, reference)
+    if name not in CASES or name == "MobileNetV3Small":
+        reference.save(theirs := tmp_path / "theirs.keras")
+        assert_close(kerasish.saving.load_model(theirs).predict(x, verbose=0), expected, 1e-3)
+        model.save(ours := tmp_path / "ours.keras")
+        assert_close(keras.saving.load_model(ours).predict(x, verbose=0), expected, 1e-3)
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("name", "arguments"),
     [
-        {"alpha": 1.3, "include_top": False},
-        {"alpha": 0.75, "include_top": False, "pooling": "max", "input_shape": [33, 33, 3]},
+        ("MobileNetV2", {"alpha": 1.3, "include_top": False}),
+        ("MobileNetV2", {"alpha": 0.75, "include_top": False, "pooling": "max"}),
+        ("MobileNetV3Large", {"alpha": 1.25, "minimalistic": True}),
+        *((name, {"include_top": False, "pooling": "avg"}) for name in QUICK),
+        *(pytest.param(name, {}, marks=LONG, id=name) for name in MODELS),
     ],
 )
-def test_other_widths_of_mobilenet(arguments, keras):
-    models = [x.MobileNetV2(weights=None, **arguments) for x in (applications, keras.applications)]
-    assert models[0].name == models[1].name
-    assert outline(models[0]) == outline(models[1])
+def test_it_has_keras_s_structure(name, arguments, keras, hollow):
+    with keras.StatelessScope(initialize_variables=False):
+        reference = getattr(keras.applications, name)(weights=None, **arguments)
+    keras.src.backend.common.global_state.set_global_attribute("uninitialized_variables", [])
+    assert_same_structure(getattr(applications, name)(weights=None, **arguments), reference)
 
 
 def test_the_tops_have_the_sizes_that_keras_documents(hollow):

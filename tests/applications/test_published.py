@@ -2,7 +2,6 @@
 
 import sys
 from pathlib import Path
-from unittest.mock import MagicMock
 
 import h5py
 import numpy as np
@@ -21,6 +20,18 @@ KERAS_1_NAMES = {
     "moving_variance": "running_std",
 }
 ADDRESS = published.ADDRESS
+
+
+BUILDERS = {"layers", "Functional", "Model", "Sequential", "LayerScale", "CustomScaleLayer"}
+
+
+class Anything:
+    """A namespace, a layer and a tensor in one."""
+
+    def same(self, *args, **kwargs):
+        return self
+
+    __call__ = __getattr__ = __add__ = __mul__ = same
 
 
 class Asked(Exception):
@@ -44,26 +55,28 @@ def write_as_keras_1(model, path):
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        ("VGG16", {}),
-        ("ResNet50", {}),
-        ("Xception", {}),
-        ("EfficientNetB0", {}),
+        *((name, {}) for name in applications.__all__ if name[0].isupper() and name[0] != "M"),
+        ("MobileNet", {"alpha": 0.5, "input_shape": (128, 128, 3)}),
+        ("MobileNetV3Small", {"minimalistic": True, "input_shape": (224, 224, 3)}),
+        ("MobileNetV3Large", {"alpha": 0.75, "input_shape": (224, 224, 3)}),
         ("MobileNetV2", {"alpha": 1, "input_shape": (224, 224, 3)}),
         ("MobileNetV2", {"alpha": 0.35, "input_shape": (96, 96, 3)}),
     ],
 )
-def test_the_address_and_the_checksum_are_keras_s(
-    name, arguments, include_top, keras, monkeypatch, hollow
-):
+def test_the_address_and_the_checksum_are_keras_s(name, arguments, include_top, keras, monkeypatch):
     def get_file(fname, origin, cache_subdir, file_hash=None):
         raise Asked(fname, origin, cache_subdir, file_hash)
 
     monkeypatch.setattr(published, "ADDRESS", ADDRESS)
     monkeypatch.setattr(published, "get_file", get_file)
     monkeypatch.setattr(keras.src.utils.file_utils, "get_file", get_file)
-    module = sys.modules[getattr(keras.applications, name).__module__]
-    for part in "layers", "Functional":  # Keras need not build the model to name its file.
-        monkeypatch.setattr(module, part, MagicMock())
+    # Neither library need build the model to name its file.
+    x = Anything()
+    x.shape = None, *arguments.get("input_shape", (224, 224, 3))
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith(("keras.src.applications.", "kerasish.applications.")):
+            for part in vars(module).keys() & BUILDERS:
+                monkeypatch.setattr(module, part, x)
     requests = []
     for library in applications, keras.applications:
         with pytest.raises(Asked) as asked:
