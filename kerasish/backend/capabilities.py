@@ -82,7 +82,7 @@ def defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
         return fetch
 
     never = "borrow_as_plain is_asynchronous is_recording is_differentiable is_of_weight is_traced"
-    never += " has_stepped_recurrence"
+    never += " can_replay has_stepped_recurrence"
     nothing = """
         conv_peaks fused_attention fused_ctc fused_recurrence loss_slope rectified
         set_differentiable stepped_recurrence

@@ -28,17 +28,21 @@ class Compiling(Protocol):
     def fill(self, x: Tensor, number: float) -> None:
         """In place."""
 
+    def can_replay(self) -> bool:
+        """Whether the current device can launch all the kernels of a program at once."""
+
     def compile_program(
         self,
         function: Program,
         arguments: Sequence[Tensor],
         renewed: Sequence[Tensor],
         around_operator: Callable[[], AbstractContextManager[Any]] = ...,
-    ) -> Callable[[], tuple[Program, list[Tensor]]]:
+    ) -> Callable[[bool, dict], tuple[Program, list[Tensor]]]:
         """Traces `function` at these sizes, on stand-ins, so that no tensor changes.
 
-        Calling the result compiles the trace. That gives a program, and the other tensors that
-        `function` used: the program takes them after the arguments, and changes them as it did.
+        Calling the result gives a program, and the other tensors that `function` used: the program
+        takes them after the arguments, and changes them as it did. The call says whether to use a
+        compiler, or only to replay, and has a dict that is the same for programs that take turns.
         By then, `renewed` has those of them that will be other tensors at each run.
         `around_operator` encloses the backend's own work on each operator.
         """

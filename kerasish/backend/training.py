@@ -1,6 +1,6 @@
 """Gradients and updates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -62,7 +62,27 @@ class Training(Protocol):
     def joint_norm(self, tensors: Sequence[Tensor]) -> float:
         """Roughly the Euclidean norm of all values, or infinity if float32 lacks its square."""
 
-    def squares(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]: ...
+    def squares(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """For a check that they are finite. So it may give only the largest of each tensor's."""
+
+    def together(self, *columns: Sequence[Tensor]) -> Iterator[tuple[list[int], list[Tensor]]]:
+        """Groups of places, each with its tensors from every column joined into one.
+
+        The tensors at one place have one shape. A group of one gives them as they are.
+        """
+
+    def map_together(
+        self, formula: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """An elementwise `formula` of each tensor, run on those that `together` joins."""
+
+    def update_together(
+        self,
+        formula: Callable[..., Sequence[Tensor]],
+        written: Sequence[Sequence[Tensor]],
+        read: Sequence[Sequence[Tensor]],
+    ) -> None:
+        """In place. From all columns, the elementwise `formula` gives those that are `written`."""
 
     def write_count(self, tensors: Sequence[Tensor]) -> object:
         """A value that compares unequal once `assign` has changed one of them."""

@@ -18,6 +18,7 @@ class Execution:
     # Whether tensors' values cannot be read now. Checks then go to `require`, and the code goes
     # on with values that it has made safe, since the kernels after a check run either way.
     defers_checks = False
+    is_for_compiler = True  # Of a trace. If not, its kernels will be run as they are.
 
     def require(self, holds: Tensor, message: str) -> None:
         """`holds` has to be true throughout, and `message` says what is wrong if it is not."""

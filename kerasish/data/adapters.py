@@ -12,6 +12,7 @@ from kerasish.base.errors import warn
 from kerasish.base.types import Nest
 from kerasish.data import lining_up, sequence
 from kerasish.data.arrays import Arrays
+from kerasish.data.resident import Resident
 from kerasish.tensors import rng
 from kerasish.tensors.convert import as_array
 
@@ -190,6 +191,7 @@ class ArrayAdapter(DataAdapter):
     ) -> None:
         super().__init__(source, steps, goes_on, bool(shuffle))
         self.batch_size, self.by_batch = batch_size, shuffle == "batch"
+        self.resident = Resident()
 
     def _length(self) -> int:
         return self.source.batch_count(self.batch_size)
@@ -201,7 +203,15 @@ class ArrayAdapter(DataAdapter):
             host_random.generator(seed).shuffle(order[: rows - rows % size].reshape(-1, size))
         elif self.is_random:
             order = host_random.generator(seed).permutation(rows)
-        return self.source.batches(size, order, self.used)
+        # Not for a first pass: it may be the only one, and it shows what the steps leave free.
+        reads_all_again = self.number and (self.wanted is None or self.wraps)
+        return self.source.batches(
+            size, order, self.used, self.resident if reads_all_again else None
+        )
+
+    def close(self) -> None:
+        super().close()
+        self.resident = Resident()
 
     def peek(self) -> Batch:
         return self.source.part(slice(self.batch_size)).as_batch()

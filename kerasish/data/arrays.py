@@ -1,6 +1,7 @@
 """Batches from arrays in memory or on disk."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -12,6 +13,7 @@ from kerasish.base.types import Nest, Tensor
 from kerasish.data import frames
 from kerasish.data.batch import pack_x_y_sample_weight
 from kerasish.data.foreign import is_a
+from kerasish.data.resident import Resident
 from kerasish.data.stored import Rows, Stored, is_stored
 from kerasish.tensors.convert import as_array, numeric_array
 
@@ -185,7 +187,11 @@ class Arrays:
         return kernels.from_numpy(np.asarray(picked, dtype, order="C"))
 
     def batches(
-        self, batch_size: int, order: np.ndarray | None = None, skip: int = 0
+        self,
+        batch_size: int,
+        order: np.ndarray | None = None,
+        skip: int = 0,
+        resident: Resident | None = None,
     ) -> Iterator[tuple[Nest, int]]:
         """The rows in `order`, but for `skip` batches. Each comes with its number of rows."""
         template = pack_x_y_sample_weight(self.x, self.y, self.sample_weight)
@@ -197,11 +203,19 @@ class Arrays:
         if fast_paths.enabled and not any(isinstance(array, Stored) for array in arrays):
             row_bytes = sum(array.nbytes for array in arrays if array is not None) // self.rows
             span *= max(1, min(_CHUNK_BYTES // (row_bytes * batch_size), 256))
+        kept = resident.of(arrays, partial(self._chunk, batch_size=0)) if resident else {}
+        if kept:
+            places = kernels.from_numpy(np.arange(count) if order is None else np.array(order))
         for start in range(skip * batch_size, count, span):
             stop = min(start + span, count)
             rows = slice(start, stop) if order is None else order[start:stop]
             sizes = [min(batch_size, stop - first) for first in range(start, stop, batch_size)]
-            columns = [self._split(array, rows, sizes) for array in arrays]
+            columns = [
+                kernels.split(kernels.index(kept[id(array)], (places[start:stop],)), sizes, 0)
+                if id(array) in kept
+                else self._split(array, rows, sizes)
+                for array in arrays
+            ]
             for leaves, size in zip(zip(*columns, strict=True), sizes, strict=True):
                 yield leaves if is_flat else nest.pack(template, leaves), size
 

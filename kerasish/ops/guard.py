@@ -1,7 +1,7 @@
 """Stops a NaN or an infinity before it reaches a weight."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from kerasish.backend.selection import kernels
@@ -14,6 +14,7 @@ from kerasish.tracking.variable import Variable
 
 _FAULT = "NaN or infinite"
 _SQUARE_FITS = 2.0**63
+_MOST_NAMED = 4
 
 
 class NonFinite(str):
@@ -97,6 +98,13 @@ def check_changes(changes: Sequence[tuple[Variable, Tensor, Tensor]], cause: str
     floats = [change for change in changes if change[0].dtype in dtypes.FLOATS]
     if values_are_readable() and kernels.all_finite([new for _, _, new in floats]):
         return
-    for variable, old, new in floats:
-        message = NonFinite(f"{cause} would make {variable.path!r} {_FAULT} in {variable.dtype}")
+    groups: Iterable = [([i], change[1:]) for i, change in enumerate(floats)]
+    if not values_are_readable():
+        groups = kernels.together([old for _, old, _ in floats], [new for _, _, new in floats])
+    for places, (old, new) in groups:
+        variables = [floats[i][0] for i in places]
+        names = ", ".join(repr(variable.path) for variable in variables[:_MOST_NAMED])
+        names += f" and {len(places) - _MOST_NAMED} more" * (len(places) > _MOST_NAMED)
+        which = f"one of {names}" if len(places) > 1 else names
+        message = NonFinite(f"{cause} would make {which} {_FAULT} in {variables[0].dtype}")
         check(_is_no_worse(old, new), message, partial(_refusal, message, fix))

@@ -18,6 +18,7 @@ from kerasish.tracking.variable import Variable
 
 
 class _Accumulating(FormulaOptimizer, built_in=True):
+    _is_elementwise = True
     initial_accumulator_value: float
 
     def _slot_start(self, name: str, variable: Variable) -> Any:
@@ -65,6 +66,7 @@ class Adadelta(FormulaOptimizer, built_in=True):
     """
 
     _slot_names = ("accumulated_grad", "accumulated_delta_var")
+    _is_elementwise = True
 
     def __init__(
         self,

@@ -43,6 +43,7 @@ class FormulaOptimizer(Optimizer, built_in=True):
 
     _slot_names: ClassVar[tuple[str, ...]]
     _formula: Callable[..., NewValues]
+    _is_elementwise = False  # Then the formula may get many weights as one vector.
 
     def _slot_groups(self) -> SlotGroups:
         return [self._slot_names]
@@ -53,6 +54,16 @@ class FormulaOptimizer(Optimizer, built_in=True):
     def _update(
         self, gradients: Sequence[Tensor], variables: Sequence[Variable], rate: float
     ) -> None:
+        if self._is_elementwise:
+
+            def formula(*tensors: Tensor) -> NewValues:
+                weight, *slots, gradient = map(wide_float, tensors)
+                return self._formula(weight, gradient, rate, *slots)
+
+            weights = [variable.writable() for variable in variables]
+            slots = [self._slots(name, variables) for name in self._slot_names]
+            kernels.update_together(formula, [weights, *slots], [gradients])
+            return
         for gradient, variable in zip(gradients, variables, strict=True):
             names = [n for n in self._slot_names if self._slot_shape(n, variable) is not None]
             state = [variable.writable(), *(self._slot(n, variable).storage for n in names)]

@@ -315,7 +315,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
                 break
         if self.loss_scale_factor:
             self._kerasish_scalings.spend(self, variables)
-            gradients = [gradient / self.loss_scale_factor for gradient in gradients]
+            gradients = kernels.map_together(lambda x: x / self.loss_scale_factor, gradients)
         if size is None or self.loss_scale_factor:
             size = guard.check_gradients(
                 gradients, variables, self._squares_as_given, self._kerasish_only_if
@@ -427,7 +427,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
             with context.setting(write_gate=gate):  # A step that overflowed adds nothing.
                 kernels.scale_and_add(sums, 1, gradients, 1)
             if is_due:
-                self._descend([total / steps for total in sums], variables, rate)
+                self._descend(kernels.map_together(lambda x: x / steps, sums), variables, rate)
                 kernels.scale_and_add(sums, 0, None, 0)
         else:
             with context.setting(write_gate=gate):

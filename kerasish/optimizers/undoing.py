@@ -1,6 +1,6 @@
 """The plain way to keep an update finite: make it, check what it wrote, and undo it if need be."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -53,12 +53,24 @@ def undoable() -> Iterator[Update]:
         yield update
         if (gate := context.execution.gate()) is not None:
             with context.setting(write_gate=~gate):
-                for variable, old in update.before.items():
-                    variable.overwrite(old)
+                overwrite_all([*update.before], [*update.before.values()])
+
+
+def overwrite_all(variables: Sequence[Variable], values: Sequence[Tensor]) -> None:
+    if variables:
+        targets = [variable.writable() for variable in variables]
+        kernels.update_together(lambda now, value: [value], [targets], [values])
 
 
 def will_write(variables: Iterable[Variable]) -> None:
     """Before an update changes these in place. It is not iterated unless that may be undone."""
     if (update := context.transaction) is not None:
-        for variable in variables:
+        new = [variable for variable in variables if variable not in update.before]
+        stored = [variable for variable in new if not isinstance(variable, HostScalar)]
+        if stored and kernels.is_asynchronous(stored[0].storage):
+            tensors = [kernels.stop_gradient(variable.storage) for variable in stored]
+            update.before.update(
+                zip(stored, kernels.map_together(kernels.copy, tensors), strict=True)
+            )
+        for variable in new:
             update.note(variable)

@@ -1,4 +1,4 @@
-"""`jit_compile=True`: a whole training step as one compiled program."""
+"""A whole step as one program: compiled for `jit_compile=True`, or only replayed as a graph."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Recording(DeferredChecks, Tracer):
 
     def __init__(self, jit: "Jit") -> None:
         super().__init__()
-        self.jit = jit
+        self.jit, self.is_for_compiler = jit, jit.compiles
         # Each takes the run's checks, and returns True if this program is not the one to run.
         self.work: list[Callable[[DeferredChecks], Any]] = []
         self.draws: dict[int, Callable[[], Tensor]] = {}  # By the id of the tensor in the trace.
@@ -135,9 +135,16 @@ class Variant:
 
 
 class Jit:
-    """The compiled variants of one model's training step. They last until the next `compile`."""
+    """The variants of one of a model's steps. They last until the next `compile`.
 
-    def __init__(self) -> None:
+    Args:
+        compiles: If not, the step's own kernels are replayed.
+        shared: For the backend, which lets steps that are given the same one share memory.
+    """
+
+    def __init__(self, compiles: bool = True, shared: dict | None = None) -> None:
+        self.compiles, self.shared = compiles, {} if shared is None else shared
+        self.means = "jit_compile" if compiles else "a CUDA graph"
         self.variants: dict[Any, list[Variant]] = {}
         self.traces, self.looked_at, self.frozen = 0, -1, 0
         self.parameters: list[TorchParameter] = []
@@ -145,14 +152,14 @@ class Jit:
         self.has_warned = self.has_failed = self.had_side_effect = self.has_failed_proof = False
 
     def __reduce__(self) -> tuple:
-        return Jit, ()
+        return Jit, () if self.compiles else (False,)
 
     def executor(self, otherwise: Executor) -> Executor:
         return Captured(self, otherwise)
 
     def give_up(self, model: Trainable, reason: str) -> None:
-        self.has_failed = True
-        self._warn(f"{describe(model)} trains without jit_compile, since {reason}")
+        self.has_failed, verb = True, "trains" if self.compiles else "runs a step"
+        self._warn(f"{describe(model)} {verb} without {self.means}, since {reason}")
 
     def _warn(self, message: str) -> None:
         if not self.has_warned:
@@ -214,7 +221,7 @@ class Jit:
         if self.traces >= _MOST_TRACES:
             self._warn(
                 f"{describe(model)} has been compiled {_MOST_TRACES} times, for new shapes of "
-                "batch or new values of attributes, and runs any others without jit_compile. Pad "
+                f"batch or new values of attributes, and runs any others without {self.means}. Pad "
                 "batches to a few lengths, and keep a number that changes in a Variable."
             )
             return False
@@ -282,7 +289,7 @@ class Jit:
         is_outdated = change_detector([*attempt.settings.places, by_name])
         if frozen != self._key(model, batch, 0):
             _refuse("each step leaves other layers frozen than it found.")
-        program, captured = compile_trace()
+        program, captured = compile_trace(self.compiles, self.shared)
         if set(map(id, attempt.gradients.values())) & set(map(id, captured)):
             _refuse("it uses the `.grad` that the step before left. Call zero_grad in each step.")
         places = {id(tensor): i for i, tensor in enumerate(captured)}
@@ -297,7 +304,7 @@ class Jit:
 
 
 class Captured(Executor):
-    """Replays a compiled program. A batch that has none goes to the executor `otherwise`."""
+    """Replays a program. A batch that has none goes to the executor `otherwise`."""
 
     def __init__(self, programs: Jit, otherwise: Executor) -> None:
         super().__init__(step := otherwise.step)

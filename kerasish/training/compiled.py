@@ -18,6 +18,9 @@ from kerasish.training.protocol import Trainable
 
 
 class Compiled:
+    run_eagerly = False
+    graphs: dict[str, Any] | None = None  # A `capture.Jit` for each step that is only replayed.
+
     def __init__(self, model: Trainable, objective: Objective, jit: Any) -> None:
         self.jit = jit  # With `jit_compile=True`, a `capture.Jit`.
         self.objective = objective

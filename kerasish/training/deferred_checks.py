@@ -13,6 +13,7 @@ from kerasish.base.errors import NonFiniteError
 from kerasish.base.execution import Counter, Execution
 from kerasish.base.types import Nest, Tensor
 from kerasish.ops import guard
+from kerasish.optimizers.undoing import overwrite_all
 from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable
 
@@ -67,15 +68,16 @@ class DeferredChecks(Execution):
             self._settle_assignments(latest)
 
     def _settle_assignments(self, latest: dict[Variable, Tensor]) -> None:
-        gate = self.gate()
+        gate, moved = self.gate(), []
         for changed, before in self.assigned.items():
             if changed.may_move:  # It got new memory.
-                changed.storage, wanted, value = before, gate, latest.get(changed)
+                changed.storage = before
+                moved += [changed] if latest else []
             else:
-                wanted, value = ~gate if latest else None, before
-            if value is not None:
-                with context.setting(write_gate=wanted):
-                    changed.overwrite(value)
+                with context.setting(write_gate=~gate if latest else None):
+                    changed.overwrite(before)
+        with context.setting(write_gate=gate):
+            overwrite_all(moved, [latest[changed] for changed in moved])
 
 
 class Unread(NamedTuple):

@@ -11,7 +11,7 @@ from kerasish.graph.dry_run import dry_run
 from kerasish.tracking.variable import Variable
 from kerasish.training.deferred_checks import DeferredChecks, Reports
 from kerasish.training.first_step import Reads
-from kerasish.training.step import Step
+from kerasish.training.step import Step, runs_on_a_device
 
 # Takes a batch and its number of rows.
 Run: TypeAlias = Callable[[Nest, int], Logs]
@@ -62,8 +62,7 @@ class Deferred(Executor):
 
 def can_defer(step: Step) -> bool:
     """A user's step may read any value, and predictions are read anyway."""
-    is_suited = step.is_built_in and step.method != "predict_step"
-    return is_suited and kernels.is_asynchronous(kernels.full((), 0, "float32"))
+    return step.is_built_in and step.method != "predict_step" and runs_on_a_device()
 
 
 def run_whole(step: Step, batch: Nest, rows: int) -> Logs:

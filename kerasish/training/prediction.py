@@ -1,5 +1,7 @@
 """Runs a model on batches, and collects its outputs on the host."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,14 @@ from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Logs, Nest
 from kerasish.data.batch import unpack_x_y_sample_weight
-from kerasish.graph.boundary import for_user_code
+from kerasish.graph.boundary import apart_from_weights, for_user_code, plain
 from kerasish.layers import torch_modules
 from kerasish.tensors.convert import as_array
 from kerasish.training.protocol import Trainable
-from kerasish.training.step import Step
+from kerasish.training.step import Step, runs_on_a_device
 
 _AS_THEY_ARE = frozenset(map(np.dtype, ("int64", "int32", "uint8", "bool")))
+_MOST_UNREAD = 2  # Batches of outputs that may be on their way from a device.
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 
@@ -44,6 +47,14 @@ def at_once(model: Trainable, x: Any, most_rows: float) -> Nest | None:
     return nest.map_leaves(lambda y: None if y is None else np.array(as_array(y), ndmin=1), outputs)
 
 
+def _read_later(y: Any) -> Callable[[], np.ndarray | None]:
+    if not (kernels.is_tensor(y) and kernels.is_asynchronous(y)):
+        array = None if y is None else as_array(y)
+        return lambda: array
+    read = kernels.read_later(apart_from_weights(plain(y)))
+    return lambda: np.array(read(True))  # A copy, since pinned memory is scarce.
+
+
 class PredictStep(Step):
     """Runs the model, or its own `predict_step`, and collects the outputs on the host."""
 
@@ -53,6 +64,8 @@ class PredictStep(Step):
         super().__init__(model)
         self.is_built_in = not overrides(model, self.method)
         self.batches: list[Nest] = []
+        self.reads_later = fast_paths.enabled and runs_on_a_device()
+        self.arrived = 0  # The batches after so many hold functions that wait for their arrays.
         if not self.is_built_in:
             self.scope = torch_modules.step_scope(model, False)
 
@@ -64,13 +77,24 @@ class PredictStep(Step):
             return {"outputs": self.model.predict_step(for_user_code(batch))}
 
     def record(self, logs: Logs, rows: int) -> None:
+        if self.reads_later:
+            self.batches.append(nest.map_leaves(_read_later, logs["outputs"]))
+            self._receive(_MOST_UNREAD)
+            return
         outputs = nest.map_leaves(lambda y: None if y is None else as_array(y), logs["outputs"])
         self.batches.append(outputs)
 
+    def _receive(self, most_left: int = 0) -> None:
+        while self.reads_later and len(self.batches) - self.arrived > most_left:
+            self.batches[self.arrived] = nest.map_leaves(operator.call, self.batches[self.arrived])
+            self.arrived += 1
+
     def logs(self) -> Logs:
+        self._receive()
         return {"outputs": self.batches[-1]}
 
     def joined(self) -> Nest:
+        self._receive()
         columns = zip(*map(nest.flatten, self.batches), strict=True)
         return nest.pack(self.batches[0], map(self._join, columns))
 

@@ -1,8 +1,9 @@
 """Puts a step, an executor and a strategy together. Every batch of every kind goes through here."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths
@@ -23,6 +24,9 @@ from kerasish.training.step import Method, Step
 from kerasish.training.strategy import Strategy
 from kerasish.training.users_step import UsersStep
 
+if TYPE_CHECKING:
+    from kerasish.training.capture import Jit
+
 
 @contextmanager
 def apart_from_caller(recording: bool) -> Iterator[None]:
@@ -39,13 +43,33 @@ def _step_for(model: Trainable, method: Method) -> Step:
     return (TrainStep if method == "train_step" else TestStep)(model, model._kerasish_compiled)
 
 
+def _graphs_of(compiled: Compiled, method: Method) -> "Jit":
+    from kerasish.training.capture import Jit  # Late, since most runs capture nothing.
+
+    graphs = compiled.graphs = compiled.graphs or {}
+    if method not in graphs:  # A model's steps take turns, so they can share their memory.
+        graphs[method] = Jit(False, next((other.shared for other in graphs.values()), None))
+    return graphs[method]
+
+
+def _programs_for(step: Step) -> "Jit | None":
+    if step.method == "predict_step" or not fast_paths.enabled:
+        return None
+    compiled: Compiled = step.model._kerasish_compiled
+    if step.trains and compiled.jit:
+        return compiled.jit
+    is_asked_for = os.environ.get("KERASISH_CUDA_GRAPHS") == "1" and not compiled.run_eagerly
+    return _graphs_of(compiled, step.method) if is_asked_for and kernels.can_replay() else None
+
+
 def _executor_for(step: Step, strategy: Strategy) -> Executor:
-    if step.trains and (programs := step.model._kerasish_compiled.jit) and fast_paths.enabled:
-        if not strategy.needs_eager_steps:
-            return programs.executor(Deferred(step) if can_defer(step) else Executor(step))
-        programs.give_up(step.model, "it runs in several processes.")
     defers = fast_paths.enabled and not strategy.needs_eager_steps and can_defer(step)
-    return Deferred(step) if defers else Executor(step)
+    executor = Deferred(step) if defers else Executor(step)
+    if programs := _programs_for(step):
+        if not strategy.needs_eager_steps:
+            return programs.executor(executor)
+        programs.give_up(step.model, "it runs in several processes.")
+    return executor
 
 
 class Runner:

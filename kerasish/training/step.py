@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from kerasish.backend.selection import kernels
 from kerasish.base.types import Config, Logs, Nest, Tensor
 from kerasish.tensors.convert import as_array
 from kerasish.training.protocol import Trainable
@@ -53,6 +54,11 @@ class Step:
 
     def resume(self, state: Config, in_epoch: bool) -> None:
         """Goes on from `state`, after `begin_pass`."""
+
+
+def runs_on_a_device() -> bool:
+    """Then reading a value waits for all the kernels before it."""
+    return kernels.is_asynchronous(kernels.full((), 0, "float32"))
 
 
 def on_host(value: Tensor) -> float | np.ndarray:

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from kerasish.backend.selection import kernels
+from kerasish.base import fast_paths
 from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError, describe
-from kerasish.base.types import Config, Logs, Nest
+from kerasish.base.types import Config, Logs, Nest, Tensor
 from kerasish.base.value_checks import values_are_readable
 from kerasish.graph.boundary import for_user_code, plain
 from kerasish.layers import torch_modules
@@ -17,7 +18,7 @@ from kerasish.ops import guard
 from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.training.compiled import Compiled
 from kerasish.training.protocol import Trainable
-from kerasish.training.step import Method, Step, flat_logs, on_host
+from kerasish.training.step import Method, Step, flat_logs, on_host, runs_on_a_device
 
 
 class UsersStep(Step):
@@ -28,6 +29,7 @@ class UsersStep(Step):
     def __init__(self, model: Trainable, compiled: Compiled, method: Method) -> None:
         super().__init__(model)
         self.compiled, self.method = compiled, method
+        self.logs_may_wait = fast_paths.enabled and runs_on_a_device()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -40,7 +42,7 @@ class UsersStep(Step):
         self.scope = torch_modules.step_scope(self.model, self.trains)
         self.metrics = self.model.metrics
         self.latest: Logs = {}
-        self.sums: dict[str, tuple[float, int]] = {}
+        self.sums: dict[str, tuple[Tensor, int]] = {}
         self.averaged: set[str] = set()
 
     def __call__(self, batch: Nest, rows: int) -> Logs:
@@ -67,12 +69,31 @@ class UsersStep(Step):
 
     def record(self, logs: Logs, rows: int) -> None:
         for name, value in logs.items():
+            if self.logs_may_wait and self._keeps_on_device(name, value, rows):
+                continue
             self.latest[name] = number = on_host(value)
             if isinstance(number, float) and not is_running_result(value):
                 total, count = self.sums.get(name, (0.0, 0))
                 self.sums[name] = total + number * rows, count + rows
                 if name not in self.averaged and number not in self._results_named(name):
                     self.averaged.add(name)
+
+    def _keeps_on_device(self, name: str, value: Tensor, rows: int) -> bool:
+        """It can once it is known whether the value is to be averaged."""
+        if not (kernels.is_tensor(value) and kernels.is_asynchronous(value)):
+            return False
+        is_running = is_running_result(value)
+        if not (is_running or (name in self.averaged and value.ndim == 0)):
+            return False
+        self.latest[name] = value = kernels.stop_gradient(plain(value))
+        if not is_running:
+            total, count = self.sums[name]
+            self.sums[name] = kernels.cast(value, "float64") * rows + total, count + rows
+        return True
+
+    def _fetch(self) -> None:
+        self.latest = {k: on_host(x) if kernels.is_tensor(x) else x for k, x in self.latest.items()}
+        self.sums = {name: (on_host(total), count) for name, (total, count) in self.sums.items()}
 
     def _results_named(self, name: str) -> list[float]:
         """A step may have passed a metric's result through `float`, which leaves no mark."""
@@ -82,10 +103,12 @@ class UsersStep(Step):
         return [number for number in numbers if isinstance(number, float)]
 
     def logs(self) -> Logs:
+        self._fetch()
         means = {name: total / count for name, (total, count) in self.sums.items()}
         return self.latest | {name: means[name] for name in self.averaged}
 
     def state(self) -> Config:
+        self._fetch()
         own = {"latest": self.latest, "sums": self.sums, "averaged": sorted(self.averaged)}
         return own | {"metrics": self.compiled.objective._kerasish_other_state()}
 

@@ -182,10 +182,24 @@ def test_only_a_device_is_waited_for(k):
     assert k.is_asynchronous(x) == (str(x.device) != "cpu")
 
 
-@covers("gpu_count free_memory")
+@covers("gpu_count free_memory can_replay")
 def test_what_there_is_of_devices(k):
     assert k.gpu_count() == torch.cuda.device_count() * (k.name == "torch")
-    assert (k.free_memory() > 0) == k.is_asynchronous(k.tensor(1.0))
+    assert (k.free_memory() > 0) == k.is_asynchronous(k.tensor(1.0)) == k.can_replay()
+
+
+@covers("together map_together update_together")
+def test_many_tensors_at_once(k, rng):
+    arrays = [floats(rng, 2, 3), floats(rng, 0, 2), rng.random(4), floats(rng)]
+    weights, terms = ([k.new_weight(k.tensor(x)) for x in arrays] for _ in "ab")
+    sizes = {
+        i: int(np.prod(x.shape)) for group, (x, _) in k.together(weights, terms) for i in group
+    }
+    assert sizes.keys() == {0, 1, 2, 3} and sizes[2] == 4
+    doubled = k.map_together(lambda x: x * 2, terms)
+    k.update_together(lambda weight, term: [weight - term], [weights], [doubled])
+    for weight, array in zip(weights, arrays, strict=True):
+        k.assert_equal(weight, -array)
 
 
 @covers("fill read_later")
@@ -214,7 +228,7 @@ def test_compile_program(k, monkeypatch):
     # The compiler itself takes seconds, and `tests/training/test_jit.py` runs it.
     monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda f, _, config_patches: f)
     weight, x = k.new_weight(k.tensor([1.0, 2.0])), k.tensor([3.0, 4.0])
-    program, captured = k.compile_program(step, [x], [])()
+    program, captured = k.compile_program(step, [x], [])(True, {})
     k.assert_equal(weight, [1.0, 2.0])
     k.assert_equal(program([x * 10, *captured])[0], [62.0, 84.0])
     k.assert_equal(weight, [31.0, 42.0])

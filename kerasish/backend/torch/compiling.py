@@ -1,4 +1,4 @@
-"""Whole steps through Inductor, and results that are read without waiting for a GPU."""
+"""Whole steps as programs, and results that are read without waiting for a device."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,10 +13,14 @@ from torch import Tensor
 from kerasish.backend.compiling import Program
 from kerasish.backend.torch import private
 from kerasish.backend.torch.arithmetic import non_finite_count
+from kerasish.backend.torch.device_recurrence import as_one_operator
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.dispatch import intercepting
-from kerasish.backend.torch.storage import is_tensor
+from kerasish.backend.torch.graphs import Replayed, can_replay, works_on_host
+from kerasish.backend.torch.joining import finite_flag_on_device
+from kerasish.backend.torch.storage import is_tensor, to_numpy
 from kerasish.backend.torch.traces_fx import FxTrace, unknown_value
+from kerasish.backend.traces import TracingError
 from kerasish.base import nest
 
 # A trace that was made again, for the same graph, is not compiled again.
@@ -48,6 +52,8 @@ def is_asynchronous(x: Tensor) -> bool:
 
 
 def finite_flag(tensors: Sequence[Tensor]) -> Tensor:
+    if not tensors[0].is_cpu:
+        return finite_flag_on_device(tensors)
     if type(tensors[0]) is Tensor and len(tensors) > 1:
         return non_finite_count(tensors) == 0
     # Sums become vector code. Not of `x * 0`, which Inductor takes for 0 whatever `x` is.
@@ -56,10 +62,11 @@ def finite_flag(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def read_later(x: Tensor) -> Callable[[bool], np.ndarray | None]:
-    if not x.is_cuda:
-        return lambda wait: x.numpy()
-    on_host = torch.empty(x.shape, dtype=x.dtype, pin_memory=True).copy_(x, non_blocking=True)
-    copied = torch.cuda.current_stream(x.device).record_event()
+    if x.is_cpu or not hasattr(module := torch.get_device_module(x.device), "Stream"):
+        return lambda wait: to_numpy(x)
+    x = x.detach().float() if x.dtype is torch.bfloat16 else x.detach()
+    on_host = x.to("cpu", non_blocking=True)  # Into pinned memory.
+    copied = module.current_stream(x.device).record_event()
 
     def read(wait: bool) -> np.ndarray | None:
         if wait:
@@ -78,9 +85,18 @@ def layout_of(x: Tensor) -> tuple | None:
         return (x.shape, x.stride(), x.dtype, x.device) if x.layout is torch.strided else None
 
 
+def _device_settings() -> tuple:
+    """A graph keeps the kernels that these chose."""
+    if (kind := current_device().type) == "cpu":
+        return ()
+    cudnn: Any = torch.backends.cudnn
+    precisions = [x.fp32_precision for x in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)]
+    choices = cudnn.enabled, cudnn.deterministic, torch.are_deterministic_algorithms_enabled()
+    return torch.is_autocast_enabled(kind), *precisions, *choices
+
+
 def library_settings() -> tuple:
-    is_narrowing = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
-    return torch.get_default_dtype(), *is_narrowing
+    return torch.get_default_dtype(), torch.is_autocast_enabled("cpu"), _device_settings()
 
 
 def is_constant(x: object) -> bool:
@@ -215,32 +231,27 @@ def _compiled(module: Any, inputs: list[Tensor]) -> Program:
     return lambda tensors: run(*tensors)
 
 
-class _CudaGraph:
-    """Replays a program's kernels in one launch. They are bound to addresses, so an input that is
-    new at each run is copied to a fixed place, and a weight that has moved is captured again.
-    """
+class _StepTrace(FxTrace):
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        kept = None if kwargs else as_one_operator(func, args)
+        return super().__torch_function__(func, types, args, kwargs) if kept is None else kept
 
-    def __init__(self, program: Program, renewed: list[int]) -> None:
-        self.program, self.renewed = program, renewed
-        self.addresses: list[int] | None = None
 
-    def __call__(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        if self.addresses is None:  # A first run tunes kernels, which cannot be captured.
-            self.addresses = []
-            return self.program(tensors)
-        lasting = [x for i, x in enumerate(tensors) if i not in self.renewed]
-        if (addresses := [x.data_ptr() for x in lasting]) != self.addresses:
-            self.inputs = [x.clone() if i in self.renewed else x for i, x in enumerate(tensors)]
-            self.graph = torch.cuda.CUDAGraph()
-            stream = torch.cuda.Stream(tensors[0].device)  # The default one is on the first GPU.
-            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
-                self.outputs = self.program(self.inputs)
-            self.addresses = addresses
-        for i in self.renewed:
-            self.inputs[i].copy_(tensors[i])
-        self.graph.replay()
-        private.increment_version(lasting)
-        return [y.clone() for y in self.outputs]
+def _as_it_is(module: Any) -> Program:
+    return torch.no_grad()(lambda tensors: module.forward(*tensors))
+
+
+def _compiled_once(module: Any, inputs: list[Tensor], literals: list[Tensor]) -> Program:
+    layout = [(x.shape, x.stride(), x.dtype, x.device) for x in inputs]
+    values = [x.tolist() for x in literals]
+    key = repr((module.code, layout, values, torch.get_num_threads(), _device_settings()))
+    if key not in _programs:
+        if len(_programs) >= _MOST_PROGRAMS:
+            del _programs[next(iter(_programs))]
+        _programs[key] = _compiled(module, inputs)
+    return _programs[key]
 
 
 def compile_program(
@@ -248,7 +259,7 @@ def compile_program(
     arguments: Sequence[Tensor],
     renewed: Sequence[Tensor],
     around_operator: Callable[[], AbstractContextManager[Any]] = nullcontext,
-) -> Callable[[], tuple[Program, list[Tensor]]]:
+) -> Callable[[bool, dict], tuple[Program, list[Tensor]]]:
     private.need_tracing("DispatchMode", "is_fake", "NeedsValue", "NeedsShape")
     arguments = [x.clone(memory_format=torch.contiguous_format) for x in arguments]
 
@@ -258,27 +269,28 @@ def compile_program(
         with operators, torch.autograd.set_multithreading_enabled(False):
             return function(placeholders)
 
-    traced = FxTrace().make_graph(run, *arguments, tracing_mode="fake", **private.WITH_REAL_TENSORS)
+    trace = FxTrace() if current_device().type == "cpu" else _StepTrace()
+    traced = trace.make_graph(run, *arguments, tracing_mode="fake", **private.WITH_REAL_TENSORS)
     if _depends_on_values(traced.graph):
         raise unknown_value()
 
-    def compile_trace() -> tuple[Program, list[Tensor]]:
+    def compile_trace(compiles: bool, shared: dict) -> tuple[Program, list[Tensor]]:
         _send_literals_once(traced)
         captured, literals = _captures_as_inputs(traced, len(arguments))
         traced.graph.set_codegen(torch.fx.graph.CodeGen())
         module = torch.fx.GraphModule(traced, traced.graph)  # Without the captured tensors.
         inputs = [*arguments, *captured]
-        layout = [(x.shape, x.stride(), x.dtype, x.device) for x in inputs]
-        key = repr((module.code, layout, [x.tolist() for x in literals], torch.get_num_threads()))
-        if key not in _programs:
-            if len(_programs) >= _MOST_PROGRAMS:
-                del _programs[next(iter(_programs))]
-            _programs[key] = _compiled(module, inputs)
-        values = [*inputs, *(node.meta.get("val") for node in module.graph.nodes)]
-        program, given = _programs[key], len(arguments)
-        if all(x.is_cuda for x in values if is_tensor(x)):  # A replay would skip the host's work.
+        replays = can_replay() and not works_on_host(module.graph, inputs)
+        if not (compiles or replays):
+            raise TracingError(
+                "Some of its tensors are on the host, whose work a graph would skip."
+            )
+        program = _compiled_once(module, inputs, literals) if compiles else _as_it_is(module)
+        given = len(arguments)
+        if replays:
             new = set(map(id, [*arguments, *renewed]))
-            program = _CudaGraph(program, [i for i, x in enumerate(inputs) if id(x) in new])
+            places = [i for i, x in enumerate(inputs) if id(x) in new]
+            return Replayed(program, inputs, places, shared), captured
         # The program does not look at strides.
         return lambda xs: program([*map(Tensor.contiguous, xs[:given]), *xs[given:]]), captured
 

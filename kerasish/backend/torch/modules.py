@@ -4,8 +4,10 @@ import copy as copying
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.nn.modules.lazy import LazyModuleMixin
@@ -15,6 +17,7 @@ from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
 
 _CLAIM, _CLAIMED = "_kerasish_claim", object()  # A pickled copy gets another object.
+_RECURRENT = nn.LSTM, nn.GRU, nn.RNN
 _first_met = WeakIdKeyDictionary()  # For a bare tensor, the step, until its gradient is taken.
 
 
@@ -96,6 +99,14 @@ def _is_frozen(module: nn.Module) -> bool:
     return bool(flags) and not any(flags)
 
 
+def _ready_for_backward(part: Any, *args: Any, **kwargs: Any) -> Any:
+    """cuDNN has a backward pass only in training mode, which without dropout is the same."""
+    if torch.is_grad_enabled() and not part.training:
+        own, part = vars(part), object.__new__(type(part))
+        vars(part).update(own, training=True, dropout=0.0)
+    return type(part).forward(part, *args, **kwargs)
+
+
 def switch_module(module: nn.Module, training: bool, frozen: bool) -> Callable[[], None]:
     before = [(part, part.training) for part in module.modules()]
     # An override of `train` may do more than set flags. An exported program refuses the call.
@@ -121,11 +132,17 @@ def switch_module(module: nn.Module, training: bool, frozen: bool) -> Callable[[
     sparse = [p for p, _ in before if isinstance(p, nn.Embedding | nn.EmbeddingBag) and p.sparse]
     for part in sparse:
         part.sparse = False
+    recurrent = [] if training or current_device().type == "cpu" else [p for p, _ in before]
+    recurrent = [p for p in recurrent if type(p) in _RECURRENT and "forward" not in vars(p)]
+    for part in recurrent:
+        vars(part)["forward"] = partial(_ready_for_backward, part)
 
     def back() -> None:
         set_modes(before[0][1], before)
         for part in sparse:
             part.sparse = True
+        for part in recurrent:
+            del vars(part)["forward"]
 
     return back
 

@@ -77,6 +77,20 @@ def has(name: str) -> bool:
         return False
 
 
+@cache
+def works_on(name: str, device: torch.device) -> bool:
+    """`has`, for a kernel on a device. One may lack it, or ignore an argument."""
+
+    def probe() -> bool:
+        with device:
+            return bool(TABLE[name].probe(_find(TABLE[name].where)))
+
+    try:
+        return has(name) and on_new_thread(probe)
+    except Exception:
+        return False
+
+
 def need(feature: str, *names: str) -> None:
     """Refuses `feature` unless all these are torch's own."""
     for name in names:
@@ -338,18 +352,30 @@ _foreach("copy_", list)
 _foreach("lerp_", list, 0.25)
 _foreach("mul", list)
 _foreach("mul_", 0.5)
-_foreach("norm")
 _foreach("sqrt_")
+
+
+@_entry("foreach_norm", "torch:_foreach_norm", otherwise=_one_by_one("norm"))
+def _(norms: Any) -> object:
+    tensors = [_floats(3, -4), _floats(1, math.nan, 2), _floats(-math.inf, 1)]
+    largest, unknown, infinite = torch.stack(norms(tensors, math.inf)).tolist()
+    return (largest, infinite) == (4, math.inf) and math.isnan(unknown) and norms(tensors)[0] == 5
 
 
 @_entry("fused_adam", "torch:_fused_adam_")
 def _(update: Any) -> object:
     weight, gradient, mean, velocity, peak = (_floats(x) for x in (1, 2, 4, 4, 16))
-    settings = {"lr": 0.5, "beta1": 0.5, "beta2": 0.75, "weight_decay": 0.0, "eps": 1.0}
-    for peaks, is_held_back in ([], None), ([peak], 0), ([], 1):
+    settings = {"beta1": 0.5, "beta2": 0.75, "weight_decay": 0.0, "eps": 1.0}
+    half = _floats(0.5)[0]
+    for peaks, is_held_back, rate in (
+        ([], None, 0.5),
+        ([peak], 0, half),
+        ([], 1, half),
+        ([], 1, 1.0),
+    ):
         update(
             [weight], [gradient], [mean], [velocity], peaks, [_floats(1e30)[0]], **settings,
-            amsgrad=bool(peaks), maximize=False,
+            lr=rate, amsgrad=bool(peaks), maximize=False,
             found_inf=None if is_held_back is None else _floats(is_held_back)[0],
         )  # fmt: skip
     return _is_near(torch.cat([weight, gradient, mean, velocity, peak]), 0.25, 2, 2.5, 4, 16)

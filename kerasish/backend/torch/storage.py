@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kerasish.backend.torch import private
-from kerasish.backend.torch.devices import current_device
+from kerasish.backend.torch.devices import current_device, held_as
 from kerasish.base import dtypes
 from kerasish.base.context import context
 from kerasish.base.dtypes import NAMES
@@ -28,15 +28,16 @@ is_tensor: Callable[[object], bool] = Tensor.__instancecheck__
 
 @cache
 def _copying_stream(device: torch.device) -> Any:
-    return torch.cuda.Stream(device)
+    return torch.get_device_module(device).Stream(device)
 
 
 def _sent(x: Tensor, device: torch.device) -> Tensor:
     """The host does not wait for this copy, and it runs beside the steps that are still queued."""
-    if type(x) is not Tensor:  # A trace's stand-in.
+    x, module = x.to(held_as(x.dtype, device)), torch.get_device_module(device)
+    if type(x) is not Tensor or not hasattr(module, "Stream"):  # In a trace, or on Apple's.
         return x.to(device)
-    computing, copying = torch.cuda.current_stream(device), _copying_stream(device)
-    with torch.cuda.stream(copying):
+    computing, copying = module.current_stream(device), _copying_stream(device)
+    with module.stream(copying):
         sent = x.pin_memory().to(device, non_blocking=True)
     computing.wait_stream(copying)
     sent.record_stream(computing)
@@ -80,7 +81,7 @@ def cast(x: Tensor, dtype: str) -> Tensor:
         return x
     if given.is_complex and not wanted.is_complex:
         raise dtypes.imaginary_part_lost(dtype)
-    return x.to(wanted)
+    return x.to(wanted if x.is_cpu else held_as(wanted, x.device))
 
 
 def copy(x: Tensor) -> Tensor:
@@ -88,7 +89,9 @@ def copy(x: Tensor) -> Tensor:
 
 
 def full(shape: tuple[int, ...], value: float, dtype: str) -> Tensor:
-    return torch.full(shape, value, dtype=TORCH_DTYPES[dtype], device=current_device())
+    wanted, device = TORCH_DTYPES[dtype], current_device()
+    wanted = wanted if device == _CPU else held_as(wanted, device)
+    return torch.full(shape, value, dtype=wanted, device=device)
 
 
 def _untouched_zeros(x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Optimizer updates, with no `torch.optim`, which imports Dynamo.
 
-Each has a plain form, tensor by tensor and in at least 32 bits, which a compiler can fuse. The
-fast forms are one call over all tensors. Both multiply in one order, so they overflow alike.
+Each has a plain formula, in at least 32 bits, which a compiler can fuse and a gate can hold back.
+The fast forms are one call over all tensors. Both multiply in one order, so they overflow alike.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,9 @@ from torch import Tensor
 
 from kerasish.backend.torch import private
 from kerasish.backend.torch.arithmetic import constant_on, needs_gradient
-from kerasish.backend.torch.storage import assign
+from kerasish.backend.torch.joining import largest_magnitudes, update_together
+from kerasish.backend.torch.joining import map_together as map_together
+from kerasish.backend.torch.joining import together as together
 from kerasish.base import fast_paths
 from kerasish.base.context import context
 
@@ -75,6 +77,8 @@ def joint_norm(tensors: Sequence[Tensor]) -> float:
 
 
 def squares(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if tensors and (largest := largest_magnitudes(tensors)) is not None:
+        return [x * x for x in largest]
     if tensors and _may_batch():
         return private.foreach_mul(list(tensors), list(tensors))
     return [x * x for x in tensors]
@@ -92,9 +96,12 @@ def scale_and_add(
     targets: Sequence[Tensor], keep: Number, terms: Sequence[Tensor] | None, add: Number
 ) -> None:
     if not _may_batch(keep, add):
-        for i, target in enumerate(targets):
+
+        def formula(target: Tensor, term: Tensor | None = None) -> list[Tensor]:
             kept = _wide(target) * keep
-            assign(target, _like(target, kept if terms is None else kept + _wide(terms[i]) * add))
+            return [kept if term is None else kept + _wide(term) * add]
+
+        update_together(formula, [targets], [] if terms is None else [terms])
         return
     if keep != 1:
         private.foreach_mul_(list(targets), keep)
@@ -102,11 +109,6 @@ def scale_and_add(
         private.foreach_add_(list(targets), list(terms), alpha=float(add))
 
 
-def _like(target: Tensor, value: Tensor) -> Tensor:
-    return value.to(target.dtype)
-
-
-@torch.no_grad()
 def _adam_by_formula(
     weights: Sequence[Tensor],
     gradients: Sequence[Tensor],
@@ -115,14 +117,23 @@ def _adam_by_formula(
     betas: tuple[float, float],
     epsilon: float,
 ) -> None:
-    for gradient, *state in zip(map(_wide, gradients), weights, *slots, strict=True):
-        weight, mean, velocity, *peaks = map(_wide, state)
+    def formula(*tensors: Tensor) -> list[Tensor]:
+        weight, mean, velocity, *peaks, gradient = map(_wide, tensors)
         mean = mean + (gradient - mean) * (1 - betas[0])
         new = [mean, velocity * betas[1] + gradient * (1 - betas[1]) * gradient]
         new += [torch.maximum(peak, new[1]) for peak in peaks]
-        weight = weight - step_size * mean / (new[-1].sqrt() + epsilon)
-        for tensor, value in zip(state, [weight, *new], strict=True):
-            assign(tensor, _like(tensor, value))
+        return [weight - step_size * mean / (new[-1].sqrt() + epsilon), *new]
+
+    update_together(formula, [weights, *slots], [gradients])
+
+
+def _device_fuses_adam(weights: Sequence[Tensor]) -> bool:
+    """Its kernel wants one dtype throughout. A compiler does better with the formula."""
+    dtypes = set(map(_dtype, weights))
+    # In a trace it takes the step size as a tensor, which has to be of float32.
+    if context.tracer is not None and (context.tracer.is_for_compiler or torch.float64 in dtypes):
+        return False
+    return len(dtypes) == 1 and private.works_on("fused_adam", weights[0].device)
 
 
 def adam_update(
@@ -133,9 +144,9 @@ def adam_update(
     betas: tuple[float, float],
     epsilon: float,
 ) -> None:
-    # CUDA's fused kernel wants one dtype throughout.
-    is_mixed = weights[0].is_cuda and len(set(map(_dtype, weights))) > 1
-    if is_mixed or isinstance(step_size, Tensor) or not (fast_paths.enabled and private.fused_adam):
+    is_traced = isinstance(step_size, Tensor)
+    suits = not is_traced if weights[0].is_cpu else _device_fuses_adam(weights)
+    if not (suits and fast_paths.enabled and private.fused_adam):
         _adam_by_formula(weights, gradients, slots, step_size, betas, epsilon)
         return
     gate, was_recording = context.write_gate, torch.is_grad_enabled()
@@ -149,7 +160,7 @@ def adam_update(
             list(slots[2]) if len(slots) > 2 else [],
             # After so many steps torch corrects no bias, which `step_size` already does.
             [constant_on(weights[0].device, torch.float32, 1e30)] * len(weights),
-            lr=step_size,
+            lr=step_size.float() if is_traced else step_size,  # type: ignore[union-attr]
             beta1=betas[0],
             beta2=betas[1],
             weight_decay=0.0,
@@ -175,15 +186,18 @@ def rmsprop_update(
     scale: Number,
 ) -> None:
     if not _may_batch(scale) or torch.float16 in map(_dtype, targets):
-        for i, (target, gradient) in enumerate(zip(targets, map(_wide, gradients), strict=True)):
-            velocity = _wide(velocities[i]) * rho + gradient * (1 - rho) * gradient
-            assign(velocities[i], _like(target, velocity))
+
+        def formula(*tensors: Tensor) -> list[Tensor]:
+            target, velocity, *average, gradient = map(_wide, tensors)
+            velocity = velocity * rho + gradient * (1 - rho) * gradient
             square = velocity + epsilon
-            if averages is not None:
-                average = _wide(averages[i]).lerp(gradient, 1 - rho)
-                assign(averages[i], _like(target, average))
-                square = (square - average**2).clamp_min(epsilon)
-            assign(target, _like(target, _wide(target) + scale * gradient / square.sqrt()))
+            if average:
+                average = [average[0].lerp(gradient, 1 - rho)]
+                square = (square - average[0] ** 2).clamp_min(epsilon)
+            return [target + scale * gradient / square.sqrt(), velocity, *average]
+
+        written = [targets, velocities] if averages is None else [targets, velocities, averages]
+        update_together(formula, written, [gradients])
         return
     gradients, velocities = list(gradients), list(velocities)
     private.foreach_mul_(velocities, rho)
