@@ -5,7 +5,7 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, registry
+from kerasish.base import registry
 from kerasish.base.types import Axes, Identifier, Tensor
 from kerasish.graph.boundary import call_given, mark_as_op
 from kerasish.graph.op import op
@@ -15,7 +15,8 @@ __all__ = [
     "celu", "deserialize", "elu", "exponential", "gelu", "get", "glu", "hard_shrink",
     "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "leaky_relu", "linear", "log_sigmoid",
     "log_softmax", "mish", "relu", "relu6", "selu", "serialize", "sigmoid", "silu", "soft_shrink",
-    "softmax", "softplus", "softsign", "swish", "tanh", "tanh_shrink", "threshold",
+    "softmax", "softplus", "softsign", "sparse_plus", "sparse_sigmoid", "sparsemax", "squareplus",
+    "swish", "tanh", "tanh_shrink", "threshold",
 ]  # fmt: skip
 
 _family = registry.Family("activation", "keras.activations")
@@ -78,65 +79,8 @@ def softmax(x: Any, axis: Axes = -1) -> Tensor:
 
 @_family.register
 @op
-def celu(x: Any, alpha: float = 1.0) -> Tensor:
-    """`x` above 0, and `alpha * (exp(x / alpha) - 1)` below."""
-    if not alpha:
-        raise checks.refuse("celu", "alpha", alpha, "a number other than 0")
-    x = as_float(x)
-    return ops.where(x > 0, x, alpha * ops.expm1(ops.clip(x, None, 0.0) / alpha))
-
-
-@_family.register
-@op
 def exponential(x: Any) -> Tensor:
     return ops.exp(x)
-
-
-@_family.register
-@op
-def glu(x: Any, axis: int = -1) -> Tensor:
-    """The first half of `axis` times the sigmoid of the second."""
-    values, gates = ops.split(as_float(x), 2, axis)
-    return values * ops.sigmoid(gates)
-
-
-@_family.register
-@op
-def hard_shrink(x: Any, threshold: float = 0.5) -> Tensor:
-    """0 within `threshold` of 0, and `x` elsewhere."""
-    return ops.where(ops.abs(x) <= threshold, 0, x)
-
-
-@_family.register
-@op
-def soft_shrink(x: Any, threshold: float = 0.5) -> Tensor:
-    """`x` moved towards 0 by `threshold`, stopping there."""
-    return ops.subtract(x, ops.clip(x, -threshold, threshold))
-
-
-@_family.register
-@op
-def tanh_shrink(x: Any) -> Tensor:
-    return ops.subtract(x, ops.tanh(x))
-
-
-@_family.register
-@op
-def hard_sigmoid(x: Any) -> Tensor:
-    """A line from 0 at -3 to 1 at 3."""
-    return ops.divide(ops.relu6(as_float(x) + 3), 6)
-
-
-@_family.register
-@op
-def hard_silu(x: Any) -> Tensor:
-    return ops.multiply(x, hard_sigmoid(x))
-
-
-@_family.register
-@op
-def hard_tanh(x: Any) -> Tensor:
-    return ops.clip(x, -1, 1)
 
 
 @_family.register
@@ -145,29 +89,16 @@ def mish(x: Any) -> Tensor:
     return ops.multiply(x, ops.tanh(ops.softplus(x)))
 
 
-@_family.register
-@op
-def softsign(x: Any) -> Tensor:
-    return ops.divide(x, ops.abs(x) + 1)
-
-
-@_family.register
-@op
-def threshold(x: Any, threshold: float, default_value: float) -> Tensor:
-    """`x` above `threshold`, and `default_value` elsewhere."""
-    return ops.where(ops.less_equal(x, threshold), default_value, x)
-
-
-hard_swish = hard_silu
-elu = _family.register(ops.elu)
-log_sigmoid = _family.register(ops.log_sigmoid)
-relu6 = _family.register(ops.relu6)
-selu = _family.register(ops.selu)
-leaky_relu = _family.register(ops.leaky_relu)
-log_softmax = _family.register(ops.log_softmax)
-sigmoid = _family.register(ops.sigmoid)
+celu, elu, selu, glu = map(_family.register, (ops.celu, ops.elu, ops.selu, ops.glu))
+relu6, leaky_relu, threshold = map(_family.register, (ops.relu6, ops.leaky_relu, ops.threshold))
+sigmoid, log_sigmoid = map(_family.register, (ops.sigmoid, ops.log_sigmoid))
+hard_sigmoid, sparse_sigmoid = map(_family.register, (ops.hard_sigmoid, ops.sparse_sigmoid))
+tanh, hard_tanh, softsign = map(_family.register, (ops.tanh, ops.hard_tanh, ops.softsign))
+hard_shrink, soft_shrink = map(_family.register, (ops.hard_shrink, ops.soft_shrink))
+tanh_shrink, softplus = map(_family.register, (ops.tanh_shrink, ops.softplus))
+sparse_plus, squareplus = map(_family.register, (ops.sparse_plus, ops.squareplus))
+log_softmax, sparsemax = map(_family.register, (ops.log_softmax, ops.sparsemax))
 silu = swish = _family.register(ops.silu)
-softplus = _family.register(ops.softplus)
-tanh = _family.register(ops.tanh)
+hard_silu = hard_swish = _family.register(ops.hard_silu)
 _family.alias(swish, "swish")
 _family.alias(hard_swish, "hard_swish")

@@ -8,24 +8,28 @@ import itertools
 import math
 from typing import Any
 
+import numpy as np
+
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes
+from kerasish.base import checks, dtypes, host_random
 from kerasish.base.seeds import Seed, SeedGenerator, next_seed
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.base.value_checks import check
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
-from kerasish.graph.tracing import draw, is_tracing
+from kerasish.graph.tracing import draw, is_tracing, kept_whole
 from kerasish.ops.arguments import along, on_axis, one_size, sizes
 from kerasish.tensors import batch
-from kerasish.tensors.convert import as_float, as_tensor
+from kerasish.tensors.convert import as_array, as_float, as_tensor
 
 __all__ = [
-    "SeedGenerator", "categorical", "dropout", "normal", "randint", "shuffle", "truncated_normal",
-    "uniform",
+    "SeedGenerator", "beta", "binomial", "categorical", "dropout", "gamma", "normal", "randint",
+    "shuffle", "truncated_normal", "uniform",
 ]  # fmt: skip
+
+_PROPOSALS = 7  # Each is accepted more than 95 times in 100, so all fail for under 1 draw in 1e9.
 
 
 def _float_dtype(owner: str, dtype: DType) -> str:
@@ -116,6 +120,67 @@ def categorical(logits: Any, num_samples: int, dtype: DType = "int32", seed: See
     draws = draw("random_uniform", (count, one_size(num_samples)), "float64", seed=seed)
     found = kernels.searchsorted(edges, draws + rows, True) - ops.cast(rows, "int64") * classes
     return ops.cast(ops.minimum(found, classes - 1), dtype)
+
+
+def _parameter(owner: str, name: str, value: Any, shape: Shape, most: float = math.inf) -> Tensor:
+    """Not negative, with a float64 for each draw. Draws have no gradient."""
+    x = kernels.stop_gradient(as_tensor(value, "float64"))
+    if not is_dry_run():
+        fits = ops.isfinite(x) & (x >= 0) & (x <= most)
+        check(fits, f"{owner}: expected {name} to be finite, and from 0 to {most:g}.")
+    return ops.broadcast_to(x, shape)
+
+
+def _log_gamma(alpha: Tensor, seed: Seed) -> Tensor:
+    """The logarithms of gamma draws, by the method of Marsaglia and Tsang.
+
+    A fixed number of proposals in one draw lets it be traced and compiled.
+    """
+    draws = draw("random_uniform", (*alpha.shape, 2 * _PROPOSALS + 1), "float64", seed=seed)
+    draws = kernels.clip(draws, 2.0**-53, None)
+    normals = math.sqrt(2) * ops.erfinv(2 * draws[..., :_PROPOSALS] - 1)
+    d = alpha[..., None] + 2 / 3  # For `alpha + 1`, since the method needs at least 1.
+    v = ops.maximum((1 + normals / ops.sqrt(9 * d)) ** 3, 1e-300)
+    accepted = ops.log(draws[..., _PROPOSALS:-1]) < normals**2 / 2 + d * (1 - v + ops.log(v))
+    first = ops.argmax(accepted, -1, keepdims=True)
+    chosen = ops.take_along_axis(ops.where(accepted, v, 1) * d, first, -1)[..., 0]
+    return ops.add(ops.log(chosen), ops.divide(ops.log(draws[..., -1]), alpha))
+
+
+@op
+def gamma(shape: Shape, alpha: Any, dtype: DType = None, seed: Seed = None) -> Tensor:
+    """From the gamma distribution of scale 1. `alpha` broadcasts to `shape`."""
+    logarithms = _log_gamma(_parameter("gamma", "alpha", alpha, shape), seed)
+    return ops.cast(ops.exp(logarithms), _float_dtype("gamma", dtype))
+
+
+@op
+def beta(shape: Shape, alpha: Any, beta: Any, dtype: DType = None, seed: Seed = None) -> Tensor:
+    """From the beta distribution. `alpha` and `beta` broadcast to `shape`."""
+    both = [_parameter("beta", "alpha", alpha, shape), _parameter("beta", "beta", beta, shape)]
+    if not is_dry_run():
+        check(ops.add(*both) > 0, "beta: got 0 as both alpha and beta, expected more.")
+    a, b = ops.unstack(_log_gamma(ops.stack(both, -1), seed), axis=-1)
+    return ops.cast(kernels.unary("sigmoid", ops.subtract(a, b)), _float_dtype("beta", dtype))
+
+
+@kept_whole("binomial")
+def _successes(counts: Tensor, probabilities: Tensor, key: Tensor) -> Tensor:
+    generator = host_random.generator(int(np.nan_to_num(as_array(key)) * 2**53))
+    drawn = generator.binomial(as_array(counts).astype("int64"), as_array(probabilities))
+    return as_tensor(drawn, "int64")
+
+
+@op
+def binomial(
+    shape: Shape, counts: Any, probabilities: Any, dtype: DType = None, seed: Seed = None
+) -> Tensor:
+    """The successes among `counts` trials. Both broadcast to `shape`. It draws on the host."""
+    trials = _parameter("binomial", "counts", counts, shape)
+    chances = _parameter("binomial", "probabilities", probabilities, shape, 1)
+    check(ops.equal(trials, ops.floor(trials)), "binomial: expected whole numbers as counts.")
+    key = draw("random_uniform", sizes(shape)[:1], "float64", seed=seed)
+    return ops.cast(_successes(trials, chances, ops.mean(key)), dtypes.standardize_dtype(dtype))
 
 
 @op

@@ -10,10 +10,11 @@ from kerasish.base.types import DType
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 HALVES, MIXED = FLOATS[:2], ("mixed_float16", "mixed_bfloat16")
 INTEGERS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
-NAMES = (*FLOATS, *INTEGERS, "bool", "string")
+COMPLEX = ("complex64", "complex128")
+NAMES = (*FLOATS, *INTEGERS, *COMPLEX, "bool", "string")
 
 _ALIASES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32"}
-_ALIASES |= {"long": "int64", "str": "string", "object": "string"}
+_ALIASES |= {"long": "int64", "str": "string", "object": "string", "complex": "complex64"}
 _ALIASES |= dict.fromkeys(MIXED, "float32")  # Of a policy, the dtype is that of the weights.
 _default_float = _chosen_float = "float32"
 
@@ -23,12 +24,12 @@ def floatx() -> str:
     return _default_float
 
 
-def set_floatx(dtype: DType) -> None:
+def set_floatx(value: DType) -> None:
     """Sets the dtype of weights and of floats that state none."""
     global _default_float, _chosen_float
-    if standardize_dtype(dtype) not in FLOATS:
-        raise ValueError(f"set_floatx: got {dtype!r}, expected one of {', '.join(FLOATS)}.")
-    _default_float = _chosen_float = standardize_dtype(dtype)
+    if standardize_dtype(value) not in FLOATS:
+        raise ValueError(f"set_floatx: got {value!r}, expected one of {', '.join(FLOATS)}.")
+    _default_float = _chosen_float = standardize_dtype(value)
 
 
 def widen_floatx(widen: bool) -> None:
@@ -54,6 +55,8 @@ def _name_of(dtype: DType) -> str:
         stated = getattr(dtype, "__name__", None) or getattr(dtype, "variable_dtype", None)
         name = stated or str(dtype).rpartition(".")[2]
     name = _ALIASES.get(name, name)
+    if name.startswith("float8"):
+        raise ValueError(f"Got the dtype {name}, but kerasish does not offer float8.")
     if name not in NAMES:
         raise ValueError(f"Unknown dtype {dtype!r}. {suggest(name, NAMES)}")
     return name
@@ -67,6 +70,13 @@ def at_least_32(dtype: str) -> str:
     return "float32" if dtype in HALVES else dtype
 
 
+def imaginary_part_lost(dtype: str) -> TypeError:
+    return TypeError(
+        f"Got complex numbers where {dtype} is expected. Take ops.real, ops.abs or "
+        "ops.view_as_real of them first."
+    )
+
+
 def size_in_bytes(dtype: str) -> int:
     return 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize
 
@@ -76,6 +86,8 @@ def promote(first: str, second: str) -> str:
     """The dtype of an operation on both. Unlike in NumPy, an integer never widens a float."""
     if first == second:
         return first
+    if first in COMPLEX or second in COMPLEX:
+        return COMPLEX[bool({first, second} & {"float64", "complex128"})]
     if first in FLOATS and second in FLOATS:
         return "float64" if "float64" in (first, second) else "float32"
     if first in FLOATS or second in FLOATS:

@@ -19,41 +19,55 @@ from kerasish.ops.defined import operators
 Function = Callable[..., Any]
 
 _CLASSES = {
-    "ops.numpy": """Absolute Add All Any Append Arccos Arcsin Arctan Arctan2 Argmax Argmin Argsort
-        Array Average Bincount BroadcastTo Ceil Clip Concatenate Copy Cos Cosh CountNonzero Cumprod
-        Cumsum Diag Diagonal Diff Digitize Divide DivideNoNan Dot Einsum Equal Exp ExpandDims Expm1
-        Flip Floor FloorDivide Full FullLike GetItem Greater GreaterEqual Hstack Isclose Isfinite
-        Isinf Isnan Less LessEqual Log Log10 Log1p Log2 LogicalAnd LogicalNot LogicalOr LogicalXor
-        Matmul Max Maximum Mean Median Meshgrid Min Minimum Mod Moveaxis Multiply NanToNum Negative
-        Nonzero NotEqual OnesLike Outer Pad Power Prod Quantile Ravel Reciprocal Repeat Reshape Roll
-        Round SearchSorted Sign Sin Sinh Sort Split Sqrt Square Squeeze Stack Std Subtract Sum
-        Swapaxes Take TakeAlongAxis Tan Tanh Tensordot Tile Trace Transpose Tril Triu Var Vstack
-        Where ZerosLike""",
-    "ops.nn": """AveragePool BatchNorm BinaryCrossentropy CTCDecode CTCLoss CategoricalCrossentropy
-        Celu Conv ConvTranspose DepthToSpace DepthwiseConv DotProductAttention Elu Gelu Glu
-        HardShrink HardSigmoid HardSilu HardTanh LayerNorm LeakyRelu LogSigmoid LogSoftmax MaxPool
-        Moments MultiHot Normalize OneHot Relu Relu6 Selu SeparableConv Sigmoid Silu SoftShrink
-        Softmax Softplus Softsign SpaceToDepth SparseCategoricalCrossentropy TanhShrink
-        Threshold""",
-    "ops.math": "Erf InTopK Logsumexp Rsqrt SegmentMax SegmentSum TopK",
-    "ops.core": "Cast ConvertToTensor Scatter ScatterUpdate Slice SliceUpdate StopGradient Unstack",
-    "ops.image": "AffineTransform CropImages ExtractPatches PadImages Resize RGBToGrayscale",
-    "ops.linalg": "Cholesky Det Eigh Inv Norm Qr Solve SVD",
+    "ops.numpy": """Absolute Add All AllClose Angle Any Append Arccos Arccosh Arcsin Arcsinh Arctan
+        Arctan2 Arctanh Argmax Argmin Argpartition Argsort Array ArraySplit Average Bincount
+        BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BroadcastTo Cbrt Ceil Clip ColumnStack
+        Concatenate Conjugate Copy Copysign Corrcoef Correlate Cos Cosh CountNonzero Cov Cross
+        Cumprod Cumsum Deg2rad Diag Diagflat Diagonal Diff Digitize Divide DivideNoNan Dot Dsplit
+        Dstack Einsum EmptyLike Equal Exp Exp2 ExpandDims Expm1 Fabs Flip Fliplr Flipud FloatPower
+        Floor FloorDivide Fmax Fmin Fmod Full FullLike Gcd GetItem Greater GreaterEqual Heaviside
+        Histogram Hsplit Hstack Hypot I0 Imag Inner IsIn Isclose Isfinite Isinf Isnan Isneginf
+        Isposinf Isreal Kron Lcm Ldexp LeftShift Less LessEqual Log Log10 Log1p Log2 Logaddexp
+        Logaddexp2 LogicalAnd LogicalNot LogicalOr LogicalXor Matmul Max Maximum Mean Median
+        Meshgrid Min Minimum Mod Moveaxis Multiply NanToNum Nanargmax Nanargmin Nancumprod Nancumsum
+        Nanmax Nanmean Nanmedian Nanmin Nanpercentile Nanprod Nanquantile Nanstd Nansum Nanvar
+        Negative Nextafter Nonzero NotEqual OnesLike Outer Pad Percentile Power Prod Ptp Quantile
+        Rad2deg Ravel Real Reciprocal Repeat Reshape RightShift Roll Rot90 Round SearchSorted Select
+        Sign Signbit Sin Sinc Sinh Slogdet Sort Split Sqrt Square Squeeze Stack Std Subtract Sum
+        Swapaxes Take TakeAlongAxis Tan Tanh Tensordot Tile Trace Transpose Trapezoid Tril Triu
+        Trunc Unique UnravelIndex Vander Var Vdot View Vsplit Vstack Where ZerosLike""",
+    "ops.nn": """AdaptiveAveragePool AdaptiveMaxPool AveragePool BatchNorm BinaryCrossentropy
+        CTCDecode CTCLoss CategoricalCrossentropy Celu Conv ConvTranspose DepthToSpace DepthwiseConv
+        DotProductAttention Elu Fold Gelu Glu HardShrink HardSigmoid HardSilu HardTanh LayerNorm
+        LeakyRelu LogSigmoid LogSoftmax MaxPool Moments MultiHot Normalize OneHot PSNR Polar RMSNorm
+        Relu Relu6 Selu SeparableConv Sigmoid Silu SoftShrink Softmax Softplus Softsign SpaceToDepth
+        SparseCategoricalCrossentropy SparsePlus SparseSigmoid Sparsemax Squareplus TanhShrink
+        Threshold Unfold""",
+    "ops.math": """CDist Erf Erfc Erfinv ExtractSequences FFT FFT2 Gammainc IFFT2 IRFFT ISTFT InTopK
+        Lgamma Logdet Logsumexp RFFT Rsqrt STFT SegmentMax SegmentMin SegmentProd SegmentSum TopK
+        ViewAsComplex ViewAsReal""",
+    "ops.core": """Cast ConvertToTensor SaturateCast Scatter ScatterUpdate Slice SliceUpdate
+        StopGradient Unstack""",
+    "ops.image": """AffineTransform CropImages ElasticTransform ExtractPatches GaussianBlur HSVToRGB
+        MapCoordinates PadImages PerspectiveTransform RGBToGrayscale RGBToHSV ReconstructPatches
+        Resize SSIM ScaleAndTranslate SobelEdges""",
+    "ops.linalg": """Cholesky CholeskyInverse Det Eig Eigh Inv Lstsq LuFactor MatrixPower MatrixRank
+        Norm Pinv Qr SVD Solve SolveTriangular""",
     "activations.activations": "Mish ReLU",
 }
 # Classes that are not named as their function is.
 _RENAMED = {
     "BatchNorm": "ops.batch_normalization",
     "LayerNorm": "ops.layer_normalization",
+    "RMSNorm": "ops.rms_normalization",
     "ReLU": "activations.relu",
-    "TrueDivide": "ops.divide",
 }
 _ALSO = {
     "activations.exponential": "Exp",
     "activations.gelu": "Gelu",
     "activations.softmax": "Softmax",
 }
-# The arguments of the call, in Keras's order, where they are not just the first or `x1` and `x2`.
+# The arguments of the call, in Keras's order, where they are not just the first, or a pair.
 _CALLED_WITH = {
     "AffineTransform": "images transform",
     "Average": "x weights",
@@ -74,17 +88,28 @@ _CALLED_WITH = {
     "InTopK": "targets predictions",
     "Isclose": "x1 x2 rtol atol",
     "LayerNorm": "x gamma beta",
+    "MapCoordinates": "inputs coordinates",
+    "Nanpercentile": "x q",
+    "Nanquantile": "x q",
     "Pad": "x constant_values",
+    "Percentile": "x q",
+    "PerspectiveTransform": "images start_points end_points",
+    "Polar": "abs_ angle",
     "Quantile": "x q",
+    "RMSNorm": "x scale",
+    "SSIM": "image1 image2",
+    "ScaleAndTranslate": "images output_shape scale translation",
     "Scatter": "indices values",
     "ScatterUpdate": "inputs indices updates",
     "SearchSorted": "sorted_sequence values",
     "SegmentMax": "data segment_ids",
+    "SegmentMin": "data segment_ids",
+    "SegmentProd": "data segment_ids",
     "SegmentSum": "data segment_ids",
+    "Select": "condlist choicelist default",
     "SeparableConv": "inputs depthwise_kernel pointwise_kernel",
     "Slice": "inputs start_indices",
     "SliceUpdate": "inputs start_indices updates",
-    "Solve": "a b",
     "SparseCategoricalCrossentropy": "target output",
     "Take": "x indices",
     "TakeAlongAxis": "x indices",
@@ -100,7 +125,7 @@ def _functions() -> dict[str, Function]:
     return {
         f"{module.__name__.removeprefix('kerasish.')}.{name}": member
         for module in (ops, ops.image, ops.linalg, activations, losses, metrics, random)
-        for name, member in vars(module).items()
+        for name, member in inspect.getmembers(module)
         if boundary.is_op(member) and member is not activations.linear and not name.startswith("_")
     }
 
@@ -128,7 +153,7 @@ def _keras_classes() -> dict[Any, tuple[str, str]]:
 
 def _called_with(class_name: str, function: Function) -> list[str]:
     names = list(_signature(function).parameters)
-    default = names[: 2 if names[:2] == ["x1", "x2"] else 1]
+    default = names[: 2 if names[:2] in (["x1", "x2"], ["x", "y"], ["a", "b"]) else 1]
     return _CALLED_WITH[class_name].split() if class_name in _CALLED_WITH else default
 
 

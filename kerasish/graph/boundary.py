@@ -8,6 +8,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from kerasish.backend.selection import kernels
 from kerasish.base import nest
 from kerasish.base.built_in import is_built_in
@@ -44,6 +46,8 @@ def user_results(outputs: Nest, given: Nest = ()) -> Nest:
     theirs = set(map(id, nest.flatten(given)))
 
     def convert(x: Any) -> Any:
+        if isinstance(x, np.number | np.bool_) and kernels.is_tensor(array := np.asarray(x)):
+            x = array  # NumPy's operators make a scalar of an array without axes.
         if not kernels.is_tensor(x):
             return x
         return kernels.as_user_tensor(kernels.alias(x) if id(x) in theirs else x)

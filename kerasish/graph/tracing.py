@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 from kerasish.backend.selection import kernels
+from kerasish.base import registry
 from kerasish.base.checks import Function
 from kerasish.base.context import context
 from kerasish.base.seeds import Seed
@@ -42,8 +43,16 @@ def afterwards(action: Callable[[], Any]) -> None:
         context.tracer.afterwards(action)
 
 
+class _Functions(dict[str, Callable[..., Any]]):
+    def __contains__(self, name: object) -> bool:
+        if not super().__contains__(name):  # An op of that name may not have been loaded yet.
+            for home in "ops", "random":
+                getattr(registry.namespace(home), str(name), None)
+        return super().__contains__(name)
+
+
 # By the names that saved graphs call them, which therefore stay as they are.
-KEPT_WHOLE: dict[str, Callable[..., Any]] = {}
+KEPT_WHOLE = _Functions()
 
 
 def kept_whole(name: str) -> Callable[[Function], Function]:

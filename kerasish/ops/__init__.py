@@ -1,5 +1,8 @@
 """Tensor functions. Each takes tensors, variables, arrays, lists and symbolic tensors."""
 
+import typing as _typing
+
+from kerasish.base import lazy as _lazy
 from kerasish.base import old_paths as _old_paths
 from kerasish.ops import image, linalg
 from kerasish.ops.activation import *
@@ -14,7 +17,7 @@ from kerasish.ops.defined import *
 from kerasish.ops.diagonals import *
 from kerasish.ops.elementwise import *
 from kerasish.ops.indexing import *
-from kerasish.ops.linalg import norm
+from kerasish.ops.linalg import *
 from kerasish.ops.loops import *
 from kerasish.ops.normalization import *
 from kerasish.ops.ordering import *
@@ -24,4 +27,37 @@ from kerasish.ops.scattering import *
 from kerasish.ops.shaping import *
 from kerasish.ops.stacks import *
 
+if _typing.TYPE_CHECKING:
+    from kerasish.ops.arranging import *
+    from kerasish.ops.blocks import *
+    from kerasish.ops.complex_numbers import *
+    from kerasish.ops.sets import *
+    from kerasish.ops.signal import *
+    from kerasish.ops.special import *
+    from kerasish.ops.statistics import *
+    from kerasish.ops.transforms import *
+
 _old_paths.serve_old_names(__name__)
+_lazy.offer(
+    __name__,
+    {
+        "arranging": """array_split column_stack diagflat dsplit dstack empty empty_like fliplr
+            flipud geomspace hsplit identity logspace rearrange rot90 select tri unravel_index
+            vander vsplit""",
+        "blocks": "fold unfold",
+        "complex_numbers": """angle conj conjugate imag isreal polar real view_as_complex
+            view_as_real""",
+        "sets": "argpartition isin unique",
+        "signal": """bartlett blackman correlate extract_sequences fft fft2 hamming hanning ifft2
+            irfft istft kaiser rfft stft""",
+        "special": """allclose arccosh arcsinh arctanh bitwise_and bitwise_invert bitwise_left_shift
+            bitwise_not bitwise_or bitwise_right_shift bitwise_xor cbrt copysign deg2rad erfc erfinv
+            exp2 fabs float_power fmax fmin fmod gammainc gcd heaviside hypot i0 isneginf isposinf
+            lcm ldexp left_shift lgamma logaddexp logaddexp2 nextafter rad2deg right_shift
+            saturate_cast signbit sinc trunc view""",
+        "statistics": """cdist corrcoef cov histogram nanargmax nanargmin nancumprod nancumsum
+            nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar
+            percentile psnr ptp trapezoid""",
+        "transforms": "associative_scan grad jvp vectorize vectorized_map",
+    },
+)

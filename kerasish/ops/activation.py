@@ -4,17 +4,19 @@ from typing import Any
 
 from kerasish.backend.fused import Rectifier
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes
+from kerasish.base import checks, dtypes
 from kerasish.base.types import Axes, Tensor
 from kerasish.graph import tags
 from kerasish.graph.op import op
-from kerasish.ops import elementwise, reductions
-from kerasish.ops.arguments import some_axes
+from kerasish.ops import creation, elementwise, ordering, reductions, shaping
+from kerasish.ops.arguments import along, some_axes, spread
 from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = [
-    "elu", "gelu", "leaky_relu", "log_sigmoid", "log_softmax", "logsumexp", "relu", "relu6", "selu",
-    "sigmoid", "silu", "softmax", "softplus",
+    "celu", "elu", "gelu", "glu", "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish",
+    "hard_tanh", "leaky_relu", "log_sigmoid", "log_softmax", "logsumexp", "relu", "relu6", "selu",
+    "sigmoid", "silu", "soft_shrink", "softmax", "softplus", "softsign", "sparse_plus",
+    "sparse_sigmoid", "sparsemax", "squareplus", "swish", "tanh_shrink", "threshold",
 ]  # fmt: skip
 
 
@@ -106,3 +108,99 @@ def softmax(x: Any, axis: Axes = -1) -> Tensor:
     if len(axes) != 1:
         return elementwise.exp(log_softmax(x, axes))
     return tags.note_logits(kernels.softmax(x, axes[0]), f"softmax {axes[0]}", x)
+
+
+@op
+def celu(x: Any, alpha: float = 1.0) -> Tensor:
+    """`x` above 0, and `alpha * (exp(x / alpha) - 1)` below."""
+    if not alpha:
+        raise checks.refuse("celu", "alpha", alpha, "a number other than 0")
+    x = as_float(x)
+    return elementwise.where(
+        x > 0, x, alpha * elementwise.expm1(elementwise.clip(x, None, 0.0) / alpha)
+    )
+
+
+@op
+def glu(x: Any, axis: int = -1) -> Tensor:
+    """The first half of `axis` times the sigmoid of the second."""
+    values, gates = shaping.split(as_float(x), 2, axis)
+    return values * sigmoid(gates)
+
+
+@op
+def hard_shrink(x: Any, threshold: float = 0.5) -> Tensor:
+    """0 within `threshold` of 0, and `x` elsewhere."""
+    return elementwise.where(elementwise.abs(x) <= threshold, 0, x)
+
+
+@op
+def soft_shrink(x: Any, threshold: float = 0.5) -> Tensor:
+    """`x` moved towards 0 by `threshold`, stopping there."""
+    return elementwise.subtract(x, elementwise.clip(x, -threshold, threshold))
+
+
+@op
+def tanh_shrink(x: Any) -> Tensor:
+    return elementwise.subtract(x, elementwise.tanh(x))
+
+
+@op
+def hard_sigmoid(x: Any) -> Tensor:
+    """A line from 0 at -3 to 1 at 3."""
+    return elementwise.divide(relu6(as_float(x) + 3), 6)
+
+
+@op
+def hard_silu(x: Any) -> Tensor:
+    return elementwise.multiply(x, hard_sigmoid(x))
+
+
+@op
+def hard_tanh(x: Any) -> Tensor:
+    return elementwise.clip(x, -1, 1)
+
+
+@op
+def softsign(x: Any) -> Tensor:
+    return elementwise.divide(x, elementwise.abs(x) + 1)
+
+
+@op
+def threshold(x: Any, threshold: float, default_value: float) -> Tensor:
+    """`x` above `threshold`, and `default_value` elsewhere."""
+    return elementwise.where(elementwise.less_equal(x, threshold), default_value, x)
+
+
+@op
+def sparse_plus(x: Any) -> Tensor:
+    """0 below -1, `x` above 1, and a parabola between."""
+    x = as_float(x)
+    return elementwise.where(x < 1, elementwise.square(kernels.clip(x, -1, 1) + 1) / 4, x)
+
+
+@op
+def sparse_sigmoid(x: Any) -> Tensor:
+    """A line from 0 at -1 to 1 at 1."""
+    return elementwise.divide(kernels.clip(as_float(x), -1, 1) + 1, 2)
+
+
+@op
+def squareplus(x: Any, b: Any = 4) -> Tensor:
+    """`(x + sqrt(x ** 2 + b)) / 2`."""
+    x = as_float(x)
+    return elementwise.divide(x + elementwise.root(elementwise.add(x * x, b)), 2)
+
+
+@op
+def sparsemax(x: Any, axis: int = -1) -> Tensor:
+    """The probabilities that are nearest to `x`. Unlike those of `softmax`, many are exactly 0."""
+    x, axis = along(as_float(x), axis)
+    x = x - kernels.stop_gradient(reductions.max(x, axis, True))
+    counts = spread(creation.arange(1, x.shape[axis] + 1), [axis], x.ndim)
+    # For each count, the level above which that many of the greatest values sum to 1.
+    levels = elementwise.divide(reductions.cumsum(-ordering.sort(-x, axis), axis) - 1, counts)
+    return relu(x - reductions.max(levels, axis, True))
+
+
+swish, hard_swish = silu, hard_silu

@@ -18,9 +18,13 @@ from kerasish.tensors.convert import as_tensor
 NUMBERS = (bool, int, float)
 
 
+class ArgumentTypeError(TypeError, ValueError):
+    """An argument of the wrong kind. Keras raises either base class, depending on the op."""
+
+
 def dtype_with_number(dtype: str, number: float) -> str:
     """A Python number widens a tensor's dtype only to another kind, or to hold an integer."""
-    if dtype in dtypes.FLOATS or isinstance(number, bool):
+    if dtype in dtypes.FLOATS or isinstance(number, bool) or dtype in dtypes.COMPLEX:
         return dtype
     if isinstance(number, float):
         return dtypes.floatx()
@@ -75,6 +79,13 @@ def some_axes(axis: Axes, rank: int) -> tuple[int, ...]:
     if len(set(axes)) != len(axes):
         raise ValueError(f"Got axis={axis}, which names an axis twice.")
     return axes
+
+
+def with_axes(owner: str, x: Any, least: int = 1) -> Tensor:
+    x = as_tensor(x)
+    if x.ndim < least:
+        raise ValueError(f"{owner}: got shape {tuple(x.shape)}, expected at least {least} axes.")
+    return x
 
 
 def along(x: Tensor, axis: int | None) -> tuple[Tensor, int]:

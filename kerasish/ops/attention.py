@@ -3,7 +3,7 @@
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import fast_paths
+from kerasish.base import fast_paths, settings
 from kerasish.base.context import context
 from kerasish.base.seeds import Drawn, Seed
 from kerasish.base.sizes import may_broadcast
@@ -157,7 +157,7 @@ def dot_product_attention(
         _like_scores("mask", mask, "bool", full),
         q[3] ** -0.5 if scale is None else float(scale),
         bool(is_causal),
-        fuse=flash_attention is not False,
+        fuse=settings.allows_flash_attention(flash_attention),
         bias=_like_scores("bias", bias, kernels.dtype(query), full),
         cap=attn_logits_soft_cap,
     )[0]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kerasish.backend.interface import Padding, Sizes
+from kerasish.backend.interface import Padding, Reduction, Sizes
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.settings import resolve_data_format
@@ -13,7 +13,10 @@ from kerasish.graph.op import op
 from kerasish.ops import windows
 from kerasish.tensors.convert import as_float, as_tensor
 
-__all__ = ["average_pool", "conv", "conv_transpose", "depthwise_conv", "max_pool", "separable_conv"]
+__all__ = [
+    "adaptive_average_pool", "adaptive_max_pool", "average_pool", "conv", "conv_transpose",
+    "depthwise_conv", "max_pool", "separable_conv",
+]  # fmt: skip
 
 Ints = int | Sequence[int]
 
@@ -172,6 +175,39 @@ def conv_transpose(
         y = y[:, *(slice(-before, min(after, 0) or None) for before, after in margins)]
     y = y if bias is None else y + as_tensor(bias, kernels.dtype(kernel))
     return windows.from_channels_last(y, data_format)
+
+
+def _adaptively_pooled(
+    owner: str, how: Reduction, x: Tensor, output_size: Ints, data_format: str | None
+) -> Tensor:
+    layout = resolve_data_format(owner, data_format)
+    if not 3 <= x.ndim <= 5:
+        raise ValueError(f"{owner}: got shape {tuple(x.shape)}, expected 1 to 3 axes to pool.")
+    x = windows.to_channels_last(x, layout)
+    for axis, count in enumerate(checks.integers(owner, "output_size", output_size, x.ndim - 2), 1):
+        size = x.shape[axis]
+        if surely(size % count == 0):
+            x = kernels.reshape(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
+            x = kernels.reduce(how, x, (axis + 1,), False)
+        else:
+            bins = (slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count))
+            parts = (x[*[slice(None)] * axis, steps] for steps in bins)
+            x = kernels.concatenate([kernels.reduce(how, y, (axis,), True) for y in parts], axis)
+    return windows.from_channels_last(x, layout)
+
+
+@op
+def adaptive_max_pool(inputs: Any, output_size: Ints, data_format: str | None = None) -> Tensor:
+    """Window `i` of `m` over `n` steps is from `floor(i n / m)` to `ceil((i + 1) n / m)`."""
+    x = as_tensor(inputs)
+    return _adaptively_pooled("adaptive_max_pool", "max", x, output_size, data_format)
+
+
+@op
+def adaptive_average_pool(inputs: Any, output_size: Ints, data_format: str | None = None) -> Tensor:
+    """The mean of each window of `adaptive_max_pool`."""
+    x = as_float(inputs)
+    return _adaptively_pooled("adaptive_average_pool", "mean", x, output_size, data_format)
 
 
 @remembering

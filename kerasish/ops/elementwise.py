@@ -13,7 +13,7 @@ from kerasish.graph.op import op
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops.arguments import NUMBERS, alike, dtype_with_number
 from kerasish.ops.indexing import nonzero
-from kerasish.tensors.convert import as_float, as_tensor
+from kerasish.tensors.convert import as_float, as_inexact, as_tensor
 
 __all__ = [
     "abs",
@@ -70,27 +70,28 @@ __all__ = [
     "subtract",
     "tan",
     "tanh",
+    "true_divide",
     "where",
 ]  # fmt: skip
 
 
-def _named_op(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+def named_op(function: Callable[..., Tensor], name: str, doc: str = "") -> Callable[..., Tensor]:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Elementwise `{name}`."
+    function.__doc__ = doc or f"Elementwise `{name}`."
     return op(function)
 
 
 def _unary(name: Unary) -> Callable[..., Tensor]:
-    convert = as_float if name in (*get_args(FloatUnary), "floor", "ceil") else as_tensor
+    convert = as_inexact if name in (*get_args(FloatUnary), "floor", "ceil") else as_tensor
 
     def apply(x: Any) -> Tensor:
         return kernels.unary(name, convert(x))
 
-    return _named_op(apply, name)
+    return named_op(apply, name)
 
 
 def _binary(name: Binary) -> Callable[..., Tensor]:
-    convert = as_float if name in ("divide", "arctan2") else as_tensor
+    convert = as_inexact if name in ("divide", "arctan2") else as_tensor
 
     def apply(x1: Any, x2: Any) -> Tensor:
         given = x1, x2
@@ -106,7 +107,7 @@ def _binary(name: Binary) -> Callable[..., Tensor]:
         # In a trace, a free size has to reach `alike` as the number that it is.
         return kernels.binary(name, *map(convert, alike(given if is_tracing() else (x1, x2))))
 
-    return _named_op(apply, name)
+    return named_op(apply, name)
 
 
 def _whole_division(name: Binary) -> Callable[..., Tensor]:
@@ -117,7 +118,7 @@ def _whole_division(name: Binary) -> Callable[..., Tensor]:
             x2 = maximum(x2, True)
         return divide(x1, x2)
 
-    return _named_op(apply, name)
+    return named_op(apply, name)
 
 
 abs = absolute = _unary("abs")
@@ -137,6 +138,7 @@ divide, floor_divide, mod = (
     _whole_division("floor_divide"),
     _whole_division("mod"),
 )
+true_divide = divide
 power, maximum, minimum = _binary("power"), _binary("maximum"), _binary("minimum")
 equal, not_equal = _binary("equal"), _binary("not_equal")
 less, less_equal = _binary("less"), _binary("less_equal")
@@ -212,7 +214,7 @@ def isclose(
     return logical_or(close, logical_and(isnan(x1), isnan(x2))) if equal_nan else close
 
 
-_GREATEST = {
+GREATEST = {
     "float16": 65504.0,
     "bfloat16": (2 - 2.0**-7) * 2.0**127,
     "float32": (2 - 2.0**-23) * 2.0**127,
@@ -229,8 +231,8 @@ def nan_to_num(
     dtype = kernels.dtype(x)
     if dtype not in dtypes.FLOATS:
         return x
-    y = where(equal(x, math.inf), _GREATEST[dtype] if posinf is None else posinf, x)
-    y = where(equal(x, -math.inf), -_GREATEST[dtype] if neginf is None else neginf, y)
+    y = where(equal(x, math.inf), GREATEST[dtype] if posinf is None else posinf, x)
+    y = where(equal(x, -math.inf), -GREATEST[dtype] if neginf is None else neginf, y)
     return where(isnan(x), nan, y)
 
 

@@ -1,19 +1,25 @@
 """Norms and matrix factorisations. Leading axes are a batch of matrices."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes
+from kerasish.base import checks, dtypes, registry
 from kerasish.base.types import Axes, Tensor
+from kerasish.base.value_checks import check
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
-from kerasish.ops import creation, elementwise, reductions, shaping
-from kerasish.ops.arguments import alike, some_axes
-from kerasish.tensors.convert import as_float
+from kerasish.ops import creation, diagonals, elementwise, products, reductions, shaping
+from kerasish.ops.arguments import ArgumentTypeError, alike, some_axes
+from kerasish.tensors.convert import as_float, as_tensor
 
-__all__ = ["cholesky", "det", "eigh", "inv", "norm", "qr", "solve", "svd"]
+__all__ = [
+    "cholesky", "cholesky_inverse", "det", "eig", "eigh", "inv", "logdet", "lstsq", "lu_factor",
+    "matrix_power", "matrix_rank", "norm", "pinv", "qr", "slogdet", "solve", "solve_triangular",
+    "svd",
+]  # fmt: skip
 
 _MATRIX_ORDERS = (None, "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
@@ -75,21 +81,113 @@ def qr(x: Any, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     return q, r
 
 
+def _solved(owner: str, kernel: Callable[..., Tensor], a: Tensor, b: Any) -> Tensor:
+    a, b = alike((a, b))
+    columns = shaping.expand_dims(b, -1) if b.ndim < a.ndim else b
+    if columns.ndim < 2 or columns.shape[-2] != a.shape[-2]:
+        raise ValueError(
+            f"{owner}: got a of shape {tuple(a.shape)} and b of shape {tuple(b.shape)}, expected "
+            f"b to have {a.shape[-2]} rows."
+        )
+    empty = (kernels.full((*m.shape[:-2], 0), False, "bool") for m in (a, columns))
+    batch = elementwise.logical_or(*empty).shape[:-1]  # Which free sizes have too.
+    pair = (kernels.broadcast_to(m, (*batch, *m.shape[-2:])) for m in (a, columns))
+    x = _needing(owner, "invertible", kernel, *pair)
+    return x[..., 0] if b.ndim < a.ndim else x
+
+
 @op
 def solve(a: Any, b: Any) -> Tensor:
     """The `x` for which `a @ x == b`. With fewer axes than `a`, `b` holds vectors."""
-    a, b = alike((_matrices("solve", a), b))
-    columns = shaping.expand_dims(b, -1) if b.ndim < a.ndim else b
-    if columns.ndim < 2 or columns.shape[-2] != a.shape[-1]:
-        raise ValueError(
-            f"solve: got a of shape {tuple(a.shape)} and b of shape {tuple(b.shape)}, expected "
-            f"b to have {a.shape[-1]} rows."
-        )
-    empty = (kernels.full((*m.shape[:-2], 0), False, "bool") for m in (a, columns))
-    batch = kernels.binary("logical_or", *empty).shape[:-1]  # Which free sizes have too.
-    pair = (kernels.broadcast_to(m, (*batch, *m.shape[-2:])) for m in (a, columns))
-    x = _needing("solve", "invertible", kernels.solve, *pair)
-    return x[..., 0] if b.ndim < a.ndim else x
+    return _solved("solve", kernels.solve, _matrices("solve", a), b)
+
+
+@op
+def solve_triangular(a: Any, b: Any, lower: bool = False) -> Tensor:
+    """`solve`, for the upper or the lower triangle of `a`."""
+    a = _matrices(owner := "solve_triangular", a)
+    check(diagonals.diagonal(a, 0, -2, -1) != 0, f"{owner}: got a 0 on the diagonal of a.")
+    return _solved(owner, lambda a, b: kernels.solve_triangular(a, b, bool(lower)), a, b)
+
+
+@op
+def cholesky_inverse(x: Any, upper: bool = False) -> Tensor:
+    """The inverse of a matrix, from its Cholesky factor."""
+    x = _matrices("cholesky_inverse", x)
+    lower = shaping.swapaxes(x, -1, -2) if upper else x
+    inverse = solve_triangular(lower, _identity_like(x), lower=True)
+    return kernels.matmul(shaping.swapaxes(inverse, -1, -2), inverse)
+
+
+def _rounding_error(x: Tensor) -> float:
+    """Of the singular values, as a share of the greatest."""
+    return max(x.shape[-2:]) * (sys.float_info.epsilon if kernels.dtype(x) == "float64" else 2**-23)
+
+
+@op
+def pinv(x: Any, rcond: float | None = None) -> Tensor:
+    """The pseudo-inverse. Singular values up to `rcond` times the greatest count as 0."""
+    x = _matrices("pinv", x, square=False)
+    return kernels.pinv(x, _rounding_error(x) if rcond is None or rcond < 0 else float(rcond))
+
+
+@op
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> Tensor:
+    """The shortest `x` that brings `a @ x` nearest to `b`. For `rcond`, see `pinv`."""
+    a = _matrices("lstsq", a, square=False)
+    return _solved("lstsq", lambda a, b: kernels.matmul(pinv(a, rcond), b), a, b)
+
+
+@op
+def matrix_rank(x: Any, tol: float | None = None) -> Tensor:
+    """How many singular values exceed `tol`, which by default is their rounding error."""
+    x = _matrices("matrix_rank", x, square=False)
+    values = svd(kernels.stop_gradient(x), compute_uv=False)
+    least = values[..., :1] * _rounding_error(x) if tol is None else shaping.expand_dims(tol, -1)
+    return reductions.count_nonzero(elementwise.greater(values, least), -1)
+
+
+@op
+def matrix_power(x: Any, n: int) -> Tensor:
+    """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
+    if not checks.is_int(n):
+        raise ArgumentTypeError(f"matrix_power: got n={n!r}, expected an int.")
+    _matrices("matrix_power", x)
+    x = inv(x) if n < 0 else as_tensor(x)
+    y = kernels.copy(x if n else _identity_like(x))
+    for bit in f"{abs(n):b}"[1:]:
+        y = products.matmul(y, y)
+        y = products.matmul(y, x) if bit == "1" else y
+    return y
+
+
+@op
+def eig(x: Any) -> tuple[Tensor, Tensor]:
+    """Any square matrix's eigenvalues, and its eigenvectors as columns. Both are complex."""
+    x = _matrices("eig", x)
+    check(elementwise.isfinite(x), "eig: got a matrix with a NaN or an infinity.")
+    values, vectors = kernels.eig(x)
+    return values, vectors
+
+
+@op
+def lu_factor(x: Any) -> tuple[Tensor, Tensor]:
+    """Both triangular factors in one matrix, and the row that each row was swapped with."""
+    return kernels.lu_factor(_matrices("lu_factor", x, square=False))
+
+
+@op
+def slogdet(x: Any) -> tuple[Tensor, Tensor]:
+    """The determinant's sign, and the logarithm of its size."""
+    sign, logarithm = kernels.slogdet(_matrices("slogdet", x))
+    return sign, logarithm
+
+
+@op
+def logdet(x: Any) -> Tensor:
+    """The logarithm of the determinant, or NaN where that is negative."""
+    sign, logarithm = slogdet(x)
+    return elementwise.where(sign < 0, math.nan, logarithm)
 
 
 @op
@@ -135,3 +233,9 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
     else:
         raise checks.refuse("norm", "axis", axis, f"one or two axes with ord={ord!r}")
     return kernels.cast(shaping.expand_dims(found, axes) if keepdims else found, dtype)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "jvp":  # Keras has it here too.
+        return registry.namespace("ops").jvp
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

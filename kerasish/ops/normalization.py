@@ -11,7 +11,7 @@ from kerasish.ops import elementwise, reductions, shaping
 from kerasish.ops.arguments import one_axis, some_axes
 from kerasish.tensors.convert import as_float, as_tensor
 
-__all__ = ["batch_normalization", "layer_normalization", "normalize"]
+__all__ = ["batch_normalization", "layer_normalization", "normalize", "rms_normalization"]
 
 
 def _widened(x: Any) -> tuple[Tensor, str]:
@@ -76,16 +76,34 @@ def layer_normalization(
     *,
     rms_scaling: bool = False,
 ) -> Tensor:
-    """To mean 0 and variance 1 over `axis`, then times `gamma` plus `beta`."""
+    """To mean 0 and variance 1 over `axis`, then times `gamma` plus `beta`.
+
+    `rms_scaling` only divides by the standard deviation, as Keras does. See `rms_normalization`.
+    """
     owner = "layer_normalization"
-    checks.unsupported(owner, rms_scaling=rms_scaling)
     epsilon = settings.epsilon() if epsilon is None else epsilon
     x, dtype = _widened(x)
     axes = sorted(some_axes(axis, x.ndim))
-    if axes == [x.ndim - 1]:
+    if rms_scaling:
+        y, beta = x * elementwise.rsqrt(reductions.var(x, axes, True) + epsilon), None
+    elif axes == [x.ndim - 1]:
         y = kernels.layer_norm(x, None, None, epsilon)
     else:
         mean, variance = reductions.moments(x, axes, keepdims=True)
         y = (x - mean) * elementwise.rsqrt(variance + epsilon)
     y = y if gamma is None else y * _parameter(owner, "gamma", gamma, x, axes)
     return kernels.cast(y if beta is None else y + _parameter(owner, "beta", beta, x, axes), dtype)
+
+
+@op
+def rms_normalization(
+    x: Any, scale: Any = None, axis: Axes = -1, epsilon: float | None = None
+) -> Tensor:
+    """`x` divided by its root mean square over `axis`, then times `scale`."""
+    epsilon = settings.epsilon() if epsilon is None else epsilon
+    x, dtype = _widened(x)
+    x = x if x.ndim else shaping.ravel(x)
+    axes = sorted(some_axes(axis, x.ndim))
+    y = x * elementwise.rsqrt(reductions.mean(x * x, axes, True) + epsilon)
+    y = y if scale is None else y * _parameter("rms_normalization", "scale", scale, x, axes)
+    return kernels.cast(y, dtype)

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.sizes import surely
@@ -23,10 +21,10 @@ __all__ = [
 # From a fractional place among the sorted values, the place whose value is the quantile.
 _QUANTILE_METHODS: dict[str, Any] = {
     "linear": lambda place: place,
-    "lower": np.floor,
-    "higher": np.ceil,
-    "midpoint": lambda place: (np.floor(place) + np.ceil(place)) / 2,
-    "nearest": np.round,
+    "lower": elementwise.floor,
+    "higher": elementwise.ceil,
+    "midpoint": lambda place: (elementwise.floor(place) + elementwise.ceil(place)) / 2,
+    "nearest": elementwise.round,
 }
 
 
@@ -69,16 +67,14 @@ def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
     )
 
 
-@op
-@kept_whole("quantile")
-def quantile(
-    x: Any, q: Any, axis: Axes = None, method: str = "linear", keepdims: bool = False
-) -> Tensor:
-    """With several `q`, the result has a new first axis for them."""
-    x, q = as_float(x), np.asarray(as_array(q), "float64")
+def quantiles(x: Any, q: Any, axis: Axes, method: str, keepdims: bool, skips_nan: bool) -> Tensor:
+    x, q = as_float(x), kernels.stop_gradient(as_tensor(q, "float64"))
     place_of = _QUANTILE_METHODS[checks.choice("quantile", "method", method, _QUANTILE_METHODS)]
-    if not np.all((q >= 0) & (q <= 1)):
-        raise checks.refuse("quantile", "q", q.tolist(), "fractions from 0 to 1")
+    check(
+        (q >= 0) & (q <= 1),
+        "quantile: expected fractions from 0 to 1 as q.",
+        lambda: checks.refuse("quantile", "q", as_array(q).tolist(), "fractions from 0 to 1"),
+    )
     axes = some_axes(axis, x.ndim)
     count = int(math.prod(x.shape[i] for i in axes))
     if not count:
@@ -86,13 +82,27 @@ def quantile(
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
     columns = shaping.moveaxis(x, axes, range(len(axes)))
     ordered = sort(kernels.reshape(columns, (count, math.prod(shape))), 0)
-    places = place_of(q.reshape(-1) * (count - 1))
-    low, high = (on_axis(ordered, 0, as_tensor(f(places), "int64")) for f in (np.floor, np.ceil))
-    share = as_tensor(places[:, None] % 1, kernels.dtype(x))
+    last = kernels.clip(count - 1 - reductions.sum(elementwise.isnan(ordered), 0), 0, None)
+    places = place_of(elementwise.multiply(kernels.reshape(kernels.clip(q, 0, 1), (-1, 1)), last))
+    low, high = (
+        kernels.take_along_axis(ordered, kernels.cast(whole(places), "int64"), 0)
+        for whole in (elementwise.floor, elementwise.ceil)
+    )
+    share = kernels.cast(places % 1, kernels.dtype(x))
     between = elementwise.add(low * (1 - share), elementwise.multiply(high, share))
     found = kernels.where(share == 0, low, between)
-    found = kernels.where(elementwise.isnan(ordered[-1:]), ordered[-1:], found)
+    if not skips_nan:
+        found = kernels.where(elementwise.isnan(ordered[-1:]), ordered[-1:], found)
     return kernels.reshape(found, (*q.shape, *shape))
+
+
+@op
+@kept_whole("quantile")
+def quantile(
+    x: Any, q: Any, axis: Axes = None, method: str = "linear", keepdims: bool = False
+) -> Tensor:
+    """With several `q`, the result has a new first axis for them."""
+    return quantiles(x, q, axis, method, keepdims, skips_nan=False)
 
 
 @op

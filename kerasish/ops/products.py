@@ -4,13 +4,16 @@ import math
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
+from kerasish.base import checks, dtypes
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
-from kerasish.ops.arguments import alike, some_axes
+from kerasish.ops import elementwise, shaping
+from kerasish.ops.arguments import alike, some_axes, spread
 from kerasish.tensors.convert import as_tensor
 
-__all__ = ["dot", "einsum", "linear", "matmul", "outer", "tensordot"]
+__all__ = [
+    "cross", "dot", "einsum", "inner", "kron", "linear", "matmul", "outer", "tensordot", "vdot",
+]  # fmt: skip
 
 
 @op
@@ -54,6 +57,49 @@ def dot(x1: Any, x2: Any) -> Tensor:
     if not x1.ndim or not x2.ndim:
         return kernels.binary("multiply", x1, x2)
     return tensordot(x1, x2, (-1, max(x2.ndim - 2, 0)))
+
+
+@op
+def inner(x1: Any, x2: Any) -> Tensor:
+    """Sums over the last axis of both."""
+    x1, x2 = alike((x1, x2))
+    return tensordot(x1, x2, (-1, -1) if x1.ndim and x2.ndim else 0)
+
+
+@op
+def vdot(x1: Any, x2: Any) -> Tensor:
+    """The product of both as vectors. The first is conjugated."""
+    x1, x2 = map(shaping.ravel, alike((x1, x2)))
+    return dot(kernels.special("conj", x1) if kernels.dtype(x1) in dtypes.COMPLEX else x1, x2)
+
+
+@op
+def kron(x1: Any, x2: Any) -> Tensor:
+    """A block for each element of `x1`, which is `x2` times that element."""
+    x1, x2 = alike((x1, x2))
+    rank = 2 * max(x1.ndim, x2.ndim)
+    a, b = (spread(x, range(rank + i - 2 * x.ndim, rank, 2), rank) for i, x in enumerate((x1, x2)))
+    y = kernels.binary("multiply", a, b)
+    return kernels.reshape(y, tuple(y.shape[i] * y.shape[i + 1] for i in range(0, rank, 2)))
+
+
+@op
+def cross(
+    x1: Any, x2: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Tensor:
+    """Of vectors of 3 numbers, or of 2 with a 0 added. For two of 2, it is the last number alone.
+
+    The vectors lie along `axisa`, `axisb` and, in the result, `axisc`. `axis` sets all three.
+    """
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    x1, x2 = alike((x1, x2))
+    a, b = shaping.moveaxis(x1, axisa, -1), shaping.moveaxis(x2, axisb, -1)
+    if (lengths := {a.shape[-1], b.shape[-1]}) - {2, 3}:
+        raise ValueError(f"cross: got vectors of {sorted(lengths)} numbers, expected 2 or 3.")
+    a, b = (kernels.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])], 0) for x in (a, b))
+    ahead, behind = (..., [1, 2, 0]), (..., [2, 0, 1])
+    y = elementwise.multiply(a[ahead], b[behind]) - a[behind] * b[ahead]
+    return y[..., 2] if lengths == {2} else shaping.moveaxis(y, -1, axisc)
 
 
 @op

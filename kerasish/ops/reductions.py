@@ -10,7 +10,7 @@ from kerasish.base.types import Axes, DType, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import elementwise
 from kerasish.ops.arguments import alike, along, on_axis, one_axis, some_axes, spread
-from kerasish.tensors.convert import as_float, as_tensor
+from kerasish.tensors.convert import as_float, as_inexact, as_tensor
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "average", "count_nonzero", "cumprod",
@@ -52,7 +52,7 @@ def prod(x: Any, axis: Axes = None, keepdims: bool = False, dtype: DType = None)
 
 @op
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return _reduce("mean", as_float(x), axis, keepdims)
+    return _reduce("mean", as_inexact(x), axis, keepdims)
 
 
 @op

@@ -1,6 +1,7 @@
 """Functions that send values to places that indices name."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from kerasish.backend.interface import Combination
@@ -14,7 +15,10 @@ from kerasish.ops.arguments import as_indices, checked_ids, one_size, sizes, slo
 from kerasish.ops.indexing import wrapped_indices
 from kerasish.tensors.convert import as_tensor
 
-__all__ = ["bincount", "scatter", "scatter_update", "segment_max", "segment_sum"]
+__all__ = [
+    "bincount", "scatter", "scatter_update", "segment_max", "segment_min", "segment_prod",
+    "segment_sum",
+]  # fmt: skip
 
 _REDUCTIONS: dict[str, Combination] = {
     "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum",
@@ -87,37 +91,36 @@ def _segments(how: Combination, data: Tensor, ids: Tensor, count: int, start: fl
     return kernels.reshape(kernels.scatter(how, table, ids, rows)[:count], (count, *inner))
 
 
-def _segment_arguments(owner: str, data: Tensor, ids: Any, count: Any) -> tuple[Tensor, int]:
-    ids = as_indices(ids)
-    if tuple(ids.shape) != tuple(data.shape[: ids.ndim]):
-        raise ValueError(
-            f"{owner}: got segment_ids of shape {tuple(ids.shape)} for data of shape "
-            f"{tuple(data.shape)}, expected an id for each row."
-        )
-    return ids, slot_count(ids) if count is None else one_size(count)
-
-
-@op
-def segment_sum(
-    data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
-) -> Tensor:
-    """Row `i` sums the rows whose id is `i`. An id outside the segments drops its row."""
-    data = as_tensor(data)
-    ids, count = _segment_arguments("segment_sum", data, segment_ids, num_segments)
-    return _segments("add", data, ids, count, 0)
-
-
-@op
-def segment_max(
-    data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
-) -> Tensor:
-    """Like `segment_sum`. An empty segment has the least value of the dtype."""
-    data = as_tensor(data)
-    ids, count = _segment_arguments("segment_max", data, segment_ids, num_segments)
-    dtype = kernels.dtype(data)
+def _neutral(how: Combination, dtype: str) -> float:
+    """What an empty segment holds."""
+    if how in ("add", "multiply"):
+        return int(how == "multiply")
     if dtype in dtypes.INTEGERS:
-        return _segments("maximum", data, ids, count, dtypes.exact_range(dtype)[0])
-    return _segments("maximum", data, ids, count, False if dtype == "bool" else -math.inf)
+        return dtypes.exact_range(dtype)[how == "minimum"]
+    return ((False, True) if dtype == "bool" else (-math.inf, math.inf))[how == "minimum"]
+
+
+def _by_segment(name: str, how: Combination, doc: str) -> Callable[..., Tensor]:
+    def combine(
+        data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
+    ) -> Tensor:
+        data, ids = as_tensor(data), as_indices(segment_ids)
+        if tuple(ids.shape) != tuple(data.shape[: ids.ndim]):
+            raise ValueError(
+                f"{name}: got segment_ids of shape {tuple(ids.shape)} for data of shape "
+                f"{tuple(data.shape)}, expected an id for each row."
+            )
+        count = slot_count(ids) if num_segments is None else one_size(num_segments)
+        return _segments(how, data, ids, count, _neutral(how, kernels.dtype(data)))
+
+    rule = "of the rows whose id is `i`. An id outside the segments drops its row."
+    return elementwise.named_op(combine, name, f"Row `i` is the {doc} {rule}")
+
+
+segment_sum = _by_segment("segment_sum", "add", "sum")
+segment_prod = _by_segment("segment_prod", "multiply", "product")
+segment_max = _by_segment("segment_max", "maximum", "maximum, or else the dtype's least value,")
+segment_min = _by_segment("segment_min", "minimum", "minimum, or else the dtype's greatest value,")
 
 
 def row_totals(ids: Tensor, weights: Tensor, count: int) -> Tensor:

@@ -1,12 +1,15 @@
 """The geometry of a sliding window, shared by convolution and pooling."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.errors import describe
 from kerasish.base.sizes import is_free
 from kerasish.base.types import Shape, Tensor
+from kerasish.ops import creation, scattering, shaping
+from kerasish.ops.arguments import on_axis
 
 
 def to_channels_last(x: Tensor, data_format: str) -> Tensor:
@@ -76,6 +79,26 @@ def _same_padding(size: int, span: int, step: int) -> tuple[int, int]:
     befores = {max(span - 1 - rest, 0) // 2 for rest in range(step)}
     before = befores.pop() if len(befores) == 1 else (total + abs(total)) // 4
     return before, span - 1 - before
+
+
+def _places(count: int, length: int, stride: int, rate: int) -> Tensor:
+    starts, offsets = (creation.arange(n, dtype="int64") for n in (count, length))
+    return starts[:, None] * stride + offsets * rate
+
+
+def framed(owner: str, x: Tensor, axis: int, length: int, stride: int, rate: int = 1) -> Tensor:
+    """`axis` becomes two: the place of a sliding window, and the place in it."""
+    (count,) = output_sizes(owner, [x.shape[axis]], spans([length], [rate]), [stride], "valid")
+    return on_axis(x, axis, _places(cast(int, count), length, stride, rate))
+
+
+def overlap_added(x: Tensor, axis: int, stride: int, rate: int = 1) -> Tensor:
+    """Puts back what `framed` took from `axis`, and sums where the frames overlap."""
+    count, length = x.shape[axis : axis + 2]
+    size = (count - 1) * stride + (length - 1) * rate + 1
+    rows = shaping.moveaxis(x, (axis, axis + 1), (0, 1))
+    totals = scattering.segment_sum(rows, _places(count, length, stride, rate), size)
+    return shaping.moveaxis(totals, 0, axis)
 
 
 def transposed_margins(

@@ -10,6 +10,7 @@ from kerasish.base.types import DType, Tensor
 from kerasish.base.value_checks import check, values_are_readable
 
 _INT32 = np.iinfo("int32")
+_INEXACT = frozenset(dtypes.FLOATS + dtypes.COMPLEX)
 _PLAIN_DATA = (list, tuple, range, int, float)
 
 
@@ -35,7 +36,7 @@ def _stack(items: Any, dtype: DType) -> Tensor:
     return kernels.stack([kernels.cast(x, common) for x in tensors])
 
 
-def numeric_array(x: Any, what: str = "a tensor") -> np.ndarray:
+def numeric_array(x: Any, what: str = "a tensor", kinds: str = "biuf") -> np.ndarray:
     """`x` as an array of numbers, without a copy if it already is one."""
     try:
         array = np.asarray(x)
@@ -44,7 +45,7 @@ def numeric_array(x: Any, what: str = "a tensor") -> np.ndarray:
             f"Got rows of different lengths as {what}, expected a rectangular array. "
             "Pad or cut the rows to one length."
         ) from error
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in kinds:
         kind = "strings" if array.dtype.kind in "SUT" else f"dtype {array.dtype}"
         example = f", such as {array.item(0)!r:.60}" if array.size else ""
         raise ValueError(
@@ -58,9 +59,13 @@ def numeric_array(x: Any, what: str = "a tensor") -> np.ndarray:
 
 
 def _from_host(x: Any, dtype: DType) -> Tensor:
-    array = numeric_array(x)
+    array = numeric_array(x, kinds="biufc")
     if dtype is not None:
         name = dtypes.standardize_dtype(dtype)
+        if array.dtype.kind == "c" and name not in dtypes.COMPLEX:
+            raise dtypes.imaginary_part_lost(name)
+    elif array.dtype.kind == "c":
+        name = dtypes.promote("complex64", dtypes.floatx())
     elif array.dtype.kind == "f" and array.itemsize >= 8:
         name = dtypes.floatx()
     elif array.dtype.kind == "i" and not hasattr(x, "dtype"):  # Python's ints, as in Keras.
@@ -86,6 +91,12 @@ def as_float(x: Any) -> Tensor:
     """Like `as_tensor`, but integers and bools become `floatx()`."""
     x = x if kernels.is_tensor(x) else as_tensor(x)
     return x if kernels.dtype(x) in dtypes.FLOATS else kernels.cast(x, dtypes.floatx())
+
+
+def as_inexact(x: Any) -> Tensor:
+    """`as_float`, for a function that takes complex numbers too."""
+    x = x if kernels.is_tensor(x) else as_tensor(x)
+    return x if kernels.dtype(x) in _INEXACT else kernels.cast(x, dtypes.floatx())
 
 
 def as_array(x: Any) -> np.ndarray:

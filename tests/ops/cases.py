@@ -298,6 +298,130 @@ enrol("image.crop_images", call(batch, None, 2, 1, None, 3, 4))
 enrol("image.rgb_to_grayscale", call(batch), call(pixels(4, 4, 3)), call(image[..., :1]))
 enrol("image.rgb_to_grayscale", call(floats(2, 3, 4, 5), "channels_first"))
 
+enrol("image.rgb_to_hsv image.hsv_to_rgb", call(fractions(2, 4, 4, 3)))
+enrol("image.rgb_to_hsv", call(fractions(3, 4, 4).round(0), "channels_first").values_only())
+enrol("image.gaussian_blur", call(batch), call(image, (4, 3), (0.7, 2.0), "channels_first"))
+enrol("image.sobel_edges", call(batch), call(batch, "channels_first"))
+enrol("image.ssim", call(batch, batch * 0.5 + 0.1, 2.0, 3), call(image, batch[0], filter_size=5))
+enrol("image.extract_patches_3d", call(floats(4, 5, 4, 2), 2))
+enrol(
+    "image.reconstruct_patches",
+    call(floats(2, 3, 2, 8), 2), call(floats(3, 2, 18), 3, (5, 4), 2, "same"),
+    call(floats(2, 2, 2, 8), (2, 2, 2), strides=1, reduction="sum"),
+)  # fmt: skip
+enrol(
+    "image.map_coordinates",
+    call(m, floats(2, 5) * 3, 0, "reflect").values_only(),
+    call(t, floats(3, 2, 2) + 1, 1, fill_value=2.0),
+)
+corners = array([[0.0, 0], [0, 5], [7, 0], [7, 5]])
+enrol("image.perspective_transform", call(batch, corners, corners + floats(4, 2)).values_only())
+enrol(
+    "image.scale_and_translate",
+    *(
+        call(image, (9, 4, 3), array([1.3, 0.61]), array([0.3, -0.2]), (0, 1), how, how != "cubic")
+        for how in ("linear", "cubic", "lanczos3")
+    ),
+)
+
+# Special functions and bits.
+enrol("arcsinh erfc exp2 i0 sinc trunc cbrt fabs deg2rad rad2deg signbit", call(m * 2))
+enrol("arctanh erfinv lgamma", call(p))
+enrol("arccosh", call(p + 1), call(counts))
+enrol("isposinf isneginf", call(odd))
+enrol("copysign hypot logaddexp logaddexp2 fmax fmin true_divide", call(t, m), call(n, counts))
+enrol("fmax fmin", call(odd, odd[::-1].copy()).values_only())
+enrol("nextafter fmod heaviside", call(m * flags, p).values_only())
+enrol("gammainc", call(p * 9, abs(m) * 9).values_only())
+enrol("float_power", call(p, m), call(counts, n))
+enrol("ldexp", call(m, abs(n)).values_only())
+enrol("allclose", call(m, m + 1e-7), call(m, p), call(odd, odd, equal_nan=True))
+enrol("gcd lcm fmod bitwise_and bitwise_or bitwise_xor", call(n * 6, counts * 2))
+enrol("left_shift right_shift bitwise_left_shift bitwise_right_shift", call(n, counts), call(n, 2))
+enrol("bitwise_not bitwise_invert", call(n), call(flags))
+enrol("saturate_cast", call(m * 300, "uint8"), call(n * 100, "int8"), call(m * 1e5, "float16"))
+enrol("view", call(n, "uint8"), call(m, "int32"), call(pixels(2, 4), "int16"))
+waves = (m + 1j * p).astype("complex64")
+enrol("real imag conj conjugate angle isreal view_as_real", call(waves).values_only())
+enrol("real angle", call(m).values_only())
+enrol("polar", call(p, m).values_only())
+enrol("view_as_complex", call(floats(3, 2)).values_only())
+enrol(
+    "celu glu hard_shrink hard_sigmoid hard_silu hard_swish hard_tanh soft_shrink softsign swish "
+    "sparse_plus sparse_sigmoid squareplus tanh_shrink",
+    call(t * 2),
+)
+enrol("threshold", call(m, 0.2, -1.0))
+enrol("sparsemax", call(m * 3), call(t, 1))
+
+# Statistics.
+gaps = np.where(array([[0, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 1]]), nan, m).astype("float32")
+enrol(
+    "nansum nanprod nanmax nanmin nanmean nanvar nanstd nanmedian nanargmax nanargmin",
+    call(gaps, 1, True).values_only(), call(t, 1),
+)  # fmt: skip
+enrol("nancumsum nancumprod", call(gaps, 1))
+enrol("nanquantile", call(gaps, [0.2, 0.9], 1).values_only())
+enrol("percentile nanpercentile", call(t, [25.0, 60.0], -1))
+enrol("ptp cov corrcoef", call(m))
+enrol("histogram", call(floats(30), 4).values_only(), call(edges, 3, (-1, 2)).values_only())
+enrol("trapezoid", call(t), call(m, dx=0.5, axis=0).values_only())
+enrol("cdist", call(t, floats(5, 4)))
+enrol("psnr", call(m, p, 2.0))
+enrol("isin", call(n, ints(3)), call(odd, odd[2:5], invert=True))
+enrol("unique", call(n), call(ints(9), *[True] * 4), call(n % 2, axis=1, size=6, fill_value=7))
+enrol("argpartition", call(array([5, 1, 4, 2]), 2))
+enrol("segment_min segment_prod", call(m, array([0, 2, 0])))
+
+# Signals.
+enrol("fft fft2 ifft2 irfft", call((m, p)))
+enrol("rfft", call(t), call(m, 7))
+enrol("extract_sequences", call(t, 2, 2))
+enrol("bartlett blackman hamming hanning", call(6), call(1))
+enrol("kaiser", call(5, 3.0))
+enrol("stft", call(floats(2, 20), 6, 3, 8), call(floats(20), 5, 2, 5, "hamming", False))
+spectra = floats(2, 6, 5), floats(2, 6, 5)
+enrol("istft", call(spectra, 8, 2, 8), call(spectra, 6, 3, 8, 12, "hamming", False))
+enrol("correlate", call(v, floats(3)), call(v, floats(2), "full"))
+enrol("correlate", call(floats(2), v, "same").like(np.correlate))
+
+# The rarer arrangements and products.
+enrol("identity tri", call(3))
+enrol("tri", call(3, 4, -1, "int32"))
+enrol("empty", call((2,)).like(lambda shape: np.zeros(shape, "float32")))
+enrol("empty_like", call(n).like(np.zeros_like))
+enrol("diagflat fliplr flipud rot90", call(m))
+enrol("rot90", call(t, -1, (2, 0)))
+enrol("vander", call(v).values_only(), call(ints(3), 4, True))
+enrol("logspace geomspace", call(0.5, 2.0, 4), call(1.0, 2.0, 3, False))
+enrol("array_split", call(t, 3, -1))
+enrol("hsplit vsplit dsplit", call(floats(2, 4, 2), 2), call(t, [1]))
+enrol("column_stack dstack", call([v, v]), call([m, p]))
+enrol("select", call([flags, m > 0], [m, p], 2.0))
+enrol("unravel_index", call(counts, (2, 2)))
+enrol("rearrange", call(t, "b (h) (c d) -> (b d) c h", c=2).like(
+    lambda x, *_, **__: x.reshape(2, 3, 2, 2).transpose(0, 3, 2, 1).reshape(4, 2, 3)
+))  # fmt: skip
+enrol("inner kron", call(t, m))
+enrol("vdot", call(v, floats(5)))
+enrol("cross", call(floats(4, 3), floats(4, 3)), call(m, p, axis=0))
+enrol("cross", call(floats(2, 4), m, 0, 0, 0).like(
+    lambda a, b, *_: np.cross(np.pad(a, [(0, 1), (0, 0)]), b, axis=0)
+))  # fmt: skip
+enrol("unfold", call(batch, (3, 2), (2, 1), 1, 2))
+enrol("fold", call(floats(2, 12, 6), (6, 4), (3, 2), (2, 1), 1, 2))
+enrol("adaptive_max_pool adaptive_average_pool", call(batch, (4, 2)), call(t, 3, "channels_first"))
+enrol("rms_normalization", call(t), call(t, m, [1, 2], 0.1))
+enrol("det inv slogdet cholesky logdet", call(definite))
+enrol("cholesky_inverse linalg.cholesky_inverse", call(square).values_only())
+enrol("solve solve_triangular linalg.solve_triangular", call(square, t))
+enrol("solve_triangular", call(square[0], floats(3), True))
+enrol("qr pinv linalg.pinv matrix_rank linalg.matrix_rank", call(t))
+enrol("lu_factor linalg.lu_factor", call(t).values_only())
+enrol("svd", call(t, compute_uv=False))
+enrol("lstsq linalg.lstsq", call(m.T.copy(), floats(4, 2)), call(m, floats(3), 1e-3))
+enrol("matrix_power linalg.matrix_power", *(call(square / 3, i) for i in (0, 5, -2)))
+
 # Where the other public ops are tested.
 ELSEWHERE = {
     "test_convolution.py": (
@@ -306,5 +430,9 @@ ELSEWHERE = {
     "../layers/test_attention.py": "dot_product_attention",
     "test_loops.py": "fori_loop map scan switch while_loop",
     "test_defined.py": "custom_gradient define_op",
+    "test_numerics.py": (
+        "associative_scan eig eigh grad image.elastic_transform jvp linalg.eig vectorize "
+        "vectorized_map"
+    ),
     "test_rules.py": "cond convert_to_numpy dtype is_tensor linalg.eigh ndim shape",
 }

@@ -16,9 +16,10 @@ from tests.support import assert_close, to_array, using_backend
 
 each_op = pytest.mark.parametrize("name", CASES)
 # Keras on torch gives int64 for these results, and int32 on its other backends.
-INT32_RESULTS = {"size", "top_k", "where"}
+INT32_RESULTS = {"size", "top_k", "unique", "where"}
 # The size of their results depends on values.
-SIZED_BY_VALUES = {"bincount", "nonzero", "segment_max", "segment_sum", "where"}
+SIZED_BY_VALUES = {"bincount", "nonzero", "unique", "where"}
+SIZED_BY_VALUES |= {f"segment_{how}" for how in ("max", "min", "prod", "sum")}
 
 
 def run(namespace, name, case, convert):
@@ -40,10 +41,9 @@ def expected(keras, name, case):
 
 
 def public_ops():
-    found = {name for name, x in vars(ops).items() if inspect.isfunction(x) and name[0] != "_"}
-    return found | {
-        f"{part}.{name}" for part in ("image", "linalg") for name in vars(ops)[part].__all__
-    }
+    found = {name for name, _ in inspect.getmembers(ops, inspect.isfunction) if name[0] != "_"}
+    found |= {f"{part}.{name}" for part in ("image", "linalg") for name in vars(ops)[part].__all__}
+    return found - {"linalg.logdet", "linalg.slogdet"}  # Keras has these only without the prefix.
 
 
 def test_every_public_op_is_enrolled():
@@ -91,7 +91,7 @@ def test_a_model_of_the_op_has_its_shapes_and_values(name, subtests):
             inputs, arrays = [], []
 
             def stand_in(array, inputs=inputs, arrays=arrays):
-                arrays.append(array)
+                arrays.append(ops.array(array) if array.dtype.kind == "c" else array)
                 inputs.append(kerasish.Input(batch_shape=array.shape, dtype=array.dtype))
                 return inputs[-1]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasish.backend.operators import ARITHMETIC
 from kerasish.base.context import context
-from kerasish.base.dtypes import standardize_dtype
+from kerasish.base.dtypes import COMPLEX, imaginary_part_lost, standardize_dtype
 
 # Arrays take no attributes, so tags are kept by id for as long as their array lives.
 _tags: dict[int, dict[str, Any]] = {}
@@ -36,7 +36,7 @@ for _name in ARITHMETIC:
 
 
 def is_tensor(x: object) -> bool:
-    return isinstance(x, np.ndarray) and x.dtype.kind in "biuf"
+    return isinstance(x, np.ndarray) and x.dtype.kind in "biufc"
 
 
 def from_numpy(array: np.ndarray) -> np.ndarray:
@@ -52,6 +52,8 @@ def dtype(x: np.ndarray) -> str:
 
 
 def cast(x: np.ndarray, dtype: str) -> np.ndarray:
+    if x.dtype.kind == "c" and dtype not in COMPLEX:
+        raise imaginary_part_lost(dtype)
     return x.astype(dtype, copy=False)
 
 

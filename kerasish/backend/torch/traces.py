@@ -30,32 +30,35 @@ __all__ = [
 _ALLOWED_NAMES = """
     __and__ __iand__ __ior__ __or__ __xor__ _to_copy abs acos acosh adaptive_avg_pool1d
     adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d add addcdiv
-    addcmul addmm alias all amax amin any arange arccos arcsin arctan arctan2 argmax argmin argsort
-    asin asinh atan atan2 atanh avg_pool1d avg_pool2d avg_pool3d baddbmm batch_norm
-    binary_cross_entropy binary_cross_entropy_with_logits bitwise_and bitwise_not bitwise_or
-    bitwise_xor bmm broadcast_tensors broadcast_to cat cdist ceil celu chunk clamp clamp_max
-    clamp_min clip clone concat concatenate constant_pad_nd contiguous conv1d conv2d conv3d
-    conv_transpose1d conv_transpose2d conv_transpose3d convolution copy cos cosh cosine_similarity
+    addcmul addmm alias all amax amin any arange arccos arccosh arcsin arcsinh arctan arctan2
+    arctanh argmax argmin argsort asin asinh atan atan2 atanh avg_pool1d avg_pool2d avg_pool3d
+    baddbmm batch_norm binary_cross_entropy binary_cross_entropy_with_logits bitwise_and
+    bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor bmm broadcast_tensors
+    broadcast_to cat cdist ceil celu chunk clamp clamp_max clamp_min clip clone complex concat
+    concatenate conj_physical constant_pad_nd contiguous conv1d conv2d conv3d conv_transpose1d
+    conv_transpose2d conv_transpose3d convolution copy copysign cos cosh cosine_similarity
     count_nonzero cross_entropy_loss cumprod cumsum detach diag diag_embed diagonal div divide dot
-    dropout einsum elu embedding eq erf erfc erfinv exp expand expand_as expm1 eye feature_dropout
-    fill flatten flip floor floor_divide fmod full full_like gather ge gelu glu greater
-    greater_equal grid_sampler group_norm gru gru_cell gt hardsigmoid hardswish hardtanh index
-    index_add index_put index_select instance_norm isfinite isinf isnan item l1_loss layer_norm le
-    leaky_relu lerp less less_equal lift_fresh_copy linalg_cholesky linalg_det linalg_eigh
-    linalg_inv linalg_norm linalg_qr linalg_solve linalg_svd linalg_vector_norm linear linspace log
-    log10 log1p log2 log_sigmoid log_softmax logaddexp logical_and logical_not logical_or
-    logical_xor logsumexp lstm lstm_cell lt mT masked_fill masked_select matmul max max_pool1d
-    max_pool2d max_pool3d maximum mean min minimum mish mm movedim mse_loss mul multiply mv
-    nan_to_num narrow native_batch_norm ne neg negative new_full new_ones new_zeros nonzero norm
-    not_equal numpy_T one_hot ones ones_like outer pad permute pixel_shuffle pow prelu prod rand
-    rand_like randint randn randn_like reciprocal relu relu6 remainder repeat repeat_interleave
-    reshape reshape_as rms_norm rnn_relu rnn_tanh roll round rsqrt rsub scalar_tensor
+    dropout einsum elu embedding eq erf erfc erfinv exp exp2 expand expand_as expm1 eye
+    feature_dropout fft_fft fft_ifft fft_irfft fft_rfft fill flatten flip floor floor_divide fmod
+    full full_like gather gcd ge gelu glu greater greater_equal grid_sampler group_norm gru gru_cell
+    gt hardsigmoid hardswish hardtanh hypot i0 igamma imag index index_add index_put index_select
+    instance_norm isfinite isinf isnan item l1_loss layer_norm le leaky_relu lerp less less_equal
+    lgamma lift_fresh_copy linalg_cholesky linalg_det linalg_eig linalg_eigh linalg_inv
+    linalg_lu_factor_ex linalg_norm linalg_pinv linalg_qr linalg_slogdet linalg_solve
+    linalg_solve_triangular linalg_svd linalg_vector_norm linear linspace log log10 log1p log2
+    log_sigmoid log_softmax logaddexp logaddexp2 logical_and logical_not logical_or logical_xor
+    logsumexp lstm lstm_cell lt mT masked_fill masked_select matmul max max_pool1d max_pool2d
+    max_pool3d maximum mean min minimum mish mm movedim mse_loss mul multiply mv nan_to_num narrow
+    native_batch_norm ne neg negative new_full new_ones new_zeros nextafter nonzero norm not_equal
+    numpy_T one_hot ones ones_like outer pad permute pixel_shuffle pow prelu prod rand rand_like
+    randint randn randn_like real reciprocal relu relu6 remainder repeat repeat_interleave reshape
+    reshape_as rms_norm rnn_relu rnn_tanh roll round rsqrt rsub scalar_tensor
     scaled_dot_product_attention scatter scatter_add scatter_reduce searchsorted select selu sigmoid
-    sign silu sin sinh slice softmax softplus sort split split_with_sizes sqrt square squeeze stack
-    std sub subtract sum swapaxes t take_along_dim tan tanh tensordot tile to topk transpose tril
-    triu true_divide trunc type_as unbind unflatten unfold unsafe_split_with_sizes unsqueeze
-    upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
-    var view view_as where zero zeros zeros_like
+    sign signbit silu sin sinc sinh slice softmax softplus sort split split_with_sizes sqrt square
+    squeeze stack std sub subtract sum swapaxes t take_along_dim tan tanh tensordot tile to topk
+    transpose tril triu true_divide trunc type_as unbind unflatten unfold unsafe_split_with_sizes
+    unsqueeze upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
+    upsample_nearest2d var view view_as where zero zeros zeros_like
 """
 _ALLOWED = frozenset(_ALLOWED_NAMES.split())
 

@@ -1,37 +1,36 @@
 """Resizing, as TensorFlow defines it: pixels are squares, and each axis is resampled on its own."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
+from kerasish.base import checks, dtypes
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
-from kerasish.ops.arguments import on_axis, sizes
+from kerasish.ops import creation, elementwise, products, reductions, shaping
+from kerasish.ops.arguments import on_axis, sizes, some_axes
 from kerasish.ops.image.pixels import as_batch, as_intensities, stored_as
 from kerasish.tensors.convert import as_tensor
 
 
-def _keys_cubic(d: np.ndarray) -> np.ndarray:
+def _keys_cubic(d: Any, sinc: Any) -> Any:
     near, far = (1.5 * d - 2.5) * d**2 + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2
-    return np.select([d < 1, d < 2], [near, far])
+    return near * (d < 1) + far * ((d >= 1) & (d < 2))
 
 
-def _lanczos(radius: int) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda d: np.where(d < radius, np.sinc(d) * np.sinc(d / radius), 0)
-
-
-# The weight of a pixel by its distance from the point that is sampled.
-_FILTERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "bilinear": lambda d: np.maximum(1 - d, 0),
+# The weight of a pixel by its distance from the point that is sampled, for arrays and tensors.
+_FILTERS: dict[str, Callable[[Any, Any], Any]] = {
+    "bilinear": lambda d, sinc: (1 - d) * (d < 1),
     "bicubic": _keys_cubic,
-    "lanczos3": _lanczos(3),
-    "lanczos5": _lanczos(5),
+    "lanczos3": lambda d, sinc: sinc(d) * sinc(d / 3) * (d < 3),
+    "lanczos5": lambda d, sinc: sinc(d) * sinc(d / 5) * (d < 5),
 }
+_METHODS = {name: name for name in _FILTERS} | dict.fromkeys(("cubic", "tricubic"), "bicubic")
+_METHODS |= dict.fromkeys(("linear", "trilinear", "triangle"), "bilinear")
 INTERPOLATIONS = ("nearest", *_FILTERS, "area")
 
 
@@ -43,7 +42,7 @@ def _weights(old: int, new: int, interpolation: str, antialias: bool) -> np.ndar
     if interpolation == "area":  # How much of each old pixel the new one covers.
         weights = np.clip((scale + 1) / 2 - distances, 0, min(scale, 1))
     else:
-        weights = _FILTERS[interpolation](distances / (max(scale, 1) if antialias else 1))
+        weights = _FILTERS[interpolation](distances / (max(scale, 1) if antialias else 1), np.sinc)
     return weights / weights.sum(1, keepdims=True)
 
 
@@ -117,3 +116,41 @@ def resize(
     for axis, new in (1, height), (2, width):
         x = _resampled(x, axis, new, interpolation, bool(antialias))
     return restore(x if interpolation == "nearest" else stored_as(x, dtype))
+
+
+@op
+def scale_and_translate(
+    images: Any,
+    output_shape: Any,
+    scale: Any,
+    translation: Any,
+    spatial_dims: Any,
+    method: str,
+    antialias: bool = True,
+) -> Tensor:
+    """Moves the point `p` to `p * scale + translation` along `spatial_dims`. Outside lie zeros.
+
+    `method` is "linear", "cubic", "lanczos3" or "lanczos5". `scale` and `translation` have a number
+    for each of those axes, and get gradients.
+    """
+    owner, x, shape = "scale_and_translate", as_tensor(images), sizes(output_shape)
+    weigh = _FILTERS[_METHODS[checks.choice(owner, "method", method, _METHODS)]]
+    axes, y = some_axes(spatial_dims, x.ndim), as_intensities(x)
+    scale, translation = (as_tensor(t, "float64") for t in (scale, translation))
+    if not tuple(scale.shape) == tuple(translation.shape) == (len(axes),):
+        raise ValueError(f"{owner}: expected a scale and a translation for each of {axes}.")
+    if len(shape) != x.ndim or any(n != shape[i] for i, n in enumerate(x.shape) if i not in axes):
+        expected = f"that of the images, {tuple(x.shape)}, but for the axes {axes}"
+        raise checks.refuse(owner, "output_shape", shape, expected)
+    for i, axis in enumerate(axes):
+        old, new = (creation.arange(s[axis], dtype="float64") + 0.5 for s in (x.shape, shape))
+        sources = (new - translation[i]) / scale[i]
+        width = elementwise.maximum(1 / scale[i], 1) if antialias else 1
+        weights = weigh(abs(sources - old[:, None]) / width, partial(kernels.special, "sinc"))
+        weights = elementwise.divide_no_nan(weights, reductions.sum(weights, 0))
+        weights = elementwise.where((sources >= 0) & (sources <= x.shape[axis]), weights, 0)
+        y = products.tensordot(y, kernels.cast(weights, kernels.dtype(y)), (axis, 0))
+        y = shaping.moveaxis(y, -1, axis)
+    if kernels.dtype(x) not in dtypes.FLOATS:  # A filter overshoots at an edge.
+        y = elementwise.clip(y, reductions.min(x), reductions.max(x))
+    return stored_as(y, kernels.dtype(x))

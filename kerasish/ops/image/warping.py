@@ -1,17 +1,22 @@
-"""Projective transforms of images."""
+"""Images read at other places than their pixels."""
 
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.seeds import Seed
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
-from kerasish.ops import creation, elementwise, shaping
+from kerasish.graph.tracing import draw
+from kerasish.ops import creation, elementwise, linalg, shaping
+from kerasish.ops.arguments import spread
+from kerasish.ops.image.filters import gaussian_blur
 from kerasish.ops.image.pixels import as_batch, as_intensities, stored_as
-from kerasish.tensors.convert import as_tensor
+from kerasish.tensors.convert import as_array, as_tensor
 
 
 def _folded(index: Tensor, period: int, turn: int) -> Tensor:
@@ -53,6 +58,30 @@ def _taps(place: Tensor, size: int, fill_mode: str, linear: bool) -> list[tuple[
     return [(fill(index, size), 1 - share), (fill(index + 1, size), share)]
 
 
+def _sampled(
+    x: Tensor, places: Sequence[Tensor], linear: bool, fill_mode: str, fill_value: float
+) -> Tensor:
+    """A channels-last batch at a coordinate for each spatial axis. Those have a batch axis too."""
+    dtype, (count, *spatial, channels) = kernels.dtype(x), x.shape
+    if linear:
+        x = as_intensities(x)
+    if fill_mode == "constant":
+        x = kernels.pad(x, [(0, 0), *[(1, 1)] * len(spatial), (0, 0)], fill_value)
+    pixels = kernels.reshape(x, (math.prod(x.shape[:-1]), channels))
+    images = spread(creation.arange(count, dtype="int64"), [0], places[0].ndim)
+    taps = [_taps(*axis, fill_mode, linear) for axis in zip(places, spatial, strict=True)]
+    total: Tensor = 0
+    for corner in itertools.product(*taps):
+        ids = images
+        for (index, _), size in zip(corner, x.shape[1:-1], strict=True):
+            ids = ids * size + index
+        read = kernels.take_rows(pixels, ids)
+        if not linear:
+            return read
+        total = total + read * math.prod([weight for _, weight in corner[1:]], start=corner[0][1])
+    return stored_as(total, dtype)
+
+
 @op
 def affine_transform(
     images: Any,
@@ -74,7 +103,7 @@ def affine_transform(
     linear = checks.choice(owner, "interpolation", interpolation, INTERPOLATIONS) == "bilinear"
     fill_mode = checks.choice(owner, "fill_mode", fill_mode, FILL_MODES)
     x, restore = as_batch(owner, images, data_format)
-    dtype, (count, height, width, channels) = kernels.dtype(x), x.shape
+    count, height, width, _ = x.shape
     transform = as_intensities(as_tensor(transform))
     rows = transform.shape[0] if transform.ndim == 2 else 1
     if transform.shape[transform.ndim == 2 :] != (8,) or not may_broadcast(rows, count):
@@ -82,18 +111,79 @@ def affine_transform(
             f"{owner}: got a transform of shape {tuple(transform.shape)} for {count} images, "
             f"expected (8,) or ({count}, 8)."
         )
-    if linear:
-        x = as_intensities(x)
-    if fill_mode == "constant":
-        x = kernels.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], fill_value)
-    pixels = kernels.reshape(x, (count * x.shape[1] * x.shape[2], channels))
-    first_rows = creation.arange(count, dtype="int64")[:, None, None] * x.shape[1]
-    rows, columns = _sources(shaping.reshape(transform, (-1, 8)), height, width)
-    taps = _taps(rows, height, fill_mode, linear), _taps(columns, width, fill_mode, linear)
-    total: Tensor = 0
-    for (row, row_weight), (column, column_weight) in itertools.product(*taps):
-        read = kernels.take_rows(pixels, (first_rows + row) * x.shape[2] + column)
-        if not linear:
-            return restore(read)
-        total = total + read * (row_weight * column_weight)
-    return restore(stored_as(total, dtype))
+    places = _sources(shaping.reshape(transform, (-1, 8)), height, width)
+    return restore(_sampled(x, places, linear, fill_mode, fill_value))
+
+
+@op
+def perspective_transform(
+    images: Any,
+    start_points: Any,
+    end_points: Any,
+    interpolation: str = "bilinear",
+    fill_value: float = 0,
+    data_format: str | None = None,
+) -> Tensor:
+    """Moves four `(x, y)` points to four others, and all else so that lines stay straight.
+
+    The points have the shape `(4, 2)`, or `(batch, 4, 2)`.
+    """
+    start, end = as_tensor(start_points, "float64"), as_tensor(end_points, "float64")
+    if start.shape != end.shape or start.ndim > 3 or tuple(start.shape[-2:]) != (4, 2):
+        raise ValueError(
+            f"perspective_transform: got points of shapes {tuple(start.shape)} and "
+            f"{tuple(end.shape)}, expected both (4, 2) or both (batch, 4, 2)."
+        )
+    # Each coordinate of a start point gives one linear equation for the transform's 8 numbers.
+    own = shaping.concatenate([end, creation.ones_like(end[..., :1])], -1)
+    u, v, unused = start[..., :1], start[..., 1:], creation.zeros_like(own)
+    rows = [own, unused, -u * end], [unused, own, -v * end]
+    equations = shaping.concatenate([shaping.concatenate(parts, -1) for parts in rows], -2)
+    transform = linalg.solve(equations, shaping.concatenate([u, v], -2))[..., 0]
+    transform = kernels.cast(transform, kernels.dtype(as_intensities(as_tensor(start_points))))
+    return affine_transform(images, transform, interpolation, "constant", fill_value, data_format)
+
+
+@op
+def map_coordinates(
+    inputs: Any, coordinates: Any, order: int, fill_mode: str = "constant", fill_value: float = 0
+) -> Tensor:
+    """`inputs` between its elements. `coordinates[i]` has the places along axis `i`.
+
+    `order` is 0 for the nearest element or 1 to interpolate. For the rest, see `affine_transform`.
+    """
+    owner, x, places = "map_coordinates", as_tensor(inputs), as_intensities(as_tensor(coordinates))
+    linear = bool(checks.choice(owner, "order", order, (0, 1)))
+    fill_mode = checks.choice(owner, "fill_mode", fill_mode, FILL_MODES)
+    if places.ndim < 2 or places.shape[0] != x.ndim:
+        raise ValueError(
+            f"{owner}: got coordinates of shape {tuple(places.shape)}, expected ({x.ndim}, ...) "
+            f"for inputs of shape {tuple(x.shape)}."
+        )
+    places = shaping.unstack(kernels.clip(places, -_FAR, _FAR)[:, None])
+    return _sampled(x[None, ..., None], places, linear, fill_mode, fill_value)[0, ..., 0]
+
+
+@op
+def elastic_transform(
+    images: Any,
+    alpha: Any = 20.0,
+    sigma: Any = 5.0,
+    interpolation: str = "bilinear",
+    fill_mode: str = "reflect",
+    fill_value: float = 0.0,
+    seed: Seed = None,
+    data_format: str | None = None,
+) -> Tensor:
+    """Shifts each pixel by smooth noise, which `alpha` makes stronger and `sigma` smoother."""
+    owner = "elastic_transform"
+    linear = checks.choice(owner, "interpolation", interpolation, INTERPOLATIONS) == "bilinear"
+    fill_mode = checks.choice(owner, "fill_mode", fill_mode, FILL_MODES)
+    sigma = checks.number(owner, "sigma", as_array(sigma).item())
+    x, restore = as_batch(owner, images, data_format)
+    noise = draw("random_normal", (*x.shape[:3], 2), "float32", seed=seed) * sigma
+    shifts = gaussian_blur(noise, int(6 * sigma) | 1, sigma, "channels_last")
+    down, right = shaping.unstack(elementwise.multiply(shifts, alpha), axis=-1)
+    rows, columns = (creation.arange(n, dtype="float32") for n in x.shape[1:3])
+    places = rows[:, None] + down, columns + right
+    return restore(_sampled(x, places, linear, fill_mode, fill_value))
