@@ -10,8 +10,11 @@ from tests.support import assert_close, assert_identical, to_array
 
 GRID = np.arange(600, dtype="float32").reshape(20, 30)
 CALLS = {
+    "beta": ((20, 3), 2.0, 0.5),
+    "binomial": ((20, 3), 9.0, 0.5),
     "categorical": (GRID / 100, 7),
     "dropout": (GRID, 0.5),
+    "gamma": ((20, 3), 2.0),
     "normal": ((20, 3),),
     "randint": ((20, 3), 0, 9),
     "shuffle": (GRID,),

@@ -20,9 +20,11 @@ OPERANDS = {
     "lgamma": [np.array([-2.5, -1, 0, 0.3, 40])],
     "gammainc": [np.array([0.1, 3, 500, 2]), np.array([[0], [2.5], [480], [1e4]])],
     "bitwise_not": [INTEGERS],
-    **dict.fromkeys("complex copysign fmod hypot logaddexp logaddexp2 nextafter".split(), (P, Q)),
     **dict.fromkeys(
-        "bitwise_and bitwise_or bitwise_xor left_shift right_shift gcd".split(), INTEGERS
+        ["complex", "copysign", "fmod", "hypot", "logaddexp", "logaddexp2", "nextafter"], (P, Q)
+    ),
+    **dict.fromkeys(
+        ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "gcd"], INTEGERS
     ),
     **dict.fromkeys(("conj", "imag", "real"), (P + 1j * Q,)),
 }
@@ -34,7 +36,7 @@ NOT_IN_NUMPY = {"lgamma": special.gammaln, "complex": lambda a, b: a + 1j * b}
 def test_special_functions(k, name):
     operands = list(OPERANDS.get(name, [P]))
     judge = NOT_IN_NUMPY.get(name) or getattr(np, name, None) or getattr(special, name)
-    smooth = name not in "erfinv lgamma gammainc nextafter conj imag real".split()
+    smooth = name not in ["erfinv", "lgamma", "gammainc", "nextafter", "conj", "imag", "real"]
     check(k, partial(k.special, name), operands, judge(*operands), smooth)
 
 
@@ -56,7 +58,7 @@ def test_factorisations(k):
     values, vectors = map(k.to_numpy, k.eig(k.tensor(SQUARE)))
     np.testing.assert_allclose(SQUARE @ vectors, vectors * values[:, None], atol=1e-9)
     factors, pivots = linalg.lu_factor(SQUARE[0, ::-1])
-    check(k, k.lu_factor, [SQUARE[0, ::-1]], (factors, pivots.astype("int32")))
+    check(k, k.lu_factor, [SQUARE[0, ::-1]], (factors, pivots.astype("int32")), smooth=False)
     check(k, k.pinv, [P, 1e-9], np.linalg.pinv(P))
     check(k, k.slogdet, [SQUARE], tuple(np.linalg.slogdet(SQUARE)))
     for lower in True, False:

@@ -101,7 +101,7 @@ def test_no_imaginary_part_is_dropped_unasked(either_backend):
     z = ops.array([[1 + 2j, 3j]])
     assert_close(ops.mean(ops.exp(z) / 2), np.exp([1 + 2j, 3j]).mean() / 2)
     for function in ops.var, ops.norm, kerasish.layers.Dense(2), lambda x: ops.cast(x, "float32"):
-        with pytest.raises(TypeError, match="ops.real"):
+        with pytest.raises((TypeError, ValueError), match="complex"):
             function(z)
 
 

@@ -115,6 +115,22 @@ def affine_transform(
     return restore(_sampled(x, places, linear, fill_mode, fill_value))
 
 
+def homography(start_points: Any, end_points: Any) -> Tensor:
+    """As float64, the `affine_transform` that reads each end point from its start point."""
+    start, end = as_tensor(start_points, "float64"), as_tensor(end_points, "float64")
+    if start.shape != end.shape or start.ndim > 3 or tuple(start.shape[-2:]) != (4, 2):
+        raise ValueError(
+            f"perspective_transform: got points of shapes {tuple(start.shape)} and "
+            f"{tuple(end.shape)}, expected both (4, 2) or both (batch, 4, 2)."
+        )
+    # Each coordinate of a start point gives one linear equation for the transform's 8 numbers.
+    own = shaping.concatenate([end, creation.ones_like(end[..., :1])], -1)
+    u, v, unused = start[..., :1], start[..., 1:], creation.zeros_like(own)
+    rows = [own, unused, -u * end], [unused, own, -v * end]
+    equations = shaping.concatenate([shaping.concatenate(parts, -1) for parts in rows], -2)
+    return linalg.solve(equations, shaping.concatenate([u, v], -2))[..., 0]
+
+
 @op
 def perspective_transform(
     images: Any,
@@ -128,18 +144,7 @@ def perspective_transform(
 
     The points have the shape `(4, 2)`, or `(batch, 4, 2)`.
     """
-    start, end = as_tensor(start_points, "float64"), as_tensor(end_points, "float64")
-    if start.shape != end.shape or start.ndim > 3 or tuple(start.shape[-2:]) != (4, 2):
-        raise ValueError(
-            f"perspective_transform: got points of shapes {tuple(start.shape)} and "
-            f"{tuple(end.shape)}, expected both (4, 2) or both (batch, 4, 2)."
-        )
-    # Each coordinate of a start point gives one linear equation for the transform's 8 numbers.
-    own = shaping.concatenate([end, creation.ones_like(end[..., :1])], -1)
-    u, v, unused = start[..., :1], start[..., 1:], creation.zeros_like(own)
-    rows = [own, unused, -u * end], [unused, own, -v * end]
-    equations = shaping.concatenate([shaping.concatenate(parts, -1) for parts in rows], -2)
-    transform = linalg.solve(equations, shaping.concatenate([u, v], -2))[..., 0]
+    transform = homography(start_points, end_points)
     transform = kernels.cast(transform, kernels.dtype(as_intensities(as_tensor(start_points))))
     return affine_transform(images, transform, interpolation, "constant", fill_value, data_format)
 
