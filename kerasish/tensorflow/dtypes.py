@@ -17,6 +17,8 @@ class DType(str):
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> builtins.bool:
+        if isinstance(other, str):
+            return str.__eq__(self, other)
         try:
             return other is not None and dtypes.standardize_dtype(other) == self.name
         except (ValueError, TypeError, KeyError):

@@ -40,7 +40,7 @@ class Finder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         root = next((root for root in self.roots if f"{name}.".startswith(f"{root}.")), None)
-        if root is None:
+        if root is None or name == _KERAS:
             return None
         module = importlib.import_module(self.roots[root])
         for part in name[len(root) :].split(".")[1:]:

@@ -36,3 +36,26 @@ def refused(reason: str, names: str, **offered: Any) -> dict[str, Any]:
 
 def is_refused(x: object) -> bool:
     return isinstance(x, _Refused)
+
+
+def _to_dense(sp_input: Any, default_value: Any = None, name: str | None = None) -> Any:
+    """For what `tf.io.VarLenFeature` parses."""
+    if not hasattr(sp_input, "to_dense"):
+        raise NotOfferedError(f"tf.sparse.to_dense: {SPARSE}.")
+    return sp_input.to_dense(default_value)
+
+
+_OF_GRAPHS = """Graph GraphDef GraphKeys ConfigProto InteractiveSession Session get_default_graph
+    get_variable global_variables_initializer gradients hessians import_graph_def placeholder
+    reset_default_graph variable_scope"""
+AT_TOP = {
+    **refused(SPARSE, "sparse", to_dense=staticmethod(_to_dense)),
+    **refused(SPARSE, "IndexedSlices SparseTensor SparseTensorSpec sets"),
+    **refused(RAGGED, "ragged RaggedTensor RaggedTensorSpec"),
+    **refused(LITE, "lite"),
+    **refused(TPU, "tpu"),
+    **refused(ESTIMATORS, "estimator"),
+    **refused(COLUMNS, "feature_column"),
+    **refused(GRAPHS, _OF_GRAPHS),
+    **refused("TensorFlow's profiler is not offered: use torch.profiler", "profiler"),
+}

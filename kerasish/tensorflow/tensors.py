@@ -10,6 +10,8 @@ import numpy as np
 
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, text
+from kerasish.base.shapes import TensorShape
+from kerasish.base.types import Tensor
 from kerasish.data.dataset import elements
 from kerasish.formats.tensorflow import functions
 from kerasish.formats.tensorflow.functions import tensor
@@ -18,8 +20,10 @@ from kerasish.graph.op import op
 from kerasish.graph.symbol import is_symbol
 from kerasish.tensorflow.dtypes import DType
 from kerasish.tensors.convert import as_array, as_tensor
+from kerasish.tracking.operand import Operand
 
 Function = Callable[..., Any]
+TENSORFLOW_PATH = "_kerasish_tensorflow"  # The attribute by which files name a function.
 _PLAIN = {int, float, bool, str, bytes, type(None), DType}
 _SETTINGS = "dtype", "out_type", "out_idx", "mode"
 
@@ -28,10 +32,29 @@ class KernelError(ValueError, RuntimeError, IndexError):
     """What a kernel refused, as an error that `except tf.errors.InvalidArgumentError` catches."""
 
 
+class TracedShape(Operand):
+    """`tf.shape` in a trace. Its items stay sizes, so those that are fixed remain known."""
+
+    def __init__(self, sizes: tuple, dtype: str) -> None:
+        self.sizes, self.dtype, self.shape = sizes, dtype, TensorShape([len(sizes)])
+
+    def __kerasish_tensor__(self) -> Tensor:
+        return tensor(list(self.sizes), self.dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        item = self.sizes[key]
+        return TracedShape(item, self.dtype) if isinstance(item, tuple) else item
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+
 def _read(x: Any) -> Any:
     """A tensor for whatever is one in TensorFlow, and an array for whatever converts to one."""
     if type(x) in _PLAIN or kernels.is_tensor(x):
         return x
+    if isinstance(x, TracedShape) and x.dtype == "int32":
+        return list(x.sizes)
     if hasattr(x, "__kerasish_tensor__"):
         return as_tensor(x)
     if isinstance(x, elements.Array):
@@ -112,7 +135,7 @@ def operation(module: str = "", name: str = "", gives_sizes: bool = False) -> Ca
 
         compute.__name__ = "tf_" + path.replace(".", "_")
         dispatch = op(compute)
-        vars(dispatch)["_kerasish_tensorflow"] = path
+        vars(dispatch)[TENSORFLOW_PATH] = path
 
         def call(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
             result = dispatch(*args, **kwargs)
@@ -123,7 +146,7 @@ def operation(module: str = "", name: str = "", gives_sizes: bool = False) -> Ca
         call.__name__ = call.__qualname__ = path.rpartition(".")[2]
         call.__module__ = f"kerasish.tensorflow.{module}".rstrip(".")
         call.__doc__ = function.__doc__ or f"As TensorFlow's `tf.{path}`."
-        vars(call).update(__signature__=inspect.signature(function), _kerasish_tensorflow=path)
+        vars(call).update({"__signature__": inspect.signature(function), TENSORFLOW_PATH: path})
         mark_as_op(call)
         return call
 
@@ -136,6 +159,12 @@ def from_table(module: str, names: str, *wrappers: Callable) -> dict[str, Functi
     for wrapper in wrappers:
         found = {name: wrapper(function) for name, function in found.items()}
     return {name: operation(module, name)(function) for name, function in found.items()}
+
+
+def offered_in(members: dict[str, Any], module: str) -> list[str]:
+    """The names among `members` that are functions of `tf.<module>`."""
+    paths = {name: getattr(x, TENSORFLOW_PATH, None) for name, x in members.items()}
+    return [name for name, path in paths.items() if path == f"{module}.{name}".lstrip(".")]
 
 
 def namespace(path: str, /, **members: Any) -> Any:

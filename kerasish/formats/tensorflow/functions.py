@@ -1,9 +1,11 @@
 """TensorFlow's functions by the last part of their names, with TensorFlow's parameters."""
 
 import builtins
+import collections
 import functools
 import importlib
 import inspect
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +18,7 @@ from kerasish.base import checks, dtypes, nest, registry
 from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Tensor
 from kerasish.formats.tensorflow import resampling
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops import arguments
 from kerasish.tensors.convert import as_array, as_tensor, cast_if_exact
@@ -30,7 +33,7 @@ _MODULES = (
     "compat.v1.math", "compat.v1.image",
 )  # fmt: skip
 _OTHER_MEANINGS = "compat.v1.image.resize", "image.transpose"
-_OFFERING = "", "math", "nn", "linalg", "image", "random", "bitwise", "signal", "strings"
+_OFFERING = "", "bitwise", "debugging", "image", "linalg", "math", "nn", "random", "signal"
 signature = functools.cache(inspect.signature)
 
 
@@ -103,6 +106,7 @@ def alike(*values: Any) -> list[Tensor]:
 
 
 _ints, _alike = ints, alike
+TopK = collections.namedtuple("TopK", "values indices")
 
 
 # --- Element by element.
@@ -120,6 +124,20 @@ def _squared_difference(x: Tensor, y: Tensor) -> Tensor:
     return ops.square(x - y)
 
 
+def _divide(x: Tensor, y: Tensor) -> Tensor:
+    is_wide = kernels.dtype(x) in ("int32", "int64")
+    return ops.divide(ops.cast(x, "float64") if is_wide else x, y)
+
+
+def _extreme(wins: Callable[[Any, Any], Tensor], x: Tensor, y: Tensor) -> Tensor:
+    """At a tie the whole gradient goes to `x`."""
+    return ops.where(ops.logical_or(wins(x, y), x != x), x, y)
+
+
+def conjugated(x: Tensor) -> Tensor:
+    return kernels.special("conj", x) if kernels.dtype(x).startswith("complex") else x
+
+
 _SAME_UNARY = (
     "abs ceil cos cosh elu erf exp expm1 floor log log1p log_sigmoid logical_not negative "
     "reciprocal relu relu6 round rsqrt selu sigmoid sign silu sin sinh softplus sqrt square "
@@ -131,12 +149,13 @@ _UNARY = {name: getattr(ops, name) for name in _SAME_UNARY.split()} | {
     "softsign": activations.softsign,
 }  # fmt: skip
 _SAME_BINARY = (
-    "add divide divide_no_nan equal greater greater_equal less less_equal logical_and logical_or "
-    "logical_xor maximum minimum mod multiply not_equal subtract"
+    "add divide_no_nan equal greater greater_equal less less_equal logical_and logical_or "
+    "logical_xor mod multiply not_equal subtract"
 )
 _BINARY = {name: getattr(ops, name) for name in _SAME_BINARY.split()} | {
-    "truediv": ops.divide, "realdiv": ops.divide, "floordiv": ops.floor_divide,
-    "floor_div": ops.floor_divide,
+    "divide": _divide, "truediv": _divide, "realdiv": ops.divide, "floordiv": ops.floor_divide,
+    "floor_div": ops.floor_divide, "maximum": functools.partial(_extreme, ops.greater_equal),
+    "minimum": functools.partial(_extreme, ops.less_equal),
     "floormod": ops.mod, "pow": ops.power, "squared_difference": _squared_difference,
 }  # fmt: skip
 TABLE |= {name: functools.partial(_apply_unary, f) for name, f in _UNARY.items()}
@@ -172,28 +191,42 @@ def _bias_add(value: Any, bias: Any, data_format: str | None = None) -> Tensor:
 
 @_function
 def _cast(x: Any, dtype: str) -> Tensor:
+    x = tensor(x) if is_free(x) or isinstance(x, list | tuple) else x
+    if ops.dtype(x).startswith("complex") and not str(dtype).count("complex"):
+        x = kernels.special("real", as_tensor(x))
     return ops.cast(x, dtype)
 
 
 @_function
 def _convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None) -> Tensor:
-    return as_tensor(alike(value)[0], dtype)
+    if kernels.is_tensor(value) or (dtype or dtype_hint) is None:
+        return tensor(value, dtype)
+    is_whole = dtypes.standardize_dtype(dtype or dtype_hint) in dtypes.INTEGERS
+    if is_whole and not isinstance(value, np.ndarray):
+        natural = tensor(value)
+        if kernels.dtype(natural) in dtypes.FLOATS and arguments.first_fractional(natural):
+            if dtype is None:
+                return natural
+            raise TypeError(f"Got {value!r:.60}, which {dtype} cannot hold. Use tf.cast to cut it.")
+    return tensor(value, dtype or dtype_hint)
 
 
 @_function
 def _clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any) -> Tensor:
     t, least, most = alike(t, clip_value_min, clip_value_max)
-    return ops.maximum(ops.minimum(t, most), least)
+    return _BINARY["maximum"](_BINARY["minimum"](t, most), least)
 
 
 @_function
-def _where(condition: Any, x: Any, y: Any) -> Tensor:
+def _where(condition: Any, x: Any = None, y: Any = None) -> Tensor:
+    if x is None and y is None:
+        return ops.cast(ops.transpose(ops.nonzero(condition)), "int64")
     return ops.where(condition, *alike(x, y))
 
 
 @_function
 def _leaky_relu(features: Any, alpha: float = 0.2) -> Tensor:
-    return ops.leaky_relu(features, alpha)
+    return ops.leaky_relu(features, ints(alpha))
 
 
 @_function
@@ -215,54 +248,77 @@ def _log_softmax(logits: Any, axis: Any = None) -> Tensor:
 
 
 def _reduce(function: Any, input_tensor: Any, axis: Any = None, keepdims: Any = False) -> Tensor:
-    axis = axes(axis)
-    return input_tensor if axis == () else function(input_tensor, axis, bool(keepdims))
+    x = tensor(input_tensor)
+    y, dtype = function(x, axes(axis), bool(keepdims)), kernels.dtype(x)
+    return ops.cast(y, dtype) if dtype in dtypes.INTEGERS and function in _KEEP_INTEGERS else y
 
 
-_REDUCTIONS = {name: name for name in "all any logsumexp max mean min prod std sum".split()}  # noqa: SIM905
+def _mean(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    if kernels.dtype(x) not in dtypes.INTEGERS:
+        return ops.mean(x, axis, keepdims)
+    total = ops.sum(ops.cast(x, "int64"), axis, keepdims)
+    count = math.prod(x.shape[i] for i in arguments.some_axes(axis, x.ndim))
+    return ops.sign(total) * (abs(total) // count)
+
+
+_REDUCTIONS = {name: name for name in "all any logsumexp max min prod std sum".split()}  # noqa: SIM905
 TABLE |= {
     f"reduce_{name}": functools.partial(_reduce, getattr(ops, ours))
     for name, ours in (_REDUCTIONS | {"variance": "var"}).items()
 }
+TABLE["reduce_mean"] = functools.partial(_reduce, _mean)
+_KEEP_INTEGERS = _mean, ops.sum, ops.prod
+
+
+def _ordered(x: Any) -> Tensor:
+    x = tensor(x)
+    return ops.cast(x, "uint8") if kernels.dtype(x) == "bool" else x
 
 
 @_function
 def _argmax(input: Any, axis: Any = None, output_type: str = "int64") -> Tensor:
-    return ops.cast(ops.argmax(input, ints(axis) or 0), output_type)
+    return ops.cast(ops.argmax(_ordered(input), ints(axis) or 0), output_type)
 
 
 @_function
 def _argmin(input: Any, axis: Any = None, output_type: str = "int64") -> Tensor:
-    return ops.cast(ops.argmin(input, ints(axis) or 0), output_type)
+    return ops.cast(ops.argmin(_ordered(input), ints(axis) or 0), output_type)
 
 
-@_function
-def _cumsum(x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    axis = ints(axis)
-    sums = ops.flip(ops.cumsum(ops.flip(x, axis), axis), axis) if reverse else ops.cumsum(x, axis)
-    return sums - x if exclusive else sums
+def _running(
+    scan: Any, start: int, x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
+    x, axis = arguments.along(tensor(x), ints(axis))
+    y = scan(ops.flip(x, axis) if reverse else x, axis)
+    if exclusive:
+        y = ops.pad(y, [(int(i == axis), 0) for i in range(y.ndim)], constant_values=start)
+        y = arguments.on_axis(y, axis, builtins.slice(-1))
+    return ops.flip(y, axis) if reverse else y
+
+
+TABLE["cumsum"] = functools.partial(_running, ops.cumsum, 0)
+TABLE["cumprod"] = functools.partial(_running, ops.cumprod, 1)
 
 
 @_function
 def _l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, dim: Any = None) -> Tensor:
+    x = tensor(x)
     squares = ops.sum(ops.square(x), axes(dim if axis is None else axis), keepdims=True)
     return x * ops.rsqrt(ops.maximum(squares, epsilon))
 
 
 @_function
 def _norm(tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: Any = None) -> Tensor:
-    is_euclidean = ord in ("euclidean", "fro")
-    if not is_euclidean and isinstance(axis, list):
-        return ops.norm(tensor, ord, axes(axis), bool(keepdims))
-    power = 2 if is_euclidean else ord
-    if power == float("inf"):
-        return ops.max(ops.abs(tensor), axis, bool(keepdims))
-    return ops.sum(ops.abs(tensor) ** power, axes(axis), bool(keepdims)) ** (1 / power)
+    x, axis, order = as_tensor(tensor), axes(axis), None if ord in ("euclidean", "fro") else ord
+    if axis is not None:
+        return ops.norm(x, order, axis, bool(keepdims))
+    return ops.reshape(ops.norm(ops.ravel(x), order), [1] * x.ndim if keepdims else [])
 
 
 @_function
-def _top_k(input: Any, k: Any = 1, sorted: bool = True) -> list[Tensor]:
-    return list(ops.top_k(input, ints(k)))
+def _top_k(input: Any, k: Any = 1, sorted: bool = True, index_type: str = "int32") -> TopK:
+    values, indices = ops.top_k(input, ints(k))
+    return TopK(values, ops.cast(indices, index_type))
 
 
 @_function
@@ -275,14 +331,14 @@ def _matmul(
     adjoint_b: bool = False,
 ) -> Tensor:
     a, b = alike(a, b)
-    a = ops.swapaxes(a, -1, -2) if transpose_a or adjoint_a else a
-    return ops.matmul(a, ops.swapaxes(b, -1, -2) if transpose_b or adjoint_b else b)
+    a = _matrix_transpose(a, adjoint_a) if transpose_a or adjoint_a else a
+    return ops.matmul(a, _matrix_transpose(b, adjoint_b) if transpose_b or adjoint_b else b)
 
 
 @_function
 def _tensordot(a: Any, b: Any, axes: Any) -> Tensor:
     a, b = alike(a, b)
-    return ops.tensordot(a, b, axes)
+    return ops.tensordot(a, b, ints(axes))
 
 
 @_function
@@ -295,17 +351,17 @@ def _einsum(inputs: Any, equation: str) -> Tensor:
 
 @_function
 def _shape(input: Any, out_type: Any = None) -> Tensor:
-    return as_tensor(np.array(input.shape, out_type or "int32"))
+    return tensor(list(ops.shape(input)), out_type or "int32")
 
 
 @_function
 def _size(input: Any, out_type: Any = None) -> Tensor:
-    return as_tensor(np.prod(input.shape, dtype=out_type or "int32"))
+    return tensor(math.prod(ops.shape(input)), out_type or "int32")
 
 
 @_function
 def _reshape(tensor: Any, shape: Any) -> Tensor:
-    return ops.reshape(tensor, ints(shape))
+    return ops.reshape(alike(tensor)[0], ints(shape))
 
 
 @_function
@@ -315,17 +371,17 @@ def _broadcast_to(input: Any, shape: Any) -> Tensor:
 
 @_function
 def _transpose(a: Any, perm: Any = None, conjugate: bool = False) -> Tensor:
-    return ops.transpose(a, ints(perm))
+    return ops.transpose(conjugated(tensor(a)) if conjugate else a, ints(perm))
 
 
 @_function
 def _matrix_transpose(a: Any, conjugate: bool = False) -> Tensor:
-    return ops.swapaxes(a, -1, -2)
+    return ops.swapaxes(conjugated(tensor(a)) if conjugate else a, -1, -2)
 
 
 @_function
 def _expand_dims(input: Any, axis: Any) -> Tensor:
-    return ops.expand_dims(input, axes(axis))
+    return ops.expand_dims(tensor(input), axes(axis))
 
 
 @_function
@@ -335,24 +391,30 @@ def _squeeze(input: Any, axis: Any = None, squeeze_dims: Any = None) -> Tensor:
 
 @_function
 def _concat(values: Any, axis: Any) -> Tensor:
+    if not isinstance(values, list | tuple) or len(values) == 1:
+        return tensor(values[0] if isinstance(values, list | tuple) else values)
     return ops.concatenate(alike(*values), ints(axis))
 
 
 @_function
 def _stack(values: Any, axis: int = 0) -> Tensor:
+    if not isinstance(values, list | tuple) or not values:
+        return ops.moveaxis(values, 0, axis)
     return ops.stack(alike(*values), axis)
 
 
 @_function
 def _unstack(value: Any, num: Any = None, axis: int = 0) -> list[Tensor]:
-    return list(ops.unstack(value, axis=axis))
+    return list(ops.unstack(value, num, axis))
 
 
 @_function
 def _split(value: Any, num_or_size_splits: Any, axis: Any = 0, num: Any = None) -> list[Tensor]:
     sizes, axis = ints(num_or_size_splits), ints(axis)
-    if isinstance(sizes, list):
-        rest = value.shape[axis] - sum(size for size in sizes if size >= 0)
+    if isinstance(sizes, list | tuple):
+        rest = ops.shape(value)[axis] - sum(size for size in sizes if size >= 0)
+        if not is_free(rest) and (rest < 0 or (rest and min(sizes) >= 0)) and not is_dry_run():
+            raise ValueError(f"split: got the sizes {sizes} for the shape {ops.shape(value)}.")
         sizes = np.cumsum([rest if size < 0 else size for size in sizes])[:-1].tolist()
     return list(ops.split(value, sizes, axis))
 
@@ -439,10 +501,20 @@ def _gather(
     axis = batch_dims if axis is None else ints(axis)
     if not batch_dims:
         return ops.take(params, indices, axis)
-    params, indices = as_tensor(params), as_tensor(indices)
-    axis, batch_dims = axis % params.ndim, batch_dims % indices.ndim
-    rows = zip(ops.unstack(params), ops.unstack(indices), strict=True)
-    return ops.stack([_gather(p, i, None, axis - 1, batch_dims - 1) for p, i in rows])
+    params, indices = tensor(params), tensor(indices)
+    axis, count = axis % params.ndim, batch_dims + indices.ndim * (batch_dims < 0)
+    before, after, picked = params.shape[:axis], params.shape[axis + 1 :], indices.shape[count:]
+    spread = (*indices.shape[:count], *[1] * (axis - count), math.prod(picked), *[1] * len(after))
+    found = ops.take_along_axis(params, ops.reshape(indices, spread), axis)
+    return ops.reshape(found, (*before, *picked, *after))
+
+
+@_function
+def _gather_nd(params: Any, indices: Any, batch_dims: int = 0) -> Tensor:
+    indices = arguments.as_indices(tensor(indices))
+    rank = indices.ndim - 1
+    rows = [arguments.spread(ops.arange(indices.shape[i]), [i], rank) for i in range(batch_dims)]
+    return ops.get_item(params, (*rows, *ops.unstack(indices, axis=-1)))
 
 
 # --- Making tensors.
@@ -470,12 +542,20 @@ def _ones(shape: Any, dtype: Any = "float32") -> Tensor:
 
 @_function
 def _fill(dims: Any, value: Any) -> Tensor:
-    return ops.broadcast_to(value, ints(dims))
+    return ops.copy(ops.broadcast_to(tensor(value), ints(dims)))
 
 
 @_function
 def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Tensor:
-    start, limit, delta = ints([start, limit, delta])
+    bounds = [0, start, delta] if limit is None else [start, limit, delta]
+    dtype = dtypes.standardize_dtype(
+        dtype or kernels.dtype(arguments.alike(map(tensor, bounds))[0])
+    )
+    start, limit, delta = bounds = ints(bounds)
+    if dtype == "float32" and not any(map(is_free, bounds)):  # Its rounding decides the length.
+        start, limit, delta = np.array(bounds, dtype)
+        count = max(math.ceil((limit - start) / delta), 0)
+        return as_tensor(start + np.arange(count, dtype=dtype) * delta)
     return ops.arange(start, limit, delta, dtype)
 
 
@@ -489,8 +569,11 @@ def _one_hot(
     dtype: Any = None,
 ) -> Tensor:
     hot = ops.one_hot(indices, ints(depth), -1 if axis is None else axis, "bool")
-    on, off = 1.0 if on_value is None else on_value, 0.0 if off_value is None else off_value
-    dtype = dtype or ("int32" if checks.is_int(on_value) else "float32")
+    given = [x for x in (on_value, off_value) if x is not None]
+    dtype = dtype or (kernels.dtype(alike(*given)[0]) if given else "float32")
+    if not given:
+        return ops.cast(hot, dtype)
+    on, off = 1 if on_value is None else on_value, 0 if off_value is None else off_value
     return ops.where(hot, as_tensor(on, dtype), as_tensor(off, dtype))
 
 

@@ -1,0 +1,115 @@
+"""`tf.distribute`. Every strategy has one replica; several come from `torchrun`."""
+
+import json
+import os
+from collections import namedtuple
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from kerasish import ops
+from kerasish.base import checks, nest
+from kerasish.base.errors import warn
+from kerasish.base.types import Nest
+from kerasish.tensorflow import config
+from kerasish.tensorflow.refusals import CLUSTERS, TPU, NotOfferedError, refused
+from kerasish.tensorflow.tensors import namespace
+
+ReduceOp = namespace("distribute.ReduceOp", SUM="SUM", MEAN="MEAN")
+
+
+class InputContext:
+    """What a function that makes a dataset is told."""
+
+    num_input_pipelines, input_pipeline_id, num_replicas_in_sync = 1, 0, 1
+
+    def get_per_replica_batch_size(self, global_batch_size: int) -> int:
+        return global_batch_size
+
+
+class Strategy:
+    """Runs everything once, on the current device."""
+
+    num_replicas_in_sync, cluster_resolver = 1, None
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return nullcontext(self)
+
+    def run(self, fn: Callable, args: Any = (), kwargs: Any = None, options: Any = None) -> Any:
+        with self.scope():
+            return fn(*args, **kwargs or {})
+
+    def reduce(self, reduce_op: str, value: Nest, axis: int | None) -> Nest:
+        is_sum = checks.choice("reduce", "reduce_op", reduce_op, ("sum", "mean")) == "sum"
+        if axis is None:
+            return value
+        return nest.map_leaves(lambda x: (ops.sum if is_sum else ops.mean)(x, axis), value)
+
+    def gather(self, value: Nest, axis: int) -> Nest:
+        return value
+
+    def experimental_local_results(self, value: Nest) -> tuple:
+        return (value,)
+
+    def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
+        return dataset
+
+    def distribute_datasets_from_function(self, dataset_fn: Callable, options: Any = None) -> Any:
+        return dataset_fn(InputContext())
+
+
+class OneDeviceStrategy(Strategy):
+    """Its scope is that of `tf.device`."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return config.device(self._device)
+
+
+class MirroredStrategy(OneDeviceStrategy):
+    """Uses the first of the devices, and warns if that leaves a GPU idle."""
+
+    def __init__(self, devices: Any = None, cross_device_ops: Any = None) -> None:
+        super().__init__(devices[0] if devices else None)
+        if len(config.get_visible_devices("GPU")) > 1 and (not devices or len(devices) > 1):
+            warn("MirroredStrategy uses one GPU here. For all, start the script with torchrun.")
+
+
+class MultiWorkerMirroredStrategy(MirroredStrategy):
+    """For a job of one worker."""
+
+    def __init__(self, cluster_resolver: Any = None, communication_options: Any = None) -> None:
+        cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
+        if cluster_resolver is not None or sum(map(len, cluster.values())) > 1:
+            raise NotOfferedError(f"{CLUSTERS}.")
+        super().__init__()
+
+
+_DEFAULT = Strategy()
+
+
+def get_strategy() -> Strategy:
+    """The default strategy."""
+    return _DEFAULT
+
+
+# Ways to exchange values between replicas, of which there is only one.
+HierarchicalCopyAllReduce = namedtuple("HierarchicalCopyAllReduce", "num_packs", defaults=[1])
+NcclAllReduce = namedtuple("NcclAllReduce", "num_packs", defaults=[1])
+ReductionToOneDevice = namedtuple("ReductionToOneDevice", "reduce_to_device", defaults=[None])
+_REFUSED = refused(TPU, "distribute.TPUStrategy")
+_REFUSED |= refused(CLUSTERS, "distribute.ParameterServerStrategy distribute.Server")
+globals().update(_REFUSED)
+cluster_resolver = namespace(
+    "distribute.cluster_resolver",
+    **refused(TPU, "distribute.cluster_resolver.TPUClusterResolver"),
+    **refused(CLUSTERS, "distribute.cluster_resolver.TFConfigClusterResolver"),
+)
+experimental = namespace(
+    "distribute.experimental",
+    MultiWorkerMirroredStrategy=MultiWorkerMirroredStrategy,
+    CentralStorageStrategy=MirroredStrategy,
+    **_REFUSED,
+)

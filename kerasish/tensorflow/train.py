@@ -1,0 +1,45 @@
+"""`tf.train`."""
+
+import importlib
+from typing import Any
+
+from kerasish import ops, tracking
+from kerasish.formats import checkpoint
+from kerasish.tensorflow.refusals import CLUSTERS, GRAPHS, refused
+from kerasish.tracking.walk import StateHolder
+
+_PROTOCOLS = (
+    "BytesList", "Example", "Feature", "FeatureList", "FeatureLists", "Features", "FloatList",
+    "Int64List", "SequenceExample",
+)  # fmt: skip
+globals().update({name: getattr(checkpoint, name) for name in checkpoint.__all__})
+globals().update(refused(CLUSTERS, "train.ClusterSpec"), **refused(GRAPHS, "train.Saver"))
+
+
+class ExponentialMovingAverage(StateHolder, built_in=True):
+    """Keeps a copy of each variable, which `apply` moves towards it by `1 - decay`."""
+
+    def __init__(self, decay: Any, num_updates: Any = None, *, name: str = "ema") -> None:
+        self.decay, self.num_updates, self.name = decay, num_updates, name
+        self.averages: list[tracking.Variable] = []
+        self._kerasish_places: dict[tracking.Variable, int] = {}
+
+    def apply(self, var_list: Any) -> None:
+        decay, count = self.decay, self.num_updates
+        decay = decay if count is None else ops.minimum(decay, (1 + count) / (10 + count))
+        for variable in var_list:
+            if (average := self.average(variable)) is None:
+                self._kerasish_places[variable] = len(self.averages)
+                self.averages.append(tracking.Variable(variable.value, trainable=False))
+            else:
+                average.assign_sub((average - variable) * (1 - decay))
+
+    def average(self, var: tracking.Variable) -> tracking.Variable | None:
+        place = self._kerasish_places.get(var)
+        return None if place is None else self.averages[place]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PROTOCOLS:  # They need protobuf, so they load late.
+        raise AttributeError(f"module 'tensorflow.train' has no attribute {name!r}")
+    return getattr(importlib.import_module("kerasish.tensorflow.example"), name)

@@ -1,0 +1,165 @@
+"""`tf.Variable` and `tf.Module`."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+from kerasish import ops, tracking
+from kerasish.base import naming, shapes
+from kerasish.base.types import Tensor
+from kerasish.tensorflow import arrays
+from kerasish.tensorflow.kinds import Kind
+from kerasish.tensorflow.tensors import namespace
+from kerasish.tracking.trackable import Trackable
+
+VariableAggregation = namespace(
+    "VariableAggregation",
+    **{name.upper(): name for name in ("none", "sum", "mean", "only_first_replica")},
+)
+VariableSynchronization = namespace(
+    "VariableSynchronization",
+    **{name.upper(): name for name in ("auto", "none", "on_write", "on_read")},
+)
+
+
+def _assigning(name: str) -> Callable[..., Any]:
+    method = getattr(tracking.Variable, name)
+
+    def assign(
+        self: Any, value: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+    ) -> Any:
+        return method(self, value)
+
+    return functools.wraps(method)(assign)
+
+
+class Variable(tracking.Variable, metaclass=Kind):
+    """A `kerasish.Variable` with TensorFlow's arguments. An array keeps its dtype."""
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        validate_shape: bool = True,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+        constraint: Any = None,
+        synchronization: str = "auto",
+        aggregation: str = "none",
+        shape: Any = None,
+    ) -> None:
+        if initial_value is None:
+            raise ValueError("Variable: got no initial_value, expected a tensor or an array.")
+        value = initial_value() if callable(initial_value) else initial_value
+        value = arrays.convert_to_tensor(value, dtype)
+        shapes.TensorShape(value.shape).assert_is_compatible_with(shape)
+        super().__init__(
+            value,
+            dtype=value.dtype,
+            trainable=synchronization != "on_read" if trainable is None else trainable,
+            autocast=False,
+            name=name,
+            constraint=constraint,
+            aggregation=aggregation,
+            synchronization=synchronization,
+        )
+
+    @staticmethod
+    def _holds(x: object) -> bool:
+        return isinstance(x, tracking.Variable)
+
+    assign, assign_add, assign_sub = map(_assigning, ("assign", "assign_add", "assign_sub"))
+
+    def read_value(self) -> Tensor:
+        """The value as of now."""
+        return ops.copy(self)
+
+    def scatter_nd_update(self, indices: Any, updates: Any) -> Self:
+        return self.assign(arrays.tensor_scatter_nd_update(self, indices, updates))
+
+    def scatter_nd_add(self, indices: Any, updates: Any) -> Self:
+        return self.assign(arrays.tensor_scatter_nd_add(self, indices, updates))
+
+    def scatter_nd_sub(self, indices: Any, updates: Any) -> Self:
+        return self.assign(arrays.tensor_scatter_nd_sub(self, indices, updates))
+
+    def __getitem__(self, key: Any) -> Tensor:  # type: ignore[override]
+        """The part has `assign`, which writes to this variable."""
+        part = ops.get_item(self, key)
+        if hasattr(part, "__dict__"):
+            vars(part)["assign"] = functools.partial(self._assign_part, key)
+        return part
+
+    def _assign_part(self, key: Any, value: Any, name: str | None = None) -> Self:
+        flat = ops.ravel(self)
+        places = ops.get_item(ops.reshape(ops.arange(flat.shape[0]), self.shape), key)
+        values = ops.ravel(ops.broadcast_to(ops.cast(value, self.dtype), places.shape))
+        flat = ops.scatter_update(flat, ops.reshape(places, (-1, 1)), values)
+        return self.assign(ops.reshape(flat, self.shape))
+
+
+def name_scope(name: str) -> AbstractContextManager[str]:
+    """There is no graph whose nodes it could name."""
+    return nullcontext(f"{name}/")
+
+
+class _Overridable:
+    """A view that a subclass may replace by an attribute, as in `self.weights = tf.Variable(0)`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.view = getattr(Trackable, name)
+
+    def __get__(self, module: Any, owner: type | None = None) -> Any:
+        return self if module is None else self.view.fget(module)
+
+
+def _by_name(owner: Trackable, seen: set[int]) -> Iterator[Any]:
+    """TensorFlow's order: by attribute name, and a module's own before those of its parts."""
+    holdings = sorted(owner._kerasish_holdings(), key=lambda x: x.path.partition(".")[0])
+    items = [item for _, item in holdings if id(item) not in seen]
+    seen.update(map(id, [owner, *items]))
+    yield from items
+    for item in items:
+        if isinstance(item, Trackable):
+            yield from _by_name(item, seen)
+
+
+class Module(Trackable, built_in=True):
+    """Owns the variables, modules and layers on its attributes, and lists them by name."""
+
+    weights: Any = _Overridable()
+
+    def __init__(self, name: str | None = None) -> None:
+        vars(self)["_kerasish_name"] = name
+
+    @property
+    def name(self) -> str:
+        return vars(self).get("_kerasish_name") or naming.snake_case(type(self).__name__)
+
+    @property
+    def name_scope(self) -> AbstractContextManager[str]:
+        return name_scope(self.name)
+
+    @staticmethod
+    def with_name_scope(method: Callable[..., Any]) -> Callable[..., Any]:
+        return method
+
+    @property
+    def submodules(self) -> tuple:
+        return tuple(x for x in _by_name(self, set()) if isinstance(x, Trackable))
+
+    @property
+    def variables(self) -> Any:
+        return tuple(x for x in _by_name(self, set()) if isinstance(x, tracking.Variable))
+
+    @property
+    def trainable_variables(self) -> Any:
+        learnt = set(self.trainable_weights)
+        return tuple(x for x in self.variables if x in learnt)
+
+    @property
+    def non_trainable_variables(self) -> Any:
+        learnt = set(self.trainable_weights)
+        return tuple(x for x in self.variables if x not in learnt)
