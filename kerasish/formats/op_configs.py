@@ -13,6 +13,7 @@ from kerasish import activations, losses, metrics, ops, random
 from kerasish.base import registry, signatures
 from kerasish.base.types import Config
 from kerasish.graph import boundary
+from kerasish.graph.op import mask_of
 from kerasish.graph.symbol import symbols_in
 from kerasish.ops.defined import operators
 
@@ -127,7 +128,7 @@ def _functions() -> dict[str, Function]:
         for module in (ops, ops.image, ops.linalg, activations, losses, metrics, random)
         for name, member in inspect.getmembers(module)
         if boundary.is_op(member) and member is not activations.linear and not name.startswith("_")
-    }
+    } | {"mask_of": mask_of}
 
 
 @functools.cache

@@ -17,6 +17,24 @@ class DryRun(Transaction):
         super().__init__()
         self.random_state = rng.Snapshot(rng.LIBRARY)
         self.detours = 0  # How many branches that were not chosen it is inside of.
+        # For `trials.py`: what the run has met that other sizes or values might change.
+        self.overshoots: set[tuple[int, int]] = set()  # An axis's size, and a slice's reach beyond.
+        self.has_lone_window = False  # Whether a sliding window had no second place.
+        self.reads_values = False  # Whether a tensor's values have decided a size.
+        self.variant = 0  # If not 0, sizes that follow from values are to come out differently.
+
+    def note_index(self, shape: tuple, key: tuple) -> None:
+        taken = [item for item in key if item is not None]
+        gap = next((i for i, item in enumerate(taken) if item is Ellipsis), len(taken))
+        ahead, behind = zip(taken[:gap], shape, strict=False), taken[:gap:-1]
+        for item, size in *ahead, *zip(behind, shape[::-1], strict=False):
+            bounds = (item.start, item.stop, item.step) if isinstance(item, slice) else ()
+            if any(map(kernels.is_tensor, (item, *bounds))):
+                self.reads_values |= bool(bounds) or kernels.dtype(item) == "bool"
+            elif bounds and all(n is None or type(n) is int for n in (size, *bounds)):
+                reach = max(abs(n or 0) for n in bounds)
+                if reach >= size > 1 and len(range(size)[item]) < 2:
+                    self.overshoots.add((size, reach))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.checks import Function
 from kerasish.base.context import context
 from kerasish.base.types import Nest
+from kerasish.graph import tags
 from kerasish.graph.boundary import at_boundary, from_user_code, mark_as_op
 from kerasish.graph.probing import probe
 from kerasish.graph.symbol import Node, is_symbol, symbols_in
@@ -25,7 +26,13 @@ class OpCall(MayBeBuiltIn, built_in=True):
         return self.function(*args, **kwargs)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
-        return probe(self.function, *args, **kwargs)
+        try:
+            return probe(self.function, *args, **kwargs)
+        except (RuntimeError, IndexError) as error:  # A kernel has refused the shapes.
+            if type(error) not in (RuntimeError, IndexError):
+                raise
+            shapes = ", ".join(str(x.shape) for x in symbols_in((args, kwargs)))
+            raise ValueError(f"{self.function.__name__}: got shapes {shapes}. {error}") from error
 
 
 def op(function: Function) -> Function:
@@ -51,3 +58,9 @@ def op(function: Function) -> Function:
 
     mark_as_op(dispatch)
     return cast(Function, dispatch)
+
+
+@op
+def mask_of(x: Any) -> Any:
+    """What `KerasTensor._keras_mask` stands for."""
+    return tags.mask_of(x)

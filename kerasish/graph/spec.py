@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from kerasish.base import checks, dtypes
+from kerasish.base.shapes import TensorShape
 from kerasish.base.types import DType, Shape
 
 
@@ -26,7 +27,7 @@ class TensorSpec:
         ):
             expected = "a size or None for each axis, such as (None, 16), or () for a scalar"
             raise checks.refuse("TensorSpec", "shape", shape, expected)
-        self.shape = tuple(None if size is None else int(size) for size in shape)
+        self.shape = TensorShape(None if size is None else int(size) for size in shape)
         self.dtype, self.name = dtypes.standardize_dtype(dtype), name
 
     def __repr__(self) -> str:

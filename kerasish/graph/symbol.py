@@ -3,21 +3,82 @@
 from typing import Any, NoReturn, Protocol
 
 from kerasish.base import dtypes, nest, sizes
+from kerasish.base.registry import namespace
+from kerasish.base.shapes import TensorShape
 from kerasish.base.types import Config, DType, Nest, Shape
 from kerasish.tracking.operand import Operand
 
 
-class KerasTensor(Operand):
-    """Stands for a tensor while a functional model is put together. It has no values."""
+class NoValuesError(TypeError, ValueError):
+    """Python raises TypeError for what cannot be converted and Keras ValueError, so it is both."""
 
-    def __init__(self, shape: Shape, dtype: DType = None, name: str | None = None) -> None:
-        self.shape = sizes.fixed(shape)
+
+class KerasTensor(Operand):
+    """Stands for a tensor while a functional model is put together. It has no values.
+
+    Args:
+        shape: A size for each axis, or None for one that is not known.
+        sparse, ragged: Not offered.
+        record_history: Only kept. In Keras too, it matters to no tensor that a user makes.
+    """
+
+    sparse = ragged = False
+    ragged_rank = row_splits_dtype = None
+
+    def __init__(
+        self,
+        shape: Shape,
+        dtype: DType = None,
+        sparse: bool = False,
+        ragged: bool = False,
+        record_history: bool = True,
+        name: str | None = None,
+    ) -> None:
+        if isinstance(sparse, str):  # The name may come third.
+            name, sparse = sparse, False
+        if sparse or ragged:
+            raise NotImplementedError("KerasTensor: sparse and ragged tensors are not offered.")
+        self.shape, self.record_history = shape, record_history
         self.dtype = dtypes.standardize_dtype(dtype)
         self.name = name
         self.node: Node | None = None
         self.mask_shape: Shape = None  # None if it will carry no mask.
         # Whether its values follow from shapes alone, so that zeros cannot stand in for it.
         self.holds_sizes = False
+
+    @property
+    def shape(self) -> TensorShape:
+        return vars(self)["shape"]
+
+    @shape.setter
+    def shape(self, shape: Shape) -> None:
+        vars(self)["shape"] = TensorShape(sizes.fixed(shape))
+
+    def set_shape(self, shape: Shape) -> None:
+        """States sizes that were not known."""
+        self.shape = self.shape.merge_with(shape)
+
+    @property
+    def _keras_mask(self) -> "KerasTensor | None":
+        """The mask that it will carry, as a symbolic tensor."""
+        return None if self.mask_shape is None else namespace("ops")._mask_of(self)
+
+    @_keras_mask.setter
+    def _keras_mask(self, mask: Any) -> None:
+        if self.node is not None and (mask is not None or self.mask_shape is not None):
+            raise ValueError(
+                f"The mask of {self!r} follows from the layer that made it. Pass another as "
+                "`mask=` to the next layer."
+            )
+        self.mask_shape = None if mask is None else sizes.fixed(mask.shape)
+
+    def reshape(self, newshape: Shape) -> "KerasTensor":
+        """`ops.reshape`."""
+        return namespace("ops").reshape(self, newshape)
+
+    def squeeze(self, axis: Any = None) -> "KerasTensor":
+        """`ops.squeeze`."""
+        return namespace("ops").squeeze(self, axis)
 
     def spec(self) -> "KerasTensor":
         """One of the same shape, dtype and mask that belongs to no graph."""
@@ -26,7 +87,7 @@ class KerasTensor(Operand):
         return copy
 
     def _has_no_values(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
+        raise NoValuesError(
             f"{self!r} is symbolic and has no values. Pass it to layers and to kerasish.ops, and "
             "put any other computation in a layer's `call` or in a Lambda."
         )
@@ -73,5 +134,5 @@ def symbols_in(structure: Nest) -> list[KerasTensor]:
 
 def shapes_of(structure: Nest) -> Shape:
     return nest.map_leaves(
-        lambda x: sizes.fixed(x.shape) if hasattr(x, "shape") else None, structure
+        lambda x: TensorShape(sizes.fixed(x.shape)) if hasattr(x, "shape") else None, structure
     )

@@ -4,6 +4,7 @@ import typing as _typing
 
 from kerasish.base import lazy as _lazy
 from kerasish.base import old_paths as _old_paths
+from kerasish.graph.op import mask_of as _mask_of
 from kerasish.ops import image, linalg
 from kerasish.ops.activation import *
 from kerasish.ops.attention import *

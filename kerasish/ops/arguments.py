@@ -1,6 +1,5 @@
 """Puts an op's arguments in the form that kernels take."""
 
-import math
 import operator
 from collections.abc import Iterable
 from functools import reduce
@@ -8,10 +7,12 @@ from typing import Any, cast
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
+from kerasish.base.context import context
 from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Axes, Tensor
 from kerasish.base.value_checks import check, values_are_readable
 from kerasish.graph.dry_run import is_dry_run
+from kerasish.graph.tracing import is_tracing
 from kerasish.tensors import originals
 from kerasish.tensors.convert import as_tensor
 
@@ -104,23 +105,34 @@ def spread(x: Tensor, axes: Iterable[int], rank: int) -> Tensor:
     return kernels.reshape(x, tuple(placed.get(axis, 1) for axis in range(rank)))
 
 
-def selection_mask(mask: Tensor) -> Tensor:
-    """A mask that decides a result's size.
+def note_values_read() -> int:
+    """Values are about to decide a size. Gives 1 in the dry run in which that is to differ."""
+    if (run := context.dry_run) is None:
+        return 0
+    run.reads_values = True
+    return run.variant
 
-    While shapes are inferred it keeps everything, so that the size comes out free and not as 0.
-    """
-    return kernels.full(tuple(mask.shape), True, "bool") if is_dry_run() else mask
+
+def selection_mask(mask: Tensor) -> Tensor:
+    """A mask that decides a result's size. Dry runs keep different numbers, and not none."""
+    if not is_dry_run() or is_tracing() or is_empty(mask):
+        return mask
+    kept = kernels.to_numpy(mask).copy()
+    if note_values_read():
+        was_everything, kept[...] = kept.all() or not kept.any(), True
+        kept.flat[-1] = not was_everything
+    return as_tensor(kept | ~kept.any())
 
 
 def slot_count(ids: Tensor, least: int = 0) -> int:
-    """One more than the greatest id. While shapes are inferred, `least` or else a free size."""
-    if is_dry_run() or is_empty(ids):
-        return least or math.prod(ids.shape)
+    """One more than the greatest id, or `least`."""
+    if is_empty(ids):
+        return least
     if not values_are_readable():  # The values may not be there to read.
         ends = kernels.reshape(kernels.cast(ids, "int64"), (-1,)) + 1
         ends = kernels.concatenate([ends, kernels.full((1,), least, "int64")], 0)
         return one_size(kernels.reduce("max", ends, (0,), False))
-    return max(int(kernels.extremes(ids)[1]) + 1, least)
+    return max(int(kernels.extremes(ids)[1]) + 1, least) + note_values_read()
 
 
 def is_several(numbers: Any) -> bool:
@@ -139,7 +151,9 @@ def sizes(shape: Any) -> tuple[int, ...]:
 
 def one_size(size: Any) -> int:
     """An int. In a trace, a free size stays free, and a tensor becomes one."""
-    size = size.item() if kernels.is_tensor(size) else size
+    if kernels.is_tensor(size):
+        note_values_read()
+        size = size.item()
     return size if is_free(size) else int(size)
 
 

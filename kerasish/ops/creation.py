@@ -12,7 +12,15 @@ from kerasish.base.types import DType, Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops import elementwise, reductions, scattering, shaping
-from kerasish.ops.arguments import NUMBERS, as_indices, one_axis, one_size, sizes, spread
+from kerasish.ops.arguments import (
+    NUMBERS,
+    as_indices,
+    note_values_read,
+    one_axis,
+    one_size,
+    sizes,
+    spread,
+)
 from kerasish.tensors.convert import as_array, as_float, as_tensor
 
 __all__ = [
@@ -56,6 +64,8 @@ def ones_like(x: Any, dtype: DType = None) -> Tensor:
 def _number(x: Any) -> Any:
     if x is None or is_free(x):
         return x
+    if kernels.is_tensor(x):
+        note_values_read()
     return (as_tensor(x) if is_tracing() and not np.isscalar(x) else as_array(x)).item()
 
 

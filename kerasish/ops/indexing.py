@@ -21,8 +21,10 @@ def _index_item(item: Any) -> Any:
         return item
     if checks.is_int(item) or is_free(item):
         return one_size(item)
-    item = as_tensor(item)
-    return selection_mask(item) if kernels.dtype(item) == "bool" else as_indices(item)
+    x = as_tensor(item)
+    if kernels.dtype(x) != "bool":
+        return as_indices(x)
+    return selection_mask(x) if x is item else x  # A list or an array is a constant.
 
 
 @op

@@ -41,7 +41,10 @@ def reshape(x: Any, newshape: Shape) -> Tensor:
     if type(count) is not int or type(known) is not int:  # Free, so the kernel checks them.
         return kernels.reshape(x, shape)
     if shape.count(-1) > 1 or ((not known or count % known) if -1 in shape else count != known):
-        raise ValueError(f"reshape: got shape {tuple(x.shape)}, which does not fit {shape}.")
+        raise ValueError(
+            f"reshape: got shape {tuple(x.shape)}, which does not fit {shape}: that takes "
+            f"{'a multiple of ' * (-1 in shape)}{known} elements."
+        )
     return kernels.reshape(x, shape)
 
 
@@ -246,7 +249,7 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Tensor:
     if len(counts) not in (1, size) or any(surely(count < 0) for count in counts):
         raise checks.refuse("repeat", "repeats", counts, f"1 or {size} counts, none negative")
     if is_dry_run() and kernels.is_tensor(repeats) and not any(counts):
-        counts = (1,)  # Stand-in zeros: an empty result would pass for a fixed size.
+        counts = (2,)  # For stand-in zeros, since what follows may refuse an empty result.
     if len(counts) != 1:
         return on_axis(x, axis, as_tensor(np.repeat(np.arange(int(size)), [*map(int, counts)])))
     before, after = x.shape[:axis], x.shape[axis + 1 :]

@@ -5,8 +5,9 @@ from typing import cast
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.context import context
 from kerasish.base.errors import describe
-from kerasish.base.sizes import is_free
+from kerasish.base.sizes import fixed, is_free
 from kerasish.base.types import Shape, Tensor
 from kerasish.ops import creation, scattering, shaping
 from kerasish.ops.arguments import on_axis
@@ -16,7 +17,15 @@ def to_channels_last(x: Tensor, data_format: str) -> Tensor:
     return x if data_format == "channels_last" else kernels.transpose(x, (0, *range(2, x.ndim), 1))
 
 
+def _note_places(counts: Shape) -> None:
+    if context.dry_run is not None and 1 in fixed(counts):
+        context.dry_run.has_lone_window = True
+
+
 def from_channels_last(x: Tensor, data_format: str) -> Tensor:
+    """For the result of a sliding window."""
+    if context.dry_run is not None:
+        _note_places(x.shape[1:-1])
     last = x.ndim - 1
     return x if data_format == "channels_last" else kernels.transpose(x, (0, last, *range(1, last)))
 
@@ -89,6 +98,7 @@ def _places(count: int, length: int, stride: int, rate: int) -> Tensor:
 def framed(owner: str, x: Tensor, axis: int, length: int, stride: int, rate: int = 1) -> Tensor:
     """`axis` becomes two: the place of a sliding window, and the place in it."""
     (count,) = output_sizes(owner, [x.shape[axis]], spans([length], [rate]), [stride], "valid")
+    _note_places([count])
     return on_axis(x, axis, _places(cast(int, count), length, stride, rate))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kerasish.backend.interface import Padding, Sizes
+from kerasish.base.context import context
 
 reshape = np.reshape
 transpose = np.transpose
@@ -22,6 +23,8 @@ def split(x: np.ndarray, sizes: Sequence[int], axis: int) -> Sequence[np.ndarray
 
 
 def index(x: np.ndarray, key: tuple) -> np.ndarray:
+    if context.dry_run is not None:
+        context.dry_run.note_index(x.shape, key)
     return np.asarray(x[key])
 
 

@@ -25,6 +25,8 @@ class Tensor(np.ndarray):
         return array if array.ndim else array[()]
 
     def __getitem__(self, key: Any) -> Any:
+        if context.dry_run is not None:
+            context.dry_run.note_index(self.shape, key if isinstance(key, tuple) else (key,))
         item = super().__getitem__(key)
         if context.call and context.call.follow_originals and isinstance(item, Tensor):
             item = context.call.follow_originals(np.ndarray.__getitem__, (self, key), {}, item)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kerasish.backend.interface import Padding, Sizes
 from kerasish.base import fast_paths
+from kerasish.base.context import context
 from kerasish.base.value_checks import values_are_readable
 
 _MANY_IDS = 1024
@@ -45,6 +46,8 @@ def axes_used(item: object) -> int:
 
 
 def index(x: Tensor, key: tuple) -> Tensor:
+    if context.dry_run is not None:
+        context.dry_run.note_index(x.shape, key)
     items, axis = list(key), 0
     for position, item in enumerate(items):
         if item is Ellipsis:

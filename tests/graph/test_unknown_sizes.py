@@ -1,0 +1,114 @@
+"""A symbolic shape has a number exactly where every real size gives that number."""
+
+import numpy as np
+import pytest
+
+import kerasish
+from kerasish import Input, KerasTensor, Model, layers, ops
+from tests.support import assert_close, floats, using_backend
+
+N = None
+TABLE = np.zeros((10, 4), "float32")
+FUNCTIONS = [
+    (lambda x: x + TABLE, (N, 10, 4)),
+    (lambda x: x[:, :10], (N, N, 4)),
+    (lambda x: x[:2], (N, N, 4)),
+    (lambda x: x[::4], (N, N, 4)),
+    (lambda x: x[:, -1:], (N, 1, 4)),
+    (lambda x: x[:, :, ::4], (N, N, 1)),
+    (lambda x: x[:, 100:], (N, N, 4)),
+    (lambda x: x[..., :-9000, :], (N, N, 4)),
+    (lambda x: x[:, ::9000], (N, N, 4)),
+    (lambda x: x[:, :, [True, False, True, False]], (N, N, N)),
+    (lambda x: ops.pad(x[:, ::100], [(0, 0), (2, 2), (0, 0)]), (N, N, 4)),
+    (lambda x: ops.reshape(x, (-1, 7)), (N, 7)),
+    (lambda x: ops.mean(x, 1, keepdims=True), (N, 1, 4)),
+    (lambda x: ops.max_pool(x, 100, padding="same"), (N, N, 4)),
+    (lambda x: ops.tile(ops.max_pool(x, 2, 100, "same"), (1, 3, 1)), (N, N, 4)),
+    (lambda x: ops.conv(x, np.zeros((400, 4, 2)), 160), (N, N, 2)),
+    (lambda x: ops.matmul(ops.swapaxes(x, 1, 2), TABLE), (N, 4, 4)),
+    (lambda x: ops.stft(ops.sum(x, -1), 256, 128, 256)[0], (N, N, 129)),
+    (lambda x: ops.split(x, 3, 1)[0], (N, N, 4)),
+]
+OF_SIZES = [
+    (lambda x: x[:, : x.shape[1] // 100], (N, N, 4)),
+    (lambda x: x[:, : x.shape[1] % 32], (N, N, 4)),
+    (lambda x: ops.zeros((min(x.shape[1], 20), 1 + x.shape[1] // 100)), (N, N)),
+    (lambda x: x[x > 5], (N,)),
+]
+
+
+@pytest.fixture(params=["torch", "numpy"], autouse=True)
+def either_backend(request):
+    with using_backend(request.param):
+        yield
+
+
+class Applying(layers.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def call(self, x):
+        return self.function(x)
+
+
+def fits(found, expected):
+    """A mask that is a constant may or may not be seen to be one."""
+    return found == expected or (expected, found) == ((N, N, N), (N, N, 2))
+
+
+@pytest.mark.parametrize("function, shape", FUNCTIONS)
+def test_ops_make_up_no_size(function, shape):
+    assert fits(function(Input((None, 4))).shape, shape)
+
+
+@pytest.mark.parametrize("function, shape", [c for c in FUNCTIONS if c[1] != (N, N, N)] + OF_SIZES)
+def test_layers_make_up_no_size(function, shape):
+    assert Applying(function)(Input((None, 4))).shape == shape
+
+
+def test_a_size_that_values_decide_is_unknown():
+    ids = KerasTensor((2, 3), "int32")
+    assert ops.nonzero(ids).shape == (2, N) and ops.unique(ids).shape == (N,)
+    assert ops.bincount(ids, minlength=5).shape == (2, N) and ids[ids > 0].shape == (N,)
+    assert ops.segment_sum(ids, ids[:, 0]).shape == (N, 3)
+    assert ops.arange(ids[0, 0] + 1).shape == ops.repeat(ids, ids[0, 0]).shape == (N,)
+    assert ops.unique(ids, size=4).shape == (4,)
+
+
+def test_an_unknown_size_fits_what_it_meets():
+    a, b = KerasTensor((N, 3)), KerasTensor((5, N))
+    assert (a + b).shape == (5, 3) and ops.concatenate([a, b], 1).shape == (5, N)
+    assert ops.einsum("ij,kl,ik->jl", a, b, KerasTensor((7, N))).shape == (3, N)
+    assert ops.squeeze(a, 0).shape == (3,) and a.reshape((2, 6)).shape == (2, 6)
+    with pytest.raises(ValueError):
+        a + KerasTensor((N, 4))
+
+
+def test_no_weight_gets_a_made_up_size():
+    inner = kerasish.Sequential([layers.Flatten(), layers.Dense(2)])
+    with pytest.raises(ValueError):
+        Applying(inner)(Input((None, 4)))
+    with pytest.raises(ValueError, match="depends on a size that is None"):
+        ops.unstack(Input((None, 4)), axis=1)
+
+
+def test_a_symbolic_mask_can_be_passed_on_and_saved(rng, tmp_path):
+    ids, values = Input((None,), dtype="int32"), Input((None, 2))
+    mask = layers.Embedding(5, 2, mask_zero=True)(ids)._keras_mask
+    assert (mask.shape, mask.dtype, values._keras_mask) == ((N, N), "bool", None)
+    Model([ids, values], layers.GlobalAveragePooling1D()(values, mask=mask)).save(
+        tmp_path / "m.keras"
+    )
+    x = floats(rng, 1, 3, 2)
+    found = kerasish.saving.load_model(tmp_path / "m.keras")([np.array([[3, 1, 0]]), x])
+    assert_close(found, x[:, :2].mean(1))
+
+
+def test_shapes_have_tensorflows_methods():
+    x = Input((None, 4)) * 2
+    x.set_shape([None, 7, None])
+    assert x.shape.as_list() == [None, 7, 4] == x.get_shape().as_list()
+    with pytest.raises(NotImplementedError, match="sparse and ragged"):
+        KerasTensor((2,), sparse=True)
