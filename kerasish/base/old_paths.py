@@ -57,7 +57,7 @@ def submodule_finder(package: str) -> Callable[[str], Any]:
             return importlib.import_module(f"{package}.{name}")
         if (package, name) == ("kerasish.layers.merge", "_Merge"):  # Scripts subclass it.
             return importlib.import_module("kerasish.layers.merging").ElementwiseMerge
-        if package in _SOURCES and name in (names := _public_names(package)):
+        if package in _SOURCES and name[0] != "_" and name in (names := _public_names(package)):
             return names[name]
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 

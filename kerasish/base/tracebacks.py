@@ -1,12 +1,7 @@
 """Takes the library's frames out of tracebacks, for those who ask."""
 
-import functools
 import os
-from collections.abc import Callable
 from types import TracebackType
-from typing import Any, TypeVar, cast
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _is_filtering = False
@@ -40,16 +35,7 @@ def _of_others(entry: TracebackType | None) -> TracebackType | None:
     return kept
 
 
-def filtered(function: Function) -> Function:
-    """For the functions through which users enter the library."""
-
-    @functools.wraps(function)
-    def entry(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            if _is_filtering:
-                error.__traceback__ = _of_others(error.__traceback__)
-            raise
-
-    return cast(Function, entry)
+def filter_error(error: BaseException) -> None:
+    """For the functions through which users enter the library, before they raise it again."""
+    if _is_filtering:
+        error.__traceback__ = _of_others(error.__traceback__)

@@ -17,7 +17,7 @@ class Config(MutableMapping[str, Any]):
     """
 
     def __init__(self, **kwargs: Any) -> None:
-        vars(self).update(_values=kwargs, _frozen=False)
+        vars(self).update(_chosen=kwargs, _frozen=False)
 
     @property
     def frozen(self) -> bool:
@@ -34,28 +34,28 @@ class Config(MutableMapping[str, Any]):
 
     def as_dict(self) -> dict[str, Any]:
         """A shallow copy of the values."""
-        return dict(self._values)
+        return dict(self._chosen)
 
     def to_json(self) -> str:
         """The values as a JSON object."""
-        return json.dumps(self._values)
+        return json.dumps(self._chosen)
 
     def keys(self) -> Any:
-        return self._values.keys()
+        return self._chosen.keys()
 
     def values(self) -> Any:
-        return self._values.values()
+        return self._chosen.values()
 
     def items(self) -> Any:
-        return self._values.items()
+        return self._chosen.items()
 
     def _to_change(self, key: str) -> dict[str, Any]:
         if self._frozen:
             raise ValueError(f"Config: cannot change {key!r} while frozen. Call unfreeze() first.")
-        return self._values
+        return self._chosen
 
     def __getitem__(self, key: str) -> Any:
-        return self._values[key]
+        return self._chosen[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._to_change(key)[key] = value
@@ -64,7 +64,7 @@ class Config(MutableMapping[str, Any]):
         del self._to_change(key)[key]
 
     def __getattr__(self, name: str) -> Any:
-        values = vars(self).get("_values", {})  # A copy is asked before it has any.
+        values = vars(self).get("_chosen", {})  # A copy is asked before it has any.
         if name not in values:
             raise AttributeError(f"Config has no {name!r}. {suggest(name, values)}")
         return values[name]
@@ -75,10 +75,10 @@ class Config(MutableMapping[str, Any]):
         self[name] = value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._values))
+        return iter(sorted(self._chosen))
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self._chosen)
 
     def __repr__(self) -> str:
-        return f"<Config {self._values}>"
+        return f"<Config {self._chosen}>"
