@@ -13,7 +13,6 @@ from kerasish.base import lazy as _lazy
 from kerasish.graph import dry_run as _dry_run
 from kerasish.graph import tracing as _tracing
 from kerasish.ops import custom_gradient
-from kerasish.ops.tape import GradientTape
 from kerasish.tensorflow import arrays as _arrays
 from kerasish.tensorflow import dtypes, errors, math
 from kerasish.tensorflow import imports as _imports
@@ -23,6 +22,7 @@ from kerasish.tensorflow.dtypes import DType, as_dtype
 from kerasish.tensorflow.imports import take_over
 from kerasish.tensorflow.kinds import Tensor, TensorShape, TensorSpec, is_tensor
 from kerasish.tensorflow.math import complex_of as complex
+from kerasish.tensorflow.tape import GradientTape
 from kerasish.tensorflow.tensors import namespace as _namespace
 
 __version__ = "2.21.0"
@@ -91,9 +91,8 @@ def __getattr__(name: str) -> _typing.Any:
     return _functools.reduce(getattr, _IN_KERAS[name].split("."), _kerasish)
 
 
-_MODULES = (
-    "audio bitwise compat data distribute image io keras lookup nest nn random summary test train"
-)
+_MODULES = """audio bitwise compat data distribute image io keras lookup nest nn random signal
+    summary test train"""
 _lazy.offer(
     __name__,
     {

@@ -2,18 +2,22 @@
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from kerasish import tracking
 from kerasish.base import checks, nest
+from kerasish.base.contexts import setting
 from kerasish.base.types import Nest
 from kerasish.data.dataset import elements
 from kerasish.export import functions
 from kerasish.tensorflow.arrays import cast, convert_to_tensor
 from kerasish.tensorflow.kinds import AnyShapeSpec, is_tensor
 
+# While `tf.summary.trace_on` lasts: each outermost function called, and its last arguments.
+noted_calls: ContextVar[Any] = ContextVar("noted_calls", default=None)
 # They say how to trace or compile, and change no result.
 _HINTS = (
     "autograph", "jit_compile", "reduce_retracing", "experimental_compile",
@@ -43,6 +47,10 @@ class Function(functions.Function):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = _with_tensors((args, kwargs), np.ndarray | np.generic)
+        if (calls := noted_calls.get()) is not None:
+            calls[self] = args, kwargs
+            with setting(noted_calls, None):
+                return self(*args, **kwargs)
         made = int | float | str | np.ndarray | np.generic | tracking.Variable
         return _with_tensors(super().__call__(*args, **kwargs), made)
 

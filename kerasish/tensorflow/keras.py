@@ -6,6 +6,7 @@ import kerasish
 
 __version__ = "3.16.0"
 __all__ = kerasish.__all__
+__path__: list[str] = []  # So that `imports.Finder` is asked for the modules inside it.
 
 
 def version() -> str:

@@ -260,10 +260,10 @@ def test_before_keras_2_10_attention_ignored_masks(rng):
 
 
 def test_an_unknown_op_is_named_and_can_be_supplied():
-    config = graph([[None, 2]], (layer("TFOpLambda", function="signal.fft"), [["x0", 0, 0, {}]]))
-    with pytest.raises(ValueError, match="'it' applies the TensorFlow op 'signal.fft'"):
+    config = graph([[None, 2]], (layer("TFOpLambda", function="sparse.add"), [["x0", 0, 0, {}]]))
+    with pytest.raises(ValueError, match="'it' applies the TensorFlow op 'sparse.add'"):
         made(config)
-    model = made(config, custom_objects={"signal.fft": lambda x: x * 2})
+    model = made(config, custom_objects={"sparse.add": lambda x: x * 2})
     assert_close(model(np.ones((1, 2))), [[2.0, 2.0]])
 
 
