@@ -1,6 +1,7 @@
 """A recurrent layer in both directions."""
 
 import copy
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,14 @@ from kerasish.base import checks, nest, registry
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest, Shape, Tensor
 from kerasish.layers.layer import Layer, family
-from kerasish.layers.recurrent.rnn import MEMORY_OPTIONS, first_mask, split_inputs
+from kerasish.layers.recurrent import protocol
+from kerasish.layers.recurrent.rnn import (
+    MEMORY_OPTIONS,
+    each_output,
+    first_mask,
+    reversed_in_time,
+    split_inputs,
+)
 
 _MERGES: dict[str | None, Callable[[Tensor, Tensor], Tensor]] = {
     "concat": lambda a, b: ops.concatenate([a, b], -1),
@@ -98,6 +106,10 @@ class Bidirectional(Layer, built_in=True):
         )
 
     @property
+    def _takes_nests(self) -> bool:
+        return getattr(self.forward_layer, "_takes_nests", False)
+
+    @property
     def states(self) -> list[Nest] | None:
         forward, backward = self.forward_layer.states, self.backward_layer.states
         return forward and [*forward, *backward]
@@ -114,7 +126,7 @@ class Bidirectional(Layer, built_in=True):
             return None, None
         flat = nest.flatten(states, is_leaf)
         forward, backward = (
-            len(nest.flatten(half.state_size)) for half in (self.forward_layer, self.backward_layer)
+            protocol.count_of(half.state_size) for half in (self.forward_layer, self.backward_layer)
         )
         if len(flat) != forward + backward:
             raise ValueError(
@@ -123,12 +135,20 @@ class Bidirectional(Layer, built_in=True):
             )
         return flat[:forward], flat[forward:]
 
-    def _joined(self, forward: Nest, backward: Nest, merge: Callable[[Any, Any], Any]) -> Nest:
+    def _joined(
+        self,
+        forward: Nest,
+        backward: Nest,
+        merge: Callable[[Any, Any], Any],
+        is_leaf: nest.IsLeaf = None,
+    ) -> Nest:
         """The layout of the result, for tensors and for shapes."""
         states = [*forward[1:], *backward[1:]] if self.return_state else []
         if self.return_state:
             forward, backward = forward[0], backward[0]
-        outputs = (*merge(forward, backward), *states)
+        pairs = zip(nest.flatten(forward, is_leaf), nest.flatten(backward, is_leaf), strict=True)
+        merged = zip(*itertools.starmap(merge, pairs), strict=True)
+        outputs = (*(nest.pack(forward, leaves, is_leaf) for leaves in merged), *states)
         return outputs if len(outputs) > 1 else outputs[0]
 
     def build(self, sequences_shape: Shape, initial_state_shape: Shape = None) -> None:
@@ -148,7 +168,7 @@ class Bidirectional(Layer, built_in=True):
             half.compute_output_shape(shape, *([states] if states else []))
             for half, states in zip(halves, self._halves(given, nest.is_shape), strict=True)
         )
-        return self._joined(forward, backward, self._merged_shapes)
+        return self._joined(forward, backward, self._merged_shapes, nest.is_shape)
 
     def _merged_shapes(self, forward: Shape, backward: Shape) -> list[Shape]:
         if self.merge_mode is None:
@@ -164,8 +184,9 @@ class Bidirectional(Layer, built_in=True):
 
     def compute_mask(self, inputs: Nest, mask: Nest = None) -> Nest:
         mask = first_mask(mask) if self.return_sequences else None
-        if mask is not None and self.forward_layer.go_backwards:
-            mask = ops.flip(mask, 1)
+        mask = reversed_in_time(mask) if self.forward_layer.go_backwards else mask
+        if (cell := getattr(self.forward_layer, "cell", None)) is not None:
+            mask = each_output(protocol.output_size(cell), mask)
         return mask if self.merge_mode else (mask, mask)
 
     def call(

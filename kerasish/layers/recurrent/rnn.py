@@ -7,6 +7,7 @@ from kerasish.base import checks, nest
 from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest, Shape, Tensor
+from kerasish.data.arrays import is_plain_list
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.recurrent import protocol
@@ -33,27 +34,43 @@ class CarriedState(StateHolder, built_in=True):
             variable.assign(value)
 
 
-def split_inputs(owner: Layer, inputs: Nest, initial_state: Nest) -> tuple[Any, Nest]:
-    """The sequences and the first states, which may follow them in one list. Shapes too."""
+def split_inputs(owner: Any, inputs: Nest, initial_state: Nest) -> tuple[Any, Nest]:
+    """The sequences and the first states, which may follow them in one list. Shapes too.
+
+    As in tf.keras, a tuple or a dict is several sequences, for a cell of the user's.
+    """
     if inputs is None:
         raise ValueError(
             f"{describe(owner)}: got no sequences, expected a tensor as the first argument."
         )
     if not isinstance(inputs, list | tuple) or not hasattr(inputs[0], "__len__"):
         return inputs, initial_state
+    if isinstance(inputs, tuple) and owner._takes_nests:
+        return inputs, initial_state
     if len(inputs) > 1 and initial_state is not None:
         raise ValueError(
             f"{describe(owner)}: got both a list of inputs and initial_state, expected the first "
             "states in one place. Call it as layer(sequences, initial_state=states)."
         )
-    return inputs[0], list(inputs[1:]) or initial_state
+    first = tuple(inputs[0]) if isinstance(inputs[0], list) else inputs[0]  # As from a file.
+    return first, list(inputs[1:]) or initial_state
 
 
 def first_mask(mask: Nest) -> Tensor | None:
-    """Of the sequences, where the inputs were a list."""
-    if isinstance(mask, list | tuple) and not isinstance(mask[0], list | tuple):
+    """That of the first sequence that has one. In a list, the states' masks follow."""
+    if isinstance(mask, list) and not is_plain_list(mask):
         mask = mask[0]
-    return None if mask is None else ops.cast(mask, "bool")
+    masks = (one for one in nest.flatten(mask, is_plain_list) if one is not None)
+    return next((ops.cast(one, "bool") for one in masks), None)
+
+
+def each_output(sizes: Nest, mask: Tensor | None) -> Nest:
+    """`mask` for each of the outputs that have these sizes."""
+    return nest.map_leaves(lambda _: mask, protocol.shapes_for(sizes), nest.is_shape)
+
+
+def reversed_in_time(sequences: Nest) -> Nest:
+    return nest.map_leaves(lambda x: None if x is None else ops.flip(x, 1), sequences)
 
 
 def _leaf_cells(cell: Any) -> list[Any]:
@@ -73,6 +90,7 @@ class RNN(Layer, built_in=True):
     Args:
         cell: A layer with a `state_size`, whose `call(inputs, states)` returns the output and the
             new states. It may have `get_initial_state(batch_size)`. A list is stacked.
+            Its inputs may be a tuple or a dict of sequences, and its states and output any nest.
         return_sequences: Whether to give every step's output, or only the last.
         return_state: Whether the last states follow the output, in one tuple.
         go_backwards: Starts from the last step. The outputs and their mask come in that order.
@@ -133,6 +151,10 @@ class RNN(Layer, built_in=True):
         return not all(is_built_in(type(cell)) for cell in _leaf_cells(self.cell))
 
     @property
+    def _takes_nests(self) -> bool:
+        return not is_built_in(type(_leaf_cells(self.cell)[0]))
+
+    @property
     def state_size(self) -> list[Nest]:
         return protocol.as_list(self.cell.state_size)
 
@@ -166,33 +188,52 @@ class RNN(Layer, built_in=True):
     def build(self, sequences_shape: Shape, initial_state_shape: Shape = None) -> None:
         shape = split_inputs(self, sequences_shape, None)[0]
         self._sample_shapes(shape)
-        if self.stateful and shape[0] is None:
+        batch = self._batch_and_steps(shape)[0]
+        if self.stateful and batch is None:
             fix = "Give it in the Input, as in Input(shape, batch_size=32)."
             raise wrong_shape(self, shape, "a fixed batch size, since it is stateful", fix)
-        protocol.build_cell(self.cell, (shape[0], *shape[2:]))
+        protocol.build_cell(self.cell, protocol.at_one_step(shape))
         if self.stateful:
-            self._carried = CarriedState(self.get_initial_state(shape[0]))
+            self._carried = CarriedState(self.get_initial_state(batch))
 
-    def _sample_shapes(self, shape: Shape) -> tuple[Shape, list[Nest]]:
+    def _batch_and_steps(self, shapes: Nest) -> tuple[int | None, int | None]:
+        if nest.is_shape(shapes):
+            return shapes[0], shapes[1]
+        each = nest.flatten(shapes, nest.is_shape)
+        if not each or any(shape is None or len(shape) < 2 for shape in each):
+            raise wrong_shape(self, shapes, "(batch, steps, ...) for each sequence")
+        batch, steps = ({shape[axis] for shape in each} - {None} for axis in (0, 1))
+        if len(batch) > 1 or len(steps) > 1:
+            fix = "Pass first states as initial_state."
+            raise wrong_shape(self, shapes, "the same batch size and steps in each sequence", fix)
+        return next(iter(batch), None), next(iter(steps), None)
+
+    def _sample_shapes(self, shape: Nest) -> tuple[Nest, list[Nest]]:
         """Of one sample's output and states, as far as the cell says."""
-        first = _leaf_cells(self.cell)[0]
+        first, is_nested = (
+            _leaf_cells(self.cell)[0],
+            isinstance(shape, nest.NESTS) and not nest.is_shape(shape),
+        )
+        if is_nested and not self._takes_nests:
+            fix = "Join them with Concatenate, or write a cell that takes several."
+            raise wrong_shape(self, shape, "one sequence", fix)
         if isinstance(first, Cell) and is_built_in(type(first)):
             sample = first.sample_shape(self, shape, ("batch", "steps"))
             if first is self.cell:
                 return sample, [sample] * first.state_count
-        elif not isinstance(shape, list | tuple) or len(shape) < 3:
+        elif not is_nested and (not isinstance(shape, list | tuple) or len(shape) < 3):
             raise wrong_shape(
                 self, shape, "(batch, steps, ...)", "For one feature pass x[..., None]."
             )
-        states = nest.map_leaves(lambda size: (size,), self.state_size)
-        return (protocol.output_size(self.cell),), states
+        sizes = protocol.output_size(self.cell), self.state_size
+        return protocol.shapes_for(sizes[0]), protocol.shapes_for(sizes[1])
 
     def compute_output_shape(
         self, sequences_shape: Shape, initial_state_shape: Shape = None
     ) -> Shape:
         shape, given = split_inputs(self, sequences_shape, initial_state_shape)
         sample, states = self._sample_shapes(shape)
-        batch, steps = shape[:2]
+        batch, steps = self._batch_and_steps(shape)
         if steps == 0:
             raise wrong_shape(self, shape, "at least one step")
         if self._carries_state() and batch not in (None, self._carried_rows()):
@@ -202,7 +243,8 @@ class RNN(Layer, built_in=True):
         states = nest.map_leaves(lambda state: (batch, *state), states, nest.is_shape)
         if given is not None and not self._kerasish_wraps_user_code:
             self._check_state_shapes(given, states)
-        output = (batch, steps, *sample) if self.return_sequences else (batch, *sample)
+        leading = (batch, steps) if self.return_sequences else (batch,)
+        output = nest.map_leaves(lambda one: (*leading, *one), sample, nest.is_shape)
         return (output, *states) if self.return_state else output
 
     def _check_state_shapes(self, given: Nest, states: Nest) -> None:
@@ -225,8 +267,8 @@ class RNN(Layer, built_in=True):
 
     def compute_mask(self, inputs: Nest, mask: Nest = None) -> Nest:
         mask = first_mask(mask) if self.return_sequences else None
-        if mask is not None and self.go_backwards:
-            mask = ops.flip(mask, 1)
+        mask = reversed_in_time(mask) if self.go_backwards else mask
+        mask = each_output(protocol.output_size(self.cell), mask)
         return [mask, *(None for _ in self.state_size)] if self.return_state else mask
 
     def _step_mask(self, mask: Nest, x: Tensor) -> Tensor | None:
@@ -241,6 +283,14 @@ class RNN(Layer, built_in=True):
         # Masking marks each pixel of a frame. A step is real if any part of it is.
         return ops.any(mask, tuple(range(2, mask.ndim))) if mask.ndim > 2 else mask
 
+    def _check_output_count(self, output: Nest) -> None:
+        """`compute_mask` knows only what the cell states."""
+        size, count = protocol.output_size(self.cell), len(nest.flatten(output))
+        if count != protocol.count_of(size):
+            fix = "Give the cell an output_size that is nested like its output."
+            expected = f"a size for each of its {count} outputs, so that each gets the mask"
+            raise checks.refuse(self.cell, "output_size", size, expected, fix)
+
     def call(
         self,
         sequences: Nest,
@@ -250,14 +300,15 @@ class RNN(Layer, built_in=True):
         constants: Nest = None,
     ) -> Nest:
         x, given = split_inputs(self, sequences, initial_state)
-        mask, carries = self._step_mask(mask, x), self._carries_state()
+        first = nest.flatten(x)[0]
+        mask, carries = self._step_mask(mask, first), self._carries_state()
         if given is None and carries:  # Copies, since the backward pass needs the old values.
             given = nest.map_leaves(ops.copy, self.states)
-        states = self.get_initial_state(x.shape[0])
+        states = self.get_initial_state(first.shape[0])
         if given is not None:
             states = protocol.states_like(self, states, given, "initial_state")
         if self.go_backwards:
-            x, mask = ops.flip(x, 1), None if mask is None else ops.flip(mask, 1)
+            x, mask = reversed_in_time((x, mask))
         needs_states = self.return_state or carries
         fuse, memory = self.use_cudnn, self._memory_options()
         run = Run(mask, training, self.return_sequences, needs_states, fuse, memory)
@@ -265,8 +316,10 @@ class RNN(Layer, built_in=True):
             output, states = recur(self.cell, x, states, run)
         else:
             output, states = recur_with_constants(self.cell, x, states, run, constants)
-        if mask is not None and self.return_sequences and self.zero_output_for_mask:
-            output = keep_where(mask, output, 0.0)
+        if mask is not None and self.return_sequences:
+            self._check_output_count(output)
+            if self.zero_output_for_mask:
+                output = keep_where(mask, output, 0.0)
         if carries and self._carried:
             self._carried.assign(states)
         result = (output, *states) if self.return_state else output

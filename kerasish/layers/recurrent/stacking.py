@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kerasish.base import checks
-from kerasish.base.types import Nest, Shape, Tensor
+from kerasish.base import checks, nest
+from kerasish.base.built_in import is_built_in
+from kerasish.base.types import Nest, Shape
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.recurrent import protocol
+from kerasish.layers.recurrent.cells import Cell
+from kerasish.layers.shape_checks import wrong_shape
 
 
 def entry_for(cell: Any, states: Nest) -> Nest:
-    """A cell's item in the stack's states: a bare tensor where its `state_size` is a bare int."""
-    states = protocol.as_list(states)
-    return states[0] if checks.is_int(cell.state_size) and len(states) == 1 else states
+    """A cell's item in the stack's states: a list only where its `state_size` is one."""
+    states, sizes = protocol.as_list(states), protocol.as_list(cell.state_size)
+    return states[0] if len(states) == len(sizes) == 1 and sizes[0] is cell.state_size else states
 
 
 @family.register
@@ -32,18 +35,25 @@ class StackedRNNCells(Layer, built_in=True):
         return [cell.state_size for cell in self.cells]
 
     @property
-    def output_size(self) -> int:
+    def output_size(self) -> Nest:
         return protocol.output_size(self.cells[-1])
 
     def get_initial_state(self, batch_size: int | None = None) -> list[Nest]:
         return [entry_for(cell, protocol.first_states(cell, batch_size)) for cell in self.cells]
 
     def build(self, input_shape: Shape) -> None:
+        batch = nest.flatten(input_shape, nest.is_shape)[0][0]
         for cell in self.cells:
+            if (
+                isinstance(cell, Cell)
+                and is_built_in(type(cell))
+                and not nest.is_shape(input_shape)
+            ):
+                raise wrong_shape(cell, input_shape, "one tensor from the cell before it")
             protocol.build_cell(cell, input_shape)
-            input_shape = (input_shape[0], protocol.output_size(cell))
+            input_shape = protocol.shapes_for(protocol.output_size(cell), batch)
 
-    def call(self, inputs: Tensor, states: Nest) -> tuple[Tensor, list[Nest]]:
+    def call(self, inputs: Nest, states: Nest) -> tuple[Nest, list[Nest]]:
         after = []
         for cell, before in zip(self.cells, states, strict=True):
             inputs, new = cell(inputs, protocol.as_list(before))
