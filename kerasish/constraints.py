@@ -12,14 +12,21 @@ __all__ = [
 ]  # fmt: skip
 
 _family = registry.Family("constraint", "keras.constraints")
-get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
+get, deserialize = _family.get, _family.deserialize
+
+
+def serialize(constraint: object) -> object:
+    """Its config."""
+    return registry.serialize(constraint)
 
 
 class Constraint(Configurable, built_in=True):
     """Subclasses define `__call__(w)`, which returns the weight's new value."""
 
     def __call__(self, w: Tensor) -> Tensor:
-        raise NotImplementedError(f"{type(self).__name__} must define __call__(w).")
+        if type(self) is not Constraint and type(self).__call__ is Constraint.__call__:
+            raise NotImplementedError(f"{type(self).__name__} must define __call__(w).")
+        return w
 
 
 @_family.register

@@ -6,23 +6,56 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import checks, dtypes, host_random, registry
+from kerasish.base import checks, dtypes, extras, host_random, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.seeds import Seed, SeedGenerator, next_seed
-from kerasish.base.types import DType, Shape, Tensor
+from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.ops.arguments import sizes
 
 __all__ = [
-    "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity",
-    "IdentityInitializer", "Initializer", "LecunNormal", "LecunUniform", "Ones", "Orthogonal",
-    "OrthogonalInitializer", "RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceScaling",
-    "Zeros", "constant", "deserialize", "get", "glorot_normal", "glorot_uniform", "he_normal",
-    "he_uniform", "identity", "lecun_normal", "lecun_uniform", "ones", "orthogonal",
-    "random_normal", "random_uniform", "serialize", "truncated_normal", "variance_scaling", "zeros",
+    "STFT",
+    "Constant",
+    "GlorotNormal",
+    "GlorotUniform",
+    "HeNormal",
+    "HeUniform",
+    "Identity",
+    "IdentityInitializer",
+    "Initializer",
+    "LecunNormal",
+    "LecunUniform",
+    "Ones",
+    "Orthogonal",
+    "OrthogonalInitializer",
+    "RandomNormal",
+    "RandomUniform",
+    "STFTInitializer",
+    "TruncatedNormal",
+    "VarianceScaling",
+    "Zeros",
+    "constant",
+    "deserialize",
+    "get",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "identity",
+    "lecun_normal",
+    "lecun_uniform",
+    "ones",
+    "orthogonal",
+    "random_normal",
+    "random_uniform",
+    "serialize",
+    "stft",
+    "truncated_normal",
+    "variance_scaling",
+    "zeros",
 ]  # fmt: skip
 
 _family = registry.Family("initializer", "keras.initializers")
-get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
+deserialize = _family.deserialize
 
 # The standard deviation of a unit normal that is cut off at two deviations.
 _TRUNCATED_DEVIATION = 0.87962566103423978
@@ -236,15 +269,84 @@ class Identity(Initializer, built_in=True):
         return ops.multiply(ops.eye(shape[0], shape[1], dtype=dtype), self.gain)
 
 
+_WINDOWS: dict[str, Any] = {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman}
+
+
+@_family.register
+class STFT(Initializer, built_in=True):
+    """The `(frame_length, 1, frequencies)` kernel of a convolution that is a Fourier transform.
+
+    Args:
+        side: "real" or "imag".
+        window: "hann", "hamming", "blackman", another name of SciPy's, an array, or None.
+        scaling: The window is divided by its Euclidean norm for "density", by the sum of its
+            magnitudes for "spectrum", and by nothing for None.
+        periodic: Whether a named window is a period of one, instead of symmetric.
+    """
+
+    def __init__(
+        self,
+        side: str = "real",
+        window: Any = "hann",
+        scaling: str | None = "density",
+        periodic: bool = False,
+    ) -> None:
+        self.side = checks.choice(self, "side", side, ("real", "imag"))
+        self.scaling = checks.choice(self, "scaling", scaling, ("density", "spectrum", None))
+        self.window, self.periodic = window, periodic
+        if isinstance(window, str):
+            self._named_window(1)  # Checks the name.
+
+    def _named_window(self, length: int) -> np.ndarray:
+        if self.window in _WINDOWS:
+            return _WINDOWS[self.window](length + (self.periodic and length > 1))[:length]
+        signal = extras.require("scipy.signal", "images", f"The window {self.window!r}")
+        try:
+            return signal.get_window(self.window, length, self.periodic)
+        except ValueError:
+            raise checks.refuse(self, "window", self.window, "a name such as 'hann'") from None
+
+    def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        if len(shape) != 3:
+            raise checks.refuse(self, "shape", shape, "(frame_length, 1, frequencies)")
+        length, _, count = shape
+        angles = np.outer(np.arange(length), np.linspace(0, -np.pi, count))
+        kernel = np.cos(angles) if self.side == "real" else np.sin(angles)
+        if (window := self.window) is not None:
+            window = self._named_window(length) if isinstance(window, str) else np.asarray(window)
+            if window.shape != (length,):
+                raise checks.refuse(self, "window", self.window, f"{length} numbers")
+            order = {"density": 2, "spectrum": 1}.get(self.scaling)
+            kernel *= window[:, None] / (np.linalg.norm(window, order) if order else 1)
+        kernel = np.repeat(kernel[:, None], shape[1], 1)
+        return ops.convert_to_tensor(kernel, dtypes.standardize_dtype(dtype))
+
+
+def get(identifier: Identifier) -> Any:
+    """The initializer that a name, a config, a class or an array of values stands for."""
+    return (
+        Constant(identifier)
+        if hasattr(identifier, "shape") and not callable(identifier)
+        else _family.get(identifier)
+    )
+
+
+def serialize(initializer: Any) -> Any:
+    """Its config."""
+    return registry.serialize(initializer)
+
+
 constant, zeros, ones = Constant, Zeros, Ones
 random_uniform, random_normal, truncated_normal = RandomUniform, RandomNormal, TruncatedNormal
 variance_scaling, glorot_uniform, glorot_normal = VarianceScaling, GlorotUniform, GlorotNormal
 he_uniform, he_normal, lecun_uniform, lecun_normal = HeUniform, HeNormal, LecunUniform, LecunNormal
 orthogonal = OrthogonalInitializer = Orthogonal
 identity = IdentityInitializer = Identity
+stft = STFTInitializer = STFT
 uniform, normal, zero, one = RandomUniform, RandomNormal, Zeros, Ones
 _family.alias(RandomUniform, "uniform")
 _family.alias(RandomNormal, "normal")
+_family.alias(STFT, "STFTInitializer")
 _family.alias(Zeros, "zero")
 _family.alias(Ones, "one")
 _family.alias(Orthogonal, "OrthogonalInitializer")

@@ -13,7 +13,12 @@ __all__ = [
 ]  # fmt: skip
 
 _family = registry.Family("regularizer", "keras.regularizers")
-get, serialize, deserialize = _family.get, registry.serialize, _family.deserialize
+get, deserialize = _family.get, _family.deserialize
+
+
+def serialize(regularizer: object) -> object:
+    """Its config."""
+    return registry.serialize(regularizer)
 
 
 class Regularizer(Configurable, built_in=True):

@@ -6,17 +6,18 @@ from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
 from kerasish.base import signatures
-from kerasish.base.errors import UnknownArgumentError, describe
+from kerasish.base.errors import UnknownArgumentError, WrongTypeError, describe
 from kerasish.base.naming import suggest
 from kerasish.base.sizes import is_free
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def refuse(owner: object, name: str, value: object, expected: str, fix: str = "") -> ValueError:
-    return ValueError(
-        f"{describe(owner)}: got {name}={value!r}, expected {expected}. {fix}".strip()
-    )
+def refuse(
+    owner: object, name: str, value: object, expected: str, fix: str = "", has_type: bool = True
+) -> ValueError:
+    message = f"{describe(owner)}: got {name}={value!r}, expected {expected}. {fix}".strip()
+    return ValueError(message) if has_type else WrongTypeError(message)
 
 
 def is_int(value: object) -> bool:
@@ -28,7 +29,7 @@ def integer(owner: object, name: str, value: Any, least: int | None = 1, fix: st
         if is_free(value):
             return value
         expected = {None: "an int", 1: "a positive int"}.get(least, f"an int of at least {least}")
-        raise refuse(owner, name, value, expected, fix)
+        raise refuse(owner, name, value, expected, fix, is_int(value))
     return int(value)
 
 
@@ -36,7 +37,8 @@ def integers(owner: object, name: str, value: Any, count: int, least: int = 1) -
     """One int repeated `count` times, or `count` ints."""
     items = tuple(value) if isinstance(value, Iterable) else (value,) * count
     if len(items) != count or not all(is_int(item) and item >= least for item in items):
-        raise refuse(owner, name, value, f"an int or {count} ints, each at least {least}")
+        expected = f"an int or {count} ints, each at least {least}"
+        raise refuse(owner, name, value, expected, has_type=all(map(is_int, items)))
     return tuple(map(int, items))
 
 
@@ -45,7 +47,13 @@ def number(
 ) -> float:
     if not isinstance(value, Real) or not least <= float(value) <= most:
         bounds = f"of at least {least:g}" if most == float("inf") else f"from {least:g} to {most:g}"
-        raise refuse(owner, name, value, f"a number {bounds}")
+        raise refuse(owner, name, value, f"a number {bounds}", has_type=isinstance(value, Real))
+    return float(value)
+
+
+def positive(owner: object, name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < float("inf"):
+        raise refuse(owner, name, value, "a positive number")
     return float(value)
 
 

@@ -11,6 +11,10 @@ class UnknownArgumentError(TypeError, ValueError):
     """An unknown keyword. Python raises TypeError for one and Keras ValueError, so it is both."""
 
 
+class WrongTypeError(ValueError, TypeError):
+    """An argument of the wrong type. Keras raises either base class, depending on the layer."""
+
+
 class NonFiniteError(FloatingPointError, ValueError):
     """A loss or a gradient is NaN or infinite. It is raised before any weight changes."""
 

@@ -2,24 +2,46 @@
 
 import importlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Any
 
 
 def offer(namespace: str, homes: Mapping[str, str]) -> None:
     """`homes` has the names, split by spaces, that each of its submodules gives to `namespace`.
 
-    Editors need the imports too, under `TYPE_CHECKING`.
+    A home that starts with a dot is a sibling instead. Editors need the imports too, under
+    `TYPE_CHECKING`.
     """
     attributes = vars(sys.modules[namespace])
     home_of = {name: home for home, names in homes.items() for name in [home, *names.split()]}
+    home_of = {name: home for name, home in home_of.items() if name.isidentifier()}
     otherwise = attributes.get("__getattr__")
 
     def find(name: str) -> object:
         if name in home_of:
-            home = importlib.import_module(f"{namespace}.{home_of[name]}")
+            home = importlib.import_module(f".{home_of[name]}", namespace)
             return home if name in homes else getattr(home, name)
         if otherwise is None:
             raise AttributeError(f"module {namespace!r} has no attribute {name!r}")
         return otherwise(name)
 
     attributes.update(__getattr__=find, __dir__=lambda: sorted({*attributes, *home_of}))
+
+
+class Members(dict[str, Any]):
+    """A family's table, in which each of `late` is registered when `namespace` is asked for it."""
+
+    def __init__(self, members: Mapping[str, Any], namespace: str, late: Collection[str]) -> None:
+        super().__init__(members)
+        self.namespace, self.late = namespace, frozenset(late)
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.late
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self.late:
+            raise KeyError(name)
+        return getattr(sys.modules[self.namespace], name)
+
+    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
+        return self[name] if name in self else default  # noqa: SIM401

@@ -306,5 +306,7 @@ class Shard:
         with self.unwatched():
             drawn = make(self.seed(shape, seed))
         if rows is not None:
-            return self.give("rows", drawn)
+            return nest.map_leaves(
+                lambda y: self.give("rows", y) if kernels.is_tensor(y) else y, drawn
+            )
         return self.give("noise" if self._is_for_rows(shape, seed) else "same", drawn)

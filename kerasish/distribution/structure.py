@@ -2,12 +2,11 @@
 
 from kerasish import activations, layers, ops, regularizers
 from kerasish.base import nest
-from kerasish.base.built_in import has_built_in, is_built_in, overrides
+from kerasish.base.built_in import built_in_names, has_built_in, is_built_in, overrides
 from kerasish.base.types import Axes
 from kerasish.graph.op import OpCall
 from kerasish.graph.symbol import Node, is_symbol, symbols_in
 from kerasish.layers.layer import Layer, layers_in
-from kerasish.layers.preprocessing.images import ImageLayer
 from kerasish.losses.alignment import spares_first_axis
 from kerasish.training.step import Step
 
@@ -42,6 +41,10 @@ def _axes_of(layer: object) -> list[Axes]:
     return [axes for name in _AXES if (axes := getattr(layer, name, None)) is not None]
 
 
+def _takes_images(layer: object) -> bool:
+    return "ImageLayer" in built_in_names(type(layer))  # By name, since that family loads late.
+
+
 def _keeps_rows_apart(node: Node) -> bool:
     operation, outputs = node.operation, symbols_in(node.outputs)
     if any(symbol.shape[:1] != (None,) for symbol in (*node.inputs, *outputs)):
@@ -61,7 +64,7 @@ def _keeps_rows_apart(node: Node) -> bool:
         axes.append(-1)
     elif isinstance(operation, _ATTENTIONS):
         axes.append(-2)
-    elif isinstance(operation, ImageLayer):  # It also takes a single image.
+    elif _takes_images(operation):  # It also takes a single image.
         axes.append(-3)
     return all(spares_first_axis(axis, x) for axis in axes for x in node.inputs)
 
@@ -85,7 +88,7 @@ def needs_no_watching(step: Step) -> bool:
     # Only a node tells the ranks of a layer's inputs, and so which axis a negative number names.
     in_graphs = {id(node.operation) for node in nodes}
     return all(map(_keeps_rows_apart, nodes)) and not any(
-        isinstance(part, layers.TextVectorization | ImageLayer) or _axes_of(part)
+        isinstance(part, layers.TextVectorization) or _takes_images(part) or _axes_of(part)
         for part in parts
         if id(part) not in in_graphs
     )

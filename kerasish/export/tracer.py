@@ -285,9 +285,12 @@ class GraphTracer(Tracer):
         call = {"name": name, "call": {"nest": structure.written([args, kwargs], written)}}
         example, forms = self._on_zeros(function, args, kwargs)
         if layer is not None:  # The longest text decides a size that no trial shows to be free.
-            stated = layer.compute_output_shape(sizes.fixed(args[1].shape))
-            if len(stated) == len(forms[0][0]):
-                forms = [(_joined(forms[0][0], stated), forms[0][1])]
+            shapes = nest.map_leaves(lambda x: sizes.fixed(x.shape), args[1])
+            stated = nest.flatten(layer.compute_output_shape(shapes), nest.is_shape)
+            forms = [
+                (_joined(shape, other) if len(other) == len(shape) else shape, dtype)
+                for (shape, dtype), other in zip(forms, stated, strict=True)
+            ]
         return nest.pack(example, self._unseen("host", call, forms, sources=tensors, label=name))
 
     def _unseen(self, kind: str, args: dict, forms: list[Form], **more: Any) -> list[Tensor]:

@@ -3,7 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from kerasish import activations, constraints, initializers, ops, regularizers
 from kerasish.backend.selection import kernels
@@ -254,6 +254,14 @@ class Lambda(Layer, built_in=True):
         self.built = True
         dtype = self.compute_dtype
         return nest.map_leaves(lambda sizes: KerasTensor(sizes, dtype), shape, nest.is_shape)
+
+    @classmethod
+    def from_config(
+        cls, config: Config, custom_objects: Config | None = None, safe_mode: bool | None = None
+    ) -> Self:
+        """A config names its function and holds no code, so `safe_mode` has nothing to allow."""
+        with registry.custom_object_scope(custom_objects):
+            return super().from_config(config)
 
     def get_config(self) -> Config:
         return super().get_config() | {"output_shape": registry.serialize(self._stated_shape)}

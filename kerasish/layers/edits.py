@@ -32,6 +32,8 @@ _FIXED = {
     "InputLayer": "batch_shape batch_size shape _batch_input_shape batch_input_shape",
     "Lookup": "mask_token oov_token num_oov_indices max_tokens vocabulary idf_weights invert",
     "Discretization": "num_bins",
+    "Recipe": "value_range factor interpolation brightness_factor contrast_factor "
+    "saturation_factor hue_factor",
 }
 # And those that `build` reads, or that the graph around a layer follows.
 _FIXED_ONCE_BUILT = {
@@ -40,6 +42,8 @@ _FIXED_ONCE_BUILT = {
     "EinsumDense": "bias_axes",
     "Conv": "filters kernel_size groups depth_multiplier data_format",
     "Embedding": "input_dim output_dim",
+    "ReversibleEmbedding": "tie_weights",
+    "STFTSpectrogram": "mode frame_length fft_length window periodic scaling",
     "PReLU": "shared_axes",
     "AxisNormalization": "axis",
     "AffineNormalization": "center scale",

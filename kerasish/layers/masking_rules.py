@@ -35,6 +35,8 @@ def with_mask_arguments(layer: "Layer", args: tuple, kwargs: Config) -> Config:
 
 
 def with_output_masks(layer: "Layer", outputs: Nest, args: tuple, kwargs: Config) -> Nest:
+    if getattr(layer, "_kerasish_masks_in_call", False):
+        return outputs
     traits = layer._kerasish_state.traits
     inputs = first_argument(traits, args, kwargs)
     incoming = named_arguments(traits, args, kwargs).get("mask")

@@ -7,9 +7,11 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.base import checks, dtypes, nest
+from kerasish.base.errors import describe
 from kerasish.base.sizes import surely
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.casting import widened
+from kerasish.graph.symbol import shapes_of
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.masking import spread
 from kerasish.layers.shape_checks import axes_argument, check_axes, wrong_shape
@@ -35,6 +37,14 @@ class Merge(Layer, built_in=True):
         if self._takes_pair and len(input_shape) != 2:
             raise wrong_shape(self, input_shape, "exactly two tensors")
         return [tuple(shape) for shape in input_shape]
+
+    def _check_masks(self, inputs: Sequence[Tensor], masks: Masks) -> None:
+        are_lists = isinstance(inputs, list | tuple) and isinstance(masks, list | tuple)
+        if masks is not None and not (are_lists and len(inputs) == len(masks)):
+            raise ValueError(
+                f"{describe(self)}: got masks of {shapes_of(masks)} for inputs of "
+                f"{shapes_of(inputs)}, expected a list of inputs, and a mask or None for each."
+            )
 
     def _kerasish_output_dtype(self, input_dtypes: Sequence[str]) -> str:
         return reduce(dtypes.promote, input_dtypes)
@@ -84,13 +94,15 @@ class ElementwiseMerge(Merge, built_in=True):
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor | None:
         """A step is masked where every input that has a mask over those steps has it masked."""
+        self._check_masks(inputs, mask)
         rank = max(x.ndim for x in inputs)
         axes = zip(*(_aligned(x.shape, rank) for x in inputs), strict=True)
         shape = tuple(next((n for n in sizes if not surely(n == 1)), 1) for sizes in axes)
         masks = [one for one in _aligned_masks(inputs, mask) if one is not None]
         if not masks:
             return None
-        shape = shape[: max(one.ndim for one in masks)]
+        widest = max(masks, key=lambda one: one.ndim).shape  # For what symbolic inputs leave free.
+        shape = tuple(m if n is None else n for n, m in zip(shape, widest, strict=False))
         # An input that is broadcast along the steps does not know which of them are padding.
         masks = [one for one in masks if tuple(one.shape) == shape] or [
             ops.broadcast_to(ops.reshape(one, _extended(one.shape, len(shape))), shape)
@@ -217,6 +229,7 @@ class Concatenate(Merge, built_in=True):
         return ops.concatenate(inputs, self.axis)
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor | None:
+        self._check_masks(inputs, mask)
         masks = [one for one in mask or () if one is not None]
         if not mask or not masks:
             return None

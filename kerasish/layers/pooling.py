@@ -5,10 +5,8 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.backend.interface import Reduction
-from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.settings import resolve_data_format
-from kerasish.base.sizes import surely
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.masking import spread
@@ -129,21 +127,9 @@ class AdaptivePooling(Layer, built_in=True):
         batch, _, channels = windows.split_shape(input_shape, self.data_format)
         return windows.join_shape(batch, self.output_size, channels, self.data_format)
 
-    def _pool_axis(self, x: Tensor, axis: int, count: int) -> Tensor:
-        size = x.shape[axis]
-        if surely(size % count == 0):
-            x = ops.reshape(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
-            return kernels.reduce(self._reduction, x, (axis + 1,), False)
-        bins = (slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count))
-        parts = (x[*[slice(None)] * axis, steps] for steps in bins)
-        pooled = [kernels.reduce(self._reduction, part, (axis,), True) for part in parts]
-        return ops.concatenate(pooled, axis)
-
     def call(self, inputs: Tensor) -> Tensor:
-        x = windows.to_channels_last(ops.cast(inputs, self.compute_dtype), self.data_format)
-        for axis, count in enumerate(self.output_size, 1):
-            x = self._pool_axis(x, axis, count)
-        return windows.from_channels_last(x, self.data_format)
+        pool = ops.adaptive_max_pool if self._reduction == "max" else ops.adaptive_average_pool
+        return pool(ops.cast(inputs, self.compute_dtype), self.output_size, self.data_format)
 
 
 class AdaptiveAveragePooling(AdaptivePooling, built_in=True):

@@ -37,10 +37,12 @@ class Dropout(SameShapeLayer, built_in=True):
         self.rate = checks.fraction(self, "rate", rate, "To drop 20%, pass rate=0.2.")
         if noise_shape is not None and (
             not isinstance(noise_shape, list | tuple)
-            or not all(size is None or checks.is_int(size) for size in noise_shape)
+            or not all(size is None or checks.is_int(size) and size > 0 for size in noise_shape)
         ):
-            raise checks.refuse(self, "noise_shape", noise_shape, "a tuple of ints and Nones")
-        self.noise_shape, self.seed = noise_shape, seed
+            raise checks.refuse(
+                self, "noise_shape", noise_shape, "a tuple of positive ints and Nones"
+            )
+        self.noise_shape, self.seed = None if noise_shape is None else tuple(noise_shape), seed
         self.seed_generator = random.SeedGenerator(seed)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -48,7 +48,7 @@ def axes_argument(layer: object, name: str, value: Any) -> int | list[int]:
     if checks.is_int(value):
         return int(value)
     if not isinstance(value, Sequence) or not value or not all(map(checks.is_int, value)):
-        raise checks.refuse(layer, name, value, "an int or a list of ints")
+        raise checks.refuse(layer, name, value, "an int or a list of ints", has_type=False)
     return list(map(int, value))
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import kerasish
 from kerasish.base import nest
-from tests.layers.cases import EXCUSED, MAKERS
+from tests.layers.cases import EXCUSED, MAKERS, MIXES
 from tests.support import (
     assert_close,
     assert_identical,
@@ -20,9 +20,8 @@ from tests.support import (
     using_backend,
 )
 
-MIXES = 6
 every_case = pytest.mark.parametrize(
-    "name, mix", [(n, i) for n in sorted(MAKERS) for i in range(MIXES)]
+    "name, mix", [(n, i) for n in sorted(MAKERS) for i in range(MIXES[n])]
 )
 
 
@@ -131,7 +130,9 @@ def test_outputs_files_and_one_update_equal_keras(name, mix, keras, tmp_path):
     assert_close(ours.layer.get_weights(), [to_array(w) for w in theirs.layer.weights], 1e-4)
 
 
-@pytest.mark.parametrize("name, mix", [(n, i) for n in sorted(MAKERS) for i in range(2)])
+@pytest.mark.parametrize(
+    "name, mix", [(n, i) for n in sorted(MAKERS) for i in range(min(MIXES[n], 2))]
+)
 @pytest.mark.filterwarnings("ignore:.*includes a `lambda`")
 def test_keras_and_we_open_each_others_archives(name, mix, keras, tmp_path):
     ours, path = Subject(name, mix).randomized(), tmp_path / "model.keras"

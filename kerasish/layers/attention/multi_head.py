@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import constraints, initializers, ops, regularizers
-from kerasish.base import checks, registry
+from kerasish.base import checks, registry, settings
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
 from kerasish.graph import tags
@@ -271,7 +271,8 @@ class ProjectedAttention(AttentionLayer, built_in=True):
             bool(use_causal_mask),
             self.dropout if training else 0.0,
             self.seed_generator,
-            fuse=self.flash_attention is not False and not return_attention_scores,
+            fuse=settings.allows_flash_attention(self.flash_attention)
+            and not return_attention_scores,
         )
         heads = folding.unfold(heads, query.shape)
         output = self._output_dense(heads * self._gate_dense(query) if self.use_gate else heads)

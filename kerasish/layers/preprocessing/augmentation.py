@@ -7,87 +7,96 @@ same images on every backend.
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import checks, host_random, seeds
-from kerasish.base.types import Tensor
+from kerasish.base import checks, host_random, nest, seeds
+from kerasish.base.types import Nest, Tensor
 from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
-from kerasish.layers.preprocessing.images import ImageLayer, SizingLayer
+from kerasish.layers.preprocessing.image_layer import (
+    LAST,
+    ImageLayer,
+    Transformation,
+    checked_pair,
+    checked_range,
+    images_of,
+)
+from kerasish.layers.preprocessing.images import Crop
 from kerasish.tensors import batch
-from kerasish.tensors.convert import as_tensor
-
-__all__ = [
-    "RandomBrightness",
-    "RandomContrast",
-    "RandomCrop",
-    "RandomFlip",
-    "RandomRotation",
-    "RandomTranslation",
-    "RandomZoom",
-]
+from kerasish.tensors.convert import as_array, as_tensor
 
 Factor = float | Sequence[float]
 Draws = np.random.Generator
 
 
-def _pair(layer: object, name: str, value: Any, least: float, most: float) -> tuple[float, float]:
-    pair = tuple(value) if isinstance(value, list | tuple) else (value, value)
-    if len(pair) != 2 or not all(isinstance(x, Real) and least <= float(x) <= most for x in pair):
-        raise checks.refuse(layer, name, value, f"one or two numbers from {least:g} to {most:g}")
-    return float(pair[0]), float(pair[1])
-
-
-def _interval(layer: object, name: str, factor: Factor) -> tuple[float, float]:
-    """One number goes as far below 0 as above."""
-    first, second = _pair(layer, name, factor, -1, 1)
+def checked_bounds(
+    layer: object, name: str, factor: Factor, least: float = 0, most: float = 1
+) -> tuple[float, float]:
+    """One number goes as far below 0 as above, but not below `least`."""
+    first, second = checked_pair(layer, name, factor, least, most)
     if not isinstance(factor, list | tuple):
-        return -abs(first), abs(first)
+        return float(max(0 - abs(first), least)), abs(first)
     return min(first, second), max(first, second)
 
 
-def _value_range(layer: object, value_range: Sequence[float]) -> tuple[float, float]:
-    low, high = sorted(_pair(layer, "value_range", value_range, -math.inf, math.inf))
-    if low == high:
-        raise checks.refuse(layer, "value_range", value_range, "(least, greatest), as in (0, 255)")
-    return low, high
+def chosen_by(bounds: Sequence[float], count: int, draws: Draws) -> np.ndarray:
+    """Which images to change, each with a probability between the bounds."""
+    return draws.random(count) < draws.uniform(bounds[0], bounds[1], count)
 
 
 class Augmentation(ImageLayer, built_in=True):
-    """A subclass says how to change a batch."""
+    """A subclass draws a transformation, under Keras's keys, and says how it changes a batch."""
+
+    _acts_in_inference = False
 
     def __init__(self, *, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.seed, self.seed_generator = seed, seeds.SeedGenerator(seed)
 
-    def _augmented(self, images: Tensor, draws: Draws) -> Tensor:
+    def _draw(self, shape: tuple, draws: Draws) -> Transformation:
+        """For `(batch, height, width, channels)`."""
         raise NotImplementedError
 
-    def _for_inference(self, images: Tensor) -> Tensor:
-        return images
+    def _one_each(self, values: Any, dtype: str | None = None) -> Tensor:
+        return ops.reshape(as_tensor(values, dtype or self._kerasish_inner_dtype), (-1, 1, 1, 1))
 
-    def _one_each(self, images: Tensor, draws: Draws, low: float, high: float) -> Tensor:
-        return as_tensor(
-            draws.uniform(low, high, (len(images), 1, 1, 1)), self._kerasish_inner_dtype
-        )
+    def _where(self, chosen: Any, changed: Tensor, images: Tensor) -> Tensor:
+        return ops.where(self._one_each(chosen, "bool"), changed, images)
 
-    def call(self, inputs: Tensor, training: bool = True) -> Tensor:
+    def _drawn_for(self, shape: tuple, draws: Draws) -> Transformation:
+        """For a shape as the user has it."""
+        sizes = (1, *shape)[-4], *self._size_in(shape), shape[self._channel_axis]
+        return {"input_shape": shape} | self._draw(sizes, draws)
+
+    def get_random_transformation(
+        self, data: Nest, training: bool = True, seed: seeds.Seed = None
+    ) -> Transformation:
+        """Draws what one call would do to `data`, for the `transform_` methods."""
         if not training:
-            return self._on_batch(inputs, self._for_inference)
-        return self._drawn(inputs)
+            return super().get_random_transformation(data)
+        seed = seeds.next_seed(self.seed_generator if seed is None else seed)
+        return self._drawn_for(tuple(images_of(data).shape), host_random.generator(seed))
+
+    def call(self, inputs: Nest, training: bool = True) -> Nest:
+        if not training:
+            return self._transformed(inputs, False)
+        drawn = self._drawn(inputs)
+        return nest.pack(inputs, drawn) if isinstance(inputs, dict) else drawn
 
     @kept_whole("augmentation")
-    def _drawn(self, inputs: Tensor) -> Tensor:
-        def augment(seed: int) -> Tensor:
-            draws = host_random.generator(seed)
-            return self._on_batch(inputs, lambda images: self._augmented(images, draws))
+    def _drawn(self, inputs: Nest) -> Nest:
+        """A dict comes back flattened, as the results of a trace's operator are."""
 
-        rows = inputs if inputs.ndim == 4 else inputs[None]
-        return batch.draw_for_rows(augment, inputs.shape, self.seed_generator, rows)
+        def augment(seed: int) -> Nest:
+            outputs = self._transformed(inputs, True, seeds.Drawn(seed))
+            return nest.flatten(outputs) if isinstance(inputs, dict) else outputs
+
+        images = images_of(inputs)
+        rows = images if images.ndim == 4 else images[None]
+        return batch.draw_for_rows(augment, images.shape, self.seed_generator, rows)
 
 
 @family.register
@@ -98,6 +107,8 @@ class RandomFlip(Augmentation, built_in=True):
         mode: "horizontal" (left to right), "vertical", or "horizontal_and_vertical" for each of
             them independently.
     """
+
+    _moves_pixels = True
 
     def __init__(
         self,
@@ -110,21 +121,40 @@ class RandomFlip(Augmentation, built_in=True):
         modes = "horizontal", "vertical", "horizontal_and_vertical"
         self.mode = checks.choice(self, "mode", mode, modes)
 
-    def _augmented(self, images: Tensor, draws: Draws) -> Tensor:
-        for direction, axis in zip(("vertical", "horizontal"), self._axes, strict=True):
-            if direction in self.mode:
-                chosen = self._one_each(images, draws, -1, 1) < 0
-                images = ops.where(chosen, ops.flip(images, axis), images)
+    def _draw(self, shape: tuple, draws: Draws) -> Transformation:
+        flips = draws.uniform(-1, 1, (1 + ("and" in self.mode), shape[0])) < 0
+        return {"flips": flips.T[:, None, None]}
+
+    def _flips(self, how: Transformation) -> np.ndarray:
+        """For each image, whether it is mirrored vertically, and whether horizontally."""
+        flips = as_array(how["flips"]).astype(bool)
+        return flips.reshape(-1, flips.shape[-1]) & ["vertical" in self.mode, "horiz" in self.mode]
+
+    def _images(self, images: Tensor, how: Transformation) -> Tensor:
+        for axis, chosen in enumerate(self._flips(how).T, 1):
+            if chosen.any():
+                images = self._where(chosen, ops.flip(images, axis), images)
         return images
+
+    _masks = _images
+
+    def _box_maps(self, how: Transformation) -> np.ndarray:
+        flips = self._flips(how)[:, ::-1]
+        maps = np.tile(np.eye(3), (len(flips), 1, 1))
+        maps[:, :2] *= np.where(flips, -1, 1)[..., None]
+        maps[:, :2, 2] = flips * self._size_in(how["input_shape"])[::-1]
+        return maps
 
 
 @family.register
-class RandomCrop(Augmentation, SizingLayer, built_in=True):
+class RandomCrop(Augmentation, Crop, built_in=True):
     """Cuts a window out at a random place, the same for a whole batch.
 
     In inference, and for images that are too small, it resizes the largest central part that has
     the window's proportions.
     """
+
+    _acts_in_inference = True
 
     def __init__(
         self,
@@ -139,14 +169,19 @@ class RandomCrop(Augmentation, SizingLayer, built_in=True):
             height=height, width=width, seed=seed, data_format=data_format, name=name, **kwargs
         )
 
-    def _for_inference(self, images: Tensor) -> Tensor:
-        return self._fitted(images)
+    def _draw(self, shape: tuple, draws: Draws) -> Transformation:
+        room = shape[1] - self.height, shape[2] - self.width
+        return {} if min(room) < 0 else {"corner": draws.integers(0, room, endpoint=True).tolist()}
 
-    def _augmented(self, images: Tensor, draws: Draws) -> Tensor:
-        room = self._room(images)
-        if min(room) < 0:
-            return self._fitted(images)
-        return self._window(images, *draws.integers(0, room, endpoint=True).tolist())
+    def _sized(self, images: Tensor, how: Transformation, is_mask: bool) -> Tensor:
+        if "corner" in how:
+            return self._window(images, *how["corner"])
+        return self._fitted(images, is_mask)
+
+    def _view(self, size: np.ndarray, how: Transformation) -> tuple[Any, Any]:
+        if "corner" in how:
+            return how["corner"], (self.height, self.width)
+        return self._fitted_view(size)
 
 
 @family.register
@@ -165,13 +200,15 @@ class RandomBrightness(Augmentation, built_in=True):
         **kwargs: Any,
     ) -> None:
         super().__init__(seed=seed, **kwargs)
-        self.factor = _interval(self, "factor", factor)
-        self.value_range = _value_range(self, value_range)
+        self.factor = checked_bounds(self, "factor", factor, -1)
+        self.value_range = checked_range(self, value_range)
 
-    def _augmented(self, images: Tensor, draws: Draws) -> Tensor:
+    def _draw(self, shape: tuple, draws: Draws) -> Transformation:
         low, high = self.value_range
-        shifts = self._one_each(images, draws, *self.factor) * (high - low)
-        return ops.clip(images + shifts, low, high)
+        return {"rgb_delta": draws.uniform(*self.factor, (shape[0], 1, 1, 1)) * (high - low)}
+
+    def _images(self, images: Tensor, how: Transformation) -> Tensor:
+        return ops.clip(images + self._one_each(how["rgb_delta"]), *self.value_range)
 
 
 @family.register
@@ -190,19 +227,25 @@ class RandomContrast(Augmentation, built_in=True):
         **kwargs: Any,
     ) -> None:
         super().__init__(seed=seed, **kwargs)
-        self.factor = _pair(self, "factor", factor, 0, math.inf)
+        self.factor = checked_pair(self, "factor", factor, 0, math.inf)
         if self.factor[0] > 1:
             raise checks.refuse(self, "factor", factor, "a lower bound of at most 1")
-        self.value_range = _value_range(self, value_range)
+        self.value_range = checked_range(self, value_range)
 
-    def _augmented(self, images: Tensor, draws: Draws) -> Tensor:
-        scales = self._one_each(images, draws, 1 - self.factor[0], 1 + self.factor[1])
-        means = ops.mean(images, self._axes, keepdims=True)
+    def _draw(self, shape: tuple, draws: Draws) -> Transformation:
+        scales = draws.uniform(1 - self.factor[0], 1 + self.factor[1], (shape[0], 1, 1, 1))
+        return {"contrast_factor": scales}
+
+    def _images(self, images: Tensor, how: Transformation) -> Tensor:
+        scales, means = self._one_each(how["contrast_factor"]), ops.mean(images, (1, 2), True)
         return ops.clip((images - means) * scales + means, *self.value_range)
 
 
 class Warp(Augmentation, built_in=True):
-    """Moves each image's pixels by an affine map about its centre."""
+    """Moves each image's pixels by a map of the plane."""
+
+    _moves_pixels = True
+    _fill_modes: tuple[str, ...] = ("reflect", "wrap", "constant", "nearest")
 
     def __init__(
         self,
@@ -214,29 +257,38 @@ class Warp(Augmentation, built_in=True):
         **kwargs: Any,
     ) -> None:
         super().__init__(seed=seed, data_format=data_format, **kwargs)
-        fills, methods = ("reflect", "wrap", "constant", "nearest"), ("nearest", "bilinear")
-        self.fill_mode = checks.choice(self, "fill_mode", fill_mode, fills)
+        self.fill_mode = checks.choice(self, "fill_mode", fill_mode, self._fill_modes)
+        methods = "nearest", "bilinear"
         self.interpolation = checks.choice(self, "interpolation", interpolation, methods)
         self.fill_value = checks.number(self, "fill_value", fill_value, least=-math.inf)
 
-    def _draw_maps(self, maps: np.ndarray, size: tuple[int, int], draws: Draws) -> None:
-        """Edits identities, `(batch, 2, 3)`, that take an output's `(x, y, 1)` to its source."""
+    def _maps(self, how: Transformation, size: tuple) -> np.ndarray:
+        """`(batch, 3, 3)`: from an output's `(x, y, 1)` to its source."""
         raise NotImplementedError
 
-    def _augmented(self, images: Tensor, draws: Draws) -> Tensor:
-        size, count = self._size_of(images), len(images)
-        maps = np.tile(np.eye(2, 3), (count, 1, 1))
-        self._draw_maps(maps, size, draws)
-        centre = (np.array(size[::-1]) - 1) / 2
-        maps[..., 2] += centre - maps[..., :2] @ centre
-        return ops.image.affine_transform(
-            images,
-            as_tensor(np.pad(maps.reshape(count, 6), ((0, 0), (0, 2)))),
-            interpolation=self.interpolation,
-            fill_mode=self.fill_mode,
-            fill_value=self.fill_value,
-            data_format=self.data_format,
-        )
+    def _warped(self, images: Tensor, how: Transformation, interpolation: str) -> Tensor:
+        maps = as_tensor(self._maps(how, images.shape[1:3]).reshape(-1, 9)[:, :8])
+        options = interpolation, self.fill_mode, self.fill_value, LAST
+        return ops.image.affine_transform(images, maps, *options)
+
+    def _images(self, images: Tensor, how: Transformation) -> Tensor:
+        return self._warped(images, how, self.interpolation)
+
+    def _masks(self, masks: Tensor, how: Transformation) -> Tensor:
+        return self._warped(masks, how, "nearest")
+
+    def _box_maps(self, how: Transformation) -> np.ndarray:
+        return np.linalg.inv(self._maps(how, self._size_in(how["input_shape"])))
+
+
+def affine_maps(first_row: tuple, second_row: tuple, about: tuple | None = None) -> np.ndarray:
+    """From numbers and arrays of one for each image. `about` is the size whose centre stays."""
+    entries = np.broadcast_arrays(*map(np.ravel, (*first_row, *second_row, 0, 0, 1)))
+    maps = np.stack(entries, -1).reshape(-1, 3, 3).astype("float64")
+    if about is not None:
+        centre = (np.array(about[::-1]) - 1) / 2
+        maps[:, :2, 2] += centre - maps[:, :2, :2] @ centre
+    return maps
 
 
 @family.register
@@ -261,12 +313,15 @@ class RandomRotation(Warp, built_in=True):
         **kwargs: Any,
     ) -> None:
         super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
-        self.factor = _interval(self, "factor", factor)
+        self.factor = checked_bounds(self, "factor", factor, -1)
 
-    def _draw_maps(self, maps: np.ndarray, size: tuple[int, int], draws: Draws) -> None:
-        angles = draws.uniform(*self.factor, len(maps)) * math.tau
-        maps[:, 0, 0] = maps[:, 1, 1] = np.cos(angles)
-        maps[:, 0, 1], maps[:, 1, 0] = -np.sin(angles), np.sin(angles)
+    def _draw(self, shape: tuple, draws: Draws) -> Transformation:
+        return {"angle": draws.uniform(*self.factor, shape[0]) * 360}
+
+    def _maps(self, how: Transformation, size: tuple) -> np.ndarray:
+        angles = np.radians(as_array(how["angle"]))
+        cos, sin = np.cos(angles), np.sin(angles)
+        return affine_maps((cos, -sin, 0), (sin, cos, 0), size)
 
 
 @family.register
@@ -291,12 +346,17 @@ class RandomTranslation(Warp, built_in=True):
         **kwargs: Any,
     ) -> None:
         super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
-        self.height_factor = _interval(self, "height_factor", height_factor)
-        self.width_factor = _interval(self, "width_factor", width_factor)
+        self.height_factor = checked_bounds(self, "height_factor", height_factor, -1)
+        self.width_factor = checked_bounds(self, "width_factor", width_factor, -1)
 
-    def _draw_maps(self, maps: np.ndarray, size: tuple[int, int], draws: Draws) -> None:
-        maps[:, 1, 2] = -size[0] * draws.uniform(*self.height_factor, len(maps))
-        maps[:, 0, 2] = -size[1] * draws.uniform(*self.width_factor, len(maps))
+    def _draw(self, shape: tuple, draws: Draws) -> Transformation:
+        down = shape[1] * draws.uniform(*self.height_factor, shape[0])
+        right = shape[2] * draws.uniform(*self.width_factor, shape[0])
+        return {"translations": np.stack([right, down], -1)}
+
+    def _maps(self, how: Transformation, size: tuple) -> np.ndarray:
+        right, down = as_array(how["translations"]).T
+        return affine_maps((1, 0, -right), (0, 1, -down))
 
 
 @family.register
@@ -321,12 +381,17 @@ class RandomZoom(Warp, built_in=True):
         **kwargs: Any,
     ) -> None:
         super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
-        self.height_factor = _interval(self, "height_factor", height_factor)
+        self.height_factor = checked_bounds(self, "height_factor", height_factor, -1)
         self.width_factor = (
-            None if width_factor is None else _interval(self, "width_factor", width_factor)
+            None if width_factor is None else checked_bounds(self, "width_factor", width_factor, -1)
         )
 
-    def _draw_maps(self, maps: np.ndarray, size: tuple[int, int], draws: Draws) -> None:
-        maps[:, 0, 0] = maps[:, 1, 1] = 1 + draws.uniform(*self.height_factor, len(maps))
+    def _draw(self, shape: tuple, draws: Draws) -> Transformation:
+        height = width = 1 + draws.uniform(*self.height_factor, (shape[0], 1))
         if self.width_factor is not None:
-            maps[:, 0, 0] = 1 + draws.uniform(*self.width_factor, len(maps))
+            width = 1 + draws.uniform(*self.width_factor, (shape[0], 1))
+        return {"height_zoom": height, "width_zoom": width}
+
+    def _maps(self, how: Transformation, size: tuple) -> np.ndarray:
+        height, width = as_array(how["height_zoom"]), as_array(how["width_zoom"])
+        return affine_maps((width, 0, 0), (0, height, 0), size)

@@ -36,6 +36,7 @@ class Encoder(Layer, built_in=True):
 
     _kerasish_takes_ids = True
     _id_dtype = "int64"
+    sparse = False
 
     def __init__(self, output_mode: str, modes: Sequence[str], sparse: bool, **kwargs: Any) -> None:
         kwargs.setdefault("autocast", False)  # Ids may come as float64.
@@ -52,6 +53,7 @@ class Encoder(Layer, built_in=True):
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         # Unlike other layers, these are often given a bare value, or a list inside a `call`.
         is_bare = isinstance(inputs, str | bytes | int | float | np.generic)
+        is_bare = is_bare or (hasattr(inputs, "__array__") and not hasattr(inputs, "shape"))
         if is_bare or is_plain_list(inputs) or (isinstance(inputs, list) and not inputs):
             inputs = on_host(self, inputs)
         return super().__call__(inputs, *args, **kwargs)
@@ -61,6 +63,10 @@ class Encoder(Layer, built_in=True):
             return self.dtype if self.dtype in dtypes.INTEGERS else self._id_dtype
         allowed = dtypes.FLOATS + (() if self.output_mode == "tf_idf" else dtypes.INTEGERS)
         return self.dtype if self.dtype in allowed else dtypes.floatx()
+
+    @property
+    def output_dtype(self) -> str:
+        return self._kerasish_output_dtype(())
 
     def _encoded_shape(self, shape: tuple) -> tuple:
         if self.output_mode == "int":
@@ -83,7 +89,7 @@ class Encoder(Layer, built_in=True):
 
     def _vectors(self, ids: np.ndarray, shape: tuple) -> np.ndarray:
         """`ids` are spread evenly, in order, over the vectors of an array of this shape."""
-        dtype = self._kerasish_output_dtype(())
+        dtype = self.output_dtype
         count = math.prod(shape[:-1])
         vectors = np.zeros((count, shape[-1]), "float32" if dtype == "bfloat16" else dtype)
         ids = ids.reshape(count, ids.size // max(count, 1))
@@ -105,7 +111,7 @@ class Encoder(Layer, built_in=True):
                 )
                 raise wrong_shape(self, (ids.size,), "(batch, values)", fix)
             ids = self._vectors(ids, shape)
-        return kernels.cast(kernels.from_numpy(np.asarray(ids)), self._kerasish_output_dtype(()))
+        return kernels.cast(kernels.from_numpy(np.asarray(ids)), self.output_dtype)
 
 
 @family.register

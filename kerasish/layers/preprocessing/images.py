@@ -1,58 +1,21 @@
-"""Layers that give images a fixed size."""
+"""Layers that give images a fixed size, or a fixed number of boxes."""
 
 from typing import Any
 
+import numpy as np
+
 from kerasish import ops
-from kerasish.base import checks, settings
-from kerasish.base.errors import describe
-from kerasish.base.types import Nest, Shape, Tensor
-from kerasish.layers.layer import Layer, family
-from kerasish.layers.shape_checks import check_spatial_rank
-
-__all__ = ["CenterCrop", "Resizing"]
-
-
-class ImageLayer(Layer, built_in=True):
-    """Takes a batch of images or a single one, of any dtype, and gives floats."""
-
-    _kerasish_needs_32_bits = True
-
-    def __init__(
-        self, data_format: str | None = None, bounding_box_format: None = None, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        checks.unsupported(self, bounding_box_format=bounding_box_format)
-        self.data_format = settings.resolve_data_format(self, data_format)
-
-    def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
-        if isinstance(inputs, dict):
-            raise NotImplementedError(
-                f"{describe(self)}: got a dict of {list(inputs)}, expected images alone. kerasish "
-                "does not transform boxes or masks with them."
-            )
-        return super()._kerasish_inputs_as_arrays(inputs)
-
-    @property
-    def _axes(self) -> tuple[int, int]:
-        """Of the height and the width."""
-        return (-3, -2) if self.data_format == "channels_last" else (-2, -1)
-
-    def _size_of(self, images: Tensor) -> tuple[int, int]:
-        return images.shape[self._axes[0]], images.shape[self._axes[1]]
-
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        # With a free first axis, three axes are a batch that lacks its channels.
-        if len(input_shape) != 3 or input_shape[0] is None:
-            check_spatial_rank(self, input_shape, 2, self.data_format)
-        return tuple(input_shape)
-
-    def _on_batch(self, inputs: Tensor, change: Any) -> Tensor:
-        images = ops.cast(inputs, self._kerasish_inner_dtype)
-        return change(images) if images.ndim == 4 else change(images[None])[0]
+from kerasish.base import checks
+from kerasish.base.types import Config, Tensor
+from kerasish.layers.layer import family
+from kerasish.layers.preprocessing.boxes import signed
+from kerasish.layers.preprocessing.image_layer import LAST, ImageLayer, Transformation
 
 
 class SizingLayer(ImageLayer, built_in=True):
     """Gives images of `height` by `width`."""
+
+    _moves_pixels = True
 
     def __init__(
         self, height: int, width: int, data_format: str | None = None, **kwargs: Any
@@ -61,30 +24,48 @@ class SizingLayer(ImageLayer, built_in=True):
         self.height = checks.integer(self, "height", height)
         self.width = checks.integer(self, "width", width)
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        shape = list(super().compute_output_shape(input_shape))
-        shape[self._axes[0]], shape[self._axes[1]] = self.height, self.width
-        return tuple(shape)
+    def _output_size(self, size: tuple) -> tuple:
+        return self.height, self.width
 
-    def _room(self, images: Tensor) -> tuple[int, int]:
-        """By how much they are higher and wider than the output."""
-        height, width = self._size_of(images)
-        return height - self.height, width - self.width
+    def _sized(self, images: Tensor, how: Transformation, is_mask: bool) -> Tensor:
+        raise NotImplementedError
+
+    def _view(self, size: np.ndarray, how: Transformation) -> tuple[Any, Any]:
+        """The corner and the size, as `(y, x)`, of the part of an image that is shown."""
+        raise NotImplementedError
+
+    def _images(self, images: Tensor, how: Transformation) -> Tensor:
+        return self._sized(images, how, False)
+
+    def _masks(self, masks: Tensor, how: Transformation) -> Tensor:
+        return self._sized(masks, how, True)
+
+    def _box_maps(self, how: Transformation) -> np.ndarray:
+        (top, left), shown = self._view(np.array(self._size_in(how["input_shape"]), int), how)
+        y, x = np.divide((self.height, self.width), shown)
+        return np.array([[[x, 0, -left * x], [0, y, -top * y], [0, 0, 1]]])
+
+    def _in_proportion(self, size: np.ndarray) -> np.ndarray:
+        """The height that suits this width, and the width that suits this height."""
+        return size[::-1] * (self.height, self.width) // (self.width, self.height)
+
+    def _fitted_view(self, size: np.ndarray) -> tuple[Any, Any]:
+        """The largest central part that has the output's proportions."""
+        shown = np.clip(self._in_proportion(size), 1, size)
+        return (size - shown) // 2, shown
+
+
+class Crop(SizingLayer, built_in=True):
+    """Cuts a window out, or else resizes the largest central part that has its proportions."""
 
     def _window(self, images: Tensor, top: int, left: int) -> Tensor:
-        rows, columns = slice(top, top + self.height), slice(left, left + self.width)
-        last = self.data_format == "channels_last"
-        window = images[:, rows, columns] if last else images[:, :, rows, columns]
-        shape = list(window.shape)  # Stated, since a trace could not tell that the window fits.
-        shape[self._axes[0]], shape[self._axes[1]] = self.height, self.width
-        return ops.reshape(window, shape)
+        window = images[:, top : top + self.height, left : left + self.width]
+        # Stated, since a trace could not tell that the window fits.
+        return ops.reshape(window, (images.shape[0], self.height, self.width, images.shape[3]))
 
-    def _fitted(self, images: Tensor) -> Tensor:
-        """The largest central part that has the output's proportions, resized."""
-        size = self.height, self.width
-        return ops.image.resize(
-            images, size, crop_to_aspect_ratio=True, data_format=self.data_format
-        )
+    def _fitted(self, images: Tensor, is_mask: bool) -> Tensor:
+        size, method = (self.height, self.width), "nearest" if is_mask else "bilinear"
+        return ops.image.resize(images, size, method, crop_to_aspect_ratio=True, data_format=LAST)
 
 
 @family.register
@@ -120,30 +101,76 @@ class Resizing(SizingLayer, built_in=True):
         self.pad_to_aspect_ratio = pad_to_aspect_ratio
         self.fill_value, self.antialias = fill_value, antialias
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def _sized(self, images: Tensor, how: Transformation, is_mask: bool) -> Tensor:
         return ops.image.resize(
-            ops.cast(inputs, self._kerasish_inner_dtype),
+            images,
             (self.height, self.width),
-            interpolation=self.interpolation,
+            interpolation="nearest" if is_mask else self.interpolation,
             antialias=self.antialias,
             crop_to_aspect_ratio=self.crop_to_aspect_ratio,
             pad_to_aspect_ratio=self.pad_to_aspect_ratio,
             fill_value=self.fill_value,
-            data_format=self.data_format,
+            data_format=LAST,
         )
+
+    def _view(self, size: np.ndarray, how: Transformation) -> tuple[Any, Any]:
+        if self.crop_to_aspect_ratio:
+            return self._fitted_view(size)
+        border = np.maximum(self._in_proportion(size) - size, 0) // 2 * self.pad_to_aspect_ratio
+        return -border, size + 2 * border
+
+    def transform_segmentation_masks(
+        self,
+        segmentation_masks: Any,
+        transformation: Transformation | None = None,
+        training: bool = True,
+    ) -> Any:
+        """Masks may have another size than their images."""
+        rank = len((transformation or {}).get("input_shape", ()))
+        shape = list(np.shape(segmentation_masks))
+        if len(shape) < rank:
+            shape.insert(rank + self._channel_axis, 1)
+        how = {"input_shape": shape}
+        return super().transform_segmentation_masks(segmentation_masks, how, training)
 
 
 @family.register
-class CenterCrop(SizingLayer, built_in=True):
+class CenterCrop(Crop, built_in=True):
     """Cuts out the middle of each image. One that is too small is enlarged to fit."""
 
-    def _crop(self, images: Tensor) -> Tensor:
-        rows, columns = self._room(images)
+    def _sized(self, images: Tensor, how: Transformation, is_mask: bool) -> Tensor:
+        rows, columns = images.shape[1] - self.height, images.shape[2] - self.width
         return ops.cond(
             (rows < 0) | (columns < 0),
-            lambda: self._fitted(images),
+            lambda: self._fitted(images, is_mask),
             lambda: self._window(images, rows // 2, columns // 2),
         )
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return self._on_batch(inputs, self._crop)
+    def _view(self, size: np.ndarray, how: Transformation) -> tuple[Any, Any]:
+        room = size - (self.height, self.width)
+        return self._fitted_view(size) if room.min() < 0 else (room // 2, size - room)
+
+
+@family.register
+class MaxNumBoundingBoxes(ImageLayer, built_in=True):
+    """Gives each image `max_number` boxes, by dropping the last or adding ones of `fill_value`."""
+
+    def __init__(self, max_number: int, fill_value: int = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.max_number = checks.integer(self, "max_number", max_number)
+        self.fill_value = checks.integer(self, "fill_value", fill_value, least=None)
+
+    def _box_count(self, count: int | None) -> int:
+        return self.max_number
+
+    def _filled(self, x: Tensor) -> Tensor:
+        amounts = [(0, 0), (0, max(self.max_number - x.shape[1], 0)), (0, 0)]
+        return ops.pad(x[:, : self.max_number], amounts[: x.ndim], constant_values=self.fill_value)
+
+    def transform_bounding_boxes(
+        self, bounding_boxes: Config, transformation: Transformation | None, training: bool = True
+    ) -> Config:
+        """In any format, and in any mode."""
+        return self._on_boxes(
+            bounding_boxes, lambda x, labels: (self._filled(x), self._filled(signed(labels)))
+        )

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from kerasish.base import checks
+from kerasish.base import checks, nest
 from kerasish.base.types import Nest
+from kerasish.graph import tags
 from kerasish.layers.layer import Layer, family
 
 __all__ = ["Pipeline"]
@@ -26,7 +27,12 @@ class Pipeline(Layer, built_in=True):
             raise checks.refuse(self, "layers", layers, "a list of at least one layer", fix)
         self.layers = stack
 
-    def call(self, inputs: Nest, training: bool | None = None) -> Nest:
+    def call(self, inputs: Nest, training: bool | None = None, mask: Nest = None) -> Nest:
+        # A mask that came with the inputs travels with them. Any other goes to each taker.
+        is_given = mask is not None and not any(
+            tags.mask_of(x) is not None for x in nest.flatten(inputs)
+        )
         for layer in self.layers:
-            inputs = layer(inputs)
+            takes_it = is_given and "mask" in layer._kerasish_state.traits.keywords
+            inputs = layer(inputs, mask=mask) if takes_it else layer(inputs)
         return inputs

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 MAKERS = {}
+MIXES = {}
 EXCUSED = {}
 
 
@@ -24,11 +25,12 @@ class Case:
     differs_from_keras: str = ""  # Why Keras on torch is no reference for this mix.
 
 
-def enrol(*names):
+def enrol(*names, mixes=6):
     """Decorates a function of `(rng, name)` that returns a random `Case` for these layers."""
 
     def register(maker):
         MAKERS.update(dict.fromkeys(names, maker))
+        MIXES.update(dict.fromkeys(names, mixes))
         return maker
 
     return register

@@ -133,3 +133,74 @@ def augmentation(rng, name):
         "RandomTranslation": {"height_factor": factor, "width_factor": 0.1},
     }.get(name, {"factor": factor})
     return Case(options | {"seed": pick(rng, None, 3)}, images, random_in_training=True)
+
+
+# One mix each, since they do nothing in inference. test_augmentation.py has their numbers.
+@enrol("RandomHue", "RandomSaturation", "RandomColorDegeneration", "RandomSharpness", mixes=1)
+@enrol("RandomInvert", "RandomErasing", "RandomGaussianBlur", "RandomElasticTransform", mixes=1)
+@enrol("RandomPerspective", "RandomGrayscale", "RandomPosterization", "RandomShear", mixes=1)
+@enrol("Solarization", "RandomColorJitter", "RandAugment", "AugMix", mixes=1)
+@enrol("CutMix", "MixUp", "Mosaic", mixes=1)
+def modern_augmentation(rng, name):
+    options, images = _images(rng)
+    factor = pick(rng, 0.2, (0.1, 0.3))
+    options |= {
+        "RandomGrayscale": {"factor": 0.3},
+        "RandomPosterization": {"factor": pick(rng, 4, (2, 5))},
+        "RandomShear": {"x_factor": factor},
+        "Solarization": {"threshold_factor": factor},
+        "RandomColorJitter": {"hue_factor": factor, "contrast_factor": 0.1},
+        "MixUp": {"alpha": 0.4},
+        "Mosaic": {"offset": factor},
+    }.get(name, {"factor": factor})
+    return Case(options | {"seed": pick(rng, None, 3)}, images, random_in_training=True)
+
+
+@enrol("AutoContrast", "ContrastLimitedAdaptiveHistogramEqualization")
+@enrol("Equalization", "MaxNumBoundingBoxes", mixes=1)
+def histogram(rng, name):
+    options, images = _images(rng)
+    if name == "MaxNumBoundingBoxes":
+        return Case(options | {"max_number": 3}, images)
+    top = pick(rng, 1, 255)
+    options["value_range"] = (0, top)
+    if name.startswith("Contrast"):  # Keras on torch pads differently from its other backends.
+        options |= {"tile_grid_size": pick(rng, (1, 3), (7, 1)), "clip_limit": pick(rng, 0, 30.0)}
+    is_first = name == "AutoContrast" and options["data_format"] == "channels_first"
+    images = rng.uniform(0, top, images.shape).astype("float32")
+    why = "Keras makes a cycle of it in a graph" * (name == "Equalization")
+    return Case(options, images, differs_from_keras=why or "Keras takes the wrong axes" * is_first)
+
+
+@enrol("MelSpectrogram")
+def mel_spectrogram(rng, name):
+    options = {"fft_length": 32, "sequence_stride": 8, "num_mel_bins": 4, "sampling_rate": 8000}
+    options |= pick(rng, {}, {"power_to_db": False, "mag_exp": 1}, {"top_db": 6, "ref_power": 2})
+    options |= pick(rng, {}, {"sequence_length": 24, "window": "hamming"}, {"max_freq": 3000})
+    return Case(options, floats(rng, 2, 100))
+
+
+@enrol("STFTSpectrogram")
+def stft_spectrogram(rng, name):
+    data_format = pick(rng, "channels_last", "channels_first")
+    options = {
+        "mode": pick(rng, "log", "magnitude", "psd", "real", "imag", "stft"),
+        "frame_length": 6,
+        "frame_step": pick(rng, None, 2),
+        "padding": pick(rng, "valid", "same"),
+        "expand_dims": pick(rng, False, True),
+        "data_format": data_format,
+    }
+    return Case(
+        options, floats(rng, *((2, 21, 3) if data_format == "channels_last" else (2, 3, 21)))
+    )
+
+
+@enrol("ReversibleEmbedding")
+def reversible_embedding(rng, name):
+    options = {"input_dim": 7, "output_dim": 3, "tie_weights": pick(rng, False, True)}
+    options |= pick(rng, {"mask_zero": True}, {"logit_soft_cap": 0.5})
+    options["trainable"] = options["tie_weights"]  # Else one table would get no gradient.
+    if pick(rng, False, True):
+        return Case(options, floats(rng, 2, 4, 3), {"reverse": True})
+    return Case(options, rng.integers(1, 7, (2, 4), "int32"))

@@ -103,10 +103,3 @@ def test_random_crop_reaches_every_place_and_resizes_in_inference(keras):
 def test_refusals(act, message):
     with pytest.raises(ValueError, match=message):
         act()
-
-
-def test_boxes_and_masks_are_refused():
-    with pytest.raises(NotImplementedError, match="expected images alone"):
-        layers.RandomFlip()({"images": np.zeros((2, 2, 1))})
-    with pytest.raises(NotImplementedError, match="bounding_box_format"):
-        layers.RandomFlip(bounding_box_format="xyxy")
