@@ -17,6 +17,8 @@ if _typing.TYPE_CHECKING:
         constraints,
         data,
         datasets,
+        dtype_policies,
+        export,
         initializers,
         layers,
         losses,
@@ -31,13 +33,15 @@ if _typing.TYPE_CHECKING:
         regularizers,
         saved_model,
         saving,
+        tensorflow,
         tracking,
+        tree,
         utils,
         wrappers,
     )
     from kerasish.backend import device
     from kerasish.base.errors import NonFiniteError
-    from kerasish.base.policies import DTypePolicy
+    from kerasish.base.policies import DTypePolicy, FloatDTypePolicy
     from kerasish.export import TensorSpec, function
     from kerasish.formats.checkpoint import Checkpoint, CheckpointManager
     from kerasish.graph.symbol import KerasTensor
@@ -46,21 +50,26 @@ if _typing.TYPE_CHECKING:
     from kerasish.losses import Loss
     from kerasish.metrics import Metric
     from kerasish.models import Model, Network, Sequential
+    from kerasish.models.function import Function, Operation, SymbolicScope
     from kerasish.ops.tape import GradientTape
     from kerasish.optimizers import Optimizer
     from kerasish.regularizers import Regularizer
     from kerasish.tracking import Variable
+    from kerasish.tracking.paths import name_scope
+    from kerasish.tracking.stateless import StatelessScope
 
 _NAMESPACES = (
     "activations", "applications", "backend", "callbacks", "config", "constraints", "data",
-    "datasets", "initializers", "layers", "losses", "metrics", "mixed_precision", "models", "ops",
-    "optimizers", "preprocessing", "processes", "random", "regularizers", "saved_model", "saving",
-    "tracking", "utils", "wrappers",
+    "datasets", "dtype_policies", "export", "initializers", "layers", "losses", "metrics",
+    "mixed_precision", "models", "ops", "optimizers", "preprocessing", "processes", "random",
+    "regularizers", "saved_model", "saving", "tensorflow", "tracking", "tree", "utils", "wrappers",
 )  # fmt: skip
 _HOMES = {
     "Checkpoint": "formats.checkpoint",
     "CheckpointManager": "formats.checkpoint",
     "DTypePolicy": "base.policies",
+    "FloatDTypePolicy": "base.policies",
+    "Function": "models.function",
     "GradientTape": "ops.tape",
     "Initializer": "initializers",
     "Input": "layers",
@@ -72,15 +81,20 @@ _HOMES = {
     "Model": "models",
     "Network": "models",
     "NonFiniteError": "base.errors",
+    "Operation": "models.function",
     "Optimizer": "optimizers",
     "Regularizer": "regularizers",
     "Sequential": "models",
+    "StatelessScope": "tracking.stateless",
+    "SymbolicScope": "models.function",
     "TensorSpec": "export",
     "Variable": "tracking",
     "device": "backend",
     "function": "export",
+    "name_scope": "tracking.paths",
 }
-__all__ = [*_NAMESPACES, *_HOMES]
+# `import *` must not hide TensorFlow itself.
+__all__ = [*(name for name in _NAMESPACES if name != "tensorflow"), *_HOMES]
 _sys.meta_path.append(_old_paths.Importer())
 
 if not _typing.TYPE_CHECKING:

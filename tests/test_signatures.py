@@ -30,6 +30,7 @@ OTHERS = [
 SHARED = {"serialize", "deserialize"}
 OTHER_DEFAULTS = {
     ("multi_hot", "num_classes"): "Keras's None is an error",
+    ("categorical_generalized_cross_entropy", "q"): "0.5, as its class has",
     ("pad_sequences", "dtype"): "int32 too, wherever that changes no value",
     **{(f"AveragePooling{n}D", "pool_size"): "2, as in Keras 2" for n in (1, 2, 3)},
 }

@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from kerasish.base import hooks, nest, policies, registry, signatures, spellings, torch_objects
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
 from kerasish.base.checks import keywords_of, unknown_argument
 from kerasish.base.context import context
+from kerasish.base.properties import soft_property
 from kerasish.base.types import Config
 
 _ARGUMENTS, _BY_HAND = "_kerasish_arguments", "_kerasish_by_hand"
@@ -19,8 +20,9 @@ _LAYER_PROPERTIES = ("input_shape", "output_shape", "layers", "weights", "inputs
 _signature = functools.cache(signatures.signature)
 
 
-def _all_keywords(cls: type) -> set[str]:
-    constructors = [vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base)]
+def _all_keywords(cls: type, only: Callable[[type], bool] = callable) -> set[str]:
+    bases = filter(only, cls.__mro__)
+    constructors = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
     return {name for function in constructors for name in keywords_of(function)[0]}
 
 
@@ -94,11 +96,58 @@ def current_arguments(instance: object) -> Config:
         current = getattr(instance, name, given)
         # `self.dropout = Dropout(dropout)` reuses the name for something else.
         reused = _holds_objects(current) and not _holds_objects(given)
-        is_derived = (
-            inspect.ismethod(current) or name in _LAYER_PROPERTIES and name not in vars(instance)
+        is_soft = isinstance(getattr(type(instance), name, None), soft_property)
+        is_derived = inspect.ismethod(current) or (
+            (is_soft or name in _LAYER_PROPERTIES) and name not in vars(instance)
         )
         arguments[name] = given if reused or is_derived else current
     return arguments
+
+
+class _Inherited(dict):
+    """What a user's `get_config` gets from `super()`. Unpacking it leaves out the subclass's own
+    arguments, which Keras's would lack: `dict(units=..., **super().get_config())` names them again.
+    """
+
+    own: set[str]
+
+    def __iter__(self) -> Iterator[str]:
+        return (key for key in super().__iter__() if key not in self.own)
+
+    def keys(self) -> Any:
+        return dict.fromkeys(iter(self)).keys()
+
+
+def _inheritable(get_config: Callable[..., Config]) -> Callable[..., Config]:
+    @functools.wraps(get_config)
+    def built_in(self: object) -> Config:
+        if context.withheld is None or context.withheld[0] is not self:
+            return get_config(self)
+        with context.setting(withheld=None):
+            config = _Inherited(get_config(self))
+        config.own = given_arguments(self).keys() - _all_keywords(type(self), is_built_in)
+        context.withheld[1].append(config)
+        return config
+
+    return built_in
+
+
+def _completed(get_config: Callable[..., Config]) -> Callable[..., Config]:
+    """A user's `get_config`, whose result gets back what unpacking an `_Inherited` left out."""
+
+    @functools.wraps(get_config)
+    def users(self: object, *args: Any, **kwargs: Any) -> Config:
+        if context.withheld is not None and context.withheld[0] is self:
+            return get_config(self, *args, **kwargs)
+        inherited: list[_Inherited] = []
+        with context.setting(withheld=(self, inherited)):
+            config = get_config(self, *args, **kwargs)
+        if not (inherited and isinstance(config, dict)):
+            return config
+        own = {key: x for one in inherited for key, x in one.items() if key in one.own}
+        return own | dict(config.items())
+
+    return users
 
 
 class Configurable(MayBeBuiltIn, built_in=True):
@@ -107,6 +156,8 @@ class Configurable(MayBeBuiltIn, built_in=True):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         spellings.extend(cls)
+        if inspect.isfunction(own := vars(cls).get("get_config")):
+            cls.get_config = (_inheritable if is_built_in(cls) else _completed)(own)  # type: ignore[method-assign]
         constructor = cls.__init__
         inherited = "__init__" not in vars(cls) and hasattr(constructor, "records_arguments")
         if not inherited and constructor is not object.__init__:
@@ -118,6 +169,7 @@ class Configurable(MayBeBuiltIn, built_in=True):
     def _kerasish_constructed(self) -> None:
         """Runs once, when the outermost constructor has returned."""
 
+    @_inheritable
     def get_config(self) -> Config:
         """Each constructor argument: from the attribute of that name, else as it was given."""
         return registry.serialize(current_arguments(self))

@@ -13,9 +13,9 @@ _UNCALLED: dict[str, dict[str, str]] = {
     "Layer": {"__call__": "_maybe_build _set_mask_metadata symbolic_call"},
     "Network": {"call": "_run_through_graph _run_internal_graph _standardize_inputs"},
     "Model": {
-        "train_step": "make_train_function _make_train_function",
-        "test_step": "make_test_function _make_test_function",
-        "predict_step": "make_predict_function _make_predict_function",
+        "train_step": "make_train_function _make_train_function train_function",
+        "test_step": "make_test_function _make_test_function test_function",
+        "predict_step": "make_predict_function _make_predict_function predict_function",
         "compute_loss": "_compute_loss _aggregate_additional_loss _get_regularization_losses",
         "fit": "_should_eval",
     },
@@ -43,7 +43,8 @@ _UNCALLED: dict[str, dict[str, str]] = {
     "SpectralNormalization": {"call": "normalized_weights normalize_weights"},
     "UpSampling": {"call": "_resize_images _resize_volumes"},
     "ImageLayer": {
-        "call": "get_random_transformation transform_images transform_single_image augment_image "
+        "call": "transform_single_image transform_single_label transform_single_bounding_box "
+        "transform_single_segmentation_mask augment_image "
         "_transform_images _flip_inputs _adjust_contrast _center_crop _random_crop "
         "_translate_inputs _get_translation_matrix _zoom_inputs _get_zoom_matrix"
     },

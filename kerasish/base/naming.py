@@ -30,6 +30,10 @@ def reset_generated_names() -> None:
     _issued.clear()
 
 
+def path(parent: str, name: str) -> str:
+    return f"{parent}/{name}" if parent else name
+
+
 def unused_name(stem: str, taken: Container[str]) -> str:
     name, number = stem, 0
     while name in taken:

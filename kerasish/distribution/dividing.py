@@ -83,6 +83,8 @@ class Divider:
         """`token` stands for the state of rank 0's generator in torch."""
         self._catch_up()
         obstacle = None if context.always_divides else self.obstacles.get(self.step.method)
+        if len({len(x) for x in nest.flatten(batch) if x is not None}) > 1:
+            obstacle = "The parts of a batch have unequal lengths, so it cannot be divided."
         if obstacle:
             logs = self._run(Shard(even_counts(rows, 1)), batch, token)
         elif self.is_trusted or context.always_divides:
@@ -208,7 +210,7 @@ class Divider:
 def _own_part(shard: Shard, x: Any) -> Any:
     if shard.is_watched and kernels.is_tensor(x):
         return shard.give("rows", kernels.copy(x[shard.rows]))  # The step may change it in place.
-    return x[shard.rows]
+    return x if shard.counts[shard.place] == sum(shard.counts) else x[shard.rows]
 
 
 def _moments(x: Tensor) -> Sequence[Tensor] | None:

@@ -319,7 +319,7 @@ class Replay:
             if _essence(registry.serialize(getattr(variable, name))) == _essence(described):
                 continue
             if registry.is_anonymous(described):
-                key = registry.key_for_function(variable.path, name)
+                key = registry.key_for_function(variable.short_path, name)
                 if key not in registry.custom_objects():
                     if inspect.isfunction(getattr(variable, name)):  # It came by its layer's key.
                         continue

@@ -53,9 +53,7 @@ def to_tree(model: Any) -> Tree:
         inner = {variable: path for path, variable in weights_by_path(owner)}
         keys: dict[str, None] = {}
         for variable in variables:
-            layer_name = _link_name(
-                variable.path.removesuffix(variable.name).removesuffix("/") or group
-            )
+            layer_name = _link_name(variable.short_path.rpartition("/")[0] or group)
             key = naming.unused_name(f"{layer_name}/{_link_name(variable.name)}:0", keys)
             keys[key] = None
             tree.add(

@@ -4,6 +4,7 @@ It is restored where it fits, and is otherwise ignored.
 """
 
 import re
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from kerasish.formats.hdf5 import Array, Reader, Tree
 from kerasish.formats.keras3_weights import WRITER, numbered_arrays
 from kerasish.formats.matching import PATH, ranked
 from kerasish.optimizers.loss_scale import unwrapped
+from kerasish.optimizers.multi import MultiOptimizer, OptimizerMap
 from kerasish.optimizers.optimizer import Optimizer, family
 from kerasish.tracking.trackable import weights_by_path
 from kerasish.tracking.variable import Variable
@@ -65,6 +67,14 @@ def _add_one(tree: Tree, model: Any, name: str, outer: Any, optimizer: Any) -> N
     state = optimizer._kerasish_state_for([v for _, v in updated])
     for i, variable in enumerate(state):
         tree.add(f"{group}/{i}", variable)
+    if isinstance(optimizer, MultiOptimizer):  # Keras reads each one's state a second time.
+        counts: Counter[str] = Counter()
+        for inner, own in optimizer._kerasish_states_for([v for _, v in updated]).items():
+            kind = naming.numbered(naming.snake_case(type(inner).__name__), counts)
+            inner_group = f"{group.removesuffix('vars')}optimizers/{kind}/vars"
+            tree.groups[inner_group] = {"name": inner.name}
+            for i, variable in enumerate(own):
+                tree.add(f"{inner_group}/{i}", variable)
     if optimizer is not outer:
         # Keras's wrapper has a step count and a rate that it never uses, and repeats the state.
         tree.groups[f"{name}/vars"] = {"name": outer.name}
@@ -169,21 +179,42 @@ def hold_back(optimizer: Any, path: str, reason: str) -> None:
     warn(message)
 
 
-def options_of(model: Any) -> Config:
-    """The optimizer's settings that Keras's config has no place for."""
-    optimizer, index = unwrapped(model.optimizer), {v: i for i, v in enumerate(model.weights)}
+def _options(optimizer: Any, weights: list[Variable]) -> Config:
+    index = {variable: i for i, variable in enumerate(weights)}
     rules = [rule for rule in optimizer._kerasish_undecayed if type(rule) is str or rule in index]
     options = {
         "decay": optimizer._kerasish_time_decay,
         "undecayed": [index.get(rule, rule) for rule in rules],
     }
+    if isinstance(vars(optimizer).get("_optimizer_map"), OptimizerMap):
+        inner, routes = list(optimizer._shares(())), optimizer._kerasish_routes
+        options["inner"] = [_options(one, weights) for one in inner]
+        # A layer that was built before its model has another path once that is loaded.
+        options["routes"] = [
+            inner.index(routes[v]) if routes.get(v) in inner else None for v in weights
+        ]
+    return options
+
+
+def options_of(model: Any) -> Config:
+    """The optimizer's settings that Keras's config has no place for."""
+    options = _options(unwrapped(model.optimizer), model.weights)
     return {_OPTIONS: options} if any(options.values()) else {}
+
+
+def _set_options(optimizer: Any, options: Config, weights: list[Variable]) -> None:
+    optimizer._kerasish_time_decay = options["decay"]
+    optimizer._kerasish_undecayed = [
+        rule if isinstance(rule, str) else weights[rule] for rule in options["undecayed"]
+    ]
+    for inner, own in zip(optimizer._inner_optimizers(), options.get("inner", ()), strict=False):
+        _set_options(inner, own, weights)
+    if len(routes := options.get("routes", ())) == len(weights):
+        for variable, place in zip(weights, routes, strict=True):
+            if place is not None:
+                optimizer._kerasish_routes[variable] = optimizer.optimizers[place]
 
 
 def restore_options(model: Any, config: Any) -> None:
     if isinstance(config, dict) and (options := config.get(_OPTIONS)):
-        weights, optimizer = model.weights, unwrapped(model.optimizer)
-        optimizer._kerasish_time_decay = options["decay"]
-        optimizer._kerasish_undecayed = [
-            rule if isinstance(rule, str) else weights[rule] for rule in options["undecayed"]
-        ]
+        _set_options(unwrapped(model.optimizer), options, model.weights)

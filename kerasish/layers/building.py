@@ -1,21 +1,24 @@
 """When and how a layer makes its weights."""
 
 import functools
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, cast
 
 from kerasish.backend.selection import kernels
-from kerasish.base import module_claims, nest, policies, text
+from kerasish.base import checks, module_claims, nest, policies, text
+from kerasish.base.checks import Function
 from kerasish.base.context import context
 from kerasish.base.errors import FileError, describe
+from kerasish.base.shapes import TensorShape
 from kerasish.base.types import Config
 from kerasish.graph.dry_run import dry_run, for_real
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
+from kerasish.layers import precision
 from kerasish.layers.input_spec import check_input_spec
 from kerasish.layers.state import call_with_shapes, first_argument
 from kerasish.layers.torch_modules import has_lazy_module
-from kerasish.tracking import pending, structure
+from kerasish.tracking import paths, pending, structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.trackable import descend
 from kerasish.tracking.walk import release_assigned
@@ -63,12 +66,50 @@ def freeze_new_parts(layer: "Layer", since: int) -> None:
                 part._kerasish_ledger.trainable = False
 
 
+def place(layer: "Layer") -> str:
+    """Its path, which is fixed when it is first built or called."""
+    if (ledger := layer._kerasish_ledger).parent_path is None:
+        ledger.parent_path = context.path
+    precision.look_up_policy(layer, path := paths.path_of(layer))
+    return path
+
+
+@contextmanager
+def inside(layer: "Layer") -> Iterator[None]:
+    """Around whatever may build it. What is made meanwhile goes under its path."""
+    was_built, version = layer.built, structure.version
+    with context.setting(path=place(layer)):
+        yield
+    if not was_built or version != structure.version:
+        paths.make_unique(layer)
+
+
+def inside_layer(method: Function) -> Function:
+    @functools.wraps(method)
+    def run(layer: "Layer", *args: Any, **kwargs: Any) -> Any:
+        with inside(layer):
+            return method(layer, *args, **kwargs)
+
+    return cast(Function, run)
+
+
+def _is_tuple_shape(x: Any) -> bool:
+    return isinstance(x, tuple) and nest.is_shape(x)
+
+
+def _with_methods(shape: Any) -> Any:
+    is_plain = type(shape) is tuple and all(n is None or checks.is_int(n) for n in shape)
+    return TensorShape(shape) if is_plain else shape
+
+
 def tracked_build(build: Callable[..., None]) -> Callable[..., None]:
     """Wraps a class's `build`, so that calling it directly leaves the layer wholly built."""
 
     @functools.wraps(build)
     def run(layer: "Layer", *args: Any, **kwargs: Any) -> None:
         state = layer._kerasish_state
+        args = tuple(nest.map_leaves(_with_methods, x, _is_tuple_shape) for x in args)
+        kwargs = nest.map_leaves(_with_methods, kwargs, _is_tuple_shape)
         if state.build_depth:
             return build(layer, *args, **kwargs)
         shapes = args[0] if args else next(iter(kwargs.values()), None)
@@ -78,9 +119,10 @@ def tracked_build(build: Callable[..., None]) -> Callable[..., None]:
             and _same_but_batch(shapes, state.build_shapes)
         ):
             return None  # Building again would throw the weights away.
-        _build(layer, lambda: build(layer, *args, **kwargs))
-        state.build_shapes = shapes
-        _build_parts(layer, shapes)
+        with inside(layer):
+            _build(layer, lambda: build(layer, *args, **kwargs))
+            state.build_shapes = shapes
+            _build_parts(layer, shapes)
         return None
 
     run.tracked = True  # type: ignore[attr-defined]
@@ -181,21 +223,24 @@ class FirstCall:
     """Keeps other threads out of a layer until a whole call has built it, and restored it."""
 
     def __init__(self, layer: "Layer") -> None:
-        self.layer, state = layer, layer._kerasish_state
+        self.layer, state, path = layer, layer._kerasish_state, place(layer)
         if not state.lock.acquire(blocking=False):
             with module_claims.set_aside():  # The thread that has the lock may need them.
                 state.lock.acquire()
         self.was_built, self.is_nested = layer.built, state.is_in_first_call
         layer._kerasish_ledger.is_ready = False
         state.is_in_first_call = True
+        self.outer_path, context.path = context.path, path
 
     def end(self, has_failed: bool) -> None:
         layer, state = self.layer, self.layer._kerasish_state
-        state.is_in_first_call = self.is_nested
+        state.is_in_first_call, context.path = self.is_nested, self.outer_path
         if has_failed and not (self.was_built or state.traits.defines_build):
             layer.built, state.first_call = False, None
         layer._kerasish_ledger.is_ready = not (has_failed or self.is_nested or awaits_call(layer))
         state.lock.release()
+        if not (has_failed or self.is_nested):
+            paths.make_unique(layer)
 
 
 def awaits_call(layer: "Layer") -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import fast_paths, nest, sizes, text
+from kerasish.base import fast_paths, nest, sizes, text, tracebacks
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
@@ -175,6 +175,7 @@ def _with_inputs_first(layer: "Layer", args: tuple, kwargs: Config) -> tuple[tup
     return args, kwargs
 
 
+@tracebacks.filtered
 def _call_outermost(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     require_init(layer)
     args, kwargs = _with_inputs_first(layer, args, kwargs)
@@ -252,6 +253,9 @@ def _prepare(layer: "Layer", args: tuple, kwargs: Config, layout: tuple) -> tupl
 def _call_under_policy(layer: "Layer", running: CallContext, args: tuple, kwargs: Config) -> Nest:
     """For a layer that computes in 16 bits, or that is called by one."""
     state = layer._kerasish_state
+    if state.autocast is precision.UNSETTLED:
+        building.place(layer)
+        return call_layer(layer, *args, **kwargs)
     outer = context.autocast
     torchs_own = (
         kernels.library_autocast(None) if outer and outer.includes_library else nullcontext()

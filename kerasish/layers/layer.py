@@ -1,13 +1,13 @@
 """The base class of layers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kerasish import regularizers
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, naming, nest, policies, registry, text
+from kerasish.base import checks, dtypes, naming, nest, policies, registry, signatures, text
 from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable, is_constructed
 from kerasish.base.context import context
@@ -27,19 +27,25 @@ from kerasish.layers.keras2 import Keras2Layer
 from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, require_init, traits_of
 from kerasish.ops import checkpointing
 from kerasish.tensors.convert import as_tensor, numeric_array
-from kerasish.tracking import layer_utils, structure
+from kerasish.tracking import layer_utils, paths, stateless, structure
 from kerasish.tracking.containers import layers_of
-from kerasish.tracking.trackable import Trackable, descend, survey
+from kerasish.tracking.torch_methods import TorchMethods
+from kerasish.tracking.trackable import descend, survey
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import adopt, release_assigned
 
 family = registry.Family("layer", "keras.layers")
-serialize, deserialize = registry.serialize, family.deserialize
+deserialize = family.deserialize
 
 _KEPT_IN_COPIES = "first_call", "build_shapes", "standing_losses", "added_metrics"
 
 
-class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
+def serialize(layer: Any) -> Any:
+    """Its class and its config, as `deserialize` takes them."""
+    return registry.serialize(layer)
+
+
+class Layer(Keras2Layer, BuildConfigs, TorchMethods, Configurable, built_in=True):
     """A computation and the weights that it uses.
 
     A subclass makes weights in `__init__` or in `build(input_shape)`, and computes in `call`. The
@@ -55,6 +61,7 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
     """
 
     supports_masking = False  # True hands the input's mask on to the output.
+    supports_jit = True  # False keeps the steps of a model that has it from being compiled.
     activity_regularizer: Any = None
 
     # What built-in layers say about themselves.
@@ -71,6 +78,7 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
     _kerasish_warns_of_lost_mask = True
     _kerasish_hands_options_down = False  # Whether its regularizers are for its layers' weights.
     _kerasish_input_spec: Any = None
+    _kerasish_policy_map: Any = None  # The `DTypePolicyMap` that its policy was found in.
 
     def __init__(
         self,
@@ -83,6 +91,8 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
     ) -> None:
         if name is not None and not isinstance(name, str):
             raise ValueError(f"{type(self).__name__}: got name={name!r}, expected a string.")
+        if trainable not in (True, False):
+            raise checks.refuse(type(self).__name__, "trainable", trainable, "a bool")
         checkpointing.prepare()
         self._kerasish_state = LayerState(traits_of(type(self)))
         self._dtype_policy = policies.get(dtype)
@@ -99,6 +109,8 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
         super().__init_subclass__(**kwargs)
         if not hasattr(cls.build, "tracked"):
             cls.build = building.tracked_build(cls.build)  # type: ignore[method-assign]
+        if "compute_output_spec" in vars(cls):
+            cls.compute_output_spec = building.inside_layer(cls.compute_output_spec)  # type: ignore[method-assign]
         if "__call__" in vars(cls) and not is_built_in(cls):
             cls.__call__ = as_user_code(cls.__call__)  # type: ignore[method-assign]
         if "_kerasish_makes_mask" not in vars(cls) and has_users_mask(cls):
@@ -139,16 +151,46 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
         named = {name.removesuffix("_shape"): spec for name, spec in named.items()}
         return shapes_of(probing.probe(self, *args, **named))
 
-    def compute_mask(self, inputs: Nest, mask: Nest = None) -> Nest:
+    def compute_mask(self, inputs: Nest, mask: Nest = None, *, previous_mask: Nest = None) -> Nest:
+        """The output's mask. `previous_mask` is Keras 3's name for the input's."""
+        mask = previous_mask if mask is None else mask
         return mask if self.supports_masking else None
 
     # --- Calls.
 
     __call__: Callable[..., Any] = calling.call_layer
 
+    @building.inside_layer
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         """Symbolic outputs for symbolic inputs. It builds the layer, but adds to no graph."""
         return connecting.output_spec(self, args, kwargs)
+
+    def symbolic_call(self, *args: Any, **kwargs: Any) -> Nest:
+        """A call that adds to a graph. The layer itself does so when it gets symbolic tensors."""
+        return connecting.connect(self, args, kwargs)
+
+    def stateless_call(
+        self,
+        trainable_variables: Sequence[Any],
+        non_trainable_variables: Sequence[Any],
+        *args: Any,
+        return_losses: bool = False,
+        **kwargs: Any,
+    ) -> tuple:
+        """A call with these values for its variables, which stay as they are.
+
+        Returns the outputs, the non-trainable variables' new values and, if asked, the losses.
+        """
+        building.require_built(self, "make a stateless_call")
+        others = self.non_trainable_variables
+        with stateless.scope_for(
+            self,
+            trainable_variables=(self.trainable_variables, trainable_variables),
+            non_trainable_variables=(others, non_trainable_variables),
+        ) as scope:
+            outputs = self(*args, **kwargs)
+            losses = [self.losses] if return_losses else []
+        return outputs, scope.values_of(others), *losses
 
     def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
         """Makes arrays of what a user wrote as lists of numbers, and of frames."""
@@ -179,6 +221,7 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
         aggregation: str = "none",
         name: str | None = None,
         overwrite_with_gradient: bool = False,
+        layout: None = None,
     ) -> Variable:
         """A new weight of this layer. By default a scalar, Glorot-uniform if it is a float."""
         require_init(self)
@@ -199,11 +242,12 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
                     name,
                     regularizer=regularizer,
                     constraint=constraint,
+                    layout=layout,
                 )
         except ValueError as error:
             raise ValueError(f"{describe(self)}: {error}") from None
         variable.overwrite_with_gradient = overwrite_with_gradient
-        variable.path = f"{self.name}/{variable.name}"
+        variable.path = f"{paths.path_of(self)}/{variable.name}"
         return adopt(self, variable)
 
     def add_variable(
@@ -274,6 +318,8 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
                 last.losses += ((running.stamp, term),)
                 tracing.afterwards(lambda: setattr(last, "losses", ()))
                 running.losses.append((self, term))
+                if (scope := context.stateless) is not None and scope.collect_losses:
+                    scope.losses.append(for_user_code(term))
 
     @property
     def losses(self) -> list[Tensor]:
@@ -306,7 +352,26 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
             held += owner._kerasish_state.added_metrics.values() if isinstance(owner, Layer) else ()
         return layer_utils.unique(item for item in held if hasattr(item, "update_state"))
 
+    @soft_property
+    def metrics_variables(self) -> list[Variable]:
+        """The state of `metrics`."""
+        return layer_utils.unique(v for metric in self.metrics for v in metric.variables)
+
     # --- Facts.
+
+    @soft_property
+    def path(self) -> str | None:
+        """Its name under those of the layers that built it. None until it is built or called."""
+        return None if self._kerasish_ledger.parent_path is None else paths.path_of(self)
+
+    @soft_property
+    def call_signature_parameters(self) -> list[str]:
+        return list(signatures.signature(type(self).call).parameters)[1:]
+
+    @soft_property
+    def input_dtype(self) -> str:
+        """What float inputs are cast to."""
+        return self.compute_dtype
 
     @property
     def dtype(self) -> str:
@@ -361,10 +426,16 @@ class Layer(Keras2Layer, BuildConfigs, Trackable, Configurable, built_in=True):
         return nest.map_leaves(lambda x: x, self._kerasish_first_node("output").outputs)
 
     def get_config(self) -> Config:
-        common = {"name": self.name, "trainable": self.trainable, "dtype": self._dtype_policy.name}
         config = super().get_config()
         options = {k: x for k, x in edits.weight_options(self).items() if k in config}
-        return config | serialize(options) | common
+        return config | serialize(options) | self._kerasish_common_config()
+
+    def _kerasish_common_config(self) -> Config:
+        policy = (
+            self._dtype_policy if self._kerasish_policy_map is None else self._kerasish_policy_map
+        )
+        dtype = serialize(policy) if isinstance(policy, Mapping) else policy.name
+        return {"name": self.name, "trainable": self.trainable, "dtype": dtype}
 
     def __repr__(self) -> str:
         return f"<{describe(self)}, built={getattr(self, 'built', False)}>"

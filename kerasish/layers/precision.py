@@ -1,5 +1,6 @@
 """What a layer's policy means for a call: the dtypes of its inputs, weights and outputs."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from kerasish.layers.layer import Layer
 
 
+# In place of a layer's `autocast`, until its path shows which policy of a map is its own.
+UNSETTLED = Autocast("")
+
+
 def settle(layer: "Layer") -> None:
     """Works out from a layer's policy what its calls need to know."""
     state, policy = layer._kerasish_state, layer._dtype_policy
@@ -33,6 +38,15 @@ def settle(layer: "Layer") -> None:
     state.compute_dtype, state.accepted = dtype, None
     state.inner_dtype = "float32" if is_half and layer._kerasish_needs_32_bits else dtype
     state.autocast = Autocast(state.inner_dtype) if is_half else None
+    if isinstance(policy, Mapping):
+        state.autocast = UNSETTLED
+
+
+def look_up_policy(layer: "Layer", path: str) -> None:
+    if layer._kerasish_state.autocast is UNSETTLED:
+        layer._kerasish_policy_map = layer._dtype_policy
+        layer._dtype_policy = layer._dtype_policy.for_path(path)
+        settle(layer)
 
 
 def change_policy(layer: "Layer", policy: DTypePolicy) -> None:
@@ -47,7 +61,7 @@ def change_policy(layer: "Layer", policy: DTypePolicy) -> None:
             f"weights in {layer.variable_dtype}. Make a new layer with dtype={policy.name!r}."
         )
     for part in parts:
-        part._dtype_policy = policy
+        part._dtype_policy, part._kerasish_policy_map = policy, None
         settle(part)
 
 

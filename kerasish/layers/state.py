@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kerasish.base import signatures
 from kerasish.base.built_in import definer, is_built_in
 from kerasish.base.context import Autocast
+from kerasish.base.errors import describe
 from kerasish.base.locks import Lock
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph.symbol import Node, shapes_of
@@ -124,6 +125,14 @@ def parameter_names(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
 
 
+@cache
+def _required(function: Callable[..., Any]) -> list[str]:
+    parameters = list(signatures.signature(function).parameters.values())[1:]
+    return [
+        p.name for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD
+    ]
+
+
 def call_with_shapes(layer: "Layer", method: str, args: tuple, kwargs: Config) -> Any:
     """Calls `build` or `compute_output_shape` with the shapes of a call's arguments.
 
@@ -136,6 +145,13 @@ def call_with_shapes(layer: "Layer", method: str, args: tuple, kwargs: Config) -
         for name in names
         if name.endswith("_shape") and name.removesuffix("_shape") in given
     }
+    if unknown := [
+        name for name in _required(getattr(type(layer), method))[1:] if name not in shapes
+    ]:
+        raise ValueError(
+            f"{describe(layer)}: its {method} takes {unknown[0]!r}, which is the shape of no "
+            f"argument of this call. Expected names such as {[f'{x}_shape' for x in given]}."
+        )
     if names and names[0] not in shapes:
         return getattr(layer, method)(shapes_of(first_argument(traits, args, kwargs)), **shapes)
     return getattr(layer, method)(**shapes)

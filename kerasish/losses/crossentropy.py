@@ -13,8 +13,9 @@ from kerasish.graph.op import op
 from kerasish.losses.alignment import checked_ignore_class, dense_pair, sparse_labels
 from kerasish.losses.loss import FunctionLoss, family
 from kerasish.ops.arguments import one_axis
-from kerasish.ops.crossentropy import clipped, known_logits, log_probabilities
+from kerasish.ops.crossentropy import check_probabilities, clipped, known_logits, log_probabilities
 
+_LEAST_PROBABILITY = 1e-30  # At 0, a power below 1 has an infinite slope.
 _ONE_HOT_FIX = "For class indices as targets, use sparse_categorical_crossentropy."
 _BINARY_FIX = "For class indices and a unit for each class, use sparse_categorical_crossentropy."
 
@@ -95,6 +96,20 @@ def sparse_categorical_crossentropy(
 
 
 @family.register
+@op
+def categorical_generalized_cross_entropy(y_true: Any, y_pred: Any, q: float = 0.5) -> Tensor:
+    """`(1 - p ** q) / q`, for the probability `p` of each sample's label."""
+    owner, y_pred = "categorical_generalized_cross_entropy", wide_float(y_pred)
+    labels = ops.expand_dims(sparse_labels(owner, y_true, y_pred)[0], -1)
+    if (logits := known_logits(owner, y_pred, f"softmax {y_pred.ndim - 1}", False)) is not None:
+        log_p = kernels.log_softmax(logits, y_pred.ndim - 1)
+    else:
+        check_probabilities(owner, y_pred, "End the model with a softmax.")
+        log_p = ops.log(ops.maximum(y_pred, _LEAST_PROBABILITY))
+    return -ops.expm1(q * kernels.take_along_axis(log_p, labels, y_pred.ndim - 1)[..., 0]) / q
+
+
+@family.register
 def crossentropy(y_true: Any, y_pred: Any) -> Tensor:
     """What `compile` calls "crossentropy": the shapes say which of the three it is."""
     shape = ops.shape(y_pred)
@@ -156,12 +171,7 @@ class CategoricalCrossentropy(Crossentropy, built_in=True):
     _elementwise = False
 
 
-@family.register
-class SparseCategoricalCrossentropy(Crossentropy, built_in=True):
-    """For targets that are class indices."""
-
-    _function = sparse_categorical_crossentropy
-    _options = (*Crossentropy._options, "ignore_class")
+class LabelCrossentropy(Crossentropy, built_in=True):
     _elementwise, _kerasish_takes_labels = False, True
 
     def __init__(
@@ -185,6 +195,14 @@ class SparseCategoricalCrossentropy(Crossentropy, built_in=True):
     def _kerasish_class_axis(self) -> int:  # type: ignore[override]
         return self.axis
 
+
+@family.register
+class SparseCategoricalCrossentropy(LabelCrossentropy, built_in=True):
+    """For targets that are class indices."""
+
+    _function = sparse_categorical_crossentropy
+    _options = (*Crossentropy._options, "ignore_class")
+
     def _kerasish_operands(self, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor] | None:
         if self.ignore_class is not None or getattr(y_pred, "ndim", 0) < 2 or y_pred.shape[-1] == 1:
             return None
@@ -199,6 +217,29 @@ class SparseCategoricalCrossentropy(Crossentropy, built_in=True):
 
     def _kerasish_mean(self, scores: Tensor, targets: Tensor) -> Tensor:
         return kernels.sparse_cross_entropy(scores, targets, True)
+
+
+@family.register
+class CategoricalGeneralizedCrossEntropy(FunctionLoss, built_in=True):
+    """For class indices of which some are wrong. Near `q=0` it is the cross-entropy.
+
+    Towards `q=1` it heeds labels less that the model finds unlikely.
+    """
+
+    _function, _options = categorical_generalized_cross_entropy, ("q",)
+    _elementwise, _kerasish_takes_labels = False, True
+
+    def __init__(
+        self,
+        q: float = 0.5,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(reduction, name, dtype)
+        if not 0 < checks.number(self, "q", q) < 1:
+            raise checks.refuse(self, "q", q, "0 < q < 1")
+        self.q = q
 
 
 family.alias(binary_crossentropy, "bce")

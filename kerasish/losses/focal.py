@@ -4,17 +4,43 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import ops
+from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.types import DType, Tensor
+from kerasish.graph import tags
+from kerasish.graph.casting import wide_float
 from kerasish.graph.op import op
-from kerasish.losses.crossentropy import Crossentropy, binary_elements, categorical_elements
+from kerasish.losses.alignment import sparse_labels
+from kerasish.losses.crossentropy import (
+    Crossentropy,
+    LabelCrossentropy,
+    binary_elements,
+    categorical_elements,
+)
 from kerasish.losses.loss import family
+from kerasish.ops.arguments import one_axis
+from kerasish.ops.crossentropy import log_probabilities
 from kerasish.tensors.convert import as_array, as_tensor
 
 
 def _focus(misses: Tensor, gamma: float) -> Tensor:
     # At 0, a power below 1 has an infinite slope.
     return ops.power(ops.clip(misses, 1e-12, None), gamma)
+
+
+def _class_weights(owner: str, alpha: Any, classes: int, like: Tensor) -> Tensor:
+    weights = ops.squeeze(as_tensor(alpha, ops.dtype(like)))
+    if tuple(weights.shape) not in ((), (classes,)):
+        expected = f"a number, or one for each of {classes} classes"
+        raise checks.refuse(owner, "alpha", alpha, expected)
+    return weights
+
+
+def _checked_alpha(owner: object, alpha: Any) -> Any:
+    weights = as_array(alpha)
+    for weight in weights.ravel().tolist():
+        checks.number(owner, "alpha", weight)
+    return weights.tolist()
 
 
 @family.register
@@ -56,12 +82,30 @@ def categorical_focal_crossentropy(
     owner = "categorical_focal_crossentropy"
     y_true, log_p = categorical_elements(owner, y_true, y_pred, from_logits, label_smoothing, axis)
     values = ops.moveaxis(-y_true * log_p * _focus(-ops.expm1(log_p), gamma), axis, -1)
-    weights, classes = ops.squeeze(as_tensor(alpha, ops.dtype(values))), values.shape[-1]
-    if tuple(weights.shape) not in ((), (classes,)):
-        raise checks.refuse(
-            owner, "alpha", alpha, f"a number, or one for each of {classes} classes"
-        )
-    return ops.sum(values * weights, -1)
+    return ops.sum(values * _class_weights(owner, alpha, values.shape[-1], values), -1)
+
+
+@family.register
+@op
+def sparse_categorical_focal_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    alpha: float | Sequence[float] = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    ignore_class: int | None = None,
+    axis: int = -1,
+) -> Tensor:
+    """Samples labelled `ignore_class` give 0, and are masked out of a mean."""
+    owner, y_pred = "sparse_categorical_focal_crossentropy", wide_float(y_pred)
+    axis = one_axis(axis, y_pred.ndim)
+    labels, counted = sparse_labels(owner, y_true, y_pred, axis, ignore_class)
+    log_p = log_probabilities(owner, y_pred, axis, from_logits)
+    log_p = ops.squeeze(kernels.take_along_axis(log_p, ops.expand_dims(labels, axis), axis), axis)
+    weights = _class_weights(owner, alpha, y_pred.shape[axis], log_p)
+    weights = ops.take(weights, labels, 0) if weights.ndim else weights
+    values = -weights * log_p * _focus(-ops.expm1(log_p), gamma)
+    return values if counted is None else tags.with_mask(ops.where(counted, values, 0), counted)
 
 
 @family.register
@@ -116,7 +160,26 @@ class CategoricalFocalCrossentropy(Crossentropy, built_in=True):
         dtype: DType = None,
     ) -> None:
         super().__init__(from_logits, label_smoothing, axis, reduction, name, dtype)
-        weights = as_array(alpha)
-        for weight in weights.ravel().tolist():
-            checks.number(self, "alpha", weight)
-        self.alpha, self.gamma = weights.tolist(), checks.number(self, "gamma", gamma)
+        self.alpha, self.gamma = _checked_alpha(self, alpha), checks.number(self, "gamma", gamma)
+
+
+@family.register
+class SparseCategoricalFocalCrossentropy(LabelCrossentropy, built_in=True):
+    """`CategoricalFocalCrossentropy` for targets that are class indices."""
+
+    _function = sparse_categorical_focal_crossentropy
+    _options = ("alpha", "gamma", "from_logits", "ignore_class", "axis")
+
+    def __init__(
+        self,
+        alpha: float | Sequence[float] = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        axis: int = -1,
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__(from_logits, ignore_class, reduction, axis, 0.0, name, dtype)
+        self.alpha, self.gamma = _checked_alpha(self, alpha), checks.number(self, "gamma", gamma)

@@ -12,6 +12,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, fast_paths, naming, nest, policies, registry
 from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Nest, Tensor
 from kerasish.graph import casting, tags
@@ -21,10 +22,20 @@ from kerasish.tensors import batch
 from kerasish.tensors.convert import as_tensor, cast_if_exact
 
 family = registry.Family("loss", "keras.losses")
-get, serialize, deserialize = family.get, registry.serialize, family.deserialize
+get = family.get
 
 _MEANS = ("sum_over_batch_size", "mean")
 _REDUCTIONS = (*_MEANS, "mean_with_sample_weight", "sum", "none", None)
+
+
+def serialize(loss: Any) -> Any:
+    """A name or a config, as `deserialize` takes them."""
+    return registry.serialize(loss)
+
+
+def deserialize(name: Any, custom_objects: registry.CustomObjects = None) -> Any:
+    """The loss that a name or a config stands for."""
+    return family.deserialize(name, custom_objects)
 
 
 class Reduction:
@@ -79,7 +90,7 @@ class Loss(Configurable, built_in=True):
         reduction: "sum_over_batch_size" or "mean" divides the weighted sum by the number of values,
             and "mean_with_sample_weight" by the sum of the weights. "sum" and None do not divide,
             and None does not sum.
-        dtype: What a subclass's `call` gets its arguments as.
+        dtype: Of the result, and of the arguments that a subclass's `call` gets.
     """
 
     _kerasish_slope: ClassVar[SlopedLoss | None] = None  # For `_kerasish_operands`.
@@ -116,7 +127,13 @@ class Loss(Configurable, built_in=True):
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
 
     def __call__(self, y_true: Nest, y_pred: Nest, sample_weight: Any = None) -> Tensor:
-        return at_boundary(self._kerasish_total, y_true, y_pred, sample_weight)
+        total = self._kerasish_total
+        if self.dtype in dtypes.HALVES and (context.call is None or context.call.in_user_code):
+            total = self._kerasish_narrow_total  # A built-in step keeps all 32 bits.
+        return at_boundary(total, y_true, y_pred, sample_weight)
+
+    def _kerasish_narrow_total(self, *arguments: Any) -> Tensor:
+        return casting.cast(self._kerasish_total(*arguments), self.dtype)
 
     def _kerasish_values(self, y_true: Nest, y_pred: Nest) -> Tensor:
         return call_users_function(self.call, y_true, y_pred, self.dtype)

@@ -151,7 +151,7 @@ class _BestAtLeast(_Sweep, built_in=True):
         super().__init__(dtype, name)
         setattr(self, self._required, checks.number(self, self._required, least, most=1.0))
         self._set_class_id(class_id)
-        count = checks.integer(self, "num_thresholds", num_thresholds)
+        count = self.num_thresholds = checks.integer(self, "num_thresholds", num_thresholds)
         self._cuts = np.linspace(0, 1, count).tolist() if count > 1 else [0.5]
         self._start_totals((count,), final=True)
 

@@ -1,7 +1,7 @@
 """The base class of metrics."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kerasish.backend.selection import kernels
@@ -15,13 +15,19 @@ from kerasish.losses.alignment import spares_first_axis
 from kerasish.losses.left_out import Reader
 from kerasish.tensors import batch
 from kerasish.tensors.convert import as_tensor
+from kerasish.tracking import stateless
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, adopt
 
 family = registry.Family("metric", "keras.metrics")
-serialize, deserialize = registry.serialize, family.deserialize
+deserialize = family.deserialize
 
 _RUNNING = "_kerasish_running"
+
+
+def serialize(metric: Any) -> Any:
+    """A name or a config, as `deserialize` takes them."""
+    return registry.serialize(metric)
 
 
 def is_running_result(value: object) -> bool:
@@ -146,6 +152,7 @@ class Metric(StateHolder, Configurable, built_in=True):
         variable = Variable(
             initializer or "zeros", shape, dtype, False, False, aggregation, name or "state"
         )
+        variable.path = naming.path(getattr(self, "name", ""), variable.name)
         return adopt(self, variable)
 
     def add_weight(
@@ -178,6 +185,30 @@ class Metric(StateHolder, Configurable, built_in=True):
         self._kerasish_ledger.pending = ()  # What a restore still holds for it is void too.
         for variable in self.variables:
             variable.assign(kernels.full(variable.shape, 0, variable.dtype))
+
+    # --- The same three on given values. The metric's own stay as they are.
+
+    def _kerasish_on(self, values: Sequence[Any], run: Callable[[], Any]) -> tuple[Any, list]:
+        """What `run` gives, and the values that it leaves."""
+        if type(self)._kerasish_other_state is not Metric._kerasish_other_state:
+            raise NotImplementedError(f"{describe(self)} keeps state that is in no variable.")
+        own = self.variables
+        with stateless.scope_for(self, metric_variables=(own, values)) as scope:
+            result = run()
+            own = self.variables  # The first batch may have decided their shapes.
+        return result, scope.values_of(own)
+
+    def stateless_update_state(
+        self, metric_variables: Sequence[Any], *args: Any, **kwargs: Any
+    ) -> list[Tensor]:
+        """The values that `variables` would have after an update, had they these."""
+        return self._kerasish_on(metric_variables, lambda: self.update_state(*args, **kwargs))[1]
+
+    def stateless_result(self, metric_variables: Sequence[Any]) -> Tensor:
+        return self._kerasish_on(metric_variables, self.result)[0]
+
+    def stateless_reset_state(self) -> list[Tensor]:
+        return self._kerasish_on(self.variables, self.reset_state)[1]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
         self.update_state(*args, **kwargs)

@@ -15,6 +15,7 @@ from kerasish.formats.parts import COLUMNS
 from kerasish.graph.symbol import is_symbol
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer
+from kerasish.models.graph import is_optional
 from kerasish.models.model import Model
 from kerasish.models.sequential import Sequential
 from kerasish.tracking import structure
@@ -103,8 +104,7 @@ class _Cloner:
             with registry.custom_object_scope({item.__name__: item for item in named}):
                 return cls.from_config(layer.get_config())
         arguments = nest.map_leaves(self.part, arguments)
-        common = {"name": layer.name, "trainable": layer.trainable}
-        return cls.from_config(arguments | common | {"dtype": layer.dtype_policy.name})
+        return cls.from_config(arguments | layer._kerasish_common_config())
 
     def part(self, x: Any) -> Any:
         if torch_objects.is_module(x):
@@ -156,7 +156,9 @@ class _Cloner:
         old_inputs = graph.flat_inputs if graph else []
         if input_tensors is None:
             inputs = [
-                InputLayer(batch_shape=x.shape, dtype=x.dtype, name=x.name).output
+                InputLayer(
+                    batch_shape=x.shape, dtype=x.dtype, name=x.name, optional=is_optional(x)
+                ).output
                 for x in old_inputs
             ]
         else:

@@ -36,6 +36,12 @@ def _symbols(owner: object, structure: Nest, what: str) -> list[KerasTensor]:
     return leaves
 
 
+def is_optional(symbol: KerasTensor) -> bool:
+    """Whether it is an `Input` that may be None."""
+    node = symbol.node
+    return node is not None and not node.inputs and getattr(node.operation, "optional", False)
+
+
 class Graph:
     """The nodes between some inputs and some outputs.
 
@@ -135,6 +141,9 @@ class Graph:
             given.keys() >= set(names) and not given.keys() >= self.inputs.keys()
         )
         wanted: list[Any] = list(self.inputs) if by_keys else names
+        symbols = self.inputs.values() if by_keys else self.flat_inputs
+        pairs = zip(wanted, symbols, strict=True)
+        given = {name: None for name, x in pairs if is_symbol(x) and is_optional(x)} | given
         for name in wanted:
             if name not in given:
                 raise ValueError(
@@ -174,8 +183,11 @@ class Graph:
         if seen == self.accepted[index] and fast_paths.enabled:
             return given
         if given is None:
+            if is_optional(self.flat_inputs[index]):
+                return None
             raise ValueError(
-                f"{describe(owner)}: got None for the input {self.flat_inputs[index].name!r}."
+                f"{describe(owner)}: got None for the input {self.flat_inputs[index].name!r}, "
+                "which is not optional. Pass an array, or make it with Input(..., optional=True)."
             )
         wanted = self.flat_inputs[index].dtype
         if text.is_text(given):  # The layer that gets them says whether it takes strings.
@@ -225,6 +237,7 @@ class Graph:
         specs = []
         for index, x in enumerate(self.match(owner, given)):
             own = self.flat_inputs[index]
+            x = own if x is None and is_optional(own) else x
             shape = self.fitting_shape(owner, index, tuple(x.shape))
             if self.strict:  # Real inputs will have to have the sizes that this graph fixes.
                 shape = (

@@ -66,6 +66,14 @@ def _counts_from_one(operation: Any) -> bool:
 # --- Writing.
 
 
+def _for_file(node: Node) -> tuple:
+    """JSON makes a list of a tuple, and in a list an RNN's states follow its sequences."""
+    if getattr(node.operation, "_takes_nests", False) and node.args:
+        first, *rest = node.args
+        return ([first] if isinstance(first, tuple) else first, *rest)
+    return node.args
+
+
 class _Writer:
     def __init__(self, graph: Any) -> None:
         self.graph = graph
@@ -109,7 +117,7 @@ class _Writer:
     def _entry(self, operation: Any, name: str, nodes: list[Node]) -> Config:
         if isinstance(operation, Layer):
             entry = registry.serialize(operation)
-            inbound = [self._node(node.args, node.kwargs) for node in nodes if node.inputs]
+            inbound = [self._node(_for_file(n), n.kwargs) for n in nodes if n.inputs]
         else:
             node = nodes[0]
             entry, args, kwargs = op_configs.describe(operation.function, node.args, node.kwargs)

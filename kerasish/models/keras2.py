@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import checks, naming, nest
+from kerasish.base import checks, naming, nest, tracebacks
 from kerasish.base.checks import Function
 from kerasish.base.properties import soft_property
 from kerasish.base.types import Nest, Tensor
@@ -29,8 +29,9 @@ def run_arguments(method: Function) -> Function:
 
     @functools.wraps(method)
     def run(*args: Any, **kwargs: Any) -> Any:
+        is_filtering = tracebacks.is_traceback_filtering_enabled()
         if known.issuperset(kwargs):
-            return method(*args, **kwargs)
+            return (tracebacks.filtered(method) if is_filtering else method)(*args, **kwargs)
         if "nb_epoch" in kwargs:
             kwargs["epochs"] = kwargs.pop("nb_epoch")
         if not kwargs.keys().isdisjoint(WORKER_ARGUMENTS):

@@ -6,11 +6,20 @@ from typing import Any
 
 from kerasish import distribution, optimizers
 from kerasish.backend.selection import kernels
-from kerasish.base import allocator, checks, dtypes, hooks, nest, text
+from kerasish.base import (
+    allocator,
+    checks,
+    dtypes,
+    hooks,
+    nest,
+    printing,
+    settings,
+    text,
+)
 from kerasish.base.atomic import name_of
 from kerasish.base.built_in import overrides
-from kerasish.base.errors import describe
-from kerasish.base.types import Identifier, Logs, Nest, PathLike, Tensor
+from kerasish.base.errors import describe, warn
+from kerasish.base.types import Config, Identifier, Logs, Nest, PathLike, Tensor
 from kerasish.callbacks import Callback, History, progress
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.data import frames
@@ -18,12 +27,15 @@ from kerasish.data.adapters import ArrayAdapter, DataAdapter
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph.boundary import at_boundary, plain
 from kerasish.graph.dry_run import dry_run
-from kerasish.layers.layer import family
+from kerasish.layers.layer import family, layers_in
 from kerasish.models import keras2
 from kerasish.models.loss_scaling import needs_loss_scale
 from kerasish.models.network import Network
 from kerasish.models.saving import Saveable
+from kerasish.models.state_trees import StateTrees
+from kerasish.models.step_functions import StepFunctions
 from kerasish.tensors.convert import as_tensor
+from kerasish.tracking import paths, stateless
 from kerasish.tracking.layer_utils import unique
 from kerasish.tracking.trackable import check_nothing_is_missed
 from kerasish.tracking.walk import no_dependency
@@ -38,14 +50,19 @@ Callbacks = Sequence[Callback] | None
 _MAY_READ_THE_LOSS = "compile", "compute_loss", "train_step", "test_step"
 
 
-def _new_jit() -> Any:
+def _new_jit(model: "Model") -> Any:
     from kerasish.training.capture import Jit  # Late, since most runs compile nothing.
 
+    if layer := next((layer for layer in layers_in(model) if not layer.supports_jit), None):
+        warn(
+            f"{describe(model)} trains without jit_compile: {describe(layer)} has supports_jit off."
+        )
+        return None
     return Jit()
 
 
 @family.register
-class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
+class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, built_in=True):
     """A network with `compile`, `fit`, `evaluate` and `predict`.
 
     Make one as `Model(inputs, outputs)`, or subclass it: assign layers and variables to attributes
@@ -56,6 +73,9 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
     loss: Any = None
     history: Any = None
     stop_training = stop_evaluating = stop_predicting = False
+    # As `compile` was given them. Setting either of the first two holds from the next run.
+    jit_compile = run_eagerly = False
+    steps_per_execution = 1
     _kerasish_compiled: Compiled | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -70,6 +90,10 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
                 f"compile(model.optimizer, {name}=..., ...) again."
             )
         super().__setattr__(name, value)
+        if name in ("jit_compile", "run_eagerly") and (compiled := self._kerasish_compiled):
+            compiles = self.jit_compile not in ("auto", None, False) and not self.run_eagerly
+            compiled.jit = (compiled.jit or _new_jit(self)) if compiles else None
+            compiled.run_eagerly = bool(self.run_eagerly)
 
     def _kerasish_would_ignore(self, name: str, value: Any) -> bool:
         """Only `compile` changes the objective, unless the user's own methods read these."""
@@ -100,11 +124,12 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
         Args:
             optimizer: A name or an `Optimizer`.
             loss: A name, a `Loss` or a function of `(y_true, y_pred)`. For several outputs: one for
-                all, a list by position, or a dict by output name. So are the next three.
+                all, a list by position, or a dict by output name. So are the next three. A list in
+                place of one loss is a sum, and a function in place of several outputs gets all.
             loss_weights: Each output's factor in the total loss.
             metrics: Names, `Metric`s or functions. "accuracy" picks the one that suits the loss.
             weighted_metrics: Metrics that also take the sample weights.
-            run_eagerly: Steps run eagerly anyway, unless `jit_compile` is True.
+            run_eagerly: Keeps steps out of CUDA graphs. Nothing else is compiled by default.
             steps_per_execution: Steps are always run one by one; this changes no result.
             jit_compile: True compiles the whole training step. "auto" compiles nothing.
             auto_scale_loss: If a layer is "mixed_float16", wrap the optimizer in a
@@ -116,6 +141,7 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
             raise ValueError("compile: got both run_eagerly=True and jit_compile=True. Drop one.")
         checks.integer("compile", "steps_per_execution", steps_per_execution)
         check_nothing_is_missed(self, may_be_saved=False)
+        paths.make_unique(self)
         optimizer = optimizers.get(optimizer)
         if optimizer is not None and not isinstance(optimizer, optimizers.Optimizer):
             raise checks.refuse("compile", "optimizer", optimizer, "a name or a kerasish Optimizer")
@@ -130,13 +156,30 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
         objective = Objective(given, dtype)
         if (graph := self._kerasish_graph) is not None and self._kerasish_runs_graph():
             objective.layer_names = graph.output_names
-            if not overrides(self, "train_step"):
+            if not (overrides(self, "train_step") or overrides(self, "compute_loss")):
                 objective.bind(graph.outputs)  # So that a wrong name or count fails here.
         self.optimizer = optimizer
         super().__setattr__("loss", no_dependency(None))
         vars(self)["loss"] = loss  # Untracked, but what it holds has not been opted out.
-        self._kerasish_compiled = Compiled(self, objective, _new_jit() if compiles else None)
+        self._kerasish_compiled = Compiled(self, objective, _new_jit(self) if compiles else None)
+        self._kerasish_compiled.run_eagerly = bool(run_eagerly)
+        vars(self).update(
+            jit_compile=self._kerasish_compiled.jit is not None,
+            run_eagerly=bool(run_eagerly),
+            steps_per_execution=steps_per_execution,
+        )
         self._kerasish_compiled_with = given
+
+    def get_compile_config(self) -> Config:
+        """The arguments of `compile` as a config. It is empty if the model is not compiled."""
+        outputs = self._kerasish_compiled and self._kerasish_compiled.objective.outputs
+        if outputs and outputs.tells_tuples_from_lists:
+            warn(
+                f"{describe(self)} is saved uncompiled: its nested `loss` depends on which lists "
+                "are tuples, and a file does not keep that. Give it a dict of outputs."
+            )
+            return {}
+        return super().get_compile_config()
 
     @property
     def compiled(self) -> bool:
@@ -227,6 +270,7 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
 
     def train_step(self, data: Nest) -> Logs:
         """Trains on `x`, `(x, y)` or `(x, y, sample_weight)`, and returns the logs."""
+        stateless.refuse_in_scope(self, "train_step")
         step = built_in_steps.TrainStep(self, compiled_of(self, "train_step"))
         with apart_from_caller(recording=True), step.running():
             return self._kerasish_step_once(step, data)
@@ -241,22 +285,18 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
     def _kerasish_step_once(self, step: built_in_steps.TestStep, data: Nest) -> Logs:
         if frames.holds_frame(data, frames.is_table):
             trains = isinstance(step, built_in_steps.TrainStep)
-            data = inputs.source_for(self, *unpack_x_y_sample_weight(data), trains).as_batch()[0]
+            source = inputs.source_for(self, *unpack_x_y_sample_weight(data), trains, True)
+            data = source.as_batch()[0]
         batch = nest.map_leaves(
             lambda x: x if x is None or text.is_text(x) else plain(as_tensor(x)), data
         )
-        rows = len(nest.flatten(batch)[0])
+        rows = len(next(x for x in nest.flatten(batch) if x is not None))
         step(batch, rows)
         step.flush()
         return self.get_metrics_result()
 
     def predict_step(self, data: Nest) -> Nest:
         return self(unpack_x_y_sample_weight(data)[0], training=False)
-
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forgets the gradients that `loss.backward()` left in each `variable.value.grad`."""
-        for variable in self.weights:
-            kernels.clear_gradient(variable.storage, set_to_none)
 
     # --- Runs.
 
@@ -301,11 +341,13 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
             validation_freq: Validate every so many epochs, or after those listed, counted from 1.
         """
         compiled = compiled_of(self, "fit")
+        stateless.refuse_in_scope(self, "fit")
         if not compiled.has_trained:
             check_nothing_is_missed(self)
         kernels.prepare_training()
         first = checks.integer("fit", "initial_epoch", initial_epoch, least=0)
-        span = range(first, checks.integer("fit", "epochs", epochs, least=0))
+        epochs = checks.integer("fit", "epochs", epochs, least=0)
+        span = range(first, settings.limited("epochs", epochs) or 0)
         validated = inputs.validated_epochs(validation_freq, span.stop)
         verbosity = progress.verbosity("fit", verbose)
         split = validation_split if validation_data is None else 0.0
@@ -399,8 +441,9 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
     ) -> Any:
         """One update. Returns this batch's loss and metrics, as `evaluate` does."""
         compiled = compiled_of(self, "train_on_batch")
+        stateless.refuse_in_scope(self, "train_on_batch")
         kernels.prepare_training()
-        source = inputs.source_for(self, x, y, sample_weight, trains=True)
+        source = inputs.source_for(self, x, y, sample_weight, trains=True, is_one_batch=True)
         batch, rows = inputs.with_class_weights(source, class_weight, compiled).as_batch()
         logs = loop.train_on_batch(self, distribution.strategy(), batch, rows)
         return _results(logs, return_dict)
@@ -412,17 +455,17 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
     ) -> Any:
         """`evaluate` on one batch."""
         compiled_of(self, "test_on_batch")
-        source = inputs.source_for(self, x, y, sample_weight)
+        source = inputs.source_for(self, x, y, sample_weight, is_one_batch=True)
         adapter, events = ArrayAdapter(source, source.rows, 1), Dispatcher(None, self, {})
         return _results(
             loop.evaluate(self, distribution.strategy(), adapter, events, 0), return_dict
         )
 
     def predict_on_batch(self, x: Nest) -> Any:
-        """`predict` on one batch."""
+        """`predict` on one batch. As in its two siblings, the arrays' lengths may differ."""
         if (outputs := prediction.at_once(self, x, math.inf)) is not None:
             return outputs
-        source = inputs.source_for(self, x)
+        source = inputs.source_for(self, x, is_one_batch=True)
         return loop.predict(
             self, ArrayAdapter(source, source.rows, 1), Dispatcher(None, self, {}), 0
         )
@@ -454,7 +497,7 @@ class Model(Network, keras2.Keras2Model, Saveable, built_in=True):
 
             save(self, filepath, input_signature=input_signature)
         if verbose:
-            print(f"Exported {self.name!r} to {name}")
+            printing.say(f"Exported {self.name!r} to {name}")
 
 
 family.alias(Model, "Functional")

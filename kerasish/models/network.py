@@ -14,13 +14,14 @@ from kerasish.data import frames
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph import tags
 from kerasish.graph.boundary import at_boundary
+from kerasish.layers import building
 from kerasish.layers.edits import Listing
 from kerasish.layers.layer import Layer
 from kerasish.models import as_torch, configs, graph_configs
 from kerasish.models.graph import Graph
 from kerasish.models.summary import print_summary
 from kerasish.tensors.convert import as_tensor
-from kerasish.tracking import structure
+from kerasish.tracking import paths, structure
 from kerasish.tracking.containers import layers_of
 from kerasish.tracking.walk import Holding
 from kerasish.training import columns
@@ -65,6 +66,8 @@ class Network(Layer, built_in=True):
         self.built, self.autocast = graph is not None, False
         self._kerasish_state.accepted = None
         structure.changed()
+        building.place(self)
+        paths.make_unique(self)
 
     def _kerasish_add_side_output(self, symbol: Any) -> None:
         """Makes every call compute `symbol` too, for the sake of what its layers record."""
@@ -164,6 +167,11 @@ class Network(Layer, built_in=True):
     @soft_property
     def outputs(self) -> list[Any]:
         return Listing(self._kerasish_require_graph("outputs").flat_outputs)
+
+    @soft_property
+    def operations(self) -> list[Any]:
+        """The layers of its graph, and the ops between them."""
+        return Listing(self._kerasish_require_graph("operations").operations)
 
     @soft_property
     def output_names(self) -> list[str]:
@@ -266,15 +274,25 @@ class Network(Layer, built_in=True):
         )
 
     @checks.known_keywords
-    def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
+    def save_weights(
+        self,
+        filepath: PathLike,
+        overwrite: bool = True,
+        max_shard_size: float | None = None,
+        *,
+        save_format: str | None = None,
+    ) -> None:
         """Writes the weights to HDF5. An earlier file is replaced whole or not at all.
 
         A name that ends in ".weights.h5" gets Keras 3's layout, with the optimizer's state. Any
-        other ".h5" or ".hdf5" gets Keras 2's.
+        other ".h5" or ".hdf5" gets Keras 2's. Any other name is a prefix, as in tf.keras, and gets
+        ".weights.h5" added. `max_shard_size`, in GB, writes shards and a ".weights.json" that lists
+        them.
         """
         from kerasish.formats.weights import save_weights  # It imports h5py.
 
-        save_weights(self, filepath, overwrite)
+        given: Config = {"max_shard_size": max_shard_size, "save_format": save_format}
+        save_weights(self, filepath, overwrite, **{k: x for k, x in given.items() if x is not None})
 
     @checks.known_keywords
     def load_weights(
@@ -284,8 +302,8 @@ class Network(Layer, built_in=True):
         by_name: bool = False,
         *,
         written_by: str | None = None,
-    ) -> None:
-        """Loads all the weights in a file of ours or of Keras's, or raises and changes none.
+    ) -> Any:
+        """Loads all the weights in a file of ours, Keras's or TensorFlow's, or changes none.
 
         A model that is not built yet gets them as it builds.
 
@@ -296,4 +314,4 @@ class Network(Layer, built_in=True):
         """
         from kerasish.formats.archive import load_weights
 
-        load_weights(self, filepath, skip_mismatch, by_name, written_by)
+        return load_weights(self, filepath, skip_mismatch, by_name, written_by)

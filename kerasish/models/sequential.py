@@ -22,7 +22,7 @@ from kerasish.layers.layer import Layer, family
 from kerasish.models import configs, graph_configs, stack_configs
 from kerasish.models.graph import Graph
 from kerasish.models.model import Model
-from kerasish.tracking import structure
+from kerasish.tracking import paths, structure
 from kerasish.tracking.layer_utils import unique
 
 
@@ -132,10 +132,13 @@ class Sequential(Model, built_in=True):
             symbols.append(declared)
             self._kerasish_strict = True
         if symbols:
-            symbols.append(layer(symbols[-1]))
+            with context.setting(path=building.place(self)):
+                symbols.append(layer(symbols[-1]))
         stack.append(layer)
         self._kerasish_by_name[layer.name] = layer
         self._kerasish_changed()
+        if symbols and not all(v.path.startswith(f"{paths.path_of(self)}/") for v in layer.weights):
+            paths.make_unique(self)  # Its weights were made elsewhere.
 
     def pop(self, rebuild: bool = True) -> Layer:
         """Takes the top layer off, and returns it."""
@@ -164,7 +167,7 @@ class Sequential(Model, built_in=True):
             symbol.mask_shape = spec.mask_shape
             return symbol
 
-        with context.setting(call=None):
+        with context.setting(call=None), building.inside(self):
             symbols = [nest.map_leaves(make_input, specs)]
             for layer in stack:
                 symbols.append(layer(symbols[-1]))

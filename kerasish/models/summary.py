@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, nest, ranks
+from kerasish.base import checks, dtypes, nest, printing, ranks
 from kerasish.base.context import context
 from kerasish.base.types import Nest
 from kerasish.graph import probing
@@ -205,4 +205,4 @@ def print_summary(
     totals.append(_total("Non-trainable params", frozen))
     lines += ["=" * rule, *(line for total in totals for line in textwrap.wrap(total, rule))]
     for line in lines if print_fn or ranks.is_first() else ():
-        (print_fn or print)(line)
+        (print_fn or printing.say)(line)

@@ -1,15 +1,23 @@
 """Optimizers."""
 
-from kerasish.base import old_paths
+from kerasish.base import old_paths, registry
 from kerasish.optimizers import schedules
 from kerasish.optimizers.adagrad_kin import Adadelta, Adafactor, Adagrad, Ftrl
 from kerasish.optimizers.adam import Adam, AdamW
 from kerasish.optimizers.adam_kin import Adamax, Lamb, Lion, Nadam
 from kerasish.optimizers.loss_scale import LossScaleOptimizer
+from kerasish.optimizers.multi import MultiOptimizer, OptimizerMap
 from kerasish.optimizers.muon import Muon
-from kerasish.optimizers.optimizer import Optimizer, deserialize, get, serialize
+from kerasish.optimizers.optimizer import Optimizer, deserialize, get
 from kerasish.optimizers.rmsprop import RMSprop
+from kerasish.optimizers.schedule_free import ScheduleFreeAdamW
 from kerasish.optimizers.sgd import SGD
+
+
+def serialize(optimizer: object) -> object:
+    """Its class and its config, as `deserialize` takes them."""
+    return registry.serialize(optimizer)
+
 
 # Keras 2's names. Three of them hide a module of this package, which `from` still finds.
 adadelta, adagrad, adam, adamax = Adadelta, Adagrad, Adam, Adamax
@@ -17,8 +25,8 @@ nadam, rmsprop, sgd = Nadam, RMSprop, SGD
 
 __all__ = [
     "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Ftrl", "Lamb", "Lion",
-    "LossScaleOptimizer", "Muon", "Nadam", "Optimizer", "RMSprop", "deserialize", "get",
-    "schedules", "serialize",
+    "LossScaleOptimizer", "MultiOptimizer", "Muon", "Nadam", "Optimizer", "OptimizerMap", "RMSprop",
+    "ScheduleFreeAdamW", "deserialize", "get", "schedules", "serialize",
 ]  # fmt: skip
 
 old_paths.serve_old_names(__name__)

@@ -19,7 +19,7 @@ from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import HostScalar, Variable
 
 
-class _TwoMoments(FormulaOptimizer, built_in=True):
+class TwoMoments(FormulaOptimizer, built_in=True):
     _slot_names = ("momentum", "velocity")
 
     def __init__(
@@ -46,9 +46,10 @@ class _TwoMoments(FormulaOptimizer, built_in=True):
 
 
 @family.register
-class Adamax(_TwoMoments, built_in=True):
+class Adamax(TwoMoments, built_in=True):
     """Adam that divides by a fading maximum of the gradient. See `Adam` for the arguments."""
 
+    _is_elementwise = True
     _slot_names = ("momentum", "norm")
 
     def _squares_gradient(self, variable: Variable) -> bool:
@@ -63,7 +64,7 @@ class Adamax(_TwoMoments, built_in=True):
 
 
 @family.register
-class Lamb(_TwoMoments, built_in=True):
+class Lamb(TwoMoments, built_in=True):
     """Adam with each step scaled to the norm of its weight. See `Adam` for the arguments."""
 
     def _formula(
@@ -79,8 +80,10 @@ class Lamb(_TwoMoments, built_in=True):
 
 
 @family.register
-class Nadam(_TwoMoments, built_in=True):
+class Nadam(TwoMoments, built_in=True):
     """Adam with Nesterov's momentum. See `Adam` for the arguments."""
+
+    _is_elementwise = True
 
     def _momentum_at(self, step: int) -> float:
         return self.beta_1 * (1 - 0.96**step / 2)
@@ -122,6 +125,7 @@ class Lion(FormulaOptimizer, built_in=True):
         beta_2: The share of the moving mean that an update keeps.
     """
 
+    _is_elementwise = True
     _slot_names = ("momentum",)
 
     def __init__(

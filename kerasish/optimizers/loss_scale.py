@@ -21,6 +21,7 @@ from kerasish.tracking.variable import Variable
 
 # Gradients that are all zero would let the scale grow until the scaled loss overflows.
 _GROWS_BELOW = 2.0**64
+_OF_THE_INNER = "decay", "learning_rate"
 _COLLAPSED = guard.NonFinite("A gradient is NaN or infinite even at a loss scale of 1")
 
 
@@ -45,9 +46,13 @@ class LossScaleOptimizer(Optimizer, built_in=True):
         initial_scale: float = 2.0**15,
         dynamic_growth_steps: int = 2000,
         name: str | None = None,
+        dynamic: bool = True,
     ) -> None:
         SlotKeeper.__init__(self)
         self.name = name or "loss_scale_optimizer"
+        if not dynamic:
+            fix = "For a fixed scale, give the optimizer itself a loss_scale_factor."
+            raise checks.refuse(self, "dynamic", dynamic, "True", fix)
         inner = family.get(inner_optimizer)
         if not isinstance(inner, Optimizer) or isinstance(inner, LossScaleOptimizer):
             raise checks.refuse(self, "inner_optimizer", inner, "an optimizer such as Adam()")
@@ -65,6 +70,8 @@ class LossScaleOptimizer(Optimizer, built_in=True):
             self.dynamic_scale = Variable(
                 self.initial_scale, (), "float32", False, False, name="dynamic_scale"
             )
+        for variable in self.step_counter, self.dynamic_scale:
+            self._give_path(variable)
         self.inner_optimizer = inner
 
     # --- The inner optimizer's attributes.
@@ -77,7 +84,7 @@ class LossScaleOptimizer(Optimizer, built_in=True):
     def __setattr__(self, name: str, value: Any) -> None:
         inner = vars(self).get("inner_optimizer")
         is_own = name in vars(self) or name.startswith("_kerasish")
-        if not is_own and (name in getattr(inner, "__dict__", ()) or name == "decay"):
+        if not is_own and (name in getattr(inner, "__dict__", ()) or name in _OF_THE_INNER):
             setattr(inner, name, value)
         else:
             super().__setattr__(name, value)
@@ -85,6 +92,13 @@ class LossScaleOptimizer(Optimizer, built_in=True):
     @property
     def _kerasish_time_decay(self) -> float:  # type: ignore[override]
         return self.inner_optimizer._kerasish_time_decay
+
+    @property
+    def learning_rate(self) -> Any:  # type: ignore[override]
+        return self.inner_optimizer.learning_rate
+
+    def _inner_optimizers(self) -> list[Optimizer]:
+        return [self.inner_optimizer]
 
     def exclude_from_weight_decay(self, *args: Any, **kwargs: Any) -> None:
         self.inner_optimizer.exclude_from_weight_decay(*args, **kwargs)
@@ -164,27 +178,15 @@ class LossScaleOptimizer(Optimizer, built_in=True):
             gradients = [None if gradient is None else gradient / scale for gradient in gradients]
         present = [gradient for gradient in gradients if gradient is not None]
         if not present:
-            return self._hand_on(gradients, variables, None)  # It says what is wrong.
+            return hand_on(self.inner_optimizer, gradients, variables, None)  # It says why not.
         self._kerasish_scalings.spend(self, variables)
         finite = kernels.finite_flag(present)
         check(finite | (scale > 1), _COLLAPSED, lambda: NonFiniteError(str(_COLLAPSED)))
-        self._hand_on(gradients, variables, None if values_are_readable() and finite else finite)
+        only_if = None if values_are_readable() and finite else finite
+        hand_on(self.inner_optimizer, gradients, variables, only_if)
         if not is_dry_run():
             self._adjust(scale, finite)
         return None
-
-    def _hand_on(self, gradients: Sequence[Any], variables: list[Variable], finite: Any) -> None:
-        inner = self.inner_optimizer
-        inner._kerasish_only_if = finite
-        try:
-            if type(inner).apply_gradients is not Optimizer.apply_gradients:
-                call_user_code(inner.apply_gradients, list(zip(gradients, variables, strict=True)))
-            elif type(inner).apply is not Optimizer.apply:
-                call_user_code(inner.apply, gradients, variables)
-            else:
-                inner._kerasish_apply(gradients, variables)
-        finally:
-            inner._kerasish_only_if = None
 
     def _adjust(self, scale: Tensor, finite: Tensor) -> None:
         count = self.step_counter.storage + 1
@@ -194,6 +196,28 @@ class LossScaleOptimizer(Optimizer, built_in=True):
         self.step_counter.assign(kernels.where(finite & ~grows, count, count * 0))
 
 
+def hand_on(
+    inner: Optimizer, gradients: Sequence[Any], variables: list[Variable], finite: Any
+) -> None:
+    """An update by a wrapped optimizer, which counts only if `finite` is None or true."""
+    inner._kerasish_only_if = finite
+    try:
+        if type(inner).apply_gradients is not Optimizer.apply_gradients:
+            call_user_code(inner.apply_gradients, list(zip(gradients, variables, strict=True)))
+        elif type(inner).apply is not Optimizer.apply:
+            call_user_code(inner.apply, gradients, variables)
+        else:
+            inner._kerasish_apply(gradients, variables)
+    finally:
+        inner._kerasish_only_if = None
+
+
 def unwrapped(optimizer: Any) -> Any:
     """The optimizer that has the formula and the slots."""
     return optimizer.inner_optimizer if isinstance(optimizer, LossScaleOptimizer) else optimizer
+
+
+def members(optimizer: Any) -> list[Any]:
+    """Those with a formula and a learning rate: `optimizer`, or the ones that it wraps."""
+    inner = optimizer._inner_optimizers() if isinstance(optimizer, Optimizer) else ()
+    return [member for one in inner for member in members(one)] if inner else [optimizer]

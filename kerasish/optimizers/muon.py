@@ -16,6 +16,10 @@ from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import Variable
 
 
+def _matches(pattern: str, variable: Variable) -> bool:
+    return any(re.search(pattern, path) for path in (variable.path, variable.short_path))
+
+
 @family.register
 class Muon(FormulaOptimizer, built_in=True):
     """Steps each matrix by its momentum made nearly orthogonal, and everything else by AdamW.
@@ -88,7 +92,7 @@ class Muon(FormulaOptimizer, built_in=True):
         return (
             len(variable.shape) != 2
             or (self.exclude_embeddings and "embedding" in variable.path.lower())
-            or any(re.search(pattern, variable.path) for pattern in self.exclude_layers)
+            or any(_matches(pattern, variable) for pattern in self.exclude_layers)
         )
 
     def _slot_shape(self, name: str, variable: Variable) -> Shape:
@@ -99,10 +103,10 @@ class Muon(FormulaOptimizer, built_in=True):
 
     def _begin_update(self) -> None:
         for pattern in () if self._updates_done else self.exclude_layers:
-            if not any(re.search(pattern, variable.path) for variable in self._kerasish_index):
+            if not any(_matches(pattern, variable) for variable in self._kerasish_index):
                 raise ValueError(
                     f"{describe(self)}: {pattern!r} in exclude_layers matches no weight's path. "
-                    "Name the layer that holds the weight itself, not one around it."
+                    f"They are like {next(iter(self._kerasish_index)).path!r}."
                 )
 
     def _decay(self, variables: Sequence[Variable], rate: float) -> None:

@@ -1,15 +1,16 @@
 """What an optimizer keeps between updates, and the order that Keras's files list it in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
 from kerasish.backend.selection import kernels
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.tensors.convert import as_tensor
-from kerasish.tracking import structure
-from kerasish.tracking.variable import Variable
+from kerasish.tracking import stateless, structure
+from kerasish.tracking.variable import HostScalar, Variable
 from kerasish.tracking.walk import StateHolder
 
 SlotGroups = list[tuple[str, ...]]
@@ -29,6 +30,21 @@ class SlotKeeper(StateHolder, built_in=True):
         self._kerasish_index: dict[Variable, int] = {}
         self._kerasish_slots: dict[str, dict[Variable, Variable]] = {}
         self._kerasish_added: list[Variable] = []
+
+    name: str
+    apply: Callable[..., None]
+
+    def _kerasish_constructed(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, HostScalar):
+                self._give_path(value)
+
+    def _give_path(self, variable: Variable) -> None:
+        variable.path = f"{self.name}/{variable.name.replace('/', '_')}"
+
+    def _inner_optimizers(self) -> Sequence["SlotKeeper"]:
+        """Those that it hands updates on to."""
+        return ()
 
     # --- What a subclass declares.
 
@@ -73,8 +89,12 @@ class SlotKeeper(StateHolder, built_in=True):
         dtype: DType = None,
         aggregation: str = "none",
         name: str | None = None,
+        layout: None = None,
     ) -> Variable:
-        variable = Variable(initializer, shape, dtype, False, aggregation=aggregation, name=name)
+        variable = Variable(
+            initializer, shape, dtype, False, True, aggregation, name, layout=layout
+        )
+        self._give_path(variable)
         self._kerasish_added.append(variable)
         return variable
 
@@ -126,6 +146,7 @@ class SlotKeeper(StateHolder, built_in=True):
             start = as_tensor(self._slot_start(name, variable), variable.dtype)
             first = kernels.broadcast_to(start, self._slot_shape(name, variable))
             slots[variable] = Variable(first, trainable=False, name=f"{variable.path}/{name}")
+            self._give_path(slots[variable])
         return slots[variable]
 
     def _slots(self, name: str, variables: Sequence[Variable]) -> list[Tensor]:
@@ -170,6 +191,33 @@ class SlotKeeper(StateHolder, built_in=True):
             )
         for variable, value in zip(variables, weights, strict=True):
             variable.assign(value)
+
+    def stateless_apply(
+        self,
+        optimizer_variables: Sequence[Any],
+        grads: Sequence[Any],
+        trainable_variables: Sequence[Any],
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """An update of these values, which stand for `variables` and for those it was built with.
+
+        Returns the new values of the trainable variables, and of its own. No variable changes.
+        """
+        if not self.built:
+            raise ValueError(f"{describe(self)}: call build(variables) before stateless_apply.")
+        trained, own = list(self._kerasish_index), self.variables
+        with stateless.scope_for(
+            self,
+            optimizer_variables=(own, optimizer_variables),
+            trainable_variables=(trained, trainable_variables),
+        ) as scope:
+            self.apply(grads, trained)
+        return scope.values_of(trained), scope.values_of(own)
+
+    def _kerasish_lend_state(self, variables: Sequence[Variable]) -> None:
+        """Before an update in a `StatelessScope`, which would not see it write in place."""
+        if not self.built or any(v not in self._kerasish_index for v in variables):
+            self._meet(variables)
+        context.stateless.lend([*variables, *self.variables])
 
     def _kerasish_state_for(self, variables: Sequence[Variable]) -> list[Variable]:
         """Its state in the order of Keras's files, were it built for `variables` in that order."""

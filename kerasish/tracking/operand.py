@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kerasish.base.registry import namespace
+from kerasish.base.shapes import Shaped
 
 
 def _forward(name: str) -> Callable[..., Any]:
@@ -14,7 +15,7 @@ def _reflected(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: getattr(namespace("ops"), name)(other, self)
 
 
-class Operand:
+class Operand(Shaped):
     """Forwards each operator to the function of `kerasish.ops` that does it."""
 
     shape: tuple

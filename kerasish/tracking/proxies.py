@@ -6,6 +6,7 @@ from typing import Any
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
 from kerasish.base.context import context
+from kerasish.base.shapes import TensorShape
 from kerasish.base.types import Tensor
 from kerasish.tracking import structure
 from kerasish.tracking.variable import Variable
@@ -31,11 +32,12 @@ class Proxy(Variable):
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return tuple(self.storage.shape)
+        return TensorShape(self.storage.shape)
 
     @property
     def dtype(self) -> str:  # type: ignore[override]
-        if (name := str(self.storage.dtype).removeprefix("torch.")) not in dtypes.NAMES:
+        name = str(self.storage.dtype).removeprefix("torch.")
+        if name not in dtypes.NAMES or name.startswith("complex"):
             raise ValueError(
                 f"The torch tensor {self.path!r} has dtype {name}, expected a real float, an "
                 "integer or a bool. Convert it, or opt out with tracking.no_dependency."

@@ -22,8 +22,11 @@ class Trackable(StateHolder, built_in=True):
     def trainable(self, trainable: bool) -> None:
         if trainable not in (True, False):
             raise ValueError(f"{describe(self)}: got trainable={trainable!r}, expected a bool.")
-        for _, owner in descend(self):
+        for _, owner, holdings in survey(self):
             owner._kerasish_ledger.trainable = bool(trainable)
+            for _, item in holdings:
+                if isinstance(item, Variable) and item.follows_freezing:
+                    item.allow_gradient(bool(trainable) and item.trainable)
         structure.changed()
 
     @property

@@ -1,10 +1,12 @@
 """A tensor that can change, and that layers own."""
 
+import math
 import operator
 import threading
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from kerasish.backend.history import WeightAlias
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, naming, nest, registry
 from kerasish.base.context import context
+from kerasish.base.shapes import TensorShape
 from kerasish.base.types import DType, Identifier, Shape, Tensor
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure
@@ -53,6 +56,7 @@ class Variable(Operand):
         autocast: Whether a 16-bit layer's `call` reads it in that layer's compute dtype.
         aggregation: One of Keras's. Processes hold equal values, so there is nothing to aggregate.
         synchronization: Likewise.
+        layout: Has to be None, since a weight is never split over devices.
     """
 
     def __init__(
@@ -68,16 +72,22 @@ class Variable(Operand):
         regularizer: Identifier = None,
         constraint: Identifier = None,
         synchronization: str = "auto",
+        layout: None = None,
     ) -> None:
         checks.choice("Variable", "aggregation", aggregation, _AGGREGATIONS)
         checks.choice("Variable", "synchronization", synchronization, _SYNCHRONIZATIONS)
+        checks.unsupported("Variable", layout=layout)
+        self.aggregation, self.synchronization = aggregation or "none", synchronization or "none"
         if (tracer := context.tracer) is not None:
             tracer.making_variable(name)
         self.name = name or naming.generate_name("variable")
-        self.path = self.name
+        self.path = naming.path(context.path, self.name)
         self.storage = _new_storage(self._first_value(initializer, shape, dtype))
-        self.shape: tuple[int, ...] = tuple(self.storage.shape)
+        self.shape: tuple[int, ...] = TensorShape(self.storage.shape)
         self.dtype = kernels.dtype(self.storage)
+        if trainable and dtype == "float64" != self.dtype:
+            fix = "Use 'float32', or the device 'cpu'."
+            raise checks.refuse(self, "dtype", dtype, "one that the device has", fix)
         self.autocast = bool(autocast) and self.dtype in ("float32", *dtypes.HALVES)
         self.trainable = trainable
         self.regularizer, self.constraint = regularizer, constraint
@@ -88,7 +98,8 @@ class Variable(Operand):
             Variable.trainable_made[threading.get_ident()] = self.made_at
 
     trainable_made: ClassVar[dict[int, int]] = {}  # When each thread last made a trainable one.
-    autocast = False
+    autocast, aggregation, synchronization = False, "none", "auto"
+    follows_freezing = False  # Whether `parameters()` has handed it to torch's own code.
     # Whether it was made, or got its regularizer or constraint, outside any layer's own code.
     is_made_by_hand = options_by_hand = False
     opted_out = False  # Whether some owner holds it through `no_dependency`.
@@ -173,6 +184,11 @@ class Variable(Operand):
         structure.changed()
 
     @property
+    def short_path(self) -> str:
+        """Its layer's name and its own, whatever that layer is inside of."""
+        return "/".join(self.path.split("/")[-2:])
+
+    @property
     def is_parameter(self) -> bool:
         """Whether it is of the kind that is learnt. Those come first among a layer's weights."""
         return self.trainable
@@ -241,13 +257,37 @@ class Variable(Operand):
     def overwrite(self, value: Tensor) -> None:
         kernels.assign(self.writable(), value)
 
-    def assign_add(self, delta: Any) -> Self:
+    def assign_add(self, value: Any = None, *, delta: Any = None) -> Self:
+        """Adds to the value. `delta` is TensorFlow's name for the argument."""
         self._was_rounded = False  # The sum starts from the exact value.
-        return self.assign(kernels.binary("add", self.storage, as_tensor(delta, self.dtype)))
+        delta = as_tensor(value if delta is None else delta, self.dtype)
+        return self.assign(kernels.binary("add", self.storage, delta))
 
-    def assign_sub(self, delta: Any) -> Self:
+    def assign_sub(self, value: Any = None, *, delta: Any = None) -> Self:
         self._was_rounded = False
-        return self.assign(kernels.binary("subtract", self.storage, as_tensor(delta, self.dtype)))
+        delta = as_tensor(value if delta is None else delta, self.dtype)
+        return self.assign(kernels.binary("subtract", self.storage, delta))
+
+    def __getitem__(self, key: Any) -> Any:
+        """A part of the value. Its `assign` overwrites that part of the variable."""
+        part = registry.namespace("ops").get_item(self, key)
+        if kernels.is_user_tensor(part):
+            kernels.set_tag(part, "assign", partial(self._assign_part, key))
+        return part
+
+    def _assign_part(self, key: Any, value: Any) -> Self:
+        ops, size = registry.namespace("ops"), math.prod(self.shape)
+        places = ops.get_item(ops.reshape(ops.arange(size, dtype="int64"), self.shape), key)
+        value = as_tensor(value, self.dtype)
+        if value.ndim and tuple(value.shape) != tuple(places.shape):
+            raise ValueError(
+                f"Variable {self.path!r}: got a value of shape {tuple(value.shape)} for a part of "
+                f"shape {tuple(places.shape)}, expected that shape or one number."
+            )
+        values = ops.ravel(ops.broadcast_to(value, tuple(places.shape)))
+        flat = ops.scatter_update(ops.ravel(self.storage), ops.reshape(places, (-1, 1)), values)
+        self._was_rounded = False  # The rest stays exact.
+        return self.assign(ops.reshape(flat, self.shape))
 
     __iadd__, __isub__ = _augmented("__add__"), _augmented("__sub__")
     __imul__, __itruediv__ = _augmented("__mul__"), _augmented("__truediv__")
@@ -281,6 +321,13 @@ class Variable(Operand):
     def __int__(self) -> int:
         return int(self.__array__().item())
 
+    def __index__(self) -> int:
+        return operator.index(self.__array__())
+
+    def ref(self) -> Self:
+        """TensorFlow's way to use one as a key. It is hashable as it is."""
+        return self
+
     def __bool__(self) -> bool:
         return bool(self.__array__())
 
@@ -307,7 +354,7 @@ class HostScalar(Variable):
 
     def __init__(self, number: float, dtype: str, name: str) -> None:
         self.name = self.path = name
-        self.shape, self.dtype = (), dtype
+        self.shape, self.dtype = TensorShape(), dtype
         self._trainable, self._regularizer, self._constraint = False, None, None
         self.made_at, self.made_by = structure.changed(), None
         self.number: Any = np.array(number, dtype).item()

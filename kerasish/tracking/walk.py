@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress, islice
 from typing import Any, NamedTuple, Self
 
-from kerasish.base import fast_paths, hooks, keras_objects
+from kerasish.base import fast_paths, hooks, keras_objects, naming
 from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.torch_objects import kind_of
@@ -69,6 +69,8 @@ class Ledger:
     # The attributes that got or lost state outside any constructor, `build` or `call`.
     by_hand: frozenset[str] = frozenset()
     edited: frozenset[str] = frozenset()  # Of a layer: all that were set in that way.
+    parent_path: str | None = None  # Of a layer: the scope that it was first built or called in.
+    training = True  # Of a layer: what `train` or `eval` has set.
     order: dict[str, int] = {}  # Of the holdings' paths, where it is not that of their times.
     # The last walk's result, if it met no container that can change, and all that it depends on.
     known: tuple[tuple, list[Holding]] | None = None
@@ -212,7 +214,8 @@ def note_torch_objects(owner: StateHolder, holdings: list[Holding], modules: lis
         return
     for path, variable in found:
         if not variable.name:
-            variable.name, variable.path = path, f"{getattr(owner, 'name', 'torch')}/{path}"
+            own = naming.path(ledger.parent_path or "", getattr(owner, "name", "torch"))
+            variable.name, variable.path = path, f"{own}/{path}"
     before = [*ledger.proxies, *(module for _, module in ledger.modules)]
     if list(map(id, before)) != [id(item) for _, item in found + modules]:
         structure.changed()

@@ -21,6 +21,7 @@ from kerasish.losses import TorchLoss
 from kerasish.training import columns
 from kerasish.training.compiled import Compiled
 from kerasish.training.protocol import Trainable
+from kerasish.training.whole_batch import WholeBatch, one_batch
 
 BATCH_SIZE = 32
 
@@ -37,7 +38,12 @@ def _output_count(model: Trainable) -> int:
 
 
 def source_for(
-    model: Trainable, x: Nest, y: Nest = None, sample_weight: Nest = None, trains: bool = False
+    model: Trainable,
+    x: Nest,
+    y: Nest = None,
+    sample_weight: Nest = None,
+    trains: bool = False,
+    is_one_batch: bool = False,
 ) -> Arrays:
     one_input, one_output, keep_float64 = model._kerasish_data_needs()
     x, y, sample_weight, new_columns = columns.matched(model, x, y, sample_weight)
@@ -55,7 +61,8 @@ def source_for(
         and model._kerasish_compiled.objective.dtype == "float64"
     ):
         keep_float64 = True
-    source = Arrays(x, y, to_arrays(sample_weight, "sample_weight", one_output), keep_float64)
+    weights = to_arrays(sample_weight, "sample_weight", one_output)
+    source = (one_batch if is_one_batch else Arrays)(x, y, weights, keep_float64)
     if trains and new_columns:
         columns.learn(model, new_columns)
     return source
@@ -147,7 +154,11 @@ def _batch_feed(
                 f"The {type(x).__name__} gives single samples, expected batches. {fix}"
             )
         try:
-            source = source_for(model, *parts, trains=trains)  # type: ignore[misc]
+            source = source_for(model, *parts, trains=trains, is_one_batch=True)  # type: ignore[misc]
+            if isinstance(source, WholeBatch) and (
+                may_be_sample and stage or source.has_stray_targets
+            ):
+                Arrays(source.x, source.y, source.sample_weight)  # It says what differs.
         except (TypeError, ValueError) as error:
             hint = " If it is one sample, call .batch(32)." * (may_be_sample and bool(stage))
             error.add_note(f"In a batch from the {type(x).__name__}.{hint}")
@@ -280,7 +291,7 @@ def with_class_weights(
         for loss in losses
     )
     weights = classes.weights_by_class(source.y, class_weight, source.sample_weight, sparse)
-    return Arrays(source.x, source.y, weights, source.keep_float64)
+    return type(source)(source.x, source.y, weights, source.keep_float64)
 
 
 def _split_point(rows: int, validation_split: float) -> int:

@@ -3,7 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerasish import losses, metrics, ops
 from kerasish.backend.fused import SlopedLoss
@@ -69,6 +69,11 @@ def _resolved(spec: Nest, resolve: Any) -> Nest:
     )
 
 
+def _like(loss: Nest, weight: Nest) -> Nest:
+    """One weight holds for each of several losses."""
+    return weight if isinstance(weight, nest.NESTS) else nest.map_leaves(lambda _: weight, loss)
+
+
 def with_ours_for_foreign(arguments: Config, dtype: str) -> Config:
     """Of `compile`'s arguments. Other libraries' losses and metrics cannot be saved as they are."""
 
@@ -84,6 +89,14 @@ def with_ours_for_foreign(arguments: Config, dtype: str) -> Config:
         }
 
 
+class Term(NamedTuple):
+    """A loss beyond the one that each output may have: a second, or one of several outputs."""
+
+    loss: Loss
+    weight: Any
+    part: Nest  # An output's position, or a nest of those.
+
+
 class Objective(Metric, built_in=True):
     """Each output's loss and metrics. In `model.metrics` it stands for all compiled metrics.
 
@@ -92,6 +105,7 @@ class Objective(Metric, built_in=True):
     """
 
     _kerasish_delegates = True
+    _kerasish_further: Sequence[Term] = ()
     _kerasish_resumed: Config = {}  # The other state of metrics that `bind` has yet to list.
 
     def __init__(self, given: Config, dtype: str) -> None:
@@ -145,17 +159,20 @@ class Objective(Metric, built_in=True):
             raise ValueError("Got None as the model's output. Does `call` lack its `return`?")
         outputs = Outputs(structure, self.layer_names)
         loss, loss_weights, plain, weighted = self._kerasish_specs
-        self.losses = outputs.spread(loss, "loss")
-        self.loss_weights = [
-            1.0 if w is None else w for w in outputs.spread(loss_weights, "loss_weights")
-        ]
-        with_loss = [i for i, one in enumerate(self.losses) if one is not None]
-        several = len(outputs) > 1
-        self.output_losses = {
-            i: LossMean(f"{outputs.names[i]}_loss", self.dtype) for i in with_loss if several
-        }
-        self.entries, used = [], set()
-        keys = {"loss", *(mean.name for mean in self.output_losses.values())}
+        if outputs.has_one_each(loss):
+            self.losses = outputs.spread(loss, "loss")
+            weights = outputs.spread(loss_weights, "loss_weights")
+        else:
+            self.losses, weights = self._place_nested(outputs, loss, loss_weights)
+        self.loss_weights = [1.0 if w is None else w for w in weights]
+        parts: dict[int, Nest] = {i: i for i, one in enumerate(self.losses) if one is not None}
+        parts |= enumerate((term.part for term in self._kerasish_further), len(outputs))
+        several, keys, means = len(outputs) > 1, {"loss"}, {}
+        for place, part in parts.items() if several or len(parts) > 1 else ():
+            stem = "_".join(outputs.names[i] for i in nest.flatten(part))
+            keys.add(key := naming.unused_name(f"{stem}_loss", keys))
+            means[place] = LossMean(key, self.dtype)
+        self.output_losses, self.entries, used = means, [], set()
         for is_weighted, spec in (False, plain), (True, weighted):
             for i, group in enumerate(self._metrics_by_output(outputs, spec, is_weighted)):
                 for metric in group:
@@ -177,6 +194,31 @@ class Objective(Metric, built_in=True):
         self._kerasish_grew()
         self._kerasish_set_other_state(self._kerasish_resumed)
         return outputs
+
+    def _place_nested(self, outputs: Outputs, loss: Nest, weights: Nest) -> tuple[list, list]:
+        """Each output's first loss, and its weight. The others become further terms."""
+        given, parts = nest.flatten(loss), outputs.parts_for(loss, outputs.whole)
+        is_by_name = isinstance(weights, dict)
+        if is_by_name and isinstance(loss, dict) and weights.keys() <= loss.keys():
+            weights = {key: _like(entry, weights.get(key)) for key, entry in loss.items()}
+        elif is_by_name:
+            raise checks.refuse("compile", "loss_weights", weights, "the structure of `loss`")
+        factors = nest.flatten(_like(loss, weights))
+        if len(factors) != len(given):
+            expected = f"a number for each of the {len(given)} entries of `loss`"
+            raise checks.refuse("compile", "loss_weights", weights, expected)
+        firsts: list[Any] = [None] * len(outputs)
+        first_factors, further = list(firsts), []
+        for one, factor, whole in zip(given, factors, parts, strict=True):
+            # A built-in loss takes one tensor, and so each of several in turn.
+            is_known = one is None or one._kerasish_is_known
+            for part in nest.flatten(whole) if is_known else [whole]:
+                if one is not None and isinstance(part, int) and firsts[part] is None:
+                    firsts[part], first_factors[part] = one, factor
+                elif one is not None:
+                    further.append(Term(one, 1.0 if factor is None else factor, part))
+        self._kerasish_further = further
+        return firsts, first_factors
 
     def _kerasish_other_state(self) -> Config:
         listed = ((key, m) for key, *_, m in self.entries if isinstance(m, Metric))
@@ -220,6 +262,26 @@ class Objective(Metric, built_in=True):
         targets = outputs.targets(y, [i in needed for i in range(len(outputs))], self.has_own_loss)
         return targets, predictions, outputs.spread(sample_weight, "sample_weight")
 
+    def _operands(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> tuple[list, list, tuple]:
+        """The outputs' losses and then the further ones; their weights; and their arguments."""
+        further = self._kerasish_further
+        needed = [i for i, loss in enumerate(self.losses) if loss is not None]
+        needed += [i for term in further for i in nest.flatten(term.part)]
+        targets, predictions, weights = self._per_output(y, y_pred, sample_weight, needed)
+        for loss, _, part in further:
+            first, *others = (weights[i] for i in nest.flatten(part))
+            if any(other is not first for other in others):
+                raise ValueError(
+                    f"{loss.name} is a loss of several outputs, which got different sample "
+                    "weights. Pass one array as sample_weight."
+                )
+            targets.append(nest.map_leaves(targets.__getitem__, part))
+            predictions.append(nest.map_leaves(predictions.__getitem__, part))
+            weights.append(first)
+        listed = [*self.losses, *(term.loss for term in further)]
+        factors = [*self.loss_weights, *(term.weight for term in further)]
+        return listed, factors, (targets, predictions, weights)
+
     def loss_terms(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> list[Tensor]:
         """Each output's weighted loss. Call it inside a frame."""
         if self.outputs is None:
@@ -229,20 +291,21 @@ class Objective(Metric, built_in=True):
             and kernels.is_tensor(y)
             and kernels.is_tensor(y_pred)
             and sample_weight is None
+            and not self._kerasish_further
         ):
             parts: tuple = [y], [y_pred], [None]
+            listed, factors = self.losses, self.loss_weights
         else:
-            needed = [i for i, loss in enumerate(self.losses) if loss is not None]
-            parts = self._per_output(y, y_pred, sample_weight, needed)
+            listed, factors, parts = self._operands(y, y_pred, sample_weight)
         terms, running = [], context.call
-        for i, loss in enumerate(self.losses):
+        for i, loss in enumerate(listed):
             if loss is not None:
                 if not self.has_seen_targets:
                     _check_binary_targets(loss, parts[0][i], tags.mask_of(parts[1][i]), parts[2][i])
                 value = loss(parts[0][i], parts[1][i], parts[2][i])
                 if value.ndim:
                     value = reduced(loss, value, tags.mask_of(value))
-                weight = self.loss_weights[i]
+                weight = factors[i]
                 is_one = type(weight) is float and weight == 1
                 term = value if is_one else ops.multiply(value, weight)
                 own = shares.shares_of(value) if running is None or running.masked else ()
@@ -258,7 +321,12 @@ class Objective(Metric, built_in=True):
         if self.outputs is None:
             self.bind(y_pred)
         loss, weight = self.losses[0], self.loss_weights[0]
-        is_lone = len(self.losses) == 1 and type(weight) is float and weight == 1
+        is_lone = (
+            len(self.losses) == 1
+            and not self.output_losses
+            and type(weight) is float
+            and weight == 1
+        )
         if not (is_lone and loss is not None and loss._kerasish_slope) or self.has_own_loss:
             return None
         if not self.has_seen_targets:

@@ -16,8 +16,11 @@ class Outputs:
         layer_names: In a graph, the layer that gives each.
     """
 
+    tells_tuples_from_lists = False  # Whether `parts_for` has had to, which no config can.
+
     def __init__(self, structure: Nest, layer_names: Sequence[str] | None) -> None:
         paths = nest.paths(structure)
+        self.whole = nest.pack(structure, range(len(paths)))  # With each output's position.
         self.keyed = any(isinstance(key, str) for path in paths for key in path)
         if layer_names is not None and len(layer_names) != len(paths):
             layer_names = None  # A subclass's `call` gives something other than its graph does.
@@ -48,11 +51,14 @@ class Outputs:
                     old if new is None else new for old, new in zip(entries, found, strict=True)
                 ]
             else:
-                raise ValueError(
-                    f"Got the key {name!r} in {what}, but the model's outputs are {self.names}. "
-                    + suggest(name, self.names)
-                )
+                raise self._unknown(name, what)
         return entries
+
+    def _unknown(self, name: str, what: str) -> ValueError:
+        return ValueError(
+            f"Got the key {name!r} in {what}, but the model's outputs are {self.names}. "
+            + suggest(name, self.names)
+        )
 
     def by_position(self, given: Sequence[Any], what: str) -> list[Any]:
         if self.keyed and len(self) > 1:
@@ -75,6 +81,45 @@ class Outputs:
             return self.by_position(nest.flatten(given, is_config), what)
         return [given] * len(self)
 
+    def has_one_each(self, loss: Nest) -> bool:
+        """Whether `spread` can place `loss`, or say what is wrong with it."""
+        if isinstance(loss, dict):
+            try:
+                return not any(isinstance(x, nest.NESTS) for x in self.by_name(loss, "loss"))
+            except ValueError:
+                return False
+        if not isinstance(loss, nest.NESTS) or _is_flat(loss):
+            return True
+        return not self.keyed and len(nest.flatten(loss)) == len(self)
+
+    def parts_for(self, loss: Nest, part: Nest) -> list[Nest]:
+        """For each leaf of `loss`, which is for `part` of the outputs: the part that it gets.
+
+        As in Keras, a list that does not mirror its part has several losses for all of that.
+        """
+        if not isinstance(loss, nest.NESTS):
+            return [part]
+        if isinstance(loss, dict):
+            keys = nest.flatten({key: key for key in loss})
+            pairs = [(loss[key], self._inside(part, key)) for key in keys]
+        elif not isinstance(part, nest.NESTS):
+            pairs = [(entry, part) for entry in loss]
+        elif _is_flat(loss) and len(loss) == len(leaves := nest.flatten(part)):
+            return self.by_position(loss, "loss") if isinstance(part, dict) else leaves
+        else:
+            may_mirror = not isinstance(part, dict) and len(loss) == len(part)
+            self.tells_tuples_from_lists |= may_mirror and not type(loss) is type(part) is list
+            mirrors = may_mirror and isinstance(part, type(loss))
+            pairs = list(zip(loss, part if mirrors else [part] * len(loss), strict=True))
+        return [one for entry, inner in pairs for one in self.parts_for(entry, inner)]
+
+    def _inside(self, part: Nest, key: Any) -> Nest:
+        if isinstance(part, dict) and key in part:
+            return part[key]
+        if part is self.whole and key in self.positions:
+            return self.positions[key]
+        raise self._unknown(key, "loss")
+
     def targets(self, y: Nest, needed: Sequence[bool], may_be_several: bool) -> list[Any]:
         """The target of each output. Those that are `needed` must have one.
 
@@ -96,6 +141,10 @@ class Outputs:
                     "Pass it in y."
                 )
         return targets
+
+
+def _is_flat(entries: Nest) -> bool:
+    return not any(isinstance(entry, nest.NESTS) for entry in entries)
 
 
 def is_config(value: Any) -> bool:

@@ -156,7 +156,7 @@ def _settings(item: Any) -> Config:
         return {"regularizer": item.regularizer, "constraint": item.constraint}
     if isinstance(item, Optimizer):
         found = item.get_config() if is_built_in(type(item)) else current_arguments(item)
-        rate = item.learning_rate if not getattr(item, "_schedule", None) else item._schedule
+        rate = getattr(item, "_schedule", None) or getattr(item, "learning_rate", None)
         return found | {"learning_rate": float(rate) if isinstance(rate, Variable) else rate}
     found = current_arguments(item)
     if not is_built_in(type(item)):

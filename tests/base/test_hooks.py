@@ -45,7 +45,7 @@ def test_each_row_names_a_built_in_class_and_a_method_of_it():
         (kerasish.Model, (), "make_train_function", "train_step"),
         (layers.BatchNormalization, (), "_moments", "call"),
         (layers.LSTMCell, (2,), "get_recurrent_dropout_mask", "call"),
-        (layers.RandomFlip, (), "transform_images", "call"),
+        (layers.RandomFlip, (), "_flip_inputs", "call"),
         (layers.StringLookup, (), "update_state", "adapt"),
     ],
 )

@@ -29,6 +29,11 @@ CASES = {
         one_hot,
         {**ENTROPY, "axis": [-1], "alpha": [0.4, [0.1, 0.2, 0.3, 0.4]], "gamma": [0.0, 1.5]},
     ),
+    "CategoricalGeneralizedCrossEntropy": (
+        "categorical_generalized_cross_entropy",
+        sparse,
+        {"q": [0.2, 0.7]},
+    ),
     "CategoricalHinge": ("categorical_hinge", one_hot, {}),
     "CosineSimilarity": ("cosine_similarity", real, {"axis": [-1, 1]}),
     "Dice": ("dice", binary, REGIONS),
@@ -45,6 +50,16 @@ CASES = {
         "sparse_categorical_crossentropy",
         sparse,
         {**ENTROPY, "axis": [-1], "ignore_class": [None, 2]},
+    ),
+    "SparseCategoricalFocalCrossentropy": (
+        "sparse_categorical_focal_crossentropy",
+        sparse,
+        {
+            "alpha": [0.4, [0.1, 0.2, 0.3, 0.4]],
+            "gamma": [0.0, 1.5],
+            "from_logits": [False, True],
+            "ignore_class": [None, 2],
+        },
     ),
     "SquaredHinge": ("squared_hinge", signed, {}),
     "Tversky": ("tversky", binary, {**REGIONS, "alpha": [0.2, 0.5], "beta": [0.9]}),
@@ -65,7 +80,29 @@ def test_every_public_name_is_enrolled():
     functions = {function for function, _, _ in CASES.values()}
     short = set(" ".join(SHORT_NAMES.values()).split())
     rest = {"CTC", "ctc", "Loss", "TorchLoss", "Reduction", "get", "serialize", "deserialize"}
-    assert set(losses.__all__) == {*CASES, *functions, *short, *rest}
+    assert set(losses.__all__) == {*CASES, *functions, *short, *rest, "Circle", "circle"}
+
+
+@pytest.mark.parametrize("options", [{}, {"gamma": 5.0, "margin": 0.2, "remove_diagonal": False}])
+def test_circle_equals_keras(keras, rng, options):
+    labels, vectors = np.array([0, 0, 1, 1, 1, 2]), floats(rng, 6, 4)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    for reduction in REDUCTIONS:
+        ours, theirs = (m.Circle(reduction=reduction, **options) for m in (losses, keras.losses))
+        assert ours.get_config() == theirs.get_config() | {"dtype": "float32"}
+        for weights in None, rng.random(6, "float32"):
+            assert_close(ours(labels, vectors, weights), theirs(labels, vectors, weights), 1e-4)
+    arguments = labels[:2], vectors[:2], labels, vectors
+    assert_close(losses.circle(*arguments, **options), keras.losses.circle(*arguments, **options))
+    with kerasish.GradientTape() as tape:
+        loss = losses.Circle(**options)(labels, outputs := Variable(vectors))
+    keras.losses.Circle(**options)(labels, reference := keras.Variable(vectors)).backward()
+    assert_close(tape.gradient(loss, outputs), reference.value.grad, 1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_narrow_dtype_is_that_of_the_result(rng, dtype):
+    assert ops.dtype(losses.MeanSquaredError(dtype=dtype)(*real(rng, (3, 2)))) == dtype
 
 
 @every_loss
@@ -104,7 +141,7 @@ def test_signatures_and_configs_equal_keras(keras, rng, name):
     for member in name, function:
         ours, theirs = (inspect.signature(getattr(m, member)) for m in (losses, keras.losses))
         assert list(ours.parameters) == list(theirs.parameters)
-        for key in ours.parameters.keys() - {"name"}:
+        for key in ours.parameters.keys() - {"name", "q"}:
             assert ours.parameters[key].default == theirs.parameters[key].default
     for options in {}, samples.draw(rng, choices) | {"reduction": "sum", "name": "mine"}:
         loss, reference = (getattr(m, name)(**options) for m in (losses, keras.losses))

@@ -221,7 +221,7 @@ def test_every_executor_refuses_the_same_step(monkeypatch, compilations, make, e
     if executor == "deferred":
         pretend_queued(monkeypatch)
     model = linear(make(), jit_compile=executor == "captured")
-    with pytest.raises(NonFiniteError, match="d/kernel.* at step 4 .*clipnorm"):
+    with pytest.raises(NonFiniteError, match="d.kernel.* at step 4 .*clipnorm"):
         model.fit(x, y, batch_size=1, shuffle=False, verbose=0)
     assert_close(state_of(model), state_of(expected))
     assert bool(compilations) == (executor == "captured")

@@ -100,7 +100,7 @@ def test_a_nan_gradient_behind_a_finite_loss_is_caught(data):
     model = Sequential([Input((3,)), layers.Dense(1, kernel_initializer="zeros", name="root")])
     model.compile("sgd", lambda y, p: ops.sqrt(p * p))
     with pytest.raises(
-        NonFiniteError, match="gradient of 'root/kernel' is NaN.*batch itself is finite"
+        NonFiniteError, match="gradient of '.*root/kernel' is NaN.*batch itself is finite"
     ):
         model.train_on_batch(*data)
     assert not model.get_weights()[0].any()
