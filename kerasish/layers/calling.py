@@ -41,7 +41,11 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
     """`Layer.__call__`. Each step runs it for every layer, so the usual case has few branches."""
     running = context.call
     if running is None:
-        return _call_outermost(layer, args, kwargs)
+        try:
+            return _call_outermost(layer, args, kwargs)
+        except Exception as error:
+            tracebacks.filter_error(error)
+            raise
     state, ledger = layer._kerasish_state, layer._kerasish_ledger
     if state.autocast is not context.autocast:
         return _call_under_policy(layer, running, args, kwargs)
@@ -175,7 +179,6 @@ def _with_inputs_first(layer: "Layer", args: tuple, kwargs: Config) -> tuple[tup
     return args, kwargs
 
 
-@tracebacks.filtered
 def _call_outermost(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     require_init(layer)
     args, kwargs = _with_inputs_first(layer, args, kwargs)

@@ -29,9 +29,15 @@ def run_arguments(method: Function) -> Function:
 
     @functools.wraps(method)
     def run(*args: Any, **kwargs: Any) -> Any:
-        is_filtering = tracebacks.is_traceback_filtering_enabled()
-        if known.issuperset(kwargs):
-            return (tracebacks.filtered(method) if is_filtering else method)(*args, **kwargs)
+        try:
+            if known.issuperset(kwargs):
+                return method(*args, **kwargs)
+            return run_with_old_names(*args, **kwargs)
+        except Exception as error:
+            tracebacks.filter_error(error)  # Here, since a decorator would add a frame.
+            raise
+
+    def run_with_old_names(*args: Any, **kwargs: Any) -> Any:
         if "nb_epoch" in kwargs:
             kwargs["epochs"] = kwargs.pop("nb_epoch")
         if not kwargs.keys().isdisjoint(WORKER_ARGUMENTS):
