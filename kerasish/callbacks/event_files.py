@@ -97,13 +97,13 @@ class Run:
                 os.truncate(path, length)
 
 
-def histogram(array: np.ndarray) -> dict[str, Any]:
+def histogram(array: np.ndarray, buckets: int | None = None) -> dict[str, Any]:
     """Of the finite elements."""
     values = array[np.isfinite(array)].astype("float64")
     if not values.size:
         return {}
     least, greatest = values.min(), values.max()
-    edges = np.linspace(least, greatest, _BUCKETS + 1 if greatest > least else 2)
+    edges = np.linspace(least, greatest, (buckets or _BUCKETS) + 1 if greatest > least else 2)
     return {
         "min": least,
         "max": greatest,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks, dtypes, module_claims, nest, paths, seeds
-from kerasish.base.types import DType, Nest
+from kerasish.base.types import Config, DType, Nest
 from kerasish.data.dataset import (
     elements,
     joining,
@@ -53,16 +53,41 @@ def _shares(owner: str, name: str, weights: Any, count: int | None = None) -> np
     return array / array.sum()
 
 
+def matching_files(patterns: Any) -> list[str]:
+    """Sorted. As in TensorFlow, `**` is `*`."""
+    patterns = [patterns] if paths.is_path(patterns) else patterns
+    single = (re.sub(r"\*+", "*", paths.resolve(pattern)) for pattern in patterns)
+    return sorted({path for pattern in single for path in paths.glob(pattern)})
+
+
 class _Iterator:
-    def __init__(self, stream: Any, convert: Callable[[Nest], Nest]) -> None:
-        self._stream, self._convert = stream, convert
+    """One pass. A `Checkpoint` keeps its place."""
+
+    def __init__(self, stage: Stage, convert: Callable[[Nest], Nest], by_hand: bool = True) -> None:
+        self._stage, self._convert = stage, convert
+        histories = [shuffle.by_hand for shuffle in stage.reshuffling]
+        seed = seeds.next_seed(None) if histories or stage.functions else 0
+        lines_up = by_hand and bool(histories) and all(x.follows_predict for x in histories)
+        self.load_state_dict({"pass": [seed, stage.next_pass], "used": 0, "lines_up": lines_up})
+        if by_hand:
+            self._stream: Iterator[Nest] = read_by_hand(self._stream, histories, lines_up)
+
+    def state_dict(self) -> Config:
+        return dict(self._place)
+
+    def load_state_dict(self, state: Config) -> None:
+        self._place, (seed, number) = dict(state), state["pass"]
+        how = {"is_repeatable": False, "in_source_order": state["lines_up"]}
+        self._stream = self._stage.read(seed, number, state["used"], **how)
 
     def __iter__(self) -> "_Iterator":
         return self
 
     def __next__(self) -> Nest:
         with module_claims.set_aside():  # A stage on another thread may call a torch module.
-            return self._convert(next(self._stream))
+            element = next(self._stream)
+            self._place["used"] += 1
+            return self._convert(element)
 
     next = get_next = __next__
 
@@ -141,10 +166,7 @@ class Dataset:
     ) -> "Dataset":
         """The paths that match one glob pattern or several: shuffled, or else sorted."""
         patterns = [file_pattern] if paths.is_path(file_pattern) else list(file_pattern)
-        # As in `tf.data`, `**` is `*`.
-        single = (re.sub(r"\*+", "*", paths.resolve(pattern)) for pattern in patterns)
-        found = sorted({path for pattern in single for path in paths.glob(pattern)})
-        if not found:
+        if not (found := matching_files(patterns)):
             shown = ", ".join(repr(paths.shown(pattern)) for pattern in patterns)
             raise FileNotFoundError(f"{name or 'Dataset.list_files'}: no file matches {shown}.")
         files = Dataset.from_tensor_slices(found)
@@ -448,7 +470,7 @@ class Dataset:
         stage = self._stage
         is_whole = buffer_size == UNKNOWN_CARDINALITY and stage.size != math.inf
         size = 2**62 if is_whole else _count("shuffle", "buffer_size", buffer_size)
-        seed = None if seed is None else checks.integer("Dataset.shuffle", "seed", seed, None)
+        seed = None if seed is None else _count("shuffle", "seed", seed, None)
         reshuffles = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
         return Dataset(ordering.shuffled(stage, size, seed, reshuffles))
 
@@ -738,7 +760,7 @@ class Dataset:
         state = elements.from_user(initial_state)
         for element in self._kerasish_elements():
             state = elements.from_result(reduce_func(elements.for_user(state), element))
-        return elements.for_user(state)
+        return self._stage.for_loops(state)
 
     def get_single_element(self, name: str | None = None) -> Nest:
         """The element of a data set that has just one."""
@@ -771,25 +793,16 @@ class Dataset:
         """A `TensorSpec` for each array of an element. After `map` it reads the first element."""
         return self._stage.element_spec()
 
-    def _next_pass(self, by_hand: bool = True) -> Iterator[Nest]:
-        stage, histories = self._stage, [shuffle.by_hand for shuffle in self._stage.reshuffling]
-        seed = seeds.next_seed(None) if histories or stage.functions else 0
-        lines_up = (
-            by_hand and bool(histories) and all(history.follows_predict for history in histories)
-        )
-        items = stage.read(seed, stage.next_pass, is_repeatable=False, in_source_order=lines_up)
-        return read_by_hand(items, histories, lines_up) if by_hand else items
-
     def _kerasish_elements(self) -> _Iterator:
         """For `adapt`, whose pass has no bearing on the order of predictions."""
-        return _Iterator(self._next_pass(by_hand=False), elements.for_user)
+        return _Iterator(self._stage, elements.for_user, by_hand=False)
 
     def __iter__(self) -> _Iterator:
-        return _Iterator(self._next_pass(), elements.for_user)
+        return _Iterator(self._stage, self._stage.for_loops)
 
     def as_numpy_iterator(self) -> _Iterator:
         """The elements as plain arrays. As in `tf.data`, strings are bytes."""
-        return _Iterator(self._next_pass(), lambda item: nest.map_leaves(elements.as_numpy, item))
+        return _Iterator(self._stage, lambda item: nest.map_leaves(elements.as_numpy, item))
 
     def __getattr__(self, name: str) -> Any:
         if name in ("class_names", "file_paths"):

@@ -13,12 +13,14 @@ import numpy as np
 
 from kerasish.backend.numpy.storage import Tensor
 from kerasish.base import dtypes, nest, text
+from kerasish.base.shapes import Shaped, TensorShape
 from kerasish.base.types import Nest
 from kerasish.data import frames
 from kerasish.data.foreign import is_a
 from kerasish.tensors.convert import as_array
 
 _ARRAYS = (np.ndarray, np.generic)
+_SHAPE = vars(np.ndarray)["shape"]
 
 
 def as_numpy(leaf: Any) -> Any:
@@ -37,26 +39,75 @@ def to_text(value: str | bytes) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
-class _String:
-    shape, numpy = (), as_numpy
+def _equal(strings: Any, other: Any) -> Any:
+    """Element by element, and alike for a string and its bytes."""
+    pair = (as_numpy(to_array(x).astype(object, copy=False)) for x in (strings, other))
+    return _for_user(np.equal(*map(to_array, pair)))
 
 
-class Text(_String, str):
-    pass
+class _String(Shaped):
+    shape, ndim, dtype, numpy = TensorShape(), 0, "string", as_numpy
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str | bytes):
+            return as_numpy(self) == as_numpy(other)
+        is_several = isinstance(other, list | tuple | np.ndarray) and text.holds_text(other)
+        return _equal(self, other) if is_several else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        same = self.__eq__(other)
+        return same if same is NotImplemented else same ^ True
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, str | bytes):
+            return NotImplemented
+        return self._like(as_numpy(self) + as_numpy(other))
+
+    def __radd__(self, other: Any) -> Any:
+        if not isinstance(other, str | bytes):
+            return NotImplemented
+        return self._like(as_numpy(other) + as_numpy(self))
+
+    def __getitem__(self, key: Any) -> Any:
+        if key is None or key is ... or isinstance(key, tuple):  # As a tensor takes them.
+            return _for_user(to_array(to_leaf(self)))[key]
+        return super().__getitem__(key)  # type: ignore[misc]
+
+    def _like(self, data: bytes) -> Any:
+        return Text(to_text(data)) if isinstance(self, str) else Bytes(data)
 
 
-class Bytes(_String, bytes):
-    pass
+class Text(_String, str):  # type: ignore[misc]
+    __hash__ = str.__hash__
 
 
-class Array(Tensor):
+class Bytes(_String, bytes):  # type: ignore[misc]
+    __hash__ = bytes.__hash__
+
+
+class Array(Tensor, Shaped):
     """An array that has `.numpy()`, as have its items. One number can be the key of a dict."""
 
     numpy = as_numpy
+    shape: Any = property(lambda self: TensorShape(_SHAPE.__get__(self)), _SHAPE.__set__)
 
     def __getitem__(self, key: Any) -> Any:
         item = np.ndarray.__getitem__(self, key)
         return item if isinstance(item, np.ndarray) else _for_user(item)
+
+    def __eq__(self, other: object) -> Any:
+        is_text = self.dtype.kind == "O" and text.holds_text(self) and text.holds_text(other)
+        return _equal(self, other) if is_text else np.ndarray.__eq__(self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if self.dtype.kind == "O" else np.ndarray.__ne__(self, other)
+
+    def __truediv__(self, other: Any) -> Any:
+        """Pixels give float32, as in TensorFlow."""
+        is_small = self.dtype.kind in "iu" and self.itemsize <= 2
+        return np.ndarray.__truediv__(self.astype("float32") if is_small else self, other)
+
+    __itruediv__ = __truediv__
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.tolist())

@@ -22,6 +22,7 @@ def _joined(stages: list[Stage], open: Open, size: Size, spec: Callable, **field
         fields["numbered"] = frozenset().union(*numbered)
     is_batched = any(stage.is_batched for stage in stages)
     fields["options"] = tuple(x for stage in stages for x in stage.options)
+    fields["for_loops"] = stages[0].for_loops
     depth = max(stage.depth for stage in stages) + 1
     return Stage(
         open, size, spec, is_batched=is_batched, depth=depth, functions=functions, **fields

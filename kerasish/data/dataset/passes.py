@@ -47,6 +47,16 @@ def new_fixed_seed() -> int:
     return seeds.fixed.next() if context.seed_source is None else seeds.next_seed(None)
 
 
+def operation_seed(seed: int | None) -> seeds.Seed:
+    """What the `seed` of one of TensorFlow's functions means.
+
+    In a `Dataset`'s function, all calls with that seed draw alike for one element, as images and
+    their masks need. Elsewhere it starts a series.
+    """
+    for_element = getattr(context.seed_source, "for_operation", None)
+    return seeds.stream_for(seed) if seed is None or for_element is None else for_element(seed)
+
+
 class Shared:
     """What all the stages of one pass have in common."""
 
@@ -245,6 +255,8 @@ class UserFunction:
                 streams[stream] = SeedGenerator(mix(seed, index))
             return streams[stream].advance()
 
+        if self.binds:
+            vars(own_seed)["for_operation"] = lambda seed: mix(seed, run.seed, run.turn, index)
         before = None if self.calls else rng.Snapshot(*_GLOBAL_GENERATORS)
         self.calls = 1
         # Apart from the model call, or the tape, that happens to be open on this thread.

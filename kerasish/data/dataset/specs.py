@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks, dtypes, nest
+from kerasish.base.shapes import UNKNOWN
 from kerasish.base.types import Nest
 from kerasish.data.dataset import elements
 from kerasish.graph.spec import TensorSpec
@@ -13,7 +14,7 @@ from kerasish.graph.spec import TensorSpec
 
 def shape_of(value: Any) -> tuple | None:
     """A shape as `tf.data` takes it: an int is one axis, and -1 or None is any size."""
-    if value is None:
+    if value is None or value is UNKNOWN:
         return None
     sizes = [value] if checks.is_int(value) else value
     return tuple(None if size is None or size == -1 else int(size) for size in sizes)

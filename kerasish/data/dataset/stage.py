@@ -10,6 +10,7 @@ import numpy as np
 from kerasish.base import nest
 from kerasish.base.types import Nest
 from kerasish.data.dataset import passes, rows, specs
+from kerasish.data.dataset.elements import for_user
 from kerasish.data.dataset.headers import Headers
 from kerasish.data.dataset.options import Options
 from kerasish.data.dataset.passes import Pass, UserFunction
@@ -48,6 +49,7 @@ class Stage:
     span: Span | None = None
     origin: Origin = field(default_factory=Origin)
     options: tuple[Options, ...] = ()
+    for_loops: Callable[[Nest], Nest] = for_user  # Makes what a user's loop gets.
 
     def then(self, open: Open, size: Size, **changes: Any) -> "Stage":
         fresh: dict[str, Any] = {
