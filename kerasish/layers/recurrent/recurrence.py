@@ -6,6 +6,7 @@ A masked step leaves the states as they are and repeats the output before it, or
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
 from typing import Any, get_args
 
 from kerasish import activations, ops
@@ -40,8 +41,11 @@ class Run:
     memory: Config  # Those of `swap_memory` and `recompute` that are on.
 
 
-def keep_where(mask: Tensor, new: Tensor, old: Any) -> Tensor:
-    """`mask` lines up with the first axes."""
+def keep_where(mask: Tensor, new: Nest, old: Nest) -> Nest:
+    """`mask` lines up with the first axes. `old` is nested like `new`, or is one number."""
+    if isinstance(new, nest.NESTS):
+        olds = nest.flatten(old) if isinstance(old, nest.NESTS) else repeat(old)
+        return nest.pack(new, map(partial(keep_where, mask), nest.flatten(new), olds))
     return ops.where(ops.reshape(mask, (*mask.shape, *(1,) * (new.ndim - mask.ndim))), new, old)
 
 
@@ -132,9 +136,7 @@ def _one_step(step: Step, before: Result, x: Tensor, real: Tensor | None) -> Res
     output, states = step(x, before[1])
     if real is None:
         return output, states
-    pairs = zip(nest.flatten(states), nest.flatten(before[1]), strict=True)
-    states = nest.pack(before[1], [keep_where(real, new, old) for new, old in pairs])
-    return keep_where(real, output, before[0]), states
+    return keep_where(real, output, before[0]), keep_where(real, states, before[1])
 
 
 def _step_by_step(
@@ -145,12 +147,17 @@ def _step_by_step(
     outputs: list[Tensor] = []
     result: Result = 0.0, states
     # One split has one gradient, where each `x[:, t]` would have one as large as `x`.
-    for t, piece in enumerate(kernels.split(x, [1] * x.shape[1], 1)):
+    splits = [kernels.split(y, [1] * y.shape[1], 1) for y in nest.flatten(x)]
+    for t, pieces in enumerate(zip(*splits, strict=True)):
         real = None if run.mask is None else run.mask[:, t]
-        result = _one_step(step, result, kernels.reshape(piece, (len(x), *x.shape[2:])), real)
+        rows = [kernels.reshape(y, (len(y), *y.shape[2:])) for y in pieces]
+        result = _one_step(step, result, nest.pack(x, rows), real)
         if run.every_output:
             outputs.append(result[0])
-    return ops.stack(outputs, 1) if run.every_output else result[0], result[1]
+    if not run.every_output:
+        return result
+    series = zip(*map(nest.flatten, outputs), strict=True)
+    return nest.pack(result[0], [ops.stack(steps, 1) for steps in series]), result[1]
 
 
 def _scanned(step: Step, x: Tensor, states: list[Nest], run: Run, like_output: Tensor) -> Result:
@@ -161,9 +168,12 @@ def _scanned(step: Step, x: Tensor, states: list[Nest], run: Run, like_output: T
         return after, after[0] if run.every_output else None
 
     def at(rows: Nest, key: Any) -> Nest:
-        return [None if y is None else y[key] for y in rows]
+        return nest.map_leaves(lambda y: None if y is None else y[key], rows)
 
-    rows = [None if y is None else ops.swapaxes(y, 0, 1) for y in (x, run.mask)]
+    def swapped(rows: Nest) -> Nest:
+        return nest.map_leaves(lambda y: None if y is None else ops.swapaxes(y, 0, 1), rows)
+
+    rows = swapped([x, run.mask])
     if like_output is None:  # A user's cell shows its output, and draws its noise, in a first step.
         first, rows = _one_step(step, (0.0, states), *at(rows, 0)), at(rows, slice(1, None))
     else:
@@ -172,8 +182,9 @@ def _scanned(step: Step, x: Tensor, states: list[Nest], run: Run, like_output: T
     if not run.every_output:
         return last
     if like_output is None:
-        outputs = ops.concatenate([first[0][None], outputs])
-    return ops.swapaxes(outputs, 0, 1), last[1]
+        pairs = zip(nest.flatten(first[0]), nest.flatten(outputs), strict=True)
+        outputs = nest.pack(first[0], [ops.concatenate([y[None], rest]) for y, rest in pairs])
+    return swapped(outputs), last[1]
 
 
 def _stepped(
