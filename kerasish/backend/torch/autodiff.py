@@ -100,7 +100,8 @@ def gradients(
                 stack.enter_context(node.register_prehook(_take_nothing))
             elif node.next_functions and weight_behind(node) is None:
                 stack.enter_context(node.register_hook(_pass_nothing_on))
-        if differentiable:  # The history clock is a thread's own, and a GPU has its own thread.
+        # A device's own thread would not see the context, and has another history clock.
+        if differentiable or not wanted[0].is_cpu:
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         found = torch.autograd.grad(
             [targets[i] for i in live],

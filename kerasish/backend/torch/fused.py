@@ -36,7 +36,7 @@ def _torch_weights(
     if kind == "gru":  # Keras puts the update gate first, and torch the reset gate.
         gates = (weight.chunk(3) for weight in weights)
         weights = [torch.cat((reset, update, new)) for update, reset, new in gates]
-    if not kernel.is_cuda:
+    if kernel.is_cpu:
         return [weight.contiguous() for weight in weights]
     # cuDNN wants them in one block of memory, and warns at every call otherwise.
     parts = torch.cat([w.flatten() for w in weights]).split([w.numel() for w in weights])
@@ -114,7 +114,10 @@ def fused_attention(
     dropout: float,
     seed: int,
 ) -> Tensor | None:
-    if dropout and not query.is_cuda:  # Flash attention on the CPU has no dropout.
+    # Flash attention on the CPU has no dropout, and Apple's takes no seed.
+    module = torch.get_device_module(query.device) if dropout else None
+    generators: Any = getattr(module, "default_generators", ())
+    if dropout and not generators:
         return None
     grouped = query.shape[2] != key.shape[2]
     heads_first = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
@@ -127,7 +130,7 @@ def fused_attention(
     if not dropout:
         return attend()
     # The kernel takes no generator, so the device's own is borrowed and put back.
-    generator = torch.cuda.default_generators[query.device.index]
+    generator = generators[query.device.index]
     before = generator.get_state()
     generator.manual_seed(seed)
     try:
