@@ -197,9 +197,9 @@ def dropout(inputs: Any, rate: float, noise_shape: Shape = None, seed: Seed = No
 
     One draw is shared along each axis where `noise_shape` has 1. None there means the full size.
     """
-    x, rate = as_float(inputs), checks.fraction("dropout", "rate", rate)
-    if not rate:
-        return x
+    x, rate = as_float(inputs), checks.number("dropout", "rate", rate, 0, 1)
+    if rate in (0, 1):
+        return ops.where(False, x, 0) if rate else x
     shape = tuple(x.shape)
     if noise_shape is not None:
         full = shape[-len(noise_shape) :] if noise_shape else ()

@@ -126,7 +126,7 @@ def test_in_a_model_each_call_draws_anew():
     [
         ("categorical", ([0.0, 1.0], 1), r"logits\[None\]"),
         ("categorical", ([[0.0, np.nan]], 1), "NaN"),
-        ("dropout", (GRID, 1.0), "0 <= rate < 1"),
+        ("dropout", (GRID, 1.5), "from 0 to 1"),
         ("dropout", (GRID, 0.5, (3, 1)), "noise_shape"),
         ("normal", ((2,), 0, 1, "int32"), "dtype='int32'"),
         ("normal", ((None, 2),), "None"),

@@ -41,7 +41,7 @@ def _with_free_length(spec: Any) -> Any:
     """Ids with two axes, and other numbers with three, are taken for sequences."""
     is_sequence = len(spec.shape) == (2 if spec.dtype in dtypes.INTEGERS else 3)
     shape = (None, None, *spec.shape[2:]) if is_sequence else (None, *spec.shape[1:])
-    return KerasTensor(shape, spec.dtype, spec.name)
+    return KerasTensor(shape, spec.dtype, name=spec.name)
 
 
 def _traced(model: Any, input_signature: Any) -> ConcreteFunction:

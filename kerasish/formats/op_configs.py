@@ -34,7 +34,7 @@ _CLASSES = {
         Nanmax Nanmean Nanmedian Nanmin Nanpercentile Nanprod Nanquantile Nanstd Nansum Nanvar
         Negative Nextafter Nonzero NotEqual OnesLike Outer Pad Percentile Power Prod Ptp Quantile
         Rad2deg Ravel Real Reciprocal Repeat Reshape RightShift Roll Rot90 Round SearchSorted Select
-        Sign Signbit Sin Sinc Sinh Slogdet Sort Split Sqrt Square Squeeze Stack Std Subtract Sum
+        Sign Signbit Sin Sinc Sinh Size Slogdet Sort Split Sqrt Square Squeeze Stack Std Subtract Sum
         Swapaxes Take TakeAlongAxis Tan Tanh Tensordot Tile Trace Transpose Trapezoid Tril Triu
         Trunc Unique UnravelIndex Vander Var Vdot View Vsplit Vstack Where ZerosLike""",
     "ops.nn": """AdaptiveAveragePool AdaptiveMaxPool AveragePool BatchNorm BinaryCrossentropy
@@ -47,6 +47,7 @@ _CLASSES = {
     "ops.math": """CDist Erf Erfc Erfinv ExtractSequences FFT FFT2 Gammainc IFFT2 IRFFT ISTFT InTopK
         Lgamma Logdet Logsumexp RFFT Rsqrt STFT SegmentMax SegmentMin SegmentProd SegmentSum TopK
         ViewAsComplex ViewAsReal""",
+    "ops.einops": "Rearrange",
     "ops.core": """Cast ConvertToTensor SaturateCast Scatter ScatterUpdate Slice SliceUpdate
         StopGradient Unstack""",
     "ops.image": """AffineTransform CropImages ElasticTransform ExtractPatches GaussianBlur HSVToRGB
@@ -100,6 +101,7 @@ _CALLED_WITH = {
     "RMSNorm": "x scale",
     "SSIM": "image1 image2",
     "ScaleAndTranslate": "images output_shape scale translation",
+    "Rearrange": "tensor pattern",
     "Scatter": "indices values",
     "ScatterUpdate": "inputs indices updates",
     "SearchSorted": "sorted_sequence values",
@@ -172,6 +174,7 @@ def _as_keras_has_it(function: Function, args: tuple, kwargs: Config) -> tuple |
     tensors: list[Any] = []
     for name in _called_with(class_name, function):
         tensors += settings.pop(name) if _is_variadic(function, name) else [settings.pop(name)]
+    keywords = settings.pop("axes_lengths", {})
     if settings.pop("bias", None) is not None or symbols_in(settings):
         return None
     if class_name == "GetItem":  # Keras reads a list as a tuple, and takes no other array or None.
@@ -179,7 +182,7 @@ def _as_keras_has_it(function: Function, args: tuple, kwargs: Config) -> tuple |
         if not all(item is None or item is ... or type(item) in (int, slice) for item in key):
             return None
     header = {"module": module, "class_name": class_name, "registered_name": class_name}
-    return header | {"config": registry.serialize(settings)}, tuple(tensors), {}
+    return header | {"config": registry.serialize(settings)}, tuple(tensors), keywords
 
 
 def describe(function: Function, args: tuple, kwargs: Config) -> tuple[Config, tuple, Config]:

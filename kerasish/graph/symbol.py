@@ -1,8 +1,9 @@
 """Symbolic tensors, and the nodes that record how they were made."""
 
-from typing import Any, NoReturn, Protocol
+from collections.abc import Iterable
+from typing import Any, NamedTuple, NoReturn, Protocol
 
-from kerasish.base import dtypes, nest, sizes
+from kerasish.base import checks, dtypes, nest, sizes
 from kerasish.base.registry import namespace
 from kerasish.base.shapes import TensorShape
 from kerasish.base.types import Config, DType, Nest, Shape
@@ -11,6 +12,16 @@ from kerasish.tracking.operand import Operand
 
 class NoValuesError(TypeError, ValueError):
     """Python raises TypeError for what cannot be converted and Keras ValueError, so it is both."""
+
+
+class KerasHistory(NamedTuple):
+    """Which result of which call of an operation a symbolic tensor is."""
+
+    operation: Any
+    node_index: int
+    tensor_index: int
+
+    layer = property(lambda self: self.operation, doc="Keras 2's name for `operation`.")
 
 
 class KerasTensor(Operand):
@@ -38,6 +49,8 @@ class KerasTensor(Operand):
             name, sparse = sparse, False
         if sparse or ragged:
             raise NotImplementedError("KerasTensor: sparse and ragged tensors are not offered.")
+        if not isinstance(shape, Iterable):
+            raise checks.refuse("KerasTensor", "shape", shape, "a size or None for each axis")
         self.shape, self.record_history = shape, record_history
         self.dtype = dtypes.standardize_dtype(dtype)
         self.name = name
@@ -71,6 +84,15 @@ class KerasTensor(Operand):
                 "`mask=` to the next layer."
             )
         self.mask_shape = None if mask is None else sizes.fixed(mask.shape)
+
+    @property
+    def _keras_history(self) -> KerasHistory:
+        if (node := self.node) is None:
+            raise AttributeError(f"{self!r} has no _keras_history, since nothing has made it.")
+        state = getattr(node.operation, "_kerasish_state", None)
+        calls = state.nodes if state and node in state.nodes else [node]
+        place = [x is self for x in nest.flatten(node.outputs)].index(True)
+        return KerasHistory(node.operation, calls.index(node), place)
 
     def reshape(self, newshape: Shape) -> "KerasTensor":
         """`ops.reshape`."""

@@ -138,8 +138,9 @@ class Trials:
         return True
 
     def _guesses(self) -> Iterator[Sizes]:
-        yield self._filled(_BATCH, _USUAL[0])
-        yield from (self._filled(_BATCH, n) for n in _USUAL[1:])
+        yield from (self._filled(_BATCH, n) for n in _USUAL)
+        if self.others:  # A first axis may be of steps too, as in a causal mask.
+            yield self._filled(_USUAL[1], _USUAL[1])
         if self.axes and isinstance(self.errors[0], _ABOUT_SIZES):
             yield from itertools.islice(self._fitted(), _MOST_GUESSES)
 
@@ -154,7 +155,7 @@ class Trials:
         named = {int(n) for n in re.findall(r"\d{1,9}", str(self.errors[0])[:500])}
         rows = {math.prod(filter(None, shape)) for shape in self.shapes.values()}
         named |= {n // row for n in named for row in rows if n % row == 0}
-        numbers = [*sorted((self.fixed | named) - {0, 1}), 1]
+        numbers = [*sorted((self.fixed | named) - {0, 1}), _USUAL[-1], 1]
         guesses = [self._filled(_BATCH, n) for n in numbers if n > 1 or self.is_op]
         if self.is_op:  # A layer has to take any number of rows.
             guesses += [self._filled(n, other) for n in numbers for other in (_USUAL[0], n)]

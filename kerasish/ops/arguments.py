@@ -65,6 +65,8 @@ def checked_axes(owner: object, axis: Any) -> Axes:
 
 
 def one_axis(axis: int, rank: int) -> int:
+    if not hasattr(axis, "__index__"):
+        raise ArgumentTypeError(f"Got axis={axis!r}, expected an int.")
     if not -rank <= operator.index(axis) < rank:
         raise ValueError(f"Got axis={axis}, but the tensor has {rank} axes.")
     return int(axis) % rank

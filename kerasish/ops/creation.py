@@ -14,6 +14,7 @@ from kerasish.graph.tracing import is_tracing
 from kerasish.ops import elementwise, reductions, scattering, shaping
 from kerasish.ops.arguments import (
     NUMBERS,
+    ArgumentTypeError,
     as_indices,
     note_values_read,
     one_axis,
@@ -124,7 +125,10 @@ def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
 
 @op
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DType = None) -> Tensor:
-    offsets = arange(N if M is None else M)[None] - arange(N)[:, None]
+    rows, columns = _number(N), _number(N if M is None else M)
+    if isinstance(rows, float) or isinstance(columns, float):
+        raise ArgumentTypeError(f"eye: got N={N!r} and M={M!r}, expected ints.")
+    offsets = arange(columns)[None] - arange(rows)[:, None]
     return kernels.cast(elementwise.equal(offsets, k), standardize_dtype(dtype))
 
 

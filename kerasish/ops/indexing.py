@@ -31,6 +31,8 @@ def _index_item(item: Any) -> Any:
 def get_item(x: Any, key: Any) -> Tensor:
     """`x[key]`, as NumPy has it."""
     items = key if isinstance(key, tuple) else (key,)
+    if len(items) > 1 and sum(item is Ellipsis for item in items) > 1:
+        raise IndexError("Got more than one `...` in an index.")
     return kernels.index(as_tensor(x), tuple(map(_index_item, items)))
 
 

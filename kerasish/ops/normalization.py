@@ -5,6 +5,7 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, settings
+from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Axes, Tensor
 from kerasish.graph.op import op
 from kerasish.ops import elementwise, reductions, shaping
@@ -26,6 +27,10 @@ def _parameter(owner: str, name: str, value: Any, x: Tensor, axes: list[int]) ->
     value = as_tensor(value, kernels.dtype(x))
     wanted = tuple(x.shape[axis] for axis in axes)
     if [n for n in value.shape if n != 1] != [n for n in wanted if n != 1]:
+        if len(axes) < value.ndim <= x.ndim and all(
+            map(may_broadcast, value.shape[::-1], x.shape[::-1])
+        ):
+            return value  # It varies along other axes too.
         if math.prod(value.shape) == 1:
             return kernels.reshape(value, ())
         raise ValueError(f"{owner}: got {name} of shape {tuple(value.shape)}, expected {wanted}.")

@@ -31,7 +31,8 @@ _QUANTILE_METHODS: dict[str, Any] = {
 @op
 def argsort(x: Any, axis: int | None = -1) -> Tensor:
     """Ascending. Equal values keep their order."""
-    return kernels.cast(kernels.argsort(*along(as_tensor(x), axis)), "int32")
+    x = as_tensor(x)
+    return kernels.cast(kernels.argsort(*along(x, axis if x.ndim else None)), "int32")
 
 
 @op

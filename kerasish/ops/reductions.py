@@ -78,23 +78,35 @@ def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("all", as_tensor(x, "bool"), axis, keepdims)
 
 
-@op
-def var(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    x = as_float(x)
+def _wide_variance(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    x = kernels.cast(x, dtypes.at_least_32(kernels.dtype(x)))  # Squares soon overflow float16.
     return mean(elementwise.square(x - mean(x, axis, True)), axis, keepdims)
 
 
 @op
+def var(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    x = as_float(x)
+    return kernels.cast(_wide_variance(x, axis, keepdims), kernels.dtype(x))
+
+
+@op
 def std(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return elementwise.root(var(x, axis, keepdims))
+    x = as_float(x)
+    return kernels.cast(elementwise.root(_wide_variance(x, axis, keepdims)), kernels.dtype(x))
 
 
 @op
 def moments(
     x: Any, axes: Axes, keepdims: bool = False, synchronized: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """The mean and the variance. One process has nothing to synchronise."""
-    return mean(x, axes, keepdims), var(x, axes, keepdims)
+    """The mean and the variance, which in float16 stops at the greatest finite value.
+
+    One process has nothing to synchronise.
+    """
+    variance = var(x, axes, keepdims)
+    if kernels.dtype(variance) == "float16":
+        variance = kernels.clip(variance, None, elementwise.GREATEST["float16"])
+    return mean(x, axes, keepdims), variance
 
 
 @op
@@ -139,6 +151,7 @@ def count_nonzero(x: Any, axis: Axes = None) -> Tensor:
 
 def _scan(name: Scan, x: Any, axis: int | None, dtype: DType) -> Tensor:
     x = as_tensor(x, dtype)
+    axis = axis[0] if isinstance(axis, tuple | list) and len(axis) == 1 else axis
     return kernels.scan(name, *along(as_tensor(x, "int32") if _is_bool(x) else x, axis))
 
 

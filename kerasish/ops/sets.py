@@ -41,7 +41,7 @@ def unique(
     size: int | None = None,
     fill_value: Any = None,
 ) -> Any:
-    """The distinct values, or slices along `axis`. All NaNs count as one value.
+    """The distinct values, or slices along `axis`. Each NaN is distinct.
 
     Args:
         sorted: False keeps the order in which they first occur.
@@ -57,8 +57,8 @@ def unique(
     order = creation.arange(x.shape[at], dtype="int64")
     for column in reversed(range(rows.shape[1])):  # Stable sorts, from the least significant on.
         order = order[kernels.argsort(rows[order, column], 0)]
-    a, b = rows[order][1:], rows[order][:-1]
-    differs = reductions.any((a != b) & ~(elementwise.isnan(a) & elementwise.isnan(b)), 1)
+    rows = rows[order]
+    differs = reductions.any(rows[1:] != rows[:-1], 1)
     is_first = selection_mask(kernels.pad(differs, [(1, 0)], True)[: x.shape[at]])
     index, inverse = order[is_first], (reductions.cumsum(is_first) - 1)[kernels.argsort(order, 0)]
     if not sorted:

@@ -3,19 +3,44 @@
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, cast
 
 import numpy as np
 
 from kerasish.base import checks, nest
+from kerasish.base.checks import Function
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.boundary import call_user_code
 from kerasish.graph.op import op
+from kerasish.graph.symbol import symbols_in
 from kerasish.ops import core, creation, loops, shaping
 from kerasish.ops.arguments import on_axis, one_axis
 from kerasish.ops.branches import require_functions
+from kerasish.ops.reading import reading_through
 from kerasish.ops.tape import GradientTape
 from kerasish.tensors.convert import as_tensor
+from kerasish.tracking.variable import Variable
+
+
+def _op_of_functions(function: Function) -> Function:
+    """`op`. A model would not find the weights that the functions use, so it refuses those."""
+    as_op = op(function)
+
+    def refuse(variable: Variable, value: Tensor) -> Tensor:
+        if variable.trainable:
+            raise TypeError(
+                f"{function.__name__}: got symbolic tensors and a function that uses the weight "
+                f"{variable.path!r}. Put the {function.__name__} in a layer's `call`."
+            )
+        return value
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with reading_through(refuse) if symbols_in((args, kwargs)) else nullcontext():
+            return as_op(*args, **kwargs)
+
+    return cast(Function, call)
 
 
 def _watched(tape: GradientTape, values: Nest) -> Nest:
@@ -44,7 +69,7 @@ def grad(f: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> Callable
     return gradient
 
 
-@op
+@_op_of_functions
 def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> tuple:
     """`fun(*primals)`, and how fast that changes as the primals move along `tangents`.
 
@@ -65,7 +90,7 @@ def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = Fa
     return ys, outer.gradient(pulled, weights, tangents, "zero"), *aux
 
 
-@op
+@_op_of_functions
 def vectorized_map(function: Callable[[Nest], Nest], elements: Nest) -> Nest:
     """`map`: the function runs once for each row."""
     require_functions("vectorized_map", function=function)
@@ -129,7 +154,7 @@ def vectorize(
     return vectorized
 
 
-@op
+@_op_of_functions
 def associative_scan(
     f: Callable[[Nest, Nest], Nest], elems: Nest, reverse: bool = False, axis: int = 0
 ) -> Nest:

@@ -45,6 +45,8 @@ def numeric_array(x: Any, what: str = "a tensor", kinds: str = "biuf") -> np.nda
             f"Got rows of different lengths as {what}, expected a rectangular array. "
             "Pad or cut the rows to one length."
         ) from error
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # Of the package ml_dtypes.
+        return array.astype("float32")
     if array.dtype.kind not in kinds:
         kind = "strings" if array.dtype.kind in "SUT" else f"dtype {array.dtype}"
         example = f", such as {array.item(0)!r:.60}" if array.size else ""
@@ -64,6 +66,8 @@ def _from_host(x: Any, dtype: DType) -> Tensor:
         name = dtypes.standardize_dtype(dtype)
         if array.dtype.kind == "c" and name not in dtypes.COMPLEX:
             raise dtypes.imaginary_part_lost(name)
+    elif array is not x and str(getattr(x, "dtype", "")) == "bfloat16":
+        name = "bfloat16"
     elif array.dtype.kind == "c":
         name = dtypes.promote("complex64", dtypes.floatx())
     elif array.dtype.kind == "f" and array.itemsize >= 8:

@@ -112,3 +112,14 @@ def test_shapes_have_tensorflows_methods():
     assert x.shape.as_list() == [None, 7, 4] == x.get_shape().as_list()
     with pytest.raises(NotImplementedError, match="sparse and ragged"):
         KerasTensor((2,), sparse=True)
+
+
+def test_a_symbol_knows_the_call_that_made_it():
+    x, lstm = Input((None, 4)), layers.LSTM(4, return_sequences=True, return_state=True)
+    assert lstm(lstm(x)[0])[2]._keras_history == (lstm, 1, 2)
+
+
+def test_a_first_axis_need_not_be_the_batchs():
+    positions, mask = KerasTensor((N, 4)), KerasTensor((N, N))
+    assert (Input((None, 4)) + positions).shape == (N, N, 4)
+    assert (Input((2, None, None)) + mask).shape == (N, 2, N, N)

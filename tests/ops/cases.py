@@ -399,9 +399,7 @@ enrol("hsplit vsplit dsplit", call(floats(2, 4, 2), 2), call(t, [1]))
 enrol("column_stack dstack", call([v, v]), call([m, p]))
 enrol("select", call([flags, m > 0], [m, p], 2.0))
 enrol("unravel_index", call(counts, (2, 2)))
-enrol("rearrange", call(t, "b (h) (c d) -> (b d) c h", c=2).like(
-    lambda x, *_, **__: x.reshape(2, 3, 2, 2).transpose(0, 3, 2, 1).reshape(4, 2, 3)
-))  # fmt: skip
+enrol("rearrange", call(t, "b h (c d) -> (b d) c h", c=2, d=2))
 enrol("inner kron", call(t, m))
 enrol("vdot", call(v, floats(5)))
 enrol("cross", call(floats(4, 3), floats(4, 3)), call(m, p, axis=0))

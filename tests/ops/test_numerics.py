@@ -112,5 +112,12 @@ def test_values_at_the_ends_of_their_range(either_backend):
     assert ops.ldexp(np.float32([2.0**-100, 0]), [200, 10**6]).tolist() == [2.0**100, 0]
     assert ops.nanargmax(np.float32([np.nan, -np.inf])) == 1
     values, counts = ops.unique(np.float32([3, np.nan, 1, 3, np.nan]), False, return_counts=True)
-    assert_close([values, counts], [np.array([3, np.nan, 1]), np.array([2, 2, 1])])
+    assert_close([values, counts], [np.array([3, np.nan, 1, np.nan]), np.array([2, 1, 1, 1])])
     assert ops.geomspace(1, 1000, 4, dtype="int32").tolist() == [1, 10, 100, 1000]
+
+
+def test_a_graph_refuses_a_function_whose_weights_it_could_not_train():
+    x, dense = kerasish.Input((4, 2)), kerasish.layers.Dense(2)
+    assert ops.associative_scan(ops.add, x, axis=1).shape == (None, 4, 2)
+    with pytest.raises(TypeError, match="kernel.*layer's `call`"):
+        ops.vectorized_map(dense, x)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kerasish.backend.interface import Binary, Combination, Reduction, Scan, Sizes, Unary
 from kerasish.backend.torch import private
+from kerasish.backend.torch.joining import finite_flag_on_device
 from kerasish.base import fast_paths
 
 _RENAMED: dict[str, Callable[..., Tensor]] = {
@@ -118,14 +119,14 @@ def constant_on(device: torch.device, dtype: torch.dtype, value: float) -> Tenso
 
 def non_finite_count(tensors: Sequence[Tensor]) -> Tensor:
     """0 if every value is finite."""
+    if not tensors[0].is_cpu:
+        return ~finite_flag_on_device(tensors)
     if not fast_paths.enabled:
         return torch.stack([~x.isfinite().all() for x in tensors]).sum()
     # Loss scaling's kernel checks them all in one call. It also multiplies them in place, by 1.
     one = constant_on(tensors[0].device, torch.float32, 1)
     found = constant_on(one.device, torch.float32, 0).clone()
     dense = [(x.detach().clone() if x.requires_grad else x).contiguous() for x in tensors]
-    if one.is_cuda:  # There the kernel takes no bfloat16.
-        dense = [x.float() if x.dtype is torch.bfloat16 else x for x in dense]
     private.flag_non_finite(dense, found, one)
     return found
 

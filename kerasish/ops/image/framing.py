@@ -113,7 +113,6 @@ def extract_patches(
     return restore(kernels.reshape(x, (*x.shape[: rank + 1], math.prod(x.shape[rank + 1 :]))))
 
 
-@op
 def extract_patches_3d(
     volumes: Any,
     size: Any,
@@ -176,7 +175,8 @@ def reconstruct_patches(
         wanted = checks.integers(owner, "output_size", output_size, len(size))
         found = windows.output_sizes(owner, wanted, size, strides, padding)
         if found != grid or (not same and wanted != tuple(y.shape[1:-1])):
-            raise checks.refuse(owner, "output_size", output_size, f"what {grid} patches cover")
+            expected = f"what {grid} patches cover, and not {found}"
+            raise checks.refuse(owner, "output_size", output_size, expected)
         for axis, n in enumerate(wanted, 1):
             start = (y.shape[axis] - n) // 2
             y = on_axis(y, axis, slice(start, start + n))

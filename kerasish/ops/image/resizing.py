@@ -133,7 +133,9 @@ def scale_and_translate(
     `method` is "linear", "cubic", "lanczos3" or "lanczos5". `scale` and `translation` have a number
     for each of those axes, and get gradients.
     """
-    owner, x, shape = "scale_and_translate", as_tensor(images), sizes(output_shape)
+    owner, x = "scale_and_translate", as_tensor(images)
+    kept = dict(enumerate(x.shape))  # For None, as `ops.shape` of a symbolic tensor has it.
+    shape = sizes([kept.get(i) if n is None else n for i, n in enumerate(output_shape)])
     weigh = _FILTERS[_METHODS[checks.choice(owner, "method", method, _METHODS)]]
     axes, y = some_axes(spatial_dims, x.ndim), as_intensities(x)
     scale, translation = (as_tensor(t, "float64") for t in (scale, translation))
