@@ -11,6 +11,7 @@ from kerasish.base.types import Axes, Tensor
 from kerasish.base.value_checks import check
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
+from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, diagonals, elementwise, products, reductions, shaping
 from kerasish.ops.arguments import ArgumentTypeError, alike, some_axes
 from kerasish.tensors.convert import as_float, as_tensor
@@ -125,6 +126,7 @@ def _rounding_error(x: Tensor) -> float:
 
 
 @op
+@kept_whole("pinv")
 def pinv(x: Any, rcond: float | None = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` times the greatest count as 0."""
     x = _matrices("pinv", x, square=False)

@@ -10,6 +10,7 @@ from kerasish.base import checks, dtypes
 from kerasish.base.types import Tensor
 from kerasish.graph.casting import wide_float
 from kerasish.graph.op import op
+from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, elementwise, shaping, special, windows
 from kerasish.ops.arguments import alike, one_size, with_axes
 from kerasish.ops.complex_numbers import from_parts, imag, real
@@ -187,6 +188,7 @@ def istft(
 
 
 @op
+@kept_whole("correlate")
 def correlate(x1: Any, x2: Any, mode: str = "valid") -> Tensor:
     """The products of two vectors at each shift. `mode` is "valid", "same" or "full"."""
     mode = checks.choice("correlate", "mode", mode, ("valid", "same", "full"))

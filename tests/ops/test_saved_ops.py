@@ -15,7 +15,7 @@ from tests.support import assert_close
 SOME = """adaptive_max_pool bitwise_left_shift cdist fold image.map_coordinates image.ssim istft
 lstsq nanpercentile rearrange rms_normalization segment_min select unique"""
 # Keras lacks these, or on torch gives other results than it documents.
-OTHERWISE = {"empty_like", "linear", "nonzero", "take"}
+OTHERWISE = {"empty_like", "linear", "nonzero", "size", "take"}
 NAMES = sorted(CASES.keys() - OTHERWISE) if os.environ.get("KERASISH_LONG_TESTS") else SOME.split()
 
 
