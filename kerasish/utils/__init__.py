@@ -29,8 +29,14 @@ from kerasish.utils.seeding import set_random_seed
 from kerasish.utils.session import clear_session
 
 if _typing.TYPE_CHECKING:
-    from kerasish.utils.directories import image_dataset_from_directory, text_dataset_from_directory
+    from kerasish.utils import bounding_boxes, legacy
+    from kerasish.utils.directories import (
+        audio_dataset_from_directory,
+        image_dataset_from_directory,
+        text_dataset_from_directory,
+    )
     from kerasish.utils.downloads import get_file
+    from kerasish.utils.feature_space import FeatureSpace
     from kerasish.utils.hyperparameters import Config
     from kerasish.utils.images import array_to_img, img_to_array, load_img, save_img
     from kerasish.utils.plotting import model_to_dot, plot_model
@@ -39,26 +45,30 @@ if _typing.TYPE_CHECKING:
 CustomObjectScope = custom_object_scope
 
 __all__ = [
-    "Config", "CustomObjectScope", "Progbar", "PyDataset", "Sequence", "array_to_img",
-    "clear_session", "custom_object_scope", "deserialize_keras_object",
-    "disable_interactive_logging", "enable_interactive_logging", "get_custom_objects", "get_file",
-    "get_registered_name", "get_registered_object", "get_source_inputs",
-    "image_dataset_from_directory", "img_to_array", "is_interactive_logging_enabled",
-    "is_keras_tensor", "layer_utils", "load_img", "model_to_dot", "normalize",
-    "pack_x_y_sample_weight", "pad_sequences", "plot_model", "register_keras_serializable",
-    "save_img", "serialize_keras_object", "set_random_seed", "split_dataset", "standardize_dtype",
-    "text_dataset_from_directory", "timeseries_dataset_from_array", "to_categorical",
-    "unpack_x_y_sample_weight",
+    "Config", "CustomObjectScope", "FeatureSpace", "Progbar", "PyDataset", "Sequence",
+    "array_to_img", "audio_dataset_from_directory", "bounding_boxes", "clear_session",
+    "custom_object_scope", "deserialize_keras_object", "disable_interactive_logging",
+    "enable_interactive_logging", "get_custom_objects", "get_file", "get_registered_name",
+    "get_registered_object", "get_source_inputs", "image_dataset_from_directory", "img_to_array",
+    "is_interactive_logging_enabled", "is_keras_tensor", "layer_utils", "legacy", "load_img",
+    "model_to_dot", "normalize", "pack_x_y_sample_weight", "pad_sequences", "plot_model",
+    "register_keras_serializable", "save_img", "serialize_keras_object", "set_random_seed",
+    "split_dataset", "standardize_dtype", "text_dataset_from_directory",
+    "timeseries_dataset_from_array", "to_categorical", "unpack_x_y_sample_weight",
 ]  # fmt: skip
 
 old_paths.serve_old_names(__name__)
 _lazy.offer(
     __name__,
     {
-        "directories": "image_dataset_from_directory text_dataset_from_directory",
+        "bounding_boxes": "",
+        "directories": "audio_dataset_from_directory "
+        "image_dataset_from_directory text_dataset_from_directory",
         "downloads": "get_file",
+        "feature_space": "FeatureSpace",
         "hyperparameters": "Config",
         "images": "array_to_img img_to_array load_img save_img",
+        "legacy": "",
         "plotting": "model_to_dot plot_model",
         "slicing": "split_dataset timeseries_dataset_from_array",
     },

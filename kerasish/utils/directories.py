@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks, paths
-from kerasish.base.errors import warn
+from kerasish.base import checks, extras, paths
+from kerasish.base.errors import FileError, warn
 from kerasish.base.printing import say
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import PathLike
-from kerasish.data import subsets
+from kerasish.data import subsets, wav
 from kerasish.data.dataset import AUTOTUNE, Dataset, splitting
 from kerasish.layers.preprocessing.vocabulary_file import decoded_lines
 from kerasish.ops.image.resizing import INTERPOLATIONS
@@ -159,6 +159,7 @@ def _datasets(
     validation_split: float | None,
     subset: str | None,
     verbose: bool,
+    batched: Callable[[Dataset, int], Dataset] = Dataset.batch,
 ) -> Any:
     owner = listing.owner
     checks.choice(owner, "label_mode", label_mode, ("int", "categorical", "binary", None))
@@ -194,7 +195,9 @@ def _datasets(
         if shuffle and (subset, name) != ("both", "validation"):
             dataset = dataset.shuffle(len(files), seed)
         dataset = dataset.map(load, threads, name=owner)
-        dataset = (dataset if batch_size is None else dataset.batch(batch_size)).prefetch(AUTOTUNE)
+        dataset = (dataset if batch_size is None else batched(dataset, batch_size)).prefetch(
+            AUTOTUNE
+        )
         dataset.class_names, dataset.file_paths = listing.class_names, files
         datasets.append(dataset)
     return datasets if subset == "both" else datasets[0]
@@ -303,3 +306,58 @@ def text_dataset_from_directory(
     listing = _list(owner, paths.resolve(directory), (".txt",), labels, class_names, follow_links)
     split = validation_split, subset
     return _datasets(listing, read, None, label_mode, batch_size, shuffle, seed, *split, verbose)
+
+
+@checks.known_keywords
+def audio_dataset_from_directory(
+    directory: PathLike,
+    labels: str | Sequence[float] | None = "inferred",
+    label_mode: str | None = "int",
+    class_names: Sequence[str] | None = None,
+    batch_size: int | None = 32,
+    sampling_rate: int | None = None,
+    output_sequence_length: int | None = None,
+    ragged: bool = False,
+    shuffle: bool = True,
+    seed: int | None = None,
+    validation_split: float | None = None,
+    subset: str | None = None,
+    follow_links: bool = False,
+    format: str = "tf",
+    verbose: bool = True,
+) -> Any:
+    """A `Dataset` of `(audio, labels)`, with `(samples, channels)` from -1 to 1 for each .wav file.
+
+    The other arguments are those of `image_dataset_from_directory`.
+
+    Args:
+        sampling_rate: What to resample to. By default each file keeps its own.
+        output_sequence_length: Where to cut a clip, or how far to pad it with zeros. By default
+            each batch is padded to its longest.
+    """
+    owner, rate, length = "audio_dataset_from_directory", sampling_rate, output_sequence_length
+    checks.choice(owner, "format", format, ("tf",))
+    checks.unsupported(owner, ragged=ragged)
+    if length is not None:
+        checks.integer(owner, "output_sequence_length", length)
+    if rate is not None:
+        checks.integer(owner, "sampling_rate", rate)
+        signal = extras.require("scipy.signal", "images", "Resampling audio")
+
+    def read(path: str) -> np.ndarray:
+        try:
+            audio, own_rate = wav.decode(paths.read_bytes(path))
+        except ValueError as error:
+            raise FileError(f"{paths.shown(path)!r} cannot be read: {error}.") from None
+        if rate not in (None, own_rate) and len(audio):
+            count = max(round(len(audio) * (rate or 0) / own_rate), 1)
+            audio = signal.resample(audio, count).astype("float32")
+        if length is None:
+            return audio
+        return np.pad(audio[:length], [(0, max(length - len(audio), 0)), (0, 0)])
+
+    labels = None if label_mode is None else labels
+    listing = _list(owner, paths.resolve(directory), (".wav",), labels, class_names, follow_links)
+    options = label_mode, batch_size, shuffle, seed, validation_split, subset, verbose
+    batched = Dataset.batch if length else Dataset.padded_batch
+    return _datasets(listing, read, AUTOTUNE, *options, batched)

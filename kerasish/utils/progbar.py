@@ -12,12 +12,14 @@ from kerasish.callbacks import progress
 from kerasish.tensors.convert import as_array
 
 Values = Iterable[tuple[str, Any]] | None
+_INTERVALS_IN_LOGS = 600
 
 
 class Progbar:
     """Shows how far a loop is, and the means of the values that it reports.
 
-    Where the output is not a terminal or a notebook, only the last line is printed.
+    Where the output is not a terminal or a notebook, it prints the last line, and one every 600
+    `interval`s before: by default, two a minute.
 
     Args:
         target: The number of steps, or None if it is not known.
@@ -63,12 +65,15 @@ class Progbar:
             finalize = self.target is not None and current >= self.target
         is_live = self.verbose == 1 and progress.is_watched()
         is_due = time.perf_counter() - self._drawn_at >= self.interval
+        quiet_for = time.perf_counter() - max(self._drawn_at, self._started)
+        is_log_due = self.verbose == 1 and quiet_for >= _INTERVALS_IN_LOGS * self.interval
         if is_live and (finalize or is_due):
             line = self._line(with_bar=True)
             print("\r" + line.ljust(self._drawn_length), end="\n" if finalize else "", flush=True)
             self._drawn_length, self._drawn_at = len(line), time.perf_counter()
-        elif finalize and self.verbose:
+        elif self.verbose and (finalize or is_log_due):
             say(self._line(with_bar=False))
+            self._drawn_at = time.perf_counter()
 
     def add(self, n: int, values: Values = None) -> None:
         """Moves `n` steps on."""

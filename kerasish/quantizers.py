@@ -1,0 +1,226 @@
+"""Functions between floats and small integers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kerasish import ops
+from kerasish.base import checks, dtypes, registry
+from kerasish.base.configurable import Configurable
+from kerasish.base.not_offered import QUANTIZED_FORMATS, refusal
+from kerasish.base.types import Axes, Identifier, Shape, Tensor
+from kerasish.graph.op import op
+
+__all__ = [
+    "AbsMaxQuantizer", "Quantizer", "abs_max_quantize", "abs_max_quantize_grouped_with_zero_point",
+    "deserialize", "fake_quant_with_min_max_vars", "get", "pack_int2", "pack_int4", "serialize",
+    "unpack_int2", "unpack_int4",
+]  # fmt: skip
+
+family = registry.Family("quantizer", "keras.quantizers")
+serialize, deserialize = registry.serialize, family.deserialize
+
+globals().update(
+    (name, refusal(name, QUANTIZED_FORMATS))
+    for name in (
+        "AWQConfig", "Float8QuantizationConfig", "GPTQConfig", "TernaryQuantizationConfig",
+        "compute_float8_amax_history", "compute_float8_scale", "pack_ternary",
+        "quantize_and_dequantize", "unpack_ternary",
+    )
+)  # fmt: skip
+
+
+def _checked_range(owner: object, value_range: Sequence[int], dtype: str) -> Sequence[int]:
+    least, most = dtypes.exact_range(dtypes.standardize_dtype(dtype))
+    if len(value_range) != 2 or not least <= value_range[0] < value_range[1] <= most:
+        raise checks.refuse(owner, "value_range", value_range, f"two rising ints that fit {dtype}")
+    return value_range
+
+
+def _widened(x: Any) -> tuple[Tensor, str]:
+    """As floats in which an epsilon does not vanish, and the dtype for a scale."""
+    x = ops.convert_to_tensor(x)
+    dtype = ops.dtype(x) if dtypes.is_float(x.dtype) else dtypes.floatx()
+    return ops.cast(x, dtypes.at_least_32(dtype)), dtype
+
+
+def abs_max_quantize(
+    inputs: Any,
+    axis: Axes,
+    value_range: Sequence[int] = (-127, 127),
+    dtype: str = "int8",
+    epsilon: float = 1e-7,
+    to_numpy: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`(round(inputs * scale), scale)`, where the largest size along `axis` fills `value_range`.
+
+    Args:
+        to_numpy: Changes no result. In Keras it chooses where the arithmetic is done.
+    """
+    low, high = _checked_range("abs_max_quantize", value_range, dtype)
+    x, scale_dtype = _widened(inputs)
+    scale = high / (ops.max(ops.abs(x), axis, keepdims=True) + epsilon)
+    scale = ops.cast(ops.minimum(scale, 65504) if scale_dtype == "float16" else scale, scale_dtype)
+    return ops.cast(ops.clip(ops.round(x * scale), low, high), dtype), scale
+
+
+def abs_max_quantize_grouped_with_zero_point(
+    inputs: Any,
+    block_size: int,
+    value_range: Sequence[int] = (-8, 7),
+    dtype: str = "int8",
+    epsilon: float = 1e-7,
+    to_numpy: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`(codes, scale, zero)` for a matrix, which is about `(codes - zero) * scale`.
+
+    Each column has a scale and a zero for every `block_size` rows.
+    """
+    owner = "abs_max_quantize_grouped_with_zero_point"
+    low, high = _checked_range(owner, value_range, dtype)
+    x, scale_dtype = _widened(inputs)
+    if x.ndim != 2:
+        raise checks.refuse(owner, "inputs.shape", tuple(x.shape), "(rows, columns)")
+    (rows, columns), size = x.shape, checks.integer(owner, "block_size", block_size)
+    blocks = ops.reshape(ops.pad(x, [(0, -rows % size), (0, 0)]), (-1, size, columns))
+    least, most = ops.minimum(ops.min(blocks, 1), 0), ops.maximum(ops.max(blocks, 1), 0)
+    tiny = float(np.finfo("float16" if scale_dtype == "float16" else "float32").tiny)
+    scale = ops.cast(ops.maximum((most - least + epsilon) / (high - low), tiny), scale_dtype)
+    zero = ops.clip(ops.round(-least / scale) + low, low, high)
+    codes = ops.clip(ops.round(blocks / scale[:, None]) + zero[:, None], low, high)
+    return ops.cast(ops.reshape(codes, (-1, columns))[:rows], dtype), scale, ops.cast(zero, dtype)
+
+
+@op
+def fake_quant_with_min_max_vars(
+    inputs: Any,
+    min_vals: Any,
+    max_vals: Any,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+    axis: int | None = None,
+) -> Tensor:
+    """Rounds to `2 ** num_bits` levels from about `min_vals` to `max_vals`, of which 0 is one.
+
+    The gradient goes straight to the input inside the range, and to the nearer bound outside.
+
+    Args:
+        narrow_range: Leaves out the lowest level.
+        axis: Where the bounds are vectors, the axis that they lie along.
+    """
+    bits = checks.integer("fake_quant_with_min_max_vars", "num_bits", num_bits, least=2)
+    (x, dtype), first, last = _widened(inputs), int(narrow_range), 2**bits - 1
+    low, high = (ops.cast(bound, x.dtype) for bound in (min_vals, max_vals))
+    if axis is not None and low.ndim == 1:
+        shape = [1] * x.ndim
+        shape[axis] = -1
+        low, high = ops.reshape(low, shape), ops.reshape(high, shape)
+    span = ops.where(high == low, 1, high - low)
+    step, per_step = span / (last - first), (last - first) / span
+    zero = ops.floor(ops.clip(first - low / step, first, last) + 0.5)
+    bottom, top = (first - zero) * step, (last - zero) * step
+    levels = ops.floor((ops.clip(x, bottom, top) - bottom) * per_step + 0.5) + (first - zero)
+    rounded = ops.where(high == low, low, levels * step)
+    path = ops.where(x < bottom, low, ops.where(x > top, high, x))
+    return ops.cast(ops.stop_gradient(rounded) + (path - ops.stop_gradient(path)), dtype)
+
+
+def _bytes(owner: str, x: Any, dtype: str, must_match: bool) -> np.ndarray:
+    allowed = checks.choice(owner, "dtype", dtype, ("int8", "uint8"))
+    array = ops.convert_to_numpy(x)
+    if array.dtype.name not in ((allowed,) if must_match else ("int8", "uint8")):
+        raise TypeError(f"{owner}: got a tensor of {array.dtype}, expected {dtype}. Cast it.")
+    return array
+
+
+def _pack(bits: int, arr: Any, axis: int, dtype: str) -> tuple[Tensor, Shape, int]:
+    owner, count = f"pack_int{bits}", 8 // bits
+    values = np.moveaxis(_bytes(owner, arr, dtype, must_match=True), axis, -1)
+    least = -(2 ** (bits - 1)) if dtype == "int8" else 0
+    if (outside := values[(values < least) | (values >= least + 2**bits)]).size:
+        raise ValueError(f"{owner}: got {outside[0]}, expected {least} to {least + 2**bits - 1}.")
+    *others, length = values.shape
+    fields = np.pad(values, [(0, 0)] * len(others) + [(0, -length % count)]).view("uint8")
+    fields = fields.reshape(*others, -(-length // count), count) & (2**bits - 1)
+    packed = np.bitwise_or.reduce(fields << np.arange(0, 8, bits, "uint8"), -1)
+    packed = np.ascontiguousarray(np.moveaxis(packed, -1, axis)).view(dtype)
+    return ops.convert_to_tensor(packed), packed.shape, length
+
+
+def _unpack(bits: int, packed: Any, length: int, axis: int, dtype: str) -> Tensor:
+    owner, base = f"unpack_int{bits}", 2**bits
+    checks.choice(owner, "dtype", dtype, ("int8", "uint8"))
+    if ops.dtype(packed) not in ("int8", "uint8"):
+        raise TypeError(f"{owner}: got a tensor of {ops.dtype(packed)}, expected int8 or uint8.")
+    x = ops.moveaxis(ops.cast(packed, "int32"), axis, -1)
+    fields = ops.stack([x // 2**shift % base for shift in range(0, 8, bits)], -1)
+    if dtype == "int8":
+        fields = (fields + base // 2) % base - base // 2
+    room = x.shape[-1] * 8 // bits
+    if not 0 <= length <= room:
+        raise checks.refuse(owner, "orig_len", length, f"at most the {room} that are packed")
+    values = ops.reshape(fields, (*x.shape[:-1], room))[..., :length]
+    return ops.cast(ops.moveaxis(values, -1, axis), dtype)
+
+
+def pack_int4(arr: Any, axis: int = 0, dtype: str = "int8") -> tuple[Tensor, Shape, int]:
+    """Two values in each byte, the first in its low bits. Also gives its shape, and `orig_len`."""
+    return _pack(4, arr, axis, dtype)
+
+
+def pack_int2(arr: Any, axis: int = 0, dtype: str = "int8") -> tuple[Tensor, Shape, int]:
+    """Like `pack_int4`, with four values in each byte."""
+    return _pack(2, arr, axis, dtype)
+
+
+def unpack_int4(packed: Any, orig_len: int, axis: int = 0, dtype: str = "int8") -> Tensor:
+    """The inverse of `pack_int4`."""
+    return _unpack(4, packed, orig_len, axis, dtype)
+
+
+def unpack_int2(packed: Any, orig_len: int, axis: int = 0, dtype: str = "int8") -> Tensor:
+    """The inverse of `pack_int2`."""
+    return _unpack(2, packed, orig_len, axis, dtype)
+
+
+@family.register
+class Quantizer(Configurable, built_in=True):
+    """The base class. A subclass defines `__call__`; this one gives its input back."""
+
+    def __init__(self, output_dtype: str = "int8") -> None:
+        self.output_dtype = output_dtype
+
+    def __call__(self, x: Any) -> Any:
+        return x
+
+
+@family.register
+class AbsMaxQuantizer(Quantizer, built_in=True):
+    """`abs_max_quantize` with its settings. The axis is the call's, or this one, or the last."""
+
+    def __init__(
+        self,
+        axis: Axes = None,
+        value_range: Sequence[int] = (-127, 127),
+        epsilon: float = 1e-7,
+        output_dtype: str = "int8",
+    ) -> None:
+        super().__init__(output_dtype)
+        self.axis = axis if axis is None else tuple(np.atleast_1d(axis).tolist())
+        self.value_range = tuple(_checked_range(self, value_range, output_dtype))
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+
+    def __call__(self, x: Any, axis: Axes = None, to_numpy: bool = False) -> tuple[Tensor, Tensor]:
+        axis = (self.axis or -1) if axis is None else axis
+        return abs_max_quantize(x, axis, self.value_range, self.output_dtype, self.epsilon)
+
+
+def get(identifier: Identifier, **kwargs: Any) -> Any:
+    """For a name, a config, a class or a quantizer. `kwargs` go to a name's or class's instance."""
+    found = family.find(identifier) if isinstance(identifier, str) else identifier
+    if isinstance(found, type):
+        return found(**kwargs)
+    if kwargs:
+        raise checks.refuse("get", "identifier", identifier, f"a name or a class, for {kwargs}")
+    return family.get(found)
