@@ -17,10 +17,13 @@ if _typing.TYPE_CHECKING:
         constraints,
         data,
         datasets,
+        distillation,
+        distribution,
         dtype_policies,
         export,
         initializers,
         layers,
+        legacy,
         losses,
         metrics,
         mixed_precision,
@@ -29,6 +32,7 @@ if _typing.TYPE_CHECKING:
         optimizers,
         preprocessing,
         processes,
+        quantizers,
         random,
         regularizers,
         saved_model,
@@ -37,6 +41,7 @@ if _typing.TYPE_CHECKING:
         tracking,
         tree,
         utils,
+        visualization,
         wrappers,
     )
     from kerasish.backend import device
@@ -53,6 +58,7 @@ if _typing.TYPE_CHECKING:
     from kerasish.models.function import Function, Operation, SymbolicScope
     from kerasish.ops.tape import GradientTape
     from kerasish.optimizers import Optimizer
+    from kerasish.quantizers import Quantizer
     from kerasish.regularizers import Regularizer
     from kerasish.tracking import Variable
     from kerasish.tracking.paths import name_scope
@@ -60,9 +66,10 @@ if _typing.TYPE_CHECKING:
 
 _NAMESPACES = (
     "activations", "applications", "backend", "callbacks", "config", "constraints", "data",
-    "datasets", "dtype_policies", "export", "initializers", "layers", "losses", "metrics",
-    "mixed_precision", "models", "ops", "optimizers", "preprocessing", "processes", "random",
-    "regularizers", "saved_model", "saving", "tensorflow", "tracking", "tree", "utils", "wrappers",
+    "datasets", "distillation", "distribution", "dtype_policies", "export", "initializers",
+    "layers", "legacy", "losses", "metrics", "mixed_precision", "models", "ops", "optimizers",
+    "preprocessing", "processes", "quantizers", "random", "regularizers", "saved_model", "saving",
+    "tensorflow", "tracking", "tree", "utils", "visualization", "wrappers",
 )  # fmt: skip
 _HOMES = {
     "Checkpoint": "formats.checkpoint",
@@ -83,6 +90,7 @@ _HOMES = {
     "NonFiniteError": "base.errors",
     "Operation": "models.function",
     "Optimizer": "optimizers",
+    "Quantizer": "quantizers",
     "Regularizer": "regularizers",
     "Sequential": "models",
     "StatelessScope": "tracking.stateless",

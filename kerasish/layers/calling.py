@@ -1,7 +1,7 @@
 """What happens between `layer(x)` and `layer.call(x)`."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -146,7 +146,8 @@ def _has_mask(kwargs: Config) -> bool:
 def _say_where(error: BaseException, layer: "Layer", args: tuple) -> None:
     is_said = hasattr(error, "__notes__") or describe(layer) in str(error)
     if isinstance(error, Exception) and not is_said:
-        error.add_note(f"In {describe(layer)}, called on shapes {list(shapes_of(args))}.")
+        with suppress(AttributeError):  # A frozen dataclass takes no note.
+            error.add_note(f"In {describe(layer)}, called on shapes {list(shapes_of(args))}.")
 
 
 def _add_activity_loss(layer: "Layer", outputs: Nest) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from kerasish import distribution, optimizers
@@ -42,6 +43,7 @@ from kerasish.tracking.walk import no_dependency
 from kerasish.training import built_in_steps, inputs, loop, prediction
 from kerasish.training.compiled import Compiled, compiled_of, offering_its_result
 from kerasish.training.objective import Objective, with_ours_for_foreign
+from kerasish.training.outputs import UnorderedError
 from kerasish.training.runner import apart_from_caller
 from kerasish.training.step import flat_logs
 
@@ -157,7 +159,8 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         if (graph := self._kerasish_graph) is not None and self._kerasish_runs_graph():
             objective.layer_names = graph.output_names
             if not (overrides(self, "train_step") or overrides(self, "compute_loss")):
-                objective.bind(graph.outputs)  # So that a wrong name or count fails here.
+                with suppress(UnorderedError):  # Keras's guide compiles so, and then again.
+                    objective.bind(graph.outputs)  # So that a wrong name or count fails here.
         self.optimizer = optimizer
         super().__setattr__("loss", no_dependency(None))
         vars(self)["loss"] = loss  # Untracked, but what it holds has not been opted out.

@@ -8,6 +8,10 @@ from kerasish.base.naming import suggest
 from kerasish.base.types import Nest
 
 
+class UnorderedError(ValueError):
+    """A list was given for a dict of outputs."""
+
+
 class Outputs:
     """The names of a model's outputs, in the order of `nest.flatten`.
 
@@ -62,7 +66,7 @@ class Outputs:
 
     def by_position(self, given: Sequence[Any], what: str) -> list[Any]:
         if self.keyed and len(self) > 1:
-            raise ValueError(
+            raise UnorderedError(
                 f"Got a list as {what}, but the model's outputs are a dict, which has no order. "
                 f"Pass a dict with the keys {self.names}."
             )

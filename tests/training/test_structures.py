@@ -44,6 +44,13 @@ def test_nested_losses_train_as_in_keras(keras, pack, loss, weights):
     assert_close(*results)
 
 
+def test_a_list_of_losses_for_a_dict_of_outputs_is_refused_when_used():
+    model = two_heads(kerasish, pack := CASES["dict"][0])
+    model.compile("sgd", ["mse", "mae"])
+    with pytest.raises(ValueError, match="has no order"):
+        model.fit(X, pack(A, B), verbose=0)
+
+
 def test_nested_losses_are_logged_and_saved(tmp_path):
     pack, loss, weights = CASES["dict"]
     model = two_heads(kerasish, pack)
