@@ -1,5 +1,6 @@
 """Reactions to the events of `fit`, `evaluate` and `predict`."""
 
+from kerasish.base.not_offered import refusal as _refusal
 from kerasish.callbacks.backup_and_restore import BackupAndRestore
 from kerasish.callbacks.callback import Callback
 from kerasish.callbacks.callback_list import CallbackList
@@ -9,6 +10,10 @@ from kerasish.callbacks.history import History
 from kerasish.callbacks.lambda_callback import LambdaCallback
 from kerasish.callbacks.learning_rate import LearningRateScheduler, ReduceLROnPlateau
 from kerasish.callbacks.model_checkpoint import ModelCheckpoint
+from kerasish.callbacks.progbar_logger import ProgbarLogger
+from kerasish.callbacks.remote_monitor import RemoteMonitor
 from kerasish.callbacks.swap_ema_weights import SwapEMAWeights
 from kerasish.callbacks.tensorboard import TensorBoard
 from kerasish.callbacks.terminate_on_nan import TerminateOnNaN
+
+OrbaxCheckpoint = _refusal("OrbaxCheckpoint", "Orbax, so use ModelCheckpoint or BackupAndRestore")

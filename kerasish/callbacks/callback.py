@@ -20,6 +20,7 @@ class Callback(MayBeBuiltIn, built_in=True):
     params: Any = None
     _kerasish_run_validates = False  # Whether some epoch of this `fit` may log "val_" figures.
     _kerasish_sets_rate = False  # Whether it is there to set `model.optimizer`'s learning rate.
+    _kerasish_logs_nan = False  # Whether it is told of the epoch that `TerminateOnNaN` ends.
     _kerasish_logs_steps = False  # Whether it writes to a file in mid-epoch.
 
     def set_model(self, model: Any) -> None:
@@ -77,3 +78,6 @@ class Callback(MayBeBuiltIn, built_in=True):
     def on_predict_batch_begin(self, batch: int, logs: Logs | None = None) -> None: ...
 
     def on_predict_batch_end(self, batch: int, logs: Logs | None = None) -> None: ...
+
+
+HOOKS = tuple(name for name in vars(Callback) if name.startswith("on_"))

@@ -7,10 +7,10 @@ from typing import Any
 from kerasish.base import nest
 from kerasish.base.types import Config, Logs
 from kerasish.callbacks.backup_and_restore import BackupAndRestore
-from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.callback import HOOKS, Callback
 from kerasish.callbacks.dispatch import Dispatcher
 from kerasish.callbacks.history import History
-from kerasish.callbacks.progress import Progress, verbosity
+from kerasish.callbacks.progbar_logger import ProgbarLogger
 from kerasish.tensors.convert import as_array
 
 
@@ -28,32 +28,12 @@ def _plain(logs: Logs | None) -> Logs:
     return result
 
 
-class _Printer(Callback, built_in=True):
-    """Prints what `fit` does."""
-
-    _progress: Progress | None = None
-
-    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        params = self.params or {}
-        total = f"/{params['epochs']}" if params.get("epochs") else ""
-        verbose = verbosity("CallbackList", params.get("verbose", 1))
-        self._progress = Progress(verbose, f"Epoch {epoch + 1}{total}", params.get("steps"))
-
-    def on_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        if self._progress:
-            self._progress.advance(lambda: logs or {})
-
-    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        if self._progress:
-            self._progress.finish(logs or {})
-
-
 class CallbackList(Callback, built_in=True):
     """Several callbacks as one, for a hand-written loop. Each hook calls theirs, in order.
 
     Args:
         add_history: Add a `History`, unless there is one. It is `model.history`.
-        add_progbar: Print each epoch's progress, as `fit` does.
+        add_progbar: Add a `ProgbarLogger`, unless there is one.
         params: Each callback's `params`, such as `epochs`, `steps` and `verbose`.
     """
 
@@ -65,10 +45,12 @@ class CallbackList(Callback, built_in=True):
         model: Any = None,
         **params: Any,
     ) -> None:
-        self.callbacks: list[Callback] = [_Printer()] if add_progbar else []
+        self.callbacks: list[Callback] = []
         self.params = params
         for callback in nest.flatten(callbacks or ()):
             self.append(callback)
+        if add_progbar and not any(isinstance(callback, ProgbarLogger) for callback in self):
+            self.callbacks.insert(0, ProgbarLogger())
         if add_history and not any(isinstance(callback, History) for callback in self):
             self.append(History())
         self.set_params(params)
@@ -79,7 +61,7 @@ class CallbackList(Callback, built_in=True):
         return iter(self.callbacks)
 
     def _kerasish_members(self) -> list[Callback]:
-        return [callback for callback in self if not isinstance(callback, _Printer)]
+        return self.callbacks
 
     def append(self, callback: Callback) -> None:
         model = getattr(callback, "model", None) if self.model is None else self.model
@@ -130,6 +112,5 @@ def _forwarder(hook: str) -> Callable[..., None]:
     return functools.wraps(getattr(Callback, hook))(forward)
 
 
-for _hook in vars(Callback).keys() - vars(CallbackList).keys():
-    if _hook.startswith("on_"):
-        setattr(CallbackList, _hook, _forwarder(_hook))
+for _hook in HOOKS - vars(CallbackList).keys():
+    setattr(CallbackList, _hook, _forwarder(_hook))

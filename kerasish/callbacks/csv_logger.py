@@ -35,6 +35,7 @@ class CSVLogger(Callback, built_in=True):
     """
 
     backed_up = ("_columns", "_rows")
+    _kerasish_logs_nan = True
     _stream: BinaryIO | None = None  # A pipe is kept open, since closing it ends its reader.
 
     def __init__(self, filename: PathLike, separator: str = ",", append: bool = False) -> None:

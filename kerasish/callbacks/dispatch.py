@@ -1,11 +1,16 @@
 """Sends a run's events to the callbacks that listen for them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.base import hooks, nest
-from kerasish.base.types import Config
+from kerasish.base import hooks, nest, printing
+from kerasish.base.errors import NonFiniteError
+from kerasish.base.types import Config, Logs
 from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.foreign import Foreign
+from kerasish.callbacks.progbar_logger import ProgbarLogger
+from kerasish.callbacks.terminate_on_nan import TerminatedError, TerminateOnNaN
 
 _OLDER_NAMES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
 
@@ -28,13 +33,11 @@ def members(callbacks: Any) -> list[Any]:
 
 class Dispatcher:
     def __init__(self, callbacks: Any, model: Any, params: Config) -> None:
-        self.callbacks: list[Callback] = members(callbacks)
+        given = members(callbacks)
+        self.callbacks: list[Callback] = [
+            c if isinstance(c, Callback) else Foreign(c) for c in given
+        ]
         for callback in self.callbacks:
-            if not isinstance(callback, Callback):
-                fix = f" Write {callback.__name__}()." if isinstance(callback, type) else ""
-                raise TypeError(
-                    f"Got {callback!r} in callbacks, expected a Callback instance.{fix}"
-                )
             hooks.check(callback)
             callback.set_params(params)
             callback.set_model(model)
@@ -42,6 +45,22 @@ class Dispatcher:
     def announce_validation(self, validates: bool) -> None:
         for callback in self.callbacks:
             callback._kerasish_run_validates = validates
+
+    def own_verbosity(self, verbose: int) -> int:
+        """For the progress that the loop prints itself."""
+        return 0 if any(isinstance(c, ProgbarLogger) for c in self.callbacks) else verbose
+
+    def end_for(self, error: NonFiniteError, epoch: int, last_logs: Logs) -> None:
+        """Raises, unless a `TerminateOnNaN` asks for a quiet stop. No checkpoint is saved then."""
+        if not (asking := [c for c in self.callbacks if isinstance(c, TerminateOnNaN)]):
+            raise error
+        if all(callback.raise_error for callback in asking):
+            raise TerminatedError(*error.args).with_traceback(error.__traceback__) from None
+        printing.say(f"Training stopped. {error}")
+        logs = dict.fromkeys(["loss", *last_logs], math.nan)
+        for callback in self.callbacks:
+            if callback._kerasish_logs_nan:
+                callback.on_epoch_end(epoch, logs)
 
     def listeners(self, hook: str) -> list[Callable[..., None]]:
         """Empty if nobody listens, so that a loop can skip working out the logs."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kerasish.base import checks
+from kerasish.base import checks, printing
 from kerasish.base.types import Logs
 from kerasish.callbacks.monitor import MonitorCallback
 
@@ -56,7 +56,9 @@ class EarlyStopping(MonitorCallback, built_in=True):
         elif self.wait >= self.patience and epoch > 0:
             self.stopped_epoch, self.model.stop_training = epoch, True
             if self.verbose:
-                print(f"Epoch {epoch + 1}: {self.monitor} has stopped improving, so training ends.")
+                printing.say(
+                    f"Epoch {epoch + 1}: {self.monitor} has stopped improving, so training ends."
+                )
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._kerasish_on_train_abort()
@@ -65,4 +67,4 @@ class EarlyStopping(MonitorCallback, built_in=True):
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
             if self.verbose:
-                print(f"Restored the weights of the best epoch, {self.best_epoch + 1}.")
+                printing.say(f"Restored the weights of the best epoch, {self.best_epoch + 1}.")

@@ -12,6 +12,7 @@ class History(Callback, built_in=True):
     """`history` maps each log key to its value at each epoch, and `epoch` lists the epochs."""
 
     backed_up = ("history", "epoch", "_epochs_of")
+    _kerasish_logs_nan = True
 
     def __init__(self) -> None:
         self.history: dict[str, list[Any]] = {}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kerasish.base import checks
-from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.callback import HOOKS, Callback
 
 Hook = Callable[..., Any] | None
 
@@ -28,10 +28,9 @@ class LambdaCallback(Callback, built_in=True):
             "on_train_batch_begin": on_train_batch_begin,
             "on_train_batch_end": on_train_batch_end,
         }
-        known = [name for name in vars(Callback) if name.startswith("on_")]
         for name, function in hooks.items():
-            if name not in known:
-                raise checks.unknown_argument("LambdaCallback", name, known)
+            if name not in HOOKS:
+                raise checks.unknown_argument("LambdaCallback", name, HOOKS)
             if callable(function):
                 setattr(self, name, function)
             elif function is not None:

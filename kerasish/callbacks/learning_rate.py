@@ -1,23 +1,38 @@
 """Callbacks that set the learning rate."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.base import checks, signatures
+from kerasish.base import checks, naming, printing, signatures
 from kerasish.base.types import Logs
 from kerasish.callbacks.callback import Callback
 from kerasish.callbacks.monitor import MonitorCallback
+from kerasish.optimizers.loss_scale import members
 from kerasish.tracking.variable import Variable
 
 
-def _settable_rate(callback: Callback) -> Variable:
-    rate = getattr(callback.model.optimizer, "learning_rate", None)
-    if not isinstance(rate, Variable):
+def logged_rates(model: Any) -> dict[str, Any]:
+    """By log key. Each optimizer of a `MultiOptimizer` has its own."""
+    optimizers, counts = members(getattr(model, "optimizer", None)), Counter[str]()
+    if len(optimizers) == 1:
+        return {"learning_rate": getattr(optimizers[0], "learning_rate", None)}
+    return {naming.numbered(f"learning_rate_{x.name}", counts): x.learning_rate for x in optimizers}
+
+
+def _settable_rates(callback: Callback) -> dict[str, Variable]:
+    rates = logged_rates(callback.model)
+    if not all(isinstance(rate, Variable) for rate in rates.values()):
         raise TypeError(
             f"{type(callback).__name__} needs an optimizer whose learning_rate is a number, not a "
             "schedule. Use one or the other."
         )
-    return rate
+    return rates
+
+
+def _log_rates(callback: Callback, logs: Logs | None) -> None:
+    if logs is not None:
+        logs.update({key: float(rate) for key, rate in _settable_rates(callback).items()})
 
 
 class LearningRateScheduler(Callback, built_in=True):
@@ -31,21 +46,22 @@ class LearningRateScheduler(Callback, built_in=True):
         self.schedule, self.verbose = schedule, verbose
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        arguments: tuple = epoch, float(_settable_rate(self))
-        try:
-            signatures.signature(self.schedule).bind(*arguments)
-        except TypeError:
-            arguments = (epoch,)
-        rate = self.schedule(*arguments)
-        if rate is None or callable(rate):
-            raise checks.refuse(self, "a result of schedule", rate, "a number")
-        self.model.optimizer.learning_rate = rate
-        if self.verbose:
-            print(f"Epoch {epoch + 1}: the learning rate is {float(rate):.4g}.")
+        rates = _settable_rates(self).values()
+        for optimizer, old in zip(members(self.model.optimizer), rates, strict=True):
+            arguments: tuple = epoch, float(old)
+            try:
+                signatures.signature(self.schedule).bind(*arguments)
+            except TypeError:
+                arguments = (epoch,)
+            rate = self.schedule(*arguments)
+            if rate is None or callable(rate):
+                raise checks.refuse(self, "a result of schedule", rate, "a number")
+            optimizer.learning_rate = rate
+            if self.verbose:
+                printing.say(f"Epoch {epoch + 1}: the learning rate is {float(rate):.4g}.")
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        if logs is not None:
-            logs["learning_rate"] = float(_settable_rate(self))
+        _log_rates(self, logs)
 
 
 class ReduceLROnPlateau(MonitorCallback, built_in=True):
@@ -77,13 +93,12 @@ class ReduceLROnPlateau(MonitorCallback, built_in=True):
         self.wait = self.cooldown_counter = 0
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        _settable_rate(self)
+        _settable_rates(self)
         self.best, self.wait, self.cooldown_counter = None, 0, 0
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        rate, value = _settable_rate(self), self.get_monitor_value(logs)
-        if logs is not None:
-            logs["learning_rate"] = float(rate)
+        value = self.get_monitor_value(logs)
+        _log_rates(self, logs)
         if value is None:
             return
         self.cooldown_counter = max(self.cooldown_counter - 1, 0)
@@ -92,8 +107,11 @@ class ReduceLROnPlateau(MonitorCallback, built_in=True):
         elif not self.cooldown_counter:
             self.wait += 1
             # The rate is float32, so it may be a hair above the floor that it was set to.
-            if self.wait >= self.patience and float(rate) > self.min_lr * (1 + 1e-6):
+            floor, is_due = self.min_lr * (1 + 1e-6), self.wait >= self.patience
+            for rate in [x for x in _settable_rates(self).values() if is_due and float(x) > floor]:
                 rate.assign(max(float(rate) * self.factor, self.min_lr))
                 self.wait, self.cooldown_counter = 0, self.cooldown
                 if self.verbose:
-                    print(f"Epoch {epoch + 1}: the learning rate falls to {float(rate):.4g}.")
+                    printing.say(
+                        f"Epoch {epoch + 1}: the learning rate falls to {float(rate):.4g}."
+                    )

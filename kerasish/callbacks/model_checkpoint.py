@@ -7,11 +7,11 @@ import string
 from collections import defaultdict
 from contextlib import suppress
 
-from kerasish.base import checks, paths, ranks
+from kerasish.base import checks, paths, printing, ranks
 from kerasish.base.atomic import atomic_write, check_writable
 from kerasish.base.naming import suggest
 from kerasish.base.types import Config, Logs, PathLike
-from kerasish.callbacks.monitor import MonitorCallback
+from kerasish.callbacks.monitor import MonitorCallback, with_both_spellings
 
 _ANY_NAME = "kerasish-probe"
 
@@ -69,13 +69,10 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
         self.save_freq = (
             save_freq if save_freq == "epoch" else checks.integer(self, "save_freq", save_freq)
         )
-        suffixes = (".weights.h5" if save_weights_only else ".keras", ".h5", ".hdf5")
         name = self.filepath.lower()
-        if not name.endswith(suffixes) or (name.endswith(".weights.h5") and not save_weights_only):
+        if name.endswith(".keras" if save_weights_only else ".weights.h5"):
             fix = "'.weights.h5' goes with save_weights_only=True, and '.keras' with False."
-            raise checks.refuse(
-                self, "filepath", self.filepath, f"one that ends in one of {suffixes}", fix
-            )
+            raise checks.refuse(self, "filepath", self.filepath, "another suffix", fix)
         if self.save_freq != "epoch" and save_best_only and monitor.startswith("val_"):
             raise checks.refuse(
                 self, "monitor", monitor, "a training figure, since batches have no validation"
@@ -131,7 +128,7 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
         value = self.get_monitor_value(logs) if self.save_best_only else None
         if self.save_best_only and (value is None or not self._is_improvement(value, self.best)):
             return
-        fields = logs | {"epoch": self._epoch + 1}
+        fields = with_both_spellings(logs) | {"epoch": self._epoch + 1}
         try:
             path = paths.fill(self.filepath, fields)
         except KeyError as error:
@@ -147,4 +144,4 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
             self.best, path = value, paths.absolute(path)
             self._best_file = (path, fields) if paths.shown(path) == path else None  # No password.
         if self.verbose:
-            print(f"Epoch {self._epoch + 1}: saved {paths.shown(path)}")
+            printing.say(f"Epoch {self._epoch + 1}: saved {paths.shown(path)}")

@@ -18,6 +18,23 @@ _RISING = (
 )
 
 
+def mode_for(monitor: str, mode: str) -> str:
+    """In place of "auto", what the name tells, if it does."""
+    told = (
+        x for parts, x in ((_FALLING, "min"), (_RISING, "max")) if re.search(parts, monitor.lower())
+    )
+    return next(told, mode) if mode == "auto" else mode
+
+
+def with_both_spellings(logs: Logs) -> Logs:
+    """Keras once logged the metric "accuracy" as "acc", and scripts have either name."""
+
+    def other(match: re.Match) -> str:
+        return "acc" if match[1] else "accuracy"
+
+    return {re.sub(r"(?<![^_])acc(uracy)?$", other, name): x for name, x in logs.items()} | logs
+
+
 class MonitorCallback(Callback, built_in=True):
     """Knows which way is better for `monitor`, and the best value so far.
 
@@ -38,12 +55,8 @@ class MonitorCallback(Callback, built_in=True):
 
     def _sign(self) -> int:
         """1 if higher is better, else -1."""
-        name = self.monitor.lower()
-        if self.mode != "auto":
-            return 1 if self.mode == "max" else -1
-        for parts, sign in (_FALLING, -1), (_RISING, 1):
-            if re.search(parts, name):
-                return sign
+        if (mode := mode_for(self.monitor, self.mode)) != "auto":
+            return 1 if mode == "max" else -1
         fix = f"The name {self.monitor!r} does not say whether higher is better."
         raise checks.refuse(self, "mode", "auto", "'min' or 'max'", fix)
 
@@ -56,11 +69,11 @@ class MonitorCallback(Callback, built_in=True):
     def get_monitor_value(self, logs: Logs | None) -> float | None:
         """The monitored value, or None after an epoch that had no validation."""
         logs = logs or {}
-        if self.monitor in logs:
-            if (size := np.size(logs[self.monitor])) != 1:
+        if self.monitor in (known := with_both_spellings(logs)):
+            if (size := np.size(known[self.monitor])) != 1:
                 fix = "Average them, as in F1Score(average='macro')."
                 raise checks.refuse(self, "monitor", self.monitor, f"one number, not {size}", fix)
-            return float(np.ravel(logs[self.monitor])[0])
+            return float(np.ravel(known[self.monitor])[0])
         has_validated = any(name.startswith("val_") for name in logs)
         advice = suggest(self.monitor, logs)
         if self.monitor.startswith("val_") and not has_validated:

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks
+from kerasish.base import checks, printing
 from kerasish.base.types import Logs
 
 _REDRAW_SECONDS = 0.1
 
 
 def is_watched() -> bool:
-    return "ipykernel" in sys.modules or getattr(sys.stdout, "isatty", lambda: False)()
+    is_seen = "ipykernel" in sys.modules or getattr(sys.stdout, "isatty", lambda: False)()
+    return is_seen and printing.is_interactive_logging_enabled()
 
 
 def _number(value: Any) -> str:
@@ -76,4 +77,4 @@ class Progress:
                 seconds,
                 *describe_logs(logs),
             ]
-            print(" - ".join(parts), flush=True)
+            printing.say(" - ".join(parts))

@@ -4,6 +4,7 @@ from typing import Any
 
 from kerasish.base.types import Logs
 from kerasish.callbacks.callback import Callback
+from kerasish.optimizers.loss_scale import members
 
 
 class SwapEMAWeights(Callback, built_in=True):
@@ -25,7 +26,7 @@ class SwapEMAWeights(Callback, built_in=True):
 
     def _optimizer(self) -> Any:
         optimizer = getattr(self.model, "optimizer", None)
-        if not getattr(optimizer, "use_ema", False):
+        if not any(getattr(one, "use_ema", False) for one in (optimizer, *members(optimizer))):
             raise ValueError(
                 "SwapEMAWeights needs an optimizer that keeps moving averages. Compile the model "
                 "with one, as in Adam(use_ema=True)."

@@ -15,6 +15,7 @@ from kerasish.base.atomic import write_bytes
 from kerasish.base.types import Config, Logs, PathLike
 from kerasish.callbacks import event_files
 from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.learning_rate import logged_rates
 from kerasish.layers.embedding import Embedding
 from kerasish.tensors.convert import as_array
 from kerasish.tracking.trackable import survey
@@ -168,7 +169,7 @@ class TensorBoard(Callback, built_in=True):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         logs, optimizer = logs or {}, getattr(self.model, "optimizer", None)
-        figures = {"learning_rate": optimizer.learning_rate} if optimizer else {}
+        figures = logged_rates(self.model) if optimizer else {}
         figures |= {name: value for name, value in logs.items() if not name.startswith("val_")}
         validated = {name[4:]: value for name, value in logs.items() if name.startswith("val_")}
         self._log("train", epoch, _scalars(figures | self._speed("epoch"), "epoch_{}"))
@@ -182,7 +183,7 @@ class TensorBoard(Callback, built_in=True):
     def _log_weights(self, epoch: int) -> None:
         values, counts = [], Counter[str]()
         for weight in self.model.weights:
-            name, array = naming.numbered(weight.path, counts), as_array(weight)
+            name, array = naming.numbered(weight.short_path, counts), as_array(weight)
             if self.histogram_freq and (histogram := event_files.histogram(array)):
                 values.append({"tag": f"{name}/histogram", "histo": histogram})
             if self.write_images and array.size:

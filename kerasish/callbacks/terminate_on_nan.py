@@ -1,12 +1,18 @@
 """TerminateOnNaN."""
 
+from kerasish.base.errors import NonFiniteError
 from kerasish.callbacks.callback import Callback
+
+
+class TerminatedError(NonFiniteError, RuntimeError):
+    """With `raise_error=True`, for which Keras raises a RuntimeError."""
 
 
 class TerminateOnNaN(Callback, built_in=True):
     """Makes a NaN or infinite loss or gradient end `fit` with a printed line, not an error.
 
-    Either way, the step that met it changes nothing.
+    Either way, the step that met it changes nothing. After a quiet stop, `History` and `CSVLogger`
+    have NaN for that epoch, and no other callback is told of its end.
     """
 
     def __init__(self, raise_error: bool = False) -> None:

@@ -67,9 +67,14 @@ def _convert(image: Any, dtype: str, saturate: bool = False, old: str | None = N
 def convert_image_dtype(image: Any, dtype: Any, saturate: bool = False, name: Any = None) -> Any:
     """Casts and scales: floats run from 0 to 1, and integers from 0 to their greatest."""
     dtype = dtypes.standardize_dtype(dtype)
-    old = image.dtype.name if isinstance(image, np.ndarray) else None
-    result = _convert(image, dtype, saturate, old if old in ONLY_IN_ARRAYS else None)
+    is_wide = isinstance(image, np.ndarray) and image.dtype.name in ONLY_IN_ARRAYS
+    result = _convert(image, dtype, saturate, *[image.dtype.name] if is_wide else [])
     return for_user(as_array(result).astype(dtype)) if dtype in ONLY_IN_ARRAYS else result
+
+
+vars(convert_image_dtype)["_kerasish_tensorflow"] = (
+    "image.convert_image_dtype"  # For models' files.
+)
 
 
 def _as_floats(x: Tensor, change: Callable[..., Tensor], *numbers: Any) -> Tensor:

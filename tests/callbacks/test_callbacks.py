@@ -221,3 +221,18 @@ def test_a_fit_on_one_batch_makes_at_most_twice_the_calls_of_train_on_batch():
 
     model = make()
     assert calls(model.fit, verbose=0) <= 2 * calls(model.train_on_batch)
+
+
+def test_each_optimizer_of_several_gets_its_rate():
+    optimizers = kerasish.optimizers
+    first, rest = optimizers.SGD(0.1), optimizers.SGD(0.01)
+    model = make(
+        optimizer=optimizers.MultiOptimizer(optimizers.OptimizerMap(rest, {".*kernel": first}))
+    )
+    plateau = callbacks.ReduceLROnPlateau("loss", 0.1, patience=1, min_delta=9, min_lr=1e-3)
+    history = fit(
+        model, callbacks.LearningRateScheduler(lambda _, rate: rate / 2), plateau, epochs=2
+    )
+    logged = sorted(values for name, values in history.items() if name.startswith("learning_rate_"))
+    np.testing.assert_allclose(logged, [[0.005, 0.0025], [0.05, 0.025]], 1e-6)
+    assert_close([first.learning_rate, rest.learning_rate], [0.0025, 0.001], 1e-6)
