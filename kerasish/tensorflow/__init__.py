@@ -40,6 +40,7 @@ _FROM_MATH = """abs acos acosh add add_n argmax argmin asin asinh atan atan2 ata
 _IN_KERAS = {
     **{name: name for name in ("initializers", "losses", "metrics", "optimizers", "saved_model")},
     "constant_initializer": "initializers.Constant",
+    "name_scope": "name_scope",
     "ones_initializer": "initializers.Ones",
     "random_normal_initializer": "initializers.RandomNormal",
     "random_uniform_initializer": "initializers.RandomUniform",
@@ -91,8 +92,8 @@ def __getattr__(name: str) -> _typing.Any:
     return _functools.reduce(getattr, _IN_KERAS[name].split("."), _kerasish)
 
 
-_MODULES = """audio bitwise compat data distribute image io keras lookup nest nn random signal
-    summary test train"""
+_MODULES = """audio bitwise compat data distribute image io keras lookup nest nn python random
+    signal summary test train"""
 _lazy.offer(
     __name__,
     {
@@ -104,6 +105,6 @@ _lazy.offer(
         "functions": "function numpy_function py_function",
         "linalg": "eig eigvals einsum matmul norm tensordot",
         "strings": "as_string",
-        "variables": "Module Variable VariableAggregation VariableSynchronization name_scope",
+        "variables": "Module Variable VariableAggregation VariableSynchronization",
     },
 )

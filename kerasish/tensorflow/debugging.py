@@ -33,6 +33,8 @@ def _shown(x: Any, edge: int) -> Any:
         return f"{item:.9g}" if array.dtype.kind == "f" else str(item + 0)
 
     most = {"threshold": sys.maxsize} if edge < 0 else {"threshold": 0, "edgeitems": edge}
+    if not array.ndim:
+        return _Verbatim(spelt(array[()]))
     formats: Any = {"all": spelt}
     return _Verbatim(np.array2string(array, sys.maxsize, formatter=formats, **most))  # type: ignore[call-overload]
 

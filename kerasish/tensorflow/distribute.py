@@ -19,8 +19,9 @@ ReduceOp = namespace("distribute.ReduceOp", SUM="SUM", MEAN="MEAN")
 
 
 class InputContext:
-    """What a function that makes a dataset is told."""
+    """What a function that makes a dataset or a replica's value is told."""
 
+    replica_id_in_sync_group = 0
     num_input_pipelines, input_pipeline_id, num_replicas_in_sync = 1, 0, 1
 
     def get_per_replica_batch_size(self, global_batch_size: int) -> int:
@@ -53,6 +54,9 @@ class Strategy:
 
     def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
         return dataset
+
+    def experimental_distribute_values_from_function(self, value_fn: Callable) -> Any:
+        return value_fn(InputContext())
 
     def distribute_datasets_from_function(self, dataset_fn: Callable, options: Any = None) -> Any:
         return dataset_fn(InputContext())

@@ -11,8 +11,8 @@ from kerasish.tensorflow.refusals import is_refused
 _OURS = "kerasish.tensorflow"
 _KERAS = f"{_OURS}.keras"
 _ROOTS = {"tensorflow": _OURS, "keras": _KERAS, "tf_keras": _KERAS}
-# Parts of a path that lead to where they start, as in `tensorflow.python.keras`.
-_DETOURS = {_OURS: ("python", "_api", "v2"), _KERAS: ("src", "api", "_v2", "_tf_keras", "keras")}
+# Parts of a path that lead to where they start, as in `keras.src.layers`.
+_DETOURS = {_OURS: ("_api", "v2"), _KERAS: ("src", "api", "_v2", "_tf_keras", "keras")}
 
 
 def _member(parent: Any, name: str) -> Any:

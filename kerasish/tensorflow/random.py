@@ -9,6 +9,7 @@ import numpy as np
 from kerasish import ops, random
 from kerasish.base import dtypes, host_random, seeds
 from kerasish.base.types import Tensor
+from kerasish.data.dataset.passes import operation_seed
 from kerasish.formats.tensorflow.functions import alike, ints, tensor
 from kerasish.tensorflow.tensors import moving_strings, namespace, operation
 from kerasish.tensors.convert import as_array
@@ -22,8 +23,8 @@ def set_seed(seed: int | None) -> None:
 
 
 def series(seed: Any) -> seeds.Seed:
-    """An op's `seed=`: each call draws anew."""
-    return seed if isinstance(seed, seeds.Drawn) else seeds.stream_for(ints(seed))
+    """An op's `seed=`: a series, or in a `Dataset` one draw for each element."""
+    return seed if isinstance(seed, seeds.Drawn) else operation_seed(ints(seed))
 
 
 @operation("random")

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 from kerasish import ops, tracking
@@ -11,6 +10,7 @@ from kerasish.base.types import Tensor
 from kerasish.tensorflow import arrays
 from kerasish.tensorflow.kinds import Kind
 from kerasish.tensorflow.tensors import namespace
+from kerasish.tracking import paths
 from kerasish.tracking.trackable import Trackable
 
 VariableAggregation = namespace(
@@ -27,9 +27,10 @@ def _assigning(name: str) -> Callable[..., Any]:
     method = getattr(tracking.Variable, name)
 
     def assign(
-        self: Any, value: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
-    ) -> Any:
-        return method(self, value)
+        self: Any, *args: Any, use_locking: Any = None, name: Any = None, read_value: Any = True,
+        **kwargs: Any,
+    ) -> Any:  # fmt: skip
+        return method(self, *args, **kwargs)
 
     return functools.wraps(method)(assign)
 
@@ -85,25 +86,6 @@ class Variable(tracking.Variable, metaclass=Kind):
     def scatter_nd_sub(self, indices: Any, updates: Any) -> Self:
         return self.assign(arrays.tensor_scatter_nd_sub(self, indices, updates))
 
-    def __getitem__(self, key: Any) -> Tensor:  # type: ignore[override]
-        """The part has `assign`, which writes to this variable."""
-        part = ops.get_item(self, key)
-        if hasattr(part, "__dict__"):
-            vars(part)["assign"] = functools.partial(self._assign_part, key)
-        return part
-
-    def _assign_part(self, key: Any, value: Any, name: str | None = None) -> Self:
-        flat = ops.ravel(self)
-        places = ops.get_item(ops.reshape(ops.arange(flat.shape[0]), self.shape), key)
-        values = ops.ravel(ops.broadcast_to(ops.cast(value, self.dtype), places.shape))
-        flat = ops.scatter_update(flat, ops.reshape(places, (-1, 1)), values)
-        return self.assign(ops.reshape(flat, self.shape))
-
-
-def name_scope(name: str) -> AbstractContextManager[str]:
-    """There is no graph whose nodes it could name."""
-    return nullcontext(f"{name}/")
-
 
 class _Overridable:
     """A view that a subclass may replace by an attribute, as in `self.weights = tf.Variable(0)`."""
@@ -139,12 +121,17 @@ class Module(Trackable, built_in=True):
         return vars(self).get("_kerasish_name") or naming.snake_case(type(self).__name__)
 
     @property
-    def name_scope(self) -> AbstractContextManager[str]:
-        return name_scope(self.name)
+    def name_scope(self) -> paths.name_scope:
+        return paths.name_scope(self.name)
 
     @staticmethod
     def with_name_scope(method: Callable[..., Any]) -> Callable[..., Any]:
-        return method
+        @functools.wraps(method)
+        def call(self: Module, *args: Any, **kwargs: Any) -> Any:
+            with self.name_scope:
+                return method(self, *args, **kwargs)
+
+        return call
 
     @property
     def submodules(self) -> tuple:

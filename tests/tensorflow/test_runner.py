@@ -19,6 +19,7 @@ from tensorflow import feature_column
 from tensorflow.config.experimental import list_physical_devices
 from tensorflow.keras.layers.experimental.preprocessing import Rescaling
 from tensorflow.keras.optimizers.legacy import Adam
+from tensorflow.python.client import device_lib
 from tensorflow.python.keras.layers.core import Dense
 
 assert tf.keras is keras is tf_keras and issubclass(Dense, Layer) and Dense is keras.layers.Dense
@@ -53,7 +54,7 @@ def test_only_take_over_takes_the_names_and_never_from_the_real_ones():
         import keras, tensorflow
         assert tensorflow is ours and keras.layers.Dense is Dense
         try:
-            import tensorflow.python.framework.ops
+            import tensorflow.python.framework.func_graph
         except ModuleNotFoundError as error:
             sys.exit("kerasish offers no module" not in str(error))
         sys.exit(1)
