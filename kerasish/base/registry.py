@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import importlib
 import inspect
 import sys
 from collections import Counter
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kerasish.base import exact_json, nest
+from kerasish.base import bytecode, exact_json, nest
 from kerasish.base.built_in import is_built_in
 from kerasish.base.naming import snake_case, suggest
 from kerasish.base.torch_objects import is_module
@@ -28,14 +29,25 @@ _in_scope: ContextVar[CustomObjects] = ContextVar("custom_objects", default=None
 _written: ContextVar[dict | None] = ContextVar("written_objects", default=None)
 _read: ContextVar[dict | None] = ContextVar("read_objects", default=None)
 
+_is_safe_by_default, _SAFE = True, "<safe mode>"  # The second is a key among the scope's objects.
+
 SHARED, _EXACT, _NO_NAME = "shared_object_id", "kerasish_exact", "<lambda>"
-_MAIN, SHAPE = "__main__", "kerasish_shape"
+_MAIN, SHAPE, _CODE = "__main__", "kerasish_shape", "kerasish_code"
+_TENSORFLOW = "kerasish.tensorflow"
 _MOST_INLINED, _NO_WEIGHT = 1000, "_kerasish_not_of_graphs"
 _MOST_LISTED, _KEEPS_ARRAYS = 500_000, "keeps arrays"
 _NAMESPACES = (
     "activations", "initializers", "regularizers", "constraints", "losses", "metrics",
     "optimizers", "layers",
 )  # fmt: skip
+# By how Keras's module starts: the namespace of ours that has its classes, and loads only for them.
+_LATE_HOMES = {
+    "keras.src.applications.": "applications",
+    "keras.src.layers.preprocessing.feature_space": "utils.feature_space",
+    "keras.utils": "utils.feature_space",
+    "keras.distillation": "distillation",
+    "keras.quantizers": "quantizers",
+}
 
 
 class Family:
@@ -72,6 +84,8 @@ class Family:
         """The object that a name, a config, a class or the object itself stands for."""
         if isinstance(identifier, str):
             identifier = self.find(identifier)
+        elif self.kind == "activation" and (path := tensorflow_path(identifier)):
+            return self.members.get(path.rpartition(".")[2], identifier)  # As `tf.nn.relu`.
         elif isinstance(identifier, dict):
             return self.deserialize(identifier)
         if isinstance(identifier, type):
@@ -110,13 +124,28 @@ def get_custom_objects() -> dict[str, Any]:
 
 
 @contextmanager
-def custom_object_scope(objects: CustomObjects) -> Iterator[None]:
+def custom_object_scope(custom_objects: CustomObjects) -> Iterator[None]:
     """Makes users' classes and functions known by name inside a `with` block."""
-    token = _in_scope.set({**(_in_scope.get() or {}), **(objects or {})})
+    token = _in_scope.set({**(_in_scope.get() or {}), **(custom_objects or {})})
     try:
         yield
     finally:
         _in_scope.reset(token)
+
+
+def enable_unsafe_deserialization() -> None:
+    """Makes `safe_mode=False` the default, so that a `.keras` file may run the code in it."""
+    global _is_safe_by_default
+    _is_safe_by_default = False
+
+
+def safety(safe_mode: bool | None) -> AbstractContextManager[None]:
+    """Sets the mode for a block. None leaves it as it is."""
+    return custom_object_scope({} if safe_mode is None else {_SAFE: safe_mode is not False})
+
+
+def is_safe() -> bool:
+    return (_in_scope.get() or {}).get(_SAFE, _is_safe_by_default)
 
 
 def register_keras_serializable(
@@ -131,10 +160,10 @@ def register_keras_serializable(
     return register
 
 
-def get_registered_name(member: Any) -> str:
+def get_registered_name(obj: Any) -> str:
     """The name that `register_keras_serializable` gave to a class or function, else its own."""
-    name = getattr(member, "__name__", type(member).__name__)
-    return next((key for key, known in _registered.items() if known is member), name)
+    name = getattr(obj, "__name__", type(obj).__name__)
+    return next((key for key, known in _registered.items() if known is obj), name)
 
 
 def get_registered_object(
@@ -242,7 +271,15 @@ def key_for_function(layer_name: str, argument: str) -> str:
     return layer_name if argument == "function" else f"{layer_name}.{argument}"
 
 
+def tensorflow_path(function: Any) -> str | None:
+    """What follows `tf.` in the name of a function of `kerasish.tensorflow`."""
+    is_own = getattr(function, "_kerasish_op", None) is function  # `wraps` copies attributes.
+    return getattr(function, "_kerasish_tensorflow", None) if is_own else None
+
+
 def _serialize_function(function: Any) -> Any:
+    if path := tensorflow_path(function):
+        return function_config(path, _TENSORFLOW)
     if getattr(function, "__hash__", None) and function in _family_of:
         return function.__name__
     name, module = get_registered_name(function), getattr(function, "__module__", None) or ""
@@ -281,8 +318,10 @@ def _serialize_object(value: Any) -> Config:
             is_function = is_config(given) and given["class_name"] == "function"
             if is_anonymous(given) or (is_function and is_module(original)):
                 key = key_for_function(value.name, argument)
-                key = _unique_key(key, getattr(value, argument, None))
+                key = _unique_key(key, function := getattr(value, argument, None))
                 config[argument] = function_config(key, _MAIN)
+                if _KEEPS_ARRAYS in (_written.get() or ()) and (code := bytecode.dump(function)):
+                    config[argument][_CODE] = code
         if family and isinstance(config.get("function"), str):  # Keras's Lambda takes no name.
             config["function"] = function_config(config["function"])
     if not is_built_in(cls) and (exact := exact_json.tagged_items(config)):
@@ -344,6 +383,21 @@ def serialize(value: Any) -> Any:
     return entry
 
 
+def renaming(function: Callable[..., Any], first: str) -> Callable[..., Any]:
+    """`serialize` or its like, with the name that a namespace of Keras's gives its argument."""
+    stated = inspect.signature(function)
+    old, *rest = stated.parameters.values()
+    signature = stated.replace(parameters=[old.replace(name=first), *rest])
+
+    @functools.wraps(function)
+    def renamed(*args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs)
+        return function(*call.args, **call.kwargs)
+
+    vars(renamed)["__signature__"] = signature
+    return renamed
+
+
 # --- From configs to objects.
 
 
@@ -358,6 +412,9 @@ def _families_of(module: str) -> list[Family]:
     for name in _NAMESPACES:  # A family registers itself when its namespace is imported.
         if f"keras.{name}" == module:
             namespace(name)
+    for start, home in _LATE_HOMES.items():
+        if module.startswith(start):
+            importlib.import_module(f"kerasish.{home}")
     if module in _families:
         return [_families[module]] if module else []
     if module.partition(".")[0] not in ("builtins", "keras", "kerasish", "tf_keras"):
@@ -377,6 +434,8 @@ def lookup(config: Config, family: Family | None = None) -> Any:
     name = config["config"] if is_function else config["class_name"]
     if not isinstance(name, str):
         return None
+    if is_function and module == _TENSORFLOW:
+        return importlib.import_module("kerasish.formats.tensorflow.functions").offered(name)
     families = [*([family] if family else []), *_families_of(module or "")]
     if module and (not _families_of(module) or is_function and module.startswith("kerasish.")):
         families = []  # What is not built in may have a built-in one's name.
@@ -447,6 +506,22 @@ def is_plain(config: Config) -> bool:
     return config["class_name"] in _PLAIN or str(config["class_name"]).startswith("__")
 
 
+def has_bytecode(config: Config) -> bool:
+    inner = config["config"] if config["class_name"] == "__lambda__" else {}
+    return _CODE in config or bool(inner.get("code") or inner.get("value"))
+
+
+def from_bytecode(config: Config) -> Any:
+    """The function in a config of ours or of Keras 3's. In safe mode, None."""
+    if is_safe() or not has_bytecode(config):
+        return None
+    if _CODE in config:
+        return bytecode.load(config[_CODE])
+    inner = revive(config["config"])
+    code, defaults, closure = inner.get("value") or map(inner.get, ("code", "defaults", "closure"))
+    return bytecode.load_from_keras(code, defaults, closure, custom_objects())
+
+
 def revive(value: Any) -> Any:
     """Turns each config inside `value` into the object that it describes."""
 
@@ -458,7 +533,9 @@ def revive(value: Any) -> Any:
         if config["class_name"] == "__variable__":
             return _made(config, _variable)
         if config["class_name"] == "__lambda__":
-            raise ValueError("The config holds a function as bytecode, which is never run.")
+            if (function := from_bytecode(config)) is None:
+                raise ValueError("The config holds bytecode, which only safe_mode=False runs.")
+            return function
         module = module_of(config)
         if module is None:  # Keras 2 states no module: the constructor knows what it takes.
             return config

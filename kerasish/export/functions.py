@@ -243,7 +243,7 @@ def first_call(model: Any, training: bool = False) -> tuple[list, Config] | None
 
     def uncast(x: Any) -> Any:
         is_cast = is_symbol(x) and x.dtype == model.compute_dtype != model.dtype
-        return KerasTensor(x.shape, model.dtype, x.name) if is_cast and not x.mask_shape else x
+        return KerasTensor(x.shape, model.dtype, name=x.name) if is_cast and not x.mask_shape else x
 
     state = model._kerasish_state
     if state.first_call is None:

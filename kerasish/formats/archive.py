@@ -28,12 +28,17 @@ from kerasish.formats import (
     keras3_weights,
     optimizer_state,
     own_state,
+    prefixes,
+    shards,
     sources,
     weights,
 )
+from kerasish.formats.checkpoint import tensorflow
+from kerasish.formats.checkpoint.checkpoint import LoadStatus
 from kerasish.formats.legacy import files as legacy_files
+from kerasish.formats.tensorflow import counterparts
 from kerasish.layers import building
-from kerasish.layers.preprocessing.discretization import Discretization, _Sketch
+from kerasish.layers.preprocessing.discretization import Discretization
 from kerasish.layers.preprocessing.lookup import Lookup
 from kerasish.version import __version__
 
@@ -328,9 +333,7 @@ def _set_boundaries(layer: Discretization, reader: hdf5.Reader, summary: hdf5.Ar
     """Before Keras 3, a file has the quantiles that `adapt` gathered, and no boundaries."""
     reader.check_size([summary])
     if layer.num_bins and summary.shape[-1]:
-        sketch = _Sketch(layer.epsilon)
-        sketch.points, sketch.masses = reader.read(summary)
-        layer.bin_boundaries = sketch.thinned(1 / layer.num_bins)[0][:-1].tolist()
+        layer.bin_boundaries = counterparts.boundaries(layer, reader.read(summary))
 
 
 def _set_vocabulary(layer: Any, text: bytes) -> None:
@@ -368,6 +371,10 @@ def opening(source: Any) -> Iterator[Any]:
 
 @contextmanager
 def weights_in(source: Any) -> Iterator[hdf5.Reader]:
+    if shards.is_index(source):
+        with shards.reading(source) as reader:
+            yield reader
+        return
     with opening(source) as found:
         is_archive = isinstance(found, Archive)
         with found.weights() if is_archive else hdf5.reading(found[1], name_of(source)) as reader:
@@ -378,10 +385,22 @@ def weights_in(source: Any) -> Iterator[hdf5.Reader]:
 
 def load_weights(
     model: Any, source: Any, skip_mismatch: bool, by_name: bool, written_by: str | None
-) -> None:
-    """From an HDF5 file, or from the one in a `.keras`."""
+) -> LoadStatus | None:
+    """From an HDF5 file, the one in a `.keras`, or a checkpoint of TensorFlow's."""
     checks.choice("load_weights", "written_by", written_by, (None, "theano", "tensorflow"))
-    with weights_in(source) as reader:
+    file = prefixes.file_of(source)
+    if file and file.endswith(prefixes.THEIRS):
+        fix = "A checkpoint is matched by the model's structure. Use skip_mismatch."
+        if by_name:
+            raise checks.refuse("load_weights", "by_name", by_name, "False", fix)
+        prefix = file.removesuffix(prefixes.THEIRS)
+        tensorflow.Load(model, tensorflow.read(prefix)[0], name_of(source), skip_mismatch).start()
+        return LoadStatus()
+    with weights_in(file or source) as reader:
         if (root := keras2_weights.root_of(reader.tree)) is not None:
             keras2_weights.settle_backend(reader.tree, root, reader.path, written_by)
         weights.load_from(model, reader, skip_mismatch, by_name)
+    is_plain = not is_path(source) or name_of(source).lower().endswith(
+        (".h5", ".hdf5", ".keras", ".json")
+    )
+    return None if is_plain else LoadStatus()

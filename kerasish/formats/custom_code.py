@@ -1,4 +1,4 @@
-"""The classes and functions that a config needs from the user. None comes from the file."""
+"""The classes and functions that a config needs from the user."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +19,7 @@ class _Search:
         self.missing: dict[str, str] = {}
         self.unknown_ops: set[str] = set()
         self.layer_names: set[str] = set()
+        self.has_bytecode = False
 
     def visit(self, value: Any) -> Any:
         return nest.map_leaves(self._entry, value, registry.is_config)
@@ -62,7 +63,10 @@ class _Search:
             if key in self.custom:
                 arguments[argument] = self.custom[key]
                 self.layer_names.add(key)
+            elif (function := registry.from_bytecode(value)) is not None:
+                arguments[argument] = function
             elif is_nameless or not registry.lookup(value):
+                self.has_bytecode |= registry.has_bytecode(value)
                 arguments[argument] = None
                 if (class_name, argument) != ("Lambda", "output_shape"):  # A call will tell that.
                     called = "" if is_nameless else f" ({value['config']})"
@@ -84,9 +88,11 @@ def supplied(config: Any, source: str) -> Iterator[Any]:
             for key, what in search.missing.items()
         )
         problems.append(
-            f"{source} needs code of yours, since no code is ever run from a file:{listed}\n"
+            f"{source} needs code of yours, since loading runs no code from a file:{listed}\n"
             f"Pass custom_objects={{{example}}}, or decorate classes and named functions with "
             "kerasish.saving.register_keras_serializable()."
+            + " If you trust the file, safe_mode=False runs its lambdas."
+            * search.has_bytecode
         )
     if search.unknown_ops:
         problems.append(f"{source} uses ops that kerasish lacks: {sorted(search.unknown_ops)}.")

@@ -40,6 +40,7 @@ class Tree:
 
     groups: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
     arrays: dict[str, Array] = field(default_factory=dict)
+    is_marked: bool = True  # Whether it is written as ours, which is then matched by its paths.
 
     def add(self, key: str, values: Any, **attributes: Any) -> None:
         """`values` may be anything with `__array__`. It is converted only when written."""
@@ -108,7 +109,7 @@ def write_into(file: Any, tree: Tree, to_array: Any = np.asarray) -> None:
     try:
         # From version 1.8 on, HDF5 checksums its own structures.
         with h5py.File(sink, "w", libver=("v108", "v108")) as out:
-            out.attrs[VERSION] = FORMAT_VERSION
+            out.attrs.update({VERSION: FORMAT_VERSION} if tree.is_marked else {})
             for key, attributes in tree.groups.items():
                 _set_attributes(out.require_group(key) if key else out, attributes)
             for array in tree.arrays.values():

@@ -15,10 +15,8 @@ from typing import Any, BinaryIO
 from kerasish.base import paths
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError
-from kerasish.base.types import PathLike
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_FROM_TENSORFLOW = "Where TensorFlow is installed, load it with tf_keras and save it as '.h5'"
 # By how a file starts, in lower case and without blanks.
 _LOOKS = {
     (b"pk",): "it is a zip archive, but not a .keras file. Unzip it, and load the model inside",
@@ -35,10 +33,7 @@ _DAMAGE = (
 )  # fmt: skip
 _WILD_OFFSET = errno.EINVAL, errno.EOVERFLOW, errno.EFBIG
 BEING_WRITTEN = "it is open for writing, as by h5py. Close it there, or wait until it is written"
-SHARDED = (
-    "it is the index of sharded weights, which kerasish does not read. In Keras, load them and "
-    "save them without max_shard_size"
-)
+SHARDED = "it is the index of sharded weights. Give load_weights its path, ending in .weights.json"
 
 
 class DamageError(FileError):
@@ -50,28 +45,10 @@ def most_unpacked(file_size: int) -> int:
     return max(256 << 20, 100 * file_size)
 
 
-def _refuse_tensorflow_files(path: PathLike) -> None:
-    parent, name = paths.split(path)
-    folder = parent if name.startswith("saved_model.pb") else path
-    if paths.is_dir(folder or ".") and any(
-        paths.is_file(paths.join(folder, f"saved_model.{suffix}")) for suffix in ("pb", "pbtxt")
-    ):
-        raise FileError(
-            f"{name_of(path)!r} is a TensorFlow SavedModel, which kerasish does not read. "
-            f"{_FROM_TENSORFLOW}."
-        )
-    if not paths.exists(path) and paths.is_file(paths.join(parent, f"{name}.index")):
-        raise FileError(
-            f"{name_of(path)!r} is a TensorFlow checkpoint, which kerasish does not read. "
-            f"{_FROM_TENSORFLOW}."
-        )
-
-
 @contextmanager
 def opened(source: Any) -> Iterator[BinaryIO]:
     """A path, a URL or a file object as a binary file that can seek. The last is left open."""
     if is_path(source):
-        _refuse_tensorflow_files(source)
         if paths.is_dir(source):
             raise IsADirectoryError(
                 f"{name_of(source)!r} is a directory, but no unzipped .keras, which would hold "

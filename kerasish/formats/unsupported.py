@@ -1,4 +1,4 @@
-"""Files of Keras's that are sound, but that kerasish cannot open: quantized, LoRA and sharded."""
+"""Files of Keras's that are sound, but that kerasish cannot open: quantized, LoRA, one shard."""
 
 import re
 from typing import Any
@@ -52,6 +52,6 @@ def refuse_shard(path: str) -> None:
     """For a file that lacks weights."""
     if re.search(r"_\d{5}\.weights\.h5$", path):
         raise FileError(
-            f"{path!r} lacks weights, and is named like one shard of Keras's sharded weights, "
-            "which kerasish does not read. In Keras, save them without max_shard_size."
+            f"{path!r} lacks weights, and is named like one shard of sharded weights. Pass their "
+            "index, which ends in '.weights.json'."
         )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import paths
+from kerasish.base import checks, paths
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import Config
@@ -22,6 +22,8 @@ from kerasish.formats import (
     keras3_weights,
     optimizer_state,
     own_state,
+    prefixes,
+    shards,
     unsupported,
 )
 from kerasish.formats.hdf5 import Array
@@ -62,32 +64,58 @@ def keras3_tree(model: Layer, include_optimizer: bool = True) -> hdf5.Tree:
     return tree
 
 
-def add_other_state(tree: hdf5.Tree, model: Layer, prefixes: dict[int, str]) -> None:
+def add_other_state(tree: hdf5.Tree, model: Layer, groups: dict[int, str]) -> None:
     """What is in no variable, and goes with the weights in either layout."""
     adapted_state.add_to(tree, model)
     column_names.add_to(tree, model)
-    own_state.add_to(tree, model, prefixes)
+    own_state.add_to(tree, model, groups)
 
 
-def save_weights(model: Layer, target: Any, overwrite: bool) -> None:
-    name = name_of(target)
+def save_weights(
+    model: Layer,
+    target: Any,
+    overwrite: bool,
+    max_shard_size: float | None = None,
+    save_format: str | None = None,
+) -> None:
+    name, prefix = name_of(target), None
     is_named = name.lower().endswith((".h5", ".hdf5"))
-    if is_path(target) and not is_named:
+    checks.choice("save_weights", "save_format", save_format, (None, "tf", "h5"))
+    if max_shard_size is not None:
+        return _save_shards(model, target, overwrite, max_shard_size)
+    if is_path(target) and name.lower().endswith((".keras", ".json")):
         raise ValueError(
             f"save_weights: got {name!r}, expected a name that ends in '.weights.h5' (Keras 3's "
             "layout), or in '.h5' or '.hdf5' (Keras 2's)."
         )
+    if is_path(target) and not is_named and save_format != "h5" and not prefixes.is_taken(target):
+        prefix = paths.resolve(target)
+        target = prefix + prefixes.OURS
 
     def write() -> None:
         check_can_save("save_weights", model, target, overwrite)
-        if name.lower().endswith(".weights.h5") or not is_named:
+        if prefix is not None:
+            paths.make_dirs(paths.split(target)[0])
+        if name.lower().endswith(".weights.h5") or not (is_named or save_format == "h5"):
             tree = keras3_tree(model)
         else:
             tree = keras2_weights.to_tree(model)
             add_other_state(tree, model, {})
         write_tree(target, tree)
+        if prefix is not None:
+            prefixes.note_as_latest(prefix)
 
     collective_checks.write_once(target, write)
+
+
+def _save_shards(model: Layer, target: Any, overwrite: bool, gigabytes: float) -> None:
+    index = shards.index_for(target)
+
+    def write() -> None:
+        check_can_save("save_weights", model, index, overwrite)
+        shards.write(index, keras3_tree(model), gigabytes, to_array)
+
+    collective_checks.write_once(index, write)
 
 
 def _assign(variable: Variable, values: np.ndarray) -> None:

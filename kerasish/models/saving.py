@@ -9,7 +9,7 @@ from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config
-from kerasish.formats import config_text, legacy, sources, unsupported
+from kerasish.formats import config_text, io_options, legacy, sources, unsupported
 from kerasish.formats.allocation import Allocator
 from kerasish.formats.legacy import training as legacy_training
 from kerasish.formats.legacy.training import Compiling
@@ -21,6 +21,7 @@ from kerasish.tensors import collective_checks
 from kerasish.training.protocol import Trainable
 
 _SETTINGS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics", "auto_scale_loss"
+_OF_OTHER_FORMATS = ".json", ".npz", ".onnx", ".pt", ".pth", ".safetensors", ".tflite", ".zip"
 
 
 class Saveable(Trainable, built_in=True):
@@ -40,10 +41,14 @@ class Saveable(Trainable, built_in=True):
         *,
         include_optimizer: bool = True,
         save_format: str | None = None,
+        signatures: Any = None,
+        options: Any = None,
     ) -> None:
         """Writes the whole model. `save_model` describes the arguments."""
-        options: Config = {"include_optimizer": include_optimizer, "save_format": save_format}
-        save_model(self, filepath, overwrite, zipped, **options)
+        given: Config = {"include_optimizer": include_optimizer, "save_format": save_format}
+        save_model(
+            self, filepath, overwrite, zipped, **given, signatures=signatures, options=options
+        )
 
     def get_compile_config(self) -> Config:
         """The arguments of `compile` as a config. It is empty if the model is not compiled."""
@@ -77,22 +82,29 @@ def _instance_if_class(value: Any) -> Any:
     return value() if isinstance(value, type) else value
 
 
-def _format_for(target: Any, save_format: str | None, zipped: bool) -> str:
+def _format_for(target: Any, save_format: str | None, zipped: bool | None) -> tuple[str, bool]:
+    """And whether it is one file. Where tf.keras wrote a SavedModel, we write Keras 3's folder."""
     name = name_of(target).lower()
+    if save_format == "tf":
+        return "keras", bool(zipped)
     if save_format is not None:
-        return checks.choice("save", "save_format", save_format, ("keras", "h5"))
+        return checks.choice(
+            "save", "save_format", save_format, ("keras", "h5")
+        ), zipped is not False
     if name.endswith(".weights.h5"):
         raise ValueError(
             f"save: got {name_of(target)!r}, a name for weights alone. Use save_weights, or a "
             "name that ends in '.keras'."
         )
     if name.endswith((".h5", ".hdf5")):
-        return "h5"
-    if name.endswith(".keras") or not is_path(target) or not zipped:
-        return "keras"
+        return "h5", zipped is not False
+    if name.endswith(".keras") or not is_path(target):
+        return "keras", zipped is not False
+    if zipped is False or not (zipped or name.endswith(_OF_OTHER_FORMATS)):
+        return "keras", False
     raise ValueError(
         f"save: got {name_of(target)!r}, expected a name that ends in '.keras' (Keras 3's format) "
-        "or in '.h5' (Keras 2's). TensorFlow's SavedModel is not written."
+        "or in '.h5' (Keras 2's), or a folder's. For ONNX, use export."
     )
 
 
@@ -105,6 +117,8 @@ def save_model(
     *,
     include_optimizer: bool = True,
     save_format: str | None = None,
+    signatures: Any = None,
+    options: Any = None,
 ) -> None:
     """Writes a model's architecture, weights, compile settings and optimizer state.
 
@@ -112,17 +126,24 @@ def save_model(
 
     Args:
         filepath: A path or a binary file object. ".keras" gets Keras 3's archive, as does a file
-            object without a name. ".h5" or ".hdf5" gets Keras 2's file.
+            object without a name. ".h5" or ".hdf5" gets Keras 2's file, and any other a folder.
         zipped: False writes the archive's files into a folder.
         include_optimizer: False leaves out the optimizer's state and the compile settings.
-        save_format: "keras" or "h5", whatever the name.
+        save_format: "keras", "h5", or "tf" for a folder, whatever the name.
+        signatures: With these, a folder gets what `saved_model.save` writes instead.
+        options: A `saved_model.SaveOptions`.
     """
     from kerasish.formats import adapted_state, archive, config_arrays, weights  # They import h5py.
 
     if not isinstance(model, Saveable):
         raise TypeError(f"save_model: got {model!r:.80}, expected a Model.")
-    zipped = zipped is not False
-    kind = _format_for(filepath, save_format, zipped)
+    kind, zipped = _format_for(filepath, save_format, zipped)
+    io_options.check("save", options)
+    if signatures is not None:
+        if zipped:
+            raise checks.refuse("save", "signatures", signatures, "None, unless saving to a folder")
+        weights.check_can_save("save", model, filepath, overwrite)
+        return registry.namespace("saved_model").save(model, filepath, signatures=signatures)
     if not zipped and (kind == "h5" or not is_path(filepath)):
         raise ValueError(
             "save: zipped=False writes a folder, so it needs a path, and not an '.h5'."
@@ -155,11 +176,15 @@ def _compile(model: Any, settings: Config, name: str, by_keras_2: bool, mode: Co
         legacy_training.try_to_compile(model, name, arguments, False, mode)
 
 
-def _build(config: Config, name: str, file_size: int) -> Any:
-    """A model whose weights the caller must load."""
+def build(
+    config: Config, name: str, file_size: int, finish: Callable[[Any], None] | None = None
+) -> Any:
+    """A model whose weights the caller must load. `finish` may build more of it."""
     allocator = Allocator(name, file_size)
     with allocator.active():
         model = configs.build(config, repr(name))
+        if finish is not None:
+            finish(model)
     allocator.draw_all_but(model.weights)
     return model
 
@@ -174,7 +199,7 @@ def _load_archive(files: Any, compile: Compiling, written_by: str | None) -> Any
         config = legacy.upgrade_config(versioned, written_by=written_by)
     with files.weights() as reader:
         config_arrays.fetch(reader, config)
-        model = _build(config, name, reader.size)
+        model = build(config, name, reader.size)
         if compile and settings:
             _compile(model, settings, name, by_keras_2, compile)
         files.load_into(model, reader)
@@ -190,29 +215,41 @@ def load_model(
     filepath: Any,
     custom_objects: CustomObjects = None,
     compile: bool = True,
-    safe_mode: bool = True,
+    safe_mode: bool | None = None,
     *,
     written_by: str | None = None,
+    options: Any = None,
 ) -> Any:
-    """The model in a `.keras` or `.h5` file of ours or of any Keras. Its content says which.
+    """The model in a `.keras`, an `.h5` or a SavedModel of any Keras. Its content says which.
 
     Args:
         filepath: A path or a binary file object. A `.keras` may also be a folder.
         custom_objects: Your classes and functions by name, and each Lambda's function by the
             layer's name.
         compile: Whether to restore the compile settings and the optimizer's state.
-        safe_mode: Has no effect, since code in a file is never run.
+        safe_mode: False runs the bytecode of a `.keras` file's Lambdas, which may do anything.
         written_by: "theano" or "tensorflow", for an old file that does not say.
+        options: A `saved_model.LoadOptions`.
     """
-    with registry.custom_object_scope(custom_objects):
+    io_options.check("load_model", options)
+    with registry.custom_object_scope(custom_objects), registry.safety(safe_mode):
         return load(filepath, bool(compile), written_by)
 
 
 def load(filepath: Any, compile: Compiling, written_by: str | None) -> Any:
-    from kerasish.formats import archive
+    from kerasish.formats import archive, prefixes
 
     _check_backend("load_model", written_by)
     name = name_of(filepath)
+    if (folder := prefixes.saved_model_folder(filepath)) is not None:
+        return registry.namespace("saved_model")._kerasish_from_tensorflow(folder, None, compile)
+    if prefixes.newest_in(filepath) == prefixes.EXPORTED:
+        return registry.namespace("saved_model").load(filepath)
+    if prefixes.file_of(filepath) and not archive.is_folder(filepath):
+        raise FileError(
+            f"{name!r} is a checkpoint, which has only weights. Make the model in code, then call "
+            "its load_weights."
+        )
     with archive.opening(filepath) as found:
         if isinstance(found, archive.Archive):
             return _load_archive(found, compile, written_by)
@@ -223,7 +260,7 @@ def load(filepath: Any, compile: Compiling, written_by: str | None) -> Any:
         return legacy.load_h5(
             source,
             name,
-            lambda config: _build(config, name, size),
+            lambda config: build(config, name, size),
             compile=compile,
             written_by=written_by,
         )

@@ -105,14 +105,13 @@ def _too_deep(name: str) -> FileError:
 
 
 @contextmanager
-def opened(directory: PathLike) -> Iterator[tuple[Path, Config]]:
-    """The folder on this machine, and its index. A URL's assets stay until the process ends."""
-    name = paths.shown(directory)
+def on_this_machine(directory: PathLike) -> Iterator[Path]:
+    """The folder, or a copy of it. A URL's assets stay until the process ends."""
     if not paths.exists(directory):
-        raise FileNotFoundError(f"load: there is no folder {name!r}.")
+        raise FileNotFoundError(f"load: there is no folder {paths.shown(directory)!r}.")
     with ExitStack() as stack:
         folder = Path(os.path.realpath(stack.enter_context(paths.local_copy(directory))))
-        yield folder, read_index(folder, name)
+        yield folder
         if paths.is_url(directory) and (folder / "assets").exists():
             atexit.register(_close_in, os.getpid(), stack.pop_all())
 
@@ -125,8 +124,6 @@ def _close_in(process: int, stack: ExitStack) -> None:
 def read_index(folder: Path, name: str) -> Config:
     if not (folder / INDEX).is_file():
         advice = "For a .keras or .h5 file, use kerasish.models.load_model."
-        if (folder / "saved_model.pb").exists():
-            advice = "It is TensorFlow's. There, save the model as a .keras or .h5 file instead."
         raise FileError(f"{name!r} is not a saved model: it has no {INDEX}. {advice}")
     try:
         index = json.loads(inside(folder, INDEX).read_bytes())

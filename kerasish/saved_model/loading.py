@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,17 +13,20 @@ import numpy as np
 from kerasish import layers
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, nest, registry
+from kerasish.base.atomic import name_of
 from kerasish.base.errors import FileError
 from kerasish.base.seeds import SeedGenerator
 from kerasish.base.types import Config, Nest, PathLike
 from kerasish.data.frames import COLUMNS
 from kerasish.export import structure
 from kerasish.export.concrete import ConcreteFunction
+from kerasish.export.functions import inference_function
 from kerasish.export.graph import Graph
 from kerasish.export.signatures import make_spec
-from kerasish.formats import hdf5
+from kerasish.formats import hdf5, io_options, prefixes
 from kerasish.formats.parts import as_columns
-from kerasish.saved_model import folder
+from kerasish.models.saving import load_model
+from kerasish.saved_model import folder, signatures
 from kerasish.saved_model.assets import Asset
 from kerasish.saved_model.restored import CLASSES, LoadedFunction, LoadedLayer, MissingFunction
 from kerasish.saved_model.saving import TABLES
@@ -131,6 +134,7 @@ class _Loader:
                 held.add(index)
                 node = self.nodes[index]
                 stack += _nodes_in(_parts(node)) + [i for _, i in node.get("holdings", ())]
+                stack += node.get("signatures", {}).values()
         captured = set()
         for node in (self.nodes[index] for index in sorted(held)):
             own = {i for trace in _traces(node) for i in trace["captures"]} - held
@@ -249,6 +253,19 @@ class _Loader:
             )
             for trace in node.get("losses", ()):
                 owner.add_loss(self._term(f"A loss of {name!r}", trace))
+        if node is self.nodes[0]:
+            self._add_signatures(owner, node)
+
+    def _add_signatures(self, owner: Any, node: Config) -> None:
+        served = {name: self._made(i) for name, i in node.get("signatures", {}).items()}
+        served = {name: getattr(x, "concrete_functions", [x])[0] for name, x in served.items()}
+        call = getattr(owner, "_kerasish_inference", vars(owner).get("__call__"))
+        traces = getattr(call, "concrete_functions", [call])
+        if not served and len(traces) == 1 and isinstance(traces[0], ConcreteFunction):
+            served = {signatures.DEFAULT: traces[0]}
+        names = () if "signatures" in node else node.get("output_names", ())
+        made = {name: signatures.of_trace(name, x, names) for name, x in served.items()}
+        vars(owner).setdefault("signatures", made)
 
     def _traced(self, name: str, trace: Config | None) -> Any:
         """A function, or why there is none."""
@@ -267,8 +284,8 @@ def _load(directory: PathLike, paths: Sequence[str]) -> dict[str, Any]:
     if not isinstance(directory, str | bytes | os.PathLike):
         raise checks.refuse("load", "directory", directory, "the path of a folder")
     kernels.device_name()  # The numpy backend says here that it cannot.
-    with folder.opened(directory) as (root, index):
-        return _load_from(root, index, paths)
+    with folder.on_this_machine(directory) as root:
+        return _load_from(root, folder.read_index(root, name_of(directory)), paths)
 
 
 def _load_from(root: Path, index: Config, paths: Sequence[str]) -> dict[str, Any]:
@@ -285,9 +302,31 @@ def _load_from(root: Path, index: Config, paths: Sequence[str]) -> dict[str, Any
         raise FileError(f"{str(root / folder.INDEX)!r} is damaged: {error!r}.") from error
 
 
-def load(directory: PathLike) -> Any:
-    """The saved object, with its attributes, variables and functions. No saved code is run."""
+def load(directory: PathLike, tags: Collection[str] | None = None, options: Any = None) -> Any:
+    """The saved object, with its attributes, variables and functions. No saved code is run.
+
+    A SavedModel of TensorFlow's gives a model that runs its graphs, and has its `signatures`.
+
+    Args:
+        tags: Which graph of a SavedModel that has several. By default that for serving.
+        options: A `LoadOptions`.
+    """
+    io_options.check("load", options)
+    if (theirs := prefixes.saved_model_folder(directory)) is not None:
+        return _kerasish_from_tensorflow(theirs, tags)
+    if tags is not None and set([tags] if isinstance(tags, str) else tags) != {"serve"}:
+        raise checks.refuse("load", "tags", tags, "None or ['serve'], for a folder of kerasish's")
+    if prefixes.newest_in(directory) == prefixes.UNZIPPED:  # As from `model.save(folder)`.
+        model = load_model(directory, compile=False)
+        vars(model)["signatures"] = signatures.of_model(model, inference_function(model))
+        return model
     return _load(directory, ["root"])["root"]
+
+
+def _kerasish_from_tensorflow(directory: str, tags: Any, compile: Any = None) -> Any:
+    from kerasish.saved_model.tensorflow import loading
+
+    return loading.load(directory, tags, compile)
 
 
 def load_partial(directory: PathLike, filters: Iterable[str]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from kerasish.export import structure
 from kerasish.export.concrete import ConcreteFunction
 from kerasish.export.functions import Function, inference_function
 from kerasish.export.graph import walk
-from kerasish.formats import hdf5
+from kerasish.formats import hdf5, io_options
 from kerasish.graph.spec import TensorSpec
 from kerasish.layers import Layer, columns
 from kerasish.layers.preprocessing.augmentation import Augmentation
@@ -28,6 +28,7 @@ from kerasish.optimizers import Optimizer
 from kerasish.saved_model import folder
 from kerasish.saved_model.assets import Asset
 from kerasish.saved_model.restored import LoadedFunction, LoadedLayer
+from kerasish.saved_model.signatures import DEFAULT
 from kerasish.saved_model.training import Modes, Traced, modes_of, traced_function
 from kerasish.tensors import collective_checks
 from kerasish.tracking.containers import List, Mapping
@@ -74,7 +75,9 @@ def _attributes(owner: StateHolder) -> Config:
 class _Nodes:
     """`traces` has what is already traced, by path."""
 
-    def __init__(self, root: Trackable, input_signature: Any, traces: dict[str, Any]) -> None:
+    def __init__(
+        self, root: Trackable, input_signature: Any, signatures: Config, traces: dict[str, Any]
+    ) -> None:
         self.root, self.input_signature, self.traces = root, input_signature, traces
         self.nodes: list[Config] = []
         self.arrays, self.assets = hdf5.Tree(), dict[str, str]()
@@ -84,6 +87,15 @@ class _Nodes:
         self._watching: list[tuple[Any, list[Any]]] = []  # Lists of nodes that are not known yet.
         self._index(root, "root", 0)
         self._describe_waiting()
+        if served := {k: self._index(x, f"root.signatures.{k}") for k, x in signatures.items()}:
+            self.nodes[0]["signatures"] = served
+            self._describe_waiting()
+        for name, index in served.items():
+            if len(self.nodes[index].get("traces", [])) != 1:
+                expected, fix = "a function with one trace", "Give it an input_signature."
+                raise checks.refuse("save", "signatures", name, expected, fix)
+        if getattr(root, "_kerasish_graph", None) is not None:
+            self.nodes[0]["output_names"] = list(root.output_names)  # type: ignore[attr-defined]
 
     def _index(self, item: Any, path: str | None, depth: int = 0) -> int:
         """`depth` counts the layers around it. Without a path, only functions hold it."""
@@ -293,7 +305,14 @@ class _Nodes:
         return None
 
 
-def save(obj: Trackable, directory: PathLike, input_signature: Any = None) -> None:
+def save(
+    obj: Trackable,
+    directory: PathLike,
+    input_signature: Any = None,
+    *,
+    signatures: Any = None,
+    options: Any = None,
+) -> None:
     """Writes `obj` with its variables, assets and traced functions, replacing an earlier one.
 
     Args:
@@ -301,7 +320,11 @@ def save(obj: Trackable, directory: PathLike, input_signature: Any = None) -> No
         directory: It is made if need be.
         input_signature: For a model's call, a list with a `TensorSpec` or a nest of them for each
             argument. By default that of its Inputs or its first call, with the batch size free.
+        signatures: A function, or a dict of them, for the loaded object's `signatures`. By default
+            its call is "serving_default".
+        options: A `SaveOptions`.
     """
+    io_options.check("save", options)
     if not isinstance(obj, Trackable):
         fix = "Put functions and variables on the attributes of a kerasish.tracking.Trackable."
         raise checks.refuse("save", "obj", obj, "a model, a layer or a trackable object", fix)
@@ -311,9 +334,13 @@ def save(obj: Trackable, directory: PathLike, input_signature: Any = None) -> No
         fix = "Give it to kerasish.function."
         raise checks.refuse("save", "input_signature", input_signature, "None for this object", fix)
     traces: dict[str, Any] = {}
-    _Nodes(obj, input_signature, traces)  # Tracing may build layers, so it comes first.
+    served = {} if signatures is None else signatures
+    served = served if isinstance(served, dict) else {DEFAULT: served}
+    if not all(isinstance(x, _FUNCTIONS) for x in served.values()):
+        raise checks.refuse("save", "signatures", signatures, "kerasish.function's, by name")
+    _Nodes(obj, input_signature, served, traces)  # Tracing may build layers, so it comes first.
     check_nothing_is_missed(obj)
-    found = _Nodes(obj, input_signature, traces)
+    found = _Nodes(obj, input_signature, served, traces)
     found.bind_captures()
     target = paths.resolve(directory)
     collective_checks.write_once(

@@ -13,11 +13,13 @@ def serialize_keras_object(obj: Any) -> Any:
 def deserialize_keras_object(
     config: Any,
     custom_objects: registry.CustomObjects = None,
+    safe_mode: bool | None = None,
     *,
     module_objects: registry.CustomObjects = None,
 ) -> Any:
     """The inverse of `serialize_keras_object`. Both tables supply what is not built in."""
-    with registry.custom_object_scope({**(module_objects or {}), **(custom_objects or {})}):
+    known = {**(module_objects or {}), **(custom_objects or {})}
+    with registry.custom_object_scope(known), registry.safety(safe_mode):
         if isinstance(config, str):
             return registry.custom_objects().get(config, config)
         if isinstance(config, dict) and "class_name" in config and not registry.module_of(config):

@@ -234,7 +234,7 @@ def test_what_could_not_come_back_is_refused_by_name(tmp_path):
         (teacher, ROWS, "'teacher/"),
         (torch.nn.Linear(3, 1).forward, ROWS, r"variable of shape \(1, 3\)"),
         (on_host, ROWS, "operator 'HostSine'"),
-        (torch.lgamma, ROWS, "aten.lgamma"),
+        (torch.special.airy_ai, ROWS, "aten.special_airy_ai"),
         (words, TensorSpec((None,), "string"), "'words', which runs your own Python code"),
     ]:
         root = holder(teacher=no_dependency(teacher), words=words)

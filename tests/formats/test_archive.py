@@ -315,11 +315,11 @@ def test_registered_classes_need_no_custom_objects(monkeypatch):
     assert_close(predict(reloaded(model)), 4 * X**2)
 
 
-def test_bytecode_from_keras_is_never_run(keras, tmp_path):
+def test_bytecode_from_keras_is_not_run(keras, tmp_path):
     doubling = keras.layers.Lambda(lambda x: x * 2, lambda shape: shape, name="double")
     keras.Sequential([keras.Input((4,)), doubling]).save(tmp_path / "m.keras")
     with pytest.raises(ValueError, match=r"custom_objects=\{'double': function\}"):
-        load_model(tmp_path / "m.keras", safe_mode=False)
+        load_model(tmp_path / "m.keras")
     assert_close(predict(load_model(tmp_path / "m.keras", {"double": lambda x: x * 3})), X * 3)
 
 

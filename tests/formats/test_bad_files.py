@@ -64,11 +64,11 @@ def test_tensorflow_files_and_folders(tmp_path):
     with pytest.raises(IsADirectoryError, match=r"config\.json"):
         load_model(tmp_path)
     (tmp_path / "ckpt.index").touch()
-    with pytest.raises(FileError, match="TensorFlow checkpoint"):
+    with pytest.raises(FileError, match="ckpt.*damaged"):
         sequential().load_weights(tmp_path / "ckpt")
     (tmp_path / "saved_model.pb").touch()
     for path in tmp_path, tmp_path / "saved_model.pb":
-        with pytest.raises(FileError, match=r"SavedModel.*tf_keras"):
+        with pytest.raises(FileError, match="damaged"):
             load_model(path)
 
 
@@ -81,7 +81,7 @@ def test_weights_alone_are_sent_to_load_weights(name, tmp_path):
 
 def test_a_wrong_name_to_save_to_is_refused(tmp_path):
     model = sequential()
-    for name, message in ("m", "SavedModel"), ("m.weights.h5", "save_weights"):
+    for name, message in ("m.onnx", "use export"), ("m.weights.h5", "save_weights"):
         with pytest.raises(ValueError, match=message):
             model.save(tmp_path / name)
     model.save(tmp_path / "m.keras")

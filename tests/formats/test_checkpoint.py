@@ -225,7 +225,7 @@ def test_a_variable_on_two_attributes_is_restored_through_either(tmp_path):
     one, two = Variable(0.0), Variable(0.0)
     Checkpoint(mapped={"one": one, "two": two}, listed=[one, two]).restore(path).assert_consumed()
     with pytest.raises(ValueError, match="a place in the data"):
-        Checkpoint(iterator=iter(kerasish.data.Dataset.range(3)))
+        Checkpoint(iterator=iter(range(3)))
 
 
 def test_another_kind_of_optimizer_gets_nothing(tmp_path):

@@ -129,9 +129,8 @@ def test_quantized_files_say_so(keras, mode, tmp_path):
 def test_lora_and_shards_say_so(keras, tmp_path):
     model, ours = make(keras), make(k)
     model.save_weights(tmp_path / "s.weights.json", max_shard_size=100 / 2**30)
-    for name in "s.weights.json", "s_00000.weights.h5":
-        with pytest.raises(FileError, match="sharded weights"):
-            ours.load_weights(tmp_path / name)
+    with pytest.raises(FileError, match="sharded weights"):
+        ours.load_weights(tmp_path / "s_00000.weights.h5")
     with pytest.raises(FileError, match="sharded weights"):
         k.models.model_from_json((tmp_path / "s.weights.json").read_text())
     model.layers[1].enable_lora(2)

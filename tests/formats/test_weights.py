@@ -295,7 +295,7 @@ def test_files_that_are_refused(tmp_path):
 def test_saves_that_are_refused(tmp_path):
     model = built(sequential())
     with pytest.raises(ValueError, match=r"ends in '\.weights\.h5'"):
-        model.save_weights(tmp_path / "m.ckpt")
+        model.save_weights(tmp_path / "m.keras")
     with pytest.raises(ValueError, match="not built"):
         sequential().save_weights(tmp_path / "m.h5")
     with pytest.raises(FileNotFoundError, match="folder does not exist"):

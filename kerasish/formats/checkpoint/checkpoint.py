@@ -7,23 +7,16 @@ from typing import Any, Self
 from kerasish.base import checks, paths, seeds
 from kerasish.base.atomic import is_path, is_stream
 from kerasish.base.types import Config, PathLike
+from kerasish.formats import prefixes
 from kerasish.formats.checkpoint import document, nodes
+from kerasish.formats.checkpoint.finding import last_number, numbered
 from kerasish.formats.checkpoint.restoring import Restoration
+from kerasish.formats.checkpoint.tensorflow import TensorFlowRestoration
 from kerasish.formats.weights import _listed
 from kerasish.tensors import collective_checks
 from kerasish.tracking.trackable import Trackable, check_nothing_is_missed
+from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, contents, search
-
-
-def numbered(prefix: PathLike) -> dict[int, str]:
-    """The files "<prefix>-<number>.h5", in order."""
-    folder, name = paths.split(prefix)
-    found = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)\.h5", x) for x in paths.list_dir(folder))
-    return dict(sorted((int(m[1]), paths.join(folder, m[0])) for m in found if m))
-
-
-def last_number(prefix: PathLike) -> int:
-    return max(numbered(prefix), default=0)
 
 
 class Status:
@@ -39,6 +32,10 @@ class Status:
     def assert_existing_objects_matched(self) -> Self:
         """Raises AssertionError unless every variable that exists now got a value."""
         return self._require(False)
+
+    def assert_nontrivial_match(self) -> Self:
+        """Raises AssertionError if the path was None. A file of which nothing fits has raised."""
+        return self if self._restoration else self._require(False)
 
     def expect_partial(self) -> Self:
         """Turns off the warning."""
@@ -64,6 +61,16 @@ class Status:
             self._restoration.warn_of_gaps(self._restoration.nodes.values())
 
 
+class LoadStatus(Status):
+    """Of `load_weights`, which itself raises unless the weights fit."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+    def _require(self, consumed: bool) -> Self:
+        return self
+
+
 class Checkpoint(StateHolder, built_in=True):
     """Saves and restores the state of the objects on its attributes, by attribute path.
 
@@ -72,6 +79,8 @@ class Checkpoint(StateHolder, built_in=True):
         **objects: Models, layers, optimizers, metrics, variables, random generators, objects with
             `state_dict` and `load_state_dict`, or lists and dicts of them.
     """
+
+    _kerasish_number = 0
 
     def __init__(self, root: Any = None, **objects: Any) -> None:
         for name, value in (objects if root is None else {"root": root} | objects).items():
@@ -93,6 +102,15 @@ class Checkpoint(StateHolder, built_in=True):
             )
         super().__setattr__(name, value)
 
+    @property
+    def save_counter(self) -> Variable:
+        """The number in the name of the file that was last saved or restored, or else 0."""
+        return Variable(self._kerasish_number, dtype="int64", trainable=False, name="save_counter")
+
+    def _kerasish_note(self, path: str) -> None:
+        if found := re.search(r"-([0-9]{1,18})(\.h5)?$", path):
+            vars(self)["_kerasish_number"] = int(found[1])
+
     def _kerasish_document(self) -> Config:
         for _, item in self._kerasish_holdings():
             if isinstance(item, Trackable):
@@ -102,6 +120,7 @@ class Checkpoint(StateHolder, built_in=True):
     def _kerasish_write(self, path: str) -> None:
         paths.make_dirs(paths.split(path)[0])
         document.write(path, self._kerasish_document())
+        self._kerasish_note(path)
         if unheld := nodes.trained_but_not_held(self):
             raise ValueError(
                 f"Checkpoint: {paths.shown(path)!r} was written, but cannot resume training, since "
@@ -124,13 +143,26 @@ class Checkpoint(StateHolder, built_in=True):
         )
         return f"{path}-{last_number(path)}.h5"
 
+    def write(self, file_prefix: PathLike) -> str:
+        """Saves without a number, to "<prefix>.h5". `restore` takes the prefix too."""
+        path = paths.resolve(file_prefix)
+        self.save(path if path.lower().endswith((".h5", ".hdf5")) else f"{path}.h5")
+        return path
+
     def restore(self, save_path: PathLike | None) -> Status:
-        """What does not exist yet gets its value as it is made. None restores nothing."""
+        """What does not exist yet gets its value as it is made. None restores nothing.
+
+        It also takes the prefix of a checkpoint of TensorFlow's.
+        """
         if save_path is None:
             return Status(None)
         if not is_path(save_path):
             raise checks.refuse("Checkpoint.restore", "save_path", save_path, "a path or None")
         path, name = paths.resolve(save_path), paths.shown(save_path)
+        if not paths.is_file(path) and paths.is_file(f"{path}.h5"):
+            path += ".h5"
+        elif (index := prefixes.file_of(path) or "").endswith(prefixes.THEIRS):
+            return self._kerasish_start(TensorFlowRestoration(index.removesuffix(prefixes.THEIRS)))
         if not paths.is_file(path) and not is_stream(path):
             saved = numbered(paths.join(path, "ckpt") if paths.is_dir(path) else path)
             if saved:
@@ -138,6 +170,11 @@ class Checkpoint(StateHolder, built_in=True):
                     f"Checkpoint.restore: {name!r} is no file. Pass the path that save returned, "
                     f"such as {paths.shown(saved[max(saved)])!r}."
                 )
-        restoration = Restoration(name, document.read(path))
+        return self._kerasish_start(Restoration(name, document.read(path)))
+
+    read = restore
+
+    def _kerasish_start(self, restoration: Restoration) -> Status:
         restoration.start(self)
+        self._kerasish_note(restoration.name)
         return Status(restoration)

@@ -1,5 +1,6 @@
 """`CheckpointManager`."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from kerasish.base import checks, paths
 from kerasish.base.errors import FileError
 from kerasish.base.types import PathLike
-from kerasish.formats.checkpoint.checkpoint import Checkpoint, last_number, numbered
+from kerasish.formats.checkpoint.checkpoint import Checkpoint
+from kerasish.formats.checkpoint.finding import last_number, numbered
 from kerasish.tensors import collective_checks
 
 
@@ -20,6 +22,8 @@ class CheckpointManager:
 
     Args:
         max_to_keep: How many files stay after a save. None keeps them all.
+        checkpoint_interval: `save` does nothing until the variable `step_counter` has risen by this
+            much since the last one.
     """
 
     def __init__(
@@ -29,6 +33,8 @@ class CheckpointManager:
         max_to_keep: int | None = None,
         *,
         checkpoint_name: str = "ckpt",
+        step_counter: Any = None,
+        checkpoint_interval: int | None = None,
     ) -> None:
         if not isinstance(checkpoint, Checkpoint):
             raise checks.refuse(self, "checkpoint", checkpoint, "Checkpoint(model=...)")
@@ -37,7 +43,10 @@ class CheckpointManager:
         if not checkpoint_name or paths.as_name(checkpoint_name, directory) != checkpoint_name:
             raise checks.refuse(self, "checkpoint_name", checkpoint_name, "a name with no folder")
         self.checkpoint, self.directory = checkpoint, os.fspath(directory)
-        self._max_to_keep = max_to_keep
+        if checkpoint_interval is not None and step_counter is None:
+            raise checks.refuse(self, "step_counter", None, "a variable, for checkpoint_interval")
+        self._max_to_keep, self._interval = max_to_keep, checkpoint_interval
+        self._counter, self._last_step = step_counter, -math.inf
         self._prefix = paths.join(directory, checkpoint_name)
         if paths.is_url(directory):
             paths.file_system(directory)  # So that a missing driver shows before training.
@@ -62,8 +71,20 @@ class CheckpointManager:
     def latest_checkpoint(self) -> str | None:
         return next(map(self._inside, reversed(numbered(self._prefix).values())), None)
 
-    def save(self, checkpoint_number: int | None = None) -> str:
-        """Returns the path written. Older files are deleted only once it is whole."""
+    def restore_or_initialize(self) -> str | None:
+        """Restores the latest checkpoint, if there is one, and returns its path."""
+        self.checkpoint.restore(path := self.latest_checkpoint)
+        if path is not None and self._counter is not None:
+            self._last_step = int(np.asarray(self._counter))
+        return path
+
+    def save(self, checkpoint_number: int | None = None, check_interval: bool = True) -> str | None:
+        """Returns the path written, if any. Older files are deleted only once it is whole."""
+        if self._interval is not None:
+            step = int(np.asarray(self._counter))
+            if step < self._last_step + (max(self._interval, 1) if check_interval else 1):
+                return None
+            self._last_step = step
         collective_checks.write_once(self._prefix, lambda: self._save(checkpoint_number))
         return f"{self._prefix}-{last_number(self._prefix)}.h5"
 
@@ -74,5 +95,6 @@ class CheckpointManager:
         checks.integer(self, "checkpoint_number", number, least=last, fix=fix)
         self.checkpoint._kerasish_write(self._inside(f"{self._prefix}-{number}.h5"))
         if self._max_to_keep:
-            for old in list(numbered(self._prefix).values())[: -self._max_to_keep]:
+            ours = [path for path in numbered(self._prefix).values() if path.endswith(".h5")]
+            for old in ours[: -self._max_to_keep]:
                 paths.remove(old)

@@ -98,7 +98,7 @@ class Restoration:
         unseeded = any(
             isinstance(x, seeds.SeedGenerator) and x.seed is None for x in pairs.values()
         )
-        if unseeded and any(isinstance(x, SlotKeeper) for x in pairs.values()):
+        if self.streams and unseeded and any(isinstance(x, SlotKeeper) for x in pairs.values()):
             seeds.set_global_state(self.streams)
             self.restores_streams = True
 
@@ -118,6 +118,7 @@ class Restoration:
         pairs, taken, queue = {start: holder}, {id(holder)}, deque([start])
         while queue:
             parent = queue.popleft()
+            self._meet(parent, pairs[parent])
             if isinstance(pairs[parent], TotalsMetric) and parent.live is None:
                 _shape_totals(pairs[parent], parent)
             for name, item in nodes.children_of(pairs[parent]).items():
@@ -129,6 +130,12 @@ class Restoration:
                     taken.add(id(item))
                     queue.append(node)
         return pairs
+
+    def _meet(self, node: Node, item: Any) -> None:
+        """Before its children are looked at. For a file that names them otherwise."""
+
+    def _waiting(self, node: Node, item: Any) -> Waiting:
+        return Waiting(self, node)
 
     def _check(self, new: Pairs) -> None:
         fit = Match()
@@ -171,7 +178,7 @@ class Restoration:
                     or node in self.optimizers
                     or (is_layer(item) and not nodes.is_built(item))
                 )
-                (waiting := Waiting(self, node)).wait_at(item)
+                (waiting := self._waiting(node, item)).wait_at(item)
                 if not waits:
                     waiting.leave(item)
         for node in built:  # A user's optimizer has now made its variables.

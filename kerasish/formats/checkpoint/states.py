@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kerasish.base.built_in import has_built_in
 from kerasish.tensors import rng
 
 
@@ -10,6 +11,10 @@ def access(x: Any) -> rng.Access | None:
     if generator := rng.access(x):
         return generator
     # The walk finds the variables of a torch module.
-    if hasattr(type(x), "load_state_dict") and not hasattr(type(x), "named_parameters"):
+    if hasattr(cls := type(x), "load_state_dict") and (
+        not has_built_in(cls, "load_state_dict")
+        if hasattr(x, "_kerasish_state")
+        else not hasattr(cls, "named_parameters")
+    ):
         return rng.Access(x.state_dict, x.load_state_dict)
     return None

@@ -116,7 +116,11 @@ def _node(call: Config, entry: Config, offsets: dict[str, int]) -> Any:
         args[0],
         is_entry,
     )
-    return [first] if is_reference(first) and entry["class_name"] != "TFOpLambda" else first
+    # A reader takes a lone item out of its list, where an RNN's tuple of sequences has to stay.
+    is_lone = is_reference(first) or (
+        isinstance(args[0], list) and len(args[0]) == 1 and isinstance(args[0][0], list | tuple)
+    )
+    return [first] if is_lone and entry["class_name"] != "TFOpLambda" else first
 
 
 def _op(entry: Config) -> tuple[Config, list[Config]]:

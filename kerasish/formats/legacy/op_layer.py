@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasish.base import checks, nest
 from kerasish.base.types import Config, Nest
-from kerasish.formats.tensorflow import functions as tf_functions
+from kerasish.formats.tensorflow import functions, numbers, operations  # noqa: F401
 from kerasish.graph import probing
 from kerasish.graph.boundary import plain
 from kerasish.graph.symbol import KerasTensor, shapes_of
@@ -56,7 +56,7 @@ class TensorFlowOp(Layer, built_in=True):
     def __init__(self, op: str, arguments: Config, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.op, self.arguments, self.autocast = op, arguments, False
-        found = tf_functions.find(op, self.name)
+        found = operations.find(op, self.name)
         if found is None:
             raise checks.refuse(self, "op", op, "a TensorFlow op that kerasish knows")
         self._compute = found
@@ -70,7 +70,7 @@ class TensorFlowOp(Layer, built_in=True):
             is_placeholder,
         )
         arguments: Any = dict(zip(self.arguments, filled, strict=True))
-        bound = inspect.BoundArguments(tf_functions.signature(self._compute), arguments)
+        bound = inspect.BoundArguments(functions.signature(self._compute), arguments)
         return nest.map_leaves(plain, self._compute(*bound.args, **bound.kwargs))
 
     def compute_output_spec(self, inputs: Nest, **kwargs: Any) -> Nest:

@@ -4,34 +4,13 @@ import base64
 import inspect
 from typing import Any
 
-from kerasish.base import naming, nest
+from kerasish.base import nest
 from kerasish.base.errors import FileError
 from kerasish.base.types import Config
 from kerasish.formats.legacy.entries import is_tensor, op_entry
-from kerasish.formats.tensorflow import functions as tf_functions
+from kerasish.formats.tensorflow import operations
 
 CLASSES = "TensorFlowOpLayer", "TFOpLambda", "SlicingOpLambda"
-# A graph op has the name of its function in snake case, but for these.
-_GRAPH_OPS = {
-    "AddV2": "add", "Sub": "subtract", "Mul": "multiply", "RealDiv": "truediv", "Div": "truediv",
-    "Neg": "negative", "Inv": "reciprocal", "FloorDiv": "floordiv", "FloorMod": "floormod",
-    "DivNoNan": "divide_no_nan", "Mean": "reduce_mean", "Sum": "reduce_sum", "Max": "reduce_max",
-    "Min": "reduce_min", "Prod": "reduce_prod", "All": "reduce_all", "Any": "reduce_any",
-    "ArgMax": "argmax", "ArgMin": "argmin", "MatMul": "matmul", "BatchMatMul": "matmul",
-    "BatchMatMulV2": "matmul", "BatchMatMulV3": "matmul", "ConcatV2": "concat", "Pack": "stack",
-    "Unpack": "unstack", "SplitV": "split", "GatherV2": "gather", "PadV2": "pad",
-    "ReverseV2": "reverse", "Select": "where", "SelectV2": "where", "TopKV2": "top_k",
-    "Relu6": "relu6", "Log1p": "log1p", "Expm1": "expm1", "Atan2": "atan2", "MirrorPad": "pad",
-}  # fmt: skip
-_ATTRIBUTES = {
-    "keep_dims": "keepdims", "DstT": "dtype", "adj_x": "transpose_a", "adj_y": "transpose_b",
-}  # fmt: skip
-# The parameters that a graph op's inputs go to, where the function has them in another order.
-_INPUT_ORDERS = {
-    "Split": ("axis", "value"),
-    "GatherV2": ("params", "indices", "axis"),
-    "PadV2": ("tensor", "paddings", "constant_values"),
-}
 _DTYPES = {"float": "float32", "double": "float64", "half": "float16"}
 
 
@@ -53,23 +32,11 @@ def _graph_op(config: Config, given: Any) -> tuple[str, list[Any], Config]:
     op, inputs = config["node_def"]["op"], nest.flatten(given, is_tensor)
     for position, constant in sorted((int(i), x) for i, x in config.get("constants", {}).items()):
         inputs.insert(position, constant)
-    function = _GRAPH_OPS.get(op, naming.snake_case(op))
-    if (found := tf_functions.find(function)) is None:
+    if (found := operations.find(function := operations.function_for(op))) is None:
         return op, inputs, {}
-    parameters = inspect.signature(found).parameters
-    attributes = config["node_def"].get("attr", {})
-    kwargs = {
-        _ATTRIBUTES.get(key, key): _attribute(value)
-        for key, value in attributes.items()
-        if _ATTRIBUTES.get(key, key) in parameters
-    }
-    if op == "Split":
-        kwargs["num_or_size_splits"] = _attribute(attributes["num_split"])
-    if op in _INPUT_ORDERS:
-        return function, [], kwargs | dict(zip(_INPUT_ORDERS[op], inputs, strict=True))
-    if op == "ConcatV2":
-        inputs = [inputs[:-1], inputs[-1]]
-    return function, [inputs] if op in ("Pack", "AddN", "Einsum") else inputs, kwargs
+    attributes = operations.keywords(op, found, config["node_def"].get("attr", {}))
+    args, kwargs = operations.arguments(op, inputs)
+    return function, args, kwargs | {key: _attribute(x) for key, x in attributes.items()}
 
 
 def _is_tagged(value: Any) -> bool:
@@ -85,7 +52,7 @@ def upgraded(entry: Config, calls: list[Config]) -> tuple[Config, list[Config]]:
     else:
         function, args, kwargs = config["function"], call["args"], call["kwargs"]
     where = f"The layer {name!r} applies the TensorFlow op {function!r}"
-    if (found := tf_functions.find(function, name)) is None:
+    if (found := operations.find(function, name)) is None:
         raise FileError(
             f"{where}, which kerasish does not know. Write it with kerasish.ops, and pass "
             f"custom_objects={{{function!r}: function}}."

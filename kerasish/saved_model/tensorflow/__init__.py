@@ -1,0 +1,1 @@
+"""Opens TensorFlow's SavedModels."""
