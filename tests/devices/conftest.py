@@ -4,7 +4,6 @@ They use CUDA or Apple's `mps` where there is one. `test_simulated.py` runs them
 device, in a process of its own.
 """
 
-import os
 from contextlib import contextmanager
 
 import pytest
@@ -13,11 +12,9 @@ import torch
 import kerasish
 from kerasish.training.runner import Runner
 from tests.devices import simulated
+from tests.devices.models import GPU, IS_SIMULATED
 
-if os.environ.get("KERASISH_TEST_DEVICE") == "simulated":
-    DEVICE = simulated.install()
-else:
-    DEVICE = next((x for x in ("cuda", "mps") if torch.get_device_module(x).is_available()), None)
+DEVICE = simulated.install() if IS_SIMULATED else GPU
 
 
 @pytest.fixture

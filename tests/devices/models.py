@@ -1,6 +1,10 @@
 """Small jobs of each kind that a device runs in its own way. Each gives a model and its data."""
 
+import os
+
 import numpy as np
+import pytest
+import torch
 from torch import nn
 
 import kerasish
@@ -10,6 +14,16 @@ from tests.training.steps_to_compare import data, network, state_of
 
 SPARSE = "sparse_categorical_crossentropy"
 ROWS, BATCH = 20, 4
+GPU = next((kind for kind in ("cuda", "mps") if torch.get_device_module(kind).is_available()), None)
+IS_SIMULATED = os.environ.get("KERASISH_TEST_DEVICE") == "simulated"
+# A real device is rare, and gets every test.
+IS_LONG = os.environ.get("KERASISH_LONG_TESTS") == "1" or bool(GPU and not IS_SIMULATED)
+long = pytest.mark.skipif(not IS_LONG, reason="set KERASISH_LONG_TESTS=1")
+
+
+def some(cases, step):
+    """Every `step`th of them, unless the run is a long one."""
+    return [*cases][:: 1 if IS_LONG else step]
 
 
 def compiled(model, optimizer="adam", **options):
@@ -27,6 +41,11 @@ def dense(optimizer="adam", dropout=0.0, **options):
 def _classifier(x, *parts):
     model = Sequential([Input(x.shape[1:], dtype=x.dtype.name), *parts, layers.Dense(3, "softmax")])
     return compiled(model, "sgd"), x, data(ROWS)[1]
+
+
+def small(**options):
+    model, x, y = _classifier(data(ROWS)[0], layers.Dropout(0.5))
+    return compiled(model, **options), x, y
 
 
 def _inputs(*shape):

@@ -4,11 +4,11 @@ Its tensors are plain `torch.Tensor`s, and its module has the names of `torch.cu
 uses, so the library runs the code that a GPU gets. It is as strict as CUDA: it refuses a tensor of
 the host's, reports waits, and its graphs replay fixed addresses and fixed numbers.
 
-`install` changes torch for the whole process.
+`install` changes torch for the whole process. torch aborts it if Python raises in a backward pass.
 """
 
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -137,7 +137,7 @@ module = Module()
 
 
 def _is_ours(x):
-    return isinstance(x, Tensor) and x.device.type == "sim"
+    return isinstance(x, Tensor) and not x.is_cpu
 
 
 def _tensors(x):
@@ -190,56 +190,55 @@ def _argument(op, x, is_listed=False):
     return x.clone()  # A number, which a kernel gets at its launch.
 
 
-def _waits(op, args):
-    if op._schema.name in ("aten::index", "aten::_index_put_impl_"):
-        return any(x is not None and x.dtype is torch.bool for x in args[1])
-    return not _WAITING_TAGS.isdisjoint(op.tags)
+class Signature:
+    """What an operator's schema says, which is slow to ask."""
+
+    def __init__(self, op):
+        arguments, self.name = op._schema.arguments, op._schema.name.removeprefix("aten::")
+        self.names = [a.name for a in arguments]
+        self.tensors = [a.name for a in arguments if str(a.type) == "Tensor"]
+        self.written = [a.name for a in arguments if a.alias_info and a.alias_info.is_write]
+        if self.name == "native_batch_norm":  # Its schema does not say so.
+            self.written += ["running_mean", "running_var"]
+        self.is_indexing = self.name in ("index", "_index_put_impl_")
+        self.waits = not (self.is_indexing or _WAITING_TAGS.isdisjoint(op.tags))
 
 
-def _launch(op, args, kwargs):
-    """Runs `op` on the host's views of its arguments, and gives its result and what it wrote."""
-    module.launch(op._schema.name.removeprefix("aten::"))
-    if _waits(op, args):
-        module.wait(op)
-    names = [a.name for a in op._schema.arguments]
-    given = dict(zip(names, args, strict=False)) | kwargs
-    hosts = {name: _argument(op, x) for name, x in given.items()}
-    if "generator" in names and hosts.get("generator") is None:
-        hosts["generator"] = module.default_generators[0]
-    is_norm = op is aten.native_batch_norm.default  # Its schema does not say what it writes.
-    written = [
-        pair
-        for a in op._schema.arguments
-        if (a.alias_info and a.alias_info.is_write) or (is_norm and a.name.startswith("running"))
-        for pair in zip(_tensors(given.get(a.name)), _tensors(hosts.get(a.name)), strict=True)
-    ]
-    if not all(_is_ours(x) for x, _ in written):
-        raise RuntimeError(f"Expected all tensors to be on the same device, in {op}")
-    if module.capturing is not None:
-        module.written += [(host, host.clone()) for _, host in written if host.numel()]
-    args = [hosts.pop(name) for name in names[: len(args)]]
-    wants_tensor = [str(a.type) == "Tensor" for a in op._schema.arguments]
-    has_number = any(
-        t and not isinstance(x, Tensor) for t, x in zip(wants_tensor, args, strict=False)
-    )
-    run = partial(op.overloadpacket if has_number else op, *args, **hosts)
-    result = run()
-    if module.capturing is not None:
-        module.capturing.kernels.append((op, run, _tensors(result)))
-    return result, written
+_signature = cache(Signature)
 
 
 def _kernel(op, *args, **kwargs):
+    """Runs `op` on the host's views of its arguments."""
     with torch._C.DisableTorchFunction():
-        result, written = _launch(op, args, kwargs)
-        for x, host in written:
-            if x.shape != host.shape:
-                _point(x, host)
+        signature = _signature(op)
+        module.launch(signature.name)
+        indices = _tensors(args[1]) if signature.is_indexing else ()
+        if signature.waits or any(x.dtype is torch.bool for x in indices):
+            module.wait(op)
+        given = dict(zip(signature.names, args, strict=False)) | kwargs
+        hosts = {name: _argument(op, x) for name, x in given.items()}
+        if "generator" in signature.names and hosts.get("generator") is None:
+            hosts["generator"] = module.default_generators[0]
+        targets, written = (_tensors([*map(x.get, signature.written)]) for x in (given, hosts))
+        if not all(map(_is_ours, targets)):
+            raise RuntimeError(f"Expected all tensors to be on the same device, in {op}")
+        # A number that torch has wrapped in a tensor comes as a number again.
+        is_exact = all(isinstance(given[name], Tensor) for name in signature.tensors)
+        args = [hosts.pop(name) for name in signature.names[: len(args)]]
+        run = partial(op if is_exact else op.overloadpacket, *args, **hosts)
+        if module.capturing is None:
+            result = run()
+        else:
+            module.written += [(host, host.clone()) for host in written if host.numel()]
+            module.capturing.kernels.append((op, run, _tensors(result := run())))
         if not written:
             return _on_device(result)
-        if op._schema.name.startswith("aten::_foreach_"):
-            torch._C._increment_version([x for x, _ in written])
-        owners = {id(host): x for x, host in written}
+        owners = dict(zip(map(id, written), targets, strict=True))
+        for x, host in zip(targets, written, strict=True):
+            if x.shape != host.shape:
+                _point(x, host)
+        if signature.name.startswith("_foreach_"):
+            torch._C._increment_version(targets)
         found = [owners[id(y)] if id(y) in owners else _on_device(y) for y in _tensors(result)]
         return tuple(found) if len(found) > 1 else found[0] if found else None
 

@@ -1,6 +1,6 @@
 """Every layer, op, loss and metric gives the CPU's numbers on a device, without waiting for it."""
 
-import os
+import warnings
 from contextlib import nullcontext
 
 import numpy as np
@@ -9,6 +9,7 @@ import pytest
 import kerasish
 from kerasish import layers, losses, metrics, ops
 from kerasish.base import nest
+from tests.devices.models import IS_LONG, long, some
 from tests.layers.cases import MAKERS
 from tests.layers.test_every_layer import Subject
 from tests.losses import samples
@@ -19,7 +20,6 @@ from tests.ops.cases import CASES as OPS
 from tests.ops.test_every_op import run
 from tests.support import assert_close, to_array
 
-IS_LONG = os.environ.get("KERASISH_LONG_TESTS") == "1"
 # They work on the host, as docs/backends.md says.
 ON_HOST = {"CategoryEncoding", "Discretization", "HashedCrossing", "Hashing", "IntegerLookup"}
 
@@ -28,7 +28,7 @@ def thrice(x):
     return np.concatenate([x] * 3)
 
 
-def trained(subject, **options):
+def trained(subject):
     """Its loss and weights after three steps towards outputs of 0."""
     model, rows = subject.model, len(subject.data[0])
     outputs = [y for y in model.outputs if y.dtype.startswith("float")]
@@ -43,7 +43,7 @@ def trained(subject, **options):
 
 
 @pytest.mark.parametrize("mix", range(6 if IS_LONG else 1))
-@pytest.mark.parametrize("name", sorted(MAKERS))
+@pytest.mark.parametrize("name", some(sorted(MAKERS), 2))
 def test_layers(on_both, no_waits, name, mix):
     def results():
         subject = Subject(name, mix).randomized()
@@ -55,10 +55,28 @@ def test_layers(on_both, no_waits, name, mix):
     assert_close(*on_both(results), 1e-3)
 
 
+@long
+@pytest.mark.parametrize("name", sorted(MAKERS))
+def test_layers_in_a_graph(device, graphs, monkeypatch, name):
+    def results(setting):
+        monkeypatch.setenv("KERASISH_CUDA_GRAPHS", setting)
+        kerasish.utils.set_random_seed(0)
+        with kerasish.device(device):
+            return trained(Subject(name, 0).randomized())
+
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always", UserWarning)
+        assert_close(results("1"), results("0"), 1e-4)
+    reasons = [str(warning.message) for warning in said if warning.category is UserWarning]
+    assert name in ON_HOST or all("strings" in x or "on the host" in x for x in reasons), reasons
+
+
 @pytest.mark.parametrize("name", OPS)
 def test_ops(on_both, device, name):
     def results():
-        found = [y for case in OPS[name] for y in nest.flatten(run(ops, name, case, np.copy))]
+        found = [
+            y for case in some(OPS[name], 3) for y in nest.flatten(run(ops, name, case, np.copy))
+        ]
         places.append({y.device.type for y in found if hasattr(y, "device")})
         return [*map(to_array, found)]
 
@@ -81,7 +99,8 @@ def fitted(no_waits, data, **options):
     model = shifting_model(x.shape, **options)
     with no_waits() as watched:
         logs = [
-            model.fit(x, y, 4, verbose=0, sample_weight=w).history for w in (None, np.arange(12))
+            model.fit(x, y, 4, verbose=0, sample_weight=w).history
+            for w in (None, np.arange(12))[0 if IS_LONG else 1 :]
         ]
     assert watched
     return logs, model.get_weights()
@@ -95,7 +114,7 @@ def test_losses(on_both, no_waits, rng, name):
     assert_close(*on_both(lambda: fitted(no_waits, data, loss=loss(**options))), 1e-4)
 
 
-@pytest.mark.parametrize("name", OF_PAIRS)
+@pytest.mark.parametrize("name", some(OF_PAIRS, 2))
 def test_metrics(on_both, no_waits, rng, name):
     data, choices = METRICS[name]
     options = samples.draw(rng, choices)

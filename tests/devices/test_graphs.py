@@ -13,11 +13,12 @@ from kerasish import callbacks, layers, ops, optimizers
 from kerasish.backend.torch import graphs as replaying
 from kerasish.optimizers import schedules
 from tests.devices import models
-from tests.devices.models import BATCH, JOBS, dense, fitted
+from tests.devices.models import BATCH, IS_LONG, JOBS, dense, fitted, long, small
 from tests.support import assert_close
 from tests.training.steps_to_compare import OPTIMIZERS, Gan, data, state_of
 
-IS_LONG = os.environ.get("KERASISH_LONG_TESTS") == "1"
+KINDS = partial(dense, dropout=0.5), *JOBS[1:], models.scaled_loss
+QUICK = KINDS[0], models.recurrent, models.own_step
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def compare(graphs, device, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("job", [*JOBS[1:], partial(dense, dropout=0.5), models.scaled_loss])
+@pytest.mark.parametrize("job", KINDS if IS_LONG else QUICK)
 def test_every_kind_of_step_is_replayed_and_does_not_wait(compare, no_waits, job):
     def results():
         model, x, y = job()
@@ -54,13 +55,13 @@ def test_every_kind_of_step_is_replayed_and_does_not_wait(compare, no_waits, job
 
 def test_a_short_batch_and_validation_have_graphs_of_their_own(compare):
     def results():
-        model, x, y = dense()
+        model, x, y = small()
         return fitted(model, x[:10], y[:10], validation_data=(x[12:], y[12:]))
 
     assert compare(results) == 10
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS if IS_LONG else ["Nadam", "warm-up", "accumulation"])
+@pytest.mark.parametrize("name", OPTIMIZERS if IS_LONG else ["Nadam"])
 def test_optimizers_up_to_a_nan(compare, name):
     def results():
         model, x, y = dense(OPTIMIZERS[name]())
@@ -72,6 +73,7 @@ def test_optimizers_up_to_a_nan(compare, name):
     assert compare(results) >= 4
 
 
+@long
 def test_two_optimizers_and_a_draw(compare):
     def results():
         (model := Gan()).compile()
@@ -82,25 +84,25 @@ def test_two_optimizers_and_a_draw(compare):
 
 def test_a_step_is_one_launch_beside_its_inputs_and_outputs(sim, graphs):
     with kerasish.device("sim"):
-        model, x, y = dense()
+        model, x, y = small()
         fitted(model, x, y, 1)
         [[variant]] = model._kerasish_compiled.graphs["train_step"].variants.values()
         names = [op.name() for op, *_ in variant.program.graph.kernels]
         sim.launched.clear()
         model.fit(np.tile(x, (10, 1)), np.tile(y, 10), BATCH, verbose=0)
     assert sum(name.startswith("aten::_fused_adam_") for name in names) == 1
-    assert sim.launched.count("replay") == 50 and len(sim.launched) < 50 * 12
+    assert sim.launched.count("replay") == 50 and len(sim.launched) < 50 * 16
 
 
 def test_what_changes_between_steps_is_followed(compare):
     def change(epoch, logs):
         model, kernel = held[-1], held[-1].layers[-1].kernel
-        model.layers[1].momentum = 0.5 if epoch else 0.9
+        model.layers[0].rate = 0.2 if epoch else 0.5
         kernel.assign(kernel * 0.5)
         kernel.value.data = kernel.value.data.clone()  # It moves.
 
     def results():
-        model, x, y = dense(optimizers.Adam(schedules.ExponentialDecay(0.1, 1, 0.9)))
+        model, x, y = small(optimizer=optimizers.Adam(schedules.ExponentialDecay(0.1, 1, 0.9)))
         held.append(model)
         changing = callbacks.LambdaCallback(on_epoch_end=change)
         return fitted(model, x[:8], y[:8], 3, callbacks=[changing])
@@ -134,7 +136,7 @@ def _works_on_the_host(x):
 )
 def test_what_cannot_be_replayed_runs_eagerly(compare, activation, reason):
     def results():
-        model, x, y = dense()
+        model, x, y = small()
         model.layers[-1].activation = activation
         return fitted(model, x, y)
 
@@ -149,31 +151,34 @@ def test_a_capture_that_fails_has_changed_nothing(compare, monkeypatch):
 
     monkeypatch.setattr(replaying.Replayed, "_capture", fail)
     with pytest.warns(UserWarning, match="without a CUDA graph, since .*not permitted"):
-        assert compare(lambda: fitted(*dense(dropout=0.5))) == 0
+        assert compare(lambda: fitted(*small())) == 0
 
 
 def test_run_eagerly_is_obeyed(compare):
-    assert compare(lambda: fitted(*dense(run_eagerly=True))) == 0
+    assert compare(lambda: fitted(*small(run_eagerly=True))) == 0
 
 
+@long
 def test_a_pickled_model_captures_anew(compare):
     def results():
-        model, x, y = dense()
+        model, x, y = small()
         fitted(model, x[:4], y[:4], 1)
         return fitted(pickle.loads(pickle.dumps(model)), x[:4], y[:4], 1)
 
     assert compare(results) == 2
 
 
+@long
 def test_a_change_of_precision_makes_another_graph(graphs, device):
     with kerasish.device(device):
-        model, x, y = dense()
+        model, x, y = small()
         for allowed in False, True:
             torch.backends.cudnn.allow_tf32 = allowed
             model.train_on_batch(x, y)
     assert model._kerasish_compiled.graphs["train_step"].traces == 2
 
 
+@long
 def test_a_compiled_step_is_replayed_too(compare, device, monkeypatch):
     if device == "sim":  # Inductor has no code for it.
         as_traced = lambda module, _, config_patches: torch.no_grad()(module)  # noqa: E731

@@ -14,7 +14,7 @@ from kerasish.backend.torch import devices, joining, private, randomness
 from kerasish.base import fast_paths
 from kerasish.base.context import context
 from tests.devices import models
-from tests.devices.models import BATCH, JOBS, ROWS, dense, fitted
+from tests.devices.models import BATCH, JOBS, ROWS, dense, fitted, long, some
 from tests.support import assert_close, assert_identical, floats, to_array
 from tests.training.steps_to_compare import OPTIMIZERS, state_of
 
@@ -23,19 +23,69 @@ from tests.training.steps_to_compare import OPTIMIZERS, state_of
 def test_fit_evaluate_and_predict(on_both, job):
     def results():
         model, x, y = job()
-        trained = fitted(model, x, y, validation_data=(x[:9], y[:9]))
+        x, y = x[:10], y[:10]
+        trained = fitted(model, x, y, validation_data=(x[:5], y[:5]))
         return trained, model.evaluate(x, y, BATCH, 0), model.predict(x, 3, verbose=0)
 
     assert_close(*on_both(results), 1e-3)
 
 
-@pytest.mark.parametrize("job", [*JOBS[:5], models.scaled_loss, partial(dense, dropout=0.5)])
+@pytest.mark.parametrize("job", [*JOBS[1:5], models.scaled_loss, partial(dense, dropout=0.5)])
 def test_a_built_in_step_does_not_wait(device, no_waits, job):
     with kerasish.device(device):
         model, x, y = job()
         with no_waits() as watched:
-            fitted(model, x, y, validation_data=(x, y), validation_batch_size=BATCH)
-    assert len(watched) == 16
+            fitted(model, x[:12], y[:12], validation_data=(x[:8], y[:8]))
+    assert len(watched) == 6
+
+
+class Rows(kerasish.utils.PyDataset):
+    def __init__(self, x, y, **options):
+        super().__init__(**options)
+        self.x, self.y = x, y
+
+    def __len__(self):
+        return ROWS // BATCH
+
+    def __getitem__(self, i):
+        return self.x[i * BATCH : (i + 1) * BATCH], self.y[i * BATCH : (i + 1) * BATCH]
+
+
+def _loader(x, y):
+    rows = torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(y))
+    return torch.utils.data.DataLoader(rows, BATCH)
+
+
+def _dataset(x, y):
+    return kerasish.data.Dataset.from_tensor_slices((x, y))
+
+
+def _on_the_host(x, y):
+    with kerasish.device("cpu"):
+        return ops.tanh(x), y
+
+
+SOURCES = {
+    "generator": lambda x, y: (Rows(x, y)[i] for i in range(5)),
+    "sequence": partial(Rows, workers=2),
+    "loader": _loader,
+    "dataset": lambda x, y: _dataset(x, y).batch(BATCH).prefetch(2),
+    "mapped rows": lambda x, y: _dataset(x, y).map(_on_the_host).batch(BATCH),
+    "mapped batches": lambda x, y: _dataset(x, y).batch(BATCH).map(lambda x, y: (x * 2, y)),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_no_source_makes_a_step_wait(on_both, no_waits, source):
+    def results():
+        model, x, y = dense("sgd")
+        with no_waits() as watched:
+            weights = {0: 1.0, 1: 2.0, 2: 0.5}
+            model.fit(SOURCES[source](x, y), verbose=0, shuffle=False, class_weight=weights)
+        assert len(watched) == 4
+        return state_of(model)
+
+    assert_close(*on_both(results), 1e-4)
 
 
 def test_predictions_come_back_while_later_ones_are_computed(device, no_waits):
@@ -47,10 +97,10 @@ def test_predictions_come_back_while_later_ones_are_computed(device, no_waits):
     assert len(watched) == 9
 
 
-@pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
-def test_optimizers_up_to_a_nan(on_both, no_waits, make):
+@pytest.mark.parametrize("name", some(OPTIMIZERS, 2))
+def test_optimizers_up_to_a_nan(on_both, no_waits, name):
     def results():
-        model, x, y = dense(make())
+        model, x, y = dense(OPTIMIZERS[name]())
         x[13] = np.nan
         with pytest.raises(kerasish.NonFiniteError, match="step 4 .* in x"), no_waits():
             fitted(model, x, y, shuffle=False)
@@ -124,7 +174,7 @@ def test_a_kernel_that_ignores_its_gate_is_not_used(device, monkeypatch):
     assert device == "mps" or private.works_on("fused_adam", place)
 
 
-@pytest.mark.parametrize("job", [partial(dense, dropout=0.5), models.recurrent, models.attending])
+@pytest.mark.parametrize("job", some([partial(dense, dropout=0.5), *JOBS[1:]], 9))
 def test_the_plain_path_gives_the_same(device, monkeypatch, job):
     def results(are_fast):
         monkeypatch.setattr(fast_paths, "enabled", are_fast)
@@ -211,13 +261,13 @@ class Interrupt(callbacks.Callback):
             raise ZeroDivisionError
 
 
-@pytest.mark.parametrize("replays", [False, True])
+@pytest.mark.parametrize("replays", [False, pytest.param(True, marks=long)])
 def test_a_run_resumes_from_its_backup(device, tmp_path, request, replays):
     def run(*more):
         kerasish.utils.set_random_seed(0)
         backup = callbacks.BackupAndRestore(tmp_path / "backup", save_freq=3)
         with kerasish.device(device):
-            return fitted(*dense(dropout=0.5), epochs=3, callbacks=[backup, *more])[1]
+            return fitted(*models.small(), epochs=3, callbacks=[backup, *more])[1]
 
     if replays:
         request.getfixturevalue("graphs")

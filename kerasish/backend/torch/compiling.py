@@ -17,7 +17,7 @@ from kerasish.backend.torch.device_recurrence import as_one_operator
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.dispatch import intercepting
 from kerasish.backend.torch.graphs import Replayed, can_replay, works_on_host
-from kerasish.backend.torch.joining import finite_flag_on_device
+from kerasish.backend.torch.joining import finite_flag_on_device, may_join
 from kerasish.backend.torch.storage import is_tensor, to_numpy
 from kerasish.backend.torch.traces_fx import FxTrace, unknown_value
 from kerasish.backend.traces import TracingError
@@ -52,7 +52,7 @@ def is_asynchronous(x: Tensor) -> bool:
 
 
 def finite_flag(tensors: Sequence[Tensor]) -> Tensor:
-    if not tensors[0].is_cpu:
+    if may_join(tensors[0]):
         return finite_flag_on_device(tensors)
     if type(tensors[0]) is Tensor and len(tensors) > 1:
         return non_finite_count(tensors) == 0

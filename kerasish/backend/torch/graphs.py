@@ -1,7 +1,9 @@
 """Replays all the kernels of a program in one launch, as a CUDA graph."""
 
+import gc
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,31 +16,42 @@ from kerasish.backend.torch.storage import is_tensor
 from kerasish.base import nest
 
 _aten = torch.ops.aten
-_COPIES = _aten.copy_.default, _aten.copy.default
 
 
 def can_replay() -> bool:
     return hasattr(torch.get_device_module(current_device()), "CUDAGraph")
 
 
-def _is_on_host(node: Any) -> bool:
-    return any(is_tensor(x) and x.is_cpu for x in nest.flatten(node.meta.get("val")))
+def _result(node: Any) -> Tensor | None:
+    """The first one. Attention has a seed on the host among its others, which no kernel reads."""
+    return next(filter(is_tensor, nest.flatten(node.meta.get("val"))), None)
+
+
+def _is_hosts_work(node: Any) -> bool:
+    """A literal number is not: the kernels that take it keep it."""
+    if node.op != "call_function" or node.target is operator.getitem:
+        return False
+    if (result := _result(node)) is not None and result.is_cpu:
+        return not (node.target is _aten.lift_fresh_copy.default or node.target.is_view)
+    is_copy = node.target in (private.copy_to, _aten.copy_.default)
+    sources = [x for x in map(_result, node.all_input_nodes) if x is not None and x.is_cpu]
+    return any(is_copy or x.ndim for x in sources)
 
 
 def works_on_host(graph: Any, inputs: Sequence[Tensor]) -> bool:
-    """A replay would skip that work. A literal number is no work: the kernels keep it."""
+    """A replay would skip that work."""
+    return any(x.is_cpu for x in inputs) or any(map(_is_hosts_work, graph.nodes))
 
-    def is_work(node: Any) -> bool:
-        if node.target is _aten.lift_fresh_copy.default and _is_on_host(node):
-            is_sent = any(user.target in (private.copy_to, *_COPIES) for user in node.users)
-            return is_sent or node.meta["val"].ndim > 0
-        if node.op != "call_function" or node.target is operator.getitem:
-            return False
-        # Attention gives its seed on the host beside its results, and takes it back unread.
-        values = [x for x in nest.flatten(node.meta.get("val")) if is_tensor(x)]
-        return bool(values) and values[0].is_cpu
 
-    return any(x.is_cpu for x in inputs) or any(map(is_work, graph.nodes))
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Replayed:
@@ -74,7 +87,8 @@ class Replayed:
     def _capture(self, tensors: Sequence[Tensor]) -> None:
         module, device = self.module, tensors[0].device
         stream, other = self.shared[device]
-        with private.no_subclasses():
+        # A collection might free another graph, which a capture does not survive.
+        with private.no_subclasses(), _collector_paused():
             inputs = [x.detach() for x in tensors]
             for i in self.renewed:
                 inputs[i] = inputs[i].clone()

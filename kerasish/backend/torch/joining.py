@@ -20,11 +20,17 @@ _FEW_VALUES = 1 << 20  # A larger tensor keeps a device busy by itself.
 _MOST_JOINED = 1 << 22  # This bounds the memory that the copies take.
 
 
+def may_join(x: Tensor) -> bool:
+    """A compiler does better with each tensor apart."""
+    if x.is_cpu or not fast_paths.enabled:
+        return False
+    return context.tracer is None or not context.tracer.is_for_compiler
+
+
 def _groups(columns: Columns) -> list[list[int]]:
     firsts = columns[0]
-    if not firsts or firsts[0].is_cpu or not fast_paths.enabled:
-        return [[i] for i in range(len(firsts))]
-    if len(set(map(id, firsts))) < len(firsts):  # Its second turn has to see its first.
+    # If a tensor comes twice, its second turn has to see its first.
+    if not (firsts and may_join(firsts[0])) or len(set(map(id, firsts))) < len(firsts):
         return [[i] for i in range(len(firsts))]
     groups: list[list[int]] = []
     filling: dict[tuple, tuple[list[int], int]] = {}
@@ -84,9 +90,7 @@ def largest_magnitudes(tensors: Sequence[Tensor]) -> list[Tensor] | None:
 
     None on the CPU, and where the device has no kernel for it.
     """
-    if tensors[0].is_cpu or not fast_paths.enabled:
-        return None
-    if not private.works_on("foreach_norm", tensors[0].device):
+    if not (may_join(tensors[0]) and private.works_on("foreach_norm", tensors[0].device)):
         return None
     by_dtype: dict[torch.dtype, list[Tensor]] = {}
     for x in tensors:

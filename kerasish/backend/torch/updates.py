@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kerasish.backend.torch import private
 from kerasish.backend.torch.arithmetic import constant_on, needs_gradient
-from kerasish.backend.torch.joining import largest_magnitudes, update_together
+from kerasish.backend.torch.joining import largest_magnitudes, may_join, update_together
 from kerasish.backend.torch.joining import map_together as map_together
 from kerasish.backend.torch.joining import together as together
 from kerasish.base import fast_paths
@@ -63,6 +63,8 @@ def joint_norm(tensors: Sequence[Tensor]) -> float:
     if not fast_paths.enabled or any(map(needs_gradient, tensors)):
         return sum(map(_sum_of_squares, tensors)) ** 0.5
     if not tensors[0].is_cpu:
+        if not private.works_on("foreach_norm", tensors[0].device):
+            return sum(map(_sum_of_squares, tensors)) ** 0.5
         return torch.linalg.vector_norm(torch.stack(private.foreach_norm(list(tensors)))).item()
     shapes, squares = tuple(map(_shape, tensors)), 0.0
     joined, views = scratch = _idle_scratch.pop(shapes, None) or _new_scratch(shapes)
@@ -128,12 +130,11 @@ def _adam_by_formula(
 
 
 def _device_fuses_adam(weights: Sequence[Tensor]) -> bool:
-    """Its kernel wants one dtype throughout. A compiler does better with the formula."""
+    """Its kernel wants one dtype throughout, and takes a trace's step size only in float32."""
     dtypes = set(map(_dtype, weights))
-    # In a trace it takes the step size as a tensor, which has to be of float32.
-    if context.tracer is not None and (context.tracer.is_for_compiler or torch.float64 in dtypes):
+    if len(dtypes) > 1 or (context.tracer is not None and torch.float64 in dtypes):
         return False
-    return len(dtypes) == 1 and private.works_on("fused_adam", weights[0].device)
+    return may_join(weights[0]) and private.works_on("fused_adam", weights[0].device)
 
 
 def adam_update(
