@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from kerasish.base import printing, ranks
+from kerasish.base import ranks
 from kerasish.base.built_in import overrides
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
-from kerasish.callbacks import BackupAndRestore, History, TerminateOnNaN
+from kerasish.callbacks import BackupAndRestore, History
 from kerasish.callbacks.dispatch import Dispatcher, members
 from kerasish.callbacks.progress import Progress
 from kerasish.data.adapters import DataAdapter
@@ -102,7 +102,7 @@ def evaluate(
     verbose: int,
     backups: "Backups | None" = None,
 ) -> Logs:
-    model.stop_evaluating = False
+    model.stop_evaluating, verbose = False, callbacks.own_verbosity(verbose)
     with apart_from_caller(recording=False), _announcing_failure(callbacks):
         callbacks.send("on_test_begin", {})
         with Runner(model, "test_step", strategy) as runner, runner.one_pass():
@@ -120,7 +120,7 @@ def predict(model: Trainable, adapter: DataAdapter, callbacks: Dispatcher, verbo
     vars(model)["stop_predicting"] = False
     with Runner(model, "predict_step", Strategy()) as runner, _announcing_failure(callbacks):
         callbacks.send("on_predict_begin", {})
-        verbose = verbose if ranks.is_first() else 0
+        verbose = callbacks.own_verbosity(verbose) if ranks.is_first() else 0
         with closing(Progress(verbose, "Predict", adapter.steps)) as progress:
             _run_pass(runner, adapter, progress, callbacks)
             progress.finish({})
@@ -170,7 +170,7 @@ def fit(
     events.announce_validation(
         validation is not None and any(epoch <= epochs.stop for epoch in validated_epochs)
     )
-    quiet_stop = any(isinstance(c, TerminateOnNaN) and not c.raise_error for c in events.callbacks)
+    verbose = events.own_verbosity(verbose)
     place = Place(epochs.start)
     with (
         closing(adapter),
@@ -202,10 +202,8 @@ def fit(
                             if not place.is_trained:
                                 _train_pass(runner, adapter, progress, events, backups)
                         except NonFiniteError as error:
-                            if not quiet_stop:
-                                raise
                             progress.close()
-                            printing.say(f"Training stopped. {error}")
+                            events.end_for(error, epoch, logs)
                             model.stop_training = True
                             break
                         logs = place.logs if 0 < place.step == progress.done else runner.logs()

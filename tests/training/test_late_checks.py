@@ -44,7 +44,7 @@ def test_a_failure_in_the_last_step_is_reported_before_the_epoch_ends(monkeypatc
     (x, y), model = data(12), compiled()
     x[-1] = np.inf
     history = model.fit(x, y, 4, 2, 0, [callbacks.TerminateOnNaN()], shuffle=False)
-    assert "step 3 of epoch 1/2" in capsys.readouterr().out and not history.history
+    assert "step 3 of epoch 1/2" in capsys.readouterr().out and np.isnan(history.history["loss"][0])
     assert all(np.isfinite(array).all() for array in state_of(model))
 
 
