@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kerasish.base.types import Logs
+from kerasish.base.types import Config, Logs
 from kerasish.callbacks import curves
 from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.log_names import Curves
 
 
 class History(Callback, built_in=True):
@@ -15,9 +16,16 @@ class History(Callback, built_in=True):
     _kerasish_logs_nan = True
 
     def __init__(self) -> None:
-        self.history: dict[str, list[Any]] = {}
+        self.history: dict[str, list[Any]] = Curves()
         self.epoch: list[int] = []
         self._epochs_of: dict[str, list[int]] = {}  # Not every epoch logs every key.
+
+    def state_dict(self) -> Config:
+        return super().state_dict() | {"history": dict(self.history)}
+
+    def load_state_dict(self, state: Config) -> None:
+        super().load_state_dict(state)
+        self.history = Curves(self.history)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self.epoch.append(epoch)

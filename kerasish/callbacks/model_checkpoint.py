@@ -11,7 +11,8 @@ from kerasish.base import checks, paths, printing, ranks
 from kerasish.base.atomic import atomic_write, check_writable
 from kerasish.base.naming import suggest
 from kerasish.base.types import Config, Logs, PathLike
-from kerasish.callbacks.monitor import MonitorCallback, with_both_spellings
+from kerasish.callbacks.log_names import with_twins
+from kerasish.callbacks.monitor import MonitorCallback
 
 _ANY_NAME = "kerasish-probe"
 
@@ -128,7 +129,7 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
         value = self.get_monitor_value(logs) if self.save_best_only else None
         if self.save_best_only and (value is None or not self._is_improvement(value, self.best)):
             return
-        fields = with_both_spellings(logs) | {"epoch": self._epoch + 1}
+        fields = with_twins(logs) | {"epoch": self._epoch + 1}
         try:
             path = paths.fill(self.filepath, fields)
         except KeyError as error:

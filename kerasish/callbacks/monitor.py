@@ -9,6 +9,7 @@ from kerasish.base import checks
 from kerasish.base.naming import suggest
 from kerasish.base.types import Logs
 from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.log_names import with_twins
 
 # Parts of names, for `mode="auto"`. The first kind wins, as in "dice_loss".
 _FALLING = r"loss|error|entropy|mse|mae|mape|msle|hinge|divergence|false_"
@@ -24,15 +25,6 @@ def mode_for(monitor: str, mode: str) -> str:
         x for parts, x in ((_FALLING, "min"), (_RISING, "max")) if re.search(parts, monitor.lower())
     )
     return next(told, mode) if mode == "auto" else mode
-
-
-def with_both_spellings(logs: Logs) -> Logs:
-    """Keras once logged the metric "accuracy" as "acc", and scripts have either name."""
-
-    def other(match: re.Match) -> str:
-        return "acc" if match[1] else "accuracy"
-
-    return {re.sub(r"(?<![^_])acc(uracy)?$", other, name): x for name, x in logs.items()} | logs
 
 
 class MonitorCallback(Callback, built_in=True):
@@ -69,7 +61,7 @@ class MonitorCallback(Callback, built_in=True):
     def get_monitor_value(self, logs: Logs | None) -> float | None:
         """The monitored value, or None after an epoch that had no validation."""
         logs = logs or {}
-        if self.monitor in (known := with_both_spellings(logs)):
+        if self.monitor in (known := with_twins(logs)):
             if (size := np.size(known[self.monitor])) != 1:
                 fix = "Average them, as in F1Score(average='macro')."
                 raise checks.refuse(self, "monitor", self.monitor, f"one number, not {size}", fix)

@@ -84,7 +84,9 @@ def test_accuracy_has_two_spellings(metric, name, tmp_path):
     saving = callbacks.ModelCheckpoint(
         f"{tmp_path}/{{{name}:.2f}}.keras", name, save_best_only=True
     )
-    best = max(fit(saving, metric=metric).history.history[f"val_{metric}"])
+    history = fit(saving, metric=metric).history.history
+    assert name not in history
+    best = max(history[name])
     assert saving.best == best
     assert (tmp_path / f"{best:.2f}.keras").exists()
 
