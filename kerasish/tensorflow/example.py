@@ -180,7 +180,8 @@ def _column(key: str, spec: Any, features: Sequence[Any], outer: tuple) -> Any:
     if default is None and any(values is None for values in found):
         raise ValueError(f"Feature {key!r} is missing from an example, and has no default_value.")
     rows = [_shaped(key, default if values is None else values, shape) for values in found]
-    return for_user(_array(rows, dtype).reshape(outer + shape)[()])
+    joined = np.concatenate([_array([], dtype), *rows], axis=None)
+    return for_user(joined.reshape(outer + shape)[()])
 
 
 def _message(kind: str, data: bytes) -> Any:

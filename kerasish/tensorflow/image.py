@@ -1,6 +1,7 @@
 """`tf.image`. Images have their channels last."""
 
 from kerasish.tensorflow import image_random as _random
+from kerasish.tensorflow.image_boxes import *  # noqa: F403
 from kerasish.tensorflow.image_colors import *  # noqa: F403
 from kerasish.tensorflow.image_geometry import *  # noqa: F403
 from kerasish.tensorflow.image_measures import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""The functions of `tf.image` that compare images, find their edges, or work on boxes."""
+"""The functions of `tf.image` that compare images or find their edges."""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +8,12 @@ import numpy as np
 
 from kerasish import ops
 from kerasish.base.types import Tensor
-from kerasish.data.dataset.elements import for_user
-from kerasish.formats.tensorflow.functions import ints, tensor
+from kerasish.formats.tensorflow.functions import tensor
 from kerasish.tensorflow.image_colors import converted, images_of
 from kerasish.tensorflow.tensors import operation
-from kerasish.tensors.convert import as_array
 
 __all__ = [
-    "image_gradients", "non_max_suppression", "psnr", "sobel_edges", "ssim", "ssim_multiscale",
+    "image_gradients", "psnr", "sobel_edges", "ssim", "ssim_multiscale",
     "total_variation",
 ]  # fmt: skip
 _image = operation("image")
@@ -141,34 +139,3 @@ def sobel_edges(image: Any) -> Tensor:
     x, down = images_of("sobel_edges", image, least_rank=4), np.outer([-1, 0, 1], [1, 2, 1])
     padded = ops.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], "reflect")
     return ops.reshape(_correlated(padded, np.stack([down, down.T], -1)), (*x.shape, 2))
-
-
-def non_max_suppression(
-    boxes: Any,
-    scores: Any,
-    max_output_size: Any,
-    iou_threshold: Any = 0.5,
-    score_threshold: Any = -math.inf,
-    name: Any = None,
-) -> Any:
-    """The indices of the best boxes, without those that overlap a better one too much."""
-    corners, scores = (as_array(tensor(x, "float32")) for x in (boxes, scores))
-    if corners.shape != (len(scores), 4):
-        raise ValueError(
-            f"tf.image.non_max_suppression: got boxes of shape {corners.shape}, expected "
-            f"({len(scores)}, 4)."
-        )
-    low, high = np.sort(corners.reshape(-1, 2, 2), 1).swapaxes(0, 1)
-    areas, order = (high - low).prod(1), np.argsort(-scores, kind="stable")
-    order, kept = order[scores[order] > ints(score_threshold)], list[int]()
-    while len(order) and len(kept) < ints(max_output_size):
-        kept.append(best := order[0])
-        order = order[1:]
-        shared = (
-            (np.minimum(high[order], high[best]) - np.maximum(low[order], low[best]))
-            .clip(0)
-            .prod(1)
-        )
-        union = np.maximum(areas[order] + areas[best] - shared, 1e-30)
-        order = order[shared / union <= ints(iou_threshold)]
-    return for_user(np.array(kept, "int32"))

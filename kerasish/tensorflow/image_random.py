@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasish import ops, random
 from kerasish.base import checks
-from kerasish.base.seeds import SeedGenerator
+from kerasish.base.seeds import Drawn
 from kerasish.base.types import Tensor
 from kerasish.data.dataset.passes import mix, operation_seed
 from kerasish.formats.tensorflow.functions import ints, tensor
@@ -20,16 +20,19 @@ from kerasish.tensors.convert import as_array
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {}
 
 
-def _of_pair(seed: Any) -> SeedGenerator:
+def seed_of_pair(seed: Any) -> Drawn:
     if np.shape(pair := ints(seed)) != (2,):
         raise checks.refuse("A stateless function of tf.image", "seed", pair, "two integers")
-    return SeedGenerator(mix(*pair))
+    return Drawn(mix(*pair))
 
 
 def _with_twin(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The last parameter of `function` is `seed`."""
     place = function.__code__.co_argcount - 1
-    for prefix, source in ("", lambda seed: operation_seed(ints(seed))), ("stateless_", _of_pair):
+    for prefix, source in (
+        ("", lambda seed: operation_seed(ints(seed))),
+        ("stateless_", seed_of_pair),
+    ):
 
         @functools.wraps(function)
         def call(*args: Any, seed: Any = None, source: Any = source, **kwargs: Any) -> Tensor:

@@ -12,6 +12,7 @@ from kerasish.base.atomic import write_bytes
 from kerasish.data import csv_files
 from kerasish.data.dataset.elements import for_user, to_array, to_leaf, to_text
 from kerasish.data.records import TFRecordOptions, TFRecordWriter  # noqa: F401
+from kerasish.formats.tensorflow import protos
 from kerasish.formats.tensorflow.functions import ints
 from kerasish.tensorflow import io_gfile as gfile
 from kerasish.tensorflow.example import (  # noqa: F401
@@ -26,7 +27,9 @@ from kerasish.tensorflow.io_images import *  # noqa: F403
 from kerasish.tensorflow.refusals import RAGGED, SPARSE, refused
 from kerasish.tensorflow.strings import as_bytes, one_string
 
-globals().update(refused(RAGGED, "io.RaggedFeature") | refused(SPARSE, "io.SparseFeature"))
+globals().update(
+    refused(RAGGED, "io.RaggedFeature") | refused(SPARSE, "io.SparseFeature io.serialize_sparse")
+)
 _SPARE_BYTES = 1 << 28  # That a tensor may take beyond what is stored, as one repeated value does.
 
 
@@ -120,8 +123,6 @@ def decode_base64(input: Any, name: Any = None) -> Any:
 
 def serialize_tensor(tensor: Any, name: Any = None) -> Any:
     """The bytes of a `TensorProto`."""
-    from kerasish.formats.tensorflow import protos
-
     array, proto = to_array(to_leaf(tensor)), protos.parse("tensor.TensorProto", b"")
     dtype = dtypes.standardize_dtype(array.dtype)
     proto.dtype = next(number for number in range(1, 24) if protos.dtype_of(number) == dtype)
@@ -137,8 +138,6 @@ def serialize_tensor(tensor: Any, name: Any = None) -> Any:
 
 def parse_tensor(serialized: Any, out_type: Any, name: Any = None) -> Any:
     """The inverse of `serialize_tensor`."""
-    from kerasish.formats.tensorflow import protos
-
     owner, data = "tf.io.parse_tensor", one_string(serialized, "io.parse_tensor")
     try:
         proto = protos.parse("tensor.TensorProto", data)

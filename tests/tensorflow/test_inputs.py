@@ -63,6 +63,27 @@ def test_draws_cover_their_range():
     assert flipped.mean() == pytest.approx(1, abs=0.25)
 
 
+def test_stateless_draws_are_the_same_inside_a_map():
+    def change(seed):
+        return tf.image.stateless_random_brightness(0.0, 0.5, seed)
+
+    seeds = np.arange(6).reshape(3, 2)
+    assert_identical(list(Dataset.from_tensor_slices(seeds).map(change)), list(map(change, seeds)))
+
+
+def test_a_distorted_box_keeps_its_bounds():
+    def sample(seed):
+        return tf.image.stateless_sample_distorted_bounding_box(
+            (40, 60, 3), [[[0, 0, 0.5, 0.5]]], (seed, 0), 0.5, (1, 2), (0.2, 0.4)
+        )
+
+    begin, size, _ = map(np.array, zip(*map(sample, range(50)), strict=True))
+    height, width = size[:, :2].T
+    assert ((height * width >= 480) & (height * width <= 960) & (height <= width)).all()
+    assert ((np.minimum(begin + size, [20, 30, 0]) - begin)[:, :2].prod(1) >= 300).all()
+    assert len(np.unique(size, axis=0)) > 20
+
+
 def test_a_tape_watches_what_a_loop_gets():
     ds = Dataset.from_tensor_slices(np.ones((2, 3, 3, 1), "float32")).batch(2)
     assert isinstance(ds, Dataset)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks, dtypes, module_claims, nest, paths, seeds
-from kerasish.base.types import Config, DType, Nest
+from kerasish.base.types import Config, DType, Nest, PathLike
 from kerasish.data.dataset import (
     elements,
     joining,
@@ -700,13 +700,22 @@ class Dataset:
 
     # Speed
 
-    def cache(self, filename: str = "", name: str | None = None) -> "Dataset":
-        """Keeps the elements in memory, once a pass has read them all.
+    def cache(self, filename: PathLike = "", name: str | None = None) -> "Dataset":
+        """Keeps the elements, once a pass has read them all.
 
         Whatever is random before it is drawn once, and is the same in every pass.
+
+        Args:
+            filename: Keeps them on disk in its folder, and not in memory, for this process only.
         """
-        checks.unsupported("Dataset.cache", filename=filename or None)
-        return Dataset(ordering.cached(self._stage))
+        if not filename:
+            return Dataset(ordering.cached(self._stage))
+        return self.snapshot(paths.split(paths.absolute(filename))[0])
+
+    def snapshot(self, path: PathLike, name: str | None = None) -> "Dataset":
+        """`cache`, on disk in the folder `path`."""
+        paths.make_dirs(folder := paths.absolute(paths.local(path, "Dataset.cache")))
+        return Dataset(ordering.cached(self._stage, folder))
 
     def prefetch(self, buffer_size: int, name: str | None = None) -> "Dataset":
         """Makes up to `buffer_size` elements ahead, on a thread. `AUTOTUNE` is 2."""

@@ -94,8 +94,8 @@ def repeated(stage: Stage, count: int) -> Stage:
     return stage.then(open, size, columns=stage.columns, routes=routes, origin=origin)
 
 
-def cached(stage: Stage) -> Stage:
-    cache, seed = streams.Cache(stage.size), passes.new_fixed_seed()
+def cached(stage: Stage, folder: str | None = None) -> Stage:
+    cache, seed = streams.Cache(stage.size, folder), passes.new_fixed_seed()
     columns = stage.columns if rows.are_in_memory(stage.columns) else None
 
     def open(run: Pass, skip: int) -> Iterator[Any]:

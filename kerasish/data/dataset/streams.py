@@ -2,6 +2,10 @@
 
 import functools
 import itertools
+import pickle
+import tempfile
+import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -215,20 +219,43 @@ def prefetch(run: Pass, items: Stream, ahead: int) -> Stream:
     yield from itertools.takewhile(lambda item: item is not _END, in_order(run, fetches, 1, ahead))
 
 
+class _OnDisk:
+    """A list in a file that has no name, so no later run can read stale elements from it."""
+
+    def __init__(self, folder: str) -> None:
+        self.file, self.lock = tempfile.TemporaryFile(dir=folder), threading.Lock()  # noqa: SIM115
+        self.starts = [0]
+        weakref.finalize(self, self.file.close)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def append(self, item: Nest) -> None:
+        with self.lock:
+            self.file.seek(self.starts[-1])
+            pickle.dump(item, self.file, pickle.HIGHEST_PROTOCOL)
+            self.starts.append(self.file.tell())
+
+    def __getitem__(self, index: int) -> Nest:
+        with self.lock:
+            self.file.seek(self.starts[index])
+            return pickle.load(self.file)
+
+
 class Cache:
     """Keeps the elements of the first pass that is read to its end."""
 
-    def __init__(self, size: float | None) -> None:
-        self.size = size
-        self.items: list[Nest] | None = None
+    def __init__(self, size: float | None, folder: str | None) -> None:
+        self.size, self.folder = size, folder
+        self.items: Any = None
 
     def read(self, open_source: Callable[[int], Iterable[Nest]], skip: int) -> Stream:
         if self.items is not None:
-            yield from itertools.islice(self.items, skip, None)
+            yield from map(self.items.__getitem__, range(skip, len(self.items)))
         elif skip:
             yield from open_source(skip)
         else:
-            items: list[Nest] = []
+            items: Any = [] if self.folder is None else _OnDisk(self.folder)
             for item in open_source(0):
                 items.append(item)
                 if len(items) == self.size:  # A reader that knows the length asks for no more.

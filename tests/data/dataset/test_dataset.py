@@ -195,7 +195,7 @@ REFUSED = {
     "padding value 0.5": lambda: generated([1, 2]).padded_batch(1, padding_values=0.5),
     "as padded_shapes": lambda: generated(([1], 2)).padded_batch(1, [None]),
     "arrays with a first axis": lambda: ten.unbatch(),
-    "filename='file'": lambda: ten.cache("file"),
+    "a path on this machine": lambda: ten.cache("memory://a/file"),
     "infinite": lambda: len(ten.repeat()),
     "unknown": lambda: len(ten.filter(bool)),
     "empty": lambda: generated().element_spec,

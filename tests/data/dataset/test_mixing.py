@@ -142,3 +142,13 @@ def test_fit_takes_buckets():
     model.compile("sgd", "mse")
     model.fit(ds, epochs=2, verbose=0)
     assert int(model.optimizer.iterations) == 8
+
+
+def test_a_cache_on_disk_is_filled_once_and_leaves_nothing(tmp_path):
+    calls = []
+    ds = Dataset.range(5).map(lambda i: calls.append(i) or {"x": np.full(i, i), "s": str(i)})
+    ds = ds.cache(tmp_path / "new" / "cache")
+    first = plain(ds)
+    assert plain(Dataset.zip(ds, ds.skip(2))) == list(zip(first, first[2:], strict=False))
+    assert len(calls) == 5
+    assert not list((tmp_path / "new").iterdir())
