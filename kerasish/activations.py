@@ -20,7 +20,11 @@ __all__ = [
 ]  # fmt: skip
 
 _family = registry.Family("activation", "keras.activations")
-serialize = registry.serialize
+
+
+def serialize(activation: Identifier) -> Any:
+    """Its name, or the config of one that is not built in."""
+    return registry.serialize(activation)
 
 
 def get(identifier: Identifier) -> Callable[[Tensor], Tensor]:
@@ -89,15 +93,15 @@ def mish(x: Any) -> Tensor:
     return ops.multiply(x, ops.tanh(ops.softplus(x)))
 
 
-celu, elu, selu, glu = map(_family.register, (ops.celu, ops.elu, ops.selu, ops.glu))
-relu6, leaky_relu, threshold = map(_family.register, (ops.relu6, ops.leaky_relu, ops.threshold))
-sigmoid, log_sigmoid = map(_family.register, (ops.sigmoid, ops.log_sigmoid))
-hard_sigmoid, sparse_sigmoid = map(_family.register, (ops.hard_sigmoid, ops.sparse_sigmoid))
-tanh, hard_tanh, softsign = map(_family.register, (ops.tanh, ops.hard_tanh, ops.softsign))
-hard_shrink, soft_shrink = map(_family.register, (ops.hard_shrink, ops.soft_shrink))
-tanh_shrink, softplus = map(_family.register, (ops.tanh_shrink, ops.softplus))
-sparse_plus, squareplus = map(_family.register, (ops.sparse_plus, ops.squareplus))
-log_softmax, sparsemax = map(_family.register, (ops.log_softmax, ops.sparsemax))
+_register: Any = _family.register
+celu, elu, selu, glu = map(_register, (ops.celu, ops.elu, ops.selu, ops.glu))
+relu6, leaky_relu, threshold = map(_register, (ops.relu6, ops.leaky_relu, ops.threshold))
+sigmoid, log_sigmoid, softsign = map(_register, (ops.sigmoid, ops.log_sigmoid, ops.softsign))
+hard_sigmoid, sparse_sigmoid = map(_register, (ops.hard_sigmoid, ops.sparse_sigmoid))
+tanh, hard_tanh, tanh_shrink = map(_register, (ops.tanh, ops.hard_tanh, ops.tanh_shrink))
+hard_shrink, soft_shrink = map(_register, (ops.hard_shrink, ops.soft_shrink))
+softplus, sparse_plus, squareplus = map(_register, (ops.softplus, ops.sparse_plus, ops.squareplus))
+log_softmax, sparsemax = map(_register, (ops.log_softmax, ops.sparsemax))
 silu = swish = _family.register(ops.silu)
 hard_silu = hard_swish = _family.register(ops.hard_silu)
 _family.alias(swish, "swish")

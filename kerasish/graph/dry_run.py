@@ -20,8 +20,12 @@ class DryRun(Transaction):
         # For `trials.py`: what the run has met that other sizes or values might change.
         self.overshoots: set[tuple[int, int]] = set()  # An axis's size, and a slice's reach beyond.
         self.has_lone_window = False  # Whether a sliding window had no second place.
-        self.reads_values = False  # Whether a tensor's values have decided a size.
-        self.variant = 0  # If not 0, sizes that follow from values are to come out differently.
+        self.variants = 0  # If values have decided a size or a branch, how many others count.
+        self.variant = 0  # Which of those this run is to take, or 0 for what the values say.
+
+    def note_values_read(self, others: int = 1) -> int:
+        self.variants = max(self.variants, others)
+        return self.variant
 
     def note_index(self, shape: tuple, key: tuple) -> None:
         taken = [item for item in key if item is not None]
@@ -30,7 +34,7 @@ class DryRun(Transaction):
         for item, size in *ahead, *zip(behind, shape[::-1], strict=False):
             bounds = (item.start, item.stop, item.step) if isinstance(item, slice) else ()
             if any(map(kernels.is_tensor, (item, *bounds))):
-                self.reads_values |= bool(bounds) or kernels.dtype(item) == "bool"
+                self.note_values_read(bool(bounds) or kernels.dtype(item) == "bool")
             elif bounds and all(n is None or type(n) is int for n in (size, *bounds)):
                 reach = max(abs(n or 0) for n in bounds)
                 if reach >= size > 1 and len(range(size)[item]) < 2:

@@ -72,4 +72,6 @@ def probe(function: Callable[..., Nest], *args: Any, **kwargs: Any) -> Nest:
             a, k = nest.map_leaves(lambda x: _stand_in(x, sizes, value), (args, kwargs))
             return nest.map_leaves(spec_of, function(*a, **k)), record
 
-    return Trials(run, _sources(symbols_in((args, kwargs))), is_op(function)).result()
+    numbers = {abs(n) for n in nest.flatten((args, kwargs)) if type(n) is int}
+    sources = _sources(symbols_in((args, kwargs)))
+    return Trials(run, sources, numbers if is_op(function) else None).result()

@@ -21,7 +21,10 @@ class KerasHistory(NamedTuple):
     node_index: int
     tensor_index: int
 
-    layer = property(lambda self: self.operation, doc="Keras 2's name for `operation`.")
+    @property
+    def layer(self) -> Any:
+        """Keras 2's name for `operation`."""
+        return self.operation
 
 
 class KerasTensor(Operand):
@@ -60,7 +63,7 @@ class KerasTensor(Operand):
         self.holds_sizes = False
 
     @property
-    def shape(self) -> TensorShape:
+    def shape(self) -> Shape:
         return vars(self)["shape"]
 
     @shape.setter

@@ -38,14 +38,16 @@ _NEIGHBOURS: tuple[Callable[[int], int], ...] = (
 _FAR = 32  # Times the usual size.
 # So that no size that is tried takes much time or memory.
 _MOST_GUESSES, _LONGEST, _MOST_PLACES, _MOST_ELEMENTS = 100, 2**12, 2**16, 2**22
+_MOST_ALONE = 16  # More unknown axes than this change only in groups.
 _ABOUT_SIZES = (ValueError, RuntimeError, IndexError, AssertionError)
 
 
 class Trials:
     """Runs a computation until its results' shapes hold no size that stood in for None."""
 
-    def __init__(self, run: Run, symbols: Iterable[KerasTensor], is_op: bool) -> None:
-        self.run, self.is_op = run, is_op
+    def __init__(self, run: Run, symbols: Iterable[KerasTensor], numbers: set[int] | None) -> None:
+        """`numbers` are the ints among an op's arguments. A layer's are hidden, so it has None."""
+        self.run, self.is_op, self.numbers = run, numbers is not None, numbers or set()
         self.shapes = {id(x): x.shape for x in symbols}
         self.fixed = {n for shape in self.shapes.values() for n in shape if n is not None}
         self.axes = [
@@ -57,6 +59,7 @@ class Trials:
         self.tried: dict[tuple, bool] = {}
         self.runs: list[DryRun] = []
         self.specs: Nest = None
+        self.elements = 0  # Of the first results.
 
     def result(self) -> Nest:
         version = structure.version
@@ -72,8 +75,10 @@ class Trials:
                 raise self._noted(self.errors[0])
         self._vary(base, self._smaller)
         are_zeros_sure = self._go_far(base) and self.is_op
-        if any(run.reads_values for run in self.runs):
-            _ = self._works(base, value=1, variant=1) or self._works(base, variant=1)
+        if variants := max(run.variants for run in self.runs):
+            self._works(base, value=1)
+        for variant in range(1, variants + 1):
+            self._works(base, variant=variant)
         if self.axes and not are_zeros_sure and 0 not in self.fixed:
             self._forget(0)
         return self.specs
@@ -96,14 +101,17 @@ class Trials:
                 self.errors.append(error.with_traceback(None) if self.errors else error)
                 self.tried[key] = False
             else:
-                self.tried[key] = self._merge(specs, may_differ=variant or 1 in sizes.values())
+                self.tried[key] = self._merge(
+                    specs, may_differ=value or variant or 1 in sizes.values()
+                )
                 self.runs.append(run)
         return self.tried[key]
 
     def _merge(self, specs: Nest, may_differ: object) -> bool:
-        """`may_differ` in form where an axis has size 1, which `squeeze` would drop."""
+        """`may_differ` in form for other values, or a size of 1, which `squeeze` would drop."""
         if not self.runs:
             self.specs = specs
+            self.elements = sum(math.prod(filter(None, x.shape)) for x in symbols_in(specs))
             return True
         old, new = symbols_in(self.specs), symbols_in(specs)
         if len(nest.flatten(specs)) != len(nest.flatten(self.specs)) or (
@@ -155,7 +163,7 @@ class Trials:
         named = {int(n) for n in re.findall(r"\d{1,9}", str(self.errors[0])[:500])}
         rows = {math.prod(filter(None, shape)) for shape in self.shapes.values()}
         named |= {n // row for n in named for row in rows if n % row == 0}
-        numbers = [*sorted((self.fixed | named) - {0, 1}), _USUAL[-1], 1]
+        numbers = [*sorted((self.fixed | self.numbers | named) - {0, 1}), _USUAL[-1], 1]
         guesses = [self._filled(_BATCH, n) for n in numbers if n > 1 or self.is_op]
         if self.is_op:  # A layer has to take any number of rows.
             guesses += [self._filled(n, other) for n in numbers for other in (_USUAL[0], n)]
@@ -180,7 +188,13 @@ class Trials:
         """Changes each axis, with as many others as work. Returns those that cannot change."""
         left = self.axes
         equals = [[axis for axis in left if base[axis] == n] for n in sorted({*base.values()})]
-        for group in self.axes, self.others, self.batch, *equals, *([axis] for axis in left):
+        for group in (
+            self.axes,
+            self.others,
+            self.batch,
+            *equals,
+            *([axis] for axis in left[:_MOST_ALONE]),
+        ):
             if any(axis in left for axis in group):
                 moved = next((m for m in changes(base, group) if self._works(base | m)), {})
                 left = [axis for axis in left if moved.get(axis, base[axis]) == base[axis]]
@@ -190,18 +204,25 @@ class Trials:
         """Lengthens the axes if a size may not have begun to grow. False if that is too costly."""
         first, second = self.runs[0], self.runs[:2][-1]
         reach = max((n for _, n in second.overshoots - first.overshoots), default=0)
-        is_tiny = any(n in (0, 1) for x in symbols_in(self.specs) for n in x.shape)
-        is_cramped = is_tiny or second.has_lone_window
-        is_complete = True
-        for axis in self.axes if reach else self.others if is_cramped else ():
-            least = _FAR if axis[1] else 2
-            factor = max(least, 2 ** (reach // base[axis]).bit_length())
+        shapes = [x.shape for x in symbols_in(self.specs)]
+        is_tiny = any(n in (0, 1) for shape in shapes for n in shape)
+        axes = self.others if is_tiny or second.has_lone_window else []
+        # A layer may be a whole network, which many rows make slow.
+        if reach or (is_tiny and self.is_op) or any(shape[:1] in ((0,), (1,)) for shape in shapes):
+            axes = self.axes
+        beyond, is_complete = max([reach, *(n for n in self.numbers if n <= _LONGEST)]), True
+        for axis in axes:
+            alone = [axis] if len(self.axes) <= _MOST_ALONE else self.axes
             equals = [other for other in self.axes if base[other] == base[axis]]
-            columns = [other for other in equals if other[1] == axis[1]]
-            far = [base | dict.fromkeys(g, base[axis] * factor) for g in ([axis], columns, equals)]
-            if not self._is_affordable(far[0]):
-                is_complete = False
-            any(map(self._works, filter(self._is_affordable, far)))
+            groups = alone, [other for other in equals if other[1] == axis[1]], equals
+            wanted = max(_FAR, 2 ** (beyond // base[axis]).bit_length())
+            for factor in wanted, _FAR, 4:
+                far = [base | {other: base[other] * factor for other in group} for group in groups]
+                if self._is_affordable(far[0]) and self.elements * factor <= 4 * _MOST_ELEMENTS:
+                    any(map(self._works, filter(self._is_affordable, far)))
+                    break
+                factor = 0
+            is_complete &= factor == wanted or base[axis] * factor > 2 * reach > 0
         if reach and not is_complete:
             self._forget(1)
         return is_complete

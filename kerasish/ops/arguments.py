@@ -108,11 +108,8 @@ def spread(x: Tensor, axes: Iterable[int], rank: int) -> Tensor:
 
 
 def note_values_read() -> int:
-    """Values are about to decide a size. Gives 1 in the dry run in which that is to differ."""
-    if (run := context.dry_run) is None:
-        return 0
-    run.reads_values = True
-    return run.variant
+    """Values are about to decide a size. Not 0 in a dry run in which that is to differ."""
+    return 0 if context.dry_run is None else context.dry_run.note_values_read()
 
 
 def selection_mask(mask: Tensor) -> Tensor:

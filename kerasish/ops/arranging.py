@@ -211,8 +211,8 @@ def rearrange(tensor: Any, pattern: str, **axes_lengths: int) -> Tensor:
         known = math.prod(lengths.get(name, 1) for name in group)
         if len(missing) > 1 or (size % known if missing else size != known):
             raise ValueError(
-                f"rearrange: got an axis of size {size} as {group} with {axes_lengths}, expected "
-                "lengths that fit it for all of those names, or for all but one."
+                f"rearrange: got an axis of size {size} as {group} with {axes_lengths}, which "
+                f"make {known}. Give lengths that fit it for all of those names, or all but one."
             )
         lengths |= dict.fromkeys(missing, size // known)
     x = kernels.reshape(x, tuple(lengths[name] for name in names))

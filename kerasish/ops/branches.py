@@ -88,6 +88,14 @@ def build_unreached(function: Callable[..., Any], *args: Any) -> None:
 
 
 def _chosen(index: Any, chosen: int, branches: Sequence[Callable[..., Nest]], *args: Any) -> Nest:
+    run = context.dry_run
+    may_vary = kernels.is_tensor(index) and not is_tracing()
+    if run and may_vary and not run.detours and run.note_values_read(len(branches) - 1):
+        run.detours += 1  # The branches' shapes may differ, so each has a dry run of its own.
+        try:
+            return branches[(chosen + run.variant) % len(branches)](*args)
+        finally:
+            run.detours -= 1
     for other in branches if kernels.is_tensor(index) else ():
         if other is not branches[chosen]:
             build_unreached(other, *args)

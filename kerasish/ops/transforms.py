@@ -4,12 +4,11 @@ import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from kerasish.base import checks, nest
-from kerasish.base.checks import Function
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.boundary import call_user_code
 from kerasish.graph.op import op
@@ -23,7 +22,7 @@ from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 
 
-def _op_of_functions(function: Function) -> Function:
+def _op_of_functions(function: Callable[..., Any]) -> Callable[..., Any]:
     """`op`. A model would not find the weights that the functions use, so it refuses those."""
     as_op = op(function)
 
@@ -40,7 +39,7 @@ def _op_of_functions(function: Function) -> Function:
         with reading_through(refuse) if symbols_in((args, kwargs)) else nullcontext():
             return as_op(*args, **kwargs)
 
-    return cast(Function, call)
+    return call
 
 
 def _watched(tape: GradientTape, values: Nest) -> Nest:
@@ -118,7 +117,7 @@ def vectorize(
         raise checks.refuse("vectorize", "pyfunc", pyfunc, "a function")
     inputs, outputs = _core_axes(signature) if signature else (None, None)
 
-    @functools.wraps(pyfunc)
+    @_op_of_functions
     def vectorized(*args: Any, **kwargs: Any) -> Any:
         places = [i for i, x in enumerate(args) if i not in (excluded or ()) and x is not None]
         tensors, cores = [core.convert_to_tensor(args[i]) for i in places], inputs
@@ -138,7 +137,7 @@ def vectorize(
 
         def on_one(row: Sequence[Tensor]) -> Any:
             own = dict(zip(places, row, strict=True))
-            y = pyfunc(*(own.get(i, x) for i, x in enumerate(args)), **kwargs)
+            y = call_user_code(pyfunc, *(own.get(i, x) for i, x in enumerate(args)), **kwargs)
             if outputs and any(leading([*map(as_tensor, nest.flatten(y))], outputs)):
                 raise ValueError(f"vectorize: the function returns more axes than {signature} has.")
             return y

@@ -18,7 +18,7 @@ EVERYTHING = bool(os.environ.get("KERASISH_EVERY_TRACE"))
 # These compute something from their sizes, or on the host.
 OPS = """arange bincount ctc_decode ctc_loss diag flip image.affine_transform image.extract_patches
 image.resize linalg.solve nonzero pad quantile repeat reshape roll scatter_update segment_sum
-slice_update sort sparse_categorical_crossentropy top_k"""
+slice_update sort stft sparse_categorical_crossentropy top_k"""
 LAYERS = """AdaptiveMaxPooling1D Add Attention Bidirectional CategoryEncoding Conv1DTranspose
 Discretization Dot GRU Hashing IntegerLookup Masking MaxPooling1D RNN RandomFlip Reshape Resizing
 Softmax SpatialDropout1D TimeDistributed UpSampling2D"""
@@ -74,9 +74,11 @@ def compare(make, arguments, free_axes):
 @pytest.mark.parametrize("name", CASES if EVERYTHING else OPS.split())
 def test_ops_leave_their_first_axis_free(name):
     for case in CASES[name][: None if EVERYTHING else 1]:
-        if name == "squeeze" and not case.kwargs and len(case.args) == 1:
+        if name in ("squeeze", "cov", "corrcoef") and not case.kwargs and len(case.args) == 1:
             continue  # Its rank would depend on the free size.
         arrays = [x for x in nest.flatten((case.args, case.kwargs)) if isinstance(x, np.ndarray)]
+        if any(x.dtype.kind == "c" for x in arrays):
+            continue  # A traced function takes no complex arrays.
 
         def free_axes(x, arrays=arrays):
             is_batch = x is arrays[0] or ("conv" not in name and x.shape[:1] == arrays[0].shape[:1])

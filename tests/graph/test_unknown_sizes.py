@@ -1,11 +1,16 @@
 """A symbolic shape has a number exactly where every real size gives that number."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
 import kerasish
 from kerasish import Input, KerasTensor, Model, layers, ops
-from tests.support import assert_close, floats, using_backend
+from kerasish.base.shapes import TensorShape
+from tests.ops.cases import CASES
+from tests.ops.test_every_op import run
+from tests.support import assert_close, floats
 
 N = None
 TABLE = np.zeros((10, 4), "float32")
@@ -29,19 +34,17 @@ FUNCTIONS = [
     (lambda x: ops.matmul(ops.swapaxes(x, 1, 2), TABLE), (N, 4, 4)),
     (lambda x: ops.stft(ops.sum(x, -1), 256, 128, 256)[0], (N, N, 129)),
     (lambda x: ops.split(x, 3, 1)[0], (N, N, 4)),
+    (lambda x: ops.array_split(x, 5)[0], (N, N, 4)),
+    (lambda x: ops.array_split(x, 100, 1)[0], (N, N, 4)),
 ]
 OF_SIZES = [
     (lambda x: x[:, : x.shape[1] // 100], (N, N, 4)),
     (lambda x: x[:, : x.shape[1] % 32], (N, N, 4)),
     (lambda x: ops.zeros((min(x.shape[1], 20), 1 + x.shape[1] // 100)), (N, N)),
     (lambda x: x[x > 5], (N,)),
+    (lambda x: ops.cond(ops.max(x) > 9, lambda: x[..., :2], lambda: x), (N, N, N)),
+    (lambda x: ops.switch(ops.argmax(x), [abs, abs, lambda x: x[..., 1:]], x), (N, N, N)),
 ]
-
-
-@pytest.fixture(params=["torch", "numpy"], autouse=True)
-def either_backend(request):
-    with using_backend(request.param):
-        yield
 
 
 class Applying(layers.Layer):
@@ -59,16 +62,16 @@ def fits(found, expected):
 
 
 @pytest.mark.parametrize("function, shape", FUNCTIONS)
-def test_ops_make_up_no_size(function, shape):
+def test_ops_make_up_no_size(backend, function, shape):
     assert fits(function(Input((None, 4))).shape, shape)
 
 
 @pytest.mark.parametrize("function, shape", [c for c in FUNCTIONS if c[1] != (N, N, N)] + OF_SIZES)
-def test_layers_make_up_no_size(function, shape):
+def test_layers_make_up_no_size(backend, function, shape):
     assert Applying(function)(Input((None, 4))).shape == shape
 
 
-def test_a_size_that_values_decide_is_unknown():
+def test_a_size_that_values_decide_is_unknown(backend):
     ids = KerasTensor((2, 3), "int32")
     assert ops.nonzero(ids).shape == (2, N) and ops.unique(ids).shape == (N,)
     assert ops.bincount(ids, minlength=5).shape == (2, N) and ids[ids > 0].shape == (N,)
@@ -77,7 +80,7 @@ def test_a_size_that_values_decide_is_unknown():
     assert ops.unique(ids, size=4).shape == (4,)
 
 
-def test_an_unknown_size_fits_what_it_meets():
+def test_an_unknown_size_fits_what_it_meets(backend):
     a, b = KerasTensor((N, 3)), KerasTensor((5, N))
     assert (a + b).shape == (5, 3) and ops.concatenate([a, b], 1).shape == (5, N)
     assert ops.einsum("ij,kl,ik->jl", a, b, KerasTensor((7, N))).shape == (3, N)
@@ -123,3 +126,28 @@ def test_a_first_axis_need_not_be_the_batchs():
     positions, mask = KerasTensor((N, 4)), KerasTensor((N, N))
     assert (Input((None, 4)) + positions).shape == (N, N, 4)
     assert (Input((2, None, None)) + mask).shape == (N, 2, N, N)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_ops_known_sizes_hold_at_other_sizes(name):
+    case = CASES[name][0]
+    for axis in 0, -1:
+
+        def freed(x, size=None, axis=axis):
+            shape = list(x.shape)
+            shape[axis] = size
+            return KerasTensor(shape, x.dtype) if size is None else np.resize(x, shape)
+
+        try:
+            symbols = run(ops, name, case, freed)
+        except ValueError as error:
+            assert "number of outputs" in str(error)
+            continue
+        for size in 1, 6, 47:
+            with suppress(ValueError, IndexError, RuntimeError):  # The op refuses that size.
+                results = run(ops, name, case, lambda x, size=size: freed(x, size))
+                for y, symbol in zip(results, symbols, strict=True):
+                    is_squeezed = size == 1 and y.ndim < symbol.ndim
+                    assert is_squeezed or TensorShape(symbol.shape).is_compatible_with(y.shape), (
+                        size
+                    )

@@ -6,13 +6,7 @@ from scipy import ndimage, stats
 
 import kerasish
 from kerasish import ops, random
-from tests.support import assert_close, floats, run_python, using_backend
-
-
-@pytest.fixture(params=["torch", "numpy"])
-def either_backend(request):
-    with using_backend(request.param):
-        yield
+from tests.support import assert_close, floats, run_python
 
 
 def test_the_rare_families_load_when_first_used():
@@ -23,7 +17,7 @@ def test_the_rare_families_load_when_first_used():
     )
 
 
-def test_eigenvectors_are_only_scaled(either_backend, rng):
+def test_eigenvectors_are_only_scaled(backend, rng):
     x = floats(rng, 2, 4, 4)
     for function, matrix in (ops.eig, x), (ops.eigh, x + x.transpose(0, 2, 1)):
         values, vectors = map(np.asarray, function(matrix))
@@ -41,7 +35,7 @@ def test_eigenvectors_are_only_scaled(either_backend, rng):
         (lambda **k: random.binomial((4000,), 10**7, 0.3, **k), stats.binom(10**7, 0.3)),
     ],
 )
-def test_draws_follow_their_distribution_and_their_seed(either_backend, draw, law):
+def test_draws_follow_their_distribution_and_their_seed(backend, draw, law):
     drawn = draw(seed=1, dtype="float64").numpy()
     assert stats.kstest(drawn, law.cdf).pvalue > 0.001
     assert_close(draw(seed=1), drawn)
@@ -69,7 +63,7 @@ def test_derivatives_are_those_of_calculus(rng):
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 8])
-def test_an_associative_scan_keeps_the_order_of_its_operands(either_backend, rng, size):
+def test_an_associative_scan_keeps_the_order_of_its_operands(backend, rng, size):
     x = floats(rng, size, 2, 2)
     products = [np.linalg.multi_dot([np.eye(2), *x[: i + 1]]) for i in range(size)]
     assert_close(ops.associative_scan(ops.matmul, x), np.stack(products), 1e-4)
@@ -77,7 +71,7 @@ def test_an_associative_scan_keeps_the_order_of_its_operands(either_backend, rng
     assert_close(sums["k"], x[::-1].cumsum(0)[::-1].T)
 
 
-def test_vectorized_functions_broadcast(either_backend, rng):
+def test_vectorized_functions_broadcast(backend, rng):
     a, b = floats(rng, 2, 1, 3, 4), floats(rng, 5, 4)
     product = ops.vectorize(ops.matmul, signature="(m,n),(n)->(m)")
     assert_close(product(a, b), (a @ b[..., None])[..., 0])
@@ -97,7 +91,7 @@ def test_an_elastic_transform_reads_where_smoothed_noise_points(rng):
     assert_close(found[..., 0], expected, 1e-4)
 
 
-def test_no_imaginary_part_is_dropped_unasked(either_backend):
+def test_no_imaginary_part_is_dropped_unasked(backend):
     z = ops.array([[1 + 2j, 3j]])
     assert_close(ops.mean(ops.exp(z) / 2), np.exp([1 + 2j, 3j]).mean() / 2)
     for function in ops.var, ops.norm, kerasish.layers.Dense(2), lambda x: ops.cast(x, "float32"):
@@ -105,7 +99,7 @@ def test_no_imaginary_part_is_dropped_unasked(either_backend):
             function(z)
 
 
-def test_values_at_the_ends_of_their_range(either_backend):
+def test_values_at_the_ends_of_their_range(backend):
     huge = np.float32([1e30, -1e30, 2.0**31])
     assert ops.saturate_cast(huge, "int32").tolist() == [2**31 - 1, -(2**31), 2**31 - 1]
     assert ops.saturate_cast(huge, "int64").tolist() == [2**63 - 1, -(2**63), 2**31]

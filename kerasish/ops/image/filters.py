@@ -7,6 +7,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Tensor
+from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
 from kerasish.ops import creation, elementwise, reductions, shaping, windows
 from kerasish.ops.arguments import alike, sizes, spread
@@ -40,6 +41,8 @@ def gaussian_blur(
     owner = "gaussian_blur"
     x, restore = as_batch(owner, images, data_format)
     window = sizes(kernel_size)
+    if is_dry_run() and kernels.is_tensor(kernel_size):  # It may be of stand-in zeros.
+        window = tuple(n or 1 for n in window)
     window = checks.integers(owner, "kernel_size", window * 2 if len(window) == 1 else window, 2)
     sigmas = shaping.ravel(as_tensor(sigma, "float64"))
     if sigmas.shape[0] not in (1, 2):
