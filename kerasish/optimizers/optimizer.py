@@ -27,7 +27,8 @@ from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.variable import HostScalar, Variable
 
 family = registry.Family("optimizer", "keras.optimizers")
-get, serialize, deserialize = family.get, registry.serialize, family.deserialize
+get, deserialize = family.get, family.deserialize
+serialize = registry.renaming(registry.serialize, "optimizer")
 updates = 0  # Of all optimizers. It tells a training loop from one that only reads data.
 _CLIPS = "clipnorm", "clipvalue", "global_clipnorm"
 _constraint_of, _dtype_of = attrgetter("_constraint"), attrgetter("dtype")

@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -209,7 +210,10 @@ def test_draws_share_a_generator_and_depend_on_their_seed_alone(device):
     assert len(randomness._idle[torch.device(device, 0)]) == 1
 
 
-def test_a_backward_pass_sees_the_device_and_the_context(device):
+@pytest.mark.parametrize("is_default", [False, True])
+def test_a_backward_pass_sees_the_device_and_the_context(device, monkeypatch, is_default):
+    if is_default:
+        monkeypatch.setattr(devices, "default_device", lambda: torch.device(device, 0))
     seen = []
 
     def look(gradient):
@@ -220,7 +224,7 @@ def test_a_backward_pass_sees_the_device_and_the_context(device):
             x.register_hook(look)
         return ops.softmax(x)
 
-    with kerasish.device(device):
+    with nullcontext() if is_default else kerasish.device(device):
         model, x, y = dense()
         model.layers[-1].activation = activation
         fitted(model, x, y, 1)

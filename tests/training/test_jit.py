@@ -778,7 +778,7 @@ def test_a_literal_is_sent_to_the_device_once(compilations):
     def step(xs):
         return [xs[0] * torch.from_numpy(np.ones(2, "float32")).to("meta")]
 
-    _, captured = compiling.compile_program(step, [torch.ones(2, device="meta")], [])()
+    _, captured = compiling.compile_program(step, [torch.ones(2, device="meta")], [])(True, {})
     values = [node.meta.get("val") for node in compilations[0].graph.nodes]
     assert all(x.is_meta for x in [*captured, *filter(torch.is_tensor, values)]) and captured
 
