@@ -61,24 +61,28 @@ class MelSpectrogram(Layer, built_in=True):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.sequence_length = checks.integer(
-            self, "sequence_length", sequence_length or fft_length
+        self.sequence_length = sequence_length and checks.integer(
+            self, "sequence_length", sequence_length
         )
-        self.fft_length = checks.integer(self, "fft_length", fft_length, self.sequence_length)
+        self.fft_length = checks.integer(self, "fft_length", fft_length, sequence_length or 1)
         self.sequence_stride = checks.integer(self, "sequence_stride", sequence_stride)
         self.num_mel_bins = checks.integer(self, "num_mel_bins", num_mel_bins)
         if isinstance(window, str):
             window = checks.choice(self, "window", window, ("hann", "hamming"))
         self.window, self.power_to_db = window, power_to_db
-        self.sampling_rate = checks.number(self, "sampling_rate", sampling_rate, least=1)
+        self.sampling_rate = checks.positive(self, "sampling_rate", sampling_rate)
         self.min_freq = checks.number(self, "min_freq", min_freq)
-        self.max_freq = checks.number(self, "max_freq", max_freq or self.sampling_rate // 2)
-        if self.max_freq <= self.min_freq:
-            raise checks.refuse(self, "max_freq", self.max_freq, f"more than min_freq={min_freq}")
+        self.max_freq = max_freq and checks.number(self, "max_freq", max_freq)
+        if self._highest <= self.min_freq:
+            raise checks.refuse(self, "max_freq", self._highest, f"more than min_freq={min_freq}")
         self.top_db = checks.number(self, "top_db", top_db)
         self.mag_exp = checks.number(self, "mag_exp", mag_exp)
         self.min_power = checks.number(self, "min_power", min_power)
         self.ref_power = checks.number(self, "ref_power", ref_power, least=-np.inf)
+
+    @property
+    def _highest(self) -> float:
+        return self.max_freq or self.sampling_rate // 2
 
     def linear_to_mel_weight_matrix(
         self,
@@ -103,9 +107,10 @@ class MelSpectrogram(Layer, built_in=True):
         return (*batch, self.num_mel_bins, frames)
 
     def call(self, inputs: Tensor) -> Tensor:
-        dtype, framing = self._kerasish_inner_dtype, (self.sequence_length, self.sequence_stride)
+        dtype = self._kerasish_inner_dtype
+        framing = self.sequence_length or self.fft_length, self.sequence_stride
         real, imaginary = ops.stft(ops.cast(inputs, dtype), *framing, self.fft_length, self.window)
-        sizes, edges = (self.num_mel_bins, self.fft_length // 2 + 1), (self.min_freq, self.max_freq)
+        sizes, edges = (self.num_mel_bins, self.fft_length // 2 + 1), (self.min_freq, self._highest)
         weights = self.linear_to_mel_weight_matrix(*sizes, self.sampling_rate, *edges, dtype)
         power = ops.matmul((real**2 + imaginary**2) ** (self.mag_exp / 2), weights)
         if self.power_to_db:

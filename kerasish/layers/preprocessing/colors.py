@@ -41,7 +41,7 @@ class Adjustment(Augmentation, built_in=True):
 
 
 class HsvAdjustment(Adjustment, built_in=True):
-    _needs_colour = True
+    _channel_counts = (3,)
 
     def _adjusted(self, hue: Tensor, saturation: Tensor, amounts: Tensor) -> list[Tensor]:
         raise NotImplementedError
@@ -99,6 +99,7 @@ class RandomColorDegeneration(Adjustment, built_in=True):
     """
 
     _factor_limits = (-1, 1)
+    _channel_counts = 1, 3
 
     def _images(self, images: Tensor, how: Transformation) -> Tensor:
         gray = ops.image.rgb_to_grayscale(images, LAST)
@@ -167,6 +168,8 @@ class RandomInvert(Adjustment, built_in=True):
 @family.register
 class RandomGrayscale(Augmentation, built_in=True):
     """Makes each image gray with the probability `factor`. It keeps its three channels."""
+
+    _channel_counts = 1, 3
 
     def __init__(
         self,

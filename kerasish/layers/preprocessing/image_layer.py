@@ -72,7 +72,7 @@ class ImageLayer(Layer, built_in=True):
     _kerasish_takes_text = True  # A dict may have other items, such as file names.
     _acts_in_inference = True
     _moves_pixels = False  # Whether masks and boxes have to follow.
-    _needs_colour = False
+    _channel_counts: tuple[int, ...] = ()  # Those that it can take, if not all.
 
     def __init__(
         self, data_format: str | None = None, bounding_box_format: str | None = None, **kwargs: Any
@@ -150,8 +150,12 @@ class ImageLayer(Layer, built_in=True):
         # With a free first axis, three axes are a batch that lacks its channels.
         if len(input_shape) != 3 or input_shape[0] is None:
             check_spatial_rank(self, input_shape, 2, self.data_format)
-        if self._needs_colour and input_shape[self._channel_axis] not in (3, None):
-            raise wrong_shape(self, tuple(input_shape), f"RGB images with {self.data_format}")
+        if (counts := self._channel_counts) and input_shape[self._channel_axis] not in (
+            *counts,
+            None,
+        ):
+            kinds = "RGB or gray" if 1 in counts else "RGB"
+            raise wrong_shape(self, tuple(input_shape), f"{kinds} images with {self.data_format}")
         return self._resized(input_shape, self._axes)
 
     def _shapes_of_dict(self, given: dict[str, Nest]) -> dict[str, Nest]:

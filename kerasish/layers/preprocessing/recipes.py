@@ -80,6 +80,7 @@ class RandomColorJitter(Recipe, built_in=True):
             part = None if factor is None else kind(factor, value_range, data_format=LAST)
             setattr(self, f"{name}_factor", factor)
             setattr(self, f"random_{name}", part)
+        self._channel_counts = () if saturation_factor is hue_factor is None else (3,)
 
     def _draw(self, shape: tuple, draws: Draws) -> Transformation:
         names = [f"random_{x}" for x in self._kinds if getattr(self, f"{x}_factor") is not None]
@@ -90,6 +91,7 @@ class Policy(Recipe, built_in=True):
     """Picks among eleven layers, whose strength is `factor`."""
 
     _moves_pixels = True
+    _channel_counts: tuple[int, ...] = 1, 3
     _plain_names = (
         "random_shear", "random_translation", "random_rotation", "random_posterization",
         "solarization", "auto_contrast", "equalization",
@@ -192,6 +194,7 @@ class AugMix(Policy, built_in=True):
         self.num_chains = checks.integer(self, "num_chains", num_chains)
         self.chain_depth = checks.integer(self, "chain_depth", chain_depth, least=0)
         self.alpha, self.all_ops = checks.positive(self, "alpha", alpha), all_ops
+        self._channel_counts = self._channel_counts if all_ops else ()
 
     def _draw(self, shape: tuple, draws: Draws) -> Transformation:
         names = [*(self._all_names if self.all_ops else self._plain_names), ""]  # Or no step.

@@ -20,7 +20,12 @@ from tests.support import ROOT, assert_close, floats, randomize_weights
 
 MIXES = int(os.environ.get("KERASISH_TF_MIXES", 2))
 CASES = [(name, mix) for name in sorted(MAKERS) for mix in range(MIXES)]
-NOT_IN_KERAS_2 = "Adaptive", "GroupedQueryAttention", "Pipeline", "RMSNormalization"
+NOT_IN_KERAS_2 = (
+    "Adaptive", "GroupedQueryAttention", "Pipeline", "RMSNormalization", "AugMix", "AutoContrast",
+    "Contrast", "CutMix", "Equalization", "MaxNum", "Mel", "MixUp", "Mosaic", "RandAugment",
+    "RandomColor", "RandomE", "RandomG", "RandomHue", "RandomInvert", "RandomP", "RandomS",
+    "Reversible", "STFT", "Solarization",
+)  # fmt: skip
 THEIRS = """nested_and_shared partly_frozen states_and_keywords old_layers with_added_loss
 arithmetic shapes_and_slices images graph_ops shared_between_models steps_through_a_model
 padded_attention"""

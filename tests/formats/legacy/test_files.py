@@ -16,6 +16,10 @@ from tests.layers.test_every_layer import Subject
 from tests.support import assert_close, assert_identical, floats, randomize_weights
 
 
+KERAS_CANNOT_WRITE = """RandomBrightness RandomColorDegeneration RandomPosterization
+RandomSaturation RandomSharpness Solarization""".split()  # noqa: SIM905
+
+
 class Scaled(kerasish.Model):
     def __init__(self, units, **kwargs):
         super().__init__(**kwargs)
@@ -113,7 +117,7 @@ def test_we_open_keras_3s_file_and_train_on(by_keras_3):
 @pytest.mark.parametrize("name", sorted(MAKERS))
 def test_we_open_every_layer_in_keras_3s_file(name, keras, tmp_path):
     ours = Subject(name, 1).randomized()
-    if ours.case.differs_from_keras or name == "RandomBrightness":
+    if ours.case.differs_from_keras or name in KERAS_CANNOT_WRITE:
         pytest.skip(ours.case.differs_from_keras or "Keras cannot write it to an .h5")
     Subject(name, 1, keras).with_weights_of(ours).model.save(tmp_path / "model.h5")
     assert_close(load_model(tmp_path / "model.h5").predict_on_batch(ours.data), ours.predict())
