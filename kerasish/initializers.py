@@ -70,12 +70,19 @@ class Initializer(Configurable, built_in=True):
 
 @_family.register
 class Constant(Initializer, built_in=True):
-    """`value` everywhere. An array is broadcast."""
+    """`value` everywhere. An array is broadcast, or fills in order if it has as many values."""
 
     def __init__(self, value: Any = 0.0) -> None:
         self.value = value
 
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
+        shape, given = sizes(shape), tuple(np.shape(self.value))
+        if given and math.prod(given) == math.prod(shape):
+            values = ops.convert_to_tensor(self.value, dtypes.standardize_dtype(dtype))
+            return ops.copy(ops.reshape(values, shape))
+        pairs = zip(given[::-1], shape[::-1], strict=False)
+        if len(given) > len(shape) or any(m not in (1, n) for m, n in pairs):
+            raise checks.refuse(self, "shape", shape, f"one that values of shape {given} fill")
         return ops.full(shape, self.value, dtype)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from kerasish import activations, constraints, initializers, ops, regularizers
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, closures, fast_paths, keras_objects, nest, registry
+from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Activation as ActivationLike
@@ -159,7 +160,16 @@ class Dense(KernelLayer, built_in=True):
         return self._activate(ops.linear(inputs, kernel, bias))
 
 
-class SameShapeLayer(Layer, built_in=True):
+class ReadyLayer(Layer, built_in=True):
+    """Built from the start, as in Keras, unless it has a `build` or is a subclass of the user's."""
+
+    def _kerasish_constructed(self) -> None:
+        super()._kerasish_constructed()
+        if is_built_in(type(self)) and not self._kerasish_makes_weights():
+            self.built = True
+
+
+class SameShapeLayer(ReadyLayer, built_in=True):
     """A layer whose output has the shape and the mask of its input."""
 
     supports_masking = True
@@ -181,7 +191,7 @@ class Activation(SameShapeLayer, built_in=True):
 
 
 @family.register
-class Identity(Layer, built_in=True):
+class Identity(ReadyLayer, built_in=True):
     """Returns its input, which may be a nest of tensors."""
 
     supports_masking = True
@@ -220,7 +230,7 @@ class Lambda(Layer, built_in=True):
             keras_objects.check(self, value)
         self.function, self.mask, self.arguments = function, mask, arguments or {}
         self._stated_shape = output_shape
-        self._kerasish_makes_mask = mask is not None
+        self.supports_masking = self._kerasish_makes_mask = mask is not None
         named = checks.keywords_of(function)[0] if inspect.isfunction(function) else frozenset()
         self._context = sorted(named & {"training", "mask"})
 

@@ -55,7 +55,7 @@ class Embedding(Layer, built_in=True):
         self.output_dim = checks.integer(self, "output_dim", output_dim)
         options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
         set_weight_options(self, "embeddings", *options)
-        self.mask_zero = mask_zero
+        self.mask_zero = self.supports_masking = mask_zero
         if weights is not None:
             self.build(None)
             self.set_weights(

@@ -6,7 +6,8 @@ from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Shape, Tensor
-from kerasish.layers.layer import Layer, family
+from kerasish.layers.core import ReadyLayer
+from kerasish.layers.layer import family
 from kerasish.layers.masking import masked_mean, spread
 from kerasish.layers.shape_checks import check_spatial_rank
 from kerasish.ops import windows
@@ -18,7 +19,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class GlobalPooling(Layer, built_in=True):
+class GlobalPooling(ReadyLayer, built_in=True):
     """Reduces `rank` spatial axes to one value for each channel.
 
     Masked steps are left out, and a sample that has no others gives 0.

@@ -10,6 +10,7 @@ from kerasish.base.errors import describe
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.casting import widened
+from kerasish.layers.core import ReadyLayer
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import wrong_shape
 
@@ -42,7 +43,7 @@ def masked_moments(x: Tensor, mask: Tensor, axes: tuple[int, ...]) -> tuple[Tens
 
 
 @family.register
-class Masking(Layer, built_in=True):
+class Masking(ReadyLayer, built_in=True):
     """Masks and zeroes each step whose features all equal `mask_value`, which may be NaN.
 
     Shapes: `(batch, ..., features)` in and out.

@@ -8,6 +8,7 @@ from kerasish.backend.interface import Reduction
 from kerasish.base import checks
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Shape, Tensor
+from kerasish.layers.core import ReadyLayer
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.masking import spread
 from kerasish.layers.shape_checks import check_spatial_rank
@@ -21,7 +22,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class Pooling(Layer, built_in=True):
+class Pooling(ReadyLayer, built_in=True):
     """Reduces each window over `rank` spatial axes to one value for each channel.
 
     Args:

@@ -79,9 +79,9 @@ def test_forward_and_backward_follow_float32(name, policy):
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
-@pytest.mark.parametrize("name", sorted(MAKERS.keys() - {"AveragePooling3D"}))
+@pytest.mark.parametrize("name", sorted(MAKERS.keys() - {"AveragePooling3D", "STFTSpectrogram"}))
 def test_outputs_equal_keras(name, policy, keras):
-    """On torch, Keras has no 16-bit pooling over three axes, and float64 only in part."""
+    """On torch, Keras has no 16-bit pooling over three axes, STFT in bfloat16, or full float64."""
     for library in kerasish, keras:
         library.mixed_precision.set_global_policy(policy)
     ours = Subject(name, 0).randomized()
