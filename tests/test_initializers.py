@@ -24,7 +24,11 @@ def test_every_initializer_is_enrolled_and_aliased_as_in_keras(keras):
     names = [n for n in initializers.__all__ if isinstance(getattr(initializers, n), type)]
     classes = {name: getattr(initializers, name).__name__ for name in names}
     assert classes == {name: getattr(keras.initializers, name).__name__ for name in names}
-    assert {*classes.values()} == {"Initializer", *(name for name, _ in RANDOM + FIXED)}
+    assert {*classes.values()} == {
+        "Initializer",
+        "STFT",
+        *dict(RANDOM + FIXED),
+    }  # See test_audio.py.
     for name in {*names} - {"Initializer"}:
         assert type(initializers.get(name)).__name__ == classes[name]
 
@@ -95,3 +99,11 @@ def test_a_constant_array_is_broadcast_and_survives_its_config(backend):
 def test_refusals(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_an_array_fills_a_weight_in_order_or_is_broadcast(backend):
+    first = initializers.get(np.arange(4.0))
+    assert_identical(first((2, 1, 2)), np.arange(4, dtype="float32").reshape(2, 1, 2))
+    assert_identical(first((2, 4)), np.tile(np.arange(4, dtype="float32"), (2, 1)))
+    with pytest.raises(ValueError, match=r"values of shape \(4,\)"):
+        first((4, 2))

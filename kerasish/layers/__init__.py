@@ -92,6 +92,7 @@ AbstractRNNCell, CuDNNGRU, CuDNNLSTM = Layer, GRU, LSTM
 _HOMES = {
     "preprocessing": " ".join(preprocessing.LAZY.values()),
     "reversible_embedding": "ReversibleEmbedding",
+    ".saved_model": "TFSMLayer",
 }
 _LATE = " ".join(_HOMES.values()).split()
 __all__ = [name for name, x in vars().items() if name[0] != "_" and callable(x)] + _LATE

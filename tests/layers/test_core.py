@@ -115,3 +115,27 @@ def test_the_first_layer_may_state_the_input_shape():
 def test_a_softmax_over_one_unit_warns():
     with pytest.warns(UserWarning, match="always 1. Use 'sigmoid'"):
         layers.Dense(1, "softmax").build((None, 2))
+
+
+def test_an_input_may_be_a_given_symbol():
+    symbol = kerasish.KerasTensor((None, 2), "int32")
+    assert kerasish.Input(tensor=symbol) is symbol
+    model = kerasish.Model(symbol, layers.Identity()(symbol))
+    assert model.predict_on_batch(np.array([[1, 2]])).tolist() == [[1, 2]]
+    with pytest.raises(ValueError, match="that nothing made"):
+        kerasish.Input(tensor=symbol)
+    with pytest.raises(ValueError, match="batch_size=4"):
+        kerasish.Input(batch_shape=(2, 3), batch_size=4)
+
+
+def test_only_built_in_layers_without_weights_start_built():
+    class Mine(layers.Dropout):
+        pass
+
+    assert layers.Dropout(0.1).built and layers.MaxPooling2D().built
+    assert not (Mine(0.1).built or layers.BatchNormalization().built)
+
+
+def test_a_pipeline_hands_a_given_mask_to_each_layer_that_takes_one():
+    pipeline = layers.Pipeline([layers.Rescaling(2.0), layers.GlobalAveragePooling1D()])
+    assert pipeline(np.array([[[1.0], [5.0]]]), mask=np.array([[True, False]])).tolist() == [[2]]

@@ -68,3 +68,6 @@ def einsum_dense(rng, name):
         "kernel_regularizer": pick(rng, None, "l2"),
     }
     return Case(options, floats(rng, *shape))
+
+
+excuse("it needs a saved model; see tests/formats/tensorflow", "TFSMLayer")
