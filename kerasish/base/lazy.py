@@ -43,5 +43,5 @@ class Members(dict[str, Any]):
             raise KeyError(name)
         return getattr(sys.modules[self.namespace], name)
 
-    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401

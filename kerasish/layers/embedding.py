@@ -28,6 +28,7 @@ class Embedding(Layer, built_in=True):
     """
 
     _kerasish_takes_ids = _kerasish_needs_32_bits = True
+    embeddings_initializer: Any
 
     def __init__(
         self,

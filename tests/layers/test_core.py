@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kerasish import Input, Model, Sequential, layers, ops
+from kerasish import Input, KerasTensor, Model, Sequential, layers, ops
 from tests.support import assert_close, assert_identical, floats
 
 
@@ -118,14 +118,14 @@ def test_a_softmax_over_one_unit_warns():
 
 
 def test_an_input_may_be_a_given_symbol():
-    symbol = kerasish.KerasTensor((None, 2), "int32")
-    assert kerasish.Input(tensor=symbol) is symbol
-    model = kerasish.Model(symbol, layers.Identity()(symbol))
+    symbol = KerasTensor((None, 2), "int32")
+    assert Input(tensor=symbol) is symbol
+    model = Model(symbol, layers.Identity()(symbol))
     assert model.predict_on_batch(np.array([[1, 2]])).tolist() == [[1, 2]]
     with pytest.raises(ValueError, match="that nothing made"):
-        kerasish.Input(tensor=symbol)
+        Input(tensor=symbol)
     with pytest.raises(ValueError, match="batch_size=4"):
-        kerasish.Input(batch_shape=(2, 3), batch_size=4)
+        Input(batch_shape=(2, 3), batch_size=4)
 
 
 def test_only_built_in_layers_without_weights_start_built():

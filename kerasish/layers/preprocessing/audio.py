@@ -20,7 +20,8 @@ from kerasish.tensors.convert import as_tensor
 def _mel_weights(bands: int, bins: int, rate: float, lowest: float, highest: float) -> np.ndarray:
     """Triangles that are evenly spaced in mels. The constant term is in none."""
     mels = np.log1p(np.linspace(0, rate / 2, bins) / 700)[:, None]
-    edges, step = np.linspace(*np.log1p(np.array([lowest, highest]) / 700), bands + 2, retstep=True)
+    first, last = np.log1p(np.array([lowest, highest]) / 700)
+    edges, step = np.linspace(first, last, bands + 2, retstep=True)
     return np.maximum(1 - np.abs(mels - edges[1:-1]) / step, 0) * (mels > 0)
 
 

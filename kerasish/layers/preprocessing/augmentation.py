@@ -136,7 +136,8 @@ class RandomFlip(Augmentation, built_in=True):
                 images = self._where(chosen, ops.flip(images, axis), images)
         return images
 
-    _masks = _images
+    def _masks(self, masks: Tensor, how: Transformation) -> Tensor:
+        return self._images(masks, how)
 
     def _box_maps(self, how: Transformation) -> np.ndarray:
         flips = self._flips(how)[:, ::-1]

@@ -141,9 +141,9 @@ class RandomElasticTransform(Warp, built_in=True):
         if not (scale := float(how["distortion_factor"])):
             return images
         size = images.shape[1:3]
-        field = 0.1 * scale * max(size), 0.05 * scale * min(size)
+        alpha, sigma = 0.1 * scale * max(size), 0.05 * scale * min(size)
         options = interpolation, self.fill_mode, self.fill_value, how["seed"], LAST
-        moved = ops.image.elastic_transform(images, *field, *options)
+        moved = ops.image.elastic_transform(images, alpha, sigma, *options)
         return self._where(how["apply_transform"], moved, images)
 
     def _images(self, images: Tensor, how: Transformation) -> Tensor:

@@ -163,7 +163,7 @@ class RNN(Layer, built_in=True):
         """The variables that a stateful layer carries. They are not among its weights."""
         return self._carried and self._carried.variables  # type: ignore[return-value]
 
-    def get_initial_state(self, batch_size: int) -> list[Nest]:
+    def get_initial_state(self, batch_size: int | None) -> list[Nest]:
         return protocol.first_states(self.cell, batch_size)
 
     def reset_state(self, states: Nest = None) -> None:

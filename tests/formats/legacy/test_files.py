@@ -15,7 +15,6 @@ from tests.layers.cases import MAKERS
 from tests.layers.test_every_layer import Subject
 from tests.support import assert_close, assert_identical, floats, randomize_weights
 
-
 KERAS_CANNOT_WRITE = """RandomBrightness RandomColorDegeneration RandomPosterization
 RandomSaturation RandomSharpness Solarization""".split()  # noqa: SIM905
 
