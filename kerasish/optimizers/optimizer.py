@@ -28,7 +28,6 @@ from kerasish.tracking.variable import HostScalar, Variable
 
 family = registry.Family("optimizer", "keras.optimizers")
 get, deserialize = family.get, family.deserialize
-serialize = registry.renaming(registry.serialize, "optimizer")
 updates = 0  # Of all optimizers. It tells a training loop from one that only reads data.
 _CLIPS = "clipnorm", "clipvalue", "global_clipnorm"
 _constraint_of, _dtype_of = attrgetter("_constraint"), attrgetter("dtype")

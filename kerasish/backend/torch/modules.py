@@ -134,15 +134,15 @@ def switch_module(module: nn.Module, training: bool, frozen: bool) -> Callable[[
         part.sparse = False
     recurrent = [] if training or current_device().type == "cpu" else [p for p, _ in before]
     recurrent = [p for p in recurrent if type(p) in _RECURRENT and "forward" not in vars(p)]
-    for part in recurrent:
-        vars(part)["forward"] = partial(_ready_for_backward, part)
+    for rnn in recurrent:
+        vars(rnn)["forward"] = partial(_ready_for_backward, rnn)
 
     def back() -> None:
         set_modes(before[0][1], before)
         for part in sparse:
             part.sparse = True
-        for part in recurrent:
-            del vars(part)["forward"]
+        for rnn in recurrent:
+            del vars(rnn)["forward"]
 
     return back
 

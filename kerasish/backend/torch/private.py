@@ -412,7 +412,7 @@ def _(layer: Any) -> object:
     (slope,) = torch.autograd.grad(wanted.square().sum() / 2, x)
     given = x.detach(), *weights, state, state
     *made, workspace = layer(*given, False, [], 2, 1, 1, True, False, False, True)
-    options = False, 2, 1, 1, True, True, False, [], False, workspace
+    options: tuple = False, 2, 1, 1, True, True, False, [], False, workspace
     back = torch.ops.aten.mkldnn_rnn_layer_backward(*given, *made, made[0], None, None, *options)
     return torch.allclose(made[0], wanted) and torch.allclose(back[0], slope)
 
