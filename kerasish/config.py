@@ -9,6 +9,7 @@ from kerasish.base.printing import (
     enable_interactive_logging,
     is_interactive_logging_enabled,
 )
+from kerasish.base.registry import enable_unsafe_deserialization
 from kerasish.base.settings import (
     disable_flash_attention,
     enable_flash_attention,
@@ -32,7 +33,8 @@ from kerasish.mixed_precision import dtype_policy, set_dtype_policy
 __all__ = [
     "backend", "disable_flash_attention", "disable_interactive_logging",
     "disable_traceback_filtering", "dtype_policy", "enable_flash_attention",
-    "enable_interactive_logging", "enable_traceback_filtering", "epsilon", "fast_paths", "floatx",
+    "enable_interactive_logging", "enable_traceback_filtering", "enable_unsafe_deserialization",
+    "epsilon", "fast_paths", "floatx",
     "image_data_format", "is_flash_attention_enabled", "is_interactive_logging_enabled",
     "is_nnx_enabled", "is_traceback_filtering_enabled", "max_epochs", "max_steps_per_epoch",
     "set_backend", "set_dtype_policy", "set_epsilon", "set_fast_paths", "set_floatx",

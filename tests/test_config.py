@@ -43,9 +43,10 @@ def test_limits_cut_a_run_short(data, monkeypatch):
 def test_messages_go_to_the_log_on_request(capsys, caplog):
     config.disable_interactive_logging()
     with caplog.at_level(logging.INFO, "kerasish"):
-        compiled().summary()
+        (model := compiled()).fit(X, X)
+        model.summary()
     assert not capsys.readouterr().out
-    assert "Dense" in caplog.text
+    assert "Epoch 1/1" in caplog.text and "Dense" in caplog.text
 
 
 def test_filtering_leaves_the_user_s_frames():

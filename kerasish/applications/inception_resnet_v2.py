@@ -29,6 +29,8 @@ _BRANCHES: dict[int, list[Branch]] = {
 class CustomScaleLayer(layers.Layer, built_in=True):
     """Computes `inputs[0] + scale * inputs[1]`."""
 
+    _kerasish_takes_list = True
+
     def __init__(self, scale: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.scale = scale

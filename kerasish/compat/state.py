@@ -4,13 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NoReturn
+from typing import Any
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, settings
 from kerasish.base.context import context
 from kerasish.base.types import DType, Identifier, Nest, Shape, Tensor
+from kerasish.compat.gradients import gradients
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph.op import op
 from kerasish.graph.symbol import is_symbol
@@ -23,8 +24,8 @@ __all__ = [
     "batch_get_value", "batch_set_value", "clear_session", "count_params", "eval", "eye",
     "function", "get_uid", "get_value", "gradients", "image_dim_ordering", "in_test_phase",
     "in_train_phase", "is_keras_tensor", "learning_phase", "name_scope", "ones", "placeholder",
-    "set_image_dim_ordering", "set_value", "update", "update_add", "update_sub", "variable",
-    "zeros",
+    "set_image_dim_ordering", "set_learning_phase", "set_value", "update", "update_add",
+    "update_sub", "variable", "zeros",
 ]  # fmt: skip
 
 _ORDERINGS = {"tf": "channels_last", "th": "channels_first"}
@@ -125,6 +126,13 @@ def learning_phase() -> int:
     return _PHASE if running is None else int(bool(running.training))
 
 
+def set_learning_phase(value: int) -> None:
+    """Takes 0, which is the mode of every call that is not told another."""
+    if value:
+        fix = "Pass training=True to the calls that need it."
+        raise checks.refuse("set_learning_phase", "value", value, "0", fix)
+
+
 def in_train_phase(x: Any, alt: Any, training: bool | None = None) -> Any:
     """`x` in training mode, else `alt`. Either may be a function."""
     if training is None and any(map(is_symbol, (x, alt))):
@@ -164,13 +172,6 @@ def function(
         return nest.pack(outputs, map(ops.convert_to_numpy, nest.flatten(results)))
 
     return run
-
-
-def gradients(loss: Any, variables: Any) -> NoReturn:
-    raise NotImplementedError(
-        "K.gradients works on graphs, which are not differentiated here, nor in TensorFlow 2. Call "
-        "the model inside `with kerasish.GradientTape() as tape:`, then use tape.gradient."
-    )
 
 
 def name_scope(name: str) -> AbstractContextManager[None]:

@@ -33,7 +33,7 @@ LONG_CASES = {
     "ResNet50V2": {"input_shape": (33, 40, 3), **LOGITS},
 }
 MODELS = [name for name in applications.__all__ if not name.islower()]
-QUICK = "ConvNeXtTiny", "EfficientNetV2B0", "InceptionV3", "ResNet50V2"
+QUICK = "ConvNeXtTiny", "EfficientNetV2B0", "InceptionResNetV2", "ResNet50V2"
 
 
 def outline(model):
@@ -46,7 +46,7 @@ def outline(model):
         settings = {
             key: value.get("class_name") if isinstance(value, dict) else value
             for key, value in entry["config"].items()
-            if key not in ("dtype", "name", "layers")
+            if key not in ("dtype", "name", "layers", "bias_initializer")
         }
         if entry["class_name"] == "LayerNormalization" and settings["axis"] in ([1], [3], [-1]):
             settings["axis"] = -1  # Keras counts it anew when the layer is built.

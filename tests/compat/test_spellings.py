@@ -203,8 +203,23 @@ def test_function_gives_inner_outputs_in_either_phase():
     assert_identical(K.function([model.layers[0].input], [inner])([x]), [x])
     by_phase = K.function([model.input, K.learning_phase()], [inner])
     assert set(by_phase([x, 1])[0].flat) == {0, 2} and set(by_phase([x, 0])[0].flat) == {1}
+
+
+def test_gradients_of_symbols_are_those_of_calculus(rng):
+    x, unused, dense = layers.Input((3,)), layers.Input((1,)), layers.Dense(2, use_bias=False)
+    inner = dense(x)
+    loss = K.sum(K.square(inner)) + K.sum(x)
+    *found, none = K.gradients(loss, [x, inner, dense.kernel, unused])
+    values, kernel = rng.normal(size=(4, 3)).astype("float32"), dense.kernel.numpy()
+    slope = 2 * values @ kernel
+    results = K.function([x], found)([values])
+    for result, expected in zip(
+        results, [slope @ kernel.T + 1, slope, values.T @ slope], strict=True
+    ):
+        np.testing.assert_allclose(result, expected, 1e-4, 1e-5)
+    assert none is None
     with pytest.raises(NotImplementedError, match="GradientTape"):
-        K.gradients(model.output, model.input)
+        K.gradients(K.sum(K.constant(values)), dense.kernel)
 
 
 def test_the_sampling_lambda_of_a_vae_draws_anew_even_with_a_seed():

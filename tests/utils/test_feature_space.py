@@ -13,7 +13,7 @@ import kerasish
 from kerasish import layers
 from kerasish.data import Dataset
 from kerasish.utils import FeatureSpace
-from tests.support import assert_close
+from tests.support import assert_close, run_python
 
 FOLDER = Path(__file__).parent / "from_keras"
 COLUMNS = dict(np.load(FOLDER / "feature_space.npz"))
@@ -96,6 +96,8 @@ def test_it_is_saved_copied_and_read_from_keras(space, tmp_path):
         assert_close(other(COLUMNS), EXPECTED)
     loaded = kerasish.saving.load_model(tmp_path / "model.keras")
     assert_close(loaded.predict(COLUMNS, verbose=0), EXPECTED)
+    load = "import sys, kerasish; kerasish.saving.load_model(sys.argv[1])"
+    run_python(load, files[0], KERASISH_BACKEND="numpy")  # Nothing has imported the class there.
 
 
 def test_layers_that_were_given_their_values_need_no_adapt():
