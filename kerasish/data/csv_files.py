@@ -97,7 +97,7 @@ def _rows(
     try:
         for fields in rows:
             width = width or len(fields)
-            if fields or width == 1:
+            if width == 1 or len(fields) > 1 or "".join(fields).strip():
                 yield rows.line_num, fields
     except csv.Error as error:
         raise FileError(
@@ -221,7 +221,10 @@ def make_csv_dataset(
     files = [str(x) for x in Dataset.list_files(file_pattern, shuffle=False, name=owner)]
     names = _header(files, header, form) if column_names is None else list(column_names)
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"{owner}: two columns are named {repeated[0]!r}. Pass column_names.")
+        raise ValueError(
+            f"{owner}: two columns are named {repeated[0]!r}. Remove any lines above the "
+            "header, or pass column_names."
+        )
 
     def place_of(name: int | str, among: list[str]) -> int:
         if name not in among and name not in range(len(among)):
@@ -246,13 +249,19 @@ def make_csv_dataset(
 
     def parse(fields: list[str]) -> Any:
         if len(fields or [""]) != len(names):
-            raise ValueError(f"Got {len(fields)} fields, expected one for each of {names!r:.300}.")
+            raise ValueError(
+                f"Got {len(fields)} fields, expected one for each of {names!r:.300}. The header "
+                "must be the first line."
+            )
         features = dict(zip(kept, values(fields), strict=True))
         return features if label is None else (features, features.pop(label))
 
     sources = Dataset.from_tensor_slices(files)
     sources = sources.shuffle(len(files), shuffle_seed) if shuffle else sources
-    rows = _parsed(_row_dataset(sources, header, num_parallel_reads, *form), parse, owner)
+    rows = _row_dataset(sources, header, num_parallel_reads, *form)
+    if column_defaults is None and len(names) > 1:  # A spreadsheet's empty rows would become zeros.
+        rows = rows.filter(lambda row: any(row.fields))
+    rows = _parsed(rows, parse, owner)
     rows = rows.ignore_errors() if ignore_errors else rows
     rows = rows.shuffle(shuffle_buffer_size, shuffle_seed) if shuffle else rows
     rows = rows if num_epochs == 1 else rows.repeat(num_epochs)

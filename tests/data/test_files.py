@@ -135,9 +135,9 @@ TABLE = 'id,big,x,name,y\r\n1,3000000000,0.5,"a,\nb",0\r\n\r\n2,1,,é,1\r\n'
 
 def test_a_table_is_read_as_pandas_reads_it(file):
     pandas = pytest.importorskip("pandas")
-    path = file("\ufeff" + TABLE)
+    path, exported = file(TABLE), file(f"\ufeff{TABLE},,,,\r\n  ", "exported")
     frame = pandas.read_csv(path).fillna(0)
-    ds = make_csv_dataset(path, 5, label_name="y", num_epochs=1, shuffle=False)
+    ds = make_csv_dataset(exported, 5, label_name="y", num_epochs=1, shuffle=False)
     features, labels = ds.get_single_element()
     assert [x.dtype for x in features.values()] == ["int32", "int64", "float32", object]
     assert {k: x.tolist() for k, x in (features | {"y": labels}).items()} == frame.to_dict("list")

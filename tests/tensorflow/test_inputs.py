@@ -131,6 +131,42 @@ def test_a_checkpoint_keeps_an_iterators_place(tmp_path):
     assert_identical(list(iterator), rest)
 
 
+@pytest.mark.parametrize(
+    "given", [lambda ds: ds, lambda ds: iter(ds.repeat())], ids=["all", "iter"]
+)
+def test_a_fit_on_records_resumes_exactly(given, tmp_path):
+    for shard in range(3):
+        with tf.io.TFRecordWriter(tmp_path / f"{shard}.tfrecord") as writer:
+            for n in range(4):
+                writer.write(tf.io.encode_png(np.full((2, 2, 1), 40 * shard + 9 * n, "uint8")))
+
+    def load(record):
+        image = tf.image.convert_image_dtype(tf.io.decode_png(record), tf.float32)
+        return tf.image.random_brightness(image, 0.3, seed=1), tf.image.random_contrast(image, 0, 2)
+
+    def fit(folder, stops_at=None):
+        def interrupt(batch, logs):
+            if int(model.optimizer.iterations) == stops_at:
+                raise KeyboardInterrupt
+
+        utils.set_random_seed(0)
+        files = Dataset.list_files(str(tmp_path / "*.tfrecord"))
+        ds = files.interleave(tf.data.TFRecordDataset, 2).shuffle(5).map(load, 2).batch(2)
+        model = kerasish.Sequential([kerasish.Input((2, 2, 1)), layers.Dense(1)])
+        model.compile("sgd", "mse")
+        chosen = [
+            kerasish.callbacks.BackupAndRestore(tmp_path / folder, 2),
+            kerasish.callbacks.LambdaCallback(on_train_batch_end=interrupt),
+        ]
+        steps = None if given(ds) is ds else 6
+        model.fit(given(ds), epochs=2, steps_per_epoch=steps, callbacks=chosen, verbose=0)
+        return model.get_weights()
+
+    with pytest.raises(KeyboardInterrupt):
+        fit("stopped", 9)
+    assert_identical(fit("stopped"), fit("whole"))
+
+
 def test_gfile_at_a_url(url):
     gfile = tf.io.gfile
     with gfile.GFile(f"{url}/a/1.txt", "w") as file:
