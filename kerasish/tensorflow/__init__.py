@@ -26,7 +26,9 @@ from kerasish.tensorflow.tape import GradientTape
 from kerasish.tensorflow.tensors import namespace as _namespace
 
 __version__ = "2.21.0"
-version = _namespace("version", VERSION=__version__)
+version = _namespace(
+    "version", VERSION=__version__, GIT_VERSION=f"kerasish-{_kerasish.__version__}"
+)
 newaxis = None
 UnconnectedGradients = _namespace("UnconnectedGradients", NONE="none", ZERO="zero")
 init_scope = _dry_run.for_real
@@ -38,7 +40,7 @@ _FROM_MATH = """abs acos acosh add add_n argmax argmin asin asinh atan atan2 ata
     reduce_max reduce_mean reduce_min reduce_prod reduce_sum round scalar_mul sigmoid sign sin sinh
     sqrt square subtract tan tanh truediv"""
 _IN_KERAS = {
-    **{name: name for name in ("initializers", "losses", "metrics", "optimizers", "saved_model")},
+    **{name: name for name in ("initializers", "losses", "metrics", "optimizers")},
     "constant_initializer": "initializers.Constant",
     "name_scope": "name_scope",
     "ones_initializer": "initializers.Ones",
@@ -93,7 +95,7 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 _MODULES = """audio bitwise compat data distribute image io keras lookup nest nn python random
-    signal summary test train"""
+    saved_model signal summary test train"""
 _lazy.offer(
     __name__,
     {

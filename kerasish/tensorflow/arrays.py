@@ -33,7 +33,7 @@ from kerasish.tracking.operand import Operand
 Unique = collections.namedtuple("Unique", "y idx")
 UniqueWithCounts = collections.namedtuple("UniqueWithCounts", "y idx count")
 _MOVING = """broadcast_to concat expand_dims fill gather gather_nd identity repeat reshape
-    reverse roll slice split squeeze stack strided_slice tile transpose unstack where"""
+    reverse roll slice split squeeze stack strided_slice tile transpose where"""
 _NUMERIC = "clip_by_value one_hot ones ones_like pad range stop_gradient zeros zeros_like"
 globals().update(from_table("", _MOVING, moving_strings), **from_table("", _NUMERIC))
 size = operation("", "size", gives_sizes=True)(moving_strings(TABLE["size"]))
@@ -47,6 +47,15 @@ def shape(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     if is_tracing() and not is_symbol(input):
         return TracedShape(ops.shape(input), dtypes.standardize_dtype(out_type or "int32"))
     return _shape(input, out_type=out_type)
+
+
+_unstack = from_table("", "unstack", moving_strings)["unstack"]
+
+
+@functools.wraps(_unstack)
+def unstack(value: Any, num: Any = None, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    is_sizes = isinstance(value, TracedShape) or (is_symbol(value) and value.holds_sizes)
+    return list(value) if is_sizes else _unstack(value, num, axis)  # Each item stays a size.
 
 
 @operation(gives_sizes=True)
@@ -219,6 +228,21 @@ def unique(x: Any, out_idx: Any = "int32") -> Unique:
 @operation()
 def dynamic_partition(data: Any, partitions: Any, num_partitions: int) -> list[Tensor]:
     return [ops.get_item(data, tensor(partitions) == i) for i in builtins.range(num_partitions)]
+
+
+@operation()
+def dynamic_stitch(indices: Any, data: Any) -> Tensor:
+    data = alike(*data)
+    rest = data[0].shape[ops.ndim(indices[0]) :]
+    places = ops.concatenate([ops.reshape(ids, (-1, 1)) for ids in indices])
+    rows = ops.concatenate([ops.reshape(x, (-1, *rest)) for x in data])
+    empty = ops.zeros((arguments.slot_count(places), *rest), rows.dtype)
+    return ops.scatter_update(empty, places, rows)
+
+
+@operation()
+def unravel_index(indices: Any, dims: Any) -> Tensor:
+    return ops.cast(ops.stack(ops.unravel_index(indices, ints(dims))), ops.dtype(indices))
 
 
 @operation()

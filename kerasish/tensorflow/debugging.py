@@ -137,6 +137,23 @@ def assert_rank(x: Any, rank: int, message: Any = None, name: str | None = None)
         raise ValueError(f"Got shape {ops.shape(x)}, expected {rank} axes. {message or ''}".strip())
 
 
+def assert_shapes(
+    shapes: Any, data: Any = None, summarize: Any = None, message: Any = None
+) -> None:
+    """For tensors with their sizes: ints, None, names that must agree, or a leading `...`."""
+    named: dict[Any, int] = {}
+    for x, wanted in shapes.items() if isinstance(shapes, dict) else shapes:
+        shape, sizes = ops.shape(x), list(wanted or ())
+        if sizes[:1] in ([...], ["*"]):
+            sizes = [None] * (len(shape) - len(sizes) + 1) + sizes[1:]
+        if len(sizes) != len(shape) or any(
+            m != (named.setdefault(n, m) if isinstance(n, str) else n)
+            for m, n in zip(shape, sizes, strict=True)
+            if n not in (None, ".")
+        ):
+            raise ValueError(f"Got shape {shape}, expected {wanted} with {named}. {message or ''}")
+
+
 def assert_type(tensor: Any, tf_type: Any, message: Any = None, name: str | None = None) -> None:
     """Raises TypeError unless the tensor has that dtype."""
     if as_dtype(tf_type) != tensor.dtype:

@@ -91,7 +91,17 @@ class MultiWorkerMirroredStrategy(MirroredStrategy):
         super().__init__()
 
 
-_DEFAULT = Strategy()
+class ReplicaContext(InputContext):
+    """Of the only replica."""
+
+    def all_reduce(self, reduce_op: str, value: Nest, options: Any = None) -> Nest:
+        return _DEFAULT.reduce(reduce_op, value, None)
+
+    def all_gather(self, value: Nest, axis: int, options: Any = None) -> Nest:
+        return value
+
+
+_DEFAULT, get_replica_context = Strategy(), ReplicaContext
 
 
 def get_strategy() -> Strategy:

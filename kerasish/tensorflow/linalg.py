@@ -106,7 +106,7 @@ def det(input: Any) -> Tensor:
 
 @operation("linalg")
 def slogdet(input: Any) -> tuple[Tensor, Tensor]:
-    return tuple(kernels.slogdet(tensor(input)))
+    return ops.linalg.slogdet(input)
 
 
 @operation("linalg")
@@ -123,7 +123,12 @@ def inv(input: Any, adjoint: bool = False) -> Tensor:
 def pinv(a: Any, rcond: Any = None) -> Tensor:
     x = tensor(a)
     spacing = 2.0 ** (-52 if kernels.dtype(x) == "float64" else -23)
-    return kernels.pinv(x, 10 * max(x.shape[-2:]) * spacing if rcond is None else ints(rcond))
+    return ops.linalg.pinv(x, 10 * max(x.shape[-2:]) * spacing if rcond is None else ints(rcond))
+
+
+@operation("linalg")
+def matrix_rank(a: Any, tol: Any = None) -> Tensor:
+    return ops.cast(ops.linalg.matrix_rank(a, ints(tol)), "int32")
 
 
 @operation("linalg")
@@ -163,7 +168,7 @@ def eigvalsh(tensor: Any) -> Tensor:
 
 @operation("linalg")
 def eig(tensor: Any) -> tuple[Tensor, Tensor]:
-    return tuple(kernels.eig(alike(tensor)[0]))
+    return ops.linalg.eig(tensor)
 
 
 @operation("linalg")

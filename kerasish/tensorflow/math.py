@@ -49,6 +49,7 @@ _UNARY: dict[str, Callable[..., Tensor]] = {
     "erfc": _special("erfc"), "erfinv": _special("erfinv"), "lgamma": _special("lgamma"),
     "bessel_i0": _special("i0"), "rint": ops.round, "conj": conjugated, "real": _real,
     "imag": _imaginary, "angle": lambda x: ops.arctan2(_imaginary(x), _real(x)),
+    "invert_permutation": lambda x: ops.cast(ops.argsort(x), x.dtype),
     "reciprocal_no_nan": lambda x: ops.divide_no_nan(1, x),
     "ndtri": lambda x: 2**0.5 * _special("erfinv")(2 * x - 1),
 }  # fmt: skip

@@ -1,5 +1,6 @@
 """`tf.nn`."""
 
+from collections import namedtuple
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +14,18 @@ from kerasish.tensorflow.math import in_top_k, zero_fraction
 from kerasish.tensorflow.random import log_uniform_candidate_sampler, series
 from kerasish.tensorflow.tensors import from_table, offered_in, operation
 
-_FROM_TABLE = """bias_add depth_to_space elu gelu l2_normalize leaky_relu log_softmax relu relu6
-    selu sigmoid softmax softplus softsign space_to_depth tanh top_k"""
+MaxPoolWithArgmax = namedtuple("MaxPoolWithArgmax", "output argmax")
+_FROM_TABLE = """bias_add depth_to_space gelu l2_normalize leaky_relu log_softmax sigmoid softmax
+    space_to_depth tanh top_k"""
 globals().update(from_table("nn", _FROM_TABLE))
 _axes = axes
+
+
+def _of_features(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda features: function(features)
+
+
+globals().update(from_table("nn", "elu relu relu6 selu softplus softsign", _of_features))
 
 
 @operation("nn")
@@ -207,6 +216,32 @@ def _pooling(name: str, reduce: Callable[..., Tensor]) -> Any:
 
 max_pool = max_pool1d = max_pool2d = max_pool3d = _pooling("max_pool", ops.max_pool)
 avg_pool = avg_pool1d = avg_pool2d = avg_pool3d = _pooling("avg_pool", ops.average_pool)
+
+
+@operation("nn")
+def max_pool_with_argmax(
+    input: Any, ksize: Any, strides: Any, padding: str, data_format: str = "NHWC",
+    output_dtype: Any = "int64", include_batch_in_index: bool = False,
+) -> MaxPoolWithArgmax:  # fmt: skip
+    """Each maximum, and its place in the flattened image or batch."""
+    checks.choice("max_pool_with_argmax", "data_format", data_format, ("nhwc",))
+    x, window, steps = tensor(input), *(_spatial("ksize", n, 2, None) for n in (ksize, strides))
+    places = ops.reshape(ops.arange(ops.size(x[0]), dtype="int64"), (1, *x.shape[1:]))
+    if include_batch_in_index:
+        places = places + ops.arange(x.shape[0])[:, None, None, None] * ops.size(x[0])
+    amounts = windows.padding_amounts("max_pool", x.shape[1:3], window, steps, padding.lower())
+
+    def framed(y: Tensor, fill: float) -> Tensor:
+        y = ops.pad(y, [(0, 0), *amounts, (0, 0)], constant_values=fill)
+        for axis in 2, 1:
+            y = windows.framed("max_pool", y, axis, window[axis - 1], steps[axis - 1])
+        y = ops.transpose(y, (0, 1, 3, 5, 2, 4))
+        return ops.reshape(y, (*y.shape[:4], -1))
+
+    values = framed(x, float("-inf"))
+    best = ops.argmax(values, -1, True)
+    output, found = (ops.take_along_axis(y, best, -1)[..., 0] for y in (values, framed(places, 0)))
+    return MaxPoolWithArgmax(output, ops.cast(found, output_dtype))
 
 
 @operation("nn")

@@ -11,7 +11,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base.types import Tensor
 from kerasish.formats.tensorflow.functions import axes as _axes
 from kerasish.formats.tensorflow.functions import ints, tensor
-from kerasish.ops import arguments
+from kerasish.ops import arguments, windows
 from kerasish.tensorflow.tensors import operation
 
 
@@ -82,10 +82,7 @@ def frame(
 
 @operation("signal")
 def overlap_and_add(signal: Any, frame_step: Any) -> Tensor:
-    x, step = ops.moveaxis(signal, (-2, -1), (0, 1)), ints(frame_step)
-    count, length = x.shape[:2]
-    places = ops.arange(count)[:, None] * step + ops.arange(length)
-    return ops.moveaxis(ops.segment_sum(x, places, (count - 1) * step + length), 0, -1)
+    return windows.overlap_added(tensor(signal), ops.ndim(signal) - 2, ints(frame_step))
 
 
 def _fft_length(frame_length: Any, given: Any) -> list[int]:

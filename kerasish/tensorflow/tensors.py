@@ -51,7 +51,7 @@ class TracedShape(Operand):
 
 def _read(x: Any) -> Any:
     """A tensor for whatever is one in TensorFlow, and an array for whatever converts to one."""
-    if type(x) in _PLAIN or kernels.is_tensor(x):
+    if type(x) in _PLAIN or kernels.is_tensor(x) or isinstance(x, type):
         return x
     if isinstance(x, TracedShape) and x.dtype == "int32":
         return list(x.sizes)

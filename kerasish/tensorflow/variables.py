@@ -8,8 +8,9 @@ from kerasish import ops, tracking
 from kerasish.base import naming, shapes
 from kerasish.base.types import Tensor
 from kerasish.tensorflow import arrays
+from kerasish.tensorflow.dtypes import as_dtype
 from kerasish.tensorflow.kinds import Kind
-from kerasish.tensorflow.tensors import namespace
+from kerasish.tensorflow.tensors import is_strings, namespace
 from kerasish.tracking import paths
 from kerasish.tracking.trackable import Trackable
 
@@ -55,6 +56,8 @@ class Variable(tracking.Variable, metaclass=Kind):
             raise ValueError("Variable: got no initial_value, expected a tensor or an array.")
         value = initial_value() if callable(initial_value) else initial_value
         value = arrays.convert_to_tensor(value, dtype)
+        if is_strings(value):
+            raise TypeError("Variable: got strings, expected numbers. Keep them on an attribute.")
         shapes.TensorShape(value.shape).assert_is_compatible_with(shape)
         super().__init__(
             value,
@@ -66,12 +69,15 @@ class Variable(tracking.Variable, metaclass=Kind):
             aggregation=aggregation,
             synchronization=synchronization,
         )
+        self.dtype = as_dtype(self.dtype)
 
     @staticmethod
     def _holds(x: object) -> bool:
         return isinstance(x, tracking.Variable)
 
     assign, assign_add, assign_sub = map(_assigning, ("assign", "assign_add", "assign_sub"))
+
+    deref = tracking.Variable.ref
 
     def read_value(self) -> Tensor:
         """The value as of now."""

@@ -144,6 +144,12 @@ class Tensor(torch.Tensor):
         array = to_numpy(alias(self)).copy()
         return array if array.ndim else array[()]
 
+    def ref(self) -> "Tensor":
+        """Itself: unlike TensorFlow's, it can be the key of a dict."""
+        return self
+
+    deref = ref
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(to_numpy(alias(self)), dtype)
 

@@ -17,7 +17,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, registry
 from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Tensor
-from kerasish.formats.tensorflow import resampling
+from kerasish.formats.tensorflow import protos, resampling
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.tracing import is_tracing
 from kerasish.ops import arguments
@@ -105,7 +105,6 @@ def alike(*values: Any) -> list[Tensor]:
     return arguments.alike(map(adopted, values))
 
 
-_ints, _alike = ints, alike
 TopK = collections.namedtuple("TopK", "values indices")
 
 
@@ -329,6 +328,8 @@ def _matmul(
     transpose_b: bool = False,
     adjoint_a: bool = False,
     adjoint_b: bool = False,
+    a_is_sparse: bool = False,  # Hints that a dense matrix has many zeros.
+    b_is_sparse: bool = False,
 ) -> Tensor:
     a, b = alike(a, b)
     a = _matrix_transpose(a, adjoint_a) if transpose_a or adjoint_a else a
@@ -520,6 +521,11 @@ def _gather_nd(params: Any, indices: Any, batch_dims: int = 0) -> Tensor:
 # --- Making tensors.
 
 
+def _named(dtype: Any) -> Any:
+    """A dtype may be given by its number, as in `tf.zeros(1, 1)`."""
+    return protos.dtype_of(dtype) if checks.is_int(dtype) else dtype
+
+
 @_function
 def _zeros_like(input: Any, dtype: Any = None) -> Tensor:
     return ops.zeros_like(input, dtype)
@@ -532,12 +538,12 @@ def _ones_like(input: Any, dtype: Any = None) -> Tensor:
 
 @_function
 def _zeros(shape: Any, dtype: Any = "float32") -> Tensor:
-    return ops.zeros(ints(shape), dtype)
+    return ops.zeros(ints(shape), _named(dtype))
 
 
 @_function
 def _ones(shape: Any, dtype: Any = "float32") -> Tensor:
-    return ops.ones(ints(shape), dtype)
+    return ops.ones(ints(shape), _named(dtype))
 
 
 @_function
