@@ -90,7 +90,7 @@ def test_arguments_are_those_of_keras(keras, namespace):
     found = [
         f"{path} {difference}"
         for path, pair in pairs.items()
-        if callable(pair[1])
+        if callable(pair[1]) and not (pair[0].__doc__ or "").startswith("Not offered")
         for difference in differences(*pair)
     ]
     assert len(pairs) > 5

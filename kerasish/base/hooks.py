@@ -63,10 +63,7 @@ _UNCALLED: dict[str, dict[str, str]] = {
         "_update_model_variables_moving_average _overwrite_model_variables_with_average_value",
     },
     "LossScaleOptimizer": {"apply": "check_finite _unscale_grads"},
-    "Muon": {
-        "update_step": "_should_use_adamw _adamw_update_step _muon_update_step lr_adjust "
-        "zeropower_via_newtonschulz5"
-    },
+    "Muon": {"update_step": "_should_use_adamw _adamw_update_step _muon_update_step"},
     "CosineDecay": {"__call__": "_decay_function _warmup_function"},
     "AUC": {"result": "interpolate_pr_auc"},
     "MonitorCallback": {"on_epoch_end": "_set_monitor_op"},

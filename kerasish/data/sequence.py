@@ -1,5 +1,6 @@
 """A data set that gives its batches by number."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -46,7 +47,8 @@ class PyDataset:
         )
 
     def __iter__(self) -> Iterator[Nest]:
-        return (self[index] for index in range(len(self)))
+        indices = itertools.count() if self._kerasish_is_endless() else range(len(self))
+        return (self[index] for index in indices)
 
     def on_epoch_begin(self) -> None:
         """Called before each pass."""

@@ -35,14 +35,9 @@ from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import adopt, release_assigned
 
 family = registry.Family("layer", "keras.layers")
-deserialize = family.deserialize
+serialize, deserialize = registry.renaming(registry.serialize, "layer"), family.deserialize
 
 _KEPT_IN_COPIES = "first_call", "build_shapes", "standing_losses", "added_metrics"
-
-
-def serialize(layer: Any) -> Any:
-    """Its class and its config, as `deserialize` takes them."""
-    return registry.serialize(layer)
 
 
 class Layer(Keras2Layer, BuildConfigs, TorchMethods, Configurable, built_in=True):
@@ -151,10 +146,14 @@ class Layer(Keras2Layer, BuildConfigs, TorchMethods, Configurable, built_in=True
         named = {name.removesuffix("_shape"): spec for name, spec in named.items()}
         return shapes_of(probing.probe(self, *args, **named))
 
-    def compute_mask(self, inputs: Nest, mask: Nest = None, *, previous_mask: Nest = None) -> Nest:
+    def _kerasish_mask(
+        self, inputs: Nest, mask: Nest = None, *, previous_mask: Nest = None
+    ) -> Nest:
         """The output's mask. `previous_mask` is Keras 3's name for the input's."""
         mask = previous_mask if mask is None else mask
         return mask if self.supports_masking else None
+
+    compute_mask: Callable[..., Any] = _kerasish_mask  # A subclass's need not take that keyword.
 
     # --- Calls.
 
@@ -250,11 +249,9 @@ class Layer(Keras2Layer, BuildConfigs, TorchMethods, Configurable, built_in=True
         variable.path = f"{paths.path_of(self)}/{variable.name}"
         return adopt(self, variable)
 
-    def add_variable(
-        self, shape: Shape, initializer: Identifier, *args: Any, **kwargs: Any
-    ) -> Variable:
+    def add_variable(self, *args: Any, **kwargs: Any) -> Variable:
         """The same as `add_weight`."""
-        return self.add_weight(shape, initializer, *args, **kwargs)
+        return self.add_weight(*args, **kwargs)
 
     def get_weights(self) -> list[np.ndarray]:
         """Copies of the weights' values, in the order of `weights`."""
@@ -428,13 +425,13 @@ class Layer(Keras2Layer, BuildConfigs, TorchMethods, Configurable, built_in=True
     def get_config(self) -> Config:
         config = super().get_config()
         options = {k: x for k, x in edits.weight_options(self).items() if k in config}
-        return config | serialize(options) | self._kerasish_common_config()
+        return config | registry.serialize(options) | self._kerasish_common_config()
 
     def _kerasish_common_config(self) -> Config:
         policy = (
             self._dtype_policy if self._kerasish_policy_map is None else self._kerasish_policy_map
         )
-        dtype = serialize(policy) if isinstance(policy, Mapping) else policy.name
+        dtype = registry.serialize(policy) if isinstance(policy, Mapping) else policy.name
         return {"name": self.name, "trainable": self.trainable, "dtype": dtype}
 
     def __repr__(self) -> str:

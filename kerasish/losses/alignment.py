@@ -126,12 +126,18 @@ def is_by_element(y_true: Tensor, y_pred: Tensor) -> bool:
     return y_pred.ndim == 1 or (mask is not None and mask.ndim == y_pred.ndim)
 
 
+def _adds_unit_axis(mask: Tensor, values: Tensor) -> bool:
+    if mask.ndim != values.ndim + 1 or not values.ndim or sizes.is_free(mask.shape[-1]):
+        return False
+    return mask.shape[-1] == 1
+
+
 def mask_for(values: Tensor, y_pred: Any) -> Tensor | None:
     """Which of `values` count, by their own mask and that of the outputs that they came from."""
     masks = [
         kernels.cast(weights_for("A masked output", values, mask, "a mask"), "bool")
         for mask in (tags.mask_of(values), tags.mask_of(y_pred))
-        if mask is not None and mask.ndim <= values.ndim
+        if mask is not None and (mask.ndim <= values.ndim or _adds_unit_axis(mask, values))
     ]
     return kernels.binary("logical_and", *masks) if len(masks) == 2 else (masks or [None])[0]
 

@@ -22,20 +22,11 @@ from kerasish.tensors import batch
 from kerasish.tensors.convert import as_tensor, cast_if_exact
 
 family = registry.Family("loss", "keras.losses")
-get = family.get
+get, serialize = family.get, registry.renaming(registry.serialize, "loss")
+deserialize = registry.renaming(family.deserialize, "name")
 
 _MEANS = ("sum_over_batch_size", "mean")
 _REDUCTIONS = (*_MEANS, "mean_with_sample_weight", "sum", "none", None)
-
-
-def serialize(loss: Any) -> Any:
-    """A name or a config, as `deserialize` takes them."""
-    return registry.serialize(loss)
-
-
-def deserialize(name: Any, custom_objects: registry.CustomObjects = None) -> Any:
-    """The loss that a name or a config stands for."""
-    return family.deserialize(name, custom_objects)
 
 
 class Reduction:
@@ -127,7 +118,7 @@ class Loss(Configurable, built_in=True):
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
 
     def __call__(self, y_true: Nest, y_pred: Nest, sample_weight: Any = None) -> Tensor:
-        total = self._kerasish_total
+        total: Callable[..., Tensor] = self._kerasish_total
         if self.dtype in dtypes.HALVES and (context.call is None or context.call.in_user_code):
             total = self._kerasish_narrow_total  # A built-in step keeps all 32 bits.
         return at_boundary(total, y_true, y_pred, sample_weight)

@@ -20,14 +20,9 @@ from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import StateHolder, adopt
 
 family = registry.Family("metric", "keras.metrics")
-deserialize = family.deserialize
+serialize, deserialize = registry.renaming(registry.serialize, "metric"), family.deserialize
 
 _RUNNING = "_kerasish_running"
-
-
-def serialize(metric: Any) -> Any:
-    """A name or a config, as `deserialize` takes them."""
-    return registry.serialize(metric)
 
 
 def is_running_result(value: object) -> bool:
@@ -149,9 +144,8 @@ class Metric(StateHolder, Configurable, built_in=True):
     ) -> Variable:
         """State that `reset_state` zeroes. It is not among a model's weights."""
         dtype = dtype or getattr(self, "dtype", None)
-        variable = Variable(
-            initializer or "zeros", shape, dtype, False, False, aggregation, name or "state"
-        )
+        initializer = "zeros" if initializer is None else initializer
+        variable = Variable(initializer, shape, dtype, False, False, aggregation, name or "state")
         variable.path = naming.path(getattr(self, "name", ""), variable.name)
         return adopt(self, variable)
 

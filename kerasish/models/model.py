@@ -201,7 +201,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         custom = overrides(self, "train_step")
         return (
             len(graph.flat_inputs) == 1 and not custom,
-            len(graph.flat_outputs) == 1 and not custom,
+            len(graph.flat_outputs) == 1 and not (custom or overrides(self, "compute_loss")),
             keep_float64,
         )
 

@@ -137,8 +137,11 @@ class Sequential(Model, built_in=True):
         stack.append(layer)
         self._kerasish_by_name[layer.name] = layer
         self._kerasish_changed()
-        if symbols and not all(v.path.startswith(f"{paths.path_of(self)}/") for v in layer.weights):
-            paths.make_unique(self)  # Its weights were made elsewhere.
+        taken = vars(self).setdefault("_kerasish_paths", set())
+        new = [variable.path for variable in layer.weights]
+        if not taken.isdisjoint(new):  # Only then, since it costs a pass over all layers.
+            paths.make_unique(self)
+        taken.update(new)
 
     def pop(self, rebuild: bool = True) -> Layer:
         """Takes the top layer off, and returns it."""

@@ -38,6 +38,8 @@ def from_config(cls: Any, config: Config) -> Any:
     if model._kerasish_stack and not model._kerasish_symbols:
         if inferred is not None:
             model.compute_output_spec(inferred)
+            made = model._kerasish_symbols[0]
+            made.name = made.node.operation.name = inferred.name
         elif config.get("build_input_shape"):
             model.build(config["build_input_shape"])
     return model

@@ -13,12 +13,7 @@ from kerasish.optimizers.rmsprop import RMSprop
 from kerasish.optimizers.schedule_free import ScheduleFreeAdamW
 from kerasish.optimizers.sgd import SGD
 
-
-def serialize(optimizer: object) -> object:
-    """Its class and its config, as `deserialize` takes them."""
-    return registry.serialize(optimizer)
-
-
+serialize = registry.renaming(registry.serialize, "optimizer")
 # Keras 2's names. Three of them hide a module of this package, which `from` still finds.
 adadelta, adagrad, adam, adamax = Adadelta, Adagrad, Adam, Adamax
 nadam, rmsprop, sgd = Nadam, RMSprop, SGD

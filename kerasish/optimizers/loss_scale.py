@@ -93,8 +93,8 @@ class LossScaleOptimizer(Optimizer, built_in=True):
     def _kerasish_time_decay(self) -> float:  # type: ignore[override]
         return self.inner_optimizer._kerasish_time_decay
 
-    @property
-    def learning_rate(self) -> Any:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def learning_rate(self) -> Any:
         return self.inner_optimizer.learning_rate
 
     def _inner_optimizers(self) -> list[Optimizer]:
@@ -135,10 +135,11 @@ class LossScaleOptimizer(Optimizer, built_in=True):
         }
 
     @classmethod
-    def from_config(cls, config: Config) -> Any:
+    def from_config(cls, config: Config, custom_objects: registry.CustomObjects = None) -> Any:
         # Early versions of Keras 3 also list the base class's options, all unset.
         names = "name", "inner_optimizer", "initial_scale", "dynamic_growth_steps"
-        return super().from_config({name: config[name] for name in names if name in config})
+        own = {name: config[name] for name in names if name in config}
+        return super().from_config(own, custom_objects)
 
     # --- Updates.
 

@@ -111,7 +111,7 @@ class MultiOptimizer(Optimizer, built_in=True):
         if not callable(optimizer_map):
             expected = "an OptimizerMap, or a function from a variable to its optimizer"
             raise checks.refuse(self, "optimizer_map", optimizer_map, expected)
-        self._optimizer_map = optimizer_map
+        self._optimizer_map: Any = optimizer_map
         self._kerasish_routes: dict[Variable, Optimizer] = {}
         self.optimizers: list[Optimizer] = []
         self._shares(())
@@ -135,7 +135,8 @@ class MultiOptimizer(Optimizer, built_in=True):
     def _shares(self, variables: Sequence[Variable]) -> dict[Optimizer, list[Variable]]:
         """The variables of each optimizer, in the order of Keras's files."""
         chosen, routes = self._optimizer_map, self._kerasish_routes
-        listed = [*chosen.values(), chosen.default_optimizer] if isinstance(chosen, Mapping) else []  # type: ignore[attr-defined]
+        is_map = isinstance(chosen, OptimizerMap)
+        listed = [*chosen.values(), chosen.default_optimizer] if is_map else []
         shares: dict[Optimizer, list[Variable]] = {optimizer: [] for optimizer in listed}
         for variable in variables:
             if variable not in routes:
@@ -155,7 +156,7 @@ class MultiOptimizer(Optimizer, built_in=True):
 
     def build(self, variables: Sequence[Variable]) -> None:
         shares = self._shares(variables := list(variables))
-        keyed = self._optimizer_map.items() if isinstance(self._optimizer_map, Mapping) else ()
+        keyed = self._optimizer_map.items() if isinstance(self._optimizer_map, OptimizerMap) else ()
         idle = [key for key, optimizer in keyed if not shares[optimizer]]
         if idle and variables and not self.built:
             warn(
@@ -201,7 +202,7 @@ class MultiOptimizer(Optimizer, built_in=True):
 
     def exclude_from_weight_decay(self, *args: Any, **kwargs: Any) -> None:
         super().exclude_from_weight_decay(*args, **kwargs)
-        if not isinstance(self._optimizer_map, Mapping) and not self.built:
+        if not isinstance(self._optimizer_map, OptimizerMap) and not self.built:
             raise ValueError(f"{describe(self)}: call this on the optimizers that its map gives.")
         for optimizer in self.optimizers:
             optimizer._kerasish_undecayed = self._kerasish_undecayed

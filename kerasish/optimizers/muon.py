@@ -1,6 +1,7 @@
 """Muon."""
 
 import math
+import operator
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -8,8 +9,10 @@ from typing import Any
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Shape, Tensor
+from kerasish.graph.boundary import call_user_code
 from kerasish.optimizers.adam import bias_correction
 from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend, root_mean_square
 from kerasish.optimizers.optimizer import family
@@ -129,17 +132,25 @@ class Muon(FormulaOptimizer, built_in=True):
 
     def _muon(self, weight: Tensor, gradient: Tensor, rate: float, total: Tensor) -> NewValues:
         total = total * self.momentum + gradient
-        step = self._orthogonalized(gradient + self.momentum * total if self.nesterov else total)
-        if self.rms_rate is not None:
-            rate = rate * self.rms_rate * math.sqrt(max(weight.shape))
-        return weight - rate * step, total
+        step = gradient + self.momentum * total if self.nesterov else total
+        call = operator.call if is_built_in(type(self)) else call_user_code
+        step = call(self.zeropower_via_newtonschulz5, step, self.ns_steps)
+        return weight - call(self.lr_adjust, rate * step), total
 
-    def _orthogonalized(self, matrix: Tensor) -> Tensor:
-        if matrix.shape[0] > matrix.shape[1]:  # The products are smaller the other way round.
-            return ops.transpose(self._orthogonalized(ops.transpose(matrix)))
+    def lr_adjust(self, x: Tensor) -> Tensor:
+        """An orthogonal step, scaled to a root mean square of `rms_rate` times the rate."""
+        return x if self.rms_rate is None else x * (self.rms_rate * math.sqrt(max(x.shape)))
+
+    def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
+        """The matrix with its singular values brought near 1."""
+        if x.shape[0] > x.shape[1]:  # The products are smaller the other way round.
+            return ops.transpose(self._orthogonalized(ops.transpose(x), steps))
+        return self._orthogonalized(x, steps)
+
+    def _orthogonalized(self, matrix: Tensor, steps: int) -> Tensor:
         root = math.sqrt(math.prod(matrix.shape) or 1)  # The norm itself may overflow.
         matrix = matrix / (root_mean_square(matrix) + 1e-7 / root) / root
-        for _ in range(self.ns_steps):
+        for _ in range(steps):
             gram = matrix @ ops.transpose(matrix)
             matrix = (
                 self.muon_a * matrix + (self.muon_b * gram + self.muon_c * gram @ gram) @ matrix

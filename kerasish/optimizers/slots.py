@@ -5,9 +5,10 @@ from operator import attrgetter
 from typing import Any
 
 from kerasish.backend.selection import kernels
+from kerasish.base import registry
 from kerasish.base.context import context
 from kerasish.base.errors import describe
-from kerasish.base.types import DType, Identifier, Shape, Tensor
+from kerasish.base.types import Config, DType, Identifier, Shape, Tensor
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import stateless, structure
 from kerasish.tracking.variable import HostScalar, Variable
@@ -38,6 +39,12 @@ class SlotKeeper(StateHolder, built_in=True):
         for value in vars(self).values():
             if isinstance(value, HostScalar):
                 self._give_path(value)
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: registry.CustomObjects = None) -> Any:
+        """The inverse of `get_config`. `custom_objects` supplies what is not built in."""
+        with registry.custom_object_scope(custom_objects):
+            return super().from_config(config)  # type: ignore[misc]
 
     def _give_path(self, variable: Variable) -> None:
         variable.path = f"{self.name}/{variable.name.replace('/', '_')}"

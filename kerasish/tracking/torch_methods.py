@@ -83,7 +83,8 @@ class TorchMethods(Trackable, built_in=True):
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Moves the weights that it has to a device. Arrays still go where `device` says."""
-        kernels.model_as_module(self, None, dict(weights_by_path(self))).to(*args, **kwargs)
+        module = kernels.model_as_module(self, lambda *_: None, dict(weights_by_path(self)))
+        module.to(*args, **kwargs)
         return self
 
     def cpu(self) -> Self:

@@ -272,7 +272,7 @@ class Variable(Operand):
         """A part of the value. Its `assign` overwrites that part of the variable."""
         part = registry.namespace("ops").get_item(self, key)
         if kernels.is_user_tensor(part):
-            kernels.set_tag(part, "assign", partial(self._assign_part, key))
+            vars(part)["assign"] = partial(self._assign_part, key)
         return part
 
     def _assign_part(self, key: Any, value: Any) -> Self:

@@ -273,7 +273,7 @@ def test_step_functions_and_the_settings_of_compile():
 
 
 @pytest.mark.parametrize("key", [1, (0, 2), np.s_[::-1, 1:3], np.s_[..., None, -1], np.s_[[2, 0]]])
-def test_a_part_of_a_variable_can_be_assigned(key):
+def test_a_part_of_a_variable_can_be_assigned(backend, key):
     variable, wanted = kerasish.Variable(X), X.copy()
     wanted[key] = new = floats(np.random.default_rng(1), *wanted[key].shape)
     assert variable[key].assign(new) is variable

@@ -85,6 +85,14 @@ def test_a_file_keeps_what_paths_and_configs_do_not(tmp_path):
     assert all(map(np.array_equal, trained(loaded), trained(model)))
 
 
+def test_fit_ends_with_the_averages_of_those_that_keep_them():
+    results = []
+    for wrap in (lambda one: one), lambda one: MultiOptimizer(OptimizerMap(one)):
+        (model := stack(kerasish)).compile(wrap(SGD(0.1, use_ema=True)), "mse")
+        results.append(trained(model))
+    assert_close(*results)
+
+
 def test_mistakes():
     first, second = (kerasish.Variable([1.0], name=name) for name in "ab")
     optimizer = MultiOptimizer(OptimizerMap(SGD(0.1), {"a": SGD(0.2), "c": SGD()}))

@@ -186,6 +186,19 @@ def test_each_library_resumes_from_the_others_file(keras, rng, tmp_path, name, w
     assert_close(second.optimizer.variables, first.optimizer.variables, 1e-4)
 
 
+def test_muon_calls_the_methods_that_a_subclass_overrides():
+    class Plain(optimizers.Muon):
+        def zeropower_via_newtonschulz5(self, x, steps):
+            return x
+
+        def lr_adjust(self, x):
+            return 2 * x
+
+    weight = Variable(np.zeros((3, 2)))
+    Plain(0.5, nesterov=False).apply([np.ones((3, 2))], [weight])
+    assert_close(weight, -np.ones((3, 2)))
+
+
 @every_optimizer
 def test_a_copy_goes_on_as_the_original_does(name):
     optimizer, variables = getattr(optimizers, name)(0.05), variables_of(kerasish)

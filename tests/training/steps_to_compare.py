@@ -8,6 +8,10 @@ from kerasish.optimizers import schedules
 
 _FORMULAS = "Adam AdamW SGD RMSprop Adagrad Adadelta Adafactor Adamax Ftrl Lamb Lion Muon Nadam"
 OPTIMIZERS = {name: getattr(optimizers, name) for name in _FORMULAS.split()} | {
+    "schedule-free": lambda: optimizers.ScheduleFreeAdamW(0.01, warmup_steps=3),
+    "several": lambda: optimizers.MultiOptimizer(
+        optimizers.OptimizerMap(optimizers.Adam(0.01), {".*/bias": optimizers.SGD(0.1, 0.5)})
+    ),
     "amsgrad": lambda: optimizers.Adam(amsgrad=True, global_clipnorm=0.1),
     "nesterov": lambda: optimizers.SGD(0.1, 0.9, True, clipvalue=0.01, weight_decay=0.1),
     "centered": lambda: optimizers.RMSprop(momentum=0.5, centered=True, clipnorm=0.1),

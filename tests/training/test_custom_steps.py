@@ -110,7 +110,7 @@ def test_terminate_on_nan_stops_quietly(data, capsys):
     model = compiled(BuiltIn)
     data[1][0] = np.inf
     history = model.fit(*data, epochs=3, verbose=0, callbacks=[kerasish.callbacks.TerminateOnNaN()])
-    assert history.epoch == [] and "NaN" in capsys.readouterr().out
+    assert history.epoch == [0] and "NaN" in capsys.readouterr().out
     assert all(np.isfinite(w).all() for w in model.get_weights())
 
 

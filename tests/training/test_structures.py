@@ -51,6 +51,24 @@ def test_a_list_of_losses_for_a_dict_of_outputs_is_refused_when_used():
         model.fit(X, pack(A, B), verbose=0)
 
 
+def test_an_own_compute_loss_may_split_one_output_into_several():
+    class Split(kerasish.Model):
+        def compute_loss(self, x, y, y_pred, sample_weight=None):
+            return super().compute_loss(x, y, [y_pred[:, :1], y_pred[:, 1:]], sample_weight)
+
+    model = Split(x := kerasish.Input((2,)), x * 1)
+    model.compile("sgd", ["mse", "mae"])
+    loss = model.evaluate(X, (X[:, :1] + 2, X[:, 1:] + 3), verbose=0)[0]
+    assert_close(loss, 7)
+
+
+def test_a_mask_with_a_trailing_axis_of_1_counts():
+    outputs = ops.convert_to_tensor([1.0, 9.0])
+    outputs._keras_mask = ops.convert_to_tensor([[True], [False]])
+    gap = type("Gap", (kerasish.Loss,), {"call": lambda self, y_true, y_pred: y_pred - y_true})
+    assert_close(gap()(np.zeros(2), outputs), 1)
+
+
 def test_nested_losses_are_logged_and_saved(tmp_path):
     pack, loss, weights = CASES["dict"]
     model = two_heads(kerasish, pack)

@@ -434,6 +434,17 @@ def undivided_for_a_sum_into_a_weight():
 
 
 @like_one_process
+def undivided_for_inputs_of_unequal_length():
+    queries, table, (x, _) = ks.Input((None,)), ks.Input((None,)), data()
+    model = ks.Model(
+        [queries, table], layers.Dense(1)(ops.sum(queries, 1, keepdims=True) * ops.sum(table))
+    )
+    rules = optimizers.OptimizerMap(optimizers.Adam(), {".*/bias": optimizers.SGD()})
+    model.compile(optimizers.MultiOptimizer(rules), "mse")
+    return [model.train_on_batch([x[:3], x[:5]], x[:3, 0]) for _ in "ab"], model.get_weights()
+
+
+@like_one_process
 def undivided_for_a_sum_in_a_step():
     return trained(compiled(Summing([layers.Dense(1)]), optimizer="sgd"))
 
