@@ -13,11 +13,7 @@ __all__ = [
 
 _family = registry.Family("constraint", "keras.constraints")
 get, deserialize = _family.get, _family.deserialize
-
-
-def serialize(constraint: object) -> object:
-    """Its config."""
-    return registry.serialize(constraint)
+serialize = registry.renaming(registry.serialize, "constraint")
 
 
 class Constraint(Configurable, built_in=True):

@@ -56,6 +56,7 @@ __all__ = [
 
 _family = registry.Family("initializer", "keras.initializers")
 deserialize = _family.deserialize
+serialize = registry.renaming(registry.serialize, "initializer")
 
 # The standard deviation of a unit normal that is cut off at two deviations.
 _TRUNCATED_DEVIATION = 0.87962566103423978
@@ -336,11 +337,6 @@ def get(identifier: Identifier) -> Any:
         if hasattr(identifier, "shape") and not callable(identifier)
         else _family.get(identifier)
     )
-
-
-def serialize(initializer: Any) -> Any:
-    """Its config."""
-    return registry.serialize(initializer)
 
 
 constant, zeros, ones = Constant, Zeros, Ones

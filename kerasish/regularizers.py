@@ -14,11 +14,7 @@ __all__ = [
 
 _family = registry.Family("regularizer", "keras.regularizers")
 get, deserialize = _family.get, _family.deserialize
-
-
-def serialize(regularizer: object) -> object:
-    """Its config."""
-    return registry.serialize(regularizer)
+serialize = registry.renaming(registry.serialize, "regularizer")
 
 
 class Regularizer(Configurable, built_in=True):

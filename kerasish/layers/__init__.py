@@ -5,7 +5,6 @@ import typing as _typing
 from kerasish.base import lazy as _lazy
 from kerasish.base import not_offered as _not_offered
 from kerasish.base import old_paths as _old_paths
-from kerasish.base import registry as _registry
 from kerasish.layers import preprocessing
 from kerasish.layers.activation import *
 from kerasish.layers.attention import *
@@ -19,7 +18,7 @@ from kerasish.layers.embedding import *
 from kerasish.layers.global_pooling import *
 from kerasish.layers.input import Input, InputLayer
 from kerasish.layers.input_spec import InputSpec
-from kerasish.layers.layer import Layer, deserialize
+from kerasish.layers.layer import Layer, deserialize, serialize
 from kerasish.layers.layer import family as _family
 from kerasish.layers.masking import *
 from kerasish.layers.merging import *
@@ -73,11 +72,6 @@ if _typing.TYPE_CHECKING:
     from kerasish.layers.preprocessing.mixing import CutMix, MixUp, Mosaic
     from kerasish.layers.preprocessing.recipes import AugMix, RandAugment, RandomColorJitter
     from kerasish.layers.reversible_embedding import ReversibleEmbedding
-
-
-def serialize(layer: Layer) -> dict[str, _typing.Any]:
-    """Its class and config, for `deserialize`."""
-    return _registry.serialize(layer)
 
 
 JaxLayer = _family.register(_not_offered.refusal("JaxLayer", "JAX"))

@@ -32,7 +32,6 @@ class GlobalPooling(ReadyLayer, built_in=True):
     """
 
     rank: int
-    supports_masking = True
 
     def __init__(
         self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any
@@ -81,6 +80,7 @@ class GlobalAveragePooling1D(GlobalAveragePooling, built_in=True):
     """The mean over steps. `GlobalPooling` describes the arguments."""
 
     rank = 1
+    supports_masking = True  # As in Keras. Every global pooling uses a mask, and none hands it on.
 
 
 @family.register
