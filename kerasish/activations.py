@@ -20,11 +20,7 @@ __all__ = [
 ]  # fmt: skip
 
 _family = registry.Family("activation", "keras.activations")
-
-
-def serialize(activation: Identifier) -> Any:
-    """Its name, or the config of one that is not built in."""
-    return registry.serialize(activation)
+serialize = registry.renaming(registry.serialize, "activation")
 
 
 def get(identifier: Identifier) -> Callable[[Tensor], Tensor]:

@@ -12,6 +12,7 @@ from typing import Any
 from kerasish import activations, losses, metrics, ops, random
 from kerasish.base import registry, signatures
 from kerasish.base.types import Config
+from kerasish.formats.tensorflow import functions as tf_functions
 from kerasish.graph import boundary
 from kerasish.graph.op import mask_of
 from kerasish.graph.symbol import symbols_in
@@ -191,6 +192,8 @@ def describe(function: Function, args: tuple, kwargs: Config) -> tuple[Config, t
         return described
     if operators.get(function.__name__) is function:
         return _OURS | {"config": {"defined": function.__name__}}, args, kwargs
+    if path := registry.tensorflow_path(function):
+        return _OURS | {"config": {"tensorflow": path}}, args, kwargs
     path = next((path for path, known in _functions().items() if known is function), None)
     if path is None:
         raise ValueError(
@@ -212,6 +215,8 @@ def is_op(entry: Config) -> bool:
 
 def find(entry: Config) -> Function | None:
     if entry["module"] == _OURS["module"]:
+        if "tensorflow" in entry["config"]:
+            return tf_functions.offered(str(entry["config"]["tensorflow"]))
         if (name := entry["config"].get("defined")) is None:
             return _functions().get(entry["config"].get("function"))
         if name not in operators:

@@ -4,14 +4,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from kerasish.base import checks, dtypes, nest, sizes
+from kerasish.base.errors import WrongTypeError
 from kerasish.base.registry import namespace
 from kerasish.base.shapes import TensorShape
 from kerasish.base.types import Config, DType, Nest, Shape
 from kerasish.tracking.operand import Operand
-
-
-class NoValuesError(TypeError, ValueError):
-    """Python raises TypeError for what cannot be converted and Keras ValueError, so it is both."""
 
 
 class KerasHistory(NamedTuple):
@@ -48,8 +45,6 @@ class KerasTensor(Operand):
         record_history: bool = True,
         name: str | None = None,
     ) -> None:
-        if isinstance(sparse, str):  # The name may come third.
-            name, sparse = sparse, False
         if sparse or ragged:
             raise NotImplementedError("KerasTensor: sparse and ragged tensors are not offered.")
         if not isinstance(shape, Iterable):
@@ -112,7 +107,7 @@ class KerasTensor(Operand):
         return copy
 
     def _has_no_values(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NoValuesError(
+        raise WrongTypeError(
             f"{self!r} is symbolic and has no values. Pass it to layers and to kerasish.ops, and "
             "put any other computation in a layer's `call` or in a Lambda."
         )

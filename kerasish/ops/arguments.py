@@ -8,6 +8,7 @@ from typing import Any, cast
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.context import context
+from kerasish.base.errors import WrongTypeError
 from kerasish.base.sizes import is_empty, is_free
 from kerasish.base.types import Axes, Tensor
 from kerasish.base.value_checks import check, values_are_readable
@@ -17,10 +18,6 @@ from kerasish.tensors import originals
 from kerasish.tensors.convert import as_tensor
 
 NUMBERS = (bool, int, float)
-
-
-class ArgumentTypeError(TypeError, ValueError):
-    """An argument of the wrong kind. Keras raises either base class, depending on the op."""
 
 
 def dtype_with_number(dtype: str, number: float) -> str:
@@ -66,7 +63,7 @@ def checked_axes(owner: object, axis: Any) -> Axes:
 
 def one_axis(axis: int, rank: int) -> int:
     if not hasattr(axis, "__index__"):
-        raise ArgumentTypeError(f"Got axis={axis!r}, expected an int.")
+        raise WrongTypeError(f"Got axis={axis!r}, expected an int.")
     if not -rank <= operator.index(axis) < rank:
         raise ValueError(f"Got axis={axis}, but the tensor has {rank} axes.")
     return int(axis) % rank

@@ -7,13 +7,13 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
+from kerasish.base.errors import WrongTypeError
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.base.value_checks import check
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
 from kerasish.ops import creation, diagonals, elementwise, shaping
 from kerasish.ops.arguments import (
-    ArgumentTypeError,
     alike,
     checked_ids,
     is_several,
@@ -168,7 +168,7 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
     """For each element, the choice of the first condition that holds, or else `default`."""
     are_lists = all(isinstance(items, list | tuple) and items for items in (condlist, choicelist))
     if not are_lists or len(condlist) != len(choicelist):
-        raise ArgumentTypeError("select: expected lists of as many conditions as choices.")
+        raise WrongTypeError("select: expected lists of as many conditions as choices.")
     chosen, *choices = alike((default, *choicelist))
     for condition, choice in zip(condlist[::-1], choices[::-1], strict=True):
         chosen = elementwise.where(condition, choice, chosen)

@@ -7,6 +7,7 @@ import numpy as np
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.dtypes import FLOATS, floatx, promote, standardize_dtype
+from kerasish.base.errors import WrongTypeError
 from kerasish.base.sizes import is_free
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.graph.op import op
@@ -14,7 +15,6 @@ from kerasish.graph.tracing import is_tracing
 from kerasish.ops import elementwise, reductions, scattering, shaping
 from kerasish.ops.arguments import (
     NUMBERS,
-    ArgumentTypeError,
     as_indices,
     note_values_read,
     one_axis,
@@ -127,7 +127,7 @@ def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DType = None) -> Tensor:
     rows, columns = _number(N), _number(N if M is None else M)
     if isinstance(rows, float) or isinstance(columns, float):
-        raise ArgumentTypeError(f"eye: got N={N!r} and M={M!r}, expected ints.")
+        raise WrongTypeError(f"eye: got N={N!r} and M={M!r}, expected ints.")
     offsets = arange(columns)[None] - arange(rows)[:, None]
     return kernels.cast(elementwise.equal(offsets, k), standardize_dtype(dtype))
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, registry
+from kerasish.base.errors import WrongTypeError
 from kerasish.base.types import Axes, Tensor
 from kerasish.base.value_checks import check
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, diagonals, elementwise, products, reductions, shaping
-from kerasish.ops.arguments import ArgumentTypeError, alike, some_axes
+from kerasish.ops.arguments import alike, some_axes
 from kerasish.tensors.convert import as_float, as_tensor
 
 __all__ = [
@@ -153,7 +154,7 @@ def matrix_rank(x: Any, tol: float | None = None) -> Tensor:
 def matrix_power(x: Any, n: int) -> Tensor:
     """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
     if not checks.is_int(n):
-        raise ArgumentTypeError(f"matrix_power: got n={n!r}, expected an int.")
+        raise WrongTypeError(f"matrix_power: got n={n!r}, expected an int.")
     _matrices("matrix_power", x)
     x = inv(x) if n < 0 else as_tensor(x)
     y = kernels.copy(x if n else _identity_like(x))

@@ -151,7 +151,6 @@ def count_nonzero(x: Any, axis: Axes = None) -> Tensor:
 
 def _scan(name: Scan, x: Any, axis: int | None, dtype: DType) -> Tensor:
     x = as_tensor(x, dtype)
-    axis = axis[0] if isinstance(axis, tuple | list) and len(axis) == 1 else axis
     return kernels.scan(name, *along(as_tensor(x, "int32") if _is_bool(x) else x, axis))
 
 

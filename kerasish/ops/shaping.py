@@ -19,6 +19,7 @@ from kerasish.ops.arguments import (
     alike,
     along,
     is_several,
+    note_values_read,
     on_axis,
     one_axis,
     one_size,
@@ -37,6 +38,9 @@ __all__ = [
 @op
 def reshape(x: Any, newshape: Shape) -> Tensor:
     x, shape = as_tensor(x), sizes(newshape)
+    if kernels.is_tensor(newshape) and is_dry_run() and all(surely(n == 0) for n in shape):
+        # Stand-in zeros say nothing of the sizes.
+        return kernels.full((2 + note_values_read(),) * len(shape), 0, kernels.dtype(x))
     count, known = math.prod(x.shape), abs(math.prod(shape))
     if type(count) is not int or type(known) is not int:  # Free, so the kernel checks them.
         return kernels.reshape(x, shape)

@@ -6,12 +6,13 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
+from kerasish.base.errors import WrongTypeError
 from kerasish.base.types import Axes, DType, Tensor
 from kerasish.base.value_checks import check
 from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, elementwise, ordering, reductions, scattering, shaping
-from kerasish.ops.arguments import ArgumentTypeError, alike, along, on_axis, spread
+from kerasish.ops.arguments import alike, along, on_axis, spread
 from kerasish.ops.elementwise import isnan, where
 from kerasish.tensors.convert import as_float, as_tensor
 
@@ -181,7 +182,7 @@ def histogram(x: Any, bins: int = 10, range: Any = None) -> tuple[Tensor, Tensor
     The last part includes its end. By default the range is that of the values. Both are floats.
     """
     if not checks.is_int(bins) or bins < 1:
-        raise ArgumentTypeError(f"histogram: got bins={bins!r}, expected a positive int.")
+        raise WrongTypeError(f"histogram: got bins={bins!r}, expected a positive int.")
     x = as_float(x)
     if x.ndim > 1:
         raise ValueError(f"histogram: got shape {tuple(x.shape)}, expected a vector.")

@@ -77,7 +77,7 @@ def test_a_size_that_values_decide_is_unknown(backend):
     assert ops.bincount(ids, minlength=5).shape == (2, N) and ids[ids > 0].shape == (N,)
     assert ops.segment_sum(ids, ids[:, 0]).shape == (N, 3)
     assert ops.arange(ids[0, 0] + 1).shape == ops.repeat(ids, ids[0, 0]).shape == (N,)
-    assert ops.unique(ids, size=4).shape == (4,)
+    assert ops.unique(ids, size=4).shape == (4,) and ids.reshape(ids[0]).shape == (N, N, N)
 
 
 def test_an_unknown_size_fits_what_it_meets(backend):

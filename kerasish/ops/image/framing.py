@@ -5,11 +5,12 @@ from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.errors import WrongTypeError
 from kerasish.base.types import Tensor
 from kerasish.graph.op import op
 from kerasish.graph.tracing import kept_whole
 from kerasish.ops import creation, elementwise, windows
-from kerasish.ops.arguments import ArgumentTypeError, on_axis, one_size
+from kerasish.ops.arguments import on_axis, one_size
 from kerasish.ops.image.pixels import as_batch, as_intensities, stored_as
 
 
@@ -78,7 +79,7 @@ def _patch_geometry(owner: str, size: Any, strides: Any, ranks: tuple = (2, 3)) 
     rank = len(size) if isinstance(size, list | tuple) else checks.is_int(size) and ranks[0]
     if rank not in ranks:
         counts = " or ".join(map(str, ranks))
-        raise ArgumentTypeError(f"{owner}: got size={size!r}, expected an int or {counts} ints.")
+        raise WrongTypeError(f"{owner}: got size={size!r}, expected an int or {counts} ints.")
     size = checks.integers(owner, "size", size, rank)
     return size, checks.integers(owner, "strides", size if strides is None else strides, rank)
 
@@ -156,7 +157,7 @@ def reconstruct_patches(
     same = checks.choice(owner, "padding", padding, ("valid", "same")) == "same"
     averages = checks.choice(owner, "reduction", reduction, ("mean", "sum")) == "mean"
     if (output_size is not None or same) and not isinstance(output_size, list | tuple):
-        raise ArgumentTypeError(f"{owner}: got output_size={output_size!r}, expected a tuple.")
+        raise WrongTypeError(f"{owner}: got output_size={output_size!r}, expected a tuple.")
     x, restore = as_batch(owner, patches, data_format, len(size))
     grid, area, rates = tuple(x.shape[1:-1]), math.prod(size), (1,) * len(size)
     if x.shape[-1] % area:
