@@ -102,7 +102,7 @@ _CALLED_WITH = {
     "RMSNorm": "x scale",
     "SSIM": "image1 image2",
     "ScaleAndTranslate": "images output_shape scale translation",
-    "Rearrange": "tensor pattern",
+    "Rearrange": "tensor pattern axes_lengths",
     "Scatter": "indices values",
     "ScatterUpdate": "inputs indices updates",
     "SearchSorted": "sorted_sequence values",
@@ -175,7 +175,7 @@ def _as_keras_has_it(function: Function, args: tuple, kwargs: Config) -> tuple |
     tensors: list[Any] = []
     for name in _called_with(class_name, function):
         tensors += settings.pop(name) if _is_variadic(function, name) else [settings.pop(name)]
-    keywords = settings.pop("axes_lengths", {})
+    keywords = tensors.pop() if class_name == "Rearrange" else {}
     if settings.pop("bias", None) is not None or symbols_in(settings):
         return None
     if class_name == "GetItem":  # Keras reads a list as a tuple, and takes no other array or None.

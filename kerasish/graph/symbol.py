@@ -92,6 +92,15 @@ class KerasTensor(Operand):
         place = [x is self for x in nest.flatten(node.outputs)].index(True)
         return KerasHistory(node.operation, calls.index(node), place)
 
+    def __getitem__(self, key: Any) -> "KerasTensor":
+        def opened(item: Any) -> Any:
+            """A node finds symbolic bounds in a dict, and would not in a slice."""
+            bounds = [item.start, item.stop, item.step] if isinstance(item, slice) else []
+            return {"slice": bounds} if symbols_in(bounds) else item
+
+        key = tuple(map(opened, key)) if isinstance(key, tuple) else opened(key)
+        return namespace("ops").get_item(self, key)
+
     def reshape(self, newshape: Shape) -> "KerasTensor":
         """`ops.reshape`."""
         return namespace("ops").reshape(self, newshape)

@@ -17,6 +17,8 @@ __all__ = ["get_item", "nonzero", "slice", "slice_update", "take", "take_along_a
 
 
 def _index_item(item: Any) -> Any:
+    if isinstance(item, dict):  # From `KerasTensor.__getitem__`.
+        return builtins.slice(*(n if n is None else one_size(n) for n in item["slice"]))
     if item is None or item is Ellipsis or isinstance(item, builtins.slice):
         return item
     if checks.is_int(item) or is_free(item):

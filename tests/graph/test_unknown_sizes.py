@@ -151,3 +151,11 @@ def test_every_ops_known_sizes_hold_at_other_sizes(name):
                     assert is_squeezed or TensorShape(symbol.shape).is_compatible_with(y.shape), (
                         size
                     )
+
+
+def test_a_slice_may_have_symbolic_bounds(rng, tmp_path):
+    x = Input((None, 4))
+    Model(x, half := x[:, : ops.size(x[0]) // 8]).save(tmp_path / "m.keras")
+    assert half.shape == (N, N, 4)
+    values = floats(rng, 2, 6, 4)
+    assert_close(kerasish.saving.load_model(tmp_path / "m.keras")(values), values[:, :3])
