@@ -58,7 +58,7 @@ def draw_bounding_boxes(images: Any, boxes: Any, colors: Any, name: Any = None) 
             f"{colors.shape}, expected a batch, (images, boxes, 4) and (colors, channels)."
         )
     rows, columns = np.ogrid[: canvas.shape[1], : canvas.shape[2]]
-    scale = np.float32(canvas.shape[1:3] * 2) - 1
+    scale = np.array(canvas.shape[1:3] * 2, "float32") - 1
     for image, at in np.ndindex(corners.shape[:2]):
         top, left, bottom, right = (corners[image, at] * scale).astype(int)
         is_inside = (top <= rows) & (rows <= bottom) & (left <= columns) & (columns <= right)
@@ -106,8 +106,8 @@ def sample_distorted_bounding_box(
                 break
     else:
         start, crop = 0 * size, size
-    box = np.float32([start / size, (start + crop) / size]).reshape(1, 1, 4)
-    return for_user((np.int32([*start, 0]), np.int32([*crop, -1]), box))
+    box = np.array([start / size, (start + crop) / size], "float32").reshape(1, 1, 4)
+    return for_user((*np.array([[*start, 0], [*crop, -1]], "int32"), box))
 
 
 def stateless_sample_distorted_bounding_box(

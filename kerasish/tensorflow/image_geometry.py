@@ -8,7 +8,7 @@ import numpy as np
 from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
-from kerasish.base.types import Tensor
+from kerasish.base.types import Config, Tensor
 from kerasish.base.value_checks import check
 from kerasish.formats.tensorflow import resampling
 from kerasish.formats.tensorflow.functions import ints, tensor
@@ -21,7 +21,7 @@ __all__ = [
     "resize_with_pad", "rot90", "transpose",
 ]  # fmt: skip
 _image = operation("image")
-_LAST = {"data_format": "channels_last"}
+_LAST: Config = {"data_format": "channels_last"}
 
 
 class ResizeMethod:
@@ -79,7 +79,7 @@ def _resized(owner: str, images: Any, size: Any, method: str, antialias: bool) -
 
 
 def _size_of(owner: str, images: Any) -> tuple[int, int]:
-    return tuple(images_of(owner, images).shape[-3:-1])  # type: ignore[return-value]
+    return tuple(images_of(owner, images).shape[-3:-1])
 
 
 @_image
@@ -189,7 +189,8 @@ def extract_patches(images: Any, sizes: Any, strides: Any, rates: Any, padding: 
         if len(value) != 4 or (value[0], value[3]) != (1, 1):
             raise checks.refuse("tf.image.extract_patches", name, value, "[1, rows, columns, 1]")
     x = images_of("extract_patches", images, least_rank=4)
-    return ops.image.extract_patches(x, *(tuple(v[1:3]) for v in given.values()), padding, **_LAST)
+    size, steps, gaps = (tuple(value[1:3]) for value in given.values())
+    return ops.image.extract_patches(x, size, steps, gaps, padding, **_LAST)
 
 
 @_image

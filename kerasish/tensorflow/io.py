@@ -33,8 +33,8 @@ globals().update(
 _SPARE_BYTES = 1 << 28  # That a tensor may take beyond what is stored, as one repeated value does.
 
 
-def _path(value: Any, owner: str) -> bytes:
-    return one_string(value, f"io.{owner}")
+def _path(value: Any, owner: str) -> str:
+    return paths.resolve(to_text(one_string(value, f"io.{owner}")))
 
 
 def _strings(items: Any, shape: tuple) -> Any:
@@ -48,7 +48,7 @@ def read_file(filename: Any, name: Any = None) -> Any:
 
 def write_file(filename: Any, contents: Any, name: Any = None) -> None:
     """Writes a string to a file, whole or not at all, and makes its folder."""
-    path = paths.resolve(_path(filename, "write_file"))
+    path = _path(filename, "write_file")
     paths.make_dirs(paths.split(path)[0])
     write_bytes(path, one_string(contents, "io.write_file"))
 
@@ -121,10 +121,14 @@ def decode_base64(input: Any, name: Any = None) -> Any:
     return _strings((base64.b64decode(x, b"-_", validate=True) for x in padded), array.shape)
 
 
-def serialize_tensor(tensor: Any, name: Any = None) -> Any:
-    """The bytes of a `TensorProto`."""
-    array, proto = to_array(to_leaf(tensor)), protos.parse("tensor.TensorProto", b"")
-    dtype = dtypes.standardize_dtype(array.dtype)
+def make_tensor_proto(values: Any, dtype: Any = None, shape: Any = None) -> Any:
+    """A `TensorProto`, of TensorBoard's class."""
+    array, proto = to_array(to_leaf(values)), protos.parse("tensor.TensorProto", b"")
+    dtype = protos.dtype_of(dtype) if checks.is_int(dtype) else dtype
+    dtype = dtypes.standardize_dtype(array.dtype if dtype is None else dtype)
+    array = array if dtype == "string" else array.astype(dtype)
+    if shape is not None:
+        array = array.reshape(shape) if array.ndim else np.broadcast_to(array, shape)
     proto.dtype = next(number for number in range(1, 24) if protos.dtype_of(number) == dtype)
     proto.tensor_shape.SetInParent()
     for size in array.shape:
@@ -133,7 +137,12 @@ def serialize_tensor(tensor: Any, name: Any = None) -> Any:
         proto.string_val.extend(as_bytes(array, "io.serialize_tensor").flat)
     else:
         proto.tensor_content = array.astype(array.dtype.newbyteorder("<")).tobytes()
-    return for_user(proto.SerializeToString())
+    return proto
+
+
+def serialize_tensor(tensor: Any, name: Any = None) -> Any:
+    """The bytes of a `TensorProto`."""
+    return for_user(make_tensor_proto(tensor).SerializeToString())
 
 
 def parse_tensor(serialized: Any, out_type: Any, name: Any = None) -> Any:
@@ -144,6 +153,6 @@ def parse_tensor(serialized: Any, out_type: Any, name: Any = None) -> Any:
         if (dtype := protos.dtype_of(proto.dtype)) != dtypes.standardize_dtype(out_type):
             raise checks.refuse("it has another dtype", "out_type", out_type, dtype)
         array = protos.array_of(proto, protos.Budget("the tensor", 8 * len(data) + _SPARE_BYTES))
-    except (ValueError, OverflowError) as error:
+    except (ValueError, OverflowError, KeyError) as error:
         raise ValueError(f"{owner}: the string cannot be parsed: {error}") from None
     return for_user(array[()])

@@ -45,7 +45,7 @@ def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 
 def _jpeg(
-    data: bytes, image: Any, channels: int, ratio: int, fancy: bool, is_fast: bool
+    data: bytes, image: Any, channels: int, ratio: int = 1, fancy: bool = True, is_fast: bool = True
 ) -> np.ndarray:
     checks.choice("tf.io.decode_jpeg", "channels", channels, (0, 1, 3))
     is_gray = channels == 1 or (not channels and image.mode == "L")
@@ -100,9 +100,7 @@ def _decoded(
         if (size := count * image.width * image.height * 3) > _MOST_BYTES:
             raise FileError(f"it would take {size:,} bytes, and the limit is {_MOST_BYTES:,}")
         if data.startswith(_JPEG):
-            return _jpeg(
-                data, image, channels, **{"ratio": 1, "fancy": True, "is_fast": True} | jpeg
-            )
+            return _jpeg(data, image, channels, **jpeg)
         if image.format == "PNG":
             return _png(data, image, channels, dtype)
         if image.format != "GIF":

@@ -169,8 +169,8 @@ def reduce_join(
         return _result(map(between.join, inputs._rows), shape=inputs._outer)
     array = as_bytes(inputs, "strings.reduce_join")
     # Of several axes, the first that is named is joined first.
-    along = range(array.ndim) if axis is None else np.ravel(axes(axis))[::-1]
-    along = np.lib.array_utils.normalize_axis_tuple(tuple(along), array.ndim)
+    named = range(array.ndim) if axis is None else np.ravel(axes(axis))[::-1]
+    along = np.lib.array_utils.normalize_axis_tuple(tuple(named), array.ndim)
     moved = np.moveaxis(array, along, range(-len(along), 0))
     outer = moved.shape[: array.ndim - len(along)]
     shape = (
@@ -372,7 +372,7 @@ def _handler(owner: str, errors: str, replacement_char: int) -> str:
     ):
         return errors
     name = f"kerasish.{replacement_char}"
-    codecs.register_error(name, lambda error: (chr(replacement_char), error.end))  # type: ignore[attr-defined]
+    codecs.register_error(name, lambda error: (chr(replacement_char), error.end))
     return name
 
 

@@ -11,7 +11,7 @@ import pytest
 import kerasish
 import kerasish.tensorflow as tf
 from kerasish import layers, utils
-from tests.support import assert_close, assert_identical
+from tests.support import assert_close, assert_identical, run_python
 
 Dataset = tf.data.Dataset
 
@@ -211,6 +211,21 @@ def test_tensorboard_reads_the_summaries(tmp_path):
         ("exp", 1),
         ("add", 2),
     ]
+
+
+def test_tensorboards_plugins_take_us_for_tensorflow(tmp_path):
+    script = """
+    from kerasish.tensorflow import take_over
+    take_over()
+    import tensorflow as tf
+    from tensorboard.plugins.hparams import api
+
+    with tf.summary.create_file_writer(".").as_default():
+        assert api.hparams({"units": 8})
+    """
+    run_python(script, cwd=tmp_path)
+    (events,) = tf.data.TFRecordDataset(tf.io.gfile.glob(f"{tmp_path}/events.*")).skip(1)
+    assert b"units" in events
 
 
 PIXELS = np.arange(48, dtype="uint8").reshape(4, 4, 3)

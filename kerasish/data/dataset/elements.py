@@ -77,11 +77,11 @@ class _String(Shaped):
         return Text(to_text(data)) if isinstance(self, str) else Bytes(data)
 
 
-class Text(_String, str):  # type: ignore[misc]
+class Text(_String, str):
     __hash__ = str.__hash__
 
 
-class Bytes(_String, bytes):  # type: ignore[misc]
+class Bytes(_String, bytes):
     __hash__ = bytes.__hash__
 
 
