@@ -36,6 +36,25 @@ unique = _for_apply(Dataset.unique)
 assert_cardinality = _for_apply(Dataset.assert_cardinality)
 
 
+def shuffle_and_repeat(
+    buffer_size: int, count: int | None = None, seed: int | None = None
+) -> Transformation:
+    """`shuffle`, then `repeat`."""
+    return lambda dataset: dataset.shuffle(buffer_size, seed).repeat(count)
+
+
+def map_and_batch(
+    map_func: Callable[..., Any],
+    batch_size: int,
+    num_parallel_batches: int | None = None,
+    drop_remainder: bool = False,
+    num_parallel_calls: int | None = None,
+) -> Transformation:
+    """`map`, then `batch`. Any `num_parallel_batches` is a thread for each core."""
+    threads = AUTOTUNE if num_parallel_batches else num_parallel_calls
+    return lambda dataset: dataset.map(map_func, threads).batch(batch_size, drop_remainder)
+
+
 class TFRecordWriter:
     """Writes a whole `Dataset` of strings to a TFRecord file."""
 
@@ -52,6 +71,6 @@ __all__ = [
     "AUTOTUNE", "INFINITE_CARDINALITY", "UNKNOWN_CARDINALITY", "AutoShardPolicy", "Counter",
     "CsvDataset", "TFRecordWriter", "assert_cardinality", "bucket_by_sequence_length",
     "cardinality", "choose_from_datasets", "enumerate_dataset", "get_single_element",
-    "group_by_window", "ignore_errors", "make_csv_dataset", "rejection_resample",
-    "sample_from_datasets", "scan", "take_while", "unbatch", "unique",
+    "group_by_window", "ignore_errors", "make_csv_dataset", "map_and_batch", "rejection_resample",
+    "sample_from_datasets", "scan", "shuffle_and_repeat", "take_while", "unbatch", "unique",
 ]  # fmt: skip

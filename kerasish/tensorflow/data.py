@@ -15,6 +15,7 @@ from kerasish.data import AUTOTUNE, INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, O
 from kerasish.data import experimental as _experimental
 from kerasish.data.dataset import elements
 from kerasish.tensorflow.image_colors import ONLY_IN_ARRAYS
+from kerasish.tensorflow.refusals import RAGGED, refused
 from kerasish.tensorflow.tensors import namespace
 
 __all__ = [
@@ -86,6 +87,7 @@ FixedLengthRecordDataset = _reader(_data.FixedLengthRecordDataset)
 TextLineDataset, TFRecordDataset = _reader(_data.TextLineDataset), _reader(_data.TFRecordDataset)
 
 _older = {name: getattr(_experimental, name) for name in _experimental.__all__}
+_older |= refused(RAGGED, "data.experimental.dense_to_ragged_batch")
 for _name in "Counter", "choose_from_datasets", "make_csv_dataset", "sample_from_datasets":
     _older[_name] = _source(_older[_name])
 experimental = namespace(

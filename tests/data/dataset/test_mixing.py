@@ -152,3 +152,10 @@ def test_a_cache_on_disk_is_filled_once_and_leaves_nothing(tmp_path):
     assert plain(Dataset.zip(ds, ds.skip(2))) == list(zip(first, first[2:], strict=False))
     assert len(calls) == 5
     assert not list((tmp_path / "new").iterdir())
+
+
+def test_the_fused_stages_of_older_scripts():
+    ds = Dataset.range(5).apply(experimental.shuffle_and_repeat(5, 2, seed=1))
+    batches = plain(ds.apply(experimental.map_and_batch(lambda i: -i, 5, 2)))
+    assert [sorted(batch) for batch in batches] == [[-4, -3, -2, -1, 0]] * 2
+    assert batches[0] != batches[1]
