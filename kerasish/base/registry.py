@@ -33,9 +33,9 @@ _is_safe_by_default, _SAFE = True, "<safe mode>"  # The second is a key among th
 
 SHARED, _EXACT, _NO_NAME = "shared_object_id", "kerasish_exact", "<lambda>"
 _MAIN, SHAPE, _CODE = "__main__", "kerasish_shape", "kerasish_code"
-_TENSORFLOW = "kerasish.tensorflow"
+_TENSORFLOW, _ANY_BYTE = "kerasish.tensorflow", "surrogateescape"
 _MOST_INLINED, _NO_WEIGHT = 1000, "_kerasish_not_of_graphs"
-_MOST_LISTED, _KEEPS_ARRAYS = 500_000, "keeps arrays"
+_MOST_LISTED, _KEEPS_ARRAYS, _KEEPS_CODE = 500_000, "keeps arrays", "keeps code"
 _NAMESPACES = (
     "activations", "initializers", "regularizers", "constraints", "losses", "metrics",
     "optimizers", "layers",
@@ -115,7 +115,9 @@ def namespace(name: str) -> Any:
 
 
 def custom_objects() -> Mapping[str, Any]:
-    return {**_registered, **(_in_scope.get() or {})}
+    known = {**_registered, **(_in_scope.get() or {})}
+    known.pop(_SAFE, None)
+    return known
 
 
 def get_custom_objects() -> dict[str, Any]:
@@ -200,14 +202,19 @@ def _sharing(variable: ContextVar[dict | None]) -> Iterator[dict | None]:
         variable.reset(token)
 
 
-def with_sharing(describe: Callable[[], Any], keeps_arrays: bool = False) -> Any:
+def with_sharing(
+    describe: Callable[[], Any], keeps_arrays: bool = False, keeps_code: bool = False
+) -> Any:
     """The config that `describe` gives, with a `shared_object_id` on each layer that recurs.
 
-    With `keeps_arrays`, a large array stays one, for a file to store apart.
+    With `keeps_arrays`, a large array stays one, for a file to store apart. With that or
+    `keeps_code`, a lambda has its bytecode.
     """
     with _sharing(_written) as met:
         if met is not None and keeps_arrays:
             met[_KEEPS_ARRAYS] = True
+        if met is not None and (keeps_arrays or keeps_code):
+            met[_KEEPS_CODE] = True
         config = describe()
     if met is not None:
         marked = [entry for entry in entries_in(config) if SHARED in entry]
@@ -288,7 +295,12 @@ def _serialize_function(function: Any) -> Any:
     if isinstance(function, functools.partial):
         return function_config(_NO_NAME)
     # With its module, so that it is never taken for a built-in function of the same name.
-    return function_config(name, module or _MAIN)
+    return function_config(name, module or _MAIN) | _code_of(function)
+
+
+def _code_of(function: Any) -> Config:
+    code = _KEEPS_CODE in (_written.get() or ()) and bytecode.dump(function)
+    return {_CODE: code} if code else {}
 
 
 def _unique_key(key: str, function: Any) -> str:
@@ -319,9 +331,7 @@ def _serialize_object(value: Any) -> Config:
             if is_anonymous(given) or (is_function and is_module(original)):
                 key = key_for_function(value.name, argument)
                 key = _unique_key(key, function := getattr(value, argument, None))
-                config[argument] = function_config(key, _MAIN)
-                if _KEEPS_ARRAYS in (_written.get() or ()) and (code := bytecode.dump(function)):
-                    config[argument][_CODE] = code
+                config[argument] = function_config(key, _MAIN) | _code_of(function)
         if family and isinstance(config.get("function"), str):  # Keras's Lambda takes no name.
             config["function"] = function_config(config["function"])
     if not is_built_in(cls) and (exact := exact_json.tagged_items(config)):
@@ -368,6 +378,8 @@ def serialize(value: Any) -> Any:
     if isinstance(value, slice):
         bounds = {"start": value.start, "stop": value.stop, "step": value.step}
         return {"class_name": "__slice__", "config": serialize(bounds)}
+    if isinstance(value, bytes):
+        return {"class_name": "__bytes__", "config": {"value": value.decode(errors=_ANY_BYTE)}}
     if value is Ellipsis:
         return {"class_name": "__ellipsis__", "config": {}}
     if hasattr(value, "get_config"):
@@ -450,14 +462,20 @@ def lookup(config: Config, family: Family | None = None) -> Any:
         return found
     custom = custom_objects()
     keys = config.get("registered_name") or name, name, name.rpartition(">")[2]
+    if found is None and config.get("registered_name") == "function":  # Up to Keras 3.6.
+        packaged = [x for key, x in custom.items() if key.endswith(f">{name}")]
+        found = packaged[0] if len(packaged) == 1 else None
     return next((custom[key] for key in keys if key in custom), found)
 
 
 def find_described(config: Config, family: Family) -> Any:
-    if (found := lookup(config, family)) is None:
+    if (found := lookup(config, family)) is None and (found := from_bytecode(config)) is None:
         name = config["config"] if config["class_name"] == "function" else config["class_name"]
+        if not isinstance(name, str):
+            raise TypeError(f"Got {name!r:.80} in a config, expected the name of a {family.kind}.")
         known = [*family.members, *custom_objects()]
         hint = "Pass it in custom_objects." if name in known else suggest(name, known)
+        hint = "If you trust the config, pass safe_mode=False." if has_bytecode(config) else hint
         raise ValueError(f"Unknown {family.kind} {name!r}. {hint}")
     return found
 
@@ -493,7 +511,7 @@ _PLAIN: dict[str, Callable[[Any], Any]] = {
     "__numpy__": lambda inner: np.array(inner["value"], inner["dtype"]),
     "__tensor__": lambda inner: np.array(inner["value"], inner["dtype"]),
     "__tuple__": lambda inner: tuple(revive(inner["value"])),
-    "__bytes__": lambda inner: inner["value"].encode(),
+    "__bytes__": lambda inner: inner["value"].encode(errors=_ANY_BYTE),
     "__slice__": lambda inner: slice(*(revive(inner[k]) for k in ("start", "stop", "step"))),
     "__ellipsis__": lambda inner: Ellipsis,
     "DTypePolicy": lambda inner: inner["name"],

@@ -15,7 +15,8 @@ class ExportArchive:
     """Collects functions, and writes them with their variables for `saved_model.load`."""
 
     def __init__(self) -> None:
-        self._root, self._tracked = Trackable(), Trackable()
+        self._root: Any = Trackable()
+        self._tracked: Any = Trackable()
         self._tracked.resources = []
         self._endpoints: dict[str, Function] = {}
 

@@ -11,6 +11,10 @@ from kerasish.formats import op_configs, unsupported
 from kerasish.layers.layer import family as layers
 
 
+class MissingCodeError(FileError):
+    """A config names classes or functions that were not supplied."""
+
+
 class _Search:
     """Copies a config, with layers' nameless functions put in. It notes what is missing."""
 
@@ -97,7 +101,7 @@ def supplied(config: Any, source: str) -> Iterator[Any]:
     if search.unknown_ops:
         problems.append(f"{source} uses ops that kerasish lacks: {sorted(search.unknown_ops)}.")
     if problems:
-        raise FileError("\n".join(problems))
+        raise MissingCodeError("\n".join(problems))
     # A Lambda named "softmax" must not replace that activation in other layers.
     with registry.hiding(set(filter(registry.is_built_in_name, search.layer_names))):
         yield config

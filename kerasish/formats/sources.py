@@ -40,6 +40,10 @@ class DamageError(FileError):
     """The bytes that were read are not a sound file."""
 
 
+class MissingError(FileError, FileNotFoundError):
+    """Python raises the second for a file that is not there, and Keras a ValueError."""
+
+
 def most_unpacked(file_size: int) -> int:
     """How many bytes a file of this size may come to in memory."""
     return max(256 << 20, 100 * file_size)
@@ -49,6 +53,8 @@ def most_unpacked(file_size: int) -> int:
 def opened(source: Any) -> Iterator[BinaryIO]:
     """A path, a URL or a file object as a binary file that can seek. The last is left open."""
     if is_path(source):
+        if not paths.is_url(source) and not os.path.lexists(paths.resolve(source)):
+            raise MissingError(f"No such file or directory: {name_of(source)!r}")
         if paths.is_dir(source):
             raise IsADirectoryError(
                 f"{name_of(source)!r} is a directory, but no unzipped .keras, which would hold "

@@ -49,10 +49,13 @@ def write_tree(target: Any, tree: hdf5.Tree) -> None:
     hdf5.write(target, tree, to_array)
 
 
-def check_can_save(action: str, model: Layer, target: Any, overwrite: bool) -> None:
+def check_can_save(
+    action: str, model: Layer, target: Any, overwrite: bool, needs_weights: bool = True
+) -> None:
     if not overwrite and is_path(target) and paths.exists(target):
         raise FileExistsError(f"{action}: {name_of(target)!r} exists, and overwrite is False.")
-    building.require_built(model, "save its weights")
+    if needs_weights:
+        building.require_built(model, "save its weights")
     check_nothing_is_missed(model)
 
 

@@ -2,26 +2,34 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from kerasish.base import checks, nest, policies, registry
+from kerasish.base import checks, nest, paths, policies, registry
 from kerasish.base.atomic import is_path, name_of
-from kerasish.base.errors import FileError, describe
+from kerasish.base.built_in import is_built_in
+from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config
 from kerasish.formats import config_text, io_options, legacy, sources, unsupported
 from kerasish.formats.allocation import Allocator
+from kerasish.formats.custom_code import MissingCodeError
 from kerasish.formats.legacy import training as legacy_training
 from kerasish.formats.legacy.training import Compiling
 from kerasish.formats.model_config import model_config
-from kerasish.layers.layer import Layer
+from kerasish.layers import building
+from kerasish.layers.core import Lambda
+from kerasish.layers.layer import Layer, layers_in
 from kerasish.models import configs
 from kerasish.models.loss_scaling import needs_loss_scale
 from kerasish.tensors import collective_checks
 from kerasish.training.protocol import Trainable
 
 _SETTINGS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics", "auto_scale_loss"
-_OF_OTHER_FORMATS = ".json", ".npz", ".onnx", ".pt", ".pth", ".safetensors", ".tflite", ".zip"
+_OF_OTHER_FORMATS = (
+    ".json", ".npz", ".onnx", ".png", ".pt", ".pth", ".safetensors", ".tflite", ".zip",
+)  # fmt: skip
+_UNBUILT, _TRACED = "kerasish_unbuilt", "kerasish_traced"
 
 
 class Saveable(Trainable, built_in=True):
@@ -42,13 +50,13 @@ class Saveable(Trainable, built_in=True):
         include_optimizer: bool = True,
         save_format: str | None = None,
         signatures: Any = None,
+        save_traces: bool = True,
         options: Any = None,
     ) -> None:
         """Writes the whole model. `save_model` describes the arguments."""
         given: Config = {"include_optimizer": include_optimizer, "save_format": save_format}
-        save_model(
-            self, filepath, overwrite, zipped, **given, signatures=signatures, options=options
-        )
+        given |= {"signatures": signatures, "save_traces": save_traces, "options": options}
+        save_model(self, filepath, overwrite, zipped, **given)
 
     def get_compile_config(self) -> Config:
         """The arguments of `compile` as a config. It is empty if the model is not compiled."""
@@ -108,6 +116,16 @@ def _format_for(target: Any, save_format: str | None, zipped: bool | None) -> tu
     )
 
 
+def _save_traces(model: Any, folder: Any, overwrite: bool) -> bool:
+    """Whether it has code of the user's, and could be traced. If not, loading asks for the code."""
+    has_code = any(not is_built_in(type(x)) or isinstance(x, Lambda) for x in layers_in(model))
+    if has_code and model.built and (overwrite or not paths.exists(folder)):
+        with suppress(Exception):
+            registry.namespace("saved_model").save(model, folder)
+            return True
+    return False
+
+
 @checks.known_keywords
 def save_model(
     model: Any,
@@ -118,6 +136,7 @@ def save_model(
     include_optimizer: bool = True,
     save_format: str | None = None,
     signatures: Any = None,
+    save_traces: bool = True,
     options: Any = None,
 ) -> None:
     """Writes a model's architecture, weights, compile settings and optimizer state.
@@ -131,12 +150,15 @@ def save_model(
         include_optimizer: False leaves out the optimizer's state and the compile settings.
         save_format: "keras", "h5", or "tf" for a folder, whatever the name.
         signatures: With these, a folder gets what `saved_model.save` writes instead.
+        save_traces: Whether a folder that is asked for as in tf.keras, without `zipped`, also gets
+            the traced calls of a model with code of yours. It then loads without that code.
         options: A `saved_model.SaveOptions`.
     """
     from kerasish.formats import adapted_state, archive, config_arrays, weights  # They import h5py.
 
     if not isinstance(model, Saveable):
         raise TypeError(f"save_model: got {model!r:.80}, expected a Model.")
+    may_trace = save_traces and zipped is None
     kind, zipped = _format_for(filepath, save_format, zipped)
     io_options.check("save", options)
     if signatures is not None:
@@ -148,12 +170,19 @@ def save_model(
         raise ValueError(
             "save: zipped=False writes a folder, so it needs a path, and not an '.h5'."
         )
+    is_traced = may_trace and not zipped and _save_traces(model, filepath, overwrite)
 
     def write() -> None:
-        weights.check_can_save("save", model, filepath, overwrite)
+        is_bare = not (model.built or model.weights or building.awaits_call(model) or kind == "h5")
+        weights.check_can_save(
+            "save", model, filepath, overwrite or is_traced, needs_weights=not is_bare
+        )
+        if is_bare:
+            warn(f"{describe(model)} is not built yet, so it is saved without weights.")
         if kind == "h5":
             return legacy.save_h5(model, filepath, include_optimizer=include_optimizer)
         config = model_config(model, include_optimizer, keeps_arrays=True)
+        config |= {key: True for key, flag in ((_UNBUILT, is_bare), (_TRACED, is_traced)) if flag}
         tree = weights.keras3_tree(model, include_optimizer)
         config_arrays.move_to(tree, config)
         text = config_text.dump(config, describe(model), adapted_state.size_in(tree))
@@ -189,8 +218,19 @@ def build(
     return model
 
 
-def _load_archive(files: Any, compile: Compiling, written_by: str | None) -> Any:
-    from kerasish.formats import config_arrays
+def _resume(model: Any, reader: Any) -> None:
+    """For a model that has its weights already."""
+    from kerasish.formats import optimizer_state, weights
+
+    try:
+        weights.load_from(model, reader)
+    except FileError:
+        if model.compiled:
+            optimizer_state.hold_back(model.optimizer, reader.path, "the model's code is missing")
+
+
+def _load_archive(files: Any, path: Any, compile: Compiling, written_by: str | None) -> Any:
+    from kerasish.formats import archive, config_arrays
 
     config, name = files.config(), files.name
     settings, by_keras_2 = config.get("compile_config"), files.keras_version.startswith("2.")
@@ -199,10 +239,20 @@ def _load_archive(files: Any, compile: Compiling, written_by: str | None) -> Any
         config = legacy.upgrade_config(versioned, written_by=written_by)
     with files.weights() as reader:
         config_arrays.fetch(reader, config)
-        model = build(config, name, reader.size)
+        try:
+            model = build(config, name, reader.size)
+        except MissingCodeError:
+            if not (config.get(_TRACED) and archive.is_folder(path)):
+                raise
+            model = registry.namespace("saved_model").load_partial(path, ["root"])["root"]
+            if compile and settings:
+                _compile(model, settings, name, by_keras_2, compile)
+                _resume(model, reader)
+            return model
         if compile and settings:
             _compile(model, settings, name, by_keras_2, compile)
-        files.load_into(model, reader)
+        if not config.get(_UNBUILT):
+            files.load_into(model, reader)
     return model
 
 
@@ -252,7 +302,7 @@ def load(filepath: Any, compile: Compiling, written_by: str | None) -> Any:
         )
     with archive.opening(filepath) as found:
         if isinstance(found, archive.Archive):
-            return _load_archive(found, compile, written_by)
+            return _load_archive(found, filepath, compile, written_by)
         stream, source = found
         if sources.kind_of(stream) is None:
             raise FileError(f"{name!r} is not a model file: {sources.what_it_is(stream)}.")

@@ -21,7 +21,8 @@ __all__ = [
 ]  # fmt: skip
 
 _family = registry.Family("learning rate schedule", "keras.optimizers.schedules")
-serialize, deserialize = registry.serialize, _family.deserialize
+serialize = registry.renaming(registry.serialize, "learning_rate_schedule")
+deserialize = _family.deserialize
 
 
 class LearningRateSchedule(Configurable, built_in=True):

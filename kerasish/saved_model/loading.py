@@ -318,7 +318,8 @@ def load(directory: PathLike, tags: Collection[str] | None = None, options: Any 
         raise checks.refuse("load", "tags", tags, "None or ['serve'], for a folder of kerasish's")
     if prefixes.newest_in(directory) == prefixes.UNZIPPED:  # As from `model.save(folder)`.
         model = load_model(directory, compile=False)
-        vars(model)["signatures"] = signatures.of_model(model, inference_function(model))
+        if "signatures" not in vars(model):
+            vars(model)["signatures"] = signatures.of_model(model, inference_function(model))
         return model
     return _load(directory, ["root"])["root"]
 

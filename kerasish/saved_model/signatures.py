@@ -36,25 +36,25 @@ class Signature:
     """
 
     def __init__(self, name: str, inputs: Config, outputs: Config, run: Callable[..., Any]) -> None:
-        self.name, self.structured_outputs, self._run = name, outputs, run
-        self.structured_input_signature: tuple[tuple, Config] = (), inputs
+        self.name, self.structured_outputs, self.run = name, outputs, run
+        self.structured_input_signature: Any = (), inputs
 
     @property
     def inputs(self) -> list[TensorSpec]:
         return list(self.structured_input_signature[1].values())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Config:
-        names = list(self.structured_input_signature[1])
-        if len(args) == 1 and isinstance(args[0], dict):
-            args, kwargs = (), args[0] | kwargs
+        names, lone = list(self.structured_input_signature[1]), args[0] if len(args) == 1 else None
+        if isinstance(lone, dict):
+            args, kwargs = (), lone | kwargs
         elif len(args) == len(names) == 1 and not kwargs:
-            args, kwargs = (), {names[0]: args[0]}
+            args, kwargs = (), {names[0]: lone}
         if args or kwargs.keys() != set(names):
             raise Mismatch(
                 f"The signature {self.name!r} got {len(args)} arguments by position and "
                 f"{sorted(kwargs)} by name, expected {names} by name."
             )
-        results = nest.flatten(self._run(*(kwargs[name] for name in names)))
+        results = nest.flatten(self.run(*(kwargs[name] for name in names)))
         named = dict(zip(self.structured_outputs, results, strict=True))
         return OneOutput(named) if len(named) == 1 else named
 

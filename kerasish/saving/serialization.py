@@ -7,7 +7,7 @@ from kerasish.base import registry
 
 def serialize_keras_object(obj: Any) -> Any:
     """Describes `obj` with dicts, lists and plain values. A built-in function gives its name."""
-    return registry.with_sharing(lambda: registry.serialize(obj))
+    return registry.with_sharing(lambda: registry.serialize(obj), keeps_code=True)
 
 
 def deserialize_keras_object(

@@ -1,5 +1,6 @@
 """Folders, shards, safe_mode, signatures, ExportArchive and KerasFileEditor."""
 
+import json
 import zipfile
 
 import numpy as np
@@ -40,6 +41,42 @@ def test_a_name_without_a_suffix_gets_a_folder_and_the_last_save_wins(tmp_path):
         assert_close([served(X)["d0"], served(x=X)["d0"]], [model(X)] * 2)
     with pytest.raises(TypeError, match=r"expected \['x'\] by name"):
         served(y=X)
+
+
+def test_a_folder_loads_without_its_classes(tmp_path):
+    class Net(kerasish.Model):
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.body = stack(4, 2)
+
+        def call(self, x):
+            return self.body(x) * 2
+
+    (model := Net()).compile("adam", "mse")
+    model.train_on_batch(X, y := np.ones((2, 2)))
+    model.save(tmp_path)
+    assert type(load_model(tmp_path, {"Net": Net})) is Net
+    twin = load_model(tmp_path)
+    assert_close(*([x.train_on_batch(X, y) for _ in range(2)] for x in (twin, model)))
+    model.save(tmp_path, save_traces=False)
+    with pytest.raises(FileError, match="custom_objects"):
+        load_model(tmp_path)
+
+
+def test_an_unbuilt_model_is_saved_without_weights(tmp_path):
+    with pytest.warns(UserWarning, match="without weights"):
+        kerasish.Sequential([layers.Dense(2)]).save(tmp_path / "m.keras")
+    assert load_model(tmp_path / "m.keras")(X).shape == (2, 2)
+
+
+def test_objects_go_through_json():
+    def again(value, **options):
+        text = json.dumps(kerasish.saving.serialize_keras_object(value))
+        return kerasish.saving.deserialize_keras_object(json.loads(text), **options)
+
+    assert again(b"\xffa") == b"\xffa" and again(lambda x: x + 1, safe_mode=False)(1) == 2
+    with pytest.raises(ValueError, match="safe_mode=False"):
+        again(layers.Lambda(lambda x: x + 1))
 
 
 def test_shards_go_both_ways(keras, tmp_path):

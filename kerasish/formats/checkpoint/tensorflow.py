@@ -91,9 +91,10 @@ class Load(weights._Load):
 
     def _rest(self, pairs: list[tuple[Any, Saved]]) -> list[Saved]:
         """Of a SavedModel, what built-in layers lack. A user's class may have had such a name."""
-        whole = [x for item, x in pairs if not isinstance(item, Trackable)]
+        whole = {x for item, x in pairs if not isinstance(item, Trackable)}
         made = (x for item, x in pairs if building.is_layer(item) and is_built_in(type(item)))
-        leaves = (x for x in made if "layer-0" not in x.children and x not in self.known.values())
+        graphs = (self.known or {}).values()
+        leaves = (x for x in made if "layer-0" not in x.children and x not in graphs)
         return [
             y for x in leaves for y in x.children.values() if y.value is not None and y not in whole
         ]

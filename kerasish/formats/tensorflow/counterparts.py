@@ -34,7 +34,7 @@ def is_settled(item: Any) -> bool:
 
 def _of_layers(saved: Saved, layers: list[Any], by_name: bool) -> dict[int, Saved]:
     """As in TensorFlow, a layer without weights more or less makes no difference."""
-    theirs = []
+    theirs: list[Saved] = []
     while (child := saved.children.get(f"layer-{len(theirs)}")) is not None:
         theirs.append(child)
     named = {child.name: child for child in theirs}
@@ -91,9 +91,10 @@ def of(saved: Saved, item: Any, inside: dict[str, Any], by_name: bool = False) -
         if id(child) in waiting or not isinstance(child, Variable | StateHolder):
             continue
         match: Saved | None
-        if saved.by_name is not None:
-            is_variable = isinstance(child, Variable)
-            match = _by_name(saved.by_name, child) if is_variable else saved.twin(path)
+        if saved.by_name is not None and isinstance(child, Variable):
+            match = _by_name(saved.by_name, child)
+        elif saved.by_name is not None:
+            match = saved.twin(path)
         elif path == "root" and not saved.path and not isinstance(item, Trackable):
             match = saved.twin(path)  # `Checkpoint(model)` has the model's parts itself.
         elif isinstance(item, SlotKeeper) and child is unwrapped(item):

@@ -68,7 +68,9 @@ def _bitcast(x: Any, *, type: str) -> Tensor:
 
 @operation("Bucketize")
 def _bucketize(x: Any, *, boundaries: list[float]) -> Tensor:
-    return as_tensor(np.searchsorted(np.float32(boundaries), as_array(x), "right"), "int32")
+    return as_tensor(
+        np.searchsorted(np.array(boundaries, "float32"), as_array(x), "right"), "int32"
+    )
 
 
 @operation("Bincount DenseBincount")

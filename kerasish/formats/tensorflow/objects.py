@@ -10,8 +10,8 @@ import numpy as np
 from kerasish.formats.tensorflow import protos
 
 _GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
-_BOOKKEEPING = "keras_api", "root", "save_counter", "_random_generator", "_rng", "signatures"
-_LISTINGS = "variables", "trainable_variables", "non_trainable_variables", "layers", "metrics"
+_BOOKKEEPING = "keras_api", "save_counter", "_random_generator", "_rng", "signatures"
+LISTINGS = "variables", "trainable_variables", "non_trainable_variables", "layers", "metrics"
 _OF_LOOKUPS = "token_counts", "token_document_counts", "num_documents"
 # An optimizer's slots and counters by their names here, with those before and from Keras 2.11.
 _SLOTS = {
@@ -72,7 +72,7 @@ class Saved:
 
 def _tidy(saved: Saved) -> None:
     children = saved.all_children = saved.children
-    unwanted = [*_BOOKKEEPING, *_LISTINGS * ("keras_api" in children)]
+    unwanted = [*_BOOKKEEPING, *LISTINGS * ("keras_api" in children)]
     unwanted += ["states"] * ("cell" in children)
     table, summary = children.get("lookup_table", children.get("_table")), children.get("summary")
     if table is not None and table.value is None and all(x[:1] == "_" for x in table.children):
@@ -81,7 +81,7 @@ def _tidy(saved: Saved) -> None:
         unwanted += _OF_LOOKUPS
     elif summary is not None and np.ndim(summary.value) == 2 and len(summary.value) == 2:
         saved.adapted = {"summary": summary}
-    kept = {k: x for k, x in children.items() if x not in saved.adapted.values()}
+    kept = {k: x for k, x in children.items() if x not in (saved, *saved.adapted.values())}
     saved.children = {name: child for name, child in kept.items() if name not in unwanted}
 
 
@@ -95,7 +95,7 @@ def _as_optimizer(saved: Saved, slots: list[tuple], named: dict[str, list[Saved]
             if len(owners) > 1:
                 owners = [x for x in owners if x.value.shape == np.shape(slot.value)]
             slots += [(owners[0], kind, slot)] if len(owners) == 1 else []
-            saved.has_stray_slots |= len(owners) > 1
+            saved.has_stray_slots |= len(owners) > 1 or not (owners or steps[2:])
     saved.slots = {}
     for variable, kind, slot in slots:
         if slot.value is not None:

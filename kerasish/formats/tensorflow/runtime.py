@@ -1,9 +1,11 @@
 """Runs TensorFlow's graphs and their functions over our ops."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kerasish.base.errors import FileError
 from kerasish.base.types import Config
 from kerasish.formats.tensorflow import features, numbers, operations, protos, state, strings  # noqa: F401
 from kerasish.formats.tensorflow.operations import Compute
@@ -13,6 +15,12 @@ _DONE = -1  # In place of a result's number: only that the node has run.
 _DEAD = object()  # In TensorFlow 1, what flows through the branch that is not taken.
 _TAKE_REFERENCES = "Assign", "AssignAdd", "AssignSub", "RefSwitch", "RefEnter"
 _SWITCHES, _ENTRIES = ("Switch", "RefSwitch"), ("Enter", "RefEnter")
+_AT_LOAD = {
+    *state.TABLES.split(), "Assign", "AssignVariableOp", "Cast", "Const", "Identity", "IdentityN",
+    "InitializeTable", "InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImport",
+    "LookupTableImportV2", "NoOp", "PartitionedCall", "PlaceholderWithDefault", "ReadVariableOp",
+    "Reshape", "RestoreV2", "StatefulPartitionedCall",
+}  # fmt: skip
 
 
 @dataclass
@@ -40,13 +48,14 @@ class Plan:
         self, graph: "Graph", feeds: Sequence[Output], fetches: Sequence[Output], is_v1: bool
     ) -> None:
         self.feeds, self.fetches, self.is_v1 = list(feeds), list(fetches), is_v1
+        self.library = graph.library
         self.steps = graph.steps_for(fetches, set(feeds))
         called = [plan for step in self.steps for plan in step.calls]
-        self.ops: set[str] = {step.op for step in self.steps}.union(*(x.ops for x in called))
         unknown = {step.op for step in self.steps if step.compute is None}
         self.unknown: set[str] = unknown.union(*(plan.unknown for plan in called))
-        self.size: int = len(self.steps) + sum(plan.size for plan in called)
-        self.writes = bool(self.ops & state.WRITES)
+        self.writes: bool = any(x.op in state.WRITES for x in self.steps) or any(
+            x.writes for x in called
+        )
         last = {x: i for i, step in enumerate(self.steps) for x in step.inputs}
         self._spent: list[list[Output]] = [[] for _ in self.steps]
         for output in last.keys() - set(fetches):
@@ -61,6 +70,8 @@ class Plan:
                 given = [values.get(x, _DEAD) if self.is_v1 else values[x] for x in step.inputs]
                 if self.is_v1 and not _admit(step, given, values):
                     continue
+                if self.library.is_loading:
+                    self.library.admit(step, given)
                 results = step.compute(*given)  # type: ignore[misc]
             except Exception as error:
                 error.add_note(f"In the operation {step.op} {step.name!r} of a SavedModel.")
@@ -94,7 +105,23 @@ class Library:
 
     def __init__(self, graph_def: Any, budget: protos.Budget) -> None:
         self.budget, self.plans = budget, dict[str, Plan | None]()
+        self.is_loading = True
         self.functions = {x.signature.name: x for x in graph_def.library.function}
+
+    def admit(self, step: _Step, given: list[Any]) -> None:
+        """While the file loads, its graphs may only move its data, and not too often."""
+        if step.op not in _AT_LOAD and step.op not in self.functions:
+            raise FileError(
+                f"{self.budget.name!r} needs the operation {step.op} to be loaded, and loading "
+                "runs only what restores variables and tables."
+            )
+        sizes = (
+            x.size if isinstance(x, state.AssetFile) else math.prod(getattr(x, "shape", ()))
+            for x in given
+        )
+        self.budget.spend(
+            1000 + sum(sizes) * (64 if "Table" in step.op else 0 if step.calls else 4)
+        )
 
     def plan(self, name: str) -> Plan:
         if name not in self.plans:
@@ -187,9 +214,9 @@ class Graph:
         attributes = {}
         for key in (key for key in node.attr if not key.startswith("_")):
             value = protos.attribute(proto := node.attr[key])
-            if is_one := proto.HasField("func") or proto.list.func:
+            if proto.HasField("func") or proto.list.func:
                 calls += (plans := [self.library.plan(x.name) for x in proto.list.func or [value]])
-                value = plans[0] if is_one is True else plans
+                value = plans if proto.list.func else plans[0]
             attributes[key] = value
         return attributes
 

@@ -82,6 +82,7 @@ class AssetFile:
     """A file in the model's folder. No string in a graph is ever taken for a path."""
 
     path: str
+    size: int
 
 
 class Table:

@@ -1,6 +1,7 @@
 """A SavedModel's folder: its graph, with variables, tables and assets bound to it."""
 
 import functools
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -25,13 +26,6 @@ from kerasish.saved_model.tensorflow.functions import (
 from kerasish.tracking.variable import Variable
 
 _INIT = "__saved_model_init_op"
-# All that loading itself may run. None can loop, or make more data than the file has.
-_AT_LOAD = {
-    *state.TABLES.split(), "Assign", "AssignVariableOp", "Const", "Identity", "IdentityN",
-    "InitializeTable", "InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImport",
-    "LookupTableImportV2", "NoOp", "PartitionedCall", "PlaceholderWithDefault", "ReadVariableOp",
-    "Reshape", "RestoreV2", "StatefulPartitionedCall", "Cast",
-}  # fmt: skip
 
 
 def _meta_graph(folder: str, name: str, tags: Collection[str] | None) -> tuple[Any, int]:
@@ -50,16 +44,6 @@ def _meta_graph(folder: str, name: str, tags: Collection[str] | None) -> tuple[A
     return graphs[found.index(wanted)], len(data)
 
 
-def _variable(name: str, values: Any, dtype: str, trainable: bool) -> Any:
-    if dtype == "string":
-        return values
-    with for_real():
-        is_float = dtype in dtypes.FLOATS
-        variable = Variable(values, None, dtype, trainable and is_float, False, name=name)
-    variable.name = name.rpartition("/")[2] or variable.name
-    return variable
-
-
 class Folder:
     """What both kinds have. `name` is for messages."""
 
@@ -70,15 +54,18 @@ class Folder:
             bundle.inside(path, "variables", "variables.index")
         self.arrays = bundle.read(paths.join(path, "variables", "variables")) if has_arrays else {}
         self.size = size + sum(array.nbytes for array in self.arrays.values())
-        self.budget = protos.Budget(name, sources.most_unpacked(size))
+        self.budget = protos.Budget(name, sources.most_unpacked(self.size))
         self.library = Library(meta_graph.graph_def, self.budget)
+        self.assets: dict[str, state.AssetFile] = {}
         self.custom_objects = registry.custom_objects()
 
     def lacks_variables(self) -> FileError:
         return FileError(f"{self.name!r} lacks variables/variables.index. Copy the whole folder.")
 
     def asset(self, name: str) -> state.AssetFile:
-        return state.AssetFile(bundle.inside(self.path, "assets", name))
+        size = paths.size(path := bundle.inside(self.path, "assets", name))
+        self.budget.limit += 100 * size * (path not in self.assets)
+        return self.assets.setdefault(path, state.AssetFile(path, size))
 
     def planner(self, make: Callable[[], Plan]) -> Callable[[], Plan]:
         """Makes the plan once, when it is first asked for."""
@@ -90,10 +77,15 @@ class Folder:
 
         return functools.cache(plan)
 
-    def check_for_loading(self, plan: Plan) -> None:
-        if others := sorted(plan.ops - _AT_LOAD - self.library.functions.keys()):
-            raise FileError(f"{self.name!r} needs {others} to be loaded, which loading never runs.")
-        self.budget.spend(1000 * plan.size)
+    def variable(self, name: str, values: Any, dtype: str, trainable: bool) -> Any:
+        if dtype == "string":
+            return values
+        self.budget.spend(math.prod(values.shape) * dtypes.size_in_bytes(dtype))
+        with for_real():
+            trainable = trainable and dtype in dtypes.FLOATS
+            variable = Variable(values, None, dtype, trainable, autocast=False, name=name)
+        variable.name = name.rpartition("/")[2] or variable.name
+        return variable
 
 
 def _captured(value: Any, plan: Plan) -> Any:
@@ -124,14 +116,14 @@ class ObjectFolder(Folder):
     def kind(self, number: int) -> str:
         return self.nodes[number].WhichOneof("kind")
 
-    def value(self, number: int, is_loading: bool = False) -> Any:
+    def value(self, number: int) -> Any:
         """What a function that captures this node gets."""
         if number not in self.values:
             with for_real():
-                self.values[number] = self._new(number, is_loading)
+                self.values[number] = self._new(number)
         return self.values[number]
 
-    def _new(self, number: int, is_loading: bool) -> Any:
+    def _new(self, number: int) -> Any:
         node, saved = self.nodes[number], self.saved.get(number, Saved())
         match self.kind(number):
             case "variable":
@@ -139,18 +131,19 @@ class ObjectFolder(Folder):
                 if saved.value is None:
                     return state.Cell(proto.name)
                 if protos.shape_of(proto.shape) != saved.value.shape:  # It may change its shape.
+                    self.budget.spend(saved.value.nbytes)
                     return state.Cell(proto.name, strings.as_value(saved.value, dtype))
                 return state.Cell(
-                    proto.name, _variable(proto.name, saved.value, dtype, proto.trainable)
+                    proto.name, self.variable(proto.name, saved.value, dtype, proto.trainable)
                 )
             case "constant":
                 return self.graph.constant(self.graph.nodes[node.constant.operation])
             case "asset":
                 listed = self.meta_graph.asset_file_def[node.asset.asset_file_def_index]
                 return self.asset(listed.filename)
-        self.values[number] = table = self._run(number, "_create_resource", is_loading)[0]
+        self.values[number] = table = self._run(number, "_create_resource")[0]
         try:
-            self._run(number, "_initialize", is_loading)
+            self._run(number, "_initialize")
         except BaseException:
             del self.values[number]
             raise
@@ -158,18 +151,16 @@ class ObjectFolder(Folder):
             state.fill(table, *saved.table)
         return table
 
-    def _run(self, number: int, name: str, is_loading: bool) -> list[Any]:
+    def _run(self, number: int, name: str) -> list[Any]:
         key = self.nodes[self.children[number][name]].function.concrete_functions[0]
         plan = (concrete := self.concrete(key, f"{self.name!r}: a table")).plan()
         if problem := concrete.problem():
             raise FileError(problem)
-        if is_loading:
-            self.check_for_loading(plan)
-        return plan(*self._captures(key, plan, is_loading))
+        return plan(*self._captures(key, plan))
 
-    def _captures(self, key: str, plan: Plan, is_loading: bool = False) -> list[Any]:
+    def _captures(self, key: str, plan: Plan) -> list[Any]:
         numbers = self.meta_graph.object_graph_def.concrete_functions[key].bound_inputs
-        return [_captured(self.value(number, is_loading), plan) for number in numbers]
+        return [_captured(self.value(number), plan) for number in numbers]
 
     def concrete(self, key: str, label: str) -> Concrete:
         proto = self.meta_graph.object_graph_def.concrete_functions[key]
@@ -239,8 +230,6 @@ class SessionFolder(Folder):
             spans = [span.split(b",") for span in part.rpartition(b" ")[2].split(b":") if span]
             where = (slice(int(x[0]), sum(map(int, x))) if x[1:] else slice(None) for x in spans)
             array = self.arrays[protos.text_of(name)][*where, ...]
-            self.budget.limit += 2 * array.nbytes * (name not in self.read)
-            self.read.add(name)
             self.budget.spend(array.nbytes)
             found.append(strings.as_value(array, strings.dtype_of(array)))
         return found
@@ -256,11 +245,11 @@ class SessionFolder(Folder):
             fetches = [x.name for x in outputs.values()] + [f"^{name}" for name in targets]
             return self.graph.plan(*([*map(self.graph.output, x)] for x in (feeds, fetches)))
 
-        specs = [
+        taken, given = [
             {name: spec(name, x) if x.name else composite() for name, x in infos.items()}
             for infos in (inputs, outputs)
         ]
-        return Concrete(f"{self.name!r}: {label}", *specs, self.planner(plan), self._captures)
+        return Concrete(f"{self.name!r}: {label}", taken, given, self.planner(plan), self._captures)
 
     def _values(self, plan: Plan) -> list[Any]:
         is_reference = (self.graph.nodes[name].op.startswith("Variable") for name in self.shared)
@@ -270,20 +259,19 @@ class SessionFolder(Folder):
         ]
 
     def _restore(self) -> list[Variable]:
-        meta, self.read = self.meta_graph, set[bytes]()
+        meta = self.meta_graph
         if target := meta.saver_def.restore_op_name:
             feeds = [meta.saver_def.filename_tensor_name, *self.shared]
             plan = self.graph.plan(
                 [*map(self.graph.output, feeds)], [self.graph.output(f"^{target}")]
             )
-            self.check_for_loading(plan)
             plan(None, *self._values(plan))
         listed = meta.collection_def["trainable_variables"].bytes_list.value
         trained = {protos.parse("variable.VariableDef", x).variable_name for x in listed}
         for name, cell in self.shared.items():
             if isinstance(cell, state.Cell) and kernels.is_tensor(cell.value):
                 dtype = kernels.dtype(cell.value)
-                cell.value = _variable(cell.name, cell.value, dtype, f"{name}:0" in trained)
+                cell.value = self.variable(cell.name, cell.value, dtype, f"{name}:0" in trained)
         held = (getattr(cell, "value", None) for cell in dict.fromkeys(self.shared.values()))
         return [value for value in held if isinstance(value, Variable)]
 

@@ -207,6 +207,11 @@ class Function:
         saved = (x.structured_input_signature[1] for x in self.concrete_functions)
         return "training" in self.signature.parameters or any("training" in x for x in saved)
 
+    @property
+    def needs_several(self) -> bool:
+        listed = (x for x in self.signature.parameters.values() if x.name != "training")
+        return sum(x.default is x.empty and x.kind is x.POSITIONAL_OR_KEYWORD for x in listed) > 1
+
     def choose(self, args: Any, kwargs: Config) -> tuple[Concrete, list[Any]]:
         try:
             given, reasons = self.by_name(args, kwargs), {}

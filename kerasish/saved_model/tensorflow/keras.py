@@ -43,6 +43,10 @@ def _is_graph(entry: Config) -> bool:
     return is_stack or "output_layers" in config
 
 
+def _is_supplied(class_name: str) -> bool:
+    return entries.is_users(class_name) or entries.is_users(class_name.rpartition(">")[2])
+
+
 class _Revival:
     def __init__(self, folder: ObjectFolder, metadata: dict[int, Config]) -> None:
         self.folder, self.metadata = folder, metadata
@@ -64,7 +68,7 @@ class _Revival:
                 self.metadata.get(number, {}).get("class_name"),
             )
             if table is not None and table.table is None and kind in _LOOKUPS:
-                table.table = self.folder.value(numbers[table], is_loading=True).arrays()
+                table.table = self.folder.value(numbers[table]).arrays()
 
     def _visit(self, entry: Config, number: int) -> None:
         """Edits the entry of a layer that we cannot make as it stands."""
@@ -89,7 +93,7 @@ class _Revival:
 
     def _can_make(self, entry: Config) -> bool:
         name = entry["class_name"]
-        if entries.is_users(name) or entries.is_users(name.rpartition(">")[2]):
+        if _is_supplied(name):
             return True
         with suppress(FileError):
             configs.build(self._upgraded({"class_name": name, "config": entry["config"]}))
@@ -175,9 +179,7 @@ def model_of(folder: ObjectFolder, metadata: dict[int, Config], compile: trainin
     """Of our layers and the user's, where it can be. Else the whole of it runs its graphs."""
     root = metadata[0]
     entry = {"class_name": str(root["class_name"]), "config": root.get("config") or {}}
-    is_supplied = any(
-        map(entries.is_users, (entry["class_name"], entry["class_name"].split(">")[-1]))
-    )
+    is_supplied = _is_supplied(str(root["class_name"]))
     if is_supplied or _is_graph(entry):
         try:
             model = (revival := _Revival(folder, metadata)).model()

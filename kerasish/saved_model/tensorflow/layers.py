@@ -7,6 +7,7 @@ import numpy as np
 from kerasish.base import nest
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import Nest
+from kerasish.formats.tensorflow.objects import LISTINGS
 from kerasish.graph.symbol import KerasTensor
 from kerasish.layers import Layer
 from kerasish.models import Model
@@ -67,6 +68,12 @@ class SavedLayer(LoadedHolder, Layer, built_in=True):
                 return nest.map_leaves(lambda x: KerasTensor(x.shape, x.dtype), outputs)
         return super().compute_output_spec(*args, **kwargs)
 
+    def __getstate__(self) -> NoReturn:
+        raise TypeError(
+            f"{describe(self)} runs a SavedModel's graph, which would go on using the original's "
+            "variables, so it cannot be copied or pickled. Load the folder again."
+        )
+
     def get_config(self) -> NoReturn:
         raise NotImplementedError(
             f"{describe(self)} runs a SavedModel's graph, and has no config. Use save_weights; or "
@@ -91,7 +98,10 @@ class SavedModel(SavedLayer, Model, built_in=True):
         return inputs if self._kerasish_function else super()._kerasish_inputs_as_arrays(inputs)
 
     def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Nest:
-        if self._kerasish_function is not None:
+        if (function := self._kerasish_function) is not None:
+            is_packed = len(args) == 1 and isinstance(args[0], nest.NESTS)  # As `predict` has them.
+            if is_packed and not kwargs and function.needs_several:
+                args, kwargs = ((), args[0]) if isinstance(args[0], dict) else (args[0], {})
             return super().call(*args, training=training, **kwargs)
         outputs = self._default()(*args, **kwargs)
         return dict(outputs) if len(outputs) != 1 else next(iter(outputs.values()))
@@ -99,7 +109,7 @@ class SavedModel(SavedLayer, Model, built_in=True):
     def predict(self, x: Nest, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
         """As `Model.predict`. If the graph has no free batch axis, it gets `x` whole."""
         function: Any = self._kerasish_function
-        saved = function.concrete_functions[0] if function else self._default()
+        saved: Any = function.concrete_functions[0] if function else self._default()
         outputs = saved.structured_outputs
         specs = nest.flatten([saved.inputs, outputs[0] if self._kerasish_gives_losses else outputs])
         sizes = {x.shape[0] if x.shape else 0 for x in specs if is_spec(x)}
@@ -119,12 +129,13 @@ def _held(folder: ObjectFolder, number: int) -> dict[int, str]:
     """The nodes under one, with their paths. Those that it lists as its variables come first."""
     listed = folder.children[number].get("variables")
     order = folder.children[listed].values() if listed is not None else ()
-    found, queue = {number: ""}, [number]
-    for parent in queue:
-        for name, child in folder.children[parent].items() if parent in found else ():
-            if child not in found and name not in _LEFT_OUT and not _is_function(folder, parent):
-                found[child] = f"{found[parent][-200:]}.{name}".lstrip(".")
-                queue.append(child)
+    found = {number: ""}
+    for skipped in (*_LEFT_OUT, *LISTINGS), _LEFT_OUT:  # A listing is no path in a checkpoint.
+        for parent in (queue := list(found)):
+            for name, child in folder.children[parent].items():
+                if child not in found and name not in skipped and not _is_function(folder, parent):
+                    found[child] = f"{found[parent][-400:]}.{name}".lstrip(".")
+                    queue.append(child)
     folder.budget.spend(200 * len(found))
     return {child: found[child] for child in (*order, *found) if child in found}
 
@@ -139,9 +150,7 @@ def bind(layer: SavedLayer, folder: ObjectFolder, number: int) -> dict[int, Any]
     children, held = folder.children[number], _held(folder, number)
     values = {i: folder.value(i).value for i in held if folder.kind(i) == "variable"}
     variables = {i: x for i, x in values.items() if isinstance(x, Variable)}
-    layer._kerasish_saved = tuple(
-        Holding(f"saved.{i}", x) for i, x in enumerate(variables.values())
-    )
+    layer._kerasish_saved = tuple(Holding(held[i], x) for i, x in variables.items())
     if "keras_api" in children and "trainable_variables" in children and layer.trainable:
         trained = set(folder.children[children["trainable_variables"]].values())
         for i in variables.keys() - trained:
@@ -208,7 +217,7 @@ def model_of(folder: ObjectFolder | SessionFolder, name: str) -> tuple[SavedMode
     else:
         origins = bind(model, folder, 0)
         _add_attributes(model, folder)
-    graphs = {f"signatures[{key!r}]": [x._run] for key, x in signatures.items()}
+    graphs: dict[str, Any] = {f"signatures[{key!r}]": [x.run] for key, x in signatures.items()}
     for key, x in vars(model).items():
         if isinstance(x, Function) and not key.startswith("_") and key != _WITH_LOSSES:
             graphs[key] = x.concrete_functions

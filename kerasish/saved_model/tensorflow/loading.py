@@ -18,7 +18,10 @@ def load(directory: str, tags: Collection[str] | None, compile: Compiling | None
             folder = files.read(str(path), name, tags)
             is_keras = compile is not None and isinstance(folder, files.ObjectFolder)
             if is_keras and (metadata := keras.metadata_of(folder)):  # type: ignore[arg-type]
-                return keras.model_of(folder, metadata, compile)  # type: ignore[arg-type]
-            return layers.model_of(folder, "saved_model")[0]
+                model = keras.model_of(folder, metadata, compile)  # type: ignore[arg-type]
+            else:
+                model = layers.model_of(folder, "saved_model")[0]
         except AttributeError as error:  # A value of the wrong kind, in JSON or for an operation.
             raise ValueError(repr(error)) from error
+    folder.library.is_loading = False
+    return model

@@ -171,6 +171,8 @@ MAKERS = {
     "attention": model("attention", floats(2, 5, 4), new.SGD(0.05, 0.9)),
     "custom": model("custom", floats(4, 3), new.RMSprop(0.01, centered=True)),
     "subclassed": model("subclassed", floats(4, 3), old.SGD(0.1, 0.9)),
+    "nested": model("nested", floats(4, 2, 3), new.SGD(1e-3)),
+    "masked": model("masked", np.array([[1, 2, 3, 0], [8, 4, 0, 0]], "int32")),
     "text": lambda: keep("text", text(), np.array([["The dog sat!"], ["an odd cat"]], object)),
     "table": lambda: keep("table", table(), rows),
     "module": module,

@@ -69,6 +69,26 @@ def custom(keras):
     return keras.Model(x, L.Dense(2)(h))
 
 
+def nested(keras):
+    L, x = keras.layers, keras.Input((2, 3))
+    stack = keras.Sequential([L.Flatten(), L.Dense(3, kernel_regularizer="l2"), custom(keras)])
+    h = L.TimeDistributed(L.Lambda(lambda x: -x))(scale_class(keras)(activity_regularizer="l1")(x))
+    return keras.Model(x, stack(h) + stack(x))
+
+
+def masked(keras):
+    L, x = keras.layers, keras.Input((4,), dtype="int32")
+
+    class Double(L.Layer):
+        def call(self, x):
+            return x * 2
+
+        def compute_mask(self, x, mask=None):
+            return mask
+
+    return keras.Model(x, L.SimpleRNN(2)(Double()(L.Embedding(9, 2, mask_zero=True)(x))))
+
+
 def subclassed(keras):
     class Net(keras.Model):
         def __init__(self, **kwargs):

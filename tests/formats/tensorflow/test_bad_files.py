@@ -43,8 +43,10 @@ def test_an_unknown_operation_is_named_at_load(copy, op):
 
 
 def test_loading_runs_only_what_restores(copy):
-    folder = edit(copy("session"), lambda meta, nodes: setattr(nodes["save/Assign"], "op", "Tile"))
-    with pytest.raises(FileError, match=r"\['Tile'\] to be loaded"):
+    folder = edit(
+        copy("session"), lambda meta, nodes: setattr(nodes["save/RestoreV2"], "op", "Tile")
+    )
+    with pytest.raises(FileError, match="Tile to be loaded"):
         load_model(folder)
 
 

@@ -51,6 +51,26 @@ def test_a_subclass_that_is_given_is_used(made):
     assert_resumes(model, answers)
 
 
+def test_layers_without_classes_inside_others(made):
+    path, answers = made("nested")
+    assert_resumes(load_model(path), answers)
+
+
+def test_masks_are_not_lost_at_a_layer_without_its_class(made):
+    path, answers = made("masked")
+    with pytest.warns(UserWarning, match="one saved graph.*masks"):
+        assert_close(load_model(path)(answers["x"]), answers["y"])
+
+
+@pytest.mark.parametrize("name", ["tiny", "custom", "subclassed"])
+def test_a_checkpoint_fits_what_runs_saved_graphs(made, name):
+    (path, answers), prefix = made(name), made(f"{name}_weights/ckpt")[0]
+    for model, source in (load_model(path), path), (saved_model.load(path), prefix):
+        model.set_weights([np.ones_like(w) for w in model.get_weights()])
+        model.load_weights(source)
+        assert_close(model(answers["x"]), answers["y"])
+
+
 def test_a_modules_parts(made):
     path, answers = made("module")
     module = load_model(path)
