@@ -43,14 +43,17 @@ def trained(subject):
 
 
 @pytest.mark.parametrize("mix", range(6 if IS_LONG else 1))
-@pytest.mark.parametrize("name", some(sorted(MAKERS), 2))
+@pytest.mark.parametrize("name", sorted(MAKERS))
 def test_layers(on_both, no_waits, name, mix):
     def results():
         subject = Subject(name, mix).randomized()
         predicted = subject.predict()
         with nullcontext() if name in ON_HOST else no_waits():
             after = trained(subject)
-        return predicted, [] if subject.case.random_in_training else after
+        in_training = [*map(to_array, nest.flatten(subject.model(subject.data, training=True)))]
+        if subject.case.random_in_training:  # Each device draws in its own way.
+            return predicted, [y.ndim for y in in_training]
+        return predicted, after, in_training
 
     assert_close(*on_both(results), 1e-3)
 
@@ -75,7 +78,7 @@ def test_layers_in_a_graph(device, graphs, monkeypatch, name):
 def test_ops(on_both, device, name):
     def results():
         found = [
-            y for case in some(OPS[name], 3) for y in nest.flatten(run(ops, name, case, np.copy))
+            y for case in some(OPS[name], 4) for y in nest.flatten(run(ops, name, case, np.copy))
         ]
         places.append({y.device.type for y in found if hasattr(y, "device")})
         return [*map(to_array, found)]
@@ -114,7 +117,7 @@ def test_losses(on_both, no_waits, rng, name):
     assert_close(*on_both(lambda: fitted(no_waits, data, loss=loss(**options))), 1e-4)
 
 
-@pytest.mark.parametrize("name", some(OF_PAIRS, 2))
+@pytest.mark.parametrize("name", some(OF_PAIRS, 3))
 def test_metrics(on_both, no_waits, rng, name):
     data, choices = METRICS[name]
     options = samples.draw(rng, choices)
