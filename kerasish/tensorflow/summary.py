@@ -3,12 +3,13 @@
 import contextvars
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from kerasish.base import checks, naming, paths
+from kerasish.base.errors import warn
 from kerasish.base.types import Config, PathLike
 from kerasish.callbacks import event_files
 from kerasish.formats.tensorflow.functions import ints
@@ -205,7 +206,9 @@ def text(name: str, data: Any, step: Any = None, description: str | None = None)
 
 def trace_on(graph: bool = True, profiler: bool = False, profiler_outdir: Any = None) -> None:
     """From now on, notes which `tf.function`s are called, for `trace_export`."""
-    checks.unsupported("tf.summary.trace_on", profiler=profiler)
+    checks.unsupported("tf.summary.trace_on", profiler_outdir=profiler and profiler_outdir)
+    if profiler:  # Without a folder, TensorFlow does not profile either.
+        warn("tf.summary.trace_on: only the graph is recorded. To profile, use torch.profiler.")
     functions.noted_calls.set({} if graph else None)
 
 
@@ -246,6 +249,15 @@ def _write_raw_pb(tensor: Any, step: Any = None, name: Any = None) -> bool:
     return _write(step, lambda: {"summary": parse(one_string(tensor, "summary.write_raw_pb"))})
 
 
+def _summary_scope(name: str, default_name: str = "summary", values: Any = None) -> Any:
+    """A block that gives the tag and the scope of a plugin's summary."""
+    return nullcontext((name or default_name, f"{name or default_name}/"))
+
+
 experimental = namespace(
-    "summary.experimental", get_step=_step.get, set_step=_step.set, write_raw_pb=_write_raw_pb
+    "summary.experimental",
+    get_step=_step.get,
+    set_step=_step.set,
+    summary_scope=_summary_scope,
+    write_raw_pb=_write_raw_pb,
 )
