@@ -209,9 +209,14 @@ class Sequential(Model, built_in=True):
 
     @functools.wraps(Model.summary)
     def summary(self, *args: Any, **kwargs: Any) -> None:
-        if not self.built and any(isinstance(x, Embedding) for x in self._kerasish_stack[:1]):
-            with suppress(ValueError):  # As Keras 2 did, unless a layer needs a fixed length.
-                self.build((None, None))
+        for first in () if self.built else self._kerasish_stack[:1]:
+            # As Keras 2 did, after an Embedding or a layer that is built or adapted already.
+            shape = (
+                (None, None) if isinstance(first, Embedding) else first._kerasish_state.build_shapes
+            )
+            if shape and nest.is_shape(shape):
+                with suppress(ValueError):  # A layer may need a fixed length.
+                    self.build((None, *shape[1:]))
         super().summary(*args, **kwargs)
 
     def _kerasish_config_header(self) -> Config:

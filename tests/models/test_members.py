@@ -282,6 +282,13 @@ def test_a_part_of_a_variable_can_be_assigned(backend, key):
         variable[key].assign(np.ones(9))
 
 
+def test_summary_builds_a_stack_that_starts_with_an_adapted_layer():
+    (scale := layers.Normalization()).adapt(X)
+    model = kerasish.Sequential([scale, layers.Dense(3)])
+    model.summary(print_fn=len)
+    assert model.output_shape == (None, 3) and model.layers[1].kernel.shape == (4, 3)
+
+
 def test_functions_and_operations():
     class Scale(kerasish.Operation):
         def call(self, x):
