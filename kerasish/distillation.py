@@ -172,7 +172,7 @@ class Distiller(Model):
         self.distillation_loss_tracker = metrics.Mean(name="distillation_loss")
         self.total_loss_tracker = metrics.Mean(name="total_loss")
 
-    def compile(
+    def compile(  # type: ignore[override]
         self, optimizer: Any = "adam", loss: Nest = None, metrics: Nest = None, **kwargs: Any
     ) -> None:
         """As `Model.compile`. `loss` is the student's, against the true targets."""

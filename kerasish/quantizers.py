@@ -143,7 +143,7 @@ def _pack(bits: int, arr: Any, axis: int, dtype: str) -> tuple[Tensor, Shape, in
     *others, length = values.shape
     fields = np.pad(values, [(0, 0)] * len(others) + [(0, -length % count)]).view("uint8")
     fields = fields.reshape(*others, -(-length // count), count) & (2**bits - 1)
-    packed = np.bitwise_or.reduce(fields << np.arange(0, 8, bits, "uint8"), -1)
+    packed = np.bitwise_or.reduce(fields << np.arange(0, 8, bits, dtype="uint8"), -1)
     packed = np.ascontiguousarray(np.moveaxis(packed, -1, axis)).view(dtype)
     return ops.convert_to_tensor(packed), packed.shape, length
 

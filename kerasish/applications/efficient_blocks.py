@@ -21,8 +21,8 @@ def _initializer() -> initializers.Initializer:
     return initializers.VarianceScaling(2.0, "fan_out")
 
 
-def _convolve(x: KerasTensor, name: str, *sizes: int, **options: Any) -> KerasTensor:
-    options = {"padding": "same", "kernel_initializer": _initializer()} | options
+def _convolve(x: KerasTensor, name: str, *sizes: Any, **options: Any) -> KerasTensor:
+    options |= {"padding": options.get("padding", "same"), "kernel_initializer": _initializer()}
     return layers.Conv2D(*sizes, name=name, **options)(x)
 
 

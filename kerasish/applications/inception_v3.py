@@ -30,8 +30,8 @@ def _along(x: KerasTensor, branch: Branch, padding: str = "same") -> KerasTensor
         elif step == "max":
             x = layers.MaxPooling2D(3, 2)(x)
         else:
-            edges = "valid" if len(step) == 3 else padding
-            x = normalize(layers.Conv2D(*step, padding=edges, use_bias=False)(x))
+            stride, edges = (step[2], "valid") if len(step) == 3 else (1, padding)
+            x = normalize(layers.Conv2D(step[0], step[1], stride, edges, use_bias=False)(x))
     return x
 
 

@@ -43,8 +43,9 @@ def _normalize(x: KerasTensor, name: str) -> KerasTensor:
     return layers.BatchNormalization(channel_axis(), momentum=0.999, name=f"{name}_bn")(x)
 
 
-def _convolve(x: KerasTensor, name: str, *sizes: int) -> KerasTensor:
-    return _normalize(layers.Conv2D(*sizes, padding="same", use_bias=False, name=name)(x), name)
+def _convolve(x: KerasTensor, name: str, filters: int, size: int, stride: int = 1) -> KerasTensor:
+    x = layers.Conv2D(filters, size, stride, "same", use_bias=False, name=name)(x)
+    return _normalize(x, name)
 
 
 def _pointwise(x: KerasTensor, name: str, filters: int) -> KerasTensor:

@@ -33,9 +33,11 @@ def _normalize(x: KerasTensor, name: str) -> KerasTensor:
     return layers.BatchNormalization(channel_axis(), momentum=0.9997, name=name)(x)
 
 
-def _convolve(x: KerasTensor, name: str, *sizes: int, padding: str = "same") -> KerasTensor:
-    options: Any = {"padding": padding, "use_bias": False, "kernel_initializer": "he_normal"}
-    return layers.Conv2D(*sizes, name=name, **options)(x)
+def _convolve(
+    x: KerasTensor, name: str, filters: int, size: int, stride: int = 1, padding: str = "same"
+) -> KerasTensor:
+    options: Any = {"use_bias": False, "kernel_initializer": "he_normal"}
+    return layers.Conv2D(filters, size, stride, padding, name=name, **options)(x)
 
 
 def _adjusted(earlier: KerasTensor, x: KerasTensor, filters: int, name: str) -> KerasTensor:

@@ -26,7 +26,7 @@ _OLD_PATHS = {
     "layers models": "engine.training engine.network engine.sequential",
     "utils layers models": "engine engine.topology",
     "utils": "utils.np_utils utils.generic_utils utils.vis_utils utils.data_utils "
-    "utils.image_utils",
+    "utils.image_utils utils.numerical_utils",
     "optimizers": "optimizers.legacy optimizers.experimental",
     "optimizers.schedules": "experimental",
     "losses": "objectives",

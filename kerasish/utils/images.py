@@ -125,8 +125,8 @@ def resized(pixels: np.ndarray, size: Sequence[int], interpolation: str) -> np.n
     )
     rows = pixels.reshape(len(pixels), -1)
     rows = _blend(rows[above], rows[below], down[:, None])
-    columns = (rows.take(places, 1, mode="clip") for places in (left, right))
-    return _blend(*columns, across).reshape(*size, -1)
+    before, after = (rows.take(places, 1, mode="clip") for places in (left, right))
+    return _blend(before, after, across).reshape(*size, -1)
 
 
 def resized_with_borders(pixels: np.ndarray, size: Sequence[int], interpolation: str) -> np.ndarray:
