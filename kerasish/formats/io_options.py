@@ -6,11 +6,17 @@ from kerasish.base import checks
 
 
 class Options:
-    """Says that this process itself reads or writes the files, as it always does here."""
+    """Says that this process reads or writes the files, and keeps custom gradients.
 
-    def __init__(self, experimental_io_device: str | None = None) -> None:
+    Both are always so here.
+    """
+
+    def __init__(
+        self, experimental_io_device: str | None = None, experimental_custom_gradients: bool = True
+    ) -> None:
         devices = None, "/job:localhost"
         checks.choice(self, "experimental_io_device", experimental_io_device, devices)
+        checks.choice(self, "experimental_custom_gradients", experimental_custom_gradients, (True,))
         self.experimental_io_device = experimental_io_device
 
 

@@ -202,6 +202,10 @@ class Graph:
             raise ValueError(f"its result depends on {node.name!r}, which is none of its inputs")
         elif node.op in ("Exit", "RefExit"):
             return self._leaving_loop(node)
+        elif (
+            node.op == "IdentityN" and "_gradient_op_type" in node.attr and not self._is_swish(node)
+        ):
+            step.compute = state.without_known_gradient
         elif node.op in self.library.functions:
             step.compute = plan = self.library.plan(node.op)
             step.calls = [plan]
@@ -222,6 +226,13 @@ class Graph:
 
     def _source(self, node: Any, position: int = 0) -> Any:
         return self.nodes[self.output(node.input[position])[0]]
+
+    def _is_swish(self, node: Any) -> bool:
+        """TensorFlow gives it a custom gradient only to save memory."""
+        product = self.nodes.get(self.output(node.input[0])[0])
+        if product is None or product.op != "Mul" or product.input[0] not in node.input[1:]:
+            return False
+        return getattr(self.nodes.get(self.output(product.input[1])[0]), "op", "") == "Sigmoid"
 
     def _leaving_loop(self, node: Any) -> _Step:
         """TensorFlow 1 draws a loop as a cycle of nodes. It becomes one step, named as its test."""

@@ -1,13 +1,13 @@
 """The operations on a graph's variables, tables and lists, and those that call its functions."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import paths, text
+from kerasish.base import dtypes, paths, text
 from kerasish.base.types import Tensor
 from kerasish.formats.tensorflow import functions, strings
 from kerasish.formats.tensorflow.functions import ints
@@ -248,6 +248,20 @@ operation("Identity Snapshot PreventGradient PlaceholderWithDefault EnsureShape 
 )
 operation("IdentityN")(lambda *inputs: list(inputs))
 operation("PartitionedCall StatefulPartitionedCall")(lambda *inputs, f: f(*inputs))
+
+
+def without_known_gradient(*inputs: Any) -> list[Any]:
+    """The results of a `tf.custom_gradient`, whose plain gradient would be another."""
+
+    def refuse(*upstream: Any) -> NoReturn:
+        raise NotImplementedError(
+            "The SavedModel has a tf.custom_gradient, which kerasish does not run. To train "
+            "through it, pass the layer's class in custom_objects."
+        )
+
+    guard = ops.custom_gradient(lambda x: (ops.copy(x), refuse))
+    is_float = (kernels.is_tensor(x) and kernels.dtype(x) in dtypes.FLOATS for x in inputs)
+    return [guard(x) if guarded else x for x, guarded in zip(inputs, is_float, strict=True)]
 
 
 def is_true(x: Any) -> bool:

@@ -42,6 +42,17 @@ def test_an_unknown_operation_is_named_at_load(copy, op):
     assert_close(load_model(folder, {op: ops.zeros_like})(X), np.zeros((2, 2)))
 
 
+def test_a_custom_gradient_is_not_replaced_by_the_plain_one(copy):
+    def mark(meta, nodes):
+        nodes["y"].op, nodes["y"].attr["_gradient_op_type"].s = "IdentityN", b"CustomGradient-1"
+
+    model = load_model(edit(copy("session"), mark))
+    assert_close(model(X), X @ model.weights[0].numpy() + model.weights[1].numpy())
+    model.compile("sgd", "mse")
+    with pytest.raises(NotImplementedError, match="custom_gradient"):
+        model.train_on_batch(X, np.ones((2, 2)))
+
+
 def test_loading_runs_only_what_restores(copy):
     folder = edit(
         copy("session"), lambda meta, nodes: setattr(nodes["save/RestoreV2"], "op", "Tile")

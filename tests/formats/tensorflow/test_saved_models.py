@@ -33,6 +33,15 @@ def test_the_graphs(made, name):
     assert_close(*served.values(), answers["y"])
 
 
+def test_a_graph_model_trains_as_its_layers_do(made):
+    path, answers = made("conv")
+    graph, layered, y = saved_model.load(path), load_model(path), np.ones_like(answers["y"])
+    for model in graph, layered:
+        model.compile("sgd", "mse")
+        model.train_on_batch(answers["x"], y)
+    assert_close(graph(answers["x"]), layered(answers["x"]), 1e-4)
+
+
 def test_classes_that_are_given_are_used(made, tmp_path):
     path, answers = made("custom")
     given = {"Scale": models.scale_class(kerasish), "square": lambda x: x * x}
@@ -91,7 +100,7 @@ def test_a_modules_parts(made):
 
 def test_a_session_graph_trains_as_a_layer(made):
     path, answers = made("session")
-    layer = saved_model.TFSMLayer(path, call_endpoint="serving_default")
+    layer = kerasish.layers.TFSMLayer(path, call_endpoint="serving_default")
     x = kerasish.Input((3,))
     model = kerasish.Model(x, layer(x)["y"])
     assert_close(model(answers["x"]), answers["y"])
