@@ -17,7 +17,7 @@ class Compiling(Protocol):
     def gpu_count(self) -> int: ...
 
     def free_memory(self) -> int:
-        """Of the current device, in bytes. 0 if it has none apart from the host's."""
+        """Of the current device, in bytes. 0 if data is not to be kept there."""
 
     def is_asynchronous(self, x: Tensor) -> bool:
         """Whether reading `x` would wait for a device."""

@@ -183,8 +183,9 @@ def test_only_a_device_is_waited_for(k):
 
 
 @covers("gpu_count free_memory can_replay")
-def test_what_there_is_of_devices(k):
+def test_what_there_is_of_devices(k, monkeypatch):
     assert k.gpu_count() == torch.cuda.device_count() * (k.name == "torch")
+    monkeypatch.setenv("KERASISH_CUDA_SHORTCUTS", "1")
     assert (k.free_memory() > 0) == k.is_asynchronous(k.tensor(1.0)) == k.can_replay()
 
 

@@ -192,3 +192,14 @@ def test_fitting_arrays_loads_no_pipelines_plots_or_compiler():
             assert set(namespace.__all__) <= set(dir(namespace))
             assert all(hasattr(namespace, name) for name in namespace.__all__)
     """)
+
+
+def test_shortcuts_that_have_not_run_on_cuda_are_off_there_until_asked_for(monkeypatch):
+    import torch
+
+    from kerasish.backend.torch.devices import takes_shortcuts
+
+    monkeypatch.delenv("KERASISH_CUDA_SHORTCUTS", raising=False)
+    assert not takes_shortcuts(torch.device("cuda"))
+    monkeypatch.setenv("KERASISH_CUDA_SHORTCUTS", "1")
+    assert takes_shortcuts(torch.device("cuda"))

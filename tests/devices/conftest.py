@@ -22,6 +22,7 @@ def device(monkeypatch):
     if DEVICE is None:
         pytest.skip("needs a GPU")
     monkeypatch.delenv("KERASISH_CUDA_GRAPHS", raising=False)
+    monkeypatch.setenv("KERASISH_CUDA_SHORTCUTS", "1")
     before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     yield DEVICE
     torch.backends.cudnn.allow_tf32 = before

@@ -14,7 +14,7 @@ from kerasish.backend.compiling import Program
 from kerasish.backend.torch import private
 from kerasish.backend.torch.arithmetic import non_finite_count
 from kerasish.backend.torch.device_recurrence import as_one_operator
-from kerasish.backend.torch.devices import current_device
+from kerasish.backend.torch.devices import current_device, takes_shortcuts
 from kerasish.backend.torch.dispatch import intercepting
 from kerasish.backend.torch.graphs import Replayed, can_replay, works_on_host
 from kerasish.backend.torch.joining import finite_flag_on_device, may_join
@@ -44,7 +44,7 @@ def gpu_count() -> int:
 def free_memory() -> int:
     device = current_device()
     ask = getattr(torch.get_device_module(device), "mem_get_info", None)
-    return ask(device)[0] if ask else 0
+    return ask(device)[0] if ask and takes_shortcuts(device) else 0
 
 
 def is_asynchronous(x: Tensor) -> bool:

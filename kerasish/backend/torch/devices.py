@@ -61,6 +61,11 @@ def device_scope(name: str) -> Iterator[None]:
         _scoped.reset(token)
 
 
+def takes_shortcuts(device: torch.device) -> bool:
+    """Those that have never run on CUDA are not the default there."""
+    return device.type != "cuda" or os.environ.get("KERASISH_CUDA_SHORTCUTS") == "1"
+
+
 @cache
 def has_float64(device: torch.device) -> bool:
     try:

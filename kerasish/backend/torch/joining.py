@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from kerasish.backend.torch import private
+from kerasish.backend.torch.devices import takes_shortcuts
 from kerasish.backend.torch.storage import assign
 from kerasish.base import fast_paths
 from kerasish.base.context import context
@@ -22,7 +23,7 @@ _MOST_JOINED = 1 << 22  # This bounds the memory that the copies take.
 
 def may_join(x: Tensor) -> bool:
     """A compiler does better with each tensor apart."""
-    if x.is_cpu or not fast_paths.enabled:
+    if x.is_cpu or not (fast_paths.enabled and takes_shortcuts(x.device)):
         return False
     return context.tracer is None or not context.tracer.is_for_compiler
 
