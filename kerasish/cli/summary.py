@@ -10,7 +10,7 @@ from kerasish.base import paths
 from kerasish.base.atomic import is_stream
 from kerasish.base.errors import FileError
 from kerasish.cli.opening import is_json, open_model
-from kerasish.formats import archive, hdf5, keras2_weights, sources
+from kerasish.formats import archive, hdf5, keras2_weights, prefixes, sources
 from kerasish.models import table
 
 
@@ -68,6 +68,9 @@ def _describe_archive(source: Any, path: str) -> bool:
 
 def _describe(path: str) -> bool:
     """Prints what the file is, and says whether it holds a model."""
+    if prefixes.saved_model_folder(path):
+        print("Format:     a SavedModel of TensorFlow's\n", flush=True)
+        return True
     if is_json(path):
         with suppress(ValueError, TypeError, RecursionError):  # Opening it will say what is wrong.
             _print_heading("an architecture in JSON", json.loads(paths.read_bytes(path)))

@@ -94,7 +94,7 @@ def __getattr__(name: str) -> _typing.Any:
     return _functools.reduce(getattr, _IN_KERAS[name].split("."), _kerasish)
 
 
-_MODULES = """audio bitwise compat data distribute image io keras lookup nest nn python random
+_MODULES = """audio bitwise compat data distribute image keras lookup nest nn python random
     saved_model signal summary test train"""
 _lazy.offer(
     __name__,
@@ -105,6 +105,7 @@ _lazy.offer(
         "while_loop",
         "debugging": "Assert assert_equal assert_greater assert_less assert_rank print",
         "functions": "function numpy_function py_function",
+        "io": "make_tensor_proto",
         "linalg": "eig eigvals einsum matmul norm tensordot",
         "strings": "as_string",
         "variables": "Module Variable VariableAggregation VariableSynchronization",

@@ -14,6 +14,7 @@ from kerasish.base import checks, dtypes, nest, text
 from kerasish.base.shapes import TensorShape, shape_of
 from kerasish.base.sizes import is_free
 from kerasish.base.types import Tensor
+from kerasish.base.value_checks import values_are_readable
 from kerasish.formats.tensorflow.functions import TABLE, alike, axes, ints, tensor
 from kerasish.graph.symbol import is_symbol
 from kerasish.graph.tracing import is_tracing
@@ -44,7 +45,7 @@ _shape = operation("", "shape", gives_sizes=True)(moving_strings(TABLE["shape"])
 
 @functools.wraps(_shape)
 def shape(input: Any, out_type: Any = None, name: str | None = None) -> Any:
-    if is_tracing() and not is_symbol(input):
+    if not values_are_readable() and not is_symbol(input):
         return TracedShape(ops.shape(input), dtypes.standardize_dtype(out_type or "int32"))
     return _shape(input, out_type=out_type)
 

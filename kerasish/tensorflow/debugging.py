@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import nest, text
+from kerasish.base import nest
 from kerasish.base.types import Tensor
 from kerasish.base.value_checks import check
 from kerasish.formats.tensorflow.functions import alike, ints, tensor
@@ -22,7 +22,7 @@ from kerasish.tensorflow.tensors import operation
 
 
 def _shown(x: Any, edge: int) -> Any:
-    if not is_tensor(x) or (is_tracing() and not text.is_text(x)) or symbols_in(x):
+    if not is_tensor(x) or symbols_in(x):
         return x
     array = np.asarray(x, object if isinstance(x, str | bytes) else None)
 
@@ -32,11 +32,11 @@ def _shown(x: Any, edge: int) -> Any:
             return f'"{word}"' if array.ndim else word
         return f"{item:.9g}" if array.dtype.kind == "f" else str(item + 0)
 
-    most = {"threshold": sys.maxsize} if edge < 0 else {"threshold": 0, "edgeitems": edge}
+    most: Any = {"threshold": sys.maxsize} if edge < 0 else {"threshold": 0, "edgeitems": edge}
     if not array.ndim:
         return _Verbatim(spelt(array[()]))
     formats: Any = {"all": spelt}
-    return _Verbatim(np.array2string(array, sys.maxsize, formatter=formats, **most))  # type: ignore[call-overload]
+    return _Verbatim(np.array2string(array, sys.maxsize, formatter=formats, **most))
 
 
 class _Verbatim(str):
@@ -48,7 +48,7 @@ def print(
     end: str = "\n", name: str | None = None,
 ) -> None:  # fmt: skip
     """Prints tensors by their values, to standard error by default."""
-    if is_dry_run():
+    if is_dry_run() or is_tracing():
         return
     shown = nest.map_leaves(lambda x: _shown(x, 3 if summarize is None else summarize), inputs)
     line = sep.join(map(str, shown)) + end
@@ -109,8 +109,8 @@ def _near(
 ) -> None:
     x, y = alike(x, y)
     usual = 10 * float(np.finfo(ops.dtype(x)).eps)
-    tolerances = (usual if given is None else ints(given) for given in (rtol, atol))
-    _require(ops.isclose(x, y, *tolerances), "assert_near: the values differ", message)
+    rtol, atol = (usual if given is None else ints(given) for given in (rtol, atol))
+    _require(ops.isclose(x, y, rtol, atol), "assert_near: the values differ", message)
 
 
 def _true(condition: Any, data: Any, summarize: Any = None) -> None:

@@ -142,6 +142,8 @@ def fold_in(seed: Any, data: Any) -> Tensor:
 class Generator(StateHolder, built_in=True):
     """A series of draws of its own, whose `state` a checkpoint keeps."""
 
+    state: Variable
+
     def __init__(self, copy_from: Self | None = None, state: Any = None, alg: Any = None) -> None:
         state = state if copy_from is None else copy_from.state
         self.state = Variable(state, dtype="int64", trainable=False, name="state")

@@ -122,7 +122,8 @@ def linear_to_mel_weight_matrix(
             f"from 0 to {rate / 2}, half the sample rate."
         )
     pitches = np.log1p(np.linspace(0, rate / 2, bins) / 700)[:, None]
-    edges = np.linspace(*np.log1p(np.array([lower_edge_hertz, upper_edge_hertz]) / 700), count + 2)
+    low, high = math.log1p(lower_edge_hertz / 700), math.log1p(upper_edge_hertz / 700)
+    edges = np.linspace(low, high, count + 2)
     return tensor(np.maximum(1 - abs(pitches - edges[1:-1]) / (edges[1] - edges[0]), 0), dtype)
 
 

@@ -33,7 +33,7 @@ class KernelError(ValueError, RuntimeError, IndexError):
 
 
 class TracedShape(Operand):
-    """`tf.shape` in a trace. Its items stay sizes, so those that are fixed remain known."""
+    """`tf.shape` in a trace or a GPU's step. Its items stay sizes, which need no reading back."""
 
     def __init__(self, sizes: tuple, dtype: str) -> None:
         self.sizes, self.dtype, self.shape = sizes, dtype, TensorShape([len(sizes)])

@@ -40,7 +40,8 @@ class TestCase(unittest.TestCase):
         return arrays
 
     def assertAllEqual(self, a: Any, b: Any, msg: str = "") -> None:
-        np.testing.assert_array_equal(*self._arrays(a, b), err_msg=msg)  # type: ignore[call-overload]
+        first, second = self._arrays(a, b)
+        np.testing.assert_array_equal(first, second, err_msg=msg)
 
     def assertAllClose(
         self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: str = ""

@@ -3,8 +3,12 @@
 import importlib
 from typing import Any
 
+import numpy as np
+
 from kerasish import ops, tracking
+from kerasish.base.types import PathLike
 from kerasish.formats import checkpoint
+from kerasish.tensorflow.dtypes import DType, as_dtype
 from kerasish.tensorflow.refusals import CLUSTERS, GRAPHS, refused
 from kerasish.tracking.walk import StateHolder
 
@@ -14,6 +18,29 @@ _PROTOCOLS = (
 )  # fmt: skip
 globals().update({name: getattr(checkpoint, name) for name in checkpoint.__all__})
 globals().update(refused(CLUSTERS, "train.ClusterSpec"), **refused(GRAPHS, "train.Saver"))
+
+
+class CheckpointReader:
+    """The variables in a checkpoint of TensorFlow's, by the names that `list_variables` gives."""
+
+    def __init__(self, ckpt_dir_or_file: PathLike) -> None:
+        self._path = ckpt_dir_or_file
+        self._shapes = dict(checkpoint.list_variables(ckpt_dir_or_file))
+
+    def get_variable_to_shape_map(self) -> dict[str, Any]:
+        return dict(self._shapes)
+
+    def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        return {name: as_dtype(np.asarray(self.get_tensor(name)).dtype) for name in self._shapes}
+
+    def has_tensor(self, name: str) -> bool:
+        return name in self._shapes
+
+    def get_tensor(self, name: str) -> Any:
+        return checkpoint.load_variable(self._path, name)
+
+
+load_checkpoint = CheckpointReader
 
 
 class ExponentialMovingAverage(StateHolder, built_in=True):

@@ -1,13 +1,14 @@
 """What of `tf` has no recorded answer: state, randomness and output."""
 
 import io
+import shutil
 
 import numpy as np
 import pytest
 
 import kerasish
 import kerasish.tensorflow as tf
-from tests.support import assert_close, assert_identical, shared_file
+from tests.support import ROOT, assert_close, assert_identical, shared_file
 
 
 def test_every_common_name_is_offered():
@@ -102,3 +103,11 @@ def test_a_job_of_several_workers_is_refused(monkeypatch):
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a", "b"]}}')
     with pytest.raises(NotImplementedError, match="torchrun"):
         tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def test_a_checkpoint_of_tensorflows_is_read_by_name(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/formats/tensorflow/written.tar.xz", tmp_path, filter="data")
+    reader = tf.train.load_checkpoint(tmp_path / "tiny_weights" / "ckpt")
+    name = "layer_with_weights-0/kernel/.ATTRIBUTES/VARIABLE_VALUE"
+    assert reader.has_tensor(name) and reader.get_variable_to_dtype_map()[name] == tf.float32
+    assert list(reader.get_tensor(name).shape) == reader.get_variable_to_shape_map()[name] == [3, 2]
