@@ -29,6 +29,8 @@ def describe_logs(logs: Logs) -> list[str]:
 
 
 def verbosity(owner: str, verbose: Any) -> int:
+    if verbose is None or (checks.is_int(verbose) and verbose not in (0, 1)):
+        return 2  # As in Keras, any other number gives lines without a bar.
     verbose = checks.choice(owner, "verbose", verbose, ("auto", 0, 1, 2))
     return 1 if verbose == "auto" else int(verbose)
 

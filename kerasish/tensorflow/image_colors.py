@@ -44,6 +44,11 @@ def converted(x: Tensor, dtype: str, saturate: bool = False, old: str | None = N
         return x
     if {old, dtype} & {"bool", "string"}:
         raise TypeError(f"tf.image: got {old} to convert to {dtype}, expected floats or integers.")
+    if old == "int32":
+        raise TypeError(
+            "tf.image: got an int32 image, whose range is unclear, since a tensor holds uint16 as "
+            "int32 too. Call convert_image_dtype right after decoding, or cast and divide."
+        )
     if dtype in dtypes.FLOATS:
         x = ops.cast(x, dtype)
         return x if old in dtypes.FLOATS else x * (1 / np.iinfo(old).max)

@@ -257,3 +257,10 @@ def test_damaged_data_is_read_or_raises_a_value_error(name, rng):
             parse(damaged.tobytes()[: rng.integers(3 * len(sound))])
             read += 1
     assert read < count
+
+
+def test_a_deep_image_that_has_lost_its_range_is_not_scaled():
+    image = np.full((2, 2, 1), 65535, "uint16")
+    assert tf.image.convert_image_dtype(image, tf.float32).numpy().min() == pytest.approx(1)
+    with pytest.raises(TypeError, match="int32 image"):
+        tf.image.convert_image_dtype(tf.image.flip_left_right(image), tf.float32)
