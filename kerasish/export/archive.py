@@ -12,9 +12,14 @@ from kerasish.tracking.variable import Variable
 
 
 class ExportArchive:
-    """Collects functions, and writes them with their variables for `saved_model.load`."""
+    """Collects functions, and writes them with their variables for `saved_model.load`.
 
-    def __init__(self) -> None:
+    Args:
+        format: Keras's "tf_saved_model" too gets our folder, which TensorFlow does not read.
+    """
+
+    def __init__(self, format: str = "saved_model") -> None:
+        checks.choice(self, "format", format, ("saved_model", "tf_saved_model"))
         self._root: Any = Trackable()
         self._tracked: Any = Trackable()
         self._tracked.resources = []
