@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,14 +11,15 @@ import numpy as np
 from kerasish import tracking
 from kerasish.base import checks, nest
 from kerasish.base.contexts import setting
-from kerasish.base.types import Nest
+from kerasish.base.types import Config, Nest
 from kerasish.data.dataset import elements
 from kerasish.export import functions
 from kerasish.tensorflow.arrays import cast, convert_to_tensor
-from kerasish.tensorflow.kinds import AnyShapeSpec, is_tensor
+from kerasish.tensorflow.kinds import AnyShapeSpec, TensorSpec, is_tensor
 
 # While `tf.summary.trace_on` lasts: each outermost function called, and its last arguments.
 noted_calls: ContextVar[Any] = ContextVar("noted_calls", default=None)
+_MOST_AXES = 4
 # They say how to trace or compile, and change no result.
 _HINTS = (
     "autograph", "jit_compile", "reduce_retracing", "experimental_compile",
@@ -39,6 +41,15 @@ def _with_tensors(value: Nest, kinds: Any) -> Nest:
 
 class Function(functions.Function):
     """Arrays go in as tensors of their own dtype, and numbers and variables come out as tensors."""
+
+    open_signature: Any = None  # An `input_signature` that leaves some number of axes open.
+
+    def _kerasish_signatures(self) -> list[Config]:
+        """A trace has a fixed number of axes, so it is saved for each number that it takes."""
+        for rank in range(_MOST_AXES + 1) if self.open_signature else ():
+            with suppress(ValueError, TypeError, IndexError, RuntimeError):
+                self.get_concrete_function(*_with_rank(self.open_signature, rank))
+        return super()._kerasish_signatures()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         bound = super().__get__(instance, owner)
@@ -62,8 +73,16 @@ def function(func: Any = None, input_signature: Any = None, *hints: Any, **named
     if func is None:
         return functools.partial(function, input_signature=input_signature)
     if any(isinstance(spec, AnyShapeSpec) for spec in nest.flatten(input_signature)):
-        return Function(_with_dtypes(func, input_signature))
+        made = Function(_with_dtypes(func, input_signature))
+        made.open_signature = input_signature
+        return made
     return Function(func, input_signature)
+
+
+def _with_rank(specs: Nest, rank: int) -> Nest:
+    return nest.map_leaves(
+        lambda x: TensorSpec([None] * rank, x.dtype) if isinstance(x, AnyShapeSpec) else x, specs
+    )
 
 
 def _with_dtypes(func: Callable[..., Any], specs: Any) -> Callable[..., Any]:

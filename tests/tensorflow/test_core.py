@@ -111,3 +111,7 @@ def test_a_checkpoint_of_tensorflows_is_read_by_name(tmp_path):
     name = "layer_with_weights-0/kernel/.ATTRIBUTES/VARIABLE_VALUE"
     assert reader.has_tensor(name) and reader.get_variable_to_dtype_map()[name] == tf.float32
     assert list(reader.get_tensor(name).shape) == reader.get_variable_to_shape_map()[name] == [3, 2]
+
+
+def test_a_list_of_slices_is_an_index():
+    assert tf.ones((2, 3))[[slice(1), None]].shape == (1, 1, 3)

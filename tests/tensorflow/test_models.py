@@ -127,3 +127,11 @@ def test_a_module_trains_restores_and_saves(tmp_path):
     assert_close(restored.variables, [2, 30, 3], 1e-4)
     tf.saved_model.save(line, tmp_path / "saved")
     assert_close(tf.saved_model.load(tmp_path / "saved")([1.0, 2.0]), [5, 8], 1e-4)
+
+
+def test_a_signature_of_any_shape_is_saved_for_those_that_fit(tmp_path):
+    module = tf.Module()
+    module.first = tf.function(lambda x: x[0] * 2, input_signature=[tf.TensorSpec(None)])
+    tf.saved_model.save(module, tmp_path)
+    first = tf.saved_model.load(tmp_path).first
+    assert_close([first(tf.ones(2)), first(tf.ones((1, 2, 1)))], [2, np.full((2, 1), 2)])

@@ -180,6 +180,8 @@ class Tensor(torch.Tensor):
         return as_user_tensor(_detached(self).clone())
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is list and any(x is None or x is ... or type(x) is slice for x in key):
+            key = tuple(key)  # As torch and TensorFlow read it.
         return index(self, key if isinstance(key, tuple) else (key,))
 
     __hash__ = torch.Tensor.__hash__
