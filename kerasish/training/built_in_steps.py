@@ -79,6 +79,8 @@ class TestStep(Step):
         )
         self.custom_metrics = overrides(model, "compute_metrics")
         self.custom_terms = overrides(model, "losses")
+        # A language model finds its targets in its inputs.
+        self.unpack = getattr(model, "_kerasish_unpack", unpack_x_y_sample_weight)
         self.gathered_at = -1
         self.may_queue = False
         self.losses: list[Tensor] = []
@@ -157,7 +159,7 @@ class TestStep(Step):
         if self.gathered_at != structure.version:
             self.gather()
         self.compiled.set_batch_rows(rows)
-        x, y, weights = unpack_x_y_sample_weight(batch)
+        x, y, weights = self.unpack(batch)
         with self._scope(rows), CallContext(self.training) as running:
             running.rows = rows
             y_pred = self.forward(running, x)

@@ -55,6 +55,16 @@ def _read_later(y: Any) -> Callable[[], np.ndarray | None]:
     return lambda: np.array(read(True))  # A copy, since pinned memory is scarce.
 
 
+def _padded_together(parts: tuple) -> np.ndarray:
+    """Batches of sequences, with zeros up to the length of the longest."""
+    rows, length = sum(map(len, parts)), max(part.shape[1] for part in parts)
+    joined, start = np.zeros((rows, length, parts[0].shape[2]), parts[0].dtype), 0
+    for part in parts:
+        joined[start : start + len(part), : part.shape[1]] = part
+        start += len(part)
+    return joined
+
+
 class PredictStep(Step):
     """Runs the model, or its own `predict_step`, and collects the outputs on the host."""
 
@@ -101,6 +111,8 @@ class PredictStep(Step):
     def _join(self, parts: tuple) -> np.ndarray | None:
         if parts[0] is None:
             return None
+        if getattr(self.model, "_kerasish_pads_outputs", False) and parts[0].ndim == 3:
+            return _padded_together(parts)
         if len({part.shape[1:] for part in parts}) > 1:
             raise ValueError(
                 f"{describe(self.model)}: its batches gave outputs of different shapes, which "
