@@ -21,6 +21,7 @@ if _typing.TYPE_CHECKING:
         distribution,
         dtype_policies,
         export,
+        hub,
         initializers,
         layers,
         legacy,
@@ -66,7 +67,7 @@ if _typing.TYPE_CHECKING:
 
 _NAMESPACES = (
     "activations", "applications", "backend", "callbacks", "config", "constraints", "data",
-    "datasets", "distillation", "distribution", "dtype_policies", "export", "initializers",
+    "datasets", "distillation", "distribution", "dtype_policies", "export", "hub", "initializers",
     "layers", "legacy", "losses", "metrics", "mixed_precision", "models", "ops", "optimizers",
     "preprocessing", "processes", "quantizers", "random", "regularizers", "saved_model", "saving",
     "tensorflow", "tracking", "tree", "utils", "visualization", "wrappers",
@@ -101,8 +102,8 @@ _HOMES = {
     "function": "export",
     "name_scope": "tracking.paths",
 }
-# `import *` must not hide TensorFlow itself.
-__all__ = [*(name for name in _NAMESPACES if name != "tensorflow"), *_HOMES]
+# `import *` must hide neither TensorFlow itself nor its `hub`.
+__all__ = [*(name for name in _NAMESPACES if name not in ("hub", "tensorflow")), *_HOMES]
 _sys.meta_path.append(_old_paths.Importer())
 
 if not _typing.TYPE_CHECKING:
