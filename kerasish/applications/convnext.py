@@ -50,10 +50,10 @@ def _normalizer(name: str | None = None) -> layers.Layer:
 
 def _shrinker(name: str, stage: int, filters: int) -> Model:
     if not stage:
-        convolution = layers.Conv2D(filters, 4, 4, name=f"{name}_stem_conv")
+        convolution = layers.Conv2D(filters, 4, strides=4, name=f"{name}_stem_conv")
         return Sequential([convolution, _normalizer(f"{name}_stem_layernorm")], name=f"{name}_stem")
     label = f"{name}_downsampling_{{}}_{stage - 1}"
-    convolution = layers.Conv2D(filters, 2, 2, name=label.replace("{}", "conv"))
+    convolution = layers.Conv2D(filters, 2, strides=2, name=label.replace("{}", "conv"))
     parts = [_normalizer(label.replace("{}", "layernorm")), convolution]
     return Sequential(parts, name=label.replace("{}", "block"))
 

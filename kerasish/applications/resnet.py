@@ -35,7 +35,7 @@ def convolve(
 
 def stem(frame: Frame, normalized: bool) -> KerasTensor:
     x = layers.ZeroPadding2D(3, name="conv1_pad")(frame.begin(224))
-    x = layers.Conv2D(64, 7, 2, name="conv1_conv")(x)
+    x = layers.Conv2D(64, 7, strides=2, name="conv1_conv")(x)
     x = layers.ZeroPadding2D(1, name="pool1_pad")(normalize(x, "conv1_") if normalized else x)
     return layers.MaxPooling2D(3, 2, name="pool1_pool")(x)
 
@@ -43,8 +43,8 @@ def stem(frame: Frame, normalized: bool) -> KerasTensor:
 def _block(x: KerasTensor, name: str, filters: int, stride: int) -> KerasTensor:
     shortcut = x
     if channels_of(x) != 4 * filters:
-        shortcut = convolve(x, f"{name}_0", 4 * filters, 1, stride, relu=False)
-    x = convolve(x, f"{name}_1", filters, 1, stride)
+        shortcut = convolve(x, f"{name}_0", 4 * filters, 1, strides=stride, relu=False)
+    x = convolve(x, f"{name}_1", filters, 1, strides=stride)
     x = convolve(x, f"{name}_2", filters, 3, 1, "same")
     x = convolve(x, f"{name}_3", 4 * filters, 1, relu=False)
     x = layers.Add(name=f"{name}_add")([shortcut, x])

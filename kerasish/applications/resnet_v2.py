@@ -25,7 +25,7 @@ def _block(inputs: KerasTensor, name: str, filters: int, stride: int) -> KerasTe
         shortcut = layers.MaxPooling2D(1, stride)(inputs) if stride > 1 else inputs
     x = convolve(x, f"{name}_1", filters, 1, use_bias=False)
     x = layers.ZeroPadding2D(1, name=f"{name}_2_pad")(x)
-    x = convolve(x, f"{name}_2", filters, 3, stride, use_bias=False)
+    x = convolve(x, f"{name}_2", filters, 3, strides=stride, use_bias=False)
     x = layers.Conv2D(4 * filters, 1, name=f"{name}_3_conv")(x)
     return layers.Add(name=f"{name}_out")([shortcut, x])
 

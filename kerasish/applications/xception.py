@@ -43,7 +43,7 @@ def _block(x: KerasTensor, block: int, widths: tuple[int, ...], halve: bool) -> 
 def _build(frame: Frame) -> KerasTensor:
     x = frame.begin(size=299, least=71)
     for label, filters, stride in ("block1_conv1", 32, 2), ("block1_conv2", 64, 1):
-        x = layers.Conv2D(filters, 3, stride, use_bias=False, name=label)(x)
+        x = layers.Conv2D(filters, 3, strides=stride, use_bias=False, name=label)(x)
         x = _relu(_normalize(x, f"{label}_bn"), label)
     for block, filters in (2, 128), (3, 256), (4, 728):
         x = _block(x, block, (filters, filters), halve=True)

@@ -5,7 +5,16 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from kerasish.base import hooks, nest, policies, registry, signatures, spellings, torch_objects
+from kerasish.base import (
+    hooks,
+    keras1,
+    nest,
+    policies,
+    registry,
+    signatures,
+    spellings,
+    torch_objects,
+)
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
 from kerasish.base.checks import keywords_of, unknown_argument
 from kerasish.base.context import context
@@ -47,6 +56,7 @@ def _recording(cls: type, constructor: Callable[..., None]) -> Callable[..., Non
     def construct(self: "Configurable", *args: Any, **kwargs: Any) -> None:
         keywords, takes_any = keywords_of(constructor)
         if is_built_in(cls):
+            args = keras1.translate(self, args, kwargs, keywords, lambda: _all_keywords(cls))
             kwargs = spellings.translate(self, kwargs, keywords)
         for name in () if takes_any else kwargs:
             if name not in keywords:

@@ -66,18 +66,20 @@ def _drop(**harmless: Collection[Any]) -> Rule:
     return drop
 
 
-_RECURRENT = [_drop(implementation=(0, 1, 2), time_major=(False,))]
+_RECURRENT = [
+    _drop(implementation=(0, 1, 2), time_major=(False,), consume_less=("cpu", "mem", "gpu"))
+]
 # By the name of a built-in class. They hold for its subclasses too.
 _RULES: dict[str, list[Rule]] = {
     "Layer": [_layer, _drop(dynamic=(False, True))],
-    "Network": [_rename(input="inputs", output="outputs")],
     "Optimizer": [_rename(lr="learning_rate"), _optimizer, _drop(jit_compile=(False, True))],
     "Nadam": [_drop(schedule_decay=(0.004,))],
     "LeakyReLU": [_rename(alpha="negative_slope")],
     "BatchNormalization": [
         _axis_in_a_list,
-        _drop(fused=(None, False, True), virtual_batch_size=(None,), adjustment=(None,)),
+        _drop(fused=(None, False, True), virtual_batch_size=(None,), adjustment=(None,), mode=(0,)),
     ],
+    "Embedding": [_drop(dropout=(0,))],
     "CategoryEncoding": [_rename(max_tokens="num_tokens")],
     "IntegerLookup": [
         _rename(max_values="max_tokens", mask_value="mask_token", oov_value="oov_token")

@@ -4,8 +4,9 @@ from collections import Counter
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, fast_paths, naming, nest, text
+from kerasish.base import dtypes, fast_paths, keras1, naming, nest, text
 from kerasish.base.errors import describe, warn
+from kerasish.base.spellings import DECLARED_INPUT
 from kerasish.base.types import Nest, Tensor
 from kerasish.base.value_checks import check, values_are_readable
 from kerasish.graph import tags
@@ -18,6 +19,7 @@ from kerasish.ops.arguments import first_fractional
 from kerasish.tensors import originals
 from kerasish.tensors.convert import as_tensor, cast_if_exact
 from kerasish.tracking.layer_utils import unique
+from kerasish.tracking.trackable import descend
 from kerasish.tracking.variable import Variable
 
 
@@ -78,6 +80,7 @@ class Graph:
         self.operations = in_keras_order(main + unused, unused + met)
         self.operations = unique([*self.operations, *(node.operation for node in nodes)])
         self.layers = [operation for operation in self.operations if isinstance(operation, Layer)]
+        keras1.refuse_mixture(owner, lambda: (x for y in self.layers for _, x in descend(y)))
         arguments = nest.flatten([(node.args, node.kwargs) for node in nodes])
         self.variables = unique(
             x
@@ -166,7 +169,9 @@ class Graph:
         sizes = zip(fitted[1:], wanted[1:], strict=False)
         if len(fitted) == len(wanted) and all(m == n or None in (m, n) for m, n in sizes):
             return fitted
-        if not self.strict:
+        # Keras 2 ran the layers on any shape, and its scripts pass one id's `Embedding` as it is.
+        has_one_step = shape[1:] == (1, *wanted[1:])
+        if not self.strict or (has_one_step and self._is_declared_by_keyword()):
             return shape
         fix = (
             " For one sample, pass x[None]."
@@ -177,6 +182,9 @@ class Graph:
             f"{describe(owner)}: got shape {shape} for the input {self.flat_inputs[index].name!r}, "
             f"expected {wanted}.{fix}"
         )
+
+    def _is_declared_by_keyword(self) -> bool:
+        return len(self.layers) > 1 and DECLARED_INPUT in vars(self.layers[1])
 
     def _conform(self, owner: object, index: int, given: Any) -> Tensor:
         seen = type(given), getattr(given, "shape", None), getattr(given, "dtype", None)
@@ -239,7 +247,8 @@ class Graph:
             own = self.flat_inputs[index]
             x = own if x is None and is_optional(own) else x
             shape = self.fitting_shape(owner, index, tuple(x.shape))
-            if self.strict:  # Real inputs will have to have the sizes that this graph fixes.
+            # Real inputs will have to have the sizes that this graph fixes.
+            if self.strict and len(shape) == len(own.shape):
                 shape = (
                     *shape[:1],
                     *(m or n for m, n in zip(shape[1:], own.shape[1:], strict=True)),

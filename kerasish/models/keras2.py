@@ -1,23 +1,53 @@
 """The methods and arguments that a model had in Keras 2."""
 
 import functools
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import checks, naming, nest, tracebacks
+from kerasish.base import checks, keras1, naming, nest, tracebacks
 from kerasish.base.checks import Function
 from kerasish.base.properties import soft_property
-from kerasish.base.types import Nest, Tensor
+from kerasish.base.types import Config, Nest, Tensor
 from kerasish.data.sequence import WORKER_ARGUMENTS, PyDataset, Wrapped
 from kerasish.graph.boundary import at_boundary
 from kerasish.graph.symbol import is_symbol
 from kerasish.layers.layer import Layer
+from kerasish.tracking.trackable import descend
 from kerasish.training import built_in_steps
 from kerasish.training.compiled import compiled_of
 from kerasish.training.protocol import Trainable
+
+_KERAS_1_NAMES = {
+    "nb_epoch": "epochs", "nb_worker": "workers", "pickle_safe": "use_multiprocessing",
+    "max_q_size": "max_queue_size",
+}  # fmt: skip
+
+
+def _refuse_mixture(model: Any, spelling: str = "") -> None:
+    keras1.refuse_mixture(model, lambda: (part for _, part in descend(model)), spelling)
+
+
+def _in_steps(model: Any, data: Any, steps: Any, kwargs: Config, name: str) -> tuple[Any, Any]:
+    """`data` and its steps. Keras 1 gave the number of samples instead, as `name`."""
+    if (samples := kwargs.pop(name, None)) is None:
+        return data, steps
+    _refuse_mixture(model, name)
+    if steps is not None:
+        raise ValueError(f"Got a number of steps and Keras 1's {name!r}. Pass only the steps.")
+    if isinstance(data, Iterator) and not hasattr(data, "batch_size"):
+        first = next(data)
+        data = itertools.chain([first], data)
+    elif isinstance(data, PyDataset | Iterator):
+        first = None if hasattr(data, "batch_size") else data[0]  # type: ignore[index]
+    else:
+        return data, None  # Arrays are used whole, as in Keras 1.
+    size = data.batch_size if first is None else len(nest.flatten(first)[0])
+    return data, math.ceil(samples / size)
 
 
 def run_arguments(method: Function) -> Function:
@@ -30,6 +60,7 @@ def run_arguments(method: Function) -> Function:
     @functools.wraps(method)
     def run(*args: Any, **kwargs: Any) -> Any:
         try:
+            _refuse_mixture(args[0])  # For a model without a graph.
             if known.issuperset(kwargs):
                 return method(*args, **kwargs)
             return run_with_old_names(*args, **kwargs)
@@ -38,8 +69,9 @@ def run_arguments(method: Function) -> Function:
             raise
 
     def run_with_old_names(*args: Any, **kwargs: Any) -> Any:
-        if "nb_epoch" in kwargs:
-            kwargs["epochs"] = kwargs.pop("nb_epoch")
+        for old in kwargs.keys() & _KERAS_1_NAMES.keys():
+            _refuse_mixture(args[0], old)
+            kwargs[_KERAS_1_NAMES[old]] = kwargs.pop(old)
         if not kwargs.keys().isdisjoint(WORKER_ARGUMENTS):
             settings = {name: kwargs.pop(name) for name in WORKER_ARGUMENTS if name in kwargs}
 
@@ -154,6 +186,12 @@ class Keras2Model(Trainable, built_in=True):
         validation_steps: int | None = None,
         **kwargs: Any,
     ) -> Any:
+        generator, steps_per_epoch = _in_steps(
+            self, generator, steps_per_epoch, kwargs, "samples_per_epoch"
+        )
+        validation_data, validation_steps = _in_steps(
+            self, validation_data, validation_steps, kwargs, "nb_val_samples"
+        )
         kwargs |= {"validation_data": validation_data, "validation_steps": validation_steps}
         kwargs |= {"steps_per_epoch": steps_per_epoch, "verbose": verbose, "callbacks": callbacks}
         return self.fit(generator, epochs=epochs, **kwargs)
@@ -161,11 +199,13 @@ class Keras2Model(Trainable, built_in=True):
     def evaluate_generator(
         self, generator: Any, steps: int | None = None, *, verbose: int = 0, **kwargs: Any
     ) -> Any:
+        generator, steps = _in_steps(self, generator, steps, kwargs, "val_samples")
         return self.evaluate(generator, steps=steps, verbose=verbose, **kwargs)
 
     def predict_generator(
         self, generator: Any, steps: int | None = None, *, verbose: int = 0, **kwargs: Any
     ) -> Any:
+        generator, steps = _in_steps(self, generator, steps, kwargs, "val_samples")
         return self.predict(generator, steps=steps, verbose=verbose, **kwargs)
 
     def predict_proba(self, x: Nest, batch_size: int | None = None, verbose: int = 0) -> Any:

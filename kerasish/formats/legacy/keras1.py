@@ -3,6 +3,7 @@
 from typing import Any
 
 from kerasish.base.errors import FileError, warn
+from kerasish.base.keras1 import DATA_FORMATS, RENAMED, WINDOW_SIZES
 from kerasish.base.types import Config
 from kerasish.formats.legacy.entries import drop, is_users, rename
 
@@ -12,21 +13,10 @@ _CLASSES = {
     "Deconvolution2D": "Conv2DTranspose",
     "SeparableConvolution2D": "SeparableConv2D", "TimeDistributedDense": "Dense",
 }  # fmt: skip
-_KEYS = {
-    "nb_filter": "filters", "filter_length": "kernel_size", "border_mode": "padding",
-    "subsample": "strides", "subsample_length": "strides", "stride": "strides",
-    "pool_length": "pool_size", "atrous_rate": "dilation_rate", "length": "size", "p": "rate",
-    "sigma": "stddev", "bias": "use_bias", "inner_activation": "recurrent_activation",
-    "dropout_W": "dropout", "dropout_U": "recurrent_dropout",
-    "inner_init": "recurrent_initializer", "beta_init": "beta_initializer",
-    "gamma_init": "gamma_initializer", "U_regularizer": "recurrent_regularizer",
-    "b_regularizer": "bias_regularizer", "b_constraint": "bias_constraint",
-}  # fmt: skip
 _MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
 _INITIALIZERS = {
     "uniform": "random_uniform", "normal": "random_normal", "zero": "zeros", "one": "ones",
 }  # fmt: skip
-DATA_FORMATS = {"th": "channels_first", "tf": "channels_last"}
 
 
 def class_names(entry: Config) -> None:
@@ -64,7 +54,7 @@ def merge(entry: Config) -> None:
 
 def keys(entry: Config) -> None:
     name, config = entry["class_name"], entry["config"]
-    rename(config, **_KEYS)
+    rename(config, **RENAMED)
     weight = {"Embedding": "embeddings", "PReLU": "alpha"}.get(name, "kernel")
     rename(
         config,
@@ -82,7 +72,7 @@ def keys(entry: Config) -> None:
 
 def spatial_sizes(entry: Config) -> None:
     name, config = entry["class_name"], entry["config"]
-    for names in ("nb_row", "nb_col"), ("kernel_dim1", "kernel_dim2", "kernel_dim3"):
+    for names in WINDOW_SIZES.values():
         if names[0] in config:
             config["kernel_size"] = [config.pop(name) for name in names]
     if (ordering := config.pop("dim_ordering", None)) in DATA_FORMATS:
