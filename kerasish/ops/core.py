@@ -57,8 +57,9 @@ def copy(x: Any) -> Tensor:
 
 @op
 def stop_gradient(variable: Any) -> Tensor:
-    cut = kernels.stop_gradient(as_tensor(variable))
-    return kernels.copy(cut) if hasattr(variable, "assign") else cut  # A variable keeps changing.
+    cut = kernels.stop_gradient(x := as_tensor(variable))
+    keeps_changing = hasattr(variable, "assign") or kernels.is_of_weight(x)
+    return kernels.copy(cut) if keeps_changing else cut
 
 
 def is_tensor(x: object) -> bool:

@@ -1,6 +1,7 @@
 """`tf.train`."""
 
 import importlib
+import re
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,31 @@ _PROTOCOLS = (
 )  # fmt: skip
 globals().update({name: getattr(checkpoint, name) for name in checkpoint.__all__})
 globals().update(refused(CLUSTERS, "train.ClusterSpec"), **refused(GRAPHS, "train.Saver"))
+
+
+def _prefix(path: Any) -> Any:
+    """Scripts read the epoch from a checkpoint's name, as in `int(name.split("-")[-1])`."""
+    return path and re.sub(r"(-[0-9]+)\.h5$", r"\1", path)
+
+
+def latest_checkpoint(checkpoint_dir: PathLike) -> str | None:
+    """The prefix that was last saved to the folder, or None."""
+    return _prefix(checkpoint.latest_checkpoint(checkpoint_dir))
+
+
+class CheckpointManager(checkpoint.CheckpointManager):
+    """A `kerasish.CheckpointManager` that names checkpoints by their prefixes."""
+
+    @property
+    def checkpoints(self) -> list[str]:
+        return list(map(_prefix, super().checkpoints))
+
+    @property
+    def latest_checkpoint(self) -> str | None:
+        return _prefix(super().latest_checkpoint)
+
+    def save(self, checkpoint_number: int | None = None, check_interval: bool = True) -> str | None:
+        return _prefix(super().save(checkpoint_number, check_interval))
 
 
 class CheckpointReader:

@@ -103,9 +103,13 @@ class _Overridable:
         return self if module is None else self.view.fget(module)
 
 
+def _steps(path: str) -> list[tuple[int, str]]:
+    return [(int(step) if step.isdecimal() else -1, step) for step in path.split(".")]
+
+
 def _by_name(owner: Trackable, seen: set[int]) -> Iterator[Any]:
-    """TensorFlow's order: by attribute name, and a module's own before those of its parts."""
-    holdings = sorted(owner._kerasish_holdings(), key=lambda x: x.path.partition(".")[0])
+    """TensorFlow's order: by attribute name and key, and a module's own before its parts'."""
+    holdings = sorted(owner._kerasish_holdings(), key=lambda x: _steps(x.path))
     items = [item for _, item in holdings if id(item) not in seen]
     seen.update(map(id, [owner, *items]))
     yield from items

@@ -36,7 +36,8 @@ def stack(tensors: Sequence[Tensor]) -> Tensor:
 
 def split(x: Tensor, sizes: Sequence[int], axis: int) -> Sequence[Tensor]:
     # Parts that count their own versions: changing one in place does not spoil the others' use.
-    return (x.split_with_sizes if x.requires_grad else x.unsafe_split_with_sizes)(sizes, axis)
+    as_views = x.requires_grad or isinstance(x, torch.nn.Parameter)  # `is_of_weight` needs views.
+    return (x.split_with_sizes if as_views else x.unsafe_split_with_sizes)(sizes, axis)
 
 
 def axes_used(item: object) -> int:

@@ -233,6 +233,22 @@ def _batch_norm(
     return [ops.cast(y, ops.dtype(x)), *kept, mean, variance, mean]
 
 
+operation("L2Loss")(lambda x: ops.sum(ops.square(x)) / 2)
+
+
+@operation("SoftmaxCrossEntropyWithLogits", "loss backprop")
+def _cross_entropy(logits: Any, labels: Any) -> list[Tensor]:
+    logs = ops.log_softmax(logits)
+    return [-ops.sum(ops.multiply(labels, logs), -1), ops.subtract(ops.exp(logs), labels)]
+
+
+@operation("SparseSoftmaxCrossEntropyWithLogits", "loss backprop")
+def _sparse_cross_entropy(logits: Any, labels: Any) -> list[Tensor]:
+    logs = ops.log_softmax(logits)
+    losses = ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
+    return [losses, ops.exp(logs) - ops.one_hot(labels, logs.shape[-1], dtype=ops.dtype(logs))]
+
+
 @operation("LRN")
 def _local_response(
     x: Any, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
