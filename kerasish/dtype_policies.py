@@ -4,10 +4,26 @@ from typing import Any
 
 from kerasish.base import registry
 from kerasish.base.not_offered import QUANTIZED_FORMATS, refusal
-from kerasish.base.policies import DTypePolicy, DTypePolicyMap, FloatDTypePolicy, get
+from kerasish.base.policies import (
+    DTypePolicy,
+    DTypePolicyMap,
+    FloatDTypePolicy,
+    Int4DTypePolicy,
+    QuantizedDTypePolicy,
+    get,
+)
 from kerasish.base.types import Config
 
-__all__ = ["DTypePolicy", "DTypePolicyMap", "FloatDTypePolicy", "deserialize", "get", "serialize"]
+__all__ = [
+    "DTypePolicy",
+    "DTypePolicyMap",
+    "FloatDTypePolicy",
+    "Int4DTypePolicy",
+    "QuantizedDTypePolicy",
+    "deserialize",
+    "get",
+    "serialize",
+]
 
 AWQDTypePolicy = refusal("AWQDTypePolicy", QUANTIZED_FORMATS)
 GPTQDTypePolicy = refusal("GPTQDTypePolicy", QUANTIZED_FORMATS)

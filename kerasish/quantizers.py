@@ -1,4 +1,4 @@
-"""Functions between floats and small integers."""
+"""Functions between floats and small integers, and the settings of `quantize`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import checks, dtypes, registry
+from kerasish.base import checks, dtypes, policies, registry
 from kerasish.base.configurable import Configurable
 from kerasish.base.not_offered import QUANTIZED_FORMATS, refusal
 from kerasish.base.types import Axes, Identifier, Shape, Tensor
 from kerasish.graph.op import op
 
 __all__ = [
-    "AbsMaxQuantizer", "Quantizer", "abs_max_quantize", "abs_max_quantize_grouped_with_zero_point",
-    "deserialize", "fake_quant_with_min_max_vars", "get", "pack_int2", "pack_int4", "serialize",
-    "unpack_int2", "unpack_int4",
+    "AbsMaxQuantizer", "Int4QuantizationConfig", "Int8QuantizationConfig", "QuantizationConfig",
+    "QuantizationReport", "Quantizer", "abs_max_quantize",
+    "abs_max_quantize_grouped_with_zero_point", "deserialize", "fake_quant_with_min_max_vars",
+    "get", "pack_int2", "pack_int4", "serialize", "unpack_int2", "unpack_int4",
 ]  # fmt: skip
 
 family = registry.Family("quantizer", "keras.quantizers")
@@ -60,7 +61,8 @@ def abs_max_quantize(
     """
     low, high = _checked_range("abs_max_quantize", value_range, dtype)
     x, scale_dtype = _widened(inputs)
-    scale = high / (ops.max(ops.abs(x), axis, keepdims=True) + epsilon)
+    largest = ops.max(ops.abs(x), axis, keepdims=True) + epsilon
+    scale = ops.full_like(largest, high) / largest  # torch would multiply by the reciprocal.
     scale = ops.cast(ops.minimum(scale, 65504) if scale_dtype == "float16" else scale, scale_dtype)
     return ops.cast(ops.clip(ops.round(x * scale), low, high), dtype), scale
 
@@ -214,6 +216,127 @@ class AbsMaxQuantizer(Quantizer, built_in=True):
     def __call__(self, x: Any, axis: Axes = None, to_numpy: bool = False) -> tuple[Tensor, Tensor]:
         axis = (self.axis or -1) if axis is None else axis
         return abs_max_quantize(x, axis, self.value_range, self.output_dtype, self.epsilon)
+
+
+@family.register
+class QuantizationConfig(Configurable, built_in=True):
+    """How `quantize` rounds. This is the base class.
+
+    Args:
+        weight_quantizer: By default an `AbsMaxQuantizer` over the axes of the inputs.
+        activation_quantizer: Rounds a layer's inputs at each call. None leaves them as they are.
+    """
+
+    mode: str | None = None
+
+    def __init__(self, weight_quantizer: Any = None, activation_quantizer: Any = None) -> None:
+        self.weight_quantizer, self.activation_quantizer = weight_quantizer, activation_quantizer
+        if weight_quantizer is not None:
+            checks.choice(self, "output_dtype", weight_quantizer.output_dtype, ("int8",))
+
+
+@family.register
+class Int8QuantizationConfig(QuantizationConfig, built_in=True):
+    """Weights in 8 bits, and by default the inputs too."""
+
+    mode = "int8"
+
+    def __init__(self, weight_quantizer: Any = None, activation_quantizer: Any = "default") -> None:
+        inputs = AbsMaxQuantizer() if activation_quantizer == "default" else activation_quantizer
+        super().__init__(weight_quantizer, inputs)
+
+
+@family.register
+class Int4QuantizationConfig(QuantizationConfig, built_in=True):
+    """Weights in 4 bits. By default the inputs stay as they are.
+
+    Args:
+        block_size: So many inputs share a scale and a zero point. With None or -1, each output has
+            one scale, and quantizers may be given.
+    """
+
+    mode = "int4"
+
+    def __init__(
+        self,
+        weight_quantizer: Any = None,
+        activation_quantizer: Any = "default",
+        block_size: int | None = 128,
+    ) -> None:
+        inputs = None if activation_quantizer == "default" else activation_quantizer
+        super().__init__(weight_quantizer, inputs)
+        self.block_size = block_size
+        if block_size not in (None, -1):
+            checks.integer(self, "block_size", block_size, fix="For no blocks, pass None.")
+            if weight_quantizer or inputs:
+                raise checks.refuse(self, "block_size", block_size, "None, to go with quantizers")
+        if weight_quantizer is not None:
+            checks.choice(self, "value_range", tuple(weight_quantizer.value_range), [(-8, 7)])
+
+
+def config_for(mode: Any, config: Any) -> QuantizationConfig:
+    """What the arguments of `quantize` come to."""
+    if isinstance(config, str):
+        mode, config = config, None
+    if config is None:
+        kind = policies.QuantizedDTypePolicy(mode, "float32").quantization_mode
+        checks.choice("quantize", "mode", mode, ("int8", "int4"))
+        return Int8QuantizationConfig() if kind == "int8" else Int4QuantizationConfig()
+    if not isinstance(config, Int8QuantizationConfig | Int4QuantizationConfig):
+        expected = "an Int8QuantizationConfig or an Int4QuantizationConfig"
+        raise checks.refuse("quantize", "config", config, expected)
+    if mode not in (None, config.mode):
+        raise checks.refuse("quantize", "mode", mode, f"None or the config's {config.mode!r}")
+    return config
+
+
+def config_for_policy(policy: Any) -> QuantizationConfig:
+    """For a quantized layer that was given no config."""
+    if policy.quantization_mode == "int8":
+        return Int8QuantizationConfig()
+    return Int4QuantizationConfig(block_size=policy.block_size)
+
+
+class QuantizationReport:
+    """What `Model.quantize` did.
+
+    Attributes:
+        quantized: `(path, mode, policy's name)` for each layer that it changed.
+        skipped: `(path, reason)` for each of the others.
+    """
+
+    SKIP_NO_SUPPORT, SKIP_FILTERED = "no quantize support", "filtered out"
+    SKIP_ALREADY_QUANTIZED = "already quantized"
+
+    def __init__(self, mode: str | None = None) -> None:
+        self.mode = mode
+        self.quantized: list[tuple[str, str | None, str]] = []
+        self.skipped: list[tuple[str, str]] = []
+
+    def add_quantized(self, path: str, mode: str | None, scheme: str) -> None:
+        self.quantized.append((path, mode, scheme))
+
+    def add_skipped(self, path: str, reason: str) -> None:
+        self.skipped.append((path, reason))
+
+    @property
+    def num_quantized(self) -> int:
+        return len(self.quantized)
+
+    @property
+    def num_skipped(self) -> int:
+        return len(self.skipped)
+
+    def skipped_by_reason(self, reason: str) -> list[str]:
+        return [path for path, why in self.skipped if why == reason]
+
+    def render(self) -> str:
+        """A line for each layer, under the counts."""
+        head = f"Quantized {self.num_quantized} layers to {self.mode}, skipped {self.num_skipped}:"
+        rows: list[tuple] = [*self.quantized, *self.skipped]
+        return "\n".join([head, *(f"  {row[0]}: {row[-1]}" for row in rows)])
+
+    __repr__ = render
 
 
 def get(identifier: Identifier, **kwargs: Any) -> Any:

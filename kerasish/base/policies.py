@@ -12,6 +12,7 @@ from kerasish.base.not_offered import QUANTIZED_FORMATS
 from kerasish.base.types import Config, DType
 
 _NAMES = (*dtypes.MIXED, *dtypes.FLOATS)
+_NOT_OFFERED = "gptq|awq|ternary|float8"
 _family = registry.Family("dtype policy", "keras.dtype_policies")
 
 
@@ -23,13 +24,13 @@ class DTypePolicy:
             both. By default that of the global policy.
     """
 
-    quantization_mode = None
+    quantization_mode: str | None = None
 
     def __init__(self, name: str | None = None) -> None:
         name = global_policy().name if name is None else name
         if not isinstance(name, str):
             raise TypeError(f"DTypePolicy: got {name!r}, expected a name such as 'mixed_float16'.")
-        if re.match(r"(gptq|awq|ternary|float8).*_from_", name):
+        if re.match(f"({_NOT_OFFERED}).*_from_", name):
             raise NotImplementedError(f"{name!r}: kerasish does not offer {QUANTIZED_FORMATS}.")
         try:
             self._name = name if name in dtypes.MIXED else dtypes.standardize_dtype(name)
@@ -71,10 +72,58 @@ class DTypePolicy:
         return hash(self._name)
 
     def __repr__(self) -> str:
-        return f'<DTypePolicy "{self._name}">'
+        return f'<{type(self).__name__} "{self.name}">'
 
 
 FloatDTypePolicy = DTypePolicy
+
+
+@_family.register
+class QuantizedDTypePolicy(DTypePolicy):
+    """The policy of a layer whose kernel is integers. Its name is like "int8_from_float32".
+
+    Args:
+        mode: "int8" or "int4". "int4/128" has a scale for every 128 inputs.
+        source_name: The policy for all else. By default the global one.
+    """
+
+    def __init__(self, mode: str, source_name: str | None = None) -> None:
+        super().__init__(source_name)
+        if re.match(_NOT_OFFERED, str(mode)):
+            raise NotImplementedError(f"{mode!r}: kerasish does not offer {QUANTIZED_FORMATS}.")
+        if not (found := re.fullmatch(r"int8|int4(?:/(-1|None|[1-9]\d*))?", str(mode))):
+            raise ValueError(f"Invalid quantization mode {mode!r}, expected 'int8' or 'int4'.")
+        if self._name not in _NAMES or (mode == "int8" and self.compute_dtype == "float16"):
+            raise ValueError(
+                f"Cannot quantize to {mode} from {self._name!r}, in which its sums would not fit. "
+                "Use 'float32' or 'mixed_bfloat16'."
+            )
+        self.block_size = -1 if found[1] in (None, "None") else int(found[1])
+        self.quantization_mode = mode[:4]
+        self._mode = f"int4/{self.block_size}" if found[1] else mode
+
+    @property
+    def name(self) -> str:
+        return f"{self._mode}_from_{self._name}"
+
+    def get_config(self) -> Config:
+        return {"mode": self._mode, "source_name": self._name}
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        return cls(config["mode"], config["source_name"])
+
+    def _kerasish_config_header(self) -> Config:
+        return {}
+
+
+@_family.register
+class Int4DTypePolicy(QuantizedDTypePolicy):
+    """Keras's class for a mode such as "int4/128"."""
+
+
+def _quantized(mode: str, source_name: str | None) -> DTypePolicy:
+    return (Int4DTypePolicy if "/" in mode else QuantizedDTypePolicy)(mode, source_name)
 
 
 @_family.register
@@ -173,9 +222,13 @@ def get(identifier: Any) -> DTypePolicy:
     if isinstance(identifier, DTypePolicy):
         return identifier
     if isinstance(identifier, dict):
+        if "mode" in (config := identifier["config"]):
+            return _quantized(config["mode"], config["source_name"])
         is_map = identifier.get("class_name") == DTypePolicyMap.__name__
-        return (DTypePolicyMap if is_map else DTypePolicy).from_config(identifier["config"])
-    is_name = isinstance(identifier, str)
+        return (DTypePolicyMap if is_map else DTypePolicy).from_config(config)
+    if (is_name := isinstance(identifier, str)) and "_from_" in identifier:
+        mode, _, source = identifier.partition("_from_")
+        return _quantized(mode, None if source == "None" else source)
     return DTypePolicy(identifier if is_name else dtypes.standardize_dtype(identifier))
 
 

@@ -29,6 +29,7 @@ from kerasish.formats import (
     optimizer_state,
     own_state,
     prefixes,
+    safetensors_files,
     shards,
     sources,
     weights,
@@ -377,6 +378,9 @@ def weights_in(source: Any) -> Iterator[hdf5.Reader]:
         return
     with opening(source) as found:
         is_archive = isinstance(found, Archive)
+        if not is_archive and safetensors_files.is_one(found[0]):
+            yield safetensors_files.Reader(found[0], name_of(source))
+            return
         with found.weights() if is_archive else hdf5.reading(found[1], name_of(source)) as reader:
             config = found.config if is_archive else partial(legacy_files.our_config, reader)
             column_names.take_from_config(reader.tree, config)
@@ -401,6 +405,6 @@ def load_weights(
             keras2_weights.settle_backend(reader.tree, root, reader.path, written_by)
         weights.load_from(model, reader, skip_mismatch, by_name)
     is_plain = not is_path(source) or name_of(source).lower().endswith(
-        (".h5", ".hdf5", ".keras", ".json")
+        (".h5", ".hdf5", ".keras", ".json", safetensors_files.SUFFIX)
     )
     return None if is_plain else LoadStatus()

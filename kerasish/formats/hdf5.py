@@ -18,7 +18,7 @@ from kerasish.base.types import PathLike
 from kerasish.formats import sources
 
 FORMAT_VERSION = 1
-VERSION, _CHECKSUM = "kerasish_format", "kerasish_xxh3"
+VERSION, CHECKSUM = "kerasish_format", "kerasish_xxh3"
 _BFLOAT16 = np.dtype("V2")  # HDF5 has no such type, so Keras writes opaque pairs of bytes.
 MOST_DEPTH = 256  # Of groups. HDF5 walks them by recursion, in C.
 
@@ -51,7 +51,7 @@ class Tree:
         return VERSION in self.groups[""]
 
 
-def _checksum(values: np.ndarray) -> str:
+def checksum(values: np.ndarray) -> str:
     return xxhash.xxh3_64_hexdigest(values.reshape(-1).view("uint8").data)
 
 
@@ -116,7 +116,7 @@ def write_into(file: Any, tree: Tree, to_array: Any = np.asarray) -> None:
                 if sink.error is None:
                     values = np.asarray(to_array(array.values), order="C")
                     stored = out.create_dataset(array.key, data=values, track_times=False)
-                    _set_attributes(stored, array.attributes | {_CHECKSUM: _checksum(values)})
+                    _set_attributes(stored, array.attributes | {CHECKSUM: checksum(values)})
     finally:
         if sink.error is not None:
             raise sink.error
@@ -203,7 +203,7 @@ class Reader:
         except OSError:
             self._refuse_unknown_compression(stored)
             raise
-        if self.tree.is_ours and array.attributes.get(_CHECKSUM) != _checksum(values):
+        if self.tree.is_ours and array.attributes.get(CHECKSUM) != checksum(values):
             raise sources.DamageError(
                 f"{self.path!r} is damaged: the array {array.key!r} fails its checksum. "
                 "No weight was changed. Use another copy of the file."

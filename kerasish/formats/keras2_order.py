@@ -42,7 +42,9 @@ def half(owner: Any, trainable: bool, by_keras_3: bool, seen: set[int]) -> list[
     if is_old_model and not owner.trainable:
         return owner.non_trainable_weights
     own = [variable for _, variable in own_variables(owner._kerasish_holdings())]
-    own = [v for v in own if (v.trainable and owner.trainable) == trainable]
+    own = [
+        v for v in own if ((v.trainable or v.lora_role == "base") and owner.trainable) == trainable
+    ]
     parts = split_holdings(owner)[0]
     parts = parts if by_keras_3 else _in_order(owner, parts)
     inner = [v for part in parts for v in half(part, trainable, by_keras_3, seen)]

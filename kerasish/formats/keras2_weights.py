@@ -31,7 +31,7 @@ def root_of(tree: Tree) -> str | None:
 
 def file_order(layer: Any, by_keras_3: bool = False) -> list[Variable]:
     halves = [keras2_order.half(layer, trainable, by_keras_3, set()) for trainable in (True, False)]
-    return unique([*halves[0], *halves[1], *layer.weights])
+    return [v for v in unique([*halves[0], *halves[1], *layer.weights]) if v.lora_role != "factor"]
 
 
 def _top_level(model: Any) -> list[Variable]:

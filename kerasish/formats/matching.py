@@ -20,11 +20,14 @@ class Match:
     pairs: dict[Variable, Array] = field(default_factory=dict)
     adapted: dict[Any, Config] = field(default_factory=dict)  # Layers, with the file's state.
     own: dict[Any, Any] = field(default_factory=dict)  # See `own_state.Saved`.
+    merged: list[Any] = field(default_factory=list)  # Each LoRA whose base gets merged values.
     misshapen: list[str] = field(default_factory=list)
     unpaired: list[str] = field(default_factory=list)
 
     def pair(self, label: str, variable: Variable, array: Array) -> None:
-        if array.shape != variable.shape:
+        if array.dtype == "int8" and variable.dtype in dtypes.FLOATS and len(array.shape) > 1:
+            self.misshapen.append(f"{label}: the file has it quantized. Call quantize first")
+        elif array.shape != variable.shape:
             self.misshapen.append(
                 f"{label}: the file has shape {array.shape}, the model {variable.shape}"
             )
@@ -36,7 +39,8 @@ class Match:
             self.pairs.setdefault(variable, array)
 
     def missing(self, label: str, variable: Variable) -> None:
-        self.unpaired.append(f"{label} {variable.shape}: missing from the file")
+        if variable.lora_role != "factor":  # Those are left to `lora_state`.
+            self.unpaired.append(f"{label} {variable.shape}: missing from the file")
 
     def surplus(self, label: str, array: Array) -> None:
         self.unpaired.append(f"{label} {array.shape}: in the file, but not in the model")

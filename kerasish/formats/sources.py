@@ -112,6 +112,8 @@ def what_it_is(stream: BinaryIO) -> str:
         return "it is empty. Save or download it again"
     if head.startswith(b"{") and b'"weight_map"' in head:
         return SHARDED
+    if head[4:9] == b"\0\0\0\0{":
+        return "it is a safetensors file. Make the model in code, and call load_weights"
     if head[4:8] == b"tfl3":
         return "it is a TensorFlow Lite model. Pass the Keras file that it was converted from"
     known = (look for starts, look in _LOOKS.items() if head.startswith(starts))

@@ -1,4 +1,4 @@
-"""Files of Keras's that are sound, but that kerasish cannot open: quantized, LoRA, one shard."""
+"""Files of Keras's that are sound, but that kerasish cannot open: float8 and its kin, one shard."""
 
 import re
 from typing import Any
@@ -30,13 +30,8 @@ def refuse_config(config: Any, source: str) -> None:
         if not isinstance(arguments := entry["config"], dict):
             continue
         layer = f"{entry['class_name']} {arguments.get('name')!r}"
-        if mode := _quantization(arguments):
+        if (mode := _quantization(arguments)) and not mode.startswith(("int8", "int4")):
             raise FileError(f"{source} has {layer} quantized to {mode}, {_QUANTIZED}")
-        if arguments.get("lora_rank") and entry.get("module") == "keras.layers":
-            raise FileError(
-                f"{source} has {layer} with LoRA, which kerasish does not implement. Keras saves "
-                "it merged into the kernel: make the model without it, and call load_weights."
-            )
 
 
 def refuse_arrays(layer: Any, arrays: list[Any], path: str) -> None:
@@ -44,7 +39,12 @@ def refuse_arrays(layer: Any, arrays: list[Any], path: str) -> None:
     if type(layer).__name__ in ("Dense", "EinsumDense", "Embedding") and len(arrays) > 1:
         is_integer = any(x.dtype.kind in "iu" and len(x.shape) > 1 for x in arrays)
         is_float8 = [len(x.shape) for x in arrays[-6:]] == [0, 1] * 3
-        if is_integer or is_float8:
+        if is_integer and not layer.quantization_mode:
+            raise FileError(
+                f"{path!r} has quantized weights for {layer.name!r}. For int8 or int4, call the "
+                "model's quantize first. No weight was changed."
+            )
+        if is_float8:
             raise FileError(f"{path!r} has quantized weights for {layer.name!r}, {_QUANTIZED}")
 
 

@@ -20,9 +20,11 @@ from kerasish.formats import (
     hdf5,
     keras2_weights,
     keras3_weights,
+    lora_state,
     optimizer_state,
     own_state,
     prefixes,
+    safetensors_files,
     shards,
     unsupported,
 )
@@ -72,6 +74,7 @@ def add_other_state(tree: hdf5.Tree, model: Layer, groups: dict[int, str]) -> No
     adapted_state.add_to(tree, model)
     column_names.add_to(tree, model)
     own_state.add_to(tree, model, groups)
+    lora_state.add_to(tree, model)
 
 
 def save_weights(
@@ -86,6 +89,9 @@ def save_weights(
     checks.choice("save_weights", "save_format", save_format, (None, "tf", "h5"))
     if max_shard_size is not None:
         return _save_shards(model, target, overwrite, max_shard_size)
+    if name.lower().endswith(safetensors_files.SUFFIX):
+        checks.choice("save_weights", "save_format", save_format, (None,))
+        return _save_safetensors(model, target, overwrite)
     if is_path(target) and name.lower().endswith((".keras", ".json")):
         raise ValueError(
             f"save_weights: got {name!r}, expected a name that ends in '.weights.h5' (Keras 3's "
@@ -119,6 +125,14 @@ def _save_shards(model: Layer, target: Any, overwrite: bool, gigabytes: float) -
         shards.write(index, keras3_tree(model), gigabytes, to_array)
 
     collective_checks.write_once(index, write)
+
+
+def _save_safetensors(model: Layer, target: Any, overwrite: bool) -> None:
+    def write() -> None:
+        check_can_save("save_weights", model, target, overwrite)
+        safetensors_files.write(target, keras3_tree(model, include_optimizer=False), to_array)
+
+    collective_checks.write_once(target, write)
 
 
 def _assign(variable: Variable, values: np.ndarray) -> None:
@@ -164,6 +178,7 @@ class _Load:
 
     def match(self) -> Match:
         result = self._match_variables()
+        lora_state.match(result, self.model, self.tree)
         adapted_state.match(result, self.model, self.adapted, self.by_name, self.skip_mismatch)
         own_state.add_the_rest(result, self.model)
         return result
@@ -176,7 +191,8 @@ class _Load:
         result = (
             Match() if by_path else keras2_weights.match(model, tree, self.root or "", self.by_name)
         )
-        arrays = {a.attributes[PATH]: a for a in tree.arrays.values() if PATH in a.attributes}
+        merged = (a for key, a in tree.arrays.items() if not key.startswith(f"{lora_state.KEY}/"))
+        arrays = {a.attributes[PATH]: a for a in merged if PATH in a.attributes}
         theirs, ours = own_state.match(result, model, tree, arrays, self.by_name)
         if by_path:
             result.pair_by_path(
@@ -225,6 +241,8 @@ class _Load:
         with for_real(), Transaction() if result.own else nullcontext() as changes:
             for variable, array in pairs.items():
                 _assign(variable, array.values)
+            for lora in result.merged:
+                lora.restart()
             for layer, adapted in result.adapted.items():
                 if changes:
                     changes.on_rollback(partial(_restore_adapted, layer, layer._kerasish_adapted()))

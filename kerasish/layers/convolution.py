@@ -7,6 +7,7 @@ from kerasish import ops
 from kerasish.base import checks
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Activation, Identifier, Shape, Tensor
+from kerasish.layers.adaptable import Adaptable
 from kerasish.layers.core import KernelLayer, add_named_weight
 from kerasish.layers.layer import family
 from kerasish.layers.shape_checks import check_size, check_spatial_rank, wrong_shape
@@ -87,7 +88,7 @@ class Conv(KernelLayer, built_in=True):
         return self._activate(self._convolve(inputs))
 
 
-class GroupedConv(Conv, built_in=True):
+class GroupedConv(Conv, Adaptable, built_in=True):
     """The ordinary convolution, in which a filter sees every channel of its group.
 
     Args:
@@ -115,6 +116,8 @@ class GroupedConv(Conv, built_in=True):
         activity_regularizer: Identifier = None,
         kernel_constraint: Identifier = None,
         bias_constraint: Identifier = None,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -122,6 +125,7 @@ class GroupedConv(Conv, built_in=True):
             kernel_initializer, bias_initializer, kernel_regularizer, bias_regularizer,
             activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
         )  # fmt: skip
+        self._set_adapters(lora_rank, lora_alpha)
         self.filters = checks.integer(self, "filters", filters)
         self.groups = checks.integer(self, "groups", groups)
         if self.filters % self.groups:
@@ -132,6 +136,10 @@ class GroupedConv(Conv, built_in=True):
         if channels % self.groups:
             raise wrong_shape(self, input_shape, f"channels in a multiple of groups={self.groups}")
         return channels
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self._add_lora(self.lora_rank)
 
     def _add_kernels(self, channels: int) -> None:
         shape = (*self.kernel_size, channels // self.groups, self.filters)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from kerasish import activations, constraints, initializers, ops, regularizers
+from kerasish.adapters.adapter import Adapter
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, closures, fast_paths, keras_objects, nest, registry
 from kerasish.base.built_in import is_built_in
@@ -15,6 +16,7 @@ from kerasish.base.types import Activation as ActivationLike
 from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
 from kerasish.graph.boundary import call_user_code
 from kerasish.graph.symbol import KerasTensor, shapes_of
+from kerasish.layers.adaptable import Quantizable, last_axis_letters
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import check_size, wrong_shape
 from kerasish.tracking.variable import Variable
@@ -25,7 +27,7 @@ __all__ = ["Activation", "Dense", "Identity", "Lambda"]
 class KernelLayer(Layer, built_in=True):
     """A linear map by a kernel, then a bias, then an activation."""
 
-    kernel: Variable
+    kernel: Any  # A variable, or an adapter in its place.
     kernel_initializer: Any
     kernel_regularizer: Any
     kernel_constraint: Any
@@ -43,28 +45,14 @@ class KernelLayer(Layer, built_in=True):
         activity_regularizer: Identifier,
         kernel_constraint: Identifier,
         bias_constraint: Identifier,
-        lora_rank: None = None,
-        lora_alpha: None = None,
-        quantization_config: None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(activity_regularizer=activity_regularizer, **kwargs)
-        checks.unsupported(
-            self,
-            lora_rank=lora_rank,
-            lora_alpha=lora_alpha,
-            quantization_config=quantization_config,
-        )
         self.activation, self.use_bias = activations.get(activation), use_bias
         set_weight_options(
             self, self._kernel_options, kernel_initializer, kernel_regularizer, kernel_constraint
         )
         set_weight_options(self, "bias", bias_initializer, bias_regularizer, bias_constraint)
-
-    def get_config(self) -> Config:
-        # They are always None, and older versions of Keras refuse them.
-        unused = "lora_rank", "lora_alpha", "quantization_config"
-        return {name: value for name, value in super().get_config().items() if name not in unused}
 
     def _activate(self, y: Tensor) -> Tensor:
         """Applies the activation to a result that nothing else refers to."""
@@ -95,7 +83,7 @@ def add_named_weight(layer: Layer, name: str, shape: Shape, options: str | None 
 
 
 @family.register
-class Dense(KernelLayer, built_in=True):
+class Dense(KernelLayer, Quantizable, built_in=True):
     """Computes `activation(x @ kernel + bias)` over the last axis.
 
     Shapes: `(..., features)` in, `(..., units)` out.
@@ -104,6 +92,7 @@ class Dense(KernelLayer, built_in=True):
         units: Width of the output.
         activation: A name, a callable, or None for the identity.
         use_bias: Whether to learn an offset per unit.
+        lora_rank: If given, `enable_lora` gets it and `lora_alpha` when the layer is built.
     """
 
     supports_masking = True
@@ -120,16 +109,16 @@ class Dense(KernelLayer, built_in=True):
         activity_regularizer: Identifier = None,
         kernel_constraint: Identifier = None,
         bias_constraint: Identifier = None,
-        lora_rank: None = None,
-        lora_alpha: None = None,
-        quantization_config: None = None,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
+        quantization_config: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
             activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
-            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint,
-            lora_rank, lora_alpha, quantization_config, **kwargs,
+            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
         )  # fmt: skip
+        self._set_adapters(lora_rank, lora_alpha, quantization_config)
         self.units = checks.integer(
             self, "units", units, fix="Pass the output width, as in Dense(64)."
         )
@@ -138,8 +127,12 @@ class Dense(KernelLayer, built_in=True):
         features = check_size(self, input_shape, -1, None)
         if self.units == 1 and self.activation is activations.softmax:
             warn(f"{describe(self)}: a softmax over one unit is always 1. Use 'sigmoid' instead.")
-        self.kernel = add_named_weight(self, "kernel", (features, self.units))
+        self._add_kernel("kernel", (features, self.units), self.kernel_initializer)
         self.bias = add_named_weight(self, "bias", (self.units,)) if self.use_bias else None
+        self._add_lora(self.lora_rank)
+
+    def _kerasish_scale_axes(self) -> tuple[int | None, ...]:
+        return (1,)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if len(input_shape) < 2:
@@ -157,6 +150,9 @@ class Dense(KernelLayer, built_in=True):
             if inputs.dtype == matrix.dtype:
                 offset = None if bias is None else bias.__kerasish_tensor__()
                 return self._activate(kernels.linear(inputs, matrix, offset))
+        elif isinstance(kernel, Adapter):
+            y = kernel.product(ops.cast(inputs, self.compute_dtype), last_axis_letters(inputs))
+            return self._activate(y if bias is None else ops.add(y, bias))
         return self._activate(ops.linear(inputs, kernel, bias))
 
 

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kerasish import initializers
+from kerasish.adapters.adapter import Adapter
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Activation, Config, Identifier, Shape, Tensor
 from kerasish.graph.dry_run import is_dry_run
+from kerasish.layers.adaptable import Quantizable
 from kerasish.layers.core import KernelLayer, add_named_weight
 from kerasish.layers.layer import family
 from kerasish.layers.shape_checks import check_size, wrong_shape
@@ -42,7 +44,7 @@ class Labels(NamedTuple):
 
 
 @family.register
-class EinsumDense(KernelLayer, built_in=True):
+class EinsumDense(KernelLayer, Quantizable, built_in=True):
     """Computes `activation(einsum(equation, x, kernel) + bias)`.
 
     Args:
@@ -67,18 +69,18 @@ class EinsumDense(KernelLayer, built_in=True):
         bias_regularizer: Identifier = None,
         kernel_constraint: Identifier = None,
         bias_constraint: Identifier = None,
-        lora_rank: None = None,
-        lora_alpha: None = None,
-        quantization_config: None = None,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
+        quantization_config: Any = None,
         *,
         activity_regularizer: Identifier = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
             activation, bool(bias_axes), kernel_initializer, bias_initializer, kernel_regularizer,
-            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint,
-            lora_rank, lora_alpha, quantization_config, **kwargs,
+            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, **kwargs,
         )  # fmt: skip
+        self._set_adapters(lora_rank, lora_alpha, quantization_config)
         self.equation, self.bias_axes = equation, bias_axes
         self._written, self._dots_first, self._dots_last = self._parse(equation)
         inputs, _, output = self._written
@@ -136,22 +138,26 @@ class EinsumDense(KernelLayer, built_in=True):
     def build(self, input_shape: Shape) -> None:
         self._rank = len(input_shape)
         labels, sizes = self._labels, self._sizes = self._analyze(input_shape)
-        self.kernel = self.add_weight(
-            tuple(sizes[letter] for letter in labels.kernel),
-            self._with_fans(labels),
-            regularizer=self.kernel_regularizer,
-            constraint=self.kernel_constraint,
-            name="kernel",
-        )
+        shape = tuple(sizes[letter] for letter in labels.kernel)
+        self._free_sizes: tuple | None = None
+        self._add_kernel("kernel", shape, self._with_fans(labels))
         varying = self.bias_axes or ""
         tail = labels.output.lstrip("".join(set(labels.output) - set(varying)))
         bias_shape = tuple(sizes[letter] if letter in varying else 1 for letter in tail)
         self.bias = add_named_weight(self, "bias", bias_shape) if varying else None
         self._kept = labels.shared_prefix()
         free = labels.free()
-        self._free_sizes = None
-        if free and set(varying) in (set(), set(free)):
+        if free and set(varying) in (set(), set(free)) and not self.quantization_mode:
             self._free_sizes = tuple(sizes[letter] for letter in free)
+        self._add_lora(self.lora_rank)
+
+    def _use_adapter(self, adapter: Any) -> None:
+        super()._use_adapter(adapter)
+        self._free_sizes = None
+
+    def _kerasish_scale_axes(self) -> tuple[int | None, ...]:
+        _, kernel, output = self._labels
+        return tuple(kernel.index(letter) if letter in kernel else None for letter in output)
 
     def _with_fans(self, labels: Labels) -> Any:
         """The kernel's initializer, told which axes are inputs and which outputs."""
@@ -178,12 +184,15 @@ class EinsumDense(KernelLayer, built_in=True):
         return None
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, kernel = kernels.cast(inputs, self.compute_dtype), self.kernel.value
+        x = kernels.cast(inputs, self.compute_dtype)
         bias = None if self.bias is None else self.bias.value
         if self._free_sizes is None:
-            y = kernels.einsum("{},{}->{}".format(*self._labels), x, kernel)
+            if isinstance(kernel := self.kernel, Adapter):
+                y = kernel.product(x, self._labels)
+            else:
+                y = kernels.einsum("{},{}->{}".format(*self._labels), x, kernel.value)
             return self._activate(y if bias is None else y + bias)
-        kernel = kernels.reshape(kernel, (-1, math.prod(self._free_sizes)))
+        kernel = kernels.reshape(self.kernel.value, (-1, math.prod(self._free_sizes)))
         if bias is not None and bias.ndim > 1:
             bias = kernels.reshape(bias, (-1,))
         y = kernels.linear(kernels.reshape(x, (-1, kernel.shape[0])), kernel, bias)

@@ -3,19 +3,21 @@
 from typing import Any
 
 from kerasish import ops
+from kerasish.adapters.adapter import Adapter
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Identifier, Shape, Tensor
-from kerasish.layers.core import add_named_weight, set_weight_options
-from kerasish.layers.layer import Layer, family
+from kerasish.layers.adaptable import Quantizable
+from kerasish.layers.core import set_weight_options
+from kerasish.layers.layer import family
 from kerasish.ops.arguments import checked_ids
 
 __all__ = ["Embedding"]
 
 
 @family.register
-class Embedding(Layer, built_in=True):
+class Embedding(Quantizable, built_in=True):
     """Looks up a learned vector for each id.
 
     Shapes: `(...)` in, `(..., output_dim)` out.
@@ -28,6 +30,8 @@ class Embedding(Layer, built_in=True):
     """
 
     _kerasish_takes_ids = _kerasish_needs_32_bits = True
+    _kerasish_kernel = "embeddings"
+    embeddings: Any  # A variable, or an adapter in its place.
     embeddings_initializer: Any
 
     def __init__(
@@ -39,29 +43,26 @@ class Embedding(Layer, built_in=True):
         embeddings_constraint: Identifier = None,
         mask_zero: bool = False,
         weights: Any = None,
-        lora_rank: None = None,
-        lora_alpha: None = None,
-        quantization_config: None = None,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
+        quantization_config: Any = None,
         **kwargs: Any,
     ) -> None:
         kwargs.setdefault("autocast", False)  # Ids may come as float64.
         super().__init__(**kwargs)
-        checks.unsupported(
-            self,
-            lora_rank=lora_rank,
-            lora_alpha=lora_alpha,
-            quantization_config=quantization_config,
-        )
         self.input_dim = checks.integer(self, "input_dim", input_dim)
         self.output_dim = checks.integer(self, "output_dim", output_dim)
         options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
         set_weight_options(self, "embeddings", *options)
         self.mask_zero = self.supports_masking = mask_zero
+        self._set_adapters(None, None, quantization_config)
         if weights is not None:
             self.build(None)
             self.set_weights(
                 weights if isinstance(weights, list | tuple) and len(weights) == 1 else [weights]
             )
+        self._set_adapters(lora_rank, lora_alpha)
+        self._add_lora(self.lora_rank if self.built else None)
 
     @property
     def _kerasish_makes_mask(self) -> bool:
@@ -69,9 +70,15 @@ class Embedding(Layer, built_in=True):
 
     def build(self, input_shape: Shape = None) -> None:
         if not self.built:
-            self.embeddings = add_named_weight(
-                self, "embeddings", (self.input_dim, self.output_dim)
-            )
+            self._add_tables()
+            self._add_lora(self.lora_rank)
+
+    def _add_tables(self) -> None:
+        shape = self.input_dim, self.output_dim
+        self._add_kernel("embeddings", shape, self.embeddings_initializer)
+
+    def _kerasish_scale_axes(self) -> tuple[int | None, ...]:
+        return (0,)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape, self.output_dim)
@@ -89,7 +96,10 @@ class Embedding(Layer, built_in=True):
             )
         fix = "Make input_dim greater than the largest id."
         ids = checked_ids(inputs, self.input_dim, describe(self), "id", fix)
-        return kernels.take_rows(self.embeddings.value, ids)
+        table = self.embeddings
+        return (
+            table.rows(ids) if isinstance(table, Adapter) else kernels.take_rows(table.value, ids)
+        )
 
     def get_config(self) -> Config:
         return {name: value for name, value in super().get_config().items() if name != "weights"}

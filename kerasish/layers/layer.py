@@ -24,6 +24,7 @@ from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers import building, calling, columns, connecting, edits, precision
 from kerasish.layers.build_configs import BuildConfigs
 from kerasish.layers.keras2 import Keras2Layer
+from kerasish.layers.quantizing import QuantizationMembers
 from kerasish.layers.state import LayerState, StandingLoss, has_users_mask, require_init, traits_of
 from kerasish.ops import checkpointing
 from kerasish.tensors.convert import as_tensor, numeric_array
@@ -40,7 +41,9 @@ serialize, deserialize = registry.renaming(registry.serialize, "layer"), family.
 _KEPT_IN_COPIES = "first_call", "build_shapes", "standing_losses", "added_metrics"
 
 
-class Layer(Keras2Layer, BuildConfigs, TorchMethods, Configurable, built_in=True):
+class Layer(
+    Keras2Layer, BuildConfigs, QuantizationMembers, TorchMethods, Configurable, built_in=True
+):
     """A computation and the weights that it uses.
 
     A subclass makes weights in `__init__` or in `build(input_shape)`, and computes in `call`. The

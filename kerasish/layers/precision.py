@@ -27,11 +27,20 @@ if TYPE_CHECKING:
 UNSETTLED = Autocast("")
 
 
+def _check_mode(layer: "Layer", policy: DTypePolicy) -> None:
+    if policy.quantization_mode and not layer._kerasish_quantizes:
+        raise NotImplementedError(
+            f"{type(layer).__name__}: got the policy {policy.name!r}, which only Dense, "
+            "EinsumDense and Embedding take. For the layers inside it, call the model's quantize."
+        )
+
+
 def settle(layer: "Layer") -> None:
     """Works out from a layer's policy what its calls need to know."""
     state, policy = layer._kerasish_state, layer._dtype_policy
+    _check_mode(layer, policy)
     dtype = policy.compute_dtype
-    if policy.name == "mixed_bfloat16" and backend() == "numpy":
+    if policy.name.endswith("mixed_bfloat16") and backend() == "numpy":
         warn("The numpy backend has no bfloat16, so 'mixed_bfloat16' layers compute in float32.")
         dtype = "float32"
     is_half = dtype in dtypes.HALVES
@@ -51,6 +60,7 @@ def look_up_policy(layer: "Layer", path: str) -> None:
 
 def change_policy(layer: "Layer", policy: DTypePolicy) -> None:
     """Of `layer`, and of the layers in it that have the same, unless it is a model."""
+    _check_mode(layer, policy)
     parts = [layer]
     if not hasattr(layer, "_kerasish_graph"):
         inside = (part for _, part in descend(layer))

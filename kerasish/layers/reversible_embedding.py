@@ -3,10 +3,12 @@
 from typing import Any
 
 from kerasish import ops
+from kerasish.adapters.adapter import Adapter
 from kerasish.base import checks, dtypes
 from kerasish.base.types import DType, Identifier, Nest, Shape, Tensor
 from kerasish.graph import tags
 from kerasish.graph.symbol import KerasTensor
+from kerasish.layers.adaptable import last_axis_letters
 from kerasish.layers.embedding import Embedding
 from kerasish.layers.layer import family
 from kerasish.layers.shape_checks import check_size
@@ -22,6 +24,7 @@ class ReversibleEmbedding(Embedding, built_in=True):
         logit_soft_cap: If given, logits become `cap * tanh(logits / cap)`.
     """
 
+    reverse_embeddings: Any
     _kerasish_masks_in_call = True  # Only `call` knows the direction.
 
     def __init__(
@@ -35,12 +38,17 @@ class ReversibleEmbedding(Embedding, built_in=True):
         mask_zero: bool = False,
         reverse_dtype: DType = None,
         logit_soft_cap: float | None = None,
+        *,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
+        quantization_config: Any = None,
         **kwargs: Any,
     ) -> None:
         self.tie_weights = tie_weights  # First, since `weights=` builds the layer.
         super().__init__(
             input_dim, output_dim, embeddings_initializer, embeddings_regularizer,
-            embeddings_constraint, mask_zero, **kwargs,
+            embeddings_constraint, mask_zero, lora_rank=lora_rank, lora_alpha=lora_alpha,
+            quantization_config=quantization_config, **kwargs,
         )  # fmt: skip
         self.reverse_dtype = reverse_dtype and checks.choice(
             self, "reverse_dtype", dtypes.standardize_dtype(reverse_dtype), dtypes.FLOATS
@@ -49,12 +57,14 @@ class ReversibleEmbedding(Embedding, built_in=True):
             checks.positive(self, "logit_soft_cap", logit_soft_cap)
         self.logit_soft_cap = logit_soft_cap
 
-    def build(self, input_shape: Shape = None) -> None:
-        if not self.built:
-            super().build(input_shape)
-            if not self.tie_weights:
-                shape, first = (self.output_dim, self.input_dim), self.embeddings_initializer
-                self.reverse_embeddings = self.add_weight(shape, first, name="reverse_embeddings")
+    def _add_tables(self) -> None:
+        super()._add_tables()
+        if not self.tie_weights:
+            shape = self.output_dim, self.input_dim
+            self._add_kernel("reverse_embeddings", shape, self.embeddings_initializer)
+
+    def _quantized_names(self) -> list[str]:
+        return ["embeddings", *["reverse_embeddings"] * (not self.tie_weights)]
 
     def compute_output_shape(self, input_shape: Shape, reverse: bool = False) -> Shape:
         if not reverse:
@@ -78,6 +88,9 @@ class ReversibleEmbedding(Embedding, built_in=True):
             return tags.with_mask(vectors, self.compute_mask(inputs))
         self.compute_output_shape(tuple(inputs.shape), True)  # Checks the width.
         dtype, cap = self.reverse_dtype or self.compute_dtype, self.logit_soft_cap
-        kernel = ops.transpose(self.embeddings) if self.tie_weights else self.reverse_embeddings
-        logits = ops.matmul(ops.cast(inputs, dtype), ops.cast(kernel, dtype))
+        x, tied = ops.cast(inputs, dtype), self.tie_weights
+        if isinstance(kernel := self.embeddings if tied else self.reverse_embeddings, Adapter):
+            logits = kernel.product(x, last_axis_letters(x, "oi" if tied else "io"))
+        else:
+            logits = ops.matmul(x, ops.cast(ops.transpose(kernel) if tied else kernel, dtype))
         return logits if cap is None else ops.tanh(logits / cap) * cap

@@ -19,6 +19,7 @@ from kerasish.layers.edits import Listing
 from kerasish.layers.layer import Layer
 from kerasish.models import as_torch, configs, graph_configs
 from kerasish.models.graph import Graph
+from kerasish.models.quantizing import QuantizedModels
 from kerasish.models.summary import print_summary
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import paths, structure
@@ -28,7 +29,7 @@ from kerasish.training import columns
 from kerasish.training.protocol import Trainable
 
 
-class Network(Layer, built_in=True):
+class Network(QuantizedModels, built_in=True):
     """Layers in a graph, given as `inputs` and `outputs`; or those that a subclass's `call` uses.
 
     Args:
@@ -287,7 +288,7 @@ class Network(Layer, built_in=True):
         A name that ends in ".weights.h5" gets Keras 3's layout, with the optimizer's state. Any
         other ".h5" or ".hdf5" gets Keras 2's. Any other name is a prefix, as in tf.keras, and gets
         ".weights.h5" added. `max_shard_size`, in GB, writes shards and a ".weights.json" that lists
-        them.
+        them. ".safetensors" gets that format.
         """
         from kerasish.formats.weights import save_weights  # It imports h5py.
 

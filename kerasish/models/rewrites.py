@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kerasish import activations, ops
+from kerasish.adapters.adapter import Adapter
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, fast_paths, sizes
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
@@ -34,6 +35,11 @@ _MONOTONE = {
 
 def _is_plain(operation: object, *kinds: type) -> bool:
     return isinstance(operation, kinds) and is_built_in(type(operation))
+
+
+def _is_adapted_dense(layer: Any) -> bool:
+    """Its adapter makes the product, and may round the input first."""
+    return isinstance(layer.kernel, Adapter) and not isinstance(layer, Conv)
 
 
 def _unchanged(x: Tensor) -> Tensor:
@@ -146,7 +152,7 @@ class FoldedNormalization(Rewrite, built_in=True):
         # In 16 bits, the folded kernel and bias would be rounded before they cancel.
         used = {first.compute_dtype, norm._kerasish_inner_dtype, first.kernel.dtype}
         used.add(norm.compute_dtype)
-        if not kernels.is_tensor(x) or not x.ndim or len(used) > 1:
+        if not kernels.is_tensor(x) or not x.ndim or len(used) > 1 or _is_adapted_dense(first):
             return None
         # It costs a pass over the kernel, and saves three over a result of about the input's size.
         pays = sizes.surely(3 * math.prod(x.shape) > math.prod(first.kernel.shape))
@@ -180,6 +186,8 @@ class JointProjection(Rewrite, built_in=True):
         denses = self.layers[0]._input_projections()[0 if query is value else 1 :]
         kinds = {(d.activation, d.bias is None, d.dtype_policy) for d in denses}
         if len(kinds) > 1 or not all(_is_plain(dense, EinsumDense) for dense in denses):
+            return None
+        if any(map(_is_adapted_dense, denses)):
             return None
         # Joining the kernels is a copy, which a few rows would not make up for.
         rows = math.prod(getattr(value, "shape", ())[:-1])

@@ -21,7 +21,8 @@ def held_variables(owner: Any) -> list[Variable]:
                 found.append(item)
             elif "_kerasish_items" in vars(item):
                 stack += item._kerasish_holdings()[::-1]
-    return sorted(found, key=lambda variable: not variable.is_parameter)
+    found.sort(key=lambda variable: not variable.is_parameter)
+    return getattr(owner, "_kerasish_in_file_order", list)(found)
 
 
 class SavingHooks(MayBeBuiltIn, built_in=True):
@@ -29,8 +30,10 @@ class SavingHooks(MayBeBuiltIn, built_in=True):
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         """Puts arrays into `store`. By default its own variables, under "0", "1" and so on."""
+        lora = getattr(self, "_kerasish_lora", None)
+        merged = {} if lora is None else dict(zip(lora.frozen, lora.merged(), strict=True))
         for i, variable in enumerate(held_variables(self)):
-            store[str(i)] = variable
+            store[str(i)] = merged.get(variable, variable)
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         """Gets what `save_own_variables` stored, as NumPy arrays."""
@@ -41,6 +44,8 @@ class SavingHooks(MayBeBuiltIn, built_in=True):
             )
         for i, variable in enumerate(variables):
             variable.assign(store[str(i)])
+        if (lora := getattr(self, "_kerasish_lora", None)) is not None:
+            lora.restart()
 
     def save_assets(self, dir_path: str) -> None:
         """Writes files into an empty folder. They are saved with the weights."""

@@ -102,6 +102,7 @@ class Variable(Operand):
     follows_freezing = False  # Whether `parameters()` has handed it to torch's own code.
     # Whether it was made, or got its regularizer or constraint, outside any layer's own code.
     is_made_by_hand = options_by_hand = False
+    lora_role: str | None = None  # "base" or "factor".
     opted_out = False  # Whether some owner holds it through `no_dependency`.
     is_read_directly = False  # Whether torch code uses its storage, unseen by tapes.
     _was_rounded = False  # Whether a 16-bit layer has read it.
@@ -191,7 +192,7 @@ class Variable(Operand):
     @property
     def is_parameter(self) -> bool:
         """Whether it is of the kind that is learnt. Those come first among a layer's weights."""
-        return self.trainable
+        return self.trainable or self.lora_role == "base"
 
     def allow_gradient(self, allowed: bool) -> None:
         """A training step turns this off for frozen weights, so that they record no history."""

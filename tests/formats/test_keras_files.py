@@ -120,13 +120,14 @@ def test_quantized_files_say_so(keras, mode, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         model.quantize(mode)
     model.save(tmp_path / "m.keras")
-    with pytest.raises(FileError, match=f"quantized to {mode}"):
-        k.models.load_model(tmp_path / "m.keras")
+    if mode == "float8":
+        with pytest.raises(FileError, match="quantized to float8"):
+            k.models.load_model(tmp_path / "m.keras")
     with pytest.raises(FileError, match="has quantized weights"):
         make(k).load_weights(tmp_path / "m.keras", skip_mismatch=True)
 
 
-def test_lora_and_shards_say_so(keras, tmp_path):
+def test_shards_say_so_and_lora_loads_merged(keras, tmp_path):
     model, ours = make(keras), make(k)
     model.save_weights(tmp_path / "s.weights.json", max_shard_size=100 / 2**30)
     with pytest.raises(FileError, match="sharded weights"):
@@ -136,8 +137,6 @@ def test_lora_and_shards_say_so(keras, tmp_path):
     model.layers[1].enable_lora(2)
     model.layers[1].lora_kernel_b.assign(np.ones((2, 2)))
     model.save(tmp_path / "m.keras")
-    with pytest.raises(FileError, match="with LoRA.*call load_weights"):
-        k.models.load_model(tmp_path / "m.keras")
     ours.load_weights(tmp_path / "m.keras")
     np.testing.assert_allclose(ours.predict_on_batch(X), model.predict_on_batch(X), atol=1e-6)
 

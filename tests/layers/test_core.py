@@ -48,8 +48,8 @@ def test_bad_arguments_and_shapes_are_named(make, message):
 
 
 def test_an_argument_that_is_not_implemented_is_refused():
-    with pytest.raises(NotImplementedError, match="lora_rank=4"):
-        layers.Dense(2, lora_rank=4)
+    with pytest.raises(ValueError, match="lora_rank=-4"):
+        layers.Dense(2, lora_rank=-4)
 
 
 def test_dense_remembers_its_width():
