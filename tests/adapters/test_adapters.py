@@ -1,6 +1,7 @@
 """LoRA and quantization: numbers against Keras, files, and training."""
 
 import copy
+import os
 import pickle
 import warnings
 
@@ -15,15 +16,21 @@ from tests.support import assert_close, assert_identical, floats, to_array
 LAYERS = {
     "dense": (lambda L, **kw: L.Dense(5, "tanh", **kw), (3, 2, 7)),
     "no bias": (lambda L, **kw: L.Dense(4, use_bias=False, **kw), (3, 7)),
-    "heads": (lambda L, **kw: L.EinsumDense("abc,cde->abde", (2, 3, 3), None, "de", **kw), (3, 2, 7)),
-    "joined": (lambda L, **kw: L.EinsumDense("abcd,cde->abe", (2, 5), None, "e", **kw), (3, 2, 3, 4)),
+    "heads": (
+        lambda L, **kw: L.EinsumDense("abc,cde->abde", (2, 3, 3), None, "de", **kw),
+        (3, 2, 7),
+    ),
+    "joined": (
+        lambda L, **kw: L.EinsumDense("abcd,cde->abe", (2, 5), None, "e", **kw),
+        (3, 2, 3, 4),
+    ),
     "turned": (lambda L, **kw: L.EinsumDense("btd,ndh->btnh", (2, 3, 4), **kw), (3, 2, 5)),
     "summed last": (lambda L, **kw: L.EinsumDense("...d,vd->...v", 4, **kw), (3, 2, 6)),
     "embedding": (lambda L, **kw: L.Embedding(9, 7, **kw), None),
     "tied": (lambda L, **kw: L.ReversibleEmbedding(9, 7, **kw), None),
     "untied": (lambda L, **kw: L.ReversibleEmbedding(9, 7, tie_weights=False, **kw), None),
     "conv": (lambda L, **kw: L.Conv2D(4, 2, groups=2, **kw), (2, 4, 4, 4)),
-}  # fmt: skip
+}
 CONFIGS = {
     "float": lambda q: None,
     "int8": lambda q: q.Int8QuantizationConfig(),
@@ -57,11 +64,13 @@ def described(model):
     return [(v.name, tuple(v.shape), v.dtype, v.trainable) for v in model.weights]
 
 
-@pytest.mark.parametrize("mode", CONFIGS)
-@pytest.mark.parametrize("kind", LAYERS)
+CASES = [(kind, mode) for kind in LAYERS for mode in CONFIGS if kind != "conv" or mode == "float"]
+if not os.environ.get("KERASISH_LONG_TESTS"):
+    CASES = [case for case in CASES if " " not in case[1] or case[0] in ("dense", "tied")]
+
+
+@pytest.mark.parametrize(("kind", "mode"), CASES)
 def test_numbers_and_files_are_keras_s(keras, kind, mode, rng, tmp_path):
-    if kind == "conv" and mode != "float":
-        return pytest.skip("Convolutions are not quantized.")
     (ours, layer), (theirs, their_layer) = model_of(k, kind), model_of(keras, kind)
     x, path = inputs_for(kind, rng), tmp_path / "m.keras"
     ours.set_weights([floats(rng, *v.shape) / 2 for v in ours.weights])
@@ -77,6 +86,8 @@ def test_numbers_and_files_are_keras_s(keras, kind, mode, rng, tmp_path):
     train_factors(rng, ours, theirs)
     assert described(ours) == described(theirs)
     assert_close(ours(x), theirs(x))
+    if (kind, mode) == ("untied", "float"):
+        return  # Keras cannot load its own file.
     theirs.save(path)
     from_keras, merged = k.models.load_model(path), keras.models.load_model(path)(x)
     assert_close(from_keras(x), merged)
