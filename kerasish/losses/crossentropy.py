@@ -4,8 +4,9 @@ from typing import Any, ClassVar
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes
+from kerasish.base import checks, dtypes, fast_paths
 from kerasish.base.built_in import is_built_in
+from kerasish.base.context import context
 from kerasish.base.types import DType, Tensor
 from kerasish.graph import tags
 from kerasish.graph.casting import wide_float
@@ -16,6 +17,7 @@ from kerasish.ops.arguments import one_axis
 from kerasish.ops.crossentropy import check_probabilities, clipped, known_logits, log_probabilities
 
 _LEAST_PROBABILITY = 1e-30  # At 0, a power below 1 has an infinite slope.
+_MANY_CLASSES = 1024  # From here on, one kernel saves much memory.
 _ONE_HOT_FIX = "For class indices as targets, use sparse_categorical_crossentropy."
 _BINARY_FIX = "For class indices and a unit for each class, use sparse_categorical_crossentropy."
 
@@ -88,8 +90,14 @@ def sparse_categorical_crossentropy(
     owner, y_pred = "sparse_categorical_crossentropy", wide_float(y_pred)
     axis = one_axis(axis, y_pred.ndim)
     labels, counted = sparse_labels(owner, y_true, y_pred, axis, ignore_class)
-    log_p = log_probabilities(owner, y_pred, axis, from_logits)
-    values = -ops.squeeze(kernels.take_along_axis(log_p, ops.expand_dims(labels, axis), axis), axis)
+    is_plain = from_logits and not label_smoothing and fast_paths.enabled and context.tracer is None
+    if is_plain and (y_pred.ndim, axis) == (2, 1) and y_pred.shape[1] >= _MANY_CLASSES:
+        logits = known_logits(owner, y_pred, "softmax 1", from_logits)
+        values = kernels.sparse_cross_entropy(logits, labels, False)
+    else:
+        log_p = log_probabilities(owner, y_pred, axis, from_logits)
+        picked = kernels.take_along_axis(log_p, ops.expand_dims(labels, axis), axis)
+        values = -ops.squeeze(picked, axis)
     if label_smoothing:
         values = (1 - label_smoothing) * values - label_smoothing * ops.mean(log_p, axis)
     return values if counted is None else tags.with_mask(ops.where(counted, values, 0), counted)
