@@ -12,7 +12,6 @@ from kerasish.base.atomic import name_of
 from kerasish.base.errors import FileError, describe
 from kerasish.base.extras import require
 from kerasish.base.types import Config, PathLike
-from kerasish.formats import hdf5
 from kerasish.tensors.convert import as_array, as_tensor
 
 _ADAPTER, _SETTINGS, _SUFFIX = "default", "lora", ".lora.h5"
@@ -108,6 +107,8 @@ def _check_suffix(owner: object, path: PathLike) -> None:
 
 
 def write(owner: object, path: PathLike, settings: Config, weights: Config) -> None:
+    from kerasish.formats import hdf5  # Late, since it loads h5py.
+
     _check_suffix(owner, path)
     tree = hdf5.Tree({"": {_SETTINGS: json.dumps({k: settings[k] for k in ("rank", "alpha")})}})
     for name, weight in weights.items():
@@ -117,6 +118,8 @@ def write(owner: object, path: PathLike, settings: Config, weights: Config) -> N
 
 def read(owner: object, path: PathLike) -> tuple[Config, Config]:
     """The settings, and the arrays by name."""
+    from kerasish.formats import hdf5
+
     _check_suffix(owner, path)
     with hdf5.reading(path) as reader:
         arrays = reader.tree.arrays
