@@ -12,6 +12,8 @@ from torch import Tensor
 
 from kerasish.backend.torch import by_hand
 
+_LEAST_CLASSES = 1024  # Below this, the call costs more than it saves.
+
 
 def _formula(logits: Tensor, labels: Tensor) -> list[Tensor]:
     return [F.cross_entropy(logits, labels, reduction="none")]
@@ -34,5 +36,6 @@ class _CrossEntropy(torch.autograd.Function):
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor | None:
     """For each row. The labels are in range."""
-    learns = logits.requires_grad and torch.is_grad_enabled()
-    return _CrossEntropy.apply(logits, labels) if learns and by_hand.suits(logits) else None
+    if not (logits.requires_grad and torch.is_grad_enabled() and by_hand.suits(logits)):
+        return None
+    return _CrossEntropy.apply(logits, labels) if logits.shape[1] >= _LEAST_CLASSES else None
