@@ -6,7 +6,7 @@ from typing import Any
 
 from kerasish import activations, layers
 from kerasish.applications import published
-from kerasish.applications.imagenet_utils import CLASSES
+from kerasish.applications.imagenet_utils import CLASSES, correct_pad
 from kerasish.base import checks, paths, settings
 from kerasish.base.errors import warn
 from kerasish.base.types import Activation, PathLike, Shape
@@ -43,10 +43,7 @@ def image_shape(height: int | None, width: int | None, channels: int) -> tuple:
 
 
 def pad_for_halving(x: KerasTensor, kernel_size: int, name: str) -> KerasTensor:
-    """The zeros that `padding="same"` adds at stride 2. Unknown sizes are taken to be even."""
-    half, (height, width) = kernel_size // 2, sides(x.shape)
-    sizes = (0, 0) if height is None else (height, width or 0)
-    return layers.ZeroPadding2D([(half - 1 + size % 2, half) for size in sizes], name=name)(x)
+    return layers.ZeroPadding2D(correct_pad(x, kernel_size), name=name)(x)
 
 
 @dataclass

@@ -10,7 +10,7 @@ import numpy as np
 from kerasish import ops
 from kerasish.applications import published
 from kerasish.base import checks, dtypes, settings
-from kerasish.base.types import Tensor
+from kerasish.base.types import Shape, Tensor
 from kerasish.tensors.convert import numeric_array
 
 __all__ = ["decode_predictions", "preprocess_input"]
@@ -97,3 +97,37 @@ def decode_predictions(preds: Any, top: int = 5) -> list[list[tuple[str, str, An
     index = published.fetch(f"download.tensorflow.org/data/{published.CLASS_INDEX}")
     labels = json.loads(Path(index).read_bytes())
     return [[(*labels[str(i)], row[i]) for i in np.argsort(row)[::-1][:top]] for row in scores]
+
+
+def correct_pad(inputs: Any, kernel_size: int | tuple[int, int]) -> tuple:
+    """The zeros that `padding="same"` adds at stride 2. Unknown sizes are taken to be even."""
+    is_first = settings.image_data_format() == "channels_first"
+    height, width = inputs.shape[2:] if is_first else inputs.shape[1:3]
+    sizes = (0, 0) if height is None else (height, width or 0)
+    halves = (size // 2 for size in checks.integers("correct_pad", "kernel_size", kernel_size, 2))
+    return tuple((half - 1 + size % 2, half) for half, size in zip(halves, sizes, strict=True))
+
+
+def obtain_input_shape(
+    input_shape: Shape,
+    default_size: int,
+    min_size: int,
+    data_format: str,
+    require_flatten: bool,
+    weights: str | None = None,
+) -> tuple:
+    """For an application of your own: `input_shape` once checked, or the default for None."""
+    owner, is_first = "obtain_input_shape", data_format == "channels_first"
+    size = default_size if require_flatten else None
+    default = (3, size, size) if is_first else (size, size, 3)
+    shape = tuple(input_shape or default)
+    sides, channels = (shape[1:], shape[0]) if is_first else (shape[:-1], shape[-1])
+    if len(shape) != 3 or any(side is not None and side < min_size for side in sides):
+        expected = f"three sizes, with a height and a width of at least {min_size}"
+    elif weights == "imagenet" and (shape != default if require_flatten else channels != 3):
+        expected = f"{default} for weights='imagenet'"
+    elif require_flatten and None in shape:
+        expected = "known sizes for a model with its top"
+    else:
+        return shape
+    raise checks.refuse(owner, "input_shape", input_shape, expected)

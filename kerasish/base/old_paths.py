@@ -16,18 +16,23 @@ _PICKLED = {
     },
     "kerasish.training.jit": {"Jit": "training.capture.Jit"},
 }
+_OPTIMIZERS = "adadelta adagrad adam adamax gradient_descent nadam rmsprop"
 # Each of Keras 2's offers the names of the namespaces that took its place.
 _OLD_PATHS = {
     "layers": "layers.core layers.convolutional layers.convolutional_recurrent layers.pooling "
     "layers.recurrent layers.normalization layers.embeddings layers.merge layers.merging "
     "layers.noise layers.advanced_activations layers.wrappers layers.experimental "
     "layers.experimental.preprocessing layers.normalization.batch_normalization "
-    "engine.base_layer engine.input_layer engine.input_spec",
+    "engine.base_layer engine.input_layer engine.input_spec layers.cudnn_recurrent layers.rnn",
     "layers models": "engine.training engine.network engine.sequential",
     "utils layers models": "engine engine.topology",
     "utils": "utils.np_utils utils.generic_utils utils.vis_utils utils.data_utils "
-    "utils.image_utils utils.numerical_utils",
-    "optimizers": "optimizers.legacy optimizers.experimental",
+    "utils.image_utils utils.numerical_utils utils.io_utils",
+    "utils.conv_utils": "utils.argument_validation",
+    "models": "engine.saving saving.save",
+    "backend compat": "backend.common backend.tensorflow_backend",
+    "optimizers": "optimizers.legacy optimizers.experimental optimizer_v2 "
+    + " ".join(f"optimizer_v2.{name} optimizers.{name}_v2" for name in _OPTIMIZERS.split()),
     "optimizers.schedules": "experimental",
     "losses": "objectives",
     "ops": "ops.nn ops.numpy",  # Keras 3 has these too.

@@ -49,8 +49,10 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
         save_best_only: Save only when `monitor` is the best so far.
         save_freq: "epoch", or a number of batches.
         initial_value_threshold: The value that the first save has to beat.
+        period: Keras 2's way to consider saving only at every so many epochs.
     """
 
+    period = 1
     backed_up = ("best", "_batches", "_best_file")
 
     def __init__(
@@ -63,6 +65,8 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
         mode: str = "auto",
         save_freq: str | int = "epoch",
         initial_value_threshold: float | None = None,
+        *,
+        period: int = 1,
     ) -> None:
         super().__init__(monitor, mode, best=initial_value_threshold)
         self.filepath, self.verbose = os.fspath(filepath), verbose
@@ -70,6 +74,9 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
         self.save_freq = (
             save_freq if save_freq == "epoch" else checks.integer(self, "save_freq", save_freq)
         )
+        self.period = checks.integer(self, "period", period)
+        if self.period > 1 and self.save_freq != "epoch":
+            raise checks.refuse(self, "period", period, "1, since save_freq counts batches")
         name = self.filepath.lower()
         if name.endswith(".keras" if save_weights_only else ".weights.h5"):
             fix = "'.weights.h5' goes with save_weights_only=True, and '.keras' with False."
@@ -78,7 +85,7 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
             raise checks.refuse(
                 self, "monitor", monitor, "a training figure, since batches have no validation"
             )
-        self._epoch = self._batches = 0
+        self._epoch = self._batches = 0  # With save_freq="epoch", the second counts epochs.
         self._best_file: tuple[str, Logs] | None = None  # Its path, and what was filled into that.
         if self.save_freq != "epoch":  # Listening for batches slows each step, so only if needed.
             self.on_train_batch_end = self._count_batch  # type: ignore[method-assign]
@@ -122,8 +129,9 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if self.save_freq == "epoch":
-            self._epoch = epoch
-            self._save(logs or {})
+            self._epoch, self._batches = epoch, self._batches + 1
+            if self._batches % self.period == 0:
+                self._save(logs or {})
 
     def _save(self, logs: Logs) -> None:
         value = self.get_monitor_value(logs) if self.save_best_only else None

@@ -12,6 +12,7 @@ from kerasish.base.types import Shape, Tensor
 from kerasish.graph.op import op
 from kerasish.losses.crossentropy import binary_elements
 from kerasish.ops import elu
+from kerasish.utils.conv_utils import normalize_data_format
 
 __all__ = [
     "batch_normalization", "bias_add", "binary_crossentropy", "categorical_crossentropy", "conv1d",
@@ -98,10 +99,6 @@ def batch_normalization(
     y = ops.multiply(ops.subtract(x, aligned(mean)), ops.rsqrt(ops.add(aligned(var), epsilon)))
     y = y if gamma is None else ops.multiply(y, aligned(gamma))
     return y if beta is None else ops.add(y, aligned(beta))
-
-
-def normalize_data_format(value: str | None) -> str:
-    return resolve_data_format("normalize_data_format", value)
 
 
 def in_top_k(predictions: Any, targets: Any, k: int) -> Tensor:

@@ -10,8 +10,11 @@ from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest, settings
 from kerasish.base.context import context
+from kerasish.base.keras1 import DATA_FORMATS as _ORDERINGS
+from kerasish.base.seeds import Seed
 from kerasish.base.types import DType, Identifier, Nest, Shape, Tensor
 from kerasish.compat.gradients import gradients
+from kerasish.compat.tensors import random_normal, random_uniform
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph.op import op
 from kerasish.graph.symbol import is_symbol
@@ -23,12 +26,12 @@ from kerasish.utils import clear_session
 __all__ = [
     "batch_get_value", "batch_set_value", "clear_session", "count_params", "eval", "eye",
     "function", "get_uid", "get_value", "gradients", "image_dim_ordering", "in_test_phase",
-    "in_train_phase", "is_keras_tensor", "learning_phase", "name_scope", "ones", "placeholder",
+    "in_train_phase", "is_keras_tensor", "learning_phase", "moving_average_update", "name_scope",
+    "ones", "placeholder", "random_normal_variable", "random_uniform_variable", "reset_uids",
     "set_image_dim_ordering", "set_learning_phase", "set_value", "update", "update_add",
     "update_sub", "variable", "zeros",
 ]  # fmt: skip
 
-_ORDERINGS = {"tf": "channels_last", "th": "channels_first"}
 _uids: Counter[str] = Counter()
 
 
@@ -56,6 +59,28 @@ def ones(shape: Shape, dtype: DType = None, name: str | None = None) -> Any:
 
 def eye(size: int, dtype: DType = None, name: str | None = None) -> Any:
     return _variable_outside_calls(ops.eye(size, dtype=dtype), name)
+
+
+def random_uniform_variable(
+    shape: Shape,
+    low: float,
+    high: float,
+    dtype: DType = None,
+    name: str | None = None,
+    seed: Seed = None,
+) -> Variable:
+    return variable(random_uniform(shape, low, high, dtype, seed), dtype, name)
+
+
+def random_normal_variable(
+    shape: Shape,
+    mean: float,
+    scale: float,
+    dtype: DType = None,
+    name: str | None = None,
+    seed: Seed = None,
+) -> Variable:
+    return variable(random_normal(shape, mean, scale, dtype, seed), dtype, name)
 
 
 def get_value(x: Any) -> Any:
@@ -94,6 +119,10 @@ def update_add(x: Variable, increment: Any) -> Variable:
 
 def update_sub(x: Variable, decrement: Any) -> Variable:
     return x.assign_sub(decrement)
+
+
+def moving_average_update(x: Variable, value: Any, momentum: float) -> Variable:
+    return x.assign(x * momentum + value * (1 - momentum))
 
 
 def count_params(x: Any) -> int:
@@ -182,6 +211,10 @@ def name_scope(name: str) -> AbstractContextManager[None]:
 def get_uid(prefix: str = "") -> int:
     _uids[prefix] += 1
     return _uids[prefix]
+
+
+def reset_uids() -> None:
+    _uids.clear()
 
 
 def image_dim_ordering() -> str:

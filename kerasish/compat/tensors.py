@@ -23,6 +23,7 @@ from kerasish.ops import (
     exp,
     greater,
     greater_equal,
+    is_tensor,
     less,
     less_equal,
     log,
@@ -54,12 +55,12 @@ __all__ = [
     "abs", "all", "any", "arange", "argmax", "argmin", "batch_dot", "batch_flatten", "cast",
     "cast_to_floatx", "clip", "concatenate", "constant", "cos", "cumprod", "cumsum", "dot", "dtype",
     "equal", "exp", "expand_dims", "flatten", "gather", "greater", "greater_equal", "identity",
-    "int_shape", "l2_normalize", "less", "less_equal", "log", "logsumexp", "map_fn", "max",
-    "maximum", "mean", "min", "minimum", "ndim", "not_equal", "one_hot", "ones_like",
+    "int_shape", "is_tensor", "l2_normalize", "less", "less_equal", "log", "logsumexp", "map_fn",
+    "max", "maximum", "mean", "min", "minimum", "ndim", "not_equal", "one_hot", "ones_like",
     "permute_dimensions", "pow", "prod", "random_bernoulli", "random_binomial", "random_normal",
     "random_uniform", "repeat", "repeat_elements", "reshape", "reverse", "round", "shape", "sign",
-    "sin", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "sum", "switch", "tile",
-    "transpose", "truncated_normal", "var", "zeros_like",
+    "sin", "slice", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "sum", "switch",
+    "tile", "transpose", "truncated_normal", "var", "zeros_like",
 ]  # fmt: skip
 
 
@@ -205,6 +206,11 @@ def tile(x: Any, n: int | Sequence[int]) -> Tensor:
 
 def reverse(x: Any, axes: Axes) -> Tensor:
     return ops.flip(x, axes)
+
+
+def slice(x: Any, start: Sequence[int], size: Sequence[int]) -> Tensor:
+    """A size of -1 takes the rest of its axis."""
+    return ops.slice(x, start, size)
 
 
 def gather(reference: Any, indices: Any) -> Tensor:

@@ -118,7 +118,8 @@ class KerasTensor(Operand):
     def _has_no_values(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise WrongTypeError(
             f"{self!r} is symbolic and has no values. Pass it to layers and to kerasish.ops, and "
-            "put any other computation in a layer's `call` or in a Lambda."
+            "put any other computation in a layer's `call` or in a Lambda. A loss function cannot "
+            "read it either: give such a term to `model.add_loss`."
         )
 
     __kerasish_tensor__ = __array__ = __bool__ = __float__ = __int__ = numpy = _has_no_values

@@ -12,7 +12,8 @@ from kerasish.ops import windows
 
 __all__ = [
     "Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose", "Convolution1DTranspose",
-    "Convolution2DTranspose", "Convolution3DTranspose",
+    "Convolution2DTranspose", "Convolution3DTranspose", "Deconv2D", "Deconv3D",
+    "Deconvolution2D", "Deconvolution3D",
 ]  # fmt: skip
 
 
@@ -131,3 +132,6 @@ class Conv3DTranspose(ConvTranspose, built_in=True):
 Convolution1DTranspose = Conv1DTranspose
 Convolution2DTranspose = Conv2DTranspose
 Convolution3DTranspose = Conv3DTranspose
+# Keras 2's names.
+Deconv2D = Deconvolution2D = Conv2DTranspose
+Deconv3D = Deconvolution3D = Conv3DTranspose

@@ -95,6 +95,10 @@ def compile_arguments(method: Function) -> Function:
             (None, "temporal"),
         )
         checks.unsupported("compile", target_tensors=kwargs.pop("target_tensors", None))
+        # Keras 2 had `metrics` after `loss`. No loss weight is a name or a function.
+        is_named = len(args) == 4 and "metrics" not in kwargs
+        if is_named and any(isinstance(x, str) or callable(x) for x in nest.flatten(args[3])):
+            args, kwargs["metrics"] = args[:3], args[3]
         return method(*args, **kwargs)
 
     return cast(Function, compile)
