@@ -145,7 +145,7 @@ def test_strings_go_in_and_out_without_pickles(cli):
 @pytest.mark.parametrize(
     ("command", "status", "cause"),
     [
-        ("summary absent.h5", 1, "absent.h5: No such file"),
+        ("summary absent.h5", 1, "No such file or directory: 'absent.h5'"),
         ("summary page.h5", 1, "web page"),
         ("summary cut.keras", 1, "truncated or damaged"),
         ("summary other.h5", 1, "holds no model or weights"),

@@ -57,13 +57,18 @@ class TensorShape(tuple):
 
     def __getitem__(self, key: Any) -> Any:
         item = tuple.__getitem__(self, key)
-        return TensorShape(item) if type(key) is slice else item
+        return type(self)(item) if type(key) is slice else item
 
     def __add__(self, other: Any) -> Any:
-        return TensorShape((*self, *other)) if isinstance(other, list | tuple) else NotImplemented
+        return type(self)((*self, *other)) if isinstance(other, list | tuple) else NotImplemented
 
     def __radd__(self, other: Any) -> Any:
-        return TensorShape((*other, *self)) if isinstance(other, list | tuple) else NotImplemented
+        return type(self)((*other, *self)) if isinstance(other, list | tuple) else NotImplemented
+
+    def __mul__(self, count: Any) -> Any:
+        return type(self)(tuple(self) * count)
+
+    __rmul__ = __mul__
 
     def __eq__(self, other: object) -> Any:
         return tuple.__eq__(self, tuple(other) if type(other) is list else other)

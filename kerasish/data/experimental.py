@@ -22,6 +22,7 @@ def _for_apply(method: Callable[..., Dataset]) -> Callable[..., Transformation]:
 
 
 cardinality, get_single_element = Dataset.cardinality, Dataset.get_single_element
+save, load = Dataset.save, Dataset.load
 sample_from_datasets, Counter = Dataset.sample_from_datasets, Dataset.counter
 choose_from_datasets = functools.partial(Dataset.choose_from_datasets, stop_on_empty_dataset=False)
 bucket_by_sequence_length = _for_apply(Dataset.bucket_by_sequence_length)
@@ -71,6 +72,7 @@ __all__ = [
     "AUTOTUNE", "INFINITE_CARDINALITY", "UNKNOWN_CARDINALITY", "AutoShardPolicy", "Counter",
     "CsvDataset", "TFRecordWriter", "assert_cardinality", "bucket_by_sequence_length",
     "cardinality", "choose_from_datasets", "enumerate_dataset", "get_single_element",
-    "group_by_window", "ignore_errors", "make_csv_dataset", "map_and_batch", "rejection_resample",
-    "sample_from_datasets", "scan", "shuffle_and_repeat", "take_while", "unbatch", "unique",
+    "group_by_window", "ignore_errors", "load", "make_csv_dataset", "map_and_batch",
+    "rejection_resample", "sample_from_datasets", "save", "scan", "shuffle_and_repeat",
+    "take_while", "unbatch", "unique",
 ]  # fmt: skip

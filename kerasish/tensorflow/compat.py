@@ -4,6 +4,7 @@ import logging
 import sys
 from typing import NoReturn
 
+from kerasish import initializers, regularizers
 from kerasish.tensorflow import config, random
 from kerasish.tensorflow.refusals import GRAPHS, NotOfferedError
 from kerasish.tensorflow.tensors import namespace
@@ -17,6 +18,11 @@ def as_text(bytes_or_text: str | bytes, encoding: str = "utf-8") -> str:
 
 
 as_str = as_text
+
+
+def as_str_any(value: object, encoding: str = "utf-8") -> str:
+    """Decodes bytes, and spells out anything else."""
+    return value.decode(encoding) if isinstance(value, bytes) else str(value)
 
 
 def as_bytes(bytes_or_text: str | bytes, encoding: str = "utf-8") -> bytes:
@@ -36,6 +42,13 @@ v1 = namespace(
     enable_v2_behavior=config.run_functions_eagerly,
     reset_default_graph=config.run_functions_eagerly,
     set_random_seed=random.set_seed,
+    # Its layers are left out, since their defaults are not TensorFlow 2's.
+    keras=namespace(
+        "compat.v1.keras",
+        __getattr__=lambda name: _of_graphs(f"keras.{name}"),
+        initializers=initializers,
+        regularizers=regularizers,
+    ),
     logging=namespace(
         "compat.v1.logging",
         set_verbosity=_logger.setLevel,

@@ -22,7 +22,7 @@ __all__ = [
     "AUTOTUNE", "INFINITE_CARDINALITY", "UNKNOWN_CARDINALITY", "Dataset", "Options", "experimental",
 ]  # fmt: skip
 _SOURCES = (
-    "choose_from_datasets counter from_tensor_slices from_tensors list_files random "
+    "choose_from_datasets counter from_tensor_slices from_tensors list_files load random "
     "range sample_from_datasets zip"
 )
 
@@ -30,7 +30,7 @@ _SOURCES = (
 def _as_tensors(element: Nest) -> Nest:
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, _data.Dataset):
-            return _giving_tensors(_data.Dataset(leaf._stage))
+            return giving_tensors(_data.Dataset(leaf._stage))
         is_numeric = isinstance(leaf, np.ndarray | np.generic) and not text.is_text(leaf)
         is_numeric = is_numeric and leaf.dtype.name not in ONLY_IN_ARRAYS
         return ops.convert_to_tensor(leaf, leaf.dtype) if is_numeric else elements.for_user(leaf)
@@ -38,20 +38,21 @@ def _as_tensors(element: Nest) -> Nest:
     return nest.map_leaves(convert, element)
 
 
-def _giving_tensors(dataset: Any) -> Any:
+def giving_tensors(dataset: Any) -> Any:
+    """Makes a loop over it, or over what is made from it, get tensors."""
     dataset._stage = replace(dataset._stage, for_loops=_as_tensors)
     return dataset
 
 
 def _source(make: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.wraps(make)(lambda *args, **kwargs: _giving_tensors(make(*args, **kwargs)))
+    return functools.wraps(make)(lambda *args, **kwargs: giving_tensors(make(*args, **kwargs)))
 
 
 def _reader(base: Any) -> type:
     @functools.wraps(base.__init__)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         base.__init__(self, *args, **kwargs)
-        _giving_tensors(self)
+        giving_tensors(self)
 
     return type(base.__name__, (base,), {"__init__": __init__, "__doc__": base.__doc__})
 
@@ -78,7 +79,7 @@ class Dataset(_data.Dataset, metaclass=_AnyDataset):
         """As in TensorFlow, the generator gets `args` as arrays, and strings as bytes."""
         arrays = tuple(elements.as_numpy(elements.to_leaf(x)) for x in args or ())
         given = generator, output_types, output_shapes, arrays, output_signature, name
-        return _giving_tensors(_data.Dataset.from_generator(*given))
+        return giving_tensors(_data.Dataset.from_generator(*given))
 
 
 for _name in _SOURCES.split():
@@ -88,7 +89,7 @@ TextLineDataset, TFRecordDataset = _reader(_data.TextLineDataset), _reader(_data
 
 _older = {name: getattr(_experimental, name) for name in _experimental.__all__}
 _older |= refused(RAGGED, "data.experimental.dense_to_ragged_batch")
-for _name in "Counter", "choose_from_datasets", "make_csv_dataset", "sample_from_datasets":
+for _name in "Counter", "choose_from_datasets", "load", "make_csv_dataset", "sample_from_datasets":
     _older[_name] = _source(_older[_name])
 experimental = namespace(
     "data.experimental", **_older | {"CsvDataset": _reader(_older["CsvDataset"])}

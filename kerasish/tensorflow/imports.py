@@ -6,6 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from kerasish.base import takeover
 from kerasish.tensorflow.refusals import is_refused
 
 _OURS = "kerasish.tensorflow"
@@ -43,6 +44,8 @@ class Finder:
         if root is None or name == _KERAS:
             return None
         module = importlib.import_module(self.roots[root])
+        if root in ("tensorflow", "tf_keras") and not takeover.is_tensorflow:
+            importlib.import_module(f"{_OURS}.manners").adopt()
         for part in name[len(root) :].split(".")[1:]:
             if (module := _member(module, part)) is None:
                 raise ModuleNotFoundError(f"kerasish offers no module {name!r}.", name=name)

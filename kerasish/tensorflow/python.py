@@ -11,9 +11,10 @@ _tf: Any = sys.modules["kerasish.tensorflow"]
 __all__ = ["client", "eager", "framework", "keras", "ops", "util"]
 
 
-def _some(path: str, names: str) -> Any:
+def _some(path: str, names: str, **others: Any) -> Any:
     """Others of that module, such as `where`, keep TensorFlow 1's meaning."""
-    return namespace(f"python.{path}", **{name: getattr(_tf, name) for name in names.split()})
+    found = {name: getattr(_tf, name) for name in names.split()}
+    return namespace(f"python.{path}", **found, **others)
 
 
 client = namespace(
@@ -27,7 +28,11 @@ framework = namespace(
     "python.framework",
     constant_op=namespace("python.framework.constant_op", constant=constant),
     dtypes=dtypes,
-    ops=_some("framework.ops", "Tensor convert_to_tensor device name_scope"),
+    ops=_some(
+        "framework.ops",
+        "Tensor convert_to_tensor device name_scope",
+        reset_default_graph=_tf.compat.v1.reset_default_graph,
+    ),
     tensor_shape=namespace("python.framework.tensor_shape", TensorShape=kinds.TensorShape),
 )
 _ARRAYS = """concat expand_dims gather identity one_hot ones ones_like reshape shape size split

@@ -21,7 +21,11 @@ from tensorflow.keras.layers.experimental.preprocessing import Rescaling
 from tensorflow.keras.optimizers.legacy import Adam
 from tensorflow.python.client import device_lib
 from tensorflow.python.keras.layers.core import Dense
+from tensorflow.compat.v1.keras.initializers import he_normal
+from tensorflow.python.keras.optimizer_v2 import adam
+from keras.optimizer_v2.gradient_descent import SGD
 
+assert adam.Adam is Adam and SGD is keras.optimizers.SGD
 assert tf.keras is keras is tf_keras and issubclass(Dense, Layer) and Dense is keras.layers.Dense
 print(__name__, sys.argv[1:], Dense.__module__, helper.NAME, int(tf.reduce_mean([1, 2])))
 sys.exit(3)

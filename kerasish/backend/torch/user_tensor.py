@@ -9,11 +9,11 @@ import torch
 from torch.nn import Parameter
 
 from kerasish.backend.operators import ARITHMETIC, COMPARISONS
-from kerasish.backend.torch import private
+from kerasish.backend.torch import private, tensorflow_manners
 from kerasish.backend.torch.devices import current_device
 from kerasish.backend.torch.shaping import index
 from kerasish.backend.torch.storage import from_numpy, to_numpy
-from kerasish.base import nest
+from kerasish.base import nest, takeover
 from kerasish.base.context import context
 from kerasish.base.dtypes import floatx
 from kerasish.base.shapes import Shaped, TensorShape
@@ -117,6 +117,21 @@ def _field(name: str, kind: type | None = None) -> property:
     return property(read)
 
 
+class Size(TensorShape):
+    """To `isinstance` and in a pickle it is a `torch.Size`, a class that can have no subclass."""
+
+    __slots__ = ()
+    __class__ = property(lambda self: torch.Size)  # type: ignore[assignment]
+
+    def __reduce_ex__(self, protocol: Any) -> tuple:
+        return torch.Size, (tuple(self),)
+
+    def __copy__(self, memo: dict | None = None) -> "Size":
+        return self
+
+    __deepcopy__ = __copy__
+
+
 class Tensor(torch.Tensor):
     """A torch tensor that converts to NumPy whatever its history or device, as Keras users expect.
 
@@ -137,7 +152,7 @@ class Tensor(torch.Tensor):
                 _spare_history(args[0])
         return _run(func, tuple(map(_operand, args)), keywords)
 
-    shape, dtype, ndim = _field("shape", TensorShape), _field("dtype"), _field("ndim")
+    shape, dtype, ndim = _field("shape", Size), _field("dtype"), _field("ndim")
     get_shape, set_shape = Shaped.get_shape, Shaped.set_shape
 
     def numpy(self, *, force: bool = True) -> np.ndarray:
@@ -193,6 +208,7 @@ for _name in ARITHMETIC:
     setattr(Tensor, f"__i{_name}__", _augmented(_name))
 for _name in COMPARISONS:
     setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
+takeover.when_tensorflow(lambda: tensorflow_manners.adopt(Tensor))
 
 
 def as_user_tensor(x: Any) -> Any:

@@ -21,6 +21,7 @@ from kerasish.data.dataset import (
     ordering,
     passes,
     rows,
+    saving,
     specs,
     splitting,
     streams,
@@ -716,6 +717,20 @@ class Dataset:
         """`cache`, on disk in the folder `path`."""
         paths.make_dirs(folder := paths.absolute(paths.local(path, "Dataset.cache")))
         return Dataset(ordering.cached(self._stage, folder))
+
+    def save(self, path: PathLike, compression: str | None = None) -> None:
+        """Writes one pass to the folder `path`, for `load`. `compression` is "GZIP" or None."""
+        saving.save(_Iterator(self._stage, lambda item: item, by_hand=False), path, compression)
+
+    @staticmethod
+    def load(
+        path: PathLike, element_spec: Nest = None, compression: str | None = None
+    ) -> "Dataset":
+        """What `save` wrote, read as it is needed, and checked against any `element_spec`."""
+        folder = paths.absolute(path)  # The file says how it is compressed.
+        return Dataset.from_generator(
+            lambda: saving.load(folder), output_signature=element_spec, name="Dataset.load"
+        ).assert_cardinality(saving.count(folder))
 
     def prefetch(self, buffer_size: int, name: str | None = None) -> "Dataset":
         """Makes up to `buffer_size` elements ahead, on a thread. `AUTOTUNE` is 2."""

@@ -605,19 +605,6 @@ def _space_to_depth(input: Any, block_size: int, data_format: str = "NHWC") -> T
 
 
 @_function
-def _resize(
-    images: Any,
-    size: Any,
-    method: str = "bilinear",
-    preserve_aspect_ratio: bool = False,
-    antialias: bool = False,
-) -> Tensor:
-    checks.unsupported("tf.image.resize", preserve_aspect_ratio=preserve_aspect_ratio)
-    images = images if method == "nearest" else ops.cast(images, "float32")
-    return ops.image.resize(images, ints(size), method, antialias, data_format="channels_last")
-
-
-@_function
 def _resize_bilinear(
     images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
@@ -629,8 +616,3 @@ def _resize_nearest_neighbor(
     images: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
     return resampling.resize(images, ints(size), True, align_corners, half_pixel_centers)
-
-
-@_function
-def _rgb_to_grayscale(images: Any) -> Tensor:
-    return ops.image.rgb_to_grayscale(images, "channels_last")
