@@ -72,6 +72,7 @@ if _typing.TYPE_CHECKING:
     from kerasish.layers.preprocessing.mixing import CutMix, MixUp, Mosaic
     from kerasish.layers.preprocessing.recipes import AugMix, RandAugment, RandomColorJitter
     from kerasish.layers.reversible_embedding import ReversibleEmbedding
+    from kerasish.layers.rotary_embedding import RotaryEmbedding
 
 
 JaxLayer = _family.register(_not_offered.refusal("JaxLayer", "JAX"))
@@ -86,6 +87,7 @@ AbstractRNNCell, CuDNNGRU, CuDNNLSTM = Layer, GRU, LSTM
 _HOMES = {
     "preprocessing": " ".join(preprocessing.LAZY.values()),
     "reversible_embedding": "ReversibleEmbedding",
+    "rotary_embedding": "RotaryEmbedding",
     ".saved_model": "TFSMLayer",
 }
 _LATE = " ".join(_HOMES.values()).split()

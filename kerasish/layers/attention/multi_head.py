@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasish import constraints, initializers, ops, regularizers
-from kerasish.base import checks, registry, settings
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, nest, registry, settings
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
 from kerasish.graph import tags
+from kerasish.graph.symbol import KerasTensor
+from kerasish.layers.attention import cache as caching
 from kerasish.layers.attention.base import AttentionLayer, agree
 from kerasish.layers.einsum_dense import EinsumDense
-from kerasish.layers.layer import family
+from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import check_size
+from kerasish.layers.state import named_arguments
 from kerasish.ops.attention import all_of, attend, broadcasts, distances
 
 Ints = int | Sequence[int]
@@ -62,7 +66,11 @@ class ProjectedAttention(AttentionLayer, built_in=True):
     - `attention_mask`: `(batch, queries, keys)`, True where a query may see a key;
     - `query_mask`, `value_mask`, `key_mask`: `(batch, steps)`, by default the inputs' own masks;
     - `use_causal_mask`: whether a query sees no later step;
-    - `return_attention_scores`: whether the weights, `(batch, heads, queries, keys)`, follow.
+    - `return_attention_scores`: whether the weights, `(batch, heads, queries, keys)`, follow;
+    - `cache`: earlier keys and values, as from `empty_cache`. The new cache is the last result;
+    - `cache_update_index`: the step at which these queries, keys and values start. Without it the
+      cache is only read, and `value` and `key` are ignored;
+    - `positions`: `(steps,)` or `(batch, steps)` for `rotary`, in place of the steps' numbers.
 
     Args:
         dropout: The share of the attention weights to drop.
@@ -71,12 +79,14 @@ class ProjectedAttention(AttentionLayer, built_in=True):
             cannot do. None takes it where it can.
         activity_regularizer: A penalty on each projection's result.
         use_gate: Whether a sigmoid of the query scales each head's result.
+        rotary: A `RotaryEmbedding` for each head's queries and keys.
     """
 
     _kerasish_hands_options_down = True
     _output_sizes: tuple[int, ...] | None = None
     attention_axes: tuple[int, ...] | None = None
     keras_2_masks: str | None = None
+    rotary: Any = None
     _heads: tuple[int, int]  # Of the query, and of the key and the value.
     _head_sizes: tuple[int, int]  # Of the query and the key, and of the value.
 
@@ -95,6 +105,7 @@ class ProjectedAttention(AttentionLayer, built_in=True):
         bias_constraint: Identifier,
         use_gate: bool,
         seed: int | None,
+        rotary: Layer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(dropout, seed, **kwargs)
@@ -109,6 +120,11 @@ class ProjectedAttention(AttentionLayer, built_in=True):
         self.sliding_window = self._optional_int("sliding_window", sliding_window)
         if flash_attention and self.dropout:
             raise checks.refuse(self, "flash_attention", True, "None, since there is dropout")
+        if rotary is not None:
+            axes = getattr(rotary, "sequence_axis", None), getattr(rotary, "feature_axis", None)
+            if not isinstance(rotary, Layer) or axes not in ((1, -1), (1, 3)):
+                raise checks.refuse(self, "rotary", rotary, "a RotaryEmbedding with default axes")
+            self.rotary, self._kerasish_passes_ids = rotary, True  # Positions stay wide.
 
     def _optional_int(self, name: str, value: int | None) -> int | None:
         return None if value is None else checks.integer(self, name, value)
@@ -141,6 +157,8 @@ class ProjectedAttention(AttentionLayer, built_in=True):
         key_shape = key_shape or value_shape
         self._folding = self._checked(query_shape, value_shape, key_shape)
         (heads, groups), (key_size, value_size) = self._heads, self._head_sizes
+        if self.rotary is not None:
+            self.rotary.compute_output_shape((None, None, heads, key_size))
         self._query_dense = self._projection("query", query_shape, (heads, key_size))
         self._key_dense = self._projection("key", key_shape, (groups, key_size))
         if self.use_gate:
@@ -189,14 +207,51 @@ class ProjectedAttention(AttentionLayer, built_in=True):
         self._checked(query_shape, value_shape, key_shape or value_shape)
         return (*query_shape[:-1], *(self._output_sizes or query_shape[-1:]))
 
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        outputs, traits = super().compute_output_spec(*args, **kwargs), self._kerasish_state.traits
+        cache = named_arguments(traits, args, kwargs).get("cache")
+        if cache is None or traits.is_users_code:
+            return outputs
+        return *nest.flatten(outputs), KerasTensor(cache.shape, self.compute_dtype)
+
     def _scores_shape(self, arguments: Config) -> Shape:
         others, queries = self._folding.sizes(arguments["query"].shape)
-        return (
-            *others,
-            self._heads[0],
-            *queries,
-            *self._folding.sizes(arguments["value"].shape)[1],
-        )
+        keys, cache = self._folding.sizes(arguments["value"].shape)[1], arguments.get("cache")
+        return (*others, self._heads[0], *queries, *(keys if cache is None else cache.shape[2:3]))
+
+    def _cache_shape(self, batch_size: int, length: int | None) -> Shape:
+        key_size, value_size = self._head_sizes
+        if value_size != key_size:
+            raise checks.refuse(self, "value_dim", value_size, f"key_dim={key_size}, for a cache")
+        return batch_size, 2, length, self._heads[1], key_size
+
+    def empty_cache(self, batch_size: int, length: int) -> Tensor:
+        """Zeros of `(batch, 2, length, key heads, head size)`, to pass as `cache`."""
+        return ops.zeros(self._cache_shape(batch_size, length), self.compute_dtype)
+
+    def _check_cache(self, query: Tensor, cache: Tensor, index: Any, is_ordered: bool) -> None:
+        if cache is None:
+            raise checks.refuse(self, "cache_update_index", index, "None, since there is no cache")
+        expected = self._cache_shape(query.shape[0], cache.shape[2] if cache.ndim > 2 else None)
+        if query.ndim != 3 or not agree(cache.shape, expected):
+            raise ValueError(
+                f"{describe(self)}: got a cache of shape {tuple(cache.shape)} for a query of "
+                f"{tuple(query.shape)}, expected {expected} for one of (batch, steps, features). "
+                "Make it with empty_cache(batch_size, length)."
+            )
+        if index is None and is_ordered:
+            raise ValueError(
+                f"{describe(self)}: got a cache without cache_update_index, so the queries' step "
+                "is unknown. A causal mask, a sliding window and rotary positions need it."
+            )
+
+    def _turned(self, x: Tensor, start: Any, positions: Any) -> Tensor:
+        if self.rotary is None:
+            if positions is not None:
+                raise checks.refuse(self, "rotary", None, "a RotaryEmbedding, to use positions")
+            return x
+        turned = self.rotary(x, start_index=0 if start is None else start, positions=positions)
+        return ops.cast(turned, kernels.dtype(x))
 
     def _pair_mask(self, mask: Any, query: Tensor, value: Tensor) -> Tensor | None:
         """`attention_mask` with four axes. What it lacks of the scores' is before the queries."""
@@ -218,7 +273,12 @@ class ProjectedAttention(AttentionLayer, built_in=True):
         return ops.reshape(ops.broadcast_to(mask, full), (-1, self._heads[0], queries, keys))
 
     def _allowed(
-        self, query: Tensor, value: Tensor, step_masks: Sequence[Any], attention_mask: Any
+        self,
+        query: Tensor,
+        value: Tensor,
+        step_masks: Sequence[Any],
+        attention_mask: Any,
+        start: Any,
     ) -> Tensor | None:
         """Which query may see which key, apart from the causal rule."""
         named = ("query", "value", "key"), step_masks, (query, value, value)
@@ -226,7 +286,8 @@ class ProjectedAttention(AttentionLayer, built_in=True):
         keys, window = all_of(*others), None
         if self.sliding_window:
             steps = (x.shape[self._folding.attended[0]] for x in (query, value))
-            window = (abs(distances(*steps)) < self.sliding_window)[None, None]
+            apart = distances(*steps) if start is None else distances(*steps) + start
+            window = (abs(apart) < self.sliding_window)[None, None]
         return all_of(
             None if queries is None else queries[:, None, :, None],
             None if keys is None else keys[:, None, None, :],
@@ -246,19 +307,46 @@ class ProjectedAttention(AttentionLayer, built_in=True):
         return_attention_scores: bool = False,
         training: bool | None = None,
         use_causal_mask: bool = False,
+        cache: Tensor = None,
+        cache_update_index: Any = None,
+        positions: Any = None,
     ) -> Nest:
-        folding = self._folding
-        if (use_causal_mask or self.sliding_window) and len(folding.attended) > 1:
-            expected = "a single axis, along which a causal mask or a sliding window can run"
+        folding, start = self._folding, cache_update_index
+        is_ordered, turns = bool(use_causal_mask or self.sliding_window), self.rotary is not None
+        if (is_ordered or turns) and len(folding.attended) > 1:
+            expected = "a single axis, along which a causal mask, a window or positions can run"
             raise checks.refuse(self, "attention_axes", folding.attended, expected)
         if return_attention_scores and self.flash_attention:
             raise checks.refuse(self, "flash_attention", True, "None, to return the scores")
         if self.keras_2_masks == "ignored":
             query_mask = value_mask = key_mask = None
         queries = folding.fold(self._query_dense(query))
-        keys = folding.fold(self._key_dense(value if key is None else key))
-        values = folding.fold(self._value_dense(value))
-        allowed = self._allowed(query, value, (query_mask, value_mask, key_mask), attention_mask)
+        if cache is not None or start is not None:
+            self._check_cache(query, cache, start, is_ordered or (turns and positions is None))
+        if start is not None:
+            start = caching.checked_index(self, start, value.shape[1], cache.shape[2])
+        queries = self._turned(queries, start, positions)
+        if cache is None or start is not None:
+            keys = folding.fold(self._key_dense(value if key is None else key))
+            keys = self._turned(keys, start, positions)
+            values = folding.fold(self._value_dense(value))
+        if cache is not None:
+            cache = ops.cast(cache, kernels.dtype(queries))
+            if start is not None:
+                cache = caching.spliced(cache, ops.stack([keys, values], 1), start, 2)
+            value_mask, key_mask = caching.masks_of_keys(
+                self,
+                (value_mask, key_mask),
+                cache,
+                (start, value.shape[1]),
+                attention_mask is not None,
+            )
+            keys, values, value = cache[:, 0], cache[:, 1], cache[:, 1, :, 0]
+        step_masks = query_mask, value_mask, key_mask
+        allowed = self._allowed(query, value, step_masks, attention_mask, start)
+        if use_causal_mask and start is not None:
+            is_past = distances(query.shape[1], value.shape[1]) + start >= 0
+            allowed, use_causal_mask = all_of(allowed, is_past[None, None]), False
         if self.keras_2_masks and allowed is not None:
             queries, allowed = _even_where_blind(queries, keys, allowed, use_causal_mask)
             use_causal_mask = False
@@ -279,13 +367,17 @@ class ProjectedAttention(AttentionLayer, built_in=True):
         if query_mask is not None:
             output = tags.with_mask(output, ops.cast(query_mask, "bool"))
         if not return_attention_scores:
-            return output
+            return output if cache is None else (output, cache)
         shape = self._scores_shape({"query": query, "value": value})
-        return output, ops.reshape(scores, (-1, *shape[1:]))
+        scores = ops.reshape(scores, (-1, *shape[1:]))
+        return (output, scores) if cache is None else (output, scores, cache)
 
     def get_config(self) -> Config:
         regularizer = registry.serialize(self._projection_regularizer)
-        return super().get_config() | {"activity_regularizer": regularizer}
+        config = super().get_config() | {"activity_regularizer": regularizer}
+        if self.rotary is None:
+            config.pop("rotary", None)  # Keras refuses it.
+        return config
 
 
 @family.register
@@ -325,13 +417,14 @@ class MultiHeadAttention(ProjectedAttention, built_in=True):
         use_gate: bool = False,
         seed: int | None = None,
         *,
+        rotary: Layer | None = None,
         keras_2_masks: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
             dropout, use_bias, sliding_window, flash_attention, kernel_initializer,
             bias_initializer, kernel_regularizer, bias_regularizer, activity_regularizer,
-            kernel_constraint, bias_constraint, use_gate, seed, **kwargs,
+            kernel_constraint, bias_constraint, use_gate, seed, rotary, **kwargs,
         )  # fmt: skip
         options = None, "even", "ignored"
         self.keras_2_masks = checks.choice(self, "keras_2_masks", keras_2_masks, options)
@@ -392,12 +485,14 @@ class GroupedQueryAttention(ProjectedAttention, built_in=True):
         bias_constraint: Identifier = None,
         use_gate: bool = False,
         seed: int | None = None,
+        *,
+        rotary: Layer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
             dropout, use_bias, sliding_window, flash_attention, kernel_initializer,
             bias_initializer, kernel_regularizer, bias_regularizer, activity_regularizer,
-            kernel_constraint, bias_constraint, use_gate, seed, **kwargs,
+            kernel_constraint, bias_constraint, use_gate, seed, rotary, **kwargs,
         )  # fmt: skip
         self.activity_regularizer = self._projection_regularizer  # On the output too, as in Keras.
         self.head_dim = checks.integer(self, "head_dim", head_dim)

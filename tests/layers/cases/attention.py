@@ -1,4 +1,4 @@
-from tests.layers.cases import Case, enrol, pick
+from tests.layers.cases import Case, enrol, excuse, pick
 from tests.support import floats
 
 
@@ -64,3 +64,6 @@ def multi_head(rng, name):
 def grouped(rng, name):
     heads = {"num_query_heads": 4, "num_key_value_heads": pick(rng, 1, 2, 4)}
     return projected(rng, {"head_dim": 3, **heads})
+
+
+excuse("Keras lacks it; test_rotary_embedding.py compares it with Llama", "RotaryEmbedding")
