@@ -1,11 +1,12 @@
 """Nested lists, tuples and dicts. Dicts are flattened in the order of their sorted keys."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from kerasish.base.types import Nest, Shape
 
 NESTS = (list, tuple, dict)
+_MOST_PARTS = 100  # A longer list is rows of data.
 IsLeaf = Callable[[Any], bool] | None
 
 
@@ -45,6 +46,15 @@ def map_leaves(function: Callable[[Any], Any], nest: Nest, is_leaf: IsLeaf = Non
         mapped = {key: map_leaves(function, nest[key], is_leaf) for key in _sorted_keys(nest)}
         return {key: mapped[key] for key in nest}
     return like(nest, [map_leaves(function, child, is_leaf) for child in nest])
+
+
+def with_dicts(nest: Nest) -> Nest:
+    """With dicts for other mappings, such as a tokenizer's output, at its top or just below."""
+    if isinstance(nest, NESTS):
+        items = nest.values() if isinstance(nest, dict) else nest[:_MOST_PARTS]
+        if not any(isinstance(x, Mapping) and not isinstance(x, dict) for x in items):
+            return nest
+    return map_leaves(lambda x: dict(x) if isinstance(x, Mapping) else x, nest)
 
 
 def pack(template: Nest, leaves: Iterable[Any], is_leaf: IsLeaf = None) -> Nest:

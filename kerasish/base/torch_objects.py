@@ -1,6 +1,6 @@
 """Recognises torch's modules and parameters by their classes' names, without importing torch."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 _KINDS = {("torch.nn.modules.module", "Module"), ("torch.nn.parameter", "Parameter")}
@@ -18,6 +18,13 @@ def is_module(value: Any) -> bool:
 
 def is_module_or_parameter(value: Any) -> bool:
     return kind_of(type(value)) is not None  # type: ignore[arg-type]
+
+
+def is_optimizer(value: Any) -> bool:
+    """An instance, a class, or a `partial` of a class."""
+    value = value.func if isinstance(value, partial) else value
+    bases = (value if isinstance(value, type) else type(value)).__mro__
+    return any((c.__module__, c.__name__) == ("torch.optim.optimizer", "Optimizer") for c in bases)
 
 
 def is_parameter(value: Any) -> bool:

@@ -49,6 +49,7 @@ def _stacked(samples: list[Nest]) -> Nest:
             )
         return np.stack(arrays)
 
+    samples = list(map(nest.with_dicts, samples))
     columns = zip(*(nest.flatten(sample, is_leaf) for sample in samples), strict=True)
     return nest.pack(samples[0], (stack(*column) for column in columns), is_leaf)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, nest, signatures, sizes, text
+from kerasish.base import checks, dtypes, nest, signatures, sizes, text
 from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest
@@ -23,7 +23,7 @@ from kerasish.graph.boundary import plain, user_tensors
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.spec import TensorSpec
 from kerasish.graph.symbol import KerasTensor, is_symbol, symbols_in
-from kerasish.layers import building
+from kerasish.layers import building, encodings
 from kerasish.layers.input_spec import InputSpec
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.trackable import Trackable, descend
@@ -238,6 +238,22 @@ def function(fn: Callable[..., Any] | None = None, input_signature: Any = None) 
     return Function(fn, input_signature)
 
 
+def with_free_length(spec: Any) -> Any:
+    """Ids with two axes, and other numbers with three, are taken for sequences."""
+    is_sequence = len(spec.shape) == (2 if spec.dtype in dtypes.INTEGERS else 3)
+    shape = (None, None, *spec.shape[2:]) if is_sequence else (None, *spec.shape[1:])
+    return KerasTensor(shape, spec.dtype, name=spec.name)
+
+
+def _as_encoding(x: Nest) -> Nest:
+    """An argument of a model that holds one of `transformers`, whose batches vary in length."""
+    if isinstance(x, dict):
+        x = {key: value for key, value in x.items() if key != encodings.LABELS}
+    return nest.map_leaves(
+        lambda y: with_free_length(y) if is_symbol(y) and y.dtype not in dtypes.FLOATS else y, x
+    )
+
+
 def first_call(model: Any, training: bool = False) -> tuple[list, Config] | None:
     """Its arguments as specs, without the training mode and before mixed precision's cast."""
 
@@ -249,6 +265,8 @@ def first_call(model: Any, training: bool = False) -> tuple[list, Config] | None
     if state.first_call is None:
         return None
     args, kwargs = nest.map_leaves(uncast, state.first_call)
+    if encodings.pretrained_in(model):
+        args, kwargs = list(map(_as_encoding, args)), _as_encoding(kwargs)
     names = list(state.traits.positional)[: len(args)]
     i = names.index("training") if "training" in names else len(args)
     if len(args) > max(i, len(names)):  # The rest go to *args, and keep their positions.

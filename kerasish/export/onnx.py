@@ -17,14 +17,13 @@ from kerasish.base.errors import describe, warn
 from kerasish.base.extras import require
 from kerasish.base.types import Tensor
 from kerasish.export.concrete import ConcreteFunction
-from kerasish.export.functions import first_call, inference_function
+from kerasish.export.functions import first_call, inference_function, with_free_length
 from kerasish.export.graph import Graph, walk
 from kerasish.export.interpreter import Interpreter
 from kerasish.graph import probing
 from kerasish.graph.boundary import plain
 from kerasish.graph.dry_run import dry_run
 from kerasish.graph.spec import TensorSpec
-from kerasish.graph.symbol import KerasTensor
 from kerasish.tensors import collective_checks
 from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.variable import Variable
@@ -37,20 +36,13 @@ _SIZES = ((32, 64, 96), (32,), (8, 6, 10), (8,), (3,), (256,))
 _ON_HOST = "Text, lookup tables and bins stay in Python. Export the layers that come after them."
 
 
-def _with_free_length(spec: Any) -> Any:
-    """Ids with two axes, and other numbers with three, are taken for sequences."""
-    is_sequence = len(spec.shape) == (2 if spec.dtype in dtypes.INTEGERS else 3)
-    shape = (None, None, *spec.shape[2:]) if is_sequence else (None, *spec.shape[1:])
-    return KerasTensor(shape, spec.dtype, name=spec.name)
-
-
 def _traced(model: Any, input_signature: Any) -> ConcreteFunction:
     """A model without an `Input` has not said which sizes are free, so its length is tried."""
     graph, (args, options) = model._kerasish_graph, first_call(model) or ([], {})
     if input_signature is None and (graph or args) and not (graph and graph.strict) and not options:
         with suppress(Exception):
             seen = [model.input] if graph else args
-            wider = nest.map_leaves(_with_free_length, seen)
+            wider = nest.map_leaves(with_free_length, seen)
             probing.probe(model, *wider)
             return inference_function(model, wider)
     return inference_function(model, input_signature)

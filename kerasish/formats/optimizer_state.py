@@ -50,6 +50,10 @@ def _group(tree: Tree, name: str) -> str:
     return inner if inner in tree.groups else f"{name}/vars"
 
 
+def _kind(optimizer: Any) -> str:
+    return getattr(optimizer, "_kerasish_kind", type(optimizer).__name__)
+
+
 def add_to(tree: Tree, model: Any) -> None:
     for name, outer in _optimizers(model).items():
         if (optimizer := unwrapped(outer)).built:
@@ -61,7 +65,7 @@ def _add_one(tree: Tree, model: Any, name: str, outer: Any, optimizer: Any) -> N
     group = f"{name}/vars" if optimizer is outer else f"{name}/inner_optimizer/vars"
     tree.groups[group] = {
         "name": optimizer.name,
-        _CLASS: type(optimizer).__name__,
+        _CLASS: _kind(optimizer),
         _WEIGHTS: [path for path, _ in updated],
     }
     state = optimizer._kerasish_state_for([v for _, v in updated])
@@ -85,7 +89,9 @@ def _add_one(tree: Tree, model: Any, name: str, outer: Any, optimizer: Any) -> N
 
 def _is_same_kind(optimizer: Any, attributes: dict[str, Any]) -> bool:
     if _CLASS in attributes:
-        return attributes[_CLASS] == type(optimizer).__name__
+        return attributes[_CLASS] == _kind(optimizer)
+    if hasattr(optimizer, "_kerasish_kind"):
+        return False
     # Keras records only a name, which by default comes from the class.
     name = re.sub(r"_\d+$", "", str(attributes.get("name", ""))).lower()
     known = family.members.get(naming.snake_case(name))
@@ -186,6 +192,8 @@ def _options(optimizer: Any, weights: list[Variable]) -> Config:
         "decay": optimizer._kerasish_time_decay,
         "undecayed": [index.get(rule, rule) for rule in rules],
     }
+    if hasattr(optimizer, "_kerasish_groups_of"):
+        options["groups"] = optimizer._kerasish_groups_of(weights)
     if isinstance(vars(optimizer).get("_optimizer_map"), OptimizerMap):
         inner, routes = list(optimizer._shares(())), optimizer._kerasish_routes
         options["inner"] = [_options(one, weights) for one in inner]
@@ -209,6 +217,8 @@ def _set_options(optimizer: Any, options: Config, weights: list[Variable]) -> No
     ]
     for inner, own in zip(optimizer._inner_optimizers(), options.get("inner", ()), strict=False):
         _set_options(inner, own, weights)
+    if len(groups := options.get("groups", ())) == len(weights) > 0:
+        optimizer._kerasish_place(weights, groups)
     if len(routes := options.get("routes", ())) == len(weights):
         for variable, place in zip(weights, routes, strict=True):
             if place is not None:

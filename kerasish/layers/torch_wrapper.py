@@ -7,6 +7,7 @@ from kerasish.base import checks, nest, registry, torch_objects
 from kerasish.base.errors import FileError
 from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph.symbol import KerasTensor
+from kerasish.layers import encodings
 from kerasish.layers.layer import Layer, family
 
 __all__ = ["TorchModuleWrapper"]
@@ -20,7 +21,9 @@ class TorchModuleWrapper(Layer, built_in=True):
     architecture, as `custom_objects={"<the layer's name>.module": module}`.
 
     Args:
-        module: It gets the call's arguments, apart from `training`, which sets its mode.
+        module: It gets the call's arguments, apart from `training`, which sets its mode. A model of
+            `transformers` gets a lone dict as keywords. The layer then gives its logits, or else a
+            dict of its results, and adds the loss that it computes from any "labels".
         output_shape: With the batch axis. By default found by a call on zeros.
     """
 
@@ -39,7 +42,18 @@ class TorchModuleWrapper(Layer, built_in=True):
         self.module, self._kerasish_stated_shape = module, output_shape
 
     def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Nest:
+        if len(args) == 1 and self._kerasish_takes_as_keywords(args[0]):
+            return encodings.call(self, args[0], kwargs)
         return self.module(*args, **kwargs)
+
+    def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
+        is_pretrained = encodings.is_pretrained(self.module)
+        return super()._kerasish_inputs_as_arrays(
+            nest.with_dicts(inputs) if is_pretrained else inputs
+        )
+
+    def _kerasish_takes_as_keywords(self, inputs: Nest) -> bool:
+        return isinstance(inputs, dict) and encodings.is_pretrained(self.module)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         if self._kerasish_stated_shape is None or kernels.is_lazy(self.module):

@@ -124,7 +124,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         """Says what to minimise, how, and what to report.
 
         Args:
-            optimizer: A name or an `Optimizer`.
+            optimizer: A name, an `Optimizer`, or one of torch's as a class or an instance.
             loss: A name, a `Loss` or a function of `(y_true, y_pred)`. For several outputs: one for
                 all, a list by position, or a dict by output name. So are the next three. A list in
                 place of one loss is a sum, and a function in place of several outputs gets all.
@@ -149,6 +149,8 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
             raise checks.refuse("compile", "optimizer", optimizer, "a name or a kerasish Optimizer")
         for part in [self] if optimizer is None else [self, optimizer]:
             hooks.check(part)  # One may have been put on its class since it was made.
+        if optimizer is not None:
+            optimizer._kerasish_check_model(self)
         if auto_scale_loss and needs_loss_scale(self, optimizer):
             optimizer = optimizers.LossScaleOptimizer(optimizer)
         given = dict(
@@ -191,6 +193,9 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
     def _kerasish_loss_dtype(self) -> str:
         is_wide = self.dtype == "float64" or any(v.dtype == "float64" for v in self.weights)
         return "float64" if is_wide else dtypes.at_least_32(dtypes.floatx())
+
+    def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
+        return super()._kerasish_inputs_as_arrays(nest.with_dicts(inputs))
 
     def _kerasish_data_needs(self) -> tuple[bool, bool, bool]:
         """Whether it has just one input, whether just one output, and whether it needs float64."""
@@ -468,7 +473,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         """`predict` on one batch. As in its two siblings, the arrays' lengths may differ."""
         if (outputs := prediction.at_once(self, x, math.inf)) is not None:
             return outputs
-        source = inputs.source_for(self, x, is_one_batch=True)
+        source = inputs.source_for(self, x, is_one_batch=True, predicts=True)
         return loop.predict(
             self, ArrayAdapter(source, source.rows, 1), Dispatcher(None, self, {}), 0
         )

@@ -19,6 +19,7 @@ from kerasish.layers.edits import Listing
 from kerasish.layers.embedding import Embedding
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer, family
+from kerasish.layers.torch_wrapper import TorchModuleWrapper
 from kerasish.models import configs, graph_configs, stack_configs
 from kerasish.models.graph import Graph
 from kerasish.models.model import Model
@@ -190,7 +191,9 @@ class Sequential(Model, built_in=True):
     def _kerasish_call_without_graph(self, x: Nest) -> Nest:
         if not self._kerasish_stack:
             return x
-        specs = nest.map_leaves(probing.with_free_batch, x)
+        specs, first = nest.map_leaves(probing.with_free_batch, x), self._kerasish_stack[0]
+        if isinstance(first, TorchModuleWrapper) and first._kerasish_takes_as_keywords(x):
+            self._kerasish_cannot_connect = True  # A graph would fix the keys, labels among them.
         # Real data first: its errors show real shapes, and a layer may refuse zeros.
         for layer in self._kerasish_stack:
             x = layer(x)

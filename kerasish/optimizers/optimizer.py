@@ -8,12 +8,12 @@ from operator import attrgetter
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, fast_paths, naming, policies, registry
+from kerasish.base import checks, fast_paths, naming, policies, registry, torch_objects
 from kerasish.base.built_in import has_built_in, is_built_in
 from kerasish.base.configurable import Configurable
 from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
-from kerasish.base.types import Config, Tensor
+from kerasish.base.types import Config, Identifier, Tensor
 from kerasish.graph.boundary import at_boundary, call_given, call_user_code, plain
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.ops import guard
@@ -26,7 +26,16 @@ from kerasish.tensors import batch
 from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.variable import HostScalar, Variable
 
-family = registry.Family("optimizer", "keras.optimizers")
+
+class _Optimizers(registry.Family):
+    def get(self, identifier: Identifier) -> Any:
+        """The optimizer that a name, a config, a class or one of torch's stands for."""
+        if torch_objects.is_optimizer(identifier):
+            return registry.namespace("optimizers").TorchOptimizer(identifier)
+        return super().get(identifier)
+
+
+family = _Optimizers("optimizer", "keras.optimizers")
 get, deserialize = family.get, family.deserialize
 updates = 0  # Of all optimizers. It tells a training loop from one that only reads data.
 _CLIPS = "clipnorm", "clipvalue", "global_clipnorm"
@@ -126,6 +135,11 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         return None if value is None else check(self, name, value)
 
     # --- What a built-in subclass supplies.
+
+    def _kerasish_check_model(self, model: Any) -> None:
+        """As `compile` gets it."""
+        for inner in self._inner_optimizers():
+            inner._kerasish_check_model(model)  # type: ignore[attr-defined]
 
     # Whether `_update` uses only the backend's in-place kernels, and `_reach` bounds it.
     _update_is_fused = False

@@ -8,6 +8,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base.context import context
 from kerasish.base.types import Logs, Nest
 from kerasish.graph.dry_run import dry_run
+from kerasish.optimizers.loss_scale import members
 from kerasish.tracking.variable import Variable
 from kerasish.training.deferred_checks import DeferredChecks, Reports
 from kerasish.training.first_step import Reads
@@ -62,6 +63,10 @@ class Deferred(Executor):
 
 def can_defer(step: Step) -> bool:
     """A user's step may read any value, and predictions are read anyway."""
+    if step.trains and any(
+        getattr(x, "_kerasish_is_eager", 0) for x in members(step.model.optimizer)
+    ):
+        return False
     return step.is_built_in and step.method != "predict_step" and runs_on_a_device()
 
 

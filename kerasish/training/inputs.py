@@ -9,7 +9,7 @@ import numpy as np
 from kerasish.base import checks, nest, settings
 from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import warn
-from kerasish.base.types import Nest
+from kerasish.base.types import Config, Nest
 from kerasish.data import classes, frames, sequence, streams
 from kerasish.data.adapters import ArrayAdapter, Batch, DataAdapter, DatasetAdapter
 from kerasish.data.arrays import Arrays, is_plain_list, to_arrays
@@ -18,7 +18,7 @@ from kerasish.data.foreign import is_a
 from kerasish.data.stored import is_stored
 from kerasish.layers.layer import layers_in
 from kerasish.losses import TorchLoss
-from kerasish.training import columns
+from kerasish.training import columns, labels
 from kerasish.training.compiled import Compiled
 from kerasish.training.protocol import Trainable
 from kerasish.training.whole_batch import WholeBatch, one_batch
@@ -44,7 +44,15 @@ def source_for(
     sample_weight: Nest = None,
     trains: bool = False,
     is_one_batch: bool = False,
+    predicts: bool = False,
+    loader: Any = None,
 ) -> Arrays:
+    x, y, sample_weight = map(nest.with_dicts, (x, y, sample_weight))
+    if isinstance(x, dict) and labels.LABELS in x:
+        if predicts:
+            x = labels.for_prediction(model, x)
+        elif y is None:
+            x, y = labels.for_loss(model, x, loader)
     one_input, one_output, keep_float64 = model._kerasish_data_needs()
     x, y, sample_weight, new_columns = columns.matched(model, x, y, sample_weight)
     # A graph gives each input the rank that it needs.
@@ -140,21 +148,23 @@ def _batch_feed(
     shuffle: bool = False,
     trains: bool = False,
     class_weight: Any = None,
+    predicts: bool = False,
 ) -> DataAdapter:
     stage = getattr(x, "_kerasish_stage", None)
     may_be_sample = not (stage and stage.is_batched)
     behind_functions: list[list[str]] = []
+    how: Config = {"trains": trains, "is_one_batch": True, "predicts": predicts, "loader": x}
 
     def check(batch: Nest) -> Arrays:
         nonlocal may_be_sample
-        parts = _parts(model, batch)
+        parts = _parts(model, nest.with_dicts(batch))
         if may_be_sample and _is_one_sample(model, parts):
             fix = "Call .batch(32) on it." if hasattr(x, "batch") else "Stack several into each."
             raise ValueError(
                 f"The {type(x).__name__} gives single samples, expected batches. {fix}"
             )
         try:
-            source = source_for(model, *parts, trains=trains, is_one_batch=True)  # type: ignore[misc]
+            source = source_for(model, *parts, **how)
             if isinstance(source, WholeBatch) and (
                 may_be_sample and stage or source.has_stray_targets
             ):
@@ -210,12 +220,13 @@ def single_pass(
     size = _count(owner, "batch_size", batch_size) or BATCH_SIZE
     if _gives_batches(model, x, y is None and owner != "predict"):
         _check_beside_batches(owner, x, {steps_name: steps}, y=y, sample_weight=sample_weight)
-        adapter = _batch_feed(model, x, size, steps)
+        adapter = _batch_feed(model, x, size, steps, predicts=owner == "predict")
         adapter.steps_name = steps_name
         if owner == "predict":
             adapter.line_up()
         return _capped(adapter)
-    return _capped(ArrayAdapter(source_for(model, *data), size, steps))
+    source = source_for(model, *data, predicts=owner == "predict")
+    return _capped(ArrayAdapter(source, size, steps))
 
 
 def for_training(

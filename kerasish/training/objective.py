@@ -295,6 +295,8 @@ class Objective(Metric, built_in=True):
         ):
             parts: tuple = [y], [y_pred], [None]
             listed, factors = self.losses, self.loss_weights
+        elif isinstance(y_pred, dict) and self._is_left_to(y_pred):
+            return [as_tensor(y_pred["loss"])]
         else:
             listed, factors, parts = self._operands(y, y_pred, sample_weight)
         terms, running = [], context.call
@@ -315,6 +317,11 @@ class Objective(Metric, built_in=True):
                 terms.append(shares.as_mean_over(own[0].size, term) if own else term)
         vars(self)["has_seen_targets"] = True
         return terms
+
+    def _is_left_to(self, outputs: Config) -> bool:
+        """Whether the only loss is among the outputs, as a model of `transformers` gives it."""
+        has_other = self.all_losses or (context.call and context.call.losses)
+        return not has_other and getattr(outputs.get("loss"), "ndim", None) == 0
 
     def sloped(self, y: Tensor, y_pred: Tensor) -> tuple[SlopedLoss, Tensor, Tensor] | None:
         """The loss's kind and operands, if it is the only one and `loss_slope` knows it."""

@@ -232,7 +232,7 @@ def library_joining(moments: Moments, shard: Joiner) -> Iterator[None]:
 
     def before_update(optimizer: torch.optim.Optimizer, args: tuple, kwargs: dict) -> None:
         updating.append(optimizer)
-        if len(updating) > 1:
+        if len(updating) > 1 or hasattr(optimizer, "_kerasish_is_joined"):
             return
         closures = [x for x in (*args[1:], *kwargs.values()) if x is not None]
         shard.require(not closures, "gives a torch optimizer a closure")
