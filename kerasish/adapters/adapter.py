@@ -35,6 +35,7 @@ class Adapter(Operand):
 
     layer: Any
     name: str
+    trainable = False  # What trains is its variables.
 
     def __kerasish_tensor__(self) -> Tensor:
         raise NotImplementedError

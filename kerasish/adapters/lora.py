@@ -102,7 +102,7 @@ class LoRA(Adapter):
         """The values with which `frozen` would need no factors."""
         if self.quantized is None:
             return [ops.stop_gradient(self)]
-        return self.quantized.encode(self, self.quantized.config)
+        return self.quantized.encode(self, self.layer._quantization_settings())
 
     def restart(self) -> None:
         """After the base has got merged values."""

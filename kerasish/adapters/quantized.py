@@ -9,7 +9,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base.errors import describe
 from kerasish.base.types import Tensor
 from kerasish.graph.boundary import plain
-from kerasish.quantizers import QuantizationConfig, config_for_policy
+from kerasish.quantizers import QuantizationConfig
 from kerasish.tensors.convert import as_tensor
 
 
@@ -52,10 +52,6 @@ class Quantized(Adapter):
                 )
                 setattr(layer, self.attributes[i], variable)
 
-    @property
-    def config(self) -> QuantizationConfig:
-        return self.layer.quantization_config or config_for_policy(self.layer.dtype_policy)
-
     def encode(self, weight: Any, config: QuantizationConfig) -> list[Tensor]:
         """The values of the variables that `attributes` names. It changes nothing."""
         weight = kernels.stop_gradient(plain(as_tensor(weight)))
@@ -87,7 +83,7 @@ class Quantized(Adapter):
     def product(self, x: Tensor, letters: Letters) -> Tensor:
         (inputs, kernel, output), dtype = letters, ops.dtype(x)
         divisor: Any = 1
-        if (quantizer := self.config.activation_quantizer) is not None:
+        if (quantizer := self.layer.inputs_quantizer) is not None:
             axes = tuple(i for i, letter in enumerate(inputs) if letter not in output)
             codes, scale = quantizer(ops.stop_gradient(x), axis=axes)
             # Rounding has no gradient, so that of the scaled input stands in for it.

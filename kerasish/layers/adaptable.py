@@ -9,6 +9,7 @@ from kerasish.base import checks, policies, registry
 from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import is_constructed
 from kerasish.base.errors import describe
+from kerasish.base.properties import soft_property
 from kerasish.base.types import Config, Identifier, Shape, Tensor
 from kerasish.graph.dry_run import for_real
 from kerasish.layers import building, precision
@@ -62,7 +63,9 @@ class Adaptable(Layer, built_in=True):
 
     def _checked_lora(self, rank: Any, alpha: Any) -> tuple[int, float]:
         rank = checks.integer(self, "lora_rank", rank)
-        return rank, rank if alpha is None else checks.number(self, "lora_alpha", alpha)
+        if alpha is not None and not checks.is_int(alpha):
+            alpha = checks.number(self, "lora_alpha", alpha)
+        return rank, rank if alpha is None else alpha
 
     def enable_lora(
         self,
@@ -169,6 +172,16 @@ class Quantizable(Adaptable, built_in=True):
         """For the kernel's `Encoding`."""
         raise NotImplementedError
 
+    @soft_property
+    def inputs_quantizer(self) -> Any:
+        """What rounds its inputs at each call, if anything does."""
+        return self._quantization_settings().activation_quantizer if self.quantization_mode else None
+
+    def _quantization_settings(self) -> Any:
+        from kerasish.quantizers import config_for_policy
+
+        return self.quantization_config or config_for_policy(self.dtype_policy)
+
     def _quantized_names(self) -> list[str]:
         return [self._kerasish_kernel]
 
@@ -186,9 +199,7 @@ class Quantizable(Adaptable, built_in=True):
             kinds = ("regularizer", "constraint") if name == self._kerasish_kernel else ()
             options = {kind: getattr(self, f"{name}_{kind}") for kind in kinds}
             return setattr(self, name, self.add_weight(shape, initializer, name=name, **options))
-        from kerasish.quantizers import config_for_policy
-
-        config = self.quantization_config or config_for_policy(self.dtype_policy)
+        config = self._quantization_settings()
         kernel, is_loading = self._quantized(name, shape, config), first_values.get() is not None
         first = None if is_loading else kernel.encode(initializer(shape, dtype=self.dtype), config)
         kernel.add_variables(first)
