@@ -306,7 +306,7 @@ class QuantizationReport:
     """
 
     SKIP_NO_SUPPORT, SKIP_FILTERED = "no quantize support", "filtered out"
-    SKIP_ALREADY_QUANTIZED = "already quantized"
+    SKIP_ALREADY_QUANTIZED, SKIP_SHARED = "already quantized", "another layer holds its kernel"
 
     def __init__(self, mode: str | None = None) -> None:
         self.mode = mode

@@ -59,7 +59,7 @@ class Quantized(Adapter):
             if not ops.all(ops.isfinite(weight)):
                 raise ValueError("it has a NaN or an infinity. Load sound weights first.")
             return self._turned(
-                self.encoding.encode(*self._turned([weight]), config.weight_quantizer)
+                self.encoding.encode(self._turned([weight])[0], config.weight_quantizer)
             )
         except ValueError as error:
             raise ValueError(

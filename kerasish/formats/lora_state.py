@@ -5,15 +5,14 @@ factors are kept apart as well, so that a model with the same LoRA goes on exact
 """
 
 import json
-from collections import Counter
 from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base.errors import describe
 from kerasish.formats.hdf5 import Tree
 from kerasish.formats.matching import PATH, Match
+from kerasish.layers.adaptable import shares_kernel
 from kerasish.layers.layer import layers_in
-from kerasish.tracking.saving_hooks import held_variables
 from kerasish.tracking.trackable import weights_by_path
 
 KEY = "kerasish_lora"
@@ -39,9 +38,9 @@ def add_to(tree: Tree, model: Any) -> None:
     if not (adapters := _adapters(model)):
         return
     paths = {variable: path for path, variable in weights_by_path(model)}
-    holders = Counter(variable for layer in layers_in(model) for variable in held_variables(layer))
+    is_shared = shares_kernel(model)
     for i, lora in enumerate(adapters):
-        if holders[lora.frozen[0]] > 1:
+        if is_shared(lora.layer):
             raise ValueError(
                 f"{describe(lora.layer)} has LoRA on a variable that another layer holds too, and "
                 "a file has one value for both. Share the layer itself, or use a Checkpoint."

@@ -1,6 +1,7 @@
 """What a layer needs so that an adapter can take the place of its kernel."""
 
 import string
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,25 +14,23 @@ from kerasish.base.properties import soft_property
 from kerasish.base.types import Config, Identifier, Shape, Tensor
 from kerasish.graph.dry_run import for_real
 from kerasish.layers import building, precision
-from kerasish.layers.layer import Layer
+from kerasish.layers.layer import Layer, layers_in
+from kerasish.tracking import structure
+from kerasish.tracking.saving_hooks import held_variables
 from kerasish.tracking.variable import Variable, first_values
-from kerasish.tracking.walk import Holding
 
 # The order of an adapted layer's variables in Keras's files.
 _IN_FILES = [
-    "kernel",
-    "bias",
-    "kernel_scale",
-    "kernel_zero",
-    "embeddings",
-    "embeddings_scale",
-    "embeddings_zero",
-    "g_idx",
-    "reverse_embeddings",
-    "reverse_embeddings_scale",
+    "kernel", "bias", "kernel_scale", "kernel_zero", "embeddings", "embeddings_scale",
+    "embeddings_zero", "g_idx", "reverse_embeddings", "reverse_embeddings_scale",
     "reverse_embeddings_zero",
-]
-_KERNELS = "_kernel", "_embeddings", "_reverse_embeddings"
+]  # fmt: skip
+
+
+def shares_kernel(model: Layer) -> Callable[[Any], bool]:
+    """Tells of a layer whether another one in `model` holds its kernel's variable too."""
+    holders = Counter(variable for layer in layers_in(model) for variable in held_variables(layer))
+    return lambda layer: any(holders[v] > 1 for v in held_variables(layer) if v.ndim > 1)
 
 
 def last_axis_letters(x: Tensor, kernel: str = "io") -> tuple[str, str, str]:
@@ -119,9 +118,15 @@ class Adaptable(Layer, built_in=True):
         self._kerasish_lora = lora
 
     def _use_adapter(self, adapter: Adapter) -> None:
+        # The kernel's variable keeps its path, so that files fit with LoRA and without.
+        ledger = self._kerasish_ledger
+        ledger.known_as = ledger.known_as | {f"_{adapter.name}": adapter.name}
         setattr(self, adapter.name, adapter)
+        structure.changed()
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(old := vars(self).get(name), Adapter) and not isinstance(value, Adapter):
+            old.assign()
         if name == "lora_rank" and is_constructed(self) and value != self.lora_rank:
             if self.built:
                 return self.enable_lora(value, self.lora_alpha)
@@ -144,17 +149,6 @@ class Adaptable(Layer, built_in=True):
                 config[name] = value
         return config
 
-    # --- Files.
-
-    def _kerasish_holdings(self) -> list[Holding]:
-        """An adapted kernel's variable keeps its path, so that files fit with LoRA or without."""
-        return [
-            Holding(path[1:], item)
-            if path in _KERNELS and isinstance(vars(self).get(path[1:]), Adapter)
-            else Holding(path, item)
-            for path, item in super()._kerasish_holdings()
-        ]
-
     def _kerasish_in_file_order(self, variables: list[Variable]) -> list[Variable]:
         if not (self.lora_enabled or self.quantization_mode):
             return variables
@@ -175,7 +169,9 @@ class Quantizable(Adaptable, built_in=True):
     @soft_property
     def inputs_quantizer(self) -> Any:
         """What rounds its inputs at each call, if anything does."""
-        return self._quantization_settings().activation_quantizer if self.quantization_mode else None
+        return (
+            self._quantization_settings().activation_quantizer if self.quantization_mode else None
+        )
 
     def _quantization_settings(self) -> Any:
         from kerasish.quantizers import config_for_policy

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
+from kerasish.adapters.adapter import Adapter
 from kerasish.base import naming, nest, policies, registry
 from kerasish.base.built_in import is_built_in
 from kerasish.base.checks import keywords_of
@@ -107,6 +108,11 @@ class _Writer:
             return {"class_name": _TENSOR, "config": config}
         if isinstance(x, Variable) and x in self.weights:
             return {"class_name": _WEIGHT, "config": self.weights[x]}
+        if isinstance(x, Adapter):
+            raise ValueError(
+                f"No file can describe an op of the graph that reads {x!r}. Read it in the `call` "
+                "of a layer, or use save_weights."
+            )
         if isinstance(x, slice) and symbols_in(bounds := dict(start=x.start, stop=x.stop)):
             raise ValueError(f"No file can describe a slice with symbolic bounds: {bounds}.")
         return registry.serialize(x)

@@ -9,6 +9,7 @@ from kerasish.base import checks, dtypes
 from kerasish.base.built_in import has_built_in
 from kerasish.base.errors import describe, warn
 from kerasish.layers import building
+from kerasish.layers.adaptable import shares_kernel
 from kerasish.layers.input import InputLayer
 from kerasish.layers.layer import Layer, layers_in
 from kerasish.layers.quantizing import can_quantize
@@ -54,6 +55,7 @@ class QuantizedModels(Layer, built_in=True):
         config, is_chosen = config_for(mode, config), _as_function(filters)
         building.require_built(self, "be quantized")
         report, planned, hooked = QuantizationReport(config.mode), [], []
+        is_shared = shares_kernel(self)
         for layer in layers_in(self):
             if isinstance(layer, QuantizedModels | InputLayer):
                 continue
@@ -63,6 +65,8 @@ class QuantizedModels(Layer, built_in=True):
                 report.add_skipped(layer.path or layer.name, report.SKIP_ALREADY_QUANTIZED)
             elif not has_built_in(type(layer), "quantize"):
                 hooked.append(layer)
+            elif can_quantize(layer, type_check) and is_shared(layer):
+                report.add_skipped(layer.path or layer.name, report.SKIP_SHARED)
             elif can_quantize(layer, type_check):
                 planned.append((layer, layer._kerasish_quantizing(config)))  # type: ignore[attr-defined]
             else:

@@ -71,6 +71,7 @@ class Ledger:
     edited: frozenset[str] = frozenset()  # Of a layer: all that were set in that way.
     parent_path: str | None = None  # Of a layer: the scope that it was first built or called in.
     training = True  # Of a layer: what `train` or `eval` has set.
+    known_as: dict[str, str] = {}  # The attributes whose paths start with another name.
     order: dict[str, int] = {}  # Of the holdings' paths, where it is not that of their times.
     # The last walk's result, if it met no container that can change, and all that it depends on.
     known: tuple[tuple, list[Holding]] | None = None
@@ -179,7 +180,8 @@ class StateHolder(SavingHooks, built_in=True):
         modules: list[Holding] = []
         for name, value in (attributes := attributes_of(self)):
             added_at = ledger.assigned_at.get(name, 0)
-            for holding in search(value, _escape(name), seen, self, modules, is_tracking=True):
+            start = _escape(ledger.known_as.get(name, name))
+            for holding in search(value, start, seen, self, modules, is_tracking=True):
                 item = holding.item
                 if isinstance(item, Variable) and item.made_by == ledger.made_at:
                     timed.append((item.made_at, holding))

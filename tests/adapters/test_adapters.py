@@ -291,3 +291,35 @@ def test_mixed_precision(mode, rng):
         layer.quantize(mode)
     assert ops.dtype(y := layer(x)) == "bfloat16"
     assert_close(to_array(y), x @ layer.kernel.numpy(), 0.05)
+
+
+def test_a_subclass_reads_the_adapted_kernel(rng, tmp_path):
+    class Twice(layers.Dense):
+        def call(self, x):
+            return ops.matmul(x, self.kernel) + super().call(x)
+
+    model, x = with_lora(k.Sequential([k.Input((3,)), Twice(2)]), rng), floats(rng, 4, 3)
+    layer = model.layers[0]
+    a, b = layer.lora_kernel_a.numpy(), layer.lora_kernel_b.numpy()
+    assert_close(model(x), 2 * x @ (layer._kernel.numpy() + a @ b))
+    with pytest.raises(NotImplementedError, match="type_check=False"):
+        layer.quantize("int8")
+    layer.quantize("int8", type_check=False)
+    model.save(tmp_path / "m.keras")
+    assert_identical(k.models.load_model(tmp_path / "m.keras", {"Twice": Twice})(x), model(x))
+
+
+def test_a_kernel_that_is_held_twice(tmp_path):
+    normalized = layers.SpectralNormalization(inner := layers.Dense(3))
+    model = k.Sequential([k.Input((3,)), normalized, layers.Dense(2)])
+    report = model.quantize("int8", verbose=False)
+    assert report.num_quantized == 1 and report.skipped_by_reason(report.SKIP_SHARED) == [
+        inner.path
+    ]
+    inner.enable_lora(2)
+    with pytest.raises(ValueError, match="another layer holds too"):
+        model.save_weights(tmp_path / "w.weights.h5")
+    with pytest.raises(TypeError, match="cannot be changed"):
+        inner.kernel = normalized.kernel
+    with pytest.raises(ValueError, match="an op of the graph"):
+        k.Model(x := k.Input((3,)), ops.matmul(inner(x), inner.kernel)).get_config()

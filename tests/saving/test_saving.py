@@ -94,6 +94,18 @@ def test_shards_go_both_ways(keras, tmp_path):
         ours.save_weights(index, max_shard_size=40 / 2**30)
 
 
+def test_no_shard_outside_the_index_s_folder_is_read(tmp_path):
+    (folder := tmp_path / "inner").mkdir()
+    model, index, name = stack(4, 2), folder / "m.weights.json", "m_00000.weights.h5"
+    model.save_weights(index, max_shard_size=1)
+    text, outside = index.read_text(), (folder / name).rename(tmp_path / name)
+    (folder / name).symlink_to(outside)
+    for written in name, f"../{name}", outside.as_posix():
+        index.write_text(text.replace(name, written))
+        with pytest.raises(FileError, match="leads out of it"):
+            model.load_weights(index)
+
+
 def test_only_unsafe_mode_runs_a_lambda(keras, tmp_path, monkeypatch):
     scale, path = 3, tmp_path / "m.keras"
     for library, f in (
