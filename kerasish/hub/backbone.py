@@ -10,7 +10,6 @@ from kerasish.base import nest, registry
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph import probing, tags
 from kerasish.graph.symbol import KerasTensor
-from kerasish.hub.images import PIXELS
 from kerasish.hub.pretrained import Pretrained
 from kerasish.hub.texts import IDS, MASK, TextPreprocessor
 
@@ -59,22 +58,26 @@ class Backbone(Pretrained, built_in=True):
         return zero_where_masked(super().predict_step(data))
 
     def compute_output_spec(self, inputs: Nest, **kwargs: Any) -> Nest:
-        """One call on one row gives the features. A text's length is not known beforehand."""
-        if isinstance(inputs, Mapping) and PIXELS in inputs:
+        if isinstance(self.preprocessor, TextPreprocessor):
+            return sequence_spec(self, inputs)
+        if isinstance(inputs, Mapping):
             return super().compute_output_spec(inputs, **kwargs)
-        first, is_text = nest.flatten(inputs)[0], isinstance(self.preprocessor, TextPreprocessor)
+        # One call will do, since the preprocessing decides the size.
+        image = np.zeros((1, *(n or 32 for n in inputs.shape[1:] or (32, 32))), "uint8")
+        shape = probing.probe(self, image).shape[1:]
+        return KerasTensor((inputs.shape[0], *shape), self.compute_dtype)
 
-        def one_row(x: Any) -> Any:
-            if not is_text:
-                return np.zeros((1, *(n or 32 for n in x.shape[1:] or (32, 32))), "uint8")
-            return KerasTensor((1, *(n or 2 for n in x.shape[1:])), x.dtype)
 
-        shape = probing.probe(self, nest.map_leaves(one_row, inputs)).shape[1:]
-        if is_text:
-            shape = None if first.dtype == "string" else first.shape[1], *shape[1:]
-        spec = KerasTensor((first.shape[0], *shape), self.compute_dtype)
-        spec.mask_shape = spec.shape[:2] if is_text else None
-        return spec
+def sequence_spec(layer: Pretrained, inputs: Nest) -> KerasTensor:
+    """One call on one row gives the features. A text's length is not known beforehand."""
+    first = nest.flatten(inputs)[0]
+    row = nest.map_leaves(
+        lambda x: KerasTensor((1, *(n or 2 for n in x.shape[1:])), x.dtype), inputs
+    )
+    steps = first.shape[0], None if first.dtype == "string" else first.shape[1]
+    spec = KerasTensor((*steps, probing.probe(layer, row).shape[-1]), layer.compute_dtype)
+    spec.mask_shape = steps
+    return spec
 
 
 def zero_where_masked(y: Tensor) -> Tensor:
@@ -102,6 +105,10 @@ class TaskBackbone(Backbone, built_in=True):
             for x in weights:
                 x.requires_grad_(bool(value))
             self._kerasish_held_back = () if value else weights
+
+    @property
+    def lora_enabled(self) -> bool:  # type: ignore[override]
+        return self._kerasish_task.lora_enabled
 
     def enable_lora(self, *args: Any, **kwargs: Any) -> None:
         self._kerasish_task.enable_lora(*args, **kwargs)

@@ -1,5 +1,6 @@
 """A pretrained model of the next token."""
 
+import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -14,7 +15,7 @@ from kerasish.base.types import Config, Nest, Tensor
 from kerasish.data.batch import unpack_x_y_sample_weight
 from kerasish.graph import tags
 from kerasish.hub import presets
-from kerasish.hub.backbone import registered, zero_where_masked
+from kerasish.hub.backbone import registered, sequence_spec, zero_where_masked
 from kerasish.hub.tasks import Task
 from kerasish.hub.texts import IDS, MASK, most_positions, strings_of
 from kerasish.layers import precision, torch_modules
@@ -24,7 +25,7 @@ from kerasish.tensors.convert import as_array
 
 # Among a step's inputs: the flat positions that have a target, and which of those count.
 _SCORED, _COUNTED = "kerasish_scored", "kerasish_counted"
-_NEW_TOKENS = 64
+_NEW_TOKENS, _GENERATION = 64, "generation"
 
 
 def _at(positions: Tensor, x: Tensor) -> Tensor:
@@ -61,7 +62,18 @@ class CausalLM(Task, built_in=True):
         self.add_end_token = bool(add_end_token)
 
     def get_config(self) -> Config:
-        return super().get_config() | {"add_end_token": self.add_end_token}
+        generation = presets.as_text(self.module.generation_config.to_json_string())
+        return super().get_config() | {"add_end_token": self.add_end_token, _GENERATION: generation}
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Any = None) -> Any:
+        model = super().from_config({k: x for k, x in config.items() if k != _GENERATION})
+        settings = presets.without_code(json.loads(config[_GENERATION]))
+        model.module.generation_config = presets.transformers().GenerationConfig(**settings)
+        return model
+
+    def compute_output_spec(self, inputs: Nest, **kwargs: Any) -> Nest:
+        return sequence_spec(self, inputs)
 
     def call(self, inputs: Nest) -> Tensor:
         if isinstance(inputs, Mapping) and _SCORED in inputs:
@@ -96,10 +108,9 @@ class CausalLM(Task, built_in=True):
     def _kerasish_unpack(self, batch: Nest) -> tuple[Nest, Nest, Nest]:
         """A step's inputs, targets and weights, with one row for each token that is predicted."""
         x, y, weights = unpack_x_y_sample_weight(batch)
+        is_shifted = y is not None  # As in KerasHub. The labels of `transformers` are not.
         if isinstance(x, Mapping) and "labels" in x and y is None:
             x, y = {name: part for name, part in x.items() if name != "labels"}, x["labels"]
-        # The labels of `transformers` are not shifted yet, and those of KerasHub are.
-        is_shifted = y is not None and not (isinstance(x, Mapping) and IDS in x)
         if not text.is_text(x):
             inputs = {name: as_array(part) for name, part in self.preprocessor(x).items()}
         elif y is None:
@@ -116,6 +127,11 @@ class CausalLM(Task, built_in=True):
         counted = real & (targets != IGNORED_BY_CONVENTION)
         if not is_shifted:
             counted = real & np.pad(counted[:, 1:], ((0, 0), (0, 1)))
+        elif (targets == inputs[IDS])[counted].all() and len(set(targets[counted])) > 2:
+            raise ValueError(
+                f"{describe(self)}: got y that is the token ids themselves, expected each one's "
+                "next token. Leave y out, or put it among the inputs as 'labels'."
+            )
         # With nothing to predict, one position that does not count stands in.
         scored = np.flatnonzero(counted) if counted.any() else np.zeros(1, "int64")
         counted = counted.ravel()[scored]

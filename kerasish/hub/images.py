@@ -14,6 +14,7 @@ from kerasish.base.errors import FileError
 from kerasish.base.extras import require
 from kerasish.base.types import Config, Nest, PathLike
 from kerasish.data.foreign import is_a
+from kerasish.graph.symbol import KerasTensor
 from kerasish.hub import presets
 from kerasish.tensors.convert import as_array
 from kerasish.utils.images import load_img
@@ -123,6 +124,15 @@ class ImagePreprocessor:
             _check_range(arrays)
         return [*map(_as_pillow, images)]
 
+    def input_spec(self) -> Nest:
+        """Of what is ready for the module."""
+        channels = getattr(self.config, "num_channels", 3)
+        if self.image_processor is None:
+            shape = channels, *np.broadcast_to(getattr(self.config, "image_size", 224), 2).tolist()
+        else:
+            shape = self(np.zeros((1, 32, 32, 3), "uint8"))[PIXELS].shape[1:]
+        return {PIXELS: KerasTensor((None, *shape), "float32")}
+
     def as_rows(self, inputs: Nest) -> Nest:
         """A list of pictures as one array, which `fit` can shuffle and cut."""
         if _is_pillows(inputs):
@@ -147,4 +157,6 @@ class ImagePreprocessor:
         found = getattr(library, saved["class"], None)
         if not (isinstance(found, type) and issubclass(found, library.BaseImageProcessor)):
             raise FileError(f"Got {saved['class']!r}, expected an image processor of transformers.")
+        if config.model_type == "timm_wrapper":  # Its options are in the model's config.
+            return cls(config, found(config.pretrained_cfg, config.architecture))
         return cls(config, found.from_dict(presets.without_code(json.loads(saved["options"]))))

@@ -1,11 +1,13 @@
 """Reads and writes presets: the folders of `transformers`, here or on the Hugging Face Hub."""
 
 import copy
+import json
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from kerasish.base import atomic, checks, paths
 from kerasish.base.errors import FileError
 from kerasish.base.extras import require
 from kerasish.base.types import Config, PathLike
+from kerasish.tracking.variable import first_values
 
 _CONFIG = "config.json"
 # What an earlier preset may have, and `transformers` would read beside or in place of a new one.
@@ -21,8 +24,12 @@ _STALE = re.compile(
     r"(model|pytorch_model)(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?|chat_template\.jinja"
     r"|(adapter_config|added_tokens|special_tokens_map|generation_config)\.json"
 )
-# Settings by which `transformers` would fetch or run code.
-_NAMES_CODE = re.compile(r"_.*|auto_map|.*_implementation|quantization_config|trust_remote_code")
+# Settings by which `transformers` would read other files, or run code.
+_NAMES_CODE = re.compile(
+    r"_.*|auto_map|.*_implementation|quantization_config|trust_remote_code|custom_generate"
+    r"|checkpoint_path|pretrained|pretrained_cfg_overlay|use_pretrained_backbone"
+)
+_MOST_LAYERS = 1000
 
 
 def transformers() -> Any:
@@ -79,7 +86,11 @@ class Source:
             with _quiet():
                 loader = getattr(transformers(), auto_class)
                 return loader.from_pretrained(self.name, **self.options, **options)
-        except (ImportError, MemoryError):
+        except MemoryError:
+            raise
+        except ImportError as error:
+            if "timm" in str(error):
+                error.add_note("timm's presets need both timm and torchvision.")
             raise
         except Exception as error:  # Each file's parser has errors of its own.
             said = " ".join(str(error).split())[:400]
@@ -143,12 +154,28 @@ def without_code(settings: Any) -> Any:
     return {k: without_code(x) for k, x in settings.items() if not _NAMES_CODE.fullmatch(str(k))}
 
 
+def as_text(settings: str) -> str:
+    """A JSON config of `transformers`, without what saving or an upgrade changes."""
+    found = without_code(json.loads(settings))
+    return json.dumps(
+        found | dict.fromkeys(["architectures", "transformers_version"] & found.keys())
+    )
+
+
 def module_from_config(auto_class: str, settings: Config, dtype: str) -> Any:
     """With random weights."""
     library = transformers()
     config = library.AutoConfig.for_model(**without_code(settings))
-    loader = getattr(library, auto_class)
-    return loader.from_config(config, dtype=dtype, trust_remote_code=False).eval()
+    if ":" in str(settings.get("architecture")):  # timm would fetch it.
+        raise FileError(f"Got the architecture {settings['architecture']!r}, expected a name.")
+    if getattr(config, "num_hidden_layers", 0) > _MOST_LAYERS:
+        raise FileError(f"The config is over the limit of {_MOST_LAYERS} layers. It is damaged.")
+    make = partial(getattr(library, auto_class).from_config, dtype=dtype, trust_remote_code=False)
+    if (allocate := first_values.get()) is not None:  # It refuses more than its file could fill.
+        with require("accelerate", "hub", "kerasish.hub").init_empty_weights():
+            count = make(copy.deepcopy(config)).num_parameters()
+        allocate(None, lambda *_, **__: None, (count,), dtype)
+    return make(config).eval()
 
 
 @contextmanager

@@ -40,7 +40,7 @@ class Pretrained(Model, built_in=True):
     supports_jit = False  # Its preprocessing is Python, and its batches differ in length.
     _kerasish_takes_text = _kerasish_wraps_user_code = _kerasish_passes_ids = True
     _kerasish_auto_class: ClassVar[str]
-    _kerasish_lora: Config | None = None
+    _kerasish_adapters: Config | None = None
     _kerasish_drawn: Sequence[str] = ()  # The weights that did not come from the preset.
 
     def __init__(self, module: Any, preprocessor: Any = None, **kwargs: Any) -> None:
@@ -53,6 +53,12 @@ class Pretrained(Model, built_in=True):
             preprocessor = kind(module.config, preprocessor)
         self.module, self._kerasish_preprocessor = module, preprocessor
         self.built = True
+        # What `summary` and `export` call it on. A step's inputs would not do.
+        self._kerasish_state.first_call = (preprocessor.input_spec(),), {}
+
+    @property
+    def lora_enabled(self) -> bool:  # type: ignore[override]
+        return self._kerasish_adapters is not None
 
     @property
     def preprocessor(self) -> Any:
@@ -63,8 +69,8 @@ class Pretrained(Model, built_in=True):
     def from_preset(
         cls,
         preset: PathLike,
-        *,
         num_classes: int | None = None,
+        *,
         sequence_length: int | None = None,
         load_weights: bool = True,
         trust_remote_code: bool = False,
@@ -115,7 +121,7 @@ class Pretrained(Model, built_in=True):
         If that fails, the folder is as it was.
         """
         if ranks.is_first():
-            state = lora.merged_state(self.module) if self._kerasish_lora else None
+            state = lora.merged_state(self.module) if self._kerasish_adapters else None
             with presets.writing(preset_dir) as folder:
                 self.module.save_pretrained(folder, state_dict=state)
                 self.preprocessor.save(folder)
@@ -154,7 +160,7 @@ class Pretrained(Model, built_in=True):
                 the attention's queries and values, or else the 3 by 3 convolutions.
             lora_alpha: The adapters are scaled by this over `rank`. By default `rank`.
         """
-        if self._kerasish_lora:
+        if self._kerasish_adapters:
             raise ValueError(f"{describe(self)} has LoRA already. It can be enabled only once.")
         rank = checks.integer(self, "rank", rank)
         alpha = checks.positive(self, "lora_alpha", rank if lora_alpha is None else lora_alpha)
@@ -164,7 +170,7 @@ class Pretrained(Model, built_in=True):
             self._kerasish_adapted(settings)
 
     def _kerasish_adapted(self, settings: Config) -> None:
-        self._kerasish_lora, self.module = settings, self.module
+        self._kerasish_adapters, self.module = settings, self.module
         structure.changed()
 
     def _kerasish_own_weights(self) -> Config:
@@ -177,10 +183,10 @@ class Pretrained(Model, built_in=True):
 
     def save_lora_weights(self, filepath: PathLike) -> None:
         """Writes the adapters, a new head and whatever else trains to a `*.lora.h5` file."""
-        if not self._kerasish_lora:
+        if not self._kerasish_adapters:
             raise ValueError(f"{describe(self)} has no LoRA weights. Call enable_lora first.")
         trained = {name: x for name, x in self.module.named_parameters() if x.requires_grad}
-        lora.write(self, filepath, self._kerasish_lora, trained | self._kerasish_own_weights())
+        lora.write(self, filepath, self._kerasish_adapters, trained | self._kerasish_own_weights())
 
     def load_lora_weights(self, filepath: PathLike) -> None:
         """Loads all of such a file, or changes nothing. It enables LoRA if need be."""
@@ -192,7 +198,7 @@ class Pretrained(Model, built_in=True):
                 "changed. Load it into a fresh model of the same preset and num_classes."
             )
 
-        if own := self._kerasish_lora:
+        if own := self._kerasish_adapters:
             if key := next((key for key in own if own[key] != settings.get(key)), None):
                 raise refusal(f"it has {key}={settings.get(key)!s:.80}, expected {own[key]!s:.80}")
         elif unknown := set(settings["targets"]) - lora.adaptable(self.module).keys():
@@ -209,12 +215,10 @@ class Pretrained(Model, built_in=True):
 
     def get_config(self) -> Config:
         """The architecture and the preprocessing, so that loading needs no preset."""
-        architecture = json.loads(self.module.config.to_json_string(use_diff=False))
-        architecture.pop("architectures", None)  # `save_to_preset` sets it.
         return self._kerasish_common_config() | {
-            "architecture": json.dumps(presets.without_code(architecture)),
+            "architecture": presets.as_text(self.module.config.to_json_string(use_diff=False)),
             "preprocessing": self.preprocessor.get_config(),
-            "lora": self._kerasish_lora,
+            "lora": self._kerasish_adapters,
             "drawn": list(self._kerasish_drawn),
             "frozen": [k for k, x in self.module.named_parameters() if not x.requires_grad],
         }

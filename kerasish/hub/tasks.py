@@ -18,7 +18,7 @@ class Task(Pretrained, built_in=True):
 
     _kerasish_learning_rate: ClassVar[float] = 5e-5
     _kerasish_metrics: ClassVar[tuple[str, ...]] = ("sparse_categorical_accuracy",)
-    _kerasish_backbone: Backbone | None = None
+    _kerasish_backbone: TaskBackbone | None = None
 
     def __init__(
         self, module: Any, preprocessor: Any = None, compile: bool = True, **kwargs: Any
@@ -42,6 +42,11 @@ class Task(Pretrained, built_in=True):
                 )
             self._kerasish_backbone = TaskBackbone(self)
         return self._kerasish_backbone
+
+    def _kerasish_adapted(self, settings: Any) -> None:
+        super()._kerasish_adapted(settings)
+        if self._kerasish_backbone is not None:  # Thawing it must not undo what LoRA has frozen.
+            self._kerasish_backbone._kerasish_held_back = ()
 
     def compile(  # type: ignore[override]
         self, optimizer: Any = "auto", loss: Any = "auto", *, metrics: Any = "auto", **kwargs: Any

@@ -12,6 +12,7 @@ from kerasish.base import checks, dtypes, text
 from kerasish.base.extras import require
 from kerasish.base.types import Config, Nest, PathLike
 from kerasish.graph import tags
+from kerasish.graph.symbol import KerasTensor
 from kerasish.hub import presets
 
 IDS, MASK = "input_ids", "attention_mask"
@@ -140,6 +141,9 @@ class TextPreprocessor:
         if tokenizer is None or tokenizer.pad_token in (tokenizer.eos_token, tokenizer.unk_token):
             return ops.ones_like(ids)
         return ops.not_equal(ids, tokenizer.pad_token_id)
+
+    def input_spec(self) -> Nest:
+        return KerasTensor((None, None), "int64")
 
     def as_rows(self, inputs: Nest) -> Nest:
         return inputs

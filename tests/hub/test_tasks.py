@@ -84,7 +84,7 @@ def test_a_resumed_run_equals_an_unbroken_one(presets, tmp_path, name):
 
 
 @each_task
-def test_a_checkpoint_opens_without_the_preset(presets, tmp_path, name):
+def test_a_checkpoint_opens_without_the_preset(transformers, presets, tmp_path, name):
     model, data = task(presets, name)
     model.enable_lora(2)
     saving = callbacks.ModelCheckpoint(tmp_path / "last.keras")
@@ -93,6 +93,17 @@ def test_a_checkpoint_opens_without_the_preset(presets, tmp_path, name):
         assert len(loaded.trainable_weights) == len(model.trainable_weights)
         assert loaded.evaluate(*data, verbose=0) == model.evaluate(*data, verbose=0)
         assert loaded.optimizer.iterations == 1
+        loaded.save_to_preset(tmp_path / "preset")
+        assert_same_as_transformers(transformers, tmp_path / "preset", model, data[0])
+
+
+@pytest.mark.parametrize("damage", [{"vocab_size": 3 * 10**7}, {"n_layer": 10**9}])
+def test_a_checkpoint_cannot_ask_for_more_than_it_holds(presets, tmp_path, damage):
+    model, _ = task(presets, "gpt2")
+    model.module.config.update(damage)
+    model.save(tmp_path / "large.keras")
+    with pytest.raises(ValueError, match="limit"):
+        kerasish.models.load_model(tmp_path / "large.keras")
 
 
 @each_task
@@ -102,6 +113,7 @@ def test_mixed_precision_and_summary(presets, name):
     plain.set_weights(model.get_weights())
     model.summary(print_fn=lines.append)
     assert f"Trainable params: {model.module.num_parameters():,}" in "\n".join(lines)
+    assert "'logits': (None, " in "\n".join(lines)
     assert model(data[0]).dtype == torch.bfloat16
     found, wanted = (x.evaluate(*data, verbose=0, return_dict=True)["loss"] for x in (model, plain))
     assert found == pytest.approx(wanted, rel=0.05)
@@ -178,10 +190,12 @@ def test_a_language_models_loss_and_update_are_those_of_transformers(presets, mo
     labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
     (loss := twin(**batch, labels=labels).loss).backward()
     shifted = batch["input_ids"][:, :-1], batch["input_ids"][:, 1:]
-    for data in (TEXTS,), (batch,), (batch | {"labels": labels},), (batch, labels):
+    for data in (TEXTS,), (batch,), (batch | {"labels": labels},):
         assert model.evaluate(*data, batch_size=4, verbose=0) == pytest.approx(loss.item(), 1e-5)
     inputs = {"token_ids": shifted[0], "padding_mask": batch["attention_mask"][:, 1:]}
     assert model.evaluate(inputs, shifted[1], verbose=0) == pytest.approx(loss.item(), 1e-5)
+    with pytest.raises(ValueError, match="each one's next token"):
+        model.evaluate(batch, labels, verbose=0)
     model.compile(optimizers.SGD(1.0))
     model.train_on_batch(TEXTS)
     for ours, theirs in zip(model.module.parameters(), twin.parameters(), strict=True):
