@@ -180,6 +180,8 @@ def save_model(
         if is_bare:
             warn(f"{describe(model)} is not built yet, so it is saved without weights.")
         if kind == "h5":
+            if is_path(filepath):  # As both Kerases do, for this format alone.
+                paths.make_dirs(paths.split(filepath)[0])
             return legacy.save_h5(model, filepath, include_optimizer=include_optimizer)
         config = model_config(model, include_optimizer, keeps_arrays=True)
         config |= {key: True for key, flag in ((_UNBUILT, is_bare), (_TRACED, is_traced)) if flag}

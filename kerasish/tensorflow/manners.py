@@ -14,6 +14,7 @@ from kerasish.base.built_in import is_built_in
 from kerasish.base.properties import soft_property
 from kerasish.base.shapes import TensorShape
 from kerasish.data import Dataset
+from kerasish.data.dataset import elements
 from kerasish.graph.spec import TensorSpec
 from kerasish.graph.symbol import KerasTensor
 from kerasish.layers.layer import Layer
@@ -83,6 +84,14 @@ def _is_integer(x: Any) -> bool:
 
 def _divide(x: Any, y: Any) -> Any:
     return (math.divide if _is_integer(x) and _is_integer(y) else ops.divide)(x, y)  # type: ignore[attr-defined]
+
+
+def _giving_tensor(compare: Method) -> Method:
+    def equal(x: Any, other: Any) -> Any:
+        same = compare(x, other)
+        return elements.for_user(np.bool_(same)) if type(same) is bool else same
+
+    return equal
 
 
 def _giving_shapes(method: Method) -> Method:
@@ -166,6 +175,8 @@ def adopt() -> None:
     _add(Layer, submodules=soft_property(lambda x: tuple(part for _, part in descend(x)[1:])))
     _add(Layer, add_metric=_taking_results(Layer.add_metric))
     _add(Metric, __call__=_tagging(Metric.__call__))
+    for cls in elements.Text, elements.Bytes:
+        _add(cls, __eq__=_giving_tensor(cls.__eq__))
     iterate = Dataset.__iter__
     _add(Dataset, __iter__=lambda x: iterate(data.giving_tensors(x)))
     _wrap_in_family(Layer, "compute_output_shape", _giving_shapes)

@@ -148,6 +148,8 @@ def _render(source: str, file_format: str) -> bytes:
             "to_file='model.dot' works without it."
         )
     done = subprocess.run([program, f"-T{file_format}"], input=source.encode(), capture_output=True)
+    if done.returncode and "splines=ortho" in source:  # Graphviz aborts on some such layouts.
+        return _render(source.replace("splines=ortho", "splines=polyline"), file_format)
     if done.returncode:
         raise ValueError(
             f"plot_model: Graphviz could not draw the model as {file_format!r}. It said: "

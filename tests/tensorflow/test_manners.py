@@ -34,6 +34,8 @@ assert model.fit(x, x[:, :2], batch_size=2, verbose=0).history["seen"] == [12]
 assert model.a.numpy() != 1 != model.b.numpy() and model.dense in model.submodules
 model.save_weights(FOLDER + "/built")
 model.load_weights(FOLDER + "/built")
+tf.train.Checkpoint(model).restore(FOLDER + "/built").assert_existing_objects_matched()
+assert (tf.constant("a") == "a").numpy() and (tf.constant("a") != "b").numpy()
 assert len(model.optimizer.variables()) == len(model.optimizer.variables) > 8
 kernel = model.dense.kernel
 for y in x, kernel, kernel.read_value(), keras.Input((3,)), tf.TensorSpec([2]):
@@ -75,6 +77,7 @@ for y in x, kernel, keras.Input((3,)):
     else:
         raise AssertionError(y)
 functional = keras.Sequential([keras.Input((3,)), layers.Dense(2)])
+functional.save(FOLDER + "/new/m.h5")
 functional.save(FOLDER + "/m.keras")
 assert (keras.models.load_model(FOLDER + "/m.keras")(x) == functional(x)).numpy().all()
 """)
@@ -111,3 +114,12 @@ def test_a_saved_dataset_loads_as_it_was(tmp_path, compression):
         Dataset.load(tmp_path)
     with pytest.raises(FileNotFoundError, match="TensorFlow's are not read"):
         Dataset.load(tmp_path / "absent")
+
+
+def test_a_checkpoint_of_a_model_restores_what_save_weights_wrote(tmp_path):
+    saved, other = (
+        tf.keras.Sequential([tf.keras.Input((2,)), tf.keras.layers.Dense(2)]) for _ in "ab"
+    )
+    saved.save_weights(tmp_path / "prefix")
+    tf.train.Checkpoint(other).restore(tmp_path / "prefix")
+    np.testing.assert_array_equal(other.get_weights()[0], saved.get_weights()[0])

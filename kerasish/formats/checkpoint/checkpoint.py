@@ -152,7 +152,8 @@ class Checkpoint(StateHolder, built_in=True):
     def restore(self, save_path: PathLike | None) -> Status:
         """What does not exist yet gets its value as it is made. None restores nothing.
 
-        It also takes the prefix of a checkpoint of TensorFlow's.
+        It also takes the prefix of a checkpoint of TensorFlow's, and, if it holds only a root
+        model, the prefix given to `save_weights`.
         """
         if save_path is None:
             return Status(None)
@@ -163,6 +164,9 @@ class Checkpoint(StateHolder, built_in=True):
             path += ".h5"
         elif (index := prefixes.file_of(path) or "").endswith(prefixes.THEIRS):
             return self._kerasish_start(TensorFlowRestoration(index.removesuffix(prefixes.THEIRS)))
+        elif index and [held.path for held in self._kerasish_holdings()] == ["root"]:
+            vars(self)["root"].load_weights(path)  # What `save_weights` wrote under that prefix.
+            return LoadStatus()
         if not paths.is_file(path) and not is_stream(path):
             saved = numbered(paths.join(path, "ckpt") if paths.is_dir(path) else path)
             if saved:

@@ -42,10 +42,13 @@ _FUNCTIONS = {op: naming.snake_case(op) for op in _SAME.split()} | {
     "TensorScatterAdd": "tensor_scatter_nd_add", "StopGradient": "stop_gradient",
     "Digamma": "math.digamma", "Erfc": "math.erfc", "Erfinv": "math.erfinv",
     "Lgamma": "math.lgamma", "UnsortedSegmentSum": "math.unsorted_segment_sum",
+    "ExtractImagePatches": "image.extract_patches", "CropAndResize": "image.crop_and_resize",
+    "MatrixInverse": "linalg.inv", "LowerBound": "searchsorted", "Cholesky": "linalg.cholesky",
+    "MatrixDeterminant": "linalg.det", "MatrixSolve": "linalg.solve",
 }  # fmt: skip
 _ATTRIBUTES = {
     "keep_dims": "keepdims", "DstT": "dtype", "Tidx": "dtype", "adj_x": "transpose_a",
-    "adj_y": "transpose_b", "num_split": "num_or_size_splits",
+    "adj_y": "transpose_b", "num_split": "num_or_size_splits", "ksizes": "sizes",
 }  # fmt: skip
 # The parameters that an operation's inputs go to, where the function has them in another order.
 _INPUT_ORDERS = {

@@ -123,6 +123,17 @@ def cases(tf, floats):
             x,
             j,
         ),
+        "patches_and_matrices": (
+            lambda x, a: [
+                tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 2, 1], [1, 1, 1, 1], "SAME"),
+                tf.image.crop_and_resize(x, [[0.1, 0, 0.8, 1.2]], [1], [3, 4], "bilinear", 2),
+                *(tf.linalg.inv(a, True), tf.linalg.det(a), tf.linalg.solve(a, a[:, :1], True)),
+                tf.linalg.cholesky(a @ tf.transpose(a)),
+                tf.searchsorted(tf.sort(a), a),
+            ],
+            image,
+            x[:, :3] + 4 * np.eye(3, dtype="float32"),
+        ),
         "strings": (
             lambda s, i: [
                 *(text.lower(s), text.upper(s, "utf-8"), text.strip(s), text.join([s, "x"], "-")),
