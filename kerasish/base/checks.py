@@ -42,9 +42,17 @@ def integers(owner: object, name: str, value: Any, count: int, least: int = 1) -
     return tuple(map(int, items))
 
 
+def _unwrapped(value: Any) -> Any:
+    """The number in a scalar array or tensor, as from `ops.sqrt(64)`, unless it may yet change."""
+    is_scalar = getattr(value, "ndim", None) == 0 and hasattr(value, "item")
+    may_change = hasattr(value, "assign") or getattr(value, "requires_grad", False)
+    return value.item() if is_scalar and not may_change else value
+
+
 def number(
     owner: object, name: str, value: Any, least: float = 0.0, most: float = float("inf")
 ) -> float:
+    value = _unwrapped(value)
     if not isinstance(value, Real) or not least <= float(value) <= most:
         bounds = f"of at least {least:g}" if most == float("inf") else f"from {least:g} to {most:g}"
         raise refuse(owner, name, value, f"a number {bounds}", has_type=isinstance(value, Real))
@@ -52,12 +60,14 @@ def number(
 
 
 def positive(owner: object, name: str, value: Any) -> float:
+    value = _unwrapped(value)
     if not isinstance(value, Real) or not 0 < float(value) < float("inf"):
         raise refuse(owner, name, value, "a positive number")
     return float(value)
 
 
 def fraction(owner: object, name: str, value: Any, fix: str = "") -> float:
+    value = _unwrapped(value)
     if not isinstance(value, (float, Real)) or not 0 <= float(value) < 1:
         raise refuse(owner, name, value, f"0 <= {name} < 1", fix)
     return float(value)

@@ -37,6 +37,8 @@ _NEW_VALUES: dict[str, Config] = {
     "dim_ordering": {**DATA_FORMATS, "default": None},
     "forget_bias_init": {"one": True, "zero": False},
 }
+# By the class that had each. `spellings` drops them.
+_DROPPED = {"consume_less": "RNN", "mode": "BatchNormalization", "dropout": "Embedding"}
 _WINDOWED = {"Conv2D", "Conv3D", "Conv2DTranspose", "SeparableConv2D", "ConvLSTM2D"}
 
 # The layers that got one of Keras 1's keywords, with that keyword.
@@ -59,6 +61,9 @@ def translate(
     is_recent = "padding" in kwargs or "data_format" in kwargs  # Keras 1 had neither.
     if not _NEW_NAMES.keys().isdisjoint(kwargs):
         _rename(layer, kwargs, keywords())
+    for old in kwargs.keys() & _DROPPED.keys():
+        if _DROPPED[old] in built_in_names(type(layer)):
+            _spelled_old[layer] = old
     if "filters" in own_keywords and not _WINDOWED.isdisjoint(built_in_names(type(layer))):
         args = _join_window(layer, args, kwargs, is_recent)
     return args

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from kerasish.base import nest
+from kerasish.base.built_in import has_built_in
 from kerasish.base.errors import FileError, describe
 from kerasish.base.types import Config, Nest
 from kerasish.graph import probing
@@ -16,11 +17,27 @@ if TYPE_CHECKING:
 
 def connect(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     """Calls a layer on symbolic tensors: builds it, and adds a node to the graph."""
+    if not layer.built and not has_built_in(type(layer), "compute_output_spec"):
+        _build_for_users_spec(layer, args, kwargs)
     node = Node(layer, args, kwargs, layer.compute_output_spec(*args, **kwargs))
     if not symbols_in(node.outputs):
         raise ValueError(f"{describe(layer)}: `call` returned {node.outputs!r}, expected tensors.")
     layer._kerasish_state.nodes.append(node)
     return nest.pack(node.outputs, nest.flatten(node.outputs))
+
+
+def _build_for_users_spec(layer: "Layer", args: tuple, kwargs: Config) -> None:
+    """Ours builds the layer, but a user's `compute_output_spec` expects it built, as in Keras."""
+    specs, named = nest.map_leaves(lambda x: x.spec() if is_symbol(x) else x, (args, kwargs))
+    with building.inside(layer):
+        building.check_and_build(layer, specs, named)
+        if building.unbuilt_inside(layer) or building.awaits_call(layer):
+            try:
+                probing.probe(layer, *specs, **named)
+            except FileError:
+                raise
+            except Exception:  # It may state its spec because zeros do not suit its `call`.
+                layer.built = layer._kerasish_state.traits.defines_build
 
 
 def output_spec(layer: "Layer", args: tuple, kwargs: Config) -> Nest:

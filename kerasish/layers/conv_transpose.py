@@ -12,8 +12,7 @@ from kerasish.ops import windows
 
 __all__ = [
     "Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose", "Convolution1DTranspose",
-    "Convolution2DTranspose", "Convolution3DTranspose", "Deconv2D", "Deconv3D",
-    "Deconvolution2D", "Deconvolution3D",
+    "Convolution2DTranspose", "Convolution3DTranspose", "Deconv2D", "Deconvolution2D",
 ]  # fmt: skip
 
 
@@ -132,6 +131,13 @@ class Conv3DTranspose(ConvTranspose, built_in=True):
 Convolution1DTranspose = Conv1DTranspose
 Convolution2DTranspose = Conv2DTranspose
 Convolution3DTranspose = Conv3DTranspose
-# Keras 2's names.
-Deconv2D = Deconvolution2D = Conv2DTranspose
-Deconv3D = Deconvolution3D = Conv3DTranspose
+
+
+def Deconv2D(*args: Any, **kwargs: Any) -> Conv2DTranspose:
+    """`Conv2DTranspose` until Keras 2.3. There, a second and a third number were the window."""
+    if len(args) == 3 and all(map(checks.is_int, args)):
+        args, kwargs["nb_col"] = args[:2], args[2]
+    return Conv2DTranspose(*args, **kwargs)
+
+
+Deconvolution2D = Deconv2D

@@ -28,11 +28,18 @@ class Keras2Layer(MayBeBuiltIn, built_in=True):
 
     @soft_property
     def input_shape(self) -> Shape:
-        return shapes_of(self.input)
+        return self._kerasish_shapes(self.input)
 
     @soft_property
     def output_shape(self) -> Shape:
-        return shapes_of(self.output)
+        return self._kerasish_shapes(self.output)
+
+    def _kerasish_shapes(self, symbols: Nest) -> Shape:
+        """As in Keras 3, a model's follow its `inputs` or `outputs`, which are flat."""
+        if not isinstance(symbols, dict) or getattr(self, "_kerasish_graph", None) is None:
+            return shapes_of(symbols)
+        shapes = shapes_of(nest.flatten(symbols))
+        return shapes[0] if len(shapes) == 1 else shapes
 
     def get_input_at(self, node_index: int) -> Nest:
         inputs = self._kerasish_state.nodes[node_index].inputs or [self.output]

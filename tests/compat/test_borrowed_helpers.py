@@ -22,7 +22,7 @@ X = np.random.default_rng(0).normal(size=(3, 4, 2)).astype("float32")
         ("saving.save", "load_model", models.load_model),
         ("optimizers.adam_v2", "Adam", optimizers.Adam),
         ("optimizer_v2.gradient_descent", "SGD", optimizers.SGD),
-        ("layers.convolutional", "Deconv2D", layers.Conv2DTranspose),
+        ("layers.convolutional", "Deconv2D", layers.Deconv2D),
         ("utils.argument_validation", "standardize_tuple", conv_utils.standardize_tuple),
     ],
 )

@@ -31,6 +31,7 @@ L2 = regularizers.L2(0.1)
         ("Conv2D", (), dict(nb_filter=4, nb_col=5, nb_row=3), dict(filters=4, kernel_size=(3, 5))),
         ("Conv2D", (4, 3, 5), {}, dict(filters=4, kernel_size=3, strides=5)),
         ("Conv3D", (4, 1, 2, 3), {}, dict(filters=4, kernel_size=(1, 2, 3))),
+        ("Deconv2D", (4, 3, 5), {}, dict(filters=4, kernel_size=(3, 5))),
         ("ConvLSTM2D", (4, 3, 5), dict(border_mode="same"),
          dict(filters=4, kernel_size=(3, 5), padding="same")),
         ("SeparableConv2D", (4, 3, 3), dict(init="ones"),
@@ -87,6 +88,7 @@ X = np.zeros((2, 6, 6, 1))
         lambda: Model(input=(x := Input((6, 6, 1))), output=stack()(x)),
         lambda: stack().fit(X, np.zeros((2, 8)), nb_epoch=1),
         lambda: stack().predict_generator(iter([X]), val_samples=2),
+        lambda: stack(layers.BatchNormalization(mode=0))(X),
         lambda: Subclassed().predict(X),
     ],
 )
