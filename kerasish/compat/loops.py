@@ -40,7 +40,8 @@ def rnn(
     Gives the last output, all outputs in the order computed, and the last states. A masked step
     repeats the output and the states before it. `unroll` and `input_length` change no number.
     """
-    axis, states, outputs = 0 if time_major else 1, list(initial_states), []
+    axis, states = 0 if time_major else 1, list(initial_states)
+    outputs: list[Tensor] = []
     steps = ops.unstack(inputs, axis=axis)
     masks = [None] * len(steps) if mask is None else ops.unstack(mask, axis=axis)
     for x, kept in list(zip(steps, masks, strict=True))[:: -1 if go_backwards else 1]:

@@ -136,7 +136,7 @@ Convolution3DTranspose = Conv3DTranspose
 def Deconv2D(*args: Any, **kwargs: Any) -> Conv2DTranspose:
     """`Conv2DTranspose` until Keras 2.3. There, a second and a third number were the window."""
     if len(args) == 3 and all(map(checks.is_int, args)):
-        args, kwargs["nb_col"] = args[:2], args[2]
+        return Conv2DTranspose(args[0], args[1], nb_col=args[2], **kwargs)
     return Conv2DTranspose(*args, **kwargs)
 
 
