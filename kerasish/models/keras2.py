@@ -94,6 +94,7 @@ def compile_arguments(method: Function) -> Function:
             kwargs.pop("sample_weight_mode", None),
             (None, "temporal"),
         )
+        kwargs.pop("experimental_run_tf_function", None)  # It chose between equal ways to run.
         checks.unsupported("compile", target_tensors=kwargs.pop("target_tensors", None))
         # Keras 2 had `metrics` after `loss`. No loss weight is a name or a function.
         is_named = len(args) == 4 and "metrics" not in kwargs

@@ -79,7 +79,7 @@ def test_an_applications_input_shape():
 
 def test_a_checkpoints_period_and_metrics_in_third_place(tmp_path):
     model = Sequential([Input((2,)), layers.Dense(1)])
-    model.compile("sgd", "mse", ["mae"])
+    model.compile("sgd", "mse", ["mae"], experimental_run_tf_function=False)
     path = tmp_path / "{epoch}.weights.h5"
     saver = callbacks.ModelCheckpoint(path, save_weights_only=True, period=2)
     history = model.fit(X[0], X[0, :, :1], epochs=5, callbacks=[saver], verbose=0).history
