@@ -5,13 +5,17 @@ TF_READY := .venv-tf/.installed
 TORCH_VERSIONS := 2.11.0 2.13.0 2.14.1
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-torch-versions lint bench tensorflow
+.PHONY: demo test test-long test-torch-versions lint bench tensorflow
 
 demo: $(READY)
 	$(BIN)/python -m kerasish demo
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
+
+# With the comparisons that take long, or that download pretrained models.
+test-long: $(READY)
+	KERASISH_LONG_TESTS=1 OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
 
 # The whole suite on each supported torch. The environments take several GB each.
 test-torch-versions: $(TORCH_VERSIONS:%=.venv-torch-%/.installed)
