@@ -32,6 +32,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/everyday.py
 	$(BIN)/python benchmarks/shortcuts.py
+	$(BIN)/python benchmarks/pretrained.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/data.py
 	$(BIN)/python benchmarks/loops.py

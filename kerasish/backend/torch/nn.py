@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kerasish.backend.fused import Rectifier
 from kerasish.backend.interface import Padding, Sizes
-from kerasish.backend.torch import by_hand, onednn, private
+from kerasish.backend.torch import by_hand, many_classes, onednn, private
 from kerasish.backend.torch.shaping import pad
 from kerasish.base import fast_paths
 from kerasish.base.context import context
@@ -201,4 +201,6 @@ def sparse_cross_entropy(logits: Tensor, labels: Tensor, mean: bool) -> Tensor:
     if _has_short_rows(logits, 1):
         losses = -logits.t().log_softmax(0).gather(0, labels[None])[0]
         return losses.mean() if mean else losses
+    if not mean and (lean := many_classes.cross_entropy(logits, labels)) is not None:
+        return lean
     return F.cross_entropy(logits, labels, reduction="mean" if mean else "none")
