@@ -3,25 +3,19 @@
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import torch_objects
+from kerasish.base import nest, torch_objects
 from kerasish.base.types import Config, Nest
-from kerasish.data.foreign import is_a
 from kerasish.tracking.trackable import Trackable, survey
 from kerasish.tracking.walk import Ledger
 
 LABELS, IDS, ATTENDED = "labels", "input_ids", "attention_mask"
 
 
-def is_pretrained(module: object) -> bool:
-    is_peft = is_a(module, "peft.peft_model", "PeftModel")
-    return is_peft or is_a(module, "transformers.modeling_utils", "PreTrainedModel")
-
-
 def pretrained_in(root: Trackable) -> list[Any]:
     """The outermost models of `transformers` in a layer, also inside its torch modules."""
 
     def inside(module: Any) -> list[Any]:
-        if is_pretrained(module):
+        if torch_objects.is_pretrained(module):
             return [module]
         return [found for child in module.children() for found in inside(child)]
 
@@ -35,6 +29,14 @@ def is_causal(module: Any) -> bool:
     return module.can_generate() and not module.config.is_encoder_decoder
 
 
+def without_cache(outputs: Nest) -> Nest:
+    """Its object of earlier keys and values fits into no graph and no array."""
+    if isinstance(outputs, dict) and not all(map(kernels.is_tensor, nest.flatten(outputs))):
+        kept = (key for key, y in outputs.items() if kernels.is_tensor(y) or isinstance(y, tuple))
+        return {key: outputs[key] for key in kept}
+    return outputs
+
+
 def call(layer: Any, encoding: Config, options: Config) -> Nest:
     """The logits of `layer.module`, or else a dict of its tensors. Its loss becomes the layer's."""
     outputs = dict(layer.module(**encoding, **{"return_dict": True} | options))
@@ -42,4 +44,4 @@ def call(layer: Any, encoding: Config, options: Config) -> Nest:
         layer.add_loss(loss)
     if "logits" in outputs:
         return outputs["logits"]
-    return {key: y for key, y in outputs.items() if kernels.is_tensor(y) or isinstance(y, tuple)}
+    return without_cache(outputs)

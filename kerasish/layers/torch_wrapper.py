@@ -42,18 +42,21 @@ class TorchModuleWrapper(Layer, built_in=True):
         self.module, self._kerasish_stated_shape = module, output_shape
 
     def call(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Nest:
-        if len(args) == 1 and self._kerasish_takes_as_keywords(args[0]):
+        if len(args) != 1 or not torch_objects.is_pretrained(self.module):
+            return self.module(*args, **kwargs)
+        if isinstance(args[0], dict):
             return encodings.call(self, args[0], kwargs)
-        return self.module(*args, **kwargs)
+        outputs = self.module(*args, **kwargs)
+        return outputs if kwargs else encodings.without_cache(outputs)
 
     def _kerasish_inputs_as_arrays(self, inputs: Nest) -> Nest:
-        is_pretrained = encodings.is_pretrained(self.module)
+        is_pretrained = torch_objects.is_pretrained(self.module)
         return super()._kerasish_inputs_as_arrays(
             nest.with_dicts(inputs) if is_pretrained else inputs
         )
 
     def _kerasish_takes_as_keywords(self, inputs: Nest) -> bool:
-        return isinstance(inputs, dict) and encodings.is_pretrained(self.module)
+        return isinstance(inputs, dict) and torch_objects.is_pretrained(self.module)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
         if self._kerasish_stated_shape is None or kernels.is_lazy(self.module):

@@ -271,6 +271,8 @@ def for_validation(
     training: DataAdapter,
 ) -> DataAdapter:
     owner = "fit, in validation_data"
+    if isinstance(data, list | tuple) and data and all(isinstance(x, str) for x in data):
+        data = (data,)  # Texts that are their own targets.
     if isinstance(data, list) and _is_list_of_batches(
         model, data, len(data) > 3 or not has_targets
     ):

@@ -82,7 +82,8 @@ def for_prediction(model: Trainable, x: Config) -> Config:
 
 def for_loss(model: Trainable, x: Config, source: Any) -> tuple[Config, Nest]:
     """The inputs and the targets, of data that has no `y`. `source` may be its loader."""
-    if any(overrides(model, method) for method in _READ_THE_BATCH):
+    is_preset = hasattr(model, "_kerasish_unpack")  # Those of `hub` take their labels out.
+    if is_preset or any(overrides(model, method) for method in _READ_THE_BATCH):
         return x, None
     if _are_targets(model):
         return (x, None) if _declares_them(model) else (_without(x), _as_targets(model, x, source))

@@ -168,3 +168,17 @@ def test_an_export_takes_any_length_and_any_padding(task, form, tokenizer, tmp_p
         x = dict(tokenizer(texts, padding=True, return_tensors="np"))
         y = session.run(None, x)[0] if form == "onnx" else kerasish.saved_model.load(path)(x)
         assert_close(y, model.predict(x, verbose=0), 1e-5)
+
+
+@pytest.mark.parametrize("is_subclass", [True, False])
+def test_a_subclass_and_a_stack_on_ids_are_exported_likewise(is_subclass, tokenizer, tmp_path):
+    def inputs(texts):
+        encoding = tokenizer(texts, padding=True, return_tensors="np")
+        return dict(encoding) if is_subclass else encoding["input_ids"]
+
+    model = (Holder if is_subclass else wrapped)(pretrained("causal"))
+    model(inputs(TEXTS))
+    model.export(tmp_path / "m")
+    x = inputs(TEXTS[1:3])
+    ours, theirs = kerasish.saved_model.load(tmp_path / "m")(x), model.predict(x, verbose=0)
+    assert_close(*((ours, theirs) if is_subclass else (ours["logits"], theirs["logits"])), 1e-5)

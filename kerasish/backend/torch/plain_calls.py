@@ -10,7 +10,8 @@ from torch.jit import ScriptModule
 
 from kerasish.backend.torch import private
 from kerasish.backend.torch.user_tensor import alias, as_user_tensor, is_user_tensor, make_plain
-from kerasish.base import nest
+from kerasish.base import nest, torch_objects
+from kerasish.base.context import context
 
 Prepare = Callable[[Any], Any]
 
@@ -47,11 +48,21 @@ class PlainCall:
         for x in given:
             make_plain(x)
         try:
-            result = self._run(*args, **kwargs)
+            result = (self._run if context.tracer is None else self._traced)(*args, **kwargs)
         finally:
             for x in given:
                 as_user_tensor(x)
         return self._user_results(result)
+
+    def _traced(self, *args: Any, **kwargs: Any) -> Any:
+        """A pretrained model may ask about free sizes as a built-in layer may: each run checks."""
+        if (running := context.call) is None or not torch_objects.is_pretrained(self._module):
+            return self._run(*args, **kwargs)
+        outer, running.in_user_code = running.in_user_code, False
+        try:
+            return self._run(*args, **kwargs)
+        finally:
+            running.in_user_code = outer
 
     def _user_results(self, result: Any) -> Any:
         """One without a history may be the module's own, such as a count, which must stay plain."""

@@ -349,6 +349,13 @@ def custom_steps_of_other_styles():
 
 
 @like_one_process
+def torch_optimizer():
+    model = ks.Sequential([layers.Dense(3), layers.TorchModuleWrapper(torch.nn.Linear(3, 1))])
+    model.compile(partial(torch.optim.Adam, lr=0.1), "mse")
+    return trained(model, epochs=1)
+
+
+@like_one_process
 def gradient_missing_on_one_rank():
     class Experts(ks.Model):
         def __init__(self):
