@@ -245,10 +245,12 @@ def with_free_length(spec: Any) -> Any:
     return KerasTensor(shape, spec.dtype, name=spec.name)
 
 
-def _as_encoding(x: Nest) -> Nest:
-    """An argument of a model that holds one of `transformers`, whose batches vary in length."""
-    if isinstance(x, dict):
-        x = {key: value for key, value in x.items() if key != encodings.LABELS}
+def _without_labels(x: Nest) -> Nest:
+    return {k: y for k, y in x.items() if k != encodings.LABELS} if isinstance(x, dict) else x
+
+
+def _of_any_length(x: Nest) -> Nest:
+    """For a model that holds one of `transformers`, whose batches are padded each by itself."""
     return nest.map_leaves(
         lambda y: with_free_length(y) if is_symbol(y) and y.dtype not in dtypes.FLOATS else y, x
     )
@@ -266,7 +268,7 @@ def first_call(model: Any, training: bool = False) -> tuple[list, Config] | None
         return None
     args, kwargs = nest.map_leaves(uncast, state.first_call)
     if encodings.pretrained_in(model):
-        args, kwargs = list(map(_as_encoding, args)), _as_encoding(kwargs)
+        args, kwargs = _of_any_length((list(map(_without_labels, args)), _without_labels(kwargs)))
     names = list(state.traits.positional)[: len(args)]
     i = names.index("training") if "training" in names else len(args)
     if len(args) > max(i, len(names)):  # The rest go to *args, and keep their positions.
@@ -293,6 +295,8 @@ def traced_call(
         args = _checked_signature(describe(model), input_signature)
     elif getattr(model, "_kerasish_graph", None) is not None:
         args = [nest.map_leaves(probing.with_free_batch, model.input)]
+        if not model._kerasish_graph.strict and encodings.pretrained_in(model):
+            args = _of_any_length(args)
         for spec, symbol in zip(nest.flatten(args), nest.flatten(model.input), strict=True):
             spec.name = symbol.name
     elif (first := first_call(model, bool(running.training))) is not None:

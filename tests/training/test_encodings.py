@@ -1,6 +1,7 @@
 """Tokenizers, collators and models of `transformers`, all tiny and made here."""
 
 import copy
+import os
 from collections import UserDict
 
 import numpy as np
@@ -13,6 +14,7 @@ from kerasish import layers, losses
 from tests.support import assert_close
 
 transformers = pytest.importorskip("transformers")
+LONG = pytest.mark.skipif(os.environ.get("KERASISH_LONG_TESTS") != "1", reason="a long test")
 TEXTS = ["a b c d e f", "b a", "c c d a b", "e", "f e d c", "a a a b c d e"]
 CLASSES = np.array([0, 1, 2, 1, 0, 2])
 SIZES = dict(vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_heads=2)
@@ -156,7 +158,9 @@ def test_what_would_be_misread_is_said(tokenizer):
         model.evaluate(loader("causal", tokenizer), verbose=0)
 
 
-@pytest.mark.parametrize("task, form", [("classes", "onnx"), ("causal", "saved_model")])
+@pytest.mark.parametrize(
+    "task, form", [pytest.param("classes", "onnx", marks=LONG), ("causal", "saved_model")]
+)
 def test_an_export_takes_any_length_and_any_padding(task, form, tokenizer, tmp_path):
     model, path = wrapped(pretrained(task)), tmp_path / f"m.{form}"
     model.compile("sgd")
