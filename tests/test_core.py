@@ -66,7 +66,9 @@ def test_each_of_the_librarys_classes_says_that_it_is_built_in():
     for cls in found:
         found += set(cls.__subclasses__()) - set(found)
     ours = [cls for cls in found[1:] if re.match(r"kerasish\.(?!demo|mine)", cls.__module__)]
-    assert len(ours) > 300 and [cls for cls in ours if not is_built_in(cls)] == []
+    # These wrap users' objects, and have to be treated as users' code is.
+    others = {cls.__name__ for cls in ours if not is_built_in(cls)}
+    assert len(ours) > 300 and others == {"Distiller", "Foreign", "_Gradients"}
 
 
 @pytest.mark.parametrize("module", ["kerasish.mine", "kerasish_extras", "__main__"])

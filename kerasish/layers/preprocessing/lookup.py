@@ -12,7 +12,6 @@ import numpy as np
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Tensor
-from kerasish.data.dataset import elements
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
@@ -332,7 +331,9 @@ class Lookup(Encoder, adapting.HasAdaptedState, built_in=True):
             for i in ids.ravel().tolist()
         ]
         if self._token_type is str:
-            return np.array(found, object).reshape(ids.shape).view(elements.Array)
+            from kerasish.data.dataset.elements import Array  # With all of `Dataset`, so late.
+
+            return np.array(found, object).reshape(ids.shape).view(Array)
         return as_tensor(np.array(found, "int64").reshape(ids.shape))
 
     @kept_whole("lookup")
