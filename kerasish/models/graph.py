@@ -162,6 +162,8 @@ class Graph:
     def fitting_shape(self, owner: object, index: int, shape: tuple) -> tuple:
         """`shape`, with a trailing 1 more or less if that is what the input has."""
         wanted, fitted = self.flat_inputs[index].shape, shape
+        if not self.strict and len(shape) == len(wanted):
+            return shape  # A trace would keep the answer to any question about its sizes.
         if len(shape) == len(wanted) + 1 and shape[-1] == 1:
             fitted = shape[:-1]
         elif len(shape) == len(wanted) - 1 and shape and wanted[-1] == 1:
