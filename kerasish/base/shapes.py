@@ -107,7 +107,7 @@ def shape_of(dims: Any) -> TensorShape:
     """One size, several, or None for `UNKNOWN`."""
     if dims is None or dims is UNKNOWN:
         return UNKNOWN
-    is_several = isinstance(dims, Iterable) and getattr(dims, "ndim", 1)
+    is_several = isinstance(dims, Iterable) and getattr(dims, "ndim", 1) != 0
     sizes = dims if is_several else [dims]
     return TensorShape(n if n is None or is_free(n) else int(n) for n in sizes)
 

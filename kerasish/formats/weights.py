@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, paths
+from kerasish.base import checks, paths, takeover
 from kerasish.base.atomic import is_path, name_of
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.types import Config
@@ -102,7 +102,8 @@ def save_weights(
         target = prefix + prefixes.OURS
 
     def write() -> None:
-        check_can_save("save_weights", model, target, overwrite)
+        is_as_tf_keras = prefix is not None and takeover.is_tensorflow  # Which saves what there is.
+        check_can_save("save_weights", model, target, overwrite, not is_as_tf_keras)
         if prefix is not None:
             paths.make_dirs(paths.split(target)[0])
         if name.lower().endswith(".weights.h5") or not (is_named or save_format == "h5"):

@@ -135,6 +135,13 @@ def _taking_results(add_metric: Method) -> Method:
     return add
 
 
+def _set_inputs(layer: Layer, inputs: Any) -> None:
+    """Builds it for inputs like these. Scripts call this private method of tf.keras's to save."""
+    layer.compute_output_spec(
+        nest.map_leaves(lambda x: KerasTensor((None, *x.shape[1:]), x.dtype), inputs)
+    )
+
+
 def _wrap_in_family(base: Any, name: str, wrap: Callable[[Any], Any]) -> None:
     """Wraps `name` in each built-in class that derives from `base`, also in those loaded later."""
 
@@ -166,17 +173,17 @@ def adopt() -> None:
     for cls in Variable, KerasTensor, TensorSpec:
         _add(cls, dtype=_KeptAsDType())
     for cls in Variable, KerasTensor:
-        _add(cls, __getitem__=_index(cls.__getitem__), __truediv__=_divide)  # type: ignore[attr-defined]
+        _add(cls, __getitem__=_index(cls.__getitem__), __truediv__=_divide)
         _add(cls, __rtruediv__=lambda x, y: _divide(y, x))
     names = "read_value", "scatter_nd_update", "scatter_nd_add", "scatter_nd_sub"
     _add(Variable, **{name: vars(variables.Variable)[name] for name in names})
     _add(Variable, ref=lambda x: _Reference(x), device=property(lambda x: x.storage.device))
     _add(variables.Variable, __eq__=_equal)
     _add(Layer, submodules=soft_property(lambda x: tuple(part for _, part in descend(x)[1:])))
-    _add(Layer, add_metric=_taking_results(Layer.add_metric))
+    _add(Layer, add_metric=_taking_results(Layer.add_metric), _set_inputs=_set_inputs)
     _add(Metric, __call__=_tagging(Metric.__call__))
-    for cls in elements.Text, elements.Bytes:
-        _add(cls, __eq__=_giving_tensor(cls.__eq__))
+    for kind in elements.Text, elements.Bytes:
+        _add(kind, __eq__=_giving_tensor(kind.__eq__))
     iterate = Dataset.__iter__
     _add(Dataset, __iter__=lambda x: iterate(data.giving_tensors(x)))
     _wrap_in_family(Layer, "compute_output_shape", _giving_shapes)

@@ -71,7 +71,9 @@ def _beside(x: torch.Tensor, other: Any) -> Any:
         return _operand(other)
     if not isinstance(other, np.ndarray):
         if not all(isinstance(n, int | float | np.number) for n in nest.flatten(other)):
-            return _operand(other)
+            items = _operand(other)
+            is_stack = takeover.is_tensorflow and all(isinstance(n, torch.Tensor) for n in items)
+            return torch.stack(items) if is_stack else items
         other = np.array(other)
         if other.dtype.kind == "i" and not x.is_floating_point():
             other = other.astype("int32") if (other == other.astype("int32")).all() else other
@@ -112,6 +114,8 @@ def _field(name: str, kind: type | None = None) -> property:
 
     def read(self: torch.Tensor) -> Any:
         with private.no_subclasses():
+            if torch.compiler.is_dynamo_compiling():  # It would take `get` for this property.
+                return getattr(self.detach(), name)
             return get(self) if kind is None else kind(get(self))
 
     return property(read)
@@ -121,7 +125,7 @@ class Size(TensorShape):
     """To `isinstance` and in a pickle it is a `torch.Size`, a class that can have no subclass."""
 
     __slots__ = ()
-    __class__ = property(lambda self: torch.Size)  # type: ignore[assignment]
+    __class__ = property(lambda self: torch.Size)
 
     def __reduce_ex__(self, protocol: Any) -> tuple:
         return torch.Size, (tuple(self),)
