@@ -15,6 +15,6 @@ images, labels = table[:, :-1].reshape(-1, 28, 28), table[:, -1]
 
 model = hub.ImageClassifier.from_preset("microsoft/resnet-50", num_classes=10)
 model.preprocessor.image_processor.size = {"shortest_edge": 64}  # Digits need no 224 pixels.
-model.compile(optimizers.Adam(3e-4))
-history = model.fit(images, labels, batch_size=16, epochs=3, validation_split=0.2)
+model.compile(optimizers.Adam(1e-3))
+history = model.fit(images, labels, batch_size=16, epochs=2, validation_split=0.2)
 model.save_to_preset("digit_classifier")

@@ -107,7 +107,7 @@ class TaskBackbone(Backbone, built_in=True):
             self._kerasish_held_back = () if value else weights
 
     @property
-    def lora_enabled(self) -> bool:  # type: ignore[override]
+    def lora_enabled(self) -> bool:
         return self._kerasish_task.lora_enabled
 
     def enable_lora(self, *args: Any, **kwargs: Any) -> None:

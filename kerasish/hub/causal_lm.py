@@ -119,7 +119,8 @@ class CausalLM(Task, built_in=True):
             raise ValueError(f"{describe(self)}: got y beside texts, which are their own targets.")
         real, targets = inputs[MASK] != 0, inputs[IDS] if y is None else as_array(y)
         weights = None if weights is None else as_array(weights).reshape(len(real), -1)
-        if targets.shape != real.shape or np.shape(weights)[1:] not in ((), (1,), real.shape[1:]):
+        weights_fit = weights is None or weights.shape[1] in (1, real.shape[1])
+        if targets.shape != real.shape or not weights_fit:
             raise ValueError(
                 f"{describe(self)}: got token ids of shape {real.shape}, expected y of that shape, "
                 "and a sample_weight for each text or for each token."

@@ -154,8 +154,8 @@ class ImagePreprocessor:
     @classmethod
     def from_config(cls, config: Any, saved: Config) -> Self:
         library = presets.transformers()
-        found = getattr(library, saved["class"], None)
-        if not (isinstance(found, type) and issubclass(found, library.BaseImageProcessor)):
+        found: Any = getattr(library, saved["class"], None)
+        if library.BaseImageProcessor not in getattr(found, "__mro__", ()):
             raise FileError(f"Got {saved['class']!r}, expected an image processor of transformers.")
         if config.model_type == "timm_wrapper":  # Its options are in the model's config.
             return cls(config, found(config.pretrained_cfg, config.architecture))

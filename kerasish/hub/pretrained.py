@@ -57,7 +57,7 @@ class Pretrained(Model, built_in=True):
         self._kerasish_state.first_call = (preprocessor.input_spec(),), {}
 
     @property
-    def lora_enabled(self) -> bool:  # type: ignore[override]
+    def lora_enabled(self) -> bool:
         return self._kerasish_adapters is not None
 
     @property

@@ -122,7 +122,7 @@ class TextPreprocessor:
             parts = inputs if isinstance(inputs, list | tuple) else [inputs]
             inputs = dict(zip([*_KERAS_HUB_NAMES][: len(parts)], parts, strict=True))
         batch = {_KERAS_HUB_NAMES.get(name, name): x for name, x in inputs.items()}
-        ids = batch.get(IDS)
+        ids: Any = batch.get(IDS)
         if not kernels.is_tensor(ids) or ids.ndim != 2 or kernels.dtype(ids) in dtypes.FLOATS:
             found = {k: (tuple(x.shape), str(x.dtype)) for k, x in inputs.items() if x is not None}
             raise ValueError(

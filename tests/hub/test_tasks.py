@@ -281,3 +281,22 @@ def test_an_image_backbone_is_a_layer(presets, name, shape):
     model.add(layers.Dense(1))
     model.compile("adam", "mse")
     model.fit(PIXELS, LABELS, verbose=0)
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt2"])
+def test_collators_and_torch_optimizers(transformers, presets, name):
+    model, data = task(presets, name)
+    tokenizer = model.preprocessor.tokenizer
+    rows = [dict(tokenizer(text)) for text in TEXTS]
+    collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
+    if name == "bert":
+        rows = [row | {"labels": label} for row, label in zip(rows, LABELS.tolist(), strict=True)]
+        collator = transformers.DataCollatorWithPadding(tokenizer)
+    loader = torch.utils.data.DataLoader(rows, batch_size=4, collate_fn=collator)
+    model.enable_lora(2)
+    model.compile(torch.optim.AdamW)
+    held_out = data if name == "bert" else TEXTS
+    loss = model.fit(loader, validation_data=held_out, verbose=0).history["val_loss"][0]
+    assert model.evaluate(loader, verbose=0, return_dict=True)["loss"] == pytest.approx(loss, 1e-5)
+    found, wanted = (model.predict(x, verbose=0) for x in (loader, TEXTS))
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
