@@ -11,6 +11,7 @@ import numpy as np
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, text
 from kerasish.base.shapes import TensorShape
+from kerasish.base.sizes import is_free
 from kerasish.base.types import Tensor
 from kerasish.data.dataset import elements
 from kerasish.formats.tensorflow import functions
@@ -51,7 +52,7 @@ class TracedShape(Operand):
 
 def _read(x: Any) -> Any:
     """A tensor for whatever is one in TensorFlow, and an array for whatever converts to one."""
-    if type(x) in _PLAIN or kernels.is_tensor(x) or isinstance(x, type):
+    if type(x) in _PLAIN or kernels.is_tensor(x) or isinstance(x, type) or is_free(x):
         return x
     if isinstance(x, TracedShape) and x.dtype == "int32":
         return list(x.sizes)

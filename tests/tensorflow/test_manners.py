@@ -135,3 +135,19 @@ def test_a_checkpoint_of_a_model_restores_what_save_weights_wrote(tmp_path):
     saved.save_weights(tmp_path / "prefix")
     tf.train.Checkpoint(other).restore(tmp_path / "prefix")
     np.testing.assert_array_equal(other.get_weights()[0], saved.get_weights()[0])
+
+
+def test_a_trace_keeps_the_sizes_that_follow_from_a_free_one():
+    dense = tf.keras.layers.Dense(2)
+    dense.build((None, 6))
+
+    def compute(x):
+        rows = tf.shape(x)[0]
+        scale = tf.cast(rows, tf.float32) + tf.cast(tf.maximum(rows, 1) * tf.add(rows, 1), x.dtype)
+        offsets = tf.cast(tf.stack([rows, tf.reduce_sum(tf.range(rows))]), x.dtype)
+        return dense(tf.reshape(x, (rows, -1))) * scale + offsets + tf.ones([rows, 1])
+
+    traced = tf.function(compute).get_concrete_function(tf.TensorSpec((None, 2, 3)))
+    for rows in 1, 3:
+        x = tf.random.normal((rows, 2, 3), seed=1)
+        np.testing.assert_allclose(traced(x), compute(x), rtol=1e-5)
