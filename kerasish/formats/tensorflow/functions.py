@@ -151,7 +151,7 @@ _SAME_BINARY = (
     "add divide_no_nan equal greater greater_equal less less_equal logical_and logical_or "
     "logical_xor mod multiply not_equal subtract"
 )
-_BINARY: dict[str, Callable[..., Any]] = {name: getattr(ops, name) for name in _SAME_BINARY.split()} | {
+_BINARY: dict[str, Callable[..., Any]] = {x: getattr(ops, x) for x in _SAME_BINARY.split()} | {
     "divide": _divide, "truediv": _divide, "realdiv": ops.divide, "floordiv": ops.floor_divide,
     "floor_div": ops.floor_divide, "maximum": functools.partial(_extreme, ops.greater_equal),
     "minimum": functools.partial(_extreme, ops.less_equal),
