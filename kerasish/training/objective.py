@@ -320,7 +320,11 @@ class Objective(Metric, built_in=True):
 
     def _is_left_to(self, outputs: Config) -> bool:
         """Whether the only loss is among the outputs, as a model of `transformers` gives it."""
-        has_other = self.all_losses or (context.call and context.call.losses)
+        added = context.call.losses if context.call else ()
+        # A penalty on activity comes on top of a loss, and is never meant to be the only one.
+        has_other = self.all_losses or any(
+            getattr(layer, "activity_regularizer", None) is None for layer, _ in added
+        )
         return not has_other and getattr(outputs.get("loss"), "ndim", None) == 0
 
     def sloped(self, y: Tensor, y_pred: Tensor) -> tuple[SlopedLoss, Tensor, Tensor] | None:

@@ -48,14 +48,14 @@ def _joined(parts: Sequence[Sequence[Tensor]]) -> list[Tensor]:
 
 def _forward(weights: Sequence[Tensor], trains: bool, rows: Sequence[Tensor]) -> list[Tensor]:
     x, output, memory = (y.detach().contiguous() for y in rows)
-    options = False, [], _LSTM, output.shape[1], 1, True, False, False, trains
+    options: tuple = False, [], _LSTM, output.shape[1], 1, True, False, False, trains
     with torch.set_grad_enabled(trains):  # Without it, the kernel keeps nothing for later.
         return [x, output, memory, *private.onednn_lstm(x, *weights, output, memory, *options)]
 
 
 def _backward(weights: Sequence[Tensor], kept: Sequence[Tensor], rows: Sequence[Tensor]) -> Any:
     x, *states, workspace = kept
-    options = False, _LSTM, states[0].shape[1], 1, True, True, False, [], False, workspace
+    options: tuple = False, _LSTM, states[0].shape[1], 1, True, True, False, [], False, workspace
     back = torch.ops.aten.mkldnn_rnn_layer_backward
     with torch.no_grad():
         return back(x, *weights, *states, *map(Tensor.contiguous, rows), *options)
