@@ -10,7 +10,7 @@ import torch
 import kerasish
 from kerasish import layers, ops
 from kerasish.backend.selection import kernels
-from kerasish.backend.torch import lstm_rows, nn
+from kerasish.backend.torch import nn
 
 
 def model_pass(shape: tuple[int, ...], *parts: Any) -> Callable[[], object]:
@@ -44,10 +44,6 @@ def main() -> None:
             stepped,
         ),
         "GRU of 512 units": (model_pass((64, 30, 256), layers.GRU(512)), stepped),
-        "LSTM divided by rows": (
-            model_pass((256, 30, 128), layers.LSTM(128)),
-            without(lstm_rows, "parts_for", 1),
-        ),
         "Convolution and global maximum": (model_pass(*text), without(kernels, "conv_peaks")),
         "Softmax over 3 classes": (
             model_pass((16, 64, 64, 3), layers.Softmax()),

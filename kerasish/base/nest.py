@@ -48,13 +48,18 @@ def map_leaves(function: Callable[[Any], Any], nest: Nest, is_leaf: IsLeaf = Non
     return like(nest, [map_leaves(function, child, is_leaf) for child in nest])
 
 
+def _is_other_mapping(x: object) -> bool:
+    """Not an HDF5 file or group, which is given by mistake for one of its datasets."""
+    return isinstance(x, Mapping) and not (isinstance(x, dict) or hasattr(x, "create_dataset"))
+
+
 def with_dicts(nest: Nest) -> Nest:
     """With dicts for other mappings, such as a tokenizer's output, at its top or just below."""
     if isinstance(nest, NESTS):
         items = nest.values() if isinstance(nest, dict) else nest[:_MOST_PARTS]
-        if not any(isinstance(x, Mapping) and not isinstance(x, dict) for x in items):
+        if not any(map(_is_other_mapping, items)):
             return nest
-    return map_leaves(lambda x: dict(x) if isinstance(x, Mapping) else x, nest)
+    return map_leaves(lambda x: dict(x) if _is_other_mapping(x) else x, nest)
 
 
 def pack(template: Nest, leaves: Iterable[Any], is_leaf: IsLeaf = None) -> Nest:

@@ -29,7 +29,8 @@ Calls = dict[Any, Callable[..., Tensor]]
 _SMALL = 1 << 13
 # Not the sigmoid: a loss treats its result differently, since it knows the logits.
 _MONOTONE = {
-    getattr(activations, name) for name in ("relu", "relu6", "leaky_relu", "elu", "selu", "tanh")
+    getattr(activations, name)
+    for name in ("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "tanh")
 }
 
 

@@ -10,16 +10,7 @@ import torch
 import kerasish
 from kerasish import config, layers, ops
 from kerasish.backend.selection import kernels
-from kerasish.backend.torch import lstm_rows, threads
 from tests.support import assert_close
-
-
-@pytest.fixture
-def three_cores():
-    before = torch.get_num_threads()
-    torch.set_num_threads(3)
-    yield
-    torch.set_num_threads(before)
 
 
 def both_ways(compute, tolerance):
@@ -131,35 +122,6 @@ def test_the_result_of_a_recurrence_may_be_changed_in_place():
     both_ways(compute, 1e-9)
 
 
-@pytest.mark.parametrize(("rows", "order"), [(13, 1), (8, 1), (9, 2)])
-def test_an_lstm_divided_by_rows_is_the_whole_one(three_cores, monkeypatch, rows, order):
-    if not (threads.has_team() and torch.backends.mkldnn.is_available()):
-        pytest.skip("needs OpenMP and oneDNN")
-    monkeypatch.setattr(lstm_rows, "_LEAST_WORK", 1)
-
-    def compute():
-        layer = layers.LSTM(5, return_sequences=True, return_state=True)
-        x, *states = (leaf(rows, *s, dtype=torch.float32) for s in ((4, 3), (5,), (5,)))
-        outputs = layer(x, initial_state=states)
-        assert ("_DividedBackward" in nodes_behind(outputs[0])) == config.fast_paths()
-        with torch.no_grad():
-            assert_close(layer(x, initial_state=states), outputs)
-        sources = [x, *states, *(weight.value for weight in layer.weights)]
-        return with_gradients(outputs, sources, order)
-
-    both_ways(compute, 2e-4)
-
-
-def test_tasks_side_by_side_keep_their_order_and_their_errors(three_cores):
-    if not threads.has_team():
-        pytest.skip("needs OpenMP")
-    assert threads.side_by_side([lambda i=i: i for i in range(7)]) == list(range(7))
-    assert threads.side_by_side([torch.get_num_threads] * 3) == [1] * 3
-    with pytest.raises(ZeroDivisionError):
-        threads.side_by_side([int, lambda: 1 / 0])
-    assert torch.get_num_threads() == 3
-
-
 @pytest.mark.parametrize("seed", range(18))
 def test_the_peaks_of_a_convolution_have_the_dense_gradients(seed):
     rng, rank = np.random.default_rng(seed), 1 + seed % 3
@@ -172,7 +134,9 @@ def test_the_peaks_of_a_convolution_have_the_dense_gradients(seed):
         x = leaf(3, *sizes, 2)
         with torch.no_grad():  # Whole numbers sum exactly, so that equal windows tie.
             x.copy_((3 * x).round() * (seed % 5 > 0))
-        conv = getattr(layers, f"Conv{rank}D")(4, window, activation="elu", **options)
+        conv = getattr(layers, f"Conv{rank}D")(
+            4, window, activation=["elu", None][seed // 4 % 2], **options
+        )
         pool = getattr(layers, f"GlobalMaxPooling{rank}D")(keepdims=seed > 8, dtype="float64")
         model = kerasish.Sequential([kerasish.Input(x.shape[1:], dtype="float64"), conv, pool])
         conv.kernel.assign(ops.round(conv.kernel * 8) / 8)

@@ -15,9 +15,7 @@ from kerasish.backend.torch import threads
 from kerasish.callbacks import LambdaCallback
 from tests.support import floats, run_python
 
-pytestmark = pytest.mark.skipif(
-    not threads._native("omp_set_num_threads"), reason="needs torch's OpenMP"
-)
+pytestmark = pytest.mark.skipif(not threads._setters()[0], reason="needs torch's OpenMP")
 
 
 @pytest.fixture(autouse=True)

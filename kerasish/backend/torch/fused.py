@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from kerasish.backend.fused import Recurrence, SlopedLoss
-from kerasish.backend.torch import by_hand, lstm_rows
+from kerasish.backend.torch import by_hand
 from kerasish.backend.torch.arithmetic import constant_on
 
 _RECURRENCES: dict[str, Any] = {
@@ -55,12 +55,6 @@ def fused_recurrence(
     if not x.numel():
         return None
     weights = _torch_weights(kind, kernel, recurrent_kernel, bias)
-    if (
-        kind == "lstm"
-        and lengths is None
-        and (parts := lstm_rows.parts_for(x, states, weights)) > 1
-    ):
-        return lstm_rows.lstm(parts, x, states, weights)
     # With biases, one layer, no dropout, ready for a backward pass, one direction.
     options = weights, True, 1, 0.0, torch.is_grad_enabled(), False
 

@@ -404,19 +404,6 @@ def _(linear: Any) -> object:
     return _is_near(linear(x, weight, _floats(1, 2), "none", [], "")[0], 6, 13)
 
 
-@_entry("onednn_lstm", "torch:ops.aten.mkldnn_rnn_layer.default")
-def _(layer: Any) -> object:
-    x, state = _floats(1, 2).view(2, 1, 1).requires_grad_(), _floats(0.5).view(1, 1)
-    weights = [_floats(1, 2, 3, 4).view(4, *rest) / 8 for rest in ([1], [1], [], [])]
-    wanted = torch.lstm(x, [state[None]] * 2, weights, True, 1, 0.0, True, False, False)[0]
-    (slope,) = torch.autograd.grad(wanted.square().sum() / 2, x)
-    given = x.detach(), *weights, state, state
-    *made, workspace = layer(*given, False, [], 2, 1, 1, True, False, False, True)
-    options: tuple = False, 2, 1, 1, True, True, False, [], False, workspace
-    back = torch.ops.aten.mkldnn_rnn_layer_backward(*given, *made, made[0], None, None, *options)
-    return torch.allclose(made[0], wanted) and torch.allclose(back[0], slope)
-
-
 # --- Autograd.
 
 

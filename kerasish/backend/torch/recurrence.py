@@ -5,6 +5,7 @@ once, so that the backward loop only multiplies by them. All tensors have the st
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -83,7 +84,8 @@ class _Run(NamedTuple):
     def loop(self, *columns: Sequence[Any], backwards: bool = False) -> Any:
         rows = list(zip(*columns, strict=True))
         size = self.product.kernel.numel() * self.states[0].shape[1]
-        return on_one_core(size <= _MOST_FOR_ONE_CORE), rows[::-1] if backwards else rows
+        cores = on_one_core() if size <= _MOST_FOR_ONE_CORE else nullcontext()
+        return cores, rows[::-1] if backwards else rows
 
     def reals(self) -> Sequence[Tensor | None]:
         return [None] * (len(self.states[0]) - 1) if self.real is None else self.real.unbind()

@@ -20,6 +20,8 @@ _RENAMED = {"cosine_proximity": "cosine_similarity", "huber_loss": "huber", "log
 # What came with Keras 3: names in lower case, and options with the value that leaves them unused.
 _NEW_CLASSES = (
     "ctc", "dice", "tversky", "pearsoncorrelation", "concordancecorrelation", "lamb", "muon",
+    "categoricalgeneralizedcrossentropy", "circle", "sparsecategoricalfocalcrossentropy",
+    "multioptimizer", "schedulefreeadamw", "torchoptimizer",
 )  # fmt: skip
 _NEW_OPTIONS: dict[str, Config] = {
     "keras.optimizers": {"loss_scale_factor": None, "gradient_accumulation_steps": None},

@@ -227,10 +227,14 @@ def test_no_compile_setting_stops_it(exchange):
     ]
     assert uncompiled == [
         "CTC",
+        "CategoricalGeneralizedCrossEntropy",
+        "Circle",
         "Dice",
+        "SparseCategoricalFocalCrossentropy",
         "Tversky",
         "ConcordanceCorrelation",
         "PearsonCorrelation",
         "Lamb",
         "Muon",
+        "ScheduleFreeAdamW",
     ]

@@ -9,6 +9,7 @@ import faulthandler
 import io
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -143,7 +144,7 @@ def every_loss():
     (x, y), results = data(7, 3), {}
     for cls in _classes_of(losses, losses.Loss):
         model, targets = network(outputs=3, activation="softmax"), y
-        if "Sparse" in cls.__name__:
+        if re.search("Sparse|Generalized|Circle", cls.__name__):
             targets = y.argmax(1)
         elif cls is losses.TorchLoss:
             continue
