@@ -6,7 +6,6 @@ python benchmarks/compare.py --rounds 3
 import argparse
 import compileall
 import importlib.util
-import os
 import time
 from unittest import mock
 
@@ -68,8 +67,6 @@ def main() -> None:
         step = {runner: result["step_ms"] for runner, result in results.items()}
         ours, loop = results["kerasish"], results["torch-loop"]
         best, peer = min(step["kerasish"], step["kerasish-jit"]), min(runners[2:], key=step.get)
-        with mock.patch.dict(os.environ, KERASISH_MALLOC_TUNING="0"):
-            untuned = measure(["kerasish", "torch-loop"], name, args.rounds)
         predict = min((results[one]["predict_one_ms"] for one in keras), default=float("nan"))
         times.append([name, *(f"{step[runner]:.3g}" for runner in runners)])
         own_rates.append(operations_in_a_step(WORKLOADS[name]) / (best / 1e3))
@@ -77,7 +74,6 @@ def main() -> None:
             [
                 name,
                 f"{ours['step_ms'] / loop['step_ms']:.2f}",
-                f"{untuned['kerasish']['step_ms'] / untuned['torch-loop']['step_ms']:.2f}",
                 f"{best / step[peer]:.2f} ({peer})",
                 f"{ours['first_epoch_s'] / loop['first_epoch_s']:.2f}",
                 f"{ours['predict_one_ms'] / loop['predict_one_ms']:.2f}",
@@ -85,14 +81,13 @@ def main() -> None:
             ]
         )
     for row, own_rate in zip(ratios, own_rates, strict=True):
-        row.insert(4, f"{own_rate / rate:.0%}")
+        row.insert(3, f"{own_rate / rate:.0%}")
     print(f"Matrix-multiply rate: {rate / 1e9:.0f} GFLOP/s\n")
     print_table(["ms a step", *runners], times)
     print_table(
         [
             "Workload",
             "Default / torch loop",
-            "Without the allocator setting",
             "Best of ours / fastest peer",
             "Share of the matrix rate",
             "First epoch / torch loop's",
