@@ -15,11 +15,11 @@ from kerasish.base.errors import warn
 from kerasish.base.naming import suggest
 from kerasish.base.types import DType, PathLike
 from kerasish.data import subsets
+from kerasish.data.dataset.passes import AUTOTUNE, thread_count
 from kerasish.preprocessing.image.iterators import ImageIterator, rows_of_subset
 from kerasish.utils import images
 
 _CHANNELS = {"grayscale": 1, "rgb": 3, "rgba": 4}
-_MOST_READERS = 8
 _CLASS_MODES = ("categorical", "binary", "sparse")
 
 
@@ -85,7 +85,7 @@ class FileIterator(ImageIterator):
 
     def _get_batches_of_transformed_samples(self, index_array: np.ndarray) -> Any:
         # Pillow decodes beside other threads. The random changes stay on this one, in order.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS)) as pool:
+        with ThreadPoolExecutor(thread_count(type(self).__name__, "threads", AUTOTUNE)) as pool:
             scope = contextvars.copy_context()
             read = pool.map(lambda row: scope.copy().run(self._read, row), index_array)
             x = self._processed(read, index_array, self.image_shape)
