@@ -25,7 +25,8 @@ def _parse(name: str, origin: str) -> torch.device:
     if kind == "cpu":
         return torch.device("cpu")
     count = torch.get_device_module(kind).device_count()
-    if not index and count <= ranks.local_rank() > 0:
+    own = 0 if count == 1 else ranks.local_rank()  # A launcher may show each process only its own.
+    if not index and count <= own > 0:
         raise ValueError(
             f"{origin}: each process needs a GPU of its own, but torch sees only {count}. "
             "Lower --nproc-per-node, or set KERASISH_DEVICE=cpu."
@@ -35,7 +36,7 @@ def _parse(name: str, origin: str) -> torch.device:
             f"{origin}: got {name!r}, but torch sees {count} {kind.upper()} devices. "
             f"Use 'cpu', or install a build of torch for {kind.upper()}."
         )
-    return torch.device(kind, int(index or ranks.local_rank()))
+    return torch.device(kind, int(index or own))
 
 
 @cache
