@@ -11,6 +11,7 @@ from kerasish.base.types import Nest, Tensor
 
 if TYPE_CHECKING:
     from kerasish.backend.tracer import Tracer
+    from kerasish.base.observing import Observer
     from kerasish.base.policies import DTypePolicy
     from kerasish.graph.dry_run import DryRun
     from kerasish.tensors.batch import BatchShard
@@ -111,6 +112,10 @@ class Context(threading.local):
     transaction: "Transaction | None" = None
     dry_run: "DryRun | None" = None  # In one nothing lasts, and zeros may stand for any values.
     in_training_step = False
+    # The streams that the latest training step drew from, each with the seed that it gave.
+    drawn: list[tuple[Any, int]] | None = None
+    observers: "tuple[Observer, ...]" = ()  # Of every layer that is called.
+    observed: Any = None  # The layer whose call they are handing on.
     execution: Execution = EAGER
     # A kernel that changes a tensor in place does so only if this scalar is true. Its numbers may
     # then be scalar tensors.

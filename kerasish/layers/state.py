@@ -11,6 +11,7 @@ from kerasish.base.built_in import definer, is_built_in
 from kerasish.base.context import Autocast
 from kerasish.base.errors import describe
 from kerasish.base.locks import Lock
+from kerasish.base.observing import Observer
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.graph.symbol import Node, shapes_of
 from kerasish.layers.standing_losses import StandingLoss as StandingLoss  # Pickles name it here.
@@ -101,6 +102,7 @@ class LayerState:
     last_call: LastCall = field(default_factory=LastCall)
     standing_losses: list[Callable[[], Tensor]] = field(default_factory=list)
     added_metrics: dict[str, Any] = field(default_factory=dict)
+    hooks: tuple[Observer, ...] = ()  # No copy or file keeps them.
 
 
 def require_init(layer: object) -> None:

@@ -85,6 +85,7 @@ class Unread(NamedTuple):
     checks: DeferredChecks
     batch: Nest
     rows: int
+    drawn: list | None  # Its seeds.
 
 
 class Reports:
@@ -104,7 +105,7 @@ class Reports:
         return self.unread[-1].checks.so_far if self.unread else None
 
     def add(self, flags: Tensor, checks: DeferredChecks, batch: Nest, rows: int) -> None:
-        self.unread.append(Unread(kernels.read_later(flags), checks, batch, rows))
+        self.unread.append(Unread(kernels.read_later(flags), checks, batch, rows, context.drawn))
         self.read(_MOST_UNREAD)
 
     def read(self, most_left: int = 0) -> None:
@@ -119,6 +120,7 @@ class Reports:
         self.unread.clear()
         for step in reversed(steps):
             step.checks.rewind()
+        context.drawn = steps[0].drawn
         try:
             self.try_without_effect(steps[0].batch, steps[0].rows)  # Its error can show the value.
             raise (NonFiniteError if type(message) is guard.NonFinite else ValueError)(str(message))

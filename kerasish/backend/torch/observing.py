@@ -1,0 +1,58 @@
+"""Watches a backward pass, without changing its graph."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerasish.backend.torch import private
+
+Gradients = Sequence[Tensor | None]
+
+
+def on_gradients(tensors: Sequence[Tensor], action: Callable[[Gradients], None]) -> None:
+    # torch's `register_multi_grad_hook` has the nodes refer to each other, so they are never freed.
+    count = len(tensors)
+    by_pass: dict[int, list[Tensor | None]] = {}
+
+    def note(place: int, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            if (key := private.backward_id()) not in by_pass:
+                by_pass[key] = [None] * count
+                private.after_backward(lambda: action(by_pass.pop(key)))
+            by_pass[key][place] = gradient.detach().clone()
+
+    with private.no_subclasses():
+        for place, x in enumerate(tensors):
+            x.register_hook(partial(note, place))
+
+
+def watching_backward(
+    results: Sequence[Tensor],
+    since: int,
+    before: Callable[[Gradients], None],
+    after: Callable[[Gradients], None],
+) -> AbstractContextManager[Any]:
+    with private.no_subclasses():
+        stack: list[Any] = [x.grad_fn for x in results]
+    undo, seen = ExitStack(), set()
+    while stack:
+        node = stack.pop()
+        if node is None or node in seen or not node.next_functions:
+            continue
+        seen.add(node)
+        if private.node_clock(node)() >= since:
+            stack += [earlier for earlier, _ in node.next_functions]
+            if "kerasish_watched" not in node.metadata:
+                node.metadata["kerasish_watched"] = True
+                undo.callback(node.metadata.pop, "kerasish_watched")
+                undo.enter_context(node.register_prehook(before))
+                undo.enter_context(node.register_hook(lambda made, given: after(made)))
+    return undo
+
+
+def labelled(label: str) -> AbstractContextManager[Any]:
+    return torch.profiler.record_function(label)
