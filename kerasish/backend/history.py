@@ -107,6 +107,9 @@ class History(Protocol):
         That gets zeros for an output that nothing used, and empty lists for what is not kept.
         """
 
+    def checkpoint(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)`, which keeps only its arguments, and runs again for the gradient."""
+
     def compact_pack_hook(self, swap: bool) -> CompactPack:
         """Keeps equal values once. With `swap`, it moves what nothing else holds a tier down."""
 

@@ -6,10 +6,12 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from kerasish.backend.selection import backend, kernels
+from kerasish.base import nest
 from kerasish.base.closures import closed_over
 from kerasish.base.context import CallContext, context
 from kerasish.ops.journal import Journal
@@ -23,6 +25,32 @@ _ADVICE = (
     "It may use a name that has been bound again since, such as a `for` loop's. Pass the layer "
     "itself, or give the function what it uses as arguments."
 )
+# Inside a `RematScope`, it makes what tells a new layer when to be recomputed.
+rule_maker: ContextVar[Callable[[], object] | None] = ContextVar("rule_maker", default=None)
+
+
+def may_recompute() -> bool:
+    """A trace has each operation once, and its compiler plans the memory."""
+    return kernels.is_recording() and context.tracer is None
+
+
+def recomputed(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Calls `function`, which the backward pass calls again for the values that it needs."""
+    if not may_recompute():
+        return function(*args, **kwargs)
+    leaves = nest.flatten(arguments := (args, kwargs))
+    layout = nest.map_leaves(lambda _: 0, arguments)
+    # A caller may make its plain tensor a user tensor before the second run.
+    leaves = [
+        kernels.alias(x) if kernels.is_tensor(x) and not kernels.is_user_tensor(x) else x
+        for x in leaves
+    ]
+    return kernels.checkpoint(partial(_call_packed, function, layout), *leaves)
+
+
+def _call_packed(function: Callable[..., T], layout: tuple, *leaves: Any) -> T:
+    args, kwargs = nest.pack(layout, leaves)
+    return function(*args, **kwargs)
 
 
 def prepare() -> None:
@@ -38,7 +66,7 @@ def _is_in_kerasish() -> bool:
 def _named_by(function: object) -> list[object]:
     """A module whose method or closure this is may never be called in it."""
     if isinstance(function, partial):
-        return [*_named_by(function.func), *function.args]
+        return [x for part in (function.func, *function.args) for x in _named_by(part)]
     return [getattr(function, "__self__", function), *closed_over(function)]
 
 

@@ -112,6 +112,7 @@ class Runner:
         with self._turn:
             if self.trains:
                 outer, context.in_training_step = context.in_training_step, True
+                context.drawn = []
                 try:
                     with Transaction():
                         logs = self._run(batch, rows)

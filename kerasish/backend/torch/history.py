@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch import Tensor
 from torch.nn import Parameter
 
@@ -63,6 +64,10 @@ class DefinedGradient(torch.autograd.Function):
         kept = ctx.saved_tensors
         with private.with_overrides():  # Off in a backward pass, and users' tensors need it.
             return None, *ctx.gradient(upstream, kept[: ctx.cut], kept[ctx.cut :])
+
+
+def checkpoint(function: Callable[..., Any], *args: Any) -> Any:
+    return torch.utils.checkpoint.checkpoint(function, *args, use_reentrant=False)
 
 
 def with_gradient(
