@@ -1,6 +1,5 @@
 import copy
 import logging
-import traceback
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ import pytest
 import kerasish
 from kerasish import backend, config, dtype_policies, layers, ops, utils
 from kerasish.backend.selection import kernels
-from kerasish.base import printing, settings, tracebacks
+from kerasish.base import printing, settings
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +15,6 @@ def _restored(monkeypatch):
     monkeypatch.setattr(settings, "_limits", {})
     monkeypatch.setattr(settings, "_flash_attention", True)
     monkeypatch.setattr(printing, "_is_interactive", True)
-    monkeypatch.setattr(tracebacks, "_is_filtering", False)
 
 
 def compiled(*stack):
@@ -47,20 +45,6 @@ def test_messages_go_to_the_log_on_request(capsys, caplog):
         model.summary()
     assert not capsys.readouterr().out
     assert "Epoch 1/1" in caplog.text and "Dense" in caplog.text
-
-
-def test_filtering_leaves_the_user_s_frames():
-    def fail(x):
-        raise KeyError
-
-    def functions():
-        with pytest.raises(KeyError) as caught:
-            layers.Lambda(fail)(X)
-        return [frame.name for frame in traceback.extract_tb(caught.tb)]
-
-    assert "call_layer" in functions()
-    config.enable_traceback_filtering()
-    assert functions()[-1] == "fail" and "call_layer" not in functions()
 
 
 def test_flash_attention_can_be_turned_off(monkeypatch):

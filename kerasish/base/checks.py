@@ -3,14 +3,13 @@
 import functools
 from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-from kerasish.base import signatures
+from kerasish.base import signatures, tracebacks
 from kerasish.base.errors import UnknownArgumentError, WrongTypeError, describe
 from kerasish.base.naming import suggest
 from kerasish.base.sizes import is_free
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from kerasish.base.types import Function
 
 
 def refuse(
@@ -111,9 +110,13 @@ def known_keywords(function: Function) -> Function:
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         known, _ = keywords_of(function)
-        for name in kwargs:
-            if name not in known:
-                raise unknown_argument(owner, name, known)
-        return function(*args, **kwargs)
+        try:
+            for name in kwargs:
+                if name not in known:
+                    raise unknown_argument(owner, name, known)
+            return function(*args, **kwargs)
+        except Exception as error:
+            tracebacks.filter_error(error)
+            raise
 
     return cast(Function, checked)

@@ -14,11 +14,13 @@ from kerasish.base import (
     signatures,
     spellings,
     torch_objects,
+    tracebacks,
 )
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
 from kerasish.base.checks import keywords_of, unknown_argument
 from kerasish.base.context import context
 from kerasish.base.properties import soft_property
+from kerasish.base.signatures import replace_method
 from kerasish.base.types import Config
 
 _ARGUMENTS, _BY_HAND = "_kerasish_arguments", "_kerasish_by_hand"
@@ -54,27 +56,31 @@ def _bind(constructor: Callable[..., None], args: tuple, kwargs: Config) -> Conf
 def _recording(cls: type, constructor: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(constructor)
     def construct(self: "Configurable", *args: Any, **kwargs: Any) -> None:
-        keywords, takes_any = keywords_of(constructor)
-        if is_built_in(cls):
-            args = keras1.translate(self, args, kwargs, keywords, lambda: _all_keywords(cls))
-            kwargs = spellings.translate(self, kwargs, keywords)
-        for name in () if takes_any else kwargs:
-            if name not in keywords:
-                raise unknown_argument(type(self).__name__, name, _all_keywords(type(self)))
-        if _ARGUMENTS in vars(self):
-            return constructor(self, *args, **kwargs)
-        if context.is_by_hand and "_kerasish_ledger" in vars(self):
-            vars(self)[_BY_HAND] = True
-        if not is_built_in(type(self)):
-            hooks.check(self)
-        vars(self)[_ARGUMENTS] = _CONSTRUCTING
-        with policies.handing_down():  # A layer's policy goes to the layers that it makes.
-            constructor(self, *args, **kwargs)
-        vars(self)[_ARGUMENTS] = _bind(constructor, args, kwargs)
-        if "_kerasish_ledger" in vars(self) and not is_built_in(type(self)):
-            held = vars(self).items()
-            vars(self)[LENGTHS] = {name: len(x) for name, x in held if type(x) in (list, dict)}
-        self._kerasish_constructed()
+        try:
+            keywords, takes_any = keywords_of(constructor)
+            if is_built_in(cls):
+                args = keras1.translate(self, args, kwargs, keywords, lambda: _all_keywords(cls))
+                kwargs = spellings.translate(self, kwargs, keywords)
+            for name in () if takes_any else kwargs:
+                if name not in keywords:
+                    raise unknown_argument(type(self).__name__, name, _all_keywords(type(self)))
+            if _ARGUMENTS in vars(self):
+                return constructor(self, *args, **kwargs)
+            if context.is_by_hand and "_kerasish_ledger" in vars(self):
+                vars(self)[_BY_HAND] = True
+            if not is_built_in(type(self)):
+                hooks.check(self)
+            vars(self)[_ARGUMENTS] = _CONSTRUCTING
+            with policies.handing_down():  # A layer's policy goes to the layers that it makes.
+                constructor(self, *args, **kwargs)
+            vars(self)[_ARGUMENTS] = _bind(constructor, args, kwargs)
+            if "_kerasish_ledger" in vars(self) and not is_built_in(type(self)):
+                held = vars(self).items()
+                vars(self)[LENGTHS] = {name: len(x) for name, x in held if type(x) in (list, dict)}
+            self._kerasish_constructed()
+        except Exception as error:
+            tracebacks.filter_error(error)
+            raise
 
     construct.records_arguments = True  # type: ignore[attr-defined]
     return construct
@@ -166,12 +172,12 @@ class Configurable(MayBeBuiltIn, built_in=True):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         spellings.extend(cls)
-        if inspect.isfunction(own := vars(cls).get("get_config")):
-            cls.get_config = (_inheritable if is_built_in(cls) else _completed)(own)  # type: ignore[method-assign]
+        if inspect.isfunction(vars(cls).get("get_config")):
+            replace_method(cls, "get_config", _inheritable if is_built_in(cls) else _completed)
         constructor = cls.__init__
         inherited = "__init__" not in vars(cls) and hasattr(constructor, "records_arguments")
         if not inherited and constructor is not object.__init__:
-            cls.__init__ = _recording(cls, constructor)  # type: ignore[method-assign]
+            replace_method(cls, "__init__", functools.partial(_recording, cls))
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if not name.startswith("_kerasish")]

@@ -13,3 +13,8 @@ def signature(function: Callable[..., Any]) -> inspect.Signature:
 
         return inspect.signature(function, annotation_format=Format.FORWARDREF)
     return inspect.signature(function)
+
+
+def replace_method(cls: type, name: str, decorator: Callable[[Any], Any]) -> None:
+    """For `__init_subclass__`, where a plain assignment would hide the signature from editors."""
+    setattr(cls, name, decorator(getattr(cls, name)))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 # A backend's tensor, or anything that converts to one. Its class depends on the backend.
 Tensor: TypeAlias = Any
@@ -14,6 +14,9 @@ Shape: TypeAlias = Any
 DType: TypeAlias = Any
 # A name, a config dict, an instance or a callable, as the `get` functions take them.
 Identifier: TypeAlias = Any
+
+# For a decorator that keeps the signature.
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 Activation: TypeAlias = str | Callable[[Tensor], Tensor] | None
 Axes: TypeAlias = int | Sequence[int] | None

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
-from kerasish.base import naming, nest
+from kerasish.base import naming, nest, tracebacks
 from kerasish.base.built_in import MayBeBuiltIn
 from kerasish.base.checks import Function
 from kerasish.base.context import context
@@ -48,10 +48,14 @@ def op(function: Function) -> Function:
             if running.in_user_code:
                 return from_user_code(running, function, args, kwargs)
             return function(*args, **kwargs)
-        if not (symbols := symbols_in((args, kwargs))):
-            return at_boundary(function, *args, **kwargs)
-        call = OpCall(dispatch)
-        node = Node(call, args, kwargs, call.compute_output_spec(*args, **kwargs))
+        try:
+            if not (symbols := symbols_in((args, kwargs))):
+                return at_boundary(function, *args, **kwargs)
+            call = OpCall(dispatch)
+            node = Node(call, args, kwargs, call.compute_output_spec(*args, **kwargs))
+        except Exception as error:
+            tracebacks.filter_error(error)
+            raise
         if is_symbol(y := node.outputs) and len(y.shape) < 2 and None not in y.shape:
             y.holds_sizes = all(x.holds_sizes for x in symbols)
         return nest.pack(node.outputs, nest.flatten(node.outputs))

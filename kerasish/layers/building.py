@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, module_claims, nest, policies, text
+from kerasish.base import checks, module_claims, nest, policies, text, tracebacks
 from kerasish.base.checks import Function
 from kerasish.base.context import context
 from kerasish.base.errors import FileError, describe
@@ -105,6 +105,7 @@ def _with_methods(shape: Any) -> Any:
 def tracked_build(build: Callable[..., None]) -> Callable[..., None]:
     """Wraps a class's `build`, so that calling it directly leaves the layer wholly built."""
 
+    @tracebacks.filtered
     @functools.wraps(build)
     def run(layer: "Layer", *args: Any, **kwargs: Any) -> None:
         state = layer._kerasish_state

@@ -1,7 +1,7 @@
 """What happens between `layer(x)` and `layer.call(x)`."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,12 +28,13 @@ from kerasish.layers import building, connecting, masking_rules, precision, torc
 from kerasish.layers.state import Traits, first_argument, require_init
 from kerasish.tensors import originals
 from kerasish.tensors.convert import as_tensor, numeric_array
-from kerasish.tracking import structure, walk
+from kerasish.tracking import paths, structure, walk
 from kerasish.tracking.variable import Variable
 
 if TYPE_CHECKING:
     from kerasish.layers.layer import Layer
 
+_IS_PLACED = "_kerasish_is_placed"
 _CONSTANTS = (type(None), bool, int, float, str)
 
 
@@ -144,10 +145,17 @@ def _has_mask(kwargs: Config) -> bool:
 
 
 def _say_where(error: BaseException, layer: "Layer", args: tuple) -> None:
-    is_said = hasattr(error, "__notes__") or describe(layer) in str(error)
-    if isinstance(error, Exception) and not is_said:
-        with suppress(AttributeError):  # A frozen dataclass takes no note.
-            error.add_note(f"In {describe(layer)}, called on shapes {list(shapes_of(args))}.")
+    """Notes the innermost layer that an error left, unless its message says as much."""
+    if not isinstance(error, Exception) or _IS_PLACED in vars(error):
+        return
+    vars(error)[_IS_PLACED] = True
+    path = paths.path_of(layer)
+    place = "" if path == layer.name else f" at {path}"
+    if describe(layer) not in str(error):
+        shapes = list(shapes_of(args))
+        tracebacks.add_note(error, f"In {describe(layer)}{place}, called on shapes {shapes}.")
+    elif place:
+        tracebacks.add_note(error, f"The layer is{place}.")
 
 
 def _add_activity_loss(layer: "Layer", outputs: Nest) -> None:
@@ -184,7 +192,11 @@ def _call_outermost(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     require_init(layer)
     args, kwargs = _with_inputs_first(layer, args, kwargs)
     if symbols_in((args, kwargs)):
-        return connecting.connect(layer, args, kwargs)
+        try:
+            return connecting.connect(layer, args, kwargs)
+        except Exception as error:
+            _say_where(error, layer, args)
+            raise
     if args:
         args = (layer._kerasish_inputs_as_arrays(args[0]), *args[1:])
     elif frames.holds_frame(first := first_argument(layer._kerasish_state.traits, args, kwargs)):

@@ -9,14 +9,16 @@ import numpy as np
 from kerasish import ops
 from kerasish.backend.fused import SlopedLoss
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, fast_paths, naming, nest, policies, registry
+from kerasish.base import checks, dtypes, fast_paths, naming, nest, policies, registry, tracebacks
 from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable
 from kerasish.base.context import context
 from kerasish.base.errors import describe
+from kerasish.base.signatures import replace_method
 from kerasish.base.types import DType, Nest, Tensor
 from kerasish.graph import casting, tags
 from kerasish.graph.boundary import as_user_code, at_boundary, call_user_code, plain
+from kerasish.graph.symbol import shapes_of
 from kerasish.losses import alignment, left_out, shares
 from kerasish.tensors import batch
 from kerasish.tensors.convert import as_tensor, cast_if_exact
@@ -50,7 +52,12 @@ def call_users_function(
     y_true, y_pred = (nest.map_leaves(convert, y, left_out.is_numbers) for y in (y_true, y_pred))
     if kernels.is_tensor(y_true) and kernels.is_tensor(y_pred):
         y_true, y_pred = alignment.loosely(y_true, y_pred)
-    result = call_user_code(function, y_true, y_pred)
+    try:
+        result = call_user_code(function, y_true, y_pred)
+    except Exception as error:
+        true, predicted = shapes_of((y_true, y_pred))
+        tracebacks.add_note(error, f"The shapes were {true} for y_true, {predicted} for y_pred.")
+        raise
     if result is None:
         raise ValueError(
             f"{getattr(function, '__qualname__', function)} returned None. Return a tensor."
@@ -106,7 +113,7 @@ class Loss(Configurable, built_in=True):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "__call__" in vars(cls):
-            cls.__call__ = as_user_code(cls.__call__)  # type: ignore[method-assign]
+            replace_method(cls, "__call__", as_user_code)
 
     def _kerasish_constructed(self) -> None:
         # A subclass may skip `super().__init__()`.
@@ -121,7 +128,11 @@ class Loss(Configurable, built_in=True):
         total: Callable[..., Tensor] = self._kerasish_total
         if self.dtype in dtypes.HALVES and (context.call is None or context.call.in_user_code):
             total = self._kerasish_narrow_total  # A built-in step keeps all 32 bits.
-        return at_boundary(total, y_true, y_pred, sample_weight)
+        try:
+            return at_boundary(total, y_true, y_pred, sample_weight)
+        except Exception as error:
+            tracebacks.filter_error(error)
+            raise
 
     def _kerasish_narrow_total(self, *arguments: Any) -> Tensor:
         return casting.cast(self._kerasish_total(*arguments), self.dtype)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import naming, nest, policies, ranks, registry
+from kerasish.base import naming, nest, policies, ranks, registry, tracebacks
 from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable
 from kerasish.base.errors import describe
+from kerasish.base.signatures import replace_method
 from kerasish.base.types import Config, DType, Identifier, Shape, Tensor
 from kerasish.graph.boundary import at_boundary, user_tensors
 from kerasish.losses.alignment import spares_first_axis
@@ -54,8 +55,12 @@ def updates_state(update: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(update)
     def run(*args: Any, **kwargs: Any) -> None:
-        with kernels.recording(False):
-            at_boundary(update, *args, **kwargs)
+        try:
+            with kernels.recording(False):
+                at_boundary(update, *args, **kwargs)
+        except Exception as error:
+            tracebacks.filter_error(error)
+            raise
 
     return run
 
@@ -108,10 +113,10 @@ class Metric(StateHolder, Configurable, built_in=True):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "result" in vars(cls):
-            cls.result = _marked_as_running(cls.result)  # type: ignore[method-assign]
+            replace_method(cls, "result", _marked_as_running)
         # `_kerasish_delegates` marks a class whose `update_state` only calls that of other metrics.
         if ranks.count() > 1 and "_kerasish_delegates" not in vars(cls) and _has_own_update(cls):
-            cls.update_state = _for_whole_batch(cls.update_state)  # type: ignore[method-assign]
+            replace_method(cls, "update_state", _for_whole_batch)
 
     def _kerasish_sums_rows(self, y_pred: Any) -> bool:
         """Whether its state is known to be sums of what each row gives by itself."""

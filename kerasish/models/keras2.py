@@ -85,6 +85,7 @@ def run_arguments(method: Function) -> Function:
 
 
 def compile_arguments(method: Function) -> Function:
+    @tracebacks.filtered
     @functools.wraps(method)
     def compile(*args: Any, **kwargs: Any) -> Any:
         # Weights for each step need no announcing: their shape says so.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from kerasish.base import dtypes, keras_objects, nest, registry
+from kerasish.base import dtypes, keras_objects, nest, registry, tracebacks
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
 from kerasish.base.errors import describe
@@ -102,6 +102,7 @@ class Sequential(Model, built_in=True):
     def layers(self) -> list[Layer]:
         return Listing(self._kerasish_stack)
 
+    @tracebacks.filtered
     def add(self, layer: Any, rebuild: bool = True) -> None:
         """Puts a layer on top. The first may be an `Input`."""
         stack, symbols = self._kerasish_stack, self._kerasish_symbols

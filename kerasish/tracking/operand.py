@@ -3,12 +3,20 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from kerasish.base import tracebacks
 from kerasish.base.registry import namespace
 from kerasish.base.shapes import Shaped
 
 
 def _forward(name: str) -> Callable[..., Any]:
-    return lambda *operands: getattr(namespace("ops"), name)(*operands)
+    def apply(*operands: Any) -> Any:
+        try:
+            return getattr(namespace("ops"), name)(*operands)
+        except Exception as error:
+            tracebacks.filter_error(error)
+            raise
+
+    return apply
 
 
 def _reflected(name: str) -> Callable[[Any, Any], Any]:
