@@ -19,10 +19,10 @@ class ProgbarLogger(Callback, built_in=True):
     def __init__(self, count_mode: str = "steps") -> None:
         checks.choice(self, "count_mode", count_mode, ("steps",))
 
-    def _begin(self, title: str) -> None:
+    def _begin(self, title: str, epoch: int | None = None) -> None:
         params = self.params or {}
         verbose = verbosity(type(self).__name__, params.get("verbose", 1))
-        self._progress = Progress(verbose, title, params.get("steps"))
+        self._progress = Progress(verbose, title, params.get("steps"), epoch=epoch)
 
     def _advance(self, logs: Logs | None) -> None:
         if self._progress:
@@ -45,7 +45,7 @@ class ProgbarLogger(Callback, built_in=True):
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         total = (self.params or {}).get("epochs")
-        self._begin(f"Epoch {epoch + 1}{f'/{total}' if total else ''}")
+        self._begin(f"Epoch {epoch + 1}{f'/{total}' if total else ''}", epoch)
         self._is_training = True
 
     def on_batch_end(self, batch: int, logs: Logs | None = None) -> None:

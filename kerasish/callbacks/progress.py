@@ -2,15 +2,20 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from kerasish.base import checks, printing
+from kerasish.base import checks, notebook, printing
+from kerasish.base.contexts import setting
 from kerasish.base.types import Logs
+from kerasish.callbacks.notebook_views import Bar, Board
 
 _REDRAW_SECONDS = 0.1
+_board: ContextVar[Board | None] = ContextVar("board", default=None)
 
 
 def is_watched() -> bool:
@@ -35,19 +40,39 @@ def verbosity(owner: str, verbose: Any) -> int:
     return 1 if verbose == "auto" else int(verbose)
 
 
+@contextmanager
+def one_display() -> Iterator[None]:
+    """Around a `fit`. In a notebook, its epochs then share a bar and their curves."""
+    board = Board() if notebook.is_showing() else None
+    try:
+        with setting(_board, board):
+            yield
+    finally:
+        if board:
+            board.draw()
+
+
 class Progress:
     """One pass over the batches.
 
     Args:
         verbose: 0 for nothing, 1 for a bar if it would be seen, and otherwise a line at the end.
         done: The steps that a resumed pass has behind it.
+        epoch: Its number from 0, if the pass is an epoch of `fit`.
     """
 
-    def __init__(self, verbose: int, title: str, steps: int | None, done: int = 0) -> None:
-        self.verbose, self.title, self.steps = verbose, title, steps
+    def __init__(
+        self, verbose: int, title: str, steps: int | None, done: int = 0, epoch: int | None = None
+    ) -> None:
+        self.verbose, self.title, self.steps, self.epoch = verbose, title, steps, epoch
         self.started = self.drawn = time.perf_counter()
         self.done, self.bar = done, None
-        if verbose == 1 and is_watched():
+        self.view: Bar | None = None
+        self.board: Board | None = None
+        if verbose == 1 and notebook.is_showing():
+            self.board = None if epoch is None else _board.get()
+            self.view = self.board.bar if self.board else Bar()
+        elif verbose == 1 and is_watched():
             from tqdm import tqdm
 
             layout = "{desc} {n_fmt}/{total_fmt} |{bar:20}| {elapsed}<{remaining}{postfix}"
@@ -56,13 +81,24 @@ class Progress:
                 dynamic_ncols=True, mininterval=0, miniters=1, initial=done,
             )  # fmt: skip
 
+    def _line(self, logs: Logs, steps: int | None) -> str:
+        seconds = f"{time.perf_counter() - self.started:.1f}s"
+        return " - ".join(
+            [self.title, f"{self.done}/{steps or '?'}", seconds, *describe_logs(logs)]
+        )
+
     def advance(self, logs: Callable[[], Logs]) -> None:
         """The logs are worked out only when the bar is drawn."""
         self.done += 1
-        if self.bar is not None and time.perf_counter() - self.drawn >= _REDRAW_SECONDS:
+        if self.bar is self.view is None or time.perf_counter() - self.drawn < _REDRAW_SECONDS:
+            return
+        if self.view is not None:
+            self.view.set(self._line(logs(), self.steps), self.done, self.steps)
+            self.view.draw()
+        elif self.bar is not None:
             self.bar.set_postfix_str(", ".join(describe_logs(logs())), refresh=False)
             self.bar.update(self.done - self.bar.n)
-            self.drawn = time.perf_counter()
+        self.drawn = time.perf_counter()
 
     def close(self) -> None:
         if self.bar is not None:
@@ -71,12 +107,14 @@ class Progress:
     def finish(self, logs: Logs) -> None:
         """The line that stays. Unlike the bar, it is not cut to the terminal's width."""
         self.close()
-        if self.verbose:
-            seconds = f"{time.perf_counter() - self.started:.1f}s"
-            parts = [
-                self.title,
-                f"{self.done}/{self.steps or self.done}",
-                seconds,
-                *describe_logs(logs),
-            ]
-            printing.say(" - ".join(parts))
+        if not self.verbose:
+            return
+        line = self._line(logs, steps := self.steps or self.done)
+        if self.view is not None:
+            self.view.set(line, self.done, steps)
+        if self.board is not None and self.epoch is not None:
+            self.board.add(self.epoch, line, logs)
+        elif self.view is not None and self.view.is_shown:
+            self.view.draw()
+        else:
+            printing.say(line)

@@ -42,7 +42,7 @@ def _print_arrays(reader: hdf5.Reader) -> None:
     ]
     widths = table.column_widths(rows, None, None)
     for row in rows:
-        print(*table.row_lines(row, widths, right_aligned=3), sep="\n")
+        print(*table.row_lines(row, widths, numeric=[3]), sep="\n")
     print(f"\n{len(arrays):,} arrays, {sum(sizes):,} values")
 
 

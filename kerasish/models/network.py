@@ -20,7 +20,7 @@ from kerasish.layers.layer import Layer
 from kerasish.models import as_torch, configs, graph_configs
 from kerasish.models.graph import Graph
 from kerasish.models.quantizing import QuantizedModels
-from kerasish.models.summary import print_summary
+from kerasish.models.summary import as_html, print_summary
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import paths, structure
 from kerasish.tracking.containers import layers_of
@@ -262,6 +262,8 @@ class Network(QuantizedModels, built_in=True):
     ) -> None:
         """Prints a table of the layers and extra variables, and the totals.
 
+        A notebook shows it as HTML, unless one of the first three arguments is given.
+
         Args:
             line_length: The table's width. By default what its contents need.
             positions: Where each column ends, in characters or as fractions of the width.
@@ -273,6 +275,9 @@ class Network(QuantizedModels, built_in=True):
         print_summary(
             self, line_length, positions, print_fn, expand_nested, show_trainable, layer_range
         )
+
+    def _repr_html_(self) -> str | None:
+        return as_html(self)
 
     @checks.known_keywords
     def save_weights(

@@ -2,14 +2,13 @@
 
 import math
 import re
-import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, nest, printing, ranks
+from kerasish.base import checks, dtypes, nest, notebook, printing, ranks
 from kerasish.base.context import context
 from kerasish.base.types import Nest
 from kerasish.graph import probing
@@ -174,6 +173,38 @@ def _in_range(rows: list[list[str]], layer_range: Sequence[str]) -> list[list[st
     return rows[min(hits[0] + hits[1]) : max(hits[0] + hits[1]) + 1]
 
 
+def _can_be_summarised(model: Any) -> bool:
+    defines_call = model._kerasish_state.traits.defines_call
+    return model.built or (not defines_call and building.has_all_weights(model))
+
+
+def _contents(
+    model: Any,
+    expand_nested: bool = False,
+    show_trainable: bool = False,
+    layer_range: Sequence[str] | None = None,
+) -> tuple[str, list[list[str]], list[str]]:
+    """The title, the header and the rows, and the totals."""
+    check_nothing_is_missed(model, may_be_saved=False)
+    rows = list(_Rows(model, expand_nested).of(model, None, 0))
+    rows = rows if layer_range is None else _in_range(rows, layer_range)
+    connected = model._kerasish_runs_graph() and not hasattr(model, "_kerasish_stack")
+    columns = [0, 1, 2] + [3] * connected + [4] * bool(show_trainable)
+    header = ["Layer (type)", "Output Shape", "Param #", "Connected to", "Trainable"]
+    trainable, frozen = model.trainable_weights, model.non_trainable_weights
+    totals = [_total("Total params", trainable + frozen), _total("Trainable params", trainable)]
+    totals.append(_total("Non-trainable params", frozen))
+    return f'Model: "{model.name}"', [[row[i] for i in columns] for row in (header, *rows)], totals
+
+
+def as_html(model: Any) -> str | None:
+    """What a notebook shows for a model. None leaves one that is not built to its `repr`."""
+    if not _can_be_summarised(model):
+        return None
+    title, rows, totals = _contents(model)
+    return notebook.table(title, rows, [2], totals)
+
+
 def print_summary(
     model: Any,
     line_length: int | None = None,
@@ -184,25 +215,12 @@ def print_summary(
     layer_range: Sequence[str] | None = None,
 ) -> None:
     """What `Network.summary` prints."""
-    if not model.built and (
-        model._kerasish_state.traits.defines_call or not building.has_all_weights(model)
-    ):
+    if not _can_be_summarised(model):
         raise building.unbuilt_error(model, "be summarised")
-    check_nothing_is_missed(model, may_be_saved=False)
-    rows = list(_Rows(model, expand_nested).of(model, None, 0))
-    rows = rows if layer_range is None else _in_range(rows, layer_range)
-    connected = model._kerasish_runs_graph() and not hasattr(model, "_kerasish_stack")
-    columns = [0, 1, 2] + [3] * connected + [4] * bool(show_trainable)
-    header = ["Layer (type)", "Output Shape", "Param #", "Connected to", "Trainable"]
-    header, *rows = ([row[i] for i in columns] for row in (header, *rows))
-    widths = table.column_widths([header, *rows], line_length, positions)
-    rule = sum(widths)
-    lines = [*textwrap.wrap(f'Model: "{model.name}"', rule), "_" * rule]
-    lines += [*table.row_lines(header, widths, 2), "=" * rule]
-    lines += [line for row in rows for line in table.row_lines(row, widths, 2)]
-    trainable, frozen = model.trainable_weights, model.non_trainable_weights
-    totals = [_total("Total params", trainable + frozen), _total("Trainable params", trainable)]
-    totals.append(_total("Non-trainable params", frozen))
-    lines += ["=" * rule, *(line for total in totals for line in textwrap.wrap(total, rule))]
+    title, rows, totals = _contents(model, expand_nested, show_trainable, layer_range)
+    lines = table.lines(title, rows, [2], totals, line_length, positions)
+    if line_length is positions is print_fn is None and notebook.is_showing():
+        notebook.Display().show(notebook.table(title, rows, [2], totals), "\n".join(lines))
+        return
     for line in lines if print_fn or ranks.is_first() else ():
         (print_fn or printing.say)(line)

@@ -1,7 +1,7 @@
 """A plain-text table whose cells wrap instead of being cut."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise, zip_longest
 
 from kerasish.base import checks
@@ -35,7 +35,7 @@ def column_widths(
     return widths
 
 
-def row_lines(cells: Sequence[str], widths: Sequence[int], right_aligned: int) -> list[str]:
+def row_lines(cells: Sequence[str], widths: Sequence[int], numeric: Collection[int]) -> list[str]:
     wrapped = [
         [
             part
@@ -47,8 +47,27 @@ def row_lines(cells: Sequence[str], widths: Sequence[int], right_aligned: int) -
     lines = []
     for parts in zip_longest(*wrapped, fillvalue=""):
         padded = [
-            (part.rjust(width - _GAP) if i == right_aligned else part).ljust(width)
+            (part.rjust(width - _GAP) if i in numeric else part).ljust(width)
             for i, (part, width) in enumerate(zip(parts, widths, strict=True))
         ]
         lines.append("".join(padded).rstrip())
     return lines
+
+
+def lines(
+    title: str,
+    rows: Sequence[Sequence[str]],
+    numeric: Collection[int],
+    notes: Sequence[str],
+    line_length: int | None = None,
+    positions: Sequence[float] | None = None,
+) -> list[str]:
+    """The text of what `notebook.table` gives as HTML."""
+    widths = column_widths(rows, line_length, positions)
+    rule = sum(widths)
+    header, *body = (row_lines(row, widths, numeric) for row in rows)
+    return [
+        *textwrap.wrap(title, rule), "_" * rule, *header, "=" * rule,
+        *(line for row in body for line in row), "=" * rule,
+        *(line for note in notes for line in textwrap.wrap(note, rule)),
+    ]  # fmt: skip
