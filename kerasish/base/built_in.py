@@ -3,6 +3,8 @@
 from functools import cache
 from typing import Any
 
+from kerasish.base.docstrings import shares_arguments
+
 
 class MayBeBuiltIn:
     """The library knows what a built-in class's methods do. A subclass does not inherit that."""
@@ -10,6 +12,8 @@ class MayBeBuiltIn:
     def __init_subclass__(cls, built_in: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls._kerasish_built_in = built_in  # type: ignore[attr-defined]
+        if built_in:
+            shares_arguments(cls)
 
 
 def is_built_in(cls: type) -> bool:

@@ -90,9 +90,12 @@ class Dense(KernelLayer, Quantizable, built_in=True):
 
     Args:
         units: Width of the output.
-        activation: A name, a callable, or None for the identity.
-        use_bias: Whether to learn an offset per unit.
-        lora_rank: If given, `enable_lora` gets it and `lora_alpha` when the layer is built.
+
+    >>> layer = layers.Dense(3, activation="relu")
+    >>> tuple(layer(np.ones((2, 5))).shape)
+    (2, 3)
+    >>> layer.kernel.shape
+    (5, 3)
     """
 
     supports_masking = True

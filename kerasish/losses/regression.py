@@ -136,7 +136,16 @@ class MeanSquaredLogarithmicError(_Regression, built_in=True):
 
 @family.register
 class Huber(_Regression, built_in=True):
-    """Half the squared error up to `delta`, and a straight line beyond."""
+    """Half the squared error up to `delta`, and a straight line beyond, so outliers count less.
+
+    Shapes: targets and outputs are both `(batch, ..., values)`. The last axis is averaged.
+
+    Args:
+        delta: The size of error at which the line takes over, and the line's slope.
+
+    >>> float(kerasish.losses.Huber(delta=1.0)([[0.0], [0.0]], [[1.0], [3.0]]))
+    1.5
+    """
 
     _function = huber
     _options = ("delta",)

@@ -13,7 +13,21 @@ from kerasish.tracking.variable import Variable
 
 @family.register
 class SGD(Optimizer, built_in=True):
-    """Steps against the gradient, with optional momentum. See `Optimizer` for more arguments."""
+    """Steps against the gradient, with optional momentum.
+
+    Each update sets `velocity = momentum * velocity - learning_rate * gradient`, and adds the
+    velocity to the weight.
+
+    Args:
+        momentum: The share of the last step that is taken again, from 0 to 1.
+        nesterov: Whether to look one step ahead, by adding
+            `momentum * velocity - learning_rate * gradient` in place of the velocity.
+
+    >>> weight = kerasish.Variable([1.0])
+    >>> kerasish.optimizers.SGD(learning_rate=0.25).apply([np.array([2.0])], [weight])
+    >>> print(weight.numpy())
+    [0.5]
+    """
 
     _update_is_fused = True
 
