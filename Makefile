@@ -5,7 +5,7 @@ TF_READY := .venv-tf/.installed
 TORCH_VERSIONS := 2.11.0 2.13.0 2.14.1
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-long test-torch-versions lint bench tensorflow
+.PHONY: demo test test-long test-torch-versions lint docs bench tensorflow
 
 demo: $(READY)
 	$(BIN)/python -m kerasish demo
@@ -28,6 +28,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The site, in build/site. From scratch, since Sphinx warns only of the pages that it reads.
+docs: $(READY)
+	rm -rf build/site build/doctrees
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --jobs auto --doctree-dir build/doctrees docs build/site
+
 bench: $(READY)
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/everyday.py
@@ -41,7 +46,7 @@ bench: $(READY)
 
 $(READY): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[test,lint]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[test,lint,docs]"
 	# Without its torchvision, which no test uses and which must match torch's build.
 	$(BIN)/python -m pip install --quiet --no-deps "timm>=1.0,<2"
 	touch $@

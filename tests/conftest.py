@@ -4,6 +4,9 @@ import tempfile
 import numpy as np
 import pytest
 
+# A failing test shows the library's frames. It is read at import.
+os.environ.setdefault("KERASISH_FULL_TRACEBACKS", "1")
+
 import kerasish
 from kerasish.base.context import context
 from tests.support import using_backend

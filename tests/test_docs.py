@@ -21,11 +21,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
     exec(compile("\n".join(blocks(page)), page.name, "exec"), {"__name__": "example"})
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
+def test_links_lead_somewhere_and_the_index_lists_every_page():
     for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
         for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
-    assert [
-        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
-    ] == []
+    index = ROOT / "docs" / "index.md"
+    assert [page.name for page in PAGES[1:] if f"({page.name})" not in index.read_text()] == [
+        index.name
+    ]
