@@ -5,7 +5,7 @@ import sys as _sys
 import typing as _typing
 
 from kerasish.base import old_paths as _old_paths
-from kerasish.version import __version__
+from kerasish.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
     from kerasish import (
@@ -21,7 +21,6 @@ if _typing.TYPE_CHECKING:
         distribution,
         dtype_policies,
         export,
-        hub,
         initializers,
         layers,
         legacy,
@@ -38,13 +37,14 @@ if _typing.TYPE_CHECKING:
         regularizers,
         saved_model,
         saving,
-        tensorflow,
         tracking,
         tree,
         utils,
         visualization,
         wrappers,
     )
+    from kerasish import hub as hub
+    from kerasish import tensorflow as tensorflow
     from kerasish.backend import device
     from kerasish.base.errors import NonFiniteError
     from kerasish.base.policies import DTypePolicy, FloatDTypePolicy
@@ -53,6 +53,7 @@ if _typing.TYPE_CHECKING:
     from kerasish.graph.symbol import KerasTensor
     from kerasish.initializers import Initializer
     from kerasish.layers import Input, InputSpec, Layer
+    from kerasish.layers.remat import RematScope, remat
     from kerasish.losses import Loss
     from kerasish.metrics import Metric
     from kerasish.models import Model, Network, Sequential
@@ -65,13 +66,19 @@ if _typing.TYPE_CHECKING:
     from kerasish.tracking.paths import name_scope
     from kerasish.tracking.stateless import StatelessScope
 
-_NAMESPACES = (
+# Spelt out, for type checkers. `import *` must hide neither TensorFlow itself nor its `hub`.
+__all__ = [
+    "Checkpoint", "CheckpointManager", "DTypePolicy", "FloatDTypePolicy", "Function",
+    "GradientTape", "Initializer", "Input", "InputSpec", "KerasTensor", "Layer", "Loss", "Metric",
+    "Model", "Network", "NonFiniteError", "Operation", "Optimizer", "Quantizer", "Regularizer",
+    "RematScope", "Sequential", "StatelessScope", "SymbolicScope", "TensorSpec", "Variable",
     "activations", "applications", "backend", "callbacks", "config", "constraints", "data",
-    "datasets", "distillation", "distribution", "dtype_policies", "export", "hub", "initializers",
-    "layers", "legacy", "losses", "metrics", "mixed_precision", "models", "ops", "optimizers",
-    "preprocessing", "processes", "quantizers", "random", "regularizers", "saved_model", "saving",
-    "tensorflow", "tracking", "tree", "utils", "visualization", "wrappers",
-)  # fmt: skip
+    "datasets", "device", "distillation", "distribution", "dtype_policies", "export", "function",
+    "initializers", "layers", "legacy", "losses", "metrics", "mixed_precision", "models",
+    "name_scope", "ops", "optimizers", "preprocessing", "processes", "quantizers", "random",
+    "regularizers", "remat", "saved_model", "saving", "tracking", "tree", "utils", "visualization",
+    "wrappers",
+]  # fmt: skip
 _HOMES = {
     "Checkpoint": "formats.checkpoint",
     "CheckpointManager": "formats.checkpoint",
@@ -93,6 +100,7 @@ _HOMES = {
     "Optimizer": "optimizers",
     "Quantizer": "quantizers",
     "Regularizer": "regularizers",
+    "RematScope": "layers.remat",
     "Sequential": "models.sequential",
     "StatelessScope": "tracking.stateless",
     "SymbolicScope": "models.function",
@@ -101,9 +109,9 @@ _HOMES = {
     "device": "backend",
     "function": "export",
     "name_scope": "tracking.paths",
+    "remat": "layers.remat",
 }
-# `import *` must hide neither TensorFlow itself nor its `hub`.
-__all__ = [*(name for name in _NAMESPACES if name not in ("hub", "tensorflow")), *_HOMES]
+_NAMESPACES = (*(name for name in __all__ if name not in _HOMES), "hub", "tensorflow")
 _sys.meta_path.append(_old_paths.Importer())
 
 if not _typing.TYPE_CHECKING:

@@ -24,7 +24,14 @@ from kerasish.graph.boundary import (
     user_tensors,
 )
 from kerasish.graph.symbol import is_symbol, shapes_of, symbols_in
-from kerasish.layers import building, connecting, masking_rules, precision, torch_modules
+from kerasish.layers import (
+    building,
+    connecting,
+    masking_rules,
+    observed_calls,
+    precision,
+    torch_modules,
+)
 from kerasish.layers.state import Traits, first_argument, require_init
 from kerasish.tensors import originals
 from kerasish.tensors.convert import as_tensor, numeric_array
@@ -48,6 +55,8 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
             tracebacks.filter_error(error)
             raise
     state, ledger = layer._kerasish_state, layer._kerasish_ledger
+    if (state.hooks or context.observers) and observed_calls.is_due(layer):
+        return observed_calls.call(call_layer, layer, args, kwargs)
     if state.autocast is not context.autocast:
         return _call_under_policy(layer, running, args, kwargs)
     traits, given, given_by_name = state.traits, args, kwargs
@@ -89,12 +98,16 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
         if is_users:
             args, kwargs = for_user_code(args), kwargs and for_user_code(kwargs)
             running.in_user_code, running.caller = True, id(layer)
+        remat = getattr(layer, "_kerasish_remat", None)
         if running.instead and id(layer) in running.instead:
             outputs = running.instead[id(layer)](*args)
         elif ledger.uses_torch:
+            call = remat.around(layer) if remat else layer.call
             modes = torch_modules.in_mode(layer, running.training, running.frozen)
             with modes, precision.for_torch(layer):
-                outputs = layer.call(*args, **kwargs)
+                outputs = call(*args, **kwargs)
+        elif remat:
+            outputs = remat.around(layer)(*args, **kwargs)
         elif is_lone and not kwargs:  # Python makes a call without stars much faster.
             outputs = layer.call(args[0])
         else:
@@ -205,6 +218,8 @@ def _call_outermost(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     with CallContext() as running:
         args, kwargs = nest.map_leaves(lambda x: _admit(layer, x), (args, kwargs))
         running.masked = any(tags.mask_of(x) is not None for x in nest.flatten((args, kwargs)))
+        if (micro_batches := getattr(context, "micro_batches", None)) is not None:
+            return user_tensors(micro_batches.call(layer, args, kwargs))
         return user_tensors(call_layer(layer, *args, **kwargs))
 
 
