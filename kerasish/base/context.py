@@ -116,6 +116,9 @@ class Context(threading.local):
     drawn: list[tuple[Any, int]] | None = None
     observers: "tuple[Observer, ...]" = ()  # Of every layer that is called.
     observed: Any = None  # The layer whose call they are handing on.
+    micro_batches: Any = None  # In a step that is cut into pieces.
+    # During `fit(micro_batch_size=...)`, by the model's id. It is replaced, and never changed.
+    micro_batch_sizes: dict[int, Any] = {}
     execution: Execution = EAGER
     # A kernel that changes a tensor in place does so only if this scalar is true. Its numbers may
     # then be scalar tensors.
