@@ -1,10 +1,9 @@
 """ConvNeXt (Liu and others, 2022)."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from kerasish import initializers, layers, ops
 from kerasish.applications.frame import (
-    Application,
     Frame,
     Weights,
     channel_axis,
@@ -69,7 +68,22 @@ def _block(inputs: KerasTensor, name: str) -> KerasTensor:
     return inputs + layers.Activation("linear", name=f"{name}_identity")(x)
 
 
-def _variant(level: str, width: int, depth: int) -> Application:
+class _Variant(Protocol):
+    def __call__(
+        self,
+        include_top: bool = True,
+        include_preprocessing: bool = True,
+        weights: Weights = "imagenet",
+        input_tensor: KerasTensor | None = None,
+        input_shape: Shape = None,
+        pooling: str | None = None,
+        classes: int = 1000,
+        classifier_activation: Activation = "softmax",
+        name: str = ...,
+    ) -> Model: ...
+
+
+def _variant(level: str, width: int, depth: int) -> _Variant:
     owner, variant = f"ConvNeXt{level}", f"convnext_{level.lower()}"
 
     def make(

@@ -2,20 +2,35 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from kerasish import activations, layers
 from kerasish.applications import published
 from kerasish.applications.imagenet_utils import CLASSES, correct_pad
 from kerasish.base import checks, paths, settings
 from kerasish.base.errors import warn
-from kerasish.base.types import Activation, PathLike, Shape
+from kerasish.base.types import Activation, Function, PathLike, Shape
 from kerasish.graph.symbol import KerasTensor
 from kerasish.models import Model
 from kerasish.utils.layer_utils import get_source_inputs
 
 Weights = PathLike | None
-Application = Callable[..., Model]
+
+
+class Application(Protocol):
+    """What editors show for the functions that `application` makes."""
+
+    def __call__(
+        self,
+        include_top: bool = True,
+        weights: Weights = "imagenet",
+        input_tensor: KerasTensor | None = None,
+        input_shape: Shape = None,
+        pooling: str | None = None,
+        classes: int = 1000,
+        classifier_activation: Activation = "softmax",
+        name: str = ...,
+    ) -> Model: ...
 
 
 def channel_axis(last: int = -1) -> int:
@@ -195,7 +210,7 @@ class Frame:
         return model
 
 
-def public(function: Callable[..., Model], owner: str, module: str, doc: str) -> Application:
+def public(function: Function, owner: str, module: str, doc: str) -> Function:
     """Makes the function for one variant of a family look as if it had been defined by itself."""
     function.__name__ = function.__qualname__ = owner
     function.__module__, function.__doc__ = module, f"{doc} `VGG16` describes the arguments."

@@ -1,9 +1,8 @@
 """From pixels to what an ImageNet model expects, and from its outputs to labels."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -70,7 +69,11 @@ _PREPARATIONS = {
 }
 
 
-def preprocessor(module: str, mode: str | None) -> Callable[..., Tensor]:
+class _Preprocessor(Protocol):
+    def __call__(self, x: Any, data_format: str | None = None) -> Tensor: ...
+
+
+def preprocessor(module: str, mode: str | None) -> _Preprocessor:
     """The `preprocess_input` of one family's module."""
 
     def prepare(x: Any, data_format: str | None = None) -> Tensor:

@@ -1,8 +1,9 @@
 """MobileNetV3 (Howard and others, 2019)."""
 
+from typing import Protocol
+
 from kerasish import layers
 from kerasish.applications.frame import (
-    Application,
     Frame,
     Weights,
     channel_axis,
@@ -78,7 +79,25 @@ def _block(
     return layers.Add(name=f"{name}_add")([inputs, x]) if keeps_shape else x
 
 
-def _variant(level: str, blocks: tuple, top_width: int) -> Application:
+class _Variant(Protocol):
+    def __call__(
+        self,
+        input_shape: Shape = None,
+        alpha: float = 1.0,
+        minimalistic: bool = False,
+        include_top: bool = True,
+        weights: Weights = "imagenet",
+        input_tensor: KerasTensor | None = None,
+        classes: int = 1000,
+        pooling: str | None = None,
+        dropout_rate: float = 0.2,
+        classifier_activation: Activation = "softmax",
+        include_preprocessing: bool = True,
+        name: str = ...,
+    ) -> Model: ...
+
+
+def _variant(level: str, blocks: tuple, top_width: int) -> _Variant:
     owner = f"MobileNetV3{level}"
 
     def make(

@@ -1,11 +1,10 @@
 """NASNet-A (Zoph and others, 2018)."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from kerasish import layers
 from kerasish.applications.frame import (
-    Application,
     Frame,
     Weights,
     channel_axis,
@@ -139,7 +138,21 @@ def _body(x: KerasTensor, filters: int, depth: int, skips_reduction: bool) -> Ke
     return _relu(x)
 
 
-def _variant(level: str, size: int, stem: int, *details: Any) -> Application:
+class _Variant(Protocol):
+    def __call__(
+        self,
+        input_shape: Shape = None,
+        include_top: bool = True,
+        weights: Weights = "imagenet",
+        input_tensor: KerasTensor | None = None,
+        pooling: str | None = None,
+        classes: int = 1000,
+        classifier_activation: Activation = "softmax",
+        name: str = ...,
+    ) -> Model: ...
+
+
+def _variant(level: str, size: int, stem: int, *details: Any) -> _Variant:
     owner, variant = f"NASNet{level}", f"nasnet_{level.lower()}"
 
     def make(

@@ -2,7 +2,7 @@
 
 import functools
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasish.backend.interface import Backend
 from kerasish.backend.selection import backend, device, set_backend
@@ -14,6 +14,15 @@ from kerasish.base.settings import (
     set_image_data_format,
 )
 from kerasish.base.types import DType
+
+if TYPE_CHECKING:
+    from kerasish.compat import *
+
+__all__ = [
+    "Backend", "backend", "device", "epsilon", "floatx", "image_data_format", "is_float_dtype",
+    "is_int_dtype", "result_type", "set_backend", "set_epsilon", "set_floatx",
+    "set_image_data_format", "standardize_dtype",
+]  # fmt: skip
 
 
 def is_float_dtype(dtype: DType) -> bool:

@@ -9,10 +9,7 @@ from typing import Any, TypedDict, Unpack
 from kerasish.base.types import DType, Function, Identifier, Shape
 
 
-class _Everywhere(TypedDict, total=False):
-    autocast: bool
-    dtype: DType
-    # Keras 2's.
+class _DeclaredInput(TypedDict, total=False):
     batch_input_shape: Shape
     batch_size: int | None
     dynamic: bool
@@ -20,14 +17,25 @@ class _Everywhere(TypedDict, total=False):
     input_shape: Shape
 
 
-class _WithWeights(_Everywhere, total=False):
+class Keras2Options(_DeclaredInput, total=False):
     input_dim: int
-    trainable: bool
     weights: Sequence[Any]
 
 
-class EmbeddingOptions(_Everywhere, total=False):
+class _Everywhere(_DeclaredInput, total=False):
+    autocast: bool
+    dtype: DType
+
+
+class _WithWeights(_Everywhere, Keras2Options, total=False):
+    trainable: bool
+
+
+class SequentialOptions(_Everywhere, total=False):
     activity_regularizer: Identifier
+
+
+class EmbeddingOptions(SequentialOptions, total=False):
     name: str | None
     trainable: bool
 
@@ -77,5 +85,14 @@ def typed_as(model: Function) -> Callable[[Any], Function]:
     return lambda function: function
 
 
-def layer_constructor(self: Any, **options: Unpack[LayerOptions]) -> None:
+def layer_constructor(
+    self: Any,
+    *,
+    activity_regularizer: Identifier = None,
+    trainable: bool = True,
+    dtype: DType = None,
+    autocast: bool = True,
+    name: str | None = None,
+    **old: Unpack[Keras2Options],
+) -> None:
     """`Layer.__init__` as its callers see it: `spellings` takes Keras 2's names out on the way."""

@@ -98,7 +98,7 @@ def call_layer(layer: "Layer", /, *args: Any, **kwargs: Any) -> Any:
         if is_users:
             args, kwargs = for_user_code(args), kwargs and for_user_code(kwargs)
             running.in_user_code, running.caller = True, id(layer)
-        remat = getattr(layer, "_kerasish_remat", None)
+        remat = layer._kerasish_remat
         if running.instead and id(layer) in running.instead:
             outputs = running.instead[id(layer)](*args)
         elif ledger.uses_torch:
@@ -218,8 +218,8 @@ def _call_outermost(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     with CallContext() as running:
         args, kwargs = nest.map_leaves(lambda x: _admit(layer, x), (args, kwargs))
         running.masked = any(tags.mask_of(x) is not None for x in nest.flatten((args, kwargs)))
-        if (micro_batches := getattr(context, "micro_batches", None)) is not None:
-            return user_tensors(micro_batches.call(layer, args, kwargs))
+        if context.micro_batches is not None:  # In a user's step that is cut into pieces.
+            return user_tensors(context.micro_batches.call(layer, args, kwargs))
         return user_tensors(call_layer(layer, *args, **kwargs))
 
 

@@ -12,7 +12,9 @@ from kerasish.base.built_in import is_built_in
 from kerasish.base.configurable import Configurable, is_constructed
 from kerasish.base.context import context
 from kerasish.base.errors import describe
+from kerasish.base.options import layer_constructor, typed_as
 from kerasish.base.properties import soft_property
+from kerasish.base.signatures import replace_method
 from kerasish.base.spellings import FIRST_WEIGHTS
 from kerasish.base.types import Config, DType, Identifier, Nest, Shape, Tensor
 from kerasish.data import frames
@@ -77,7 +79,9 @@ class Layer(
     _kerasish_hands_options_down = False  # Whether its regularizers are for its layers' weights.
     _kerasish_input_spec: Any = None
     _kerasish_policy_map: Any = None  # The `DTypePolicyMap` that its policy was found in.
+    _kerasish_remat: Any = None  # What says when it is recomputed: see remat.py.
 
+    @typed_as(layer_constructor)
     def __init__(
         self,
         *,
@@ -93,6 +97,8 @@ class Layer(
             raise checks.refuse(type(self).__name__, "trainable", trainable, "a bool")
         checkpointing.prepare()
         self._kerasish_state = LayerState(traits_of(type(self)))
+        if make_rule := checkpointing.rule_maker.get():
+            self._kerasish_remat = make_rule()
         self._dtype_policy = policies.get(dtype)
         policies.hand_down(self._dtype_policy)
         precision.settle(self)
@@ -106,11 +112,11 @@ class Layer(
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if not hasattr(cls.build, "tracked"):
-            cls.build = building.tracked_build(cls.build)  # type: ignore[method-assign]
+            replace_method(cls, "build", building.tracked_build)
         if "compute_output_spec" in vars(cls):
-            cls.compute_output_spec = building.inside_layer(cls.compute_output_spec)  # type: ignore[method-assign]
+            replace_method(cls, "compute_output_spec", building.inside_layer)
         if "__call__" in vars(cls) and not is_built_in(cls):
-            cls.__call__ = as_user_code(cls.__call__)  # type: ignore[method-assign]
+            replace_method(cls, "__call__", as_user_code)
         if "_kerasish_makes_mask" not in vars(cls) and has_users_mask(cls):
             cls._kerasish_makes_mask = True
 

@@ -5,7 +5,8 @@ import typing as _typing
 from kerasish.base import lazy as _lazy
 from kerasish.base import old_paths as _old_paths
 from kerasish.graph.op import mask_of as _mask_of
-from kerasish.ops import image, linalg
+from kerasish.ops import image as image
+from kerasish.ops import linalg as linalg
 from kerasish.ops.activation import *
 from kerasish.ops.attention import *
 from kerasish.ops.branches import *
@@ -29,6 +30,7 @@ from kerasish.ops.shaping import *
 from kerasish.ops.stacks import *
 
 if _typing.TYPE_CHECKING:
+    import kerasish.ops as _ops
     from kerasish.ops.arranging import *
     from kerasish.ops.blocks import *
     from kerasish.ops.complex_numbers import *
@@ -37,6 +39,8 @@ if _typing.TYPE_CHECKING:
     from kerasish.ops.special import *
     from kerasish.ops.statistics import *
     from kerasish.ops.transforms import *
+
+    nn = numpy = _ops
 
 _old_paths.serve_old_names(__name__)
 _lazy.offer(

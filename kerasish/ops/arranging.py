@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
@@ -114,7 +114,11 @@ def array_split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0)
     return shaping.split(x, cuts, axis)
 
 
-def _splitting(name: str, axis: int, least_axes: int) -> Callable[..., list[Tensor]]:
+class _SplitOp(Protocol):
+    def __call__(self, x: Any, indices_or_sections: int | Sequence[int]) -> list[Tensor]: ...
+
+
+def _splitting(name: str, axis: int, least_axes: int) -> _SplitOp:
     def split(x: Any, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
         x = with_axes(name, x, least_axes)
         return shaping.split(x, indices_or_sections, min(axis, x.ndim - 1))

@@ -1,13 +1,12 @@
 """Functions of each element. Two arguments broadcast, and their dtypes are promoted."""
 
 import math
-from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any, Protocol, get_args
 
 from kerasish.backend.interface import Binary, FloatUnary, Unary
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes
-from kerasish.base.types import Tensor
+from kerasish.base.types import Function, Tensor
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
 from kerasish.graph.tracing import is_tracing
@@ -75,13 +74,22 @@ __all__ = [
 ]  # fmt: skip
 
 
-def named_op(function: Callable[..., Tensor], name: str, doc: str = "") -> Callable[..., Tensor]:
+# Editors see these in place of the signatures of the ops that are made by a function.
+class UnaryOp(Protocol):
+    def __call__(self, x: Any) -> Tensor: ...
+
+
+class BinaryOp(Protocol):
+    def __call__(self, x1: Any, x2: Any) -> Tensor: ...
+
+
+def named_op(function: Function, name: str, doc: str = "") -> Function:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc or f"Elementwise `{name}`."
     return op(function)
 
 
-def _unary(name: Unary) -> Callable[..., Tensor]:
+def _unary(name: Unary) -> UnaryOp:
     convert = as_inexact if name in (*get_args(FloatUnary), "floor", "ceil") else as_tensor
 
     def apply(x: Any) -> Tensor:
@@ -90,7 +98,7 @@ def _unary(name: Unary) -> Callable[..., Tensor]:
     return named_op(apply, name)
 
 
-def _binary(name: Binary) -> Callable[..., Tensor]:
+def _binary(name: Binary) -> BinaryOp:
     convert = as_inexact if name in ("divide", "arctan2") else as_tensor
 
     def apply(x1: Any, x2: Any) -> Tensor:
@@ -110,7 +118,7 @@ def _binary(name: Binary) -> Callable[..., Tensor]:
     return named_op(apply, name)
 
 
-def _whole_division(name: Binary) -> Callable[..., Tensor]:
+def _whole_division(name: Binary) -> BinaryOp:
     divide = _binary(name)
 
     def apply(x1: Any, x2: Any) -> Tensor:

@@ -1,8 +1,7 @@
 """Functions that send values to places that indices name."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from kerasish.backend.interface import Combination
 from kerasish.backend.selection import kernels
@@ -100,7 +99,13 @@ def _neutral(how: Combination, dtype: str) -> float:
     return ((False, True) if dtype == "bool" else (-math.inf, math.inf))[how == "minimum"]
 
 
-def _by_segment(name: str, how: Combination, doc: str) -> Callable[..., Tensor]:
+class _SegmentOp(Protocol):
+    def __call__(
+        self, data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
+    ) -> Tensor: ...
+
+
+def _by_segment(name: str, how: Combination, doc: str) -> _SegmentOp:
     def combine(
         data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
     ) -> Tensor:

@@ -95,7 +95,7 @@ def _cosines(*weights: float) -> Callable[[Tensor], Tensor]:
 _SHAPES = {"hann": _cosines(0.5, 0.5), "hamming": _cosines(0.54, 0.46)}
 
 
-def _window(name: str, shape: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+def _window(name: str, shape: Callable[[Tensor], Tensor]) -> elementwise.UnaryOp:
     def make(x: Any) -> Tensor:
         return kernels.cast(_tapered(x, shape), dtypes.floatx())
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from kerasish.backend.numerics import Special
 from kerasish.backend.selection import kernels
@@ -12,7 +12,7 @@ from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.op import op
 from kerasish.ops import elementwise, reductions
 from kerasish.ops.arguments import alike
-from kerasish.ops.elementwise import named_op, where
+from kerasish.ops.elementwise import BinaryOp, UnaryOp, named_op, where
 from kerasish.tensors.convert import as_float, as_tensor
 
 
@@ -32,15 +32,19 @@ def _integers(owner: str, *operands: Any, bools: bool = False) -> list[Tensor]:
     return tensors
 
 
-def _unary(name: Special) -> Callable[..., Tensor]:
+class _BitwiseOp(Protocol):
+    def __call__(self, x: Any, y: Any) -> Tensor: ...
+
+
+def _unary(name: Special) -> UnaryOp:
     return named_op(lambda x: _of_floats(name, x), name)
 
 
-def _binary(name: Special) -> Callable[..., Tensor]:
+def _binary(name: Special) -> BinaryOp:
     return named_op(lambda x1, x2: _of_floats(name, x1, x2), name)
 
 
-def _bitwise(name: Special) -> Callable[..., Tensor]:
+def _bitwise(name: Special) -> _BitwiseOp:
     bools = "shift" not in name
     return named_op(lambda x, y: kernels.special(name, *_integers(name, x, y, bools=bools)), name)
 

@@ -4,12 +4,12 @@ import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from kerasish.base import checks, nest
-from kerasish.base.types import Nest, Tensor
+from kerasish.base.types import Function, Nest, Tensor
 from kerasish.graph.boundary import call_user_code
 from kerasish.graph.op import op
 from kerasish.graph.symbol import symbols_in
@@ -22,7 +22,7 @@ from kerasish.tensors.convert import as_tensor
 from kerasish.tracking.variable import Variable
 
 
-def _op_of_functions(function: Callable[..., Any]) -> Callable[..., Any]:
+def _op_of_functions(function: Function) -> Function:
     """`op`. A model would not find the weights that the functions use, so it refuses those."""
     as_op = op(function)
 
@@ -39,7 +39,7 @@ def _op_of_functions(function: Callable[..., Any]) -> Callable[..., Any]:
         with reading_through(refuse) if symbols_in((args, kwargs)) else nullcontext():
             return as_op(*args, **kwargs)
 
-    return call
+    return cast(Function, call)
 
 
 def _watched(tape: GradientTape, values: Nest) -> Nest:

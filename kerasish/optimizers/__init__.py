@@ -17,7 +17,10 @@ from kerasish.optimizers.schedule_free import ScheduleFreeAdamW
 from kerasish.optimizers.sgd import SGD
 
 if _typing.TYPE_CHECKING:
+    import kerasish.optimizers as _optimizers
     from kerasish.optimizers.torch_optimizer import TorchOptimizer
+
+    legacy = _optimizers
 
 serialize = registry.renaming(registry.serialize, "optimizer")
 # Keras 2's names. Three of them hide a module of this package, which `from` still finds.

@@ -1,14 +1,18 @@
 """`tf.keras`: kerasish's own namespaces, under the version of Keras that it follows."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import kerasish
 from kerasish.tensorflow.refusals import AT_TOP
 from kerasish.tensorflow.tensors import namespace
 
+if TYPE_CHECKING:
+    from kerasish import *  # noqa: F403
+else:
+    __all__ = kerasish.__all__
+
 __version__ = "3.16.0"
-__all__ = kerasish.__all__
 __path__: list[str] = []  # So that `imports.Finder` is asked for the modules inside it.
 _OLD_OPTIMIZERS = "Adadelta Adagrad Adam Adamax Ftrl Nadam RMSprop"
 estimator = AT_TOP["estimator"]
