@@ -12,7 +12,9 @@ from docs import reference  # noqa: E402
 
 project, release = "kerasish", kerasish.__version__
 extensions = ["myst_parser"]
-myst_enable_extensions = ["colon_fence", "deflist"]
+myst_enable_extensions = ["colon_fence"]
+myst_disable_syntax = ["html_inline", "html_block"]  # So that "<unk>" shows.
+smartquotes = False  # A quoted value can be pasted into code.
 myst_heading_anchors = 4
 add_module_names = False
 toc_object_entries_show_parents = "hide"

@@ -21,7 +21,7 @@ def toctree(entries: Iterable[str], caption: str = "") -> str:
 
 def _markdown(docstring: str) -> str:
     def section(match: re.Match) -> str:
-        body = _ENTRY.sub(lambda entry: f"- `{entry[1]}`: ", match[2])
+        body = _ENTRY.sub(lambda entry: f"- `{entry[1]}`: ", re.sub(r"\n {5,}", " ", match[2]))
         title = "Arguments" if match[1] == "Args" else match[1]
         return f"**{title}**\n\n" + re.sub(r"(?m)^ +", "  ", body)
 

@@ -43,6 +43,7 @@ def apply(identifier: Identifier, x: Tensor) -> Tensor:
 
 @_family.register
 def linear(x: Tensor) -> Tensor:
+    """Returns `x` as it is. It is what `activation=None` stands for."""
     return x
 
 
@@ -54,7 +55,17 @@ mark_as_op(linear)  # It needs none of an op's conversions.
 def relu(
     x: Any, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
 ) -> Tensor:
-    """`x` from `threshold` to `max_value`, and `negative_slope * (x - threshold)` below."""
+    """`max(x, 0)`, with an optional slope below and a ceiling above.
+
+    Args:
+        x: A tensor of any shape.
+        negative_slope: Up to `threshold`, the result is `negative_slope * (x - threshold)`.
+        max_value: The largest result, or None for no limit.
+        threshold: Above it, the result is `x`.
+
+    >>> kerasish.activations.relu([-2.0, 1.0, 9.0], negative_slope=0.5, max_value=6).tolist()
+    [-1.0, 1.0, 6.0]
+    """
     if negative_slope or threshold:
         x = as_float(x)
         y = ops.where(x <= threshold, negative_slope * (x - threshold), x)
@@ -68,24 +79,40 @@ def relu(
 @_family.register
 @op
 def gelu(x: Any, approximate: bool = False) -> Tensor:
+    """`x` times the probability that a unit normal is below `x`: a smooth `relu`.
+
+    Args:
+        x: A tensor of any shape.
+        approximate: Whether to use the formula with `tanh`, as GPT-2 does. Unlike in `ops.gelu`,
+            the default is the exact one.
+    """
     return ops.gelu(x, approximate)
 
 
 @_family.register
 @op
 def softmax(x: Any, axis: Axes = -1) -> Tensor:
+    """Turns scores into probabilities that sum to 1 along `axis`, which may be several axes.
+
+    A cross-entropy loss computes from the scores behind the result, and so loses no precision.
+
+    >>> kerasish.activations.softmax([[3.0, 3.0]]).tolist()
+    [[0.5, 0.5]]
+    """
     return ops.softmax(x, axis)
 
 
 @_family.register
 @op
 def exponential(x: Any) -> Tensor:
+    """`exp(x)`, for outputs that must be positive, such as the rates of a Poisson loss."""
     return ops.exp(x)
 
 
 @_family.register
 @op
 def mish(x: Any) -> Tensor:
+    """`x * tanh(softplus(x))`: a smooth `relu` that dips a little below 0."""
     return ops.multiply(x, ops.tanh(ops.softplus(x)))
 
 

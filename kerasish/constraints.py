@@ -17,7 +17,16 @@ serialize = registry.renaming(registry.serialize, "constraint")
 
 
 class Constraint(Configurable, built_in=True):
-    """Subclasses define `__call__(w)`, which returns the weight's new value."""
+    """Maps a weight to the value that it is to have after each update.
+
+    A subclass defines `__call__(w)`. Give it to a layer, as in `Dense(8, kernel_constraint=...)`.
+
+    >>> class AtMostOne(kerasish.constraints.Constraint):
+    ...     def __call__(self, w):
+    ...         return ops.minimum(w, 1.0)
+    >>> AtMostOne()([0.5, 3.0]).tolist()
+    [0.5, 1.0]
+    """
 
     def __call__(self, w: Tensor) -> Tensor:
         if type(self) is not Constraint and type(self).__call__ is Constraint.__call__:
@@ -27,13 +36,30 @@ class Constraint(Configurable, built_in=True):
 
 @_family.register
 class NonNeg(Constraint, built_in=True):
+    """Sets negative weights to 0.
+
+    >>> kerasish.constraints.NonNeg()([-1.0, 2.0]).tolist()
+    [0.0, 2.0]
+    """
+
     def __call__(self, w: Tensor) -> Tensor:
         return ops.relu(w)
 
 
 @_family.register
 class MinMaxNorm(Constraint, built_in=True):
-    """Moves each norm along `axis` into the bounds, or the fraction `rate` of the way there."""
+    """Rescales weights so that each Euclidean norm along `axis` lies between two bounds.
+
+    Args:
+        min_value: The smallest norm.
+        max_value: The largest norm.
+        rate: The share of the way to the bounds that one update goes, from 0 to 1.
+        axis: The axis or axes that a norm is taken over, or None for all. For a `Dense` kernel,
+            0 gives a norm for each unit; for a `Conv2D` kernel, `[0, 1, 2]` one for each filter.
+
+    >>> print(ops.convert_to_numpy(kerasish.constraints.MinMaxNorm(10, 20)([3.0, 4.0])))
+    [6. 8.]
+    """
 
     def __init__(
         self, min_value: float = 0.0, max_value: float = 1.0, rate: float = 1.0, axis: Axes = 0
@@ -54,12 +80,24 @@ class MinMaxNorm(Constraint, built_in=True):
 
 @_family.register
 class MaxNorm(MinMaxNorm, built_in=True):
+    """Shrinks the weights whose Euclidean norm along `axis` is above `max_value` to that norm.
+
+    >>> print(ops.convert_to_numpy(kerasish.constraints.MaxNorm(2.5)([3.0, 4.0])))
+    [1.5 2. ]
+    """
+
     def __init__(self, max_value: float = 2, axis: Axes = 0) -> None:
         super().__init__(0.0, max_value, axis=axis)
 
 
 @_family.register
 class UnitNorm(MinMaxNorm, built_in=True):
+    """Rescales weights so that each Euclidean norm along `axis` is 1.
+
+    >>> print(ops.convert_to_numpy(kerasish.constraints.UnitNorm()([3.0, 4.0])))
+    [0.6 0.8]
+    """
+
     def __init__(self, axis: Axes = 0) -> None:
         super().__init__(1.0, 1.0, axis=axis)
 

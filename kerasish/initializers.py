@@ -63,15 +63,41 @@ _TRUNCATED_DEVIATION = 0.87962566103423978
 
 
 class Initializer(Configurable, built_in=True):
-    """Subclasses define `__call__(shape, dtype=None)`."""
+    """Makes the first values of a weight. A subclass defines `__call__(shape, dtype=None)`.
+
+    >>> class Counting(kerasish.initializers.Initializer):
+    ...     def __call__(self, shape, dtype=None):
+    ...         return ops.reshape(ops.arange(np.prod(shape), dtype=dtype), shape)
+    >>> layer = layers.Dense(2, kernel_initializer=Counting())
+    >>> layer.build((None, 2))
+    >>> layer.kernel.numpy().tolist()
+    [[0.0, 1.0], [2.0, 3.0]]
+    """
 
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(shape, dtype=None).")
 
 
+class _Random(Initializer, built_in=True):
+    """Draws its values.
+
+    Args:
+        seed: An int gives the same values at every call. With a `SeedGenerator` each call draws new
+            ones, and so it does with None, which follows `utils.set_random_seed`.
+    """
+
+
 @_family.register
 class Constant(Initializer, built_in=True):
-    """`value` everywhere. An array is broadcast, or fills in order if it has as many values."""
+    """Fills a weight with given values.
+
+    Args:
+        value: A number, or an array. An array with as many values as the weight fills it in
+            order, and any other is broadcast.
+
+    >>> kerasish.initializers.Constant([1.0, 2.0])((2, 2)).tolist()
+    [[1.0, 2.0], [1.0, 2.0]]
+    """
 
     def __init__(self, value: Any = 0.0) -> None:
         self.value = value
@@ -89,12 +115,24 @@ class Constant(Initializer, built_in=True):
 
 @_family.register
 class Zeros(Initializer, built_in=True):
+    """Fills a weight with 0, as is usual for a bias.
+
+    >>> kerasish.initializers.Zeros()((2,)).tolist()
+    [0.0, 0.0]
+    """
+
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
         return ops.zeros(shape, dtype)
 
 
 @_family.register
 class Ones(Initializer, built_in=True):
+    """Fills a weight with 1, as is usual for the scale of a normalization.
+
+    >>> kerasish.initializers.Ones()((2,)).tolist()
+    [1.0, 1.0]
+    """
+
     def __call__(self, shape: Shape, dtype: DType = None) -> Tensor:
         return ops.ones(shape, dtype)
 
@@ -127,7 +165,18 @@ def _draw(
 
 
 @_family.register
-class RandomUniform(Initializer, built_in=True):
+class RandomUniform(_Random, built_in=True):
+    """Draws evenly from a range, whatever the weight's shape.
+
+    Args:
+        minval: The lower end.
+        maxval: The upper end.
+
+    >>> values = kerasish.initializers.RandomUniform(2.0, 3.0, seed=0)((1000,))
+    >>> round(float(ops.min(values)), 1), round(float(ops.max(values)), 1)
+    (2.0, 3.0)
+    """
+
     def __init__(self, minval: float = -0.05, maxval: float = 0.05, seed: Seed = None) -> None:
         self.minval, self.maxval = _real(self, "minval", minval), _real(self, "maxval", maxval)
         self.seed = _checked_seed(self, seed)
@@ -137,7 +186,18 @@ class RandomUniform(Initializer, built_in=True):
 
 
 @_family.register
-class RandomNormal(Initializer, built_in=True):
+class RandomNormal(_Random, built_in=True):
+    """Draws from a normal distribution, whatever the weight's shape.
+
+    Args:
+        mean: The centre of the distribution.
+        stddev: Its standard deviation.
+
+    >>> values = kerasish.initializers.RandomNormal(5.0, 0.5, seed=0)((100, 100))
+    >>> round(float(ops.mean(values)), 1), round(float(ops.std(values)), 1)
+    (5.0, 0.5)
+    """
+
     _distribution = "normal"
 
     def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: Seed = None) -> None:
@@ -150,17 +210,38 @@ class RandomNormal(Initializer, built_in=True):
 
 @_family.register
 class TruncatedNormal(RandomNormal, built_in=True):
-    """A normal whose draws beyond two standard deviations are made again."""
+    """A normal whose draws beyond two standard deviations are made again.
+
+    Args:
+        stddev: The standard deviation before that. The values have 0.88 times as much.
+
+    >>> values = kerasish.initializers.TruncatedNormal(stddev=1.0, seed=0)((100, 100))
+    >>> round(float(ops.max(ops.abs(values))), 1)
+    2.0
+    """
 
     _distribution = "truncated_normal"
 
 
 @_family.register
-class VarianceScaling(Initializer, built_in=True):
-    """Draws with variance `scale / n`, where `mode` says whether `n` counts inputs or outputs.
+class VarianceScaling(_Random, built_in=True):
+    """Draws around 0 with variance `scale / n`, where `n` counts a weight's inputs or outputs.
 
     By default the last axis has the outputs, the one before it the inputs, and the others are a
-    convolution's window. `input_axes` and `output_axes` say otherwise.
+    convolution's window, whose size multiplies both counts.
+
+    Args:
+        scale: The variance when `n` is 1.
+        mode: `n` counts the inputs for "fan_in" and the outputs for "fan_out", and is the mean of
+            the two for "fan_avg".
+        distribution: "uniform", "untruncated_normal", or "truncated_normal", which "normal" also
+            stands for. Each gives the same variance.
+        input_axes: The axes whose sizes multiply to the number of inputs. It needs `output_axes`.
+        output_axes: The axes whose sizes multiply to the number of outputs. It needs `input_axes`.
+
+    >>> values = kerasish.initializers.VarianceScaling(scale=50.0, seed=0)((100, 200))
+    >>> round(float(ops.var(values)), 1)
+    0.5
     """
 
     def __init__(
@@ -218,37 +299,89 @@ class _Preset(VarianceScaling, built_in=True):
 
 @_family.register
 class GlorotUniform(_Preset, built_in=True):
+    """Draws evenly within `sqrt(6 / (inputs + outputs))` of 0. It is most kernels' default.
+
+    >>> values = kerasish.initializers.GlorotUniform(seed=0)((200, 400))
+    >>> round(float(ops.max(values)), 2)
+    0.1
+    """
+
     _settings = 1.0, "fan_avg", "uniform"
 
 
 @_family.register
 class GlorotNormal(_Preset, built_in=True):
+    """Draws from a truncated normal, with variance `2 / (inputs + outputs)`.
+
+    >>> values = kerasish.initializers.GlorotNormal(seed=0)((50, 150))
+    >>> round(float(ops.std(values)), 2)
+    0.1
+    """
+
     _settings = 1.0, "fan_avg", "truncated_normal"
 
 
 @_family.register
 class HeUniform(_Preset, built_in=True):
+    """Draws evenly within `sqrt(6 / inputs)` of 0, which suits a layer with `relu`.
+
+    >>> values = kerasish.initializers.HeUniform(seed=0)((600, 10))
+    >>> round(float(ops.max(values)), 2)
+    0.1
+    """
+
     _settings = 2.0, "fan_in", "uniform"
 
 
 @_family.register
 class HeNormal(_Preset, built_in=True):
+    """Draws from a truncated normal, with variance `2 / inputs`, which suits a layer with `relu`.
+
+    >>> values = kerasish.initializers.HeNormal(seed=0)((200, 50))
+    >>> round(float(ops.std(values)), 2)
+    0.1
+    """
+
     _settings = 2.0, "fan_in", "truncated_normal"
 
 
 @_family.register
 class LecunUniform(_Preset, built_in=True):
+    """Draws evenly within `sqrt(3 / inputs)` of 0.
+
+    >>> values = kerasish.initializers.LecunUniform(seed=0)((300, 10))
+    >>> round(float(ops.max(values)), 2)
+    0.1
+    """
+
     _settings = 1.0, "fan_in", "uniform"
 
 
 @_family.register
 class LecunNormal(_Preset, built_in=True):
+    """Draws from a truncated normal, with variance `1 / inputs`, as `selu` needs.
+
+    >>> values = kerasish.initializers.LecunNormal(seed=0)((100, 100))
+    >>> round(float(ops.std(values)), 2)
+    0.1
+    """
+
     _settings = 1.0, "fan_in", "truncated_normal"
 
 
 @_family.register
-class Orthogonal(Initializer, built_in=True):
-    """`gain` times a matrix with orthonormal rows or columns. All axes but the last are rows."""
+class Orthogonal(_Random, built_in=True):
+    """Draws a matrix with orthonormal rows or columns, as is usual for a recurrent kernel.
+
+    All axes but the last count as rows. The shape needs at least two.
+
+    Args:
+        gain: Multiplies the matrix.
+
+    >>> q = ops.convert_to_numpy(kerasish.initializers.Orthogonal(seed=0)((3, 2)))
+    >>> np.allclose(q.T @ q, np.eye(2), atol=1e-6)
+    True
+    """
 
     def __init__(self, gain: float = 1.0, seed: Seed = None) -> None:
         self.gain, self.seed = _real(self, "gain", gain), _checked_seed(self, seed)
@@ -266,7 +399,14 @@ class Orthogonal(Initializer, built_in=True):
 
 @_family.register
 class Identity(Initializer, built_in=True):
-    """`gain` on the diagonal of a matrix."""
+    """A matrix with one value on its diagonal, and 0 elsewhere. It need not be square.
+
+    Args:
+        gain: The value on the diagonal.
+
+    >>> kerasish.initializers.Identity(2.0)((2, 3)).tolist()
+    [[2.0, 0.0, 0.0], [0.0, 2.0, 0.0]]
+    """
 
     def __init__(self, gain: float = 1.0) -> None:
         self.gain = _real(self, "gain", gain)
@@ -290,6 +430,10 @@ class STFT(Initializer, built_in=True):
         scaling: The window is divided by its Euclidean norm for "density", by the sum of its
             magnitudes for "spectrum", and by nothing for None.
         periodic: Whether a named window is a period of one, instead of symmetric.
+
+    >>> kernel = kerasish.initializers.STFT(window=None)((4, 1, 3))
+    >>> kernel[:, 0, -1].tolist()  # The cosine of the highest frequency.
+    [1.0, -1.0, 1.0, -1.0]
     """
 
     def __init__(

@@ -48,12 +48,12 @@ def examples():
     for module, path in SOURCES.items():
         if ">>>" not in (source := path.read_text()):
             continue
-        for owner in ast.walk(tree := ast.parse(source)):
-            for statement in owner.body[:1] if hasattr(owner, "decorator_list") else ():
-                getattr(statement, "value", statement).owner = owner.name
-        for node in ast.walk(tree):
+        nodes = list(ast.walk(ast.parse(source)))
+        definitions = (x for x in nodes if isinstance(x, ast.ClassDef | ast.FunctionDef))
+        owners = {getattr(x.body[0], "value", None): x.name for x in definitions}
+        for node in nodes:
             if isinstance(node, ast.Constant) and ">>> " in str(node.value):
-                name = f"{module}.{getattr(node, 'owner', node.lineno)}"
+                name = f"{module}.{owners.get(node, node.lineno)}"
                 yield pytest.param(node.value, module, node.lineno, id=name)
 
 

@@ -65,6 +65,12 @@ class Circle(FunctionLoss, built_in=True):
         gamma: How much the worst pairs outweigh the others.
         margin: The cosine distance that alike pairs should stay under.
         remove_diagonal: Whether a sample is not paired with itself.
+
+    Shapes: `(batch,)` labels and `(batch, features)` embeddings.
+
+    >>> loss, embeddings = kerasish.losses.Circle(), [[1.0, 0.0], [1.0, 0.0], [0.0, 1.0]]
+    >>> float(loss([0, 0, 1], embeddings)) < 0.001 < float(loss([0, 1, 1], embeddings))
+    True
     """
 
     _function = circle

@@ -57,6 +57,10 @@ def binary_crossentropy(
     label_smoothing: float = 0.0,
     axis: int = -1,
 ) -> Tensor:
+    """The mean along `axis` of `-log(p)`, for the probability `p` that an output gives its target.
+
+    `BinaryCrossentropy` explains the arguments.
+    """
     owner = "binary_crossentropy"
     values, _, _ = binary_elements(owner, y_true, y_pred, from_logits, label_smoothing)
     return ops.mean(values, axis) if values.ndim else values
@@ -71,6 +75,10 @@ def categorical_crossentropy(
     label_smoothing: float = 0.0,
     axis: int = -1,
 ) -> Tensor:
+    """`-sum(y_true * log(y_pred))` along `axis`, for one-hot targets.
+
+    `CategoricalCrossentropy` explains the arguments.
+    """
     owner = "categorical_crossentropy"
     y_true, log_p = categorical_elements(owner, y_true, y_pred, from_logits, label_smoothing, axis)
     return -ops.sum(y_true * log_p, axis)
@@ -86,7 +94,11 @@ def sparse_categorical_crossentropy(
     axis: int = -1,
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """Samples labelled `ignore_class` give 0, and are masked out of a mean."""
+    """`-log(p)`, for the probability `p` of each sample's label, which is a class index.
+
+    Samples labelled `ignore_class` give 0, and are masked out of a mean.
+    `SparseCategoricalCrossentropy` explains the arguments.
+    """
     owner, y_pred = "sparse_categorical_crossentropy", wide_float(y_pred)
     axis = one_axis(axis, y_pred.ndim)
     labels, counted = sparse_labels(owner, y_true, y_pred, axis, ignore_class)
@@ -129,6 +141,16 @@ def crossentropy(y_true: Any, y_pred: Any) -> Tensor:
 
 
 class Crossentropy(FunctionLoss, built_in=True):
+    """What the cross-entropies share.
+
+    Args:
+        label_smoothing: The share of each target that is spread evenly over all classes.
+        axis: The axis of the outputs that has the classes.
+        ignore_class: Samples with this label, such as padding, do not count. It may be outside
+            the classes.
+        gamma: How much less a nearly right prediction counts. 0 leaves it as it is.
+    """
+
     _options: ClassVar[tuple[str, ...]] = ("from_logits", "label_smoothing", "axis")
 
     def __init__(
@@ -156,7 +178,20 @@ class Crossentropy(FunctionLoss, built_in=True):
 
 @family.register
 class BinaryCrossentropy(Crossentropy, built_in=True):
-    """For targets from 0 to 1, with an independent output for each."""
+    """For yes-or-no targets: `-log(p)`, for the probability `p` that an output gives its target.
+
+    Each output stands alone, so a sample may have several labels. Targets go from 0 to 1.
+
+    Shapes: targets and outputs are both `(batch, ..., labels)`.
+
+    Args:
+        from_logits: Whether the outputs are raw scores, with no sigmoid after them.
+        label_smoothing: The share of the way that each target is moved towards 0.5.
+        axis: The axis of a sample's outputs, which is averaged.
+
+    >>> round(float(kerasish.losses.BinaryCrossentropy()([[1], [0]], [[0.5], [0.5]])), 3)  # log(2)
+    0.693
+    """
 
     _function = binary_crossentropy
     _kerasish_slope, _kerasish_is_binary = "binary", True
@@ -173,7 +208,15 @@ class BinaryCrossentropy(Crossentropy, built_in=True):
 
 @family.register
 class CategoricalCrossentropy(Crossentropy, built_in=True):
-    """For one-hot targets, or any distribution over the classes."""
+    """`-sum(y_true * log(y_pred))`, for one-hot targets or any distribution over the classes.
+
+    Shapes: targets and outputs are both `(batch, ..., classes)`. For class indices as targets,
+    use `SparseCategoricalCrossentropy`.
+
+    >>> loss = kerasish.losses.CategoricalCrossentropy()
+    >>> round(float(loss([[0, 1, 0]], [[0.25, 0.5, 0.25]])), 3)  # log(2)
+    0.693
+    """
 
     _function = categorical_crossentropy
     _elementwise = False
@@ -206,7 +249,14 @@ class LabelCrossentropy(Crossentropy, built_in=True):
 
 @family.register
 class SparseCategoricalCrossentropy(LabelCrossentropy, built_in=True):
-    """For targets that are class indices."""
+    """`-log(p)`, for the probability `p` of each sample's label, which is a class index.
+
+    Shapes: `(batch, ...)` labels from 0 to `classes - 1`, and `(batch, ..., classes)` outputs.
+
+    >>> loss = kerasish.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
+    >>> round(float(loss([1, -1], [[2.0, 2.0], [0.0, 9.0]])), 3)  # log(2)
+    0.693
+    """
 
     _function = sparse_categorical_crossentropy
     _options = (*Crossentropy._options, "ignore_class")
@@ -229,9 +279,16 @@ class SparseCategoricalCrossentropy(LabelCrossentropy, built_in=True):
 
 @family.register
 class CategoricalGeneralizedCrossEntropy(FunctionLoss, built_in=True):
-    """For class indices of which some are wrong. Near `q=0` it is the cross-entropy.
+    """`(1 - p ** q) / q`, for the probability `p` of each label. It bears wrong labels better.
 
-    Towards `q=1` it heeds labels less that the model finds unlikely.
+    Shapes: `(batch, ...)` class indices, and `(batch, ..., classes)` probabilities.
+
+    Args:
+        q: Between 0 and 1. Near 0 this is the cross-entropy. Towards 1 it heeds labels less that
+            the model finds unlikely.
+
+    >>> round(float(kerasish.losses.CategoricalGeneralizedCrossEntropy()([0], [[0.25, 0.75]])), 3)
+    1.0
     """
 
     _function, _options = categorical_generalized_cross_entropy, ("q",)

@@ -55,6 +55,7 @@ def binary_focal_crossentropy(
     label_smoothing: float = 0.0,
     axis: int = -1,
 ) -> Tensor:
+    """Each sample's `BinaryFocalCrossentropy`, which explains the arguments."""
     owner = "binary_focal_crossentropy"
     values, y_true, logits = binary_elements(owner, y_true, y_pred, from_logits, label_smoothing)
     if logits is None:
@@ -79,6 +80,7 @@ def categorical_focal_crossentropy(
     label_smoothing: float = 0.0,
     axis: int = -1,
 ) -> Tensor:
+    """Each sample's `CategoricalFocalCrossentropy`, which explains the arguments."""
     owner = "categorical_focal_crossentropy"
     y_true, log_p = categorical_elements(owner, y_true, y_pred, from_logits, label_smoothing, axis)
     values = ops.moveaxis(-y_true * log_p * _focus(-ops.expm1(log_p), gamma), axis, -1)
@@ -96,7 +98,10 @@ def sparse_categorical_focal_crossentropy(
     ignore_class: int | None = None,
     axis: int = -1,
 ) -> Tensor:
-    """Samples labelled `ignore_class` give 0, and are masked out of a mean."""
+    """Each sample's `SparseCategoricalFocalCrossentropy`, which explains the arguments.
+
+    Samples labelled `ignore_class` give 0, and are masked out of a mean.
+    """
     owner, y_pred = "sparse_categorical_focal_crossentropy", wide_float(y_pred)
     axis = one_axis(axis, y_pred.ndim)
     labels, counted = sparse_labels(owner, y_true, y_pred, axis, ignore_class)
@@ -112,7 +117,16 @@ def sparse_categorical_focal_crossentropy(
 class BinaryFocalCrossentropy(Crossentropy, built_in=True):
     """The binary cross-entropy times `(1 - p) ** gamma`, for the probability `p` of the target.
 
-    With `apply_class_balancing`, targets of 1 weigh `alpha` and targets of 0 weigh `1 - alpha`.
+    Easy samples count for little, which helps where one class is rare.
+
+    Args:
+        apply_class_balancing: Whether to weigh the two classes by `alpha`.
+        alpha: With that, targets of 1 weigh `alpha`, and targets of 0 weigh `1 - alpha`.
+        label_smoothing: The share of the way that each target is moved towards 0.5.
+        axis: The axis of a sample's outputs, which is averaged.
+
+    >>> round(float(kerasish.losses.BinaryFocalCrossentropy()([[1]], [[0.5]])), 3)  # log(2) / 4
+    0.173
     """
 
     _kerasish_is_binary = True
@@ -141,7 +155,14 @@ class BinaryFocalCrossentropy(Crossentropy, built_in=True):
 class CategoricalFocalCrossentropy(Crossentropy, built_in=True):
     """The cross-entropy times `alpha * (1 - p) ** gamma`, for the probability `p` of the target.
 
-    `alpha` is one number, or one for each class.
+    Easy samples count for little, which helps where classes are rare. Targets are one-hot.
+
+    Args:
+        alpha: One weight for all classes, or a list with one for each.
+
+    >>> loss = kerasish.losses.CategoricalFocalCrossentropy(alpha=1.0)
+    >>> round(float(loss([[0, 1]], [[0.5, 0.5]])), 3)  # log(2) / 4
+    0.173
     """
 
     _function = categorical_focal_crossentropy
@@ -165,7 +186,15 @@ class CategoricalFocalCrossentropy(Crossentropy, built_in=True):
 
 @family.register
 class SparseCategoricalFocalCrossentropy(LabelCrossentropy, built_in=True):
-    """`CategoricalFocalCrossentropy` for targets that are class indices."""
+    """`CategoricalFocalCrossentropy` for targets that are class indices.
+
+    Args:
+        alpha: One weight for all classes, or a list with one for each.
+
+    >>> loss = kerasish.losses.SparseCategoricalFocalCrossentropy(alpha=[1.0, 4.0])
+    >>> round(float(loss([1], [[0.5, 0.5]])), 3)  # 4 * log(2) / 4
+    0.693
+    """
 
     _function = sparse_categorical_focal_crossentropy
     _options = ("alpha", "gamma", "from_logits", "ignore_class", "axis")

@@ -32,7 +32,11 @@ _REDUCTIONS = (*_MEANS, "mean_with_sample_weight", "sum", "none", None)
 
 
 class Reduction:
-    """Keras 2's names for the values of `reduction`."""
+    """Keras 2's names for the values of `reduction`.
+
+    >>> kerasish.losses.MeanSquaredError(kerasish.losses.Reduction.SUM).reduction
+    'sum'
+    """
 
     AUTO, NONE, SUM, SUM_OVER_BATCH_SIZE = "auto", "none", "sum", "sum_over_batch_size"
 
@@ -81,14 +85,24 @@ def reduced(owner: object, values: Tensor, sizes: Tensor | None, divides: bool =
 
 
 class Loss(Configurable, built_in=True):
-    """Subclasses define `call(y_true, y_pred)`, which returns a value for each sample.
+    """Measures how far outputs are from their targets, as the number that training lowers.
+
+    A subclass defines `call(y_true, y_pred)`. Calling the loss, as
+    `loss(y_true, y_pred, sample_weight=None)`, then weighs those values, leaves out the masked
+    ones, and reduces the rest.
 
     Args:
-        name: For messages.
+        name: For messages and configs.
         reduction: "sum_over_batch_size" or "mean" divides the weighted sum by the number of values,
             and "mean_with_sample_weight" by the sum of the weights. "sum" and None do not divide,
             and None does not sum.
-        dtype: Of the result, and of the arguments that a subclass's `call` gets.
+        dtype: Of the result, and of the arguments that `call` gets.
+
+    >>> class WorstError(kerasish.Loss):
+    ...     def call(self, y_true, y_pred):
+    ...         return ops.max(ops.abs(y_pred - y_true), axis=-1)
+    >>> float(WorstError()(np.zeros((2, 2)), [[1.0, 2.0], [4.0, 3.0]]))
+    3.0
     """
 
     _kerasish_slope: ClassVar[SlopedLoss | None] = None  # For `_kerasish_operands`.
@@ -122,6 +136,7 @@ class Loss(Configurable, built_in=True):
         vars(self).setdefault("dtype", policies.full_dtype())
 
     def call(self, y_true: Nest, y_pred: Nest) -> Tensor:
+        """The loss of each sample, before weights and reduction. A subclass defines it."""
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
 
     def __call__(self, y_true: Nest, y_pred: Nest, sample_weight: Any = None) -> Tensor:

@@ -24,6 +24,7 @@ def _areas(owner: str, y_true: Any, y_pred: Any, axis: Axes) -> list[Tensor]:
 @family.register
 @op
 def dice(y_true: Any, y_pred: Any, axis: Axes = None) -> Tensor:
+    """`1 - 2 * sum(y_true * y_pred) / (sum(y_true) + sum(y_pred))`, with sums over `axis`."""
     both, true, predicted = _areas("dice", y_true, y_pred, axis)
     return ops.subtract(1, 2 * both / (true + predicted + epsilon()))
 
@@ -33,6 +34,7 @@ def dice(y_true: Any, y_pred: Any, axis: Axes = None) -> Tensor:
 def tversky(
     y_true: Any, y_pred: Any, alpha: float = 0.5, beta: float = 0.5, axis: Axes = None
 ) -> Tensor:
+    """Like `dice`, with false positives weighing `alpha` and false negatives `beta`."""
     both, true, predicted = _areas("tversky", y_true, y_pred, axis)
     errors = alpha * (predicted - both) + beta * (true - both)
     return ops.subtract(1, both / (both + errors + epsilon()))
@@ -40,7 +42,17 @@ def tversky(
 
 @family.register
 class Dice(FunctionLoss, built_in=True):
-    """One minus the Dice coefficient over `axis`. By default the whole batch is one region."""
+    """One minus twice the overlap of two regions over the sum of their sizes, for segmentation.
+
+    Shapes: targets and outputs have one shape, and values from 0 to 1.
+
+    Args:
+        axis: The axes that a region spans, such as `(1, 2, 3)` for each image of a batch. By
+            default the whole batch is one region.
+
+    >>> round(float(kerasish.losses.Dice()([[1, 1, 0]], [[0.0, 1.0, 1.0]])), 3)
+    0.5
+    """
 
     _function = dice
     _options = ("axis",)
@@ -59,7 +71,18 @@ class Dice(FunctionLoss, built_in=True):
 
 @family.register
 class Tversky(FunctionLoss, built_in=True):
-    """Like `Dice`, with false positives weighing `alpha` and false negatives `beta`."""
+    """`1 - overlap / (overlap + alpha * false_positives + beta * false_negatives)`.
+
+    With both weights at 0.5 it is `Dice`.
+
+    Args:
+        alpha: The weight of what is predicted and not true.
+        beta: The weight of what is true and not predicted.
+        axis: The axes that a region spans. By default the whole batch is one region.
+
+    >>> round(float(kerasish.losses.Tversky(alpha=0.0, beta=1.0)([[1, 0]], [[0.75, 1.0]])), 3)
+    0.25
+    """
 
     _function = tversky
     _options = ("alpha", "beta", "axis")

@@ -41,7 +41,17 @@ def ctc(y_true: Any, y_pred: Any) -> Tensor:
 
 @family.register
 class CTC(FunctionLoss, built_in=True):
-    """See `ctc`."""
+    """Minus the log-probability of a sequence of labels, over all its alignments to the frames.
+
+    It is for speech or handwriting, where nothing says which frame has which label. Class 0 is the
+    blank, so labels start at 1. Masked frames are skipped.
+
+    Shapes: `(batch, labels)` padded at the end with 0, and `(batch, frames, classes)` logits.
+
+    >>> loss = kerasish.losses.CTC()([[1]], np.zeros((1, 2, 2)))  # 3 of the 4 paths spell it.
+    >>> round(float(ops.exp(-loss)), 3)
+    0.75
+    """
 
     _function = ctc
     _elementwise = False

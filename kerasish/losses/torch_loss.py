@@ -93,6 +93,10 @@ class TorchLoss(Loss, built_in=True):
             torch's own losses are asked for.
         axis: Where the classes are in outputs of more than two axes. By default the last axis, or
             axis 1 if only that fits the labels.
+
+    >>> import torch
+    >>> float(kerasish.losses.TorchLoss(torch.nn.L1Loss())([[0.0], [0.0]], [[1.0], [3.0]]))
+    2.0
     """
 
     may_have_classes_first = False  # By what the model is made of.

@@ -41,7 +41,12 @@ def _counts(truth: Tensor, scores: Tensor, weights: Tensor, cuts: list[float]) -
 
 
 class ConfusionMetric(TotalsMetric, built_in=True):
-    """Counts, at each of `_cuts`, how outputs above it agree with targets that are not 0."""
+    """Counts, at each of `_cuts`, how outputs above it agree with targets that are not 0.
+
+    Args:
+        class_id: Count only this position of the last axis.
+        num_thresholds: How many thresholds are tried, evenly spaced from 0 to 1.
+    """
 
     _totals = ("true_positives", "false_positives", "true_negatives", "false_negatives")
     true_positives: Variable
@@ -91,7 +96,12 @@ class ConfusionMetric(TotalsMetric, built_in=True):
 
 
 class _AtThresholds(ConfusionMetric, built_in=True):
-    """Gives a number for one threshold, and a vector for several."""
+    """Gives a number for one threshold, and a vector for several.
+
+    Args:
+        thresholds: An output above it is positive. One number from 0 to 1, by default 0.5, or a
+            list, which gives a result for each.
+    """
 
     def __init__(
         self, thresholds: Thresholds = None, name: str | None = None, dtype: DType = None
@@ -115,33 +125,57 @@ class _Count(_AtThresholds, built_in=True):
 
 @family.register
 class TruePositives(_Count, built_in=True):
-    """The number of outputs above each threshold, by default 0.5, whose target is not 0."""
+    """The number of outputs above each threshold, by default 0.5, whose target is not 0.
+
+    >>> kerasish.metrics.TruePositives([0.5, 0.8])([1, 1, 0], [0.9, 0.6, 0.7]).tolist()
+    [2.0, 1.0]
+    """
 
     _counted = "true_positives"
 
 
 @family.register
 class FalsePositives(_Count, built_in=True):
-    """The number of outputs above each threshold, by default 0.5, whose target is 0."""
+    """The number of outputs above each threshold, by default 0.5, whose target is 0.
+
+    >>> float(kerasish.metrics.FalsePositives()([1, 0, 0], [0.9, 0.6, 0.1]))
+    1.0
+    """
 
     _counted = "false_positives"
 
 
 @family.register
 class TrueNegatives(_Count, built_in=True):
-    """The number of outputs not above each threshold, by default 0.5, whose target is 0."""
+    """The number of outputs not above each threshold, by default 0.5, whose target is 0.
+
+    >>> float(kerasish.metrics.TrueNegatives()([1, 0, 0], [0.2, 0.3, 0.1]))
+    2.0
+    """
 
     _counted = "true_negatives"
 
 
 @family.register
 class FalseNegatives(_Count, built_in=True):
-    """The number of outputs not above each threshold, by default 0.5, whose target is not 0."""
+    """The number of outputs not above each threshold, by default 0.5, whose target is not 0.
+
+    >>> float(kerasish.metrics.FalseNegatives()([1, 1, 0], [0.9, 0.3, 0.1]))
+    1.0
+    """
 
     _counted = "false_negatives"
 
 
 class _ShareOfHits(_AtThresholds, built_in=True):
+    """What precision and recall share.
+
+    Args:
+        thresholds: An output above it is positive. One number from 0 to 1, or a list, which gives
+            a result for each. By default 0.5, or none with `top_k`.
+        top_k: Only a sample's `top_k` largest outputs can be positive.
+    """
+
     def __init__(
         self,
         thresholds: Thresholds = None,
@@ -167,13 +201,12 @@ class _ShareOfHits(_AtThresholds, built_in=True):
 
 @family.register
 class Precision(_ShareOfHits, built_in=True):
-    """Of the outputs that are positive, the share whose target is not 0.
+    """Of the outputs that are positive, the share whose target is not 0. With none, it is 0.
 
-    Args:
-        thresholds: An output above it is positive. One or a list, each from 0 to 1. By default
-            0.5, or none with `top_k`.
-        top_k: Only a sample's `top_k` largest outputs can be positive.
-        class_id: Count only this position of the last axis.
+    Shapes: targets and outputs have one shape, so targets of several classes are one-hot.
+
+    >>> float(kerasish.metrics.Precision()([1, 0, 1, 1], [0.9, 0.8, 0.3, 0.2]))
+    0.5
     """
 
     def result(self) -> Tensor:
@@ -182,7 +215,13 @@ class Precision(_ShareOfHits, built_in=True):
 
 @family.register
 class Recall(_ShareOfHits, built_in=True):
-    """Of the targets that are not 0, the share whose output is positive. See `Precision`."""
+    """Of the targets that are not 0, the share whose output is positive. With none, it is 0.
+
+    Shapes: targets and outputs have one shape, so targets of several classes are one-hot.
+
+    >>> float(kerasish.metrics.Recall()([1, 1, 1, 1], [0.9, 0.8, 0.7, 0.2]))
+    0.75
+    """
 
     def result(self) -> Tensor:
         return self._as_result(share(self.true_positives, self.false_negatives))

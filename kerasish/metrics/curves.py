@@ -33,17 +33,23 @@ class _Sweep(ConfusionMetric, built_in=True):
 
 @family.register
 class AUC(_Sweep, built_in=True):
-    """The area under a curve, from the counts at a fixed set of thresholds.
+    """The area under the ROC or the precision-recall curve, from counts at fixed thresholds.
+
+    It is exact if a threshold lies between any two outputs that differ. For outputs that crowd
+    near 0 or 1, give more thresholds.
 
     Args:
-        num_thresholds: How many, evenly spaced from 0 to 1.
+        num_thresholds: How many thresholds, evenly spaced from 0 to 1.
         curve: "ROC", "PR" for precision and recall, or "PRGAIN" for their gains.
         summation_method: "interpolation", or "minoring" and "majoring" for bounds.
-        thresholds: Replaces the evenly spaced ones.
+        thresholds: A list that replaces the evenly spaced ones.
         multi_label: Average the areas of the columns, instead of pooling the columns.
         num_labels: With `multi_label`, the number of columns. By default that of the first batch.
         label_weights: A weight for each column.
         from_logits: Apply a sigmoid to the outputs first.
+
+    >>> float(kerasish.metrics.AUC()([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]))
+    0.75
     """
 
     _range_fix = "End the model with a sigmoid, or pass from_logits=True."
@@ -162,7 +168,14 @@ class _BestAtLeast(_Sweep, built_in=True):
 
 @family.register
 class PrecisionAtRecall(_BestAtLeast, built_in=True):
-    """The best precision at any threshold that gives at least this recall."""
+    """The best precision at any threshold that gives at least this recall.
+
+    Args:
+        recall: The least share of the positive targets that must be found.
+
+    >>> float(kerasish.metrics.PrecisionAtRecall(1.0)([1, 0, 0, 1], [0.2, 0.4, 0.6, 0.9]))
+    0.5
+    """
 
     _reported, _required = "precision", "recall"
 
@@ -179,7 +192,14 @@ class PrecisionAtRecall(_BestAtLeast, built_in=True):
 
 @family.register
 class RecallAtPrecision(_BestAtLeast, built_in=True):
-    """The best recall at any threshold that gives at least this precision."""
+    """The best recall at any threshold that gives at least this precision.
+
+    Args:
+        precision: The least share of the positive outputs that must be right.
+
+    >>> float(kerasish.metrics.RecallAtPrecision(0.9)([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]))
+    0.5
+    """
 
     _reported, _required = "recall", "precision"
 
@@ -196,7 +216,14 @@ class RecallAtPrecision(_BestAtLeast, built_in=True):
 
 @family.register
 class SensitivityAtSpecificity(_BestAtLeast, built_in=True):
-    """The best sensitivity at any threshold that gives at least this specificity."""
+    """The best sensitivity, or recall, at any threshold that gives at least this specificity.
+
+    Args:
+        specificity: The least share of the negative targets that must be called negative.
+
+    >>> float(kerasish.metrics.SensitivityAtSpecificity(0.5)([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]))
+    1.0
+    """
 
     _reported, _required = "sensitivity", "specificity"
 
@@ -213,7 +240,14 @@ class SensitivityAtSpecificity(_BestAtLeast, built_in=True):
 
 @family.register
 class SpecificityAtSensitivity(_BestAtLeast, built_in=True):
-    """The best specificity at any threshold that gives at least this sensitivity."""
+    """The best share of negative targets called negative, at any threshold with this sensitivity.
+
+    Args:
+        sensitivity: The least share of the positive targets that must be found.
+
+    >>> float(kerasish.metrics.SpecificityAtSensitivity(1.0)([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]))
+    0.5
+    """
 
     _reported, _required = "specificity", "sensitivity"
 

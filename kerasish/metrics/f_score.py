@@ -20,6 +20,10 @@ class FBetaScore(TotalsMetric, built_in=True):
             averages their scores, and "weighted" does so by their numbers of targets.
         beta: Recall counts `beta ** 2` times as much as precision.
         threshold: An output above it is positive. With None, each sample's largest is.
+
+    >>> metric = kerasish.metrics.FBetaScore("micro", beta=2.0, threshold=0.5)
+    >>> round(float(metric([[1], [0]], [[0.9], [0.8]])), 3)  # Precision 0.5 and recall 1.
+    0.833
     """
 
     _totals = ("true_positives", "false_positives", "false_negatives")
@@ -70,7 +74,13 @@ class FBetaScore(TotalsMetric, built_in=True):
 
 @family.register
 class F1Score(FBetaScore, built_in=True):
-    """`FBetaScore` with precision and recall counting alike."""
+    """The harmonic mean of precision and recall, for one-hot or multi-hot targets.
+
+    Shapes: targets and outputs are both `(batch, classes)`. One output needs a `threshold`.
+
+    >>> kerasish.metrics.F1Score(threshold=0.5)([[1, 1], [0, 0]], [[0.9, 0.2], [0.1, 0.7]]).tolist()
+    [1.0, 0.0]
+    """
 
     def __init__(
         self,

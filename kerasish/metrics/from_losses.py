@@ -14,26 +14,56 @@ from kerasish.metrics.metric import family
 
 @family.register
 class MeanSquaredError(FunctionMetric, built_in=True):
+    """The mean of `(y_pred - y_true) ** 2` over all batches.
+
+    >>> float(kerasish.metrics.MeanSquaredError()([0.0, 0.0], [1.0, 3.0]))
+    5.0
+    """
+
     _function = losses.mean_squared_error
 
 
 @family.register
 class MeanAbsoluteError(FunctionMetric, built_in=True):
+    """The mean of `abs(y_pred - y_true)` over all batches.
+
+    >>> float(kerasish.metrics.MeanAbsoluteError()([0.0, 0.0], [1.0, 3.0]))
+    2.0
+    """
+
     _function = losses.mean_absolute_error
 
 
 @family.register
 class MeanAbsolutePercentageError(FunctionMetric, built_in=True):
+    """The mean of `100 * abs(y_pred - y_true) / abs(y_true)`. A target near 0 makes it huge.
+
+    >>> float(kerasish.metrics.MeanAbsolutePercentageError()([4.0], [5.0]))
+    25.0
+    """
+
     _function = losses.mean_absolute_percentage_error
 
 
 @family.register
 class MeanSquaredLogarithmicError(FunctionMetric, built_in=True):
+    """The mean squared error of `log(1 + y)`. A negative target or output counts as 0.
+
+    >>> round(float(kerasish.metrics.MeanSquaredLogarithmicError()([0.0], [np.e - 1])), 3)
+    1.0
+    """
+
     _function = losses.mean_squared_logarithmic_error
 
 
 @family.register
 class LogCoshError(FunctionMetric, built_in=True):
+    """The mean of `log(cosh(y_pred - y_true))` over all batches.
+
+    >>> round(float(kerasish.metrics.LogCoshError()([0.0], [10.0])), 3)  # 10 - log(2)
+    9.307
+    """
+
     _function = losses.log_cosh
 
     def __init__(self, name: str | None = "logcosh", dtype: DType = None) -> None:
@@ -42,32 +72,69 @@ class LogCoshError(FunctionMetric, built_in=True):
 
 @family.register
 class Poisson(FunctionMetric, built_in=True):
+    """The mean of `y_pred - y_true * log(y_pred)`, for counts and their expected values.
+
+    >>> round(float(kerasish.metrics.Poisson()([3.0], [1.0])), 3)
+    1.0
+    """
+
     _function = losses.poisson
 
 
 @family.register
 class Hinge(FunctionMetric, built_in=True):
+    """The mean of `max(1 - y_true * y_pred, 0)`. Targets are -1 or 1, and 0 counts as -1.
+
+    >>> float(kerasish.metrics.Hinge()([1, -1], [2.0, 0.5]))
+    0.75
+    """
+
     _function = losses.hinge
 
 
 @family.register
 class SquaredHinge(FunctionMetric, built_in=True):
+    """The mean of `max(1 - y_true * y_pred, 0) ** 2`. Targets are -1 or 1, and 0 counts as -1.
+
+    >>> float(kerasish.metrics.SquaredHinge()([1, -1], [2.0, 1.0]))
+    2.0
+    """
+
     _function = losses.squared_hinge
 
 
 @family.register
 class CategoricalHinge(FunctionMetric, built_in=True):
+    """The mean of `losses.CategoricalHinge` over all samples. Targets are one-hot.
+
+    >>> float(kerasish.metrics.CategoricalHinge()([[0, 1, 0]], [[1.0, 1.5, 0.0]]))
+    0.5
+    """
+
     _function = losses.categorical_hinge
     _elementwise = False
 
 
 @family.register
 class KLDivergence(FunctionMetric, built_in=True):
+    """The mean of `sum(y_true * log(y_true / y_pred))`, for distributions along the last axis.
+
+    >>> round(float(kerasish.metrics.KLDivergence()([[1.0, 0.0]], [[0.5, 0.5]])), 3)  # log(2)
+    0.693
+    """
+
     _function = losses.kl_divergence
     _elementwise = False
 
 
 class _Crossentropy(FunctionMetric, built_in=True):
+    """What the cross-entropies share.
+
+    Args:
+        label_smoothing: The share of each target that is spread evenly over all classes.
+        axis: The axis of the outputs that has the classes.
+    """
+
     _options: ClassVar[tuple[str, ...]] = ("from_logits", "label_smoothing", "axis")
     _kerasish_additive = False  # Joining batches would lose the logits behind them.
 
@@ -89,6 +156,12 @@ class _Crossentropy(FunctionMetric, built_in=True):
 
 @family.register
 class BinaryCrossentropy(_Crossentropy, built_in=True):
+    """The mean of `-log(p)`, for the probability `p` that an output gives its yes-or-no target.
+
+    >>> round(float(kerasish.metrics.BinaryCrossentropy()([1, 0], [0.5, 0.5])), 3)  # log(2)
+    0.693
+    """
+
     _function = losses.binary_crossentropy
 
     def __init__(
@@ -103,12 +176,27 @@ class BinaryCrossentropy(_Crossentropy, built_in=True):
 
 @family.register
 class CategoricalCrossentropy(_Crossentropy, built_in=True):
+    """The mean of `-sum(y_true * log(y_pred))`, for one-hot targets.
+
+    >>> round(float(kerasish.metrics.CategoricalCrossentropy()([[0, 1]], [[0.5, 0.5]])), 3)
+    0.693
+    """
+
     _function = losses.categorical_crossentropy
     _elementwise = False
 
 
 @family.register
 class SparseCategoricalCrossentropy(_Crossentropy, built_in=True):
+    """The mean of `-log(p)`, for the probability `p` of each label, which is a class index.
+
+    Args:
+        ignore_class: Samples with this label, such as padding, do not count.
+
+    >>> round(float(kerasish.metrics.SparseCategoricalCrossentropy()([1], [[0.5, 0.5]])), 3)
+    0.693
+    """
+
     _function = losses.sparse_categorical_crossentropy
     _options = (*_Crossentropy._options, "ignore_class")
     _elementwise, _kerasish_reads = False, "labels"

@@ -34,7 +34,13 @@ def weights_and_mask(
 
 @family.register
 class Sum(Metric, built_in=True):
-    """The weighted sum of all the values given to `update_state`."""
+    """The weighted sum of all the values given to `update_state`.
+
+    >>> metric = kerasish.metrics.Sum()
+    >>> metric.update_state([1.0, 2.0], sample_weight=[1.0, 3.0])
+    >>> float(metric.result())
+    7.0
+    """
 
     def __init__(self, name: str | None = None, dtype: DType = None) -> None:
         super().__init__(dtype, name)
@@ -57,7 +63,16 @@ class Sum(Metric, built_in=True):
 
 @family.register
 class Mean(Sum, built_in=True):
-    """The weighted mean of all the values given to `update_state`."""
+    """The weighted mean of all the values given to `update_state`, or 0 before any.
+
+    A custom training step uses one to report the running mean of its loss.
+
+    >>> metric = kerasish.metrics.Mean()
+    >>> metric.update_state([1.0, 2.0])
+    >>> metric.update_state(6.0)
+    >>> float(metric.result())
+    3.0
+    """
 
     def __init__(self, name: str | None = None, dtype: DType = None) -> None:
         super().__init__(name, dtype)
@@ -133,7 +148,19 @@ def _function_named(name: str) -> Any:
 
 @family.register
 class MeanMetricWrapper(FunctionMetric, built_in=True):
-    """The mean over samples of `fn(y_true, y_pred, **kwargs)`, which gets detached tensors."""
+    """The mean over samples of a function's values. `compile` makes one of each function.
+
+    Args:
+        fn: A function of `(y_true, y_pred)` that gives a value for each sample, or the name of one.
+            It gets tensors without gradients.
+        name: The key in the logs. By default the function's name.
+        **kwargs: Passed to `fn`.
+
+    >>> def bias(y_true, y_pred):
+    ...     return y_pred - y_true
+    >>> float(kerasish.metrics.MeanMetricWrapper(bias)([1.0, 1.0], [0.0, 4.0]))
+    1.0
+    """
 
     _kerasish_additive, _kerasish_wraps_user_code, _kerasish_reads = False, True, "user"
 

@@ -91,11 +91,27 @@ def _for_whole_batch(update: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Metric(StateHolder, Configurable, built_in=True):
-    """Subclasses keep state in variables, and define `update_state` and `result`.
+    """A measure that is gathered over batches, and that training reports but does not lower.
+
+    A subclass keeps its state in variables, and defines `update_state` and `result`. Calling a
+    metric does one after the other, and so gives the result over all batches since `reset_state`.
 
     Args:
         dtype: The dtype of the result.
-        name: The key in the logs. By default the class's name in snake case.
+        name: The key in the logs. With None, the class's name in snake case.
+
+    >>> class Rows(kerasish.Metric):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.rows = self.add_variable(name="rows")
+    ...     def update_state(self, y_true, y_pred, sample_weight=None):
+    ...         self.rows.assign_add(len(y_true))
+    ...     def result(self):
+    ...         return self.rows.value
+    >>> metric = Rows()
+    >>> metric.update_state(np.ones(3), np.ones(3))
+    >>> float(metric(np.ones(2), np.ones(2)))
+    5.0
     """
 
     # Whether one update with many batches equals an update with each, so that a step may queue
@@ -161,6 +177,7 @@ class Metric(StateHolder, Configurable, built_in=True):
         dtype: DType = None,
         name: str | None = None,
     ) -> Variable:
+        """`add_variable`, by the name that a layer has for it."""
         return self.add_variable(shape, initializer, dtype, name=name)
 
     def _add_total(self, name: str, shape: Shape = ()) -> Variable:
@@ -175,12 +192,15 @@ class Metric(StateHolder, Configurable, built_in=True):
         return [item for item in held if isinstance(item, Variable)] + inner
 
     def update_state(self, *args: Any, **kwargs: Any) -> None:
+        """Adds a batch to the state. Most metrics take `(y_true, y_pred, sample_weight=None)`."""
         raise NotImplementedError(f"{type(self).__name__} must define update_state.")
 
     def result(self) -> Tensor:
+        """The measure over all batches since `reset_state`. It leaves the state as it is."""
         raise NotImplementedError(f"{type(self).__name__} must define result.")
 
     def reset_state(self) -> None:
+        """Sets every variable to 0. `fit` calls it before each epoch, and before validation."""
         self._kerasish_ledger.pending = ()  # What a restore still holds for it is void too.
         for variable in self.variables:
             variable.assign(kernels.full(variable.shape, 0, variable.dtype))
@@ -204,9 +224,11 @@ class Metric(StateHolder, Configurable, built_in=True):
         return self._kerasish_on(metric_variables, lambda: self.update_state(*args, **kwargs))[1]
 
     def stateless_result(self, metric_variables: Sequence[Any]) -> Tensor:
+        """What `result` would give if `variables` had these values."""
         return self._kerasish_on(metric_variables, self.result)[0]
 
     def stateless_reset_state(self) -> list[Tensor]:
+        """The values that `variables` would have after `reset_state`."""
         return self._kerasish_on(self.variables, self.reset_state)[1]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:

@@ -20,14 +20,21 @@ _SCORES_FIX = (
 
 @family.register
 class IoU(Metric, built_in=True):
-    """The mean over `target_class_ids` of each class's intersection over union.
+    """The mean over chosen classes of each one's intersection over union, for segmentation.
 
-    A class that is neither in the targets nor predicted is left out.
+    That is `true_positives / (true_positives + false_positives + false_negatives)`. A class that is
+    neither in the targets nor predicted is left out.
 
     Args:
+        num_classes: How many classes there are.
+        target_class_ids: The classes to average over.
         ignore_class: Positions with this target do not count. It may be outside the classes.
-        sparse_y_true: Targets are class indices. Otherwise they have the classes along `axis`.
-        sparse_y_pred: The same for the outputs.
+        sparse_y_true: Whether the targets are class indices, and not one-hot along `axis`.
+        sparse_y_pred: Whether the outputs are class indices, and not scores along `axis`.
+        axis: The axis that has the classes, where they are not indices.
+
+    >>> float(kerasish.metrics.IoU(3, target_class_ids=[1])([0, 1, 1, 2], [0, 1, 2, 2]))
+    0.5
     """
 
     _kerasish_additive, _kerasish_reads = True, "labels"
@@ -96,7 +103,14 @@ class IoU(Metric, built_in=True):
 
 @family.register
 class BinaryIoU(IoU, built_in=True):
-    """`IoU` for one output at each position, which predicts class 1 from `threshold` on."""
+    """`IoU` for one output at each position, which predicts class 1 from `threshold` on.
+
+    Args:
+        threshold: An output that is at least this predicts class 1. For logits, pass 0.
+
+    >>> float(kerasish.metrics.BinaryIoU(target_class_ids=[1])([0, 1, 1], [0.1, 0.9, 0.3]))
+    0.5
+    """
 
     def __init__(
         self,
@@ -114,7 +128,13 @@ class BinaryIoU(IoU, built_in=True):
 
 @family.register
 class MeanIoU(IoU, built_in=True):
-    """`IoU` over all classes."""
+    """The mean over all classes of each one's intersection over union. See `IoU`.
+
+    For a model's scores, pass `sparse_y_pred=False`.
+
+    >>> float(kerasish.metrics.MeanIoU(num_classes=2)([0, 1, 1], [0, 1, 0]))
+    0.5
+    """
 
     def __init__(
         self,
@@ -133,7 +153,12 @@ class MeanIoU(IoU, built_in=True):
 
 @family.register
 class OneHotIoU(IoU, built_in=True):
-    """`IoU` for one-hot targets."""
+    """`IoU` for one-hot targets, and by default for outputs with a score for each class.
+
+    >>> metric = kerasish.metrics.OneHotIoU(2, target_class_ids=[1])
+    >>> float(metric([[0, 1], [0, 1]], [[0.2, 0.8], [0.7, 0.3]]))
+    0.5
+    """
 
     def __init__(
         self,
@@ -151,7 +176,11 @@ class OneHotIoU(IoU, built_in=True):
 
 @family.register
 class OneHotMeanIoU(MeanIoU, built_in=True):
-    """`MeanIoU` for one-hot targets."""
+    """`MeanIoU` for one-hot targets, and by default for outputs with a score for each class.
+
+    >>> float(kerasish.metrics.OneHotMeanIoU(2)([[0, 1], [0, 1]], [[0.2, 0.8], [0.7, 0.3]]))
+    0.25
+    """
 
     def __init__(
         self,

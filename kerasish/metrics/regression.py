@@ -23,7 +23,11 @@ def _squared_errors(y_true: Any, y_pred: Any) -> Tensor:
 
 @family.register
 class RootMeanSquaredError(FunctionMetric, built_in=True):
-    """The root of the mean over all batches, which is not the mean of the batches' roots."""
+    """The root of the mean squared error over all batches, not the mean of the batches' roots.
+
+    >>> float(kerasish.metrics.RootMeanSquaredError()([0.0, 0.0], [1.0, 7.0]))
+    5.0
+    """
 
     _function = _squared_errors
 
@@ -39,6 +43,9 @@ class R2Score(TotalsMetric, built_in=True):
         class_aggregation: How the columns' scores are joined: "uniform_average",
             "variance_weighted_average", or None for a score for each.
         num_regressors: Above 0, gives the score adjusted for this many input features.
+
+    >>> float(kerasish.metrics.R2Score()([[1.0], [2.0], [3.0]], [[1.0], [2.0], [4.0]]))
+    0.5
     """
 
     _totals = ("count", "sum", "squared_sum", "total_mse")
@@ -105,7 +112,7 @@ def _moments(owner: str, y_true: Any, y_pred: Any, axis: int) -> tuple[Tensor, .
 @family.register
 @op
 def pearson_correlation(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:
-    """NaN where the targets or the outputs are constant along `axis`."""
+    """The linear correlation along `axis`. NaN where the targets or the outputs are constant."""
     joint, first, second, _ = _moments("pearson_correlation", y_true, y_pred, axis)
     return ops.divide(joint, ops.sqrt(first) * ops.sqrt(second))
 
@@ -119,6 +126,12 @@ def concordance_correlation(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:
 
 
 class _AlongAxis(FunctionMetric, built_in=True):
+    """The mean of a measure of two vectors.
+
+    Args:
+        axis: The axis along which the vectors lie. 0 compares across each batch.
+    """
+
     _options = ("axis",)
     _elementwise = False
 
@@ -130,20 +143,34 @@ class _AlongAxis(FunctionMetric, built_in=True):
 
 @family.register
 class CosineSimilarity(_AlongAxis, built_in=True):
-    """The mean cosine of the angle between target and output. Unlike the loss, 1 is best."""
+    """The mean cosine of the angle between target and output. Unlike the loss, 1 is best.
+
+    >>> float(kerasish.metrics.CosineSimilarity()([[1.0, 0.0]], [[4.0, 0.0]]))
+    1.0
+    """
 
     _function = cosine
 
 
 @family.register
 class PearsonCorrelation(_AlongAxis, built_in=True):
-    """The mean over samples of the correlation along `axis`."""
+    """The mean over samples of the linear correlation along `axis`, from -1 to 1.
+
+    >>> round(float(kerasish.metrics.PearsonCorrelation()([[1, 2, 3]], [[11.0, 12.0, 13.0]])), 3)
+    1.0
+    """
 
     _function = pearson_correlation
 
 
 @family.register
 class ConcordanceCorrelation(_AlongAxis, built_in=True):
-    """The mean over samples of Lin's concordance along `axis`."""
+    """The mean over samples of Lin's concordance along `axis`.
+
+    Unlike Pearson's correlation, it also falls when means or scales differ.
+
+    >>> round(float(kerasish.metrics.ConcordanceCorrelation()([[0, 2]], [[2.0, 4.0]])), 3)
+    0.333
+    """
 
     _function = concordance_correlation
