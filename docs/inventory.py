@@ -21,9 +21,10 @@ from kerasish.base import docstrings, registry
 
 # Their public methods and properties need docstrings too.
 CORE = "Layer Model Variable Optimizer Metric Loss callbacks.Callback data.Dataset"
-# A package without `__all__` also shows its private modules, so its public ones are named here.
+# What is public although no `__all__` says so.
 _INNER = {
     "kerasish": "hub tensorflow",
+    "kerasish.backend": " ".join(compat.NAMES),
     "kerasish.ops": "image linalg",
     "kerasish.tensorflow": """audio bitwise config data debugging distribute dtypes errors image io
         linalg lookup math nest nn random saved_model signal strings summary test train""",
@@ -69,8 +70,7 @@ def _names(path: str, namespace: Any) -> list[str]:
             return callable(value) and _is_ours(value)
         return callable(value) and (name not in imported or bool(registry.tensorflow_path(value)))
 
-    late = compat.NAMES if path == "kerasish.backend" else ()
-    return [*filter(is_public, names), *inner, *late]
+    return [*filter(is_public, names), *inner]
 
 
 @functools.cache

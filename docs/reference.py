@@ -110,7 +110,7 @@ def pages() -> Iterator[tuple[str, str]]:
     """Each page's name and text. "api" leads to the others."""
     namespaces = inventory.namespaces()
     top = [path for path in namespaces if path.count(".") < 2]
-    note = "The examples take `np`, `kerasish`, `layers` and `ops` as imported."
+    note = "The examples take `np`, `kerasish` and its names, such as `layers`, as imported."
     yield "api", f"# API reference\n\n{note}\n\n{_table(top)}{_navigation(top)}"
     for path, members in namespaces.items():
         children = [x for x in namespaces if x.rpartition(".")[0] == path and x not in top]

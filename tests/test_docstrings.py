@@ -16,7 +16,7 @@ import pytest
 
 import kerasish
 from docs import inventory
-from kerasish import layers, ops
+from kerasish import layers
 from kerasish.base import (
     docstrings,
     dtypes,
@@ -77,7 +77,8 @@ def own_settings(monkeypatch):
 @pytest.mark.parametrize("text, module, line", list(examples()))
 def test_example(text, module, line, own_settings, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "example", "np": np, "kerasish": kerasish, "layers": layers, "ops": ops}
+    names = {"__name__": "example", "np": np, "kerasish": kerasish}
+    names |= {name: getattr(kerasish, name) for name in kerasish.__all__}
     home = importlib.import_module(f"kerasish.{module}".removesuffix(".__init__"))
     own = {k: x for k, x in vars(home).items() if getattr(x, "__module__", "") == home.__name__}
     names |= {name: x for name, x in own.items() if name[0] != "_" and name not in dir(builtins)}
@@ -172,6 +173,15 @@ def test_how_a_docstring_is_completed():
 
         def __init__(self, size): ...
 
+    class Keeper(Parent, built_in=True):
+        """A keeper.
+
+        Args:
+            **kwargs: For itself.
+        """
+
+        def __init__(self, **kwargs): ...
+
     class Users(Parent):
         """Left alone."""
 
@@ -181,6 +191,7 @@ def test_how_a_docstring_is_completed():
     expected = "Short.\n\nArgs:\n    size: The parent's size.\n\nFor example:\n\n>>> 1"
     assert inspect.getdoc(Short) == expected
     assert Users.__doc__ == "Left alone."
+    assert list(docstrings.arguments(Keeper)) == ["kwargs"]
 
 
 def test_it_works_without_docstrings():

@@ -61,7 +61,8 @@ def arguments(cls: type) -> dict[str, inspect.Parameter]:
             own = [p for p in own if p.default is not p.empty or p.kind is p.VAR_KEYWORD]
         found = {name: p for name, p in found.items() if _is_named(p)}
         found |= {p.name: p for p in own if p.name not in found}
-        if not any(p.kind is p.VAR_KEYWORD for p in own):
+        kept = explained(vars(base).get("__doc__"))  # `**kwargs` that it explains are its own.
+        if not any(p.kind is p.VAR_KEYWORD and p.name not in kept for p in own):
             break
     texts = _texts(cls)
     return {name: p for name, p in found.items() if texts.get(name) != NOT_TAKEN}
