@@ -1,11 +1,11 @@
 """EfficientNetV2 (Tan and Le, 2021)."""
 
 import math
+from typing import Protocol
 
 from kerasish import layers
 from kerasish.applications.efficient_blocks import Blocks
 from kerasish.applications.frame import (
-    Application,
     Frame,
     Weights,
     channel_axis,
@@ -41,7 +41,22 @@ def _prepared(x: KerasTensor, is_base: bool) -> KerasTensor:
     return layers.Normalization(channel_axis(3), MEANS, [s**2 for s in DEVIATIONS])(x)
 
 
-def _variant(level: str, size: int, width: float = 1.0, depth: float = 1.0) -> Application:
+class _Variant(Protocol):
+    def __call__(
+        self,
+        include_top: bool = True,
+        weights: Weights = "imagenet",
+        input_tensor: KerasTensor | None = None,
+        input_shape: Shape = None,
+        pooling: str | None = None,
+        classes: int = 1000,
+        classifier_activation: Activation = "softmax",
+        include_preprocessing: bool = True,
+        name: str = ...,
+    ) -> Model: ...
+
+
+def _variant(level: str, size: int, width: float = 1.0, depth: float = 1.0) -> _Variant:
     owner, variant = f"EfficientNetV2{level}", f"efficientnetv2-{level.lower()}"
     stem, filters, counts = _LAYOUTS[level[0]]
 

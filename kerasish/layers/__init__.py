@@ -73,6 +73,7 @@ if _typing.TYPE_CHECKING:
     from kerasish.layers.preprocessing.recipes import AugMix, RandAugment, RandomColorJitter
     from kerasish.layers.reversible_embedding import ReversibleEmbedding
     from kerasish.layers.rotary_embedding import RotaryEmbedding
+    from kerasish.saved_model import TFSMLayer
 
 
 JaxLayer = _family.register(_not_offered.refusal("JaxLayer", "JAX"))

@@ -1,11 +1,12 @@
 """Activations as layers."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 from kerasish import activations, ops
 from kerasish.base import checks
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Identifier, Shape, Tensor
 from kerasish.graph import tags
@@ -26,7 +27,7 @@ class ReLU(SameShapeLayer, built_in=True):
         max_value: float | None = None,
         negative_slope: float = 0.0,
         threshold: float = 0.0,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.max_value = None if max_value is None else checks.number(self, "max_value", max_value)
@@ -42,7 +43,7 @@ class ReLU(SameShapeLayer, built_in=True):
 class LeakyReLU(SameShapeLayer, built_in=True):
     """`x` above 0, and `negative_slope * x` below."""
 
-    def __init__(self, negative_slope: float = 0.3, **kwargs: Any) -> None:
+    def __init__(self, negative_slope: float = 0.3, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.negative_slope = checks.number(self, "negative_slope", negative_slope)
 
@@ -54,7 +55,7 @@ class LeakyReLU(SameShapeLayer, built_in=True):
 class ELU(SameShapeLayer, built_in=True):
     """`x` above 0, and `alpha * (exp(x) - 1)` below."""
 
-    def __init__(self, alpha: float = 1.0, **kwargs: Any) -> None:
+    def __init__(self, alpha: float = 1.0, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.alpha = checks.number(self, "alpha", alpha, least=float("-inf"))
 
@@ -77,7 +78,7 @@ class PReLU(SameShapeLayer, built_in=True):
         alpha_regularizer: Identifier = None,
         alpha_constraint: Identifier = None,
         shared_axes: int | Sequence[int] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         set_weight_options(self, "alpha", alpha_initializer, alpha_regularizer, alpha_constraint)
@@ -114,7 +115,7 @@ class Softmax(SameShapeLayer, built_in=True):
     one of their leading axes, as everywhere.
     """
 
-    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
+    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.axis = axes_argument(self, "axis", axis)
 

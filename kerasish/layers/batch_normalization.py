@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import initializers, ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, sizes
 from kerasish.base.context import context
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Identifier, Shape, Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.masking import masked_moments, spread
@@ -57,7 +58,7 @@ class BatchNormalization(AffineNormalization, built_in=True):
         renorm_clipping: Mapping[str, float] | None = None,
         renorm_momentum: float = 0.99,
         synchronized: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(
             epsilon, center, scale, beta_initializer, gamma_initializer, beta_regularizer,

@@ -1,9 +1,10 @@
 """Transposed convolutions."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import RegularizedLayerOptions
 from kerasish.base.types import Activation, Identifier, Tensor
 from kerasish.layers.convolution import Conv, Ints
 from kerasish.layers.core import add_named_weight
@@ -46,7 +47,7 @@ class ConvTranspose(Conv, built_in=True):
         activity_regularizer: Identifier = None,
         kernel_constraint: Identifier = None,
         bias_constraint: Identifier = None,
-        **kwargs: Any,
+        **kwargs: Unpack[RegularizedLayerOptions],
     ) -> None:
         super().__init__(
             kernel_size, strides, padding, data_format, dilation_rate, activation, use_bias,
@@ -119,7 +120,7 @@ class Conv3DTranspose(ConvTranspose, built_in=True):
         activity_regularizer: Identifier = None,
         kernel_constraint: Identifier = None,
         bias_constraint: Identifier = None,
-        **kwargs: Any,
+        **kwargs: Unpack[RegularizedLayerOptions],
     ) -> None:
         super().__init__(
             filters, kernel_size, strides, padding, output_padding, data_format, dilation_rate,
@@ -136,7 +137,7 @@ Convolution3DTranspose = Conv3DTranspose
 def Deconv2D(*args: Any, **kwargs: Any) -> Conv2DTranspose:
     """`Conv2DTranspose` until Keras 2.3. There, a second and a third number were the window."""
     if len(args) == 3 and all(map(checks.is_int, args)):
-        return Conv2DTranspose(args[0], args[1], nb_col=args[2], **kwargs)
+        return Conv2DTranspose(args[0], args[1], nb_col=args[2], **kwargs)  # type: ignore[call-arg]
     return Conv2DTranspose(*args, **kwargs)
 
 

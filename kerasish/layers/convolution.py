@@ -1,10 +1,11 @@
 """The base of all convolutions, and the ordinary ones."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import RegularizedLayerOptions
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Activation, Identifier, Shape, Tensor
 from kerasish.layers.adaptable import Adaptable
@@ -118,7 +119,7 @@ class GroupedConv(Conv, Adaptable, built_in=True):
         bias_constraint: Identifier = None,
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[RegularizedLayerOptions],
     ) -> None:
         super().__init__(
             kernel_size, strides, padding, data_format, dilation_rate, activation, use_bias,

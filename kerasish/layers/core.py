@@ -3,7 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from kerasish import activations, constraints, initializers, ops, regularizers
 from kerasish.adapters.adapter import Adapter
@@ -12,6 +12,7 @@ from kerasish.base import checks, closures, fast_paths, keras_objects, nest, reg
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
 from kerasish.base.errors import describe, warn
+from kerasish.base.options import LayerOptions, RegularizedLayerOptions
 from kerasish.base.types import Activation as ActivationLike
 from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
 from kerasish.graph.boundary import call_user_code
@@ -115,7 +116,7 @@ class Dense(KernelLayer, Quantizable, built_in=True):
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
         quantization_config: Any = None,
-        **kwargs: Any,
+        **kwargs: Unpack[RegularizedLayerOptions],
     ) -> None:
         super().__init__(
             activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
@@ -181,7 +182,7 @@ class SameShapeLayer(ReadyLayer, built_in=True):
 class Activation(SameShapeLayer, built_in=True):
     """Applies an activation, given by name or as a function."""
 
-    def __init__(self, activation: ActivationLike, **kwargs: Any) -> None:
+    def __init__(self, activation: ActivationLike, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.activation = activations.get(activation)
 
@@ -220,7 +221,7 @@ class Lambda(Layer, built_in=True):
         output_shape: Any = None,
         mask: Any = None,
         arguments: Config | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         if not callable(function):
@@ -268,8 +269,8 @@ class Lambda(Layer, built_in=True):
     def from_config(
         cls, config: Config, custom_objects: Config | None = None, safe_mode: bool | None = None
     ) -> Self:
-        """A config names its function and holds no code, so `safe_mode` has nothing to allow."""
-        with registry.custom_object_scope(custom_objects):
+        """`safe_mode=False` runs the bytecode in a config of Keras's, or in one from a file."""
+        with registry.custom_object_scope(custom_objects), registry.safety(safe_mode):
             return super().from_config(config)
 
     def get_config(self) -> Config:

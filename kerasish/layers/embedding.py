@@ -1,12 +1,13 @@
 """Embedding."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.adapters.adapter import Adapter
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
+from kerasish.base.options import EmbeddingOptions
 from kerasish.base.types import Config, Identifier, Shape, Tensor
 from kerasish.layers.adaptable import Quantizable
 from kerasish.layers.core import set_weight_options
@@ -46,7 +47,7 @@ class Embedding(Quantizable, built_in=True):
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
         quantization_config: Any = None,
-        **kwargs: Any,
+        **kwargs: Unpack[EmbeddingOptions],
     ) -> None:
         kwargs.setdefault("autocast", False)  # Ids may come as float64.
         super().__init__(**kwargs)

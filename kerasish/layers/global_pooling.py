@@ -1,9 +1,10 @@
 """Pooling over the whole of each spatial axis."""
 
-from typing import Any
+from typing import Unpack
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
+from kerasish.base.options import LayerOptions
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.core import ReadyLayer
@@ -34,7 +35,7 @@ class GlobalPooling(ReadyLayer, built_in=True):
     rank: int
 
     def __init__(
-        self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any
+        self, data_format: str | None = None, keepdims: bool = False, **kwargs: Unpack[LayerOptions]
     ) -> None:
         super().__init__(**kwargs)
         self.data_format, self.keepdims = resolve_data_format(self, data_format), bool(keepdims)

@@ -1,12 +1,13 @@
 """The Masking layer, and how layers lay a mask over their input."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.base import checks
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.casting import widened
@@ -53,7 +54,7 @@ class Masking(ReadyLayer, built_in=True):
     _kerasish_keeps_dtype = True
     _kerasish_makes_mask = True
 
-    def __init__(self, mask_value: Any = 0.0, **kwargs: Any) -> None:
+    def __init__(self, mask_value: Any = 0.0, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         value = ops.convert_to_numpy(mask_value)
         if value.dtype.kind not in "biuf" or value.ndim > 1:

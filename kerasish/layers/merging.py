@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.sizes import surely
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.casting import widened
@@ -195,7 +196,7 @@ class Concatenate(Merge, built_in=True):
 
     _kerasish_passes_ids = True
 
-    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+    def __init__(self, axis: int = -1, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.axis = checks.integer(self, "axis", axis, least=None)
 
@@ -255,7 +256,9 @@ class Dot(Merge, built_in=True):
 
     _takes_pair = True
 
-    def __init__(self, axes: int | Sequence[int], normalize: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, axes: int | Sequence[int], normalize: bool = False, **kwargs: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(**kwargs)
         pair = isinstance(axes, Sequence) and len(axes) == 2 and all(map(checks.is_int, axes))
         if not pair and not checks.is_int(axes):

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Identifier, Shape, Tensor
 from kerasish.layers.core import SameShapeLayer, add_named_weight, set_weight_options
 from kerasish.layers.layer import family
@@ -113,7 +114,7 @@ class LayerNormalization(AffineNormalization, built_in=True):
         gamma_constraint: Identifier = None,
         *,
         rms_scaling: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(
             epsilon, center and not rms_scaling, scale or rms_scaling, beta_initializer,
@@ -156,7 +157,7 @@ class GroupNormalization(AffineNormalization, built_in=True):
         gamma_regularizer: Identifier = None,
         beta_constraint: Identifier = None,
         gamma_constraint: Identifier = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(
             epsilon, center, scale, beta_initializer, gamma_initializer, beta_regularizer,
@@ -194,7 +195,7 @@ class RMSNormalization(AxisNormalization, built_in=True):
     """Divides by the root mean square along `axis`, and multiplies by a learned `scale`."""
 
     def __init__(
-        self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Any
+        self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Unpack[LayerOptions]
     ) -> None:
         super().__init__(**kwargs)
         self.axis = axes_argument(self, "axis", axis)
@@ -216,7 +217,7 @@ class UnitNormalization(SameShapeLayer, built_in=True):
 
     _kerasish_needs_32_bits = True
 
-    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
+    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.axis = axes_argument(self, "axis", axis)
 

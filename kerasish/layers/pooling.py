@@ -1,11 +1,12 @@
 """Pooling over windows."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 from kerasish import ops
 from kerasish.backend.interface import Reduction
 from kerasish.base import checks
+from kerasish.base.options import LayerOptions, NamedLayerOptions
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.core import ReadyLayer
@@ -41,7 +42,7 @@ class Pooling(ReadyLayer, built_in=True):
         padding: str = "valid",
         data_format: str | None = None,
         name: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[NamedLayerOptions],
     ) -> None:
         super().__init__(name=name, **kwargs)
         self.pool_size = checks.integers(self, "pool_size", pool_size, self.rank)
@@ -117,7 +118,10 @@ class AdaptivePooling(Layer, built_in=True):
     _reduction: Reduction
 
     def __init__(
-        self, output_size: int | Sequence[int], data_format: str | None = None, **kwargs: Any
+        self,
+        output_size: int | Sequence[int],
+        data_format: str | None = None,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.output_size = checks.integers(self, "output_size", output_size, self.rank)

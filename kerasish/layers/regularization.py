@@ -1,11 +1,12 @@
 """Layers that add noise while training, or a penalty."""
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops, random, regularizers
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.options import LayerOptions
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Config, DType, Shape, Tensor
 from kerasish.layers.core import SameShapeLayer
@@ -31,7 +32,11 @@ class Dropout(SameShapeLayer, built_in=True):
     """
 
     def __init__(
-        self, rate: float, noise_shape: Shape = None, seed: int | None = None, **kwargs: Any
+        self,
+        rate: float,
+        noise_shape: Shape = None,
+        seed: int | None = None,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.rate = checks.fraction(self, "rate", rate, "To drop 20%, pass rate=0.2.")
@@ -136,7 +141,9 @@ class SpatialDropout3D(SpatialDropout, built_in=True):
 class GaussianNoise(SameShapeLayer, built_in=True):
     """While training, adds normal noise with mean 0 and deviation `stddev`."""
 
-    def __init__(self, stddev: float, seed: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, stddev: float, seed: int | None = None, **kwargs: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(**kwargs)
         self.stddev = checks.number(self, "stddev", stddev)
         self.seed, self.seed_generator = seed, random.SeedGenerator(seed)
@@ -152,7 +159,9 @@ class GaussianNoise(SameShapeLayer, built_in=True):
 class GaussianDropout(SameShapeLayer, built_in=True):
     """While training, multiplies by normal noise with mean 1 and variance `rate / (1 - rate)`."""
 
-    def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, rate: float, seed: int | None = None, **kwargs: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(**kwargs)
         self.rate = checks.fraction(self, "rate", rate)
         self.seed, self.seed_generator = seed, random.SeedGenerator(seed)
@@ -171,7 +180,7 @@ class ActivityRegularization(SameShapeLayer, built_in=True):
     the loss.
     """
 
-    def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Any) -> None:
+    def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.l1, self.l2 = checks.number(self, "l1", l1), checks.number(self, "l2", l2)
         self.activity_regularizer = regularizers.L1L2(self.l1, self.l2)

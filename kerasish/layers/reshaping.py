@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Unpack
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import LayerOptions
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
@@ -25,7 +26,7 @@ class Flatten(Layer, built_in=True):
 
     _kerasish_keeps_dtype = True
 
-    def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
+    def __init__(self, data_format: str | None = None, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.data_format = resolve_data_format(self, data_format)
 
@@ -45,7 +46,7 @@ class Reshape(Layer, built_in=True):
 
     _kerasish_keeps_dtype = True
 
-    def __init__(self, target_shape: Shape, **kwargs: Any) -> None:
+    def __init__(self, target_shape: Shape, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         count = len(target_shape) if hasattr(target_shape, "__len__") else 1
         self.target_shape = checks.integers(self, "target_shape", target_shape, count, least=-1)
@@ -71,7 +72,7 @@ class Permute(Layer, built_in=True):
 
     _kerasish_keeps_dtype = True
 
-    def __init__(self, dims: Sequence[int], **kwargs: Any) -> None:
+    def __init__(self, dims: Sequence[int], **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         given: tuple = tuple(dims) if isinstance(dims, Iterable) else (None,)
         if not all(map(checks.is_int, given)) or sorted(given) != [*range(1, len(given) + 1)]:
@@ -98,7 +99,7 @@ class RepeatVector(Layer, built_in=True):
 
     _kerasish_keeps_dtype = True
 
-    def __init__(self, n: int, **kwargs: Any) -> None:
+    def __init__(self, n: int, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.n = checks.integer(self, "n", n)
 

@@ -1,13 +1,14 @@
 """Positions as rotations of pairs of features."""
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.ops.attention import broadcasts
@@ -50,7 +51,7 @@ class RotaryEmbedding(Layer, built_in=True):
         sequence_axis: int = 1,
         feature_axis: int = -1,
         denominator_dim: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.max_wavelength = checks.positive(self, "max_wavelength", max_wavelength)

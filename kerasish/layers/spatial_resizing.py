@@ -1,11 +1,12 @@
 """Layers that crop, pad or enlarge the spatial axes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.options import LayerOptions
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import Shape, Tensor
 from kerasish.layers.layer import Layer, family
@@ -91,7 +92,9 @@ class Cropping(SpatialResizing, built_in=True):
 class ZeroPadding(SpatialResizing, built_in=True):
     """Adds zeros at both ends of each spatial axis. `padding` is as `cropping` in `Cropping`."""
 
-    def __init__(self, padding: Margins = 1, data_format: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, padding: Margins = 1, data_format: str | None = None, **kwargs: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(data_format, **kwargs)
         self.padding = self._checked_margins("padding", padding)
 
@@ -106,7 +109,10 @@ class UpSampling(SpatialResizing, built_in=True):
     """Repeats each element `size` times along each spatial axis: one int, or one for each."""
 
     def __init__(
-        self, size: int | Sequence[int] = 2, data_format: str | None = None, **kwargs: Any
+        self,
+        size: int | Sequence[int] = 2,
+        data_format: str | None = None,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(data_format, **kwargs)
         factors = checks.integers(self, "size", size, self.rank)
@@ -143,7 +149,7 @@ class Cropping2D(Cropping, built_in=True):
     rank = 2
 
     def __init__(
-        self, cropping: Margins = 0, data_format: str | None = None, **kwargs: Any
+        self, cropping: Margins = 0, data_format: str | None = None, **kwargs: Unpack[LayerOptions]
     ) -> None:
         super().__init__(cropping, data_format, **kwargs)
 
@@ -155,7 +161,7 @@ class Cropping3D(Cropping, built_in=True):
     rank = 3
 
     def __init__(
-        self, cropping: Margins = 1, data_format: str | None = None, **kwargs: Any
+        self, cropping: Margins = 1, data_format: str | None = None, **kwargs: Unpack[LayerOptions]
     ) -> None:
         super().__init__(cropping, data_format, **kwargs)
 
@@ -186,7 +192,7 @@ class UpSampling2D(UpSampling, built_in=True):
         size: int | Sequence[int] = (2, 2),
         data_format: str | None = None,
         interpolation: str = "nearest",
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(size, data_format, **kwargs)
         methods = "nearest", "bilinear", "bicubic", "lanczos3", "lanczos5"

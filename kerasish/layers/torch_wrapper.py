@@ -1,10 +1,11 @@
 """A torch module as a layer."""
 
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry, torch_objects
 from kerasish.base.errors import FileError
+from kerasish.base.options import NamedLayerOptions
 from kerasish.base.types import Config, Nest, Shape
 from kerasish.graph.symbol import KerasTensor
 from kerasish.layers import encodings
@@ -30,7 +31,11 @@ class TorchModuleWrapper(Layer, built_in=True):
     _kerasish_wraps_user_code = _kerasish_passes_ids = True
 
     def __init__(
-        self, module: Any, name: str | None = None, output_shape: Shape = None, **kwargs: Any
+        self,
+        module: Any,
+        name: str | None = None,
+        output_shape: Shape = None,
+        **kwargs: Unpack[NamedLayerOptions],
     ) -> None:
         super().__init__(name=name, **kwargs)
         if not torch_objects.is_module(module):

@@ -1,12 +1,13 @@
 """Layers that change how another layer is applied."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import initializers, ops
 from kerasish.base import checks, nest
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Nest, Shape, Tensor
 from kerasish.graph import tags
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
@@ -22,7 +23,7 @@ class Wrapper(Layer, built_in=True):
 
     _kerasish_wraps_user_code = _kerasish_passes_ids = True
 
-    def __init__(self, layer: Layer, **kwargs: Any) -> None:
+    def __init__(self, layer: Layer, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         if not isinstance(layer, Layer):
             fix = "Pass the layer itself, before it is called, as in Dense(8)."
@@ -150,7 +151,9 @@ class SpectralNormalization(Wrapper, built_in=True):
     _kerasish_warns_of_lost_mask = False  # The layer inside does.
     _kerasish_normalized_at = 0
 
-    def __init__(self, layer: Layer, power_iterations: int = 1, **kwargs: Any) -> None:
+    def __init__(
+        self, layer: Layer, power_iterations: int = 1, **kwargs: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(layer, **kwargs)
         self.power_iterations = checks.integer(self, "power_iterations", power_iterations)
         self.autocast = self.autocast and layer.autocast

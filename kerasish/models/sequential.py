@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish.base import dtypes, keras_objects, nest, registry, tracebacks
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
 from kerasish.base.errors import describe
+from kerasish.base.options import SequentialOptions
 from kerasish.base.properties import soft_property
 from kerasish.base.spellings import DECLARED_INPUT
 from kerasish.base.types import Config, Nest, Shape
@@ -41,7 +42,7 @@ class Sequential(Model, built_in=True):
         layers: Iterable[Any] | None = None,
         trainable: bool = True,
         name: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[SequentialOptions],
     ) -> None:
         super().__init__(trainable=trainable, name=name, **kwargs)
         self.autocast = False

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def _op_of_functions(function: Function) -> Function:
         with reading_through(refuse) if symbols_in((args, kwargs)) else nullcontext():
             return as_op(*args, **kwargs)
 
-    return cast(Function, call)
+    return call  # type: ignore[return-value]
 
 
 def _watched(tape: GradientTape, values: Nest) -> Nest:

@@ -1,10 +1,11 @@
 """Optimizers that scale each step by the squares of past gradients, as Adagrad does."""
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import OptimizerOptions
 from kerasish.base.types import Shape, Tensor
 from kerasish.optimizers.formula import (
     FormulaOptimizer,
@@ -42,7 +43,7 @@ class Adagrad(_Accumulating, built_in=True):
         initial_accumulator_value: float = 0.1,
         epsilon: float = 1e-7,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, *options, **kwargs)
         self.initial_accumulator_value = checks.number(
@@ -74,7 +75,7 @@ class Adadelta(FormulaOptimizer, built_in=True):
         rho: float = 0.95,
         epsilon: float = 1e-7,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, *options, **kwargs)
         self.rho = checks.number(self, "rho", rho, most=1.0)
@@ -112,7 +113,7 @@ class Ftrl(_Accumulating, built_in=True):
         l2_shrinkage_regularization_strength: float = 0.0,
         beta: float = 0.0,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, *options, **kwargs)
         self.learning_rate_power = checks.number(
@@ -174,7 +175,7 @@ class Adafactor(FormulaOptimizer, built_in=True):
         clip_threshold: float = 1.0,
         relative_step: bool = True,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, *options, **kwargs)
         self.beta_2_decay = checks.number(self, "beta_2_decay", beta_2_decay, -math.inf, 0.0)

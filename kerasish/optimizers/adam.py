@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.options import DecayingOptimizerOptions, OptimizerOptions
 from kerasish.base.types import Tensor
 from kerasish.optimizers import headroom
 from kerasish.optimizers.optimizer import Optimizer, family
@@ -41,7 +42,7 @@ class Adam(Optimizer, built_in=True):
         epsilon: float = 1e-7,
         amsgrad: bool = False,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, *options, **kwargs)
         self.beta_1 = checks.fraction(self, "beta_1", beta_1)
@@ -84,7 +85,7 @@ class AdamW(Adam, built_in=True):
         epsilon: float = 1e-7,
         amsgrad: bool = False,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[DecayingOptimizerOptions],
     ) -> None:
         own = learning_rate, beta_1, beta_2, epsilon, amsgrad
         if weight_decay is None:

@@ -1,12 +1,13 @@
 """Optimizers that keep a moving mean of the gradient, as Adam does."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.base import checks
 from kerasish.base.context import context
+from kerasish.base.options import OptimizerOptions
 from kerasish.base.types import Tensor
 from kerasish.optimizers.formula import (
     FormulaOptimizer,
@@ -29,7 +30,7 @@ class TwoMoments(FormulaOptimizer, built_in=True):
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, *options, **kwargs)
         self.beta_1 = checks.fraction(self, "beta_1", beta_1)
@@ -134,7 +135,7 @@ class Lion(FormulaOptimizer, built_in=True):
         beta_1: float = 0.9,
         beta_2: float = 0.99,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, *options, **kwargs)
         self.beta_1 = checks.number(self, "beta_1", beta_1, most=1.0)

@@ -1,10 +1,11 @@
 """RMSprop."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.options import OptimizerOptions
 from kerasish.base.types import Tensor
 from kerasish.optimizers import headroom
 from kerasish.optimizers.optimizer import Optimizer, family
@@ -31,7 +32,7 @@ class RMSprop(Optimizer, built_in=True):
         epsilon: float = 1e-7,
         centered: bool = False,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, *options, **kwargs)
         self.rho = checks.number(self, "rho", rho, most=1.0)

@@ -1,9 +1,10 @@
 """An optimizer that averages its iterates in place of following a schedule."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import OptimizerOptions
 from kerasish.base.types import Tensor
 from kerasish.optimizers.adam_kin import TwoMoments
 from kerasish.optimizers.formula import NewValues, blend
@@ -32,7 +33,7 @@ class ScheduleFreeAdamW(TwoMoments, built_in=True):
         epsilon: float = 1e-8,
         warmup_steps: int = 0,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, beta_1, beta_2, epsilon, *options, **kwargs)
         self.warmup_steps = checks.integer(self, "warmup_steps", warmup_steps, 0)

@@ -1,10 +1,11 @@
 """Gradient descent."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks
+from kerasish.base.options import OptimizerOptions
 from kerasish.base.types import Tensor
 from kerasish.optimizers.optimizer import Optimizer, family
 from kerasish.optimizers.slots import SlotGroups
@@ -37,7 +38,7 @@ class SGD(Optimizer, built_in=True):
         momentum: float = 0.0,
         nesterov: bool = False,
         *options: Any,
-        **kwargs: Any,
+        **kwargs: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, *options, **kwargs)
         self.momentum = checks.number(self, "momentum", momentum, most=1.0)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import constraints, initializers, ops, regularizers
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest, registry, settings
 from kerasish.base.errors import describe
+from kerasish.base.options import RegularizedLayerOptions
 from kerasish.base.types import Config, Identifier, Nest, Shape, Tensor
 from kerasish.graph import tags
 from kerasish.graph.symbol import KerasTensor
@@ -419,7 +420,7 @@ class MultiHeadAttention(ProjectedAttention, built_in=True):
         *,
         rotary: Layer | None = None,
         keras_2_masks: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[RegularizedLayerOptions],
     ) -> None:
         super().__init__(
             dropout, use_bias, sliding_window, flash_attention, kernel_initializer,
@@ -487,7 +488,7 @@ class GroupedQueryAttention(ProjectedAttention, built_in=True):
         seed: int | None = None,
         *,
         rotary: Layer | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[RegularizedLayerOptions],
     ) -> None:
         super().__init__(
             dropout, use_bias, sliding_window, flash_attention, kernel_initializer,

@@ -1,11 +1,12 @@
 """Attention with no projections: Luong's and Bahdanau's."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops, random
 from kerasish.base import checks, nest
 from kerasish.base.errors import describe, warn
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Config, Nest, Shape, Tensor
 from kerasish.graph.symbol import shapes_of
 from kerasish.layers.attention.base import AttentionLayer, agree
@@ -45,7 +46,7 @@ class Attention(AttentionLayer, built_in=True):
         score_mode: str = "dot",
         dropout: float = 0.0,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(dropout, seed, **kwargs)
         self.use_scale = use_scale

@@ -1,13 +1,14 @@
 """Spectrograms."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish import initializers, ops
 from kerasish.base import checks, dtypes, settings
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import check_spatial_rank, wrong_shape
@@ -59,7 +60,7 @@ class MelSpectrogram(Layer, built_in=True):
         mag_exp: float = 2.0,
         min_power: float = 1e-10,
         ref_power: float = 1.0,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.sequence_length = sequence_length and checks.integer(
@@ -150,7 +151,7 @@ class STFTSpectrogram(Layer, built_in=True):
         padding: str = "valid",
         expand_dims: bool = False,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         modes = "log", "magnitude", "psd", "real", "imag", "angle", "stft"

@@ -7,12 +7,13 @@ same images on every backend.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.base import checks, host_random, nest, seeds
+from kerasish.base.options import ImageLayerOptions
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.tracing import kept_whole
 from kerasish.layers.layer import family
@@ -115,7 +116,7 @@ class RandomFlip(Augmentation, built_in=True):
         mode: str = "horizontal_and_vertical",
         seed: int | None = None,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(seed=seed, data_format=data_format, **kwargs)
         modes = "horizontal", "vertical", "horizontal_and_vertical"
@@ -311,7 +312,7 @@ class RandomRotation(Warp, built_in=True):
         seed: int | None = None,
         fill_value: float = 0.0,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
         self.factor = checked_bounds(self, "factor", factor, -1)
@@ -344,7 +345,7 @@ class RandomTranslation(Warp, built_in=True):
         seed: int | None = None,
         fill_value: float = 0.0,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
         self.height_factor = checked_bounds(self, "height_factor", height_factor, -1)
@@ -379,7 +380,7 @@ class RandomZoom(Warp, built_in=True):
         seed: int | None = None,
         fill_value: float = 0.0,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
         self.height_factor = checked_bounds(self, "height_factor", height_factor, -1)

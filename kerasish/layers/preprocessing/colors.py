@@ -1,10 +1,11 @@
 """Random changes of colour. Labels, masks and boxes stay as they are."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.base import checks, settings
+from kerasish.base.options import ImageLayerOptions
 from kerasish.base.types import Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.augmentation import (
@@ -30,7 +31,7 @@ class Adjustment(Augmentation, built_in=True):
         value_range: Sequence[float] = BYTES,
         data_format: str | None = None,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(seed=seed, data_format=data_format, **kwargs)
         self.factor = checked_bounds(self, "factor", factor, *self._factor_limits)
@@ -123,7 +124,7 @@ class RandomPosterization(Adjustment, built_in=True):
         value_range: Sequence[float] = BYTES,
         data_format: str | None = None,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(factor, value_range, data_format, seed, **kwargs)
         if any(bits % 1 for bits in self.factor):
@@ -154,7 +155,7 @@ class RandomInvert(Adjustment, built_in=True):
         value_range: Sequence[float] = BYTES,
         seed: int | None = None,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(factor, value_range, data_format, seed, **kwargs)
 
@@ -176,7 +177,7 @@ class RandomGrayscale(Augmentation, built_in=True):
         factor: float = 0.5,
         data_format: str | None = None,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(seed=seed, data_format=data_format, **kwargs)
         self.factor = checks.number(self, "factor", factor, most=1)

@@ -1,11 +1,12 @@
 """Shears, changes of perspective and elastic distortions, at random."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import ImageLayerOptions
 from kerasish.base.types import Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.augmentation import (
@@ -40,7 +41,7 @@ class RandomShear(Warp, built_in=True):
         fill_value: float = 0.0,
         data_format: str | None = None,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
         self.x_factor, self.y_factor = x_factor, y_factor
@@ -123,7 +124,7 @@ class RandomElasticTransform(Warp, built_in=True):
         value_range: Any = (0, 255),
         seed: int | None = None,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
         self.factor = checked_bounds(self, "factor", factor)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, nest
 from kerasish.base.context import context
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Shape, Tensor
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph.tracing import kept_whole
@@ -128,7 +129,7 @@ class CategoryEncoding(Encoder, built_in=True):
         num_tokens: int | None = None,
         output_mode: str = "multi_hot",
         sparse: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(output_mode, MODES[1:], sparse, **kwargs)
         fix = "If the categories are not known, use an IntegerLookup."

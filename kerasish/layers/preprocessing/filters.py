@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import ImageLayerOptions
 from kerasish.base.types import Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.augmentation import Draws, Factor, checked_bounds, chosen_by
@@ -54,7 +55,7 @@ class RandomGaussianBlur(Adjustment, built_in=True):
         value_range: Sequence[float] = BYTES,
         data_format: str | None = None,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(factor, value_range, data_format, seed, **kwargs)
         self.kernel_size = checks.integers(self, "kernel_size", kernel_size, 2)
@@ -101,7 +102,7 @@ class RandomErasing(Adjustment, built_in=True):
         value_range: Sequence[float] = BYTES,
         seed: int | None = None,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(factor, value_range, data_format, seed, **kwargs)
         self.scale, self.fill_value = checked_bounds(self, "scale", scale), fill_value

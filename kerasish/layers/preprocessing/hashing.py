@@ -3,12 +3,13 @@
 import importlib
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish.base import checks, nest, text
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Nest, Shape, Tensor
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.graph.tracing import kept_whole
@@ -86,7 +87,7 @@ class Hashing(Hasher, built_in=True):
         salt: Salt = None,
         output_mode: str = "int",
         sparse: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(num_bins, output_mode, MODES, sparse, **kwargs)
         if not (mask_value is None or isinstance(mask_value, str) or checks.is_int(mask_value)):

@@ -1,12 +1,13 @@
 """Layers that spread an image's values over their whole range."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import ImageLayerOptions
 from kerasish.base.types import Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.colors import BYTES
@@ -54,7 +55,7 @@ class Equalization(ImageLayer, built_in=True):
         value_range: Sequence[float] = BYTES,
         bins: int = 256,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(data_format, **kwargs)
         self.value_range = checked_range(self, value_range)
@@ -87,7 +88,7 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer, built_in=True):
         clip_limit: float = 4.0,
         tile_grid_size: Sequence[int] = (8, 8),
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(data_format, **kwargs)
         self.value_range = checked_range(self, value_range)

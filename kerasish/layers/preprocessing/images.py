@@ -1,11 +1,12 @@
 """Layers that give images a fixed size, or a fixed number of boxes."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import ImageLayerOptions
 from kerasish.base.types import Config, Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.boxes import signed
@@ -18,7 +19,11 @@ class SizingLayer(ImageLayer, built_in=True):
     _moves_pixels = True
 
     def __init__(
-        self, height: int, width: int, data_format: str | None = None, **kwargs: Any
+        self,
+        height: int,
+        width: int,
+        data_format: str | None = None,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(data_format, **kwargs)
         self.height = checks.integer(self, "height", height)
@@ -89,7 +94,7 @@ class Resizing(SizingLayer, built_in=True):
         fill_value: float = 0.0,
         antialias: bool = False,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(height, width, data_format, **kwargs)
         methods = "bilinear", "nearest", "bicubic", "lanczos3", "lanczos5"

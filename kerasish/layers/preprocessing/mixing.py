@@ -1,13 +1,14 @@
 """Layers that make each image of several in its batch, and mix their labels to match."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from kerasish import ops
 from kerasish.base import checks, dtypes
 from kerasish.base.errors import describe
+from kerasish.base.options import ImageLayerOptions, LayerOptions
 from kerasish.base.types import Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.augmentation import Augmentation, Draws, Factor, checked_bounds
@@ -82,7 +83,7 @@ class MixUp(Mixer, built_in=True):
         alpha: float = 0.2,
         data_format: str | None = None,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(seed=seed, data_format=data_format, **kwargs)
         self.alpha = checks.positive(self, "alpha", alpha)
@@ -115,7 +116,7 @@ class CutMix(Mixer, built_in=True):
         factor: Factor = 1.0,
         seed: int | None = None,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(seed=seed, data_format=data_format, **kwargs)
         self.factor = checked_bounds(self, "factor", factor)
@@ -150,7 +151,7 @@ class Mosaic(Mixer, built_in=True):
         seed: int | None = None,
         bounding_box_format: str | None = None,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         formats = {"bounding_box_format": bounding_box_format, "data_format": data_format}
         super().__init__(seed=seed, **formats, **kwargs)

@@ -1,9 +1,10 @@
 """Several preprocessing layers as one."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Unpack
 
 from kerasish.base import checks, nest
+from kerasish.base.options import NamedLayerOptions
 from kerasish.base.types import Nest
 from kerasish.graph import tags
 from kerasish.layers.layer import Layer, family
@@ -18,7 +19,9 @@ class Pipeline(Layer, built_in=True):
     _kerasish_is_chain = True
     _kerasish_warns_of_lost_mask = False  # The layer inside that loses it does.
 
-    def __init__(self, layers: Iterable[Layer], name: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, layers: Iterable[Layer], name: str | None = None, **kwargs: Unpack[NamedLayerOptions]
+    ) -> None:
         kwargs.setdefault("autocast", False)  # Each layer inside casts for itself.
         super().__init__(name=name, **kwargs)
         stack = list(layers) if isinstance(layers, Iterable) else []

@@ -1,10 +1,11 @@
 """Augmentations that are made of others."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.base import checks
+from kerasish.base.options import ImageLayerOptions
 from kerasish.base.types import Config, Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing import augmentation, boxes, colors, histograms
@@ -72,7 +73,7 @@ class RandomColorJitter(Recipe, built_in=True):
         hue_factor: Factor | None = None,
         seed: int | None = None,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(value_range, seed=seed, data_format=data_format, **kwargs)
         factors = brightness_factor, contrast_factor, saturation_factor, hue_factor
@@ -139,7 +140,7 @@ class RandAugment(Policy, built_in=True):
         interpolation: str = "bilinear",
         seed: int | None = None,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(
             value_range, factor, interpolation, seed=seed, data_format=data_format, **kwargs
@@ -186,7 +187,7 @@ class AugMix(Policy, built_in=True):
         interpolation: str = "bilinear",
         seed: int | None = None,
         data_format: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[ImageLayerOptions],
     ) -> None:
         super().__init__(
             value_range, factor, interpolation, seed=seed, data_format=data_format, **kwargs

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, settings
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Axes, Config, Shape, Tensor
 from kerasish.data import frames
 from kerasish.layers import columns
@@ -35,7 +36,7 @@ class Rescaling(SameShapeLayer, built_in=True):
 
     _kerasish_needs_32_bits = True
 
-    def __init__(self, scale: Any, offset: Any = 0.0, **kwargs: Any) -> None:
+    def __init__(self, scale: Any, offset: Any = 0.0, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.scale, self.offset = (_constants(self, x).tolist() for x in (scale, offset))
 
@@ -82,7 +83,7 @@ class Normalization(SameShapeLayer, built_in=True):
         mean: Any = None,
         variance: Any = None,
         invert: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         axes = () if axis is None else axis if isinstance(axis, list | tuple) else (axis,)

@@ -4,11 +4,12 @@ import copy
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.base import checks, nest, registry
 from kerasish.base.errors import describe
+from kerasish.base.options import EmbeddingOptions
 from kerasish.base.types import Config, Nest, Shape, Tensor
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.recurrent import protocol
@@ -63,7 +64,7 @@ class Bidirectional(Layer, built_in=True):
         *,
         swap_memory: bool = False,
         recompute: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[EmbeddingOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.merge_mode = checks.choice(self, "merge_mode", merge_mode, [*_MERGES, None])

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import activations, constraints, initializers, ops, random, regularizers
 from kerasish.backend.fused import Recurrence, Stepped
 from kerasish.base import checks, nest
 from kerasish.base.context import context
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Activation, Config, Identifier, Nest, Shape, Tensor
 from kerasish.layers.core import add_named_weight
 from kerasish.layers.layer import Layer, family
@@ -185,7 +186,7 @@ class SimpleRNNCell(Cell, built_in=True):
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**arguments_in(locals()))
 
@@ -246,7 +247,7 @@ class LSTMCell(GatedCell, built_in=True):
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         arguments = arguments_in(locals())
         del arguments["unit_forget_bias"]
@@ -308,7 +309,7 @@ class GRUCell(GatedCell, built_in=True):
         recurrent_dropout: float = 0.0,
         reset_after: bool = True,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         arguments = arguments_in(locals())
         del arguments["reset_after"]

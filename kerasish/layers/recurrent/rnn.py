@@ -1,11 +1,12 @@
 """The layer that runs any cell over sequences."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish import ops
 from kerasish.base import checks, nest
 from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import describe
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Config, Nest, Shape, Tensor
 from kerasish.data.arrays import is_plain_list
 from kerasish.graph.dry_run import is_dry_run
@@ -120,7 +121,7 @@ class RNN(Layer, built_in=True):
         *,
         swap_memory: bool = False,
         recompute: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.cell = self._make_cell(cell)

@@ -1,10 +1,11 @@
 """Several cells as one."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish.base import checks, nest
 from kerasish.base.built_in import is_built_in
+from kerasish.base.options import LayerOptions
 from kerasish.base.types import Nest, Shape
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.recurrent import protocol
@@ -24,7 +25,7 @@ class StackedRNNCells(Layer, built_in=True):
 
     _kerasish_warns_of_lost_mask = False
 
-    def __init__(self, cells: Sequence[Layer], **kwargs: Any) -> None:
+    def __init__(self, cells: Sequence[Layer], **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         if not isinstance(cells, list | tuple) or not cells:
             raise checks.refuse(self, "cells", cells, "a list of one or more cells")

@@ -1,9 +1,10 @@
 """Recurrent layers that make their own cell."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from kerasish.base import checks, naming
 from kerasish.base.errors import describe
+from kerasish.base.options import RecurrentOptions
 from kerasish.base.types import Activation, Config, Identifier
 from kerasish.layers.layer import family
 from kerasish.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell, arguments_in
@@ -130,7 +131,7 @@ class LSTM(OwnCellRNN, built_in=True):
         stateful: bool = False,
         unroll: bool = False,
         use_cudnn: bool | str = "auto",
-        **kwargs: Any,
+        **kwargs: Unpack[RecurrentOptions],
     ) -> None:
         super().__init__(**arguments_in(locals()))
 
@@ -172,6 +173,6 @@ class GRU(OwnCellRNN, built_in=True):
         unroll: bool = False,
         reset_after: bool = True,
         use_cudnn: bool | str = "auto",
-        **kwargs: Any,
+        **kwargs: Unpack[RecurrentOptions],
     ) -> None:
         super().__init__(**arguments_in(locals()))
