@@ -1,11 +1,14 @@
 """Runs code with no lasting effect: to learn a shape, to build layers, or to find an error."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from kerasish.backend.selection import kernels
 from kerasish.base.context import CallContext, context
 from kerasish.graph import tracing
+from kerasish.graph.stand_in_sizes import StandIn
 from kerasish.tensors import rng
 from kerasish.tracking.transaction import Transaction
 
@@ -22,6 +25,20 @@ class DryRun(Transaction):
         self.has_lone_window = False  # Whether a sliding window had no second place.
         self.variants = 0  # If values have decided a size or a branch, how many others count.
         self.variant = 0  # Which of those this run is to take, or 0 for what the values say.
+        self.sizes_read: set[int] = set()  # By users' code.
+        self.varying: set[int] = set()  # Which of those are known to follow an unknown size.
+        self.threshold = 0.0  # The largest number that those met, as a multiple of themselves.
+
+    def shown(self, shape: Sequence[Any]) -> Sequence[Any]:
+        """A user tensor's shape, as whoever asks for it is to get it."""
+        if context.call is None or not context.call.in_user_code or context.tracer is not None:
+            return shape
+        self.sizes_read.update(shape)
+        return tuple([StandIn(n) if n in self.varying else n for n in shape])
+
+    def note_threshold(self, multiple: float) -> None:
+        if math.isfinite(multiple):
+            self.threshold = max(self.threshold, multiple)
 
     def note_values_read(self, others: int = 1) -> int:
         self.variants = max(self.variants, others)

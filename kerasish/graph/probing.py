@@ -65,13 +65,14 @@ def _sources(symbols: list[KerasTensor]) -> Iterator[KerasTensor]:
 def probe(function: Callable[..., Nest], *args: Any, **kwargs: Any) -> Nest:
     """The specs of what `function` returns, where its symbolic arguments stand for tensors."""
 
-    def run(sizes: Sizes, value: int, variant: int) -> tuple[Nest, Any]:
+    def run(sizes: Sizes, value: int, variant: int, varying: set[int]) -> tuple[Nest, Any]:
         with dry_run():
             record: Any = context.dry_run
-            record.variant = variant
+            record.variant, record.varying = variant, varying
             a, k = nest.map_leaves(lambda x: _stand_in(x, sizes, value), (args, kwargs))
             return nest.map_leaves(spec_of, function(*a, **k)), record
 
     numbers = {abs(n) for n in nest.flatten((args, kwargs)) if type(n) is int}
     sources = _sources(symbols_in((args, kwargs)))
-    return Trials(run, sources, numbers if is_op(function) else None).result()
+    trials = Trials(run, sources, numbers if is_op(function) else None)
+    return trials.result(is_light=lambda: not getattr(function, "weights", True))

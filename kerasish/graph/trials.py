@@ -1,15 +1,16 @@
 """Which sizes of a result hold whatever the unknown sizes, and the values, of the arguments are.
 
 A size counts as known only if it is the same at ordinary sizes, at the least that the computation
-takes, beyond the reach of its slices and windows, and for other values where it reads any. What
-slicing, striding and joining make of a size never falls as that size grows, so a result that is the
-same at both ends is the same between them.
+takes, beyond the reach of its slices, windows and arithmetic, and for other values where it reads
+any. What slicing, striding and joining make of a size never falls as that size grows, so a result
+that is the same at both ends is the same between them. `size_checks.py` catches what remains.
 """
 
 import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from kerasish.base import nest
 from kerasish.base.errors import FileError
@@ -20,8 +21,8 @@ from kerasish.tracking import structure
 
 Axis = tuple[int, int]  # The id of a symbol, and one of its axes.
 Sizes = dict[Axis, int]
-# From sizes, a value for every element, and a number for `DryRun.variant`.
-Run = Callable[[Sizes, int, int], tuple[Nest, DryRun]]
+# From sizes, a value for every element, and a `DryRun`'s `variant` and `varying`.
+Run = Callable[[Sizes, int, int, set[int]], tuple[Nest, DryRun]]
 
 _BATCH = 2
 _USUAL = (32, 8, _BATCH, 128)  # The later ones suit code such as a position table of fixed length.
@@ -60,8 +61,10 @@ class Trials:
         self.runs: list[DryRun] = []
         self.specs: Nest = None
         self.elements = 0  # Of the first results.
+        self.may_be_long = self.is_op
 
-    def result(self) -> Nest:
+    def result(self, is_light: Callable[[], bool]) -> Nest:
+        """`is_light` tells whether it has no weights, and so may be tried on long inputs."""
         version = structure.version
         base = next(filter(self._works, self._guesses()), None)
         if base is None:
@@ -74,7 +77,9 @@ class Trials:
             if is_accident and base[axis] not in self.fixed:
                 raise self._noted(self.errors[0])
         self._vary(base, self._smaller)
-        are_zeros_sure = self._go_far(base) and self.is_op
+        threshold = self._threshold(base)
+        self.may_be_long |= bool(threshold) and is_light()
+        are_zeros_sure = self._go_far(base, threshold) and self.is_op
         if variants := max(run.variants for run in self.runs):
             self._works(base, value=1)
         for variant in range(1, variants + 1):
@@ -94,7 +99,7 @@ class Trials:
         key = (*map(sizes.get, self.axes), value, variant)
         if key not in self.tried:
             try:
-                specs, run = self.run(sizes, value, variant)
+                specs, run = self.run(sizes, value, variant, set())
             except FileError:  # Weights that were waiting for this build do not fit.
                 raise
             except Exception as error:
@@ -141,7 +146,7 @@ class Trials:
             made_up = [n for n in unknown if n not in self.fixed]
             elements = math.prod(filter(None, shape)) * math.prod(unknown)
             is_long = max(made_up, default=0) > _LONGEST or math.prod(made_up) > _MOST_PLACES
-            if made_up and (elements > _MOST_ELEMENTS or (is_long and not self.is_op)):
+            if made_up and (elements > _MOST_ELEMENTS or (is_long and not self.may_be_long)):
                 return False
         return True
 
@@ -200,7 +205,17 @@ class Trials:
                 left = [axis for axis in left if moved.get(axis, base[axis]) == base[axis]]
         return left
 
-    def _go_far(self, base: Sizes) -> bool:
+    def _threshold(self, base: Sizes) -> int:
+        """By what factor the sizes must grow to pass each number that users' code sets against
+        them, or 0 if they are past all.
+        """
+        varying = set().union(*(self.runs[0].sizes_read - run.sizes_read for run in self.runs))
+        if varying := varying - {0}:
+            with suppress(Exception):  # It may insist on exact ints.
+                return int(self.run(base, 0, 0, varying)[1].threshold)
+        return 0
+
+    def _go_far(self, base: Sizes, threshold: int) -> bool:
         """Lengthens the axes if a size may not have begun to grow. False if that is too costly."""
         first, second = self.runs[0], self.runs[:2][-1]
         reach = max((n for _, n in second.overshoots - first.overshoots), default=0)
@@ -208,17 +223,20 @@ class Trials:
         is_tiny = any(n in (0, 1) for shape in shapes for n in shape)
         axes = self.others if is_tiny or second.has_lone_window else []
         # A layer may be a whole network, which many rows make slow.
-        if reach or (is_tiny and self.is_op) or any(shape[:1] in ((0,), (1,)) for shape in shapes):
+        has_lone_row = any(shape[:1] in ((0,), (1,)) for shape in shapes)
+        if reach or threshold or (is_tiny and self.is_op) or has_lone_row:
             axes = self.axes
         beyond, is_complete = max([reach, *(n for n in self.numbers if n <= _LONGEST)]), True
+        # A result that is padded to a threshold grows only from there.
+        elements = self.elements // (threshold or 1) if self.may_be_long else self.elements
         for axis in axes:
             alone = [axis] if len(self.axes) <= _MOST_ALONE else self.axes
             equals = [other for other in self.axes if base[other] == base[axis]]
             groups = alone, [other for other in equals if other[1] == axis[1]], equals
-            wanted = max(_FAR, 2 ** (beyond // base[axis]).bit_length())
+            wanted = max(_FAR, 2 ** max(beyond // base[axis], threshold).bit_length())
             for factor in wanted, _FAR, 4:
                 far = [base | {other: base[other] * factor for other in group} for group in groups]
-                if self._is_affordable(far[0]) and self.elements * factor <= 4 * _MOST_ELEMENTS:
+                if self._is_affordable(far[0]) and elements * factor <= 4 * _MOST_ELEMENTS:
                     any(map(self._works, filter(self._is_affordable, far)))
                     break
                 factor = 0

@@ -11,6 +11,7 @@ from kerasish.base.types import Nest, Tensor
 from kerasish.base.value_checks import check, values_are_readable
 from kerasish.graph import tags
 from kerasish.graph.plan import Plan, in_keras_order, nodes_between
+from kerasish.graph.size_checks import checked
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.graph.tracing import is_tracing
 from kerasish.layers.layer import Layer
@@ -92,7 +93,7 @@ class Graph:
         # As in Keras, a list of one output is that output.
         is_lone = isinstance(outputs, list | tuple) and len(flat_outputs) == 1
         self.outputs = flat_outputs[0] if is_lone else nest.pack(outputs, flat_outputs)
-        self.plan = rewrites.rewritten(Plan(flat_inputs, nodes, flat_outputs))
+        self.plan = checked(rewrites.rewritten(Plan(flat_inputs, nodes, flat_outputs)), nodes)
         self.accepted: list[Any] = [None] * len(flat_inputs)
         for name, count in Counter(layer.name for layer in self.layers).items():
             if count > 1:

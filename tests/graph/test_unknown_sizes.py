@@ -1,5 +1,7 @@
 """A symbolic shape has a number exactly where every real size gives that number."""
 
+import math
+import pickle
 from contextlib import suppress
 
 import numpy as np
@@ -41,6 +43,16 @@ OF_SIZES = [
     (lambda x: x[:, : x.shape[1] // 100], (N, N, 4)),
     (lambda x: x[:, : x.shape[1] % 32], (N, N, 4)),
     (lambda x: ops.zeros((min(x.shape[1], 20), 1 + x.shape[1] // 100)), (N, N)),
+    (lambda x: ops.zeros((2 + x.shape[1] // 5000, min(x.shape[1], 1000), 3)), (N, N, 3)),
+    (lambda x: ops.zeros((max(ops.shape(x)[1], 1000), max(x.shape[0], 300), 3)), (N, N, 3)),
+    (lambda x: ops.zeros((2 + math.ceil(x.shape[1] / 3000), 2 + int(x.shape[1] * 1e-3))), (N, N)),
+    (lambda x: ops.zeros((2 + x.shape[1] // 16 // 16 // 16, 3)), (N, 3)),
+    (lambda x: ops.pad(x, [(0, 0), (0, -x.shape[1] % 128), (0, 0)]), (N, N, 4)),
+    (lambda x: x[..., :2] if x.shape[1] > 2000 else x, (N, N, N)),
+    (
+        lambda x: ops.pad(x, [(0, 0), (0, max(0, 16000 - x.shape[1])), (0, 0)])[:, :16000],
+        (N, 16000, 4),
+    ),
     (lambda x: x[x > 5], (N,)),
     (lambda x: ops.cond(ops.max(x) > 9, lambda: x[..., :2], lambda: x), (N, N, N)),
     (lambda x: ops.switch(ops.argmax(x), [abs, abs, lambda x: x[..., 1:]], x), (N, N, N)),
@@ -69,6 +81,37 @@ def test_ops_make_up_no_size(backend, function, shape):
 @pytest.mark.parametrize("function, shape", [c for c in FUNCTIONS if c[1] != (N, N, N)] + OF_SIZES)
 def test_layers_make_up_no_size(backend, function, shape):
     assert Applying(function)(Input((None, 4))).shape == shape
+
+
+def test_torchs_size_method_is_followed_too():
+    assert Applying(lambda x: x.new_zeros(2 + x.size(1) // 900, x.size()[2]))(
+        Input((None, 4))
+    ).shape == (N, 4)
+
+
+def first_columns(x):
+    return x[:, 0, : 2 + len(x[0]) // 5000]  # `len` gives a plain int, which no trial can follow.
+
+
+def test_a_size_that_trials_missed_stops_the_call_that_shows_it(backend):
+    y = Applying(first_columns)(x := Input((None, 4)))
+    model = Model(x, ops.sum(y, -1) / y.shape[-1])
+    for one in model, pickle.loads(pickle.dumps(model)):
+        assert_close(one(np.ones((1, 9, 4))), [1])
+        for _ in range(2):
+            with pytest.raises(
+                ValueError, match=r"\(1, 3\).*built for \(None, 2\).*compute_output"
+            ):
+                one(np.ones((1, 5000, 4)))
+
+
+def test_the_mode_may_change_a_size():
+    class Dropping(layers.Layer):
+        def call(self, x, training=False):
+            return x[..., :2] if training else x
+
+    model = kerasish.Sequential([Input((None, 4)), Dropping()])
+    assert model(np.ones((1, 9, 4)), training=True).shape == (1, 9, 2)
 
 
 def test_a_size_that_values_decide_is_unknown(backend):

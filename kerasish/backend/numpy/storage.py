@@ -24,9 +24,18 @@ class Tensor(np.ndarray):
         array = np.array(self)
         return array if array.ndim else array[()]
 
+    @property
+    def shape(self) -> Any:
+        shape = super().shape
+        return shape if context.dry_run is None else context.dry_run.shown(shape)
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        np.ndarray.shape.__set__(self, shape)  # type: ignore[attr-defined]
+
     def __getitem__(self, key: Any) -> Any:
         if context.dry_run is not None:
-            context.dry_run.note_index(self.shape, key if isinstance(key, tuple) else (key,))
+            context.dry_run.note_index(super().shape, key if isinstance(key, tuple) else (key,))
         item = super().__getitem__(key)
         if context.call and context.call.follow_originals and isinstance(item, Tensor):
             item = context.call.follow_originals(np.ndarray.__getitem__, (self, key), {}, item)

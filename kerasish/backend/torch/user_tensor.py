@@ -108,7 +108,7 @@ def _augmented(name: str) -> Callable[..., Any]:
     return apply
 
 
-def _field(name: str, kind: type | None = None) -> property:
+def _field(name: str, kind: Callable[[Any], Any] | None = None) -> property:
     """Without the detour through `__torch_function__`, which takes ten times as long."""
     get = getattr(torch.Tensor, name).__get__
 
@@ -136,6 +136,10 @@ class Size(TensorShape):
     __deepcopy__ = __copy__
 
 
+def _shown(shape: torch.Size) -> Size:
+    return Size(shape if context.dry_run is None else context.dry_run.shown(shape))
+
+
 class Tensor(torch.Tensor):
     """A torch tensor that converts to NumPy whatever its history or device, as Keras users expect.
 
@@ -150,13 +154,16 @@ class Tensor(torch.Tensor):
             return super().__torch_function__(func, types, args, kwargs)
         keywords = {name: _operand(value) for name, value in kwargs.items()} if kwargs else {}
         with private.no_subclasses():
+            if func is torch.Tensor.size and context.dry_run is not None:
+                shape, axis = _shown(func(args[0])), (*args[1:], keywords.get("dim"))[0]
+                return shape if axis is None else shape[axis]
             if func in _FIELDS:
                 return func(*map(_operand, args))
             if args and (_is_in_place(func) or keywords.get("inplace")):
                 _spare_history(args[0])
         return _run(func, tuple(map(_operand, args)), keywords)
 
-    shape, dtype, ndim = _field("shape", Size), _field("dtype"), _field("ndim")
+    shape, dtype, ndim = _field("shape", _shown), _field("dtype"), _field("ndim")
     get_shape, set_shape = Shaped.get_shape, Shaped.set_shape
 
     def numpy(self, *, force: bool = True) -> np.ndarray:
