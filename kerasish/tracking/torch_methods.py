@@ -20,15 +20,22 @@ class TorchMethods(Trackable, built_in=True):
         paths.make_unique(self)
         return {variable.path: variable for _, variable in weights_by_path(self)}
 
+    def _kerasish_weights_for_torch(self) -> dict[str, Variable]:
+        """By attribute paths, which are the same in each instance. torch keeps "." for modules."""
+        trained, weights = set(self.trainable_weights), weights_by_path(self)
+        for _, variable in weights:
+            variable.follows_freezing = True
+            variable.allow_gradient(variable in trained)
+        return {path.replace(".", "/"): variable for path, variable in weights}
+
     def named_parameters(
         self, prefix: str = "", recurse: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """Each weight's path and its very tensor. A frozen one requires no gradient."""
-        trained, own = set(self.trainable_weights), set(split_holdings(self)[1])
+        self._kerasish_weights_for_torch()
+        own = set(split_holdings(self)[1])
         for path, variable in self._kerasish_weights_by_name().items():
             if recurse or variable in own:
-                variable.follows_freezing = True
-                variable.allow_gradient(variable in trained)
                 yield f"{prefix}.{path}" if prefix else path, variable.storage
 
     def parameters(self, recurse: bool = True) -> Iterator[Tensor]:
@@ -77,6 +84,8 @@ class TorchMethods(Trackable, built_in=True):
         for _, part in descend(self):
             part._kerasish_ledger.training = mode
         return self
+
+    _kerasish_set_training = train  # A user's model may have a `train` that means more.
 
     def eval(self) -> Self:
         return TorchMethods.train(self, False)

@@ -119,3 +119,57 @@ def test_refusals():
         kerasish.Sequential([layers.Dense(1)]).as_torch_module()
     with pytest.raises(TypeError, match="a layer's dtype is fixed"):
         make().as_torch_module().double()
+
+
+class Holder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = kerasish.Sequential([layers.Dense(4), layers.BatchNormalization()])
+        self.head = nn.Sequential(layers.Dense(2), nn.Linear(2, 1))
+
+    def forward(self, x):
+        return self.head(self.body(x, training=self.training))
+
+
+def test_a_torch_module_has_the_weights_of_the_layers_on_it(data):
+    (x, y), net, other = data, Holder(), Holder()
+    net(x), other(x)
+    assert isinstance(net.body, kerasish.Sequential) and net.head[0].units == 2
+    assert (len([*net.parameters()]), len([*net.buffers()])) == (8, 2)
+    before = copy.deepcopy(net.state_dict())
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    nn.functional.mse_loss(net(x), y).backward()
+    optimizer.step()
+    assert not torch.equal(net.body.layers[0].kernel.value, before["body.layers/0/kernel"])
+    other.load_state_dict(net.state_dict())
+    for twin in other, copy.deepcopy(net), pickle.loads(pickle.dumps(net)):
+        assert_close(twin.eval()(x), net.eval()(x))
+        assert next(twin.parameters()) is twin.body.layers[0].kernel.storage
+    assert not net.body.layers[0].training and net.train().body.layers[0].training
+    net.body.trainable = net.head[0].trainable = False
+    assert sum(p.requires_grad for p in net.parameters()) == 2
+    assert net.to("cpu").float() is net
+
+
+def test_a_layer_leaves_a_torch_module_as_a_module_does():
+    net = nn.Module()
+    for after in None, 3, nn.ReLU():
+        net.part = make()
+        net.part = after
+        assert net.part is after and not [*net.parameters()]
+    net.part = make()
+    del net.part
+    assert not hasattr(net, "part") and not [*net.parameters()]
+
+
+def test_layers_in_a_module_in_a_model_count_once(data, tmp_path):
+    model, other = (
+        kerasish.Sequential([kerasish.Input((3,)), layers.TorchModuleWrapper(Holder())])
+        for _ in range(2)
+    )
+    model.compile("sgd", "mse")
+    model.fit(*data, verbose=0)
+    model.save_weights(tmp_path / "m.weights.h5")
+    other.load_weights(tmp_path / "m.weights.h5")
+    assert len(model.weights) == 10
+    assert_close(other(data[0]), model(data[0]))

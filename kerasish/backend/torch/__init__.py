@@ -1,6 +1,6 @@
 """The default backend: PyTorch's kernels, autodiff and CUDA."""
 
-from kerasish.backend.torch import checkpointing
+from kerasish.backend.torch import checkpointing, held_layers
 from kerasish.backend.torch.arithmetic import *
 from kerasish.backend.torch.autodiff import *
 from kerasish.backend.torch.collectives import *
@@ -13,6 +13,7 @@ from kerasish.backend.torch.linalg import *
 from kerasish.backend.torch.modules import *
 from kerasish.backend.torch.nn import *
 from kerasish.backend.torch.numerics import *
+from kerasish.backend.torch.observing import labelled, on_gradients, watching_backward
 from kerasish.backend.torch.peaks import conv_peaks
 from kerasish.backend.torch.plain_calls import taking_plain_tensors as taking_plain_tensors
 from kerasish.backend.torch.precision import *
@@ -34,3 +35,4 @@ from kerasish.backend.torch.user_tensor import (
 from kerasish.backend.torch.weight_alias import alias_of_weight
 
 checkpointing.install()
+held_layers.install()

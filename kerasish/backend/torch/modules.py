@@ -78,7 +78,12 @@ def module_parts(module: nn.Module) -> tuple[dict, dict, dict]:
         make_usable(x)
     for name in private.unsaved_buffers_of(module):
         buffers.pop(name, None)
-    return parameters, buffers, dict(private.children_of(module).items())
+    parts = {
+        name: part.kerasish_model if isinstance(part, HeldLayer) else part
+        for name, part in private.children_of(module).items()
+        if name not in vars(module)  # A layer that is found on its attribute.
+    }
+    return parameters, buffers, parts
 
 
 def module_buffers(module: nn.Module) -> Mapping[str, Tensor | None]:
@@ -233,6 +238,62 @@ class KerasishModel(Weights):
                     f"to {wanted}: a layer's dtype is fixed. Pass dtype= when making its layers."
                 )
         return private.convert_module(self, fn, recurse)
+
+
+class _PresentStorages(_Storages):
+    """A layer's parameters or its buffers, listed anew each time: it may be built at any time."""
+
+    def __init__(self, layer: Any, of_parameters: bool) -> None:
+        self.layer, self.of_parameters, self.data = layer, of_parameters, {}
+
+    def __iter__(self) -> Iterator[str]:
+        weights = self.layer._kerasish_weights_for_torch().items()
+        self.data = {path: v for path, v in weights if v.is_parameter == self.of_parameters}
+        return iter(self.data)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.data or any(name == path for path in self)
+
+    def copy(self) -> Any:
+        return dict(self.items())
+
+
+class HeldLayer(KerasishModel):
+    """Stands for a kerasish layer among the children of a torch module, and has its attributes."""
+
+    def __init__(self, layer: Any) -> None:
+        nn.Module.__init__(self)
+        vars(self)["kerasish_model"] = layer
+        private.set_tables(self, _PresentStorages(layer, True), _PresentStorages(layer, False))
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.kerasish_model(*args, **kwargs)
+
+    def extra_repr(self) -> str:
+        return repr(self.kerasish_model)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "kerasish_model" not in vars(self):
+            raise AttributeError(f"HeldLayer has no attribute {name!r}.")
+        with suppress(AttributeError):
+            return super().__getattr__(name)
+        return getattr(self.kerasish_model, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "training":
+            vars(self)[name] = value
+            self.kerasish_model._kerasish_set_training(value)
+        elif (
+            name.startswith("_")
+            or isinstance(value, Tensor)
+            or not hasattr(self.kerasish_model, name)
+        ):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.kerasish_model, name, value)
 
 
 setattr(KerasishModel, private.CONVERT, KerasishModel.checked_conversion)
