@@ -3,8 +3,10 @@
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -33,23 +35,61 @@ def index_for(target: Any) -> str:
 def write(index: str, tree: hdf5.Tree, gigabytes: float, to_array: Callable[..., Any]) -> None:
     token, (folder, name) = {_SAVE: os.urandom(8).hex()}, paths.split(index)
     shards, room, total = [hdf5.Tree(tree.groups | {"": tree.groups[""] | token})], 0, 0
-    listed: dict[str, dict[str, None]] = {}
-    names = [f"{name.removesuffix(INDEX)}_00000.weights.h5"]
+    listed: dict[str, dict[int, None]] = {}
     for key, array in tree.arrays.items():
         size = math.prod(array.shape) * dtypes.size_in_bytes(str(array.values.dtype))
         if not size <= gigabytes * 2**30:
             fix = f"The size of {key!r} is {size:,} bytes, which exceeds the maximum shard size."
             raise checks.refuse("save_weights", "max_shard_size", gigabytes, "more GB", fix)
         if room + size > gigabytes * 2**30:
-            names.append(f"{name.removesuffix(INDEX)}_{len(names):05}.weights.h5")
             shards, room = [*shards, hdf5.Tree({"": token})], 0
         shards[-1].arrays[key], room, total = array, room + size, total + size
-        listed.setdefault(f"/{key.rpartition('/')[0]}", {})[names[-1]] = None
-    for shard_name, shard in zip(names, shards, strict=True):
-        hdf5.write(paths.join(folder, shard_name), shard, to_array)
-    where = {key: [*x] if len(x) > 1 else next(iter(x)) for key, x in listed.items()}
-    content = {"metadata": {"total_size": total} | token, "weight_map": where}
-    write_bytes(index, json.dumps(content, indent=2).encode())
+        listed.setdefault(f"/{key.rpartition('/')[0]}", {})[len(shards) - 1] = None
+
+    def commit(stem: str, earlier: Sequence[str] = ()) -> list[str]:
+        """Puts the shards under names that the index does not have, and then replaces that."""
+        names = [f"{stem}_{i:05}.weights.h5" for i in range(len(shards))]
+        files = [paths.join(folder, x) for x in names]
+        where = {key: [names[i] for i in x] for key, x in listed.items()}
+        found = {key: x if len(x) > 1 else x[0] for key, x in where.items()}
+        content = {"metadata": {"total_size": total} | token, "weight_map": found}
+        try:
+            for i, file in enumerate(files):
+                if not (earlier and _linked(earlier[i], file)):
+                    hdf5.write(file, shards[i], to_array)
+            write_bytes(index, json.dumps(content, indent=2).encode())
+        except Exception:
+            _discard(files)
+            raise
+        return files
+
+    # Keras needs its own names, so a save over another goes by way of temporary ones.
+    stem = name.removesuffix(INDEX)
+    kept = commit(stem, commit(f"{stem}_{token[_SAVE]}") if paths.exists(index) else ())
+    pattern = re.escape(stem) + r"(_[0-9a-f]{16})?_\d{5}\.weights\.h5"
+    with suppress(OSError):
+        ours = (x for x in paths.list_dir(folder or ".") if re.fullmatch(pattern, x))
+        _discard({paths.join(folder, x) for x in ours} - {*kept})
+
+
+def _discard(files: Iterable[str]) -> None:
+    for file in files:
+        with suppress(OSError):
+            paths.remove(file)
+
+
+def _linked(source: str, file: str) -> bool:
+    """Gives a shard a second name, where the file system can."""
+    if paths.is_url(file):
+        return False
+    try:
+        with suppress(FileNotFoundError):
+            shutil.copymode(file, source)
+            os.unlink(file)
+        os.link(source, file)
+    except OSError:
+        return False
+    return True
 
 
 class _Joined(hdf5.Reader):

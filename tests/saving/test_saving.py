@@ -1,7 +1,9 @@
 """Folders, shards, safe_mode, signatures, ExportArchive and KerasFileEditor."""
 
 import json
+import os
 import zipfile
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -92,6 +94,40 @@ def test_shards_go_both_ways(keras, tmp_path):
         ours.load_weights(index)
     with pytest.raises(ValueError, match="48 bytes"):
         ours.save_weights(index, max_shard_size=40 / 2**30)
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+def test_a_sharded_save_that_is_cut_short_leaves_the_old_weights_or_the_new(
+    tmp_path, monkeypatch, can_link
+):
+    old, new, loaded, index = stack(4, 2), stack(4, 2), stack(4, 2), tmp_path / "m.weights.json"
+    old.save_weights(index, max_shard_size=50 / 2**30)
+    names, left, seen = sorted(os.listdir(tmp_path)), [], set()
+
+    def limited(run):
+        def act(*args):
+            if run is link and not can_link:
+                raise OSError("no links")
+            left.pop()  # Its IndexError stands for any failure.
+            return run(*args)
+
+        return act
+
+    link = os.link
+    monkeypatch.setattr(os, "replace", limited(os.replace))
+    monkeypatch.setattr(os, "link", limited(link))
+    for steps in range(2 * len(names) + 1):
+        left[:] = range(99)
+        old.save_weights(index, max_shard_size=50 / 2**30)
+        assert sorted(os.listdir(tmp_path)) == names
+        left[:] = range(steps)
+        with suppress(IndexError):
+            new.save_weights(index, max_shard_size=50 / 2**30)
+        loaded.load_weights(index)
+        is_new = steps >= len(names)
+        assert_identical(loaded.get_weights(), (new if is_new else old).get_weights())
+        seen.add(is_new)
+    assert seen == {False, True}
 
 
 def test_no_shard_outside_the_index_s_folder_is_read(tmp_path):
