@@ -26,6 +26,7 @@ _UNCALLED: dict[str, dict[str, str]] = {
         "build": "_build_attention _build_from_signature _make_output_dense "
         "_get_common_kwargs_for_sublayer",
     },
+    "Quantizable": {"build": "quantized_build _int8_build _int4_build"},
     "RNN": {"call": "inner_loop _maybe_config_dropout_masks _maybe_reset_dropout_masks"},
     "Cell": {
         "call": "get_dropout_mask get_recurrent_dropout_mask get_dropout_mask_for_cell "

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from kerasish.backend.selection import backend, kernels
-from kerasish.base import dtypes, nest
+from kerasish.base import dtypes, nest, policies
 from kerasish.base.built_in import has_built_in
 from kerasish.base.context import Autocast
 from kerasish.base.errors import describe, warn
@@ -13,6 +13,7 @@ from kerasish.base.policies import DTypePolicy
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph import casting, tags
 from kerasish.graph.boundary import plain
+from kerasish.layers import quantizing
 from kerasish.tensors import originals
 from kerasish.tracking import structure
 from kerasish.tracking.containers import Container
@@ -28,10 +29,12 @@ UNSETTLED = Autocast("")
 
 
 def _check_mode(layer: "Layer", policy: DTypePolicy) -> None:
-    if policy.quantization_mode and not layer._kerasish_quantizes:
+    mode = policy.quantization_mode
+    if mode and not (layer._kerasish_quantizes or quantizing.has_own_way(layer, mode)):
         raise NotImplementedError(
             f"{type(layer).__name__}: got the policy {policy.name!r}, which only Dense, "
-            "EinsumDense and Embedding take. For the layers inside it, call the model's quantize."
+            f"EinsumDense, Embedding and layers that define _{mode}_call take. For the layers "
+            "inside it, call the model's quantize."
         )
 
 
@@ -39,6 +42,7 @@ def settle(layer: "Layer") -> None:
     """Works out from a layer's policy what its calls need to know."""
     state, policy = layer._kerasish_state, layer._dtype_policy
     _check_mode(layer, policy)
+    quantizing.route_calls(layer, policy.quantization_mode)
     dtype = policy.compute_dtype
     if policy.name.endswith("mixed_bfloat16") and backend() == "numpy":
         warn("The numpy backend has no bfloat16, so 'mixed_bfloat16' layers compute in float32.")
@@ -70,8 +74,12 @@ def change_policy(layer: "Layer", policy: DTypePolicy) -> None:
             f"{describe(layer)}: got the policy {policy.name!r}, expected one that keeps its "
             f"weights in {layer.variable_dtype}. Make a new layer with dtype={policy.name!r}."
         )
+    # Each layer is quantized by itself.
+    floats = (
+        policies.get(policy.name.partition("_from_")[2]) if policy.quantization_mode else policy
+    )
     for part in parts:
-        part._dtype_policy, part._kerasish_policy_map = policy, None
+        part._dtype_policy, part._kerasish_policy_map = policy if part is layer else floats, None
         settle(part)
 
 

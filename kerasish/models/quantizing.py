@@ -93,7 +93,10 @@ class QuantizedModels(Layer, built_in=True):
                 frozen = [v for v in held_variables(layer) if v is not getattr(layer, "bias", None)]
                 size = sum(math.prod(v.shape) * dtypes.size_in_bytes(v.dtype) for v in frozen)
                 lines.append(f"{layer.path}: {layer.dtype_policy.name}, {size:,} bytes")
-                params += sum(math.prod(getattr(layer, x).shape) for x in layer._quantized_names())
+                kernels = [v for v in frozen if v.dtype in dtypes.INTEGERS]
+                if layer._kerasish_quantizes:
+                    kernels = [getattr(layer, name) for name in layer._quantized_names()]
+                params += sum(math.prod(kernel.shape) for kernel in kernels)
                 stored += size
         lines.append(
             f"{len(lines)} quantized layers keep {params:,} parameters in {stored:,} bytes, "

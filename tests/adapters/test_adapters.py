@@ -323,3 +323,45 @@ def test_a_kernel_that_is_held_twice(tmp_path):
         inner.kernel = normalized.kernel
     with pytest.raises(ValueError, match="an op of the graph"):
         k.Model(x := k.Input((3,)), ops.matmul(inner(x), inner.kernel)).get_config()
+
+
+class Halved(layers.Layer):
+    """Keeps twice its factors as integers."""
+
+    def build(self, shape):
+        if self.quantization_mode:
+            return self.quantized_build(shape, self.quantization_mode)
+        self.factors = self.add_weight(shape[-1:], k.initializers.Constant(1.6))
+
+    def _int8_build(self, shape):
+        self.factors = self.add_weight(shape[-1:], dtype="int8", trainable=False)
+
+    def quantize(self, mode, **kwargs):
+        doubled = np.round(self.factors.numpy() * 2).astype("int8")
+        self.quantized_build(doubled.shape, mode)
+        self.factors.assign(doubled)
+        self.dtype_policy = f"{mode}_from_{self.dtype_policy.name}"
+
+    def call(self, x):
+        return x * self.factors
+
+    def _int8_call(self, x):
+        return self.call(x) / 2
+
+
+def test_a_users_layer_can_quantize_itself(tmp_path):
+    model, x = k.Sequential([k.Input((3,)), Halved()]), np.ones((1, 3))
+    model.quantize("int8", verbose=False)
+    assert "3 parameters in 3 bytes" in model.quantization_summary(verbose=False)
+    model.save(tmp_path / "m.keras")
+    loaded = k.saving.load_model(tmp_path / "m.keras", {"Halved": Halved})
+    for one in model, loaded, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert_close(one(x), x * 1.5)
+    with pytest.raises(NotImplementedError, match="_int4_call"):
+        Halved(dtype="int4_from_float32")
+
+
+def test_a_layer_as_the_activation_stays_as_it_is():
+    layer = layers.Dense(2, activation=layers.ReLU())
+    layer.quantized_build((None, 3), "int8")
+    assert (layer.quantization_mode, layer.activation.quantization_mode) == ("int8", None)
