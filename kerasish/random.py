@@ -14,6 +14,7 @@ from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, dtypes, host_random
 from kerasish.base.seeds import Seed, SeedGenerator, next_seed
+from kerasish.base.shapes import TensorShape
 from kerasish.base.sizes import may_broadcast
 from kerasish.base.types import DType, Shape, Tensor
 from kerasish.base.value_checks import check
@@ -23,6 +24,7 @@ from kerasish.graph.tracing import draw, is_tracing, kept_whole
 from kerasish.ops.arguments import along, on_axis, one_size, sizes
 from kerasish.tensors import batch
 from kerasish.tensors.convert import as_array, as_float, as_tensor
+from kerasish.tracking.variable import HostScalar
 
 __all__ = [
     "SeedGenerator", "beta", "binomial", "categorical", "dropout", "gamma", "normal", "randint",
@@ -30,6 +32,37 @@ __all__ = [
 ]  # fmt: skip
 
 _PROPOSALS = 7  # Each is accepted more than 95 times in 100, so all fail for under 1 draw in 1e9.
+
+
+class SeedState(HostScalar):
+    """`SeedGenerator.state`. It reads and writes the generator's own seed and count of draws."""
+
+    def __init__(self, stream: SeedGenerator) -> None:
+        self.stream = stream
+        super().__init__(0, "int64", "seed_generator_state")
+        self.shape = TensorShape((2,))
+
+    @property
+    def number(self) -> Any:
+        words = [(self.stream.seed or 0) % 2**64, self.stream.draws]
+        return np.array(words, "uint64").view("int64")
+
+    @number.setter
+    def number(self, words: Any) -> None:
+        if np.ndim(words):
+            self.stream.seed, self.stream.draws = map(int, words)
+
+    @property
+    def storage(self) -> Tensor:
+        if is_tracing():
+            raise ValueError(
+                "A traced or compiled function cannot use a SeedGenerator's state. Pass the "
+                "generator itself as seed=, and read or assign its state outside."
+            )
+        return as_tensor(self.number, "int64")
+
+    def overwrite(self, value: Tensor) -> None:
+        self.number = kernels.to_numpy(value)
 
 
 def _float_dtype(owner: str, dtype: DType) -> str:

@@ -138,3 +138,15 @@ def test_in_a_model_each_call_draws_anew():
 def test_refusals(backend, name, args, message):
     with pytest.raises(ValueError, match=message):
         getattr(random, name)(*args)
+
+
+@pytest.mark.parametrize("seed", [7, -3, 2**63 + 1, None])
+def test_a_generators_state_can_be_put_back(backend, seed):
+    stream = random.SeedGenerator(seed)
+    random.normal((2,), seed=stream)
+    before = stream.state.numpy()
+    first = random.normal((3,), seed=stream)
+    assert stream.state is stream.state and (stream.state.numpy() - before).tolist() == [0, 1]
+    stream.state.assign(before)
+    assert_identical(random.normal((3,), seed=stream), first)
+    assert seed != 7 or before.tolist() == [7, 1]

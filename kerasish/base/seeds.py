@@ -40,6 +40,19 @@ class SeedGenerator(Configurable, built_in=True):
         _alive.add(stream := super().__new__(cls))  # Here, so that copies are counted too.
         return stream
 
+    @property
+    def state(self) -> Any:
+        """A variable of two integers: the seed, and the number of draws so far.
+
+        Assign an earlier value of it to repeat the draws since. Asking for it gives a generator
+        that has no seed one of its own.
+        """
+        if "_kerasish_variable" not in vars(self):
+            if self.seed is None:
+                self.seed, self.draws = self.next() >> 1, 0
+            self._kerasish_variable = registry.namespace("random").SeedState(self)
+        return self._kerasish_variable
+
     def next(self) -> int:
         stream = global_stream() if self.seed is None else self
         source = context.seed_source
@@ -48,7 +61,12 @@ class SeedGenerator(Configurable, built_in=True):
     def advance(self) -> int:
         """`next` for a stream that has a seed, whatever the context's source."""
         self.draws = draws = self.draws + (context.dry_run is None)
-        return _mix(_mix((self.seed or 0) & _MASK) + draws * 0x9E3779B97F4A7C15 & _MASK)
+        seed = _mix(_mix((self.seed or 0) & _MASK) + draws * 0x9E3779B97F4A7C15 & _MASK)
+        # A `build` is outside any transaction, and does not run again.
+        is_in_step = context.in_training_step and context.transaction and not context.dry_run
+        if is_in_step and context.drawn is not None:
+            context.drawn.append((self, seed))
+        return seed
 
 
 class Drawn(int):
