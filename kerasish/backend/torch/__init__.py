@@ -1,5 +1,9 @@
 """The default backend: PyTorch's kernels, autodiff and CUDA."""
 
+# First, since loading a module binds its name here, and a kernel is called `observing` too.
+from kerasish.backend.torch.observing import labelled, on_gradients, watching_backward
+
+# isort: split
 from kerasish.backend.torch import checkpointing, held_layers
 from kerasish.backend.torch.arithmetic import *
 from kerasish.backend.torch.autodiff import *
@@ -13,7 +17,6 @@ from kerasish.backend.torch.linalg import *
 from kerasish.backend.torch.modules import *
 from kerasish.backend.torch.nn import *
 from kerasish.backend.torch.numerics import *
-from kerasish.backend.torch.observing import labelled, on_gradients, watching_backward
 from kerasish.backend.torch.peaks import conv_peaks
 from kerasish.backend.torch.plain_calls import taking_plain_tensors as taking_plain_tensors
 from kerasish.backend.torch.precision import *
