@@ -77,6 +77,8 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     _kerasish_time_decay = 0.0
     # Set by a `LossScaleOptimizer`: whether the gradients are finite, and so are to be used.
     _kerasish_only_if: Tensor | None = None
+    # Set by a `MultiOptimizer`: the other members' updates, which stand or fall with this one.
+    _kerasish_with_others: Callable[[], object] = bool
 
     def __init__(
         self,
@@ -346,6 +348,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
             self._apply_and_check(gradients, variables, rate, is_due)
             work.advance(self._calls, lambda: self._calls.number + 1)
             return
+        self._kerasish_with_others()
         if (gate := work.gate()) is None and self._is_bare():
             self._update(gradients, variables, rate)
             self._calls.number += 1
@@ -418,6 +421,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
             for variable in variables:
                 if variable.constraint is not None:
                     update.constrain(variable, variable.constraint)
+            self._kerasish_with_others()
 
     def _formula_state(self, variables: Sequence[Variable]) -> Iterator[Variable]:
         """The weights, and what the formula keeps for them."""

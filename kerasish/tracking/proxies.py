@@ -63,6 +63,7 @@ class Proxy(Variable):
         vars(self).update(state)
         _known[id(self.source), self.key] = self
         self.allow_gradient(True)
+        self.place()
 
 
 class TorchParameter(Proxy):
@@ -84,18 +85,18 @@ class TorchParameter(Proxy):
 
     @property
     def trainable(self) -> bool:
-        return self._held_back or self.source.requires_grad
+        return self._held_back or self.storage.requires_grad
 
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self._held_back = False
-        kernels.set_differentiable(self.source, bool(trainable))
+        kernels.set_differentiable(self.storage, bool(trainable))
         structure.changed()
 
     def allow_gradient(self, allowed: bool) -> None:
         if self.trainable:
             self._held_back = not allowed
-            kernels.set_differentiable(self.source, allowed)
+            kernels.set_differentiable(self.storage, allowed)
 
 
 class TorchBuffer(Proxy):
@@ -128,14 +129,17 @@ class TorchBuffer(Proxy):
             kernels.assign(kernels.detached_alias(self.storage), value)
 
 
-def for_parameter(parameter: Tensor) -> Proxy | None:
+def for_parameter(parameter: Tensor, stays_whole: bool = False) -> Proxy | None:
     """There is none for a variable's own storage, nor yet for a lazy parameter."""
     if kernels.is_claimed(parameter) or kernels.is_lazy(parameter):
         return None
     if (known := _known.get((id(parameter), None))) is not None:
         return known
     kernels.make_usable(parameter)
-    return TorchParameter(parameter)
+    proxy = TorchParameter(parameter)
+    proxy.stays_whole = stays_whole
+    proxy.place()
+    return proxy
 
 
 def module_contents(module: Any) -> list[tuple[str, Any]]:
@@ -148,6 +152,8 @@ def module_contents(module: Any) -> list[tuple[str, Any]]:
                 "would then have two owners. Keep the Variable itself on the module's attribute."
             )
     items: list[tuple[str, Any]] = list(parameters.items())
+    if Variable.placement is not None and not kernels.takes_placeholders(module):
+        items = [(name, for_parameter(x, stays_whole=True)) for name, x in items]
     for name, tensor in buffers.items():
         if not kernels.is_lazy(tensor):
             known = _known.get((id(module), name))

@@ -56,7 +56,7 @@ class Variable(Operand):
         autocast: Whether a 16-bit layer's `call` reads it in that layer's compute dtype.
         aggregation: One of Keras's. Processes hold equal values, so there is nothing to aggregate.
         synchronization: Likewise.
-        layout: Has to be None, since a weight is never split over devices.
+        layout: Has to be None. `distribution.FullySharded` decides how weights are split.
     """
 
     def __init__(
@@ -96,8 +96,13 @@ class Variable(Operand):
         self.made_by: int | None = None  # The `made_at` of the layer whose `add_weight` made it.
         if self.trainable:
             Variable.trainable_made[threading.get_ident()] = self.made_at
+        self.place()
 
     trainable_made: ClassVar[dict[int, int]] = {}  # When each thread last made a trainable one.
+    placement: ClassVar[Callable[["Variable"], None] | None] = None  # Of the distribution.
+    # Then its `storage` has only this process's part. `tracking/sharding.py` has the rest.
+    is_sharded = False
+    stays_whole = False  # Whether it is not to be, however large it is.
     autocast, aggregation, synchronization = False, "none", "auto"
     follows_freezing = False  # Whether `parameters()` has handed it to torch's own code.
     # Whether it was made, or got its regularizer or constraint, outside any layer's own code.
@@ -108,6 +113,32 @@ class Variable(Operand):
     _was_rounded = False  # Whether a 16-bit layer has read it.
     _detached: WeightAlias | None = None
     _detached_for: "tuple[weakref.ref[Any], ...]" = ()  # The tapes that have read it.
+
+    def place(self) -> None:
+        """Once it has its first value: the distribution may keep only a part of that here."""
+        if Variable.placement is not None:
+            Variable.placement(self)
+
+    def whole(self) -> Tensor:
+        """The exact value, unseen by tapes. It is not to be changed."""
+        return self.storage
+
+    @property
+    def for_torch(self) -> Tensor:
+        """The parameter that stands for it in torch's code."""
+        return self.storage
+
+    def joined(self, part: Tensor) -> Tensor:
+        """The whole of a tensor that is cut as its `storage` is, such as the gradient of that."""
+        return part
+
+    def cut(self, whole: Tensor) -> Tensor:
+        """The inverse of `joined`."""
+        return whole
+
+    def shown_gradient(self, gradient: Tensor) -> Tensor:
+        """What users' code gets for the gradient of its `storage`."""
+        return gradient
 
     def _first_value(self, initializer: Any, shape: Shape, dtype: DType) -> Tensor:
         if shape is not None:
@@ -239,11 +270,14 @@ class Variable(Operand):
                 f"Variable {self.path!r} is read in 16 bits and then assigned, so a count or a "
                 "running mean would lose its small updates. Make it with autocast=False."
             )
+        self._write(value)
+        return self
+
+    def _write(self, value: Tensor) -> None:
         if (transaction := context.transaction) is None:
             self.overwrite(value)
         else:
             transaction.write(self, value)
-        return self
 
     # These three are for transactions.
 
@@ -262,12 +296,12 @@ class Variable(Operand):
         """Adds to the value. `delta` is TensorFlow's name for the argument."""
         self._was_rounded = False  # The sum starts from the exact value.
         delta = as_tensor(value if delta is None else delta, self.dtype)
-        return self.assign(kernels.binary("add", self.storage, delta))
+        return self.assign(kernels.binary("add", self.whole(), delta))
 
     def assign_sub(self, value: Any = None, *, delta: Any = None) -> Self:
         self._was_rounded = False
         delta = as_tensor(value if delta is None else delta, self.dtype)
-        return self.assign(kernels.binary("subtract", self.storage, delta))
+        return self.assign(kernels.binary("subtract", self.whole(), delta))
 
     def __getitem__(self, key: Any) -> Any:
         """A part of the value. Its `assign` overwrites that part of the variable."""
@@ -286,7 +320,7 @@ class Variable(Operand):
                 f"shape {tuple(places.shape)}, expected that shape or one number."
             )
         values = ops.ravel(ops.broadcast_to(value, tuple(places.shape)))
-        flat = ops.scatter_update(ops.ravel(self.storage), ops.reshape(places, (-1, 1)), values)
+        flat = ops.scatter_update(ops.ravel(self.whole()), ops.reshape(places, (-1, 1)), values)
         self._was_rounded = False  # The rest stays exact.
         return self.assign(ops.reshape(flat, self.shape))
 
@@ -303,7 +337,7 @@ class Variable(Operand):
         return array if array.ndim else array[()]
 
     def __array__(self, dtype: DType = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(kernels.to_numpy(self.storage), dtype)
+        return np.array(kernels.to_numpy(self.whole()), dtype)
 
     @classmethod
     def __torch_function__(
@@ -348,6 +382,7 @@ class Variable(Operand):
         vars(self).update(state)
         self.storage = _new_storage(as_tensor(state["storage"], self.dtype))
         self.allow_gradient(self._trainable)
+        self.place()
 
 
 class HostScalar(Variable):
