@@ -16,10 +16,13 @@ from kerasish.base import (
     printing,
     settings,
     text,
+    tracebacks,
 )
 from kerasish.base.atomic import name_of
 from kerasish.base.built_in import overrides
+from kerasish.base.context import context
 from kerasish.base.errors import describe, warn
+from kerasish.base.signatures import replace_method
 from kerasish.base.types import Config, Identifier, Logs, Nest, PathLike, Tensor
 from kerasish.callbacks import Callback, History, progress
 from kerasish.callbacks.dispatch import Dispatcher
@@ -83,7 +86,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "compute_loss" in vars(cls):
-            cls.compute_loss = offering_its_result(cls.compute_loss)  # type: ignore[method-assign]
+            replace_method(cls, "compute_loss", offering_its_result)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("loss", "loss_weights") and self._kerasish_would_ignore(name, value):
@@ -328,6 +331,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         validation_steps: int | None = None,
         validation_batch_size: int | None = None,
         validation_freq: int | Collection[int] = 1,
+        micro_batch_size: int | None = None,
     ) -> History:
         """Trains on arrays, tensors, frames or data on disk, or on lists or dicts of them.
 
@@ -347,6 +351,8 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
             steps_per_epoch: The next epoch goes on from there, and starts over at the end of the
                 data.
             validation_freq: Validate every so many epochs, or after those listed, counted from 1.
+            micro_batch_size: The most rows that go through the model at once, in validation too.
+                Each update is still the whole batch's. See `docs/memory.md`.
         """
         compiled = compiled_of(self, "fit")
         stateless.refuse_in_scope(self, "fit")
@@ -358,6 +364,12 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         span = range(first, settings.limited("epochs", epochs) or 0)
         validated = inputs.validated_epochs(validation_freq, span.stop)
         verbosity = progress.verbosity("fit", verbose)
+        sizes = {key: x for key, x in context.micro_batch_sizes.items() if key != id(self)}
+        if micro_batch_size is not None:
+            from kerasish.distribution.micro_batches import MicroBatches  # Few runs need it.
+
+            size = checks.integer("fit", "micro_batch_size", micro_batch_size)
+            sizes[id(self)] = MicroBatches(size)
         split = validation_split if validation_data is None else 0.0
         adapter, held_out = inputs.for_training(
             self,
@@ -371,12 +383,12 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         )
         validation_data, validation = held_out or validation_data, None
         if validation_data is not None:
-            size = validation_batch_size or batch_size
+            rows = validation_batch_size or batch_size
             validation = inputs.for_validation(
-                self, validation_data, size, validation_steps, y is not None, adapter
+                self, validation_data, rows, validation_steps, y is not None, adapter
             )
         strategy = distribution.strategy()
-        with allocator.keeping_freed_memory():
+        with allocator.keeping_freed_memory(), context.setting(micro_batch_sizes=sizes):
             return loop.fit(
                 self, strategy, adapter, span, validation, validated, callbacks, verbosity
             )
@@ -389,7 +401,9 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
                 self._kerasish_try_first_batch(validation)  # A bad shape must not wait an epoch.
 
     def _kerasish_try_first_batch(self, adapter: DataAdapter) -> None:
-        batch, _ = adapter.peek()
+        batch, rows = adapter.peek()
+        if micro_batches := context.micro_batch_sizes.get(id(self)):
+            batch = micro_batches.first_piece(batch, rows)
         with apart_from_caller(recording=False), dry_run():
             self(unpack_x_y_sample_weight(batch)[0], training=False)
 
@@ -471,12 +485,15 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
 
     def predict_on_batch(self, x: Nest) -> Any:
         """`predict` on one batch. As in its two siblings, the arrays' lengths may differ."""
-        if (outputs := prediction.at_once(self, x, math.inf)) is not None:
-            return outputs
-        source = inputs.source_for(self, x, is_one_batch=True, predicts=True)
-        return loop.predict(
-            self, ArrayAdapter(source, source.rows, 1), Dispatcher(None, self, {}), 0
-        )
+        try:
+            if (outputs := prediction.at_once(self, x, math.inf)) is not None:
+                return outputs
+            source = inputs.source_for(self, x, is_one_batch=True, predicts=True)
+            adapter = ArrayAdapter(source, source.rows, 1)
+            return loop.predict(self, adapter, Dispatcher(None, self, {}), 0)
+        except Exception as error:
+            tracebacks.filter_error(error)
+            raise
 
     @checks.known_keywords
     def export(

@@ -1,7 +1,7 @@
 """The built-in steps. They gather a model's state once, and again only if some state changes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial, reduce
 from typing import Any
@@ -38,6 +38,7 @@ from kerasish.training.protocol import Trainable
 from kerasish.training.small_steps import most_rows_for_one_core
 from kerasish.training.step import Method, Step, on_host
 
+Call = Callable[[Nest], Nest]
 # Queued batches are handed to the metrics once they have this many values, or are this many.
 _QUEUED_VALUES, _QUEUED_BATCHES = 1 << 16, 128
 _NO_SCOPE = nullcontext()
@@ -129,7 +130,9 @@ class TestStep(Step):
             mode = {"training": self.training} if self.loss_takes_mode else {}
             loss = call_user_code(self.model.compute_loss, x, y, y_pred, weights, **mode)
             return total_loss(self.model, [] if loss is None else [plain(as_tensor(loss))])
-        terms = self.objective.loss_terms(y, y_pred, weights)
+        return self.with_penalties(running, self.objective.loss_terms(y, y_pred, weights))
+
+    def with_penalties(self, running: CallContext, terms: list[Tensor]) -> Tensor:
         if self.custom_terms:
             terms += [plain(as_tensor(term)) for term in call_user_code(lambda: self.model.losses)]
         elif running.losses or self.regularized or self.standing:
@@ -149,7 +152,7 @@ class TestStep(Step):
         self.strays.refuse_any_behind(loss, since=(y_pred, added))
         return loss
 
-    def _scope(self, rows: int) -> AbstractContextManager[object]:
+    def scope(self, rows: int) -> AbstractContextManager[object]:
         if rows <= self.one_core_rows and fast_paths.enabled:
             return kernels.on_one_core()
         # A loss may call a module, and so may a backward pass that recomputes activations.
@@ -159,33 +162,45 @@ class TestStep(Step):
         if self.gathered_at != structure.version:
             self.gather()
         self.compiled.set_batch_rows(rows)
-        x, y, weights = self.unpack(batch)
-        with self._scope(rows), CallContext(self.training) as running:
-            running.rows = rows
-            y_pred = self.forward(running, x)
-            if self.gathered_at != structure.version:  # Some layer has just been built.
-                self._gather_after_call()
-            running.training = None  # A layer inside a loss is not being trained.
-            if weights is not None or not self.optimize_without_loss(running, y, y_pred):
-                compute = self._watched_loss if self.watches_loss else self._loss
-                loss = compute(running, x, y, y_pred, weights)
-                self.optimize(loss)
-                if running.masked:
-                    loss = self.compiled.loss_mean.set_shares_apart(loss, rows)
-                self.losses.append(kernels.stop_gradient(loss))
-                self.rows.append(rows)
-            if self.custom_metrics:
-                self.flush()
-                call_user_code(self.model.compute_metrics, x, y, y_pred, weights)
-            elif self.objective.has_metrics:
-                self._measure(y, y_pred, weights, running.masked)
-            waiting = len(self.rows) + len(self.operands)
-            if waiting >= _QUEUED_BATCHES or self.queued_values >= _QUEUED_VALUES:
-                self.flush()
+        if context.micro_batches is None or not context.micro_batches.ran(self, batch, rows):
+            x, y, weights = self.unpack(batch)
+            with self.scope(rows), CallContext(self.training) as running:
+                running.rows = rows
+                self.finish(running, x, y, self.outputs(running, x, self.model), weights)
+        waiting = len(self.rows) + len(self.operands)
+        if waiting >= _QUEUED_BATCHES or self.queued_values >= _QUEUED_VALUES:
+            self.flush()
         return {}
 
-    def forward(self, running: CallContext, x: Nest) -> Nest:
-        return self.model(x)
+    def outputs(self, running: CallContext, x: Nest, call: Call) -> Nest:
+        """`call` is the model, or stands for it."""
+        y_pred = self.forward(running, x, call)
+        if self.gathered_at != structure.version:  # Some layer has just been built.
+            self._gather_after_call()
+        running.training = None  # A layer inside a loss is not being trained.
+        return y_pred
+
+    def finish(self, running: CallContext, x: Nest, y: Nest, y_pred: Nest, weights: Nest) -> None:
+        """The loss, the update and the metrics."""
+        if weights is not None or not self.optimize_without_loss(running, y, y_pred):
+            compute = self._watched_loss if self.watches_loss else self._loss
+            self.minimize(running, compute(running, x, y, y_pred, weights))
+        if self.custom_metrics:
+            self.flush()
+            call_user_code(self.model.compute_metrics, x, y, y_pred, weights)
+        elif self.objective.has_metrics:
+            self._measure(y, y_pred, weights, running.masked)
+
+    def minimize(self, running: CallContext, loss: Tensor) -> None:
+        """Optimizes the batch's loss, and counts it."""
+        self.optimize(loss)
+        if running.masked:
+            loss = self.compiled.loss_mean.set_shares_apart(loss, running.rows)
+        self.losses.append(kernels.stop_gradient(loss))
+        self.rows.append(running.rows)
+
+    def forward(self, running: CallContext, x: Nest, call: Call) -> Nest:
+        return call(x)
 
     def optimize(self, loss: Tensor) -> None:
         """Evaluation changes nothing."""
@@ -295,13 +310,13 @@ class TrainStep(TestStep):
         finally:
             self._release()
 
-    def forward(self, running: CallContext, x: Nest) -> Nest:
+    def forward(self, running: CallContext, x: Nest, call: Call) -> Nest:
         if self.watches_forward and context.tracer is None:
-            y_pred = self._watched_forward(running, x)
-        elif self.borrows_output and fast_paths.enabled:
+            y_pred = self._watched_forward(running, x, call)
+        elif self.borrows_output and fast_paths.enabled and call is self.model:
             y_pred = self._borrowing_forward(running, x)
         else:
-            y_pred = self.model(x)
+            y_pred = call(x)
         return nest.map_leaves(apart_from_weights, y_pred)  # Metrics read it after the update.
 
     def _borrowing_forward(self, running: CallContext, x: Nest) -> Nest:
@@ -314,11 +329,11 @@ class TrainStep(TestStep):
         running.on_exit = partial(kernels.as_user_tensor, y_pred)
         return y_pred
 
-    def _watched_forward(self, running: CallContext, x: Nest) -> Nest:
+    def _watched_forward(self, running: CallContext, x: Nest, call: Call) -> Nest:
         if not self.compiled.has_trained:
             walk.look_again()
         with self.strays.watching(running):
-            y_pred = self.model(x)
+            y_pred = call(x)
         self.strays.refuse_any_behind((y_pred, [term for _, term in running.losses]))
         # A bare tensor that waits for training shows only when it is met again.
         self.watches_forward = not self.compiled.has_trained and runs_users_code(self.model)

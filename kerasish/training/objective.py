@@ -282,8 +282,10 @@ class Objective(Metric, built_in=True):
         factors = [*self.loss_weights, *(term.weight for term in further)]
         return listed, factors, (targets, predictions, weights)
 
-    def loss_terms(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> list[Tensor]:
-        """Each output's weighted loss. Call it inside a frame."""
+    def loss_terms(
+        self, y: Nest, y_pred: Nest, sample_weight: Nest, weigh: Callable[..., Any] | None = None
+    ) -> list[Tensor]:
+        """Each output's weighted loss. Call it inside a frame. `weigh` stands in for `weighed`."""
         if self.outputs is None:
             self.bind(y_pred)
         if (
@@ -299,7 +301,7 @@ class Objective(Metric, built_in=True):
             return [as_tensor(y_pred["loss"])]
         else:
             listed, factors, parts = self._operands(y, y_pred, sample_weight)
-        terms, running = [], context.call
+        terms, weigh = [], weigh or self.weighed
         for i, loss in enumerate(listed):
             if loss is not None:
                 if not self.has_seen_targets:
@@ -307,16 +309,33 @@ class Objective(Metric, built_in=True):
                 value = loss(parts[0][i], parts[1][i], parts[2][i])
                 if value.ndim:
                     value = reduced(loss, value, tags.mask_of(value))
-                weight = factors[i]
-                is_one = type(weight) is float and weight == 1
-                term = value if is_one else ops.multiply(value, weight)
-                own = shares.shares_of(value) if running is None or running.masked else ()
-                if self.output_losses:
-                    mean = self.output_losses[i]
-                    (mean.update_state if own else mean.add)(value, self.batch_rows)
-                terms.append(shares.as_mean_over(own[0].size, term) if own else term)
+                terms.append(weigh(i, loss, value, factors[i]))
         vars(self)["has_seen_targets"] = True
         return terms
+
+    def weighed(self, place: int, loss: Loss, value: Tensor, weight: Any) -> Tensor:
+        """Logs one loss's value for a batch, and gives its term in the total."""
+        is_one, running = type(weight) is float and weight == 1, context.call
+        term = value if is_one else ops.multiply(value, weight)
+        own = shares.shares_of(value) if running is None or running.masked else ()
+        if self.output_losses:
+            mean = self.output_losses[place]
+            (mean.update_state if own else mean.add)(value, self.batch_rows)
+        return shares.as_mean_over(own[0].size, term) if own else term
+
+    def goes_by_row(self, y_pred: Nest) -> bool:
+        """Whether each loss and metric is known to take each row of these outputs by itself."""
+        if self.outputs is None:
+            self.bind(y_pred)
+        outputs = nest.flatten(y_pred)
+        placed = [*enumerate(self.losses), *((t.part, t.loss) for t in self._kerasish_further)]
+        return all(
+            loss is None or (isinstance(i, int) and loss._kerasish_is_by_row(outputs[i]))
+            for i, loss in placed
+        ) and all(
+            isinstance(metric, str) or metric._kerasish_sums_rows(outputs[i])
+            for _, i, _, metric in self.entries
+        )
 
     def _is_left_to(self, outputs: Config) -> bool:
         """Whether the only loss is among the outputs, as a model of `transformers` gives it."""

@@ -63,12 +63,15 @@ def _programs_for(step: Step) -> "Jit | None":
 
 
 def _executor_for(step: Step, strategy: Strategy) -> Executor:
-    defers = fast_paths.enabled and not strategy.needs_eager_steps and can_defer(step)
+    is_in_pieces = id(step.model) in context.micro_batch_sizes
+    is_eager = strategy.needs_eager_steps or is_in_pieces
+    defers = fast_paths.enabled and not is_eager and can_defer(step)
     executor = Deferred(step) if defers else Executor(step)
     if programs := _programs_for(step):
-        if not strategy.needs_eager_steps:
+        if not is_eager:
             return programs.executor(executor)
-        programs.give_up(step.model, "it runs in several processes.")
+        how = "micro-batches" if is_in_pieces else "several processes"
+        programs.give_up(step.model, f"it runs in {how}.")
     return executor
 
 
@@ -82,6 +85,9 @@ class Runner:
         self.trains = self.step.trains
         self.executor = _executor_for(self.step, strategy)
         self._run = strategy.around(self.executor)
+        self.micro_batches = context.micro_batch_sizes.get(id(model))
+        if self.micro_batches and method != "predict_step":
+            self._run = self.micro_batches.around(self.step, self._run)
         self._turn = Turn(None if method == "predict_step" else model)
 
     def __enter__(self) -> Self:
