@@ -66,7 +66,7 @@ class CallbackList(Callback, built_in=True):
     def append(self, callback: Callback) -> None:
         model = getattr(callback, "model", None) if self.model is None else self.model
         params = self.params or getattr(callback, "params", None) or {}
-        added = Dispatcher(callback, model, params).callbacks
+        added = Dispatcher(callback, model, params, is_joint=False).callbacks
         histories = [c for c in self if isinstance(c, History)]  # Last, to see what others log.
         self.callbacks[:] = [*(c for c in self if c not in histories), *added, *histories]
 

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from kerasish.base import hooks, nest, printing
+from kerasish.base import hooks, nest, printing, ranks
 from kerasish.base.errors import NonFiniteError
 from kerasish.base.types import Config, Logs
-from kerasish.callbacks.callback import Callback
+from kerasish.callbacks.callback import HOOKS, Callback
 from kerasish.callbacks.foreign import Foreign
 from kerasish.callbacks.progbar_logger import ProgbarLogger
 from kerasish.callbacks.terminate_on_nan import TerminatedError, TerminateOnNaN
+from kerasish.callbacks.turns import Turns
 
 _OLDER_NAMES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
 
@@ -32,7 +33,9 @@ def members(callbacks: Any) -> list[Any]:
 
 
 class Dispatcher:
-    def __init__(self, callbacks: Any, model: Any, params: Config) -> None:
+    """`is_joint` if all processes of a run make it together, as in `fit` and `evaluate`."""
+
+    def __init__(self, callbacks: Any, model: Any, params: Config, is_joint: bool = True) -> None:
         given = members(callbacks)
         self.callbacks: list[Callback] = [
             c if isinstance(c, Callback) else Foreign(c) for c in given
@@ -41,6 +44,9 @@ class Dispatcher:
             hooks.check(callback)
             callback.set_params(params)
             callback.set_model(model)
+        self.turns = None
+        if is_joint and ranks.together():
+            self.turns = Turns({hook: self._listening(hook) for hook in HOOKS})
 
     def announce_validation(self, validates: bool) -> None:
         for callback in self.callbacks:
@@ -62,11 +68,17 @@ class Dispatcher:
             if callback._kerasish_logs_nan:
                 callback.on_epoch_end(epoch, logs)
 
+    def _listening(self, hook: str) -> list[Callback]:
+        names = {hook, _OLDER_NAMES.get(hook, hook)}
+        return [c for c in self.callbacks if any(_overrides(c, name) for name in names)]
+
     def listeners(self, hook: str) -> list[Callable[..., None]]:
         """Empty if nobody listens, so that a loop can skip working out the logs."""
-        names = {hook, _OLDER_NAMES.get(hook, hook)}
-        return [getattr(c, hook) for c in self.callbacks if any(_overrides(c, n) for n in names)]
+        turns = self.turns
+        return [turns.listener(hook, c) if turns else getattr(c, hook) for c in self._listening(hook)]
 
     def send(self, hook: str, *args: Any) -> None:
+        if self.turns and hook in HOOKS:
+            return self.turns.send(hook, self.callbacks, *args)
         for callback in self.callbacks:
             getattr(callback, hook)(*args)

@@ -446,9 +446,8 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
                 return outputs
         verbosity = progress.verbosity("predict", verbose)
         adapter = inputs.single_pass("predict", self, (x, None, None), batch_size, steps)
-        events = Dispatcher(
-            callbacks, self, {"verbose": verbosity, "epochs": 1, "steps": adapter.steps}
-        )
+        params = {"verbose": verbosity, "epochs": 1, "steps": adapter.steps}
+        events = Dispatcher(callbacks, self, params, is_joint=False)
         return loop.predict(self, adapter, events, verbosity)
 
     @distribution.joint
@@ -478,7 +477,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         """`evaluate` on one batch."""
         compiled_of(self, "test_on_batch")
         source = inputs.source_for(self, x, y, sample_weight, is_one_batch=True)
-        adapter, events = ArrayAdapter(source, source.rows, 1), Dispatcher(None, self, {})
+        adapter, events = ArrayAdapter(source, source.rows, 1), Dispatcher(None, self, {}, is_joint=False)
         return _results(
             loop.evaluate(self, distribution.strategy(), adapter, events, 0), return_dict
         )
@@ -490,7 +489,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
                 return outputs
             source = inputs.source_for(self, x, is_one_batch=True, predicts=True)
             adapter = ArrayAdapter(source, source.rows, 1)
-            return loop.predict(self, adapter, Dispatcher(None, self, {}), 0)
+            return loop.predict(self, adapter, Dispatcher(None, self, {}, is_joint=False), 0)
         except Exception as error:
             tracebacks.filter_error(error)
             raise
