@@ -75,7 +75,9 @@ class Dispatcher:
     def listeners(self, hook: str) -> list[Callable[..., None]]:
         """Empty if nobody listens, so that a loop can skip working out the logs."""
         turns = self.turns
-        return [turns.listener(hook, c) if turns else getattr(c, hook) for c in self._listening(hook)]
+        return [
+            turns.listener(hook, c) if turns else getattr(c, hook) for c in self._listening(hook)
+        ]
 
     def send(self, hook: str, *args: Any) -> None:
         if self.turns and hook in HOOKS:

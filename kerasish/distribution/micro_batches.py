@@ -161,7 +161,11 @@ class MicroBatches:
 
     def _may_accumulate(self, step: TestStep) -> bool:
         has_hooks = step.custom_loss or step.custom_terms or step.custom_metrics
-        if has_hooks or step.watches_loss or not (step.objective.is_built_in and fast_paths.enabled):
+        if (
+            has_hooks
+            or step.watches_loss
+            or not (step.objective.is_built_in and fast_paths.enabled)
+        ):
             return False
         if step.trains:
             optimizer = step.model.optimizer
@@ -178,6 +182,7 @@ class MicroBatches:
             with call.piece(number, own.stop == call.rows) as added:
                 y_pred = step.outputs(running, x, partial(step.model))
             if not number and not objective.goes_by_row(y_pred):
+                call.undo_last_run()
                 raise _NeedsAllOutputs
             with batch.undivided():
                 values = objective.loss_terms(y, y_pred, weights, lambda *value: value)

@@ -172,17 +172,22 @@ class Call:
         self.findings, self.layer, self.function = findings, findings.layer, function
         self.arguments, self.rows = arguments, rows
         self.seeds: list[int] = []
+        self.last_run = Transaction()
         self.shared_noise: set[tuple] = set()  # The shapes of draws that are one for all rows.
         self.shapes_drawn: dict[int, set[tuple]] = {count: set() for count in _PROBED}
 
     def refuse(self, reason: str) -> NoReturn:
         raise NotInPiecesError(self.layer, reason)
 
+    def undo_last_run(self) -> None:
+        self.last_run.roll_back()
+
     @contextmanager
     def _as(self, piece: _Piece, undo: Transaction, lasts: bool) -> Iterator[Added]:
         """Takes the added losses away from the running call, and gives them."""
         running, outer = context.call, context.seed_source or seeds.SeedGenerator.advance
         assert running is not None
+        self.undo_last_run()
         start, added = len(running.losses), Added()
         python = None if self.findings.is_trusted else rng.Snapshot(rng.PYTHON, rng.NUMPY)
 
@@ -195,10 +200,10 @@ class Call:
 
         with undo, context.setting(shard=piece, seed_source=repeated):
             yield added
-            if not lasts:
-                undo.roll_back()
-                if python and python.changed():
-                    python.restore()
+        if not lasts:  # But not yet: its backward pass may need what it has assigned.
+            self.last_run = undo
+            if python and python.changed():
+                undo.on_rollback(python.restore)
         added += running.losses[start:]
         del running.losses[start:]
         for layer, term in added:
@@ -246,8 +251,12 @@ class Call:
             self.findings.has_run = True
         attributes = list(map(Attributes, self.findings.users_objects))
         while True:
-            probes = [_Probe(self, count) for count in _PROBED]
-            traces = [self._trace(probe, follows_gradients) for probe in probes]
+            traces = []
+            for count in _PROBED:
+                self.undo_last_run()  # It may move a weight, whose memory the probe has to know.
+                probe = _Probe(self, count)
+                traces.append(self._trace(probe, follows_gradients))
+            self.undo_last_run()
             shared = set.intersection(*self.shapes_drawn.values())
             if shared <= self.shared_noise:
                 break
@@ -257,7 +266,7 @@ class Call:
             if names or any(len(items) != length for items, length in one.lists):
                 what = repr(names[0]) if names else "a list"
                 return f"changes {what} of a {type(one.owner).__name__} in each call"
-        return probes[0].watch.follow(traces)
+        return probe.watch.follow(traces)
 
     def _trace(self, probe: _Probe, follows_gradients: bool) -> list[Record]:
         arguments, watch = self._first_rows(probe.rows.stop), probe.watch

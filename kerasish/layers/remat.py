@@ -14,6 +14,7 @@ from kerasish.data.foreign import is_a
 from kerasish.graph.symbol import symbols_in
 from kerasish.layers.layer import Layer
 from kerasish.ops import checkpointing
+from kerasish.ops.journal import once
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _MODES = "full", "activations", "larger_than", "list_of_layers", None
@@ -84,7 +85,7 @@ class _Rule:
         return self.was_large and not getattr(layer, "compiled", False)
 
     def _call(self, layer: Layer, /, *args: Any, **kwargs: Any) -> Nest:
-        if self._holds_for(layer):
+        if once("remat", lambda: self._holds_for(layer)):  # An enclosing layer may run again.
             outputs = checkpointing.recomputed(layer.call, *args, **kwargs)
         else:
             outputs = layer.call(*args, **kwargs)

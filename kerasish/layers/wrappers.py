@@ -13,6 +13,7 @@ from kerasish.graph import tags
 from kerasish.graph.symbol import KerasTensor, is_symbol, shapes_of
 from kerasish.layers.layer import Layer, family
 from kerasish.layers.shape_checks import wrong_shape
+from kerasish.ops.journal import once
 
 __all__ = ["SpectralNormalization", "TimeDistributed", "Wrapper"]
 
@@ -179,13 +180,20 @@ class SpectralNormalization(Wrapper, built_in=True):
         self.vector_u.assign(ops.where(largest > 0, u, before))
         self.kernel.assign(kernel / ops.where(largest > 0, largest, 1.0))
 
+    def _is_first_use(self) -> bool:
+        """In a model's call. The gradient of an earlier use needs the kernel as it was."""
+        running, before = context.call, self._kerasish_normalized_at
+        self._kerasish_normalized_at = running.stamp if running else 0
+        if context.transaction:
+            context.transaction.on_rollback(
+                lambda: vars(self).update(_kerasish_normalized_at=before)
+            )
+        return running is None or running.stamp != before
+
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        # Once in a model's call: the gradient of an earlier use needs the kernel as it was.
-        running = context.call
-        if training and (running is None or running.stamp != self._kerasish_normalized_at):
+        if training and once("normalizes", self._is_first_use):
             with context.setting(autocast=None):
                 self._normalize()
-            self._kerasish_normalized_at = running.stamp if running else 0
         return self.layer(inputs)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -477,7 +477,10 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         """`evaluate` on one batch."""
         compiled_of(self, "test_on_batch")
         source = inputs.source_for(self, x, y, sample_weight, is_one_batch=True)
-        adapter, events = ArrayAdapter(source, source.rows, 1), Dispatcher(None, self, {}, is_joint=False)
+        adapter, events = (
+            ArrayAdapter(source, source.rows, 1),
+            Dispatcher(None, self, {}, is_joint=False),
+        )
         return _results(
             loop.evaluate(self, distribution.strategy(), adapter, events, 0), return_dict
         )

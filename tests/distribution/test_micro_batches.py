@@ -19,14 +19,16 @@ LABELS = RNG.integers(0, 3, (23, 5))
 
 
 def stack(*middle, **last):
-    return ks.Sequential([ks.Input((4,)), layers.Dense(6, "tanh"), *middle, layers.Dense(2, **last)])
+    return ks.Sequential(
+        [ks.Input((4,)), layers.Dense(6, "tanh"), *middle, layers.Dense(2, **last)]
+    )
 
 
-def tagger(library=ks, **options):
+def tagger(library=ks):
     kinds = library.layers
     return library.Sequential(
         [library.Input((5,), dtype="int32"), kinds.Embedding(7, 4, mask_zero=True),
-         kinds.GRU(4, return_sequences=True, **options),
+         kinds.Dense(4, "tanh"),
          kinds.Dense(3, "softmax", kernel_regularizer="l2")]
     )  # fmt: skip
 
@@ -132,6 +134,9 @@ CASES = {
     "python_draws": lambda n: fitted(stack(Own(by_python)), n),
     "shared_noise": lambda n: fitted(stack(layers.Dropout(0.5, (1, 6))), n),
     "spectral": lambda n: fitted(stack(layers.SpectralNormalization(layers.Dense(3))), n),
+    "spectral_again": lambda n: fitted(
+        stack(layers.SpectralNormalization(layers.Dense(3))), n, lambda y, z: ops.std(z - y)
+    ),
     "torch": lambda n: fitted(stack(layers.TorchModuleWrapper(torch.nn.Linear(6, 3))), n),
     "remat": lambda n: fitted(stack(ks.remat(Own(adds_a_mean))), n),
     "frozen_statistics": frozen_statistics,
@@ -198,7 +203,7 @@ REFUSED = {
     "rows": lambda: layers.TorchModuleWrapper(torch.nn.BatchNorm1d(6)),
     "mean|rows": lambda: Own(lambda _, x: x - ops.mean(x, 0)),
     "sums over rows": lambda: Own(adds_a_sum),
-    "Python": lambda: Own(lambda _, x: x if ops.any(x > 0) else -x),
+    "any across rows": lambda: Own(lambda _, x: x if ops.any(x > 0) else -x),
     "'last'": lambda: Own(keeps),
     "'calls'": lambda: Own(counts_in_python),
     "rows|variable": lambda: Own(assigns_rows),
@@ -217,7 +222,9 @@ def test_what_mixes_rows_is_refused_before_any_update(reason):
 
 
 def test_always_divide_gives_each_piece_its_own_statistics():
-    model = ks.Sequential([ks.Input((4,)), layers.BatchNormalization(momentum=0.0), layers.Dense(2)])
+    model = ks.Sequential(
+        [ks.Input((4,)), layers.BatchNormalization(momentum=0.0), layers.Dense(2)]
+    )
     with processes.always_divide():
         fitted(model, 4, x=X[:8], y=Y[:8])
     np.testing.assert_allclose(model.layers[0].moving_mean, X[4:8].mean(0), 1e-5)

@@ -25,7 +25,10 @@ class Block(layers.Layer):
 
     def __init__(self, wrap=same, **kwargs):
         super().__init__(**kwargs)
-        self.wide, self.narrow = layers.Dense(32, "gelu", name="wide"), layers.Dense(4, name="narrow")
+        self.wide, self.narrow = (
+            layers.Dense(32, "gelu", name="wide"),
+            layers.Dense(4, name="narrow"),
+        )
         self.norm, self.drop = layers.BatchNormalization(name="norm"), layers.Dropout(0.3)
         self.inner = wrap(self.body)
 
@@ -57,6 +60,9 @@ BLOCKS = {
     "model": lambda wrap: wrap(stack()),
     "mixed": lambda wrap: wrap(stack("mixed_bfloat16")),
     "recurrent": lambda wrap: wrap(layers.GRU(4, return_sequences=True, dropout=0.2)),
+    "spectral": lambda wrap: wrap(
+        ks.Sequential([layers.SpectralNormalization(layers.Dense(32, "gelu")), layers.Dense(4)])
+    ),
     "torch": lambda wrap: wrap(module()),
 }
 
