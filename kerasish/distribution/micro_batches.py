@@ -114,7 +114,7 @@ class MicroBatches:
         return nest.pack(outputs[0], [_joined(parts, *column) for column in columns])
 
     def call(self, layer: Layer, args: tuple, kwargs: Config) -> Nest:
-        """For the layers that a custom step calls. Its first tensor says how many rows there are."""
+        """For a layer that a custom step calls. The first tensor says how many rows there are."""
         shapes = (getattr(x, "shape", ()) for x in nest.flatten((args, kwargs)))
         rows = next((shape[0] for shape in shapes if shape), 0)
         if context.dry_run or (layer.built and not layer.weights):

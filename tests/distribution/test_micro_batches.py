@@ -117,9 +117,14 @@ CASES = {
     "penalties": lambda n: fitted(
         stack(kernel_regularizer=regularizers.L2(0.3), activity_regularizer="l1"), n
     ),
-    "weights": lambda n: fitted(stack(), n, weighted_metrics=["mae"], fit={"sample_weight": WEIGHTS}),
+    "weights": lambda n: fitted(
+        stack(), n, weighted_metrics=["mae"], fit={"sample_weight": WEIGHTS}
+    ),
     "by_weights": lambda n: fitted(
-        stack(), n, losses.MeanSquaredError("mean_with_sample_weight"), fit={"sample_weight": WEIGHTS}
+        stack(),
+        n,
+        losses.MeanSquaredError("mean_with_sample_weight"),
+        fit={"sample_weight": WEIGHTS},
     ),
     "sum": lambda n: fitted(stack(), n, losses.MeanSquaredError("sum")),
     "masks": lambda n: sparse(tagger(), n, metrics=["accuracy"]),
@@ -140,10 +145,12 @@ CASES = {
     "torch": lambda n: fitted(stack(layers.TorchModuleWrapper(torch.nn.Linear(6, 3))), n),
     "remat": lambda n: fitted(stack(ks.remat(Own(adds_a_mean))), n),
     "frozen_statistics": frozen_statistics,
-    "scaled": lambda n: fitted(stack(), n, optimizer=optimizers.LossScaleOptimizer(optimizers.SGD())),
+    "scaled": lambda n: fitted(
+        stack(), n, optimizer=optimizers.LossScaleOptimizer(optimizers.SGD())
+    ),
     "custom_step": lambda n: fitted(Pair(), n),
     "step_by_super": lambda n: fitted(BySuper([layers.Dense(2)]), n),
-}  # fmt: skip
+}
 
 
 def assert_close(got, expected, tolerance=2e-5):

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 from tests.support import ROOT
 
@@ -22,21 +23,29 @@ def environment(**more):
     return os.environ | fixed | {"PYTHONPATH": path} | more
 
 
-def without_torchrun(folder, module, *arguments, count):
-    """Each rank's exit status and errors. Nothing ends the others when one dies."""
-    shared = dict(WORLD_SIZE=str(count), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
-    command, started = [sys.executable, "-m", f"tests.training.several.{module}", *arguments], []
-    logs = [folder / f"errors-{rank}" for rank in range(count)]
+def started_together(folder, commands):
+    """The exit status and errors of each command, which comes with its environment."""
+    started, logs = [], [folder / f"errors-{number}" for number in range(len(commands))]
     try:
-        for rank, log in enumerate(logs):
+        for (command, variables), log in zip(commands, logs, strict=True):
             with log.open("w") as file:
-                variables = environment(RANK=str(rank), **shared)
                 started.append(subprocess.Popen(command, cwd=folder, env=variables, stderr=file))
         return [(one.wait(900), log.read_text()) for one, log in zip(started, logs, strict=True)]
     finally:
         for process in started:
+            process.terminate()  # Unlike a kill, this lets torchrun end its workers.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(40)
             process.kill()
             process.wait()
+
+
+def without_torchrun(folder, module, *arguments, count):
+    """Each rank's exit status and errors. Nothing ends the others when one dies."""
+    shared = dict(WORLD_SIZE=str(count), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
+    command = [sys.executable, "-m", f"tests.training.several.{module}", *arguments]
+    each = [environment(RANK=str(rank), **shared) for rank in range(count)]
+    return started_together(folder, [(command, variables) for variables in each])
 
 
 def torchrun(folder, module, *arguments, count=2, options=()):
