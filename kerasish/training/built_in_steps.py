@@ -403,7 +403,8 @@ class TrainStep(TestStep):
 
     def _apply(self, gradients: Sequence[Tensor | None], bound: float | None = None) -> None:
         if self.custom_apply:
-            pairs = zip(for_user_code(gradients), self.variables, strict=True)
+            shown = [v.shown_gradient(x) for v, x in zip(self.variables, gradients, strict=True)]
+            pairs = zip(for_user_code(shown), self.variables, strict=True)
             call_user_code(self.model.optimizer.apply_gradients, pairs)
         else:
             self.model.optimizer._kerasish_apply(gradients, self.variables, bound)
