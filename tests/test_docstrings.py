@@ -10,6 +10,7 @@ import doctest
 import importlib
 import inspect
 import pydoc
+import re
 
 import numpy as np
 import pytest
@@ -127,7 +128,7 @@ def test_each_line_under_args_belongs_to_an_entry():
         written = vars(entry.value).get("__doc__") if entry.is_class else None
         if isinstance(written, str) and "Args:" in written:
             section = inspect.cleandoc(written).partition("Args:\n")[2].partition("\n\n")[0]
-            assert section and not docstrings._ENTRY.sub("", section).strip(), entry.path
+            assert section and not re.sub(docstrings._ENTRY, "", section).strip(), entry.path
 
 
 def test_shared_arguments_show_wherever_a_docstring_is_read():

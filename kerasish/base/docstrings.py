@@ -6,7 +6,6 @@ or else the one in `SHARED`. That happens when `__doc__` is read, and so costs n
 
 import inspect
 import re
-import textwrap
 from typing import TypeVar
 
 from kerasish.base import signatures
@@ -32,16 +31,16 @@ SHARED = {
 }
 NOT_TAKEN = "Not taken."  # Hides an argument of a base class that the constructor sets itself.
 
-_SECTION = re.compile(r"^Args:\n((?: {4}.*\n?)+)", re.MULTILINE)
-_ENTRY = re.compile(r"^ {4}([\w*]+(?:, [\w*]+)*):\s(.*(?:\n {5}.*)*)", re.MULTILINE)
+_SECTION = r"(?m)^Args:\n((?: {4}.*\n?)+)"
+_ENTRY = r"(?m)^ {4}([\w*]+(?:, [\w*]+)*):\s(.*(?:\n {5}.*)*)"
 # What `Args:` comes before: the attributes, or an example with the sentence that leads to it.
-_LATER = re.compile(r"\n\n(?=Attributes:|(?:(?:\S.*\n)*\S.*:\n\n)?>>>)|\Z")
+_LATER = r"\n\n(?=Attributes:|(?:(?:\S.*\n)*\S.*:\n\n)?>>>)|\Z"
 
 
 def explained(docstring: str | None) -> dict[str, str]:
     """The entries under `Args:`, by name."""
-    section = _SECTION.search(inspect.cleandoc(docstring or ""))
-    entries = _ENTRY.findall(section[1]) if section else []
+    section = re.search(_SECTION, inspect.cleandoc(docstring or ""))
+    entries = re.findall(_ENTRY, section[1]) if section else []
     return {
         name.lstrip("*"): " ".join(text.split())
         for names, text in entries
@@ -84,6 +83,8 @@ def _shared(name: str) -> str:
 
 
 def _completed(docstring: str, cls: type) -> str:
+    import textwrap  # Which would add to every import of the library.
+
     texts = _texts(cls)
     section = "".join(
         textwrap.fill(
@@ -94,11 +95,11 @@ def _completed(docstring: str, cls: type) -> str:
         if (text := texts.get(name) or _shared(name))
     )  # fmt: skip
     docstring, section = inspect.cleandoc(docstring), section and f"Args:\n{section}"
-    if _SECTION.search(docstring):
-        return _SECTION.sub(lambda _: section, docstring, count=1).rstrip()
+    if re.search(_SECTION, docstring):
+        return re.sub(_SECTION, lambda _: section, docstring, count=1).rstrip()
     if not section:
         return docstring
-    return _LATER.sub(lambda gap: f"\n\n{section.rstrip()}{gap[0]}", docstring, count=1)
+    return re.sub(_LATER, lambda gap: f"\n\n{section.rstrip()}{gap[0]}", docstring, count=1)
 
 
 class _Docstring(str):
@@ -106,7 +107,7 @@ class _Docstring(str):
 
     def __get__(self, instance: object, owner: type) -> str:
         # Indented as in a source file, or `cleandoc` might take the entries' indent for the margin.
-        return textwrap.indent(_completed(self, owner), " " * 4).lstrip()
+        return re.sub(r"\n(?=.)", "\n    ", _completed(self, owner))
 
 
 def shares_arguments(cls: Class) -> Class:

@@ -1,7 +1,6 @@
 """Losses for real-valued targets. Each function reduces the last axis."""
 
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 from kerasish import ops
@@ -106,7 +105,7 @@ class _Regression(FunctionLoss, built_in=True):
 class _MeanPenalty(_Regression, built_in=True):
     """The mean of `_penalty(error)`, which takes three kernels when nothing is weighted."""
 
-    _penalty: ClassVar[Callable[[Tensor], Tensor]]
+    _penalty: ClassVar[Any]
 
     def _kerasish_operands(self, y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor] | None:
         if not is_built_in(type(self)):
