@@ -214,9 +214,21 @@ class MultiOptimizer(Optimizer, built_in=True):
         self, gradients: Sequence[Tensor], variables: list[Variable], rate: float, is_due: bool
     ) -> None:
         by_variable = dict(zip(variables, gradients, strict=True))
-        for optimizer, own in self._shares(variables).items():
-            if own:
-                hand_on(optimizer, [by_variable[v] for v in own], own, self._kerasish_only_if)
+        waiting = [share for share in self._shares(variables).items() if share[1]][::-1]
+
+        def update_the_rest() -> None:
+            """A member calls this too: while it can still undo its update, or before one that
+            cannot fail. So all updates last, or none.
+            """
+            while waiting:
+                member, own = waiting.pop()
+                vars(member)["_kerasish_with_others"] = update_the_rest
+                try:
+                    hand_on(member, [by_variable[v] for v in own], own, self._kerasish_only_if)
+                finally:
+                    del vars(member)["_kerasish_with_others"]
+
+        update_the_rest()
 
     def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:
         for optimizer, own in self._shares(var_list).items():

@@ -1,12 +1,15 @@
 """Several optimizers for one model."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import kerasish
 from kerasish import optimizers
+from kerasish.base.errors import NonFiniteError
 from kerasish.optimizers import SGD, Adam, MultiOptimizer, OptimizerMap
-from tests.support import assert_close, floats
+from tests.support import assert_close, assert_identical, floats
 
 X = floats(np.random.default_rng(0), 8, 3)
 Y = X[:, :1] - X[:, 1:2]
@@ -126,3 +129,16 @@ def test_schedule_free_follows_its_three_sequences(beta):
         iterate = iterate - 0.1 * min(step / 3, 1) * gradient / (square / (1 - 0.999**step)) ** 0.5
         mean = mean + (iterate - mean) / step
         assert_close(weight, (1 - beta) * iterate + beta * mean, 1e-5)
+
+
+@pytest.mark.parametrize("order", [*itertools.permutations(range(3))])
+def test_an_overflow_in_one_member_undoes_them_all(order):
+    members = [Adam(0.1), optimizers.Lion(0.1, use_ema=True), SGD(1e30)]
+    weights = [kerasish.Variable([1.0, 2.0]) for _ in members]
+    optimizer = MultiOptimizer(dict(zip(weights, members, strict=True)).get)
+    weights = [weights[i] for i in order]
+    optimizer.apply([np.zeros(2, "float32") + 1e-30] * 3, weights)
+    before = [np.array(v) for v in weights + optimizer.variables]
+    with pytest.raises(NonFiniteError, match="SGD"):
+        optimizer.apply([np.full(2, 1e10, "float32")] * 3, weights)
+    assert_identical([np.array(v) for v in weights + optimizer.variables], before)
