@@ -41,7 +41,7 @@ class Update(Transaction):
     def constrain(self, variable: Variable, constraint: Callable[[Tensor], Tensor]) -> None:
         old = kernels.copy(kernels.stop_gradient(variable.storage))
         self.before.setdefault(variable, old)
-        variable.assign(call_given(constraint, variable.storage))
+        variable.assign(call_given(constraint, variable.whole()))
         change = variable, old, kernels.stop_gradient(variable.storage)
         guard.check_changes([change], "A constraint", "Look for a division by 0 in it.")
 

@@ -36,7 +36,7 @@ class TorchMethods(Trackable, built_in=True):
         own = set(split_holdings(self)[1])
         for path, variable in self._kerasish_weights_by_name().items():
             if recurse or variable in own:
-                yield f"{prefix}.{path}" if prefix else path, variable.storage
+                yield f"{prefix}.{path}" if prefix else path, variable.for_torch
 
     def parameters(self, recurse: bool = True) -> Iterator[Tensor]:
         """The weights' very tensors, as for one of torch's optimizers."""
@@ -49,7 +49,7 @@ class TorchMethods(Trackable, built_in=True):
     def state_dict(self) -> dict[str, Tensor]:
         """The weights by their paths, without history. They share the weights' memory."""
         weights = self._kerasish_weights_by_name().items()
-        return {path: kernels.stop_gradient(variable.storage) for path, variable in weights}
+        return {path: kernels.stop_gradient(variable.for_torch) for path, variable in weights}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Assigns all the values, or none. Unless `strict`, either side may have other paths."""

@@ -188,7 +188,7 @@ class _Storages(UserDict):
     """A module's table of tensors, read from variables each time: their storage can be replaced."""
 
     def __getitem__(self, name: str) -> Tensor:
-        return self.data[name].storage
+        return self.data[name].for_torch
 
     def __setitem__(self, name: str, tensor: Tensor) -> None:
         if tensor is not self[name]:

@@ -273,6 +273,8 @@ def alias(x: torch.Tensor) -> torch.Tensor:
         if type(x) is torch.Tensor and plain.is_cpu and plain.device != current_device():
             plain = plain.to(current_device())
     if tags := x.__dict__:
+        if "has_history" in tags:  # A sharded tensor's placeholder, which has no values of its own.
+            return x.__kerasish_tensor__()  # type: ignore[attr-defined]
         is_traced = private.FAKE_MODE in tags  # Then it has more there than its tags.
         plain.__dict__.update({k: tags[k] for k in tags if not is_traced or k[:6] == "_keras"})
         plain.__dict__.pop(_STANDS_FOR, None)
