@@ -25,6 +25,35 @@ class StaleShardError(RuntimeError):
         )
 
 
+class StrayError(Exception):
+    """Another process waits in `all_gather_bytes`, and will not send its buckets."""
+
+
+class GradientBuckets(Protocol):
+    """Sums the gradients of some weights over all processes, once in each round."""
+
+    added: set[int]  # The positions of the weights whose gradients this round has.
+
+    def begin(self, factor: float) -> None:
+        """Of a round in which this process's gradients count so much. With 0, no NaN counts."""
+
+    def add(self, position: int, gradient: Tensor) -> None: ...
+
+    def filling(
+        self,
+        target: Tensor,
+        weights: Sequence[Tensor],
+        taking: Callable[[Tensor], AbstractContextManager[None]],
+    ) -> AbstractContextManager[None]:
+        """Around the backward pass from `target`, during which buckets fill and leave.
+
+        A gradient is added inside `taking(gradient)`, and the pass gives a dummy in its place.
+        """
+
+    def finish(self, note: Sequence[float]) -> tuple[list[Tensor], list[list[float]]]:
+        """The sums, which the next round overwrites, and every process's note. Or `StrayError`."""
+
+
 class Joiner(Protocol):
     """What the underlying library's optimizers need of a shard."""
 
@@ -90,12 +119,17 @@ class Collectives(Protocol):
     def all_sum(self, tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
         """For each tensor, the sum over processes of it times that process's `factor`.
 
-        With the factor 0 a process adds nothing, not even a NaN. Tensors travel in buckets, and the
-        results have no history.
+        With the factor 0 a process adds nothing, not even a NaN. The results have no history.
         """
 
     def from_first(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Copies of rank 0's tensors, which have the shapes and dtypes of these."""
+
+    def gradient_buckets(self, weights: Sequence[Tensor], note_size: int) -> GradientBuckets:
+        """For weights of these shapes and dtypes. A note of so many numbers travels with them."""
+
+    def drop_buckets(self) -> None:
+        """All processes call it after a failure, which may have left a round half done."""
 
     def post(self, key: str, message: bytes) -> None:
         """Leaves a message for the others, and waits for none of them."""

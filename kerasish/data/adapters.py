@@ -13,6 +13,7 @@ from kerasish.base.types import Nest
 from kerasish.data import lining_up, sequence
 from kerasish.data.arrays import Arrays
 from kerasish.data.resident import Resident
+from kerasish.data.unread import Marks, Portion, whole
 from kerasish.tensors import rng
 from kerasish.tensors.convert import as_array
 
@@ -53,6 +54,7 @@ class DataAdapter:
     rewind: Rewind = None
     failed_at: dict[str, Any] | None = None  # The position at which the source last raised.
     has_peeked = False  # Into the pass under way.
+    portion: Portion | None = None  # If set, passes that open from then on give `Unread` batches.
     _STATE: tuple[str, ...] = ("number", "seed", "used", "step", "has_peeked")
 
     def __init__(self, source: Any, wanted: int | None, goes_on: bool, is_random: bool) -> None:
@@ -73,6 +75,10 @@ class DataAdapter:
 
     def line_up(self) -> None:
         """For `predict`: rows are to come in source order, even if the source shuffles."""
+
+    def marks(self) -> Marks | None:
+        """By which processes compare their sources. None unless it can be given a `portion`."""
+        return None
 
     def _finish(self) -> None:
         """Ends a pass that was not interrupted."""
@@ -142,7 +148,7 @@ class DataAdapter:
         stream = self._stream()
         for first in stream:
             self.stream, self.has_peeked = chain([first], stream), True
-            return first
+            return whole(first[0]), first[1]
         raise self._spent()
 
     def _read_again(self, batches: Iterator[Any]) -> list[Any]:
@@ -203,11 +209,16 @@ class ArrayAdapter(DataAdapter):
             host_random.generator(seed).shuffle(order[: rows - rows % size].reshape(-1, size))
         elif self.is_random:
             order = host_random.generator(seed).permutation(rows)
+        if self.portion:
+            return self.source.unread(size, np.arange(rows) if order is None else order, self.used)
         # Not for a first pass: it may be the only one, and it shows what the steps leave free.
         reads_all_again = self.number and (self.wanted is None or self.wraps)
         return self.source.batches(
             size, order, self.used, self.resident if reads_all_again else None
         )
+
+    def marks(self) -> Marks | None:
+        return self.source.marks()
 
     def close(self) -> None:
         super().close()

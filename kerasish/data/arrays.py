@@ -15,6 +15,7 @@ from kerasish.data.batch import pack_x_y_sample_weight
 from kerasish.data.foreign import is_a
 from kerasish.data.resident import Resident
 from kerasish.data.stored import Rows, Stored, is_stored
+from kerasish.data.unread import Marks, Unread, mark_of
 from kerasish.tensors.convert import as_array, numeric_array
 
 # Small batches are gathered and converted many at a time, within a size that stays in cache.
@@ -22,6 +23,7 @@ _CHUNK_BYTES = 2 << 20
 # From this size the backend gathers a batch. Below it no thread starts, so the process can fork.
 _LARGE_BATCH_BYTES = 256 << 10
 _MOST_COLUMNS = 100
+_MARKED_ROWS = 4  # Of an array on disk.
 
 
 def _are_unlike_columns(items: Sequence[Any]) -> bool:
@@ -218,6 +220,33 @@ class Arrays:
             ]
             for leaves, size in zip(zip(*columns, strict=True), sizes, strict=True):
                 yield leaves if is_flat else nest.pack(template, leaves), size
+
+    def unread(
+        self, batch_size: int, order: np.ndarray, skip: int = 0
+    ) -> Iterator[tuple[Nest, int]]:
+        """As `batches`, for a process that needs only some rows of each."""
+        template = pack_x_y_sample_weight(self.x, self.y, self.sample_weight)
+        arrays = nest.flatten(template)
+
+        def load(rows: np.ndarray) -> Nest:
+            leaves = [x if x is None else self._chunk(x, rows, len(rows)) for x in arrays]
+            return nest.pack(template, leaves)
+
+        for start in range(skip * batch_size, len(order), batch_size):
+            yield Unread(rows := order[start : start + batch_size], load), len(rows)
+
+    def marks(self) -> Marks | None:
+        """Checksums of all that is in memory, and of a few rows of what is on disk."""
+
+        def mark(array: np.ndarray | Stored) -> str:
+            if isinstance(array, Stored):
+                return mark_of(array[np.linspace(0, self.rows - 1, _MARKED_ROWS, dtype=int)])
+            span = _CHUNK_BYTES * self.rows // array.nbytes + 1
+            parts = [mark_of(array[start : start + span]) for start in range(0, self.rows, span)]
+            return mark_of(np.array(parts))
+
+        arrays = nest.flatten((self.x, self.y, self.sample_weight))
+        return [str(self.rows), *(mark(array) for array in arrays if array is not None)]
 
     def as_batch(self) -> tuple[Nest, int]:
         return next(self.batches(self.rows))

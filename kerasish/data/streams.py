@@ -10,10 +10,11 @@ import numpy as np
 from kerasish.base import host_random, nest
 from kerasish.base.errors import warn
 from kerasish.base.types import Nest
-from kerasish.data import frames, lining_up
+from kerasish.data import frames, lining_up, loaders
 from kerasish.data.adapters import Batch, Convert, DataAdapter, Rewind, digest_of
 from kerasish.data.arrays import Arrays, is_plain_list
 from kerasish.data.foreign import is_a
+from kerasish.data.unread import Marks, Unread, mark_of, marks_of_ends, own_draws
 from kerasish.tensors import rng
 from kerasish.tensors.convert import as_array
 
@@ -30,6 +31,18 @@ def _samplers(loader: Any) -> tuple:
 
 def subset(dataset: Any, rows: range) -> Any:
     return sys.modules[TORCH_DATA].Subset(dataset, rows)
+
+
+def _marks_of_samples(dataset: Any, load: Callable[[Any], Nest]) -> Marks | None:
+    """`Subset`s may differ anywhere, as after `random_split` without a seed."""
+    try:
+        marks = marks_of_ends(range(len(dataset)), load)
+    except (LookupError, TypeError):  # It is empty, or its keys are not numbers.
+        return None
+    while is_a(dataset, TORCH_DATA, "Subset"):
+        marks.append(mark_of(np.asarray(dataset.indices)))
+        dataset = dataset.dataset
+    return marks
 
 
 def _stacked(samples: list[Nest]) -> Nest:
@@ -81,7 +94,19 @@ class SampleAdapter(DataAdapter):
         if self.is_random:
             host_random.generator(seed).shuffle(order)
         for start in range(self.used * size, len(order), size):
-            yield self._batch(order[start : start + size].tolist())
+            indices = order[start : start + size].tolist()
+            yield (
+                (Unread(indices, self._load), len(indices))
+                if self.portion
+                else self._batch(indices)
+            )
+
+    def _load(self, indices: list[int]) -> Nest:
+        with own_draws():
+            return self._batch(indices)[0]
+
+    def marks(self) -> Marks | None:
+        return _marks_of_samples(self.source, lambda indices: self._batch(indices)[0])
 
     def _batch(self, indices: Iterable[int]) -> Batch:
         return self.convert(_stacked([self.source[index] for index in indices]))
@@ -185,6 +210,7 @@ class LoaderAdapter(StreamAdapter):
 
     def __init__(self, loader: Any, convert: Convert, steps: int | None, goes_on: bool) -> None:
         super().__init__(loader, convert, steps, goes_on)
+        self.divided: loaders.DividedLoader | None = None
         self.is_random = not is_a(loader.dataset, TORCH_DATA, "IterableDataset")
         samplers = _samplers(loader)
         if any(getattr(sampler, "num_replicas", 1) > 1 for sampler in samplers):
@@ -210,9 +236,27 @@ class LoaderAdapter(StreamAdapter):
     def line_up(self) -> None:
         self.source = lining_up.unshuffled_loader(self.source)
 
+    def _tensors(self, batch: Any) -> Nest:
+        return self.convert(batch)[0]
+
+    def marks(self) -> Marks | None:
+        if not loaders.can_be_divided(loader := self.source):
+            return None
+        return _marks_of_samples(
+            loader.dataset, lambda keys: self._tensors(loaders.collated(loader, keys))
+        )
+
+    def _converted(self, batch: Any) -> Batch:
+        return (batch, len(batch.keys)) if type(batch) is Unread else super()._converted(batch)
+
     def _batches(self, seed: int) -> Iterator[Any]:
         if not self.is_random:
             return self._iterate()
+        if self.portion:
+            self.divided = self.divided or loaders.DividedLoader(
+                self.source, self._tensors, self.portion
+            )
+            return self.divided.batches(seed)
         with rng.seeded(seed):
             batches = self._iterate()
             return chain(list(islice(batches, 1)), batches)
@@ -272,7 +316,11 @@ class PipelineAdapter(DataAdapter):
         if (arrays := self.arrays) is None:
             return self._batches(seed, self.number, self.used)
         blocks = self.stage.read_rows(seed, self.number, self.used, **self.how)
-        return chain.from_iterable(arrays.batches(rows.shape[1], rows.ravel()) for rows in blocks)
+        cut = arrays.unread if self.portion else arrays.batches
+        return chain.from_iterable(cut(rows.shape[1], rows.ravel()) for rows in blocks)
+
+    def marks(self) -> Marks | None:
+        return self.arrays and self.arrays.marks()
 
     def position(self) -> dict[str, Any]:
         last = self.last and [*self.last[0], digest_of(self.last[1])]

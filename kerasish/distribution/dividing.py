@@ -16,8 +16,10 @@ from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import Logs, Nest, Tensor
+from kerasish.data.unread import Unread
 from kerasish.distribution import state, undoing
-from kerasish.distribution.shard import Shard, even_counts
+from kerasish.distribution.link import Link
+from kerasish.distribution.shard import Shard, TrustedShard, even_counts
 from kerasish.distribution.structure import needs_no_watching
 from kerasish.distribution.watching import NotDivisible, WatchedShard, uneven_counts
 from kerasish.layers import torch_modules
@@ -25,6 +27,7 @@ from kerasish.layers.batch_normalization import moments_over_batch
 from kerasish.layers.layer import layers_in
 from kerasish.losses.loss import Loss
 from kerasish.metrics.metric import Metric, is_running_result
+from kerasish.optimizers.loss_scale import members
 from kerasish.tensors import batch as whole
 from kerasish.tensors import collective_checks, rng
 from kerasish.tensors.convert import as_array
@@ -45,8 +48,10 @@ def always_divide() -> AbstractContextManager[None]:
 class Divider:
     """Runs the steps of one pass."""
 
-    def __init__(self, step: Step) -> None:
-        self.step, self.model = step, step.model
+    def __init__(self, step: Step, link: Link) -> None:
+        self.step, self.model, self.link = step, step.model, link
+        self.unjoined: TrustedShard | None = None  # The last step's, until the metrics are joined.
+        self.steps, self.may_queue = 0, True
         self.obstacles = _obstacles.setdefault(self.model._kerasish_compiled, {})
         self._gather()
 
@@ -54,6 +59,8 @@ class Divider:
         model = self.model
         self.weights: list[Variable] = model.weights
         self.uses_torch, self.is_trusted = torch_modules.are_in(model), needs_no_watching(self.step)
+        self.link.sharded = {id(v.storage) for v in self.weights if getattr(v, "is_sharded", False)}
+        self.lends_buckets = all(is_built_in(type(one)) for one in members(model.optimizer))
         objective = model._kerasish_compiled.objective
         given = [x for x in nest.flatten(objective._kerasish_specs) if isinstance(x, Loss | Metric)]
         parts = [*state.parts_of(model), *model._kerasish_all_metrics(), *objective.metrics, *given]
@@ -79,20 +86,59 @@ class Divider:
             state.make_equal("new weights", new)
         return new
 
+    def _obstacle(self) -> str | None:
+        return None if context.always_divides else self.obstacles.get(self.step.method)
+
+    def counts_for(self, rows: int) -> list[int]:
+        """How many of a batch's rows each process gets, as things stand."""
+        if self._obstacle():
+            return even_counts(rows, 1)
+        if self.is_trusted or context.always_divides:
+            return even_counts(rows, ranks.count())
+        return uneven_counts(rows) or even_counts(rows, 1)
+
+    def is_steady(self, rows: int) -> bool:
+        """Whether such a step needs no check, and can put off joining the metrics."""
+        self._catch_up()
+        return self.is_trusted and rows >= ranks.count() and not self._obstacle()
+
+    def join_metrics(self) -> None:
+        """All processes must call it after the same step."""
+        if (shard := self.unjoined) is not None:
+            self.unjoined = None
+            with context.setting(shard=shard):
+                self.step.flush()
+            shard.join_metrics(f"the metrics of {self.steps} steps")
+
+    def _run_steady(self, batch: Nest, rows: int) -> Logs:
+        self.unjoined = shard = TrustedShard(even_counts(rows, ranks.count()), self.link)
+        shard.lends_buckets = self.lends_buckets
+        batch = _own_rows(shard, batch)
+        with context.setting(shard=shard):
+            logs = self.step(batch, shard.counts[shard.place])
+            # Each process hands its queue to the metrics when that is full, so they must need no
+            # other's rows. The first step shows whether they do.
+            if self.steps == 1 or shard.has_gathered or not self.may_queue:
+                self.step.flush()
+                self.may_queue = self.may_queue and not shard.has_gathered
+        return logs
+
     def __call__(self, batch: Nest, rows: int, token: str) -> Logs:
         """`token` stands for the state of rank 0's generator in torch."""
-        self._catch_up()
-        obstacle = None if context.always_divides else self.obstacles.get(self.step.method)
-        if len({len(x) for x in nest.flatten(batch) if x is not None}) > 1:
+        leaves = () if type(batch) is Unread else nest.flatten(batch)
+        is_ragged = len({len(x) for x in leaves if x is not None}) > 1
+        if self.is_steady(rows) and not is_ragged:
+            self.steps += 1
+            return self._run_steady(batch, rows)
+        self.join_metrics()
+        counts, obstacle = self.counts_for(rows), self._obstacle()
+        if is_ragged:
+            counts = even_counts(rows, 1)
             obstacle = "The parts of a batch have unequal lengths, so it cannot be divided."
-        if obstacle:
-            logs = self._run(Shard(even_counts(rows, 1)), batch, token)
-        elif self.is_trusted or context.always_divides:
-            logs = self._run(Shard(even_counts(rows, ranks.count())), batch, token)
-        elif counts := uneven_counts(rows):
-            logs, obstacle = self._run_watched(counts, batch, token)
+        if counts[0] == rows or self.is_trusted or context.always_divides:
+            logs = self._run(Shard(counts, self.link), batch, token)
         else:
-            logs = self._run(Shard(even_counts(rows, 1)), batch, token)
+            logs, obstacle = self._run_watched(counts, batch, token)
         self._catch_up()
         if obstacle:
             self.model._kerasish_compiled.warn_once(
@@ -111,7 +157,7 @@ class Divider:
                     undo.on_rollback(one.restore)
                 tensors = [v.storage for v in self.weights]
                 undo.on_rollback(kernels.keep_gradients(tensors))
-                shard = WatchedShard(counts, tensors, undo)
+                shard = WatchedShard(counts, self.link, tensors, undo)
                 return self._run(shard, batch, token, attributes), None
         except StaleShardError:
             raise
@@ -122,7 +168,7 @@ class Divider:
         for variable in built:
             kernels.clear_gradient(variable.storage)
         with drawn.repeating():
-            logs = self._run(Shard(even_counts(sum(counts), 1)), batch, token)
+            logs = self._run(Shard(even_counts(sum(counts), 1), self.link), batch, token)
         if not built:  # And not before now: an error may be the whole batch's too.
             self.obstacles[self.step.method] = found
         return logs, self.obstacles.get(self.step.method)
@@ -145,7 +191,8 @@ class Divider:
     ) -> Logs:
         """Gives a custom step's logs, for all rows."""
         step, rows = self.step, shard.rows.stop - shard.rows.start
-        batch = nest.map_leaves(lambda x: x if x is None else _own_part(shard, x), batch)
+        batch = _own_rows(shard, batch)
+        shard.lends_buckets = self.lends_buckets and step.is_built_in and not shard.is_watched
         prints = {v: kernels.fingerprint(v.storage) for v in self.weights}
         gradients = [v.storage.grad for v in self.weights if v.storage.grad is not None]
         # It sends each of torch's calls through Python.
@@ -207,10 +254,15 @@ class Divider:
         shard.watch.finish(tensors)
 
 
-def _own_part(shard: Shard, x: Any) -> Any:
-    if shard.is_watched and kernels.is_tensor(x):
-        return shard.give("rows", kernels.copy(x[shard.rows]))  # The step may change it in place.
-    return x if shard.counts[shard.place] == sum(shard.counts) else x[shard.rows]
+def _own_rows(shard: Shard, batch: Nest) -> Nest:
+    def marked(x: Any) -> Any:  # A copy, since the step may change it in place and be undone.
+        return shard.give("rows", kernels.copy(x)) if kernels.is_tensor(x) else x
+
+    if type(batch) is Unread:
+        batch = batch.read(shard.rows)
+    elif shard.counts[shard.place] < sum(shard.counts):
+        batch = nest.map_leaves(lambda x: x if x is None else x[shard.rows], batch)
+    return nest.map_leaves(marked, batch) if shard.is_watched else batch
 
 
 def _moments(x: Tensor) -> Sequence[Tensor] | None:

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from kerasish.backend.collectives import Kind, Map
+from kerasish.backend.collectives import GradientBuckets, Kind, Map
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, nest, ranks, seeds, text
-from kerasish.base.digests import digest
 from kerasish.base.errors import describe
 from kerasish.base.types import Nest, Tensor
+from kerasish.distribution.link import Link
 from kerasish.graph import tags
 from kerasish.graph.boundary import plain
 from kerasish.metrics.metric import Metric
@@ -34,6 +34,12 @@ def even_counts(rows: int, parts: int) -> list[int]:
     """Of rows, by rank, if the first `parts` processes have any."""
     counts = [rows // parts + (rank < rows % parts) for rank in range(parts)]
     return counts + [0] * (ranks.count() - parts)
+
+
+def rows_of(counts: Sequence[int]) -> slice:
+    """Those that this process runs. One that has none runs rank 0's."""
+    place = ranks.rank() if counts[ranks.rank()] else 0
+    return slice(sum(counts[:place]), sum(counts[: place + 1]))
 
 
 def _all_sum(doing: str, tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
@@ -63,12 +69,15 @@ class Shard:
     """
 
     is_watched = False
+    apart: float | None = None
+    lends_buckets = False  # Whether the optimizer is known not to keep a gradient.
 
-    def __init__(self, counts: list[int]) -> None:
-        self.counts = counts  # Of rows, by rank.
+    def __init__(self, counts: list[int], link: Link) -> None:
+        self.counts, self.link = counts, link  # The counts are of rows, by rank.
         self.weight = counts[ranks.rank()] / sum(counts)
         self.place = ranks.rank() if self.weight else 0  # Whose rows it runs.
-        self.rows = slice(sum(counts[: self.place]), sum(counts[: self.place + 1]))
+        self.rows = rows_of(counts)
+        self.reduced: Gradients = ()  # The latest that `gradients` has joined.
         self.updated: set[int] = set()  # The ids of what optimizers were given.
 
     # --- What it tells a watch, which `watching.WatchedShard` has.
@@ -131,7 +140,7 @@ class Shard:
         return kernels.linear_map(x, average, average)
 
     def means(self, use: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """`mean` of each, in buckets and without history. A check must have agreed on them."""
+        """`mean` of each, without history. A check must have agreed on them."""
         return _all_sum(use, tensors, self.weight)
 
     def mean_of_numbers(self, numbers: Sequence[float]) -> float:
@@ -246,30 +255,63 @@ class Shard:
                 variable.assign(total)
         return result
 
+    def _begin_round(self, weights: Sequence[Tensor]) -> GradientBuckets:
+        with self.unwatched():
+            buckets = self.link.buckets_for(weights, is_steady=self.apart is not None)
+            buckets.begin(self.weight)
+        return buckets
+
+    @contextmanager
+    def _taking(self, gradient: Tensor) -> Iterator[None]:
+        self.expect("mean", gradient, "an optimizer")
+        with self.unwatched():
+            yield
+
+    def _end_round(
+        self, buckets: GradientBuckets, gradients: Gradients, places: list[int], lends: bool
+    ) -> Gradients:
+        """`gradients`, with the whole batch's at `places`."""
+        late = {
+            position: gradient
+            for position, i in enumerate(places)
+            if (gradient := gradients[i]) is not None and position not in buckets.added
+        }
+        for gradient in late.values() if self.is_watched else ():
+            self.expect("mean", gradient, "an optimizer")
+        joined = list(gradients)
+        with self.unwatched():
+            for position, gradient in late.items():
+                buckets.add(position, gradient)
+            for i, x in zip(
+                places, self.link.finish(buckets, len(places), self.counts), strict=True
+            ):
+                joined[i] = x if lends or x is None else kernels.copy(x)
+        return joined
+
+    def gradients(
+        self, target: Tensor, sources: Sequence[Tensor], upstream: Sequence[Tensor] | None
+    ) -> Gradients:
+        places = [i for i, x in enumerate(sources) if id(x) not in self.link.sharded]
+        if not (places and self.link.reduces_in_backward):
+            return kernels.gradients([target], sources, upstream)
+        buckets = self._begin_round(weights := [sources[i] for i in places])
+        with buckets.filling(target, weights, self._taking):
+            own = kernels.gradients([target], sources, upstream)
+        self.reduced = self._end_round(buckets, own, places, self.lends_buckets)
+        return self.reduced
+
     @contextmanager
     def joined(self, gradients: Gradients, weights: Sequence[Any]) -> Iterator[Gradients]:
         """The batch's gradients. One is None only if it is on every process that has rows."""
-        for gradient in gradients:
-            if gradient is not None:
-                self.expect("mean", gradient, "an optimizer")
-        self.verify()
         self.updated.update(map(id, weights))
-        sizes = [
-            (tuple(w.shape), kernels.dtype(w) if kernels.is_tensor(w) else w.dtype) for w in weights
-        ]
-        doing = f"an update of {len(weights)} weights (of layout {digest(repr(sizes).encode())})"
+        if gradients is not self.reduced:
+            tensors = [w if kernels.is_tensor(w) else w.storage for w in weights]
+            if places := [i for i, x in enumerate(tensors) if id(x) not in self.link.sharded]:
+                buckets = self._begin_round([tensors[i] for i in places])
+                gradients = self._end_round(buckets, gradients, places, lends=False)
+        self.verify()
         with self.unwatched(), batch.undivided():
-            filled = [
-                kernels.full(shape, 0, dtype) if gradient is None else gradient
-                for gradient, (shape, dtype) in zip(gradients, sizes, strict=True)
-            ]
-            lacking = self.check(doing, [i for i, g in enumerate(gradients) if g is None])
-            absent = set.intersection(
-                *(set(s) for s, n in zip(lacking, self.counts, strict=True) if n)
-            )
-            present = {i: gradient for i, gradient in enumerate(filled) if i not in absent}
-            means = dict(zip(present, self.means(doing, list(present.values())), strict=True))
-            yield [means.get(i) for i in range(len(gradients))]
+            yield gradients
 
     def update(self, optimizer: Optimizer, gradients: Gradients, variables: list[Variable]) -> None:
         def save() -> Callable[[], object]:
@@ -310,3 +352,36 @@ class Shard:
                 lambda y: self.give("rows", y) if kernels.is_tensor(y) else y, drawn
             )
         return self.give("noise" if self._is_for_rows(shape, seed) else "same", drawn)
+
+
+class TrustedShard(Shard):
+    """Of a step in which only the library's code reads the loss, and every process has rows.
+
+    In the usual case it exchanges nothing but the gradients.
+    """
+
+    has_gathered = False  # Whether a loss or a metric has needed the rows of all.
+
+    def __init__(self, counts: list[int], link: Link) -> None:
+        super().__init__(counts, link)
+        self.apart = self.weight
+
+    def whole(self, use: str, arguments: Nest, in_order: bool) -> Nest:
+        self.has_gathered = True
+        return super().whole(use, arguments, in_order)
+
+    def add_up(self, metric: Metric, update: Callable[[], Result], arguments: Nest) -> Result:
+        with batch.undivided():
+            if id(metric) not in self.link.owed:
+                self.link.owed[id(metric)] = metric
+                if ranks.rank():  # The totals so far are counted once, on rank 0.
+                    metric.reset_state()
+            return update()
+
+    def join_metrics(self, doing: str) -> None:
+        metrics, self.link.owed = self.link.owed.values(), {}
+        # Processes may have come to the metrics in other orders.
+        state = sorted((v for metric in metrics for v in metric.variables), key=lambda v: v.made_at)
+        totals = _checked_sums(doing, [v.storage for v in state], 1.0)
+        for variable, total in zip(state, totals, strict=True):
+            variable.assign(total)

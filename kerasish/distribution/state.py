@@ -1,15 +1,14 @@
 """Keeps a model's state the same in every process."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, ranks, text
+from kerasish.base import dtypes, ranks
 from kerasish.base.context import context
 from kerasish.base.digests import digest
+from kerasish.data.unread import mark_of
 from kerasish.distribution.shard import Shard
 from kerasish.layers.preprocessing.adapting import HasAdaptedState
 from kerasish.optimizers import Optimizer
@@ -20,12 +19,11 @@ from kerasish.training.protocol import Trainable
 
 
 def digest_of(leaves: Sequence[Any]) -> str:
-    def content(x: Any) -> np.ndarray | bytes:
-        if kernels.is_tensor(x):
-            return np.ascontiguousarray(kernels.to_numpy(x))
-        return repr(x.tolist() if text.is_text(x) else x).encode()
+    return digest("".join(map(mark_of, leaves)).encode())
 
-    return digest("".join(digest(content(x)) for x in leaves).encode())
+
+def _replicated(variables: Iterable[Variable]) -> list[Variable]:
+    return [v for v in variables if not getattr(v, "is_sharded", False)]
 
 
 def _take_from_first(variables: Sequence[Variable]) -> None:
@@ -38,6 +36,7 @@ def _take_from_first(variables: Sequence[Variable]) -> None:
 
 def make_equal(what: str, variables: Sequence[Variable]) -> None:
     """If they differ, they become rank 0's."""
+    variables = _replicated(variables)
     layout = digest(repr([(v.shape, v.dtype) for v in variables]).encode())
     doing = f"a comparison of {what}, with {len(variables)} variables (of layout {layout})"
     if len(set(collective_checks.check(doing, digest_of([v.storage for v in variables])))) > 1:
@@ -80,6 +79,7 @@ def align(model: Trainable) -> None:
 def reconcile(shard: Shard, weights: Sequence[Variable], assigned: set[Variable]) -> None:
     """What a step has assigned from its own rows becomes the mean over processes."""
     doing = "a comparison of what the step assigned"
+    weights = _replicated(weights)
     own = {i: digest_of([v.storage]) for i, v in enumerate(weights) if v in assigned}
     heard = collective_checks.check(doing, own)
     places = sorted(set().union(*heard))

@@ -3,6 +3,7 @@
 from kerasish import activations, layers, ops, regularizers
 from kerasish.base import nest
 from kerasish.base.built_in import built_in_names, has_built_in, is_built_in, overrides
+from kerasish.base.context import context
 from kerasish.base.types import Axes
 from kerasish.graph.op import OpCall
 from kerasish.graph.symbol import Node, is_symbol, symbols_in
@@ -80,6 +81,12 @@ def needs_no_watching(step: Step) -> bool:
         has_built_in(type(optimizer), name) and name not in vars(optimizer) for name in methods
     ):
         return False
+    # A step in micro-batches checks its model by itself, and refuses one that mixes rows.
+    return id(model) in context.micro_batch_sizes or keeps_rows_apart(model)
+
+
+def keeps_rows_apart(model: Layer) -> bool:
+    """Whether its configuration shows that, batch statistics aside."""
     parts = layers_in(model)
     graphs = [part._kerasish_graph for part in parts if hasattr(part, "_kerasish_graph")]
     if not all(map(_is_known, parts)) or any(graph is None for graph in graphs):

@@ -32,7 +32,7 @@ class Attributes:
         self.dicts = [(x, dict(x)) for x in (vars(owner), *held) if isinstance(x, dict)]
         self.lists = [(x, len(x)) for x in held if isinstance(x, list)]
 
-    def _changed(self) -> Iterable[tuple[dict, dict, Any]]:
+    def changed(self) -> Iterable[tuple[dict, dict, Any]]:
         for live, old in self.dicts:
             for name, x in list(live.items()):
                 is_ours = name == "built" or str(name).startswith("_kerasish")
@@ -40,14 +40,14 @@ class Attributes:
                     yield live, old, name
 
     def new_tensors(self) -> list[Tensor]:
-        new = [live[name] for live, _, name in self._changed()]
+        new = [live[name] for live, _, name in self.changed()]
         new += [live[length:] for live, length in self.lists]
         return list(filter(kernels.is_tensor, nest.flatten(new)))
 
     def restore(self) -> None:
         if getattr(self.owner, "built", True) != self.was_built and overrides(self.owner, "build"):
             return  # What a `build` has set must last.
-        for live, old, name in self._changed():
+        for live, old, name in self.changed():
             if _is_data(live[name]) and _is_data(old.get(name)):
                 if name in old:
                     live[name] = old[name]

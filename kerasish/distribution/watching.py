@@ -11,6 +11,7 @@ from kerasish.base.context import context
 from kerasish.base.digests import digest
 from kerasish.base.execution import EAGER, Execution
 from kerasish.base.types import Tensor
+from kerasish.distribution.link import Link
 from kerasish.distribution.shard import Shard, even_counts
 from kerasish.tracking.transaction import Transaction
 
@@ -29,7 +30,7 @@ def uneven_counts(rows: int) -> list[int] | None:
     return counts
 
 
-class _ChecksAlone(Execution):
+class ChecksAlone(Execution):
     """The library's code reads no values, but to check them."""
 
     defers_checks = True
@@ -47,8 +48,10 @@ class WatchedShard(Shard):
 
     is_watched = True
 
-    def __init__(self, counts: list[int], shared: Sequence[Tensor], undo: Transaction) -> None:
-        super().__init__(counts)
+    def __init__(
+        self, counts: list[int], link: Link, shared: Sequence[Tensor], undo: Transaction
+    ) -> None:
+        super().__init__(counts, link)
         self.speakers = [counts.index(count) for count in sorted(set(counts) - {0})]
         self.watch = kernels.row_watch(self, [counts[i] for i in self.speakers], shared)
         self.transaction = undo
@@ -56,7 +59,7 @@ class WatchedShard(Shard):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with context.setting(execution=_ChecksAlone(self)), self.watch.watching():
+        with context.setting(execution=ChecksAlone(self)), self.watch.watching():
             yield
 
     @contextmanager

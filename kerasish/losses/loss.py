@@ -73,7 +73,13 @@ def reduced(owner: object, values: Tensor, sizes: Tensor | None, divides: bool =
     """The sum of `values` over the whole batch, divided by that of `sizes` or by their number."""
     total = ops.sum(values)
     size = math.prod(values.shape) if sizes is None else ops.sum(sizes)
-    if batch.is_divided():
+    if (part := batch.part_kept_apart()) is not None:
+        if sizes is not None or not divides:
+            total = total / part
+        if sizes is not None and divides:
+            whole = batch.sum_over_batch(describe(owner), as_tensor(size, "float64"))
+            size = ops.cast(whole, kernels.dtype(total))
+    elif batch.is_divided():
         sums = kernels.stack([as_tensor(x, "float64") for x in (total, size)])
         total, size = ops.cast(batch.sum_over_batch(describe(owner), sums), kernels.dtype(total))
     if not divides:
@@ -170,16 +176,17 @@ class Loss(Configurable, built_in=True):
 
     def _kerasish_total(self, y_true: Nest, y_pred: Nest, sample_weight: Any) -> Tensor:
         counts_all = sample_weight is None and tags.mask_of(y_pred) is None
-        if batch.is_divided():
-            if not self._kerasish_is_by_row(y_pred):
-                return self._kerasish_total_of_all_rows(y_true, y_pred, sample_weight)
-        elif (
+        is_divided = batch.is_divided()
+        if (
             counts_all
+            and (not is_divided or batch.part_kept_apart())
             and fast_paths.enabled
             and self.reduction in _MEANS
             and (operands := self._kerasish_operands(y_true, y_pred))
         ):
             return self._kerasish_mean(*operands)
+        if is_divided and not self._kerasish_is_by_row(y_pred):
+            return self._kerasish_total_of_all_rows(y_true, y_pred, sample_weight)
         if counts_all:
             values = self._kerasish_values(y_true, y_pred)
         else:

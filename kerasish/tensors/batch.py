@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, TypeVar
 
+from kerasish.backend.selection import kernels
 from kerasish.base import seeds
 from kerasish.base.context import context
 from kerasish.base.types import Nest, Tensor
@@ -20,11 +21,15 @@ class BatchShard(Protocol):
 
     counts: list[int]  # Of rows, by rank.
     is_watched: bool
+    apart: float | None  # See `part_kept_apart`.
 
     def sum(self, use: str, x: Tensor) -> Tensor: ...
     def whole(self, use: str, arguments: Nest, in_order: bool) -> Nest: ...
     def own_rows(self, use: str, x: Tensor, like: Tensor) -> Tensor: ...
     def add_up(self, metric: Any, update: Callable[[], Result], arguments: Nest) -> Result: ...
+    def gradients(
+        self, target: Tensor, sources: Sequence[Tensor], upstream: Sequence[Tensor] | None
+    ) -> Gradients: ...
     def update(self, optimizer: Any, gradients: Gradients, variables: list[Any]) -> None: ...
     def seed(self, shape: Sequence[int], seed: seeds.Seed) -> int: ...
     def draw(
@@ -41,6 +46,15 @@ def is_divided() -> bool:
 def is_watched() -> bool:
     """Whether rows are being followed. Then a shortcut that reorders them stops the dividing."""
     return context.shard is not None and context.shard.is_watched
+
+
+def part_kept_apart() -> float | None:
+    """This process's fraction of the rows, if only the library's code reads the step's loss.
+
+    Then each process may have a loss of its own, such that their mean by rows is the batch's, and
+    `add_up_over_batch` exchanges nothing until someone reads the metrics.
+    """
+    return None if context.shard is None else context.shard.apart
 
 
 def undivided() -> AbstractContextManager[None]:
@@ -75,6 +89,15 @@ def own_rows(use: str, x: Tensor, like: Tensor) -> Tensor:
 def add_up_over_batch(metric: Any, update: Callable[[], Result], arguments: Nest) -> Result:
     """Runs `update`, which adds sums over the rows of `arguments` to the metric's variables."""
     return update() if context.shard is None else context.shard.add_up(metric, update, arguments)
+
+
+def gradients_over_batch(
+    target: Tensor, sources: Sequence[Tensor], upstream: Sequence[Tensor] | None = None
+) -> Gradients:
+    """For an optimizer, which must get them next. They are joined during the backward pass."""
+    if context.shard is None:
+        return kernels.gradients([target], sources, upstream)
+    return context.shard.gradients(target, sources, upstream)
 
 
 def updated_over_batch(optimizer: Any, gradients: Gradients, variables: list[Any]) -> bool:

@@ -1,8 +1,9 @@
 """Keeps the processes of a run in step.
 
-Every exchange of tensors follows a collective check, at which each says what it is about to do.
-So a process that has failed, or gone another way, raises an error on all of them, where
-`torch.distributed` alone would hang or mix up the tensors.
+At a collective check each process says what it is about to do. So one that has failed, or gone
+another way, raises an error on all of them, where `torch.distributed` alone would hang or mix up
+the tensors. Every exchange follows a check, but for a steady step's gradients: whoever waits for
+those learns if another process waits at a check, and goes there too.
 """
 
 import atexit
@@ -56,8 +57,10 @@ def exchanging(doing: str) -> Iterator[None]:
 def _exchange(doing: str, note: Any) -> list[list]:
     _State.checks, _State.writes = _State.checks + 1, 0
     with exchanging(doing):
-        messages = kernels.all_gather_bytes(json.dumps([doing, note]).encode())
-    return [json.loads(message) for message in messages]
+        heard = list(map(json.loads, kernels.all_gather_bytes(json.dumps([doing, note]).encode())))
+        if doing == _FAILED or any(theirs != doing for theirs, _ in heard):
+            kernels.drop_buckets()
+    return heard
 
 
 def check(doing: str, note: Any = None) -> list[Any]:

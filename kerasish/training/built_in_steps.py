@@ -28,7 +28,7 @@ from kerasish.layers.layer import layers_in, penalty_of
 from kerasish.losses import shares
 from kerasish.ops import guard
 from kerasish.optimizers import Optimizer
-from kerasish.tensors.batch import is_divided
+from kerasish.tensors.batch import gradients_over_batch, is_divided, part_kept_apart
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import structure, walk
 from kerasish.tracking.variable import Variable
@@ -365,13 +365,13 @@ class TrainStep(TestStep):
             self._check_setup()
         guard.check_losses([loss])
         if self.variables:
-            self._apply(kernels.gradients([self.model.optimizer.scale_loss(loss)], self.sources))
+            self._apply(gradients_over_batch(self.model.optimizer.scale_loss(loss), self.sources))
 
     def optimize_without_loss(self, running: CallContext, y: Nest, y_pred: Nest) -> bool:
         """In a small model a loss's kernels take a tenth of the step, unless batches share them."""
         if not (self.is_plain and fast_paths.enabled) or running.losses:
             return False
-        if context.execution.defers_checks or is_divided():
+        if context.execution.defers_checks or (is_divided() and not part_kept_apart()):
             return False
         if not (kernels.is_tensor(y) and kernels.is_tensor(y_pred)):
             return False
@@ -390,6 +390,12 @@ class TrainStep(TestStep):
             return False
         if self.operands and _rows_differ(self.operands[0][0], kept):
             self.flush()
+        if is_divided():  # A bad loss has to be known before the others can update.
+            if not kernels.joint_norm([kept, targets]) < _FAR_FROM_OVERFLOW:
+                return False
+            self._apply(gradients_over_batch(scores, self.sources, [slope]))
+            self.operands.append((kept, targets))
+            return True
         gradients = kernels.gradients([scores], self.sources, [slope])
         # One norm vouches for the loss and for the gradients.
         bound = kernels.joint_norm([kept, targets, *[g for g in gradients if g is not None]])

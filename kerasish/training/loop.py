@@ -6,19 +6,22 @@ from typing import TYPE_CHECKING, Any, cast
 
 from kerasish.base import ranks
 from kerasish.base.built_in import overrides
+from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError, describe
 from kerasish.base.types import Logs, Nest
 from kerasish.callbacks import BackupAndRestore, History
 from kerasish.callbacks.dispatch import Dispatcher, members
-from kerasish.callbacks.progress import Progress
+from kerasish.callbacks.progress import Progress, one_display
 from kerasish.data.adapters import DataAdapter
+from kerasish.data.unread import whole
 from kerasish.optimizers import Optimizer
 from kerasish.training import interrupts, termination
 from kerasish.training.idle_optimizer import IdleOptimizer
+from kerasish.training.non_finite import explain_non_finite
 from kerasish.training.place import Place
 from kerasish.training.prediction import PredictStep
 from kerasish.training.protocol import Trainable
-from kerasish.training.runner import Runner, apart_from_caller, explain_non_finite
+from kerasish.training.runner import Runner, apart_from_caller
 from kerasish.training.strategy import Strategy
 
 if TYPE_CHECKING:
@@ -43,7 +46,7 @@ def _run_pass(
 
     def explained(error: NonFiniteError) -> NonFiniteError:
         where = f"step {index + 1 - error.steps_ago} of {progress.title.lower()}"
-        return explain_non_finite(error, where, batch)
+        return explain_non_finite(error, where, whole(batch), runner)
 
     def read_logs() -> Logs:
         """On a GPU, whatever waits for the steps may be the one to learn of a NaN."""
@@ -54,7 +57,12 @@ def _run_pass(
             raise explained(error) from None
 
     lost = backups.if_source_fails(adapter, read_logs) if backups else nullcontext()
-    with closing(adapter.epoch()) as batches, lost:
+    runner.strategy.begin_steps(runner.step, bool(before or after or backups))
+    shown = dict if mode == "predict" else runner.strategy.glance(read_logs)
+    with closing(adapter.epoch()) as epoch, lost:
+        batches: Iterator[Any] = epoch
+        for observer in context.observers if runner.trains else ():
+            batches, run = observer.around_epoch(batches, run)
         for index, (batch, rows) in enumerate(batches, progress.done):
             for hook in before:
                 hook(index, {})
@@ -67,7 +75,7 @@ def _run_pass(
                 logs = read_logs()
                 for hook in after:
                     hook(index, logs)
-            progress.advance(dict if mode == "predict" else read_logs)
+            progress.advance(shown)
             if stops(model, stop_flag, index):
                 break
             if backups:
@@ -77,6 +85,7 @@ def _run_pass(
                     break
     try:
         with hold:
+            runner.strategy.end_steps()
             runner.flush()
     except NonFiniteError as error:
         raise explained(error) from None
@@ -105,6 +114,7 @@ def evaluate(
     model.stop_evaluating, verbose = False, callbacks.own_verbosity(verbose)
     with apart_from_caller(recording=False), _announcing_failure(callbacks):
         callbacks.send("on_test_begin", {})
+        strategy.divide(adapter, "test_step")
         with Runner(model, "test_step", strategy) as runner, runner.one_pass():
             place = backups.begin_validation(runner) if backups else Place(0)
             with closing(Progress(verbose, "Evaluate", adapter.steps, place.validated)) as progress:
@@ -132,10 +142,11 @@ def train_on_batch(model: Trainable, strategy: Strategy, batch: Nest, rows: int)
     with Runner(model, "train_step", strategy) as runner, runner.one_pass():
         try:
             runner(batch, rows)
+            strategy.end_steps()
             return runner.logs()
         except NonFiniteError as error:
             where = f"step {int(getattr(model.optimizer, 'iterations', 0)) + 1}"
-            raise explain_non_finite(error, where, batch) from None
+            raise explain_non_finite(error, where, batch, runner) from None
 
 
 def _backup_settings(callbacks: Any) -> BackupAndRestore | None:
@@ -162,6 +173,9 @@ def fit(
         from kerasish.training.backups import Backups  # Late, since it loads h5py.
 
         backups = Backups(settings, model, strategy, epochs, adapter, validation)
+    strategy.divide(adapter, "train_step")
+    if validation is not None:
+        strategy.divide(validation, "test_step")
     model._kerasish_try_data(adapter, validation)
     model.history, model.stop_training = History(), False
     history = model.history
@@ -178,6 +192,7 @@ def fit(
         # A backup that is refused is refused before any callback has touched a file.
         backups.opened(events.callbacks) if backups else nullcontext(),
         interrupts.watching(),
+        one_display(),
         ExitStack() as running,
     ):
         runner = running.enter_context(Runner(model, "train_step", strategy))
@@ -196,7 +211,7 @@ def fit(
                 with ExitStack() as showing:
                     with runner.one_pass():
                         place = backups.begin_epoch(epoch, runner) if backups else Place(epoch)
-                        progress = Progress(verbose, title, adapter.steps, place.step)
+                        progress = Progress(verbose, title, adapter.steps, place.step, epoch)
                         showing.callback(progress.close)
                         try:
                             if not place.is_trained:

@@ -1,6 +1,7 @@
 """The loss of a pass over many batches, as one batch of all their rows would give it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from kerasish import metrics, ops
@@ -46,6 +47,10 @@ class LossMean(metrics.Mean, built_in=True):
         """Counts the shares of a batch's loss, and gives the rest, which is a mean over `rows`."""
         if not (shares := self._shares_in(loss)):
             return loss
+        if (part := batch.part_kept_apart()) is not None:  # A size is the whole batch's.
+            own = [Share(mean, kernels.cast(size, "float64") * part) for mean, size in shares]
+            loss = noting(kernels.stop_gradient(loss), own)
+            return batch.add_up_over_batch(self, partial(self.set_shares_apart, loss, rows), ())
         rows = as_tensor(batch.whole_batch("the loss", rows, in_order=False), "float64")
         apart = sum(kernels.cast(share.mean, "float64") for share in shares)
         for position, (mean, size) in enumerate(shares):
@@ -64,6 +69,8 @@ class LossMean(metrics.Mean, built_in=True):
     def add(self, values: Any, rows: Any) -> None:
         """For losses without shares."""
         self._kerasish_offered = None
+        if batch.part_kept_apart():
+            return batch.add_up_over_batch(self, partial(self.add, values, rows), ())
         if batch.is_divided() and getattr(values, "shape", 0) == (1,) == getattr(rows, "shape", 0):
             # A step's flush, of that step alone. This way it takes one exchange.
             mean = batch.whole_batch("the loss", values[0], in_order=False)

@@ -21,6 +21,9 @@ class WholeBatch(Arrays):
         self.rows = (_lengths(y) or _lengths(x))[0]
         self.has_stray_targets = not set(_lengths((y, sample_weight))) <= set(_lengths(x))
 
+    def marks(self) -> None:
+        """It is not divided as it is read."""
+
     def batches(self, *args: Any, **kwargs: Any) -> Iterator[tuple[Nest, int]]:
         def tensor(array: Any) -> Any:
             return (

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -58,7 +59,8 @@ def test_two_processes_give_the_numbers_of_one(two, name):
     first, second = two(name, "warned")
     # Without the warning, the batches were really divided.
     assert any("whole batches" in message for message in first) == name.startswith("undivided")
-    assert any("different batches" in message for message in first) == (name == "different_data")
+    is_unlike = name.startswith(("different", "samplers"))
+    assert any("different batches" in message for message in first) == is_unlike
     assert not second
 
 
@@ -162,16 +164,59 @@ def test_one_rank_can_save_predict_and_evaluate_alone(two):
         assert result["loss"] == pytest.approx(result["expected"], rel=1e-5)
 
 
-def test_gradients_travel_in_buckets(two):
-    (large, small), _ = two("buckets")
-    size = 4 * len(nest.flatten(large["w"]))
-    assert large["sizes"] == [size]
-    assert sum(small["sizes"]) == size and len(small["sizes"]) == 3 and max(small["sizes"]) <= 1000
-    assert large["w"] == small["w"]
+def test_buckets_leave_during_the_backward_pass_with_each_gradient_once(two):
+    for result in two("order_of_buckets_and_gradients")[0]:
+        events = result["events"]
+        assert events.index("first") >= 3
+        events.remove("first")
+        assert 0 < sum(events) - result["weights"] <= 10  # The notes of two processes.
 
 
-def test_a_step_takes_few_exchanges_and_no_walk(two):
-    assert two("exchanges_and_walks_of_a_step") == [{"checks": 8, "sums": 1}] * 2
+def test_a_steady_step_exchanges_nothing_but_its_gradients(two):
+    for counts in two("exchanges_of_a_step"):
+        assert counts["stream"] == counts["samples"] == counts["weighted"] == {"all_reduce": 1}
+        assert counts["observed"] == {"all_reduce": 1, "all_gather": 2}
+        assert counts["evaluated"] == {"all_gather": 1}
+
+
+def test_a_rank_that_sends_no_more_buckets_is_an_error_on_all(two):
+    first, second = two("failures_between_buckets")
+    assert second["backward"] == "ZeroDivisionError: in a backward pass"
+    assert first["backward"] == f"RuntimeError: Rank 1 failed with {second['backward']}"
+    assert first["steps"] == second["steps"] == 1
+    assert first["batches"] == second["batches"] and "gone different ways" in first["batches"]
+    assert first["rows"] == second["rows"] and "batches of [8, 9] rows" in first["rows"]
+    assert first["afterwards"] == second["afterwards"]
+
+
+def test_a_bar_on_rank_0_shows_the_logs_of_all_rows(two):
+    first, second = two("progress_bar")
+    assert first == second
+    alone = scenarios.run(scenarios.OTHERS["progress_bar"])["printed"]
+    shown, expected = (
+        set(re.findall(r"loss: \S+, mae: [\d.]+", printed))
+        for printed in (two("progress_bar", "printed")[0], alone)
+    )
+    assert len(shown) >= 4 and shown <= expected
+
+
+def test_a_stop_travels_with_the_gradients(two):
+    assert two("stop_without_a_callback") == [3, 3]
+
+
+@pytest.mark.parametrize("source", ["arrays", "mapped", "pipeline", "samples", "loader", "workers"])
+def test_each_row_is_loaded_by_one_rank(two, source):
+    first, second = (rank[source] for rank in two("rows_that_each_rank_loads"))
+    if source in ("samples", "loader", "workers"):  # Their ends are compared.
+        assert first[:4] == second[:4] == [0, 18, 0, 18]
+        first, second = first[4:], second[4:]
+    assert (len(first), len(second)) == (10, 9) and sorted(first + second) == list(range(19))
+
+
+def test_a_data_set_draws_differently_for_each_row(two):
+    first, second = two("draws_of_a_data_set")
+    assert len({*first, *second}) == 2 * 19
+    assert two("draws_of_a_data_set", "warned") == [[], []]
 
 
 def test_a_restart_resumes_bit_for_bit(tmp_path):

@@ -1,11 +1,8 @@
 """Exchanges between the processes of one run, by `torch.distributed`."""
 
-import atexit
 import copy
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import Any
 
 import torch
@@ -17,14 +14,16 @@ from torch.optim.optimizer import (
 )
 
 from kerasish.backend.collectives import Joiner, Map, Moments
-from kerasish.backend.torch import private
-from kerasish.backend.torch.devices import default_device
-from kerasish.base import ranks
+from kerasish.backend.torch.buckets import gradient_buckets
+from kerasish.backend.torch.process_group import group, store, travels_from
+from kerasish.backend.torch.traffic import all_gather_bytes, connected, drop_buckets
 
 __all__ = [
     "all_gather_bytes",
     "all_sum",
+    "drop_buckets",
     "from_first",
+    "gradient_buckets",
     "keep_gradients",
     "library_joining",
     "linear_map",
@@ -32,98 +31,15 @@ __all__ = [
     "posted",
 ]
 
-BUCKET_BYTES = 25 << 20
-_FRAME = 512  # Most messages fit, with their length, and so take one exchange.
 
-
-@cache
-def _store() -> Any:
-    from torch import distributed
-
-    store = next(distributed.rendezvous("env://"))[0]
-    # torchrun's store outlives the processes that it restarts.
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return distributed.PrefixStore(f"kerasish/{attempt}", store)
-
-
-@cache
-def _group() -> Any:
-    """Messages and CPU tensors go by gloo, and CUDA tensors by NCCL."""
-    from torch import distributed
-
-    device, backends = default_device(), "gloo"
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        backends = "cpu:gloo,cuda:nccl"
-    if distributed.is_initialized():  # By the script, whose own exchanges must not mix with ours.
-        return distributed.new_group(backend=backends)
-    distributed.init_process_group(
-        backends, store=_store(), rank=ranks.rank(), world_size=ranks.count()
-    )
-    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
-    return None  # The default group.
-
-
-@contextmanager
-def _connected() -> Iterator[Any]:
-    from torch import distributed
-
-    try:
-        with torch.no_grad(), private.no_subclasses():
-            yield distributed
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        raise ConnectionError(str(error)) from None
-
-
-def _gather_frames(message: bytes, size: int) -> list[bytes]:
-    own = torch.frombuffer(bytearray(message[:size].ljust(size)), dtype=torch.uint8)
-    frames = [torch.empty_like(own) for _ in range(ranks.count())]
-    with _connected() as distributed:
-        distributed.all_gather(frames, own, _group())
-    return [frame.numpy().tobytes() for frame in frames]
-
-
-def all_gather_bytes(message: bytes) -> list[bytes]:
-    message = (8 + len(message)).to_bytes(8) + message
-    frames = _gather_frames(message, _FRAME)
-    ends = [int.from_bytes(frame[:8]) for frame in frames]
-    if max(ends) > _FRAME:
-        frames = _gather_frames(message, max(ends))
-    return [frame[8:end] for frame, end in zip(frames, ends, strict=True)]
-
-
-def _buckets(tensors: Sequence[Tensor]) -> list[list[int]]:
-    """Positions of tensors that share a dtype and a device, and that fit in one bucket."""
-    buckets: list[list[int]] = []
-    filling: dict[tuple, tuple[list[int], int]] = {}
-    for position, x in enumerate(tensors):
-        bucket, size = filling.get((x.dtype, x.device), ([], BUCKET_BYTES))
-        if size + x.nbytes > BUCKET_BYTES or not bucket:
-            bucket, size = [], 0
-            buckets.append(bucket)
-        bucket.append(position)
-        filling[x.dtype, x.device] = bucket, size + x.nbytes
-    return buckets
-
-
-def _in_buckets(
-    tensors: Sequence[Tensor], send: Callable[[Any, Tensor], tuple[Tensor, Any]]
-) -> list[Tensor]:
-    """`send` starts an exchange of a flat tensor, so one travels while the next is packed."""
-    results = list(tensors)
-    with _connected() as distributed:
-        sent = [
-            (bucket, *send(distributed, torch.cat([tensors[i].reshape(-1) for i in bucket])))
-            for bucket in _buckets(tensors)
-        ]
-        for bucket, flat, work in sent:
+def _exchanged(tensors: Sequence[Tensor], send: Callable[[Any, Tensor], tuple]) -> list[Tensor]:
+    """`send` starts an exchange of a flat copy, and gives that and the work."""
+    with connected() as distributed:
+        copies = (x.reshape(-1).to(travels_from(x.device), copy=True) for x in tensors)
+        sent = [send(distributed, flat) for flat in copies]
+        for _, work in sent:
             work.wait()
-            pieces = flat.split([tensors[i].numel() for i in bucket])
-            for i, piece in zip(bucket, pieces, strict=True):
-                results[i] = piece.view(tensors[i].shape).to(tensors[i].dtype)
-    return results
+        return [flat.view(x.shape).to(x) for x, (flat, _) in zip(tensors, sent, strict=True)]
 
 
 def all_sum(tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
@@ -132,26 +48,26 @@ def all_sum(tensors: Sequence[Tensor], factor: float) -> list[Tensor]:
             flat = flat.float() if flat.is_floating_point() else flat.int()
         if factor != 1:
             flat = flat.mul_(factor) if factor else flat.zero_()
-        return flat, distributed.all_reduce(flat, group=_group(), async_op=True)
+        return flat, distributed.all_reduce(flat, group=group(), async_op=True)
 
-    return _in_buckets([x.to_dense() if x.is_sparse else x for x in tensors], send)
+    return _exchanged([x.to_dense() if x.is_sparse else x for x in tensors], send)
 
 
 def from_first(tensors: Sequence[Tensor]) -> list[Tensor]:
     def send(distributed: Any, flat: Tensor) -> tuple[Tensor, Any]:
-        return flat, distributed.broadcast(flat.view(torch.uint8), 0, _group(), async_op=True)
+        return flat, distributed.broadcast(flat.view(torch.uint8), 0, group(), async_op=True)
 
-    return _in_buckets(tensors, send)
+    return _exchanged(tensors, send)
 
 
 def post(key: str, message: bytes) -> None:
-    with _connected():
-        _store().set(key, message)
+    with connected():
+        store().set(key, message)
 
 
 def posted(key: str) -> bytes | None:
-    with _connected():
-        return _store().get(key) if _store().check([key]) else None
+    with connected():
+        return store().get(key) if store().check([key]) else None
 
 
 class _LinearMap(torch.autograd.Function):

@@ -145,6 +145,46 @@ def _in_backward(ask: Callable[[], T], of_all_leaves: bool) -> T:
     return answers[0]
 
 
+# --- The machinery of DistributedDataParallel.
+
+_REPLICATE = "train in several processes"
+
+
+def _is_reduced(reducer_class: Any, set_hook: Any) -> bool:
+    """Whether the hook gets a bucket, of which a leaf's gradient is a view."""
+
+    def doubled(state: None, bucket: Any) -> torch.futures.Future:
+        done: torch.futures.Future = torch.futures.Future()
+        done.set_result(bucket.buffer().mul_(1 + bucket.is_last()))
+        return done
+
+    x, alone = _leaf(), torch.distributed.ProcessGroup(0, 1)  # type: ignore[call-arg, arg-type]
+    x.grad = _floats(3, 4)
+    reducer = reducer_class([x], [[0]], [8], alone, gradient_as_bucket_view=True)
+    set_hook(reducer, None, doubled)
+    view = x.grad
+    reducer.prepare_for_backward([])
+    x.sum().backward()
+    return _is_near(view, 8, 10)
+
+
+@_entry("Reducer", "torch.distributed:Reducer", feature=_REPLICATE)
+def _(reducer_class: Any) -> object:
+    return _is_reduced(reducer_class, _find(TABLE["set_bucket_hook"].where))
+
+
+@_entry("set_bucket_hook", "torch.distributed:_register_comm_hook", feature=_REPLICATE)
+def _(set_hook: Any) -> object:
+    return _is_reduced(_find(TABLE["Reducer"].where), set_hook)
+
+
+@_entry(
+    "assign_buckets", "torch.distributed:_compute_bucket_assignment_by_size", feature=_REPLICATE
+)
+def _(assign: Any) -> object:
+    return assign([_floats(1)] * 3, [4, 8])[0] == [[0], [1, 2]]
+
+
 # --- Overrides of torch's functions.
 
 
@@ -443,6 +483,17 @@ def _(clock_of: Any) -> object:
 @_entry("backward_id", "torch._C:_current_graph_task_id", otherwise=lambda: -1)
 def _(current: Any) -> object:
     return current() == -1 and _in_backward(current, True) >= 0
+
+
+@_entry(
+    "after_backward",
+    "torch.autograd:Variable._execution_engine.queue_callback",
+    feature="give a layer's gradients to a hook",
+)
+def _(queue: Any) -> object:
+    heard: list[int] = []
+    _in_backward(lambda: queue(lambda: heard.append(1)), True)
+    return heard == [1]
 
 
 @_entry(

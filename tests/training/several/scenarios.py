@@ -7,6 +7,7 @@ last rank leaves the others, in the way that the first argument names. Further o
 import contextlib
 import faulthandler
 import io
+import itertools
 import json
 import os
 import re
@@ -22,9 +23,13 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+import xxhash
 
 import kerasish as ks
 from kerasish import callbacks, layers, losses, metrics, ops, optimizers, processes
+from kerasish.backend.torch import buckets
+from kerasish.callbacks import progress
+from kerasish.data.arrays import Arrays
 from kerasish.tensors import collective_checks
 from tests.training.several import left_out, watched
 
@@ -762,47 +767,249 @@ def calls_on_one_rank():
     return {"files": files, "loss": loss, "expected": np.mean(np.square(outputs - y))}
 
 
-@other
-def exchanges_and_walks_of_a_step():
-    model, calls, counts = compiled(metrics=["mae"]), [], []
+def per_step(train):
+    """The collectives, checksums and walks by which a pass of 3 steps exceeds one of 2."""
+    calls, counts = [], []
 
-    def counted(owner, name, kind):
+    def counted(owner, name):
         original = getattr(owner, name)
-        return patch.object(owner, name, lambda *a, **k: calls.append(kind) or original(*a, **k))
+        return patch.object(owner, name, lambda *a, **k: calls.append(name) or original(*a, **k))
 
-    with (
-        counted(torch.distributed, "all_gather", "checks"),
-        counted(torch.distributed, "all_reduce", "sums"),
-        patch.object(type(model), "weights", property(partial(weights_of, calls))),
-    ):
+    def weights(model):
+        calls.append("walks")
+        return original_weights.fget(model)
+
+    original_weights = ks.Model.weights
+    with contextlib.ExitStack() as stack:
+        for name in "all_gather", "all_reduce", "broadcast", "barrier":
+            stack.enter_context(counted(torch.distributed, name))
+        stack.enter_context(counted(xxhash, "xxh3_64_hexdigest"))
+        stack.enter_context(patch.object(ks.Sequential, "weights", property(weights)))
         for steps in 2, 2, 3:
             calls.clear()
-            trained(model, *data(8 * steps), epochs=1)
+            train(steps)
             counts.append(Counter(calls))
     return counts[2] - counts[1]
 
 
-def weights_of(calls, model):
-    calls.append("walks")
-    return ks.Model.weights.fget(model)
+def _batches(steps):
+    return (data(8, seed=step) for step in range(steps))
 
 
 @other
-def buckets():
-    from kerasish.backend.torch import collectives
+def exchanges_of_a_step():
+    def fit(model, source=_batches, **options):
+        return per_step(lambda n: model.fit(source(n), verbose=0, **options))
 
-    sizes, all_reduce, limit = [], torch.distributed.all_reduce, collectives.BUCKET_BYTES
-    torch.distributed.all_reduce = lambda x, **kw: sizes.append(x.nbytes) or all_reduce(x, **kw)
-    results = []
-    for collectives.BUCKET_BYTES in limit, 1000:
-        ks.utils.set_random_seed(0)
-        model = compiled(network(*(layers.Dense(5) for _ in range(20))))
-        model.train_on_batch(*data())
-        sizes.clear()
-        model.train_on_batch(*data())
-        results.append({"sizes": [size for size in sizes if size > 16], "w": model.get_weights()})
-    torch.distributed.all_reduce, collectives.BUCKET_BYTES = all_reduce, limit
+    def weighted(steps):
+        return ((x, y, y[:, 0]) for x, y in _batches(steps))
+
+    def samples(steps):
+        return torch.utils.data.TensorDataset(*map(torch.tensor, data(32 * steps)))
+
+    listener = callbacks.LambdaCallback(on_train_batch_end=lambda *_: None)
+    regularized = network(layers.Dense(3, kernel_regularizer="l2"), layers.Dropout(0.5))
+    model = compiled(metrics=["mae"], optimizer="adam")
+    return {
+        "stream": fit(model),
+        "samples": fit(model, samples),
+        "weighted": fit(compiled(regularized, weighted_metrics=["mae"]), weighted),
+        "observed": fit(model, callbacks=[listener]),
+        "evaluated": per_step(lambda n: model.evaluate(_batches(n), verbose=0)),
+    }
+
+
+def small_buckets(function):
+    @wraps(function)
+    def run():
+        with patch.object(buckets, "BUCKET_BYTES", (1, 200)):
+            return function()
+
+    return run
+
+
+def deep(*first):
+    return network(*first, *(layers.Dense(5, "tanh") for _ in range(6)))
+
+
+@like_one_process
+@small_buckets
+def several_buckets():
+    with_module = layers.TorchModuleWrapper(torch.nn.Linear(5, 5))
+    firsts = (), [layers.BatchNormalization()], [Penalty(ops.mean), with_module]
+    return [trained(compiled(deep(*first), metrics=["mae"])) for first in firsts]
+
+
+@like_one_process
+@small_buckets
+def weights_that_a_recomputation_or_nothing_reaches():
+    class Recomputed(ks.Model):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = network(outputs=3), layers.Dense(1)
+            self.shared, self.unused = layers.Dense(3), ks.Variable(1.0)
+
+        def call(self, x):
+            x = self.shared(self.first(x))
+            return self.last(ops.fori_loop(0, 2, lambda i, x: self.shared(x), x, recompute=True))
+
+    with warnings.catch_warnings(action="ignore"), processes.always_divide():
+        return trained(compiled(Recomputed(), optimizer=optimizers.SGD(0.1, weight_decay=0.1)))
+
+
+@other
+@small_buckets
+def order_of_buckets_and_gradients():
+    """When buckets leave, and when the first layer's gradient comes."""
+    results, all_reduce = [], torch.distributed.all_reduce
+    for model in compiled(deep()), compiled(deep(Penalty(ops.mean))):
+        events = []
+        model.weights[0].storage.register_hook(lambda _, events=events: events.append("first"))
+
+        def sending(x, events=events, **options):
+            events.append(x.numel())
+            return all_reduce(x, **options)
+
+        with patch.object(torch.distributed, "all_reduce", sending):
+            model.train_on_batch(*data())
+        results.append({"events": events, "weights": model.count_params()})
     return results
+
+
+@other
+@small_buckets
+def failures_between_buckets():
+    def fail(gradient):
+        if RANK and next(steps) == 1:
+            raise ZeroDivisionError("in a backward pass")
+
+    model, steps = compiled(deep()), itertools.count()
+    model.weights[0].storage.register_hook(fail)
+    results = {
+        "backward": failure(lambda: trained(model)),
+        "steps": int(model.optimizer.iterations),
+    }
+    results["batches"] = failure(lambda: model.fit(_batches(2 + RANK), verbose=0))
+    sizes = 8, 8 + RANK
+    results["rows"] = failure(lambda: model.fit((data(n) for n in sizes), verbose=0))
+    return results | {"afterwards": trained(model)}
+
+
+@like_one_process
+def logs_that_one_rank_reads():
+    seen, (x, y) = [], data(25)
+    reader = callbacks.LambdaCallback(on_train_batch_end=lambda i, logs: seen.append(dict(logs)))
+    model = compiled(metrics=["mae", metrics.RootMeanSquaredError()])
+    result = trained(model, x, y, callbacks=[reader] * (RANK == 0))
+    return result, (collective_checks.check("seen", seen)[0] if processes.count() > 1 else seen)
+
+
+@other
+def progress_bar():
+    with patch.multiple(progress, is_watched=lambda: True, _REDRAW_SECONDS=0):
+        model = compiled(metrics=["mae"])
+        result = trained(model, *data(32), verbose=1, epochs=1)
+        return result, model.evaluate(*data(32), batch_size=8)
+
+
+@other
+def stop_without_a_callback():
+    def batches():
+        for step, batch in enumerate(_batches(5)):
+            model.stop_training = bool(RANK and step == 2)
+            yield batch
+
+    model = compiled()
+    model.fit(batches(), verbose=0)
+    return int(model.optimizer.iterations)
+
+
+class Samples(torch.utils.data.Dataset):
+    """Notes the rows that it gives in a file, since workers may be the ones to read them."""
+
+    def __init__(self, log=os.devnull):
+        self.log, (self.x, self.y) = log, data(19)
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, row):
+        with open(self.log, "a") as file:
+            print(row, file=file)
+        return self.x[row], self.y[row]
+
+
+def _indexed_sources(samples):
+    loader = partial(torch.utils.data.DataLoader, batch_size=8, shuffle=True)
+    return {
+        "samples": lambda: samples("samples"),
+        "loader": lambda: loader(samples("loader"), generator=torch.Generator().manual_seed(0)),
+        "workers": lambda: loader(samples("workers"), num_workers=1, persistent_workers=True),
+    }
+
+
+@like_one_process
+def sources_that_are_read_by_row():
+    sources = _indexed_sources(lambda name: Samples()).values()
+    models = (lambda: ks.Sequential([layers.Dense(1)])), lambda: network(Penalty(ops.mean))
+    return [trained(compiled(model()), source()) for source in sources for model in models]
+
+
+@like_one_process
+def undivided_though_read_by_row():
+    sources = _indexed_sources(lambda name: Samples()).values()
+    return [trained(compiled(network(Penalty(ops.sum))), source()) for source in sources]
+
+
+@like_one_process
+def loader_that_mixes_its_samples():
+    def centred(samples):
+        x, y = torch.utils.data.default_collate(samples)
+        return x - x.mean(0), y
+
+    return trained(compiled(), torch.utils.data.DataLoader(Samples(), 8, collate_fn=centred))
+
+
+@other
+def rows_that_each_rank_loads():
+    results = {}
+    for name, source in _indexed_sources(lambda name: Samples(f"{name}-{RANK}")).items():
+        trained(compiled(), source(), epochs=1)
+        results[name] = list(map(int, Path(f"{name}-{RANK}").read_text().split()))
+    x, y = data(19)
+    mapped = np.lib.format.open_memmap(f"x-{RANK}.npy", "w+", x.dtype, x.shape)
+    pipeline = ks.data.Dataset.from_tensor_slices((x, y)).shuffle(19).batch(8)
+    chunk = Arrays._chunk
+    for name, source in dict(arrays=(x, y), mapped=(mapped, y), pipeline=[pipeline]).items():
+        with patch.object(Arrays, "_chunk", autospec=True, side_effect=chunk) as reads:
+            trained(compiled(), *source, epochs=1)
+        results[name] = [int(row) for call in reads.call_args_list[::2] for row in call.args[2]]
+    return results
+
+
+@other
+def draws_of_a_data_set():
+    class Noise(Samples):
+        def __getitem__(self, row):
+            drawn.append(float(torch.rand(())))
+            return self.x[row] + drawn[-1] + np.random.default_rng().normal(), self.y[row]
+
+    drawn = []
+    trained(compiled(), Noise())
+    return drawn[4:]  # The first are for the comparison of the sources.
+
+
+@like_one_process
+def different_splits():
+    order = np.random.default_rng(RANK).permutation(17) + 1
+    subset = torch.utils.data.Subset(Samples(), [0, *order[:9], 18])
+    return trained(compiled(), subset), trained(compiled(), *data(seed=RANK))
+
+
+@like_one_process
+def samplers_with_other_orders():
+    order = np.random.default_rng(RANK).permutation(19).tolist()
+    return trained(compiled(), torch.utils.data.DataLoader(Samples(), 8, sampler=order))
 
 
 def abandon():

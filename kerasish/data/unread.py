@@ -1,0 +1,67 @@
+"""Batches whose rows are read only when it is known which of them this process needs."""
+
+import random
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kerasish.base import nest, ranks, text
+from kerasish.base.digests import digest
+from kerasish.base.types import Nest
+from kerasish.tensors import rng
+from kerasish.tensors.convert import as_array
+
+# From a batch's number of rows, those that this process is expected to need.
+Portion: TypeAlias = Callable[[int], slice]
+# Checksums that tell one source from another. None stands for a part that is random.
+Marks: TypeAlias = list[str | None]
+
+
+class Unread:
+    """Stands for a batch.
+
+    Args:
+        keys: One for each row.
+        load: Gives the batch of the rows with these keys.
+        ahead: Some rows, and their batch, if a worker has read those already.
+    """
+
+    __slots__ = ("ahead", "keys", "load")
+
+    def __init__(
+        self, keys: Any, load: Callable[[Any], Nest], ahead: tuple[slice, Nest] | None = None
+    ) -> None:
+        self.keys, self.load, self.ahead = keys, load, ahead
+
+    def read(self, rows: slice) -> Nest:
+        if self.ahead is None or self.ahead[0] != rows:
+            self.ahead = rows, self.load(self.keys[rows])
+        return self.ahead[1]
+
+
+def whole(batch: Nest) -> Nest:
+    return batch.read(slice(0, len(batch.keys))) if type(batch) is Unread else batch
+
+
+def own_draws() -> AbstractContextManager[None]:
+    """Inside, the global generators differ between processes. Afterwards they are in step again."""
+    return rng.seeded(random.getrandbits(62) + ranks.rank())
+
+
+def mark_of(leaf: Any) -> str:
+    if leaf is None or isinstance(leaf, list) or text.is_text(leaf):
+        return digest(repr(leaf.tolist() if text.is_text(leaf) else leaf).encode())
+    return digest(np.ascontiguousarray(as_array(leaf)))
+
+
+def marks_of_ends(keys: Sequence[Any], load: Callable[[Any], Nest]) -> Marks:
+    """Of a source that is slow to read: its length, and its first and last samples."""
+
+    def marks() -> list[str]:
+        with rng.seeded(0):
+            return [mark_of(x) for key in (keys[0], keys[-1]) for x in nest.flatten(load([key]))]
+
+    # What has a generator of its own gives something else the second time.
+    return [str(len(keys)), *(a if a == b else None for a, b in zip(marks(), marks(), strict=True))]
