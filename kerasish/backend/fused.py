@@ -56,6 +56,21 @@ class Shortcuts(Protocol):
         those after so many steps, and its later outputs mean nothing.
         """
 
+    def unpadded_lstm(
+        self,
+        x: Tensor,
+        mask: Tensor,
+        states: Sequence[Tensor],
+        kernel: Tensor,
+        recurrent_kernel: Tensor,
+        bias: Tensor | None,
+        every_output: bool,
+    ) -> Tensor | None:
+        """The output of each row's latest real step, at every step or only at the last.
+
+        `x` is zero where `mask` is False. Before a row's first real step the result means nothing.
+        """
+
     def has_stepped_recurrence(self, x: Tensor, *others: Tensor) -> bool:
         """Whether the next kernel takes tensors like these."""
 

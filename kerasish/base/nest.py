@@ -26,8 +26,13 @@ def like(template: list | tuple, items: list) -> Nest:
 def flatten(nest: Nest, is_leaf: IsLeaf = None) -> list[Any]:
     if not isinstance(nest, NESTS) or (is_leaf and is_leaf(nest)):
         return [nest]
-    children = [nest[key] for key in _sorted_keys(nest)] if isinstance(nest, dict) else nest
-    return [leaf for child in children for leaf in flatten(child, is_leaf)]
+    leaves = []
+    for child in map(nest.__getitem__, _sorted_keys(nest)) if isinstance(nest, dict) else nest:
+        if isinstance(child, NESTS):
+            leaves += flatten(child, is_leaf)
+        else:
+            leaves.append(child)
+    return leaves
 
 
 def paths(nest: Nest) -> list[tuple]:
@@ -45,7 +50,10 @@ def map_leaves(function: Callable[[Any], Any], nest: Nest, is_leaf: IsLeaf = Non
     if isinstance(nest, dict):
         mapped = {key: map_leaves(function, nest[key], is_leaf) for key in _sorted_keys(nest)}
         return {key: mapped[key] for key in nest}
-    return like(nest, [map_leaves(function, child, is_leaf) for child in nest])
+    return like(
+        nest,
+        [map_leaves(function, x, is_leaf) if isinstance(x, NESTS) else function(x) for x in nest],
+    )
 
 
 def _is_other_mapping(x: object) -> bool:

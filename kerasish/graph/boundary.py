@@ -133,7 +133,9 @@ def at_boundary(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     running = context.call
     if running is None:
         with CallContext() as running:
-            return user_tensors(from_user_code(running, function, args, kwargs))
+            result = from_user_code(running, function, args, kwargs)
+            is_ready = kernels.is_user_tensor(result) and not kernels.is_of_weight(result)
+            return result if is_ready else user_tensors(result)
     if running.in_user_code:
         return from_user_code(running, function, args, kwargs)
     return function(*args, **kwargs)

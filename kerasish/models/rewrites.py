@@ -14,6 +14,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, fast_paths, sizes
 from kerasish.base.built_in import MayBeBuiltIn, is_built_in
 from kerasish.base.context import CallContext, context
+from kerasish.base.observing import is_observed
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.plan import Plan, Step
 from kerasish.layers import Activation, BatchNormalization, Dense, EinsumDense, ReLU
@@ -62,7 +63,7 @@ class Rewrite(MayBeBuiltIn, built_in=True):
         assert running is not None
         outer = running.instead
         calls = fast_paths.enabled and self.other_calls(running, *args, **kwargs)
-        if calls and not any("call" in vars(layer) for layer in calls):
+        if calls and not any("call" in vars(layer) or is_observed(layer) for layer in calls):
             running.instead = {id(layer): call for layer, call in calls.items()}
         try:
             y = self.layers[0](*args, **kwargs)

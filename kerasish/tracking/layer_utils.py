@@ -30,6 +30,8 @@ def _ask(sub_layers: Sequence[Any], attribute: str) -> list[Variable]:
 def _gather(
     sub_layers: Sequence[Any], extra_variables: Sequence[Variable], halves: Sequence[bool]
 ) -> list[Variable]:
+    if not sub_layers:
+        return unique([v for half in halves for v in extra_variables if bool(v.trainable) is half])
     token = _asked.set(set()) if _asked.get() is None else None
     try:
         weights = []

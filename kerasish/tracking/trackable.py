@@ -57,11 +57,13 @@ class Trackable(StateHolder, built_in=True):
 
 def split_holdings(owner: StateHolder) -> tuple[list[Trackable], list[Variable]]:
     """What `owner` holds directly: its sub-layers and its extra variables."""
-    items = [item for _, item in owner._kerasish_holdings()]
-    return (
-        [item for item in items if isinstance(item, Trackable)],
-        [item for item in items if isinstance(item, Variable)],
-    )
+    layers, variables = [], []
+    for _, item in owner._kerasish_holdings():
+        if isinstance(item, Variable):
+            variables.append(item)
+        elif isinstance(item, Trackable):
+            layers.append(item)
+    return layers, variables
 
 
 def own_variables(holdings: list[Holding]) -> list[Holding]:

@@ -1,5 +1,6 @@
 """A model's own `train_step` or `test_step`, as a step."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,7 +16,7 @@ from kerasish.graph.boundary import for_user_code, plain
 from kerasish.layers import torch_modules
 from kerasish.metrics.metric import is_running_result
 from kerasish.ops import guard
-from kerasish.tensors.convert import as_array, as_tensor
+from kerasish.tensors.convert import as_tensor
 from kerasish.training.compiled import Compiled
 from kerasish.training.protocol import Trainable
 from kerasish.training.step import Method, Step, flat_logs, on_host, runs_on_a_device
@@ -54,7 +55,7 @@ class UsersStep(Step):
                 f"{describe(self.model)}: {self.method} returned {type(logs).__name__}, expected a "
                 "dict of logs, such as {'loss': loss}."
             )
-        logs = flat_logs(logs)
+        logs = {name: plain(value) for name, value in flat_logs(logs).items()}
         if self.trains:
             _check_finite({name: x for name, x in logs.items() if name.endswith("loss")})
         mean, loss = self.compiled.loss_mean, logs.get("loss")
@@ -119,11 +120,15 @@ class UsersStep(Step):
             self.compiled.objective._kerasish_set_other_state(state.get("metrics", {}))
 
 
+def _is_finite(value: float | np.ndarray) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else bool(np.isfinite(value).all())
+
+
 def _check_finite(losses: Logs) -> None:
     """Also of the weights that the step assigned by itself, which no optimizer has checked."""
     if values_are_readable():
         for name, value in losses.items():
-            if not np.isfinite(as_array(value)).all():
+            if not _is_finite(on_host(value)):
                 raise NonFiniteError(f"The {name} that train_step returned is NaN or infinite")
     elif losses:
         guard.check_losses([plain(as_tensor(x)) for x in losses.values()])

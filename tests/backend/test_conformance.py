@@ -494,6 +494,23 @@ def test_stepped_recurrence(k, rng):
         k.assert_equal(found[0], states)
 
 
+@covers("unpadded_lstm")
+def test_unpadded_lstm(k, rng):
+    mask = np.arange(40) < rng.integers(1, 20, (16, 1))
+    x, states = rng.standard_normal((16, 40, 32)) * mask[..., None], [np.zeros((16, 32))] * 2
+    weights = [rng.standard_normal(shape) / 8 for shape in ((32, 128), (32, 128), 128)]
+    found = k.unpadded_lstm(*_map(k.tensor, [x, mask, states, *weights]), False)
+    output, memory = states
+    for step, real in zip(x.swapaxes(0, 1), mask.T[..., None], strict=True):
+        write, keep, new, read = np.split(
+            step @ weights[0] + output @ weights[1] + weights[2], 4, 1
+        )
+        memory = special.expit(keep) * memory + special.expit(write) * np.tanh(new)
+        output = np.where(real, special.expit(read) * np.tanh(memory), output)
+    if found is not None:
+        k.assert_equal(found, output[:, None])
+
+
 @covers("conv_peaks rectified fused_ctc")
 def test_other_shortcuts(k, rng):
     x, kernel = rng.standard_normal((2, 40, 3)), rng.standard_normal((2, 3, 4))

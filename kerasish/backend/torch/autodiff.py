@@ -85,11 +85,12 @@ def gradients(
     if is_usual and fast_paths.enabled and private.run_backward:
         # For a small model, the checks in `autograd.grad` cost a tenth of the step.
         y = targets[0]
-        if sources and y.is_cpu and y.requires_grad and all(map(needs_gradient, sources)):
-            seed = upstream[0] if upstream else constant_on(y.device, y.dtype, 1).clone()
-            if seed.shape == y.shape:  # The engine would sum a larger one down.
-                wrt = tuple(sources)
-                return private.run_backward((y,), (seed,), False, False, wrt, True, False)
+        with private.no_subclasses():
+            if sources and y.is_cpu and y.requires_grad and all(map(needs_gradient, sources)):
+                seed = upstream[0] if upstream else constant_on(y.device, y.dtype, 1).clone()
+                if seed.size() == y.size():  # The engine would sum a larger one down.
+                    wrt = tuple(sources)
+                    return private.run_backward((y,), (seed,), False, False, wrt, True, False)
     with private.no_subclasses(), ExitStack() as stack:
         live = [i for i, target in enumerate(targets) if target.requires_grad]
         wanted = [source for source in sources if source.requires_grad]
@@ -143,5 +144,6 @@ def history_clock() -> int:
 
 
 def recorded_at(x: Tensor) -> int | None:
-    node: Any = x.grad_fn
+    with private.no_subclasses():
+        node: Any = x.grad_fn
     return None if node is None else private.node_clock(node)()

@@ -51,7 +51,8 @@ def keep_where(mask: Tensor, new: Nest, old: Nest) -> Nest:
 
 def is_plain(cell: Any) -> bool:
     """Whether its arithmetic is known here, so that it need not be called at each step."""
-    return is_built_in(type(cell)) and cell.activity_regularizer is None
+    is_bare = is_built_in(type(cell)) and cell.activity_regularizer is None
+    return is_bare and not cell._kerasish_state.hooks
 
 
 def recur(cell: Any, x: Tensor, states: list[Nest], run: Run) -> Result:
@@ -237,9 +238,16 @@ def _fused(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result | No
     if kind == "relu":  # Unbounded, so it could overflow as it runs on through the padding.
         return None
 
+    seen = ops.cumsum(ops.cast(mask, "int32"), 1)
+    wanted = slice(None) if run.every_output else slice(-1, None)
+    if kind == "lstm" and not run.needs_states:
+        outputs = kernels.unpadded_lstm(x, mask, states, *weights, run.every_output)
+        if outputs is not None:
+            outputs = keep_where(seen[:, wanted] > 0, outputs, 0.0)
+            return outputs if run.every_output else outputs[:, -1], states
+
     # The kernels know no masks. With each row's real steps moved to the front, wherever its
     # padding was, what follows them can affect nothing that is kept.
-    seen = ops.cumsum(ops.cast(mask, "int32"), 1)
     latest = ops.maximum(seen - 1, 0)
     x = _take_steps(x, ops.argsort(ops.cast(ops.logical_not(mask), "int32"), 1))
     # Only an LSTM has a state that is not among its outputs. Stopping each row for it is slower.
@@ -247,7 +255,6 @@ def _fused(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result | No
     result = tracing.fused_recurrence(kind, x, states, *weights, lengths)
     if result is None:
         return None
-    wanted = slice(None) if run.every_output else slice(-1, None)
     outputs = keep_where(seen[:, wanted] > 0, _take_steps(result[0], latest[:, wanted]), 0.0)
     last = [outputs[:, -1], *result[1][1:]]
     if run.needs_states:
