@@ -39,6 +39,7 @@ class CallContext:
         "on_exit",
         "rows",
         "stamp",
+        "symbol_values",
         "training",
     )
 
@@ -56,6 +57,8 @@ class CallContext:
         # What a rewritten plan runs in place of some layers' `call`, by the layer's id.
         self.instead: dict[int, Callable[..., Tensor]] | None = None
         self.observer: Callable[[Any, Nest], None] | None = None
+        # Of symbolic tensors that users' code names, by id: see `graph/free_symbols.py`.
+        self.symbol_values: dict[int, Callable[[], Tensor]] | None = None
         self.on_exit: Callable[[], object] | None = None
 
     def __enter__(self) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from kerasish.base import checks, dtypes, nest, sizes
+from kerasish.base.context import context
 from kerasish.base.errors import WrongTypeError
 from kerasish.base.registry import namespace
 from kerasish.base.shapes import TensorShape
@@ -116,13 +117,19 @@ class KerasTensor(Operand):
         return copy
 
     def _has_no_values(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise WrongTypeError(
-            f"{self!r} is symbolic and has no values. Pass it to layers and to kerasish.ops, and "
-            "put any other computation in a layer's `call` or in a Lambda. A loss function cannot "
-            "read it either: give such a term to `model.add_loss`."
+        error = WrongTypeError(
+            f"{self!r} is symbolic and has no values here. Pass it to layers and to kerasish.ops, "
+            "and put any other computation in a layer's `call` or in a Lambda. For a term of the "
+            "loss, use `model.add_loss`."
         )
+        vars(error)["unread_symbol"] = self  # For `free_symbols.py`.
+        raise error
 
-    __kerasish_tensor__ = __array__ = __bool__ = __float__ = __int__ = numpy = _has_no_values
+    def __kerasish_tensor__(self) -> Any:
+        known = (context.call and context.call.symbol_values) or {}
+        return known.get(id(self), self._has_no_values)()
+
+    __array__ = __bool__ = __float__ = __int__ = numpy = _has_no_values
 
     def __repr__(self) -> str:
         name = f" name={self.name!r}" if self.name else ""

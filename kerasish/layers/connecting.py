@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from kerasish.base import nest
 from kerasish.base.built_in import has_built_in
-from kerasish.base.errors import FileError, describe
+from kerasish.base.errors import FileError, WrongTypeError, describe
 from kerasish.base.types import Config, Nest
-from kerasish.graph import probing
+from kerasish.graph import free_symbols, probing
 from kerasish.graph.symbol import KerasTensor, Node, is_symbol, symbols_in
 from kerasish.layers import building, precision
 from kerasish.layers.state import call_with_shapes
@@ -19,7 +19,11 @@ def connect(layer: "Layer", args: tuple, kwargs: Config) -> Nest:
     """Calls a layer on symbolic tensors: builds it, and adds a node to the graph."""
     if not layer.built and not has_built_in(type(layer), "compute_output_spec"):
         _build_for_users_spec(layer, args, kwargs)
-    node = Node(layer, args, kwargs, layer.compute_output_spec(*args, **kwargs))
+    try:
+        specs = layer.compute_output_spec(*args, **kwargs)
+    except WrongTypeError as error:
+        args, kwargs, specs = free_symbols.connected(layer, args, kwargs, error)
+    node = Node(layer, args, kwargs, specs)
     if not symbols_in(node.outputs):
         raise ValueError(f"{describe(layer)}: `call` returned {node.outputs!r}, expected tensors.")
     layer._kerasish_state.nodes.append(node)

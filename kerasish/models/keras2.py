@@ -14,9 +14,12 @@ from kerasish.base.checks import Function
 from kerasish.base.properties import soft_property
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.data.sequence import WORKER_ARGUMENTS, PyDataset, Wrapped
+from kerasish.graph import free_symbols
 from kerasish.graph.boundary import at_boundary
+from kerasish.graph.plan import source_inputs
 from kerasish.graph.symbol import is_symbol
 from kerasish.layers.layer import Layer
+from kerasish.models.graph import Graph
 from kerasish.tracking.trackable import descend
 from kerasish.training import built_in_steps
 from kerasish.training.compiled import compiled_of
@@ -84,6 +87,18 @@ def run_arguments(method: Function) -> Function:
     return cast(Function, run)
 
 
+def _offer_symbols(model: Any, arguments: Nest) -> None:
+    """Has each call compute the symbolic tensors that a loss or a metric names, as a VAE's does."""
+    if (graph := model._kerasish_graph) is None:
+        return
+    given = set(map(id, graph.flat_inputs))
+    named = free_symbols.named_by(arguments)
+    if symbols := [x for x in named if given.issuperset(map(id, source_inputs(x)))]:
+        # Only the plan changes, so that the model's layers and files stay as they are.
+        sides = (*model._kerasish_side_outputs, free_symbols.for_loss(symbols))
+        graph.plan = Graph(model, graph.inputs, graph.outputs, graph.strict, sides).plan
+
+
 def compile_arguments(method: Function) -> Function:
     @tracebacks.filtered
     @functools.wraps(method)
@@ -101,7 +116,9 @@ def compile_arguments(method: Function) -> Function:
         is_named = len(args) == 4 and "metrics" not in kwargs
         if is_named and any(isinstance(x, str) or callable(x) for x in nest.flatten(args[3])):
             args, kwargs["metrics"] = args[:3], args[3]
-        return method(*args, **kwargs)
+        result = method(*args, **kwargs)
+        _offer_symbols(args[0], (args[1:], kwargs))
+        return result
 
     return cast(Function, compile)
 
@@ -156,6 +173,11 @@ class Keras2Model(Trainable, built_in=True):
             )
         else:
             super().add_metric(value, name, aggregation)
+
+    @soft_property
+    def input_names(self) -> list[str]:
+        """The names of its `inputs`."""
+        return [x.name for x in self.inputs]  # type: ignore[attr-defined]
 
     @soft_property
     def compiled_metrics(self) -> Any:
