@@ -16,7 +16,8 @@ _UNCALLED: dict[str, dict[str, str]] = {
         "train_step": "make_train_function _make_train_function train_function",
         "test_step": "make_test_function _make_test_function test_function",
         "predict_step": "make_predict_function _make_predict_function predict_function",
-        "compute_loss": "_compute_loss _aggregate_additional_loss _get_regularization_losses",
+        "train_step and test_step": "_compute_loss",
+        "compute_loss": "_aggregate_additional_loss _get_regularization_losses",
         "fit": "_should_eval",
     },
     "Attention": {"call": "_calculate_scores _apply_scores _calculate_score_mask"},
@@ -108,7 +109,7 @@ def _guard(owner: type, method: str) -> None:
     @functools.wraps(run)
     def guarded(self: object, *args: Any, **kwargs: Any) -> Any:
         for hook in _overridden(self):
-            if _hooks_of(type(self))[hook] == method:  # type: ignore[arg-type]
+            if method in _hooks_of(type(self))[hook].split():  # type: ignore[arg-type]
                 raise _refusal(type(self), hook)
         return run(self, *args, **kwargs)
 
@@ -117,11 +118,10 @@ def _guard(owner: type, method: str) -> None:
 
 
 def check_override(cls: Any, hook: str) -> None:
-    if (method := _hooks_of(cls).get(hook)) is None:
-        return
-    if has_built_in(cls, method):
-        raise _refusal(cls, hook)
-    _guard(next(c for c in cls.__mro__ if is_built_in(c) and method in vars(c)), method)
+    for method in filter(None, _hooks_of(cls).get(hook, "").split(" and ")):
+        if has_built_in(cls, method):
+            raise _refusal(cls, hook)
+        _guard(next(c for c in cls.__mro__ if is_built_in(c) and method in vars(c)), method)
 
 
 def check(instance: object) -> None:

@@ -26,7 +26,8 @@ _OLD_PATHS = {
     "engine.base_layer engine.input_layer engine.input_spec layers.cudnn_recurrent layers.rnn",
     "layers models": "engine.training engine.network engine.sequential",
     "utils layers models": "engine engine.topology",
-    "utils": "utils.np_utils utils.generic_utils utils.vis_utils utils.data_utils "
+    "utils utils.generic": "utils.generic_utils",
+    "utils": "utils.np_utils utils.vis_utils utils.data_utils "
     "utils.image_utils utils.numerical_utils utils.io_utils",
     "utils.conv_utils": "utils.argument_validation",
     "models": "engine.saving saving.save",

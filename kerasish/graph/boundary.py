@@ -119,7 +119,7 @@ def from_user_code(
     try:
         inner, named = plain_arguments(args), kwargs and nest.map_leaves(plain, kwargs)
         result = function(*inner, **named)
-        if args and hasattr(type(args[0]), "assign") and not args[0].trainable:
+        if args and hasattr(type(args[0]), "assign") and not getattr(args[0], "trainable", True):
             result = nest.map_leaves(apart_from_weights, result)  # A `call` may assign to it next.
         if running.follow_originals:
             result = running.follow_originals(function, inner, named, result)

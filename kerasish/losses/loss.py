@@ -196,6 +196,9 @@ class Loss(Configurable, built_in=True):
         if not counts_all or tags.mask_of(values) is not None:
             mask, sizes = alignment.mask_for(values, y_pred), shares.sizes_of(values)
         if sample_weight is not None:
+            if not values.ndim:  # A 0 that fills an output's place is the same under any weights.
+                given = as_tensor(sample_weight, kernels.dtype(values))
+                sample_weight = ops.where(values == 0, ops.mean(given), given)
             weights = alignment.weights_for(self, values, sample_weight)
             values = ops.where(weights != 0, values, 0) * weights
             if self.reduction == "mean_with_sample_weight":

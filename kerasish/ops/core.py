@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
+from kerasish.base import checks, text
 from kerasish.base.context import context
 from kerasish.base.dtypes import HALVES, INTEGERS, standardize_dtype
 from kerasish.base.types import DType, Tensor
@@ -25,8 +25,14 @@ __all__ = [
 def convert_to_tensor(
     x: Any, dtype: DType = None, sparse: Any = None, ragged: Any = None
 ) -> Tensor:
-    """Arrays are copied. Without `dtype`, float64 arrays and Python floats become `floatx()`."""
+    """Arrays are copied. Without `dtype`, float64 arrays and Python floats become `floatx()`.
+
+    Strings become an array, which the layers for text take.
+    """
     checks.unsupported("convert_to_tensor", sparse=sparse, ragged=ragged)
+    is_on_host = isinstance(x, str | bytes | list | tuple | np.ndarray)
+    if is_on_host and dtype in (None, "string") and (strings := text.as_text(x)) is not None:
+        return strings.copy()
     return as_tensor(x, dtype)
 
 

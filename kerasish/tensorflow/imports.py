@@ -1,6 +1,7 @@
 """Answers imports of `tensorflow` and `keras` with kerasish's modules."""
 
 import importlib
+import itertools
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -12,8 +13,8 @@ from kerasish.tensorflow.refusals import is_refused
 _OURS = "kerasish.tensorflow"
 _KERAS = f"{_OURS}.keras"
 _ROOTS = {"tensorflow": _OURS, "keras": _KERAS, "tf_keras": _KERAS}
-# Parts of a path that lead to where they start, as in `keras.src.layers`.
-_DETOURS = {_OURS: ("_api", "v2"), _KERAS: ("src", "api", "_v2", "_tf_keras", "keras")}
+# Parts of a path that lead to where they start, as in `keras.api.layers`.
+_DETOURS = {_OURS: ("_api", "v2"), _KERAS: ("api", "_v2", "_tf_keras", "keras")}
 
 
 def _member(parent: Any, name: str) -> Any:
@@ -33,6 +34,25 @@ def _member(parent: Any, name: str) -> Any:
         return None
 
 
+def _private(path: list[str]) -> ModuleType:
+    """For `keras.src` and its files, from which editors import: their namespace's names."""
+    homes = [importlib.import_module(_KERAS)]
+    for part in path:
+        part = "utils" if part == "trainers" else part
+        homes[:0] = [x for x in (_member(home, part) for home in homes) if x is not None][:1]
+
+    def find(name: str) -> Any:
+        others = (importlib.import_module(f"kerasish.{x}") for x in ("layers", "utils"))
+        found = (home for home in itertools.chain(homes, others) if hasattr(home, name))
+        return getattr(homes[0] if name.startswith("__") else next(found, homes[0]), name)
+
+    # A module of its own, since Python sets each file on its folder's. Under its home's name,
+    # since `from folder import missing` would otherwise come here, and find a file.
+    module = ModuleType(homes[0].__name__)
+    vars(module)["__getattr__"] = find
+    return module
+
+
 class Finder:
     """Gives the very modules, so that a class is the same under each of its names."""
 
@@ -46,7 +66,11 @@ class Finder:
         module = importlib.import_module(self.roots[root])
         if root in ("tensorflow", "tf_keras") and not takeover.is_tensorflow:
             importlib.import_module(f"{_OURS}.manners").adopt()
-        for part in name[len(root) :].split(".")[1:]:
+        path = name[len(root) :].split(".")[1:]
+        for i, part in enumerate(path):
+            if part == "src" and module.__name__ == _KERAS:
+                module = _private(path[i + 1 :])
+                break
             if (module := _member(module, part)) is None:
                 raise ModuleNotFoundError(f"kerasish offers no module {name!r}.", name=name)
         return ModuleSpec(name, self, loader_state=module, is_package=True)  # type: ignore[arg-type]

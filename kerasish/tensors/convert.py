@@ -9,6 +9,7 @@ from kerasish.base import dtypes, sizes
 from kerasish.base.types import DType, Tensor
 from kerasish.base.value_checks import check, values_are_readable
 
+_REALS = int, float, np.integer, np.floating, np.bool_
 _INT32 = np.iinfo("int32")
 _INEXACT = frozenset(dtypes.FLOATS + dtypes.COMPLEX)
 _PLAIN_DATA = (list, tuple, range, int, float)
@@ -47,6 +48,8 @@ def numeric_array(x: Any, what: str = "a tensor", kinds: str = "biuf") -> np.nda
         ) from error
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # Of the package ml_dtypes.
         return array.astype("float32")
+    if array.dtype.kind == "O" and array.size and all(isinstance(n, _REALS) for n in array.flat):
+        array = np.array(array.tolist())  # As from columns of a table that has text in others.
     if array.dtype.kind not in kinds:
         kind = "strings" if array.dtype.kind in "SUT" else f"dtype {array.dtype}"
         example = f", such as {array.item(0)!r:.60}" if array.size else ""

@@ -240,7 +240,7 @@ def test_a_float64_model_keeps_float64_data():
             ValueError,
             r"targets of shape \(20, 3\) for outputs of shape \(20, 1\)",
         ),
-        (lambda m, x, y: m.fit(x.astype(object), y), ValueError, "dtype object"),
+        (lambda m, x, y: m.fit(np.full(x.shape, None), y), ValueError, "dtype object"),
         (lambda m, x, y: m.fit(x, ["cat"] * 20), ValueError, "strings, such as 'cat' as y"),
         (lambda m, x, y: m.fit([[1, 2, 3], [1]], [1, 2]), ValueError, "rows of different lengths"),
         (lambda m, x, y: m.fit(x), ValueError, "no target"),

@@ -33,6 +33,8 @@ def _operand(value: Any) -> Any:
         return from_numpy(np.array(value, dtype, order="C"))
     if type(value) in (list, tuple):
         return type(value)(map(_operand, value))
+    if hasattr(type(value), "to_numpy"):  # A frame or a column.
+        return _operand(value.to_numpy())
     return value.__kerasish_tensor__() if hasattr(type(value), "assign") else value  # A variable.
 
 
@@ -90,6 +92,18 @@ def _operator(name: str) -> Callable[..., Any]:
     def apply(self: torch.Tensor, other: Any) -> Any:
         other = other if type(other) in _AS_THEY_ARE else _beside(self, other)
         return _run(method, (self, other), {})
+
+    return apply
+
+
+def _product(name: str) -> Callable[..., Any]:
+    """`@`, which alone among torch's operators does not promote an array of ints."""
+    multiply = _operator(name)
+
+    def apply(self: torch.Tensor, other: Any) -> Any:
+        if isinstance(other, np.ndarray) and self.is_floating_point():
+            other = _beside(self, other).to(self.dtype)
+        return multiply(self, other)
 
     return apply
 
@@ -217,6 +231,8 @@ for _name in ARITHMETIC:
     setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
     setattr(Tensor, f"__r{_name}__", _operator(f"__r{_name}__"))
     setattr(Tensor, f"__i{_name}__", _augmented(_name))
+for _name in "__matmul__", "__rmatmul__":
+    setattr(Tensor, _name, _product(_name))
 for _name in COMPARISONS:
     setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
 takeover.when_tensorflow(lambda: tensorflow_manners.adopt(Tensor))
