@@ -12,32 +12,33 @@ from kerasish.backend.selection import kernels
 from kerasish.base.types import Tensor
 from kerasish.losses import shares
 from kerasish.losses.loss import Loss, reduced
+from kerasish.tensors import batch
 
 
 class _Gradients:
-    def __init__(self, sources: Sequence[Tensor], scale: Any) -> None:
-        self.sources, self.scale = sources, scale
+    """The sum of those of several targets, each multiplied by `factor` before its backward pass."""
+
+    def __init__(self, sources: Sequence[Tensor], factor: Any) -> None:
+        self.sources, self.factor = sources, factor
         self.sums: list[Any] = [None] * len(sources)
 
-    def add(self, target: Tensor, factor: Any, keep_history: bool) -> None:
-        """`factor` comes after the backward pass, in which 16 bits might overflow by it."""
+    def add(self, target: Tensor, keep_history: bool) -> None:
         if not (self.sources and kernels.is_differentiable(target)):
             return
-        found = list(kernels.gradients([target * self.scale], self.sources, None, keep_history))
+        found = list(kernels.gradients([target * self.factor], self.sources, None, keep_history))
         for i, total in enumerate(self.sums):
             gradient, found[i] = found[i], None  # Each is freed as soon as it is added.
             if gradient is not None and total is None:
-                self.sums[i] = gradient * factor
+                self.sums[i] = kernels.copy(gradient)  # Two may share their memory.
             elif gradient is not None:
-                total += gradient if type(factor) is int else gradient * factor
+                total += gradient
 
     def behind(self, value: Tensor) -> Tensor:
-        """`value`, with these as its gradients for one backward pass."""
+        """`value`, which is the sum of the targets, with their gradients for one backward pass."""
         reached = [i for i, total in enumerate(self.sums) if total is not None]
 
         def backward(upstream: Sequence[Tensor], *kept: Any) -> list[Tensor]:
-            factor = upstream[0] / self.scale
-            sums, self.sums = [self.sums[i] for i in reached], []
+            factor, sums, self.sums = upstream[0] / self.factor, [self.sums[i] for i in reached], []
             for total in sums:
                 total *= factor
             return sums
@@ -66,10 +67,22 @@ class Accumulator:
     """`scale` is the optimizer's loss scale. Without `sources` it takes no gradients."""
 
     def __init__(self, sources: Sequence[Tensor], scale: Any) -> None:
-        self.new_gradients = lambda: _Gradients(sources, scale)
-        self.of_means = self.new_gradients()
+        self.sources, self.scale = sources, scale
+        self.of_means = _Gradients(sources, scale)
         self.terms: dict[int, _Term] = {}
         self.added: list[Tensor] = []
+
+    def _gradients_apart(self, size: Tensor | None) -> _Gradients:
+        """`size` is what the loss would divide by if all pieces here were like the first.
+
+        The factor is near the final one, so that 16 bits neither overflow nor vanish. What is left
+        of that is the same on all processes, since a sharded weight's gradients come joined.
+        """
+        factor = self.scale / (batch.part_kept_apart() or 1)
+        if size is not None and self.sources:
+            size = batch.sum_over_batch("the first micro-batch", size)
+            factor = factor / ops.where(size > 0, size, 1)
+        return _Gradients(self.sources, factor)
 
     def add(
         self, values: Sequence[tuple[int, Loss, Tensor, Any]], added: Sequence[Tensor], part: float
@@ -77,27 +90,29 @@ class Accumulator:
         """A piece that has this `part` of the rows: its losses' places, values and weights."""
         means = [ops.sum(term) * part for term in added]
         self.added += map(kernels.stop_gradient, means)
-        passes: list[tuple[_Gradients, Tensor, Any]] = []
+        passes: list[tuple[_Gradients, Tensor]] = []
         for place, loss, value, weight in values:
-            sizes = [share.size for share in shares.shares_of(value)]
+            size = next((share.size * bool(part) for share in shares.shares_of(value)), None)
+            is_apart = size is not None or loss.reduction == "sum"
             if place not in self.terms:
-                is_apart = sizes or loss.reduction == "sum"
-                self.terms[place] = _Term(loss, weight, self.new_gradients() if is_apart else None)
+                likely = None if size is None else size / part
+                gradients = self._gradients_apart(likely) if is_apart else None
+                self.terms[place] = _Term(loss, weight, gradients)
             term = self.terms[place]
-            factor = sizes[0] / part if sizes else 1
-            value = value if loss.reduction == "sum" else value * part
-            term.totals.append(kernels.stop_gradient(value) * factor)
-            term.sizes += sizes
+            total = value * (size if size is not None else bool(part) if is_apart else part)
+            term.totals.append(kernels.stop_gradient(total))
+            term.sizes += [] if size is None else [size]
             if term.gradients is None:
-                means.append(value * weight)
+                means.append(total * weight)
             else:
-                passes.append((term.gradients, value, factor))
+                passes.append((term.gradients, total))
         if means:
-            passes.append((self.of_means, sum(means[1:], means[0]), 1))
-        for number, (gradients, target, factor) in enumerate(passes, 1):
-            gradients.add(target, factor, keep_history=number < len(passes))
+            passes.append((self.of_means, sum(means[1:], means[0])))
+        for number, (sums, target) in enumerate(passes, 1):
+            sums.add(target, keep_history=number < len(passes))
 
     def joined(self, weighed: Callable[[int, Loss, Tensor, Any], Tensor]) -> list[Tensor]:
         """The batch's terms. Their gradients are the whole batch's, and cost no more passes."""
         terms = [weighed(i, t.loss, t.joined(), t.weight) for i, t in self.terms.items()]
-        return [*terms, self.of_means.behind(sum(self.added, ops.zeros((), terms[0].dtype)))]
+        zero = kernels.full((), 0, kernels.dtype(terms[0]))
+        return [*terms, self.of_means.behind(sum(self.added, zero))]

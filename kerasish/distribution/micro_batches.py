@@ -7,14 +7,14 @@ and metrics need neither the second run nor the joined outputs: see `accumulatin
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from kerasish import ops
 from kerasish.backend.selection import kernels
-from kerasish.base import fast_paths, nest
+from kerasish.base import fast_paths, nest, ranks, seeds
 from kerasish.base.built_in import has_built_in
 from kerasish.base.context import CallContext, context
 from kerasish.base.errors import describe
@@ -26,12 +26,14 @@ from kerasish.graph.boundary import plain
 from kerasish.layers.calling import call_layer
 from kerasish.layers.layer import Layer
 from kerasish.ops.checkpointing import recomputed
-from kerasish.tensors import batch
+from kerasish.tensors import batch, rng
 from kerasish.tracking import structure
 from kerasish.tracking.transaction import Transaction
 from kerasish.training.built_in_steps import TestStep, TrainStep
 from kerasish.training.executors import Run
 from kerasish.training.step import Step
+
+Pieces = list[tuple[slice, float]]
 
 
 class _NeedsAllOutputs(Exception):
@@ -49,7 +51,7 @@ def _joined(parts: Sequence[float], *pieces: Any) -> Any:
     pieces = tuple(map(plain, pieces))
     if not first.ndim:
         return _mean(pieces, parts) if "float" in kernels.dtype(first) else pieces[0]
-    whole = kernels.concatenate(pieces, 0)
+    whole = kernels.concatenate([y if n else y[:0] for y, n in zip(pieces, parts, strict=True)], 0)
     if tags.mask_of(first) is not None:
         whole = tags.with_mask(whole, _joined(parts, *map(tags.mask_of, pieces)))
     if activation := tags.activation_of(first):
@@ -92,22 +94,25 @@ class MicroBatches:
         call.require_rows_apart(follows_gradients=self.size >= 3)
         return call
 
-    def _pieces(self, rows: int) -> Iterator[tuple[int, slice, float]]:
-        """Of nearly equal sizes: each one's number, rows, and part of all rows."""
-        count = math.ceil(rows / self.size)
+    def _pieces(self, rows: int, most_rows: int) -> Pieces:
+        """Of nearly equal sizes: each one's rows, and its part of all rows.
+
+        All processes have as many, since each gathers any sharded weights. A piece that is too
+        many repeats a row, and counts for nothing.
+        """
+        count = math.ceil(most_rows / self.size)
         ends = pairwise(-(-rows * i // count) for i in range(count + 1))
-        return ((i, slice(a, b), (b - a) / rows) for i, (a, b) in enumerate(ends))
+        return [(slice(a, b) if b > a else slice(1), (b - a) / rows) for a, b in ends]
 
     # --- Any loss, and any step.
 
-    def _outputs(self, call: Call) -> Nest:
-        outputs, losses, parts = [], [], []
-        for number, own, part in self._pieces(call.rows):
-            with call.piece(number, own.stop == call.rows) as added:
-                run = call.function if part == 1 else partial(recomputed, call.function)
+    def _outputs(self, call: Call, pieces: Pieces) -> Nest:
+        outputs, losses, parts = [], [], [part for _, part in pieces]
+        run = partial(recomputed, call.function) if len(pieces) > 1 else call.function
+        for number, (own, _) in enumerate(pieces):
+            with call.piece(number, len(pieces)) as added:
                 outputs.append(run(cut(call.arguments, call.rows, own)))
             losses.append(added)
-            parts.append(part)
         for same in zip(*losses, strict=True):
             same[0][0].add_loss(_mean([term for _, term in same], parts))
         columns = zip(*map(nest.flatten, outputs), strict=True)
@@ -120,13 +125,16 @@ class MicroBatches:
         if context.dry_run or (layer.built and not layer.weights):
             return call_layer(layer, *args, **kwargs)
         self.calls += 1
-        if rows <= self.size:
+        shard: Any = context.shard
+        most_rows = max(shard.check("a call in micro-batches", rows)) if shard else rows
+        if most_rows <= self.size:
             return call_layer(layer, *args, **kwargs)
 
         def function(arguments: tuple) -> Nest:
             return call_layer(layer, *arguments[0], **arguments[1])
 
-        return self._outputs(self._call_of(layer, function, (args, kwargs), rows))
+        call = self._call_of(layer, function, (args, kwargs), rows)
+        return self._outputs(call, self._pieces(rows, most_rows))
 
     # --- The built-in steps.
 
@@ -144,18 +152,19 @@ class MicroBatches:
         def function(piece: Nest) -> Nest:
             return step.model(step.unpack(piece)[0])
 
-        with step.scope(rows), CallContext(step.training) as running:
+        pieces = self._pieces(rows, max(context.shard.counts) if context.shard else rows)
+        with step.scope(rows), _own_library_draws(step), CallContext(step.training) as running:
             running.rows = rows
             call = self._call_of(step.model, function, data, rows)
             key = id(step.objective), step.method
             if self._may_accumulate(step) and key not in self.needing_all_outputs:
                 with suppress(_NeedsAllOutputs), Transaction():
-                    self._accumulate(step, running, call)
+                    self._accumulate(step, running, call, pieces)
                     return True
                 self.needing_all_outputs.add(key)
             x, y, weights = step.unpack(data)
             running.training = step.training
-            y_pred = step.outputs(running, x, lambda _: self._outputs(call))
+            y_pred = step.outputs(running, x, lambda _: self._outputs(call, pieces))
             step.finish(running, x, y, y_pred, weights)
         return True
 
@@ -171,15 +180,15 @@ class MicroBatches:
             optimizer = step.model.optimizer
             if not has_built_in(type(optimizer), "scale_loss") or "scale_loss" in vars(optimizer):
                 return False
-        # Otherwise each update of a metric is an exchange, and processes differ in their pieces.
-        return context.shard is None or getattr(context.shard, "apart", None) is not None
+        # Otherwise each update of a metric is an exchange, and some processes may have no rows.
+        return not batch.is_divided() or batch.part_kept_apart() is not None
 
-    def _accumulate(self, step: TestStep, running: CallContext, call: Call) -> None:
+    def _accumulate(self, step: TestStep, running: CallContext, call: Call, pieces: Pieces) -> None:
         objective, sums = step.objective, None
-        for number, own, part in self._pieces(call.rows):
+        for number, (own, part) in enumerate(pieces):
             x, y, weights = step.unpack(cut(call.arguments, call.rows, own))
             running.training = step.training
-            with call.piece(number, own.stop == call.rows) as added:
+            with call.piece(number, len(pieces)) as added:
                 y_pred = step.outputs(running, x, partial(step.model))
             if not number and not objective.goes_by_row(y_pred):
                 call.undo_last_run()
@@ -189,10 +198,22 @@ class MicroBatches:
             _refuse_cancelling(values, weights)
             sums = sums or _accumulator_for(step)
             sums.add(values, [term for x, term in added if id(x) in step.layer_ids], part)
-            objective.update_state(y, y_pred, weights)
+            if part:
+                objective.update_state(y, y_pred, weights)
             del y_pred, values, added
         assert sums is not None
         step.minimize(running, step.with_penalties(running, sums.joined(objective.weighed)))
+
+
+@contextmanager
+def _own_library_draws(step: TestStep) -> Iterator[None]:
+    """Dropout in torch modules differs between processes, which exchange nothing for that."""
+    with ExitStack() as stack:
+        if ranks.rank() and step.trains and batch.part_kept_apart():
+            stack.callback(rng.Snapshot(rng.LIBRARY).restore)
+            now = int(step.model.optimizer.iterations) * ranks.count() + ranks.rank()
+            kernels.seed_library(seeds.next_seed((seeds.global_stream().seed or 0) + now))
+        yield
 
 
 def _accumulator_for(step: TestStep) -> Accumulator:

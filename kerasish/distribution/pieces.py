@@ -210,10 +210,11 @@ class Call:
             last = layer._kerasish_state.last_call
             last.losses = tuple(entry for entry in last.losses if entry[1] is not term)
 
-    def piece(self, number: int, is_last: bool) -> AbstractContextManager[Added]:
+    def piece(self, number: int, count: int) -> AbstractContextManager[Added]:
         """Around the run of one piece. What the layer assigns lasts once, as for one batch."""
         place = number + (ranks.rank() << 32 if batch.is_divided() else 0)
-        return self._as(_Piece(self, place), Transaction(), is_last or context.always_divides)
+        lasts = number == count - 1 or context.always_divides
+        return self._as(_Piece(self, place), Transaction(), lasts)
 
     # --- The proof.
 
