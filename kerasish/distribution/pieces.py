@@ -84,6 +84,15 @@ class _Piece:
     def __init__(self, call: "Call", place: int) -> None:
         self.call, self.place, self.counts = call, place, [call.rows]
         self.draws = itertools.count()
+        self.outer: Any = context.shard  # This process's rows, if it is one of several.
+        self.weight = self.outer.weight if self.outer else 1 / ranks.count()
+
+    def expect(self, kind: Kind, x: Tensor, use: str) -> None:
+        if self.outer:
+            self.outer.expect(kind, x, use)
+
+    def give(self, kind: Kind, x: Tensor) -> Tensor:
+        return self.outer.give(kind, x) if self.outer else x
 
     def _needs_all(self, use: str) -> None:
         if not context.always_divides:
@@ -107,7 +116,7 @@ class _Piece:
         raise ValueError("fit: got micro_batch_size, but a layer's call applies an optimizer.")
 
     def unwatched(self) -> AbstractContextManager[None]:
-        return nullcontext()
+        return self.outer.unwatched() if self.outer else nullcontext()
 
     def _is_for_rows(self, shape: Sequence[int], seed: seeds.Seed) -> bool:
         is_fixed = not isinstance(seed, seeds.SeedGenerator | seeds.Drawn | None)
@@ -143,10 +152,13 @@ class _Probe(_Piece):
         self.watch.expect("same", x, "Python")
         return x
 
-    def given(self, kind: Kind, x: Any) -> Any:
+    def expect(self, kind: Kind, x: Tensor, use: str) -> None:
+        self.watch.expect(kind, x, use)
+
+    def give(self, kind: Kind, x: Any) -> Any:
         if kernels.is_tensor(x):
             self.watch.give(kind, x)
-            self.given(kind, tags.mask_of(x))
+            self.give(kind, tags.mask_of(x))
         return x
 
     def draw(
@@ -156,11 +168,11 @@ class _Probe(_Piece):
             drawn = make(self.seed(shape, seed))
         if rows is not None:
             self.watch.expect("rows", rows, "an augmentation")
-            return nest.map_leaves(lambda y: self.given("rows", y), drawn)
+            return nest.map_leaves(lambda y: self.give("rows", y), drawn)
         # Only a shape that the second probe meets again is known to be without rows.
         is_shared = tuple(shape) in self.call.shared_noise or not self._is_for_rows(shape, seed)
         self.call.shapes_drawn[self.rows.stop].add(tuple(shape))
-        return self.given("same" if is_shared else "noise", drawn)
+        return self.give("same" if is_shared else "noise", drawn)
 
 
 class Call:
@@ -274,7 +286,7 @@ class Call:
         leaves = zip(nest.flatten(arguments), nest.flatten(self.arguments), strict=True)
         inputs = []
         for x, whole in leaves:
-            if x is not whole and kernels.is_tensor(probe.given("rows", x)):
+            if x is not whole and kernels.is_tensor(probe.give("rows", x)):
                 kernels.set_differentiable(x, kernels.is_differentiable(whole))
                 inputs.append(x)
         with kernels.recording(follows_gradients), self._as(probe, probe.transaction, False):
@@ -306,7 +318,7 @@ class Call:
         with probe.unwatched():
             upstream = [kernels.full(tuple(y.shape), 1, kernels.dtype(y)) for y in results]
         for kind, seed in zip(kinds, upstream, strict=True):
-            probe.given("gradient of rows" if kind == "rows" else "same", seed)
+            probe.give("gradient of rows" if kind == "rows" else "same", seed)
         gradients = kernels.gradients(results, weights + inputs, upstream) if results else ()
         for i, gradient in enumerate(gradients):
             if gradient is not None:
