@@ -27,14 +27,15 @@ def _launchers_store() -> Any:
     return keys
 
 
-def _wait_until(is_so: Callable[[], object]) -> None:
+def _awaited(look: Callable[[], Any]) -> Any:
     from torch.distributed.constants import default_pg_timeout
 
     deadline = time.monotonic() + default_pg_timeout.total_seconds()
-    while not is_so():
+    while not (found := look()):
         if time.monotonic() > deadline:
             raise ConnectionError(f"Not all of {ranks.count()} processes have started.")
         time.sleep(0.01)
+    return found
 
 
 @cache
@@ -53,12 +54,7 @@ def store() -> Any:
     by itself. So rank 0 names the attempt. Ask anew each time: until `group` has been called,
     this may still be the attempt of a rank 0 that has died.
     """
-
-    def latest() -> Any:
-        return _claimed(_launchers_store().get("attempt"))
-
-    _wait_until(lambda: latest() is not None)
-    return latest()
+    return _awaited(lambda: _claimed(_launchers_store().get("attempt")))
 
 
 def _roll_call(note: Any) -> list[Any]:
@@ -73,7 +69,7 @@ def _roll_call(note: Any) -> list[Any]:
             attempt.set("complete", "")
         return attempt.check(["complete"])
 
-    _wait_until(is_complete)
+    _awaited(is_complete)
     return [json.loads(theirs) for theirs in told[-1].multi_get(keys)]
 
 
