@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -14,7 +15,7 @@ from kerasish.data import frames, lining_up, loaders
 from kerasish.data.adapters import Batch, Convert, DataAdapter, Rewind, digest_of
 from kerasish.data.arrays import Arrays, is_plain_list
 from kerasish.data.foreign import is_a
-from kerasish.data.unread import Marks, Unread, mark_of, marks_of_ends, own_draws
+from kerasish.data.unread import Marks, Portion, Unread, mark_of, marks_of_ends, own_draws
 from kerasish.tensors import rng
 from kerasish.tensors.convert import as_array
 
@@ -312,7 +313,29 @@ class PipelineAdapter(DataAdapter):
                 self._expect_labels(checked)
             yield checked.as_batch()
 
+    def _own_files(self, files: Any, portion: Portion, seed: int) -> Iterator[Batch]:
+        """Threads read ahead, each the rows of one batch."""
+        from kerasish.data.dataset import passes  # Late, since most runs have no Dataset.
+
+        def stacked(rows: np.ndarray) -> Nest:
+            return _stacked([files.sample(row) for row in rows])
+
+        def load(rows: np.ndarray) -> Nest:
+            return self._checked(stacked(rows)).as_batch()[0]
+
+        def ahead(rows: np.ndarray, own: slice) -> tuple:
+            return rows, own, stacked(rows[own])
+
+        blocks = files.batches.read_rows(seed, self.number, self.used, **self.how)
+        tasks = (partial(ahead, rows, portion(len(rows))) for block in blocks for rows in block)
+        run = passes.Pass(passes.Shared(), seed, self.number)
+        read = partial(passes.in_order, run, tasks, files.threads, files.threads + 1)
+        for rows, own, batch in passes.whole_pass(read, run.shared):
+            yield Unread(rows, load, (own, self._checked(batch).as_batch()[0])), len(rows)
+
     def _open(self, seed: int) -> Iterator[Batch]:
+        if self.portion and self.stage.files:
+            return self._own_files(self.stage.files, self.portion, seed)
         if (arrays := self.arrays) is None:
             return self._batches(seed, self.number, self.used)
         blocks = self.stage.read_rows(seed, self.number, self.used, **self.how)
@@ -320,7 +343,7 @@ class PipelineAdapter(DataAdapter):
         return chain.from_iterable(cut(rows.shape[1], rows.ravel()) for rows in blocks)
 
     def marks(self) -> Marks | None:
-        return self.arrays and self.arrays.marks()
+        return [files.mark] if (files := self.stage.files) else self.arrays and self.arrays.marks()
 
     def position(self) -> dict[str, Any]:
         last = self.last and [*self.last[0], digest_of(self.last[1])]

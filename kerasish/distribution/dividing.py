@@ -192,6 +192,8 @@ class Divider:
         """Gives a custom step's logs, for all rows."""
         step, rows = self.step, shard.rows.stop - shard.rows.start
         batch = _own_rows(shard, batch)
+        if shard.counts[0] == sum(shard.counts) and not self.is_trusted:
+            batch = state.same_batch(batch)
         shard.lends_buckets = self.lends_buckets and step.is_built_in and not shard.is_watched
         prints = {v: kernels.fingerprint(v.storage) for v in self.weights}
         gradients = [v.storage.grad for v in self.weights if v.storage.grad is not None]

@@ -8,10 +8,8 @@ from contextlib import ExitStack, redirect_stdout
 from itertools import zip_longest
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
 from kerasish.backend.selection import kernels
-from kerasish.base import nest, ranks, seeds, text
+from kerasish.base import nest, ranks, seeds
 from kerasish.base.context import context
 from kerasish.base.types import Logs, Nest
 from kerasish.data.adapters import DataAdapter
@@ -19,7 +17,7 @@ from kerasish.data.unread import Unread, whole
 from kerasish.distribution.dividing import Divider
 from kerasish.distribution.link import Link, Note, check_rows
 from kerasish.distribution.shard import even_counts, rows_of
-from kerasish.distribution.state import align, digest_of
+from kerasish.distribution.state import align, batch_of_first, digest_of
 from kerasish.tensors import collective_checks
 from kerasish.training import termination
 from kerasish.training.executors import Executor, Run
@@ -132,7 +130,7 @@ class Replicated(Strategy):
         heard = _check_with_seeds(f"a {step.method} on a batch of {len(leaves)} parts", note)
         self.copies = self.copies or any(theirs[:2] != heard[0][:2] for theirs in heard)
         if self.copies:
-            batch = _batch_of_first(whole(batch))
+            batch = batch_of_first(whole(batch))
             step.model._kerasish_compiled.warn_once(
                 "The processes read different batches, so all use rank 0's. Give each the whole "
                 "data, with no DistributedSampler. To save the copying, seed its random choices.",
@@ -182,33 +180,3 @@ def _check_with_seeds(doing: str, note: Any) -> list[Any]:
     heard = collective_checks.check(doing, [note, stream.seed, stream.draws])
     _, stream.seed, stream.draws = heard[0]
     return [theirs for theirs, *_ in heard]
-
-
-def _described(leaf: Any) -> Any:
-    if kernels.is_tensor(leaf):
-        return {"shape": list(leaf.shape), "dtype": kernels.dtype(leaf)}
-    if not text.is_text(leaf):
-        return None
-    strings = [[x.decode("latin-1")] if isinstance(x, bytes) else str(x) for x in leaf.flat]
-    return {"shape": list(leaf.shape), "strings": strings}
-
-
-def _rebuilt(described: Any) -> Any:
-    if described is None or "dtype" in described:
-        return described and kernels.full(tuple(described["shape"]), 0, described["dtype"])
-    strings = [x if isinstance(x, str) else x[0].encode("latin-1") for x in described["strings"]]
-    return np.array(strings, object).reshape(described["shape"])
-
-
-def _batch_of_first(batch: Nest) -> Nest:
-    leaves, doing = nest.flatten(batch), "the copying of rank 0's batch"
-    first = collective_checks.check(doing, None if ranks.rank() else list(map(_described, leaves)))[
-        0
-    ]
-    leaves = list(map(_rebuilt, first)) if ranks.rank() else leaves
-    collective_checks.check(doing)  # Making room may have failed.
-    with collective_checks.exchanging(doing):
-        tensors = iter(kernels.from_first(list(filter(kernels.is_tensor, leaves))))
-    if not ranks.rank():
-        return batch
-    return nest.pack(batch, [next(tensors) if kernels.is_tensor(x) else x for x in leaves])

@@ -306,7 +306,12 @@ class Shard:
         self.updated.update(map(id, weights))
         if gradients is not self.reduced:
             tensors = [w if kernels.is_tensor(w) else w.storage for w in weights]
-            if places := [i for i, x in enumerate(tensors) if id(x) not in self.link.sharded]:
+            places = [
+                i
+                for i, x in enumerate(tensors)
+                if id(x) not in self.link.sharded and (x.requires_grad or gradients[i] is not None)
+            ]
+            if places:
                 buckets = self._begin_round([tensors[i] for i in places])
                 gradients = self._end_round(buckets, gradients, places, lends=False)
         self.verify()

@@ -1,13 +1,16 @@
-"""Keeps a model's state the same in every process."""
+"""Keeps a model's state, and a batch that is not divided, the same in every process."""
 
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from kerasish.backend.selection import kernels
-from kerasish.base import dtypes, ranks
+from kerasish.base import dtypes, nest, ranks, text
 from kerasish.base.context import context
 from kerasish.base.digests import digest
+from kerasish.base.types import Nest
 from kerasish.data.unread import mark_of
 from kerasish.distribution.shard import Shard
 from kerasish.layers.preprocessing.adapting import HasAdaptedState
@@ -26,6 +29,10 @@ def _replicated(variables: Iterable[Variable]) -> list[Variable]:
     return [v for v in variables if not getattr(v, "is_sharded", False)]
 
 
+def _layout_of(variables: Sequence[Variable]) -> str:
+    return digest(repr([(v.shape, v.dtype) for v in variables]).encode())
+
+
 def _take_from_first(variables: Sequence[Variable]) -> None:
     with collective_checks.exchanging("the copying of rank 0's weights"):
         values = kernels.from_first([v.storage for v in variables])
@@ -37,7 +44,7 @@ def _take_from_first(variables: Sequence[Variable]) -> None:
 def make_equal(what: str, variables: Sequence[Variable]) -> None:
     """If they differ, they become rank 0's."""
     variables = _replicated(variables)
-    layout = digest(repr([(v.shape, v.dtype) for v in variables]).encode())
+    layout = _layout_of(variables)
     doing = f"a comparison of {what}, with {len(variables)} variables (of layout {layout})"
     if len(set(collective_checks.check(doing, digest_of([v.storage for v in variables])))) > 1:
         _take_from_first(variables)
@@ -64,8 +71,15 @@ def align(model: Trainable) -> None:
     # Rank 0 alone may have loaded a file, and so have optimizer state that the others lack.
     known = [[places[v] for v in one._kerasish_index if v in places] for one in optimizers]
     doing = f"a model of {len(weights)} weights and {len(optimizers)} optimizers"
-    heard = collective_checks.check(doing, [known, digest(json.dumps(states).encode())])
-    if len({theirs for _, theirs in heard}) > 1:  # As after an unseeded split, or from a set.
+
+    def variables() -> list[Variable]:
+        return _replicated([*weights, *(v for one in optimizers for v in one.variables)])
+
+    values = _layout_of(held := variables()), digest_of([v.storage for v in held])
+    heard = collective_checks.check(doing, [known, digest(json.dumps(states).encode()), values])
+    if all(theirs == heard[0] for theirs in heard):
+        return
+    if len({theirs for _, theirs, _ in heard}) > 1:  # As after an unseeded split, or from a set.
         own = None if ranks.rank() else states
         states = collective_checks.check("the copying of vocabularies", own)[0]
         for layer, first in zip(adapted, states, strict=True) if ranks.rank() else ():
@@ -73,7 +87,7 @@ def align(model: Trainable) -> None:
     for optimizer, indices in zip(optimizers, heard[0][0], strict=True):
         if indices and not optimizer.built:
             optimizer._meet([weights[i] for i in indices])
-    make_equal("the models", [*weights, *(v for one in optimizers for v in one.variables)])
+    make_equal("the models", variables())
 
 
 def reconcile(shard: Shard, weights: Sequence[Variable], assigned: set[Variable]) -> None:
@@ -89,3 +103,38 @@ def reconcile(shard: Shard, weights: Sequence[Variable], assigned: set[Variable]
     for variable, mean in zip(floats, means, strict=True):
         variable.assign(mean)
     _take_from_first([v for v in differing if v.dtype not in dtypes.FLOATS])
+
+
+def _described(leaf: Any) -> Any:
+    if kernels.is_tensor(leaf):
+        return {"shape": list(leaf.shape), "dtype": kernels.dtype(leaf)}
+    if not text.is_text(leaf):
+        return None
+    strings = [[x.decode("latin-1")] if isinstance(x, bytes) else str(x) for x in leaf.flat]
+    return {"shape": list(leaf.shape), "strings": strings}
+
+
+def _rebuilt(described: Any) -> Any:
+    if described is None or "dtype" in described:
+        return described and kernels.full(tuple(described["shape"]), 0, described["dtype"])
+    strings = [x if isinstance(x, str) else x[0].encode("latin-1") for x in described["strings"]]
+    return np.array(strings, object).reshape(described["shape"])
+
+
+def batch_of_first(batch: Nest) -> Nest:
+    leaves, doing = nest.flatten(batch), "the copying of rank 0's batch"
+    own = None if ranks.rank() else list(map(_described, leaves))
+    first = collective_checks.check(doing, own)[0]
+    leaves = list(map(_rebuilt, first)) if ranks.rank() else leaves
+    collective_checks.check(doing)  # Making room may have failed.
+    with collective_checks.exchanging(doing):
+        tensors = iter(kernels.from_first(list(filter(kernels.is_tensor, leaves))))
+    if not ranks.rank():
+        return batch
+    return nest.pack(batch, [next(tensors) if kernels.is_tensor(x) else x for x in leaves])
+
+
+def same_batch(batch: Nest) -> Nest:
+    """For a step that every process runs whole. Random rows could lead them different ways."""
+    marks = collective_checks.check("a comparison of whole batches", digest_of(nest.flatten(batch)))
+    return batch if len(set(marks)) == 1 else batch_of_first(batch)

@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kerasish.base import checks, extras, paths
+from kerasish.base.digests import digest
 from kerasish.base.errors import FileError, warn
 from kerasish.base.printing import say
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import PathLike
 from kerasish.data import subsets, wav
-from kerasish.data.dataset import AUTOTUNE, Dataset, splitting
+from kerasish.data.dataset import AUTOTUNE, Dataset, passes, splitting
+from kerasish.data.dataset.stage import Files
 from kerasish.layers.preprocessing.vocabulary_file import decoded_lines
 from kerasish.ops.image.resizing import INTERPOLATIONS
 from kerasish.utils import images
@@ -180,6 +182,16 @@ def _datasets(
     def load(path: str, *target: Any) -> Any:
         return (read(path), *target) if target else read(path)
 
+    def by_row(listed: Dataset, rows: np.ndarray, size: int) -> Files:
+        def sample(place: int) -> Any:
+            row = rows[place]
+            return load(listing.paths[row], *([] if targets is None else [targets[row]]))
+
+        names = [paths.split(listing.paths[row])[1] for row in rows]
+        mark = digest(repr([names, None if targets is None else digest(targets[rows])]).encode())
+        count = passes.thread_count(owner, "threads", threads)
+        return Files(listed.batch(size)._kerasish_stage, sample, count, mark)
+
     datasets = []
     for name, rows in parts.items():
         if verbose and subset:
@@ -194,10 +206,13 @@ def _datasets(
             dataset = Dataset(splitting.checked_first(dataset._kerasish_stage, check))
         if shuffle and (subset, name) != ("both", "validation"):
             dataset = dataset.shuffle(len(files), seed)
-        dataset = dataset.map(load, threads, name=owner)
-        dataset = (dataset if batch_size is None else batched(dataset, batch_size)).prefetch(
-            AUTOTUNE
-        )
+        listed, dataset = dataset, dataset.map(load, threads, name=owner)
+        if batch_size is not None:
+            dataset = batched(dataset, batch_size)
+            if batched is Dataset.batch:  # Padding needs all of a batch's rows.
+                stage = replace(dataset._kerasish_stage, files=by_row(listed, rows, batch_size))
+                dataset = Dataset(stage)
+        dataset = dataset.prefetch(AUTOTUNE)
         dataset.class_names, dataset.file_paths = listing.class_names, files
         datasets.append(dataset)
     return datasets if subset == "both" else datasets[0]

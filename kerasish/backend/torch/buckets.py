@@ -76,6 +76,7 @@ class _Buckets:
         shapes = [*(shape for shape, *_ in self.kinds), (ranks.count(), self.note_size)]
         views: list[Any] = [proxy.grad for proxy in proxies]
         *self.sums, self.notes = (x.view(shape) for x, shape in zip(views, shapes, strict=True))
+        self.notes = self.notes.real
         self.are_alike = [(x.dtype, x.device) for x in self.sums] == [k[1:] for k in self.kinds]
         self.roots = [_Ready.apply(*(proxies[i] for i in bucket)) for bucket in self.buckets]
         self.rounds = 0

@@ -743,7 +743,8 @@ class Dataset:
             return Dataset(stage)
         return Dataset(
             stage.in_place(
-                lambda run, skip: streams.prefetch(run, stage.elements(run, skip), ahead)
+                lambda run, skip: streams.prefetch(run, stage.elements(run, skip), ahead),
+                files=stage.files,
             )
         )
 

@@ -30,6 +30,16 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Files:
+    """Another way to a stage's batches, by which a process can read just some rows of each."""
+
+    batches: "Stage"  # It has columns, and so gives row numbers.
+    sample: Callable[[int], Nest]
+    threads: int
+    mark: str  # A checksum of the files' names and labels.
+
+
+@dataclass(frozen=True)
 class Stage:
     """What it does not set, it has from the one before."""
 
@@ -49,6 +59,7 @@ class Stage:
     span: Span | None = None
     origin: Origin = field(default_factory=Origin)
     options: tuple[Options, ...] = ()
+    files: Files | None = None
     for_loops: Callable[[Nest], Nest] = for_user  # Makes what a user's loop gets.
 
     def then(self, open: Open, size: Size, **changes: Any) -> "Stage":
@@ -57,6 +68,7 @@ class Stage:
             "columns": None,
             "is_in_order": False,
             "span": None,
+            "files": None,
         }
         return replace(self, open=open, size=size, depth=self.depth + 1, **fresh | changes)
 

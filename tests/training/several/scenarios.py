@@ -13,6 +13,7 @@ import os
 import re
 import signal
 import sys
+import tempfile
 import time
 import traceback
 import warnings
@@ -31,6 +32,7 @@ from kerasish.backend.torch import buckets
 from kerasish.callbacks import progress
 from kerasish.data.arrays import Arrays
 from kerasish.tensors import collective_checks
+from kerasish.utils import images
 from tests.training.several import left_out, watched
 
 RANK = processes.rank()
@@ -985,6 +987,30 @@ def rows_that_each_rank_loads():
             trained(compiled(), *source, epochs=1)
         results[name] = [int(row) for call in reads.call_args_list[::2] for row in call.args[2]]
     return results
+
+
+@like_one_process
+def directories():
+    """Each process has a copy of the files, as on a machine of its own."""
+    from PIL import Image
+
+    rng, results = np.random.default_rng(0), []
+    with tempfile.TemporaryDirectory() as root:
+        for row in range(11):
+            (folder := Path(root, "ab"[row % 2])).mkdir(exist_ok=True)
+            Image.fromarray(rng.integers(0, 9, (2, 2), "uint8")).save(folder / f"{row}.png")
+            (folder / f"{row}.txt").write_text("abc"[row % 3])
+        options = {"batch_size": 4, "verbose": False}
+        pictures = ks.utils.image_dataset_from_directory(root, image_size=(2, 2), **options)
+        model = ks.Sequential([ks.Input((2, 2, 3)), layers.Flatten(), layers.Dense(1)])
+        with patch.object(images, "read_pixels", side_effect=images.read_pixels) as reads:
+            results.append(trained(compiled(model, "mae"), pictures.prefetch(1), batch_size=None))
+        # A batch of 4, 4 and 3 rows in each of two epochs.
+        assert reads.call_count == (22 if processes.count() == 1 else [12, 10][RANK])
+        texts = ks.utils.text_dataset_from_directory(root, **options)
+        lookup = layers.StringLookup(vocabulary=list("abc"))
+        model = ks.Sequential([lookup, layers.Embedding(4, 2), layers.Dense(1)])
+        return results, trained(compiled(model), texts, batch_size=None, validation_data=texts)
 
 
 @other
