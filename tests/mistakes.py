@@ -41,6 +41,11 @@ def predict_without_a_batch_axis():
 
 
 @mistake(ValueError, "(8, 5)", "(None, 4)")
+def predict_a_batch_of_other_features():
+    compiled(layers.Dense(1)).predict_on_batch(np.ones((8, 5)))
+
+
+@mistake(ValueError, "(8, 5)", "(None, 4)")
 def train_on_a_batch_of_other_features():
     compiled(layers.Dense(1)).train_on_batch(np.ones((8, 5)), Y)
 

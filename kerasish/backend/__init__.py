@@ -4,25 +4,22 @@ import functools
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from kerasish.backend.interface import Backend
-from kerasish.backend.selection import backend, device, set_backend
-from kerasish.base.dtypes import FLOATS, INTEGERS, floatx, promote, set_floatx, standardize_dtype
-from kerasish.base.settings import (
-    epsilon,
-    image_data_format,
-    set_epsilon,
-    set_image_data_format,
-)
+from kerasish.backend.interface import Backend as Backend
+from kerasish.backend.selection import backend as backend
+from kerasish.backend.selection import device as device
+from kerasish.backend.selection import set_backend as set_backend
+from kerasish.base.dtypes import FLOATS, INTEGERS, promote
+from kerasish.base.dtypes import floatx as floatx
+from kerasish.base.dtypes import set_floatx as set_floatx
+from kerasish.base.dtypes import standardize_dtype as standardize_dtype
+from kerasish.base.settings import epsilon as epsilon
+from kerasish.base.settings import image_data_format as image_data_format
+from kerasish.base.settings import set_epsilon as set_epsilon
+from kerasish.base.settings import set_image_data_format as set_image_data_format
 from kerasish.base.types import DType
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # An `__all__` would hide these, so the names above are exported with `as`.
     from kerasish.compat import *
-
-__all__ = [
-    "Backend", "backend", "device", "epsilon", "floatx", "image_data_format", "is_float_dtype",
-    "is_int_dtype", "result_type", "set_backend", "set_epsilon", "set_floatx",
-    "set_image_data_format", "standardize_dtype",
-]  # fmt: skip
 
 
 def is_float_dtype(dtype: DType) -> bool:

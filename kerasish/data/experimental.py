@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from kerasish.base.types import PathLike
 from kerasish.data import records
@@ -11,9 +11,10 @@ from kerasish.data.dataset import AUTOTUNE, INFINITE_CARDINALITY, UNKNOWN_CARDIN
 from kerasish.data.dataset.options import AutoShardPolicy
 
 Transformation = Callable[[Dataset], Dataset]
+_P = ParamSpec("_P")
 
 
-def _for_apply(method: Callable[..., Dataset]) -> Callable[..., Transformation]:
+def _for_apply(method: Callable[Concatenate[Any, _P], Dataset]) -> Callable[_P, Transformation]:
     @functools.wraps(method, ("__name__", "__doc__"))
     def transformation(*args: Any, **kwargs: Any) -> Transformation:
         return lambda dataset: method(dataset, *args, **kwargs)

@@ -7,7 +7,7 @@ from kerasish.base.shapes import TensorShape
 from kerasish.base.types import DType, Shape
 
 
-@dataclass(init=False, unsafe_hash=True, repr=False)
+@dataclass(unsafe_hash=True, repr=False)
 class TensorSpec:
     """Describes an argument of a traced function, or an element of a dataset.
 

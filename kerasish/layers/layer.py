@@ -1,6 +1,7 @@
 """The base class of layers."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -176,6 +177,12 @@ class Layer(
     def symbolic_call(self, *args: Any, **kwargs: Any) -> Nest:
         """A call that adds to a graph. The layer itself does so when it gets symbolic tensors."""
         return connecting.connect(self, args, kwargs)
+
+    def rematerialized_call(
+        self, layer_call: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Callable[..., Any]:
+        """`layer_call`, recomputed in the backward pass if this layer was marked for that."""
+        return partial(checkpointing.recomputed, layer_call) if self._kerasish_remat else layer_call
 
     def stateless_call(
         self,

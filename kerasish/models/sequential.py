@@ -9,7 +9,7 @@ from kerasish.base import dtypes, keras_objects, nest, registry, tracebacks
 from kerasish.base.built_in import is_built_in
 from kerasish.base.context import context
 from kerasish.base.errors import describe
-from kerasish.base.options import SequentialOptions
+from kerasish.base.options import SequentialOptions, typed_as
 from kerasish.base.properties import soft_property
 from kerasish.base.spellings import DECLARED_INPUT
 from kerasish.base.types import Config, Nest, Shape
@@ -212,6 +212,7 @@ class Sequential(Model, built_in=True):
             building.complete_restores(self)
         return super().compute_output_spec(*args, **kwargs)
 
+    @typed_as(Model.summary)
     @functools.wraps(Model.summary)
     def summary(self, *args: Any, **kwargs: Any) -> None:
         for first in () if self.built else self._kerasish_stack[:1]:

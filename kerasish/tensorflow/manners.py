@@ -83,7 +83,7 @@ def _is_integer(x: Any) -> bool:
 
 
 def _divide(x: Any, y: Any) -> Any:
-    return (math.divide if _is_integer(x) and _is_integer(y) else ops.divide)(x, y)  # type: ignore[attr-defined]
+    return (math.divide if _is_integer(x) and _is_integer(y) else ops.divide)(x, y)
 
 
 def _giving_tensor(compare: Method) -> Method:
