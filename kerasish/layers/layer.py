@@ -281,8 +281,9 @@ class Layer(
             raise ValueError(
                 f"{describe(self)}: got {len(weights)} arrays, expected {len(variables)}.{advice}"
             )
-        values = [
-            as_tensor(x, variable.dtype) for x, variable in zip(weights, variables, strict=True)
+        values = [  # All of a sharded model might not fit on the device.
+            x if variable.is_sharded and type(x) is np.ndarray else as_tensor(x, variable.dtype)
+            for x, variable in zip(weights, variables, strict=True)
         ]
         for value, variable in zip(values, variables, strict=True):
             if tuple(value.shape) != variable.shape:

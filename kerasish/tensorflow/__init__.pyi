@@ -57,20 +57,23 @@ Tensor = _tf_kinds.Tensor
 TensorArray = _tf_control_flow.TensorArray
 TensorShape = _tf_kinds.TensorShape
 TensorSpec = _tf_kinds.TensorSpec
-class UnconnectedGradients:
+class _in_UnconnectedGradients:
     NONE: _Any
     ZERO: _Any
+UnconnectedGradients = _in_UnconnectedGradients
 Variable = _tracking_variable.Variable
-class VariableAggregation:
+class _in_VariableAggregation:
     MEAN: _Any
     NONE: _Any
     ONLY_FIRST_REPLICA: _Any
     SUM: _Any
-class VariableSynchronization:
+VariableAggregation = _in_VariableAggregation
+class _in_VariableSynchronization:
     AUTO: _Any
     NONE: _Any
     ON_READ: _Any
     ON_WRITE: _Any
+VariableSynchronization = _in_VariableSynchronization
 def abs(x: _Any, *, name: _Any = None) -> _Any: ...
 def acos(x: _Any, *, name: _Any = None) -> _Any: ...
 def acosh(x: _Any, *, name: _Any = None) -> _Any: ...
@@ -90,11 +93,12 @@ assert_rank = _tf_debugging.assert_rank
 def atan(x: _Any, *, name: _Any = None) -> _Any: ...
 def atan2(y: _Any, x: _Any, *, name: _Any = None) -> _Any: ...
 def atanh(x: _Any, *, name: _Any = None) -> _Any: ...
-class audio:
+class _in_audio:
     from kerasish.tensorflow.audio import DecodeWav as DecodeWav
     decode_wav = _b.staticmethod(_tf_audio.decode_wav)
     encode_wav = _b.staticmethod(_tf_audio.encode_wav)
-class autograph:
+audio = _in_audio
+class _in_autograph:
     class experimental:
         @_b.staticmethod
         def do_not_convert(func: _Any = None) -> _Any: ...
@@ -102,9 +106,10 @@ class autograph:
         def set_loop_options(**hints: _Any) -> _Any: ...
     @_b.staticmethod
     def set_verbosity(level: _Any, alsologtostdout: _Any = False) -> _Any: ...
+autograph = _in_autograph
 bfloat16: _Any
 def bitcast(input: _Any, type: _Any, *, name: _Any = None) -> _Any: ...
-class bitwise:
+class _in_bitwise:
     @_b.staticmethod
     def bitwise_and(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
@@ -117,6 +122,7 @@ class bitwise:
     def left_shift(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
     def right_shift(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
+bitwise = _in_bitwise
 bool: _Any
 def boolean_mask(tensor: _Any, mask: _Any, axis: _Any = None, *, name: _Any = None) -> _Any: ...
 def broadcast_dynamic_shape(shape_x: _Any, shape_y: _Any, *, name: _Any = None) -> _Any: ...
@@ -127,7 +133,7 @@ def cast(x: _Any, dtype: _Any, *, name: _Any = None) -> _Any: ...
 def clip_by_global_norm(t_list: _Any, clip_norm: _Any, use_norm: _Any = None, *, name: _Any = None) -> _Any: ...
 def clip_by_norm(t: _Any, clip_norm: _Any, axes: _Any = None, *, name: _Any = None) -> _Any: ...
 def clip_by_value(t: _Any, clip_value_min: _Any, clip_value_max: _Any, *, name: _Any = None) -> _Any: ...
-class compat:
+class _in_compat:
     as_bytes = _b.staticmethod(_tf_compat.as_bytes)
     as_str = _b.staticmethod(_tf_compat.as_text)
     as_str_any = _b.staticmethod(_tf_compat.as_str_any)
@@ -157,12 +163,13 @@ class compat:
         reset_default_graph = _b.staticmethod(_tf_config._hint)
         set_random_seed = _b.staticmethod(_tf_random.set_seed)
     v2 = _tf
+compat = _in_compat
 def complex(real: _Any, imag: _Any, *, name: _Any = None) -> _Any: ...
 complex128: _Any
 complex64: _Any
 def concat(values: _Any, axis: _Any, *, name: _Any = None) -> _Any: ...
 cond = _tf_control_flow.cond
-class config:
+class _in_config:
     from kerasish.tensorflow.config import LogicalDevice as LogicalDevice
     from kerasish.tensorflow.config import LogicalDeviceConfiguration as LogicalDeviceConfiguration
     from kerasish.tensorflow.config import PhysicalDevice as PhysicalDevice
@@ -195,6 +202,7 @@ class config:
     class threading:
         set_inter_op_parallelism_threads = _b.staticmethod(_tf_config._hint)
         set_intra_op_parallelism_threads = _b.staticmethod(_tf_config._hint)
+config = _in_config
 def constant(value: _Any, dtype: _Any = None, shape: _Any = None, *, name: _Any = None) -> _Any: ...
 constant_initializer = _initializers.Constant
 def control_dependencies(control_inputs: _Any) -> _Any: ...
@@ -203,7 +211,7 @@ def cos(x: _Any, *, name: _Any = None) -> _Any: ...
 def cosh(x: _Any, *, name: _Any = None) -> _Any: ...
 def cumsum(x: _Any, axis: _Any = 0, exclusive: _Any = False, reverse: _Any = False, *, name: _Any = None) -> _Any: ...
 custom_gradient = _ops_defined.custom_gradient
-class data:
+class _in_data:
     AUTOTUNE: _Any
     from kerasish.tensorflow.data import Dataset as Dataset
     from kerasish.data.files import FixedLengthRecordDataset as FixedLengthRecordDataset
@@ -258,7 +266,8 @@ class data:
         @_b.staticmethod
         def unique(self: _Any, name: _Any = None) -> _Any: ...
     giving_tensors = _b.staticmethod(_tf_data.giving_tensors)
-class debugging:
+data = _in_data
+class _in_debugging:
     @_b.staticmethod
     def Assert(*args: _Any, **kwargs: _Any) -> _Any: ...
     assert_all_finite = _b.staticmethod(_tf_debugging.assert_all_finite)
@@ -291,8 +300,9 @@ class debugging:
     def check_numerics(tensor: _Any, message: _Any, *, name: _Any = None) -> _Any: ...
     print = _b.staticmethod(_tf_debugging.print)
     set_log_device_placement = _b.staticmethod(_tf_debugging.set_log_device_placement)
+debugging = _in_debugging
 device = _tf_config.device
-class distribute:
+class _in_distribute:
     from kerasish.tensorflow.distribute import HierarchicalCopyAllReduce as HierarchicalCopyAllReduce
     from kerasish.tensorflow.distribute import InputContext as InputContext
     from kerasish.tensorflow.distribute import MirroredStrategy as MirroredStrategy
@@ -312,9 +322,10 @@ class distribute:
         from kerasish.tensorflow.distribute import MultiWorkerMirroredStrategy as MultiWorkerMirroredStrategy
     from kerasish.tensorflow.distribute import ReplicaContext as get_replica_context
     get_strategy = _b.staticmethod(_tf_distribute.get_strategy)
+distribute = _in_distribute
 def divide(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
 double: _Any
-class dtypes:
+class _in_dtypes:
     ALL: _Any
     from kerasish.tensorflow.dtypes import DType as DType
     as_dtype = _b.staticmethod(_tf_dtypes.as_dtype)
@@ -342,6 +353,7 @@ class dtypes:
     uint32: _Any
     uint64: _Any
     uint8: _Any
+dtypes = _in_dtypes
 def dynamic_partition(data: _Any, partitions: _Any, num_partitions: _Any, *, name: _Any = None) -> _Any: ...
 def dynamic_stitch(indices: _Any, data: _Any, *, name: _Any = None) -> _Any: ...
 def eig(tensor: _Any, *, name: _Any = None) -> _Any: ...
@@ -349,7 +361,7 @@ def eigvals(tensor: _Any, *, name: _Any = None) -> _Any: ...
 def einsum(equation: _Any, *inputs: _Any, optimize: _Any = 'greedy', name: _Any = None) -> _Any: ...
 def ensure_shape(x: _Any, shape: _Any, *, name: _Any = None) -> _Any: ...
 def equal(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
-class errors:
+class _in_errors:
     from builtins import FileExistsError as AlreadyExistsError
     from kerasish.base.errors import FileError as DataLossError
     from builtins import TimeoutError as DeadlineExceededError
@@ -363,6 +375,7 @@ class errors:
     from builtins import MemoryError as ResourceExhaustedError
     from builtins import NotImplementedError as UnimplementedError
     from builtins import RuntimeError as UnknownError
+errors = _in_errors
 def executing_eagerly() -> _Any: ...
 def exp(x: _Any, *, name: _Any = None) -> _Any: ...
 def expand_dims(input: _Any, axis: _Any, *, name: _Any = None) -> _Any: ...
@@ -385,7 +398,7 @@ def group(*inputs: _Any, name: _Any = None) -> _Any: ...
 half: _Any
 def histogram_fixed_width(values: _Any, value_range: _Any, nbins: _Any = 100, dtype: _Any = 'int32', *, name: _Any = None) -> _Any: ...
 def identity(x: _Any, *, name: _Any = None) -> _Any: ...
-class image:
+class _in_image:
     from kerasish.tensorflow.image_geometry import ResizeMethod as ResizeMethod
     @_b.staticmethod
     def adjust_brightness(image: _Any, delta: _Any, *, name: _Any = None) -> _Any: ...
@@ -496,13 +509,14 @@ class image:
     def transpose(image: _Any, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
     def yuv_to_rgb(images: _Any, *, name: _Any = None) -> _Any: ...
+image = _in_image
 init_scope = _graph_dry_run.for_real
 initializers = _initializers
 int16: _Any
 int32: _Any
 int64: _Any
 int8: _Any
-class io:
+class _in_io:
     from kerasish.tensorflow.example import FixedLenFeature as FixedLenFeature
     from kerasish.tensorflow.example import FixedLenSequenceFeature as FixedLenSequenceFeature
     from kerasish.data.records import TFRecordOptions as TFRecordOptions
@@ -547,11 +561,12 @@ class io:
     read_file = _b.staticmethod(_tf_io.read_file)
     serialize_tensor = _b.staticmethod(_tf_io.serialize_tensor)
     write_file = _b.staticmethod(_tf_io.write_file)
+io = _in_io
 is_tensor = _tf_kinds.is_tensor
 keras = _tf_keras
 def less(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
 def less_equal(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
-class linalg:
+class _in_linalg:
     @_b.staticmethod
     def adjoint(matrix: _Any, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
@@ -624,20 +639,22 @@ class linalg:
     def trace(x: _Any, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
     def triangular_solve(matrix: _Any, rhs: _Any, lower: _Any = True, adjoint: _Any = False, *, name: _Any = None) -> _Any: ...
+linalg = _in_linalg
 def linspace(start: _Any, stop: _Any, num: _Any, axis: _Any = 0, *, name: _Any = None) -> _Any: ...
 def logical_and(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
 def logical_not(x: _Any, *, name: _Any = None) -> _Any: ...
 def logical_or(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
-class lookup:
+class _in_lookup:
     from kerasish.tensorflow.lookup import KeyValueTensorInitializer as KeyValueTensorInitializer
     from kerasish.tensorflow.lookup import StaticHashTable as StaticHashTable
     from kerasish.tensorflow.lookup import StaticVocabularyTable as StaticVocabularyTable
     from kerasish.tensorflow.lookup import TextFileIndex as TextFileIndex
     from kerasish.tensorflow.lookup import TextFileInitializer as TextFileInitializer
+lookup = _in_lookup
 losses = _losses
 make_tensor_proto = _tf_io.make_tensor_proto
 map_fn = _tf_control_flow.map_fn
-class math:
+class _in_math:
     @_b.staticmethod
     def abs(x: _Any, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
@@ -871,6 +888,7 @@ class math:
     def xlogy(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
     def zero_fraction(value: _Any, *, name: _Any = None) -> _Any: ...
+math = _in_math
 def matmul(a: _Any, b: _Any, transpose_a: _Any = False, transpose_b: _Any = False, adjoint_a: _Any = False, adjoint_b: _Any = False, a_is_sparse: _Any = False, b_is_sparse: _Any = False, *, name: _Any = None) -> _Any: ...
 def maximum(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
 def meshgrid(*args: _Any, indexing: _Any = 'xy', name: _Any = None) -> _Any: ...
@@ -879,14 +897,15 @@ def minimum(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
 def multiply(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
 name_scope = _tracking_paths.name_scope
 def negative(x: _Any, *, name: _Any = None) -> _Any: ...
-class nest:
+class _in_nest:
     assert_same_structure = _b.staticmethod(_tf_nest.assert_same_structure)
     flatten = _b.staticmethod(_tf_nest.flatten)
     is_nested = _b.staticmethod(_tree.is_nested)
     map_structure = _b.staticmethod(_tf_nest.map_structure)
     pack_sequence_as = _b.staticmethod(_tf_nest.pack_sequence_as)
+nest = _in_nest
 newaxis: _Any
-class nn:
+class _in_nn:
     from kerasish.tensorflow.nn import MaxPoolWithArgmax as MaxPoolWithArgmax
     @_b.staticmethod
     def atrous_conv2d(value: _Any, filters: _Any, rate: _Any, padding: _Any, *, name: _Any = None) -> _Any: ...
@@ -1006,6 +1025,7 @@ class nn:
     def weighted_cross_entropy_with_logits(labels: _Any, logits: _Any, pos_weight: _Any, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
     def zero_fraction(value: _Any, *, name: _Any = None) -> _Any: ...
+nn = _in_nn
 def no_op(*inputs: _Any, name: _Any = None) -> _Any: ...
 def norm(tensor: _Any, ord: _Any = 'euclidean', axis: _Any = None, keepdims: _Any = None, *, name: _Any = None) -> _Any: ...
 def not_equal(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
@@ -1019,7 +1039,7 @@ def pad(tensor: _Any, paddings: _Any, mode: _Any = 'CONSTANT', constant_values: 
 def pow(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
 print = _tf_debugging.print
 def py_function(func: _Any = None, inp: _Any = None, Tout: _Any = None, stateful: _Any = True, name: _Any = None) -> _Any: ...
-class random:
+class _in_random:
     from kerasish.tensorflow.random import Generator as Generator
     @_b.staticmethod
     def categorical(logits: _Any, num_samples: _Any, dtype: _Any = None, seed: _Any = None, *, name: _Any = None) -> _Any: ...
@@ -1059,6 +1079,7 @@ class random:
     def truncated_normal(shape: _Any, mean: _Any = 0.0, stddev: _Any = 1.0, dtype: _Any = 'float32', seed: _Any = None, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
     def uniform(shape: _Any, minval: _Any = 0, maxval: _Any = None, dtype: _Any = 'float32', seed: _Any = None, *, name: _Any = None) -> _Any: ...
+random = _in_random
 random_normal_initializer = _initializers.RandomNormal
 random_uniform_initializer = _initializers.RandomUniform
 def range(start: _Any, limit: _Any = None, delta: _Any = 1, dtype: _Any = None, *, name: _Any = None) -> _Any: ...
@@ -1079,7 +1100,7 @@ def reverse_sequence(input: _Any, seq_lengths: _Any, seq_axis: _Any, batch_axis:
 def roll(input: _Any, shift: _Any, axis: _Any, *, name: _Any = None) -> _Any: ...
 def round(x: _Any, *, name: _Any = None) -> _Any: ...
 def saturate_cast(value: _Any, dtype: _Any, *, name: _Any = None) -> _Any: ...
-class saved_model:
+class _in_saved_model:
     from kerasish.saved_model.assets import Asset as Asset
     DEFAULT_SERVING_SIGNATURE_DEF_KEY: _Any
     from kerasish.formats.io_options import Options as LoadOptions
@@ -1089,6 +1110,7 @@ class saved_model:
     load = _b.staticmethod(_saved_model_loading.load)
     load_partial = _b.staticmethod(_saved_model_loading.load_partial)
     save = _b.staticmethod(_tf_saved_model.save)
+saved_model = _in_saved_model
 def scalar_mul(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
 scan = _tf_control_flow.scan
 def scatter_nd(indices: _Any, updates: _Any, shape: _Any, *, name: _Any = None) -> _Any: ...
@@ -1097,7 +1119,7 @@ def sequence_mask(lengths: _Any, maxlen: _Any = None, dtype: _Any = 'bool', *, n
 def shape(input: _Any, out_type: _Any = None) -> _Any: ...
 def sigmoid(x: _Any, *, name: _Any = None) -> _Any: ...
 def sign(x: _Any, *, name: _Any = None) -> _Any: ...
-class signal:
+class _in_signal:
     @_b.staticmethod
     def fft(input: _Any, fft_length: _Any = None, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
@@ -1142,6 +1164,7 @@ class signal:
     def rfft3d(input: _Any, fft_length: _Any = None, *, name: _Any = None) -> _Any: ...
     @_b.staticmethod
     def stft(signals: _Any, frame_length: _Any, frame_step: _Any, fft_length: _Any = None, window_fn: _Any = ..., pad_end: _Any = False, *, name: _Any = None) -> _Any: ...
+signal = _in_signal
 def sin(x: _Any, *, name: _Any = None) -> _Any: ...
 def sinh(x: _Any, *, name: _Any = None) -> _Any: ...
 def size(input: _Any, out_type: _Any = None, *, name: _Any = None) -> _Any: ...
@@ -1155,7 +1178,7 @@ def stack(values: _Any, axis: _Any = 0, *, name: _Any = None) -> _Any: ...
 def stop_gradient(x: _Any, *, name: _Any = None) -> _Any: ...
 def strided_slice(input_: _Any, begin: _Any, end: _Any, strides: _Any = None, begin_mask: _Any = 0, end_mask: _Any = 0, ellipsis_mask: _Any = 0, new_axis_mask: _Any = 0, shrink_axis_mask: _Any = 0, *, name: _Any = None) -> _Any: ...
 string: _Any
-class strings:
+class _in_strings:
     from kerasish.tensorflow.strings import Rows as Rows
     as_bytes = _b.staticmethod(_tf_strings.as_bytes)
     as_string = _b.staticmethod(_tf_strings.as_string)
@@ -1180,8 +1203,9 @@ class strings:
     unicode_split = _b.staticmethod(_tf_strings.unicode_split)
     unicode_transcode = _b.staticmethod(_tf_strings.unicode_transcode)
     upper = _b.staticmethod(_tf_strings.upper)
+strings = _in_strings
 def subtract(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
-class summary:
+class _in_summary:
     from kerasish.tensorflow.summary import SummaryWriter as SummaryWriter
     audio = _b.staticmethod(_tf_summary.audio)
     create_file_writer = _b.staticmethod(_tf_summary.create_file_writer)
@@ -1203,6 +1227,7 @@ class summary:
     trace_export = _b.staticmethod(_tf_summary.trace_export)
     trace_off = _b.staticmethod(_tf_summary.trace_off)
     trace_on = _b.staticmethod(_tf_summary.trace_on)
+summary = _in_summary
 switch_case = _tf_control_flow.switch_case
 take_over = _tf_imports.take_over
 def tan(x: _Any, *, name: _Any = None) -> _Any: ...
@@ -1213,16 +1238,17 @@ def tensor_scatter_nd_min(tensor: _Any, indices: _Any, updates: _Any, *, name: _
 def tensor_scatter_nd_sub(tensor: _Any, indices: _Any, updates: _Any, *, name: _Any = None) -> _Any: ...
 def tensor_scatter_nd_update(tensor: _Any, indices: _Any, updates: _Any, *, name: _Any = None) -> _Any: ...
 def tensordot(a: _Any, b: _Any, axes: _Any, *, name: _Any = None) -> _Any: ...
-class test:
+class _in_test:
     from unittest.case import TestCase as TestCase
     gpu_device_name = _b.staticmethod(_tf_test.gpu_device_name)
     is_built_with_cuda = _b.staticmethod(_tf_test.is_gpu_available)
     is_built_with_gpu_support = _b.staticmethod(_tf_test.is_gpu_available)
     is_gpu_available = _b.staticmethod(_tf_test.is_gpu_available)
     from unittest.main import TestProgram as main
+test = _in_test
 def tile(input: _Any, multiples: _Any, *, name: _Any = None) -> _Any: ...
 def timestamp(name: _Any = None) -> _Any: ...
-class train:
+class _in_train:
     BytesList: _Any
     from kerasish.formats.checkpoint.checkpoint import Checkpoint as Checkpoint
     from kerasish.formats.checkpoint.manager import CheckpointManager as CheckpointManager
@@ -1240,6 +1266,7 @@ class train:
     list_variables = _b.staticmethod(_formats_checkpoint_finding.list_variables)
     from kerasish.tensorflow.train import CheckpointReader as load_checkpoint
     load_variable = _b.staticmethod(_formats_checkpoint_finding.load_variable)
+train = _in_train
 def transpose(a: _Any, perm: _Any = None, conjugate: _Any = False, *, name: _Any = None) -> _Any: ...
 def truediv(x: _Any, y: _Any, *, name: _Any = None) -> _Any: ...
 uint16: _Any
@@ -1251,9 +1278,10 @@ def unique_with_counts(x: _Any, out_idx: _Any = 'int32', *, name: _Any = None) -
 def unravel_index(indices: _Any, dims: _Any, *, name: _Any = None) -> _Any: ...
 def unstack(value: _Any, num: _Any = None, axis: _Any = 0) -> _Any: ...
 vectorized_map = _tf_control_flow.vectorized_map
-class version:
+class _in_version:
     GIT_VERSION: _Any
     VERSION: _Any
+version = _in_version
 def where(condition: _Any, x: _Any = None, y: _Any = None, *, name: _Any = None) -> _Any: ...
 while_loop = _tf_control_flow.while_loop
 def zeros(shape: _Any, dtype: _Any = 'float32', *, name: _Any = None) -> _Any: ...

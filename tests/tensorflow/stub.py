@@ -95,8 +95,10 @@ def _lines(module, imports, indent=""):
         if x is tf or name == "keras" and module is tf:
             yield f"{indent}{name} = {imported(x.__name__)}"
         elif isinstance(x, ModuleType) and x.__name__.startswith(tf.__name__):
-            yield f"{indent}class {name}:"
+            # Under the module's own full name, a class would corrupt mypy's cache.
+            yield f"{indent}class {name}:" if indent else f"class _in_{name}:"
             yield from _lines(x, imports, indent + "    ")
+            yield from [f"{name} = _in_{name}"] * (not indent)
         elif isinstance(x, ModuleType):
             yield f"{indent}{name} = {imported(x.__name__)}"
         elif place := _definition(x):
