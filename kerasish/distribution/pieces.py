@@ -136,7 +136,7 @@ class _Piece:
 class _Probe(_Piece):
     """A piece whose operations are recorded. It is the `Watched` of its watch."""
 
-    is_watched = True
+    is_watched = is_probe = True  # Observers of layers see nothing of it.
 
     def __init__(self, call: "Call", count: int) -> None:
         super().__init__(call, 0)

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, cast
 
 from kerasish.backend.selection import kernels
 from kerasish.base import checks, nest
+from kerasish.base.context import context
 from kerasish.base.types import Nest
 from kerasish.data.foreign import is_a
 from kerasish.graph.symbol import symbols_in
@@ -125,12 +126,16 @@ class RematScope:
         if not all(isinstance(name, str) for name in self.layer_names):
             raise checks.refuse("RematScope", "layer_names", layer_names, "a list of names")
         self._tokens: list[Token] = []
+        self._outer: list[Any] = []
 
     def __enter__(self) -> Self:
         options = self.output_size_threshold, self.layer_names
         make = None if self.mode is None else functools.partial(_Rule, self.mode, *options)
         self._tokens.append(checkpointing.rule_maker.set(make))
+        self._outer.append(context.remat_rule)
+        context.remat_rule = make
         return self
 
     def __exit__(self, *error: object) -> None:
         checkpointing.rule_maker.reset(self._tokens.pop())
+        context.remat_rule = self._outer.pop()

@@ -9,10 +9,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths
 from kerasish.base.built_in import overrides
 from kerasish.base.context import context
-from kerasish.base.errors import NonFiniteError
 from kerasish.base.types import Config, Logs, Nest
-from kerasish.data.batch import unpack_x_y_sample_weight
-from kerasish.ops import guard
 from kerasish.tracking.transaction import Transaction
 from kerasish.training.built_in_steps import TestStep, TrainStep
 from kerasish.training.compiled import Compiled
@@ -145,20 +142,3 @@ class Runner:
         """Goes on from its step's `state`."""
         self.step.resume(state, in_epoch)
         self.executor.begin_pass(is_resumed=in_epoch)
-
-
-def explain_non_finite(error: NonFiniteError, where: str, batch: Nest) -> NonFiniteError:
-    batch = batch if error.batch is None else error.batch
-    parts = zip(("x", "y", "sample_weight"), unpack_x_y_sample_weight(batch), strict=True)
-    culprits = [name for name, part in parts if not guard.is_finite(part)]
-    if culprits:
-        cause = (
-            f"The batch itself holds a NaN or an infinity, in {' and '.join(culprits)}. "
-            "Remove or fill such values."
-        )
-    else:
-        cause = (
-            "The batch itself is finite. Lower the learning rate, scale the inputs, set clipnorm, "
-            "or look for a log, a root or a division at 0."
-        )
-    return NonFiniteError(f"{error} at {where}. {cause} It has not reached the weights.")
