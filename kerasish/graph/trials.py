@@ -74,7 +74,8 @@ class Trials:
         # A size that no other can replace is what the axis must be, unless that is an accident.
         for axis in self._vary(base, self._neighbours):
             is_accident = has_built or (not was_guessed or base[axis] in _USUAL) and not self.is_op
-            if is_accident and base[axis] not in self.fixed:
+            is_stated_batch = was_guessed and not axis[1]  # No weight's shape follows from it.
+            if is_accident and not is_stated_batch and base[axis] not in self.fixed:
                 raise self._noted(self.errors[0])
         self._vary(base, self._smaller)
         threshold = self._threshold(base)
@@ -170,8 +171,10 @@ class Trials:
         named |= {n // row for n in named for row in rows if n % row == 0}
         numbers = [*sorted((self.fixed | self.numbers | named) - {0, 1}), _USUAL[-1], 1]
         guesses = [self._filled(_BATCH, n) for n in numbers if n > 1 or self.is_op]
-        if self.is_op:  # A layer has to take any number of rows.
+        if self.is_op:
             guesses += [self._filled(n, other) for n in numbers for other in (_USUAL[0], n)]
+        else:  # Users' code may have the script's batch size in a `reshape`, or in a draw's shape.
+            guesses += [self._filled(n, _USUAL[0]) for n in sorted(named - self.fixed - {0, 1})]
         yield from filter(self._is_affordable, guesses)
         if self.is_op:
             each = itertools.product(numbers, repeat=len(self.axes))

@@ -202,3 +202,15 @@ def test_a_slice_may_have_symbolic_bounds(rng, tmp_path):
     assert half.shape == (N, N, 4)
     values = floats(rng, 2, 6, 4)
     assert_close(kerasish.saving.load_model(tmp_path / "m.keras")(values), values[:, :3])
+
+
+def test_a_layer_may_hold_the_batch_size(rng):
+    class Tokens(layers.Layer):
+        def call(self, x):
+            return ops.reshape(2 * ops.reshape(x, (5 * 3, 4)), (5, 3, 4))
+
+    x, data = Input((3, 4)), floats(rng, 10, 3, 4)
+    model = Model(x, Tokens()(x))
+    assert_close(model.predict(data, 5, verbose=0), 2 * data)
+    with pytest.raises(ValueError, match="does not fit"):
+        model.predict(data, 2, verbose=0)
