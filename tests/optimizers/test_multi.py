@@ -10,6 +10,7 @@ from kerasish import optimizers
 from kerasish.base.errors import NonFiniteError
 from kerasish.optimizers import SGD, Adam, MultiOptimizer, OptimizerMap
 from tests.support import assert_close, assert_identical, floats
+from tests.training.test_late_checks import pretend_queued
 
 X = floats(np.random.default_rng(0), 8, 3)
 Y = X[:, :1] - X[:, 1:2]
@@ -142,3 +143,15 @@ def test_an_overflow_in_one_member_undoes_them_all(order):
     with pytest.raises(NonFiniteError, match="SGD"):
         optimizer.apply([np.full(2, 1e10, "float32")] * 3, weights)
     assert_identical([np.array(v) for v in weights + optimizer.variables], before)
+
+
+@pytest.mark.parametrize("wild", ["m/a/.*", "m/b/.*"])
+def test_an_overflow_that_is_read_late_undoes_them_all(monkeypatch, wild):
+    pretend_queued(monkeypatch)
+    model = stack(kerasish)
+    model.compile(MultiOptimizer(OptimizerMap(Adam(0.1), {wild: SGD(1e38)})), "mse")
+    before = model.get_weights()
+    with pytest.raises(NonFiniteError):
+        model.fit(X, Y + 1e6, batch_size=4, verbose=0)
+    assert_identical(model.get_weights(), before)
+    assert [int(one.iterations) for one in model.optimizer.optimizers] == [0, 0]

@@ -27,7 +27,7 @@ def _detach(module: nn.Module, name: str) -> bool:
     return True
 
 
-def _kinds(cls: type) -> Iterator[type]:
+def _kinds(cls: Any) -> Iterator[type]:
     for kind in cls.__subclasses__():
         yield kind
         yield from _kinds(kind)
