@@ -44,6 +44,26 @@ class Training(Protocol):
     def on_backward(self, x: Tensor, action: Callable[[], None]) -> None:
         """`action` runs each time that a backward pass goes through `x`."""
 
+    def on_gradients(
+        self, tensors: Sequence[Tensor], action: Callable[[Sequence[Tensor | None]], None]
+    ) -> None:
+        """After each backward pass that reaches any of them, `action` gets copies of them all."""
+
+    def watching_backward(
+        self,
+        results: Sequence[Tensor],
+        since: int,
+        before: Callable[[Sequence[Tensor | None]], None],
+        after: Callable[[Sequence[Tensor | None]], None],
+    ) -> AbstractContextManager[Any]:
+        """Watches the operations behind `results` from `since` on `history_clock()`, except those
+        that are watched already. In a backward pass, `before` gets the gradients that each one
+        takes, and `after` those that it gives.
+        """
+
+    def labelled(self, label: str) -> AbstractContextManager[Any]:
+        """Names a stretch of time in the library's own profiler."""
+
     def detached_alias(self, weight: Tensor) -> Tensor:
         """The memory of `weight` with no tie to it."""
 

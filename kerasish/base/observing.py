@@ -33,3 +33,8 @@ class Observer:
 def is_observed(layer: Any) -> bool:
     """Whether `layer` has to run its own `call`, since something looks at its outputs."""
     return bool(layer._kerasish_state.hooks) or any(x.needs_values for x in context.observers)
+
+
+def is_recomputing() -> bool:
+    """Whether the running call repeats an earlier one, for the sake of its gradient."""
+    return context.journal is not None and not (context.call and context.call.stamp)

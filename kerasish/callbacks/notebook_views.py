@@ -52,6 +52,7 @@ def _chart(name: str, curves: dict[str, Points]) -> str:
             _BOTTOM - up * (_BOTTOM - _TOP), 1
         )
 
+    labels: list[tuple[float, float, str, str]]
     labels = [(_LEFT - 10, place(first, y)[1] + 4, "end", f"{y:.4g}") for y in {low, high}]
     labels += [(place(x, low)[0], _BOTTOM + 17, "middle", str(x)) for x in {first, last}]
     labels += [((_LEFT + _RIGHT) / 2, _BOTTOM + 17, "middle", "epoch")] * (last > first)

@@ -4,18 +4,16 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from kerasish.base import checks, notebook, printing
-from kerasish.base.contexts import setting
+from kerasish.base.context import context
 from kerasish.base.types import Logs
 from kerasish.callbacks.notebook_views import Bar, Board
 
 _REDRAW_SECONDS = 0.1
-_board: ContextVar[Board | None] = ContextVar("board", default=None)
 
 
 def is_watched() -> bool:
@@ -45,7 +43,7 @@ def one_display() -> Iterator[None]:
     """Around a `fit`. In a notebook, its epochs then share a bar and their curves."""
     board = Board() if notebook.is_showing() else None
     try:
-        with setting(_board, board):
+        with context.setting(board=board):
             yield
     finally:
         if board:
@@ -70,7 +68,7 @@ class Progress:
         self.view: Bar | None = None
         self.board: Board | None = None
         if verbose == 1 and notebook.is_showing():
-            self.board = None if epoch is None else _board.get()
+            self.board = None if epoch is None else context.board
             self.view = self.board.bar if self.board else Bar()
         elif verbose == 1 and is_watched():
             from tqdm import tqdm

@@ -9,9 +9,9 @@ from kerasish.base.types import Config, Nest
 
 
 def is_due(layer: Any) -> bool:
-    """False once the observers have handed this call on. They see nothing of a trace."""
+    """False once the observers have handed this call on. They see no trace or probe."""
     if context.observed is not layer:
-        return context.tracer is None
+        return context.tracer is None and not getattr(context.shard, "is_probe", False)
     if layer._kerasish_state.autocast is context.autocast:  # It will not come by again.
         context.observed = None
     return False

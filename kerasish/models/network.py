@@ -1,12 +1,13 @@
 """A layer that is made of layers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, Self, cast
+from typing import Any, NoReturn, Self, Unpack, cast
 
 from kerasish.base import checks, naming, nest, registry
 from kerasish.base.built_in import has_built_in, is_built_in
 from kerasish.base.context import context
 from kerasish.base.errors import describe
+from kerasish.base.options import NamedLayerOptions
 from kerasish.base.properties import soft_property
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config, Nest, PathLike
@@ -43,7 +44,11 @@ class Network(QuantizedModels, built_in=True):
     _kerasish_side_outputs: tuple[Any, ...] = ()
 
     def __init__(
-        self, inputs: Nest = None, outputs: Nest = None, name: str | None = None, **kwargs: Any
+        self,
+        inputs: Nest = None,
+        outputs: Nest = None,
+        name: str | None = None,
+        **kwargs: Unpack[NamedLayerOptions],
     ) -> None:
         is_graph = inputs is not None or outputs is not None
         if is_graph and name is None and is_built_in(type(self)):
@@ -276,7 +281,7 @@ class Network(QuantizedModels, built_in=True):
             self, line_length, positions, print_fn, expand_nested, show_trainable, layer_range
         )
 
-    def _repr_html_(self) -> str | None:
+    def _repr_html_(self) -> str:
         return as_html(self)
 
     @checks.known_keywords

@@ -173,11 +173,6 @@ def _in_range(rows: list[list[str]], layer_range: Sequence[str]) -> list[list[st
     return rows[min(hits[0] + hits[1]) : max(hits[0] + hits[1]) + 1]
 
 
-def _can_be_summarised(model: Any) -> bool:
-    defines_call = model._kerasish_state.traits.defines_call
-    return model.built or (not defines_call and building.has_all_weights(model))
-
-
 def _contents(
     model: Any,
     expand_nested: bool = False,
@@ -194,13 +189,15 @@ def _contents(
     trainable, frozen = model.trainable_weights, model.non_trainable_weights
     totals = [_total("Total params", trainable + frozen), _total("Trainable params", trainable)]
     totals.append(_total("Non-trainable params", frozen))
+    defines_call = model._kerasish_state.traits.defines_call
+    if not model.built and (defines_call or not building.has_all_weights(model)):
+        totals = [f"{total} so far" for total in totals]
+        totals.append("It is not built yet. Call it on a batch, or start it with an Input.")
     return f'Model: "{model.name}"', [[row[i] for i in columns] for row in (header, *rows)], totals
 
 
-def as_html(model: Any) -> str | None:
-    """What a notebook shows for a model. None leaves one that is not built to its `repr`."""
-    if not _can_be_summarised(model):
-        return None
+def as_html(model: Any) -> str:
+    """What a notebook shows for a model."""
     title, rows, totals = _contents(model)
     return notebook.table(title, rows, [2], totals)
 
@@ -215,8 +212,6 @@ def print_summary(
     layer_range: Sequence[str] | None = None,
 ) -> None:
     """What `Network.summary` prints."""
-    if not _can_be_summarised(model):
-        raise building.unbuilt_error(model, "be summarised")
     title, rows, totals = _contents(model, expand_nested, show_trainable, layer_range)
     lines = table.lines(title, rows, [2], totals, line_length, positions)
     if line_length is positions is print_fn is None and notebook.is_showing():

@@ -9,8 +9,9 @@ from kerasish.backend.compiling import Program
 from kerasish.backend.selection import kernels
 from kerasish.backend.tracer import Tensors, Tracer
 from kerasish.backend.traces import TracingError, UnknownValueError
-from kerasish.base import dtypes, nest, policies, registry, seeds
+from kerasish.base import dtypes, nest, observing, policies, registry, seeds
 from kerasish.base import settings as defaults
+from kerasish.base.context import context
 from kerasish.base.errors import describe, warn
 from kerasish.base.types import Logs, Nest, Tensor
 from kerasish.graph.boundary import plain
@@ -149,6 +150,7 @@ class Jit:
         self.traces, self.looked_at, self.frozen = 0, -1, 0
         self.parameters: list[TorchParameter] = []
         self.flags: list[bool] = []
+        self.reached: set[int] = set()  # The ids of what its traces read, such as a loss's layers.
         self.has_warned = self.has_failed = self.had_side_effect = self.has_failed_proof = False
 
     def __reduce__(self) -> tuple:
@@ -170,7 +172,7 @@ class Jit:
         self, model: Trainable, step: Run, reports: Reports, batch: Nest, rows: int
     ) -> Logs | None:
         """Runs the step. If it returns None, the caller has to."""
-        if self.has_failed:
+        if self.has_failed or self._is_observed(model):
             return None
         arguments = [x for x in nest.flatten(batch) if x is not None]
         if (so_far := reports.so_far) is not None or (
@@ -185,9 +187,19 @@ class Jit:
             variant = self._prepared(model, batch, len(arguments), checks)
             if variant is None:  # Another thread has changed a setting.
                 return None
+            if self._is_observed(model):
+                checks.rewind()
+                return None
         flags, logs = variant.run(arguments, checks)
         reports.add(flags, checks, batch, rows)
         return logs
+
+    def _is_observed(self, model: Trainable) -> bool:
+        """A program calls no layer, so nothing could be seen of it."""
+        if not observing.hooked:
+            return bool(context.observers)
+        called = self.reached.union(map(id, layers_in(model)))
+        return bool(context.observers) or not called.isdisjoint(observing.hooked)
 
     def _key(self, model: Trainable, batch: Nest, count: int) -> Any:
         if self.flags != [v.trainable for v in self.parameters]:
@@ -285,6 +297,7 @@ class Jit:
             attempt.undo_gradients.roll_back()
         if attempt.effect:
             _refuse(attempt.effect)
+        self.reached.update(attempt.settings.observed)
         by_name = Items(registry.get_custom_objects(), "a custom object", None)
         is_outdated = change_detector([*attempt.settings.places, by_name])
         if frozen != self._key(model, batch, 0):

@@ -107,13 +107,15 @@ class _Search(Observer):
         if self.backward is None and _faults(list(gradients)):
             self.backward = self.name(layer)
 
-    def finding(self) -> str:
+    def finding(self, error: NonFiniteError) -> str:
         """For a run that has failed again. A layer may give an infinity on purpose, as a mask."""
+        # A small model's loss is checked only after its backward pass.
+        has_gone_back = self.has_gone_back and str(error) != guard._LOSS
         firsts = [f"{fault} was in {place}" for fault, place in self.forward.items()]
         forward = f"The first {', and the first '.join(firsts)}." if firsts else ""
-        if self.backward:
+        if has_gone_back and self.backward:
             return f"The backward pass first gave one in {self.backward}. {forward}".strip()
-        if self.has_gone_back:
+        if has_gone_back:
             return "No layer's backward pass gave one, which leaves regularizers and the loss."
         if self.in_results:
             return forward or "It was already in the inputs of the first layer that had it."
@@ -122,7 +124,8 @@ class _Search(Observer):
         return "The model's outputs were finite, so it arose in the loss." if self.has_run else ""
 
 
-def _fails_again(step: Step, batch: Nest, search: _Search) -> bool:
+def _search(step: Step, batch: Nest) -> str:
+    search = _Search(step.model)
     seeds: dict[SeedGenerator, deque[int]] = defaultdict(deque)
     for stream, seed in context.drawn or ():
         seeds[stream].append(seed)
@@ -135,9 +138,9 @@ def _fails_again(step: Step, batch: Nest, search: _Search) -> bool:
     try:
         with ranks.alone(), context.setting(**fields), closing(search.watches):
             try_without_effect(step, batch, rows)
-    except NonFiniteError:
-        return True
-    return False
+    except NonFiniteError as error:
+        return search.finding(error)
+    return "Run again up to the update, the step had a finite loss and finite gradients."
 
 
 def _run_again(step: Step, batch: Nest) -> str:
@@ -146,29 +149,18 @@ def _run_again(step: Step, batch: Nest) -> str:
     from kerasish.training.side_effects import Attempt  # Late, since healthy runs need none of it.
 
     step.flush()
-    search, fails = _Search(step.model), None
-    generators = rng.Snapshot(rng.PYTHON, rng.NUMPY, rng.LIBRARY)
-    try:
+    with ExitStack() as undo:
+        undo.callback(rng.Snapshot(rng.PYTHON, rng.NUMPY, rng.LIBRARY).restore)
         if not step.is_built_in or runs_users_code(step.model):
-            attempt = Attempt()
-            try:
-                with attempt.running(step.model):
-                    fails = _fails_again(step, batch, search)
-            except CannotCompile:
-                if not step.is_built_in:  # A layer's `call` has to bear dry runs anyway.
-                    return (
-                        "The step was not run again to find the layer, since train_step uses "
-                        "something whose effects cannot be undone."
-                    )
-                search, fails = _Search(step.model), None
-            finally:
-                attempt.undo_gradients.roll_back()
-        fails = _fails_again(step, batch, search) if fails is None else fails
-    finally:
-        generators.restore()
-    if fails:
-        return search.finding()
-    return "Run again up to the update, the step had a finite loss and finite gradients."
+            undo.callback((attempt := Attempt()).undo_gradients.roll_back)
+            with suppress(CannotCompile), attempt.running(step.model):
+                return _search(step, batch)
+        if step.is_built_in:  # A layer's `call` has to bear dry runs anyway.
+            return _search(step, batch)
+    return (
+        "The step was not run again to find the layer, since train_step uses something whose "
+        "effects cannot be undone."
+    )
 
 
 def _listed(names: list[str]) -> str:
@@ -194,7 +186,8 @@ def explain_non_finite(
             if weights:
                 said.append(f"A weight already holds a NaN or an infinity: {_listed(weights)}.")
             if "x" not in culprits:
-                said.append(_run_again(runner.step, batch))
+                with context.setting(micro_batches=runner.micro_batches):
+                    said.append(_run_again(runner.step, batch))
     if culprits or weights:
         said.append("Remove or fill such values.")
     else:

@@ -202,8 +202,9 @@ def test_pooling_before_relu_gives_the_plain_paths_numbers_and_follows_edits(rng
 
 def test_summary_of_a_subclassed_model():
     model = Subclassed()
-    with pytest.raises(ValueError, match=r"not built yet.*model.build\(\(None, 16\)\)"):
-        model.summary()
+    lines = summary(model)
+    assert row(lines, "head") == "head (Dense) ? 0 (unbuilt)"
+    assert "so far" in lines[-3] and "not built yet" in " ".join(lines[-2:]) and not model.built
     model(np.ones((4, 3)))  # As many rows as the body has units.
     model.body.trainable = False
     lines = summary(model, expand_nested=True, show_trainable=True)
