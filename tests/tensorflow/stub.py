@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 import kerasish.tensorflow as tf
+from kerasish.data import Dataset
 from kerasish.graph.boundary import is_op
 from kerasish.tensorflow.refusals import is_refused
 from kerasish.tensorflow.tensors import TENSORFLOW_PATH
@@ -61,8 +62,8 @@ def _definition(x):
     """The module and the name of the `def` or `class` statement that made `x`, if one did."""
     if not (inspect.isclass(x) or inspect.isfunction(x)) or hasattr(x, TENSORFLOW_PATH):
         return None
-    if inspect.isclass(x) and x.__base__.__name__ == x.__name__ and x is not tf.data.Dataset:
-        x = x.__base__  # It was made by `type`.
+    if inspect.isclass(x) and issubclass(x, Dataset) and x.__module__ == tf.data.__name__:
+        x = x.__base__  # Which is what its methods return.
     home, name = x.__module__, x.__qualname__
     is_made = inspect.isfunction(x) and _defined_as(x) != name
     is_there = getattr(sys.modules.get(home), name, None) is x
