@@ -12,7 +12,6 @@ import kerasish.initializers as _initializers
 import kerasish.losses as _losses
 import kerasish.metrics as _metrics
 import kerasish.ops.defined as _ops_defined
-import kerasish.ops.tape as _ops_tape
 import kerasish.optimizers as _optimizers
 import kerasish.regularizers as _regularizers
 import kerasish.saved_model.loading as _saved_model_loading
@@ -42,16 +41,16 @@ import kerasish.tensorflow.random as _tf_random
 import kerasish.tensorflow.saved_model as _tf_saved_model
 import kerasish.tensorflow.strings as _tf_strings
 import kerasish.tensorflow.summary as _tf_summary
+import kerasish.tensorflow.tape as _tf_tape
 import kerasish.tensorflow.test as _tf_test
 import kerasish.tensorflow.train as _tf_train
 import kerasish.tensorflow.variables as _tf_variables
 import kerasish.tracking.paths as _tracking_paths
-import kerasish.tracking.variable as _tracking_variable
 import kerasish.tree as _tree
 
 def Assert(*args: _Any, **kwargs: _Any) -> _Any: ...
 DType = _tf_dtypes.DType
-GradientTape = _ops_tape.GradientTape
+GradientTape = _tf_tape.GradientTape
 Module = _tf_variables.Module
 Tensor = _tf_kinds.Tensor
 TensorArray = _tf_control_flow.TensorArray
@@ -61,7 +60,7 @@ class _in_UnconnectedGradients:
     NONE: _Any
     ZERO: _Any
 UnconnectedGradients = _in_UnconnectedGradients
-Variable = _tracking_variable.Variable
+Variable = _tf_variables.Variable
 class _in_VariableAggregation:
     MEAN: _Any
     NONE: _Any
@@ -213,7 +212,7 @@ def cumsum(x: _Any, axis: _Any = 0, exclusive: _Any = False, reverse: _Any = Fal
 custom_gradient = _ops_defined.custom_gradient
 class _in_data:
     AUTOTUNE: _Any
-    from kerasish.tensorflow.data import Dataset as Dataset
+    from kerasish.data.dataset.dataset import Dataset as Dataset
     from kerasish.data.files import FixedLengthRecordDataset as FixedLengthRecordDataset
     INFINITE_CARDINALITY: _Any
     from kerasish.data.dataset.options import Options as Options
@@ -1239,7 +1238,7 @@ def tensor_scatter_nd_sub(tensor: _Any, indices: _Any, updates: _Any, *, name: _
 def tensor_scatter_nd_update(tensor: _Any, indices: _Any, updates: _Any, *, name: _Any = None) -> _Any: ...
 def tensordot(a: _Any, b: _Any, axes: _Any, *, name: _Any = None) -> _Any: ...
 class _in_test:
-    from unittest.case import TestCase as TestCase
+    from kerasish.tensorflow.test import TestCase as TestCase
     gpu_device_name = _b.staticmethod(_tf_test.gpu_device_name)
     is_built_with_cuda = _b.staticmethod(_tf_test.is_gpu_available)
     is_built_with_gpu_support = _b.staticmethod(_tf_test.is_gpu_available)
@@ -1251,7 +1250,7 @@ def timestamp(name: _Any = None) -> _Any: ...
 class _in_train:
     BytesList: _Any
     from kerasish.formats.checkpoint.checkpoint import Checkpoint as Checkpoint
-    from kerasish.formats.checkpoint.manager import CheckpointManager as CheckpointManager
+    from kerasish.tensorflow.train import CheckpointManager as CheckpointManager
     from kerasish.tensorflow.train import CheckpointReader as CheckpointReader
     Example: _Any
     from kerasish.tensorflow.train import ExponentialMovingAverage as ExponentialMovingAverage
