@@ -165,7 +165,7 @@ class _Probe(_Piece):
         self, make: Callable[[int], Tensor], shape: Sequence[int], seed: seeds.Seed, rows: Tensor
     ) -> Tensor:
         with self.unwatched():
-            drawn = make(self.seed(shape, seed))
+            drawn = nest.map_leaves(_in_row_order, make(self.seed(shape, seed)))
         if rows is not None:
             self.watch.expect("rows", rows, "an augmentation")
             return nest.map_leaves(lambda y: self.give("rows", y), drawn)
@@ -247,7 +247,7 @@ class Call:
             reason = f"fails on a part of a batch, with {type(error).__name__}: {error!s:.200}"
             raise NotInPiecesError(self.layer, reason) from error
         if obstacle:
-            self.refuse(obstacle)
+            self.refuse(obstacle.replace("processes", "pieces"))
 
     def _first_rows(self, count: int) -> Nest:
         with kernels.recording(False):
@@ -324,6 +324,13 @@ class Call:
             if gradient is not None:
                 kind: Kind = "mean" if i < len(weights) else "gradient of rows"
                 probe.watch.expect(kind, gradient, "its gradient")
+
+
+def _in_row_order(x: Any) -> Any:
+    """An augmentation's layout in memory may depend on its draws."""
+    if not kernels.is_tensor(x):
+        return x
+    return kernels.reshape(kernels.copy(kernels.reshape(x, (-1,))), tuple(x.shape))
 
 
 def _same(a: Any, b: Any) -> bool:
