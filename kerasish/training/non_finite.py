@@ -180,7 +180,7 @@ def explain_non_finite(
     else:
         said = ["The batch itself is finite."]
     weights: list[str] = []
-    if runner.trains and getattr(runner.strategy, "has_all_weights", True):
+    if runner.trains and runner.strategy.has_all_weights:
         with suppress(Exception), runner._turn:  # It may run out of memory.
             weights = [repr(v.path) for v in runner.model.weights if not guard.is_finite(v.storage)]
             if weights:
