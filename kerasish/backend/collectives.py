@@ -50,6 +50,9 @@ class GradientBuckets(Protocol):
         A gradient is added inside `taking(gradient)`, and the pass gives a dummy in its place.
         """
 
+    def sum_beside(self, x: Tensor) -> Tensor:
+        """The sum of other floats, which all send at the same place in a step. Or `StrayError`."""
+
     def finish(self, note: Sequence[float]) -> tuple[list[Tensor], list[list[float]]]:
         """The sums, which the next round overwrites, and every process's note. Or `StrayError`."""
 

@@ -35,6 +35,7 @@ from kerasish.tracking import structure
 from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable
 from kerasish.training.compiled import Compiled
+from kerasish.training.protocol import Trainable
 from kerasish.training.step import Method, Step
 
 _obstacles: WeakKeyDictionary[Compiled, dict[Method, str]] = WeakKeyDictionary()
@@ -59,16 +60,10 @@ class Divider:
         model = self.model
         self.weights: list[Variable] = model.weights
         self.uses_torch, self.is_trusted = torch_modules.are_in(model), needs_no_watching(self.step)
-        self.link.sharded = {id(v.storage) for v in self.weights if getattr(v, "is_sharded", False)}
+        self.link.sharded = {id(v.storage) for v in self.weights if v.is_sharded}
         self.lends_buckets = all(is_built_in(type(one)) for one in members(model.optimizer))
-        objective = model._kerasish_compiled.objective
-        given = [x for x in nest.flatten(objective._kerasish_specs) if isinstance(x, Loss | Metric)]
-        parts = [*state.parts_of(model), *model._kerasish_all_metrics(), *objective.metrics, *given]
-        self.users_objects: list[Any] = [part for part in parts if not is_built_in(type(part))]
+        self.users_objects = [] if self.is_trusted else _users_objects_in(model)
         for layer in layers_in(model):
-            self.users_objects += [
-                x for _, m in layer._kerasish_ledger.modules for x in m.modules()
-            ]
             if getattr(layer, "stateful", False) is True:
                 self.obstacles[self.step.method] = f"{describe(layer)} keeps a state for each row."
         self.gathered_at = structure.version
@@ -254,6 +249,15 @@ class Divider:
                 for x, gradient in zip(held, gradients, strict=True):
                     x.grad = gradient
         shard.watch.finish(tensors)
+
+
+def _users_objects_in(model: Trainable) -> list[Any]:
+    objective = model._kerasish_compiled.objective
+    given = [x for x in nest.flatten(objective._kerasish_specs) if isinstance(x, Loss | Metric)]
+    parts = [*state.parts_of(model), *model._kerasish_all_metrics(), *objective.metrics, *given]
+    modules = [m for layer in layers_in(model) for _, m in layer._kerasish_ledger.modules]
+    inner = [x for module in modules for x in module.modules()]
+    return [part for part in parts if not is_built_in(type(part))] + inner
 
 
 def _own_rows(shard: Shard, batch: Nest) -> Nest:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kerasish.backend.collectives import GradientBuckets, StrayError
 from kerasish.backend.selection import kernels
@@ -31,6 +31,13 @@ def check_rows(notes: Sequence[Note]) -> None:
         )
 
 
+def _unchecked(doing: str, exchange: Callable[[Any], Any], given: Any) -> Any:
+    with collective_checks.exchanging(doing), suppress(StrayError):
+        return exchange(given)
+    collective_checks.check(doing)
+    raise AssertionError("The check raises, since another process is elsewhere.")
+
+
 class Link:
     def __init__(self, note: Callable[[], Note], reduces_in_backward: bool) -> None:
         self.note, self.reduces_in_backward = note, reduces_in_backward
@@ -53,17 +60,17 @@ class Link:
             buckets = self._buckets[layout] = kernels.gradient_buckets(weights, len(Note()) + 1)
         return buckets
 
+    def steady_sum(self, doing: str, x: Tensor) -> Tensor | None:
+        """Needs no check, if all processes run the same operations. None before any update."""
+        buckets = next(iter(self._buckets.values()), None)
+        return buckets and _unchecked(doing, buckets.sum_beside, x)
+
     def finish(
         self, buckets: GradientBuckets, count: int, counts: Sequence[int]
     ) -> list[Tensor | None]:
         """`count` gradients. One is None only if it is on every process that has rows."""
-        doing = "the exchange of a step's gradients"
-        sums: list[Tensor | None] | None = None
-        with collective_checks.exchanging(doing), suppress(StrayError):
-            sums, notes = buckets.finish([*self.note(), count - len(buckets.added)])
-        if sums is None:
-            collective_checks.check(doing)
-            raise AssertionError("The check raises, since another process is elsewhere.")
+        note = [*self.note(), count - len(buckets.added)]
+        sums, notes = _unchecked("the exchange of a step's gradients", buckets.finish, note)
         self.heard = [Note(*note[:-1]) for note in notes]
         check_rows(self.heard)
         if not all(note[-1] for note, rows in zip(notes, counts, strict=True) if rows):

@@ -371,6 +371,15 @@ class TrustedShard(Shard):
         super().__init__(counts, link)
         self.apart = self.weight
 
+    def _total(self, use: str, x: Tensor) -> Tensor:
+        # Gathered rows may have other shapes on each process, which only a check can tell.
+        is_steady = not self.has_gathered and kernels.dtype(x) in dtypes.FLOATS
+        total = self.link.steady_sum(use, x) if is_steady else None
+        return super()._total(use, x) if total is None else total
+
+    def _mean(self, use: str, x: Tensor) -> Tensor:
+        return self._total(use, x * self.weight)
+
     def whole(self, use: str, arguments: Nest, in_order: bool) -> Nest:
         self.has_gathered = True
         return super().whole(use, arguments, in_order)

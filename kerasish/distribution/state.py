@@ -26,7 +26,7 @@ def digest_of(leaves: Sequence[Any]) -> str:
 
 
 def _replicated(variables: Iterable[Variable]) -> list[Variable]:
-    return [v for v in variables if not getattr(v, "is_sharded", False)]
+    return [v for v in variables if not v.is_sharded]
 
 
 def _layout_of(variables: Sequence[Variable]) -> str:

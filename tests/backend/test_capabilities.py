@@ -363,7 +363,7 @@ def test_model_as_module(k):
 # Collectives. `tests/training/test_several_processes.py` has worlds of two and three.
 
 
-@covers("all_gather_bytes all_sum from_first post posted")
+@covers("all_gather_bytes all_sum drop_buckets from_first gradient_buckets post posted")
 def test_exchanges_in_a_world_of_one(k):
     script = """
         import numpy as np
@@ -377,6 +377,13 @@ def test_exchanges_in_a_world_of_one(k):
         assert values(k.from_first(tensors)) == [[3, 3], np.inf]
         assert values(k.all_sum(tensors, 0.5)) == [[1.5, 1.5], np.inf]
         assert values(k.all_sum(tensors, 0)) == [[0, 0], 0]
+        buckets = k.gradient_buckets(tensors, 1)
+        for factor in 1, 0.5:  # The first round is given up.
+            k.drop_buckets()
+            buckets.begin(factor)
+            buckets.add(0, tensors[0])
+        sums, notes = buckets.finish([7])
+        assert (values(sums), k.dtype(sums[0]), notes) == ([[1.5, 1.5], 0], "float16", [[7]])
         k.post("key", b"message")
         assert (k.posted("key"), k.posted("other")) == (b"message", None)
     """

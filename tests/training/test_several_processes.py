@@ -174,8 +174,11 @@ def test_buckets_leave_during_the_backward_pass_with_each_gradient_once(two):
 
 def test_a_steady_step_exchanges_nothing_but_its_gradients(two):
     for counts in two("exchanges_of_a_step"):
-        assert counts["stream"] == counts["samples"] == counts["weighted"] == {"all_reduce": 1}
-        assert counts["observed"] == {"all_reduce": 1, "all_gather": 2}
+        assert counts["stream"] == counts["samples"] == {"all_reduce": 1, "loss_slope": 1}
+        assert counts["weighted"] == {"all_reduce": 1}
+        assert counts["masked"] == {"all_reduce": 2}
+        assert counts["normalized"] == {"all_reduce": 4, "loss_slope": 1}
+        assert counts["observed"] == {"all_reduce": 1, "all_gather": 2, "loss_slope": 1}
         assert counts["evaluated"] == {"all_gather": 1}
 
 

@@ -27,7 +27,7 @@ class _Ready(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, *proxies: Tensor) -> Tensor:
         context.count = len(proxies)
-        return proxies[0].new_zeros(())
+        return proxies[0].new_zeros((), dtype=torch.float32)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple:
@@ -44,7 +44,7 @@ def _proxy(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 def _send(state: None, bucket: Any) -> torch.futures.Future:
     """The reducer's own wait could not be interrupted, so it is told that the sum is there."""
-    traffic.send_bucket(buffer := bucket.buffer(), bucket.is_last())
+    traffic.send_bucket(buffer := bucket.buffer())
     done: torch.futures.Future = torch.futures.Future()
     done.set_result(buffer)
     return done
@@ -105,7 +105,7 @@ class _Buckets:
         root = self.roots[self.sent]
         self.sent += 1
         with torch.autograd.set_multithreading_enabled(False):
-            torch.autograd.backward(root, root, retain_graph=True)
+            root.backward(retain_graph=True)
 
     @contextmanager
     def filling(
@@ -115,7 +115,7 @@ class _Buckets:
         taking: Callable[[Tensor], AbstractContextManager[None]],
     ) -> Iterator[None]:
         outermost: list[int] = []
-        lacking = [len(bucket) for bucket in self.buckets]
+        lacking = [len(bucket) for bucket in self.buckets]  # The last waits for the notes too.
 
         def take(bucket: int, position: int, gradient: Tensor | None) -> Tensor | None:
             # A recomputation runs a backward pass of its own, for a part of the gradient.
@@ -130,15 +130,23 @@ class _Buckets:
                 return None if gradient.is_sparse else gradient.new_empty(()).expand_as(gradient)
 
         with ExitStack() as hooks:
-            # The last bucket has the notes, and nothing is left for it to overlap with.
             if len(self.buckets) > 1 and target.grad_fn and private.has("backward_id"):
                 hooks.enter_context(
                     target.register_hook(lambda _: outermost.append(private.backward_id()))
                 )
-                for bucket, positions in enumerate(self.buckets[:-1]):
-                    for i in (i for i in positions if weights[i].requires_grad):
+                for bucket, positions in enumerate(self.buckets):
+                    for i in (
+                        i for i in positions if i < len(weights) and weights[i].requires_grad
+                    ):
                         hooks.enter_context(weights[i].register_hook(partial(take, bucket, i)))
             yield
+
+    def sum_beside(self, x: Tensor) -> Tensor:
+        wide = torch.promote_types(x.dtype, torch.float32)
+        flat = x.detach().reshape(-1).to(travels_from(x.device), wide, copy=True)
+        traffic.send_bucket(flat)
+        traffic.wait_for_buckets()
+        return flat.view(x.shape).to(x.device, x.dtype)
 
     def finish(self, note: Sequence[float]) -> tuple[list[Tensor], list[list[float]]]:
         if len(self.added) < len(self.sums):

@@ -26,7 +26,7 @@ _PATIENCE = timedelta(seconds=0.2)  # After this, a process asks whether the oth
 
 class _Traffic:
     has_buckets = False
-    messages = rounds = buckets = 0  # That this process has sent.
+    messages = buckets = 0  # That this process has sent.
     travelling: list[tuple[Any, Tensor]] = []  # The buckets that it has not waited for.
 
 
@@ -43,8 +43,8 @@ def connected() -> Iterator[Any]:
         raise ConnectionError(str(error)) from None
 
 
-def _waiting_key(rounds: int) -> str:
-    return f"waiting/{_Traffic.messages}/{rounds}"
+def _waiting_key(buckets: int) -> str:
+    return f"waiting/{_Traffic.messages}/{buckets}"
 
 
 def _ends_soon(work: Any, is_on_host: bool = True) -> bool:
@@ -64,7 +64,7 @@ def _gather_frames(message: bytes, size: int) -> list[bytes]:
     with connected() as distributed:
         work = distributed.all_gather(frames, own, group(), async_op=True)
         if _Traffic.has_buckets and not _ends_soon(work):
-            store().set(_waiting_key(_Traffic.rounds), "")
+            store().set(_waiting_key(_Traffic.buckets), "")
         work.wait()
     _Traffic.messages += 1
     return [frame.numpy().tobytes() for frame in frames]
@@ -87,18 +87,18 @@ def bucket_group() -> Any:
     return made
 
 
-def send_bucket(flat: Tensor, ends_round: bool) -> None:
+def send_bucket(flat: Tensor) -> None:
     work = torch.distributed.all_reduce(flat, group=bucket_group(), async_op=True)
     _Traffic.travelling.append((work, flat))
     _Traffic.buckets += 1
-    _Traffic.rounds += ends_round
 
 
 def wait_for_buckets(are_all_sent: bool = False) -> None:
     with connected():
-        for work, flat in _Traffic.travelling:
+        first = _Traffic.buckets - len(_Traffic.travelling)
+        for before, (work, flat) in enumerate(_Traffic.travelling, first):
             while not (are_all_sent or _ends_soon(work, flat.is_cpu)):
-                if store().check([_waiting_key(_Traffic.rounds - 1)]):
+                if store().check([_waiting_key(before)]):
                     raise StrayError
             work.wait()
     _Traffic.travelling = []
@@ -113,6 +113,5 @@ def drop_buckets() -> None:
     with connected():
         for size, itemsize, device in layouts[len(layouts) - most + _Traffic.buckets :]:
             dtype = torch.float32 if itemsize == 4 else torch.float64
-            send_bucket(torch.zeros(size, dtype=dtype, device=device), False)
+            send_bucket(torch.zeros(size, dtype=dtype, device=device))
     wait_for_buckets(are_all_sent=True)
-    _Traffic.rounds = 0

@@ -28,6 +28,7 @@ import xxhash
 
 import kerasish as ks
 from kerasish import callbacks, layers, losses, metrics, ops, optimizers, processes
+from kerasish.backend.selection import kernels
 from kerasish.backend.torch import buckets
 from kerasish.callbacks import progress
 from kerasish.data.arrays import Arrays
@@ -785,6 +786,7 @@ def per_step(train):
     with contextlib.ExitStack() as stack:
         for name in "all_gather", "all_reduce", "broadcast", "barrier":
             stack.enter_context(counted(torch.distributed, name))
+        stack.enter_context(counted(kernels, "loss_slope"))
         stack.enter_context(counted(xxhash, "xxh3_64_hexdigest"))
         stack.enter_context(patch.object(ks.Sequential, "weights", property(weights)))
         for steps in 2, 2, 3:
@@ -811,11 +813,14 @@ def exchanges_of_a_step():
 
     listener = callbacks.LambdaCallback(on_train_batch_end=lambda *_: None)
     regularized = network(layers.Dense(3, kernel_regularizer="l2"), layers.Dropout(0.5))
-    model = compiled(metrics=["mae"], optimizer="adam")
+    masked = ks.Sequential([ks.Input((4,)), layers.Embedding(2, 1, mask_zero=True)])
+    model, y = compiled(metrics=["mae"], optimizer="adam"), np.ones((8, 4, 1))
     return {
         "stream": fit(model),
         "samples": fit(model, samples),
         "weighted": fit(compiled(regularized, weighted_metrics=["mae"]), weighted),
+        "normalized": fit(compiled(network(layers.BatchNormalization()))),
+        "masked": fit(compiled(masked), lambda n: ((np.eye(8, 4), y) for _ in range(n))),
         "observed": fit(model, callbacks=[listener]),
         "evaluated": per_step(lambda n: model.evaluate(_batches(n), verbose=0)),
     }
@@ -885,8 +890,8 @@ def failures_between_buckets():
         if RANK and next(steps) == 1:
             raise ZeroDivisionError("in a backward pass")
 
-    model, steps = compiled(deep()), itertools.count()
-    model.weights[0].storage.register_hook(fail)
+    model, steps = compiled(deep(layers.BatchNormalization())), itertools.count()
+    model.weights[-6].storage.register_hook(fail)
     results = {
         "backward": failure(lambda: trained(model)),
         "steps": int(model.optimizer.iterations),
