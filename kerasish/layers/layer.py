@@ -98,7 +98,7 @@ class Layer(
             raise checks.refuse(type(self).__name__, "trainable", trainable, "a bool")
         checkpointing.prepare()
         self._kerasish_state = LayerState(traits_of(type(self)))
-        if make_rule := checkpointing.rule_maker.get():
+        if make_rule := context.remat_rule:
             self._kerasish_remat = make_rule()
         self._dtype_policy = policies.get(dtype)
         policies.hand_down(self._dtype_policy)
