@@ -20,7 +20,16 @@ __all__ = ["ELU", "LeakyReLU", "PReLU", "ReLU", "Softmax"]
 
 @family.register
 class ReLU(SameShapeLayer, built_in=True):
-    """`x` from `threshold` to `max_value`, and `negative_slope * (x - threshold)` below."""
+    """`x` from `threshold` to `max_value`, and `negative_slope * (x - threshold)` below.
+
+    Args:
+        max_value: The largest output. None for no limit.
+        negative_slope: The slope below `threshold`.
+        threshold: The value up to which inputs are zeroed, or damped by `negative_slope`.
+
+    >>> layers.ReLU(max_value=6.0)(np.array([-1.0, 2.0, 9.0])).tolist()
+    [0.0, 2.0, 6.0]
+    """
 
     def __init__(
         self,
@@ -41,7 +50,14 @@ class ReLU(SameShapeLayer, built_in=True):
 
 @family.register
 class LeakyReLU(SameShapeLayer, built_in=True):
-    """`x` above 0, and `negative_slope * x` below."""
+    """`x` above 0, and `negative_slope * x` below.
+
+    Args:
+        negative_slope: The slope below 0, which keeps a gradient flowing there.
+
+    >>> layers.LeakyReLU(0.25)(np.array([-2.0, 3.0])).tolist()
+    [-0.5, 3.0]
+    """
 
     def __init__(self, negative_slope: float = 0.3, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -53,7 +69,14 @@ class LeakyReLU(SameShapeLayer, built_in=True):
 
 @family.register
 class ELU(SameShapeLayer, built_in=True):
-    """`x` above 0, and `alpha * (exp(x) - 1)` below."""
+    """`x` above 0, and `alpha * (exp(x) - 1)` below.
+
+    Args:
+        alpha: Very negative inputs tend to `-alpha`.
+
+    >>> layers.ELU(2.0)(np.array([-100.0, 3.0])).tolist()
+    [-2.0, 3.0]
+    """
 
     def __init__(self, alpha: float = 1.0, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -68,8 +91,12 @@ class PReLU(SameShapeLayer, built_in=True):
     """`x` above 0, and `alpha * x` below, with an `alpha` learned for each element of a sample.
 
     Args:
-        shared_axes: Axes along which `alpha` is the same, such as [1, 2] for one per channel of
-            an image.
+        shared_axes: Axes along which `alpha` is the same, such as [1, 2] for one per channel of an
+            image.
+
+    >>> layer = layers.PReLU(shared_axes=[1, 2])
+    >>> tuple(layer(np.ones((2, 8, 8, 3))).shape), layer.alpha.shape
+    ((2, 8, 8, 3), (1, 1, 3))
     """
 
     def __init__(
@@ -113,6 +140,12 @@ class Softmax(SameShapeLayer, built_in=True):
 
     A `mask` argument broadcasts against the scores. The mask that the scores carry themselves is
     one of their leading axes, as everywhere.
+
+    Args:
+        axis: The axis, or a list of axes, over which the outputs add up to 1.
+
+    >>> layers.Softmax()(np.ones((1, 3)), mask=np.array([True, False, True])).tolist()
+    [[0.5, 0.0, 0.5]]
     """
 
     def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Unpack[LayerOptions]) -> None:

@@ -28,15 +28,25 @@ class BatchNormalization(AffineNormalization, built_in=True):
     and so does a frozen layer. Masked steps are left out of the statistics.
 
     Args:
-        axis: Where the features are.
+        axis: Where the features are. The statistics are taken over all other axes.
         momentum: The share of the moving statistics that an update keeps.
-        center: Whether to learn `beta`.
-        scale: Whether to learn `gamma`.
+        center: Whether to learn the offset `beta`.
+        scale: Whether to learn the factor `gamma`.
+        moving_mean_initializer: Gives the moving mean its first values: a name or an `Initializer`.
+        moving_variance_initializer: Gives the moving variance its first values: a name or an
+            `Initializer`.
         renorm: Batch renormalisation. Training corrects its result `y` to `y * r + d`, which is
             what a second pair of moving statistics would give, with `r` and `d` held constant.
-        renorm_clipping: Bounds for those corrections: a dict of "rmin", "rmax" and "dmax".
-        renorm_momentum: The `momentum` of that second pair.
+        renorm_clipping: For `renorm`, the bounds of `r` and `d`: a dict of "rmin", "rmax" and
+            "dmax".
+        renorm_momentum: For `renorm`, the `momentum` of the second pair of moving statistics.
         synchronized: Has no effect: several processes always use the whole batch's statistics.
+
+    >>> layer = layers.BatchNormalization(momentum=0.5, epsilon=0.0)
+    >>> layer(np.array([[1.0], [3.0]]), training=True).tolist()
+    [[-1.0], [1.0]]
+    >>> layer.moving_mean.numpy().tolist()  # Halfway from 0 to the batch's 2.
+    [1.0]
     """
 
     def __init__(

@@ -22,11 +22,11 @@ class ConvTranspose(Conv, built_in=True):
 
     Args:
         filters: The number of output channels.
-        padding: "valid", or "same" for output sizes of `size * stride`.
+        strides: By what factor each spatial axis grows: one int, or one for each.
+        padding: "same" for output sizes of `size * stride`, or "valid" to keep all that the window
+            reaches.
         output_padding: With strides, a convolution takes several sizes to one. This chooses among
-            them, and is less than the stride.
-
-    `Conv` describes the others.
+            them: one int or one for each spatial axis, less than the stride.
     """
 
     def __init__(
@@ -83,21 +83,42 @@ class ConvTranspose(Conv, built_in=True):
 
 @family.register
 class Conv1DTranspose(ConvTranspose, built_in=True):
-    """A transposed convolution over steps. See `ConvTranspose`."""
+    """Lengthens a sequence by a learned filter: the transpose of `Conv1D`.
+
+    Shapes: `(batch, steps, channels)` in, `(batch, new_steps, filters)` out.
+
+    >>> layer = layers.Conv1DTranspose(1, 2, strides=2, kernel_initializer="ones")
+    >>> layer(np.array([[[1.0], [2.0]]])).tolist()
+    [[[1.0], [1.0], [2.0], [2.0]]]
+    """
 
     rank = 1
 
 
 @family.register
 class Conv2DTranspose(ConvTranspose, built_in=True):
-    """A transposed convolution over height and width. See `ConvTranspose`."""
+    """Enlarges images by learned filters, as a decoder does: the transpose of `Conv2D`.
+
+    Shapes: `(batch, height, width, channels)` in, `(batch, new_height, new_width, filters)` out.
+    The kernel is `(*kernel_size, filters, channels)`.
+
+    >>> layer = layers.Conv2DTranspose(4, 3, strides=2, padding="same")
+    >>> tuple(layer(np.ones((1, 7, 7, 8))).shape)
+    (1, 14, 14, 4)
+    """
 
     rank = 2
 
 
 @family.register
 class Conv3DTranspose(ConvTranspose, built_in=True):
-    """A transposed convolution over depth, height and width. See `ConvTranspose`."""
+    """Enlarges volumes by learned filters: the transpose of `Conv3D`.
+
+    Shapes: `(batch, depth, height, width, channels)` in, `(batch, *new_sizes, filters)` out.
+
+    >>> tuple(layers.Conv3DTranspose(2, 2, strides=2)(np.ones((1, 3, 3, 3, 4))).shape)
+    (1, 6, 6, 6, 2)
+    """
 
     rank = 3
 

@@ -25,11 +25,12 @@ class Conv(KernelLayer, built_in=True):
     Shapes: `(batch, *sizes, channels)` in, `(batch, *new_sizes, new_channels)` out.
 
     Args:
-        kernel_size: The window's size: one int, or one for each axis. So are `strides` and
-            `dilation_rate`.
-        padding: "valid" for none, or "same" for output sizes of `ceil(size / stride)`. Over one
-            axis also "causal", with which no output depends on a later step.
-        data_format: "channels_last" or "channels_first".
+        kernel_size: The window's size: one int, or one for each spatial axis.
+        strides: How far the window moves at a time: one int, or one for each spatial axis.
+        padding: "valid" for none, or "same" for output sizes of `ceil(size / stride)`. In 1D also
+            "causal", with which no output depends on a later step.
+        dilation_rate: The distance between the window's taps, which widens it without more weights:
+            one int, or one for each spatial axis.
         options: Those of `KernelLayer`.
     """
 
@@ -94,9 +95,8 @@ class GroupedConv(Conv, Adaptable, built_in=True):
 
     Args:
         filters: The number of output channels.
-        groups: Splits the channels and the filters into so many separate convolutions.
-
-    `Conv` describes the others.
+        groups: Splits the channels and the filters into so many separate convolutions. It must
+            divide both.
     """
 
     def __init__(
@@ -164,21 +164,51 @@ class GroupedConv(Conv, Adaptable, built_in=True):
 
 @family.register
 class Conv1D(GroupedConv, built_in=True):
-    """A convolution over steps. `GroupedConv` describes the arguments."""
+    """Slides learned filters along a sequence.
+
+    Shapes: `(batch, steps, channels)` in, `(batch, new_steps, filters)` out. The kernel is
+    `(kernel_size, channels / groups, filters)`.
+
+    >>> layer = layers.Conv1D(1, 2, padding="causal", kernel_initializer="ones")
+    >>> layer(np.array([[[1.0], [2.0], [3.0]]])).tolist()
+    [[[1.0], [3.0], [5.0]]]
+    """
 
     rank = 1
 
 
 @family.register
 class Conv2D(GroupedConv, built_in=True):
-    """A convolution over height and width. `GroupedConv` describes the arguments."""
+    """Slides learned filters over the height and width of images.
+
+    Shapes: `(batch, height, width, channels)` in, `(batch, new_height, new_width, filters)` out.
+    The kernel is `(*kernel_size, channels / groups, filters)`.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The window's size: one int, or `(height, width)`.
+        strides: How far the window moves at a time: one int, or `(down, across)`.
+        padding: "valid" for none, or "same" for output sizes of `ceil(size / stride)`.
+
+    >>> images = np.ones((2, 28, 28, 3))
+    >>> tuple(layers.Conv2D(16, 3, activation="relu")(images).shape)
+    (2, 26, 26, 16)
+    >>> tuple(layers.Conv2D(16, 3, strides=2, padding="same")(images).shape)
+    (2, 14, 14, 16)
+    """
 
     rank = 2
 
 
 @family.register
 class Conv3D(GroupedConv, built_in=True):
-    """A convolution over depth, height and width. `GroupedConv` describes the arguments."""
+    """Slides learned filters through volumes, or through the frames of videos.
+
+    Shapes: `(batch, depth, height, width, channels)` in, `(batch, *new_sizes, filters)` out.
+
+    >>> tuple(layers.Conv3D(4, 3)(np.ones((1, 8, 8, 8, 2))).shape)
+    (1, 6, 6, 6, 4)
+    """
 
     rank = 3
 

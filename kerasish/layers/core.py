@@ -180,7 +180,14 @@ class SameShapeLayer(ReadyLayer, built_in=True):
 
 @family.register
 class Activation(SameShapeLayer, built_in=True):
-    """Applies an activation, given by name or as a function."""
+    """Applies an activation, given by name or as a function.
+
+    Args:
+        activation: A name such as "relu", or a function of one tensor.
+
+    >>> layers.Activation("relu")(np.array([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
 
     def __init__(self, activation: ActivationLike, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -192,7 +199,13 @@ class Activation(SameShapeLayer, built_in=True):
 
 @family.register
 class Identity(ReadyLayer, built_in=True):
-    """Returns its input, which may be a nest of tensors."""
+    """Returns its input, which may be a nest of tensors.
+
+    It stands in for a layer that is switched off, or gives a model's output a name.
+
+    >>> layers.Identity(name="score")(np.array([1.0, 2.0])).tolist()
+    [1.0, 2.0]
+    """
 
     supports_masking = True
     _kerasish_passes_ids = True
@@ -207,10 +220,13 @@ class Lambda(Layer, built_in=True):
 
     Args:
         function: Takes the input, and `training` or `mask` if it names them.
-        output_shape: Of one sample, or a function of the input's shape. Needed only where a call
-            on zeros cannot tell it.
+        output_shape: Of one sample, or a function of the input's shape. Needed only where a call on
+            zeros cannot tell it.
         mask: The output's mask, or a function of the inputs and their mask.
         arguments: More keyword arguments for `function`.
+
+    >>> layers.Lambda(lambda x, by: x * by, arguments={"by": 2})(np.array([1.0, 2.0])).tolist()
+    [2.0, 4.0]
     """
 
     _kerasish_wraps_user_code = _kerasish_passes_ids = True

@@ -18,7 +18,8 @@ __all__ = [
 class DepthwiseConv(Conv, built_in=True):
     """Convolves each channel with `depth_multiplier` windows of its own.
 
-    `Conv` describes the other arguments.
+    Args:
+        depth_multiplier: How many output channels each input channel gives.
     """
 
     _kernel_options = "depthwise"
@@ -64,7 +65,9 @@ class DepthwiseConv(Conv, built_in=True):
 class SeparableConv(Conv, built_in=True):
     """A `DepthwiseConv`, whose channels a pointwise kernel then mixes into `filters`.
 
-    `Conv` describes the other arguments.
+    Args:
+        filters: The number of output channels.
+        depth_multiplier: How many channels each input channel gives before they are mixed.
     """
 
     _kernel_options = "depthwise"
@@ -116,28 +119,56 @@ class SeparableConv(Conv, built_in=True):
 
 @family.register
 class DepthwiseConv1D(DepthwiseConv, built_in=True):
-    """A depthwise convolution over steps. See `DepthwiseConv`."""
+    """Convolves each channel of a sequence by itself, so that channels do not mix.
+
+    Shapes: `(batch, steps, channels)` in, `(batch, new_steps, channels * depth_multiplier)` out.
+
+    >>> tuple(layers.DepthwiseConv1D(3, depth_multiplier=2)(np.ones((1, 10, 4))).shape)
+    (1, 8, 8)
+    """
 
     rank = 1
 
 
 @family.register
 class DepthwiseConv2D(DepthwiseConv, built_in=True):
-    """A depthwise convolution over height and width. See `DepthwiseConv`."""
+    """Convolves each channel of an image by itself, so that channels do not mix.
+
+    Shapes: `(batch, height, width, channels)` in, `(batch, new_height, new_width, channels *
+    depth_multiplier)` out.
+
+    >>> tuple(layers.DepthwiseConv2D(3, padding="same")(np.ones((1, 8, 8, 3))).shape)
+    (1, 8, 8, 3)
+    """
 
     rank = 2
 
 
 @family.register
 class SeparableConv1D(SeparableConv, built_in=True):
-    """A separable convolution over steps. See `SeparableConv`."""
+    """Convolves each channel of a sequence by itself, then mixes the channels at each step.
+
+    Shapes: `(batch, steps, channels)` in, `(batch, new_steps, filters)` out.
+
+    >>> tuple(layers.SeparableConv1D(16, 3)(np.ones((1, 10, 4))).shape)
+    (1, 8, 16)
+    """
 
     rank = 1
 
 
 @family.register
 class SeparableConv2D(SeparableConv, built_in=True):
-    """A separable convolution over height and width. See `SeparableConv`."""
+    """Convolves each channel of an image by itself, then mixes the channels at each pixel.
+
+    It stands in for a `Conv2D`, with far fewer weights.
+
+    Shapes: `(batch, height, width, channels)` in, `(batch, new_height, new_width, filters)` out.
+
+    >>> layer = layers.SeparableConv2D(16, 3, use_bias=False)
+    >>> tuple(layer(np.ones((1, 8, 8, 4))).shape), layer.count_params()  # 3 * 3 * 4 + 4 * 16
+    ((1, 6, 6, 16), 100)
+    """
 
     rank = 2
 

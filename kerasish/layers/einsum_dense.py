@@ -50,9 +50,13 @@ class EinsumDense(KernelLayer, Quantizable, built_in=True):
     Args:
         equation: Such as "abc,cde->abde". The input and the output may both start with "...", or
             both end with it.
-        output_shape: Without the batch axis and what "..." stands for. A size that the input
-            gives may be None.
+        output_shape: Without the batch axis and what "..." stands for. A size that the input gives
+            may be None.
         bias_axes: The output's letters that the bias varies along. None for no bias.
+
+    >>> heads = layers.EinsumDense("abc,cde->abde", (None, 2, 4), bias_axes="de")
+    >>> tuple(heads(np.ones((1, 5, 8))).shape), heads.kernel.shape
+    ((1, 5, 2, 4), (8, 2, 4))
     """
 
     supports_masking = True

@@ -24,10 +24,14 @@ class Embedding(Quantizable, built_in=True):
     Shapes: `(...)` in, `(..., output_dim)` out.
 
     Args:
-        input_dim: The number of ids, which run from 0.
+        input_dim: The number of ids, which run from 0. An id outside them is an error.
         output_dim: The length of each vector.
         mask_zero: Whether the id 0 is padding, to be masked in the layers that follow.
-        weights: The first table, or a list that holds it.
+        weights: The first table, `(input_dim, output_dim)`, or a list that holds it.
+
+    >>> table = np.array([[0.0, 0.0], [1.0, 2.0], [3.0, 4.0]])
+    >>> layers.Embedding(3, 2, weights=table)(np.array([[2, 1]])).tolist()
+    [[[3.0, 4.0], [1.0, 2.0]]]
     """
 
     _kerasish_takes_ids = _kerasish_needs_32_bits = True

@@ -28,7 +28,6 @@ class GlobalPooling(ReadyLayer, built_in=True):
     Shapes: `(batch, *sizes, channels)` in, `(batch, channels)` out.
 
     Args:
-        data_format: "channels_last" or "channels_first".
         keepdims: Whether the spatial axes stay, with size 1.
     """
 
@@ -78,7 +77,14 @@ class GlobalMaxPooling(GlobalPooling, built_in=True):
 
 @family.register
 class GlobalAveragePooling1D(GlobalAveragePooling, built_in=True):
-    """The mean over steps. `GlobalPooling` describes the arguments."""
+    """The mean over all steps. Masked steps are left out, and a sample with no others gives 0.
+
+    Shapes: `(batch, steps, channels)` in, `(batch, channels)` out.
+
+    >>> x = np.array([[[1.0], [3.0], [0.0]]])
+    >>> layers.GlobalAveragePooling1D()(layers.Masking()(x)).tolist()
+    [[2.0]]
+    """
 
     rank = 1
     supports_masking = True  # As in Keras. Every global pooling uses a mask, and none hands it on.
@@ -86,35 +92,65 @@ class GlobalAveragePooling1D(GlobalAveragePooling, built_in=True):
 
 @family.register
 class GlobalAveragePooling2D(GlobalAveragePooling, built_in=True):
-    """The mean over height and width. `GlobalPooling` describes the arguments."""
+    """The mean of each channel over the whole image.
+
+    Shapes: `(batch, height, width, channels)` in, `(batch, channels)` out.
+
+    >>> layers.GlobalAveragePooling2D()(np.arange(4.0).reshape(1, 2, 2, 1)).tolist()
+    [[1.5]]
+    """
 
     rank = 2
 
 
 @family.register
 class GlobalAveragePooling3D(GlobalAveragePooling, built_in=True):
-    """The mean over depth, height and width. `GlobalPooling` describes the arguments."""
+    """The mean of each channel over the whole volume.
+
+    Shapes: `(batch, depth, height, width, channels)` in, `(batch, channels)` out.
+
+    >>> tuple(layers.GlobalAveragePooling3D(keepdims=True)(np.ones((2, 4, 4, 4, 3))).shape)
+    (2, 1, 1, 1, 3)
+    """
 
     rank = 3
 
 
 @family.register
 class GlobalMaxPooling1D(GlobalMaxPooling, built_in=True):
-    """The largest value over steps. `GlobalPooling` describes the arguments."""
+    """The largest value over all steps, of those that are not masked.
+
+    Shapes: `(batch, steps, channels)` in, `(batch, channels)` out.
+
+    >>> layers.GlobalMaxPooling1D()(np.array([[[1.0, 5.0], [3.0, 2.0]]])).tolist()
+    [[3.0, 5.0]]
+    """
 
     rank = 1
 
 
 @family.register
 class GlobalMaxPooling2D(GlobalMaxPooling, built_in=True):
-    """The largest value over height and width. `GlobalPooling` describes the arguments."""
+    """The largest value of each channel in the whole image.
+
+    Shapes: `(batch, height, width, channels)` in, `(batch, channels)` out.
+
+    >>> layers.GlobalMaxPooling2D()(np.arange(4.0).reshape(1, 2, 2, 1)).tolist()
+    [[3.0]]
+    """
 
     rank = 2
 
 
 @family.register
 class GlobalMaxPooling3D(GlobalMaxPooling, built_in=True):
-    """The largest value over depth, height and width. `GlobalPooling` describes the arguments."""
+    """The largest value of each channel in the whole volume.
+
+    Shapes: `(batch, depth, height, width, channels)` in, `(batch, channels)` out.
+
+    >>> tuple(layers.GlobalMaxPooling3D()(np.ones((2, 4, 4, 4, 3))).shape)
+    (2, 3)
+    """
 
     rank = 3
 

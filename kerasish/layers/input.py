@@ -10,7 +10,22 @@ from kerasish.layers.layer import Layer, family
 
 @family.register
 class InputLayer(Layer, built_in=True):
-    """The layer behind an `Input`, which describes its arguments."""
+    """The layer behind an `Input`. It can be the first of a `Sequential`.
+
+    Args:
+        shape: Of one sample, with None for a size that may vary.
+        batch_size: Fixes the number of samples in a batch, as stateful layers need.
+        dtype: What inputs are cast to. Integers that it cannot hold stay integers.
+        sparse, ragged: Only None and False are accepted: tensors are dense.
+        batch_shape: The shape with the batch size first, instead of `shape`.
+        input_tensor: A `KerasTensor` of your own making, which becomes the input.
+        optional: Whether the model may be called with None for it.
+        input_shape: Keras 2's name for `shape`.
+        batch_input_shape: Keras 2's name for `batch_shape`.
+
+    >>> layers.InputLayer((28, 28), batch_size=4).output.shape
+    (4, 28, 28)
+    """
 
     optional = sparse = ragged = False
 
@@ -88,13 +103,22 @@ def Input(
 ) -> KerasTensor:
     """A symbolic input of a functional model.
 
+    It has a shape and a dtype but no values. Call layers on it, and pass it and their result to
+    `Model`.
+
     Args:
         shape: Of one sample, with None for a size that may vary.
-        batch_shape: The same with the batch size first, instead of `shape`.
+        batch_size: Fixes the number of samples in a batch, as stateful layers need.
         dtype: What inputs are cast to. Integers that it cannot hold stay integers.
+        sparse, ragged: Only None and False are accepted: tensors are dense.
+        batch_shape: The shape with the batch size first, instead of `shape`.
         name: The key for this input in a dict of inputs.
         tensor: A `KerasTensor` of your own making, which becomes the input.
         optional: Whether the model may be called with None for it.
+
+    >>> x = kerasish.Input((None, 8))
+    >>> layers.Dense(3)(x).shape
+    (None, None, 3)
     """
     return InputLayer(
         shape, batch_size, dtype, sparse, ragged, batch_shape, tensor, optional, name

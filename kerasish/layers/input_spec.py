@@ -12,9 +12,20 @@ class InputSpec(Configurable, built_in=True):
     """Assign one, or a list, to a layer's `input_spec`, and its inputs are checked against it.
 
     Args:
+        dtype: The dtype that the input must have.
+        shape: Its shape with the batch axis, with None for any size.
+        ndim: Its number of axes. `shape` implies it.
+        max_ndim, min_ndim: The most and the fewest axes that it may have.
         axes: The sizes of some axes, as in `{-1: 16}`.
         allow_last_axis_squeeze: Also accept `shape` with a trailing 1 more or less.
+        name: A label that is kept in the config. Inputs are matched to specs by their order.
         optional: Also accept None.
+
+    >>> layer = layers.Identity()
+    >>> layer.input_spec = layers.InputSpec(axes={-1: 3})
+    >>> layer(np.ones((2, 4)))
+    Traceback (most recent call last):
+    ValueError: ...size 3 at axis -1...
     """
 
     def __init__(

@@ -48,6 +48,13 @@ class Masking(ReadyLayer, built_in=True):
     """Masks and zeroes each step whose features all equal `mask_value`, which may be NaN.
 
     Shapes: `(batch, ..., features)` in and out.
+
+    Args:
+        mask_value: What padding consists of: a number, or one for each feature.
+
+    >>> x = np.array([[[4.0], [2.0], [-1.0]]])
+    >>> layers.GlobalAveragePooling1D()(layers.Masking(-1.0)(x)).tolist()
+    [[3.0]]
     """
 
     supports_masking = True

@@ -139,7 +139,13 @@ class SkippingMerge(ElementwiseMerge, built_in=True):
 
 @family.register
 class Add(ElementwiseMerge, built_in=True):
-    """The sum of a list of tensors."""
+    """The sum of a list of tensors.
+
+    Shapes must broadcast. A tensor with fewer axes gains them after its batch axis.
+
+    >>> layers.Add()([np.array([[1.0, 2.0]]), np.array([[10.0, 20.0]])]).tolist()
+    [[11.0, 22.0]]
+    """
 
     def _merge_function(self, tensors: list[Tensor]) -> Tensor:
         return reduce(ops.add, tensors)
@@ -147,7 +153,11 @@ class Add(ElementwiseMerge, built_in=True):
 
 @family.register
 class Subtract(ElementwiseMerge, built_in=True):
-    """The first of two tensors minus the second."""
+    """The first of two tensors minus the second.
+
+    >>> layers.Subtract()([np.array([[5.0, 2.0]]), np.array([[1.0, 3.0]])]).tolist()
+    [[4.0, -1.0]]
+    """
 
     _takes_pair = True
 
@@ -157,7 +167,11 @@ class Subtract(ElementwiseMerge, built_in=True):
 
 @family.register
 class Average(ElementwiseMerge, built_in=True):
-    """The mean of a list of tensors."""
+    """The mean of a list of tensors.
+
+    >>> layers.Average()([np.array([[1.0, 2.0]]), np.array([[3.0, 6.0]])]).tolist()
+    [[2.0, 4.0]]
+    """
 
     def _merge_function(self, tensors: list[Tensor]) -> Tensor:
         return reduce(ops.add, (ops.cast(x, self.compute_dtype) for x in tensors)) / len(tensors)
@@ -168,7 +182,11 @@ class Average(ElementwiseMerge, built_in=True):
 
 @family.register
 class Multiply(SkippingMerge, built_in=True):
-    """The product of a list of tensors. A masked step is no factor; if all are, it gives 0."""
+    """The product of a list of tensors. A masked step is no factor; if all are, it gives 0.
+
+    >>> layers.Multiply()([np.array([[2.0, 3.0]]), np.array([[4.0, 5.0]])]).tolist()
+    [[8.0, 15.0]]
+    """
 
     _operation = staticmethod(ops.multiply)
 
@@ -178,21 +196,36 @@ class Multiply(SkippingMerge, built_in=True):
 
 @family.register
 class Maximum(SkippingMerge, built_in=True):
-    """The elementwise maximum of a list of tensors, of those that are not masked."""
+    """The elementwise maximum of a list of tensors, of those that are not masked.
+
+    >>> layers.Maximum()([np.array([[1.0, 6.0]]), np.array([[4.0, 5.0]])]).tolist()
+    [[4.0, 6.0]]
+    """
 
     _operation = staticmethod(ops.maximum)
 
 
 @family.register
 class Minimum(SkippingMerge, built_in=True):
-    """The elementwise minimum of a list of tensors, of those that are not masked."""
+    """The elementwise minimum of a list of tensors, of those that are not masked.
+
+    >>> layers.Minimum()([np.array([[1.0, 6.0]]), np.array([[4.0, 5.0]])]).tolist()
+    [[1.0, 5.0]]
+    """
 
     _operation = staticmethod(ops.minimum)
 
 
 @family.register
 class Concatenate(Merge, built_in=True):
-    """Joins a list of tensors along `axis`."""
+    """Joins a list of tensors along `axis`.
+
+    Args:
+        axis: Where they are joined. Along all other axes their sizes must agree.
+
+    >>> layers.Concatenate()([np.array([[1.0, 2.0]]), np.array([[3.0]])]).tolist()
+    [[1.0, 2.0, 3.0]]
+    """
 
     _kerasish_passes_ids = True
 
@@ -250,8 +283,11 @@ class Dot(Merge, built_in=True):
     Masked steps add nothing to a product along the steps.
 
     Args:
-        axes: One axis for both tensors, or one for each.
+        axes: The axis to sum over: one for both tensors, or one for each. It cannot be the batch's.
         normalize: Whether to scale to length 1 beforehand, which gives the cosine.
+
+    >>> layers.Dot(axes=1)([np.array([[1.0, 2.0]]), np.array([[3.0, 4.0]])]).tolist()
+    [[11.0]]
     """
 
     _takes_pair = True
@@ -310,32 +346,40 @@ class Dot(Merge, built_in=True):
 
 
 def add(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    """The sum of a list of tensors, by a new `Add(**kwargs)`."""
     return Add(**kwargs)(inputs)
 
 
 def subtract(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    """The first of two tensors minus the second, by a new `Subtract(**kwargs)`."""
     return Subtract(**kwargs)(inputs)
 
 
 def multiply(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    """The product of a list of tensors, by a new `Multiply(**kwargs)`."""
     return Multiply(**kwargs)(inputs)
 
 
 def average(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    """The mean of a list of tensors, by a new `Average(**kwargs)`."""
     return Average(**kwargs)(inputs)
 
 
 def maximum(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    """The elementwise maximum of a list of tensors, by a new `Maximum(**kwargs)`."""
     return Maximum(**kwargs)(inputs)
 
 
 def minimum(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
+    """The elementwise minimum of a list of tensors, by a new `Minimum(**kwargs)`."""
     return Minimum(**kwargs)(inputs)
 
 
 def concatenate(inputs: Sequence[Tensor], axis: int = -1, **kwargs: Any) -> Tensor:
+    """A list of tensors joined along `axis`, by a new `Concatenate(axis, **kwargs)`."""
     return Concatenate(axis, **kwargs)(inputs)
 
 
 def dot(inputs: Sequence[Tensor], axes: int | Sequence[int] = -1, **kwargs: Any) -> Tensor:
+    """Each sample's dot product of two tensors along `axes`, by a new `Dot(axes, **kwargs)`."""
     return Dot(axes, **kwargs)(inputs)

@@ -45,7 +45,13 @@ class AxisNormalization(SameShapeLayer, built_in=True):
 
 
 class AffineNormalization(AxisNormalization, built_in=True):
-    """One that ends in `y * gamma + beta`."""
+    """One that ends in `y * gamma + beta`.
+
+    Args:
+        epsilon: Added to the variance, so that nothing is divided by 0.
+        center: Whether to learn the offset `beta`.
+        scale: Whether to learn the factor `gamma`.
+    """
 
     gamma: Variable | None
     beta: Variable | None
@@ -92,12 +98,16 @@ def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
 class LayerNormalization(AffineNormalization, built_in=True):
     """Scales each sample to mean 0 and variance 1 along `axis`, then by `gamma` and `beta`.
 
+    It does the same in training and in inference, and no sample depends on another.
+
     Args:
         axis: One axis or a list. `gamma` and `beta` have the input's sizes there.
-        center: Whether to learn `beta`.
-        scale: Whether to learn `gamma`.
-        rms_scaling: Only divides by the standard deviation and multiplies by `gamma`. For the
-            root mean square, use `RMSNormalization`.
+        epsilon: Added to the variance, so that nothing is divided by 0. Torch's default is 1e-5.
+        rms_scaling: Only divides by the standard deviation and multiplies by `gamma`. For the root
+            mean square, use `RMSNormalization`.
+
+    >>> layers.LayerNormalization(epsilon=0.0)(np.array([[1.0, 3.0], [10.0, 2.0]])).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
     """
 
     def __init__(
@@ -142,6 +152,10 @@ class GroupNormalization(AffineNormalization, built_in=True):
     Args:
         groups: A divisor of the number of channels, or -1 for a group of each channel.
         axis: Where the channels are.
+
+    >>> layer = layers.GroupNormalization(groups=2, epsilon=0.0)
+    >>> layer(np.array([[1.0, 3.0, 10.0, 2.0]])).tolist()
+    [[-1.0, 1.0, 1.0, -1.0]]
     """
 
     def __init__(
@@ -192,7 +206,15 @@ class GroupNormalization(AffineNormalization, built_in=True):
 
 @family.register
 class RMSNormalization(AxisNormalization, built_in=True):
-    """Divides by the root mean square along `axis`, and multiplies by a learned `scale`."""
+    """Divides by the root mean square along `axis`, and multiplies by a learned `scale`.
+
+    Args:
+        axis: One axis or a list. `scale` has the input's sizes there.
+        epsilon: Added to the mean square, so that nothing is divided by 0.
+
+    >>> print(ops.convert_to_numpy(layers.RMSNormalization()(np.array([[1.0, 7.0]]))))
+    [[0.2 1.4]]
+    """
 
     def __init__(
         self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Unpack[LayerOptions]
@@ -213,7 +235,14 @@ class RMSNormalization(AxisNormalization, built_in=True):
 
 @family.register
 class UnitNormalization(SameShapeLayer, built_in=True):
-    """Scales each sample to a Euclidean norm of 1 along `axis`. Zeros stay zeros."""
+    """Scales each sample to a Euclidean norm of 1 along `axis`. Zeros stay zeros.
+
+    Args:
+        axis: The axis, or a list of axes, over which the norm is taken.
+
+    >>> print(ops.convert_to_numpy(layers.UnitNormalization()(np.array([[3.0, 4.0]]))))
+    [[0.6 0.8]]
+    """
 
     _kerasish_needs_32_bits = True
 

@@ -27,10 +27,11 @@ class Pooling(ReadyLayer, built_in=True):
     """Reduces each window over `rank` spatial axes to one value for each channel.
 
     Args:
-        pool_size: The window's size: one int, or one for each axis.
-        strides: By default `pool_size`.
-        padding: "valid" for none, or "same" for output sizes of `ceil(size / stride)`.
-        data_format: "channels_last" or "channels_first".
+        pool_size: The window's size: one int, or one for each spatial axis.
+        strides: How far the window moves at a time. By default `pool_size`, so that windows do not
+            overlap.
+        padding: "valid" for none, or "same" for output sizes of `ceil(size / stride)`. What lies
+            beyond the edges counts in no maximum and no mean.
     """
 
     rank: int
@@ -109,9 +110,11 @@ class StepPooling(Pooling, built_in=True):
 
 
 class AdaptivePooling(Layer, built_in=True):
-    """Pools `rank` spatial axes of any size to `output_size`: one int, or one for each axis.
+    """Pools `rank` spatial axes of any size to `output_size`.
 
-    Of `m` windows over `n` steps, window `i` is from `floor(i * n / m)` to `ceil((i + 1) * n / m)`.
+    Args:
+        output_size: One int, or one for each spatial axis. Of `m` windows over `n` places, window
+            `i` is from `floor(i * n / m)` to `ceil((i + 1) * n / m)`.
     """
 
     rank: int
@@ -147,7 +150,14 @@ class AdaptiveMaxPooling(AdaptivePooling, built_in=True):
 
 @family.register
 class MaxPooling1D(StepPooling, MaxPooling, built_in=True):
-    """The largest value in each window over steps. See `Pooling`."""
+    """Shortens a sequence to the largest value in each window, for each channel.
+
+    Shapes: `(batch, steps, channels)` in, `(batch, new_steps, channels)` out. With "valid" padding,
+    a window that has a masked step is masked. With "same", masked steps are left out of it.
+
+    >>> layers.MaxPooling1D(2)(np.array([[[1.0], [3.0], [8.0], [4.0]]])).tolist()
+    [[[3.0], [8.0]]]
+    """
 
     def _pool_kept(self, x: Tensor, kept: Tensor, share: Tensor) -> Tensor:
         return ops.where(share > 0, MaxPooling.call(self, ops.where(kept, x, float("-inf"))), 0)
@@ -155,21 +165,40 @@ class MaxPooling1D(StepPooling, MaxPooling, built_in=True):
 
 @family.register
 class MaxPooling2D(MaxPooling, built_in=True):
-    """The largest value in each window over height and width. See `Pooling`."""
+    """Shrinks images to the largest value in each window, for each channel.
+
+    Shapes: `(batch, height, width, channels)` in, `(batch, new_height, new_width, channels)` out.
+
+    >>> layers.MaxPooling2D(2)(np.arange(16.0).reshape(1, 4, 4, 1))[0, ..., 0].tolist()
+    [[5.0, 7.0], [13.0, 15.0]]
+    """
 
     rank = 2
 
 
 @family.register
 class MaxPooling3D(MaxPooling, built_in=True):
-    """The largest value in each window over depth, height and width. See `Pooling`."""
+    """Shrinks volumes to the largest value in each window, for each channel.
+
+    Shapes: `(batch, depth, height, width, channels)` in, `(batch, *new_sizes, channels)` out.
+
+    >>> tuple(layers.MaxPooling3D((1, 2, 2))(np.ones((1, 4, 8, 8, 3))).shape)
+    (1, 4, 4, 4, 3)
+    """
 
     rank = 3
 
 
 @family.register
 class AveragePooling1D(StepPooling, AveragePooling, built_in=True):
-    """The mean of each window over steps. See `Pooling`."""
+    """Shortens a sequence to the mean of each window, for each channel.
+
+    Shapes: `(batch, steps, channels)` in, `(batch, new_steps, channels)` out. With "valid" padding,
+    a window that has a masked step is masked. With "same", masked steps are left out of it.
+
+    >>> layers.AveragePooling1D(2)(np.array([[[1.0], [3.0], [8.0], [4.0]]])).tolist()
+    [[[2.0], [6.0]]]
+    """
 
     def _pool_kept(self, x: Tensor, kept: Tensor, share: Tensor) -> Tensor:
         return ops.divide_no_nan(AveragePooling.call(self, ops.where(kept, x, 0)), share)
@@ -177,56 +206,92 @@ class AveragePooling1D(StepPooling, AveragePooling, built_in=True):
 
 @family.register
 class AveragePooling2D(AveragePooling, built_in=True):
-    """The mean of each window over height and width. See `Pooling`."""
+    """Shrinks images to the mean of each window, for each channel.
+
+    Shapes: `(batch, height, width, channels)` in, `(batch, new_height, new_width, channels)` out.
+
+    >>> layers.AveragePooling2D(2)(np.arange(16.0).reshape(1, 4, 4, 1))[0, ..., 0].tolist()
+    [[2.5, 4.5], [10.5, 12.5]]
+    """
 
     rank = 2
 
 
 @family.register
 class AveragePooling3D(AveragePooling, built_in=True):
-    """The mean of each window over depth, height and width. See `Pooling`."""
+    """Shrinks volumes to the mean of each window, for each channel.
+
+    Shapes: `(batch, depth, height, width, channels)` in, `(batch, *new_sizes, channels)` out.
+
+    >>> tuple(layers.AveragePooling3D(2)(np.ones((1, 4, 8, 8, 3))).shape)
+    (1, 2, 4, 4, 3)
+    """
 
     rank = 3
 
 
 @family.register
 class AdaptiveMaxPooling1D(AdaptiveMaxPooling, built_in=True):
-    """Max-pools steps to a given size. See `AdaptivePooling`."""
+    """Max-pools a sequence of any length to `output_size` steps.
+
+    >>> layers.AdaptiveMaxPooling1D(2)(np.arange(6.0).reshape(1, 6, 1)).tolist()
+    [[[2.0], [5.0]]]
+    """
 
     rank = 1
 
 
 @family.register
 class AdaptiveMaxPooling2D(AdaptiveMaxPooling, built_in=True):
-    """Max-pools height and width to a given size. See `AdaptivePooling`."""
+    """Max-pools images of any height and width to `output_size`.
+
+    >>> tuple(layers.AdaptiveMaxPooling2D((2, 3))(np.ones((1, 9, 7, 4))).shape)
+    (1, 2, 3, 4)
+    """
 
     rank = 2
 
 
 @family.register
 class AdaptiveMaxPooling3D(AdaptiveMaxPooling, built_in=True):
-    """Max-pools depth, height and width to a given size. See `AdaptivePooling`."""
+    """Max-pools volumes of any depth, height and width to `output_size`.
+
+    >>> tuple(layers.AdaptiveMaxPooling3D(2)(np.ones((1, 5, 9, 7, 4))).shape)
+    (1, 2, 2, 2, 4)
+    """
 
     rank = 3
 
 
 @family.register
 class AdaptiveAveragePooling1D(AdaptiveAveragePooling, built_in=True):
-    """Averages steps to a given size. See `AdaptivePooling`."""
+    """Averages a sequence of any length to `output_size` steps.
+
+    >>> layers.AdaptiveAveragePooling1D(2)(np.arange(4.0).reshape(1, 4, 1)).tolist()
+    [[[0.5], [2.5]]]
+    """
 
     rank = 1
 
 
 @family.register
 class AdaptiveAveragePooling2D(AdaptiveAveragePooling, built_in=True):
-    """Averages height and width to a given size. See `AdaptivePooling`."""
+    """Averages images of any height and width to `output_size`.
+
+    >>> tuple(layers.AdaptiveAveragePooling2D((2, 3))(np.ones((1, 9, 7, 4))).shape)
+    (1, 2, 3, 4)
+    """
 
     rank = 2
 
 
 @family.register
 class AdaptiveAveragePooling3D(AdaptiveAveragePooling, built_in=True):
-    """Averages depth, height and width to a given size. See `AdaptivePooling`."""
+    """Averages volumes of any depth, height and width to `output_size`.
+
+    >>> tuple(layers.AdaptiveAveragePooling3D(2)(np.ones((1, 5, 9, 7, 4))).shape)
+    (1, 2, 2, 2, 4)
+    """
 
     rank = 3
 

@@ -26,9 +26,16 @@ _SELU_FLOOR = -1.7580993408473766  # What SELU tends to for very negative inputs
 class Dropout(SameShapeLayer, built_in=True):
     """While training, zeroes each element with probability `rate` and scales the rest up.
 
+    What is kept is divided by `1 - rate`, so the mean stays. In inference it changes nothing.
+
     Args:
-        noise_shape: One draw is shared along each axis where this has 1.
-        seed: For a stream of draws of its own.
+        rate: The probability of being dropped: at least 0, and less than 1.
+        noise_shape: The shape of the draws. One is shared along each axis where this has 1, and
+            None stands for the input's size.
+
+    >>> layer, x = layers.Dropout(0.5), np.ones(100)
+    >>> sorted(set(layer(x, training=True).tolist())), set(layer(x).tolist())
+    ([0.0, 2.0], {1.0})
     """
 
     def __init__(
@@ -70,7 +77,15 @@ class Dropout(SameShapeLayer, built_in=True):
 
 @family.register
 class AlphaDropout(Dropout, built_in=True):
-    """A `Dropout` for SELU networks: it keeps a mean of 0 and a variance of 1."""
+    """A `Dropout` for SELU networks: it keeps a mean of 0 and a variance of 1.
+
+    While training, dropped elements get SELU's lowest value instead of 0, and all are then scaled
+    and shifted.
+
+    >>> y = layers.AlphaDropout(0.2)(np.random.normal(size=10000), training=True)
+    >>> abs(float(ops.std(y)) - 1) < 0.05
+    True
+    """
 
     def _drop(self, x: Tensor) -> Tensor:
         kept = 1 - self.rate
@@ -80,7 +95,12 @@ class AlphaDropout(Dropout, built_in=True):
 
 
 class SpatialDropout(Dropout, built_in=True):
-    """A `Dropout` of whole channels, for feature maps whose neighbours are alike."""
+    """A `Dropout` of whole channels, for feature maps whose neighbours are alike.
+
+    Args:
+        rate: The probability that a channel is dropped: at least 0, and less than 1.
+        noise_shape: Not taken.
+    """
 
     rank: int
 
@@ -108,7 +128,17 @@ class SpatialDropout(Dropout, built_in=True):
 
 @family.register
 class SpatialDropout1D(SpatialDropout, built_in=True):
-    """While training, zeroes each channel of a sequence with probability `rate`."""
+    """While training, zeroes each channel of a sequence with probability `rate`.
+
+    Shapes: `(batch, steps, channels)` in and out.
+
+    Args:
+        data_format: Not taken.
+
+    >>> y = layers.SpatialDropout1D(0.5)(np.ones((1, 2, 8)), training=True)
+    >>> y[0, 0].tolist() == y[0, 1].tolist()  # Every step loses the same channels.
+    True
+    """
 
     rank = 1
 
@@ -125,21 +155,45 @@ class SpatialDropout1D(SpatialDropout, built_in=True):
 
 @family.register
 class SpatialDropout2D(SpatialDropout, built_in=True):
-    """While training, zeroes each channel of an image with probability `rate`."""
+    """While training, zeroes each channel of an image with probability `rate`.
+
+    Neighbouring pixels of a feature map are so alike that dropping single ones does little.
+
+    Shapes: `(batch, height, width, channels)` in and out.
+
+    >>> y = layers.SpatialDropout2D(0.5)(np.ones((1, 4, 4, 8)), training=True)
+    >>> y[0, 0, 0].tolist() == y[0, 3, 2].tolist()  # Every pixel loses the same channels.
+    True
+    """
 
     rank = 2
 
 
 @family.register
 class SpatialDropout3D(SpatialDropout, built_in=True):
-    """While training, zeroes each channel of a volume with probability `rate`."""
+    """While training, zeroes each channel of a volume with probability `rate`.
+
+    Shapes: `(batch, depth, height, width, channels)` in and out.
+
+    >>> y = layers.SpatialDropout3D(0.5)(np.ones((1, 2, 2, 2, 8)), training=True)
+    >>> y[0, 0, 0, 0].tolist() == y[0, 1, 1, 1].tolist()
+    True
+    """
 
     rank = 3
 
 
 @family.register
 class GaussianNoise(SameShapeLayer, built_in=True):
-    """While training, adds normal noise with mean 0 and deviation `stddev`."""
+    """While training, adds normal noise with mean 0 and deviation `stddev`.
+
+    Args:
+        stddev: The standard deviation of the noise.
+
+    >>> y = layers.GaussianNoise(0.5)(np.zeros(10000), training=True)
+    >>> round(float(ops.std(y)), 1)
+    0.5
+    """
 
     def __init__(
         self, stddev: float, seed: int | None = None, **kwargs: Unpack[LayerOptions]
@@ -157,7 +211,15 @@ class GaussianNoise(SameShapeLayer, built_in=True):
 
 @family.register
 class GaussianDropout(SameShapeLayer, built_in=True):
-    """While training, multiplies by normal noise with mean 1 and variance `rate / (1 - rate)`."""
+    """While training, multiplies by normal noise with mean 1 and variance `rate / (1 - rate)`.
+
+    Args:
+        rate: The rate of the `Dropout` whose variance the noise has: at least 0, and less than 1.
+
+    >>> y = layers.GaussianDropout(0.2)(np.ones(10000), training=True)
+    >>> round(float(ops.mean(y)), 1), round(float(ops.std(y)), 1)
+    (1.0, 0.5)
+    """
 
     def __init__(
         self, rate: float, seed: int | None = None, **kwargs: Unpack[LayerOptions]
@@ -176,8 +238,18 @@ class GaussianDropout(SameShapeLayer, built_in=True):
 
 @family.register
 class ActivityRegularization(SameShapeLayer, built_in=True):
-    """Returns its input `x`, and adds `l1 * sum(abs(x)) + l2 * sum(x**2)` per sample to
-    the loss.
+    """Returns its input `x`, and adds a penalty on it to the loss.
+
+    The penalty is `l1 * sum(abs(x)) + l2 * sum(x**2)` for each sample, averaged over the batch.
+
+    Args:
+        l1: The factor of the absolute values, which drives outputs to exactly 0.
+        l2: The factor of the squares.
+
+    >>> layer = layers.ActivityRegularization(l1=0.5)
+    >>> y = layer(np.array([[1.0, -3.0]]))
+    >>> layer.losses[0].tolist()
+    2.0
     """
 
     def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Unpack[LayerOptions]) -> None:

@@ -22,7 +22,13 @@ def _count(sizes: Shape) -> int | None:
 
 @family.register
 class Flatten(Layer, built_in=True):
-    """Makes each sample a vector. With "channels_first", the channels are moved last beforehand."""
+    """Makes each sample a vector. With "channels_first", the channels are moved last beforehand.
+
+    Shapes: `(batch, *sizes)` in, `(batch, prod(sizes))` out.
+
+    >>> tuple(layers.Flatten()(np.ones((2, 4, 4, 3))).shape)
+    (2, 48)
+    """
 
     _kerasish_keeps_dtype = True
 
@@ -42,7 +48,14 @@ class Flatten(Layer, built_in=True):
 
 @family.register
 class Reshape(Layer, built_in=True):
-    """Gives each sample `target_shape`, in which one size may be -1."""
+    """Gives each sample another shape, with its values in the same order.
+
+    Args:
+        target_shape: Without the batch axis. One size may be -1, for whatever is left.
+
+    >>> tuple(layers.Reshape((-1, 4))(np.ones((2, 12))).shape)
+    (2, 3, 4)
+    """
 
     _kerasish_keeps_dtype = True
 
@@ -68,7 +81,15 @@ class Reshape(Layer, built_in=True):
 
 @family.register
 class Permute(Layer, built_in=True):
-    """Reorders the axes of each sample. `dims` counts from 1, so (2, 1) swaps the first two."""
+    """Reorders the axes of each sample.
+
+    Args:
+        dims: The input's axes in their new order, without the batch's. They count from 1, so (2, 1)
+            swaps the first two.
+
+    >>> tuple(layers.Permute((2, 1))(np.ones((8, 3, 5))).shape)
+    (8, 5, 3)
+    """
 
     _kerasish_keeps_dtype = True
 
@@ -95,6 +116,12 @@ class RepeatVector(Layer, built_in=True):
     """Makes a sequence of `n` copies of each sample.
 
     Shapes: `(batch, features)` in, `(batch, n, features)` out.
+
+    Args:
+        n: The number of steps.
+
+    >>> layers.RepeatVector(2)(np.array([[1.0, 5.0]])).tolist()
+    [[[1.0, 5.0], [1.0, 5.0]]]
     """
 
     _kerasish_keeps_dtype = True

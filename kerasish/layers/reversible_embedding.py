@@ -18,10 +18,18 @@ from kerasish.layers.shape_checks import check_size
 class ReversibleEmbedding(Embedding, built_in=True):
     """An `Embedding` whose call with `reverse=True` goes from vectors to a logit for each id.
 
+    Shapes: `(...)` to `(..., output_dim)`, and in reverse `(..., output_dim)` to `(...,
+    input_dim)`.
+
     Args:
         tie_weights: Whether the reverse uses the same table, transposed, or one of its own.
         reverse_dtype: What the reverse is computed in. By default the layer's `compute_dtype`.
         logit_soft_cap: If given, logits become `cap * tanh(logits / cap)`.
+
+    >>> layer = layers.ReversibleEmbedding(100, 8)
+    >>> vectors = layer(np.array([[5, 7, 9]]))
+    >>> tuple(vectors.shape), tuple(layer(vectors, reverse=True).shape)
+    ((1, 3, 8), (1, 3, 100))
     """
 
     reverse_embeddings: Any

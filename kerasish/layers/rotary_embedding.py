@@ -33,7 +33,14 @@ class RotaryEmbedding(Layer, built_in=True):
         beta_slow: For "yarn": pairs that turn less often are slowed in full.
         original_max_position_embeddings: For "yarn": the length of that context.
         truncate: For "yarn": whether those two bounds are rounded to whole pairs.
+        sequence_axis: Where the steps are.
+        feature_axis: Where the features are. Their number must be even.
         denominator_dim: Replaces the number of features in the exponent of the wavelengths.
+
+    >>> x = np.array([[[1.0, 0.0], [1.0, 0.0]]])
+    >>> print(ops.convert_to_numpy(layers.RotaryEmbedding()(x))[0])  # By 0, then by 1 radian.
+    [[1.     0.    ]
+     [0.5403 0.8415]]
     """
 
     supports_masking = True

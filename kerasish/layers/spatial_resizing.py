@@ -66,8 +66,8 @@ class Cropping(SpatialResizing, built_in=True):
     """Cuts off both ends of each spatial axis.
 
     Args:
-        cropping: One int for all ends. Or for one axis a pair (before, after), and for several an
-            int or such a pair for each.
+        cropping: How much to cut off: one int for all ends, or for each spatial axis an int or a
+            pair `(before, after)`.
     """
 
     def __init__(self, cropping: Margins, data_format: str | None, **kwargs: Any) -> None:
@@ -90,7 +90,12 @@ class Cropping(SpatialResizing, built_in=True):
 
 
 class ZeroPadding(SpatialResizing, built_in=True):
-    """Adds zeros at both ends of each spatial axis. `padding` is as `cropping` in `Cropping`."""
+    """Adds zeros at both ends of each spatial axis.
+
+    Args:
+        padding: How many zeros to add: one int for all ends, or for each spatial axis an int or a
+            pair `(before, after)`.
+    """
 
     def __init__(
         self, padding: Margins = 1, data_format: str | None = None, **kwargs: Unpack[LayerOptions]
@@ -106,7 +111,11 @@ class ZeroPadding(SpatialResizing, built_in=True):
 
 
 class UpSampling(SpatialResizing, built_in=True):
-    """Repeats each element `size` times along each spatial axis: one int, or one for each."""
+    """Repeats each element along each spatial axis.
+
+    Args:
+        size: The factor by which it grows: one int, or one for each spatial axis.
+    """
 
     def __init__(
         self,
@@ -134,7 +143,14 @@ class UpSampling(SpatialResizing, built_in=True):
 
 @family.register
 class Cropping1D(Cropping, built_in=True):
-    """Cuts off the first and the last steps. `Cropping` describes the argument."""
+    """Cuts off the first and the last steps of `(batch, steps, channels)`.
+
+    Args:
+        cropping: How many steps to cut off: one int for both ends, or `(before, after)`.
+
+    >>> layers.Cropping1D((1, 2))(np.arange(5.0).reshape(1, 5, 1)).tolist()
+    [[[1.0], [2.0]]]
+    """
 
     rank = 1
 
@@ -144,7 +160,11 @@ class Cropping1D(Cropping, built_in=True):
 
 @family.register
 class Cropping2D(Cropping, built_in=True):
-    """Cuts off the edges of an image. `Cropping` describes the arguments."""
+    """Cuts off the edges of `(batch, height, width, channels)`.
+
+    >>> tuple(layers.Cropping2D(((1, 1), (0, 4)))(np.ones((1, 8, 8, 3))).shape)
+    (1, 6, 4, 3)
+    """
 
     rank = 2
 
@@ -156,7 +176,11 @@ class Cropping2D(Cropping, built_in=True):
 
 @family.register
 class Cropping3D(Cropping, built_in=True):
-    """Cuts off the faces of a volume. `Cropping` describes the arguments."""
+    """Cuts off the faces of `(batch, depth, height, width, channels)`.
+
+    >>> tuple(layers.Cropping3D((0, 1, 2))(np.ones((1, 8, 8, 8, 3))).shape)
+    (1, 8, 6, 4, 3)
+    """
 
     rank = 3
 
@@ -168,7 +192,15 @@ class Cropping3D(Cropping, built_in=True):
 
 @family.register
 class UpSampling1D(UpSampling, built_in=True):
-    """Repeats each step `size` times."""
+    """Repeats each step of `(batch, steps, channels)`.
+
+    Args:
+        size: How many times each step appears.
+        data_format: Not taken.
+
+    >>> layers.UpSampling1D(2)(np.array([[[1.0], [5.0]]])).tolist()
+    [[[1.0], [1.0], [5.0], [5.0]]]
+    """
 
     rank = 1
 
@@ -178,11 +210,14 @@ class UpSampling1D(UpSampling, built_in=True):
 
 @family.register
 class UpSampling2D(UpSampling, built_in=True):
-    """Enlarges an image by `size`: one int, or one for the height and one for the width.
+    """Enlarges `(batch, height, width, channels)` by whole factors. It has no weights.
 
     Args:
         interpolation: "nearest" repeats pixels. The others are "bilinear", "bicubic", "lanczos3"
             and "lanczos5".
+
+    >>> layers.UpSampling2D()(np.array([1.0, 5.0]).reshape(1, 1, 2, 1))[0, ..., 0].tolist()
+    [[1.0, 1.0, 5.0, 5.0], [1.0, 1.0, 5.0, 5.0]]
     """
 
     rank = 2
@@ -211,27 +246,46 @@ class UpSampling2D(UpSampling, built_in=True):
 
 @family.register
 class UpSampling3D(UpSampling, built_in=True):
-    """Enlarges a volume by repeating. `UpSampling` describes the arguments."""
+    """Enlarges `(batch, depth, height, width, channels)` by repeating each element.
+
+    >>> tuple(layers.UpSampling3D((1, 2, 2))(np.ones((1, 3, 3, 3, 2))).shape)
+    (1, 3, 6, 6, 2)
+    """
 
     rank = 3
 
 
 @family.register
 class ZeroPadding1D(ZeroPadding, built_in=True):
-    """Adds zeros around the steps. See `ZeroPadding`."""
+    """Adds steps of zeros around `(batch, steps, channels)`.
+
+    Args:
+        padding: How many steps to add: one int for both ends, or `(before, after)`.
+
+    >>> layers.ZeroPadding1D((2, 0))(np.array([[[7.0]]])).tolist()
+    [[[0.0], [0.0], [7.0]]]
+    """
 
     rank = 1
 
 
 @family.register
 class ZeroPadding2D(ZeroPadding, built_in=True):
-    """Adds zeros around the height and width. See `ZeroPadding`."""
+    """Adds a border of zeros to `(batch, height, width, channels)`.
+
+    >>> tuple(layers.ZeroPadding2D(((0, 1), (2, 2)))(np.ones((1, 4, 4, 3))).shape)
+    (1, 5, 8, 3)
+    """
 
     rank = 2
 
 
 @family.register
 class ZeroPadding3D(ZeroPadding, built_in=True):
-    """Adds zeros around the depth, height and width. See `ZeroPadding`."""
+    """Adds a border of zeros to `(batch, depth, height, width, channels)`.
+
+    >>> tuple(layers.ZeroPadding3D(1)(np.ones((1, 2, 4, 4, 3))).shape)
+    (1, 4, 6, 6, 3)
+    """
 
     rank = 3

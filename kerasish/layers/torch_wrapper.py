@@ -26,6 +26,11 @@ class TorchModuleWrapper(Layer, built_in=True):
             `transformers` gets a lone dict as keywords. The layer then gives its logits, or else a
             dict of its results, and adds the loss that it computes from any "labels".
         output_shape: With the batch axis. By default found by a call on zeros.
+
+    >>> import torch
+    >>> wrapped = layers.TorchModuleWrapper(torch.nn.Linear(4, 2))
+    >>> kerasish.Sequential([kerasish.Input((4,)), wrapped]).count_params()
+    10
     """
 
     _kerasish_wraps_user_code = _kerasish_passes_ids = True

@@ -20,7 +20,17 @@ __all__ = ["SpectralNormalization", "TimeDistributed", "Wrapper"]
 
 @family.register
 class Wrapper(Layer, built_in=True):
-    """The base of layers that hold one other, as `self.layer`. Its `build` builds that one."""
+    """The base of layers that hold one other, as `self.layer`. Its `build` builds that one.
+
+    Args:
+        layer: The layer to hold: the object itself, not the result of calling it.
+
+    >>> class Residual(layers.Wrapper):
+    ...     def call(self, x):
+    ...         return x + self.layer(x)
+    >>> Residual(layers.ReLU())(np.array([[-1.0, 2.0]])).tolist()
+    [[-1.0, 4.0]]
+    """
 
     _kerasish_wraps_user_code = _kerasish_passes_ids = True
 
@@ -45,6 +55,13 @@ class TimeDistributed(Wrapper, built_in=True):
     """Applies `layer` to every step, in one call that takes the steps for samples.
 
     Shapes: `(batch, steps, ...)` in and out. The input may be a list.
+
+    Args:
+        layer: A layer or a model. All steps share its weights.
+
+    >>> frames = np.ones((2, 5, 8, 8, 3))
+    >>> tuple(layers.TimeDistributed(layers.Conv2D(4, 3))(frames).shape)
+    (2, 5, 6, 6, 4)
     """
 
     def _steps(self, shapes: Shape) -> Shape:
@@ -147,6 +164,11 @@ class SpectralNormalization(Wrapper, built_in=True):
     Args:
         layer: One that has a `kernel` or `embeddings`.
         power_iterations: How often each call refines the running estimate of that value.
+
+    >>> dense = layers.Dense(1, kernel_initializer=kerasish.initializers.Constant(3.0))
+    >>> y = layers.SpectralNormalization(dense)(np.ones((1, 4)), training=True)
+    >>> print(dense.kernel.numpy().ravel())  # Its length was 6.
+    [0.5 0.5 0.5 0.5]
     """
 
     _kerasish_warns_of_lost_mask = False  # The layer inside does.

@@ -62,19 +62,9 @@ def _even_where_blind(
 class ProjectedAttention(AttentionLayer, built_in=True):
     """Projects query, key and value into heads, attends in each, and projects the results.
 
-    Call it as `layer(query, value, key=None)`. The key is by default the value. It also takes:
-
-    - `attention_mask`: `(batch, queries, keys)`, True where a query may see a key;
-    - `query_mask`, `value_mask`, `key_mask`: `(batch, steps)`, by default the inputs' own masks;
-    - `use_causal_mask`: whether a query sees no later step;
-    - `return_attention_scores`: whether the weights, `(batch, heads, queries, keys)`, follow;
-    - `cache`: earlier keys and values, as from `empty_cache`. The new cache is the last result;
-    - `cache_update_index`: the step at which these queries, keys and values start. Without it the
-      cache is only read, and `value` and `key` are ignored;
-    - `positions`: `(steps,)` or `(batch, steps)` for `rotary`, in place of the steps' numbers.
-
     Args:
-        dropout: The share of the attention weights to drop.
+        dropout: The share of the attention weights to drop while training.
+        use_bias: Whether each projection learns an offset.
         sliding_window: A query sees only keys fewer than so many steps away.
         flash_attention: False keeps to plain matrix products. True refuses what the fused kernel
             cannot do. None takes it where it can.
@@ -383,18 +373,36 @@ class ProjectedAttention(AttentionLayer, built_in=True):
 
 @family.register
 class MultiHeadAttention(ProjectedAttention, built_in=True):
-    """The attention of a Transformer. `ProjectedAttention` describes the call and other arguments.
+    """The attention of a Transformer: several heads, each with projections of its own.
+
+    Call it as `layer(query, value, key=None)`, and for self-attention as `layer(x, x)`. The key is
+    by default the value. The call also takes:
+
+    - `attention_mask`: `(batch, queries, keys)`, True where a query may see a key;
+    - `query_mask`, `value_mask`, `key_mask`: `(batch, steps)`, by default the inputs' own masks;
+    - `use_causal_mask`: whether a query sees no later step;
+    - `return_attention_scores`: whether the weights, `(batch, heads, queries, keys)`, follow;
+    - `cache`: earlier keys and values, as from `empty_cache`. The new cache is the last result;
+    - `cache_update_index`: the step at which these queries, keys and values start. Without it the
+      cache is only read, and `value` and `key` are ignored;
+    - `positions`: `(steps,)` or `(batch, steps)` for `rotary`, in place of the steps' numbers.
 
     Shapes: `(batch, queries, features)` and `(batch, keys, any)` in, the query's shape out.
 
     Args:
-        key_dim: The size of each head's query and key.
+        num_heads: The number of heads.
+        key_dim: The size of each head's query and key, often `features // num_heads`.
         value_dim: The size of each head's value, by default `key_dim`.
         output_shape: Replaces the query's features in the output.
-        attention_axes: By default all between the batch and the features. Along the others,
-            attention is separate.
+        attention_axes: The axes to attend over: by default all between the batch and the features.
+            Along the others, attention is separate.
         keras_2_masks: Set for a model that Keras 2 wrote. With "even", a query that may see no key
             gets the mean of all values. "ignored" also ignores the inputs' masks, as before 2.10.
+
+    >>> layer, x = layers.MultiHeadAttention(num_heads=2, key_dim=4), np.ones((1, 3, 8))
+    >>> y, scores = layer(x, x, use_causal_mask=True, return_attention_scores=True)
+    >>> tuple(y.shape), scores[0, 0, 1].tolist()  # The second step sees itself and the first.
+    ((1, 3, 8), [0.5, 0.5, 0.0])
     """
 
     def __init__(
@@ -461,11 +469,18 @@ class MultiHeadAttention(ProjectedAttention, built_in=True):
 class GroupedQueryAttention(ProjectedAttention, built_in=True):
     """Attention in which each head of keys and values serves a group of query heads.
 
-    `ProjectedAttention` describes the call and the other arguments.
+    That makes the cache smaller. It is called as `MultiHeadAttention` is, and has the same shapes.
 
     Args:
         head_dim: The size of each head.
-        num_key_value_heads: Divides `num_query_heads`.
+        num_query_heads: The number of heads of queries.
+        num_key_value_heads: The number of heads of keys and values, which divides
+            `num_query_heads`. 1 is multi-query attention.
+        activity_regularizer: A penalty on each projection's result, and once more on the output.
+
+    >>> layer, x = layers.GroupedQueryAttention(8, 4, 2), np.ones((1, 5, 16))
+    >>> tuple(layer(x, x).shape), tuple(layer.empty_cache(1, 10).shape)
+    ((1, 5, 16), (1, 2, 10, 2, 8))
     """
 
     def __init__(

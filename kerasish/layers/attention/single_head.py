@@ -25,8 +25,11 @@ def _sums(query: Tensor, key: Tensor) -> Tensor:
 
 @family.register
 class Attention(AttentionLayer, built_in=True):
-    """Attention by the dot product of query and key, called on `[query, value]` or
-    `[query, value, key]`. The key is by default the value.
+    """Attention by the dot product of query and key, with no projections.
+
+    Call it on `[query, value]` or `[query, value, key]`. The key is by default the value. With
+    `use_causal_mask=True` a query sees no later step, and with `return_attention_scores=True` the
+    weights, `(batch, queries, keys)`, follow the output.
 
     Shapes: `(batch, queries, size)`, `(batch, keys, features)` and `(batch, keys, size)` in,
     `(batch, queries, features)` out. A masked query gives zeros.
@@ -34,7 +37,11 @@ class Attention(AttentionLayer, built_in=True):
     Args:
         use_scale: Whether to learn a factor for the scores.
         score_mode: "dot", or "concat" for a learned multiple of `sum(tanh(query + key))`.
-        dropout: The share of the attention weights to drop.
+        dropout: The share of the attention weights to drop while training.
+
+    >>> query, value = np.zeros((1, 1, 1)), np.array([[[2.0], [4.0]]])
+    >>> layers.Attention()([query, value]).tolist()  # Equal scores give the mean.
+    [[[3.0]]]
     """
 
     _kerasish_takes_list = True
@@ -140,7 +147,17 @@ class Attention(AttentionLayer, built_in=True):
 
 @family.register
 class AdditiveAttention(Attention, built_in=True):
-    """`Attention` whose scores are `sum(scale * tanh(query + key))`, with a scale per feature."""
+    """`Attention` whose scores are `sum(scale * tanh(query + key))`, with a scale per feature.
+
+    It is called as `Attention` is, and has the same shapes.
+
+    Args:
+        use_scale: Whether to learn that scale. Without it, the scale is 1.
+        score_mode: Not taken.
+
+    >>> tuple(layers.AdditiveAttention()([np.ones((2, 3, 8)), np.ones((2, 5, 8))]).shape)
+    (2, 3, 8)
+    """
 
     def __init__(self, use_scale: bool = True, dropout: float = 0.0, **kwargs: Any) -> None:
         super().__init__(use_scale, "concat", dropout, **kwargs)

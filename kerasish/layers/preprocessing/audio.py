@@ -33,14 +33,25 @@ class MelSpectrogram(Layer, built_in=True):
     Shapes: `(batch, samples)` in, `(batch, num_mel_bins, frames)` out; or both without the batch.
 
     Args:
+        fft_length: The length of each Fourier transform. Shorter frames are padded to it.
         sequence_stride: The samples from one frame to the next.
         sequence_length: The samples in a frame. By default `fft_length`.
-        window: "hann", "hamming", None, or an array of that length.
-        max_freq: By default half of `sampling_rate`.
-        power_to_db: Whether to give decibels above `ref_power`, counting at least `min_power`.
+        window: What each frame is multiplied by: "hann", "hamming", None, or an array of a frame's
+            length.
+        sampling_rate: The samples in a second.
+        num_mel_bins: The number of bands.
+        min_freq: The lowest band's lower edge, in hertz.
+        max_freq: The highest band's upper edge, in hertz. By default half of `sampling_rate`.
+        power_to_db: Whether to give decibels instead of power.
         top_db: How far below the loudest value decibels are cut off. As in Keras, that is the
             loudest of the whole batch.
-        mag_exp: 1 for amplitude, 2 for power.
+        mag_exp: The exponent of the magnitudes: 1 for amplitude, 2 for power.
+        min_power: For decibels, the least power that is counted, so that silence has a logarithm.
+        ref_power: The power that is 0 decibels.
+
+    >>> layer = layers.MelSpectrogram(256, 128, sampling_rate=8000, num_mel_bins=20)
+    >>> tuple(layer(np.zeros((2, 1024))).shape)
+    (2, 20, 9)
     """
 
     _kerasish_needs_32_bits = True
@@ -133,10 +144,20 @@ class STFTSpectrogram(Layer, built_in=True):
     Args:
         mode: "magnitude", its "log", "psd" for power, "real", "imag", "angle", or "stft" for the
             real parts and then the imaginary ones.
-        frame_step: By default half of `frame_length`.
-        fft_length: By default the least power of two that holds a frame.
-        window: It, `periodic` and `scaling` are as for `initializers.STFT`.
-        padding: "valid" or "same".
+        frame_length: The samples in a frame.
+        frame_step: The samples from one frame to the next. By default half of `frame_length`.
+        fft_length: It gives `fft_length // 2 + 1` frequencies. By default the least power of two
+            that holds a frame.
+        window: What each frame is multiplied by, such as "hann": see `initializers.STFT`.
+        periodic: Whether the window is periodic, and not symmetric.
+        scaling: How the window is normalized: "density", "spectrum" or None. See
+            `initializers.STFT`.
+        padding: "valid" for whole frames only, or "same" for `ceil(samples / frame_step)` frames.
+        expand_dims: Whether frequencies and channels get an axis each, as `Conv2D` needs.
+
+    >>> layer = layers.STFTSpectrogram("magnitude", frame_length=64, expand_dims=True)
+    >>> tuple(layer(np.zeros((2, 256, 1))).shape)
+    (2, 7, 33, 1)
     """
 
     def __init__(

@@ -102,11 +102,20 @@ class Augmentation(ImageLayer, built_in=True):
 
 @family.register
 class RandomFlip(Augmentation, built_in=True):
-    """Mirrors half of the images.
+    """Mirrors each image with a probability of one half, while training.
+
+    Like all random image layers, it acts in `fit` and in a direct call, but not in `evaluate`, in
+    `predict` or with `training=False`. It takes one image, a batch, or a dict of "images" with any
+    of "labels", "segmentation_masks" and "bounding_boxes", which it keeps in step.
 
     Args:
         mode: "horizontal" (left to right), "vertical", or "horizontal_and_vertical" for each of
             them independently.
+
+    >>> images = np.tile([1.0, 2.0], (32, 1)).reshape(32, 1, 2, 1)
+    >>> flipped = layers.RandomFlip("horizontal", seed=0)(images)
+    >>> sorted(set(map(tuple, flipped[:, 0, :, 0].tolist())))
+    [(1.0, 2.0), (2.0, 1.0)]
     """
 
     _moves_pixels = True
@@ -154,6 +163,9 @@ class RandomCrop(Augmentation, Crop, built_in=True):
 
     In inference, and for images that are too small, it resizes the largest central part that has
     the window's proportions.
+
+    >>> tuple(layers.RandomCrop(24, 24)(np.ones((2, 32, 32, 3))).shape)
+    (2, 24, 24, 3)
     """
 
     _acts_in_inference = True
@@ -188,10 +200,14 @@ class RandomCrop(Augmentation, Crop, built_in=True):
 
 @family.register
 class RandomBrightness(Augmentation, built_in=True):
-    """Adds a random amount to each image, and clips it to `value_range`.
+    """Adds a random amount to each image while training, and clips it to `value_range`.
 
     Args:
-        factor: The amount's bounds, as shares of that range. 0.2 stands for (-0.2, 0.2).
+        factor: The amount's bounds, as shares of `value_range`. 0.2 stands for (-0.2, 0.2).
+
+    >>> layer = layers.RandomBrightness((0.25, 0.25), value_range=(0, 1))
+    >>> layer(np.array([[[0.5], [0.9]]])).tolist()
+    [[[0.75], [1.0]]]
     """
 
     def __init__(
@@ -215,10 +231,14 @@ class RandomBrightness(Augmentation, built_in=True):
 
 @family.register
 class RandomContrast(Augmentation, built_in=True):
-    """Scales each image about its channels' means, and clips it to `value_range`.
+    """Scales each image about its channels' means while training, and clips it to `value_range`.
 
     Args:
         factor: `(lower, upper)` scales by between `1 - lower` and `1 + upper`. One number is both.
+
+    >>> y = layers.RandomContrast(0.5)(np.array([[[90.0], [110.0]]]))
+    >>> round(float(ops.mean(y)))  # The mean stays.
+    100
     """
 
     def __init__(
@@ -244,7 +264,14 @@ class RandomContrast(Augmentation, built_in=True):
 
 
 class Warp(Augmentation, built_in=True):
-    """Moves each image's pixels by a map of the plane."""
+    """Moves each image's pixels by a map of the plane.
+
+    Args:
+        fill_mode: What comes in from outside: "reflect", "wrap", "nearest", or "constant" for
+            `fill_value`.
+        interpolation: "bilinear" or "nearest". Segmentation masks always take the nearest pixel.
+        fill_value: What comes in from outside where `fill_mode` is "constant".
+    """
 
     _moves_pixels = True
     _fill_modes: tuple[str, ...] = ("reflect", "wrap", "constant", "nearest")
@@ -295,13 +322,14 @@ def affine_maps(first_row: tuple, second_row: tuple, about: tuple | None = None)
 
 @family.register
 class RandomRotation(Warp, built_in=True):
-    """Turns each image by a random angle.
+    """Turns each image about its centre by a random angle, while training.
 
     Args:
         factor: The angle's bounds in whole turns, counterclockwise. 0.1 stands for (-0.1, 0.1).
-        fill_mode: What comes in from outside: "reflect", "wrap", "nearest", or "constant" for
-            `fill_value`.
-        interpolation: "bilinear" or "nearest".
+
+    >>> quarter = layers.RandomRotation((0.25, 0.25), interpolation="nearest")
+    >>> quarter(np.array([[1.0, 2.0], [3.0, 4.0]])[..., None])[..., 0].tolist()
+    [[2.0, 4.0], [1.0, 3.0]]
     """
 
     def __init__(
@@ -328,12 +356,17 @@ class RandomRotation(Warp, built_in=True):
 
 @family.register
 class RandomTranslation(Warp, built_in=True):
-    """Shifts each image by a random distance. See `RandomRotation` for the other arguments.
+    """Shifts each image by a random distance, while training.
 
     Args:
-        height_factor: The bounds of the shift down, as shares of the height. 0.1 stands for
+        height_factor: The bounds of the shift down, as shares of the height. 0.1 stands for (-0.1,
+            0.1).
+        width_factor: The bounds of the shift to the right, as shares of the width. 0.1 stands for
             (-0.1, 0.1).
-        width_factor: Likewise, to the right.
+
+    >>> layer = layers.RandomTranslation(0, (0.25, 0.25), "constant", "nearest")
+    >>> layer(np.array([[1.0, 2.0, 3.0, 4.0]])[..., None])[..., 0].tolist()
+    [[0.0, 1.0, 2.0, 3.0]]
     """
 
     def __init__(
@@ -363,12 +396,16 @@ class RandomTranslation(Warp, built_in=True):
 
 @family.register
 class RandomZoom(Warp, built_in=True):
-    """Zooms each image by a random amount. See `RandomRotation` for the other arguments.
+    """Zooms each image about its centre by a random amount, while training. Its size stays.
 
     Args:
-        height_factor: The bounds of how much more of the height is shown, so that a negative
-            number zooms in. 0.1 stands for (-0.1, 0.1).
-        width_factor: Likewise. None keeps the proportions.
+        height_factor: The bounds of how much more of the height is shown, so that a negative number
+            zooms in. 0.1 stands for (-0.1, 0.1).
+        width_factor: The bounds of how much more of the width is shown. None keeps the proportions.
+
+    >>> closer = layers.RandomZoom((-0.5, -0.5))
+    >>> print(ops.convert_to_numpy(closer(np.array([[[0.0], [10.0], [20.0]]]))).ravel())
+    [ 5. 10. 15.]
     """
 
     def __init__(

@@ -49,13 +49,18 @@ def convert_format(
     width: Any = None,
     dtype: DType = "float32",
 ) -> Nest:
-    """Boxes, `(..., 4)` or a dict that has them as "boxes", in another format.
+    """Writes bounding boxes in another format.
 
     Args:
-        source: "xyxy" or "yxyx" for two corners, "xywh" for a corner and a size, "center_xywh" or
-            "center_yxhw". With "rel_" in front, the numbers are shares of the image's size.
-        target: Likewise.
-        height: Of the image. Only a conversion between pixels and shares needs it and `width`.
+        boxes: `(..., 4)`, or a dict that has them as "boxes".
+        source, target: "xyxy" or "yxyx" for two corners, "xywh" for a corner and a size,
+            "center_xywh" or "center_yxhw". With "rel_" in front of any but the last, the numbers
+            are shares of the image's size.
+        height, width: Of the image. Only a conversion between pixels and shares needs them.
+        dtype: Of the result.
+
+    >>> kerasish.utils.bounding_boxes.convert_format([[1, 2, 4, 8]], "xyxy", "xywh").tolist()
+    [[1.0, 2.0, 3.0, 6.0]]
     """
     if isinstance(boxes, dict):
         converted = convert_format(boxes["boxes"], source, target, height, width, dtype)

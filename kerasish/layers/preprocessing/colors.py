@@ -57,10 +57,14 @@ class HsvAdjustment(Adjustment, built_in=True):
 
 @family.register
 class RandomHue(HsvAdjustment, built_in=True):
-    """Turns each image's hues, in either direction.
+    """Turns each RGB image's hues in either direction, while training.
 
     Args:
         factor: The turn's bounds, where 1 is half the colour wheel. 0.2 stands for (0, 0.2).
+
+    >>> opposite = layers.RandomHue((1, 1), value_range=(0, 1))
+    >>> ops.round(opposite(np.array([[[1.0, 0.0, 0.0]]]))).tolist()  # Red becomes cyan.
+    [[[0.0, 1.0, 1.0]]]
     """
 
     def _draw(self, shape: tuple, draws: Draws) -> Transformation:
@@ -73,11 +77,14 @@ class RandomHue(HsvAdjustment, built_in=True):
 
 @family.register
 class RandomSaturation(HsvAdjustment, built_in=True):
-    """Scales each image's saturation.
+    """Scales each RGB image's saturation, while training.
 
     Args:
         factor: The bounds of a number that gives gray at 0 and below, no change at 0.5 and full
             colour at 1. As in Keras, 0.6 stands for (-0.6, 0.6): give a pair such as (0.4, 0.6).
+
+    >>> layers.RandomSaturation((0, 0), value_range=(0, 1))(np.array([[[1.0, 0.5, 0.0]]])).tolist()
+    [[[1.0, 1.0, 1.0]]]
     """
 
     _factor_limits = (-1, 1)
@@ -92,11 +99,15 @@ class RandomSaturation(HsvAdjustment, built_in=True):
 
 @family.register
 class RandomColorDegeneration(Adjustment, built_in=True):
-    """Blends each image with its gray version.
+    """Blends each image with its gray version, while training.
 
     Args:
-        factor: The bounds of gray's share. Below 0 colours get stronger. 0.2 stands for
-            (-0.2, 0.2).
+        factor: The bounds of gray's share. Below 0 colours get stronger. 0.2 stands for (-0.2,
+            0.2).
+
+    >>> gray = layers.RandomColorDegeneration((1, 1))
+    >>> ops.round(gray(np.array([[[100.0, 0.0, 0.0]]]))).tolist()
+    [[[30.0, 30.0, 30.0]]]
     """
 
     _factor_limits = (-1, 1)
@@ -109,11 +120,14 @@ class RandomColorDegeneration(Adjustment, built_in=True):
 
 @family.register
 class RandomPosterization(Adjustment, built_in=True):
-    """Keeps only the highest of each value's 8 bits.
+    """Keeps only the highest of each value's 8 bits, while training.
 
     Args:
         factor: `(least, limit)` keeps from `least` to `limit - 1` bits, and `(n, n)` keeps n. As in
             Keras, 4 stands for (1, 4).
+
+    >>> layers.RandomPosterization((2, 2))(np.array([[[60.0, 100.0, 255.0]]])).tolist()
+    [[[0.0, 64.0, 192.0]]]
     """
 
     _factor_limits = (1, 8)
@@ -143,10 +157,13 @@ class RandomPosterization(Adjustment, built_in=True):
 
 @family.register
 class RandomInvert(Adjustment, built_in=True):
-    """Turns images into their negatives.
+    """Turns some images into their negatives, while training.
 
     Args:
         factor: The bounds of the probability that an image is inverted. 1 stands for (0, 1).
+
+    >>> layers.RandomInvert((1, 1))(np.array([[[0.0, 55.0, 255.0]]])).tolist()
+    [[[255.0, 200.0, 0.0]]]
     """
 
     def __init__(
@@ -168,7 +185,14 @@ class RandomInvert(Adjustment, built_in=True):
 
 @family.register
 class RandomGrayscale(Augmentation, built_in=True):
-    """Makes each image gray with the probability `factor`. It keeps its three channels."""
+    """Makes some images gray, while training. They keep their three channels.
+
+    Args:
+        factor: The probability that an image becomes gray.
+
+    >>> ops.round(layers.RandomGrayscale(1.0)(np.array([[[100.0, 0.0, 0.0]]]))).tolist()
+    [[[30.0, 30.0, 30.0]]]
+    """
 
     _channel_counts = 1, 3
 
@@ -191,12 +215,16 @@ class RandomGrayscale(Augmentation, built_in=True):
 
 @family.register
 class Solarization(Augmentation, built_in=True):
-    """Brightens each image, then inverts the values that reach a threshold.
+    """Brightens each image, then inverts the values that reach a threshold, while training.
 
     Args:
-        addition_factor: The bounds of what is added, as shares of `value_range`. 0.2 stands for
-            (0, 0.2).
-        threshold_factor: Likewise of the threshold. At 0 every value is inverted.
+        addition_factor: The bounds of what is added, as shares of `value_range`. 0.2 stands for (0,
+            0.2).
+        threshold_factor: The bounds of the threshold, as shares of `value_range`. 0.2 stands for
+            (0, 0.2). At 0 every value is inverted.
+
+    >>> layers.Solarization(threshold_factor=(0.5, 0.5))(np.array([[[100.0], [200.0]]])).tolist()
+    [[[100.0], [55.0]]]
     """
 
     def __init__(

@@ -51,10 +51,15 @@ class Discretization(Encoder, adapting.HasAdaptedState, built_in=True):
     """Gives each number the index of its bin. A bin includes its lower boundary.
 
     Args:
-        bin_boundaries: In rising order. There is one more bin than boundaries.
-        num_bins: Instead, how many bins `adapt` makes, with an equal share of the data in each.
+        bin_boundaries: Where bins meet, in rising order. There is one more bin than boundaries.
+        num_bins: Instead of `bin_boundaries`: how many bins `adapt` makes, with an equal share of
+            the data in each.
         epsilon: By about what share of the data `adapt` may miss a boundary.
-        output_mode: "int", "one_hot", "multi_hot" or "count".
+        output_mode: "int" for the indexes, "one_hot" for a vector for each, or "multi_hot" or
+            "count" for one vector of the last axis.
+
+    >>> layers.Discretization([18, 65])(np.array([5.0, 18.0, 40.0, 70.0])).tolist()
+    [0, 1, 1, 2]
     """
 
     _id_dtype = "int32"

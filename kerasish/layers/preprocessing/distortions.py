@@ -24,12 +24,18 @@ from kerasish.tensors.convert import as_array, as_tensor
 
 @family.register
 class RandomShear(Warp, built_in=True):
-    """Slants each image about its top left corner. See `RandomRotation` for the other arguments.
+    """Slants each image about its top left corner, while training.
 
     Args:
         x_factor: The bounds of how far a row moves for each pixel down, to either side. 0.2 stands
             for (0, 0.2).
-        y_factor: Likewise for a column. With pairs, the two slants have the same sign.
+        y_factor: The bounds of how far a column moves for each pixel across, up or down. Where both
+            factors are pairs, the two slants have the same sign.
+
+    >>> image = np.arange(9.0).reshape(3, 3, 1)
+    >>> layer = layers.RandomShear(x_factor=0.5, interpolation="nearest")
+    >>> layer(image)[0, :, 0].tolist()  # The top row stays.
+    [0.0, 1.0, 2.0]
     """
 
     def __init__(
@@ -66,11 +72,15 @@ class RandomShear(Warp, built_in=True):
 
 @family.register
 class RandomPerspective(Warp, built_in=True):
-    """Shows images as if from another angle. What comes in from outside is `fill_value`.
+    """Shows some images as if from another angle, while training.
 
     Args:
         factor: The bounds of the probability that an image is changed. 0.5 stands for (0, 0.5).
         scale: Each corner's coordinates change by up to half this share of themselves.
+        fill_value: What comes in from outside.
+
+    >>> tuple(layers.RandomPerspective((1, 1), scale=0.3)(np.ones((2, 16, 16, 3))).shape)
+    (2, 16, 16, 3)
     """
 
     def __init__(
@@ -105,11 +115,16 @@ class RandomPerspective(Warp, built_in=True):
 
 @family.register
 class RandomElasticTransform(Warp, built_in=True):
-    """Moves pixels by a smooth random field. See `RandomRotation` for the other arguments.
+    """Moves the pixels of some images by a smooth random field, while training. It takes no boxes.
 
     Args:
         factor: The bounds of the probability that an image is changed. 0.5 stands for (0, 0.5).
         scale: The bounds of the field's strength and smoothness, which a batch shares.
+        fill_mode: What comes in from outside: "reflect", "mirror", "wrap", "nearest", or "constant"
+            for `fill_value`.
+
+    >>> tuple(layers.RandomElasticTransform((1, 1), scale=0.5)(np.ones((2, 16, 16, 3))).shape)
+    (2, 16, 16, 3)
     """
 
     _fill_modes = (*Warp._fill_modes, "mirror")

@@ -33,6 +33,11 @@ class Encoder(Layer, built_in=True):
 
     "multi_hot" and "count" make one vector of the last axis. "one_hot" makes one of each id, and
     drops a last axis of size 1.
+
+    Args:
+        sparse: Only False is accepted: outputs are dense.
+        dtype: Of the output, where it suits `output_mode`. By default ids are integers and vectors
+            are floats.
     """
 
     _kerasish_takes_ids = True
@@ -120,8 +125,12 @@ class CategoryEncoding(Encoder, built_in=True):
     """Turns ids from 0 to `num_tokens - 1` into vectors of that length.
 
     Args:
+        num_tokens: The number of categories. An id outside them is an error.
         output_mode: "one_hot" for a vector for each id; "multi_hot" or "count" for one vector of
             the last axis. With "count", a call may pass `count_weights` of the ids' shape.
+
+    >>> layers.CategoryEncoding(4, "count")(np.array([[0, 0, 3], [1, 2, 2]])).tolist()
+    [[2.0, 0.0, 0.0, 1.0], [0.0, 1.0, 2.0, 0.0]]
     """
 
     def __init__(

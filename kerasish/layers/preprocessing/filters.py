@@ -21,11 +21,15 @@ from kerasish.tensors.convert import as_array, as_tensor
 
 @family.register
 class RandomSharpness(Adjustment, built_in=True):
-    """Moves each image towards a smoothed copy, or away from it.
+    """Moves each image towards a smoothed copy or away from it, while training.
 
     Args:
         factor: The bounds of a number that smooths at 0, changes nothing at 0.5 and sharpens at 1.
             0.8 stands for (0, 0.8).
+
+    >>> dot = np.pad([[13.0]], 1)[..., None]
+    >>> ops.round(layers.RandomSharpness((0, 0))(dot))[..., 0].tolist()
+    [[1.0, 1.0, 1.0], [1.0, 5.0, 1.0], [1.0, 1.0, 1.0]]
     """
 
     def _images(self, images: Tensor, how: Transformation) -> Tensor:
@@ -38,13 +42,17 @@ class RandomSharpness(Adjustment, built_in=True):
 
 @family.register
 class RandomGaussianBlur(Adjustment, built_in=True):
-    """Blurs images.
+    """Blurs some images, while training.
 
     Args:
         factor: The bounds of the probability that an image is blurred. 1 stands for (0, 1).
-        kernel_size: An odd int, or two.
-        sigma: The bounds of the deviation along each axis, which a batch shares. 1 stands for
-            (0, 1).
+        kernel_size: The size of the blur's window: an odd int, or two.
+        sigma: The bounds of the deviation along each axis, which a batch shares. 1 stands for (0,
+            1).
+
+    >>> dot = np.pad([[100.0]], 1)[..., None]
+    >>> round(float(layers.RandomGaussianBlur((1, 1), sigma=(1, 1))(dot)[1, 1, 0]))
+    20
     """
 
     def __init__(
@@ -86,12 +94,16 @@ def rectangles(shape: tuple, shares: np.ndarray, draws: Draws, data_format: str)
 
 @family.register
 class RandomErasing(Adjustment, built_in=True):
-    """Covers a rectangle of images.
+    """Covers a rectangle of some images, while training.
 
     Args:
         factor: The bounds of the probability that an image gets one. 1 stands for (0, 1).
-        scale: The bounds of its share of the area.
-        fill_value: A number, one for each channel, or None for noise.
+        scale: The bounds of the rectangle's share of the area.
+        fill_value: What covers it: a number, one for each channel, or None for noise.
+
+    >>> layer = layers.RandomErasing((1, 1), scale=(0.25, 0.25), fill_value=0)
+    >>> float(ops.mean(layer(np.ones((8, 8, 1)))))
+    0.75
     """
 
     def __init__(

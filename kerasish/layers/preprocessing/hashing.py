@@ -51,7 +51,11 @@ def buckets(
 
 
 class Hasher(Encoder, built_in=True):
-    """Gives ids below `num_bins`."""
+    """Gives ids below `num_bins`.
+
+    Args:
+        num_bins: The number of buckets. Different inputs may share one.
+    """
 
     _kerasish_takes_text = True
 
@@ -74,10 +78,18 @@ class Hasher(Encoder, built_in=True):
 class Hashing(Hasher, built_in=True):
     """Puts each string or integer in one of `num_bins` buckets, the same on every machine.
 
+    It needs no vocabulary, and its buckets are TensorFlow's. It uses the package `pyfarmhash`, or
+    with a salt `siphash24`.
+
     Args:
         mask_value: An input that gets bucket 0 to itself.
         salt: An int or two, for a hash that cannot be predicted without them.
-        output_mode: "int", "one_hot", "multi_hot" or "count".
+        output_mode: "int" for the buckets' numbers, "one_hot" for a vector for each, or "multi_hot"
+            or "count" for one vector of the last axis.
+
+    >>> ids = layers.Hashing(100, mask_value="")(["cat", "", "cat"]).tolist()
+    >>> ids[0] == ids[2], ids[1]
+    (True, 0)
     """
 
     def __init__(
@@ -130,7 +142,11 @@ class HashedCrossing(Hasher, built_in=True):
     It takes a list of columns of strings or integers, all `(batch, 1)`, `(batch,)` or scalars.
 
     Args:
-        output_mode: "int" or "one_hot".
+        output_mode: "int" for the buckets' numbers, or "one_hot" for a vector for each.
+
+    >>> ids = layers.HashedCrossing(1000)([["red", "red", "red"], [1, 2, 1]]).tolist()
+    >>> ids[0] == ids[1], ids[0] == ids[2]
+    (False, True)
     """
 
     _kerasish_takes_list = True

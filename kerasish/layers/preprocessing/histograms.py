@@ -28,7 +28,11 @@ def _histograms(ids: Tensor, count: int, bins: int) -> Tensor:
 
 @family.register
 class AutoContrast(ImageLayer, built_in=True):
-    """Stretches each channel of each image to fill `value_range`. A constant one stays."""
+    """Stretches each channel of each image to fill `value_range`. A constant one stays.
+
+    >>> layers.AutoContrast((0, 1))(np.array([[[0.25], [0.5], [0.75]]])).tolist()
+    [[[0.0], [0.5], [1.0]]]
+    """
 
     def __init__(self, value_range: Sequence[float] = BYTES, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -43,9 +47,15 @@ class AutoContrast(ImageLayer, built_in=True):
 
 @family.register
 class Equalization(ImageLayer, built_in=True):
-    """Flattens each channel's histogram of `bins` bars.
+    """Spreads each channel's values so that their histogram becomes flat.
 
     As in Keras, a batch has one histogram for each channel, and nothing is done in inference.
+
+    Args:
+        bins: The number of bars in a histogram.
+
+    >>> layers.Equalization()(np.array([[[10.0], [20.0], [30.0], [200.0]]])).tolist()
+    [[[0.0], [85.0], [170.0], [255.0]]]
     """
 
     _acts_in_inference = False
@@ -80,6 +90,10 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer, built_in=True):
     Args:
         clip_limit: How many times the mean a bar of a histogram may be. 0 is no limit.
         tile_grid_size: The number of tiles down and across.
+
+    >>> layer = layers.ContrastLimitedAdaptiveHistogramEqualization(tile_grid_size=(2, 2))
+    >>> tuple(layer(np.arange(256.0).reshape(1, 16, 16, 1)).shape)
+    (1, 16, 16, 1)
     """
 
     def __init__(

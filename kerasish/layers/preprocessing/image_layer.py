@@ -64,7 +64,12 @@ class ImageLayer(Layer, built_in=True):
     "bounding_boxes". A subclass's `_images` and `_masks` get a batch with channels last.
 
     Args:
-        bounding_box_format: That of the boxes, such as "xyxy": see `utils.bounding_boxes`.
+        bounding_box_format: Needed where the input is a dict with "bounding_boxes" beside its
+            "images", and the layer moves pixels: how the boxes are written, such as "xyxy". See
+            `utils.bounding_boxes`.
+        height, width: The output's size in pixels.
+        value_range: The least and the greatest value that the images may have, such as (0, 255) or
+            (0, 1).
     """
 
     bounding_box_format: str | None = None

@@ -77,10 +77,20 @@ class Crop(SizingLayer, built_in=True):
 class Resizing(SizingLayer, built_in=True):
     """Resizes images, as `ops.image.resize` does.
 
+    It takes one image, a batch, or a dict of "images" with any of "labels", "segmentation_masks"
+    and "bounding_boxes", which it keeps in step. Images come out as floats.
+
     Args:
+        height, width: The output's size in pixels.
         interpolation: "bilinear", "nearest", "bicubic", "lanczos3" or "lanczos5".
         crop_to_aspect_ratio: Cut the edges off, instead of stretching.
         pad_to_aspect_ratio: Add edges of `fill_value`, instead of stretching.
+        fill_mode: How edges are padded. There is only "constant".
+        fill_value: The value of the edges that `pad_to_aspect_ratio` adds.
+        antialias: Whether to smooth while shrinking, so that fine patterns do not alias.
+
+    >>> tuple(layers.Resizing(16, 16)(np.ones((2, 48, 32, 3), "uint8")).shape)
+    (2, 16, 16, 3)
     """
 
     def __init__(
@@ -141,7 +151,11 @@ class Resizing(SizingLayer, built_in=True):
 
 @family.register
 class CenterCrop(Crop, built_in=True):
-    """Cuts out the middle of each image. One that is too small is enlarged to fit."""
+    """Cuts out the middle of each image. One that is too small is enlarged to fit.
+
+    >>> layers.CenterCrop(2, 2)(np.arange(16.0).reshape(4, 4, 1))[..., 0].tolist()
+    [[5.0, 6.0], [9.0, 10.0]]
+    """
 
     def _sized(self, images: Tensor, how: Transformation, is_mask: bool) -> Tensor:
         rows, columns = images.shape[1] - self.height, images.shape[2] - self.width
@@ -158,7 +172,17 @@ class CenterCrop(Crop, built_in=True):
 
 @family.register
 class MaxNumBoundingBoxes(ImageLayer, built_in=True):
-    """Gives each image `max_number` boxes, by dropping the last or adding ones of `fill_value`."""
+    """Gives each image `max_number` boxes, by dropping the last or adding ones of `fill_value`.
+
+    Args:
+        max_number: How many boxes each image has afterwards.
+        fill_value: The int that an added box has as its coordinates and as its label.
+
+    >>> boxes = {"boxes": np.array([[[0.0, 0.0, 2.0, 2.0]]]), "labels": np.array([[7]])}
+    >>> data = {"images": np.ones((1, 4, 4, 3)), "bounding_boxes": boxes}
+    >>> layers.MaxNumBoundingBoxes(3)(data)["bounding_boxes"]["labels"].tolist()
+    [[7, -1, -1]]
+    """
 
     def __init__(self, max_number: int, fill_value: int = -1, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -30,6 +30,22 @@ class Lookup(Encoder, adapting.HasAdaptedState, built_in=True):
     """Ids run: the mask token's (in "int" mode), those for unknown tokens, the vocabulary's.
 
     Args:
+        max_tokens: The most ids to have, with those for the mask and for unknown tokens. `adapt`
+            keeps the most frequent tokens.
+        num_oov_indices: How many ids unknown tokens are spread over. With 0 they are an error.
+        mask_token: A token that gets id 0, and counts for nothing in a vector.
+        oov_token: What stands for unknown tokens in `get_vocabulary` and with `invert`.
+        vocabulary: A list, or the path of a file with a token on each line. Without it, call
+            `adapt`.
+        idf_weights: For "tf_idf", a weight for each item of `vocabulary`.
+        invert: Whether to give each id its token instead.
+        output_mode: "int" for ids, "one_hot" for a vector for each token, or "multi_hot", "count"
+            or "tf_idf" for one vector of all tokens of a sample.
+        pad_to_max_tokens: Makes vectors `max_tokens` long, whatever the vocabulary's size.
+        encoding: Of strings that come as bytes, and of a vocabulary file.
+        salt: An int or two that key the hash of unknown tokens, as in `Hashing`. It matters only
+            where there are several ids for them.
+        oov_method: Has no effect on strings, which are always hashed.
         vocabulary_size: In a config of Keras's, the size of a vocabulary that is yet to be loaded.
         has_input_vocabulary: In a config, False says that `vocabulary` came from `adapt`.
     """
@@ -350,18 +366,16 @@ class Lookup(Encoder, adapting.HasAdaptedState, built_in=True):
 class StringLookup(Lookup, built_in=True):
     """Gives each string its id in a vocabulary, which is given or learned by `adapt`.
 
+    Ids run: the mask token's if there is one, those for unknown strings, the vocabulary's.
+
     Args:
-        max_tokens: The most ids to have, with those for the mask and for unknown strings.
-        num_oov_indices: How many ids unknown strings are hashed to. With 0 they are an error.
-        mask_token: A string that gets id 0, and counts for nothing in a vector.
-        oov_token: What stands for unknown strings in `get_vocabulary` and with `invert`.
-        vocabulary: A list, or the path of a file with a string on each line.
-        idf_weights: For "tf_idf", a weight for each item of `vocabulary`.
-        invert: Give each id its string instead.
-        output_mode: "int", "one_hot", "multi_hot", "count" or "tf_idf".
-        pad_to_max_tokens: Make vectors `max_tokens` long, whatever the vocabulary's size.
-        encoding: Of inputs that are bytes, and of a vocabulary file.
-        salt: For hashing unknown strings, as in `Hashing`.
+        vocabulary: A list, or the path of a file with a string on each line. Without it, call
+            `adapt`.
+
+    >>> layer = layers.StringLookup()
+    >>> layer.adapt(["dog", "cat", "dog"])
+    >>> layer.get_vocabulary(), layer(["cat", "emu"]).tolist()
+    (['[UNK]', 'dog', 'cat'], [2, 0])
     """
 
     def __init__(
@@ -401,11 +415,19 @@ class StringLookup(Lookup, built_in=True):
 
 @family.register
 class IntegerLookup(Lookup, built_in=True):
-    """`StringLookup` for integers of any size up to int64, which need not be consecutive.
+    """Gives each integer its id in a vocabulary, which is given or learned by `adapt`.
+
+    The integers may have any size up to int64, and need not be consecutive. Ids run: the mask
+    token's if there is one, those for unknown integers, the vocabulary's.
 
     Args:
+        vocabulary_dtype: There is only "int64".
         oov_method: How unknown integers are spread over `num_oov_indices`: by their remainder
             ("floormod"), or by a hash ("farmhash").
+        salt: With `oov_method="farmhash"`, an int or two that key the hash, as in `Hashing`.
+
+    >>> layers.IntegerLookup(vocabulary=[404, 200, 500])([200, 500, 301]).tolist()
+    [2, 3, 0]
     """
 
     _token_type = int

@@ -72,10 +72,16 @@ class Mixer(Augmentation, built_in=True):
 
 @family.register
 class MixUp(Mixer, built_in=True):
-    """Blends each image with another. It gets the boxes of both.
+    """Blends each image with another of its batch while training, and their labels to match.
+
+    Pass a dict of "images" and one-hot "labels". An image gets the boxes of both.
 
     Args:
         alpha: The shares come from Beta(alpha, alpha), so a greater one mixes more.
+
+    >>> mixed = layers.MixUp()({"images": np.ones((4, 8, 8, 3)), "labels": np.eye(4)})
+    >>> print(ops.convert_to_numpy(mixed["labels"]).sum(1).round(3))
+    [1. 1. 1. 1.]
     """
 
     def __init__(
@@ -104,11 +110,17 @@ class MixUp(Mixer, built_in=True):
 
 @family.register
 class CutMix(Mixer, built_in=True):
-    """Pastes a rectangle of another image into each. It takes no boxes.
+    """Pastes a rectangle of another image into each while training, and mixes their labels.
+
+    Pass a dict of "images" and one-hot "labels". It takes no boxes.
 
     Args:
-        factor: The bounds of alpha, where the shares come from Beta(alpha, alpha). 1 stands for
-            (0, 1).
+        factor: The bounds of alpha, where the shares come from Beta(alpha, alpha). 1 stands for (0,
+            1).
+
+    >>> mixed = layers.CutMix()({"images": np.ones((4, 8, 8, 3)), "labels": np.eye(4)})
+    >>> print(ops.convert_to_numpy(mixed["labels"]).sum(1).round(3))
+    [1. 1. 1. 1.]
     """
 
     def __init__(
@@ -137,12 +149,16 @@ class CutMix(Mixer, built_in=True):
 
 @family.register
 class Mosaic(Mixer, built_in=True):
-    """Joins the corners of four images, of which the top left is the row's own.
+    """Joins the corners of four images while training. The top left one is the row's own.
 
-    It gets the boxes of all four.
+    In a dict, one-hot "labels" are mixed by area, and an image gets the boxes of all four.
 
     Args:
         offset: The bounds of where they meet, as shares of each side. 0.5 stands for (0, 0.5).
+
+    >>> images = np.arange(4.0).reshape(4, 1, 1, 1) * np.ones((8, 8, 1))
+    >>> layers.Mosaic()(images)[:, 0, 0, 0].tolist()
+    [0.0, 1.0, 2.0, 3.0]
     """
 
     def __init__(

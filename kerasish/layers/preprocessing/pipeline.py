@@ -14,7 +14,15 @@ __all__ = ["Pipeline"]
 
 @family.register
 class Pipeline(Layer, built_in=True):
-    """Calls each layer on the output of the one before. Unlike `Sequential`, it is not a model."""
+    """Calls each layer on the output of the one before. Unlike `Sequential`, it is not a model.
+
+    Args:
+        layers: A list of layers, in the order in which they are called.
+
+    >>> prepare = layers.Pipeline([layers.Resizing(8, 8), layers.Rescaling(1 / 255)])
+    >>> tuple(prepare(np.ones((2, 32, 32, 3))).shape)
+    (2, 8, 8, 3)
+    """
 
     _kerasish_is_chain = True
     _kerasish_warns_of_lost_mask = False  # The layer inside that loses it does.

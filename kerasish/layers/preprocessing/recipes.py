@@ -54,7 +54,13 @@ class Recipe(Augmentation, built_in=True):
 class RandomColorJitter(Recipe, built_in=True):
     """`RandomBrightness`, `RandomContrast`, `RandomSaturation` and `RandomHue`, in that order.
 
-    Each takes its factor from here, and is left out if that is None.
+    Args:
+        brightness_factor, contrast_factor, saturation_factor, hue_factor: The `factor` of the layer
+            that it is named after. None leaves that layer out.
+
+    >>> layer = layers.RandomColorJitter((0, 1), brightness_factor=(0.25, 0.25))
+    >>> layer(np.array([[[0.0, 0.25, 0.5]]])).tolist()
+    [[[0.25, 0.5, 0.75]]]
     """
 
     _kinds = {
@@ -89,7 +95,11 @@ class RandomColorJitter(Recipe, built_in=True):
 
 
 class Policy(Recipe, built_in=True):
-    """Picks among eleven layers, whose strength is `factor`."""
+    """Picks among eleven layers, whose strength is `factor`.
+
+    Args:
+        interpolation: For the steps that move pixels: "bilinear" or "nearest".
+    """
 
     _moves_pixels = True
     _channel_counts: tuple[int, ...] = 1, 3
@@ -126,10 +136,17 @@ class Policy(Recipe, built_in=True):
 
 @family.register
 class RandAugment(Policy, built_in=True):
-    """Applies `num_ops` of eleven augmentations, picked anew for each batch.
+    """Applies `num_ops` of eleven augmentations while training, picked anew for each batch.
+
+    They are shear, translation, rotation, posterization, solarization, auto-contrast, equalization,
+    brightness, colour, contrast and sharpness.
 
     Args:
-        factor: The bounds of their strength. 0.5 stands for (0, 0.5).
+        num_ops: How many are applied, one after another. One may be picked twice.
+        factor: The bounds of the augmentations' strength. 0.5 stands for (0, 0.5).
+
+    >>> tuple(layers.RandAugment(num_ops=3, factor=0.3)(np.ones((2, 16, 16, 3))).shape)
+    (2, 16, 16, 3)
     """
 
     def __init__(
@@ -167,13 +184,19 @@ class RandAugment(Policy, built_in=True):
 
 @family.register
 class AugMix(Policy, built_in=True):
-    """Blends a batch with the results of several chains of augmentations. Boxes stay as they are.
+    """Blends a batch with the results of several chains of augmentations, while training.
+
+    The steps are those of `RandAugment`. Boxes stay as they are.
 
     Args:
+        num_chains: The number of chains.
         chain_depth: The most steps in a chain.
-        factor: The bounds of their strength. 0.3 stands for (0, 0.3).
+        factor: The bounds of the steps' strength. 0.3 stands for (0, 0.3).
         alpha: Of the Beta and Dirichlet distributions that the shares come from.
         all_ops: Whether brightness, colour, contrast and sharpness are among the steps.
+
+    >>> tuple(layers.AugMix(num_chains=2)(np.ones((2, 16, 16, 3))).shape)
+    (2, 16, 16, 3)
     """
 
     def __init__(

@@ -32,7 +32,15 @@ def _constants(layer: object, given: Any) -> np.ndarray:
 
 @family.register
 class Rescaling(SameShapeLayer, built_in=True):
-    """Computes `x * scale + offset`. Either may have a value for each channel."""
+    """Computes `x * scale + offset`, in training and in inference.
+
+    Args:
+        scale: The factor: a number, or one for each channel.
+        offset: What is added afterwards: a number, or one for each channel.
+
+    >>> layers.Rescaling(1 / 127.5, offset=-1)(np.array([0, 255], "uint8")).tolist()
+    [-1.0, 1.0]
+    """
 
     _kerasish_needs_32_bits = True
 
@@ -70,9 +78,18 @@ class Rescaling(SameShapeLayer, built_in=True):
 class Normalization(SameShapeLayer, built_in=True):
     """Computes `(x - mean) / sqrt(variance)`, from statistics that are given or learned by `adapt`.
 
+    Training does not change them, so call `adapt` before `fit`.
+
     Args:
         axis: The axes with statistics of their own at each index. None has one pair for all.
+        mean, variance: The statistics, shaped as the input is along `axis`. Give both, or neither
+            and call `adapt`.
         invert: Go from normalized values back to the original scale.
+
+    >>> layer = layers.Normalization()
+    >>> layer.adapt(np.array([[1.0, 10.0], [3.0, 30.0]]))
+    >>> layer(np.array([[2.0, 40.0]])).tolist()
+    [[0.0, 2.0]]
     """
 
     _kerasish_needs_32_bits = True
@@ -200,7 +217,7 @@ class Normalization(SameShapeLayer, built_in=True):
 
     @property
     def variance(self) -> Tensor:
-        """Like `mean`."""
+        """In a shape that broadcasts against the input. None until it is built."""
         return ops.copy(self._statistics(self._built_rank)[1]) if self._built_rank else None
 
     def call(self, inputs: Tensor) -> Tensor:

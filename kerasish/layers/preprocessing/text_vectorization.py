@@ -39,13 +39,21 @@ class TextVectorization(Lookup, built_in=True):
         max_tokens: The most ids to have, with those for padding and for unknown tokens.
         standardize: "lower_and_strip_punctuation", "lower", "strip_punctuation", None, or a
             function from `str` to `str`. Punctuation is ASCII's.
-        split: "whitespace", "character", or a function from `str` to a list of them. With None,
-            the last axis already holds tokens.
+        split: "whitespace", "character", or a function from `str` to a list of them. With None, the
+            last axis already holds tokens.
         ngrams: Use runs of up to this many tokens, or of just the lengths in a tuple.
-        output_mode: "int", "one_hot", "multi_hot", "count" or "tf_idf".
+        output_mode: "int" for a sequence of ids, "one_hot" for a vector for each token, or
+            "multi_hot", "count" or "tf_idf" for one vector for each text.
         output_sequence_length: Pad or cut "int" output to this, not to the batch's longest text.
+        ragged: Only False is accepted: outputs are padded.
+        salt, oov_method: Has no effect, since all unknown tokens share one id.
 
-    The other arguments are those of `StringLookup`.
+    >>> layer = layers.TextVectorization(output_sequence_length=4)
+    >>> layer.adapt(["The cat sat.", "The cat!", "The"])
+    >>> layer.get_vocabulary()
+    ['', '[UNK]', 'the', 'cat', 'sat']
+    >>> layer(["The dog sat"]).tolist()
+    [[2, 1, 4, 0]]
     """
 
     def __init__(

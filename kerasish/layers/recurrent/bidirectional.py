@@ -48,8 +48,11 @@ class Bidirectional(Layer, built_in=True):
         merge_mode: "concat", "sum", "mul" or "ave"; or None to get both outputs.
         weights: First values for both layers' weights.
         backward_layer: Replaces the second copy. It has the opposite `go_backwards`.
-        swap_memory: Turns that option on in both layers.
-        recompute: Likewise.
+        swap_memory, recompute: Turns the option of that name on in both layers: see `RNN`.
+
+    >>> layer = layers.Bidirectional(layers.LSTM(4, return_sequences=True))
+    >>> tuple(layer(np.ones((2, 10, 3))).shape)
+    (2, 10, 8)
     """
 
     supports_masking = True
@@ -97,6 +100,7 @@ class Bidirectional(Layer, built_in=True):
 
     @property
     def layer(self) -> Any:
+        """The same as `forward_layer`."""
         return self.forward_layer
 
     @property
@@ -112,14 +116,17 @@ class Bidirectional(Layer, built_in=True):
 
     @property
     def states(self) -> list[Nest] | None:
+        """The variables that stateful layers carry: the forward one's, then the backward one's."""
         forward, backward = self.forward_layer.states, self.backward_layer.states
         return forward and [*forward, *backward]
 
     def reset_state(self) -> None:
+        """Makes both layers start afresh, if they are stateful."""
         self.forward_layer.reset_state()
         self.backward_layer.reset_state()
 
     def reset_states(self) -> None:
+        """Keras 2's name for `reset_state`."""
         self.reset_state()
 
     def _halves(self, states: Nest, is_leaf: nest.IsLeaf = None) -> tuple[Nest, Nest]:

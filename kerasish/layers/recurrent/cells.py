@@ -45,12 +45,12 @@ class Cell(Layer, built_in=True):
 
     Args:
         units: Width of the output and of each state.
-        activation: For the new content.
-        recurrent_activation: For the gates.
+        activation: Applied to the new content: a name or a function.
+        use_bias: Whether to learn a bias.
         dropout: The share of input features to drop, the same ones at every step of a sequence.
-        recurrent_dropout: Likewise for the state, where it enters the recurrent kernel. With it,
-            each gate drops units of its own.
-        seed: For both kinds of dropout.
+        recurrent_dropout: The share of the state to drop where it enters the recurrent kernel, the
+            same units at every step. With it, each gate drops units of its own.
+        recurrent_activation: Applied to the gates: a name or a function.
     """
 
     gates = 1
@@ -167,7 +167,16 @@ class Cell(Layer, built_in=True):
 
 @family.register
 class SimpleRNNCell(Cell, built_in=True):
-    """One step of `SimpleRNN`. `Cell` describes the arguments."""
+    """One step of `SimpleRNN`, for use in `RNN` or in a loop of your own.
+
+    `cell(inputs, states)` takes `(batch, features)` and `[state]`, and returns the output and the
+    new states.
+
+    >>> cell = layers.SimpleRNNCell(4)
+    >>> output, states = cell(np.ones((2, 3)), cell.get_initial_state(2))
+    >>> tuple(output.shape), len(states)
+    ((2, 4), 1)
+    """
 
     def __init__(
         self,
@@ -220,9 +229,19 @@ class GatedCell(Cell, built_in=True):
 
 @family.register
 class LSTMCell(GatedCell, built_in=True):
-    """One step of `LSTM`, with the states `[output, memory]`. `Cell` describes the arguments.
+    """One step of `LSTM`, for use in `RNN` or in a loop of your own.
 
-    The weights' columns are the input gate, the forget gate, the new content and the output gate.
+    `cell(inputs, states)` takes `(batch, features)` and `[output, memory]`, and returns the output
+    and the new states. The weights' columns are the input gate, the forget gate, the new content
+    and the output gate.
+
+    Args:
+        unit_forget_bias: Starts the forget gate's bias at 1, so that it remembers at first.
+
+    >>> cell = layers.LSTMCell(4)
+    >>> output, states = cell(np.ones((2, 3)), cell.get_initial_state(2))
+    >>> tuple(output.shape), len(states), cell.kernel.shape
+    ((2, 4), 2, (3, 16))
     """
 
     gates = 4
@@ -282,10 +301,19 @@ class LSTMCell(GatedCell, built_in=True):
 
 @family.register
 class GRUCell(GatedCell, built_in=True):
-    """One step of `GRU`. `Cell` describes the arguments.
+    """One step of `GRU`, for use in `RNN` or in a loop of your own.
 
-    The weights' columns are the update gate, the reset gate and the new content. With
-    `reset_after`, the bias has a row for the input and a row for the state.
+    `cell(inputs, states)` takes `(batch, features)` and `[state]`, and returns the output and the
+    new states. The weights' columns are the update gate, the reset gate and the new content.
+
+    Args:
+        reset_after: Whether the reset gate acts after the recurrent kernel, or before it. After,
+            the bias has a row for the input and a row for the state.
+
+    >>> cell = layers.GRUCell(4)
+    >>> output, states = cell(np.ones((2, 3)), cell.get_initial_state(2))
+    >>> tuple(output.shape), cell.bias.shape
+    ((2, 4), (2, 12))
     """
 
     gates = 3

@@ -76,8 +76,19 @@ class ConvLSTMCell(LSTMCell, built_in=True):
 class ConvLSTM(OwnCellRNN, built_in=True):
     """An LSTM over frames that have `rank` spatial axes, and whose states have them too.
 
-    Shapes: `(batch, steps, *sizes, channels)` in, `(batch, *new_sizes, filters)` out, with the
-    steps too if `return_sequences`. `Conv` and `LSTM` describe the arguments.
+    Args:
+        filters: The number of channels of the output and of each state.
+        kernel_size: The window's size, for the input and for the state: one int, or one for each
+            spatial axis.
+        strides: How far the window moves at a time over the input.
+        padding: For the input: "valid" for none, or "same" for output sizes of `ceil(size /
+            stride)`.
+        data_format: "channels_last" for `(batch, steps, ..., channels)`, or "channels_first" for
+            `(batch, steps, channels, ...)`. By default `config.image_data_format()`.
+        dilation_rate: The distance between the window's taps on the input.
+        recurrent_dropout: The share of the state to drop while training, the same units at every
+            step.
+        use_cudnn: There is no fused kernel for this layer, so True is refused.
     """
 
     rank: int
@@ -122,20 +133,42 @@ class ConvLSTM(OwnCellRNN, built_in=True):
 
 @family.register
 class ConvLSTM1D(ConvLSTM, built_in=True):
-    """A `ConvLSTM` over one spatial axis."""
+    """An LSTM whose products are convolutions along one spatial axis.
+
+    Shapes: `(batch, steps, width, channels)` in, `(batch, new_width, filters)` out, with the steps
+    too if `return_sequences`.
+
+    >>> tuple(layers.ConvLSTM1D(4, 3)(np.ones((2, 5, 8, 1))).shape)
+    (2, 6, 4)
+    """
 
     rank = 1
 
 
 @family.register
 class ConvLSTM2D(ConvLSTM, built_in=True):
-    """A `ConvLSTM` over height and width."""
+    """An LSTM over the frames of a video, whose products are convolutions.
+
+    Shapes: `(batch, steps, height, width, channels)` in, `(batch, new_height, new_width, filters)`
+    out, with the steps too if `return_sequences`.
+
+    >>> layer = layers.ConvLSTM2D(4, 3, padding="same", return_sequences=True)
+    >>> tuple(layer(np.ones((2, 5, 8, 8, 1))).shape)
+    (2, 5, 8, 8, 4)
+    """
 
     rank = 2
 
 
 @family.register
 class ConvLSTM3D(ConvLSTM, built_in=True):
-    """A `ConvLSTM` over depth, height and width."""
+    """An LSTM over a series of volumes, whose products are convolutions.
+
+    Shapes: `(batch, steps, depth, height, width, channels)` in, `(batch, *new_sizes, filters)` out,
+    with the steps too if `return_sequences`.
+
+    >>> tuple(layers.ConvLSTM3D(2, 3)(np.ones((1, 2, 4, 4, 4, 1))).shape)
+    (1, 2, 2, 2, 2)
+    """
 
     rank = 3

@@ -90,8 +90,8 @@ class RNN(Layer, built_in=True):
 
     Args:
         cell: A layer with a `state_size`, whose `call(inputs, states)` returns the output and the
-            new states. It may have `get_initial_state(batch_size)`. A list is stacked.
-            Its inputs may be a tuple or a dict of sequences, and its states and output any nest.
+            new states. It may have `get_initial_state(batch_size)`. A list is stacked. Its inputs
+            may be a tuple or a dict of sequences, and its states and output any nest.
         return_sequences: Whether to give every step's output, or only the last.
         return_state: Whether the last states follow the output, in one tuple.
         go_backwards: Starts from the last step. The outputs and their mask come in that order.
@@ -99,9 +99,17 @@ class RNN(Layer, built_in=True):
             `reset_state()`. It needs a fixed batch size.
         unroll: Changes nothing, since the steps are always run one after another.
         zero_output_for_mask: With `return_sequences`, gives zeros at masked steps.
-        swap_memory: Moves what the backward pass needs out of memory, as in `ops.while_loop`.
+        swap_memory: Moves what the backward pass needs out of memory, as in `ops.while_loop`. The
+            steps then run one by one, and not in a fused kernel.
         recompute: Keeps the states of some steps only, and computes the rest again in the backward
-            pass. With either option the steps run one by one, and not in a fused kernel.
+            pass. The steps then run one by one, and not in a fused kernel.
+
+    >>> class Total(layers.Layer):
+    ...     state_size = 1
+    ...     def call(self, inputs, states):
+    ...         return inputs + states[0], [inputs + states[0]]
+    >>> layers.RNN(Total(), return_sequences=True)(np.array([[[1.0], [2.0], [3.0]]])).tolist()
+    [[[1.0], [3.0], [6.0]]]
     """
 
     supports_masking = True
@@ -157,6 +165,7 @@ class RNN(Layer, built_in=True):
 
     @property
     def state_size(self) -> list[Nest]:
+        """The cell's `state_size`, as a list."""
         return protocol.as_list(self.cell.state_size)
 
     @property
@@ -165,6 +174,7 @@ class RNN(Layer, built_in=True):
         return self._carried and self._carried.variables  # type: ignore[return-value]
 
     def get_initial_state(self, batch_size: int | None) -> list[Nest]:
+        """The states that a batch of this size starts from: the cell's own, or else zeros."""
         return protocol.first_states(self.cell, batch_size)
 
     def reset_state(self, states: Nest = None) -> None:
@@ -181,6 +191,7 @@ class RNN(Layer, built_in=True):
             )
 
     def reset_states(self, states: Nest = None) -> None:
+        """Keras 2's name for `reset_state`."""
         self.reset_state(states)
 
     def _carried_rows(self) -> int:

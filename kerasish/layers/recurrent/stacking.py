@@ -21,7 +21,15 @@ def entry_for(cell: Any, states: Nest) -> Nest:
 
 @family.register
 class StackedRNNCells(Layer, built_in=True):
-    """A cell that passes each step through `cells` in turn. Its states have an item for each."""
+    """A cell that passes each step through `cells` in turn. Its states have an item for each.
+
+    Args:
+        cells: A list of cells, from the input's to the output's.
+
+    >>> cell = layers.StackedRNNCells([layers.LSTMCell(8), layers.GRUCell(4)])
+    >>> cell.state_size, tuple(layers.RNN(cell)(np.ones((2, 5, 3))).shape)
+    ([[8, 8], 4], (2, 4))
+    """
 
     _kerasish_warns_of_lost_mask = False
 

@@ -19,7 +19,20 @@ def _on_cell(name: str) -> property:
 
 
 class OwnCellRNN(RNN, built_in=True):
-    """Takes its cell's arguments beside its own, and has them as attributes too."""
+    """Takes its cell's arguments beside its own, and has them as attributes too.
+
+    Args:
+        use_cudnn: "auto" takes the backend's fused kernel, on the CPU too, if the options allow.
+            True refuses options that do not, and False always runs step by step.
+        units: Width of the output and of each state.
+        activation: Applied to the new content: a name or a function.
+        recurrent_activation: Applied to the gates: a name or a function.
+        use_bias: Whether to learn a bias.
+        unit_forget_bias: Starts the forget gate's bias at 1, so that it remembers at first.
+        dropout: The share of input features to drop while training, the same ones at every step.
+        recurrent_dropout: The share of the state to drop while training, the same units at every
+            step. It rules out the fused kernel.
+    """
 
     cell_class: type[Cell]
     _cell_options: set[str]
@@ -60,7 +73,13 @@ class OwnCellRNN(RNN, built_in=True):
 class SimpleRNN(OwnCellRNN, built_in=True):
     """`state = activation(x @ kernel + state @ recurrent_kernel + bias)` at each step.
 
-    `RNN` and `Cell` describe the shapes and the arguments.
+    Shapes: `(batch, steps, features)` in, `(batch, units)` out, or with `return_sequences` `(batch,
+    steps, units)`. The call also takes `initial_state` and `mask`.
+
+    >>> ones = {"kernel_initializer": "ones", "recurrent_initializer": "ones"}
+    >>> running_sum = layers.SimpleRNN(1, activation=None, return_sequences=True, **ones)
+    >>> running_sum(np.array([[[1.0], [2.0], [3.0]]])).tolist()
+    [[[1.0], [3.0], [6.0]]]
     """
 
     cell_class = SimpleRNNCell
@@ -95,12 +114,24 @@ class SimpleRNN(OwnCellRNN, built_in=True):
 
 @family.register
 class LSTM(OwnCellRNN, built_in=True):
-    """Long short-term memory. `RNN` and `Cell` describe the shapes and the other arguments.
+    """Long short-term memory: a recurrent layer whose gates write, keep and read a memory.
+
+    Its states are the output and the memory, which a call takes as `initial_state=[h, c]`. A masked
+    step changes neither.
+
+    Shapes: `(batch, steps, features)` in, `(batch, units)` out, or with `return_sequences` `(batch,
+    steps, units)`.
 
     Args:
-        unit_forget_bias: Starts the forget gate's bias at 1, so that it remembers at first.
-        use_cudnn: "auto" takes the backend's fused kernel, on the CPU too, if the options allow.
-            True refuses options that do not, and False always runs step by step.
+        units: Width of the output and of the memory.
+        return_sequences: Whether to give every step's output, as a recurrent layer after this one
+            needs, or only the last.
+
+    >>> x = np.ones((2, 10, 3))
+    >>> tuple(layers.LSTM(4)(x).shape)
+    (2, 4)
+    >>> [tuple(y.shape) for y in layers.LSTM(4, return_sequences=True, return_state=True)(x)]
+    [(2, 10, 4), (2, 4), (2, 4)]
     """
 
     cell_class = LSTMCell
@@ -138,11 +169,17 @@ class LSTM(OwnCellRNN, built_in=True):
 
 @family.register
 class GRU(OwnCellRNN, built_in=True):
-    """Gated recurrent unit. `RNN` and `Cell` describe the shapes and the other arguments.
+    """Gated recurrent unit: a recurrent layer with one state, and fewer weights than an `LSTM`.
+
+    Shapes: `(batch, steps, features)` in, `(batch, units)` out, or with `return_sequences` `(batch,
+    steps, units)`. The call also takes `initial_state` and `mask`.
 
     Args:
-        reset_after: Whether the reset gate acts after the recurrent kernel, or before it.
-        use_cudnn: As for `LSTM`.
+        reset_after: Whether the reset gate acts after the recurrent kernel, as the fused kernel
+            needs, or before it.
+
+    >>> tuple(layers.GRU(4, return_sequences=True)(np.ones((2, 10, 3))).shape)
+    (2, 10, 4)
     """
 
     cell_class = GRUCell
