@@ -11,11 +11,17 @@ class BackupAndRestore(Callback, built_in=True):
     """Lets a `fit` that was killed go on, bit for bit, when the script is started again.
 
     Args:
-        backup_dir: A folder for this job, or a URL.
-        save_freq: "epoch", or a number of steps, counted across epochs.
+        backup_dir: A folder for this job alone, or a URL.
+        save_freq: How often to back up: "epoch", or a number of steps, counted across epochs.
         double_checkpoint: Also keep the backup before, to use if the latest is damaged.
         delete_checkpoint: Delete the backup when the process ends cleanly. While it is there, the
             same script has nothing left to train, and one with more epochs goes on from it.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile("sgd", "mse")
+    >>> backup = kerasish.callbacks.BackupAndRestore("backup", delete_checkpoint=False)
+    >>> model.fit(x, x, epochs=2, verbose=0, callbacks=[backup]).epoch
+    [0, 1]
     """
 
     def __init__(

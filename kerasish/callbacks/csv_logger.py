@@ -31,7 +31,16 @@ class CSVLogger(Callback, built_in=True):
     """Writes a row of logs for each epoch. A key that first appears later gets a column too.
 
     Args:
+        filename: A path or a URL. Unless `append` is set, each `fit` replaces the file.
+        separator: The one character between cells.
         append: Keep the rows that the file already has. Columns are matched by name.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile("sgd", "mse")
+    >>> log = kerasish.callbacks.CSVLogger("log.csv")
+    >>> history = model.fit(x, x, epochs=2, verbose=0, callbacks=[log])
+    >>> np.genfromtxt("log.csv", delimiter=",", names=True).dtype.names
+    ('epoch', 'loss')
     """
 
     backed_up = ("_columns", "_rows")

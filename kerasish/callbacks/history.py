@@ -10,7 +10,16 @@ from kerasish.callbacks.log_names import Curves
 
 
 class History(Callback, built_in=True):
-    """`history` maps each log key to its value at each epoch, and `epoch` lists the epochs."""
+    """The record of a run, which `fit` returns and keeps as `model.history`.
+
+    `history` maps each log key to its value at each epoch, and `epoch` lists the epochs.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile("sgd", "mse")
+    >>> record = model.fit(x, x, epochs=3, validation_split=0.5, verbose=0)
+    >>> list(record.history), record.epoch
+    (['loss', 'val_loss'], [0, 1, 2])
+    """
 
     backed_up = ("history", "epoch", "_epochs_of")
     _kerasish_logs_nan = True

@@ -10,7 +10,21 @@ Hook = Callable[..., Any] | None
 
 
 class LambdaCallback(Callback, built_in=True):
-    """A callback made of functions, each given under the name of its hook."""
+    """A callback made of functions, each given under the name of its hook.
+
+    Args:
+        on_epoch_begin, on_epoch_end: A function of `(epoch, logs)`.
+        on_train_begin, on_train_end: A function of `(logs)`.
+        on_train_batch_begin, on_train_batch_end: A function of `(batch, logs)`.
+        **hooks: Any other hook of `Callback`, such as `on_test_end`.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile("sgd", "mse")
+    >>> count = kerasish.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: print(epoch))
+    >>> history = model.fit(x, x, epochs=2, verbose=0, callbacks=[count])
+    0
+    1
+    """
 
     def __init__(
         self,

@@ -36,7 +36,21 @@ def _log_rates(callback: Callback, logs: Logs | None) -> None:
 
 
 class LearningRateScheduler(Callback, built_in=True):
-    """Before each epoch, sets the rate to `schedule(epoch, rate)` or `schedule(epoch)`."""
+    """Sets the learning rate before each epoch, and logs it as "learning_rate".
+
+    For a rate that changes at every step, give the optimizer a `LearningRateSchedule` instead.
+
+    Args:
+        schedule: A function of `(epoch, rate)` or of `(epoch)` that returns the new rate. Epochs
+            count from 0.
+        verbose: 1 prints each epoch's rate.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile("sgd", "mse")
+    >>> halve = kerasish.callbacks.LearningRateScheduler(lambda epoch: 0.25 / 2**epoch)
+    >>> model.fit(x, x, epochs=3, verbose=0, callbacks=[halve]).history["learning_rate"]
+    [0.25, 0.125, 0.0625]
+    """
 
     _kerasish_sets_rate = True
 
@@ -68,8 +82,17 @@ class ReduceLROnPlateau(MonitorCallback, built_in=True):
     """Multiplies the rate by `factor` once `monitor` has not improved for `patience` epochs.
 
     Args:
+        factor: What the rate is multiplied by: at least 0, and less than 1.
+        patience: How many epochs in a row without improvement lead to a reduction.
+        verbose: 1 prints a line at each reduction.
         cooldown: How many epochs after a reduction are not counted.
         min_lr: The rate goes no lower.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.zeros((4, 1))  # The loss stays 0.
+    >>> model.compile(kerasish.optimizers.SGD(1.0), "mse")
+    >>> lower = kerasish.callbacks.ReduceLROnPlateau("loss", factor=0.5, patience=2)
+    >>> model.fit(x, x, epochs=6, verbose=0, callbacks=[lower]).history["learning_rate"]
+    [1.0, 1.0, 1.0, 0.5, 0.5, 0.25]
     """
 
     backed_up = ("best", "wait", "cooldown_counter")

@@ -44,12 +44,23 @@ class ModelCheckpoint(MonitorCallback, built_in=True):
     """Saves the model, or its weights, as it trains. The path is checked before training starts.
 
     Args:
-        filepath: May hold `{epoch}`, `{batch}` and log keys, as in "{epoch}-{loss:.2f}.keras".
-            A slash in a value becomes "_".
+        filepath: Where to save. It may hold `{epoch}`, counted from 1, log keys, and with a number
+            as `save_freq` also `{batch}`, as in "{epoch}-{loss:.2f}.keras". A slash in a value
+            becomes "_".
+        verbose: 1 prints a line at each save.
         save_best_only: Save only when `monitor` is the best so far.
-        save_freq: "epoch", or a number of batches.
-        initial_value_threshold: The value that the first save has to beat.
+        save_weights_only: Whether to call `save_weights`, for a name such as "best.weights.h5", in
+            place of `save`.
+        save_freq: How often to save: "epoch", or a number of batches, counted across epochs.
+        initial_value_threshold: With `save_best_only`, the value that the first save has to beat.
         period: Keras 2's way to consider saving only at every so many epochs.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile("sgd", "mse")
+    >>> keep = kerasish.callbacks.ModelCheckpoint("best.keras", "loss", save_best_only=True)
+    >>> history = model.fit(x, x, epochs=2, verbose=0, callbacks=[keep])
+    >>> kerasish.models.load_model("best.keras").count_params()
+    2
     """
 
     period = 1

@@ -31,8 +31,10 @@ class MonitorCallback(Callback, built_in=True):
     """Knows which way is better for `monitor`, and the best value so far.
 
     Args:
-        monitor: A key of the logs. One that is never logged is an error.
-        mode: "min", "max", or "auto" to tell by the name. A name that does not tell is an error.
+        monitor: The key of the logs to follow, such as "val_accuracy". One that is never logged is
+            an error.
+        mode: Which way is better: "min", "max", or "auto" to tell by the name. A name that does not
+            tell is an error.
         min_delta: How much better a value must be to count.
     """
 

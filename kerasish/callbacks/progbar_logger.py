@@ -11,6 +11,11 @@ class ProgbarLogger(Callback, built_in=True):
 
     Args:
         count_mode: Keras 2's. Only steps are counted.
+
+    >>> show = kerasish.callbacks.CallbackList([kerasish.callbacks.ProgbarLogger()], verbose=2)
+    >>> show.on_epoch_begin(0)
+    >>> show.on_epoch_end(0, {"loss": 0.5})
+    Epoch 1...loss: 0.5...
     """
 
     _progress: Progress | None = None

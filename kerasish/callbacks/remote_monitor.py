@@ -16,8 +16,15 @@ class RemoteMonitor(Callback, built_in=True):
     """Posts each epoch's number and logs to `root + path`. If that fails, it warns and goes on.
 
     Args:
+        root: The server's address, which starts with "http://" or "https://".
+        path: What follows `root` in the URL.
         field: The form field that holds the JSON.
+        headers: A dict of more HTTP headers. They do not follow a redirect.
         send_as_json: Whether the JSON is the whole body instead.
+
+    >>> monitor = kerasish.callbacks.RemoteMonitor("https://example.com", "/runs/7")
+    >>> monitor.root + monitor.path  # Where `fit(..., callbacks=[monitor])` would post.
+    'https://example.com/runs/7'
     """
 
     def __init__(

@@ -11,8 +11,15 @@ class SwapEMAWeights(Callback, built_in=True):
     """Validates, evaluates and predicts with the moving averages of an optimizer with `use_ema`.
 
     Args:
-        swap_on_epoch: The averages are also in the model from the end of each epoch to the start
-            of the next, for the callbacks that are listed after this one.
+        swap_on_epoch: The averages are also in the model from the end of each epoch to the start of
+            the next, for the callbacks that are listed after this one.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile(kerasish.optimizers.SGD(0.1, use_ema=True), "mse")
+    >>> swap = kerasish.callbacks.SwapEMAWeights()
+    >>> run = model.fit(x, x, epochs=3, validation_data=(x, x), verbose=0, callbacks=[swap])
+    >>> run.history["val_loss"][-1] == model.evaluate(x, x, verbose=0)  # Both of the averages.
+    True
     """
 
     backed_up = "_set_aside", "_until"

@@ -35,16 +35,30 @@ def _scalars(logs: Logs, pattern: str) -> list[Config]:
 class TensorBoard(Callback, built_in=True):
     """Writes event files to `log_dir/train` and `log_dir/validation`, under Keras's tags.
 
+    It needs the package `tensorboard`. Look at the result with `tensorboard --logdir logs`.
+
     Args:
+        log_dir: The run's folder, or a URL. Give each run its own.
         histogram_freq: Log each weight's histogram every so many epochs. 0 is never.
         write_graph: Log the layers and what feeds what.
         write_images: Log each weight as a picture, with the histograms or else every epoch.
+        write_steps_per_second: Log the speed of training too.
         update_freq: "epoch"; or "batch" or a number of batches, to log the running figures too.
         profile_batch: Only 0 is accepted.
         embeddings_freq: Write each Embedding's table for the projector every so many epochs.
-        embeddings_metadata: A file with a label for each row, or a dict of them by layer name.
-            A relative path starts at `log_dir`.
+        embeddings_metadata: A file with a label for each row, or a dict of them by layer name. A
+            relative path starts at `log_dir`.
         batch_size: Keras 2's. No histogram here is computed from batches, so it changes nothing.
+        write_grads, embeddings_layer_names, embeddings_data: Keras 2's. Only the default is
+            accepted.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile("sgd", "mse")
+    >>> board = kerasish.callbacks.TensorBoard("logs/first", histogram_freq=1)
+    >>> history = model.fit(x, x, validation_split=0.5, verbose=0, callbacks=[board])
+    >>> import os
+    >>> sorted(os.listdir("logs/first"))
+    ['train', 'validation']
     """
 
     @checks.known_keywords

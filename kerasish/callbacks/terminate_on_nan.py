@@ -13,6 +13,16 @@ class TerminateOnNaN(Callback, built_in=True):
 
     Either way, the step that met it changes nothing. After a quiet stop, `History` and `CSVLogger`
     have NaN for that epoch, and no other callback is told of its end.
+
+    Args:
+        raise_error: Whether to raise after all. The `NonFiniteError` is then also a `RuntimeError`.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile("sgd", "mse")
+    >>> stop = kerasish.callbacks.TerminateOnNaN()
+    >>> model.fit(x, x * 1e30, epochs=5, verbose=0, callbacks=[stop]).history["loss"]
+    Training stopped. The loss is NaN or infinite at step 1 of epoch 1/5...
+    [nan]
     """
 
     def __init__(self, raise_error: bool = False) -> None:

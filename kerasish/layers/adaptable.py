@@ -78,6 +78,8 @@ class Adaptable(Layer, built_in=True):
         Args:
             rank: The size of the axis between the factors `a` and `b`.
             lora_alpha: By default the rank.
+            a_initializer, b_initializer: Gives that factor its first values. With zeros for `b`,
+                the output is at first what it was.
         """
         if not self.built:
             raise ValueError(

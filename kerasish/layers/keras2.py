@@ -28,10 +28,12 @@ class Keras2Layer(MayBeBuiltIn, built_in=True):
 
     @soft_property
     def input_shape(self) -> Shape:
+        """The shape of `input`, with the batch axis."""
         return self._kerasish_shapes(self.input)
 
     @soft_property
     def output_shape(self) -> Shape:
+        """The shape of `output`, with the batch axis."""
         return self._kerasish_shapes(self.output)
 
     def _kerasish_shapes(self, symbols: Nest) -> Shape:
@@ -42,16 +44,20 @@ class Keras2Layer(MayBeBuiltIn, built_in=True):
         return shapes[0] if len(shapes) == 1 else shapes
 
     def get_input_at(self, node_index: int) -> Nest:
+        """The symbolic input of one of its calls in graphs. `node_index` counts those from 0."""
         inputs = self._kerasish_state.nodes[node_index].inputs or [self.output]
         return inputs[0] if len(inputs) == 1 else list(inputs)
 
     def get_output_at(self, node_index: int) -> Nest:
+        """The symbolic output of one of its calls in graphs. `node_index` counts those from 0."""
         return nest.map_leaves(lambda x: x, self._kerasish_state.nodes[node_index].outputs)
 
     def get_input_shape_at(self, node_index: int) -> Shape:
+        """The shape of `get_input_at(node_index)`."""
         return shapes_of(self.get_input_at(node_index))
 
     def get_output_shape_at(self, node_index: int) -> Shape:
+        """The shape of `get_output_at(node_index)`."""
         return shapes_of(self.get_output_at(node_index))
 
     def reset_states(self) -> None:

@@ -57,6 +57,7 @@ class QuantizationMembers(MayBeBuiltIn, built_in=True):
 
     @soft_property
     def lora_enabled(self) -> bool:
+        """Whether it learns a low-rank update of its kernel, as after `enable_lora`."""
         return self._kerasish_lora is not None
 
     def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> Any:

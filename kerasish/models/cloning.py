@@ -200,10 +200,18 @@ def clone_model(
     """An uncompiled model of the same architecture, with new layers and so with new weights.
 
     Args:
+        model: The model to copy. Of a subclass with its own `call`, only a plain copy can be made,
+            without the next three arguments.
         input_tensors: `Input`s to build on, in place of new ones.
         clone_function: Gives the layer that takes each layer's place. It may be the same one.
         call_function: Is given each new layer and its arguments, and calls it.
         recursive: Whether `clone_function` gets the layers of nested models, not those models.
+
+    >>> model = kerasish.Sequential([kerasish.Input((4,)), layers.Dense(2)])
+    >>> twin = kerasish.models.clone_model(model)
+    >>> twin.set_weights(model.get_weights())
+    >>> twin.count_params(), twin.layers[0] is model.layers[0]
+    (10, False)
     """
     if not isinstance(model, Model):
         raise TypeError(f"clone_model: got {model!r:.80}, expected a Model.")

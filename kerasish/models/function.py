@@ -11,7 +11,14 @@ from kerasish.models.network import Network
 
 
 class Operation(Layer, built_in=True):
-    """A layer that casts nothing and hands no mask on. A subclass defines `call`."""
+    """A layer that casts nothing and hands no mask on. A subclass defines `call`.
+
+    >>> class Double(kerasish.Operation):
+    ...     def call(self, x):
+    ...         return x * 2
+    >>> Double()(np.array([1, 2])).tolist()
+    [2, 4]
+    """
 
     _kerasish_warns_of_lost_mask = False
 
@@ -25,7 +32,12 @@ class Operation(Layer, built_in=True):
 
 @family.register
 class Function(Network, built_in=True):
-    """The graph from symbolic `inputs` to `outputs`, to call on tensors. It cannot be compiled."""
+    """The graph from symbolic `inputs` to `outputs`, to call on tensors. It cannot be compiled.
+
+    >>> x = kerasish.KerasTensor((None, 2))
+    >>> kerasish.Function(x, ops.sum(x * x, axis=1))(np.array([[3.0, 4.0]])).tolist()
+    [25.0]
+    """
 
     def __init__(self, inputs: Nest, outputs: Nest, name: str | None = None, **kwargs: Any) -> None:
         super().__init__(inputs, outputs, name, **kwargs)
@@ -35,6 +47,12 @@ class SymbolicScope:
     """Calls inside its `with` block only build layers and show shapes.
 
     They leave weights, statistics, metrics and random state as they were.
+
+    >>> layer = layers.BatchNormalization()
+    >>> with kerasish.SymbolicScope():
+    ...     y = layer(np.ones((2, 1)), training=True)
+    >>> layer.built, float(layer.moving_mean)
+    (True, 0.0)
     """
 
     def __enter__(self) -> Self:

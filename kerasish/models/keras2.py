@@ -156,7 +156,7 @@ class Keras2Model(Trainable, built_in=True):
     _kerasish_add_side_output: Callable[[Any], None]
 
     def add_loss(self, loss: Any) -> None:
-        """Also takes a symbolic tensor of this model's graph."""
+        """`Layer.add_loss`, which here also takes a symbolic tensor of this model's graph."""
         for term in nest.flatten(loss):
             if is_symbol(term):
                 self._kerasish_add_side_output(AddLoss()(term))
@@ -166,7 +166,7 @@ class Keras2Model(Trainable, built_in=True):
     def add_metric(
         self, value: Any, name: str | None = None, aggregation: str | None = None
     ) -> None:
-        """Also takes a symbolic tensor of this model's graph."""
+        """`Layer.add_metric`, which here also takes a symbolic tensor of this model's graph."""
         if is_symbol(value) and name is not None and aggregation in (None, "mean"):
             self._kerasish_add_side_output(
                 AddMetric(name, name=naming.generate_name("add_metric"))(value)
@@ -214,6 +214,7 @@ class Keras2Model(Trainable, built_in=True):
         validation_steps: int | None = None,
         **kwargs: Any,
     ) -> Any:
+        """Keras 2's way to `fit` on a source of batches. `fit` takes one itself."""
         generator, steps_per_epoch = _in_steps(
             self, generator, steps_per_epoch, kwargs, "samples_per_epoch"
         )
@@ -227,16 +228,19 @@ class Keras2Model(Trainable, built_in=True):
     def evaluate_generator(
         self, generator: Any, steps: int | None = None, *, verbose: int = 0, **kwargs: Any
     ) -> Any:
+        """Keras 2's way to `evaluate` on a source of batches. `evaluate` takes one itself."""
         generator, steps = _in_steps(self, generator, steps, kwargs, "val_samples")
         return self.evaluate(generator, steps=steps, verbose=verbose, **kwargs)
 
     def predict_generator(
         self, generator: Any, steps: int | None = None, *, verbose: int = 0, **kwargs: Any
     ) -> Any:
+        """Keras 2's way to `predict` on a source of batches. `predict` takes one itself."""
         generator, steps = _in_steps(self, generator, steps, kwargs, "val_samples")
         return self.predict(generator, steps=steps, verbose=verbose, **kwargs)
 
     def predict_proba(self, x: Nest, batch_size: int | None = None, verbose: int = 0) -> Any:
+        """Keras 2's name for `predict`. It does not turn logits into probabilities."""
         return self.predict(x, batch_size, verbose)
 
     def predict_classes(

@@ -72,6 +72,18 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
 
     Make one as `Model(inputs, outputs)`, or subclass it: assign layers and variables to attributes
     in `__init__`, and define `call`. `docs/training.md` covers the methods that can be overridden.
+
+    Calling it, as `model(x)`, gives tensors. Dropout and batch statistics then act as in
+    inference, unless `training=True` is passed.
+
+    >>> inputs = kerasish.Input((4,))
+    >>> outputs = layers.Dense(3, "softmax")(layers.Dense(8, "relu")(inputs))
+    >>> model = kerasish.Model(inputs, outputs)
+    >>> model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    >>> x, y = np.eye(4), np.array([0, 1, 2, 0])
+    >>> history = model.fit(x, y, epochs=2, verbose=0)
+    >>> model.predict(x, verbose=0).shape
+    (4, 3)
     """
 
     optimizer: Any = None
@@ -124,21 +136,36 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         jit_compile: bool | str = "auto",
         auto_scale_loss: bool = True,
     ) -> None:
-        """Says what to minimise, how, and what to report.
+        """Says what to minimise, how, and what to report. `fit` and `evaluate` need it first.
+
+        It changes no weight. Calling it again replaces all these settings, and a new optimizer
+        starts without state.
 
         Args:
-            optimizer: A name, an `Optimizer`, or one of torch's as a class or an instance.
+            optimizer: A name such as "adam", an `Optimizer`, or one of torch's as a class or an
+                instance.
             loss: A name, a `Loss` or a function of `(y_true, y_pred)`. For several outputs: one for
-                all, a list by position, or a dict by output name. So are the next three. A list in
-                place of one loss is a sum, and a function in place of several outputs gets all.
-            loss_weights: Each output's factor in the total loss.
-            metrics: Names, `Metric`s or functions. "accuracy" picks the one that suits the loss.
-            weighted_metrics: Metrics that also take the sample weights.
+                all, a list by position, or a dict by output name. A list in place of one loss is a
+                sum, and a function in place of several outputs gets all. With None, the loss is
+                what layers add.
+            loss_weights: Each output's factor in the total loss: a list by position, or a dict by
+                output name.
+            metrics: Names, `Metric`s or functions, which are logged but not minimised. "accuracy"
+                picks the one that suits the loss. For several outputs, they are laid out as `loss`
+                is.
+            weighted_metrics: Metrics that also take the sample weights, in the same forms as
+                `metrics`.
             run_eagerly: Keeps steps out of CUDA graphs. Nothing else is compiled by default.
             steps_per_execution: Steps are always run one by one; this changes no result.
             jit_compile: True compiles the whole training step. "auto" compiles nothing.
             auto_scale_loss: If a layer is "mixed_float16", wrap the optimizer in a
                 `LossScaleOptimizer`.
+
+        >>> model = kerasish.Sequential([kerasish.Input((4,)), layers.Dense(3)])
+        >>> loss = kerasish.losses.SparseCategoricalCrossentropy(from_logits=True)
+        >>> model.compile(kerasish.optimizers.Adam(0.01), loss, metrics=["accuracy"])
+        >>> model.metrics_names
+        ['loss', 'accuracy']
         """
         checks.choice("compile", "jit_compile", jit_compile, ("auto", True, False, None))
         compiles = jit_compile not in ("auto", None, False)
@@ -191,6 +218,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
 
     @property
     def compiled(self) -> bool:
+        """Whether `compile` has been called."""
         return self._kerasish_compiled is not None
 
     def _kerasish_loss_dtype(self) -> str:
@@ -246,10 +274,12 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         )
 
     def reset_metrics(self) -> None:
+        """Starts the loss's mean and every metric afresh, as each epoch does."""
         for metric in self._kerasish_all_metrics():
             metric.reset_state()
 
     def get_metrics_result(self) -> Logs:
+        """The loss's mean and each metric's result since the last reset, as a dict by log key."""
         return flat_logs({metric.name: metric.result() for metric in self._kerasish_all_metrics()})
 
     # --- What a subclass may override.
@@ -262,7 +292,15 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         sample_weight: Nest = None,
         training: bool = True,
     ) -> Tensor:
-        """The compiled losses of `y_pred`, plus `self.losses`."""
+        """The compiled losses of `y_pred`, plus `self.losses`. Override it to minimise another.
+
+        Args:
+            x: The batch's inputs. Only an override needs them.
+            y: Its targets.
+            y_pred: The model's outputs for it.
+            sample_weight: Its weights, or None.
+            training: Whether this is a training step. Only an override needs it.
+        """
         compiled = compiled_of(self, "compute_loss")
         objective = compiled.objective
 
@@ -280,14 +318,18 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         return self.get_metrics_result()
 
     def train_step(self, data: Nest) -> Logs:
-        """Trains on `x`, `(x, y)` or `(x, y, sample_weight)`, and returns the logs."""
+        """Trains on `x`, `(x, y)` or `(x, y, sample_weight)`, and returns the logs.
+
+        Override it for an update of your own: `fit` then calls it with each batch, and keeps its
+        epochs, callbacks and validation.
+        """
         stateless.refuse_in_scope(self, "train_step")
         step = built_in_steps.TrainStep(self, compiled_of(self, "train_step"))
         with apart_from_caller(recording=True), step.running():
             return self._kerasish_step_once(step, data)
 
     def test_step(self, data: Nest) -> Logs:
-        """Like `train_step`, without the update."""
+        """Like `train_step`, in inference mode and without the update. `evaluate` runs it."""
         with apart_from_caller(recording=False):
             return self._kerasish_step_once(
                 built_in_steps.TestStep(self, compiled_of(self, "test_step")), data
@@ -307,6 +349,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         return self.get_metrics_result()
 
     def predict_step(self, data: Nest) -> Nest:
+        """The outputs for one batch of `predict`, in inference mode. Targets in it are ignored."""
         return self(unpack_x_y_sample_weight(data)[0], training=False)
 
     # --- Runs.
@@ -333,26 +376,51 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         validation_freq: int | Collection[int] = 1,
         micro_batch_size: int | None = None,
     ) -> History:
-        """Trains on arrays, tensors, frames or data on disk, or on lists or dicts of them.
+        """Trains the model, and returns a `History` of each epoch's loss and metrics.
 
-        `x` may also give batches: a `data.Dataset`, a `utils.Sequence`, a torch `Dataset` or
-        `DataLoader`, a generator or any other iterable. See `docs/data.md`.
+        A later call goes on from the present weights and optimizer state. A NaN or infinite loss or
+        gradient raises `NonFiniteError`, and that step changes nothing.
 
         Args:
-            batch_size: By default 32.
-            epochs: The epoch to stop after. The first is `initial_epoch + 1`.
+            x: The inputs: arrays, tensors, frames or data on disk, or lists or dicts of them. Or a
+                source of `(x, y)` or `(x, y, sample_weight)`: a `data.Dataset`, a `utils.Sequence`,
+                a torch `Dataset` or `DataLoader`, a generator or any other iterable. See
+                `docs/data.md`.
+            y: The targets, a row for each row of `x`, nested as the outputs are. None if `x` is a
+                source, or if the loss needs none.
+            batch_size: The rows in each update, by default 32. A source of whole batches keeps its
+                own size.
+            epochs: The epoch to stop after. From the start, that is the number of passes over the
+                data.
             verbose: 0 prints nothing and 2 a line an epoch. 1 adds a bar in a terminal or notebook.
-            validation_split: The share of the rows to hold out, from the end, before shuffling.
-            validation_data: `(x, y)` or `(x, y, sample_weight)`, instead of a split.
+            callbacks: A list of `Callback`s, such as `EarlyStopping` and `ModelCheckpoint`.
+            validation_split: The share of the rows to hold out for validation, from the end, before
+                shuffling. `validation_data` overrides it.
+            validation_data: What to evaluate after each epoch: `(x, y)`, `(x, y, sample_weight)` or
+                a source. Its figures are logged as "val_loss" and so on.
             shuffle: Whether each pass has a new order. "batch" shuffles whole batches, which is
-                quicker on disk.
+                quicker on disk. A `data.Dataset`, a `DataLoader` and a generator keep their own
+                order.
             class_weight: From class index to weight, for training only. It multiplies
                 `sample_weight`.
-            steps_per_epoch: The next epoch goes on from there, and starts over at the end of the
-                data.
+            sample_weight: A factor in the loss for each row, or for each step of each row. A source
+                brings its own.
+            initial_epoch: How many epochs are already done, for a run that goes on.
+            steps_per_epoch: The batches in an epoch: by default all, and needed for an endless
+                source. The next epoch goes on from there, and starts over at the end of the data.
+            validation_steps: The most batches in a validation: by default all, and needed for an
+                endless source.
+            validation_batch_size: The rows in each batch of a validation, by default `batch_size`.
             validation_freq: Validate every so many epochs, or after those listed, counted from 1.
             micro_batch_size: The most rows that go through the model at once, in validation too.
                 Each update is still the whole batch's. See `docs/memory.md`.
+
+        >>> x = np.linspace(-1, 1, 20).reshape(20, 1)
+        >>> model = kerasish.Sequential([layers.Dense(1)])
+        >>> model.compile(kerasish.optimizers.SGD(0.3), "mse")
+        >>> history = model.fit(x, 2 * x + 1, batch_size=5, epochs=15, verbose=0)
+        >>> [round(float(weight), 2) for weight in model.weights]
+        [2.0, 1.0]
         """
         compiled = compiled_of(self, "fit")
         stateless.refuse_in_scope(self, "fit")
@@ -420,7 +488,27 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         callbacks: Callbacks = None,
         return_dict: bool = False,
     ) -> Any:
-        """The loss; or with metrics, a list in the order of `metrics_names`; or a dict of them."""
+        """Measures the loss and the metrics over all the data, in inference mode.
+
+        Returns the loss alone if there are no metrics, and else a list in the order of
+        `metrics_names`.
+
+        Args:
+            x: The inputs, or a source of batches, in any form that `fit` takes.
+            y: The targets. None if `x` is a source.
+            batch_size: The rows in each batch, by default 32.
+            verbose: 0 prints nothing and 2 one line. 1 adds a bar in a terminal or notebook.
+            sample_weight: A factor for each row, in the loss and in the `weighted_metrics`.
+            steps: The most batches to take: by default all, and needed for an endless source.
+            callbacks: A list of `Callback`s, whose `on_test_` hooks run.
+            return_dict: Whether to return a dict by name instead.
+
+        >>> model = kerasish.Sequential([layers.Identity()])
+        >>> model.compile(loss="mse", metrics=["mae"])
+        >>> x, y = np.array([[1.0], [3.0]]), np.zeros((2, 1))
+        >>> model.evaluate(x, y, verbose=0, return_dict=True)
+        {'loss': 5.0, 'mae': 2.0}
+        """
         compiled_of(self, "evaluate")
         verbosity = progress.verbosity("evaluate", verbose)
         adapter = inputs.single_pass("evaluate", self, (x, y, sample_weight), batch_size, steps)
@@ -439,7 +527,24 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         steps: int | None = None,
         callbacks: Callbacks = None,
     ) -> Any:
-        """The outputs for all rows, as arrays in the structure of the model's outputs."""
+        """The outputs for all rows, as NumPy arrays in the structure of the model's outputs.
+
+        It goes batch by batch, in inference mode, and needs no `compile`. For tensors that carry
+        gradients, call the model itself.
+
+        Args:
+            x: The inputs, or a source of batches, in any form that `fit` takes. Targets in a source
+                are ignored.
+            batch_size: The rows in each batch, by default 32.
+            verbose: 0 prints nothing and 2 one line. 1 adds a bar in a terminal or notebook.
+            steps: The most batches to take: by default all, and needed for an endless source.
+            callbacks: A list of `Callback`s, whose `on_predict_` hooks run.
+
+        >>> model = kerasish.Sequential([layers.Dense(1, kernel_initializer="ones")])
+        >>> print(model.predict(np.array([[1.0, 2.0], [3.0, 4.0]]), verbose=0))
+        [[3.]
+         [7.]]
+        """
         if verbose == 0 and batch_size is steps is callbacks is None:
             outputs = prediction.at_once(self, x, inputs.BATCH_SIZE)
             if outputs is not None:
@@ -460,7 +565,14 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         class_weight: Mapping[int, float] | None = None,
         return_dict: bool = False,
     ) -> Any:
-        """One update. Returns this batch's loss and metrics, as `evaluate` does."""
+        """One update. Returns this batch's loss and metrics, as `evaluate` does.
+
+        Args:
+            x, y: The inputs and the targets, all of which are one batch.
+            sample_weight: A factor in the loss for each row.
+            class_weight: From class index to weight. It multiplies `sample_weight`.
+            return_dict: Whether to return a dict by name.
+        """
         compiled = compiled_of(self, "train_on_batch")
         stateless.refuse_in_scope(self, "train_on_batch")
         kernels.prepare_training()
@@ -508,6 +620,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
         """Writes the inference call and its weights, to run where this class does not exist.
 
         Args:
+            filepath: A file for "onnx", or a folder for "saved_model".
             format: "onnx", or "saved_model" for `kerasish.saved_model.load`. By default the first
                 for a name that ends in ".onnx", and else the second.
             verbose: Whether to print where it was written.

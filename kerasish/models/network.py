@@ -33,9 +33,19 @@ from kerasish.training.protocol import Trainable
 class Network(QuantizedModels, built_in=True):
     """Layers in a graph, given as `inputs` and `outputs`; or those that a subclass's `call` uses.
 
+    It can be called and summarized, and its weights saved. `Model` adds training.
+
     Args:
         inputs: An `Input`, or a list or dict of them. Any symbolic tensor may stand in for one.
-        outputs: What layers and ops have computed from them, likewise.
+        outputs: What layers and ops have computed from the inputs: one symbolic tensor, or a list
+            or dict of them.
+        dtype: The policy of its own weights, and of the layers that its constructor or `build`
+            makes. Layers that it is given keep theirs.
+
+    >>> x = kerasish.Input((4,))
+    >>> block = kerasish.models.Network(x, x + layers.Dense(4)(x))
+    >>> tuple(block(np.ones((2, 4))).shape)
+    (2, 4)
     """
 
     _kerasish_graph: Graph | None = None
@@ -140,6 +150,7 @@ class Network(QuantizedModels, built_in=True):
         return self._kerasish_graph is not None and has_built_in(type(self), "call")
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Nest:
+        """Symbolic outputs for symbolic inputs. It builds the layers, but adds to no graph."""
         if self._kerasish_graph and self._kerasish_runs_graph() and args and "mask" not in kwargs:
             return self._kerasish_graph.output_spec(self, args[0])
         return super().compute_output_spec(*args, **kwargs)
@@ -168,10 +179,12 @@ class Network(QuantizedModels, built_in=True):
 
     @soft_property
     def inputs(self) -> list[Any]:
+        """The symbolic inputs of its graph, as a flat list."""
         return Listing(self._kerasish_require_graph("inputs").flat_inputs)
 
     @soft_property
     def outputs(self) -> list[Any]:
+        """The symbolic outputs of its graph, as a flat list."""
         return Listing(self._kerasish_require_graph("outputs").flat_outputs)
 
     @soft_property
@@ -181,10 +194,12 @@ class Network(QuantizedModels, built_in=True):
 
     @soft_property
     def output_names(self) -> list[str]:
+        """A name for each of `outputs`, by which losses, metrics and targets can be given."""
         return self._kerasish_require_graph("output_names").output_names
 
     @property
     def input(self) -> Nest:
+        """Its symbolic input, or the list or dict of them that it was given."""
         graph = self._kerasish_graph
         if graph is None:
             return super().input
@@ -193,6 +208,7 @@ class Network(QuantizedModels, built_in=True):
 
     @property
     def output(self) -> Nest:
+        """Its symbolic output, or the list or dict of them that it was given."""
         graph = self._kerasish_graph
         return super().output if graph is None else nest.pack(graph.outputs, graph.flat_outputs)
 
@@ -213,6 +229,7 @@ class Network(QuantizedModels, built_in=True):
         return by_name[name]
 
     def add_variable(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refused for a model. Assign a `Variable` to an attribute instead."""
         if self._kerasish_runs_graph() or is_built_in(type(self)):
             raise NotImplementedError(
                 f"{describe(self)}: add_variable is not supported on a graph of layers. "
@@ -293,12 +310,18 @@ class Network(QuantizedModels, built_in=True):
         *,
         save_format: str | None = None,
     ) -> None:
-        """Writes the weights to HDF5. An earlier file is replaced whole or not at all.
+        """Writes the weights alone, for `load_weights`.
 
-        A name that ends in ".weights.h5" gets Keras 3's layout, with the optimizer's state. Any
-        other ".h5" or ".hdf5" gets Keras 2's. Any other name is a prefix, as in tf.keras, and gets
-        ".weights.h5" added. `max_shard_size`, in GB, writes shards and a ".weights.json" that lists
-        them. ".safetensors" gets that format.
+        An earlier file is replaced whole or not at all.
+
+        Args:
+            filepath: A name that ends in ".weights.h5" gets Keras 3's layout, with the optimizer's
+                state. Any other ".h5" or ".hdf5" gets Keras 2's, and ".safetensors" that format.
+                Any other name is a prefix, as in tf.keras, and gets ".weights.h5" added.
+            overwrite: With False, an existing file is a `FileExistsError`.
+            max_shard_size: In GB. It writes shards, and a ".weights.json" that lists them.
+            save_format: "h5" writes to `filepath` itself where that would be a prefix. "tf" is
+                accepted for tf.keras's scripts.
         """
         from kerasish.formats.weights import save_weights  # It imports h5py.
 
@@ -319,6 +342,7 @@ class Network(QuantizedModels, built_in=True):
         A model that is not built yet gets them as it builds.
 
         Args:
+            filepath: A file that `save_weights` or `save` wrote, or the prefix of a checkpoint.
             skip_mismatch: Load what fits, and warn of the rest.
             by_name: Match layers by name, and warn of those without a match. For Keras 2's layout.
             written_by: "theano" or "tensorflow", for an old file that does not say.

@@ -45,10 +45,11 @@ class QuantizedModels(Layer, built_in=True):
         """Quantizes each layer that can be, and returns a `quantizers.QuantizationReport`.
 
         Args:
+            mode: "int8" or "int4".
+            config: A `quantizers.QuantizationConfig`, which then gives the mode.
             filters: Which layers: patterns to search their names for, or a function of a layer.
             verbose: Whether to print the report.
-
-        `Layer.quantize` describes the others.
+            type_check: False also allows subclasses of `Dense`, `EinsumDense` and `Embedding`.
         """
         from kerasish.quantizers import QuantizationReport, config_for
 

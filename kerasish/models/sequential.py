@@ -33,6 +33,17 @@ class Sequential(Model, built_in=True):
     """Calls each layer on the output of the one before.
 
     With an `Input` first it is built as layers are added. Otherwise its first call builds it.
+
+    Args:
+        layers: A list of layers, in the order in which they are called. The first may be an
+            `Input`.
+        inputs, outputs: Not taken.
+        autocast: Has no effect, since each layer casts its own input.
+
+    >>> model = kerasish.Sequential([kerasish.Input((4,)), layers.Dense(8, "relu")])
+    >>> model.add(layers.Dense(1))
+    >>> model.output_shape, model.count_params()
+    ((None, 1), 49)
     """
 
     _kerasish_is_chain = True  # Its first layer gets its input.
@@ -101,11 +112,17 @@ class Sequential(Model, built_in=True):
 
     @soft_property
     def layers(self) -> list[Layer]:
+        """Its layers in order, without the `Input`. Change them with `add` and `pop`."""
         return Listing(self._kerasish_stack)
 
     @tracebacks.filtered
     def add(self, layer: Any, rebuild: bool = True) -> None:
-        """Puts a layer on top. The first may be an `Input`."""
+        """Puts a layer on top.
+
+        Args:
+            layer: A layer or a model. The first may be an `Input`.
+            rebuild: Has no effect, since only the new layer is ever built.
+        """
         stack, symbols = self._kerasish_stack, self._kerasish_symbols
         if is_symbol(layer) and layer.node and isinstance(layer.node.operation, InputLayer):
             layer = layer.node.operation
@@ -181,6 +198,7 @@ class Sequential(Model, built_in=True):
         self._kerasish_changed()
 
     def build(self, input_shape: Shape = None) -> None:
+        """Builds all layers for inputs of this shape, which includes the batch axis."""
         if not self._kerasish_symbols:
             if input_shape is None:
                 raise ValueError(f"{describe(self)}: build needs a shape, as in build((None, 16)).")

@@ -36,7 +36,11 @@ def _run(model: Any, method: str, batches: Iterable[Nest]) -> Any:
 
 
 def _function(method: str) -> Any:
-    return soft_property(lambda model: partial(_run, model, method))
+    def function(model: Any) -> StepFunction:
+        """Runs its step on each of a list of batches, or on the next that an iterator gives."""
+        return partial(_run, model, method)
+
+    return soft_property(function)
 
 
 def _maker(name: str) -> Callable[..., StepFunction]:

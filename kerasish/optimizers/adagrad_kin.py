@@ -19,6 +19,12 @@ from kerasish.tracking.variable import Variable
 
 
 class _Accumulating(FormulaOptimizer, built_in=True):
+    """Keeps the sum of each element's squared gradients.
+
+    Args:
+        initial_accumulator_value: Where the sum of squared gradients starts.
+    """
+
     _is_elementwise = True
     initial_accumulator_value: float
 
@@ -32,7 +38,16 @@ class _Accumulating(FormulaOptimizer, built_in=True):
 class Adagrad(_Accumulating, built_in=True):
     """Divides each gradient by the root of the sum of all its squares so far.
 
-    See `Optimizer` for more arguments.
+    Elements that seldom get a gradient, such as the rows of rare ids, so keep taking large steps.
+
+    Args:
+        epsilon: Added to that sum, so that nothing is divided by 0.
+
+    >>> weight = kerasish.Variable([1.0])
+    >>> optimizer = kerasish.optimizers.Adagrad(1.0, initial_accumulator_value=9.0)
+    >>> optimizer.apply([np.array([4.0])], [weight])
+    >>> print(weight.numpy())  # 1 - 4 / sqrt(9 + 16)
+    [0.2]
     """
 
     _slot_names = ("accumulator",)
@@ -60,10 +75,16 @@ class Adagrad(_Accumulating, built_in=True):
 class Adadelta(FormulaOptimizer, built_in=True):
     """Scales each gradient by the size of recent steps over that of recent gradients.
 
-    The original method has `learning_rate=1.0`. See `Optimizer` for more arguments.
+    The original method has `learning_rate=1.0`.
 
     Args:
         rho: The share of each moving mean that an update keeps.
+        epsilon: Added to both mean squares. It also sets the size of the first steps.
+
+    >>> weight = kerasish.Variable([1.0])
+    >>> kerasish.optimizers.Adadelta(1.0, rho=0.0, epsilon=0.01).apply([np.array([50.0])], [weight])
+    >>> print(weight.numpy())
+    [0.9]
     """
 
     _slot_names = ("accumulated_grad", "accumulated_delta_var")
@@ -91,7 +112,10 @@ class Adadelta(FormulaOptimizer, built_in=True):
 
 @family.register
 class Ftrl(_Accumulating, built_in=True):
-    """Follows the regularized leader. See `Optimizer` for more arguments.
+    """Follows the regularized leader, which suits wide linear models with sparse features.
+
+    Each weight is computed anew from sums over all its gradients, so an L1 penalty gives exact
+    zeros.
 
     Args:
         learning_rate_power: How the rate falls with the sum of squared gradients. 0 fixes it.
@@ -99,6 +123,12 @@ class Ftrl(_Accumulating, built_in=True):
         l2_regularization_strength: Damps the weights, and counts for less as training goes on.
         l2_shrinkage_regularization_strength: An L2 penalty that is added to every gradient.
         beta: Lowers the rate in the first steps.
+
+    >>> weight = kerasish.Variable([0.0, 0.0])
+    >>> optimizer = kerasish.optimizers.Ftrl(0.1, l1_regularization_strength=1.0)
+    >>> optimizer.apply([np.array([0.5, -2.0])], [weight])
+    >>> (weight.numpy() == 0).tolist()
+    [True, False]
     """
 
     _slot_names = ("accumulator", "linear")
@@ -154,7 +184,7 @@ class Ftrl(_Accumulating, built_in=True):
 class Adafactor(FormulaOptimizer, built_in=True):
     """Estimates a matrix's squared gradients from their row and column means.
 
-    See `Optimizer` for more arguments.
+    As in Keras, it also keeps the full estimate, so its state is about as large as the weights.
 
     Args:
         beta_2_decay: Update `n` replaces the share `n ** beta_2_decay` of the moving means.
@@ -162,6 +192,11 @@ class Adafactor(FormulaOptimizer, built_in=True):
         epsilon_2: Steps grow with a weight's root mean square, taken as at least this.
         clip_threshold: The largest root mean square of a step, before that scaling.
         relative_step: Keep the rate of update `n` at or below `1 / sqrt(n)`.
+
+    >>> weight = kerasish.Variable([2.0])
+    >>> kerasish.optimizers.Adafactor(0.1).apply([np.array([50.0])], [weight])
+    >>> print(weight.numpy())  # A tenth of its size.
+    [1.8]
     """
 
     _slot_names = ("row_means", "column_means", "velocity")

@@ -24,12 +24,20 @@ def bias_correction(beta_1: float, beta_2: float, count: int) -> float:
 class Adam(Optimizer, built_in=True):
     """Steps by the gradient's moving mean over its moving root mean square.
 
-    See `Optimizer` for more arguments.
+    Each element so moves by about the learning rate, whatever the scale of its gradient.
 
     Args:
-        beta_1: The share of the moving mean that an update keeps.
-        beta_2: The same for the moving mean of squares.
+        learning_rate: A number, a `LearningRateSchedule`, or a function without arguments.
+        beta_1: The share of the gradient's moving mean that an update keeps.
+        beta_2: The share of the moving mean of its squares that an update keeps.
+        epsilon: Added to the root mean square, so that nothing is divided by 0. As in Keras, and
+            unlike in torch, that is before the correction for the means' start at 0.
         amsgrad: Divide by the largest root mean square so far.
+
+    >>> weight = kerasish.Variable([1.0, 1.0])
+    >>> kerasish.optimizers.Adam(learning_rate=0.1).apply([np.array([50.0, -0.5])], [weight])
+    >>> print(weight.numpy())
+    [0.9 1.1]
     """
 
     _update_is_fused = True
@@ -74,7 +82,20 @@ class Adam(Optimizer, built_in=True):
 
 @family.register
 class AdamW(Adam, built_in=True):
-    """Adam with weight decay on by default."""
+    """`Adam` with weight decay on by default.
+
+    The decay acts on the weights directly, so unlike an L2 penalty it is not rescaled with the
+    gradient. `exclude_from_weight_decay` spares some of them.
+
+    Args:
+        weight_decay: Each update first shrinks weights by `learning_rate * weight_decay`. It may be
+            0, but not None.
+
+    >>> weight = kerasish.Variable([1.0])
+    >>> kerasish.optimizers.AdamW(0.1, weight_decay=0.5).apply([np.zeros(1)], [weight])
+    >>> print(weight.numpy())
+    [0.95]
+    """
 
     def __init__(
         self,

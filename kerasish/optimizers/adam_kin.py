@@ -21,6 +21,14 @@ from kerasish.tracking.variable import HostScalar, Variable
 
 
 class TwoMoments(FormulaOptimizer, built_in=True):
+    """Keeps moving means of the gradient and of its size.
+
+    Args:
+        beta_1: The share of the gradient's moving mean that an update keeps.
+        beta_2: The share of the moving mean of its squares that an update keeps.
+        epsilon: Added to the divisor, so that nothing is divided by 0.
+    """
+
     _slot_names = ("momentum", "velocity")
 
     def __init__(
@@ -48,7 +56,16 @@ class TwoMoments(FormulaOptimizer, built_in=True):
 
 @family.register
 class Adamax(TwoMoments, built_in=True):
-    """Adam that divides by a fading maximum of the gradient. See `Adam` for the arguments."""
+    """Adam that divides by a fading maximum of the gradient's magnitude.
+
+    Args:
+        beta_2: The factor by which that maximum fades at each update.
+
+    >>> weight = kerasish.Variable([1.0])
+    >>> kerasish.optimizers.Adamax(0.1).apply([np.array([50.0])], [weight])
+    >>> print(weight.numpy())
+    [0.9]
+    """
 
     _is_elementwise = True
     _slot_names = ("momentum", "norm")
@@ -66,7 +83,13 @@ class Adamax(TwoMoments, built_in=True):
 
 @family.register
 class Lamb(TwoMoments, built_in=True):
-    """Adam with each step scaled to the norm of its weight. See `Adam` for the arguments."""
+    """Adam with each step scaled to the norm of its weight, which suits very large batches.
+
+    >>> weight = kerasish.Variable([20.0])
+    >>> kerasish.optimizers.Lamb(0.1).apply([np.array([3.0])], [weight])
+    >>> print(weight.numpy())  # A tenth of its size.
+    [18.]
+    """
 
     def _formula(
         self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor, velocity: Tensor
@@ -82,7 +105,13 @@ class Lamb(TwoMoments, built_in=True):
 
 @family.register
 class Nadam(TwoMoments, built_in=True):
-    """Adam with Nesterov's momentum. See `Adam` for the arguments."""
+    """Adam with Nesterov's momentum, which rises from about half of `beta_1` to all of it.
+
+    >>> weight = kerasish.Variable([1.0])
+    >>> kerasish.optimizers.Nadam(0.1).apply([np.array([3.0])], [weight])
+    >>> round(float(weight), 2)
+    0.89
+    """
 
     _is_elementwise = True
 
@@ -119,11 +148,18 @@ class Nadam(TwoMoments, built_in=True):
 
 @family.register
 class Lion(FormulaOptimizer, built_in=True):
-    """Moves each element by the learning rate. See `Optimizer` for more arguments.
+    """Moves each element by the learning rate, against the sign of a blend of its gradients.
+
+    It keeps one value for each weight, where `Adam` keeps two, and usually wants a lower rate.
 
     Args:
         beta_1: The share of the moving mean, against the gradient's, in the step's direction.
         beta_2: The share of the moving mean that an update keeps.
+
+    >>> weight = kerasish.Variable([1.0, 1.0])
+    >>> kerasish.optimizers.Lion(0.25).apply([np.array([50.0, -0.001])], [weight])
+    >>> weight.numpy().tolist()
+    [0.75, 1.25]
     """
 
     _is_elementwise = True

@@ -34,6 +34,11 @@ class OptimizerMap(MutableMapping[str, Optimizer]):
     Args:
         default_optimizer: For the paths that no key matches.
         optimizer_map: From a path, or a regular expression for whole paths, to an optimizer.
+
+    >>> slow, fast = kerasish.optimizers.SGD(0.001), kerasish.optimizers.Adam(0.01)
+    >>> chosen = kerasish.optimizers.OptimizerMap(slow, {".*head.*": fast})
+    >>> chosen["model/head/kernel"] is fast, chosen["model/base/kernel"] is slow
+    (True, True)
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -99,6 +104,13 @@ class MultiOptimizer(Optimizer, built_in=True):
         optimizer_map: An `OptimizerMap`, or a function from a variable to its optimizer. It is
             asked once for each variable.
         loss_scale_factor: For all of them. It replaces their own.
+
+    >>> SGD, a, b = kerasish.optimizers.SGD, kerasish.Variable(1.0), kerasish.Variable(1.0)
+    >>> slow, fast = SGD(0.25), SGD(0.5)
+    >>> both = kerasish.optimizers.MultiOptimizer(lambda v: fast if v is b else slow)
+    >>> both.apply([np.array(1.0), np.array(1.0)], [a, b])
+    >>> float(a), float(b)
+    (0.75, 0.5)
     """
 
     def __init__(

@@ -27,16 +27,26 @@ def _matches(pattern: str, variable: Variable) -> bool:
 class Muon(FormulaOptimizer, built_in=True):
     """Steps each matrix by its momentum made nearly orthogonal, and everything else by AdamW.
 
-    See `Optimizer` for more arguments.
-
     Args:
-        adam_beta_1, adam_beta_2, adam_weight_decay, epsilon: Those of AdamW.
+        adam_beta_1, adam_beta_2, adam_weight_decay, epsilon: For the variables that go to AdamW:
+            its argument of that name.
+        weight_decay: Each update first shrinks the matrices that do not go to AdamW by
+            `learning_rate * weight_decay`.
         exclude_layers: Regular expressions. A matrix whose `path` has one goes to AdamW.
-        exclude_embeddings: So does one whose `path` has "embedding".
+        exclude_embeddings: Whether a matrix whose `path` has "embedding" goes to AdamW.
         muon_a, muon_b, muon_c: The coefficients of the Newton-Schulz iteration.
         adam_lr_ratio: AdamW's learning rate, as a multiple of `learning_rate`.
+        momentum: The share of a matrix's running sum of gradients that an update keeps.
         ns_steps: The number of Newton-Schulz iterations.
-        rms_rate: The root mean square that a step is scaled to, or None to leave it.
+        nesterov: Whether to step by `gradient + momentum * sum`, in place of that sum.
+        rms_rate: The root mean square that a step is scaled to, as a multiple of the learning rate.
+            None leaves it.
+
+    >>> matrix, vector = kerasish.Variable(np.eye(2)), kerasish.Variable([1.0, 1.0])
+    >>> optimizer = kerasish.optimizers.Muon()
+    >>> optimizer.build([matrix, vector])
+    >>> [slot.shape for slot in optimizer.variables[2:]]  # A matrix needs only one.
+    [(2, 2), (2,), (2,)]
     """
 
     _slot_names = ("momentum", "velocity")

@@ -15,11 +15,18 @@ from kerasish.tracking.variable import Variable
 
 @family.register
 class RMSprop(Optimizer, built_in=True):
-    """Divides each gradient by its moving root mean square. See `Optimizer` for more arguments.
+    """Divides each gradient by its moving root mean square.
 
     Args:
-        rho: The share of the moving mean that an update keeps.
+        rho: The share of the moving mean of squares that an update keeps.
+        momentum: The share of the last step that is taken again, from 0 to 1.
+        epsilon: Added under the root, so that nothing is divided by 0.
         centered: Divide by the moving standard deviation instead.
+
+    >>> weight = kerasish.Variable([1.0])
+    >>> kerasish.optimizers.RMSprop(0.1, rho=0.75).apply([np.array([8.0])], [weight])
+    >>> print(weight.numpy())  # 1 - 0.1 * 8 / sqrt(0.25 * 64)
+    [0.8]
     """
 
     _update_is_fused = True

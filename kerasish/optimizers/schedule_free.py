@@ -16,11 +16,18 @@ from kerasish.tracking.variable import Variable
 class ScheduleFreeAdamW(TwoMoments, built_in=True):
     """Keeps each weight between an RMSprop-like iterate and the mean of all iterates so far.
 
-    See `Adam` for more arguments.
+    The averaging takes the place of a falling learning rate, so the length of the run need not be
+    known beforehand.
 
     Args:
         beta_1: The share of the mean in the weight.
+        beta_2: The share of the moving mean of squared gradients that an update keeps.
         warmup_steps: The iterate's learning rate rises linearly over so many updates.
+
+    >>> weight = kerasish.Variable([1.0])
+    >>> kerasish.optimizers.ScheduleFreeAdamW(0.1, warmup_steps=2).apply([np.ones(1)], [weight])
+    >>> print(weight.numpy())
+    [0.95]
     """
 
     _is_elementwise = True

@@ -26,14 +26,28 @@ deserialize = _family.deserialize
 
 
 class LearningRateSchedule(Configurable, built_in=True):
-    """Subclasses define `__call__(step)`, which gets the number of batches so far."""
+    """A learning rate that depends on the step. Pass one as an optimizer's `learning_rate`.
+
+    Subclasses define `__call__(step)`, which gets the number of batches so far, as a tensor.
+
+    >>> class Halving(kerasish.optimizers.schedules.LearningRateSchedule):
+    ...     def __call__(self, step):
+    ...         return 0.5 ** ops.cast(step + 1, "float32")
+    >>> float(kerasish.optimizers.SGD(Halving()).learning_rate)
+    0.5
+    """
 
     def __call__(self, step: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(step).")
 
 
 class HostSchedule(LearningRateSchedule, built_in=True):
-    """A built-in schedule. It computes in NumPy, so an optimizer reads it without a tensor."""
+    """A built-in schedule. It computes in NumPy, so an optimizer reads it without a tensor.
+
+    Args:
+        initial_learning_rate: The rate at step 0. A step is one batch.
+        name: A label that is kept in the config.
+    """
 
     def rate_at(self, step: Any) -> Any:
         """For a number, or for each in an array."""
@@ -52,6 +66,13 @@ class HostSchedule(LearningRateSchedule, built_in=True):
 
 
 class _PeriodicDecay(HostSchedule, built_in=True):
+    """A rate that falls by some rule over each `decay_steps`.
+
+    Args:
+        decay_steps: The number of steps in one period.
+        staircase: Whether the rate changes only at the end of each period, and not at every step.
+    """
+
     def __init__(
         self,
         initial_learning_rate: float,
@@ -71,7 +92,15 @@ class _PeriodicDecay(HostSchedule, built_in=True):
 
 @_family.register
 class ExponentialDecay(_PeriodicDecay, built_in=True):
-    """Multiplies the rate by `decay_rate` over each `decay_steps`; with `staircase`, at its end."""
+    """`initial_learning_rate * decay_rate ** (step / decay_steps)`.
+
+    Args:
+        decay_rate: The factor by which the rate changes over each period.
+
+    >>> schedule = kerasish.optimizers.schedules.ExponentialDecay(1.0, 100, 0.5, staircase=True)
+    >>> [float(schedule(step)) for step in (0, 99, 100, 200)]
+    [1.0, 1.0, 0.5, 0.25]
+    """
 
     def rate_at(self, step: Any) -> Any:
         return self.initial_learning_rate * self.decay_rate ** self._periods(step)
@@ -79,7 +108,15 @@ class ExponentialDecay(_PeriodicDecay, built_in=True):
 
 @_family.register
 class InverseTimeDecay(_PeriodicDecay, built_in=True):
-    """Divides the rate by `1 + decay_rate * step / decay_steps`. `staircase` floors the ratio."""
+    """`initial_learning_rate / (1 + decay_rate * step / decay_steps)`.
+
+    Args:
+        decay_rate: What each period adds to the divisor.
+
+    >>> schedule = kerasish.optimizers.schedules.InverseTimeDecay(1.0, 100, 1.0)
+    >>> [float(schedule(step)) for step in (0, 100, 300)]
+    [1.0, 0.5, 0.25]
+    """
 
     def rate_at(self, step: Any) -> Any:
         return self.initial_learning_rate / (1 + self.decay_rate * self._periods(step))
@@ -87,7 +124,16 @@ class InverseTimeDecay(_PeriodicDecay, built_in=True):
 
 @_family.register
 class PiecewiseConstantDecay(HostSchedule, built_in=True):
-    """`values[i]` up to and including step `boundaries[i]`, and the last value from then on."""
+    """`values[i]` up to and including step `boundaries[i]`, and the last value from then on.
+
+    Args:
+        boundaries: The last step of each stretch, in rising order. A step is one batch.
+        values: The rate in each stretch. There is one more than there are boundaries.
+
+    >>> schedule = kerasish.optimizers.schedules.PiecewiseConstantDecay([10, 20], [1.0, 0.5, 0.25])
+    >>> [float(schedule(step)) for step in (10, 11, 21)]
+    [1.0, 0.5, 0.25]
+    """
 
     def __init__(
         self, boundaries: Sequence[int], values: Sequence[float], name: str = "PiecewiseConstant"
@@ -110,8 +156,14 @@ class PolynomialDecay(HostSchedule, built_in=True):
     """Goes from the initial rate to `end_learning_rate` in `decay_steps`.
 
     Args:
+        decay_steps: The number of steps that the fall takes.
+        end_learning_rate: The rate that it ends at.
         power: 1 is a straight line, and more falls faster at first.
         cycle: Instead of staying at the end, go on to the next multiple of `decay_steps`.
+
+    >>> schedule = kerasish.optimizers.schedules.PolynomialDecay(1.0, 100, end_learning_rate=0.5)
+    >>> [float(schedule(step)) for step in (0, 50, 100, 200)]
+    [1.0, 0.75, 0.5, 0.5]
     """
 
     def __init__(
@@ -143,9 +195,18 @@ def _half_wave(done: Any) -> Any:
 
 @_family.register
 class CosineDecay(HostSchedule, built_in=True):
-    """Falls along half a cosine in `decay_steps`, to `alpha` times the rate that it began with.
+    """Falls along half a cosine and then stays, after an optional warm-up.
 
-    With a `warmup_target`, it first goes there in a straight line over `warmup_steps`.
+    Args:
+        decay_steps: The number of steps that the fall takes, after the warm-up.
+        alpha: The last rate, as a share of the one that the fall began with.
+        warmup_target: If given, the rate first goes there in a straight line, and falls from there.
+        warmup_steps: The number of steps that the warm-up takes. It needs a `warmup_target`.
+
+    >>> warmup = {"warmup_target": 1.0, "warmup_steps": 10}
+    >>> schedule = kerasish.optimizers.schedules.CosineDecay(0.0, 100, **warmup)
+    >>> [float(schedule(step)) for step in (0, 5, 10, 60, 110)]
+    [0.0, 0.5, 1.0, 0.5, 0.0]
     """
 
     def __init__(
@@ -191,8 +252,14 @@ class CosineDecayRestarts(HostSchedule, built_in=True):
     """Falls along half a cosine to `alpha` times the initial rate, again and again.
 
     Args:
+        first_decay_steps: The number of steps that the first fall takes.
         t_mul: Each fall takes this many times the steps of the one before.
         m_mul: Each fall is this many times as high as the one before.
+        alpha: The lowest rate, as a share of `initial_learning_rate`.
+
+    >>> schedule = kerasish.optimizers.schedules.CosineDecayRestarts(1.0, 10, m_mul=0.5)
+    >>> [float(schedule(step)) for step in (0, 5, 10, 20)]
+    [1.0, 0.5, 0.5, 0.25]
     """
 
     def __init__(

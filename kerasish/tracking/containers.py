@@ -40,6 +40,7 @@ class Container(Trackable, built_in=True):
 
     @property
     def layers(self) -> list[Any]:
+        """The layers in it, and in the containers inside it."""
         return layers_of(self)
 
     def __getitem__(self, key: Any) -> Any:
@@ -60,7 +61,19 @@ class Container(Trackable, built_in=True):
 
 
 class List(Container, MutableSequence, built_in=True):
-    """A list of layers and variables. Lists and dicts put into it become `List` and `Mapping`."""
+    """A list of layers and variables. Lists and dicts put into it become `List` and `Mapping`.
+
+    A plain list on a layer is tracked too. This one refuses other values, and can be frozen as a
+    whole.
+
+    Args:
+        values: Its first items.
+
+    >>> blocks = kerasish.tracking.List([layers.Dense(2), layers.Dense(3)])
+    >>> blocks.trainable = False
+    >>> [block.trainable for block in blocks]
+    [False, False]
+    """
 
     def __init__(self, values: Iterable[Any] = ()) -> None:
         self._kerasish_items = [self._admit(value) for value in values]
@@ -82,7 +95,16 @@ class List(Container, MutableSequence, built_in=True):
 
 
 class Mapping(Container, MutableMapping, built_in=True):
-    """A dict of layers and variables by string keys, in the order of insertion."""
+    """A dict of layers and variables by string keys, in the order of insertion.
+
+    Args:
+        values: Its first items: a dict, or pairs of a key and a value.
+        **named: More of them, by keyword.
+
+    >>> state = kerasish.tracking.Mapping(scale=kerasish.Variable(1.0), heads=[layers.Dense(2)])
+    >>> list(state), len(state.weights)
+    (['scale', 'heads'], 1)
+    """
 
     def __init__(self, values: Any = (), /, **named: Any) -> None:
         self._kerasish_items = {}

@@ -66,4 +66,5 @@ class Operand(Shaped):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)

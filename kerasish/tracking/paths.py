@@ -13,8 +13,15 @@ class name_scope:
     """Inside its `with` block, `name` is part of the paths of new variables and layers.
 
     Args:
-        caller: With `deduplicate`, a scope that has a caller does not repeat the enclosing name.
+        name: What is added to the path.
+        caller: Any object that opens the scope. It matters only for `deduplicate`.
+        deduplicate: Whether a scope that has a `caller` leaves out a name that the path already
+            ends in.
         override_parent: A path to start from, in place of the enclosing scopes'.
+
+    >>> with kerasish.name_scope("encoder"):
+    ...     kerasish.Variable(1.0, name="scale").path
+    'encoder/scale'
     """
 
     def __init__(

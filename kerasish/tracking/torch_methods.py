@@ -44,6 +44,7 @@ class TorchMethods(Trackable, built_in=True):
 
     @soft_property
     def torch_params(self) -> dict[str, Tensor]:
+        """`named_parameters()` as a dict."""
         return dict(self.named_parameters())
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -88,6 +89,7 @@ class TorchMethods(Trackable, built_in=True):
     _kerasish_set_training = train  # A user's model may have a `train` that means more.
 
     def eval(self) -> Self:
+        """`train(False)`, which sets `training`. A call's mode is still its `training=`."""
         return TorchMethods.train(self, False)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -97,7 +99,9 @@ class TorchMethods(Trackable, built_in=True):
         return self
 
     def cpu(self) -> Self:
+        """Moves its weights to the CPU, and returns it."""
         return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
+        """Moves its weights to a GPU, by default the current one, and returns it."""
         return self.to("cuda" if device is None else device)

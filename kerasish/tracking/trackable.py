@@ -11,11 +11,20 @@ from kerasish.tracking.walk import Holding, StateHolder, look_again
 
 
 class Trackable(StateHolder, built_in=True):
-    """Owns the variables and other trackable objects on its attributes."""
+    """Owns the variables and other trackable objects on its attributes.
+
+    It is the part of a layer that finds weights, for a class that computes nothing.
+
+    >>> class Counter(kerasish.tracking.Trackable):
+    ...     def __init__(self):
+    ...         self.counts = {"seen": kerasish.Variable(0, trainable=False)}
+    >>> len(Counter().non_trainable_weights)
+    1
+    """
 
     @property
     def trainable(self) -> bool:
-        """Setting it also sets it on everything inside, but on no `Variable`."""
+        """False if it is frozen. Setting it also sets it on all inside, but on no `Variable`."""
         return self._kerasish_ledger.trainable
 
     @trainable.setter
@@ -31,10 +40,12 @@ class Trackable(StateHolder, built_in=True):
 
     @property
     def trainable_weights(self) -> list[Variable]:
+        """What training changes: its sub-layers' weights, then its own. Empty if it is frozen."""
         return layer_utils.gather_trainable_weights(self.trainable, *split_holdings(self))
 
     @property
     def non_trainable_weights(self) -> list[Variable]:
+        """The weights that no gradient changes: statistics, and those of frozen layers."""
         return layer_utils.gather_non_trainable_weights(self.trainable, *split_holdings(self))
 
     @property
@@ -44,14 +55,17 @@ class Trackable(StateHolder, built_in=True):
 
     @property
     def trainable_variables(self) -> list[Variable]:
+        """The same as `trainable_weights`."""
         return self.trainable_weights
 
     @property
     def non_trainable_variables(self) -> list[Variable]:
+        """The same as `non_trainable_weights`."""
         return self.non_trainable_weights
 
     @property
     def variables(self) -> list[Variable]:
+        """`trainable_variables`, then `non_trainable_variables`. Freezing changes this order."""
         return self.trainable_variables + self.non_trainable_variables
 
 
