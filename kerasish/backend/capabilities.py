@@ -13,6 +13,7 @@ from kerasish.backend.history import Fetch, History
 from kerasish.backend.interface import Backend
 from kerasish.backend.modules import Modules
 from kerasish.backend.numerics import Numerics
+from kerasish.backend.sharding import Sharding
 from kerasish.backend.traces import Traces
 from kerasish.backend.training import Training
 from kerasish.base import swap_file
@@ -44,6 +45,7 @@ CAPABILITIES = (
         "cannot work with other processes. Use the torch backend, or put the call inside "
         "`with kerasish.processes.alone():`.",
     ),
+    Capability(Sharding, f"shards no weights. Use {_TORCH}"),
 )
 
 
@@ -57,6 +59,7 @@ class Kernels(
     Traces,
     Modules,
     Collectives,
+    Sharding,
     Protocol,
 ):
     """Every name that the library may call."""

@@ -68,6 +68,9 @@ class Sharding(Protocol):
     def regathering(self) -> AbstractContextManager[Any]:
         """Inside, history keeps no gathered tensor. The backward pass gathers it again."""
 
+    def is_in_backward(self) -> bool:
+        """Whether this thread is running a backward pass."""
+
     def placeholder(self, whole: Whole, is_weight: bool, parameter: Tensor = None) -> Tensor:
         """A tensor without values. Each use of it reads `whole`, and a change in place writes it.
 

@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from kerasish.base import checks, printing
-from kerasish.base.types import Logs
+from kerasish.base.types import Config, Logs
 from kerasish.callbacks.monitor import MonitorCallback
+from kerasish.tensors.convert import as_tensor
+from kerasish.tracking import sharding
 
 
 class EarlyStopping(MonitorCallback, built_in=True):
@@ -50,7 +54,7 @@ class EarlyStopping(MonitorCallback, built_in=True):
         if self._is_improvement(value, self.best):
             self.best, self.best_epoch = value, epoch
             if self.restore_best_weights:
-                self.best_weights = self.model.get_weights()
+                self.best_weights = self._kept()
             if self._is_improvement(value, self.baseline):
                 self.wait = 0
         elif self.wait >= self.patience and epoch > 0:
@@ -60,11 +64,46 @@ class EarlyStopping(MonitorCallback, built_in=True):
                     f"Epoch {epoch + 1}: {self.monitor} has stopped improving, so training ends."
                 )
 
+    def _kept(self) -> list[Any]:
+        """Of a sharded weight, a sharded copy."""
+        weights = self.model.weights
+        if not sharding.any_in(weights):
+            return self.model.get_weights()
+        sharding.settle("the keeping of the best weights")
+        self.best_weights = None  # So that the next check frees them.
+        return [
+            weight.like(weight.storage, "best") if weight.is_sharded else np.array(weight)
+            for weight in weights
+        ]
+
+    def _restore(self, values: list[Any]) -> None:
+        weights = self.model.weights
+        if not sharding.any_in(weights):
+            return self.model.set_weights(values)
+        if [x.shape for x in values] != [weight.shape for weight in weights]:
+            raise ValueError("EarlyStopping: the model has other weights than in its best epoch.")
+        for weight, value in zip(weights, values, strict=True):
+            # With no exchange, since a failure may have ended those.
+            is_part = isinstance(value, sharding.Sharded)
+            weight.overwrite(value.storage if is_part else as_tensor(value, weight.dtype))
+
+    def load_state_dict(self, state: Config) -> None:
+        """A backup's shards are read now, since the next backup replaces them."""
+        super().load_state_dict(state)
+        for i, value in enumerate(self.best_weights or ()):
+            if hasattr(value, "give_to"):
+                weight = self.model.weights[i]
+                if weight.is_sharded:
+                    value.give_to(kept := weight.like(weight.storage, "best"))
+                self.best_weights[i] = kept if weight.is_sharded else np.array(value)
+
     def on_train_end(self, logs: Logs | None = None) -> None:
+        if sharding.any_in(self.model.weights):
+            sharding.settle("the restoring of the best weights")
         self._kerasish_on_train_abort()
 
     def _kerasish_on_train_abort(self) -> None:
         if self.best_weights is not None:
-            self.model.set_weights(self.best_weights)
+            self._restore(self.best_weights)
             if self.verbose:
                 printing.say(f"Restored the weights of the best epoch, {self.best_epoch + 1}.")

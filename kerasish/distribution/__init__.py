@@ -1,26 +1,47 @@
-"""The strategies for several processes."""
+"""How several processes divide the rows, and the weights."""
 
-from kerasish.backend.selection import kernels
-from kerasish.base import checks, ranks
+from kerasish.base import ranks
 from kerasish.base.not_offered import refusal
-from kerasish.distribution.replicated import Replicated, joint
+from kerasish.distribution.choices import (
+    DataParallel,
+    DeviceMesh,
+    FullySharded,
+    distribution,
+    get_device_count,
+    initialize,
+    list_devices,
+    set_distribution,
+)
+from kerasish.distribution.replicated import Replicated
+from kerasish.distribution.replicated import joint as joint
+from kerasish.distribution.sharded import Sharded
+from kerasish.tracking import sharding
 from kerasish.training.strategy import Strategy
 
-ModelParallel = refusal("ModelParallel", "splitting a layer's weights over devices")
+__all__ = [
+    "DataParallel",
+    "DeviceMesh",
+    "FullySharded",
+    "LayoutMap",
+    "ModelParallel",
+    "TensorLayout",
+    "distribute_tensor",
+    "distribution",
+    "get_device_count",
+    "initialize",
+    "list_devices",
+    "set_distribution",
+]
 
-
-def list_devices(device_type: str | None = None) -> list[str]:
-    """Names for `kerasish.device`, of "cpu" or "gpu". By default the GPUs, or else the CPU."""
-    kind = checks.choice("list_devices", "device_type", device_type, (None, "cpu", "gpu", "tpu"))
-    gpus = [f"gpu:{index}" for index in range(kernels.gpu_count())]
-    return {None: gpus or ["cpu:0"], "cpu": ["cpu:0"], "gpu": gpus, "tpu": []}[kind]
-
-
-def get_device_count(device_type: str | None = None) -> int:
-    """The length of `list_devices(device_type)`."""
-    return len(list_devices(device_type))
+_LAYOUTS = "splitting a layer's work over devices, but FullySharded splits its weights"
+ModelParallel, LayoutMap = refusal("ModelParallel", _LAYOUTS), refusal("LayoutMap", _LAYOUTS)
+TensorLayout = refusal("TensorLayout", _LAYOUTS)
+distribute_tensor = refusal("distribute_tensor", _LAYOUTS)
 
 
 def strategy() -> Strategy:
-    """The one for a run that starts now. `torchrun` alone decides."""
-    return Replicated() if ranks.together() else Strategy()
+    """The one for a run that starts now."""
+    if not ranks.together():
+        return Strategy()
+    is_sharded = sharding.in_use() or isinstance(distribution(), FullySharded)
+    return Sharded() if is_sharded else Replicated()

@@ -59,7 +59,7 @@ def _inside(value: Any) -> list[tuple[Any, Any]]:
         value = value._kerasish_items
     if not isinstance(value, Trackable):
         items = contents(value) or ()
-        return [(key, x.storage if isinstance(x, Proxy) else x) for key, x in items]
+        return [(key, x.for_torch if isinstance(x, Proxy) else x) for key, x in items]
     graph = getattr(value, "_kerasish_graph", None)
     layers: list = getattr(value, "_kerasish_graph_layers", list)()
     layers = [x for x in layers if not isinstance(x, InputLayer)]  # A loaded graph may have more.

@@ -14,7 +14,7 @@ def keyed(prefix: str, owner: Trackable) -> Iterator[tuple[str, Proxy]]:
     It goes by the last walk of `owner`. A tied parameter comes under each of its keys.
     """
     ledger = owner._kerasish_ledger
-    variables = {id(variable.storage): variable for variable in ledger.proxies}
+    variables = {id(variable.for_torch): variable for variable in ledger.proxies}
     for path, module in ledger.modules:
         if vars(owner).get(path) is module:
             is_wrapped = isinstance(owner, TorchModuleWrapper) and path == "module"

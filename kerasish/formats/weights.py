@@ -35,7 +35,7 @@ from kerasish.layers import building
 from kerasish.layers.layer import Layer, layers_in
 from kerasish.tensors import collective_checks
 from kerasish.tensors.convert import as_tensor
-from kerasish.tracking import pending
+from kerasish.tracking import pending, sharding
 from kerasish.tracking.trackable import Trackable, check_nothing_is_missed, weights_by_path
 from kerasish.tracking.transaction import Transaction
 from kerasish.tracking.variable import Variable
@@ -44,7 +44,7 @@ _MOST_LISTED = 40
 
 
 def to_array(values: Any) -> Any:
-    return kernels.to_numpy(values.storage) if isinstance(values, Variable) else values
+    return kernels.to_numpy(values.whole()) if isinstance(values, Variable) else values
 
 
 def write_tree(target: Any, tree: hdf5.Tree) -> None:
@@ -136,7 +136,19 @@ def _save_safetensors(model: Layer, target: Any, overwrite: bool) -> None:
     collective_checks.write_once(target, write)
 
 
-def _assign(variable: Variable, values: np.ndarray) -> None:
+class _ReadAgain:
+    """Stands for an array that has been verified, where all of them at once might not fit."""
+
+    def __init__(self, reader: hdf5.Reader, array: Array) -> None:
+        self.read, self.shape, self.dtype = partial(reader.read, array), array.shape, array.dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.read(), dtype)
+
+
+def _assign(variable: Variable, values: Any) -> None:
+    if hasattr(values, "give_to"):
+        return values.give_to(variable)
     # `assign` would copy the array once more.
     native = np.asarray(values, values.dtype.newbyteorder("="), order="C")
     variable.assign(kernels.from_numpy(native))
@@ -148,7 +160,8 @@ def _restore_adapted(layer: Any, state: Config | None) -> None:
 
 def _read_into(variable: Variable, array: Array, reader: hdf5.Reader) -> None:
     """Straight into the weight's memory, where that is on the host. A failure spoils the weight."""
-    if array.dtype.name == variable.dtype and array.dtype.isnative and math.prod(array.shape) > 1:
+    is_alike = array.dtype.name == variable.dtype and array.dtype.isnative
+    if is_alike and math.prod(array.shape) > 1 and not variable.is_sharded:
         memory, again = (kernels.to_numpy(variable.writable()) for _ in range(2))
         if memory.dtype == array.dtype and np.may_share_memory(memory, again):
             reader.read(array, into=memory)
@@ -394,8 +407,12 @@ def load_from(
             reader.check_size(
                 [array for array in arrays if array not in fitted] if result.own else []
             )
+            # Hooks and conversions need real arrays.
+            may_wait = set(arrays) if sharding.any_in(result.pairs) and not result.own else ()
             for array in keras2_weights.sources(arrays):
                 array.values = reader.read(array)
+                if array in may_wait and array.shape:
+                    array.values = _ReadAgain(reader, array)
             if reader.tree.is_ours:  # Damage anywhere is reported, used or not.
                 unused = [a for a in everything if a.values is None and a not in verified]
                 reader.check_size(unused)

@@ -24,6 +24,7 @@ from kerasish.graph.boundary import plain, user_tensors
 from kerasish.ops import guard
 from kerasish.ops.reading import is_inside_call
 from kerasish.tensors.convert import as_tensor
+from kerasish.tracking.sharding import variable_behind
 from kerasish.tracking.variable import Variable
 
 
@@ -186,7 +187,7 @@ class GradientTape:
             raise RuntimeError(
                 "A GradientTape gives gradients once. For more, make it with persistent=True."
             )
-        flat_sources = nest.flatten(sources)
+        flat_sources = list(map(variable_behind, nest.flatten(sources)))
         for x in nest.flatten(target):
             if isinstance(x, Variable):  # Asking for its gradient is a use of it.
                 self._use(x)
@@ -218,7 +219,10 @@ class GradientTape:
                 terms = [
                     kernels.full(tuple(source.shape), 0, dtypes.standardize_dtype(source.dtype))
                 ]
-            gradients.append(sum(terms[1:], terms[0]) if terms else None)
+            total = sum(terms[1:], terms[0]) if terms else None
+            gradients.append(
+                source.shown_gradient(total) if isinstance(source, Variable) else total
+            )
         if self.spent:
             self._watched, self._aliases, self._neighbours, self._recording = {}, {}, [], None
         return user_tensors(nest.pack(sources, gradients))

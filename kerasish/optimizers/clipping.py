@@ -1,5 +1,6 @@
 """Bounds on gradients."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -7,11 +8,34 @@ from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base.types import Tensor
 from kerasish.graph.casting import wide_float
+from kerasish.tracking import sharding
+from kerasish.tracking.variable import Variable
 
 
-def by_joint_norm(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
+def _norm(x: Tensor) -> float:
+    peak = max(map(abs, kernels.extremes(x)))  # The squares themselves may overflow.
+    return peak * math.sqrt(float(ops.sum(ops.square(x / peak)))) if peak else 0.0
+
+
+def as_large(gradients: Sequence[Tensor], variables: Sequence[Variable]) -> Sequence[Tensor]:
+    """For each gradient, a tensor with the norm of all its parts."""
+    if not sharding.any_in(variables):
+        return gradients
+    parts = {i: gradients[i] for i, v in enumerate(variables) if v.is_sharded}
+    heard = sharding.agreed("the clipping", lambda: [_norm(wide_float(x)) for x in parts.values()])
+    whole = {i: math.hypot(*theirs) for i, *theirs in zip(parts, *heard, strict=True)}
+    return [
+        kernels.full((1,), whole[i], "float64") if i in whole else x
+        for i, x in enumerate(gradients)
+    ]
+
+
+def by_joint_norm(
+    gradients: Sequence[Tensor], limit: float, measured: Sequence[Tensor]
+) -> list[Tensor]:
+    """`measured` is from `as_large`."""
     # In float64, since a gradient that needs clipping may overflow when squared.
-    parts = [joined for _, (joined,) in kernels.together(gradients)]
+    parts = [joined for _, (joined,) in kernels.together(measured)]
     wide = (ops.cast(part, "float64") for part in parts)
     bound: Tensor = limit
     widest = "float64"
@@ -33,8 +57,9 @@ def _scaled_twice(factor: Tensor, gradient: Tensor) -> Tensor:
     return ops.cast(wide * factor * factor, ops.dtype(gradient))
 
 
-def by_norm(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
-    return [by_joint_norm([gradient], limit)[0] for gradient in gradients]
+def by_norm(gradients: Sequence[Tensor], limit: float, measured: Sequence[Tensor]) -> list[Tensor]:
+    pairs = zip(gradients, measured, strict=True)
+    return [by_joint_norm([gradient], limit, [size])[0] for gradient, size in pairs]
 
 
 def by_value(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:

@@ -66,8 +66,9 @@ class FormulaOptimizer(Optimizer, built_in=True):
             return
         for gradient, variable in zip(gradients, variables, strict=True):
             names = [n for n in self._slot_names if self._slot_shape(n, variable) is not None]
-            state = [variable.writable(), *(self._slot(n, variable).storage for n in names)]
-            weight, *slots = (wide_float(kernels.stop_gradient(tensor)) for tensor in state)
+            state = [variable, *(self._slot(name, variable) for name in names)]
+            weight, *slots = (wide_float(kernels.stop_gradient(one.whole())) for one in state)
+            gradient = variable.joined(gradient)
             new_values = self._formula(weight, wide_float(gradient), rate, *slots)
-            for tensor, value in zip(state, new_values, strict=True):
-                kernels.assign(tensor, kernels.cast(value, variable.dtype))
+            for one, value in zip(state, new_values, strict=True):
+                one.overwrite(kernels.cast(value, variable.dtype))

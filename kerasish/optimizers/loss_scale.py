@@ -1,6 +1,7 @@
 """Dynamic loss scaling, which keeps small gradients from vanishing in float16."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from kerasish import ops
@@ -17,6 +18,8 @@ from kerasish.ops import guard
 from kerasish.optimizers.optimizer import Optimizer, family
 from kerasish.optimizers.slots import SlotKeeper
 from kerasish.tensors import batch
+from kerasish.tensors.convert import as_tensor
+from kerasish.tracking import sharding
 from kerasish.tracking.variable import Variable
 
 # Gradients that are all zero would let the scale grow until the scaled loss overflows.
@@ -182,6 +185,8 @@ class LossScaleOptimizer(Optimizer, built_in=True):
             return hand_on(self.inner_optimizer, gradients, variables, None)  # It says why not.
         self._kerasish_scalings.spend(self, variables)
         finite = kernels.finite_flag(present)
+        if sharding.any_in(variables):
+            finite = as_tensor(all(sharding.agreed("the loss scale", partial(bool, finite))))
         check(finite | (scale > 1), _COLLAPSED, lambda: NonFiniteError(str(_COLLAPSED)))
         only_if = None if values_are_readable() and finite else finite
         hand_on(self.inner_optimizer, gradients, variables, only_if)
@@ -202,11 +207,12 @@ def hand_on(
 ) -> None:
     """An update by a wrapped optimizer, which counts only if `finite` is None or true."""
     inner._kerasish_only_if = finite
+    shown = (variable.shown_gradient(x) for x, variable in zip(gradients, variables, strict=True))
     try:
         if type(inner).apply_gradients is not Optimizer.apply_gradients:
-            call_user_code(inner.apply_gradients, list(zip(gradients, variables, strict=True)))
+            call_user_code(inner.apply_gradients, list(zip(shown, variables, strict=True)))
         elif type(inner).apply is not Optimizer.apply:
-            call_user_code(inner.apply, gradients, variables)
+            call_user_code(inner.apply, list(shown), variables)
         else:
             inner._kerasish_apply(gradients, variables)
     finally:

@@ -24,6 +24,7 @@ from kerasish.optimizers.slots import ACCUMULATOR, AVERAGE, SlotGroups, SlotKeep
 from kerasish.optimizers.undoing import Update, undoable, will_write
 from kerasish.tensors import batch
 from kerasish.tensors.convert import as_array, as_tensor
+from kerasish.tracking import sharding
 from kerasish.tracking.variable import HostScalar, Variable
 
 
@@ -162,7 +163,8 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     ) -> None:
         """Updates all variables. By default, by `update_step` for each."""
         for gradient, variable in zip(gradients, variables, strict=True):
-            call_user_code(self.update_step, gradient, variable, as_tensor(rate, variable.dtype))
+            whole = variable.joined(gradient)
+            call_user_code(self.update_step, whole, variable, as_tensor(rate, variable.dtype))
 
     # --- What a user's subclass supplies, and uses.
 
@@ -179,7 +181,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
 
     def _update_one(self, gradient: Tensor, variable: Variable, rate: float) -> None:
         will_write(self._formula_state([variable]))
-        self._update([plain(gradient)], [variable], rate)
+        self._update([variable.cut(plain(gradient))], [variable], rate)
 
     def assign(self, variable: Variable, value: Any) -> None:
         variable.assign(value)
@@ -332,10 +334,14 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         if self.loss_scale_factor:
             self._kerasish_scalings.spend(self, variables)
             gradients = kernels.map_together(lambda x: x / self.loss_scale_factor, gradients)
-        if size is None or self.loss_scale_factor:
-            size = guard.check_gradients(
-                gradients, variables, self._squares_as_given, self._kerasish_only_if
+        given = gradients, variables, self._squares_as_given, self._kerasish_only_if
+        if is_sharded := sharding.any_in(variables):
+            self._shard_slots()
+            size = max(
+                sharding.agreed("the gradients' check", lambda: guard.check_gradients(*given))
             )
+        elif size is None or self.loss_scale_factor:
+            size = guard.check_gradients(*given)
         if is_dry_run():
             return
         global updates
@@ -344,7 +350,10 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         is_due = not steps or work.choice(lambda: (self._calls.number + 1) % steps == 0)
         rate = work.number(self._present_rate) if is_due else 0.0
         proof = partial(self._cannot_overflow, size, variables, is_due, work.defers_checks)
-        if not work.proves(proof, rate):
+        is_proved = work.proves(proof, rate)
+        if is_sharded:
+            is_proved = all(sharding.agreed("an update", partial(bool, is_proved)))
+        if not is_proved:
             self._apply_and_check(gradients, variables, rate, is_due)
             work.advance(self._calls, lambda: self._calls.number + 1)
             return
@@ -413,7 +422,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     def _apply_and_check(
         self, gradients: Sequence[Tensor], variables: list[Variable], rate: float, is_due: bool
     ) -> None:
-        with undoable() as update:
+        def apply() -> None:
             self._apply_with_options(gradients, variables, rate, is_due)
             # An average is infinite only where its weight has been.
             averages = self._kerasish_slots.get(AVERAGE, {}).values()
@@ -421,6 +430,12 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
             for variable in variables:
                 if variable.constraint is not None:
                     update.constrain(variable, variable.constraint)
+
+        with undoable() as update:
+            if sharding.any_in(variables):  # A part that overflows undoes them all.
+                sharding.agreed("the end of an update", apply)
+            else:
+                apply()
             self._kerasish_with_others()
 
     def _formula_state(self, variables: Sequence[Variable]) -> Iterator[Variable]:
@@ -459,10 +474,9 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
                 self.finalize_variable_values(variables)
 
     def _descend(self, gradients: Sequence[Tensor], variables: list[Variable], rate: float) -> None:
-        if self.clipnorm:
-            gradients = clipping.by_norm(gradients, self.clipnorm)
-        elif self.global_clipnorm:
-            gradients = clipping.by_joint_norm(gradients, self.global_clipnorm)
+        if limit := self.clipnorm or self.global_clipnorm:
+            clip = clipping.by_norm if self.clipnorm else clipping.by_joint_norm
+            gradients = clip(gradients, limit, clipping.as_large(gradients, variables))
         elif self.clipvalue:
             gradients = clipping.by_value(gradients, self.clipvalue)
         will_write(self._formula_state(variables))

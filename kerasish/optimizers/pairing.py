@@ -8,6 +8,7 @@ from kerasish.base.errors import describe, warn
 from kerasish.base.types import Tensor
 from kerasish.graph.boundary import plain
 from kerasish.tensors.convert import as_tensor
+from kerasish.tracking.sharding import Sharded
 from kerasish.tracking.variable import Variable
 
 
@@ -27,7 +28,9 @@ def checked_gradients(
             )
         if variable in by_variable:
             raise ValueError(f"{describe(owner)}: got {variable.path!r} twice. List it once.")
-        if gradient is not None:
+        if gradient is not None and isinstance(variable, Sharded):
+            gradient = variable.own_gradient(gradient)
+        elif gradient is not None:
             gradient = as_tensor(plain(gradient), variable.dtype)
             if kernels.is_differentiable(gradient):
                 gradient = kernels.stop_gradient(gradient)

@@ -10,7 +10,7 @@ from kerasish.base.context import context
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, DType, Identifier, Shape, Tensor
 from kerasish.tensors.convert import as_tensor
-from kerasish.tracking import stateless, structure
+from kerasish.tracking import sharding, stateless, structure
 from kerasish.tracking.variable import HostScalar, Variable
 from kerasish.tracking.walk import StateHolder
 
@@ -112,7 +112,10 @@ class SlotKeeper(StateHolder, built_in=True):
         initializer: Identifier = "zeros",
     ) -> Variable:
         like = reference_variable
-        return self.add_variable(like.shape, initializer, like.dtype, name=f"{like.path}/{name}")
+        made = self.add_variable(like.shape, initializer, like.dtype, name=f"{like.path}/{name}")
+        if like.is_sharded:
+            sharding.shard(made)
+        return made
 
     def add_optimizer_variables(
         self,
@@ -151,10 +154,21 @@ class SlotKeeper(StateHolder, built_in=True):
         slots = self._kerasish_slots.setdefault(name, {})
         if variable not in slots:
             start = as_tensor(self._slot_start(name, variable), variable.dtype)
-            first = kernels.broadcast_to(start, self._slot_shape(name, variable))
-            slots[variable] = Variable(first, trainable=False, name=f"{variable.path}/{name}")
+            shape, path = self._slot_shape(name, variable), f"{variable.path}/{name}"
+            if isinstance(variable, sharding.Sharded) and shape == variable.shape:
+                slots[variable] = variable.like(start, path)
+            else:
+                first = kernels.broadcast_to(start, shape)
+                slots[variable] = Variable(first, trainable=False, name=path)
             self._give_path(slots[variable])
         return slots[variable]
+
+    def _shard_slots(self) -> None:
+        """Those that a pickle has brought whole, beside a weight that is now sharded."""
+        for slots in self._kerasish_slots.values():
+            for variable, slot in slots.items():
+                if variable.is_sharded and not slot.is_sharded and slot.shape == variable.shape:
+                    sharding.shard(slot)
 
     def _slots(self, name: str, variables: Sequence[Variable]) -> list[Tensor]:
         """The tensors of one slot, to change in place."""

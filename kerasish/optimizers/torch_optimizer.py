@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from kerasish.backend.selection import kernels
+from kerasish.backend.sharding import NO_TORCH_OPTIMIZER
 from kerasish.backend.traces import TracingError
 from kerasish.base import checks, nest, registry, signatures, torch_objects
 from kerasish.base.context import context
@@ -157,8 +158,15 @@ class TorchOptimizer(Optimizer, built_in=True):
             if old is None and new is not None:
                 self._kerasish_torch.param_groups[new]["params"].append(variable.storage)
 
+    def _refuse_sharded(self, weights: Sequence[Variable]) -> None:
+        if any(variable.is_sharded for variable in weights):
+            raise NotImplementedError(
+                f"{type(self._kerasish_torch).__name__}: {NO_TORCH_OPTIMIZER}"
+            )
+
     def _kerasish_check_model(self, model: Any) -> None:
         theirs, weights = self._kerasish_torch, model.weights
+        self._refuse_sharded(weights)
         self._kerasish_weights = list(weights)
         held = {id(variable.storage) for variable in weights}
         given = [x for group in theirs.param_groups for x in group["params"]]
@@ -179,6 +187,7 @@ class TorchOptimizer(Optimizer, built_in=True):
 
     def _learn_entries(self, variables: Sequence[Variable]) -> None:
         new = [v for v in variables if v not in self._kerasish_entries]
+        self._refuse_sharded(new)
         if new and self._kerasish_is_open:
             self._kerasish_place(new, [0] * len(new))
         for variable, number in zip(new, self._kerasish_groups_of(new) if new else (), strict=True):

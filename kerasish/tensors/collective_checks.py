@@ -19,16 +19,20 @@ from typing import Any
 from kerasish.backend.selection import backend, kernels
 from kerasish.base import ranks
 from kerasish.base.atomic import is_path
+from kerasish.base.context import context
 from kerasish.base.errors import NonFiniteError
 
 PATIENCE_SECONDS = 30.0
-_FAILED = "failed"
+_FAILED, _ASKS = "failed", "asks"
+# What one process may `ask` all to do together, by name.
+services: dict[str, Callable[..., Any]] = {}
 # Errors that the others raise as they are, since the loop and scripts react to their kind.
 _SHARED_KINDS = {kind.__name__: kind for kind in (NonFiniteError, KeyboardInterrupt)}
 _FIX = (
     "Every process must make the same calls of fit, evaluate, train_on_batch and test_on_batch, "
     "with as many batches. Put a call that only one makes in `with kerasish.processes.alone():`."
 )
+_SERVING = "They do so in any call of kerasish that all make, and at their end, but in no barrier."
 
 
 class _State:
@@ -63,16 +67,46 @@ def _exchange(doing: str, note: Any) -> list[list]:
     return heard
 
 
-def check(doing: str, note: Any = None) -> list[Any]:
-    """Every process's `note`, by rank, by way of JSON. Raises unless all are `doing` the same."""
-    heard = _exchange(doing, note)
-    _State.all_know = any(theirs != doing for theirs, _ in heard)
+def _raise_if_one_failed(heard: list[list]) -> None:
     for rank, (theirs, failure) in enumerate(heard):
         if theirs == _FAILED:
-            kind, message = failure
+            _State.all_know, (kind, message) = True, failure
             if kind in _SHARED_KINDS:
                 raise _SHARED_KINDS[kind](message)
             raise RuntimeError(f"Rank {rank} failed with {kind}: {message}")
+
+
+def _serve(heard: list[list]) -> Any:
+    """Does what any process has asked for. Gives the result of what this one has."""
+    _raise_if_one_failed(heard)
+    _State.all_know, result = False, None
+    for request in sorted({json.dumps(note) for theirs, note in heard if theirs == _ASKS}):
+        name, *arguments = note = json.loads(request)
+        with exchanging(f"a {name} of sharded weights"):
+            served = services[name](*arguments)
+        result = served if heard[ranks.rank()] == [_ASKS, note] else result
+    return result
+
+
+def ask(service: str, *arguments: Any) -> Any:
+    """Has all processes run one of `services`. The others do so from the check that they reach."""
+    if context.shard is not None:
+        return _serve(_exchange(_ASKS, [service, *arguments]))
+    _announce_write(None, _ASKS)  # Another may be waiting for a file.
+    with _saying_if_long(f"the others to {service} sharded weights. {_SERVING}"):
+        heard = _exchange(_ASKS, [service, *arguments])
+    return _serve(heard)
+
+
+def check(doing: str, note: Any = None) -> list[Any]:
+    """Every process's `note`, by rank, by way of JSON. Raises unless all are `doing` the same."""
+    heard = _exchange(doing, note)
+    while any(theirs == _ASKS for theirs, _ in heard):
+        _serve(heard)
+        _announce_write(None)
+        heard = _exchange(doing, note)
+    _raise_if_one_failed(heard)
+    _State.all_know = any(theirs != doing for theirs, _ in heard)
     if _State.all_know:
         places = "; ".join(f"rank {rank} is at {theirs}" for rank, (theirs, _) in enumerate(heard))
         raise RuntimeError(f"The processes have gone different ways: {places}. {_FIX}")
@@ -112,6 +146,12 @@ def arrive(call: str, note: Any) -> list[Any]:
         return check(f"the start of {call}", note)
 
 
+def leave() -> None:
+    """The last check, until which the others may still `ask`."""
+    _announce_write(None)
+    check("the end of the script")
+
+
 def _write_key() -> str:
     return f"write/{_State.checks}/{_State.writes}"
 
@@ -126,11 +166,18 @@ def _announce_write(path: str | None, failure: str | None = None) -> None:
         atexit.register(_announce_write, None)
 
 
-def _written_by_first(path: str) -> bool:
-    with _saying_if_long(f"rank 0 to write {path!r}."):
-        while (message := kernels.posted(_write_key())) is None:
-            time.sleep(0.01)
+def _written_by_first(path: str) -> bool | None:
+    """None if it has served rank 0, which is still at work."""
+    try:
+        with _saying_if_long(f"rank 0 to write {path!r}."):
+            while (message := kernels.posted(_write_key())) is None:
+                time.sleep(0.01)
+    except ConnectionError:  # Rank 0 has ended. Without torchrun, its messages end with it.
+        return False
     theirs, failure = json.loads(message)
+    if failure == _ASKS:
+        _serve(_exchange("the wait for a file", None))
+        return None
     if theirs == path and failure:
         _State.writes += 1
         raise OSError(f"Rank 0 could not write {path!r}. {failure}")
@@ -148,7 +195,10 @@ def write_once(target: Any, write: Callable[[], object]) -> None:
         write()
         return
     path, failure = os.fsdecode(target), None
-    if ranks.rank() and _written_by_first(path):
+    is_written = None if ranks.rank() else False
+    while is_written is None:
+        is_written = _written_by_first(path)
+    if is_written:
         return
     try:
         with ranks.alone():

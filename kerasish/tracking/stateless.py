@@ -49,6 +49,11 @@ class StatelessScope(Transaction):
             raise ValueError(
                 f"StatelessScope: got {variable!r:.60}, expected pairs of a Variable and a value."
             )
+        if variable.is_sharded:
+            raise NotImplementedError(
+                f"{variable.path!r} is sharded, so no other tensor can stand in for it in a "
+                "stateless call. Assign to it, or use DataParallel."
+            )
         tensor = as_tensor(value, variable.dtype)
         if tuple(tensor.shape) != variable.shape:
             raise ValueError(
@@ -97,7 +102,7 @@ class StatelessScope(Transaction):
             self.write(variable, variable.storage)
 
     def _present(self, variable: Variable) -> Tensor:
-        return kernels.copy(variable.storage)
+        return kernels.copy(variable.whole())
 
     def get_current_value(self, variable: Variable) -> Tensor | None:
         """What it was given or assigned in the block, or None if neither."""

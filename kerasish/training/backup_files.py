@@ -19,6 +19,7 @@ from kerasish.base.errors import FileError, warn
 from kerasish.base.types import Config
 from kerasish.callbacks import BackupAndRestore
 from kerasish.formats.checkpoint import document
+from kerasish.formats.checkpoint.stored_shards import FOLDER
 from kerasish.tensors import collective_checks
 from kerasish.training import termination
 
@@ -73,6 +74,19 @@ _folders: dict[str, _Folder] = {}
 def _backups_in(place: str) -> list[str]:
     names = paths.list_dir(place)
     return [paths.join(place, name) for name in (_LATEST, _PREVIOUS) if name in names]
+
+
+def _shard_folders(place: str) -> list[str]:
+    return [paths.join(place, name) for name in paths.list_dir(place) if FOLDER.fullmatch(name)]
+
+
+def _files_in(folder: str) -> list[str]:
+    return [paths.join(folder, name) for name in paths.list_dir(folder)]
+
+
+def _shards_in(place: str) -> list[str]:
+    """In an order in which they can be removed."""
+    return [x for folder in _shard_folders(place) for x in (*_files_in(folder), folder)]
 
 
 def _label_of(place: str) -> tuple[str, ...]:
@@ -232,8 +246,13 @@ class BackupFiles:
                     system.cp_file(inner, paths.file_system(previous)[1])
                 else:
                     os.replace(latest, previous)
-        document.write(latest, saved)
+        document.write(latest, saved, keeps_shards=not paths.is_url(latest))
         self.is_sound = True
+        if folders := _shard_folders(self.place):
+            needed = [document.shards_of(path) for path in _backups_in(self.place)]
+            for folder in folders:
+                if paths.split(folder)[1] not in needed:
+                    exits.remove([*_files_in(folder), folder])
 
     def finish(self) -> None:
         folder = self.folder
@@ -241,7 +260,9 @@ class BackupFiles:
         if not self.settings.delete_checkpoint:
             folder.kept.add(self.place)
             return
-        folder.finished[self.place] = sum(map(paths.size, _backups_in(self.place)))
+        folder.finished[self.place] = sum(
+            map(paths.size, _backups_in(self.place) + _shards_in(self.place))
+        )
         if ranks.is_first():
             places = folder.places()
             before = places[: places.index(self.place)] if self.place in places else []
@@ -249,7 +270,7 @@ class BackupFiles:
             folder.doomed |= {*folder.finished, *skipped} - folder.kept
             for place in list(folder.finished)[:-KEPT_CALLS]:
                 if folder.finished[place] and sum(folder.finished.values()) > KEPT_BYTES:
-                    exits.remove(_backups_in(place))
+                    exits.remove(_backups_in(place) + _shards_in(place))
                     folder.finished[place] = 0
             exits.delete_at_clean_exit(_doomed)
 
@@ -274,6 +295,7 @@ def _doomed() -> list[str]:
                 names = paths.list_dir(place) if place in folder.doomed else []
                 names = [name for name in names if name in own or name.startswith(f".{_LATEST}.")]
                 found += [paths.join(place, name) for name in names]
+                found += _shards_in(place) if place in folder.doomed else []
                 found += [place] * (paths.exists(place) and place != os.getcwd())
     return found
 

@@ -19,7 +19,7 @@ from kerasish.formats.checkpoint.restoring import Restoration
 from kerasish.formats.weights import _listed
 from kerasish.metrics import Metric
 from kerasish.tensors import collective_checks, rng
-from kerasish.tracking import structure
+from kerasish.tracking import sharding, structure
 from kerasish.tracking.trackable import Trackable
 from kerasish.tracking.variable import Variable
 from kerasish.tracking.walk import search
@@ -273,7 +273,7 @@ class Backups:
         """Only a backup lets a restart take back the row that the first epoch adds to a log."""
         self.place = replace(self.place, step=step, is_trained=True, logs=dict(logs))
         if not self.has_file and not self.model.stop_training and self.signalled_in is None:
-            self._save(self.place)
+            self._save_and_answer(self.place, termination.NOTHING)
 
     def after_epoch(self, logs: Logs) -> None:
         epoch, self.validator = self.place.epoch, None
@@ -287,9 +287,10 @@ class Backups:
     def _save_and_answer(self, place: Place, signal: int) -> None:
         if self.signalled_in is None or (signal and not self.model.stop_training):
             self._save(place)
+        # `torchrun` kills the rest once one has ended, and shards are written by all.
+        if ranks.together() and (signal or sharding.in_use()):
+            collective_checks.check("the end of a backup")
         if signal:
-            if ranks.together():  # `torchrun` kills the rest once one has ended.
-                collective_checks.check("the backup after a signal")
             self.signalled_in = self.place.epoch
             termination.deliver(signal)
 

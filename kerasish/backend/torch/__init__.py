@@ -12,6 +12,7 @@ from kerasish.backend.torch.compiling import *
 from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.fused import *
 from kerasish.backend.torch.history import *
+from kerasish.backend.torch.lanes import unpadded_lstm
 from kerasish.backend.torch.lazy_gradients import lazily_differentiable
 from kerasish.backend.torch.linalg import *
 from kerasish.backend.torch.modules import *
@@ -24,6 +25,8 @@ from kerasish.backend.torch.randomness import *
 from kerasish.backend.torch.recurrence import has_stepped_recurrence, stepped_recurrence
 from kerasish.backend.torch.row_watch import *
 from kerasish.backend.torch.shaping import *
+from kerasish.backend.torch.shard_files import *
+from kerasish.backend.torch.sharding import *
 from kerasish.backend.torch.storage import *
 from kerasish.backend.torch.threads import on_one_core
 from kerasish.backend.torch.traces import *

@@ -1,20 +1,25 @@
 """Plain data in an HDF5 file: JSON in one array of bytes, which names the other arrays."""
 
 import json
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kerasish.backend.selection import kernels
+from kerasish.base import paths
 from kerasish.base.errors import FileError
 from kerasish.base.types import Config, PathLike
 from kerasish.formats import hdf5
+from kerasish.formats.checkpoint import stored_shards
 from kerasish.formats.weights import write_tree
 from kerasish.tensors.convert import as_array, as_tensor
+from kerasish.tracking.sharding import Sharded
 from kerasish.tracking.variable import Variable
 
-_KEY = "kerasish_checkpoint"
+_KEY, _SHARDS = "kerasish_checkpoint", "kerasish_shards"
 MOST_DEPTH = 100  # Of lists, tuples and dicts. In the JSON, a level may take three.
 
 
@@ -26,7 +31,12 @@ class Named:
     values: Any
 
 
-def _encoded(value: Any, tree: hdf5.Tree, where: str, depth: int = 0) -> Any:
+@dataclass
+class _Tree(hdf5.Tree):
+    sharded: list[Any] | None = None  # The variables that stay out of the file, if any may.
+
+
+def _encoded(value: Any, tree: _Tree, where: str, depth: int = 0) -> Any:
     """A dict with a key that starts with "@" stands for something that JSON lacks."""
 
     def stored(values: Any, key: str = "") -> str:
@@ -39,6 +49,10 @@ def _encoded(value: Any, tree: hdf5.Tree, where: str, depth: int = 0) -> Any:
             f"Cannot save the state at {where[1:]!r:.200}: it holds itself, or is over the limit "
             f"of {MOST_DEPTH} levels of nesting. Make it flatter."
         )
+    held = value.values if isinstance(value, Named) else value
+    if isinstance(held, Sharded) and tree.sharded is not None:
+        tree.sharded.append(held)
+        return {"@shards": [held.sharded_as, list(held.shape), held.dtype]}
     if isinstance(value, Variable):  # Such as a learning rate that a callback has logged.
         value = value.numpy()
     if isinstance(value, np.ndarray) and value.dtype.kind == "U":
@@ -67,11 +81,23 @@ def _encoded(value: Any, tree: hdf5.Tree, where: str, depth: int = 0) -> Any:
     )
 
 
-def write(path: PathLike, document: Config) -> None:
-    tree = hdf5.Tree()
-    text = json.dumps(_encoded(document, tree, ""), separators=(",", ":"))
-    tree.add(_KEY, np.frombuffer(text.encode(), "uint8"))
+def write(path: PathLike, document: Config, keeps_shards: bool = False) -> None:
+    """With `keeps_shards`, sharded variables go into a new folder beside the file."""
+    tree = _Tree(sharded=[] if keeps_shards else None)
+    texts = {_KEY: _encoded(document, tree, "")}
+    if tree.sharded:
+        texts[_SHARDS] = stored_shards.write(os.path.dirname(path), tree.sharded)
+    for key, content in texts.items():
+        tree.add(key, np.frombuffer(json.dumps(content, separators=(",", ":")).encode(), "uint8"))
     write_tree(path, tree)
+
+
+def shards_of(path: PathLike) -> str | None:
+    """The name of the folder that goes with a file, if it is sound and has one."""
+    with suppress(OSError, FileError), hdf5.reading(path) as reader:
+        if _SHARDS in reader.tree.arrays:
+            return json.loads(reader.read(reader.tree.arrays[_SHARDS]).tobytes())["folder"]
+    return None
 
 
 def _depth(text: bytes) -> int:
@@ -99,6 +125,8 @@ def read(path: PathLike) -> Config:
             match value:
                 case {"@array": key}:
                     return array(key)
+                case {"@shards": [key, shape, dtype]}:
+                    return stored_shards.Stored(shards, key, shape, dtype)
                 case {"@tensor": [dtype, key]}:
                     return as_tensor(array(key), dtype)
                 case {"@scalar": [dtype, number]}:
@@ -117,4 +145,7 @@ def read(path: PathLike) -> Config:
                 f"{reader.path!r} is over the limit of {MOST_DEPTH} levels of nesting, which no "
                 "checkpoint that kerasish writes is. Use another copy of the file."
             )
+        if _SHARDS in reader.tree.arrays:
+            record = json.loads(array(_SHARDS).tobytes())
+            shards = stored_shards.Shards(paths.local(path, "A sharded backup"), record)
         return json.loads(text, object_hook=decoded)
