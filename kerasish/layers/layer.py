@@ -53,12 +53,22 @@ class Layer(
     layers and variables on its attributes are its own. `call` may take `training` and `mask`.
 
     Args:
-        activity_regularizer: A penalty on the output, divided by the batch size.
-        trainable: False freezes it.
-        dtype: Of its weights and its computation; or a policy, such as "mixed_bfloat16". By
-            default that of the layer that makes it, or else the global policy.
+        activity_regularizer: A penalty on the output that is added to the loss, divided by the
+            batch size.
+        trainable: False freezes it, so that training leaves its weights as they are.
+        dtype: Of its weights and its computation; or a policy, such as "mixed_bfloat16". By default
+            that of the layer that makes it, or else the global policy.
         autocast: Whether float inputs are cast to `compute_dtype`.
         name: By default made from the class's name.
+
+    >>> class Scale(layers.Layer):
+    ...     def build(self, input_shape):
+    ...         self.factor = self.add_weight(input_shape[-1:], "ones", name="factor")
+    ...     def call(self, x):
+    ...         return x * self.factor
+    >>> layer = Scale()
+    >>> layer(np.array([[1.0, 2.0]])).tolist(), layer.count_params()
+    ([[1.0, 2.0]], 2)
     """
 
     supports_masking = False  # True hands the input's mask on to the output.
@@ -146,6 +156,12 @@ class Layer(
         """Makes the weights. It runs before the first call, or can be called with a shape."""
 
     def call(self, *args: Any, **kwargs: Any) -> Nest:
+        """The computation, which a subclass defines.
+
+        Call the layer itself, as `layer(x)`, and not this method: that builds it, casts the inputs
+        and hands masks on. If this method names `training` or `mask`, it gets the enclosing call's
+        mode or the input's mask.
+        """
         raise NotImplementedError(f"{describe(self)} has no `call`. Define call(self, inputs).")
 
     def compute_output_shape(self, *args: Shape, **kwargs: Shape) -> Shape:
@@ -238,7 +254,21 @@ class Layer(
         overwrite_with_gradient: bool = False,
         layout: None = None,
     ) -> Variable:
-        """A new weight of this layer. By default a scalar, Glorot-uniform if it is a float."""
+        """A new weight of this layer. Call it in `build` or in `__init__`.
+
+        Args:
+            shape: By default that of a scalar, or of the array given as `initializer`.
+            initializer: A name, an `Initializer`, or the first value. By default Glorot-uniform for
+                floats, and else zeros.
+            dtype: By default the layer's.
+            trainable: Whether gradients change it. False suits statistics and counters.
+            autocast: Whether a 16-bit layer's `call` reads it in that layer's compute dtype.
+            regularizer: Gives a penalty that is added to the loss.
+            constraint: Applied after each optimizer update.
+            aggregation, layout: As for `Variable`.
+            name: The end of its path.
+            overwrite_with_gradient: Only False is accepted.
+        """
         require_init(self)
         dtype = dtypes.standardize_dtype(dtype or self.dtype)
         if initializer is None:
@@ -300,6 +330,7 @@ class Layer(
             variable.assign(value)
 
     def count_params(self) -> int:
+        """The number of values in its weights, trainable or not. It has to be built."""
         building.require_built(self, "count its parameters")
         return layer_utils.count_params(self.weights)
 
@@ -380,6 +411,7 @@ class Layer(
 
     @soft_property
     def call_signature_parameters(self) -> list[str]:
+        """The names of the parameters of `call`, without `self`."""
         return list(signatures.signature(type(self).call).parameters)[1:]
 
     @soft_property
@@ -389,13 +421,14 @@ class Layer(
 
     @property
     def dtype(self) -> str:
-        """Of its weights."""
+        """The dtype of its weights."""
         return self._dtype_policy.variable_dtype
 
     variable_dtype = dtype
 
     @property
     def compute_dtype(self) -> str:
+        """The dtype that it computes in. Under a mixed policy it is narrower than `dtype`."""
         return self._kerasish_state.compute_dtype
 
     @property
@@ -404,6 +437,7 @@ class Layer(
 
     @property
     def dtype_policy(self) -> policies.DTypePolicy:
+        """The policy that gives `dtype` and `compute_dtype`. A name or a policy can be assigned."""
         return self._dtype_policy
 
     @dtype_policy.setter
@@ -412,6 +446,7 @@ class Layer(
 
     @property
     def input_spec(self) -> Any:
+        """An `InputSpec`, or a list of them, that its inputs are checked against, or None."""
         return self._kerasish_input_spec
 
     @input_spec.setter
@@ -440,6 +475,10 @@ class Layer(
         return nest.map_leaves(lambda x: x, self._kerasish_first_node("output").outputs)
 
     def get_config(self) -> Config:
+        """The constructor's arguments, from which `from_config` makes a layer like it.
+
+        They are recorded as the layer is made, so a subclass seldom needs to override this.
+        """
         config = super().get_config()
         options = {k: x for k, x in edits.weight_options(self).items() if k in config}
         return config | registry.serialize(options) | self._kerasish_common_config()
