@@ -77,6 +77,12 @@ def _scaled(draws: Tensor, scale: Any, shift: Any) -> Tensor:
 def normal(
     shape: Shape, mean: Any = 0.0, stddev: Any = 1.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
+    """Draws from the normal distribution. `mean` and `stddev` may be tensors, and get gradients.
+
+    >>> first, second = (kerasish.random.normal((3,), seed=1) for _ in range(2))
+    >>> first.tolist() == second.tolist()
+    True
+    """
     draws = draw("random_normal", sizes(shape), _float_dtype("normal", dtype), seed=seed)
     return _scaled(draws, stddev, mean)
 
@@ -106,6 +112,7 @@ def truncated_normal(
 def uniform(
     shape: Shape, minval: Any = 0.0, maxval: Any = 1.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
+    """Floats drawn evenly between `minval` and `maxval`, which may be tensors."""
     draws = draw("random_uniform", sizes(shape), _float_dtype("uniform", dtype), seed=seed)
     low, high = (as_tensor(bound, kernels.dtype(draws)) for bound in (minval, maxval))
     return _scaled(draws, ops.subtract(high, low), low)

@@ -21,7 +21,12 @@ _CONTAINERS = frozenset({list, tuple, deque, dict, OrderedDict, defaultdict})
 
 
 class MAP_TO_NONE:
-    """What the function of `traverse` returns to replace a part by None."""
+    """What the function of `traverse` returns to replace a part by None.
+
+    >>> tree = kerasish.tree
+    >>> tree.traverse(lambda x: tree.MAP_TO_NONE if x == 2 else None, [1, 2])
+    [1, None]
+    """
 
 
 def is_nested(structure: Nest) -> bool:
@@ -109,7 +114,12 @@ def map_structure(func: Callable[..., Any], *structures: Nest, none_is_leaf: boo
     """Calls `func` with the leaves at each place of equal structures, and keeps the structure.
 
     Args:
+        func: Takes one leaf from each structure.
+        *structures: One or more, with the same containers and keys.
         none_is_leaf: If False, a place where all have None stays None, without a call.
+
+    >>> kerasish.tree.map_structure(max, {"a": [1, 5]}, {"a": [3, 2]})
+    {'a': [3, 5]}
     """
     if not structures:
         raise checks.refuse("map_structure", "structures", structures, "at least one")
@@ -155,6 +165,8 @@ def traverse(func: Callable[[Nest], Any], structure: Nest, top_down: bool = True
     """Calls `func` on containers and leaves alike. A result other than None replaces the part.
 
     Args:
+        func: Takes a container or a leaf. It returns `MAP_TO_NONE` to replace that by None.
+        structure: It is not changed: its containers are made anew.
         top_down: Whether a container comes before its content, which is skipped if it is replaced.
     """
     result = func(structure) if top_down else None

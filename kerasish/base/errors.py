@@ -16,7 +16,16 @@ class WrongTypeError(ValueError, TypeError):
 
 
 class NonFiniteError(FloatingPointError, ValueError):
-    """A loss or a gradient is NaN or infinite. It is raised before any weight changes."""
+    """A loss or a gradient is NaN or infinite. It is raised before any weight changes.
+
+    >>> model = Sequential([layers.Dense(1)])
+    >>> model.compile("sgd", "mse")
+    >>> try:
+    ...     model.fit(np.ones((2, 1)), np.full((2, 1), np.nan), verbose=0)
+    ... except kerasish.NonFiniteError:
+    ...     print("stopped")
+    stopped
+    """
 
     # A GPU reports late: the batch that was at fault, and how many steps were skipped after it.
     batch: object = None
@@ -24,7 +33,14 @@ class NonFiniteError(FloatingPointError, ValueError):
 
 
 class FileError(ValueError, OSError):
-    """A file that cannot be loaded. Keras raises either base class, depending on the fault."""
+    """A file that cannot be loaded. Keras raises either base class, depending on the fault.
+
+    >>> try:
+    ...     _ = open("notes.keras", "w").close(), kerasish.models.load_model("notes.keras")
+    ... except kerasish.tensorflow.errors.DataLossError:
+    ...     print("not a model")
+    not a model
+    """
 
 
 def warn(message: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from kerasish.base import dtypes, registry
 from kerasish.base.context import context
+from kerasish.base.docstrings import shares_arguments
 from kerasish.base.naming import suggest
 from kerasish.base.not_offered import QUANTIZED_FORMATS
 from kerasish.base.types import Config, DType
@@ -16,12 +17,17 @@ _NOT_OFFERED = "gptq|awq|ternary|float8"
 _family = registry.Family("dtype policy", "keras.dtype_policies")
 
 
+@shares_arguments
 class DTypePolicy:
     """A pair of dtypes, one for weights and one for computation.
 
     Args:
         name: "mixed_float16" or "mixed_bfloat16", which keep weights in float32; or one dtype for
             both. By default that of the global policy.
+
+    >>> policy = kerasish.DTypePolicy("mixed_bfloat16")
+    >>> policy.variable_dtype, policy.compute_dtype
+    ('float32', 'bfloat16')
     """
 
     quantization_mode: str | None = None
@@ -78,6 +84,7 @@ class DTypePolicy:
 FloatDTypePolicy = DTypePolicy
 
 
+@shares_arguments
 @_family.register
 class QuantizedDTypePolicy(DTypePolicy):
     """The policy of a layer whose kernel is integers. Its name is like "int8_from_float32".
@@ -85,6 +92,9 @@ class QuantizedDTypePolicy(DTypePolicy):
     Args:
         mode: "int8" or "int4". "int4/128" has a scale for every 128 inputs.
         source_name: The policy for all else. By default the global one.
+
+    >>> kerasish.dtype_policies.QuantizedDTypePolicy("int8", "float32").name
+    'int8_from_float32'
     """
 
     def __init__(self, mode: str, source_name: str | None = None) -> None:
@@ -117,9 +127,14 @@ class QuantizedDTypePolicy(DTypePolicy):
         return {}
 
 
+@shares_arguments
 @_family.register
 class Int4DTypePolicy(QuantizedDTypePolicy):
-    """Keras's class for a mode such as "int4/128"."""
+    """Keras's class for a mode such as "int4/128".
+
+    >>> kerasish.dtype_policies.Int4DTypePolicy("int4/128", "float32").block_size
+    128
+    """
 
 
 def _quantized(mode: str, source_name: str | None) -> DTypePolicy:
@@ -133,6 +148,10 @@ class DTypePolicyMap(DTypePolicy, MutableMapping[str, DTypePolicy]):
     Args:
         default_policy: For paths that no key matches. By default the global policy.
         policy_map: From a path, or a regular expression for whole paths, to a policy.
+
+    >>> policies = kerasish.dtype_policies.DTypePolicyMap("float32", {"encoder/.*": "bfloat16"})
+    >>> policies["encoder/dense"].name, policies["head"].name
+    ('bfloat16', 'float32')
     """
 
     def __init__(

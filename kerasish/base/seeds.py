@@ -27,6 +27,11 @@ class SeedGenerator(Configurable, built_in=True):
     Args:
         seed: Where the stream starts. None draws from the stream that `set_random_seed` sets.
         name: An optional name.
+
+    >>> stream = kerasish.random.SeedGenerator(7)
+    >>> first, second = (float(kerasish.random.uniform((), seed=stream)) for _ in range(2))
+    >>> first == second
+    False
     """
 
     _kerasish_is_stream = True

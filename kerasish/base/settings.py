@@ -19,6 +19,7 @@ def epsilon() -> float:
 
 
 def set_epsilon(value: float) -> None:
+    """Sets the small number that keeps divisions and logarithms finite. It starts as 1e-7."""
     global _epsilon
     _epsilon = checks.number("set_epsilon", "value", value)
 
@@ -29,6 +30,10 @@ def image_data_format() -> str:
 
 
 def set_image_data_format(data_format: str) -> None:
+    """Sets "channels_last" or "channels_first" for the layers and ops that are not told.
+
+    A layer reads it when it is made.
+    """
     global _image_data_format
     _image_data_format = resolve_data_format("set_image_data_format", data_format)
 

@@ -119,6 +119,7 @@ class Shaped:
     shape: Any
 
     def get_shape(self) -> TensorShape:
+        """The shape, with TensorFlow's methods such as `as_list`."""
         return TensorShape(self.shape)
 
     def set_shape(self, shape: Any) -> None:

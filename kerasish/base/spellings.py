@@ -32,6 +32,11 @@ def _layer(layer: Any, old: Config, current: Config) -> None:
         vars(layer)[FIRST_WEIGHTS] = list(weights)
 
 
+def _get_decay(optimizer: Any) -> float:
+    """Keras 2's `decay`: the learning rate is divided by `1 + decay * iterations`."""
+    return optimizer._kerasish_time_decay
+
+
 def _set_decay(optimizer: Any, decay: float) -> None:
     vars(optimizer)["_kerasish_time_decay"] = checks.number(optimizer, "decay", decay)
 
@@ -145,6 +150,7 @@ def _without_inputs(add_loss: Callable[..., None]) -> Callable[..., None]:
 
 
 def _get_weights(holder: Any) -> list[Any]:
+    """The values of its `variables`, as a list of arrays."""
     return [variable.numpy() for variable in holder.variables]
 
 
@@ -173,7 +179,7 @@ def extend(cls: Any) -> None:
             cls.add_loss = _without_inputs(own["add_loss"])
         if cls.__name__ == "Optimizer":
             cls.lr, cls.get_weights, cls.minimize = cls.learning_rate, _get_weights, _minimize
-            cls.decay = property(lambda self: self._kerasish_time_decay, _set_decay)
+            cls.decay = property(_get_decay, _set_decay)
         if cls.__name__ == "Metric":
             cls.reset_states, cls.get_weights = _reset_states, _get_weights
     elif "Optimizer" in names and "decay" not in own:
@@ -183,6 +189,7 @@ def extend(cls: Any) -> None:
 
 
 def _reset_states(metric: Any) -> None:
+    """Keras 2's name for `reset_state`."""
     # A user's `reset_states` serves as `reset_state`, and may call this one through `super()`.
     methods = (vars(cls).get("reset_state") for cls in type(metric).__mro__)
     next(m for m in methods if m is not None and m.__name__ != "reset_states")(metric)

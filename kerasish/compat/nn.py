@@ -28,6 +28,7 @@ Ints = int | Sequence[int]
 def relu(
     x: Any, alpha: float = 0.0, max_value: float | None = None, threshold: float = 0.0
 ) -> Tensor:
+    """`x` above `threshold`, up to `max_value`, and `alpha * (x - threshold)` below."""
     return activations.relu(x, alpha, max_value, threshold)
 
 
@@ -37,18 +38,23 @@ def hard_sigmoid(x: Any) -> Tensor:
 
 
 def dropout(x: Any, level: float, noise_shape: Shape = None, seed: Seed = None) -> Tensor:
+    """Zeroes each element with probability `level`, and scales the rest to keep the mean.
+
+    One draw is shared along each axis where `noise_shape` has 1. An int seed starts a series.
+    """
     return random.dropout(x, level, noise_shape, stream_for(seed))
 
 
 @op
 def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Tensor:
-    """For each element."""
+    """The cross-entropy of each element of `output` against `target`, with no mean taken."""
     return binary_elements("binary_crossentropy", target, output, from_logits, 0.0)[0]
 
 
 def categorical_crossentropy(
     target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
+    """The cross-entropy of `output` against one-hot `target`, summed over the classes on `axis`."""
     return losses.categorical_crossentropy(target, output, from_logits, axis=axis)
 
 
@@ -59,6 +65,7 @@ def sparse_categorical_crossentropy(
     axis: int = -1,
     ignore_class: int | None = None,
 ) -> Tensor:
+    """The cross-entropy of `output` against class indices. It is 0 for `ignore_class`."""
     return losses.sparse_categorical_crossentropy(
         target, output, from_logits, ignore_class=ignore_class, axis=axis
     )
@@ -102,18 +109,20 @@ def batch_normalization(
 
 
 def in_top_k(predictions: Any, targets: Any, k: int) -> Tensor:
+    """Whether each target is among the `k` best predictions. `ops.in_top_k` takes targets first."""
     return ops.in_top_k(targets, predictions, k)
 
 
 @op
 def bias_add(x: Any, bias: Any, data_format: str | None = None) -> Tensor:
+    """Adds `bias` along the channels, which `data_format` places last or second."""
     if resolve_data_format("bias_add", data_format) == "channels_last":
         return ops.add(x, bias)
     return ops.moveaxis(ops.add(ops.moveaxis(x, 1, -1), bias), -1, 1)
 
 
 def conv2d(x: Any, kernel: Any, *args: Any, **kwargs: Any) -> Tensor:
-    """Takes the further arguments of `ops.conv`."""
+    """A convolution over as many axes as `x` has room for. It takes the arguments of `ops.conv`."""
     return ops.conv(x, kernel, *args, **kwargs)
 
 
@@ -125,6 +134,7 @@ def pool2d(
     data_format: str | None = None,
     pool_mode: str = "max",
 ) -> Tensor:
+    """The greatest value of each window, or its mean with `pool_mode="avg"`."""
     is_max = checks.choice("pool2d", "pool_mode", pool_mode, ("max", "avg")) == "max"
     return (ops.max_pool if is_max else ops.average_pool)(
         x, pool_size, strides, padding, data_format
@@ -140,17 +150,20 @@ pool3d = pool2d
 def resize_images(
     x: Any, height_factor: int, width_factor: int, data_format: str, interpolation: str = "nearest"
 ) -> Tensor:
+    """Enlarges a batch of images by a whole factor along each side."""
     height, width = ops.shape(x)[1:3] if data_format == "channels_last" else ops.shape(x)[2:]
     size = height * height_factor, width * width_factor
     return ops.image.resize(x, size, interpolation, data_format=data_format)
 
 
 def temporal_padding(x: Any, padding: Sequence[int] = (1, 1)) -> Tensor:
+    """Adds `(before, after)` steps of zeros to a `(batch, steps, features)` tensor."""
     return ops.pad(x, [(0, 0), padding, (0, 0)])
 
 
 def spatial_2d_padding(
     x: Any, padding: Any = ((1, 1), (1, 1)), data_format: str | None = None
 ) -> Tensor:
+    """Adds `((top, bottom), (left, right))` pixels of zeros to a batch of images."""
     is_last = resolve_data_format("spatial_2d_padding", data_format) == "channels_last"
     return ops.pad(x, [(0, 0), *padding, (0, 0)] if is_last else [(0, 0), (0, 0), *padding])

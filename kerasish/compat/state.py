@@ -50,14 +50,17 @@ def _variable_outside_calls(x: Tensor, name: str | None) -> Any:
 
 
 def zeros(shape: Shape, dtype: DType = None, name: str | None = None) -> Any:
+    """A variable of zeros. Inside a layer's call it is a plain tensor."""
     return _variable_outside_calls(ops.zeros(shape, dtype), name)
 
 
 def ones(shape: Shape, dtype: DType = None, name: str | None = None) -> Any:
+    """A variable of ones. Inside a layer's call it is a plain tensor."""
     return _variable_outside_calls(ops.ones(shape, dtype), name)
 
 
 def eye(size: int, dtype: DType = None, name: str | None = None) -> Any:
+    """A variable that holds the identity matrix. Inside a layer's call it is a plain tensor."""
     return _variable_outside_calls(ops.eye(size, dtype=dtype), name)
 
 
@@ -69,6 +72,7 @@ def random_uniform_variable(
     name: str | None = None,
     seed: Seed = None,
 ) -> Variable:
+    """A variable whose first values are drawn evenly between `low` and `high`."""
     return variable(random_uniform(shape, low, high, dtype, seed), dtype, name)
 
 
@@ -80,11 +84,12 @@ def random_normal_variable(
     name: str | None = None,
     seed: Seed = None,
 ) -> Variable:
+    """A variable whose first values are normal, with the standard deviation `scale`."""
     return variable(random_normal(shape, mean, scale, dtype, seed), dtype, name)
 
 
 def get_value(x: Any) -> Any:
-    """An array, or a NumPy scalar."""
+    """The values of a tensor or variable, as an array or a NumPy scalar."""
     return ops.convert_to_numpy(x)[()]
 
 
@@ -92,10 +97,12 @@ eval = get_value
 
 
 def batch_get_value(tensors: Iterable[Any]) -> list[Any]:
+    """`get_value` of each tensor or variable."""
     return [get_value(x) for x in tensors]
 
 
 def set_value(x: Variable, value: Any) -> None:
+    """Assigns `value` to a variable, such as an optimizer's learning rate."""
     if not isinstance(x, Variable):
         raise TypeError(
             f"set_value: got {type(x).__name__}, expected a variable. A learning rate that follows "
@@ -105,33 +112,40 @@ def set_value(x: Variable, value: Any) -> None:
 
 
 def batch_set_value(tuples: Iterable[tuple[Variable, Any]]) -> None:
+    """`set_value` for each `(variable, value)` pair."""
     for x, value in tuples:
         set_value(x, value)
 
 
 def update(x: Variable, new_x: Any) -> Variable:
+    """Assigns `new_x` to the variable at once, and returns the variable."""
     return x.assign(new_x)
 
 
 def update_add(x: Variable, increment: Any) -> Variable:
+    """Adds `increment` to the variable at once, and returns the variable."""
     return x.assign_add(increment)
 
 
 def update_sub(x: Variable, decrement: Any) -> Variable:
+    """Subtracts `decrement` from the variable at once, and returns the variable."""
     return x.assign_sub(decrement)
 
 
 def moving_average_update(x: Variable, value: Any, momentum: float) -> Variable:
+    """Sets the variable to `x * momentum + value * (1 - momentum)`, and returns it."""
     return x.assign(x * momentum + value * (1 - momentum))
 
 
 def count_params(x: Any) -> int:
+    """The number of elements, as an int."""
     return math.prod(ops.shape(x))
 
 
 def placeholder(
     shape: Shape = None, ndim: int | None = None, dtype: DType = None, name: str | None = None
 ) -> Any:
+    """A symbolic `Input`. `shape` includes the batch axis. `ndim` alone leaves all sizes free."""
     if shape is None and ndim is None:
         raise checks.refuse("placeholder", "shape", None, "a shape or ndim")
     return Input(
@@ -176,6 +190,7 @@ def _by_phase(x: Any, alt: Any) -> Any:
 
 
 def in_test_phase(x: Any, alt: Any, training: bool | None = None) -> Any:
+    """`alt` in training mode, else `x`. Either may be a function."""
     return in_train_phase(alt, x, training)
 
 
@@ -209,18 +224,22 @@ def name_scope(name: str) -> AbstractContextManager[None]:
 
 
 def get_uid(prefix: str = "") -> int:
+    """Counts the calls with this prefix, from 1. The names of layers are counted apart."""
     _uids[prefix] += 1
     return _uids[prefix]
 
 
 def reset_uids() -> None:
+    """Starts every count of `get_uid` again."""
     _uids.clear()
 
 
 def image_dim_ordering() -> str:
+    """Keras 1's name for the image data format: "tf" for channels last, and "th" for first."""
     return "tf" if settings.image_data_format() == _ORDERINGS["tf"] else "th"
 
 
 def set_image_dim_ordering(dim_ordering: str) -> None:
+    """Sets the image data format by Keras 1's name: "tf" for channels last, and "th" for first."""
     chosen = checks.choice("set_image_dim_ordering", "dim_ordering", dim_ordering, _ORDERINGS)
     settings.set_image_data_format(_ORDERINGS[chosen])

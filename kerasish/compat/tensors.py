@@ -65,6 +65,7 @@ __all__ = [
 
 
 def int_shape(x: Any) -> tuple:
+    """A tuple of ints, with None for a free size of a symbolic tensor."""
     return ops.shape(x)
 
 
@@ -85,6 +86,7 @@ def shape(x: Any) -> Any:
 def constant(
     value: Any, dtype: DType = None, shape: Shape = None, name: str | None = None
 ) -> Tensor:
+    """`value` as a tensor, by default of `floatx()`. It fills `shape`, or is reshaped to it."""
     x = ops.convert_to_tensor(value, dtypes.standardize_dtype(dtype))
     if shape is None:
         return x
@@ -92,49 +94,59 @@ def constant(
 
 
 def cast_to_floatx(x: Any) -> Any:
+    """`x` in `floatx()`: a tensor for a tensor or variable, and a NumPy array for anything else."""
     is_tensor = hasattr(x, "shape") and not isinstance(x, np.ndarray | np.generic)
     return ops.cast(x, dtypes.floatx()) if is_tensor else np.asarray(x, dtypes.floatx())
 
 
 def identity(x: Any, name: str | None = None) -> Tensor:
+    """A copy of `x`, through which gradients flow."""
     return ops.copy(x)
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: DType = "int32") -> Tensor:
+    """`ops.arange`, but as int32 by default, even from floats."""
     return ops.cast(ops.arange(start, stop, step), dtype)
 
 
 def sqrt(x: Any) -> Tensor:
-    """Of 0 where `x` is negative."""
+    """The square root, which is 0 where `x` is negative."""
     return ops.sqrt(ops.maximum(x, 0))
 
 
 def pow(x: Any, a: Any) -> Tensor:
+    """`x ** a`, for each element."""
     return ops.power(x, a)
 
 
 def clip(x: Any, min_value: Any, max_value: Any) -> Tensor:
+    """`x` kept between the two bounds. A bound may be None."""
     return ops.clip(x, min_value, max_value)
 
 
 def argmax(x: Any, axis: int = -1) -> Tensor:
+    """The int64 index of the greatest value along `axis`, by default the last."""
     return ops.cast(ops.argmax(x, axis), "int64")
 
 
 def argmin(x: Any, axis: int = -1) -> Tensor:
+    """The int64 index of the least value along `axis`, by default the last."""
     return ops.cast(ops.argmin(x, axis), "int64")
 
 
 def cumsum(x: Any, axis: int = 0) -> Tensor:
+    """The running sum along `axis`, by default the first."""
     return ops.cumsum(x, axis)
 
 
 def cumprod(x: Any, axis: int = 0) -> Tensor:
+    """The running product along `axis`, by default the first."""
     return ops.cumprod(x, axis)
 
 
 @op
 def l2_normalize(x: Any, axis: Axes = None) -> Tensor:
+    """`x` divided by its Euclidean length over `axis`, or over everything. Zeros stay zeros."""
     return ops.multiply(x, ops.rsqrt(ops.maximum(ops.sum(ops.square(x), axis, True), 1e-12)))
 
 
@@ -163,31 +175,38 @@ def batch_dot(x: Any, y: Any, axes: int | Sequence[int] | None = None) -> Tensor
 
 
 def concatenate(tensors: Sequence[Any], axis: int = -1) -> Tensor:
+    """Joins tensors along `axis`, by default the last."""
     return ops.concatenate(tensors, axis)
 
 
 def reshape(x: Any, shape: Shape) -> Tensor:
+    """The same elements in a new shape. One size may be -1, for the rest."""
     return ops.reshape(x, shape)
 
 
 def flatten(x: Any) -> Tensor:
+    """All elements as one vector, those of the batch axis too."""
     return ops.reshape(x, (-1,))
 
 
 @op
 def batch_flatten(x: Any) -> Tensor:
+    """Each sample as one vector: `(batch, ...)` to `(batch, features)`."""
     return ops.reshape(x, (ops.shape(x)[0], -1))
 
 
 def expand_dims(x: Any, axis: int = -1) -> Tensor:
+    """Adds an axis of size 1, by default at the end."""
     return ops.expand_dims(x, axis)
 
 
 def squeeze(x: Any, axis: int) -> Tensor:
+    """Removes `axis`, which must have size 1."""
     return ops.squeeze(x, axis)
 
 
 def permute_dimensions(x: Any, pattern: Sequence[int]) -> Tensor:
+    """Axis `i` of the result is axis `pattern[i]` of `x`."""
     return ops.transpose(x, pattern)
 
 
@@ -197,14 +216,17 @@ def repeat(x: Any, n: int) -> Tensor:
 
 
 def repeat_elements(x: Any, rep: int, axis: int) -> Tensor:
+    """Each slice along `axis`, `rep` times in a row."""
     return ops.repeat(x, rep, axis)
 
 
 def tile(x: Any, n: int | Sequence[int]) -> Tensor:
+    """Whole copies of `x` side by side, with a count in `n` for each of the last axes."""
     return ops.tile(x, n)
 
 
 def reverse(x: Any, axes: Axes) -> Tensor:
+    """Reverses the order along one axis or several."""
     return ops.flip(x, axes)
 
 
@@ -214,10 +236,12 @@ def slice(x: Any, start: Sequence[int], size: Sequence[int]) -> Tensor:
 
 
 def gather(reference: Any, indices: Any) -> Tensor:
+    """The rows of `reference` at `indices`."""
     return ops.take(reference, indices, 0)
 
 
 def one_hot(indices: Any, num_classes: int) -> Tensor:
+    """Each index as a vector of floats with a 1 at that place, on a new last axis."""
     return ops.one_hot(indices, num_classes)
 
 
@@ -245,18 +269,21 @@ def map_fn(
 def random_normal(
     shape: Shape, mean: float = 0.0, stddev: float = 1.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
+    """Draws from the normal distribution. As in Keras 2, an int seed starts a series of draws."""
     return random.normal(shape, mean, stddev, dtype, stream_for(seed))
 
 
 def truncated_normal(
     shape: Shape, mean: float = 0.0, stddev: float = 1.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
+    """Normal draws within two standard deviations. An int seed starts a series of draws."""
     return random.truncated_normal(shape, mean, stddev, dtype, stream_for(seed))
 
 
 def random_uniform(
     shape: Shape, minval: float = 0.0, maxval: float = 1.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
+    """Even draws from `minval` to below `maxval`, floats or ints. An int seed starts a series."""
     dtype = dtypes.standardize_dtype(dtype)
     if dtype in dtypes.INTEGERS:
         return random.randint(shape, minval, maxval, dtype, stream_for(seed))
@@ -266,6 +293,7 @@ def random_uniform(
 def random_bernoulli(
     shape: Shape, p: float = 0.0, dtype: DType = None, seed: Seed = None
 ) -> Tensor:
+    """1 with probability `p`, else 0. An int seed starts a series of draws."""
     return ops.cast(random_uniform(shape, seed=seed) < p, dtype)
 
 

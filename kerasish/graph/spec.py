@@ -15,6 +15,9 @@ class TensorSpec:
         shape: A size for each axis. None leaves that size free.
         dtype: By default `floatx()`. It may be "string".
         name: For listings. It does not count in comparisons.
+
+    >>> kerasish.TensorSpec((None, 16))
+    TensorSpec((None, 16), 'float32')
     """
 
     shape: tuple[int | None, ...]

@@ -30,8 +30,13 @@ class KerasTensor(Operand):
 
     Args:
         shape: A size for each axis, or None for one that is not known.
+        dtype: By default `floatx()`.
         sparse, ragged: Not offered.
         record_history: Only kept. In Keras too, it matters to no tensor that a user makes.
+        name: For messages and listings.
+
+    >>> layers.Dense(3)(kerasish.KerasTensor((None, 5))).shape
+    (None, 3)
     """
 
     sparse = ragged = False
@@ -162,6 +167,7 @@ class Node:
 
 
 def is_symbol(x: object) -> bool:
+    """Whether `x` is a symbolic `KerasTensor`, as `Input` and calls on its result give."""
     return isinstance(x, KerasTensor)
 
 

@@ -27,11 +27,13 @@ def _in_one_kernel(name: Rectifier, x: Tensor, factor: Any) -> Tensor | None:
 
 @op
 def relu(x: Any) -> Tensor:
+    """`max(x, 0)`."""
     return kernels.unary("relu", as_tensor(x))
 
 
 @op
 def relu6(x: Any) -> Tensor:
+    """`x` kept between 0 and 6."""
     x = as_tensor(x)
     fused = _in_one_kernel("relu6", x, 0)
     return kernels.clip(relu(x), None, 6) if fused is None else fused
@@ -39,6 +41,7 @@ def relu6(x: Any) -> Tensor:
 
 @op
 def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
+    """`x` above 0, and `negative_slope * x` below."""
     x = as_float(x)
     fused = _in_one_kernel("leaky_relu", x, negative_slope)
     return kernels.where(x > 0, x, x * negative_slope) if fused is None else fused
@@ -46,6 +49,7 @@ def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
 
 @op
 def elu(x: Any, alpha: float = 1.0) -> Tensor:
+    """`x` above 0, and `alpha * (exp(x) - 1)` below."""
     x = as_float(x)
     if (fused := _in_one_kernel("elu", x, alpha)) is not None:
         return fused
@@ -54,38 +58,48 @@ def elu(x: Any, alpha: float = 1.0) -> Tensor:
 
 @op
 def selu(x: Any) -> Tensor:
+    """About `1.0507 * elu(x, 1.6733)`, which keeps a mean of 0 and a variance of 1."""
     return elementwise.multiply(elu(x, 1.6732632423543772), 1.0507009873554805)
 
 
 @op
 def gelu(x: Any, approximate: bool = True) -> Tensor:
+    """`x` times the standard normal's probability below `x`. `approximate` uses a tanh for that."""
     return kernels.unary("gelu_tanh" if approximate else "gelu", as_float(x))
 
 
 @op
 def silu(x: Any) -> Tensor:
+    """`x * sigmoid(x)`, also called swish."""
     return kernels.unary("silu", as_float(x))
 
 
 @op
 def softplus(x: Any) -> Tensor:
+    """`log(1 + exp(x))`, a smooth `relu`."""
     return kernels.unary("softplus", as_float(x))
 
 
 @op
 def log_sigmoid(x: Any) -> Tensor:
+    """`log(sigmoid(x))`, which stays finite for very negative `x`."""
     return elementwise.negative(softplus(-as_float(x)))
 
 
 @op
 def sigmoid(x: Any) -> Tensor:
-    """A cross-entropy of the result is computed from `x`."""
+    """`1 / (1 + exp(-x))`. A cross-entropy of the result is computed from `x`, for accuracy."""
     x = as_float(x)
     return tags.note_logits(kernels.unary("sigmoid", x), "sigmoid", x)
 
 
 @op
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` over `axis`, or over everything, without overflow.
+
+    >>> round(float(ops.logsumexp([1000.0, 1000.0])), 2)
+    1000.69
+    """
     x = as_float(x)
     peak = kernels.stop_gradient(reductions.max(x, axis, True))
     peak = elementwise.where(elementwise.isfinite(peak), peak, 0)
@@ -95,6 +109,7 @@ def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 @op
 def log_softmax(x: Any, axis: Axes = -1) -> Tensor:
+    """`log(softmax(x))`, which stays finite where a probability would round to 0."""
     x = as_float(x)
     axes = some_axes(axis, x.ndim)
     return kernels.log_softmax(x, axes[0]) if len(axes) == 1 else x - logsumexp(x, axes, True)
@@ -102,7 +117,7 @@ def log_softmax(x: Any, axis: Axes = -1) -> Tensor:
 
 @op
 def softmax(x: Any, axis: Axes = -1) -> Tensor:
-    """A cross-entropy of the result is computed from `x`."""
+    """`exp(x) / sum(exp(x))` over `axis`. A cross-entropy of the result is computed from `x`."""
     x = as_float(x)
     axes = some_axes(axis, x.ndim)
     if len(axes) != 1:
@@ -142,6 +157,7 @@ def soft_shrink(x: Any, threshold: float = 0.5) -> Tensor:
 
 @op
 def tanh_shrink(x: Any) -> Tensor:
+    """`x - tanh(x)`."""
     return elementwise.subtract(x, elementwise.tanh(x))
 
 
@@ -153,16 +169,19 @@ def hard_sigmoid(x: Any) -> Tensor:
 
 @op
 def hard_silu(x: Any) -> Tensor:
+    """`x * hard_sigmoid(x)`, also called hard swish."""
     return elementwise.multiply(x, hard_sigmoid(x))
 
 
 @op
 def hard_tanh(x: Any) -> Tensor:
+    """`x` kept between -1 and 1."""
     return elementwise.clip(x, -1, 1)
 
 
 @op
 def softsign(x: Any) -> Tensor:
+    """`x / (abs(x) + 1)`."""
     return elementwise.divide(x, elementwise.abs(x) + 1)
 
 
@@ -194,7 +213,11 @@ def squareplus(x: Any, b: Any = 4) -> Tensor:
 
 @op
 def sparsemax(x: Any, axis: int = -1) -> Tensor:
-    """The probabilities that are nearest to `x`. Unlike those of `softmax`, many are exactly 0."""
+    """The probabilities that are nearest to `x`. Unlike those of `softmax`, many are exactly 0.
+
+    >>> ops.sparsemax([1.0, 0.5, -2.0]).tolist()
+    [0.75, 0.25, 0.0]
+    """
     x, axis = along(as_float(x), axis)
     x = x - kernels.stop_gradient(reductions.max(x, axis, True))
     counts = spread(creation.arange(1, x.shape[axis] + 1), [axis], x.ndim)

@@ -133,13 +133,20 @@ def dot_product_attention(
     """`softmax(scale * query @ key.T + bias) @ value`, on `(batch, steps, heads, size)` tensors.
 
     Args:
-        key: It and `value` may have fewer heads than `query`, each serving a group.
-        mask: True where a query may see a key. It and `bias` broadcast to
-            `(batch, heads, queries, keys)`. A query that sees no key gives zeros.
+        query: Of shape `(batch, queries, heads, size)`.
+        key, value: Of shape `(batch, keys, heads, size)`, where `value` may have a size of its own.
+            They may have fewer heads than `query`, each serving a group.
+        bias: Added to the scores. It broadcasts to `(batch, heads, queries, keys)`.
+        mask: True where a query may see a key. It broadcasts to `(batch, heads, queries, keys)`. A
+            query that sees no key gives zeros.
         scale: By default `1 / sqrt(size)`.
         is_causal: Whether a query sees no later key.
         flash_attention: False keeps to plain matrix products.
         attn_logits_soft_cap: Squeezes the scores into this bound by a tanh.
+
+    >>> query, memory = np.ones((1, 5, 4, 8)), np.ones((1, 7, 2, 8))
+    >>> tuple(ops.dot_product_attention(query, memory, memory).shape)
+    (1, 5, 4, 8)
     """
     query, key, value = alike(map(as_float, (query, key, value)))
     q, k, v = (tuple(x.shape) for x in (query, key, value))

@@ -43,11 +43,13 @@ def convert_to_numpy(x: Any) -> np.ndarray:
 
 @op
 def array(x: Any, dtype: DType = None) -> Tensor:
+    """`x` as a tensor. Without `dtype`, float64 arrays and Python floats become `floatx()`."""
     return as_tensor(x, dtype)
 
 
 @op
 def cast(x: Any, dtype: DType) -> Tensor:
+    """`x` in another dtype. Floats become integers by dropping the fraction."""
     dtype = standardize_dtype(dtype)
     if dtype in INTEGERS and context.autocast:  # A 16-bit layer may have narrowed its ids.
         x = as_indices(x) if kernels.is_tensor(x) and kernels.dtype(x) in HALVES else x
@@ -58,17 +60,20 @@ def cast(x: Any, dtype: DType) -> Tensor:
 
 @op
 def copy(x: Any) -> Tensor:
+    """A tensor of the same values with memory of its own. Gradients flow through it."""
     return kernels.copy(as_tensor(x))
 
 
 @op
 def stop_gradient(variable: Any) -> Tensor:
+    """The same values, through which no gradient flows. Those of a variable are copied."""
     cut = kernels.stop_gradient(x := as_tensor(variable))
     keeps_changing = hasattr(variable, "assign") or kernels.is_of_weight(x)
     return kernels.copy(cut) if keeps_changing else cut
 
 
 def is_tensor(x: object) -> bool:
+    """Whether `x` is a tensor of the backend, which a variable or a symbolic tensor is not."""
     return kernels.is_tensor(x)
 
 
@@ -78,11 +83,13 @@ def shape(x: Any) -> tuple[Any, ...]:
 
 
 def ndim(x: Any) -> int:
+    """The number of axes."""
     return len(shape(x))
 
 
 @op
 def size(x: Any) -> Tensor:
+    """The number of elements, as a scalar tensor."""
     return as_tensor(math.prod(shape(x)))
 
 

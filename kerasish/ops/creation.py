@@ -32,6 +32,7 @@ __all__ = [
 
 @op
 def full(shape: Shape, fill_value: Any, dtype: DType = None) -> Tensor:
+    """A tensor of `fill_value`, which broadcasts to `shape`. By default the dtype is `floatx()`."""
     dtype = standardize_dtype(dtype)
     if type(fill_value) in NUMBERS:
         return kernels.full(sizes(shape), fill_value, dtype)
@@ -39,26 +40,31 @@ def full(shape: Shape, fill_value: Any, dtype: DType = None) -> Tensor:
 
 
 def zeros(shape: Shape, dtype: DType = None) -> Tensor:
+    """A tensor of zeros. By default the dtype is `floatx()`."""
     return full(shape, 0, dtype)
 
 
 def ones(shape: Shape, dtype: DType = None) -> Tensor:
+    """A tensor of ones. By default the dtype is `floatx()`."""
     return full(shape, 1, dtype)
 
 
 @op
 def full_like(x: Any, fill_value: Any, dtype: DType = None) -> Tensor:
+    """A tensor of `fill_value` with the shape of `x`, and by default its dtype."""
     x = as_tensor(x)
     return full(tuple(x.shape), fill_value, dtype or kernels.dtype(x))
 
 
 @op
 def zeros_like(x: Any, dtype: DType = None) -> Tensor:
+    """Zeros with the shape of `x`, and by default its dtype."""
     return full_like(x, 0, dtype)
 
 
 @op
 def ones_like(x: Any, dtype: DType = None) -> Tensor:
+    """Ones with the shape of `x`, and by default its dtype."""
     return full_like(x, 1, dtype)
 
 
@@ -72,6 +78,13 @@ def _number(x: Any) -> Any:
 
 @op
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: DType = None) -> Tensor:
+    """Values from `start` up to, and not including, `stop`. One number alone is the stop.
+
+    They are `step` apart, by default 1. Ints give int32, and floats `floatx()`.
+
+    >>> ops.arange(1, 10, 3).tolist()
+    [1, 4, 7]
+    """
     bounds: Any = [_number(n) for n in (start, stop, step)]
     if any(map(is_free, bounds)):
         start, stop = (0, bounds[0]) if stop is None else bounds[:2]
@@ -114,7 +127,11 @@ def linspace(
 
 @op
 def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
-    """A grid of each vector's values. With "xy" the first runs along columns, with "ij" rows."""
+    """A grid of each vector's values. With "xy" the first runs along columns, with "ij" rows.
+
+    >>> [grid.tolist() for grid in ops.meshgrid([1, 2], [3, 4])]
+    [[[1, 2], [1, 2]], [[3, 3], [4, 4]]]
+    """
     vectors, axes = [shaping.ravel(vector) for vector in x], list(range(len(x)))
     if checks.choice("meshgrid", "indexing", indexing, ("xy", "ij")) == "xy":
         axes[:2] = reversed(axes[:2])
@@ -125,6 +142,7 @@ def meshgrid(*x: Any, indexing: str = "xy") -> list[Tensor]:
 
 @op
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DType = None) -> Tensor:
+    """An `N` by `M` matrix, by default square, with ones `k` places above the main diagonal."""
     rows, columns = _number(N), _number(N if M is None else M)
     if isinstance(rows, float) or isinstance(columns, float):
         raise WrongTypeError(f"eye: got N={N!r} and M={M!r}, expected ints.")
@@ -136,7 +154,13 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: DType = None) -> Tensor
 def one_hot(
     x: Any, num_classes: int, axis: int = -1, dtype: DType = None, sparse: bool = False
 ) -> Tensor:
-    """An index outside the classes gives all zeros."""
+    """Each index as a vector of `num_classes` with a 1 at that place, on a new `axis`.
+
+    An index outside the classes gives all zeros.
+
+    >>> ops.one_hot([2, -1], 3).tolist()
+    [[0.0, 0.0, 1.0], [0.0, 0.0, 0.0]]
+    """
     checks.unsupported("one_hot", sparse=sparse)
     x = as_indices(x)
     axis = one_axis(axis, x.ndim + 1)
@@ -149,7 +173,11 @@ def one_hot(
 def multi_hot(
     inputs: Any, num_classes: int, axis: int = -1, dtype: DType = None, sparse: bool = False
 ) -> Tensor:
-    """1 for each class that a row of indices names. One outside the classes names none."""
+    """1 for each class that a row of indices names. One outside the classes names none.
+
+    >>> ops.multi_hot([[0, 2, 2]], 4).tolist()
+    [[1.0, 0.0, 1.0, 0.0]]
+    """
     checks.unsupported("multi_hot", sparse=sparse)
     x = as_indices(inputs)
     if x.ndim in (1, 2) and one_axis(axis, x.ndim + 1) == x.ndim:

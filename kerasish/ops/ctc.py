@@ -68,7 +68,14 @@ def ctc_loss(
     Args:
         target: Labels of shape `(batch, labels)`, with anything beyond `target_length`.
         output: Logits of shape `(batch, frames, classes)`.
+        target_length: How many labels each sample has, of shape `(batch,)`.
+        output_length: How many frames each sample has, of shape `(batch,)`.
         mask_index: The blank's class.
+
+    With even odds, 3 of the 4 alignments of two frames spell the one label:
+
+    >>> round(float(ops.exp(-ops.ctc_loss([[1]], np.zeros((1, 2, 2)), [1], [2]))[0]), 3)
+    0.75
     """
     owner, labels = "ctc_loss", as_tensor(target)
     logits, blank = _logits(owner, output, mask_index)
@@ -163,6 +170,18 @@ def ctc_decode(
 
     A "greedy" score is minus the sum of the chosen logits, and a "beam_search" score a
     log-probability.
+
+    Args:
+        inputs: Logits of shape `(batch, frames, classes)`.
+        sequence_lengths: How many frames each sample has.
+        strategy: "greedy" takes the best class of each frame. "beam_search" sums over alignments.
+        beam_width: How many prefixes the beam search keeps.
+        top_paths: How many results it gives for each sample. "greedy" has one.
+        merge_repeated: Whether a run of one label counts once. The beam search needs True.
+        mask_index: The blank's class. None means the last.
+
+    >>> ops.ctc_decode(np.eye(3)[None, [1, 1, 0, 2]], [4])[0].tolist()
+    [[[1, 2, -1, -1]]]
     """
     owner = "ctc_decode"
     greedy = checks.choice(owner, "strategy", strategy, ("greedy", "beam_search")) == "greedy"

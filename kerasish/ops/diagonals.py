@@ -28,12 +28,18 @@ def _offsets(x: Tensor) -> Tensor:
 
 @op
 def tril(x: Any, k: int = 0) -> Tensor:
+    """`x` with zeros above diagonal `k` of its last two axes. A positive `k` keeps more.
+
+    >>> ops.tril([[1, 2], [3, 4]]).tolist()
+    [[1, 0], [3, 4]]
+    """
     x = as_tensor(x)
     return _kept(x, _offsets(x) <= k)
 
 
 @op
 def triu(x: Any, k: int = 0) -> Tensor:
+    """`x` with zeros below diagonal `k` of its last two axes. A positive `k` keeps less."""
     x = as_tensor(x)
     return _kept(x, _offsets(x) >= k)
 
@@ -41,7 +47,7 @@ def triu(x: Any, k: int = 0) -> Tensor:
 @op
 @kept_whole("diagonal")
 def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """The two axes go, and the diagonal becomes the last."""
+    """The diagonal `offset` places above the main one. The two axes go, and it becomes the last."""
     x = shaping.moveaxis(x, (axis1, axis2), (-2, -1))
     rows = np.arange(max(-offset, 0), min(int(x.shape[-2]), int(x.shape[-1]) - offset))
     return kernels.index(x, (..., as_tensor(rows), as_tensor(rows + offset)))
@@ -49,6 +55,7 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
 
 @op
 def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The sum of the diagonal of `axis1` and `axis2` that lies `offset` above the main one."""
     return reductions.sum(diagonal(x, offset, axis1, axis2), -1)
 
 

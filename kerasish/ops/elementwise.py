@@ -83,22 +83,22 @@ class BinaryOp(Protocol):
     def __call__(self, x1: Any, x2: Any) -> Tensor: ...
 
 
-def named_op(function: Function, name: str, doc: str = "") -> Function:
+def named_op(function: Function, name: str, doc: str) -> Function:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc or f"Elementwise `{name}`."
+    function.__doc__ = doc
     return op(function)
 
 
-def _unary(name: Unary) -> UnaryOp:
+def _unary(name: Unary, doc: str) -> UnaryOp:
     convert = as_inexact if name in (*get_args(FloatUnary), "floor", "ceil") else as_tensor
 
     def apply(x: Any) -> Tensor:
         return kernels.unary(name, convert(x))
 
-    return named_op(apply, name)
+    return named_op(apply, name, doc)
 
 
-def _binary(name: Binary) -> BinaryOp:
+def _binary(name: Binary, doc: str) -> BinaryOp:
     convert = as_inexact if name in ("divide", "arctan2") else as_tensor
 
     def apply(x1: Any, x2: Any) -> Tensor:
@@ -115,55 +115,78 @@ def _binary(name: Binary) -> BinaryOp:
         # In a trace, a free size has to reach `alike` as the number that it is.
         return kernels.binary(name, *map(convert, alike(given if is_tracing() else (x1, x2))))
 
-    return named_op(apply, name)
+    return named_op(apply, name, doc)
 
 
-def _whole_division(name: Binary) -> BinaryOp:
-    divide = _binary(name)
+def _whole_division(name: Binary, doc: str) -> BinaryOp:
+    divide = _binary(name, doc)
 
     def apply(x1: Any, x2: Any) -> Tensor:
         if type(x2) not in NUMBERS and is_dry_run():  # Integers cannot be divided by its zeros.
             x2 = maximum(x2, True)
         return divide(x1, x2)
 
-    return named_op(apply, name)
+    return named_op(apply, name, doc)
 
 
-abs = absolute = _unary("abs")
-negative, sign = _unary("negative"), _unary("sign")
-floor, ceil = _unary("floor"), _unary("ceil")
-exp, expm1, log, log1p = _unary("exp"), _unary("expm1"), _unary("log"), _unary("log1p")
-sqrt, rsqrt, erf = _unary("sqrt"), _unary("rsqrt"), _unary("erf")
-log2, log10 = _unary("log2"), _unary("log10")
-sin, cos, tan = _unary("sin"), _unary("cos"), _unary("tan")
-arcsin, arccos, arctan = _unary("arcsin"), _unary("arccos"), _unary("arctan")
-sinh, cosh, tanh = _unary("sinh"), _unary("cosh"), _unary("tanh")
-isnan, isfinite, logical_not = _unary("isnan"), _unary("isfinite"), _unary("logical_not")
+abs = absolute = _unary("abs", "The absolute value.")
+negative = _unary("negative", "`-x`.")
+sign = _unary("sign", "-1 below 0, 0 at 0, and 1 above.")
+floor = _unary("floor", "Rounded down, as floats.")
+ceil = _unary("ceil", "Rounded up, as floats.")
+exp = _unary("exp", "`e ** x`.")
+expm1 = _unary("expm1", "`exp(x) - 1`, which is accurate near 0.")
+log = _unary("log", "The natural logarithm: minus infinity at 0, and NaN below.")
+log1p = _unary("log1p", "`log(1 + x)`, which is accurate near 0.")
+log2 = _unary("log2", "The logarithm to base 2.")
+log10 = _unary("log10", "The logarithm to base 10.")
+sqrt = _unary("sqrt", "The square root, or NaN below 0.")
+rsqrt = _unary("rsqrt", "`1 / sqrt(x)`.")
+erf = _unary("erf", "The error function, which rises from -1 to 1.")
+sin = _unary("sin", "The sine of an angle in radians.")
+cos = _unary("cos", "The cosine of an angle in radians.")
+tan = _unary("tan", "The tangent of an angle in radians.")
+arcsin = _unary("arcsin", "The angle from -pi/2 to pi/2 whose sine is `x`.")
+arccos = _unary("arccos", "The angle from 0 to pi whose cosine is `x`.")
+arctan = _unary("arctan", "The angle from -pi/2 to pi/2 whose tangent is `x`.")
+sinh = _unary("sinh", "The hyperbolic sine.")
+cosh = _unary("cosh", "The hyperbolic cosine.")
+tanh = _unary("tanh", "The hyperbolic tangent, which rises from -1 to 1.")
+isnan = _unary("isnan", "Whether each element is NaN.")
+isfinite = _unary("isfinite", "Whether each element is neither NaN nor infinite.")
+logical_not = _unary("logical_not", "Whether each element is false or 0.")
 
-add, subtract, multiply = _binary("add"), _binary("subtract"), _binary("multiply")
-divide, floor_divide, mod = (
-    _binary("divide"),
-    _whole_division("floor_divide"),
-    _whole_division("mod"),
-)
-true_divide = divide
-power, maximum, minimum = _binary("power"), _binary("maximum"), _binary("minimum")
-equal, not_equal = _binary("equal"), _binary("not_equal")
-less, less_equal = _binary("less"), _binary("less_equal")
-greater, greater_equal = _binary("greater"), _binary("greater_equal")
-logical_and, logical_or = _binary("logical_and"), _binary("logical_or")
-logical_xor, arctan2 = _binary("logical_xor"), _binary("arctan2")
+add = _binary("add", "`x1 + x2`. The shapes broadcast, and the dtypes are promoted.")
+subtract = _binary("subtract", "`x1 - x2`.")
+multiply = _binary("multiply", "`x1 * x2`, for each element.")
+divide = true_divide = _binary("divide", "`x1 / x2`. Integers give floats.")
+floor_divide = _whole_division("floor_divide", "`x1 // x2`: the quotient, rounded down.")
+mod = _whole_division("mod", "`x1 % x2`: the remainder that has the sign of `x2`.")
+power = _binary("power", "`x1 ** x2`.")
+maximum = _binary("maximum", "The greater of each pair of elements. A NaN wins.")
+minimum = _binary("minimum", "The lesser of each pair of elements. A NaN wins.")
+equal = _binary("equal", "`x1 == x2`, for each element.")
+not_equal = _binary("not_equal", "`x1 != x2`, for each element.")
+less = _binary("less", "`x1 < x2`, for each element.")
+less_equal = _binary("less_equal", "`x1 <= x2`, for each element.")
+greater = _binary("greater", "`x1 > x2`, for each element.")
+greater_equal = _binary("greater_equal", "`x1 >= x2`, for each element.")
+logical_and = _binary("logical_and", "Whether both elements are true or not 0.")
+logical_or = _binary("logical_or", "Whether either element is true or not 0.")
+logical_xor = _binary("logical_xor", "Whether exactly one of two elements is true or not 0.")
+arctan2 = _binary("arctan2", "The angle of the point with y `x1` and x `x2`, from -pi to pi.")
 
 
 @op
 def square(x: Any) -> Tensor:
+    """`x * x`."""
     x = as_tensor(x)
     return kernels.binary("multiply", x, x)
 
 
 @op
 def round(x: Any, decimals: int = 0) -> Tensor:
-    """Halves go to the even neighbour."""
+    """Rounded to `decimals` places. Halves go to the even neighbour."""
     x = as_tensor(x)
     if not decimals:
         return kernels.unary("round", x)
@@ -183,7 +206,7 @@ def where(condition: Any, x1: Any = None, x2: Any = None) -> Tensor:
 
 @op
 def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
-    """A bound may be None."""
+    """`x` kept between `x_min` and `x_max`. A bound may be None."""
     x, bounds = as_tensor(x), [bound for bound in (x_min, x_max) if bound is not None]
     if bounds and all(type(bound) in NUMBERS for bound in bounds):
         for bound in bounds:
@@ -195,7 +218,7 @@ def clip(x: Any, x_min: Any, x_max: Any) -> Tensor:
 
 @op
 def divide_no_nan(x1: Any, x2: Any) -> Tensor:
-    """0 wherever `x2` is 0, with a finite gradient."""
+    """`x1 / x2`, but 0 wherever `x2` is 0, with a finite gradient."""
     x1, x2 = alike((x1, x2))
     is_zero = equal(x2, 0)
     return where(is_zero, 0, divide(x1, where(is_zero, 1, x2)))
@@ -203,11 +226,13 @@ def divide_no_nan(x1: Any, x2: Any) -> Tensor:
 
 @op
 def reciprocal(x: Any) -> Tensor:
+    """`1 / x`."""
     return divide(1.0, x)
 
 
 @op
 def isinf(x: Any) -> Tensor:
+    """Whether each element is infinite, of either sign."""
     return equal(abs(as_float(x)), math.inf)
 
 
@@ -234,7 +259,7 @@ GREATEST = {
 def nan_to_num(
     x: Any, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    """By default an infinity becomes the furthest finite value of the dtype."""
+    """Replaces NaN and the infinities, those by default with the dtype's furthest finite values."""
     x = as_tensor(x)
     dtype = kernels.dtype(x)
     if dtype not in dtypes.FLOATS:

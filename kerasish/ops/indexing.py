@@ -54,6 +54,14 @@ def wrapped_indices(owner: str, indices: Tensor, size: int) -> Tensor:
 
 @op
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
+    """The slices at `indices` along `axis`, or without one the elements of the flattened `x`.
+
+    The shape of `indices` takes the place of that axis. A negative index counts from the end, and
+    one beyond the axis is an error.
+
+    >>> ops.take([[1, 2], [3, 4], [5, 6]], [2, 0], axis=0).tolist()
+    [[5, 6], [1, 2]]
+    """
     x, axis = along(as_tensor(x), axis)
     indices = wrapped_indices("take", as_indices(indices), x.shape[axis])
     if x.ndim == 2 and axis == 0:  # A table lookup, whose kernel has the faster gradient.
@@ -63,6 +71,13 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
 
 @op
 def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Tensor:
+    """Picks from each line along `axis` by its own indices, such as those of `argsort`.
+
+    `indices` has as many axes as `x`. Without `axis`, both are flattened.
+
+    >>> ops.take_along_axis([[1, 2], [3, 4]], [[1], [0]], axis=1).tolist()
+    [[2], [3]]
+    """
     indices = as_indices(indices)
     if axis is None:
         indices = kernels.reshape(indices, (-1,))
@@ -73,7 +88,11 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Tensor:
 
 @op
 def nonzero(x: Any) -> Tensor:
-    """The indices of the elements that are not 0, with a row for each axis of `x`."""
+    """The indices of the elements that are not 0, with a row for each axis of `x`.
+
+    >>> ops.nonzero([[0, 5], [7, 0]]).tolist()
+    [[0, 1], [1, 0]]
+    """
     mask = selection_mask(as_tensor(x, "bool"))
     shape, mask = tuple(mask.shape) or (1,), kernels.reshape(mask, (-1,))
     places = kernels.scan("cumsum", kernels.full(tuple(mask.shape), 1, "int64"), 0) - 1
@@ -112,7 +131,11 @@ def slice(inputs: Any, start_indices: Any, shape: Shape) -> Tensor:
 @op
 @kept_whole("slice_update")
 def slice_update(inputs: Any, start_indices: Any, updates: Any) -> Tensor:
-    """A copy of `inputs` with the block at `start_indices` replaced."""
+    """A copy of `inputs` with the block at `start_indices` replaced.
+
+    >>> ops.slice_update([0, 0, 0, 0], [1], [7, 8]).tolist()
+    [0, 7, 8, 0]
+    """
     x = as_tensor(inputs)
     updates = as_tensor(updates, kernels.dtype(x))
     margins = _margins("slice_update", x, start_indices, tuple(updates.shape))

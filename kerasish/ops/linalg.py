@@ -54,12 +54,20 @@ def _needing(owner: str, quality: str, kernel: Callable[..., Tensor], *tensors: 
 
 @op
 def cholesky(x: Any, upper: bool = False) -> Tensor:
+    """The lower triangle `l` for which `l @ l.T` is the symmetric, positive definite `x`.
+
+    `upper` gives its transpose.
+
+    >>> ops.cholesky([[4.0, 2.0], [2.0, 10.0]]).tolist()
+    [[2.0, 0.0], [1.0, 3.0]]
+    """
     lower = _needing("cholesky", "positive definite", kernels.cholesky, _matrices("cholesky", x))
     return shaping.swapaxes(lower, -1, -2) if upper else lower
 
 
 @op
 def det(x: Any) -> Tensor:
+    """The determinant of each square matrix in the last two axes."""
     return kernels.det(_matrices("det", x))
 
 
@@ -72,12 +80,17 @@ def eigh(x: Any) -> tuple[Tensor, Tensor]:
 
 @op
 def inv(x: Any) -> Tensor:
+    """The inverse of each square matrix in the last two axes. A singular one is an error."""
     x = _matrices("inv", x)
     return _needing("inv", "invertible", kernels.solve, x, _identity_like(x))
 
 
 @op
 def qr(x: Any, mode: str = "reduced") -> tuple[Tensor, Tensor]:
+    """`q` with orthonormal columns and upper triangular `r`, whose product is `x`.
+
+    For an `(m, n)` matrix `q` has `min(m, n)` columns, or `m` with `mode="complete"`.
+    """
     complete = checks.choice("qr", "mode", mode, ("reduced", "complete")) == "complete"
     q, r = kernels.qr(_matrices("qr", x, square=False), complete)
     return q, r

@@ -30,13 +30,14 @@ _QUANTILE_METHODS: dict[str, Any] = {
 
 @op
 def argsort(x: Any, axis: int | None = -1) -> Tensor:
-    """Ascending. Equal values keep their order."""
+    """The indices that sort `axis` in ascending order. Equal values keep their order."""
     x = as_tensor(x)
     return kernels.cast(kernels.argsort(*along(x, axis if x.ndim else None)), "int32")
 
 
 @op
 def sort(x: Any, axis: int | None = -1) -> Tensor:
+    """The values in ascending order along `axis`, with NaNs last. None flattens first."""
     x, axis = along(as_tensor(x), axis)
     return kernels.take_along_axis(x, kernels.argsort(x, axis), axis)
 
@@ -46,6 +47,9 @@ def top_k(x: Any, k: int, sorted: bool = True, is_stable: bool = True) -> tuple[
     """The `k` greatest values along the last axis, and their indices.
 
     They always come in descending order, and equal values keep theirs.
+
+    >>> [part.tolist() for part in ops.top_k([3, 9, 1, 7], 2)]
+    [[9, 7], [1, 3]]
     """
     x, last = along(as_tensor(x), -1)
     size, k = x.shape[last], one_size(k)
@@ -102,18 +106,29 @@ def quantiles(x: Any, q: Any, axis: Axes, method: str, keepdims: bool, skips_nan
 def quantile(
     x: Any, q: Any, axis: Axes = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
-    """With several `q`, the result has a new first axis for them."""
+    """The value below which the fraction `q` of `x` lies. Several `q` give a new first axis.
+
+    Between two values, `method` is "linear", "lower", "higher", "midpoint" or "nearest".
+
+    >>> ops.quantile([0.0, 10.0, 20.0], [0.25, 1.0]).tolist()
+    [5.0, 20.0]
+    """
     return quantiles(x, q, axis, method, keepdims, skips_nan=False)
 
 
 @op
 def median(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The middle value over `axis`, or the mean of the middle two. A NaN among them gives NaN."""
     return quantile(x, 0.5, axis, keepdims=keepdims)
 
 
 @op
 def searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> Tensor:
-    """Where each value would go in an ascending vector: before its equals, or after them."""
+    """Where each value would go in an ascending vector: before its equals, or after them.
+
+    >>> ops.searchsorted([10, 20, 30], [20, 25], side="right").tolist()
+    [2, 2]
+    """
     right = checks.choice("searchsorted", "side", side, ("left", "right")) == "right"
     ordered, values = alike((sorted_sequence, values))
     if ordered.ndim != 1:

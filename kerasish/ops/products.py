@@ -18,6 +18,10 @@ __all__ = [
 
 @op
 def matmul(x1: Any, x2: Any) -> Tensor:
+    """The matrix product over the last two axes. The other axes broadcast.
+
+    A vector counts as a row if it comes first, and as a column if second. int8 gives int32.
+    """
     x1, x2 = alike((x1, x2))
     if not x1.ndim or not x2.ndim or x1.shape[-1] != x2.shape[-2 if x2.ndim > 1 else 0]:
         raise ValueError(
@@ -31,7 +35,11 @@ def matmul(x1: Any, x2: Any) -> Tensor:
 
 @op
 def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Tensor:
-    """Sums products over a pair of axis lists, or the last `axes` of `x1` and first of `x2`."""
+    """Sums products over a pair of axis lists, or the last `axes` of `x1` and first of `x2`.
+
+    >>> tuple(ops.tensordot(np.ones((2, 3, 4)), np.ones((3, 5)), axes=([1], [0])).shape)
+    (2, 4, 5)
+    """
     x1, x2 = alike((x1, x2))
     first, second = (range(-axes, 0), range(axes)) if checks.is_int(axes) else axes
     summed1, summed2 = some_axes(first, x1.ndim), some_axes(second, x2.ndim)
@@ -104,12 +112,20 @@ def cross(
 
 @op
 def outer(x1: Any, x2: Any) -> Tensor:
+    """The matrix of each element of `x1` times each of `x2`. Both are flattened."""
     x1, x2 = alike((x1, x2))
     return kernels.binary("multiply", kernels.reshape(x1, (-1, 1)), kernels.reshape(x2, (1, -1)))
 
 
 @op
 def einsum(subscripts: str, *operands: Any) -> Tensor:
+    """Multiplies the operands, and sums over the letters that the result does not have.
+
+    `subscripts` has a letter for each axis, and `...` for any number of them.
+
+    >>> ops.einsum("ij,j->i", [[1.0, 2.0], [3.0, 4.0]], [1.0, 10.0]).tolist()
+    [21.0, 43.0]
+    """
     return kernels.einsum(subscripts, *alike(operands))
 
 

@@ -42,26 +42,40 @@ def _extreme(name: Reduction, x: Any, axis: Axes, keepdims: bool, initial: Any) 
 
 @op
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The sum over `axis`, or over everything. Bools and narrow integers are widened to int32.
+
+    Args:
+        x: A tensor, an array or a list.
+        axis: One axis, several, or None for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    >>> ops.sum([[1, 2], [3, 4]], axis=1, keepdims=True).tolist()
+    [[3], [7]]
+    """
     return _accumulate("sum", as_tensor(x), axis, keepdims)
 
 
 @op
 def prod(x: Any, axis: Axes = None, keepdims: bool = False, dtype: DType = None) -> Tensor:
+    """The product over `axis`, or over everything, computed in `dtype` if one is given."""
     return as_tensor(_accumulate("prod", as_tensor(x, dtype), axis, keepdims), dtype)
 
 
 @op
 def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The mean over `axis`, or over everything. Integers give floats."""
     return _reduce("mean", as_inexact(x), axis, keepdims)
 
 
 @op
 def max(x: Any, axis: Axes = None, keepdims: bool = False, initial: Any = None) -> Tensor:
+    """The greatest value over `axis`, or over everything. `initial` counts as one more value."""
     return _extreme("max", x, axis, keepdims, initial)
 
 
 @op
 def min(x: Any, axis: Axes = None, keepdims: bool = False, initial: Any = None) -> Tensor:
+    """The least value over `axis`, or over everything. `initial` counts as one more value."""
     return _extreme("min", x, axis, keepdims, initial)
 
 
@@ -70,11 +84,13 @@ amax, amin = max, min
 
 @op
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether some element is true or not 0, over `axis` or over everything."""
     return _reduce("any", as_tensor(x, "bool"), axis, keepdims)
 
 
 @op
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether every element is true or not 0, over `axis` or over everything."""
     return _reduce("all", as_tensor(x, "bool"), axis, keepdims)
 
 
@@ -85,12 +101,14 @@ def _wide_variance(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
 
 @op
 def var(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The mean squared distance from the mean, over `axis` or everything. It divides by `n`."""
     x = as_float(x)
     return kernels.cast(_wide_variance(x, axis, keepdims), kernels.dtype(x))
 
 
 @op
 def std(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The square root of `var`. Its gradient is finite where all values are equal."""
     x = as_float(x)
     return kernels.cast(elementwise.root(_wide_variance(x, axis, keepdims)), kernels.dtype(x))
 
@@ -111,6 +129,7 @@ def moments(
 
 @op
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The int32 index of the first greatest value along `axis`, or in the flattened `x`."""
     x = as_tensor(x)
     found = kernels.argmax(*along(x, axis))
     if keepdims:
@@ -123,13 +142,14 @@ def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
 
 @op
 def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The int32 index of the first least value along `axis`, or in the flattened `x`."""
     x = as_tensor(x)
     return argmax(-x if kernels.dtype(x) in dtypes.FLOATS else ~x, axis, keepdims)
 
 
 @op
 def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
-    """`weights` has the shape of `x`, or is a vector as long as `axis`."""
+    """The weighted mean. `weights` has the shape of `x`, or is a vector as long as `axis`."""
     if weights is None:
         return mean(x, axis)
     x, weights = map(as_float, alike((x, weights)))
@@ -146,6 +166,7 @@ def average(x: Any, axis: Axes = None, weights: Any = None) -> Tensor:
 
 @op
 def count_nonzero(x: Any, axis: Axes = None) -> Tensor:
+    """How many elements are not 0, over `axis` or over everything."""
     return sum(as_tensor(x, "bool"), axis)
 
 
@@ -160,11 +181,17 @@ def _is_bool(x: Tensor) -> bool:
 
 @op
 def cumsum(x: Any, axis: int | None = None, dtype: DType = None) -> Tensor:
+    """The running sum along `axis`, or along the flattened `x`.
+
+    >>> ops.cumsum([[1, 2], [3, 4]]).tolist()
+    [1, 3, 6, 10]
+    """
     return _scan("cumsum", x, axis, dtype)
 
 
 @op
 def cumprod(x: Any, axis: int | None = None, dtype: DType = None) -> Tensor:
+    """The running product along `axis`, or along the flattened `x`."""
     return _scan("cumprod", x, axis, dtype)
 
 

@@ -44,11 +44,17 @@ def unique(
     """The distinct values, or slices along `axis`. Each NaN is distinct.
 
     Args:
+        x: A tensor, an array or a list.
         sorted: False keeps the order in which they first occur.
         return_index: Also gives where each first occurs.
         return_inverse: Also gives, for each element of `x`, its place in the result.
         return_counts: Also gives how often each occurs.
-        size: Cuts the result to this length, or pads it with `fill_value`, by default 0.
+        axis: The axis whose slices are compared. None flattens `x`.
+        size: Cuts or pads the result to this length.
+        fill_value: What `size` pads with. By default 0.
+
+    >>> [part.tolist() for part in ops.unique([3, 1, 3], return_counts=True)]
+    [[1, 3], [1, 2]]
     """
     given = as_tensor(x)
     x, at = along(given, axis)

@@ -73,7 +73,11 @@ def irfft(x: Any, fft_length: int | None = None) -> Tensor:
 
 @op
 def extract_sequences(x: Any, sequence_length: int, sequence_stride: int) -> Tensor:
-    """The last axis becomes two: the places of a sliding window, and what it sees there."""
+    """The last axis becomes two: the places of a sliding window, and what it sees there.
+
+    >>> ops.extract_sequences([1, 2, 3, 4, 5], 3, 2).tolist()
+    [[1, 2, 3], [3, 4, 5]]
+    """
     owner = "extract_sequences"
     x = with_axes(owner, x)
     length = checks.integer(owner, "sequence_length", sequence_length)
@@ -143,8 +147,17 @@ def stft(
     """The `rfft` of each frame of the last axis, as `(..., frames, fft_length // 2 + 1)`.
 
     Args:
+        x: Float signals of shape `(..., samples)`.
+        sequence_length: The length of the window.
+        sequence_stride: How many samples lie between the starts of two frames.
+        fft_length: The length of a frame, at least `sequence_length`. The window lies in its
+            middle.
         window: "hann" or "hamming", which are periodic; `sequence_length` weights; or None.
         center: Whether to mirror the ends, so that frame `i` is centred at `i * sequence_stride`.
+
+    >>> real, imaginary = ops.stft(np.ones(32), 8, 4, 8)
+    >>> tuple(real.shape)
+    (9, 5)
     """
     x = with_axes("stft", x)
     if kernels.dtype(x) not in dtypes.FLOATS:

@@ -36,29 +36,45 @@ class _BitwiseOp(Protocol):
     def __call__(self, x: Any, y: Any) -> Tensor: ...
 
 
-def _unary(name: Special) -> UnaryOp:
-    return named_op(lambda x: _of_floats(name, x), name)
+def _unary(name: Special, doc: str) -> UnaryOp:
+    return named_op(lambda x: _of_floats(name, x), name, doc)
 
 
-def _binary(name: Special) -> BinaryOp:
-    return named_op(lambda x1, x2: _of_floats(name, x1, x2), name)
+def _binary(name: Special, doc: str) -> BinaryOp:
+    return named_op(lambda x1, x2: _of_floats(name, x1, x2), name, doc)
 
 
-def _bitwise(name: Special) -> _BitwiseOp:
+def _bitwise(name: Special, doc: str) -> _BitwiseOp:
     bools = "shift" not in name
-    return named_op(lambda x, y: kernels.special(name, *_integers(name, x, y, bools=bools)), name)
+    return named_op(
+        lambda x, y: kernels.special(name, *_integers(name, x, y, bools=bools)), name, doc
+    )
 
 
-arccosh, arcsinh, arctanh = _unary("arccosh"), _unary("arcsinh"), _unary("arctanh")
-erfc, erfinv, exp2 = _unary("erfc"), _unary("erfinv"), _unary("exp2")
-i0, lgamma, sinc = _unary("i0"), _unary("lgamma"), _unary("sinc")
-copysign, gammainc, hypot = _binary("copysign"), _binary("gammainc"), _binary("hypot")
-logaddexp, logaddexp2 = _binary("logaddexp"), _binary("logaddexp2")
-nextafter = _binary("nextafter")
-bitwise_and, bitwise_or = _bitwise("bitwise_and"), _bitwise("bitwise_or")
-bitwise_xor = _bitwise("bitwise_xor")
-left_shift = bitwise_left_shift = _bitwise("left_shift")
-right_shift = bitwise_right_shift = _bitwise("right_shift")
+arccosh = _unary("arccosh", "The inverse of `cosh`, or NaN below 1.")
+arcsinh = _unary("arcsinh", "The inverse of `sinh`.")
+arctanh = _unary("arctanh", "The inverse of `tanh`, or NaN outside -1 to 1.")
+erfc = _unary("erfc", "`1 - erf(x)`, which is accurate for large `x`.")
+erfinv = _unary("erfinv", "The inverse of `erf`, or NaN outside -1 to 1.")
+exp2 = _unary("exp2", "`2 ** x`, as floats.")
+i0 = _unary("i0", "The modified Bessel function of the first kind and order 0.")
+lgamma = _unary("lgamma", "The logarithm of the absolute value of the gamma function.")
+sinc = _unary("sinc", "`sin(pi * x) / (pi * x)`, and 1 at 0.")
+copysign = _binary("copysign", "The size of `x1` with the sign of `x2`, as floats.")
+gammainc = _binary(
+    "gammainc", "The regularised lower incomplete gamma function of `x1`, up to `x2`."
+)
+hypot = _binary("hypot", "`sqrt(x1 ** 2 + x2 ** 2)`, without overflow in the squares.")
+logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, without overflow.")
+logaddexp2 = _binary("logaddexp2", "`log2(2 ** x1 + 2 ** x2)`, without overflow.")
+nextafter = _binary("nextafter", "The float next to `x1` in the direction of `x2`.")
+bitwise_and = _bitwise("bitwise_and", "The bits that both integers or bools have.")
+bitwise_or = _bitwise("bitwise_or", "The bits that either integer or bool has.")
+bitwise_xor = _bitwise("bitwise_xor", "The bits that exactly one of two integers or bools has.")
+left_shift = bitwise_left_shift = _bitwise("left_shift", "`x << y`, for integers.")
+right_shift = bitwise_right_shift = _bitwise(
+    "right_shift", "`x >> y`, for integers. The sign stays."
+)
 
 
 @op

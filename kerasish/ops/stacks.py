@@ -31,6 +31,12 @@ class Stack:
         max_size: The most that it holds. None or -1 sets no limit.
         dtype: Of every tensor. By default `floatx()`.
         name: For messages only: stacks of one name share nothing.
+
+    >>> stack = ops.Stack()
+    >>> for value in (1.0, [2.0, 3.0]):
+    ...     _ = stack.push(value)
+    >>> stack.pop().tolist(), len(stack)
+    ([2.0, 3.0], 1)
     """
 
     def __init__(self, max_size: int | None = None, dtype: DType = None, name: str | None = None):

@@ -50,7 +50,11 @@ def _watched(tape: GradientTape, values: Nest) -> Nest:
 
 
 def grad(f: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> Callable[..., Nest]:
-    """A function for the gradient of the sum of `f`, by the arguments at `argnums`."""
+    """A function for the gradient of the sum of `f`, by the arguments at `argnums`.
+
+    >>> ops.grad(ops.square)(ops.array([1.0, 3.0])).tolist()
+    [2.0, 6.0]
+    """
     require_functions("grad", f=f)
     places = list(argnums) if isinstance(argnums, Sequence) else [argnums]
 
@@ -110,8 +114,12 @@ def vectorize(
     """Makes a function of scalars broadcast over tensors, by calling it for each element.
 
     Args:
-        excluded: The places of arguments to pass as they are. So are keywords, and None.
+        pyfunc: Takes scalar tensors, or tensors with the axes that `signature` names.
+        excluded: The places of arguments to pass as they are. Keywords and None always are.
         signature: Such as "(m,n),(n)->(m)", for a function that takes the last axes whole.
+
+    >>> ops.vectorize(ops.dot, signature="(n),(n)->()")([[1, 2], [3, 4]], [1, 10]).tolist()
+    [21, 43]
     """
     if not callable(pyfunc):
         raise checks.refuse("vectorize", "pyfunc", pyfunc, "a function")
@@ -160,6 +168,9 @@ def associative_scan(
     """`a, f(a, b), f(f(a, b), c), ...` along `axis`, in a logarithmic number of calls.
 
     `f` is associative, and combines many pairs at once, which lie along `axis`.
+
+    >>> ops.associative_scan(ops.maximum, ops.array([2, 1, 5, 3])).tolist()
+    [2, 2, 5, 5]
     """
     require_functions("associative_scan", f=f)
     xs = [*map(as_tensor, nest.flatten(elems))]

@@ -88,13 +88,21 @@ def resize(
     fill_value: float = 0.0,
     data_format: str | None = None,
 ) -> Tensor:
-    """To `size`, which is `(height, width)`. The dtype stays.
+    """Resamples images to another height and width. The dtype stays.
 
     Args:
+        images: One image of three axes, or a batch of four.
+        size: The new `(height, width)`.
         interpolation: "nearest", "bilinear", "bicubic", "lanczos3", "lanczos5" or "area".
         antialias: Whether to widen the filter when shrinking, so that every pixel counts.
         crop_to_aspect_ratio: Whether to cut the edges off first, instead of distorting.
-        pad_to_aspect_ratio: Whether to add borders of `fill_value` first, instead of distorting.
+        pad_to_aspect_ratio: Whether to add borders first, instead of distorting.
+        fill_mode: Only "constant" is offered.
+        fill_value: The value of the added borders.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
+
+    >>> tuple(ops.image.resize(np.ones((2, 8, 8, 3)), (4, 6)).shape)
+    (2, 4, 6, 3)
     """
     interpolation = checks.choice("resize", "interpolation", interpolation, INTERPOLATIONS)
     checks.choice("resize", "fill_mode", fill_mode, ("constant",))

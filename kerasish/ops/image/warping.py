@@ -94,10 +94,17 @@ def affine_transform(
     """Reads pixel `(x, y)` from `(a0 x + a1 y + a2, b0 x + b1 y + b2) / (c0 x + c1 y + 1)`.
 
     Args:
+        images: One image of three axes, or a batch of four.
         transform: `[a0, a1, a2, b0, b1, b2, c0, c1]`, or such a row for each image.
         interpolation: "nearest" or "bilinear".
         fill_mode: What lies left of a row `abcd`: `fill_value` for "constant", `aaaa` for
             "nearest", `abcd` for "wrap", `dcba` for "reflect" and `dcb` for "mirror".
+        fill_value: What lies outside an image when `fill_mode` is "constant".
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
+
+    >>> row = np.array([1.0, 2.0, 3.0]).reshape(1, 3, 1)
+    >>> ops.image.affine_transform(row, [1, 0, 1, 0, 1, 0, 0, 0])[0, :, 0].tolist()
+    [2.0, 3.0, 0.0]
     """
     owner = "affine_transform"
     linear = checks.choice(owner, "interpolation", interpolation, INTERPOLATIONS) == "bilinear"
@@ -156,6 +163,9 @@ def map_coordinates(
     """`inputs` between its elements. `coordinates[i]` has the places along axis `i`.
 
     `order` is 0 for the nearest element or 1 to interpolate. For the rest, see `affine_transform`.
+
+    >>> ops.image.map_coordinates([0.0, 10.0, 20.0], [[0.5, 1.25]], order=1).tolist()
+    [5.0, 12.5]
     """
     owner, x, places = "map_coordinates", as_tensor(inputs), as_intensities(as_tensor(coordinates))
     linear = bool(checks.choice(owner, "order", order, (0, 1)))
