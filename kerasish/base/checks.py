@@ -102,6 +102,9 @@ def unknown_argument(owner: str, name: str, known: Iterable[str]) -> UnknownArgu
     return UnknownArgumentError(f"{owner}: unknown argument {name!r}. {suggest(name, known)}")
 
 
+_RENAMED = {"smart_resize": "crop_to_aspect_ratio"}  # Since Keras 2.
+
+
 def known_keywords(function: Function) -> Function:
     """Makes an unknown keyword an error that suggests the near name."""
 
@@ -111,9 +114,10 @@ def known_keywords(function: Function) -> Function:
     def checked(*args: Any, **kwargs: Any) -> Any:
         known, _ = keywords_of(function)
         try:
-            for name in kwargs:
-                if name not in known:
+            for name in [name for name in kwargs if name not in known]:
+                if (new := _RENAMED.get(name)) not in known or new in kwargs:
                     raise unknown_argument(owner, name, known)
+                kwargs[new] = kwargs.pop(name)
             return function(*args, **kwargs)
         except Exception as error:
             tracebacks.filter_error(error)

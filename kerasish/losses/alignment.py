@@ -46,11 +46,18 @@ def same_shape(
     return y_true, y_pred
 
 
+def for_each_row(y_true: Any, y_pred: Tensor) -> Any:
+    """A Python number is the target of a whole column of outputs, as in a GAN's "all real"."""
+    if type(y_true) in (int, float) and y_pred.ndim > 1 and y_pred.shape[-1] == 1:
+        return kernels.broadcast_to(as_tensor(y_true), tuple(y_pred.shape))
+    return y_true
+
+
 def dense_pair(owner: object, y_true: Any, y_pred: Any, fix: str = "") -> tuple[Tensor, Tensor]:
     """Targets and outputs as float tensors of one shape and dtype."""
     y_pred = wide_float(y_pred)
     if type(y_true) is not type(y_pred) or y_true.dtype != y_pred.dtype:
-        y_true = as_tensor(y_true, kernels.dtype(y_pred))
+        y_true = as_tensor(for_each_row(y_true, y_pred), kernels.dtype(y_pred))
     return same_shape(owner, y_true, y_pred, fix)
 
 

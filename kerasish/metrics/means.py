@@ -135,7 +135,8 @@ class FunctionMetric(Mean, built_in=True):
 def _per_sample(
     function: Callable[..., Tensor], elementwise: bool, y_true: Any, y_pred: Any, options: Config
 ) -> Tensor:
-    y_true, y_pred = as_tensor(y_true), widened(y_pred)
+    y_pred = widened(y_pred)
+    y_true = as_tensor(alignment.for_each_row(y_true, y_pred))
     if elementwise and alignment.is_by_element(y_true, y_pred):
         y_true = alignment.with_trailing_axis(y_true)
     return function(y_true, y_pred, **options)

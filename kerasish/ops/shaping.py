@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks
+from kerasish.base import checks, text
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.sizes import fixed, is_free, surely
 from kerasish.base.types import Axes, Shape, Tensor
@@ -35,8 +35,15 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _is_strings(x: Any) -> bool:
+    """They can change shape on their way to a lookup."""
+    return text.is_text(x) and text.holds_text(x)
+
+
 @op
 def reshape(x: Any, newshape: Shape) -> Tensor:
+    if _is_strings(x):
+        return x.reshape(sizes(newshape))
     x, shape = as_tensor(x), sizes(newshape)
     if kernels.is_tensor(newshape) and is_dry_run() and all(surely(n == 0) for n in shape):
         # Stand-in zeros say nothing of the sizes.
@@ -84,6 +91,8 @@ def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
 
 @op
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
+    if _is_strings(x):
+        return np.expand_dims(x, axis)
     x = as_tensor(x)
     rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
     new, old = some_axes(axis, rank), iter(x.shape)
@@ -92,6 +101,8 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
 
 @op
 def squeeze(x: Any, axis: Axes = None) -> Tensor:
+    if _is_strings(x):
+        return x.squeeze(some_axes(axis, x.ndim) if axis is not None else None)
     x = as_tensor(x)
     axes = some_axes(axis, x.ndim)
     if axis is not None and any(is_free(x.shape[i]) for i in axes):

@@ -48,6 +48,10 @@ def _result(items: Any, dtype: str = "string", shape: tuple = (-1,)) -> Any:
 
 
 def _each(owner: str, function: Callable[[bytes], Any], value: Any, dtype: str = "string") -> Any:
+    if isinstance(value, Rows) and value.dtype == "string":
+        keep = as_numpy if dtype == "string" else lambda number: number
+        rows = [[keep(function(piece)) for piece in row] for row in value._rows]
+        return Rows(rows, value._outer, dtype)
     array = as_bytes(value, f"strings.{owner}")
     return _result(map(function, array.flat), dtype, array.shape)
 

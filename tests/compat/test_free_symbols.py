@@ -121,3 +121,15 @@ def test_a_tensor_of_another_model_has_no_values(rng):
     model.compile("sgd", WAYS["closure"](autoencoder()[1]))
     with pytest.raises(TypeError, match="symbolic and has no values"):
         model.fit(data, data, verbose=0)
+
+
+def test_a_model_with_such_a_layer_refuses_to_be_saved_whole(tmp_path):
+    x, mean, decoded = autoencoder()
+
+    class Shifted(layers.Layer):
+        def call(self, inputs):
+            return inputs + K.sum(mean, axis=1, keepdims=True)
+
+    with pytest.raises(ValueError, match="no file can describe"):
+        Model(x, Shifted()(decoded)).save(tmp_path / "model.keras")
+    assert not list(tmp_path.iterdir())

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from kerasish.utils.generic_utils import has_arg, to_list
 
-from kerasish import Input, Model, Sequential, layers, ops
+from kerasish import Input, Model, Sequential, layers, metrics, ops, utils
+from kerasish import tensorflow as tf
 from tests.support import assert_close, floats, run_python
 
 
@@ -34,6 +35,36 @@ def test_numbers_cut_from_a_table_with_text(rng):
 def test_converted_strings_go_into_a_lookup():
     lookup = layers.StringLookup(vocabulary=["a", "b"])
     assert_close(lookup(ops.convert_to_tensor(["b", "z"])), [2, 0])
+
+
+def test_strings_change_shape_inside_a_model():
+    x, lookup = Input((), dtype="string"), layers.StringLookup(vocabulary=["a", "b"])
+    column = ops.expand_dims(x, -1)
+    assert (column.shape, column.dtype) == ((None, 1), "string")
+    model = Model(x, lookup(ops.reshape(ops.squeeze(column, 1), (-1, 1, 1))))
+    assert_close(model.predict(np.array(["b", "a", "z"]), verbose=0), [[[2]], [[1]], [[0]]])
+
+
+def test_pieces_of_strings_become_numbers():
+    pieces = tf.strings.split(["1,2.5", "3"], ",")
+    assert_close(tf.strings.to_number(pieces).to_tensor(), [[1, 2.5], [3, 0]])
+    assert tf.strings.upper(tf.strings.split(["a b", "c"])).to_list() == [[b"A", b"B"], [b"C"]]
+
+
+def test_a_number_is_the_target_of_a_whole_column():
+    accuracy = metrics.BinaryAccuracy()
+    accuracy.update_state(1.0, ops.array([[0.9], [0.2], [0.8], [0.7]]))
+    assert_close(accuracy.result(), 0.75)
+    with pytest.raises(ValueError, match="expected the same shape"):
+        accuracy.update_state(1.0, ops.ones((4, 2)))
+
+
+def test_smart_resize_crops(tmp_path):
+    image = np.zeros((2, 6, 3))
+    image[:, 2:4] = 200
+    utils.save_img(tmp_path / "wide.png", image, scale=False)
+    images = utils.image_dataset_from_directory(tmp_path, None, image_size=2, smart_resize=True)
+    assert_close(next(iter(images)), np.full((1, 2, 2, 3), 200))
 
 
 def test_a_placeholder_loss_of_zero_takes_any_weights(rng):
