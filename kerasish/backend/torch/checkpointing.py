@@ -21,6 +21,7 @@ from kerasish.backend.torch import private
 from kerasish.backend.torch.autodiff import is_in_backward
 from kerasish.backend.torch.history import kept_as_it_is
 from kerasish.backend.torch.user_tensor import Tensor as UserTensor
+from kerasish.base import allocator
 from kerasish.base.context import Context, context
 
 
@@ -52,13 +53,14 @@ class _Rerun:
         self.function, self.checkpoint = function, Checkpoint(function)
         # An argument that enclosing hooks have kept comes back without its class and its mask.
         self.looks = [(type(x), vars(x).copy()) if isinstance(x, Tensor) else None for x in args]
-        self.dropped, self.keeps_the_rest = 0, False
+        self.dropped, self.host_bytes, self.keeps_the_rest = 0, 0, False
 
     def pack(self, x: Tensor, drop: Pack) -> Fetch:
         if self.checkpoint.has_built():
             self.keeps_the_rest = True
             return kept_as_it_is(x)
         self.dropped += 1
+        self.host_bytes += x.numel() * x.itemsize * x.is_cpu
         return drop(x)
 
     def __call__(self, *args: object, **kwargs: object) -> None:
@@ -67,6 +69,7 @@ class _Rerun:
                 vars(x).update(look[1] | vars(x))
                 if look[0] is UserTensor:
                     x.__class__ = UserTensor
+        allocator.give_back(self.host_bytes)  # About what the last second run has left behind.
         count = itertools.count()
 
         def pack(x: Tensor, recomputed: Pack) -> Fetch:
@@ -100,6 +103,7 @@ def _hooked(generator: Callable[..., Iterator[None]]) -> Callable[..., Iterator[
                 steps.throw(error)
                 raise
             next(steps, None)
+            allocator.give_back(rerun.host_bytes)
 
     return hooked
 
