@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from contextvars import Token
 from types import MethodType
 from typing import Any, Self, TypeVar, cast
 
@@ -125,17 +124,13 @@ class RematScope:
         self.layer_names = nest.flatten(layer_names or [])
         if not all(isinstance(name, str) for name in self.layer_names):
             raise checks.refuse("RematScope", "layer_names", layer_names, "a list of names")
-        self._tokens: list[Token] = []
         self._outer: list[Any] = []
 
     def __enter__(self) -> Self:
         options = self.output_size_threshold, self.layer_names
-        make = None if self.mode is None else functools.partial(_Rule, self.mode, *options)
-        self._tokens.append(checkpointing.rule_maker.set(make))
         self._outer.append(context.remat_rule)
-        context.remat_rule = make
+        context.remat_rule = functools.partial(_Rule, self.mode, *options) if self.mode else None
         return self
 
     def __exit__(self, *error: object) -> None:
-        checkpointing.rule_maker.reset(self._tokens.pop())
         context.remat_rule = self._outer.pop()

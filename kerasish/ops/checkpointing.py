@@ -6,7 +6,6 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -25,8 +24,6 @@ _ADVICE = (
     "It may use a name that has been bound again since, such as a `for` loop's. Pass the layer "
     "itself, or give the function what it uses as arguments."
 )
-# Inside a `RematScope`, it makes what tells a new layer when to be recomputed.
-rule_maker: ContextVar[Callable[[], object] | None] = ContextVar("rule_maker", default=None)
 
 
 def may_recompute() -> bool:

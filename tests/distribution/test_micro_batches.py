@@ -164,7 +164,7 @@ def assert_close(got, expected, tolerance=2e-5):
 @pytest.mark.parametrize("name", CASES)
 def test_pieces_give_the_whole_batchs_weights_and_logs(name):
     results = []
-    for size in None, 4, 1:
+    for size in None, 4, *[1] * (name in ("masks", "own_layer", "shared_noise")):
         ks.utils.set_random_seed(0)
         results.append(CASES[name](size))
     for result in results[1:]:

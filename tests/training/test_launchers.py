@@ -1,6 +1,7 @@
 """Other launchers than one torchrun, and what processes see of each other's files."""
 
 import json
+import os
 import sys
 import threading
 from functools import cache
@@ -38,8 +39,8 @@ def test_the_tasks_of_srun_train_micro_batches_to_the_numbers_of_one_whole_batch
     for name in launched.IN_PIECES:
         expected = launched.in_pieces(name, None)
         assert by_srun[0][name] == by_srun[1][name], name
-        for got in by_srun[0][name]:
-            assert_close(got, expected)
+        assert_close(by_srun[0][name], expected)
+    assert by_srun[0]["reductions"] == 4
     # One test, since under pytest-xdist each would start the processes again.
     assert [len(results["seen"]) for results in by_srun] == [30, 32]
     assert all(all(results["seen"]) for results in by_srun)
@@ -47,6 +48,7 @@ def test_the_tasks_of_srun_train_micro_batches_to_the_numbers_of_one_whole_batch
     assert [results["meetings"] for results in by_srun] == [4, 4]
 
 
+@pytest.mark.skipif(os.environ.get("KERASISH_LONG_TESTS") != "1", reason="starts six processes")
 def test_machines_that_count_their_restarts_apart_resume_bit_for_bit(tmp_path):
     """The machine on which nothing has failed sees only a new member, and counts no restart."""
     command = [

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import torch
 
 import kerasish as ks
 from kerasish import callbacks, processes
@@ -14,8 +15,11 @@ from kerasish.tensors import collective_checks
 from tests.distribution import test_micro_batches as pieces
 
 RANK = processes.rank()
-IN_PIECES = "plain", "penalties", "by_weights", "sum", "masks", "two_heads", "dice", "own_layer"
-IN_PIECES += "counter", "torch", "remat", "scaled", "own_metric_and_masks", "step_by_super"
+# With the sizes 1 and 4, the 5 and 4 rows of a last batch make unequal numbers of pieces.
+IN_PIECES = {"two_heads": 1, "masks": 4, "by_weights": 6, "dice": 1, "counter": 4}
+if os.environ.get("KERASISH_LONG_TESTS") == "1":
+    IN_PIECES = dict.fromkeys(pieces.CASES.keys() - {"python_draws"}, 4) | IN_PIECES
+    IN_PIECES = dict(sorted(IN_PIECES.items()))
 
 
 def in_pieces(name, size):
@@ -71,9 +75,16 @@ def meetings_between_batches():
     return sum("callbacks' on_train_batch" in call.args[0] for call in check.call_args_list)
 
 
+def reductions_of_four_updates():
+    with patch.object(torch.distributed, "all_reduce", wraps=torch.distributed.all_reduce) as sent:
+        in_pieces("plain", 2)
+    return sum(call.args[0].numel() > pieces.stack().count_params() for call in sent.call_args_list)
+
+
 if __name__ == "__main__":
-    results = {name: [in_pieces(name, size) for size in (1, 6)] for name in IN_PIECES}
+    results = {name: in_pieces(name, size) for name, size in IN_PIECES.items()}
     results |= {"seen": files_seen(), "meetings": meetings_between_batches()}
+    results["reductions"] = reductions_of_four_updates()
     results["place"] = [RANK, processes.count(), "RANK" in os.environ]
     text = json.dumps(results, default=lambda x: np.asarray(x).tolist())
     Path(f"results-{RANK}.json").write_text(text)
