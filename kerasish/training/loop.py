@@ -1,6 +1,6 @@
 """The loop: epochs, callbacks and progress. It does no tensor arithmetic."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, cast
 
@@ -41,7 +41,8 @@ def _run_pass(
     before = callbacks.listeners(f"on_{mode}_batch_begin")
     after = callbacks.listeners(f"on_{mode}_batch_end")
     hold = interrupts.hold if runner.trains else nullcontext()
-    stop_flag, stops, run = _STOP_FLAGS[mode], runner.strategy.stops, runner.__call__
+    stop_flag, stops = _STOP_FLAGS[mode], runner.strategy.stops
+    run: Callable[[Nest, int], None] = runner.__call__
     index, batch = 0, None
 
     def explained(error: NonFiniteError) -> NonFiniteError:

@@ -11,6 +11,7 @@ from torch import nn
 
 import kerasish
 import tests.backend.test_conformance  # noqa: F401  (For what it covers.)
+import tests.backend.test_observing  # noqa: F401
 from kerasish import layers
 from kerasish.backend import Backend, selection
 from kerasish.backend.capabilities import CAPABILITIES, Kernels, completed, names_in
