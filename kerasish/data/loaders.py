@@ -61,8 +61,7 @@ class DividedLoader:
 
     def __init__(self, loader: Any, convert: Callable[[Any], Nest], portion: Portion) -> None:
         self.loader, self.convert, self.own = loader, convert, _OwnKeys(portion)
-        self.copy = copy.copy(loader)
-        vars(self.copy).update(batch_sampler=self.own, generator=None, _iterator=None)
+        self.copy = _copy_of(loader, self.own)
 
     def _first_order(self, seed: int) -> list[list[Any]]:
         """Rank 0's keys of each batch, by the draws that the loader itself would make."""
@@ -84,7 +83,7 @@ class DividedLoader:
 
     def _load(self, keys: list[Any]) -> Nest:
         with own_draws():
-            return self.convert(collated(self.loader, keys))
+            return self.convert(read(self.loader, [keys])[0])
 
     def batches(self, seed: int) -> Iterator[Unread]:
         self.own.order = order = self._first_order(seed)
@@ -98,6 +97,14 @@ class DividedLoader:
         )
 
 
-def collated(loader: Any, keys: list[Any]) -> Any:
-    together = getattr(loader.dataset, "__getitems__", None)
-    return loader.collate_fn(together(keys) if together else [loader.dataset[key] for key in keys])
+def _copy_of(loader: Any, batch_sampler: Any, **changes: Any) -> Any:
+    """A loader refuses these as attributes. The copy must not take over its workers."""
+    made = copy.copy(loader)
+    vars(made).update(changes, batch_sampler=batch_sampler, generator=None, _iterator=None)
+    return made
+
+
+def read(loader: Any, keys: list[list[Any]]) -> list[Any]:
+    """These batches. A data set meant for workers may open files that no fork may share."""
+    workers = min(loader.num_workers, 1)
+    return list(_copy_of(loader, keys, num_workers=workers, persistent_workers=False))

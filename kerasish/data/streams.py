@@ -34,10 +34,10 @@ def subset(dataset: Any, rows: range) -> Any:
     return sys.modules[TORCH_DATA].Subset(dataset, rows)
 
 
-def _marks_of_samples(dataset: Any, load: Callable[[Any], Nest]) -> Marks | None:
+def _marks_of_samples(dataset: Any, load: Callable[[Any], Iterable[Nest]]) -> Marks | None:
     """`Subset`s may differ anywhere, as after `random_split` without a seed."""
     try:
-        marks = marks_of_ends(range(len(dataset)), load)
+        marks = marks_of_ends(len(dataset), load)
     except (LookupError, TypeError):  # It is empty, or its keys are not numbers.
         return None
     while is_a(dataset, TORCH_DATA, "Subset"):
@@ -107,7 +107,7 @@ class SampleAdapter(DataAdapter):
             return self._batch(indices)[0]
 
     def marks(self) -> Marks | None:
-        return _marks_of_samples(self.source, lambda indices: self._batch(indices)[0])
+        return _marks_of_samples(self.source, lambda keys: [self._batch(one)[0] for one in keys])
 
     def _batch(self, indices: Iterable[int]) -> Batch:
         return self.convert(_stacked([self.source[index] for index in indices]))
@@ -244,7 +244,7 @@ class LoaderAdapter(StreamAdapter):
         if not loaders.can_be_divided(loader := self.source):
             return None
         return _marks_of_samples(
-            loader.dataset, lambda keys: self._tensors(loaders.collated(loader, keys))
+            loader.dataset, lambda keys: map(self._tensors, loaders.read(loader, keys))
         )
 
     def _converted(self, batch: Any) -> Batch:
@@ -343,7 +343,9 @@ class PipelineAdapter(DataAdapter):
         return chain.from_iterable(cut(rows.shape[1], rows.ravel()) for rows in blocks)
 
     def marks(self) -> Marks | None:
-        return [files.mark] if (files := self.stage.files) else self.arrays and self.arrays.marks()
+        if self.stage.files:
+            return [self.stage.files.mark]
+        return None if self.arrays is None else self.arrays.marks()
 
     def position(self) -> dict[str, Any]:
         last = self.last and [*self.last[0], digest_of(self.last[1])]

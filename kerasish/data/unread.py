@@ -1,7 +1,7 @@
 """Batches whose rows are read only when it is known which of them this process needs."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
@@ -56,12 +56,10 @@ def mark_of(leaf: Any) -> str:
     return digest(np.ascontiguousarray(as_array(leaf)))
 
 
-def marks_of_ends(keys: Sequence[Any], load: Callable[[Any], Nest]) -> Marks:
-    """Of a source that is slow to read: its length, and its first and last samples."""
-
-    def marks() -> list[str]:
-        with rng.seeded(0):
-            return [mark_of(x) for key in (keys[0], keys[-1]) for x in nest.flatten(load([key]))]
-
-    # What has a generator of its own gives something else the second time.
-    return [str(len(keys)), *(a if a == b else None for a, b in zip(marks(), marks(), strict=True))]
+def marks_of_ends(length: int, load: Callable[[list[list[int]]], Iterable[Nest]]) -> Marks:
+    """Of a source that is slow to read: its first and last samples. `load` reads batches."""
+    with rng.seeded(0):  # Twice, since a part that is random tells nothing.
+        ends = load([[0], [length - 1]] * 2)
+        first, last, *again = ([mark_of(x) for x in nest.flatten(end)] for end in ends)
+    pairs = zip(first + last, again[0] + again[1], strict=True)
+    return [str(length), *(a if a == b else None for a, b in pairs)]

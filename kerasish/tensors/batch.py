@@ -20,6 +20,7 @@ class BatchShard(Protocol):
     """One process's part in a step that several run. `distribution/shard.py` has the details."""
 
     counts: list[int]  # Of rows, by rank.
+    weight: float  # This process's fraction of them.
     is_watched: bool
     apart: float | None  # See `part_kept_apart`.
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import kerasish
-import tests.backend.test_conformance  # noqa: F401  (For what it covers.)
+import tests.backend.test_conformance  # For what it covers.
 import tests.backend.test_observing  # noqa: F401
 from kerasish import layers
 from kerasish.backend import Backend, selection
@@ -135,6 +135,14 @@ def test_with_gradient(k):
     y, _ = k.with_gradient([k.tensor(5.0), k.tensor(7.0)], [x], backward, True, True)
     k.assert_equal(y, 5.0)
     assert not k.is_differentiable(x) or slope(k, y * 2, x) == 30
+
+
+@covers("checkpoint")
+def test_a_checkpoint_runs_again_for_the_gradient(k):
+    x, runs = k.source(3.0), []
+    y = k.checkpoint(lambda x, factor: runs.append(1) or (x * factor) * x, x, 2.0)
+    k.assert_equal(y, 18.0)
+    assert slope(k, y, x) == 12 and len(runs) == 2
 
 
 @covers("saved_tensors_hooks current_pack_hook")

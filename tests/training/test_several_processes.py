@@ -66,7 +66,7 @@ def test_two_processes_give_the_numbers_of_one(two, name):
 
 def test_three_do_too_and_the_others_end_with_an_error_when_one_dies(tmp_path):
     """Without torchrun, which would end them itself, as it cannot on another machine."""
-    names = "single_batches", "custom_step_with_two_optimizers", "unseeded"
+    names = "single_batches", "custom_step_with_two_optimizers", "unseeded", "several_buckets"
     *left, _ = without_torchrun(tmp_path, "scenarios", "die", *names, count=3)
     for rank, (status, errors) in enumerate(left):
         assert status == 1 and f"Rank {rank} lost another process" in errors, errors
@@ -214,6 +214,11 @@ def test_each_row_is_loaded_by_one_rank(two, source):
         assert first[:4] == second[:4] == [0, 18, 0, 18]
         first, second = first[4:], second[4:]
     assert (len(first), len(second)) == (10, 9) and sorted(first + second) == list(range(19))
+
+
+def test_a_run_that_loads_its_own_rows_resumes_bit_for_bit(two):
+    first, second = two("resumed_with_own_rows")
+    assert first == second and all(resumed == unbroken for resumed, unbroken in first)
 
 
 def test_a_data_set_draws_differently_for_each_row(two):

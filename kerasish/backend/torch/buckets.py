@@ -59,7 +59,7 @@ class _Buckets:
         self.rounds, self.is_open = _MOST_ROUNDS, False
 
     def _build(self) -> None:
-        self.reducer = None  # First, so that its memory can be used again.
+        self.reducer: Any = None  # First, so that its memory can be used again.
         proxies = [
             _proxy(shape.numel(), dtype, travels_from(at)) for shape, dtype, at in self.kinds
         ]

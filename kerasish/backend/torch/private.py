@@ -158,7 +158,7 @@ def _is_reduced(reducer_class: Any, set_hook: Any) -> bool:
         done.set_result(bucket.buffer().mul_(1 + bucket.is_last()))
         return done
 
-    x, alone = _leaf(), torch.distributed.ProcessGroup(0, 1)  # type: ignore[call-arg, arg-type]
+    x, alone = _leaf(), torch.distributed.ProcessGroup(0, 1)  # type: ignore[call-arg]
     x.grad = _floats(3, 4)
     reducer = reducer_class([x], [[0]], [8], alone, gradient_as_bucket_view=True)
     set_hook(reducer, None, doubled)

@@ -941,6 +941,7 @@ class Samples(torch.utils.data.Dataset):
         return len(self.x)
 
     def __getitem__(self, row):
+        assert "workers" not in self.log or torch.utils.data.get_worker_info()
         with open(self.log, "a") as file:
             print(row, file=file)
         return self.x[row], self.y[row]
@@ -1028,6 +1029,32 @@ def draws_of_a_data_set():
     drawn = []
     trained(compiled(), Noise())
     return drawn[4:]  # The first are for the comparison of the sources.
+
+
+class Noisy(Samples):
+    def __getitem__(self, row):
+        return self.x[row] + torch.rand(()).item(), self.y[row]
+
+
+@other
+def resumed_with_own_rows():
+    def train(source, name, *hooks):
+        ks.utils.set_random_seed(0)
+        backup = callbacks.BackupAndRestore(name, save_freq=1)
+        return trained(compiled(metrics=["mae"]), source(), callbacks=[backup, *hooks])
+
+    def fail(step, logs):
+        if step == 1 and not Path(failed := f"failed-{name}-{RANK}").exists():
+            Path(failed).touch()
+            raise ZeroDivisionError
+
+    results, hook = [], callbacks.LambdaCallback(on_train_batch_begin=fail)
+    loader = partial(torch.utils.data.DataLoader, batch_size=8, shuffle=True)
+    sources = Noisy, lambda: loader(Noisy()), lambda: loader(Noisy(), num_workers=1)
+    for name, source in zip(("of samples", "of loader", "of workers"), sources, strict=True):
+        assert "ZeroDivisionError" in failure(partial(train, source, name, hook))
+        results.append([train(source, name, hook), train(source, f"unbroken {name}", hook)])
+    return results
 
 
 @like_one_process
