@@ -6,6 +6,7 @@ from typing import Any
 from kerasish import losses, metrics, ops, tree
 from kerasish.base import checks, registry
 from kerasish.base.configurable import Configurable
+from kerasish.base.docstrings import shares_arguments
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Nest, Tensor
 from kerasish.models import Model
@@ -22,7 +23,14 @@ _FOR_HARD_LABELS = (
 
 
 class DistillationLoss(Configurable, built_in=True):
-    """Compares a teacher's outputs with a student's. A subclass defines `compute_loss`."""
+    """Compares a teacher's outputs with a student's. A subclass defines `compute_loss`.
+
+    >>> class Gap(kerasish.distillation.DistillationLoss):
+    ...     def compute_loss(self, teacher_outputs, student_outputs):
+    ...         return ops.mean(ops.abs(teacher_outputs - student_outputs))
+    >>> float(Gap().compute_loss(ops.ones(2), ops.zeros(2)))
+    1.0
+    """
 
     teacher_layer_name: str | None = None
     student_layer_name: str | None = None
@@ -48,7 +56,12 @@ class DistillationLoss(Configurable, built_in=True):
 
 
 class _ByOutput(DistillationLoss, built_in=True):
-    """Has one loss, or one or None for each output."""
+    """Has one loss, or one or None for each output.
+
+    Args:
+        loss: A name, a function or a `Loss`, which gets the teacher's side as the target. A nest
+            has one for each output, or None to leave it out.
+    """
 
     def __init__(self, loss: Nest) -> None:
         self.loss = tree.map_structure(losses.get, loss, none_is_leaf=False)
@@ -75,7 +88,16 @@ class _ByOutput(DistillationLoss, built_in=True):
 
 @family.register
 class FeatureDistillation(_ByOutput, built_in=True):
-    """The `loss` between the outputs of two named layers. Without a name, the model's output."""
+    """The `loss` between the outputs of two named layers. Without a name, the model's output.
+
+    Args:
+        teacher_layer_name, student_layer_name: The layer whose output is compared, in a model that
+            was built from an `Input`. The two outputs must have one shape.
+
+    >>> loss = kerasish.distillation.FeatureDistillation("mse")
+    >>> float(loss.compute_loss(ops.array([[1.0, 3.0]]), ops.array([[1.0, 1.0]])))
+    2.0
+    """
 
     def __init__(
         self,
@@ -92,6 +114,13 @@ class LogitsDistillation(_ByOutput, built_in=True):
     """The `loss` between both models' logits, each divided by `temperature`.
 
     KL divergence and categorical cross-entropy compare their softmaxes, times `temperature ** 2`.
+
+    Args:
+        temperature: Above 1 it evens out the probabilities, so that unlikely classes count more.
+
+    >>> loss, logits = kerasish.distillation.LogitsDistillation(), ops.array([[1.0, 3.0]])
+    >>> abs(round(float(loss.compute_loss(logits, logits + 5)), 3))
+    0.0
     """
 
     def __init__(self, temperature: float = 3.0, loss: Nest = "kl_divergence") -> None:
@@ -123,6 +152,7 @@ def _feature_model(model: Model, names: list[str | None]) -> Model | None:
     return Model(model.input, outputs, name=f"{model.name}_features")
 
 
+@shares_arguments
 @family.register
 class Distiller(Model):
     """Trains `student` on a mix of its compiled loss and of losses against `teacher`.
@@ -131,9 +161,18 @@ class Distiller(Model):
     student's loss only.
 
     Args:
+        teacher: A trained model.
+        student: The model to train. It takes the teacher's inputs.
         distillation_losses: A `DistillationLoss`, or a list of them.
         distillation_loss_weights: A factor for each. By default 1.
         student_loss_weight: The share of the compiled loss. The others' sum has the rest.
+        inputs, outputs: Not taken.
+
+    >>> teacher, student = (Sequential([Input((4,)), layers.Dense(2)]) for _ in range(2))
+    >>> loss = kerasish.distillation.LogitsDistillation()
+    >>> distiller = kerasish.distillation.Distiller(teacher, student, loss)
+    >>> distiller.trainable_weights == student.trainable_weights
+    True
     """
 
     def __init__(

@@ -57,6 +57,11 @@ def abs_max_quantize(
     """`(round(inputs * scale), scale)`, where the largest size along `axis` fills `value_range`.
 
     Args:
+        inputs: The floats to round.
+        axis: The axes whose values share a scale. The scale keeps them, with size 1.
+        value_range: The least and the greatest integer. The largest size becomes the greatest.
+        dtype: Of the integers.
+        epsilon: Added to the largest size, so that zeros have a finite scale.
         to_numpy: Changes no result. In Keras it chooses where the arithmetic is done.
     """
     low, high = _checked_range("abs_max_quantize", value_range, dtype)
@@ -108,6 +113,9 @@ def fake_quant_with_min_max_vars(
     The gradient goes straight to the input inside the range, and to the nearer bound outside.
 
     Args:
+        inputs: Floats. The result has their dtype.
+        min_vals, max_vals: The bounds: numbers, or vectors with one for each place on `axis`.
+        num_bits: At least 2.
         narrow_range: Leaves out the lowest level.
         axis: Where the bounds are vectors, the axis that they lie along.
     """
@@ -188,7 +196,17 @@ def unpack_int2(packed: Any, orig_len: int, axis: int = 0, dtype: str = "int8") 
 
 @family.register
 class Quantizer(Configurable, built_in=True):
-    """The base class. A subclass defines `__call__`; this one gives its input back."""
+    """The base class. A subclass defines `__call__`; this one gives its input back.
+
+    Args:
+        output_dtype: Of the integers that it makes.
+
+    >>> class Sign(kerasish.quantizers.Quantizer):
+    ...     def __call__(self, x):
+    ...         return ops.cast(ops.sign(x), self.output_dtype), 1.0
+    >>> Sign()([-0.3, 2.0])[0].tolist()
+    [-1, 1]
+    """
 
     def __init__(self, output_dtype: str = "int8") -> None:
         self.output_dtype = output_dtype
@@ -199,7 +217,17 @@ class Quantizer(Configurable, built_in=True):
 
 @family.register
 class AbsMaxQuantizer(Quantizer, built_in=True):
-    """`abs_max_quantize` with its settings. The axis is the call's, or this one, or the last."""
+    """`abs_max_quantize` with its settings. The axis is the call's, or this one, or the last.
+
+    Args:
+        axis: The axes whose values share a scale.
+        value_range: The least and the greatest integer. The largest size becomes the greatest.
+        epsilon: Added to the largest size, so that zeros have a finite scale.
+
+    >>> codes, scale = kerasish.quantizers.AbsMaxQuantizer()([-2.0, 0.5])
+    >>> codes.tolist(), scale.tolist()
+    ([-127, 32], [63.5])
+    """
 
     def __init__(
         self,
@@ -225,6 +253,10 @@ class QuantizationConfig(Configurable, built_in=True):
     Args:
         weight_quantizer: By default an `AbsMaxQuantizer` over the axes of the inputs.
         activation_quantizer: Rounds a layer's inputs at each call. None leaves them as they are.
+
+    >>> config = kerasish.quantizers.Int8QuantizationConfig()
+    >>> isinstance(config, kerasish.quantizers.QuantizationConfig), config.mode
+    (True, 'int8')
     """
 
     mode: str | None = None
@@ -237,7 +269,15 @@ class QuantizationConfig(Configurable, built_in=True):
 
 @family.register
 class Int8QuantizationConfig(QuantizationConfig, built_in=True):
-    """Weights in 8 bits, and by default the inputs too."""
+    """Weights in 8 bits, and by default the inputs too.
+
+    To round the weights alone:
+
+    >>> model = Sequential([Input((4,)), layers.Dense(2)])
+    >>> report = model.quantize(config=kerasish.quantizers.Int8QuantizationConfig(None, None))
+    Quantized 1 layers to int8, skipped 0:
+      sequential/dense: int8_from_float32
+    """
 
     mode = "int8"
 
@@ -253,6 +293,11 @@ class Int4QuantizationConfig(QuantizationConfig, built_in=True):
     Args:
         block_size: So many inputs share a scale and a zero point. With None or -1, each output has
             one scale, and quantizers may be given.
+
+    >>> model = Sequential([Input((8,)), layers.Dense(2)])
+    >>> report = model.quantize(config=kerasish.quantizers.Int4QuantizationConfig(block_size=4))
+    Quantized 1 layers to int4, skipped 0:
+      sequential/dense: int4/4_from_float32
     """
 
     mode = "int4"
@@ -300,9 +345,19 @@ def config_for_policy(policy: Any) -> QuantizationConfig:
 class QuantizationReport:
     """What `Model.quantize` did.
 
+    Args:
+        mode: The one that was asked for, "int8" or "int4".
+
     Attributes:
         quantized: `(path, mode, policy's name)` for each layer that it changed.
         skipped: `(path, reason)` for each of the others.
+
+    >>> report = Sequential([Input((4,)), layers.Dense(2), layers.ReLU()]).quantize("int8")
+    Quantized 1 layers to int8, skipped 1:
+      sequential/dense: int8_from_float32
+      sequential/re_lu: no quantize support
+    >>> report.num_quantized
+    1
     """
 
     SKIP_NO_SUPPORT, SKIP_FILTERED = "no quantize support", "filtered out"

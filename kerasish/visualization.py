@@ -56,7 +56,13 @@ def draw_bounding_boxes(
     Args:
         images: From 0 to 255. As in Keras, floats of which none is above 1 go from 0 to 1.
         bounding_boxes: "boxes", "labels" and perhaps "confidences". The label -1 is padding.
+        bounding_box_format: That of the boxes, such as "xyxy".
         class_mapping: The names to write beside the boxes.
+        color: Of the lines and the text, as RGB from 0 to 255.
+        line_thickness: In pixels.
+        text_thickness: Above 1 the text is bolder. None takes `line_thickness`.
+        font_scale: The text's size, in units of 24 pixels.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
     """
     owner = "draw_bounding_boxes"
     image, draw, font = (
@@ -98,9 +104,14 @@ def draw_segmentation_masks(
     """Copies of the images as bytes, channels last, with each pixel in the color of its class.
 
     Args:
+        images: A batch, with values from 0 to 255.
         segmentation_masks: Class indices, in the shape of the images with one channel or none.
-        alpha: With `blend`, the color's share. Otherwise the color covers the pixel.
+        num_classes: By default, one more than the greatest class in the masks.
+        color_mapping: Each class's RGB color, from 0 to 255. By default a fixed palette.
+        alpha: The color's share of a blended pixel.
+        blend: Whether the image shows through the color.
         ignore_index: Pixels of this class stay as they are.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
     """
     owner = "draw_segmentation_masks"
     pixels = _pixels(_batch(owner, images, data_format)).astype("float32")
@@ -142,11 +153,19 @@ def plot_image_gallery(
     """Shows a grid of images with matplotlib, or writes it to `path`.
 
     Args:
-        y_true: Each image's class, for its title. So is `y_pred`.
+        images: A batch, of one, three or four channels.
+        y_true, y_pred: Each image's true and predicted class, for its title.
         label_map: The classes' names.
-        rows: With `cols`, it limits the images. By default all are shown.
+        rows, cols: The size of the grid. Given together, they limit the images. By default all are
+            shown.
+        value_range: The values that are drawn as black and as white.
         scale: The side of one image, in inches.
+        path: A file to write, in the format of its suffix, in place of showing the grid.
         show: False, without a `path`, leaves the figure open for more drawing.
+        transparent: Whether that file has no background.
+        dpi: That file's pixels per inch.
+        legend_handles: Artists of matplotlib's, for a legend below the grid.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
     """
     owner = "plot_image_gallery"
     pyplot = extras.require("matplotlib.pyplot", "plot", owner)

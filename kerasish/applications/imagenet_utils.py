@@ -29,6 +29,7 @@ def preprocess_input(x: Any, data_format: str | None = None, mode: str = "caffe"
 
     Args:
         x: An image or a batch. An array gives an array, and a tensor a tensor.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
         mode: "caffe" turns RGB to BGR and subtracts ImageNet's mean, "tf" scales to [-1, 1], and
             "torch" scales to [0, 1] and standardizes each channel.
     """

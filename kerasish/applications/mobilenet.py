@@ -50,13 +50,20 @@ def MobileNet(
     classifier_activation: Activation = "softmax",
     name: str | None = None,
 ) -> Model:
-    """Thirteen separable convolutions. `VGG16` describes the other arguments.
+    """Thirteen separable convolutions.
 
     Args:
         input_shape: Weights are published for squares of 128, 160, 192 and 224 pixels.
         alpha: Multiplies each layer's width. Published: 0.25, 0.5, 0.75 and 1.0.
         depth_multiplier: Of the depthwise convolutions. Published: 1.
         dropout: The rate in the top.
+        include_top: Whether to end in a classifier. Without one, the model gives features.
+        weights: "imagenet" for Keras's published file, the path of a file, or None for random ones.
+        input_tensor: A symbolic tensor to build on, in place of a new `Input`.
+        pooling: Without the top: "avg" or "max" for a vector per image, None for a feature map.
+        classes: With the top: how many outputs.
+        classifier_activation: With the top: None gives logits.
+        name: The model's name. By default it tells `alpha` and the images' height.
     """
     frame = Frame(
         "MobileNet", include_top, weights, input_tensor, input_shape, pooling, classes,

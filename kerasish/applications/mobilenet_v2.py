@@ -59,11 +59,18 @@ def MobileNetV2(
     classifier_activation: Activation = "softmax",
     name: str | None = None,
 ) -> Model:
-    """Seventeen inverted residual blocks. `VGG16` describes the other arguments.
+    """Seventeen inverted residual blocks.
 
     Args:
         input_shape: Weights are published for squares of 96, 128, 160, 192 and 224 pixels.
         alpha: Multiplies each layer's width. Published: 0.35, 0.5, 0.75, 1.0, 1.3 and 1.4.
+        include_top: Whether to end in a classifier. Without one, the model gives features.
+        weights: "imagenet" for Keras's published file, the path of a file, or None for random ones.
+        input_tensor: A symbolic tensor to build on, in place of a new `Input`.
+        pooling: Without the top: "avg" or "max" for a vector per image, None for a feature map.
+        classes: With the top: how many outputs.
+        classifier_activation: With the top: None gives logits.
+        name: The model's name. By default it tells `alpha` and the images' height.
     """
     frame = Frame(
         "MobileNetV2", include_top, weights, input_tensor, input_shape, pooling, classes,

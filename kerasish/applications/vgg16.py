@@ -53,6 +53,7 @@ def VGG16(
         pooling: Without the top: "avg" or "max" for a vector per image, None for a feature map.
         classes: With the top: how many outputs.
         classifier_activation: With the top: None gives logits.
+        name: The model's name.
     """
     frame = Frame(
         "VGG16", include_top, weights, input_tensor, input_shape, pooling, classes,

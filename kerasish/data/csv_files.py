@@ -134,16 +134,26 @@ def _row_dataset(filenames: Any, header: bool, reads: int | None, *form: Any) ->
 
 
 class CsvDataset(Dataset):
-    """A tuple of values for each row of CSV files.
+    r"""A tuple of values for each row of CSV files.
 
     Args:
-        record_defaults: For each column, the value of an empty field, which sets the dtype too.
-            A dtype alone makes the column required.
+        filenames: A path or URL, a list of them, or a `Dataset` of them.
+        record_defaults: For each column, the value of an empty field, which sets the dtype too. A
+            dtype alone makes the column required.
+        compression_type: None, "GZIP" or "ZLIB".
+        buffer_size: Accepted as in `tf.data`, with no effect.
         header: Whether to leave out each file's first row.
+        field_delim: The character between two fields.
+        use_quote_delim: Whether double quotes enclose a field, or are ordinary characters.
         na_value: Another text that counts as empty.
         select_cols: The indices of the columns to read, in rising order.
+        exclude_cols: The indices of the columns to leave out, in place of `select_cols`.
 
-    The other arguments are those of `TextLineDataset`.
+    >>> with open("sales.csv", "w") as file:
+    ...     print("3,pears", ",plums", sep="\n", file=file)
+    >>> rows = kerasish.data.experimental.CsvDataset("sales.csv", [0, ""])
+    >>> [(int(count), fruit) for count, fruit in rows.as_numpy_iterator()]
+    [(3, b'pears'), (0, b'plums')]
     """
 
     def __init__(
@@ -209,12 +219,28 @@ def make_csv_dataset(
     """Batches of a dict of columns, or with `label_name` pairs of that and the labels.
 
     Args:
+        file_pattern: A path or a glob pattern, or a list of them.
+        batch_size: The rows in a batch.
+        column_names: The names of all columns in the files. By default those in the header.
         column_defaults: As `record_defaults` of `CsvDataset`. Without them, each column gets the
             narrowest dtype that holds its first `num_rows_for_inference` rows, and 0 or "".
+        label_name: The column that is taken out of the dict, as the labels.
         select_columns: Names or indices. They come in the file's order.
+        field_delim: The character between two fields.
+        use_quote_delim: Whether double quotes enclose a field, or are ordinary characters.
+        na_value: Another text that counts as empty.
+        header: Whether each file's first row has the names, and no data.
         num_epochs: None repeats for ever, in whole batches.
+        shuffle: Whether to shuffle the files, and their rows.
+        shuffle_buffer_size: How many rows are shuffled among each other at a time.
+        shuffle_seed: Makes the order repeat from run to run.
+        prefetch_buffer_size: How many batches are made ahead. By default 2.
+        num_parallel_reads: How many files take turns, a row each.
         sloppy: True would allow any order. The order is kept in either case.
+        num_rows_for_inference: How many rows decide the dtypes. None reads them all.
+        compression_type: None, "GZIP" or "ZLIB".
         ignore_errors: Whether to leave out rows that cannot be read.
+        encoding: That of all the files.
     """
     owner = "make_csv_dataset"
     form = records.compression_of(owner, compression_type), field_delim, use_quote_delim, encoding

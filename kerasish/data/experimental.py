@@ -26,6 +26,7 @@ cardinality, get_single_element = Dataset.cardinality, Dataset.get_single_elemen
 save, load = Dataset.save, Dataset.load
 sample_from_datasets, Counter = Dataset.sample_from_datasets, Dataset.counter
 choose_from_datasets = functools.partial(Dataset.choose_from_datasets, stop_on_empty_dataset=False)
+choose_from_datasets.__doc__ = "`Dataset.choose_from_datasets`, which goes on when one has ended."
 bucket_by_sequence_length = _for_apply(Dataset.bucket_by_sequence_length)
 enumerate_dataset = _for_apply(Dataset.enumerate)
 group_by_window = _for_apply(Dataset.group_by_window)
@@ -58,7 +59,17 @@ def map_and_batch(
 
 
 class TFRecordWriter:
-    """Writes a whole `Dataset` of strings to a TFRecord file."""
+    """Writes a whole `Dataset` of strings to a TFRecord file.
+
+    Args:
+        filename: A path or URL. Each `write` replaces the file.
+        compression_type: None, "GZIP" or "ZLIB".
+
+    >>> words = kerasish.data.Dataset.from_tensor_slices(["a", "b"])
+    >>> kerasish.data.experimental.TFRecordWriter("words.tfrecord").write(words)
+    >>> list(kerasish.data.TFRecordDataset("words.tfrecord").as_numpy_iterator())
+    [b'a', b'b']
+    """
 
     def __init__(self, filename: PathLike, compression_type: str | None = None) -> None:
         self._arguments = filename, compression_type

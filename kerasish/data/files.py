@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kerasish.base import checks, paths
+from kerasish.base.docstrings import shares_arguments
 from kerasish.base.errors import FileError
 from kerasish.base.types import Nest
 from kerasish.data import records
@@ -15,8 +16,16 @@ from kerasish.graph.spec import TensorSpec
 _STRING = TensorSpec((), "string")
 
 
+@shares_arguments
 class FileDataset(Dataset):
-    """What `read` yields for each of the paths in `filenames`."""
+    """What `read` yields for each of the paths in `filenames`.
+
+    Args:
+        filenames: A path or URL, a list of them, or a `Dataset` of them.
+        num_parallel_reads: How many files take turns, an element each. `AUTOTUNE` is 8.
+        compression_type: None, "GZIP" or "ZLIB".
+        buffer_size, name: Accepted as in `tf.data`, with no effect.
+    """
 
     def __init__(
         self,
@@ -49,14 +58,14 @@ class FileDataset(Dataset):
         super().__init__(nesting.interleaved(filenames._stage, expand, count, 1, 1, **changes))
 
 
+@shares_arguments
 class TextLineDataset(FileDataset):
-    """The lines of UTF-8 files, without their ends.
+    r"""The lines of UTF-8 files, without their ends.
 
-    Args:
-        filenames: A path or URL, a list of them, or a `Dataset` of them.
-        compression_type: None, "GZIP" or "ZLIB".
-        buffer_size: A hint, which has no bearing on the elements.
-        num_parallel_reads: How many files take turns, a line each. `AUTOTUNE` is 8.
+    >>> with open("poem.txt", "w") as file:
+    ...     print("roses", "violets", sep="\n", file=file)
+    >>> list(kerasish.data.TextLineDataset("poem.txt").as_numpy_iterator())
+    [b'roses', b'violets']
     """
 
     def __init__(
@@ -77,10 +86,14 @@ class TextLineDataset(FileDataset):
         super().__init__(filenames, read, num_parallel_reads)
 
 
+@shares_arguments
 class TFRecordDataset(FileDataset):
     """The records of TFRecord files, as bytes. Each is checked against its checksum.
 
-    The arguments are those of `TextLineDataset`.
+    >>> with kerasish.data.TFRecordWriter("data.tfrecord") as writer:
+    ...     writer.write(b"first")
+    >>> list(kerasish.data.TFRecordDataset("data.tfrecord").as_numpy_iterator())
+    [b'first']
     """
 
     def __init__(
@@ -95,10 +108,19 @@ class TFRecordDataset(FileDataset):
         super().__init__(filenames, lambda path: records.tf_records(path, kind), num_parallel_reads)
 
 
+@shares_arguments
 class FixedLengthRecordDataset(FileDataset):
-    """Pieces of `record_bytes` bytes, from between each file's header and footer.
+    """Pieces of equal length, as bytes, from between each file's header and footer.
 
-    The other arguments are those of `TextLineDataset`.
+    Args:
+        record_bytes: The length of a piece. A file must hold a whole number of them.
+        header_bytes: How many bytes to leave out at the start of each file.
+        footer_bytes: How many bytes to leave out at the end of each file.
+
+    >>> np.frombuffer(b"#aabb", "uint8").tofile("pairs.bin")
+    >>> pairs = kerasish.data.FixedLengthRecordDataset("pairs.bin", 2, header_bytes=1)
+    >>> list(pairs.as_numpy_iterator())
+    [b'aa', b'bb']
     """
 
     def __init__(

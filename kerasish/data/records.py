@@ -144,7 +144,13 @@ class TFRecordWriter:
     """Writes strings of bytes to a TFRecord file, which is whole once it is closed.
 
     Args:
+        path: A path or URL. A file that is there is replaced.
         options: "GZIP", "ZLIB" or a `TFRecordOptions`.
+
+    >>> with kerasish.data.TFRecordWriter("data.gz", "GZIP") as writer:
+    ...     writer.write(b"first")
+    >>> list(kerasish.data.TFRecordDataset("data.gz", "GZIP").as_numpy_iterator())
+    [b'first']
     """
 
     _file: Any = None

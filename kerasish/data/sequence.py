@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kerasish.base import checks
+from kerasish.base.docstrings import shares_arguments
 from kerasish.base.types import Nest
 
 WORKER_ARGUMENTS = "workers", "use_multiprocessing", "max_queue_size"
 _HOOKS = "on_epoch_begin", "on_epoch_end"
 
 
+@shares_arguments
 class PyDataset:
     """Subclasses define `__len__` and `__getitem__`, which returns a whole batch.
 
@@ -22,6 +24,13 @@ class PyDataset:
         use_multiprocessing: Whether the workers are processes, even if there is only one. Each has
             its own copy of the data set, made anew for each pass.
         max_queue_size: How many batches may be made ahead.
+
+    >>> class Counting(kerasish.utils.PyDataset):
+    ...     num_batches = 2
+    ...     def __getitem__(self, index):
+    ...         return np.full((3, 1), index), np.zeros(3)
+    >>> [int(x.sum()) for x, y in Counting()]
+    [0, 3]
     """
 
     # A subclass need not call `super().__init__()`.

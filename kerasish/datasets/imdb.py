@@ -26,9 +26,11 @@ def load_data(
     """25,000 training and 25,000 test reviews, each a list of word ids.
 
     Args:
+        path: Where the download is kept: inside the cache, unless it is absolute.
         num_words: Ids from this one up become `oov_char`.
-        skip_top: So do the ids below this one.
+        skip_top: Ids below this one become `oov_char`.
         maxlen: Texts of this length or more are left out.
+        seed: Chooses the order of the reviews.
         start_char: The id that starts each text, or None for none.
         oov_char: The id for a word that is not kept, or None to drop such words.
         index_from: What is added to a word's rank to give its id.

@@ -16,6 +16,12 @@ class ExportArchive:
 
     Args:
         format: Keras's "tf_saved_model" too gets our folder, which TensorFlow does not read.
+
+    >>> archive = kerasish.export.ExportArchive()
+    >>> _ = archive.add_endpoint("double", lambda x: x * 2, [kerasish.TensorSpec((None,))])
+    >>> archive.write_out("served", verbose=False)
+    >>> kerasish.saved_model.load("served").double(np.array([1.0, 2.0])).tolist()
+    [2.0, 4.0]
     """
 
     def __init__(self, format: str = "saved_model") -> None:

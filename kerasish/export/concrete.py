@@ -100,9 +100,19 @@ def trace(
 class ConcreteFunction:
     """A graph that runs without the Python function. It is callable and differentiable.
 
-    Attributes:
+    `Function.get_concrete_function` makes one.
+
+    Args:
         name: That of the function.
-        structured_outputs: The results, with a spec for each tensor.
+        signature: The function's parameters.
+        specs: By parameter, the specs and Python values that it was traced for.
+        graph: The operators, and the variables and constants that they use.
+        outputs: The results, with a spec for each tensor. They become `structured_outputs`.
+        output_tags: Which results carry a mask, or the logits behind an activation.
+
+    >>> double = kerasish.function(lambda x: x * 2)
+    >>> double.get_concrete_function(kerasish.TensorSpec((None,))).structured_outputs
+    TensorSpec((None,), 'float32')
     """
 
     def __init__(

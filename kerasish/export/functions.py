@@ -70,7 +70,19 @@ def _is_traced(x: Any) -> bool:
 
 
 class Function:
-    """What `kerasish.function` returns. A call runs the Python function as it is."""
+    """What `kerasish.function` returns. A call runs the Python function as it is.
+
+    Args:
+        python_function: Computes with `kerasish.ops`, layers or torch.
+        input_signature: A `TensorSpec`, or a nest of them, for each of its leading arguments. Calls
+            are checked against it.
+
+    >>> @kerasish.function(input_signature=[kerasish.TensorSpec((None,))])
+    ... def double(x):
+    ...     return x * 2
+    >>> double(np.array([1.0, 2.0])).tolist()
+    [2.0, 4.0]
+    """
 
     def __init__(self, python_function: Callable[..., Any], input_signature: Any = None) -> None:
         if not callable(python_function):

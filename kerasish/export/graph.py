@@ -35,13 +35,17 @@ def _is_same_capture(first: Any, second: Any) -> bool:
 class OperatorDef(NamedTuple):
     """One operator of a traced function.
 
-    Attributes:
+    Args:
         type: Such as "add", "while_loop", or the name that `ops.define_op` was given.
         name: Unique. It starts with the path of the loops and branches that it is in.
         inputs: The names of the values that it reads. A variable's is its path.
         outputs: The names of the values that it makes.
         args: Its other arguments.
         device: Where its tensors were when it was traced.
+
+    >>> traced = kerasish.function(ops.exp).get_concrete_function(kerasish.TensorSpec((2,)))
+    >>> [(operator.type, operator.inputs) for operator in traced.operators]
+    [('exp', ['x'])]
     """
 
     type: str

@@ -9,6 +9,13 @@ class Options:
     """Says that this process reads or writes the files, and keeps custom gradients.
 
     Both are always so here.
+
+    Args:
+        experimental_io_device: None or "/job:localhost".
+        experimental_custom_gradients: Only True is accepted.
+
+    >>> kerasish.saved_model.LoadOptions("/job:localhost").experimental_io_device
+    '/job:localhost'
     """
 
     def __init__(

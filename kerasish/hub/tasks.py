@@ -14,7 +14,11 @@ def _is_auto(value: Any) -> bool:
 
 
 class Task(Pretrained, built_in=True):
-    """A preset with a head that gives logits. With `compile=False` it is not compiled yet."""
+    """A preset with a head that gives logits.
+
+    Args:
+        compile: Whether it comes compiled, with Adam and the cross-entropy of its logits.
+    """
 
     _kerasish_learning_rate: ClassVar[float] = 5e-5
     _kerasish_metrics: ClassVar[tuple[str, ...]] = ("sparse_categorical_accuracy",)

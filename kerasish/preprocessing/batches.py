@@ -3,11 +3,17 @@
 from typing import Any
 
 from kerasish.base import checks
+from kerasish.base.docstrings import shares_arguments
 from kerasish.data.sequence import Sequence
 
 
+@shares_arguments
 class Batches(Sequence):
-    """A `Sequence` that `next` also reads, starting again after the last batch."""
+    """A `Sequence` that `next` also reads, starting again after the last batch.
+
+    Args:
+        batch_size: The samples in a batch. The last may have fewer.
+    """
 
     def __init__(self, batch_size: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)

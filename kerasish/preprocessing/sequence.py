@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks
+from kerasish.base.docstrings import shares_arguments
 from kerasish.data import frames
 from kerasish.data.dataset.headers import Headers
 from kerasish.data.lining_up import unordered
@@ -21,16 +22,25 @@ __all__ = [
 ]  # fmt: skip
 
 
+@shares_arguments
 class TimeseriesGenerator(Batches):
     """Batches of windows `data[i - length : i]`, each with the target `targets[i]`.
 
     Args:
+        data: An array or a table, with a row for each step in time.
+        targets: As many rows as `data` has.
+        length: How many rows a window spans.
         sampling_rate: The distance between the steps of a window.
         stride: The distance between two windows.
         start_index: The first row to use.
         end_index: The last row to use.
         shuffle: Whether to draw the windows at random, with replacement.
         reverse: Whether a window runs backwards in time.
+
+    >>> series = np.arange(4)
+    >>> windows, targets = kerasish.preprocessing.sequence.TimeseriesGenerator(series, series, 2)[0]
+    >>> windows.tolist(), targets.tolist()
+    ([[0, 1], [1, 2]], [2, 3])
     """
 
     def __init__(
@@ -118,10 +128,13 @@ def skipgrams(
 
     Args:
         sequence: Word ids. 0 is padding, and is skipped.
+        vocabulary_size: Random words have ids from 1 to below this.
         window_size: How far apart two near words may be.
         negative_samples: The number of random pairs for each real one.
+        shuffle: Whether to mix the pairs. Otherwise the real ones come first.
         categorical: Whether the labels are one-hot.
         sampling_table: By id, the chance that a word starts any pairs.
+        seed: Makes the draws repeat. Without one they follow Python's `random`.
     """
     window_size = checks.integer("skipgrams", "window_size", window_size, least=0)
     checks.number("skipgrams", "negative_samples", negative_samples)

@@ -82,10 +82,19 @@ class Tokenizer:
 
     Args:
         num_words: Only ids below this are used, though `word_index` lists every word.
+        filters: Characters that separate words and are dropped. By default most punctuation.
+        lower: Whether to turn texts to lower case.
+        split: What stands between two words.
         char_level: Whether each character is a word.
         oov_token: The word that replaces unknown ones. Without it they are dropped.
         analyzer: Splits a text into words, in place of `filters`, `lower` and `split`.
+        document_count: Where the count of texts starts, for "tfidf".
         nb_words: The old name of `num_words`.
+
+    >>> tokenizer = kerasish.preprocessing.text.Tokenizer(oov_token="?")
+    >>> tokenizer.fit_on_texts(["To be, or not to be"])
+    >>> tokenizer.texts_to_sequences(["not to see"])
+    [[5, 2, 1]]
     """
 
     @checks.known_keywords

@@ -9,8 +9,14 @@ from kerasish.base.types import PathLike
 class Asset:
     """On an attribute, it has `save` copy a file into the folder.
 
+    Args:
+        path: The file's path or URL.
+
     Attributes:
         asset_path: The file's absolute path, or its URL. After `load`, that of the copy.
+
+    >>> kerasish.saved_model.Asset("/data/words.txt")
+    Asset('/data/words.txt')
     """
 
     def __init__(self, path: PathLike) -> None:

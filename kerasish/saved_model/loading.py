@@ -308,6 +308,7 @@ def load(directory: PathLike, tags: Collection[str] | None = None, options: Any 
     A SavedModel of TensorFlow's gives a model that runs its graphs, and has its `signatures`.
 
     Args:
+        directory: The folder, by its path or URL.
         tags: Which graph of a SavedModel that has several. By default that for serving.
         options: A `LoadOptions`.
     """

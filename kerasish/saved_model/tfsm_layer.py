@@ -14,8 +14,13 @@ class TFSMLayer(Layer, built_in=True):
     """Calls a function of a saved model, TensorFlow's or ours. Its weights are that model's.
 
     Args:
+        filepath: The folder of the saved model, which is loaded at once.
         call_endpoint: The name of a saved function, or of a signature, which gives a dict.
         call_training_endpoint: The one to call in training, if it is another.
+
+    >>> Sequential([Input((4,)), layers.Dense(2)]).export("served", verbose=False)
+    >>> tuple(layers.TFSMLayer("served")(np.ones((3, 4))).shape)
+    (3, 2)
     """
 
     _kerasish_runs_trace = _kerasish_takes_list = _kerasish_takes_text = True

@@ -47,8 +47,16 @@ class KerasFileEditor:
 
     An object is named by its path, such as "layers/dense_1", or by its last name if that is unique.
 
+    Args:
+        filepath: The file. Its weights are read into memory, and only `save` writes anything.
+
     Attributes:
         weights_dict: The objects as nested dicts, with each one's arrays under "0", "1" and so on.
+
+    >>> Sequential([Input((4,)), layers.Dense(2)]).save_weights("model.weights.h5")
+    >>> editor = kerasish.saving.KerasFileEditor("model.weights.h5")
+    >>> editor.weights_dict["layers"]["dense"]["0"].shape
+    (4, 2)
     """
 
     def __init__(self, filepath: PathLike) -> None:

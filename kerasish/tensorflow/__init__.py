@@ -76,13 +76,26 @@ def timestamp(name: str | None = None) -> _typing.Any:
     return _arrays.constant(_time.time(), "float64")
 
 
+def _set_verbosity(level: int, alsologtostdout: bool = False) -> None:
+    """Has no effect: no Python is rewritten, so there is nothing to log."""
+
+
+def _do_not_convert(func: _typing.Any = None) -> _typing.Any:
+    """A decorator that leaves the function as it is, as every function is left here."""
+    return func or (lambda func: func)
+
+
+def _set_loop_options(**hints: _typing.Any) -> None:
+    """Has no effect: a Python loop stays a Python loop."""
+
+
 autograph = _namespace(
     "autograph",
-    set_verbosity=lambda level, alsologtostdout=False: None,
+    set_verbosity=_set_verbosity,
     experimental=_namespace(
         "autograph.experimental",
-        do_not_convert=lambda func=None: func or (lambda func: func),
-        set_loop_options=lambda **hints: None,
+        do_not_convert=_do_not_convert,
+        set_loop_options=_set_loop_options,
     ),
     **_refusals.refused(_refusals.GRAPHS, "autograph.to_code autograph.to_graph"),
 )

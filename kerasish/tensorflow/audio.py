@@ -26,8 +26,10 @@ def decode_wav(
     """Floats from -1 to 1, of shape (samples, channels), and the rate.
 
     Args:
-        desired_channels: Others are cut off, or the last is repeated.
-        desired_samples: Others are cut off, or zeros are added.
+        contents: The bytes of a WAV file.
+        desired_channels: Further ones are cut off, or the last is repeated. -1 keeps them all.
+        desired_samples: Further ones are cut off, or zeros are added. -1 keeps them all.
+        name: Accepted as in TensorFlow, with no effect.
     """
     owner = "tf.audio.decode_wav"
     try:

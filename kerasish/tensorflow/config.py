@@ -1,20 +1,53 @@
 """`tf.config`, and `tf.device`."""
 
 import re
-from collections import namedtuple
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerasish import backend
 from kerasish.backend.selection import kernels
 from kerasish.tensorflow.refusals import CLUSTERS, NotOfferedError, refused
 from kerasish.tensorflow.tensors import namespace
 
-PhysicalDevice = namedtuple("PhysicalDevice", "name device_type")
-LogicalDevice = namedtuple("LogicalDevice", "name device_type")
-LogicalDeviceConfiguration = namedtuple(
-    "LogicalDeviceConfiguration", "memory_limit", defaults=[None]
-)
+
+class PhysicalDevice(NamedTuple):
+    """The CPU, or a GPU that the backend sees.
+
+    Args:
+        name: Such as "/physical_device:GPU:0".
+        device_type: "CPU" or "GPU".
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.config.list_physical_devices("CPU")
+    [PhysicalDevice(name='/physical_device:CPU:0', device_type='CPU')]
+    """
+
+    name: str
+    device_type: str
+
+
+class LogicalDevice(NamedTuple):
+    """A visible device, as `tf.device` takes it.
+
+    Args:
+        name: Such as "/device:GPU:0".
+        device_type: "CPU" or "GPU".
+    """
+
+    name: str
+    device_type: str
+
+
+class LogicalDeviceConfiguration(NamedTuple):
+    """One of the parts that `set_logical_device_configuration` names the CPU as.
+
+    Args:
+        memory_limit: Only kept: no memory is capped.
+    """
+
+    memory_limit: float | None = None
+
+
 _hidden: set[PhysicalDevice] = set()
 _parts: dict[PhysicalDevice, list] = {}
 _lasting_scope = ExitStack()

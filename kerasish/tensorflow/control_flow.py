@@ -123,7 +123,20 @@ def foldr(fn: Any, elems: Nest, initializer: Nest = None) -> Nest:
 
 
 class TensorArray:
-    """A list of tensors. As in TensorFlow's eager mode, `write` changes it and returns it."""
+    """A list of tensors. As in TensorFlow's eager mode, `write` changes it and returns it.
+
+    Args:
+        dtype: Of every tensor.
+        size: How many places it starts with. By default none.
+        dynamic_size: Whether a `write` beyond the end makes it grow.
+        clear_after_read, infer_shape, name: Accepted as in TensorFlow, with no effect.
+        element_shape: The shape of the zeros that it reads while nothing has been written.
+
+    >>> import kerasish.tensorflow as tf
+    >>> array = tf.TensorArray(tf.int32, size=0, dynamic_size=True)
+    >>> array.write(0, 7).write(2, 9).stack().tolist()
+    [7, 0, 9]
+    """
 
     def __init__(
         self,

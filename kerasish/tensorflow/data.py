@@ -65,7 +65,15 @@ class _AnyDataset(type):
 
 
 class Dataset(_data.Dataset, metaclass=_AnyDataset):
-    """Has the functions that start a `kerasish.data.Dataset`, and every one is its instance."""
+    """Has the functions that start a `kerasish.data.Dataset`, and every one is its instance.
+
+    Args:
+        stage: For the library's own use. Start with a function such as `from_tensor_slices`.
+
+    >>> import kerasish.tensorflow as tf
+    >>> [tf.is_tensor(x) for x in tf.data.Dataset.range(2)]
+    [True, True]
+    """
 
     @staticmethod
     def from_generator(

@@ -2,10 +2,9 @@
 
 import json
 import os
-from collections import namedtuple
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerasish import ops
 from kerasish.base import checks, nest
@@ -19,7 +18,12 @@ ReduceOp = namespace("distribute.ReduceOp", SUM="SUM", MEAN="MEAN")
 
 
 class InputContext:
-    """What a function that makes a dataset or a replica's value is told."""
+    """What a function that makes a dataset or a replica's value is told.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.distribute.InputContext().get_per_replica_batch_size(32)
+    32
+    """
 
     replica_id_in_sync_group = 0
     num_input_pipelines, input_pipeline_id, num_replicas_in_sync = 1, 0, 1
@@ -29,7 +33,12 @@ class InputContext:
 
 
 class Strategy:
-    """Runs everything once, on the current device."""
+    """Runs everything once, on the current device.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.distribute.get_strategy().run(lambda x: x + 1, args=(1,))
+    2
+    """
 
     num_replicas_in_sync, cluster_resolver = 1, None
 
@@ -63,7 +72,15 @@ class Strategy:
 
 
 class OneDeviceStrategy(Strategy):
-    """Its scope is that of `tf.device`."""
+    """Its scope is that of `tf.device`.
+
+    Args:
+        device: A name such as "/CPU:0" or "/GPU:0".
+
+    >>> import kerasish.tensorflow as tf
+    >>> with tf.distribute.OneDeviceStrategy("/CPU:0").scope():
+    ...     model = Sequential([Input((4,)), layers.Dense(2)])
+    """
 
     def __init__(self, device: Any) -> None:
         self._device = device
@@ -73,7 +90,16 @@ class OneDeviceStrategy(Strategy):
 
 
 class MirroredStrategy(OneDeviceStrategy):
-    """Uses the first of the devices, and warns if that leaves a GPU idle."""
+    """Uses the first of the devices, and warns if that leaves a GPU idle.
+
+    Args:
+        devices: A list of names such as "/GPU:0". By default the usual device is used.
+        cross_device_ops: Accepted as in TensorFlow, with no effect.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.distribute.MirroredStrategy(["/CPU:0"]).num_replicas_in_sync
+    1
+    """
 
     def __init__(self, devices: Any = None, cross_device_ops: Any = None) -> None:
         super().__init__(devices[0] if devices else None)
@@ -82,7 +108,12 @@ class MirroredStrategy(OneDeviceStrategy):
 
 
 class MultiWorkerMirroredStrategy(MirroredStrategy):
-    """For a job of one worker."""
+    """For a job of one worker.
+
+    Args:
+        cluster_resolver: Only None is accepted, and `TF_CONFIG` may name only one task.
+        communication_options: Accepted as in TensorFlow, with no effect.
+    """
 
     def __init__(self, cluster_resolver: Any = None, communication_options: Any = None) -> None:
         cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
@@ -92,7 +123,12 @@ class MultiWorkerMirroredStrategy(MirroredStrategy):
 
 
 class ReplicaContext(InputContext):
-    """Of the only replica."""
+    """Of the only replica.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.distribute.get_replica_context().all_reduce("SUM", 3)
+    3
+    """
 
     def all_reduce(self, reduce_op: str, value: Nest, options: Any = None) -> Nest:
         return _DEFAULT.reduce(reduce_op, value, None)
@@ -109,10 +145,36 @@ def get_strategy() -> Strategy:
     return _DEFAULT
 
 
-# Ways to exchange values between replicas, of which there is only one.
-HierarchicalCopyAllReduce = namedtuple("HierarchicalCopyAllReduce", "num_packs", defaults=[1])
-NcclAllReduce = namedtuple("NcclAllReduce", "num_packs", defaults=[1])
-ReductionToOneDevice = namedtuple("ReductionToOneDevice", "reduce_to_device", defaults=[None])
+class HierarchicalCopyAllReduce(NamedTuple):
+    """A way to exchange values between replicas. With only one, it has no effect.
+
+    Args:
+        num_packs: Only kept, as the attribute.
+    """
+
+    num_packs: int = 1
+
+
+class NcclAllReduce(NamedTuple):
+    """A way to exchange values between replicas. With only one, it has no effect.
+
+    Args:
+        num_packs: Only kept, as the attribute.
+    """
+
+    num_packs: int = 1
+
+
+class ReductionToOneDevice(NamedTuple):
+    """A way to exchange values between replicas. With only one, it has no effect.
+
+    Args:
+        reduce_to_device: Only kept, as the attribute.
+    """
+
+    reduce_to_device: Any = None
+
+
 _REFUSED = refused(TPU, "distribute.TPUStrategy")
 _REFUSED |= refused(CLUSTERS, "distribute.ParameterServerStrategy distribute.Server")
 globals().update(_REFUSED)

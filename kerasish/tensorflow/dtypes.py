@@ -11,7 +11,12 @@ _BFLOAT16_MAX = (2 - 2.0**-7) * 2.0**127
 
 
 class DType(str):
-    """A dtype's name, which equals that dtype however a tensor, variable or array spells it."""
+    """A dtype's name, which equals that dtype however a tensor, variable or array spells it.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.int8 == np.int8, tf.int8 == "int8", int(tf.int8.max)
+    (True, True, 127)
+    """
 
     __slots__ = ()
     __hash__ = str.__hash__

@@ -25,7 +25,12 @@ _LAST: Config = {"data_format": "channels_last"}
 
 
 class ResizeMethod:
-    """The values of `method`."""
+    """The values of `method`.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tuple(tf.image.resize(np.ones((4, 4, 3)), (2, 2), tf.image.ResizeMethod.AREA).shape)
+    (2, 2, 3)
+    """
 
     BILINEAR, NEAREST_NEIGHBOR, BICUBIC, AREA = "bilinear", "nearest", "bicubic", "area"
     LANCZOS3, LANCZOS5, GAUSSIAN, MITCHELLCUBIC = (

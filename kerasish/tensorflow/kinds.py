@@ -21,7 +21,15 @@ class Kind(type):
 
 
 class Tensor(metaclass=Kind):
-    """For `isinstance` and annotations. A tensor is the backend's, or an element of a Dataset."""
+    """For `isinstance` and annotations. A tensor is the backend's, or an element of a Dataset.
+
+    Args:
+        *args, **kwargs: None are accepted. Make a tensor with `tf.constant`.
+
+    >>> import kerasish.tensorflow as tf
+    >>> isinstance(tf.constant(1.0), tf.Tensor), isinstance(np.ones(2), tf.Tensor)
+    (True, False)
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("tf.Tensor is not made directly. Use tf.constant or tf.convert_to_tensor.")
@@ -39,7 +47,15 @@ def is_tensor(x: object) -> bool:
 
 
 class TensorShape(metaclass=Kind):
-    """`TensorShape(dims)` gives a tuple with `as_list` and its kin. None is any shape."""
+    """`TensorShape(dims)` gives a tuple with `as_list` and its kin. None is any shape.
+
+    Args:
+        dims: A size or None for each axis, one size for a vector, or None for any number of axes.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.TensorShape([None, 3]).merge_with([2, None]).as_list()
+    [2, 3]
+    """
 
     def __new__(cls, dims: Any) -> Any:
         return shapes.shape_of(dims)
@@ -57,7 +73,17 @@ class AnyShapeSpec(spec.TensorSpec):
 
 
 class TensorSpec(metaclass=Kind):
-    """Gives a `kerasish.TensorSpec`. The shape may also be one size, or None for any."""
+    """Gives a `kerasish.TensorSpec`, which describes an argument or an element of a dataset.
+
+    Args:
+        shape: A size or None for each axis, one size for a vector, or None for any number of axes.
+        dtype: Of the tensor. It may be `tf.string`.
+        name: For listings. It does not count in comparisons.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.TensorSpec([None, 3], tf.int32)
+    TensorSpec((None, 3), 'int32')
+    """
 
     def __new__(cls, shape: Any, dtype: Any = "float32", name: str | None = None) -> Any:
         if (shape := shapes.shape_of(shape)) is shapes.UNKNOWN:

@@ -27,7 +27,17 @@ def _array(values: Any, dtype: Any = None) -> np.ndarray:
 
 
 class KeyValueTensorInitializer:
-    """A table's keys, and a value for each."""
+    """A table's keys, and a value for each.
+
+    Args:
+        keys, values: Two vectors of one length, of numbers or strings.
+        key_dtype, value_dtype: What to convert them to. By default they keep their dtypes.
+        name: Accepted as in TensorFlow, with no effect.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2], value_dtype=tf.int64).key_dtype
+    tf.string
+    """
 
     def __init__(
         self,
@@ -47,13 +57,33 @@ class KeyValueTensorInitializer:
 
 
 class TextFileIndex:
-    """In place of a column's index."""
+    """In place of a column's index.
+
+    `WHOLE_LINE` takes the line as it is, and `LINE_NUMBER` its number from 0.
+    """
 
     WHOLE_LINE, LINE_NUMBER = -2, -1
 
 
 class TextFileInitializer(KeyValueTensorInitializer):
-    """A key and a value from each line of a file, or from its first `vocab_size`."""
+    """A key and a value from each line of a file, or from its first `vocab_size`.
+
+    Args:
+        filename: A path or URL of UTF-8 text.
+        key_dtype, value_dtype: What the text is read as.
+        key_index, value_index: The column to take, from 0, or one of `TextFileIndex`.
+        vocab_size: How many lines to read. A shorter file is refused.
+        delimiter: What stands between two columns.
+        name: Accepted as in TensorFlow, with no effect.
+        value_index_offset: Added to line numbers.
+
+    >>> import kerasish.tensorflow as tf
+    >>> np.savetxt("words.txt", ["cat", "dog"], "%s")
+    >>> line, number = tf.lookup.TextFileIndex.WHOLE_LINE, tf.lookup.TextFileIndex.LINE_NUMBER
+    >>> words = tf.lookup.TextFileInitializer("words.txt", tf.string, line, tf.int64, number)
+    >>> tf.lookup.StaticHashTable(words, -1).lookup(["dog"]).tolist()
+    [1]
+    """
 
     def __init__(
         self,
@@ -91,7 +121,18 @@ class TextFileInitializer(KeyValueTensorInitializer):
 
 
 class StaticHashTable:
-    """Gives each key's value, and `default_value` for a key that it lacks."""
+    """Gives each key's value, and `default_value` for a key that it lacks.
+
+    Args:
+        initializer: A `KeyValueTensorInitializer` or a `TextFileInitializer`.
+        default_value: One value, of the values' dtype.
+        name: Only kept, as the attribute.
+
+    >>> import kerasish.tensorflow as tf
+    >>> table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [7]), -1)
+    >>> table.lookup(["a", "z"]).tolist()
+    [7, -1]
+    """
 
     def __init__(self, initializer: Any, default_value: Any, name: Any = None) -> None:
         self.key_dtype, self.value_dtype = initializer.key_dtype, initializer.value_dtype
@@ -133,7 +174,19 @@ class StaticHashTable:
 
 
 class StaticVocabularyTable(StaticHashTable):
-    """Gives each key's id. An unknown key is hashed to one of `num_oov_buckets` further ids."""
+    """Gives each key's id. An unknown key is hashed to one of `num_oov_buckets` further ids.
+
+    Args:
+        initializer: Gives keys and their int64 ids. With None, every key is hashed.
+        num_oov_buckets: How many ids unknown keys share. They start at the number of known keys.
+        lookup_key_dtype: Of the keys, if there is no initializer. By default `tf.string`.
+        name: Only kept, as the attribute.
+
+    >>> import kerasish.tensorflow as tf
+    >>> ids = tf.lookup.KeyValueTensorInitializer(["a", "b"], [0, 1], value_dtype=tf.int64)
+    >>> tf.lookup.StaticVocabularyTable(ids, num_oov_buckets=1).lookup(["b", "z"]).tolist()
+    [1, 2]
+    """
 
     def __init__(
         self, initializer: Any, num_oov_buckets: int, lookup_key_dtype: Any = None, name: Any = None

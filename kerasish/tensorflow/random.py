@@ -140,7 +140,18 @@ def fold_in(seed: Any, data: Any) -> Tensor:
 
 
 class Generator(StateHolder, built_in=True):
-    """A series of draws of its own, whose `state` a checkpoint keeps."""
+    """A series of draws of its own, whose `state` a checkpoint keeps.
+
+    Args:
+        copy_from: A generator whose state it starts with.
+        state: Two ints: a seed, and the number of draws so far. `from_seed` makes them.
+        alg: Has no effect: the numbers are the backend's, and not TensorFlow's.
+
+    >>> import kerasish.tensorflow as tf
+    >>> first, second = (tf.random.Generator.from_seed(1) for _ in range(2))
+    >>> first.normal([3]).tolist() == second.normal([3]).tolist()
+    True
+    """
 
     state: Variable
 

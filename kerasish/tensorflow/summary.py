@@ -35,7 +35,16 @@ def _setting(variable: contextvars.ContextVar, value: Any) -> Iterator[None]:
 
 
 class SummaryWriter:
-    """Takes the summaries that are made while it is the default. Without a run it drops them."""
+    """Takes the summaries that are made while it is the default. Without a run it drops them.
+
+    Args:
+        run: Where the events go. `create_file_writer` makes it.
+
+    >>> import kerasish.tensorflow as tf
+    >>> with tf.summary.create_noop_writer().as_default():
+    ...     tf.summary.scalar("loss", 0.5, step=1)
+    True
+    """
 
     def __init__(self, run: event_files.Run | None = None) -> None:
         self._run, self._is_closed = run, False

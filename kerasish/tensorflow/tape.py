@@ -11,7 +11,20 @@ from kerasish.tensorflow.kinds import is_tensor
 
 
 class GradientTape(tape.GradientTape):
-    """A `kerasish.GradientTape` that, as TensorFlow's does, gives None for an integer."""
+    """A `kerasish.GradientTape` that, as TensorFlow's does, gives None for an integer.
+
+    Args:
+        persistent: Whether `gradient` may be called more than once.
+        watch_accessed_variables: Whether to watch every trainable variable that is used.
+
+    >>> import kerasish.tensorflow as tf
+    >>> x = tf.constant(3.0)
+    >>> with tf.GradientTape() as tape:
+    ...     tape.watch(x)
+    ...     y = x * x
+    >>> float(tape.gradient(y, x))
+    6.0
+    """
 
     def watch(self, tensor: Nest) -> None:
         for x in nest.flatten(tensor):

@@ -26,7 +26,14 @@ def gpu_device_name() -> str:
 
 
 class TestCase(unittest.TestCase):
-    """With TensorFlow's comparisons of arrays."""
+    """With TensorFlow's comparisons of arrays.
+
+    Args:
+        methodName: The test method to run, as in `unittest`.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.test.TestCase().assertAllClose(tf.constant([0.1]) * 3, [0.3])
+    """
 
     def evaluate(self, tensors: Any) -> Any:
         return nest.map_leaves(lambda x: x.numpy() if hasattr(x, "numpy") else x, tensors)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasish import ops, tracking
+from kerasish.base.docstrings import shares_arguments
 from kerasish.base.types import PathLike
 from kerasish.formats import checkpoint
 from kerasish.tensorflow.dtypes import DType, as_dtype
@@ -31,8 +32,15 @@ def latest_checkpoint(checkpoint_dir: PathLike) -> str | None:
     return _prefix(checkpoint.latest_checkpoint(checkpoint_dir))
 
 
+@shares_arguments
 class CheckpointManager(checkpoint.CheckpointManager):
-    """A `kerasish.CheckpointManager` that names checkpoints by their prefixes."""
+    """A `kerasish.CheckpointManager` that names checkpoints by their prefixes.
+
+    >>> import kerasish.tensorflow as tf
+    >>> manager = tf.train.CheckpointManager(tf.train.Checkpoint(step=tf.Variable(0)), "run", 2)
+    >>> manager.save()[-6:]
+    'ckpt-1'
+    """
 
     @property
     def checkpoints(self) -> list[str]:
@@ -47,7 +55,11 @@ class CheckpointManager(checkpoint.CheckpointManager):
 
 
 class CheckpointReader:
-    """The variables in a checkpoint of TensorFlow's, by the names that `list_variables` gives."""
+    """The variables in a checkpoint of TensorFlow's, by the names that `list_variables` gives.
+
+    Args:
+        ckpt_dir_or_file: A checkpoint's prefix, or a folder, for the latest in it.
+    """
 
     def __init__(self, ckpt_dir_or_file: PathLike) -> None:
         self._path = ckpt_dir_or_file
@@ -70,7 +82,21 @@ load_checkpoint = CheckpointReader
 
 
 class ExponentialMovingAverage(StateHolder, built_in=True):
-    """Keeps a copy of each variable, which `apply` moves towards it by `1 - decay`."""
+    """Keeps a copy of each variable, which `apply` moves towards it by `1 - decay`.
+
+    Args:
+        decay: The share of the old average that each `apply` keeps, such as 0.999.
+        num_updates: A count of steps, such as a variable. It caps the decay at `(1 + n) / (10 +
+            n)`, so that early averages move faster.
+        name: Only kept, as the attribute.
+
+    >>> import kerasish.tensorflow as tf
+    >>> x, ema = tf.Variable(0.0), tf.train.ExponentialMovingAverage(0.75)
+    >>> for value in (0.0, 8.0):
+    ...     ema.apply([x.assign(value)])
+    >>> float(ema.average(x))
+    2.0
+    """
 
     def __init__(self, decay: Any, num_updates: Any = None, *, name: str = "ema") -> None:
         self.decay, self.num_updates, self.name = decay, num_updates, name

@@ -37,7 +37,24 @@ def _assigning(name: str) -> Callable[..., Any]:
 
 
 class Variable(tracking.Variable, metaclass=Kind):
-    """A `kerasish.Variable` with TensorFlow's arguments. An array keeps its dtype."""
+    """A `kerasish.Variable` with TensorFlow's arguments. An array keeps its dtype.
+
+    Args:
+        initial_value: Numbers, or a function without arguments that returns them.
+        trainable: Whether tapes watch it. By default they do, unless `synchronization` is
+            "on_read".
+        validate_shape: Has no effect: a variable always keeps the shape of its first value.
+        name: For listings and messages.
+        dtype: What to convert the first value to.
+        constraint: A function that an optimizer applies to it after each update.
+        synchronization: One of `tf.VariableSynchronization`.
+        aggregation: One of `tf.VariableAggregation`.
+        shape: The first value is checked against it. It frees no size for later values.
+
+    >>> import kerasish.tensorflow as tf
+    >>> tf.Variable([1, 2]).assign_add([10, 10]).numpy().tolist()
+    [11, 12]
+    """
 
     def __init__(
         self,
@@ -119,7 +136,17 @@ def _by_name(owner: Trackable, seen: set[int]) -> Iterator[Any]:
 
 
 class Module(Trackable, built_in=True):
-    """Owns the variables, modules and layers on its attributes, and lists them by name."""
+    """Owns the variables, modules and layers on its attributes, and lists them by name.
+
+    Args:
+        name: By default that of the class, in snake case.
+
+    >>> import kerasish.tensorflow as tf
+    >>> module = tf.Module()
+    >>> module.scale, module.steps = tf.Variable(1.0), tf.Variable(0, trainable=False)
+    >>> len(module.variables), len(module.trainable_variables)
+    (2, 1)
+    """
 
     weights: Any = _Overridable()
 

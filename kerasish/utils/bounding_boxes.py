@@ -128,6 +128,10 @@ def encode_box_to_deltas(
     """Each box's offset from its anchor, in the anchor's sizes, and the log of their sizes' ratio.
 
     Args:
+        anchors: The reference boxes, of shape `(..., 4)`.
+        boxes: A box for each anchor.
+        anchor_format, box_format: Formats of `convert_format`, such as "xyxy".
+        encoding_format: "center_yxhw" or "center_xywh": the order of the result's four numbers.
         variance: Four numbers that the result is divided by.
         image_shape: `(height, width, channels)`, for relative formats.
     """

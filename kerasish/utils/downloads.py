@@ -141,9 +141,12 @@ def get_file(
         untar: `extract=True` for a tar archive.
         md5_hash: `file_hash`, as MD5.
         file_hash: The SHA-256 or MD5 checksum. A cached file with another one is replaced.
+        cache_subdir: The folder inside `cache_dir`.
+        hash_algorithm: "sha256", "md5", or "auto" to tell by the length of `file_hash`.
         extract: Whether to unpack the archive, and give the path of the folder instead.
         archive_format: "tar", "zip", a list of those, or "auto" for either.
         cache_dir: By default `$KERAS_HOME`, or `~/.keras`.
+        force_download: Whether to download even if the file is there.
     """
     if not isinstance(origin, str) or not urlsplit(origin).scheme:
         fix = "Write get_file(origin='https://...'), or Path(...).as_uri() for a local file."

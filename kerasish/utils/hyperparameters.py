@@ -10,6 +10,9 @@ from kerasish.base.naming import suggest
 class Config(MutableMapping[str, Any]):
     """Named values that are read and set as attributes or as items, and can be frozen.
 
+    Args:
+        **kwargs: The first values.
+
     >>> config = Config(learning_rate=0.1)
     >>> config.epochs = 3
     >>> config.as_dict()

@@ -153,8 +153,10 @@ def load_img(
     """Reads a file as a Pillow image.
 
     Args:
+        path: A path, a URL, or a file that is open for reading bytes.
         color_mode: "rgb", "rgba" or "grayscale".
         target_size: The (height, width) to resize to.
+        interpolation: "nearest", "bilinear", "bicubic", "hamming", "box" or "lanczos".
         keep_aspect_ratio: Whether to crop the middle before resizing, so as not to stretch.
         grayscale: Keras 2's way to say `color_mode="grayscale"`.
     """

@@ -28,7 +28,11 @@ def _numbers(x: Any, what: str) -> np.ndarray:
 
 
 def to_categorical(x: Any, num_classes: int | None = None, dtype: DType = "float32") -> Any:
-    """One-hot rows for class indices. A trailing axis of size 1 is dropped first."""
+    """One-hot rows for class indices. A trailing axis of size 1 is dropped first.
+
+    >>> kerasish.utils.to_categorical([0, 2]).tolist()
+    [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     if num_classes or is_symbol(x):
         num_classes = checks.integer("to_categorical", "num_classes", num_classes)
     labels: Any = x if is_symbol(x) else _numbers(x, "class indices")
@@ -122,10 +126,15 @@ def pad_sequences(
     """Pads or cuts sequences to one length, and gives them as the rows of an array.
 
     Args:
+        sequences: Lists or arrays, whose steps all have one shape.
         maxlen: That length. By default, the longest sequence's.
         dtype: By default int32, as in Keras, or int64 or floats if that would change a value.
         padding: Where `value` is added: "pre" or "post".
         truncating: Which end of a longer sequence is dropped: "pre" or "post".
+        value: What to pad with. A string needs `dtype=object`.
+
+    >>> kerasish.utils.pad_sequences([[1], [2, 3, 4]], maxlen=2).tolist()
+    [[0, 1], [3, 4]]
     """
     owner, ends = "pad_sequences", ("pre", "post")
     pads_before = checks.choice(owner, "padding", padding, ends) == "pre"

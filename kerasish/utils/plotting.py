@@ -176,11 +176,18 @@ def plot_model(
     """Draws a model's layers and their connections. In a notebook, it returns the picture too.
 
     Args:
+        model: A built model. Connections show for functional and sequential ones.
         to_file: Its suffix picks the format, such as png, svg or pdf. `.dot` gives the source.
+        show_shapes: Whether each box has its layer's input and output shapes.
+        show_dtype: Whether each box has the dtype of its layer's output.
+        show_layer_names: Whether each box has its layer's name, beside the class.
         rankdir: "TB" runs from top to bottom, and "LR" from left to right.
         expand_nested: Whether to draw the layers of inner models.
         dpi: The resolution of formats that have pixels.
+        show_layer_activations: Whether a layer's `activation` is named.
+        show_trainable: Whether a layer with weights is marked as trainable or not.
         splines: The arrows' shape, such as "ortho" or "curved".
+        layer_range: Not offered.
     """
     checks.unsupported("plot_model", layer_range=layer_range)
     file_format = os.path.splitext(to_file)[1][1:].lower() or "png"

@@ -29,6 +29,11 @@ class Progbar:
         stateful_metrics: Names to show as last given. The others are averaged over the steps.
         stateless_metrics: Instead of that, the only names to average.
         unit_name: What a step is called.
+
+    >>> bar = kerasish.utils.Progbar(2, verbose=2)
+    >>> for loss in (1.0, 3.0):
+    ...     bar.add(1, [("loss", loss)])
+    2/2 - ... - loss: 2...
     """
 
     def __init__(

@@ -33,11 +33,21 @@ def timeseries_dataset_from_array(
     """Sliding windows over the first axis of `data`. They are cut out a batch at a time.
 
     Args:
+        data: An array or a table, with a row for each step in time.
         targets: None, or an array in which `targets[i]` belongs to the window that starts at `i`.
         sequence_length: The number of steps in a window.
         sequence_stride: How far each window starts after the one before.
         sampling_rate: The distance between a window's steps.
-        start_index: With `end_index`, the part of `data` and `targets` to use.
+        batch_size: The windows in a batch. None gives single windows.
+        shuffle: Whether each pass has the windows in a new order.
+        seed: Makes those orders repeat from run to run.
+        start_index: The first row of `data` and `targets` to use.
+        end_index: The row before which the last window ends.
+        format: Only "tf", for a `Dataset`, is offered.
+
+    >>> windows = kerasish.utils.timeseries_dataset_from_array(np.arange(4), None, 3)
+    >>> [batch.tolist() for batch in windows]
+    [[[0, 1, 2], [1, 2, 3]]]
     """
     owner = "timeseries_dataset_from_array"
     checks.choice(owner, "format", format, ("tf",))
@@ -127,8 +137,14 @@ def split_dataset(
     Args:
         dataset: An array, or a list, tuple or dict of arrays. A `Dataset` is read into memory, and
             its parts are batched as it was. A torch `Dataset` gives two `Subset`s.
-        left_size: A number of samples or a fraction. By default, what the other size leaves.
+        left_size, right_size: A number of samples or a fraction. By default, what the other size
+            leaves.
         shuffle: Whether to shuffle once, before splitting.
+        seed: Chooses the shuffled order.
+        preferred_backend: Not offered.
+
+    >>> [len(part) for part in kerasish.utils.split_dataset(np.arange(10), 0.8)]
+    [8, 2]
     """
     checks.unsupported("split_dataset", preferred_backend=preferred_backend)
     is_torchs, batch_size = is_a(dataset, "torch.utils.data", "Dataset"), None

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from kerasish.base import checks, nest
+from kerasish.base.docstrings import shares_arguments
 from kerasish.base.errors import describe
 from kerasish.base.types import Config
 from kerasish.data import frames
@@ -46,12 +47,14 @@ def _plain(inputs: Any, X: Any) -> Any:
     return X if frames.has_text(inputs) else frames.to_array(inputs, "X")
 
 
+@shares_arguments
 class _Wrapper(Estimator):
-    """
+    """What the three estimators share.
+
     Args:
         model: A compiled model, or a function `(X, y, **model_kwargs)` that returns one.
         warm_start: Go on from the last `fit`, or at first from `model` itself.
-        model_kwargs: A search may set single entries, as "model_kwargs__units".
+        model_kwargs: For that function. A search may set single entries, as "model_kwargs__units".
         fit_kwargs: For the model's `fit`. A search may set "fit_kwargs__epochs".
     """
 
@@ -139,8 +142,16 @@ class _Wrapper(Estimator):
         return super()._outputs(self._inputs(X), **options)
 
 
+@shares_arguments
 class SKLearnClassifier(Classifier, _Wrapper):
-    """A classifier. A build function gets `y` one-hot, so `y.shape[1]` counts the classes."""
+    """A classifier. A build function gets `y` one-hot, so `y.shape[1]` counts the classes.
+
+    >>> model = Sequential([Input((2,)), layers.Dense(2, "softmax")])
+    >>> model.compile("sgd", "categorical_crossentropy")
+    >>> classifier = kerasish.wrappers.SKLearnClassifier(model, fit_kwargs={"verbose": 0})
+    >>> classifier.fit(np.eye(2), ["no", "yes"]).classes_.tolist()
+    ['no', 'yes']
+    """
 
     _other_losses_get_one_hot = True
 
@@ -172,8 +183,16 @@ class SKLearnClassifier(Classifier, _Wrapper):
         return self._scores(X)
 
 
+@shares_arguments
 class SKLearnRegressor(sklearn.base.MultiOutputMixin, sklearn.base.RegressorMixin, _Wrapper):
-    """A regressor. A build function gets `y` with a column for each target."""
+    """A regressor. A build function gets `y` with a column for each target.
+
+    >>> model = Sequential([Input((2,)), layers.Dense(1)])
+    >>> model.compile("sgd", "mse")
+    >>> regressor = kerasish.wrappers.SKLearnRegressor(model, fit_kwargs={"verbose": 0})
+    >>> regressor.fit(np.eye(2), [1.0, 2.0]).predict(np.ones((3, 2))).shape
+    (3,)
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **kwargs: Any) -> Self:
         """`kwargs` go to the model's `fit`, and override `fit_kwargs`."""
@@ -191,10 +210,18 @@ class SKLearnRegressor(sklearn.base.MultiOutputMixin, sklearn.base.RegressorMixi
         return outputs.reshape(len(outputs), *self._target_shape)
 
 
+@shares_arguments
 class SKLearnTransformer(
     sklearn.base.ClassNamePrefixFeaturesOutMixin, sklearn.base.TransformerMixin, _Wrapper
 ):
-    """Its `transform` gives the model's outputs. Without `y`, the model is trained to give `X`."""
+    """Its `transform` gives the model's outputs. Without `y`, the model is trained to give `X`.
+
+    >>> model = Sequential([Input((3,)), layers.Dense(1), layers.Dense(3)])
+    >>> model.compile("sgd", "mse")
+    >>> transformer = kerasish.wrappers.SKLearnTransformer(model, fit_kwargs={"verbose": 0})
+    >>> transformer.fit_transform(np.eye(3)).shape
+    (3, 3)
+    """
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

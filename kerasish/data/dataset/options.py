@@ -7,7 +7,11 @@ from kerasish.base.naming import suggest
 
 
 class AutoShardPolicy(enum.IntEnum):
-    """Whichever is set, several processes each take their rows of every batch."""
+    """Whichever is set, several processes each take their rows of every batch.
+
+    >>> options, policies = kerasish.data.Options(), kerasish.data.experimental.AutoShardPolicy
+    >>> options.experimental_distribute.auto_shard_policy = policies.DATA
+    """
 
     OFF, AUTO, FILE, DATA, HINT = range(-1, 4)
 
@@ -46,6 +50,12 @@ class Options(_Group):
     """For `Dataset.with_options`. No option changes the elements or their order.
 
     `threading.private_threadpool_size` is the most threads that a `map` may use.
+
+    >>> options = kerasish.data.Options()
+    >>> options.threading.private_threadpool_size = 2
+    >>> numbers = kerasish.data.Dataset.range(3).with_options(options)
+    >>> numbers.options().threading.private_threadpool_size
+    2
     """
 
     threading: Any

@@ -78,6 +78,13 @@ class Checkpoint(StateHolder, built_in=True):
         root: An object, under the name "root".
         **objects: Models, layers, optimizers, metrics, variables, random generators, objects with
             `state_dict` and `load_state_dict`, or lists and dicts of them.
+
+    >>> step = kerasish.Variable(5, trainable=False)
+    >>> checkpoint = kerasish.Checkpoint(step=step)
+    >>> path, _ = checkpoint.save("run/ckpt"), step.assign(9)
+    >>> status = checkpoint.restore(path)
+    >>> int(step)
+    5
     """
 
     _kerasish_number = 0

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks, paths
+from kerasish.base.docstrings import shares_arguments
 from kerasish.base.errors import FileError
 from kerasish.base.types import PathLike
 from kerasish.formats.checkpoint.checkpoint import Checkpoint
@@ -15,15 +16,26 @@ from kerasish.formats.checkpoint.finding import last_number, numbered
 from kerasish.tensors import collective_checks
 
 
+@shares_arguments
 class CheckpointManager:
     """Keeps the latest saves of a checkpoint, as "<directory>/<checkpoint_name>-<number>.h5".
 
     The files' names are its only record, so a new manager goes on where an earlier one stopped.
 
     Args:
+        checkpoint: The `Checkpoint` to save and restore.
+        directory: A folder or URL, which is made if it is not there.
         max_to_keep: How many files stay after a save. None keeps them all.
+        checkpoint_name: The start of each file's name.
+        step_counter: A variable that counts steps, for `checkpoint_interval`.
         checkpoint_interval: `save` does nothing until the variable `step_counter` has risen by this
             much since the last one.
+
+    >>> checkpoint = kerasish.Checkpoint(step=kerasish.Variable(0, trainable=False))
+    >>> manager = kerasish.CheckpointManager(checkpoint, "run", max_to_keep=2)
+    >>> saved = [manager.save() for _ in range(3)]
+    >>> [path[-9:] for path in manager.checkpoints]
+    ['ckpt-2.h5', 'ckpt-3.h5']
     """
 
     def __init__(

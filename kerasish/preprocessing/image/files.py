@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kerasish.base import checks, paths
+from kerasish.base.docstrings import shares_arguments
 from kerasish.base.errors import warn
 from kerasish.base.naming import suggest
 from kerasish.base.types import DType, PathLike
@@ -28,8 +29,16 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+@shares_arguments
 class FileIterator(ImageIterator):
-    """Reads each batch from `filepaths`, and gives it the targets that `class_mode` asks for."""
+    """Reads each batch from `filepaths`, and gives it the targets that `class_mode` asks for.
+
+    Args:
+        target_size: The (height, width) to resize to.
+        color_mode: "rgb", "rgba" or "grayscale". Every file is converted to it.
+        interpolation: "nearest", "bilinear", "bicubic", "hamming", "box" or "lanczos".
+        keep_aspect_ratio: Whether to crop the middle before resizing, so as not to stretch.
+    """
 
     white_list_formats: tuple[str, ...] = ("png", "jpg", "jpeg", "bmp", "ppm", "tif", "tiff")
     class_mode: str | None
@@ -95,8 +104,24 @@ class FileIterator(ImageIterator):
         return (x, y) if self.sample_weight is None else (x, y, self.sample_weight[index_array])
 
 
+@shares_arguments
 class DirectoryIterator(FileIterator):
-    """What `ImageDataGenerator.flow_from_directory` gives."""
+    """What `ImageDataGenerator.flow_from_directory` gives.
+
+    Args:
+        directory: Has a folder of images for each class.
+        classes: The folders to use, in the order of their labels. By default all, sorted.
+        class_mode: The targets: "categorical" (one-hot), "binary" or "sparse" (indices), "input"
+            (the images again), or None for none.
+        follow_links: Whether to go into links to folders, inside those of the classes.
+
+    >>> import os
+    >>> os.makedirs("pets/cat")
+    >>> kerasish.utils.save_img("pets/cat/1.png", np.zeros((4, 4, 3)))
+    >>> kerasish.preprocessing.image.ImageDataGenerator().flow_from_directory("pets").class_indices
+    Found 1 images belonging to 1 classes.
+    {'cat': 0}
+    """
 
     def __init__(
         self,
@@ -191,8 +216,31 @@ def _labels_in(cell: Any) -> list[Any]:
     return list(cell) if isinstance(cell, list | tuple) else [cell]
 
 
+@shares_arguments
 class DataFrameIterator(FileIterator):
-    """What `ImageDataGenerator.flow_from_dataframe` gives."""
+    """What `ImageDataGenerator.flow_from_dataframe` gives.
+
+    Args:
+        dataframe: A pandas table, or a dict of columns.
+        directory: What the file names start from. None takes them as they are.
+        x_col: The column of file names.
+        y_col: The column of targets, or for "raw" and "multi_output" a list of columns.
+        weight_col: A column of sample weights.
+        classes: The classes to use, in the order of their labels. By default all, sorted.
+        class_mode: The targets: "categorical" (one-hot, or multi-hot for lists), "binary" or
+            "sparse" (indices), "raw" (the values), "multi_output" (a list of columns), "input" (the
+            images again), or None for none.
+        data_format: "channels_last" or "channels_first". None is `config.image_data_format()`.
+        validate_filenames: By default, rows that name no image are refused. True leaves them out,
+            and False does not look.
+
+    >>> kerasish.utils.save_img("1.png", np.zeros((4, 4, 3)))
+    >>> table = {"filename": ["1.png"], "class": ["cat"]}
+    >>> batches = kerasish.preprocessing.image.DataFrameIterator(table, target_size=(2, 2))
+    Found 1 validated image filenames belonging to 1 classes.
+    >>> next(batches)[0].shape
+    (1, 2, 2, 3)
+    """
 
     def __init__(
         self,

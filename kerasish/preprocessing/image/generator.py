@@ -47,18 +47,29 @@ class ImageDataGenerator:
     Args:
         featurewise_center, featurewise_std_normalization: Use each channel's mean and deviation
             over the images given to `fit`.
-        samplewise_center, samplewise_std_normalization: Use each image's own.
+        samplewise_center, samplewise_std_normalization: Use each image's own mean and deviation.
         zca_whitening: Decorrelate the pixels, by a matrix that `fit` finds.
+        zca_epsilon: Added to the singular values that whitening divides by.
         rotation_range, shear_range: The largest angle, in degrees.
-        width_shift_range, height_shift_range: The largest shift, or a list to choose from. Below
-            1 it is a fraction of the image, and otherwise pixels.
+        width_shift_range, height_shift_range: The largest shift, or a list to choose from. Below 1
+            it is a fraction of the image, and otherwise pixels.
         brightness_range: The least and the greatest factor.
-        zoom_range: The same, or `z` for `(1 - z, 1 + z)`.
+        zoom_range: The least and the greatest zoom, or `z` for `(1 - z, 1 + z)`. Below 1 enlarges.
         channel_shift_range: The most that is added to, or taken from, the values.
         fill_mode: What lies beyond the edges: "nearest", "reflect", "wrap", or "constant" `cval`.
+        cval: The value beyond the edges when `fill_mode` is "constant".
+        horizontal_flip, vertical_flip: Whether to mirror half of the images that way.
+        rescale: A factor, applied after `preprocessing_function`.
         preprocessing_function: Applied to each image after the random changes.
-        rescale: A factor, applied after that.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
         validation_split: The fraction that `subset="validation"` takes, from the start.
+        interpolation_order: 0 for the nearest pixel, 1 for linear, and up to 5 for splines.
+        dtype: Of the batches. By default `floatx()`.
+
+    >>> generator = kerasish.preprocessing.image.ImageDataGenerator(rescale=0.5, vertical_flip=True)
+    >>> batch = next(generator.flow(np.full((5, 4, 4, 3), 8), batch_size=2))
+    >>> batch.shape, float(batch.max())
+    ((2, 4, 4, 3), 4.0)
     """
 
     @checks.known_keywords

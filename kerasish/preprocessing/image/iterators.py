@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from kerasish.base import checks, dtypes, paths
+from kerasish.base.docstrings import shares_arguments
 from kerasish.base.errors import warn
 from kerasish.base.settings import resolve_data_format
 from kerasish.base.types import DType, PathLike
@@ -39,10 +40,23 @@ def rows_of_subset(generator: Any, subset: str | None, count: int) -> slice:
     return {None: slice(None), "training": slice(at, None), "validation": slice(at)}[subset]
 
 
+@shares_arguments
 class Iterator(Batches):
     """Batches of `n` samples. `fit` reads one pass an epoch, and `next` or `for` never ends.
 
     A subclass defines `_get_batches_of_transformed_samples(index_array)`.
+
+    Args:
+        n: The number of samples.
+        shuffle: Whether each pass has a new order.
+        seed: Makes the orders and the random changes repeat from run to run.
+
+    >>> class Rows(kerasish.preprocessing.image.Iterator):
+    ...     def _get_batches_of_transformed_samples(self, index_array):
+    ...         return index_array.tolist()
+    >>> rows = Rows(3, batch_size=2, shuffle=False, seed=None)
+    >>> [next(rows) for _ in range(3)]
+    [[0, 1], [2], [0, 1]]
     """
 
     def __init__(
@@ -117,8 +131,19 @@ class Iterator(Batches):
         return super().__next__()
 
 
+@shares_arguments
 class ImageIterator(Iterator):
-    """What arrays and files share: each image is changed, standardized, and perhaps saved."""
+    """What arrays and files share: each image is changed, standardized, and perhaps saved.
+
+    Args:
+        image_data_generator: The `ImageDataGenerator` that changes the images. None leaves them as
+            they are.
+        save_to_dir: A folder in which each changed image is saved too, for a look at it.
+        save_prefix: The start of the saved images' names.
+        save_format: The suffix of the saved images, such as "png" or "jpeg".
+        subset: "training" or "validation", for a generator that has a `validation_split`.
+        dtype: Of the batches. None is `floatx()`.
+    """
 
     def _set_processing(
         self,
@@ -155,8 +180,21 @@ class ImageIterator(Iterator):
         return batch
 
 
+@shares_arguments
 class NumpyArrayIterator(ImageIterator):
-    """What `ImageDataGenerator.flow` gives."""
+    """What `ImageDataGenerator.flow` gives.
+
+    Args:
+        x: A batch of images, or a pair of that and other inputs, which pass unchanged.
+        y: The targets, or None for batches of images alone.
+        sample_weight: A weight for each sample, which comes third in a batch.
+        ignore_class_split: Whether to allow subsets that hold different values of `y`.
+
+    >>> generator = kerasish.preprocessing.image.ImageDataGenerator()
+    >>> images, labels = next(generator.flow(np.ones((5, 4, 4, 3)), np.arange(5), batch_size=2))
+    >>> images.shape, labels.shape
+    ((2, 4, 4, 3), (2,))
+    """
 
     def __init__(
         self,

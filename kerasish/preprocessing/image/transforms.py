@@ -46,9 +46,15 @@ def apply_affine_transform(
     """Rotates, shifts, shears and zooms an image about its centre.
 
     Args:
+        x: An image of three axes.
+        theta: The angle of rotation, in degrees.
         tx, ty: How many pixels the picture moves left and up.
+        shear: The angle of shear, in degrees.
         zx, zy: The zoom along the width and the height. Below 1 enlarges.
+        row_axis, col_axis, channel_axis: Which axis of `x` is which. The defaults have the channels
+            first.
         fill_mode: What lies beyond the edges: "nearest", "reflect", "wrap", or "constant" `cval`.
+        cval: The value beyond the edges when `fill_mode` is "constant".
         order: Of the interpolation: 0 for the nearest pixel, 1 for linear, up to 5.
     """
     owner, axes = "apply_affine_transform", (channel_axis, col_axis, row_axis)
@@ -108,6 +114,7 @@ def apply_brightness_shift(x: np.ndarray, brightness: float, scale: bool = True)
 def random_brightness(
     x: np.ndarray, brightness_range: Sequence[float], scale: bool = True
 ) -> np.ndarray:
+    """`apply_brightness_shift` by a factor that is drawn evenly from `brightness_range`."""
     low, high = bounds("random_brightness", "brightness_range", brightness_range)
     return apply_brightness_shift(x, np.random.uniform(low, high), scale)
 
@@ -115,6 +122,7 @@ def random_brightness(
 def random_channel_shift(
     x: np.ndarray, intensity_range: float, channel_axis: int = 0
 ) -> np.ndarray:
+    """Adds one number of up to `intensity_range` either way, within the image's own range."""
     return apply_channel_shift(x, np.random.uniform(-intensity_range, intensity_range))
 
 
