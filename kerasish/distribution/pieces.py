@@ -7,7 +7,7 @@ on three, under the watch that processes use, which follows the rows through eac
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from kerasish.backend.collectives import Kind, Record
 from kerasish.backend.selection import kernels
@@ -85,7 +85,7 @@ class _Piece:
         self.call, self.place, self.counts = call, place, [call.rows]
         self.draws = itertools.count()
         self.outer: Any = context.shard  # This process's rows, if it is one of several.
-        self.weight = self.outer.weight if self.outer else 1 / ranks.count()
+        self.weight = getattr(self.outer, "weight", 1 / ranks.count())
 
     def expect(self, kind: Kind, x: Tensor, use: str) -> None:
         if self.outer:
@@ -255,7 +255,7 @@ class Call:
 
     def _obstacle(self, follows_gradients: bool) -> str | None:
         if not self.findings.has_run:  # It may build layers, or fill a cache.
-            training = context.call and context.call.training
+            training = context.call.training if context.call else None
             python = rng.Snapshot(rng.PYTHON, rng.NUMPY)
             with batch.undivided(), dry_run() as running:
                 running.training = training
@@ -293,7 +293,7 @@ class Call:
             running = context.call
             assert running is not None
             start = len(running.losses)
-            with context.setting(execution=ChecksAlone(probe)), watch.watching():
+            with context.setting(execution=ChecksAlone(cast(Any, probe))), watch.watching():
                 results = list(filter(kernels.is_tensor, nest.flatten(self.function(arguments))))
                 results = [*map(plain, results), *(term for _, term in running.losses[start:])]
                 losses = len(running.losses) - start
@@ -322,7 +322,7 @@ class Call:
         gradients = kernels.gradients(results, weights + inputs, upstream) if results else ()
         for i, gradient in enumerate(gradients):
             if gradient is not None:
-                kind: Kind = "mean" if i < len(weights) else "gradient of rows"
+                kind = "mean" if i < len(weights) else "gradient of rows"
                 probe.watch.expect(kind, gradient, "its gradient")
 
 

@@ -413,7 +413,7 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
             validation_batch_size: The rows in each batch of a validation, by default `batch_size`.
             validation_freq: Validate every so many epochs, or after those listed, counted from 1.
             micro_batch_size: The most rows that go through the model at once, in validation too.
-                Each update is still the whole batch's. See `docs/memory.md`.
+                Each update is still the whole batch's. See `docs/performance.md`.
 
         >>> x = np.linspace(-1, 1, 20).reshape(20, 1)
         >>> model = kerasish.Sequential([layers.Dense(1)])
