@@ -1,4 +1,4 @@
-"""Trains a student model on what a teacher model computes. See `docs/utilities.md`."""
+"""Trains a student model on what a teacher model computes. See `docs/training.md`."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What layers keep their weights in, and what they compute in. See `docs/mixed-precision.md`."""
+"""What layers keep their weights in, and what they compute in. See `docs/performance.md`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Computing in 16 bits, with weights in float32. See `docs/mixed-precision.md`."""
+"""Computing in 16 bits, with weights in float32. See `docs/performance.md`."""
 
 from kerasish.base.policies import DTypePolicy, global_policy, set_global_policy
 from kerasish.optimizers import LossScaleOptimizer

@@ -1,1 +1,1 @@
-"""LoRA and quantization, as replacements for a layer's kernel. See `docs/adapters.md`."""
+"""LoRA and quantization, as replacements for a layer's kernel. See `docs/pretrained.md`."""

@@ -1,4 +1,4 @@
-"""A traced graph, which is plain JSON and is saved as it is. `docs/export.md` has the format."""
+"""A traced graph, which is plain JSON and is saved as it is. `docs/formats.md` has the format."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""File formats. `docs/saving.md` describes the layouts."""
+"""File formats. `docs/formats.md` describes the layouts."""
