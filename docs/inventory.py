@@ -7,7 +7,6 @@ python -m docs.inventory layers/ ops/core   # each gap in the files whose paths 
 import ast
 import functools
 import inspect
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -32,7 +31,6 @@ _INNER = {
 # Helpers that a module without `__all__` has for its own use.
 _LEAKED = """DecodeWav Rows as_bytes complex_of elementwise giving_tensors joint one_string refusal
     series"""
-_PLACEHOLDER = re.compile(r"Elementwise `\w+`\.")
 
 
 def _is_namespace(value: Any) -> bool:
@@ -99,9 +97,9 @@ class Entry:
 
     @property
     def docstring(self) -> str:
-        """Its own. One that it inherits, or that a factory made of its name, does not count."""
+        """Its own. One that it inherits, or that it got by wrapping a `partial`, does not count."""
         text = self.value.__doc__
-        if not isinstance(text, str) or _PLACEHOLDER.fullmatch(text):
+        if not isinstance(text, str) or text == functools.partial.__doc__:
             return ""
         return "" if text == type(self.value).__doc__ else inspect.cleandoc(text)
 

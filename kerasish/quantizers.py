@@ -369,20 +369,25 @@ class QuantizationReport:
         self.skipped: list[tuple[str, str]] = []
 
     def add_quantized(self, path: str, mode: str | None, scheme: str) -> None:
+        """Notes a layer that was changed. `scheme` is the name of its new policy."""
         self.quantized.append((path, mode, scheme))
 
     def add_skipped(self, path: str, reason: str) -> None:
+        """Notes a layer that was left as it was."""
         self.skipped.append((path, reason))
 
     @property
     def num_quantized(self) -> int:
+        """How many layers were changed."""
         return len(self.quantized)
 
     @property
     def num_skipped(self) -> int:
+        """How many layers were left as they were."""
         return len(self.skipped)
 
     def skipped_by_reason(self, reason: str) -> list[str]:
+        """The paths of the layers with this reason, such as `SKIP_FILTERED`."""
         return [path for path, why in self.skipped if why == reason]
 
     def render(self) -> str:

@@ -1,5 +1,6 @@
 """What the applications share: their arguments, their two ends, and the loading of weights."""
 
+import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -15,6 +16,21 @@ from kerasish.models import Model
 from kerasish.utils.layer_utils import get_source_inputs
 
 Weights = PathLike | None
+
+_ARGUMENTS = {
+    "include_top": "Whether to end in a classifier. Without one, the model gives features.",
+    "weights": '"imagenet" for the published file, the path of a file, or None for random ones.',
+    "input_tensor": "A symbolic tensor to build on, in place of a new `Input`.",
+    "input_shape": "Of one image, without the batch axis.",
+    "pooling": 'Without the top: "avg" or "max" for a vector per image, None for a feature map.',
+    "classes": "With the top: how many outputs.",
+    "classifier_activation": "With the top: None gives logits.",
+    "include_preprocessing": "Whether the model scales pixels from 0 to 255 itself.",
+    "alpha": "Multiplies each layer's width.",
+    "minimalistic": "Leaves out squeeze-and-excite, hard swish and kernels of 5 by 5.",
+    "dropout_rate": "The rate in the top.",
+    "name": "The model's name.",
+}
 
 
 class Application(Protocol):
@@ -213,7 +229,8 @@ class Frame:
 def public(function: Function, owner: str, module: str, doc: str) -> Function:
     """Makes the function for one variant of a family look as if it had been defined by itself."""
     function.__name__ = function.__qualname__ = owner
-    function.__module__, function.__doc__ = module, f"{doc} `VGG16` describes the arguments."
+    entries = (f"    {name}: {_ARGUMENTS[name]}" for name in inspect.signature(function).parameters)
+    function.__module__, function.__doc__ = module, "\n".join([doc, "", "Args:", *entries])
     return checks.known_keywords(function)
 
 

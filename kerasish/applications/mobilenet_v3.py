@@ -137,11 +137,7 @@ def _variant(level: str, blocks: tuple, top_width: int) -> _Variant:
         kind = level.lower() + ("_minimalistic" if minimalistic else "")
         return frame.finish(x, name, f"mobilenet_v3_{kind}_224_{float(alpha)}_float")
 
-    doc = (
-        "For any size, from 0 to 255 unless `include_preprocessing` is False.\n\n`alpha` "
-        "multiplies each layer's width. `minimalistic` leaves out squeeze-and-excite, hard swish "
-        "and kernels of 5 by 5."
-    )
+    doc = "For any size, from 0 to 255 unless `include_preprocessing` is False."
     return public(make, owner, __name__, doc)
 
 

@@ -47,14 +47,17 @@ class DTypePolicy:
 
     @property
     def name(self) -> str:
+        """What `dtype=` takes for this policy, such as "mixed_float16"."""
         return self._name
 
     @property
     def compute_dtype(self) -> str:
+        """What a layer's float inputs are cast to, and what it computes in."""
         return self._name.removeprefix("mixed_")
 
     @property
     def variable_dtype(self) -> str:
+        """What a layer keeps its weights in."""
         return dtypes.standardize_dtype(self._name)
 
     def for_path(self, path: str) -> "DTypePolicy":

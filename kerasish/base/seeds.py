@@ -59,6 +59,7 @@ class SeedGenerator(Configurable, built_in=True):
         return self._kerasish_variable
 
     def next(self) -> int:
+        """The seed for one draw. The stream moves on."""
         stream = global_stream() if self.seed is None else self
         source = context.seed_source
         return stream.advance() if source is None else source(stream)

@@ -75,6 +75,7 @@ class TFRecordWriter:
         self._arguments = filename, compression_type
 
     def write(self, dataset: Dataset) -> None:
+        """Writes a record for each element of one pass."""
         with records.TFRecordWriter(*self._arguments) as writer:
             for record in dataset:
                 writer.write(record)

@@ -163,6 +163,7 @@ class TFRecordWriter:
         self._file = open_file(path, "wb")
 
     def write(self, record: bytes | str) -> None:
+        """Adds one record, such as `example.SerializeToString()`."""
         data = as_numpy(to_leaf(record))
         if not isinstance(data, bytes) or len(data) >= _LONGEST_RECORD:
             raise TypeError(
@@ -176,11 +177,13 @@ class TFRecordWriter:
         self._file.write(self._packer.compress(framed) if self._packer else framed)
 
     def flush(self, mode: int = zlib.Z_SYNC_FLUSH) -> None:
+        """Hands the records so far to the file system. `mode` is zlib's, for a compressed file."""
         if self._file is not None:
             self._file.write(self._packer.flush(mode) if self._packer else b"")
             self._file.flush()
 
     def close(self) -> None:
+        """Ends the file. A `with` block ends with this."""
         if (file := self._file) is not None:
             self.flush(zlib.Z_FINISH)
             self._file = None

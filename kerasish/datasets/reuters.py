@@ -31,7 +31,20 @@ def load_data(
     *,
     nb_words: int | None = None,
 ) -> Splits:
-    """11,228 stories, each a list of word ids. `imdb.load_data` describes the arguments."""
+    """11,228 stories, each a list of word ids, as training and test pairs with their topics.
+
+    Args:
+        path: Where the download is kept: inside the cache, unless it is absolute.
+        num_words: Ids from this one up become `oov_char`.
+        skip_top: Ids below this one become `oov_char`.
+        maxlen: Texts of this length or more are left out.
+        test_split: The fraction that is held out for testing.
+        seed: Chooses the order of the stories, and so the split.
+        start_char: The id that starts each text, or None for none.
+        oov_char: The id for a word that is not kept, or None to drop such words.
+        index_from: What is added to a word's rank to give its id.
+        nb_words: The old name of `num_words`.
+    """
     owner = "reuters.load_data"
     check_test_split(owner, test_split)
     encoding = Encoding(

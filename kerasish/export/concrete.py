@@ -137,6 +137,7 @@ class ConcreteFunction:
 
     @property
     def trainable_variables(self) -> list[Variable]:
+        """Those of `variables` that are trainable."""
         return [variable for variable in self.variables if variable.trainable]
 
     def _kerasish_inputs(self, args: tuple, kwargs: Config, use_defaults: bool = False) -> list:

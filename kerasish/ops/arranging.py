@@ -169,7 +169,11 @@ def rot90(array: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
 
 @op
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Tensor:
-    """For each element, the choice of the first condition that holds, or else `default`."""
+    """For each element, the choice of the first condition that holds, or else `default`.
+
+    >>> ops.select([[True, False, False], [True, True, False]], [1, 2], default=9).tolist()
+    [1, 2, 9]
+    """
     are_lists = all(isinstance(items, list | tuple) and items for items in (condlist, choicelist))
     if not are_lists or len(condlist) != len(choicelist):
         raise WrongTypeError("select: expected lists of as many conditions as choices.")
@@ -200,7 +204,11 @@ def _groups(pattern: str, side: str) -> list[list[str]]:
 
 @op
 def rearrange(tensor: Any, pattern: str, **axes_lengths: int) -> Tensor:
-    """Splits, reorders and merges axes by name, as in `"b (h w) c -> b c h w"` with `h=2`."""
+    """Splits, reorders and merges axes by name, as in `"b (h w) c -> b c h w"` with `h=2`.
+
+    >>> tuple(ops.rearrange(np.ones((1, 6, 4)), "b (h w) c -> b c h w", h=2).shape)
+    (1, 4, 2, 3)
+    """
     x, (left, _, right) = as_tensor(tensor), pattern.partition("->")
     before, after = _groups(pattern, left), _groups(pattern, right)
     names, wanted = ([name for group in side for name in group] for side in (before, after))

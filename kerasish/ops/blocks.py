@@ -23,7 +23,11 @@ def _geometry(owner: str, x: Tensor, rank: int, **given: Any) -> list[tuple[int,
 def unfold(
     x: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Tensor:
-    """From `(batch, channels, height, width)` to `(batch, channels * block's area, blocks)`."""
+    """From `(batch, channels, height, width)` to `(batch, channels * block's area, blocks)`.
+
+    >>> ops.unfold(np.arange(6).reshape(1, 1, 2, 3), 2)[0].tolist()
+    [[0, 1], [1, 2], [3, 4], [4, 5]]
+    """
     x = as_tensor(x)
     axes = _geometry(
         "unfold", x, 4, kernel_size=kernel_size, stride=stride, dilation=dilation, padding=padding

@@ -103,7 +103,11 @@ def _chosen(index: Any, chosen: int, branches: Sequence[Callable[..., Nest]], *a
 
 
 def cond(pred: Any, true_fn: Callable[[], Nest], false_fn: Callable[[], Nest]) -> Nest:
-    """Calls one of the two functions, by the value of a scalar."""
+    """Calls one of the two functions, by the value of a scalar.
+
+    >>> ops.cond(ops.sum([1, 2]) > 2, lambda: "more", lambda: "less")
+    'more'
+    """
     require_functions("cond", true_fn=true_fn, false_fn=false_fn)
     if is_traced(pred):
         return _traced("cond", scalar("cond", "pred", pred, "bool"), true_fn, false_fn)

@@ -93,7 +93,22 @@ def conv(
     *,
     bias: Any = None,
 ) -> Tensor:
-    """`kernel` is `(*window, channels // groups, filters)`. `padding` may also be "causal"."""
+    """Slides a kernel over one to three axes, and sums its products with each window.
+
+    Args:
+        inputs: Of shape `(batch, *spatial, channels)`, if the channels come last.
+        kernel: Of shape `(*window, channels // groups, filters)`.
+        strides: How far the window moves: one int, or one for each axis.
+        padding: "valid" for none, "same" to keep the size at stride 1, or "causal" to pad only the
+            start.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
+        dilation_rate: The distance between the places that the kernel's weights go with.
+        bias: A vector that is added along the channels of the result.
+
+    >>> steps, kernel = np.array([1.0, 2.0, 4.0]).reshape(1, 3, 1), np.ones((2, 1, 1))
+    >>> ops.conv(steps, kernel)[0, :, 0].tolist()
+    [3.0, 6.0]
+    """
     data_format = resolve_data_format("conv", data_format)
     x, kernel = _operands("conv", inputs, kernel, data_format, _GROUPED)
     y = _slide("conv", x, kernel, bias, strides, padding, dilation_rate)
@@ -121,7 +136,20 @@ def depthwise_conv(
     *,
     bias: Any = None,
 ) -> Tensor:
-    """Convolves each channel by itself. `kernel` is `(*window, channels, multiplier)`."""
+    """Convolves each channel by itself, which gives `channels * multiplier` channels.
+
+    Args:
+        inputs: Of shape `(batch, *spatial, channels)`, if the channels come last.
+        kernel: Of shape `(*window, channels, multiplier)`.
+        strides: How far the window moves: one int, or one for each axis.
+        padding: "valid" for none, or "same" to keep the size at stride 1.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
+        dilation_rate: The distance between the places that the kernel's weights go with.
+        bias: A vector that is added along the channels of the result.
+
+    >>> tuple(ops.depthwise_conv(np.ones((1, 5, 5, 3)), np.ones((3, 3, 3, 2))).shape)
+    (1, 3, 3, 6)
+    """
     data_format = resolve_data_format("depthwise_conv", data_format)
     x, kernel = _operands("depthwise_conv", inputs, kernel, data_format, _DEPTHWISE)
     grouped = kernels.reshape(kernel, (*kernel.shape[:-2], 1, -1))
@@ -141,7 +169,18 @@ def separable_conv(
     *,
     bias: Any = None,
 ) -> Tensor:
-    """`depthwise_conv`, then `conv` with a window of 1."""
+    """`depthwise_conv`, then `conv` with a window of 1.
+
+    Args:
+        inputs: Of shape `(batch, *spatial, channels)`, if the channels come last.
+        depthwise_kernel: Of shape `(*window, channels, multiplier)`.
+        pointwise_kernel: Of shape `(1, ..., channels * multiplier, filters)`.
+        strides: How far the window moves: one int, or one for each axis.
+        padding: "valid" for none, or "same" to keep the size at stride 1.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
+        dilation_rate: The distance between the places that the kernel's weights go with.
+        bias: A vector that is added along the channels of the result.
+    """
     y = depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate)
     return conv(y, pointwise_kernel, data_format=data_format, bias=bias)
 
@@ -158,9 +197,20 @@ def conv_transpose(
     *,
     bias: Any = None,
 ) -> Tensor:
-    """The gradient of `conv` with respect to its input. `kernel` is `(*window, filters, channels)`.
+    """The gradient of `conv` with respect to its input, which enlarges by the strides.
 
-    With strides, `conv` takes several sizes to one. `output_padding` chooses among them.
+    Args:
+        inputs: Of shape `(batch, *spatial, channels)`, if the channels come last.
+        kernel: Of shape `(*window, filters, channels)`.
+        strides: How far apart neighbouring inputs land: one int, or one for each axis.
+        padding: That of the `conv` that it undoes: "valid" or "same".
+        output_padding: With strides, `conv` takes several sizes to one. This chooses among them.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
+        dilation_rate: The distance between the places that the kernel's weights go with.
+        bias: A vector that is added along the channels of the result.
+
+    >>> tuple(ops.conv_transpose(np.ones((1, 4, 3)), np.ones((3, 8, 3)), 2, "same").shape)
+    (1, 8, 8)
     """
     owner = "conv_transpose"
     data_format = resolve_data_format(owner, data_format)
@@ -198,7 +248,10 @@ def _adaptively_pooled(
 
 @op
 def adaptive_max_pool(inputs: Any, output_size: Ints, data_format: str | None = None) -> Tensor:
-    """Window `i` of `m` over `n` steps is from `floor(i n / m)` to `ceil((i + 1) n / m)`."""
+    """The largest value in each of `output_size` windows, whatever the size of the inputs.
+
+    Window `i` of `m` over `n` steps is from `floor(i n / m)` to `ceil((i + 1) n / m)`.
+    """
     x = as_tensor(inputs)
     return _adaptively_pooled("adaptive_max_pool", "max", x, output_size, data_format)
 
@@ -236,7 +289,18 @@ def max_pool(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """The largest value in each window. `strides` is by default `pool_size`."""
+    """The largest value in each window, over one to three axes.
+
+    Args:
+        inputs: Of shape `(batch, *spatial, channels)`, if the channels come last.
+        pool_size: The window: one int, or one for each axis.
+        strides: How far the window moves. By default `pool_size`.
+        padding: "valid" for none, or "same" to keep the size at stride 1.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
+
+    >>> ops.max_pool(np.array([1.0, 5.0, 4.0, 2.0]).reshape(1, 4, 1), 2)[0, :, 0].tolist()
+    [5.0, 4.0]
+    """
     x, data_format = as_float(inputs), resolve_data_format("max_pool", data_format)
     window, strides, amounts = _pooling_geometry(
         "max_pool", x.shape, pool_size, strides, padding, data_format
@@ -254,7 +318,15 @@ def average_pool(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """The mean of each window, in which padding does not count."""
+    """The mean of each window, in which padding does not count.
+
+    Args:
+        inputs: Of shape `(batch, *spatial, channels)`, if the channels come last.
+        pool_size: The window: one int, or one for each axis.
+        strides: How far the window moves. By default `pool_size`.
+        padding: "valid" for none, or "same" to keep the size at stride 1.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
+    """
     x, data_format = as_float(inputs), resolve_data_format("average_pool", data_format)
     window, strides, amounts = _pooling_geometry(
         "average_pool", x.shape, pool_size, strides, padding, data_format

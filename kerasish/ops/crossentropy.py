@@ -78,7 +78,10 @@ def _dense_pair(owner: str, target: Any, output: Any) -> tuple[Tensor, Tensor]:
 
 @op
 def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Tensor:
-    """For each element."""
+    """`-target * log(p) - (1 - target) * log(1 - p)` for each element, with no mean taken.
+
+    `p` is `output`, or with `from_logits` its sigmoid.
+    """
     owner = "binary_crossentropy"
     target, output = _dense_pair(owner, target, output)
     logits = known_logits(owner, output, "sigmoid", from_logits)
@@ -92,7 +95,10 @@ def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> 
 def categorical_crossentropy(
     target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
-    """For a target that is a distribution along `axis`."""
+    """`-sum(target * log(p))` along `axis`, for a target that is a distribution.
+
+    `p` is `output` scaled to a sum of 1, or with `from_logits` its softmax.
+    """
     owner = "categorical_crossentropy"
     target, output = _dense_pair(owner, target, output)
     axis = one_axis(axis, output.ndim)
@@ -103,7 +109,13 @@ def categorical_crossentropy(
 def sparse_categorical_crossentropy(
     target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
-    """For a target of class indices."""
+    """`-log(p)` of each sample's target class, which is an index along `axis`.
+
+    `p` is `output` scaled to a sum of 1, or with `from_logits` its softmax.
+
+    >>> round(float(ops.sparse_categorical_crossentropy([1], [[0.5, 0.5]])[0]), 3)
+    0.693
+    """
     owner, target, output = "sparse_categorical_crossentropy", as_tensor(target), wide_float(output)
     axis = one_axis(axis, output.ndim)
     rest = (*output.shape[:axis], *output.shape[axis + 1 :])

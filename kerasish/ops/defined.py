@@ -239,6 +239,12 @@ def custom_gradient(f: Callable[..., tuple[Nest, Callable[..., Nest]]]) -> Calla
 
     That is `grad(upstream)` or `grad(*args, upstream)`. It gives a gradient or None for each
     positional argument.
+
+    >>> @ops.custom_gradient
+    ... def rounded(x):
+    ...     return ops.round(x), lambda upstream: upstream
+    >>> ops.grad(rounded)(ops.array([0.3, 1.8])).tolist()
+    [1.0, 1.0]
     """
     require_functions("custom_gradient", f=f)
     name = getattr(f, "__name__", type(f).__name__)

@@ -73,10 +73,13 @@ def while_loop(
         body: Gives new loop variables, with the structure and the dtypes of the old.
         loop_vars: A list or tuple of tensors or nests, which gives a tuple; or one of them.
         maximum_iterations: Ends the loop, whatever `cond` says.
-        swap_memory: Moves what the backward pass needs to a temporary file, or from a GPU to
-            the host's memory.
+        swap_memory: Moves what the backward pass needs to a temporary file, or from a GPU to the
+            host's memory.
         recompute: Keeps the variables of some iterations only, and runs `body` again in the
             backward pass.
+
+    >>> int(ops.while_loop(lambda x: x < 100, lambda x: x * 2, 1))
+    128
     """
     require_functions("while_loop", cond=cond, body=body)
     several = isinstance(loop_vars, list | tuple)
@@ -159,6 +162,9 @@ def fori_loop(
     """`for i in range(lower, upper): value = body_fun(i, value)`, with `while_loop`'s options.
 
     `i` is a Python int, except in a traced function.
+
+    >>> int(ops.fori_loop(1, 4, lambda i, total: total + i, 0))
+    6
     """
     require_functions("fori_loop", body_fun=body_fun)
     layout, state = _start(init_val)
@@ -208,8 +214,14 @@ def scan(
         length: The number of iterations.
         reverse: Starts from the last row. Each `y` stays in the place of its `x`.
         unroll: Changes nothing, since iterations are always run one after another.
-        swap_memory: As for `while_loop`.
-        recompute: As for `while_loop`.
+        swap_memory: Moves what the backward pass needs to a temporary file, or from a GPU to the
+            host's memory.
+        recompute: Keeps the carries of some iterations only, and runs `f` again in the backward
+            pass.
+
+    >>> total, before = ops.scan(lambda carry, x: (carry + x, carry), 0, ops.array([1, 2, 3]))
+    >>> int(total), before.tolist()
+    (6, [0, 1, 3])
     """
     if not isinstance(unroll, bool):
         checks.integer("scan", "unroll", unroll)

@@ -64,7 +64,11 @@ def _scatter(owner: str, x: Tensor, indices: Any, updates: Any, how: Combination
 
 @op
 def scatter(indices: Any, values: Any, shape: Shape) -> Tensor:
-    """Zeros, plus `values[i]` at the coordinates `indices[i]`."""
+    """Zeros, plus `values[i]` at the coordinates `indices[i]`.
+
+    >>> ops.scatter([[0], [2], [2]], [1, 10, 20], (3,)).tolist()
+    [1, 0, 30]
+    """
     values = as_tensor(values)
     zeros = kernels.full(sizes(shape), 0, kernels.dtype(values))
     return _scatter("scatter", zeros, indices, values, "add")
@@ -75,6 +79,9 @@ def scatter_update(inputs: Any, indices: Any, updates: Any, reduction: str | Non
     """A copy of `inputs` with `updates[i]` at the coordinates `indices[i]`.
 
     `reduction` is "add", "mul", "max" or "min". Without one, the last update of a place wins.
+
+    >>> ops.scatter_update([[0, 0], [0, 0]], [[0, 1]], [7]).tolist()
+    [[0, 7], [0, 0]]
     """
     reduction = checks.choice("scatter_update", "reduction", reduction, (None, *_REDUCTIONS))
     how = None if reduction is None else _REDUCTIONS[reduction]
@@ -139,7 +146,11 @@ def row_totals(ids: Tensor, weights: Tensor, count: int) -> Tensor:
 
 @op
 def bincount(x: Any, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Tensor:
-    """How often each integer from 0 occurs in a vector, or in each row of a matrix."""
+    """How often each integer from 0 occurs in a vector, or in each row of a matrix.
+
+    >>> ops.bincount([0, 2, 2]).tolist()
+    [1, 0, 2]
+    """
     checks.unsupported("bincount", sparse=sparse)
     x = as_tensor(x)
     weights = kernels.full(tuple(x.shape), 1, "int32") if weights is None else as_tensor(weights)

@@ -41,14 +41,19 @@ def _over_two_axes(owner: str, name: Fourier, x: Any) -> Pair:
 
 @op
 def fft(x: Any) -> Pair:
-    """The discrete Fourier transform along the last axis."""
+    """The discrete Fourier transform along the last axis, of and as a pair `(real, imaginary)`.
+
+    >>> real, imaginary = ops.fft((np.ones(4), np.zeros(4)))
+    >>> real.tolist()
+    [4.0, 0.0, 0.0, 0.0]
+    """
     z = kernels.fourier("fft", _joined("fft", x), None)
     return real(z), imag(z)
 
 
 @op
 def fft2(x: Any) -> Pair:
-    """The discrete Fourier transform over the last two axes."""
+    """The discrete Fourier transform over the last two axes, of and as `(real, imaginary)`."""
     return _over_two_axes("fft2", "fft", x)
 
 

@@ -77,6 +77,9 @@ def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = Fa
     """`fun(*primals)`, and how fast that changes as the primals move along `tangents`.
 
     With `has_aux`, `fun` returns a pair, whose second part comes back as a third result.
+
+    >>> [float(y) for y in ops.jvp(ops.square, (ops.array(3.0),), (ops.array(1.0),))]
+    [9.0, 6.0]
     """
     require_functions("jvp", fun=fun)
     if nest.paths(primals) != nest.paths(tangents):

@@ -35,6 +35,7 @@ class Batches(Sequence):
         return self[self._advance()]
 
     def next(self) -> Any:
+        """The next batch, as `next(batches)` gives it."""
         return next(self)
 
     def reset(self) -> None:

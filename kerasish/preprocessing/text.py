@@ -185,6 +185,7 @@ class Tokenizer:
         return [index for index in replaced if index is not None]
 
     def texts_to_sequences_generator(self, texts: Texts) -> Iterator[list[int]]:
+        """`texts_to_sequences`, one text at a time."""
         for words in self._words_of_each(texts):
             yield self._usable(map(self.word_index.get, words))
 
@@ -193,6 +194,7 @@ class Tokenizer:
         return list(self.texts_to_sequences_generator(texts))
 
     def sequences_to_texts_generator(self, sequences: Iterable[Iterable[int]]) -> Iterator[str]:
+        """`sequences_to_texts`, one sequence at a time."""
         for sequence in sequences:
             ids = self._usable(i if i in self.index_word else None for i in map(int, sequence))
             yield " ".join(str(self.index_word[index]) for index in ids)

@@ -165,6 +165,7 @@ class TensorArray:
         return int(index)
 
     def write(self, index: Any, value: Any, name: str | None = None) -> Self:
+        """Puts `value` at `index`, and returns the array."""
         place, size = self._place(index), len(self._items)
         if place >= size and not self.dynamic_size:
             raise ValueError(
@@ -186,32 +187,40 @@ class TensorArray:
         return ops.zeros(tuple(shape), self.dtype)
 
     def gather(self, indices: Any, name: str | None = None) -> Tensor:
+        """The tensors at `indices`, stacked."""
         if not len(indices):
             rest = self.element_shape if self.element_shape.is_fully_defined() else ()
             return ops.zeros((0, *rest), self.dtype)
         return _arrays.stack([self.read(i) for i in indices])
 
     def stack(self, name: str | None = None) -> Tensor:
+        """All tensors, along a new first axis."""
         return self.gather(range(len(self._items)))
 
     def concat(self, name: str | None = None) -> Tensor:
+        """All tensors, joined along their first axis."""
         return _arrays.concat([self.read(i) for i in range(len(self._items))], 0)
 
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> Self:
+        """Writes row `i` of `value` at `indices[i]`."""
         for index, row in zip(indices, _arrays.unstack(value), strict=True):
             self.write(index, row)
         return self
 
     def unstack(self, value: Any, name: str | None = None) -> Self:
+        """Writes row `i` of `value` at `i`."""
         return self.scatter(range(ops.shape(value)[0]), value)
 
     def size(self, name: str | None = None) -> Tensor:
+        """The number of places, as a scalar tensor."""
         return convert_to_tensor(len(self._items))
 
     def identity(self) -> Self:
+        """The array itself."""
         return self
 
     def close(self, name: str | None = None) -> None:
+        """Drops every tensor."""
         self._items = []
 
     def mark_used(self) -> None:

@@ -66,7 +66,7 @@ def _require(holds: Tensor, fault: str, message: Any) -> None:
         check(holds, f"{fault}. {message or ''}".strip())
 
 
-def _refusing_symbols(function: Callable[..., Any], name: str) -> Callable[..., None]:
+def _refusing_symbols(function: Callable[..., Any], name: str, what: str) -> Callable[..., None]:
     checked = operation("debugging", name)(function)
 
     def call(*args: Any, **kwargs: Any) -> None:
@@ -74,7 +74,7 @@ def _refusing_symbols(function: Callable[..., Any], name: str) -> Callable[..., 
             raise TypeError(f"{name}: got a symbolic tensor. Put the check in a layer's `call`.")
         checked(*args, **kwargs)
 
-    call.__name__, call.__doc__ = name, "Raises ValueError unless it holds for every element."
+    call.__name__, call.__doc__ = name, f"Raises ValueError unless {what} holds for every element."
     return call
 
 
@@ -82,14 +82,14 @@ def _comparing(name: str, compare: Callable[..., Tensor]) -> Callable[..., None]
     def holds(x: Any, y: Any, message: Any = None, summarize: Any = None) -> None:
         _require(compare(*alike(x, y)), f"{name}: the condition does not hold", message)
 
-    return _refusing_symbols(holds, name)
+    return _refusing_symbols(holds, name, f"`{compare.__name__}(x, y)`")
 
 
 def _signed(name: str, compare: Callable[..., Tensor]) -> Callable[..., None]:
     def holds(x: Any, message: Any = None, summarize: Any = None) -> None:
         _require(compare(x, 0), f"{name}: the condition does not hold", message)
 
-    return _refusing_symbols(holds, name)
+    return _refusing_symbols(holds, name, f"`{compare.__name__}(x, 0)`")
 
 
 assert_equal = _comparing("assert_equal", ops.equal)
@@ -117,7 +117,8 @@ def _true(condition: Any, data: Any, summarize: Any = None) -> None:
     _require(tensor(condition), "Assert: the condition does not hold", data)
 
 
-assert_near, Assert = _refusing_symbols(_near, "assert_near"), _refusing_symbols(_true, "Assert")
+assert_near = _refusing_symbols(_near, "assert_near", "`abs(x - y) <= atol + rtol * abs(y)`")
+Assert = _refusing_symbols(_true, "Assert", "`condition`")
 
 
 @operation("debugging")

@@ -29,6 +29,7 @@ class InputContext:
     num_input_pipelines, input_pipeline_id, num_replicas_in_sync = 1, 0, 1
 
     def get_per_replica_batch_size(self, global_batch_size: int) -> int:
+        """The whole batch size, since there is one replica."""
         return global_batch_size
 
 
@@ -43,31 +44,39 @@ class Strategy:
     num_replicas_in_sync, cluster_resolver = 1, None
 
     def scope(self) -> AbstractContextManager[Any]:
+        """A block in which to make the model. Only a strategy with a device does anything in it."""
         return nullcontext(self)
 
     def run(self, fn: Callable, args: Any = (), kwargs: Any = None, options: Any = None) -> Any:
+        """Calls `fn(*args, **kwargs)` once, inside `scope`."""
         with self.scope():
             return fn(*args, **kwargs or {})
 
     def reduce(self, reduce_op: str, value: Nest, axis: int | None) -> Nest:
+        """The "SUM" or "MEAN" along `axis`. With None, the one replica's value."""
         is_sum = checks.choice("reduce", "reduce_op", reduce_op, ("sum", "mean")) == "sum"
         if axis is None:
             return value
         return nest.map_leaves(lambda x: (ops.sum if is_sum else ops.mean)(x, axis), value)
 
     def gather(self, value: Nest, axis: int) -> Nest:
+        """The one replica's value."""
         return value
 
     def experimental_local_results(self, value: Nest) -> tuple:
+        """A tuple of the one replica's value."""
         return (value,)
 
     def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
+        """The dataset as it is."""
         return dataset
 
     def experimental_distribute_values_from_function(self, value_fn: Callable) -> Any:
+        """What `value_fn` gives for the one replica's context."""
         return value_fn(InputContext())
 
     def distribute_datasets_from_function(self, dataset_fn: Callable, options: Any = None) -> Any:
+        """What `dataset_fn` gives for the one `InputContext`."""
         return dataset_fn(InputContext())
 
 
@@ -131,9 +140,11 @@ class ReplicaContext(InputContext):
     """
 
     def all_reduce(self, reduce_op: str, value: Nest, options: Any = None) -> Nest:
+        """`value`, since there is no other replica to reduce with."""
         return _DEFAULT.reduce(reduce_op, value, None)
 
     def all_gather(self, value: Nest, axis: int, options: Any = None) -> Nest:
+        """`value`, since there is no other replica to gather from."""
         return value
 
 

@@ -165,6 +165,7 @@ class StaticHashTable:
     __getitem__ = lookup
 
     def size(self, name: Any = None) -> Any:
+        """The number of keys."""
         return for_user(np.int64(len(self._entries)))
 
     def export(self, name: Any = None) -> tuple[Any, Any]:
@@ -202,4 +203,5 @@ class StaticVocabularyTable(StaticHashTable):
         return len(self._entries) + buckets("StaticVocabularyTable", [key], self._buckets, None)[0]
 
     def size(self, name: Any = None) -> Any:
+        """The number of keys and of buckets together."""
         return super().size() + self._buckets

@@ -161,31 +161,39 @@ class Generator(StateHolder, built_in=True):
 
     @classmethod
     def from_seed(cls, seed: int, alg: Any = None) -> Self:
+        """A generator whose draws are the same in every run."""
         return cls(state=[int(seed) % 2**63, 0])
 
     @classmethod
     def from_non_deterministic_state(cls, alg: Any = None) -> Self:
+        """A generator that the operating system seeds."""
         return cls.from_seed(int.from_bytes(os.urandom(7)))
 
     def reset_from_seed(self, seed: int) -> None:
+        """Starts again, as `from_seed(seed)` would."""
         self.state.assign([int(seed) % 2**63, 0])
 
     def _next(self) -> seeds.Drawn:
         return _fixed(self.state.assign_add([0, 1]))
 
     def normal(self, shape: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """`tf.random.normal`, from this series."""
         return normal(shape, *args, **kwargs, seed=self._next())
 
     def truncated_normal(self, shape: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """`tf.random.truncated_normal`, from this series."""
         return truncated_normal(shape, *args, **kwargs, seed=self._next())
 
     def uniform(self, shape: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """`tf.random.uniform`, from this series."""
         return uniform(shape, *args, **kwargs, seed=self._next())
 
     def make_seeds(self, count: int = 1) -> Tensor:
+        """Seeds for stateless functions, of shape `(2, count)`: a pair in each column."""
         return self.uniform((2, count), 0, 2**62, "int64")
 
     def split(self, count: int = 1) -> list[Self]:
+        """`count` new generators, each seeded from this one."""
         return [type(self).from_seed(self._next()) for _ in range(count)]
 
 

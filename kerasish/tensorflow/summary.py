@@ -62,10 +62,12 @@ class SummaryWriter:
         self.flush()
 
     def flush(self) -> None:
+        """Sends a URL the events that were gathered. A local file has them already."""
         if self._run:
             self._run.flush()
 
     def close(self) -> None:
+        """Flushes, and refuses further summaries."""
         self.flush()
         self._is_closed = True
 

@@ -19,6 +19,7 @@ from kerasish.formats.tensorflow.functions import tensor
 from kerasish.graph.boundary import mark_as_op
 from kerasish.graph.op import op
 from kerasish.graph.symbol import is_symbol
+from kerasish.tensorflow.descriptions import DESCRIPTIONS
 from kerasish.tensorflow.dtypes import DType
 from kerasish.tensors.convert import as_array, as_tensor
 from kerasish.tracking.operand import Operand
@@ -146,7 +147,8 @@ def operation(module: str = "", name: str = "", gives_sizes: bool = False) -> Ca
 
         call.__name__ = call.__qualname__ = path.rpartition(".")[2]
         call.__module__ = f"kerasish.tensorflow.{module}".rstrip(".")
-        call.__doc__ = function.__doc__ or f"As TensorFlow's `tf.{path}`."
+        has_own = function.__doc__ not in (None, functools.partial.__doc__)
+        call.__doc__ = function.__doc__ if has_own else DESCRIPTIONS.get(call.__name__)
         vars(call).update({"__signature__": inspect.signature(function), TENSORFLOW_PATH: path})
         mark_as_op(call)
         return call

@@ -36,9 +36,11 @@ class TestCase(unittest.TestCase):
     """
 
     def evaluate(self, tensors: Any) -> Any:
+        """The nest, with an array for each tensor."""
         return nest.map_leaves(lambda x: x.numpy() if hasattr(x, "numpy") else x, tensors)
 
     def get_temp_dir(self) -> str:
+        """A new folder, which is deleted after the test."""
         return self.enterContext(tempfile.TemporaryDirectory())
 
     def _arrays(self, *pair: Any) -> list[np.ndarray]:
@@ -47,11 +49,13 @@ class TestCase(unittest.TestCase):
         return arrays
 
     def assertAllEqual(self, a: Any, b: Any, msg: str = "") -> None:
+        """Fails unless shapes and values are equal."""
         first, second = self._arrays(a, b)
         np.testing.assert_array_equal(first, second, err_msg=msg)
 
     def assertAllClose(
         self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: str = ""
     ) -> None:
+        """Fails unless the shapes are equal and `abs(a - b) <= atol + rtol * abs(b)`."""
         first, second = self._arrays(a, b)
         np.testing.assert_allclose(first, second, rtol, atol, err_msg=msg)

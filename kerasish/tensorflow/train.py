@@ -66,15 +66,19 @@ class CheckpointReader:
         self._shapes = dict(checkpoint.list_variables(ckpt_dir_or_file))
 
     def get_variable_to_shape_map(self) -> dict[str, Any]:
+        """Each array's shape, by its name."""
         return dict(self._shapes)
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        """Each array's dtype, by its name."""
         return {name: as_dtype(np.asarray(self.get_tensor(name)).dtype) for name in self._shapes}
 
     def has_tensor(self, name: str) -> bool:
+        """Whether the checkpoint has an array of that name."""
         return name in self._shapes
 
     def get_tensor(self, name: str) -> Any:
+        """The array of that name."""
         return checkpoint.load_variable(self._path, name)
 
 
@@ -104,6 +108,7 @@ class ExponentialMovingAverage(StateHolder, built_in=True):
         self._kerasish_places: dict[tracking.Variable, int] = {}
 
     def apply(self, var_list: Any) -> None:
+        """Updates each variable's average. The first call for a variable copies it."""
         decay, count = self.decay, self.num_updates
         decay = decay if count is None else ops.minimum(decay, (1 + count) / (10 + count))
         for variable in var_list:
@@ -114,6 +119,7 @@ class ExponentialMovingAverage(StateHolder, built_in=True):
                 average.assign_sub((average - variable) * (1 - decay))
 
     def average(self, var: tracking.Variable) -> tracking.Variable | None:
+        """The variable that holds the average of `var`, or None before `apply`."""
         place = self._kerasish_places.get(var)
         return None if place is None else self.averages[place]
 

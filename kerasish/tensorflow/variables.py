@@ -101,12 +101,15 @@ class Variable(tracking.Variable, metaclass=Kind):
         return ops.copy(self)
 
     def scatter_nd_update(self, indices: Any, updates: Any) -> Self:
+        """Assigns `updates[i]` at the coordinates `indices[i]`."""
         return self.assign(arrays.tensor_scatter_nd_update(self, indices, updates))
 
     def scatter_nd_add(self, indices: Any, updates: Any) -> Self:
+        """Adds `updates[i]` at the coordinates `indices[i]`."""
         return self.assign(arrays.tensor_scatter_nd_add(self, indices, updates))
 
     def scatter_nd_sub(self, indices: Any, updates: Any) -> Self:
+        """Subtracts `updates[i]` at the coordinates `indices[i]`."""
         return self.assign(arrays.tensor_scatter_nd_sub(self, indices, updates))
 
 
@@ -159,10 +162,13 @@ class Module(Trackable, built_in=True):
 
     @property
     def name_scope(self) -> paths.name_scope:
+        """A block in which the paths of new variables have this module's name."""
         return paths.name_scope(self.name)
 
     @staticmethod
     def with_name_scope(method: Callable[..., Any]) -> Callable[..., Any]:
+        """A decorator that runs a method inside `name_scope`."""
+
         @functools.wraps(method)
         def call(self: Module, *args: Any, **kwargs: Any) -> Any:
             with self.name_scope:
@@ -172,18 +178,22 @@ class Module(Trackable, built_in=True):
 
     @property
     def submodules(self) -> tuple:
+        """The modules and layers in it, at any depth."""
         return tuple(x for x in _by_name(self, set()) if isinstance(x, Trackable))
 
     @property
     def variables(self) -> Any:
+        """Its own by attribute name, and then those of its parts."""
         return tuple(x for x in _by_name(self, set()) if isinstance(x, tracking.Variable))
 
     @property
     def trainable_variables(self) -> Any:
+        """Those of `variables` that training changes."""
         learnt = set(self.trainable_weights)
         return tuple(x for x in self.variables if x in learnt)
 
     @property
     def non_trainable_variables(self) -> Any:
+        """Those of `variables` that training leaves alone."""
         learnt = set(self.trainable_weights)
         return tuple(x for x in self.variables if x not in learnt)

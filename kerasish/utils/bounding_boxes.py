@@ -183,6 +183,10 @@ def compute_iou(
 
     Either may have a batch axis in front. With `use_masking`, a pair gets `mask_val` if one of its
     boxes is padding, with only negative corners.
+
+    >>> iou = kerasish.utils.bounding_boxes.compute_iou([[0, 0, 2, 2]], [[0, 0, 2, 1]], "xyxy")
+    >>> round(float(iou[0, 0]), 3)
+    0.5
     """
     first, second = (
         _converted(x, bounding_box_format, "xyxy", image_shape) for x in (boxes1, boxes2)

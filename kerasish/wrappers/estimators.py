@@ -69,6 +69,7 @@ class _Wrapper(Estimator):
         self.model_kwargs, self.fit_kwargs = model_kwargs, fit_kwargs
 
     def get_params(self, deep: bool = True) -> Config:
+        """The constructor's arguments, and with `deep` each entry of its two dicts."""
         params = super().get_params(deep)
         for name in _DICTS:
             if deep and isinstance(params[name], dict):
@@ -76,6 +77,7 @@ class _Wrapper(Estimator):
         return params
 
     def set_params(self, **params: Any) -> Self:
+        """Sets arguments of the constructor, or entries such as `fit_kwargs__epochs`."""
         entries = {k: v for k, v in params.items() if k.startswith(tuple(f"{n}__" for n in _DICTS))}
         super().set_params(**{k: v for k, v in params.items() if k not in entries})
         for path, value in entries.items():
@@ -172,6 +174,7 @@ class SKLearnClassifier(Classifier, _Wrapper):
         return super().score(X, self._paired(X, y, sample_weight), sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
+        """For each row, the likeliest of `classes_`."""
         return self._labels(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -206,6 +209,7 @@ class SKLearnRegressor(sklearn.base.MultiOutputMixin, sklearn.base.RegressorMixi
         return super().score(X, self._paired(X, y, sample_weight), sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The model's outputs, with rows shaped as those of `y` were in `fit`."""
         outputs = self._outputs(X).astype("float64")
         return outputs.reshape(len(outputs), *self._target_shape)
 
@@ -243,4 +247,5 @@ class SKLearnTransformer(
         return self
 
     def transform(self, X: Any) -> np.ndarray:
+        """The model's outputs for `X`."""
         return self._outputs(X)

@@ -81,6 +81,7 @@ class CheckpointManager:
 
     @property
     def latest_checkpoint(self) -> str | None:
+        """The path with the highest number, or None if there is no file."""
         return next(map(self._inside, reversed(numbered(self._prefix).values())), None)
 
     def restore_or_initialize(self) -> str | None:

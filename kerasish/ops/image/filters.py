@@ -37,7 +37,10 @@ def _bell(size: int, sigma: Any) -> Tensor:
 def gaussian_blur(
     images: Any, kernel_size: Any = (3, 3), sigma: Any = (1.0, 1.0), data_format: str | None = None
 ) -> Tensor:
-    """`kernel_size` and `sigma` are for the height and the width. Outside an image lie zeros."""
+    """Replaces each pixel by a bell-shaped mean of those around it. Outside an image lie zeros.
+
+    `kernel_size` and `sigma` are in pixels, for the height and the width.
+    """
     owner = "gaussian_blur"
     x, restore = as_batch(owner, images, data_format)
     window = sizes(kernel_size)
@@ -76,6 +79,14 @@ def ssim(
     """The structural similarity of each pair of images, from -1 to 1 for equal ones.
 
     `max_val` is the range of the pixels' values.
+
+    Args:
+        image1, image2: Images or batches of one size.
+        max_val: The range of the pixels' values.
+        filter_size: The side of the windows that are compared. The images must be as large.
+        filter_sigma: The width of the bell that weighs a window's pixels.
+        k1, k2: Times `max_val` and squared, they keep the ratios of means and of variances finite.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
     """
     images, layout = alike((image1, image2)), resolve_data_format("ssim", data_format)
     a, b = (as_intensities(as_batch("ssim", x, layout)[0]) for x in images)

@@ -64,7 +64,12 @@ def crop_images(
     target_width: int | None = None,
     data_format: str | None = None,
 ) -> Tensor:
-    """For each axis, give two of its two croppings and its target size."""
+    """Cuts edges off. For each axis, give two of its two croppings and its target size.
+
+    >>> images = np.ones((8, 8, 3))
+    >>> tuple(ops.image.crop_images(images, 1, 2, target_height=4, target_width=5).shape)
+    (4, 5, 3)
+    """
     owner = "crop_images"
     x, restore = as_batch(owner, images, data_format)
     _, height, width, _ = x.shape
@@ -97,6 +102,9 @@ def extract_patches(
     """What a sliding window sees, flattened into the channels by row, column and channel.
 
     `strides` defaults to `size`. Three sizes cut patches from volumes.
+
+    >>> tuple(ops.image.extract_patches(np.ones((1, 8, 8, 3)), 4).shape)
+    (1, 2, 2, 48)
     """
     owner = "extract_patches"
     size, strides = _patch_geometry(owner, size, strides)
