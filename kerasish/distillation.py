@@ -72,6 +72,8 @@ class _ByOutput(DistillationLoss, built_in=True):
         return ops.mean(loss(teacher, student))
 
     def compute_loss(self, teacher_outputs: Nest, student_outputs: Nest, **kwargs: Any) -> Tensor:
+        """The mean of each output's loss, summed over the outputs."""
+
         def term(loss: Any, teacher: Tensor, student: Tensor) -> Any:
             if loss is not None and tuple(teacher.shape) != tuple(student.shape):
                 raise ValueError(

@@ -42,6 +42,7 @@ def _is_strings(x: Any) -> bool:
 
 @op
 def reshape(x: Any, newshape: Shape) -> Tensor:
+    """The same elements, in row-major order, in a new shape. One size may be -1, for the rest."""
     if _is_strings(x):
         return x.reshape(sizes(newshape))
     x, shape = as_tensor(x), sizes(newshape)
@@ -61,11 +62,13 @@ def reshape(x: Any, newshape: Shape) -> Tensor:
 
 @op
 def ravel(x: Any) -> Tensor:
+    """All elements as one vector, in row-major order."""
     return kernels.reshape(as_tensor(x), (-1,))
 
 
 @op
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
+    """`x` with two axes exchanged."""
     x = as_tensor(x)
     a, b = one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
     return kernels.transpose(x, tuple({a: b, b: a}.get(axis, axis) for axis in range(x.ndim)))
@@ -73,6 +76,11 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
 
 @op
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
+    """Axis `i` of the result is axis `axes[i]` of `x`. By default their order is reversed.
+
+    >>> tuple(ops.transpose(np.ones((2, 3, 4)), (2, 0, 1)).shape)
+    (4, 2, 3)
+    """
     x = as_tensor(x)
     if axes is not None and len(axes) != x.ndim:
         raise checks.refuse("transpose", "axes", axes, f"each of the {x.ndim} axes once")
@@ -81,6 +89,11 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
 
 @op
 def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
+    """Moves the axes at `source` to `destination`. The others keep their order.
+
+    >>> tuple(ops.moveaxis(np.ones((2, 3, 4)), 0, -1).shape)
+    (3, 4, 2)
+    """
     x = as_tensor(x)
     moved = dict(zip(some_axes(destination, x.ndim), some_axes(source, x.ndim), strict=True))
     others = (axis for axis in range(x.ndim) if axis not in moved.values())
@@ -91,6 +104,7 @@ def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
 
 @op
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
+    """Adds an axis of size 1 at `axis`, or at each of several. They are counted in the result."""
     if _is_strings(x):
         return np.expand_dims(x, axis)
     x = as_tensor(x)
@@ -101,6 +115,7 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Tensor:
 
 @op
 def squeeze(x: Any, axis: Axes = None) -> Tensor:
+    """Removes the given axes, which must have size 1, or by default all of that size."""
     if _is_strings(x):
         return x.squeeze(some_axes(axis, x.ndim) if axis is not None else None)
     x = as_tensor(x)
@@ -114,11 +129,13 @@ def squeeze(x: Any, axis: Axes = None) -> Tensor:
 
 @op
 def broadcast_to(x: Any, shape: Shape) -> Tensor:
+    """`x` repeated along its axes of size 1, and along new leading axes, to fill `shape`."""
     return kernels.broadcast_to(as_tensor(x), sizes(shape))
 
 
 @op
 def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
+    """Joins tensors along an axis that they have. Their dtypes are promoted."""
     if not len(xs):
         raise ValueError("Got no tensors to join, expected at least one.")
     tensors = alike(xs)
@@ -136,11 +153,13 @@ def concatenate(xs: Sequence[Any], axis: int = 0) -> Tensor:
 
 @op
 def stack(x: Sequence[Any], axis: int = 0) -> Tensor:
+    """Joins tensors of one shape along a new axis."""
     return concatenate([expand_dims(item, axis) for item in (alike(x) if len(x) else ())], axis)
 
 
 @op
 def append(x1: Any, x2: Any, axis: int | None = None) -> Tensor:
+    """`x2` after `x1` along `axis`. Without one, both are flattened."""
     if axis is None:
         return concatenate([ravel(x) for x in alike((x1, x2))])
     return concatenate((x1, x2), axis)
@@ -152,17 +171,20 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
 
 @op
 def hstack(xs: Sequence[Any]) -> Tensor:
+    """Joins tensors along their second axis, or vectors end to end."""
     tensors = [_with_rank(x, 1) for x in alike(xs)]
     return concatenate(tensors, 0 if tensors[0].ndim == 1 else 1)
 
 
 @op
 def vstack(xs: Sequence[Any]) -> Tensor:
+    """Joins tensors along their first axis. A vector counts as one row."""
     return concatenate([_with_rank(x, 2) for x in alike(xs)])
 
 
 @op
 def unstack(x: Any, num: int | None = None, axis: int = 0) -> list[Tensor]:
+    """The slices along `axis`, each without that axis. `num`, if given, must be their number."""
     x = as_tensor(x)
     axis = one_axis(axis, x.ndim)
     if num not in (None, x.shape[axis]):
@@ -175,7 +197,11 @@ def unstack(x: Any, num: int | None = None, axis: int = 0) -> list[Tensor]:
 
 @op
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Into that many equal parts, or at those positions."""
+    """Cuts `axis` into that many equal parts, or at those positions.
+
+    >>> [part.tolist() for part in ops.split([1, 2, 3, 4], [1, 3])]
+    [[1], [2, 3], [4]]
+    """
     x = as_tensor(x)
     axis = one_axis(axis, x.ndim)
     size, cuts = x.shape[axis], sizes(indices_or_sections)
@@ -200,7 +226,14 @@ def _padded_with(x: Tensor, padding: Sequence[tuple[int, int]], value: Any) -> T
 @op
 @kept_whole("pad")
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = None) -> Tensor:
-    """`mode` is "constant", "reflect", "symmetric", "edge" or "wrap", as in NumPy."""
+    """Adds borders. `pad_width` is `(before, after)` for each axis, or one pair or int for all.
+
+    `mode` is "constant", "reflect", "symmetric", "edge" or "wrap", as in NumPy. "constant" fills
+    with `constant_values`, by default 0.
+
+    >>> ops.pad([1, 2, 3], [(2, 1)], "reflect").tolist()
+    [3, 2, 1, 2, 3, 2]
+    """
     x = as_tensor(x)
     mode = checks.choice("pad", "mode", mode, ("constant", "reflect", "symmetric", "edge", "wrap"))
     amounts = np.broadcast_to(np.asarray(pad_width, object), (x.ndim, 2))
@@ -220,6 +253,7 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
 
 @op
 def flip(x: Any, axis: Axes = None) -> Tensor:
+    """Reverses the order along `axis`, or along every axis."""
     x = as_tensor(x)
     axes = some_axes(axis, x.ndim)
     return kernels.index(x, tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim)))
@@ -228,6 +262,13 @@ def flip(x: Any, axis: Axes = None) -> Tensor:
 @op
 @kept_whole("roll")
 def roll(x: Any, shift: Any, axis: Axes = None) -> Tensor:
+    """Shifts by `shift` places along `axis`, and what leaves one end enters at the other.
+
+    Without `axis`, the elements shift as if `x` were flattened.
+
+    >>> ops.roll([1, 2, 3, 4], 1).tolist()
+    [4, 1, 2, 3]
+    """
     x = as_tensor(x)
     if axis is None:
         return kernels.reshape(roll(ravel(x), shift, 0), tuple(x.shape))
