@@ -134,6 +134,9 @@ class Collectives(Protocol):
     def drop_buckets(self) -> None:
         """All processes call it after a failure, which may have left a round half done."""
 
+    def first_is_waiting(self) -> bool:
+        """Whether rank 0 has waited a while in the exchange that this process has yet to join."""
+
     def post(self, key: str, message: bytes) -> None:
         """Leaves a message for the others, and waits for none of them."""
 

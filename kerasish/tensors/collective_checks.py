@@ -171,6 +171,8 @@ def _written_by_first(path: str) -> bool | None:
     try:
         with _saying_if_long(f"rank 0 to write {path!r}."):
             while (message := kernels.posted(_write_key())) is None:
+                if kernels.first_is_waiting() and kernels.posted(_write_key()) is None:
+                    return False
                 time.sleep(0.01)
     except ConnectionError:  # Rank 0 has ended. Without torchrun, its messages end with it.
         return False

@@ -372,7 +372,9 @@ def test_model_as_module(k):
 # Collectives. `tests/training/test_several_processes.py` has worlds of two and three.
 
 
-@covers("all_gather_bytes all_sum drop_buckets from_first gradient_buckets post posted")
+@covers(
+    "all_gather_bytes all_sum drop_buckets first_is_waiting from_first gradient_buckets post posted"
+)
 def test_exchanges_in_a_world_of_one(k):
     script = """
         import numpy as np
@@ -393,6 +395,7 @@ def test_exchanges_in_a_world_of_one(k):
             buckets.add(0, tensors[0])
         sums, notes = buckets.finish([7])
         assert (values(sums), k.dtype(sums[0]), notes) == ([[1.5, 1.5], 0], "float16", [[7]])
+        assert not k.first_is_waiting()
         k.post("key", b"message")
         assert (k.posted("key"), k.posted("other")) == (b"message", None)
     """

@@ -164,6 +164,11 @@ def test_one_rank_can_save_predict_and_evaluate_alone(two):
         assert result["loss"] == pytest.approx(result["expected"], rel=1e-5)
 
 
+def test_a_callback_saves_on_another_rank_than_0(two):
+    expected = ["on_epoch_end", "on_train_batch_begin"]
+    assert two("saving_in_callbacks_of_the_last_rank") == [expected] * 2
+
+
 def test_buckets_leave_during_the_backward_pass_with_each_gradient_once(two):
     for result in two("order_of_buckets_and_gradients")[0]:
         events = result["events"]

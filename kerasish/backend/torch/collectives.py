@@ -16,12 +16,18 @@ from torch.optim.optimizer import (
 from kerasish.backend.collectives import Joiner, Map, Moments
 from kerasish.backend.torch.buckets import gradient_buckets
 from kerasish.backend.torch.process_group import group, store, travels_from
-from kerasish.backend.torch.traffic import all_gather_bytes, connected, drop_buckets
+from kerasish.backend.torch.traffic import (
+    all_gather_bytes,
+    connected,
+    drop_buckets,
+    first_is_waiting,
+)
 
 __all__ = [
     "all_gather_bytes",
     "all_sum",
     "drop_buckets",
+    "first_is_waiting",
     "from_first",
     "gradient_buckets",
     "keep_gradients",

@@ -43,8 +43,14 @@ def connected() -> Iterator[Any]:
         raise ConnectionError(str(error)) from None
 
 
-def _waiting_key(buckets: int) -> str:
-    return f"waiting/{_Traffic.messages}/{buckets}"
+def _key(who_waits: str, buckets: int) -> str:
+    """For a wait on the processes that have sent all messages so far, and just so many buckets."""
+    return f"{who_waits}/{_Traffic.messages}/{buckets}"
+
+
+def first_is_waiting() -> bool:
+    with connected():
+        return store().check([_key("first", _Traffic.buckets)])
 
 
 def _ends_soon(work: Any, is_on_host: bool = True) -> bool:
@@ -63,8 +69,9 @@ def _gather_frames(message: bytes, size: int) -> list[bytes]:
     frames = [torch.empty_like(own) for _ in range(ranks.count())]
     with connected() as distributed:
         work = distributed.all_gather(frames, own, group(), async_op=True)
-        if _Traffic.has_buckets and not _ends_soon(work):
-            store().set(_waiting_key(_Traffic.buckets), "")
+        if not _ends_soon(work):
+            for who in ("check",) if ranks.rank() else ("check", "first"):
+                store().set(_key(who, _Traffic.buckets), "")
         work.wait()
     _Traffic.messages += 1
     return [frame.numpy().tobytes() for frame in frames]
@@ -98,7 +105,9 @@ def wait_for_buckets(are_all_sent: bool = False) -> None:
         first = _Traffic.buckets - len(_Traffic.travelling)
         for before, (work, flat) in enumerate(_Traffic.travelling, first):
             while not (are_all_sent or _ends_soon(work, flat.is_cpu)):
-                if store().check([_waiting_key(before)]):
+                if not ranks.rank():
+                    store().set(_key("first", before), "")
+                if store().check([_key("check", before)]):
                     raise StrayError
             work.wait()
     _Traffic.travelling = []

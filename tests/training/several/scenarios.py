@@ -770,6 +770,15 @@ def calls_on_one_rank():
     return {"files": files, "loss": loss, "expected": np.mean(np.square(outputs - y))}
 
 
+@other
+def saving_in_callbacks_of_the_last_rank():
+    model, hooks = compiled(), ("on_train_batch_begin", "on_epoch_end")
+    savers = {hook: lambda *_, hook=hook: model.save(f"{hook}.keras") for hook in hooks}
+    saver = callbacks.LambdaCallback(**savers)
+    trained(model, *data(16), epochs=1, callbacks=[saver] * bool(RANK))
+    return sorted(path.stem for path in Path().glob("on_*.keras"))
+
+
 def per_step(train):
     """The collectives, checksums and walks by which a pass of 3 steps exceeds one of 2."""
     calls, counts = [], []
