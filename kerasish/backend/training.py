@@ -64,6 +64,9 @@ class Training(Protocol):
     def labelled(self, label: str) -> AbstractContextManager[Any]:
         """Names a stretch of time in the library's own profiler."""
 
+    def profiling(self, keep: Callable[[bytes], None]) -> AbstractContextManager[None]:
+        """Runs that profiler. At the end, `keep` gets a trace in Chrome's format."""
+
     def detached_alias(self, weight: Tensor) -> Tensor:
         """The memory of `weight` with no tie to it."""
 

@@ -1,15 +1,19 @@
 """TensorBoard."""
 
 import io
+import operator
 import os
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
+from kerasish.backend.selection import kernels
 from kerasish.base import checks, naming, paths, ranks
 from kerasish.base.atomic import write_bytes
 from kerasish.base.types import Config, Logs, PathLike
@@ -32,6 +36,18 @@ def _scalars(logs: Logs, pattern: str) -> list[Config]:
     return values
 
 
+def _batch_range(owner: object, given: Any) -> range:
+    try:
+        ends = map(int, given.split(",")) if isinstance(given, str) else np.ravel(given)
+        first, *others = map(operator.index, ends)
+        (last,) = others or [first]
+        if 0 <= first <= last:
+            return range(max(first, 1), last + 1)
+    except (TypeError, ValueError):
+        pass
+    raise checks.refuse(owner, "profile_batch", given, "0, a batch, or the first and the last")
+
+
 class TensorBoard(Callback, built_in=True):
     """Writes event files to `log_dir/train` and `log_dir/validation`, under Keras's tags.
 
@@ -44,7 +60,9 @@ class TensorBoard(Callback, built_in=True):
         write_images: Log each weight as a picture, with the histograms or else every epoch.
         write_steps_per_second: Log the speed of training too.
         update_freq: "epoch"; or "batch" or a number of batches, to log the running figures too.
-        profile_batch: Only 0 is accepted.
+        profile_batch: A batch of each `fit` to profile, counted from 1; or the first and the last,
+            as a pair or as "10,20". 0 is none. torch's profiler writes `train/*.pt.trace.json`,
+            which Perfetto opens.
         embeddings_freq: Write each Embedding's table for the projector every so many epochs.
         embeddings_metadata: A file with a label for each row, or a dict of them by layer name. A
             relative path starts at `log_dir`.
@@ -81,12 +99,12 @@ class TensorBoard(Callback, built_in=True):
     ) -> None:
         checks.unsupported(
             self,
-            profile_batch=None if profile_batch in (0, "0", (0, 0), [0, 0]) else profile_batch,
             write_grads=write_grads or None,
             embeddings_layer_names=embeddings_layer_names,
             embeddings_data=embeddings_data,
         )
         self.log_dir = os.fspath(log_dir)
+        self._profiled, self._profiler = _batch_range(self, profile_batch), ExitStack()
         self.histogram_freq, self.embeddings_freq = (
             checks.integer(self, name, int(value) if isinstance(value, bool) else value, least=0)
             for name, value in (
@@ -104,13 +122,16 @@ class TensorBoard(Callback, built_in=True):
         self._start_run()
         self._kerasish_logs_steps = self.update_freq != "epoch"
         # Listening for batches slows each step, so only if needed.
-        is_overridden = type(self).on_train_batch_end is not TensorBoard.on_train_batch_end
-        if not (self._kerasish_logs_steps or write_steps_per_second or is_overridden):
-            vars(self)["on_train_batch_end"] = MethodType(Callback.on_train_batch_end, self)
+        needs_ends = self._kerasish_logs_steps or write_steps_per_second
+        for hook, is_needed in ("on_train_batch_begin", False), ("on_train_batch_end", needs_ends):
+            is_overridden = getattr(type(self), hook) is not getattr(TensorBoard, hook)
+            if not (is_needed or self._profiled or is_overridden):
+                vars(self)[hook] = MethodType(getattr(Callback, hook), self)
 
     def _start_run(self) -> None:
         self._run = event_files.Run(self.log_dir)
-        self._batches = 0
+        self._batches = self._begun = 0  # The second is of this `fit` alone.
+        self._profiler.close()
         self._mark()
 
     def _mark(self) -> None:
@@ -162,6 +183,7 @@ class TensorBoard(Callback, built_in=True):
         self._run.flush()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
+        self._profiler.close()
         self._run.flush()
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -169,8 +191,17 @@ class TensorBoard(Callback, built_in=True):
         self._batches = self._batches or epoch * ((self.params or {}).get("steps") or 0)
         self._mark()
 
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        super().on_train_batch_begin(batch, logs)
+        self._begun += 1
+        if self._begun in self._profiled[:1] and ranks.is_first():
+            path = paths.join(self._run.log_dir, "train", f"{time.time_ns()}.pt.trace.json")
+            self._profiler.enter_context(kernels.profiling(partial(write_bytes, path)))
+
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         super().on_train_batch_end(batch, logs)
+        if self._begun in self._profiled[-1:]:
+            self._profiler.close()
         self._batches, self._batch_ended = self._batches + 1, time.perf_counter()
         if self.update_freq != "epoch" and self._batches % self.update_freq == 0:
             figures = (logs or {}) | self._speed("batch")

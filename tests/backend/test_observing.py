@@ -34,3 +34,10 @@ def test_each_operation_has_its_first_watcher(k):
     k.gradients([y], [x])
     names = ["outer", "outer", "inner", "inner", "outer", "outer"]
     assert heard == list(zip(names, [1, 7, 7, 35, 35, 105], strict=True))
+
+
+@covers("profiling")
+def test_a_profile_has_the_labels(k):
+    with k.profiling((kept := []).append), k.labelled("a stretch"):
+        k.source(1.0) * 2
+    assert b'"a stretch"' in kept[0]

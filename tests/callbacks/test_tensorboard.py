@@ -3,12 +3,14 @@
 import contextlib
 import copy
 import io
+import json
 
 import numpy as np
 import pytest
 
 import kerasish
 from kerasish import callbacks, layers
+from kerasish.backend.selection import kernels
 from kerasish.base import ranks
 from kerasish.callbacks import TensorBoard
 from kerasish.callbacks.dispatch import Dispatcher
@@ -186,11 +188,27 @@ def test_the_projector_serves_the_embeddings(tmp_path, rng):
         model.fit(**data, callbacks=[TensorBoard(**options, embeddings_metadata={"word": "x"})])
 
 
+@pytest.mark.parametrize("batches, count", [(2, 1), ("3, 5", 3), ((6, 99), 1), (99, 0)])
+def test_the_chosen_batches_are_profiled(batches, count, tmp_path):
+    class Marked(layers.Layer):
+        def call(self, x):
+            with kernels.labelled("marked"):
+                return x * 2
+
+    model, x = kerasish.Sequential([layers.Dense(1), Marked()]), np.ones((6, 1))
+    model.compile("sgd", "mse")
+    model.fit(x, x, 2, 2, verbose=0, callbacks=[TensorBoard(tmp_path, profile_batch=batches)])
+    traces = [json.loads(path.read_text()) for path in tmp_path.glob("train/*.pt.trace.json")]
+    assert len(traces) == min(count, 1)
+    events = [event for trace in traces for event in trace["traceEvents"]]
+    assert [event.get("name") for event in events].count("marked") == count
+
+
 @pytest.mark.parametrize(
     "options, error, message",
     [
-        ({"profile_batch": 2}, NotImplementedError, "profile_batch=2"),
-        ({"profile_batch": "10,20"}, NotImplementedError, "profile_batch"),
+        ({"profile_batch": -1}, ValueError, "profile_batch=-1"),
+        ({"profile_batch": "20,10"}, ValueError, "the first and the last"),
         ({"write_grads": True}, NotImplementedError, "write_grads"),
         ({"update_freq": "step"}, ValueError, "'epoch', or 'batch'"),
         ({"update_freq": 0}, ValueError, "positive int"),

@@ -1,7 +1,7 @@
 """The default backend: PyTorch's kernels, autodiff and CUDA."""
 
 # First, since loading a module binds its name here, and a kernel is called `observing` too.
-from kerasish.backend.torch.observing import labelled, on_gradients, watching_backward
+from kerasish.backend.torch.observing import labelled, on_gradients, profiling, watching_backward
 
 # isort: split
 from kerasish.backend.torch import checkpointing, held_layers

@@ -1,8 +1,10 @@
 """Watches a backward pass, without changing its graph."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -56,3 +58,12 @@ def watching_backward(
 
 def labelled(label: str) -> AbstractContextManager[Any]:
     return torch.profiler.record_function(label)
+
+
+@contextmanager
+def profiling(keep: Callable[[bytes], None]) -> Iterator[None]:
+    with torch.profiler.profile() as profile:
+        yield
+    with TemporaryDirectory() as folder:
+        profile.export_chrome_trace(path := f"{folder}/trace.json")
+        keep(Path(path).read_bytes())
