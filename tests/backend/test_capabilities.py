@@ -11,7 +11,8 @@ from torch import nn
 
 import kerasish
 import tests.backend.test_conformance  # For what it covers.
-import tests.backend.test_observing  # noqa: F401
+import tests.backend.test_observing
+import tests.backend.test_sharding  # noqa: F401
 from kerasish import layers
 from kerasish.backend import Backend, selection
 from kerasish.backend.capabilities import CAPABILITIES, Kernels, completed, names_in
