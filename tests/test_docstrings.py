@@ -91,7 +91,6 @@ def test_example(text, module, line, own_settings, tmp_path, monkeypatch):
         pytest.fail("".join(report), pytrace=False)
 
 
-@pytest.mark.xfail(strict=True, reason="Many docstrings are still to be written.")
 def test_enough_is_documented():
     shares = {name: met / of for name, (met, of) in inventory.shares().items()}
     assert {name: share for name, share in shares.items() if share < GOALS[name]} == {}

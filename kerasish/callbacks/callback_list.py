@@ -32,9 +32,17 @@ class CallbackList(Callback, built_in=True):
     """Several callbacks as one, for a hand-written loop. Each hook calls theirs, in order.
 
     Args:
+        callbacks: A list of callbacks. `BackupAndRestore` works only in `fit`.
         add_history: Add a `History`, unless there is one. It is `model.history`.
         add_progbar: Add a `ProgbarLogger`, unless there is one.
+        model: Each callback's `model`.
         params: Each callback's `params`, such as `epochs`, `steps` and `verbose`.
+
+    >>> history = kerasish.callbacks.History()
+    >>> events = kerasish.callbacks.CallbackList([history], epochs=1)
+    >>> events.on_epoch_end(0, {"loss": 0.5})
+    >>> history.history["loss"]
+    [0.5]
     """
 
     def __init__(
@@ -64,6 +72,7 @@ class CallbackList(Callback, built_in=True):
         return self.callbacks
 
     def append(self, callback: Callback) -> None:
+        """Adds a callback after the others, but before any `History`."""
         model = getattr(callback, "model", None) if self.model is None else self.model
         params = self.params or getattr(callback, "params", None) or {}
         added = Dispatcher(callback, model, params, is_joint=False).callbacks

@@ -15,9 +15,18 @@ class EarlyStopping(MonitorCallback, built_in=True):
     """Ends `fit` once `monitor` has not improved for `patience` epochs.
 
     Args:
+        patience: How many epochs in a row without improvement end the run. 0 acts as 1. Epochs that
+            skip validation do not count towards a "val_" figure.
+        verbose: 1 prints a line when it stops, and when it restores weights.
         baseline: An epoch resets the count only if it beats this too.
         restore_best_weights: Go back to the best epoch's weights, however training ends.
         start_from_epoch: How many epochs to ignore at first.
+
+    >>> model, x = kerasish.Sequential([layers.Dense(1)]), np.ones((4, 1))
+    >>> model.compile(kerasish.optimizers.SGD(0.0), "mse")  # It cannot improve.
+    >>> stop = kerasish.callbacks.EarlyStopping("loss", patience=2, restore_best_weights=True)
+    >>> model.fit(x, x, epochs=100, verbose=0, callbacks=[stop]).epoch
+    [0, 1, 2]
     """
 
     backed_up = ("best", "wait", "stopped_epoch", "best_epoch", "best_weights")

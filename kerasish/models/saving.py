@@ -53,7 +53,26 @@ class Saveable(Trainable, built_in=True):
         save_traces: bool = True,
         options: Any = None,
     ) -> None:
-        """Writes the whole model. `save_model` describes the arguments."""
+        """Writes the architecture, weights, compile settings and optimizer state, for `load_model`.
+
+        An earlier file is replaced whole or not at all. The file holds no code: your own classes
+        are given to `load_model` as `custom_objects`, or registered.
+
+        Args:
+            filepath: A path or a binary file object. ".keras" gets Keras 3's archive, ".h5" or
+                ".hdf5" Keras 2's file, and a name of no known format a folder.
+            overwrite: With False, an existing file is a `FileExistsError`.
+            zipped: False writes the archive's files into a folder.
+            include_optimizer: False leaves out the optimizer's state and the compile settings.
+            save_format: "keras", "h5", or "tf" for a folder, whatever the name.
+            signatures, save_traces, options: For a folder, as in tf.keras: see `save_model`.
+
+        >>> model = kerasish.Sequential([kerasish.Input((4,)), layers.Dense(2)])
+        >>> model.save("model.keras")
+        >>> again = kerasish.models.load_model("model.keras")
+        >>> np.array_equal(again.get_weights()[0], model.get_weights()[0])
+        True
+        """
         given: Config = {"include_optimizer": include_optimizer, "save_format": save_format}
         given |= {"signatures": signatures, "save_traces": save_traces, "options": options}
         save_model(self, filepath, overwrite, zipped, **given)
@@ -144,8 +163,10 @@ def save_model(
     An earlier file is replaced whole or not at all.
 
     Args:
+        model: The model to write.
         filepath: A path or a binary file object. ".keras" gets Keras 3's archive, as does a file
             object without a name. ".h5" or ".hdf5" gets Keras 2's file, and any other a folder.
+        overwrite: With False, an existing file is a `FileExistsError`.
         zipped: False writes the archive's files into a folder.
         include_optimizer: False leaves out the optimizer's state and the compile settings.
         save_format: "keras", "h5", or "tf" for a folder, whatever the name.

@@ -36,9 +36,21 @@ class LossScaleOptimizer(Optimizer, built_in=True):
     `iterations`. If they overflow at a scale of 1, that is a `NonFiniteError`. Attributes such as
     `learning_rate` are those of `inner_optimizer`.
 
+    `compile` makes one for a "mixed_float16" model, whose small gradients would otherwise vanish.
+
     Args:
+        inner_optimizer: The optimizer that makes the updates, or its name.
         initial_scale: Where `dynamic_scale` starts.
         dynamic_growth_steps: The scale doubles after so many steps in a row without overflow.
+        dynamic: Only True is accepted. For a fixed scale, give an optimizer a `loss_scale_factor`.
+
+    >>> optimizer = kerasish.optimizers.LossScaleOptimizer("sgd", initial_scale=1024)
+    >>> weight = kerasish.Variable(1.0)
+    >>> with kerasish.GradientTape() as tape:
+    ...     scaled = optimizer.scale_loss(weight * 2)
+    >>> optimizer.apply(tape.gradient(scaled, [weight]), [weight])
+    >>> float(scaled), round(float(weight), 2)  # The step is that of the plain loss.
+    (2048.0, 0.98)
     """
 
     _kerasish_was_unscaled = False
@@ -157,14 +169,17 @@ class LossScaleOptimizer(Optimizer, built_in=True):
     # In tf.keras's scripts the user unscales the gradients, so updates do not.
 
     def get_scaled_loss(self, loss: Tensor) -> Tensor:
+        """Keras 2's name for `scale_loss`."""
         return self.scale_loss(loss)
 
     def get_unscaled_gradients(self, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """The gradients divided by the scale, as in Keras 2. `apply` then does not divide again."""
         self._kerasish_was_unscaled = True
         return [None if x is None else ops.divide(x, self.dynamic_scale.storage) for x in grads]
 
     @property
     def loss_scale(self) -> Variable:
+        """Keras 2's name for `dynamic_scale`, the variable that holds the present scale."""
         return self.dynamic_scale
 
     def _kerasish_apply(

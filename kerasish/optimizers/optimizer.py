@@ -57,21 +57,32 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     """Applies gradients to variables.
 
     A subclass defines `update_step(gradient, variable, learning_rate)`, and makes its state in
-    `build`, as in Keras. The built-in ones name their slots in `_slot_groups` and update all
-    variables at once in `_update`, and so accept variables that they have not seen before.
-    They take the arguments below after their own, by position or by name.
+    `build`, as in Keras. Clipping, weight decay, averaging and accumulation then come from this
+    class. The built-in ones also accept variables that they have not seen before, and take the
+    arguments below after their own, by position or by name.
 
     Args:
         learning_rate: A number, a `LearningRateSchedule`, or a function without arguments.
         weight_decay: Each update first shrinks weights by `learning_rate * weight_decay`.
-        clipnorm: The largest norm of each gradient.
-        clipvalue: The largest magnitude of each element.
+        clipnorm: The largest norm of each gradient. Only one of the three kinds of clipping may be
+            set.
+        clipvalue: The largest magnitude of each element of a gradient.
         global_clipnorm: The largest norm of all gradients together.
         use_ema: Keep a moving average of the weights, which replaces them when `fit` ends.
-        ema_momentum: The share of the average that an update keeps.
-        ema_overwrite_frequency: Also replace the weights after every so many updates.
+        ema_momentum: For `use_ema`, the share of the average that an update keeps.
+        ema_overwrite_frequency: For `use_ema`, also replace the weights after every so many
+            updates.
         loss_scale_factor: `scale_loss` multiplies by it, and `apply` divides gradients by it.
         gradient_accumulation_steps: Update once in so many calls, with the mean gradient.
+        name: The start of its variables' paths. By default made from the class's name.
+
+    >>> class SignDescent(kerasish.optimizers.Optimizer):
+    ...     def update_step(self, gradient, variable, learning_rate):
+    ...         self.assign_sub(variable, learning_rate * ops.sign(gradient))
+    >>> weight = kerasish.Variable([1.0, 1.0])
+    >>> SignDescent(0.25).apply([np.array([9.0, -0.1])], [weight])
+    >>> weight.numpy().tolist()
+    [0.75, 1.25]
     """
 
     # Keras 2's `decay`: the rate of update `n` is divided by `1 + n * decay`.
@@ -169,6 +180,13 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     # --- What a user's subclass supplies, and uses.
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        """Updates one variable by the formula alone. A subclass defines it, and `apply` calls it.
+
+        Args:
+            gradient: The variable's, after any clipping and accumulation.
+            variable: To be changed, as by `assign_sub`.
+            learning_rate: The present rate, as a scalar tensor.
+        """
         if type(self)._update is Optimizer._update:
             raise NotImplementedError(f"{type(self).__name__} must define update_step.")
         gradient, rate = as_tensor(gradient, variable.dtype), float(as_array(learning_rate))
@@ -184,12 +202,15 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         self._update([variable.cut(plain(gradient))], [variable], rate)
 
     def assign(self, variable: Variable, value: Any) -> None:
+        """For `update_step`: the same as `variable.assign(value)`."""
         variable.assign(value)
 
     def assign_add(self, variable: Variable, value: Any) -> None:
+        """For `update_step`: the same as `variable.assign_add(value)`."""
         variable.assign_add(value)
 
     def assign_sub(self, variable: Variable, value: Any) -> None:
+        """For `update_step`: the same as `variable.assign_sub(value)`."""
         variable.assign_sub(value)
 
     # --- State.
@@ -257,6 +278,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         return variable.storage if name == AVERAGE and self._calls.number else 0.0
 
     def get_config(self) -> Config:
+        """The constructor's arguments, with the present learning rate or its schedule. No state."""
         config = super().get_config()
         if has_built_in(type(self), "__init__"):
             config.pop("*", None)  # What was handed on by position is listed by name.
@@ -268,7 +290,12 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     def exclude_from_weight_decay(
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
     ) -> None:
-        """`var_names` are regular expressions, searched for in each variable's name."""
+        """Spares some variables from `weight_decay`. Each call replaces the one before.
+
+        Args:
+            var_list: The variables themselves.
+            var_names: Regular expressions such as "bias", searched for in each variable's name.
+        """
         self._kerasish_undecayed = [*(var_list or ()), *(var_names or ())]
 
     def _decays(self, variable: Variable) -> bool:
@@ -280,6 +307,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     # --- Updates.
 
     def scale_loss(self, loss: Tensor) -> Tensor:
+        """What to differentiate in place of `loss`: it times any `loss_scale_factor`."""
         factor = self.loss_scale_factor
         return self._kerasish_scalings.noting(loss, loss * factor) if factor else loss
 
@@ -288,6 +316,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
         return Scalings()
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> Variable:
+        """`apply` for pairs of `(gradient, variable)`. Returns the counter of its calls."""
         pairs = list(grads_and_vars)
         self.apply([pair[0] for pair in pairs], [pair[1] for pair in pairs])
         return self._calls
@@ -299,6 +328,11 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
 
         If a gradient is NaN or infinite, or if a weight or the optimizer's state would become so,
         it raises a `NonFiniteError` and changes nothing.
+
+        Args:
+            grads: A gradient for each variable, in the same order. A None is skipped, with a
+                warning.
+            trainable_variables: By default those that it was built for.
         """
         variables = list(
             self._kerasish_index if trainable_variables is None else trainable_variables

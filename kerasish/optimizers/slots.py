@@ -98,6 +98,15 @@ class SlotKeeper(StateHolder, built_in=True):
         name: str | None = None,
         layout: None = None,
     ) -> Variable:
+        """For a subclass's `build`: a new variable of the optimizer's state, which files keep.
+
+        Args:
+            shape: Its shape.
+            initializer: Its first value, or an initializer or its name.
+            dtype: By default `floatx()`.
+            aggregation, layout: As for `Variable`.
+            name: The end of its path.
+        """
         variable = Variable(
             initializer, shape, dtype, False, True, aggregation, name, layout=layout
         )
@@ -111,6 +120,7 @@ class SlotKeeper(StateHolder, built_in=True):
         name: str | None = None,
         initializer: Identifier = "zeros",
     ) -> Variable:
+        """`add_variable` with another variable's shape and dtype, as for that one's momentum."""
         like = reference_variable
         made = self.add_variable(like.shape, initializer, like.dtype, name=f"{like.path}/{name}")
         if like.is_sharded:

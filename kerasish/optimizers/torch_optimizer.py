@@ -41,12 +41,18 @@ def _with_tuples(options: Config) -> Config:
 class TorchOptimizer(Optimizer, built_in=True):
     """Updates by a torch optimizer's own `step`. `compile` makes one of a torch optimizer.
 
-    The other arguments are `Optimizer`'s, apart from `weight_decay`, which is torch's to apply.
-
     Args:
         optimizer: A class, a `functools.partial` of one, or an instance over the model's weights.
-        learning_rate: By default torch's. It is the first group's, and the other groups keep
-            their ratio to it.
+        learning_rate: By default torch's. It is the first group's, and the other groups keep their
+            ratio to it.
+        weight_decay: Only None is accepted. Give it to torch's, as in `partial(torch.optim.AdamW,
+            weight_decay=0.1)`.
+
+    >>> import torch
+    >>> weight = kerasish.Variable([1.0])
+    >>> kerasish.optimizers.TorchOptimizer(torch.optim.SGD, 0.25).apply([np.ones(1)], [weight])
+    >>> float(weight)
+    0.75
     """
 
     _kerasish_is_eager = True  # No failed check on a device would hold back torch's writes.

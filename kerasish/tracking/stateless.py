@@ -26,6 +26,12 @@ class StatelessScope(Transaction):
         state_mapping: Pairs of a variable and its value in the block.
         collect_losses: Whether `losses` gets what the layers called in the block add.
         initialize_variables: Has to be True, since a variable gets its value as it is made.
+
+    >>> count = kerasish.Variable(1.0)
+    >>> with kerasish.StatelessScope([(count, 10.0)]) as scope:
+    ...     count = count.assign_add(5.0)
+    >>> float(count), float(scope.get_current_value(count))
+    (1.0, 15.0)
     """
 
     def __init__(

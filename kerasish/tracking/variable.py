@@ -45,18 +45,24 @@ def _new_storage(value: Tensor) -> Tensor:
 class Variable(Operand):
     """A weight, or any other tensor that keeps its value between calls.
 
+    It takes part in arithmetic and in `ops` as a tensor does. `assign` changes it.
+
     Args:
         initializer: The first value; or an initializer or its name, with `shape`.
         shape: Needed only with an initializer.
         dtype: By default the value's own, with float64 arrays becoming `floatx()`.
         trainable: Whether gradients change it. Freezing a layer leaves this as it is.
+        autocast: Whether a 16-bit layer's `call` reads it in that layer's compute dtype.
+        aggregation, synchronization: One of Keras's. It has no effect, since processes hold equal
+            values.
         name: For summaries and messages.
         regularizer: Gives a penalty that is added to the loss.
         constraint: Applied after each optimizer update.
-        autocast: Whether a 16-bit layer's `call` reads it in that layer's compute dtype.
-        aggregation: One of Keras's. Processes hold equal values, so there is nothing to aggregate.
-        synchronization: Likewise.
         layout: Has to be None. `distribution.FullySharded` decides how weights are split.
+
+    >>> total = kerasish.Variable([1.0, 2.0], trainable=False)
+    >>> total.assign_add([10.0, 10.0]).numpy().tolist(), (total * 2).tolist()
+    ([11.0, 12.0], [22.0, 24.0])
     """
 
     def __init__(
@@ -207,6 +213,7 @@ class Variable(Operand):
 
     @property
     def trainable(self) -> bool:
+        """Whether gradients change it, unless its layer is frozen. It can be assigned."""
         return self._trainable
 
     @trainable.setter
@@ -231,6 +238,7 @@ class Variable(Operand):
 
     @property
     def regularizer(self) -> Callable[[Tensor], Tensor] | None:
+        """What gives its penalty in the loss, or None. It can be assigned."""
         return self._regularizer
 
     @regularizer.setter
@@ -241,6 +249,7 @@ class Variable(Operand):
 
     @property
     def constraint(self) -> Callable[[Tensor], Tensor] | None:
+        """What is applied to it after each update, or None. It can be assigned."""
         return self._constraint
 
     @constraint.setter
@@ -251,6 +260,7 @@ class Variable(Operand):
 
     @property
     def overwrite_with_gradient(self) -> bool:
+        """Always False: no gradient takes the place of the value. True is refused."""
         return False
 
     @overwrite_with_gradient.setter
@@ -258,7 +268,7 @@ class Variable(Operand):
         checks.unsupported(self, overwrite_with_gradient=overwrites)
 
     def assign(self, value: Any) -> Self:
-        """Overwrites the value with one of the same shape."""
+        """Overwrites the value with one of the same shape, and returns the variable."""
         value = as_tensor(value, self.dtype)
         if tuple(value.shape) != self.shape:
             raise ValueError(
@@ -287,9 +297,11 @@ class Variable(Operand):
         return type(self) is Variable and not self._trainable
 
     def move_to(self, value: Tensor) -> None:
+        """For the library: takes `value` as its new tensor, if it `may_move`."""
         self.storage, self._detached, self._detached_for = _new_storage(value), None, ()
 
     def overwrite(self, value: Tensor) -> None:
+        """For the library: writes a tensor in place, unchecked and past undoing. Use `assign`."""
         kernels.assign(self.writable(), value)
 
     def assign_add(self, value: Any = None, *, delta: Any = None) -> Self:
@@ -299,6 +311,7 @@ class Variable(Operand):
         return self.assign(kernels.binary("add", self.whole(), delta))
 
     def assign_sub(self, value: Any = None, *, delta: Any = None) -> Self:
+        """Subtracts from the value. `delta` is TensorFlow's name for the argument."""
         self._was_rounded = False
         delta = as_tensor(value if delta is None else delta, self.dtype)
         return self.assign(kernels.binary("subtract", self.whole(), delta))
