@@ -104,6 +104,51 @@ def test_a_stepped_recurrence_has_keras_gradients(keras, rng, kind):
     assert_close(*found)
 
 
+def padded_batch(rng, dtype):
+    """Rows of every length from 0, padded before, after and between their steps."""
+    mask = rng.random((24, 40)) < np.linspace(0, 1, 24)[:, None] ** 2
+    mask[::3], mask[1::3] = np.sort(mask[::3]), np.sort(mask[1::3])[:, ::-1]
+    return leaf(24, 40, 32, dtype=dtype), torch.from_numpy(rng.permutation(mask))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_lstm_that_skips_its_padding_gives_the_plain_numbers(seed):
+    every, has_bias, is_wide = (bool(seed >> bit & 1) for bit in range(3))
+    dtype = "float64" if is_wide else "float32"
+
+    def compute():
+        x, mask = padded_batch(np.random.default_rng(seed), getattr(torch, dtype))
+        half = layers.LSTM(32, return_sequences=every, use_bias=has_bias, dropout=0.2, dtype=dtype)
+        layer = layers.Bidirectional(half, dtype=dtype)
+        y = layer(x, mask=mask, training=True)
+        assert ("EmbeddingBackward0" in nodes_behind(y)) == config.fast_paths()
+        return with_gradients(y, [x, *(weight.value for weight in layer.weights)], 1 + is_wide)
+
+    both_ways(compute, 1e-8 if is_wide else 1e-4)
+
+
+def test_rows_that_share_a_lane_do_not_reach_each_other(rng):
+    layer, (x, mask) = layers.LSTM(32), padded_batch(rng, torch.float32)
+    y = layer(x, mask=mask)
+    for row in range(len(x)):
+        (slopes,) = torch.autograd.grad(y[row].sum(), x, retain_graph=True)
+        assert not slopes[torch.arange(len(x)) != row].any()
+    spoiled = x.detach().clone()
+    spoiled[::2] = torch.nan
+    assert_close(layer(spoiled, mask=mask)[1::2], y[1::2])
+
+
+def test_given_states_start_every_row_of_a_padded_batch(rng):
+    x, mask = padded_batch(rng, torch.float32)
+    for first in torch.ones(24, 32), torch.zeros(24, 32, requires_grad=True):
+
+        def compute(first=first):
+            y = layers.LSTM(32)(x, initial_state=[first, first], mask=mask)
+            return with_gradients(y, [first if first.requires_grad else x])
+
+        both_ways(compute, 1e-4)
+
+
 def test_transforms_and_a_second_pass_go_through_a_recurrence():
     layer, x = layers.GRU(3, dtype="float64"), leaf(2, 4, 2)
     y = layer(x).as_subclass(torch.Tensor)

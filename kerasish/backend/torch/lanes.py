@@ -41,7 +41,8 @@ def unpadded_lstm(
     every_output: bool,
 ) -> Tensor | None:
     size = kernel.numel() + recurrent_kernel.numel()
-    if mask.numel() * size < _LEAST_SAVING or not by_hand.suits(x, kernel, *states):
+    # In this order, since a trace would keep the test of sizes as a condition.
+    if not by_hand.suits(x, kernel, *states) or mask.numel() * size < _LEAST_SAVING:
         return None
     real = mask.bool().numpy()
     if real.all() or not real.any() or any(state.requires_grad or state.any() for state in states):
