@@ -38,6 +38,12 @@ class GradientTape:
     Args:
         persistent: Whether `gradient` may be called more than once.
         watch_accessed_variables: Whether to watch every trainable variable that is used.
+
+    >>> x = kerasish.Variable(3.0)
+    >>> with kerasish.GradientTape() as tape:
+    ...     y = x * x
+    >>> float(tape.gradient(y, x))
+    6.0
     """
 
     _is_timed = True

@@ -244,16 +244,24 @@ def image_dataset_from_directory(
     Pixels go from 0 to 255. Files that end in bmp, gif, jpeg, jpg or png are read, in either case.
 
     Args:
+        directory: A path or URL, with a folder for each class if the labels are inferred.
         labels: "inferred" from the folders, None, or a number for each file in the order of paths.
         label_mode: "int", "categorical" (one-hot), "binary" (a column), or None for images alone.
         class_names: The folders to read, in the order of their labels.
         color_mode: "rgb", "rgba" or "grayscale". Every file is converted to it.
         batch_size: None gives single images.
         image_size: The (height, width) to resize to.
+        shuffle: Whether each pass has a new order. Otherwise the files come sorted.
+        seed: Chooses the orders and the split. Shuffled subsets need one.
         validation_split: The fraction of the files that is held out. `seed` chooses them.
         subset: "training", "validation", or "both" for a list of the two.
+        interpolation: "nearest", "bilinear", "bicubic", "lanczos3", "lanczos5" or "area".
+        follow_links: Whether to go into links to folders, inside those of the classes.
         crop_to_aspect_ratio: Whether to cut the edges off, instead of stretching.
         pad_to_aspect_ratio: Whether to add black borders, instead of stretching.
+        data_format: "channels_last" or "channels_first". By default `config.image_data_format()`.
+        format: Only "tf", for a `Dataset`, is offered.
+        verbose: Whether to print how many files were found.
     """
     owner = "image_dataset_from_directory"
     checks.choice(owner, "format", format, ("tf",))
@@ -301,12 +309,22 @@ def text_dataset_from_directory(
     *,
     encoding: str = "utf-8",
 ) -> Any:
-    """A `Dataset` of `(texts, labels)`, one for each .txt file. Line ends become "\\n".
-
-    The other arguments are those of `image_dataset_from_directory`.
+    """A `Dataset` of `(texts, labels)`, one for each .txt file. Line ends become line feeds.
 
     Args:
+        directory: A path or URL, with a folder for each class if the labels are inferred.
+        labels: "inferred" from the folders, None, or a number for each file in the order of paths.
+        label_mode: "int", "categorical" (one-hot), "binary" (a column), or None for no labels.
+        class_names: The folders to read, in the order of their labels.
+        batch_size: The files in a batch. None gives them one by one.
         max_length: Where to cut a text, in bytes of UTF-8. No character is cut in two.
+        shuffle: Whether each pass has a new order. Otherwise the files come sorted.
+        seed: Chooses the orders and the split. Shuffled subsets need one.
+        validation_split: The fraction of the files that is held out. `seed` chooses them.
+        subset: "training", "validation", or "both" for a list of the two.
+        follow_links: Whether to go into links to folders, inside those of the classes.
+        format: Only "tf", for a `Dataset`, is offered.
+        verbose: Whether to print how many files were found.
         encoding: That of all the files.
     """
     owner = "text_dataset_from_directory"
@@ -343,12 +361,23 @@ def audio_dataset_from_directory(
 ) -> Any:
     """A `Dataset` of `(audio, labels)`, with `(samples, channels)` from -1 to 1 for each .wav file.
 
-    The other arguments are those of `image_dataset_from_directory`.
-
     Args:
+        directory: A path or URL, with a folder for each class if the labels are inferred.
+        labels: "inferred" from the folders, None, or a number for each file in the order of paths.
+        label_mode: "int", "categorical" (one-hot), "binary" (a column), or None for no labels.
+        class_names: The folders to read, in the order of their labels.
+        batch_size: The files in a batch. None gives them one by one.
         sampling_rate: What to resample to. By default each file keeps its own.
         output_sequence_length: Where to cut a clip, or how far to pad it with zeros. By default
             each batch is padded to its longest.
+        ragged: Not offered.
+        shuffle: Whether each pass has a new order. Otherwise the files come sorted.
+        seed: Chooses the orders and the split. Shuffled subsets need one.
+        validation_split: The fraction of the files that is held out. `seed` chooses them.
+        subset: "training", "validation", or "both" for a list of the two.
+        follow_links: Whether to go into links to folders, inside those of the classes.
+        format: Only "tf", for a `Dataset`, is offered.
+        verbose: Whether to print how many files were found.
     """
     owner, rate, length = "audio_dataset_from_directory", sampling_rate, output_sequence_length
     checks.choice(owner, "format", format, ("tf",))

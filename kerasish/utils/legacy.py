@@ -39,6 +39,9 @@ def deserialize_keras_object(
     """The inverse of `serialize_keras_object`. A class's name gives an instance with defaults.
 
     Args:
+        identifier: A config or a name. None and callables come back as they are.
+        module_objects: A dict of the classes and functions that the caller's own module offers.
+        custom_objects: A dict of the user's classes and functions, by name.
         printable_module_name: What an error calls the thing that is sought.
     """
     if identifier is None or callable(identifier):

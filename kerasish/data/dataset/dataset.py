@@ -99,6 +99,13 @@ class Dataset:
     Start with `from_tensor_slices`, `from_generator`, `list_files` or `range`. Each method returns
     a new data set, and nothing is computed until one is read. An element is an array or a string,
     or a tuple or dict of those. `name` labels a stage in error messages, where it has any.
+
+    Args:
+        stage: For the library's own use. The functions above make it.
+
+    >>> squares = kerasish.data.Dataset.range(5).map(lambda x: x * x).batch(2)
+    >>> [batch.tolist() for batch in squares]
+    [[0, 1], [4, 9], [16]]
     """
 
     def __init__(self, stage: Any) -> None:
@@ -113,7 +120,12 @@ class Dataset:
 
     @staticmethod
     def from_tensor_slices(tensors: Nest, name: str | None = None) -> "Dataset":
-        """The rows of an array, or of a tuple or dict of arrays. A list counts as one array."""
+        """The rows of an array, or of a tuple or dict of arrays. A list counts as one array.
+
+        >>> pairs = kerasish.data.Dataset.from_tensor_slices((np.ones((4, 3)), np.arange(4)))
+        >>> len(pairs), [spec.shape for spec in pairs.element_spec]
+        (4, [(3,), ()])
+        """
         try:
             columns = elements.from_user(tensors, rows.to_column)
             headers = Headers.of(tensors)
@@ -202,8 +214,10 @@ class Dataset:
         """Endless random integers below 2**32.
 
         Args:
+            seed: Makes the numbers repeat from run to run.
             rerandomize_each_iteration: Whether each pass has new ones. By default it has, unless
                 there is a seed.
+            name: Accepted as in `tf.data`, with no effect.
         """
         seed = None if seed is None else _count("random", "seed", seed, None)
         redraws = seed is None if rerandomize_each_iteration is None else rerandomize_each_iteration
@@ -234,9 +248,12 @@ class Dataset:
         """Takes each element from one of `datasets`, drawn at random.
 
         Args:
+            datasets: A list of data sets whose elements are alike.
             weights: The chance of each. By default they are equal.
+            seed: Makes the draws repeat from run to run.
             stop_on_empty_dataset: Whether to end when one has ended, or go on with the others.
-            rerandomize_each_iteration: As for `random`.
+            rerandomize_each_iteration: Whether each pass has new draws. By default it has, unless
+                there is a seed.
         """
         owner = "sample_from_datasets"
         stages = _stages_of(owner, datasets)
@@ -286,8 +303,14 @@ class Dataset:
         """Calls an ordinary Python function on each element. A tuple gives it several arguments.
 
         Args:
+            map_func: Takes an element, and returns the new one.
             num_parallel_calls: How many threads call it, or `AUTOTUNE` for one on each core.
             deterministic: False would allow any order. The order is kept in either case.
+            name: What error messages call this stage.
+
+        >>> pairs = kerasish.data.Dataset.from_tensor_slices(([1, 2], [10, 20]))
+        >>> [int(total) for total in pairs.map(lambda x, y: x + y)]
+        [11, 22]
         """
         stage = self._stage
         threads = passes.thread_count("Dataset.map", "num_parallel_calls", num_parallel_calls)
@@ -359,7 +382,12 @@ class Dataset:
         """Pairs of a class and an element. It drops some, so that classes come as in `target_dist`.
 
         Args:
-            initial_dist: How they come now. By default that is estimated from those so far.
+            class_func: Gives each element's class, counted from 0.
+            target_dist: The wanted share of each class.
+            initial_dist: The share that each class has now. By default it is estimated from the
+                elements so far.
+            seed: Makes the draws repeat from run to run.
+            name: What error messages call this stage.
         """
         owner = "rejection_resample"
         target = _shares(owner, "target_dist", target_dist)
@@ -407,10 +435,18 @@ class Dataset:
         """Like `flat_map`, but several of the data sets take turns.
 
         Args:
-            cycle_length: How many. The default and `AUTOTUNE` are 8, on every machine.
+            map_func: Takes an element, and returns a data set.
+            cycle_length: How many data sets take turns. The default and `AUTOTUNE` are 8, on every
+                machine.
             block_length: How many elements each gives in a turn. The default is 1.
             num_parallel_calls: How many of them are read ahead, each on a thread.
             deterministic: False would allow any order. The order is kept in either case.
+            name: What error messages call this stage.
+
+        >>> Dataset = kerasish.data.Dataset
+        >>> turns = Dataset.range(2).interleave(lambda x: Dataset.from_tensors(x).repeat(2))
+        >>> [int(x) for x in turns]
+        [0, 1, 0, 1]
         """
         owner, cycle = "Dataset.interleave", AUTOTUNE if cycle_length is None else cycle_length
         counts = (
@@ -423,7 +459,12 @@ class Dataset:
     def scan(
         self, initial_state: Nest, scan_func: Callable[..., Any], name: str | None = None
     ) -> "Dataset":
-        """Like `map`, with a state: `scan_func(state, element)` gives the next one and a result."""
+        """Like `map`, with a state: `scan_func(state, element)` gives the next one and a result.
+
+        >>> sums = kerasish.data.Dataset.range(4).scan(0, lambda total, x: (total + x, total + x))
+        >>> [int(x) for x in sums]
+        [0, 1, 3, 6]
+        """
         stage, state = self._stage, elements.from_user(initial_state)
         function, changes = self._calling(name or "Dataset.scan", scan_func)
         open = replayed(lambda run: streams.scan(run, function, state, stage.elements(run)))
@@ -467,6 +508,7 @@ class Dataset:
             buffer_size: For a full shuffle, at least the length, or `UNKNOWN_CARDINALITY`.
             seed: Equal seeds give data sets of equal length, with equal buffers, the same orders.
             reshuffle_each_iteration: Whether each pass has a new order.
+            name: Accepted as in `tf.data`, with no effect.
         """
         stage = self._stage
         is_whole = buffer_size == UNKNOWN_CARDINALITY and stage.size != math.inf
@@ -528,8 +570,11 @@ class Dataset:
         """Stacks elements along a new first axis. The last batch may be short.
 
         Args:
+            batch_size: The elements in a batch. They must have one shape.
             drop_remainder: Whether to leave out a short last batch.
             num_parallel_calls: The most threads to use. Stacking takes one, and keeps the order.
+            deterministic: False would allow any order. The order is kept in either case.
+            name: Accepted as in `tf.data`, with no effect.
         """
         stage, size = self._stage, _count("batch", "batch_size", batch_size)
 
@@ -555,8 +600,15 @@ class Dataset:
         """Like `batch`, but pads the end of each axis.
 
         Args:
+            batch_size: The elements in a batch.
             padded_shapes: A shape for each array of an element. None is the longest in the batch.
             padding_values: One value, or one for each array. The default is 0, or "".
+            drop_remainder: Whether to leave out a short last batch.
+            name: Accepted as in `tf.data`, with no effect.
+
+        >>> rows = kerasish.data.Dataset.range(1, 3).map(lambda n: np.full(int(n), 7))
+        >>> rows.padded_batch(2).get_single_element().tolist()
+        [[7, 0], [7, 7]]
         """
         size = _count("padded_batch", "batch_size", batch_size)
 
@@ -601,8 +653,15 @@ class Dataset:
         """Windows of `size` elements, each a data set, or a tuple or dict of them.
 
         Args:
+            size: The elements in a window.
             shift: How far each window starts after the one before. The default is `size`.
             stride: The distance between a window's elements.
+            drop_remainder: Whether to leave out the short windows at the end.
+            name: Accepted as in `tf.data`, with no effect.
+
+        >>> windows = kerasish.data.Dataset.range(4).window(3, shift=1, drop_remainder=True)
+        >>> [batch.tolist() for batch in windows.flat_map(lambda window: window.batch(3))]
+        [[0, 1, 2], [1, 2, 3]]
         """
         stage, size = self._stage, _count("window", "size", size)
         shift = size if shift is None else _count("window", "shift", shift)
@@ -636,7 +695,15 @@ class Dataset:
 
         Args:
             key_func: Gives an integer for each element.
+            reduce_func: Takes a key and a data set of its elements, and returns a data set.
+            window_size: How many elements of one key make a window. The last may have fewer.
             window_size_func: Gives the size for a key, in place of `window_size`.
+            name: What error messages call this stage.
+
+        >>> numbers = kerasish.data.Dataset.range(4)
+        >>> groups = numbers.group_by_window(lambda x: x % 2, lambda key, part: part.batch(2), 2)
+        >>> [group.tolist() for group in groups]
+        [[0, 2], [1, 3]]
         """
         owner = "group_by_window"
         if (window_size is None) == (window_size_func is None):
@@ -669,10 +736,16 @@ class Dataset:
         """Like `padded_batch`, but each batch has elements of about one length.
 
         Args:
+            element_length_func: Gives the length of an element.
             bucket_boundaries: The lengths at which the next bucket starts.
             bucket_batch_sizes: One for each bucket, so one more than there are boundaries.
+            padded_shapes: A shape for each array of an element. None is the longest in the batch.
+            padding_values: One value, or one for each array. The default is 0, or "".
             pad_to_bucket_boundary: Whether to pad to the longest that the bucket may hold. Axes
                 that `padded_shapes` leaves free are padded so, and without it the first.
+            no_padding: Whether to stack the elements as they are, which needs equal shapes.
+            drop_remainder: Whether to leave out each bucket's short last batch.
+            name: What error messages call this stage.
         """
         owner = "Dataset.bucket_by_sequence_length"
         ends, sizes = list(map(int, bucket_boundaries)), list(map(int, bucket_batch_sizes))
@@ -708,6 +781,7 @@ class Dataset:
 
         Args:
             filename: Keeps them on disk in its folder, and not in memory, for this process only.
+            name: Accepted as in `tf.data`, with no effect.
         """
         if not filename:
             return Dataset(ordering.cached(self._stage))
