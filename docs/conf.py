@@ -21,7 +21,10 @@ toc_object_entries_show_parents = "hide"
 html_theme, html_title = "furo", f"kerasish {release}"
 html_copy_source = html_show_copyright = html_show_sphinx = html_domain_indices = False
 html_use_index = False
-html_theme_options = {"top_of_page_buttons": []}
+html_theme_options = {
+    "top_of_page_buttons": [],
+    "light_css_variables": {"code-font-size": "74%"},  # So that a line of 100 characters fits.
+}
 
 
 def _generate(app):
