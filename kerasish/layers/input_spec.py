@@ -18,7 +18,7 @@ class InputSpec(Configurable, built_in=True):
         max_ndim, min_ndim: The most and the fewest axes that it may have.
         axes: The sizes of some axes, as in `{-1: 16}`.
         allow_last_axis_squeeze: Also accept `shape` with a trailing 1 more or less.
-        name: A label that is kept in the config. Inputs are matched to specs by their order.
+        name: Its key in a dict of inputs. Unless every spec has one, they match by order.
         optional: Also accept None.
 
     >>> layer = layers.Identity()
@@ -73,6 +73,13 @@ class InputSpec(Configurable, built_in=True):
 
 def check_input_spec(layer: Any, inputs: Nest) -> None:
     specs, tensors = nest.flatten(layer.input_spec), nest.flatten(inputs)
+    names = [spec and spec.name for spec in specs]
+    if isinstance(inputs, dict) and not isinstance(layer.input_spec, dict) and all(names):
+        if missing := [s.name for s in specs if s.name not in inputs and not s.optional]:
+            raise ValueError(
+                f"{describe(layer)}: got the keys {[*inputs]}, expected {missing} too."
+            )
+        tensors = [inputs.get(name) for name in names]
     if len(specs) != len(tensors):
         raise ValueError(f"{describe(layer)}: got {len(tensors)} inputs, expected {len(specs)}.")
     for spec, x in zip(specs, tensors, strict=True):

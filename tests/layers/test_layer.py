@@ -218,6 +218,18 @@ def test_input_spec_is_checked():
         layer(np.ones((1, 2)))
 
 
+def test_named_input_specs_match_a_dicts_keys():
+    layer = layers.Identity()
+    layer.input_spec = [
+        kerasish.InputSpec(shape=(None, n), name=x) for x, n in (("z", 3), ("a", 2))
+    ]
+    with pytest.raises(ValueError, match="size 3 at axis 1"):
+        layer({"a": np.ones((1, 3)), "z": np.ones((1, 2))})
+    with pytest.raises(ValueError, match=r"expected \['z'\]"):
+        layer({"a": np.ones((1, 2))})
+    assert layer({"a": np.ones((1, 2)), "z": np.ones((1, 3))})["z"].shape == (1, 3)
+
+
 def test_a_forgotten_super_init_is_named():
     class Forgetful(Model):
         def __init__(self):
