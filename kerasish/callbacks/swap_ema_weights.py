@@ -46,7 +46,7 @@ class SwapEMAWeights(Callback, built_in=True):
             trained = set(self.model.trainable_weights)  # Freezing may reorder these meanwhile.
             self._set_aside = [w.numpy() if w in trained else None for w in self.model.weights]
             self._until = until
-            optimizer.finalize_variable_values(list(trained))
+            optimizer.finalize_variable_values(self.model.trainable_weights)
 
     def _swap_back(self, until: str | None) -> None:
         if until is not None and self._until == until:

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from typing import Any, ClassVar, Self
 
 from kerasish.backend.selection import kernels
-from kerasish.base import checks, dtypes, policies, ranks, signatures
+from kerasish.base import checks, dtypes, policies, signatures
 from kerasish.base.atomic import name_of
 from kerasish.base.errors import FileError, describe
 from kerasish.base.registry import CustomObjects
@@ -15,9 +15,18 @@ from kerasish.hub import lora, presets
 from kerasish.hub.images import PIXELS, ImagePreprocessor
 from kerasish.hub.texts import IDS, TextPreprocessor
 from kerasish.models import Model
-from kerasish.tracking import structure
+from kerasish.tensors import collective_checks
+from kerasish.tracking import sharding, structure
 
 _PREPROCESSORS: dict[str, Any] = {IDS: TextPreprocessor, PIXELS: ImagePreprocessor}
+
+
+def _gathered(state: Config) -> Config:
+    """On the host. Tied tensors stay one, since `transformers` tells them by their memory."""
+    keys = {name: id(kernels.behind_placeholder(x) or x) for name, x in state.items()}
+    distinct = {keys[name]: x for name, x in state.items()}
+    whole = {key: x.to("cpu", copy=True) for key, x in distinct.items()}
+    return {name: whole[key] for name, key in keys.items()}
 
 
 def _preprocessor_class(module: Any) -> Any:
@@ -120,11 +129,16 @@ class Pretrained(Model, built_in=True):
 
         If that fails, the folder is as it was.
         """
-        if ranks.is_first():
+
+        def write() -> None:
             state = lora.merged_state(self.module) if self._kerasish_adapters else None
+            if sharding.any_in(self.weights):
+                state = _gathered(state or self.module.state_dict())
             with presets.writing(preset_dir) as folder:
                 self.module.save_pretrained(folder, state_dict=state)
                 self.preprocessor.save(folder)
+
+        collective_checks.write_once(preset_dir, write)
 
     # --- Calls.
 
@@ -186,7 +200,8 @@ class Pretrained(Model, built_in=True):
         if not self._kerasish_adapters:
             raise ValueError(f"{describe(self)} has no LoRA weights. Call enable_lora first.")
         trained = {name: x for name, x in self.module.named_parameters() if x.requires_grad}
-        lora.write(self, filepath, self._kerasish_adapters, trained | self._kerasish_own_weights())
+        given = self._kerasish_adapters, trained | self._kerasish_own_weights()
+        collective_checks.write_once(filepath, lambda: lora.write(self, filepath, *given))
 
     def load_lora_weights(self, filepath: PathLike) -> None:
         """Loads all of such a file, or changes nothing. It enables LoRA if need be."""

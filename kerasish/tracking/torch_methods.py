@@ -62,7 +62,7 @@ class TorchMethods(Trackable, built_in=True):
                 "the names that they had, or use get_weights and set_weights, which go by order."
             )
         with Transaction():
-            for path in weights.keys() & state_dict.keys():
+            for path in filter(state_dict.__contains__, weights):  # All processes in one order.
                 weights[path].assign(state_dict[path])
 
     def zero_grad(self, set_to_none: bool = True) -> None:

@@ -148,9 +148,10 @@ def test_refusals(two, case, message):
     assert all(message in found[case] for found in two("refusals")), two("refusals")[0][case]
 
 
-def test_a_pretrained_model(tmp_path):
+def test_a_pretrained_model(tmp_path, monkeypatch):
     if not os.environ.get("KERASISH_LONG_TESTS"):
         pytest.skip("long")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     library = pytest.importorskip("transformers")
     sizes = dict(vocab_size=20, n_positions=8, n_embd=8, n_layer=1, n_head=2)
     quiet = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0)

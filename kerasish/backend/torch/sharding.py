@@ -19,7 +19,7 @@ from kerasish.backend.sharding import NO_TORCH_OPTIMIZER, Whole
 from kerasish.backend.torch import private, process_group
 from kerasish.backend.torch.devices import default_device
 from kerasish.backend.torch.traffic import connected
-from kerasish.base import nest, ranks
+from kerasish.base import allocator, nest, ranks
 from kerasish.base.context import context
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
 ]
 
 _AGAIN = "_kerasish_again"
+_BUFFERS = 3  # About as many copies of a weight as one exchange makes and frees.
 
 
 @cache
@@ -69,8 +70,15 @@ class _Sharded:
         self.unit.set_unshard_in_backward(False)
         self.part = nn.Parameter(self.unit.weight.detach().to_local().copy_(part), False)
         self.edge: Any = None  # Into the history of one call of the unit. It serves for all.
+        self._give_back()
+
+    def _give_back(self) -> None:
+        """An exchange's buffers leave holes in the heap, which would add up to the whole model."""
+        if self.part.is_cpu:
+            allocator.give_back(_BUFFERS * ranks.count() * self.part.nbytes)
 
     def gather(self) -> Tensor:
+        self._give_back()
         with connected(), torch.inference_mode(False):
             if self.edge is None:
                 with torch.enable_grad():
@@ -90,6 +98,7 @@ class _Sharded:
     def reduce(self, padded: Tensor) -> Tensor:
         if self.edge is None:
             self.gather()
+        self._give_back()
         with connected():
             torch.autograd.backward([self.edge], [padded], retain_graph=True)
             gradient, self.unit.weight.grad = self.unit.weight.grad, None

@@ -68,9 +68,8 @@ class Shards:
             if not (FOLDER.fullmatch(name) and all(map(_FILE.fullmatch, files))):
                 raise ValueError("their names are not those that kerasish gives")
             folder = os.path.join(os.path.dirname(path), name)
-            if any(os.path.islink(os.path.join(folder, x)) for x in files) or os.path.islink(
-                folder
-            ):
+            inside = (os.path.join(folder, x) for x in os.listdir(folder))
+            if any(map(os.path.islink, [folder, *inside])):
                 raise ValueError("one is a link, and loading reads no other file")
             if sharding.in_use():
                 found = collective_checks.ask("check", folder, list(files))
@@ -102,9 +101,8 @@ class Stored:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         with self.shards.reporting_damage():
-            return np.asarray(kernels.to_numpy(self.shards.reader.whole(self.key)), dtype).reshape(
-                self.shape
-            )
+            flat = kernels.to_numpy(self.shards.reader.whole(self.key))
+        return np.asarray(flat, dtype).reshape(self.shape)
 
     def __deepcopy__(self, memo: dict) -> "Stored":
         return self

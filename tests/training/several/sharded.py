@@ -283,6 +283,16 @@ def best_weights_and_files():
 
 
 @like_one_process
+def averages_and_several_optimizers():
+    swapping = callbacks.SwapEMAWeights()
+    options = {"callbacks": [swapping], "validation_data": data(4)}
+    averaged = trained(network(), optimizers.SGD(use_ema=True, ema_momentum=0.5), **options)
+    (model := network()).load_state_dict(model.state_dict())
+    routes = optimizers.OptimizerMap(optimizers.Adam(), {".*bias": optimizers.SGD()})
+    return averaged, trained(model, optimizers.MultiOptimizer(routes))
+
+
+@like_one_process
 def assignments():
     model = network()
     model.set_weights([np.arange(w.size).reshape(w.shape) + RANK for w in model.get_weights()])
@@ -297,14 +307,20 @@ def pretrained():
     """It takes seconds to import transformers, so it runs only when named."""
     from kerasish import hub
 
-    model = hub.CausalLM.from_preset("../preset")
+    model = hub.CausalLM.from_preset(Path("../preset").resolve())
     ids = np.random.default_rng(0).integers(3, 20, (8, 6))
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     model.compile(optimizers.SGD(0.1, global_clipnorm=1.0))
     history = model.fit(inputs, batch_size=4, verbose=0).history
-    model.save_to_preset(folder := f"tuned-{processes.count()}")
+    ks.utils.set_random_seed(1)
+    model.enable_lora(2)
+    model.compile(optimizers.SGD(0.1))
+    adapted = model.fit(inputs, batch_size=4, verbose=0).history
+    model.save_to_preset(folder := Path(f"tuned-{processes.count()}").resolve())
+    model.save(f"{folder}.keras")
+    logits = ks.models.load_model(f"{folder}.keras").predict(inputs)
     assert processes.count() == 1 or any(weight.is_sharded for weight in model.weights)
-    return history, hub.CausalLM.from_preset(folder).get_weights()
+    return history, adapted, logits, hub.CausalLM.from_preset(folder).get_weights()
 
 
 @other
