@@ -103,10 +103,7 @@ def cast(x: Any, dtype: Any) -> Tensor:
 
 @operation()
 def saturate_cast(value: Any, dtype: Any) -> Tensor:
-    x, dtype = tensor(value), dtypes.standardize_dtype(dtype)
-    if dtype in dtypes.INTEGERS:
-        x = ops.clip(ops.cast(x, "float64"), *map(float, dtypes.exact_range(dtype)))
-    return ops.cast(x, dtype)
+    return ops.saturate_cast(tensor(value), dtypes.standardize_dtype(dtype))
 
 
 @operation()

@@ -19,7 +19,7 @@ DESCRIPTIONS = {
     "ones": "A tensor of ones.",
     "ones_like": "Ones with the shape of `input`, and by default its dtype.",
     "range": "Values from `start` to below `limit`, `delta` apart. One number alone is the limit.",
-    "saturate_cast": "`cast`, with values beyond an integer dtype's range at its ends.",
+    "saturate_cast": "`cast`, with values beyond the dtype's range at its ends.",
     "sequence_mask": "For each length, a row of `maxlen` that is true in so many first places.",
     "stop_gradient": "The same values, through which no gradient flows.",
     "zeros": "A tensor of zeros.",
