@@ -85,6 +85,8 @@ def sparse_labels(
         with_unit_axis[axis] = 1
         if list(labels.shape) in ([*wanted, 1], with_unit_axis):
             labels = kernels.reshape(labels, tuple(wanted))
+    elif 0 < labels.ndim < len(wanted) and all(n == 1 for n in (*labels.shape[1:], *wanted[1:])):
+        labels = kernels.reshape(labels, (labels.shape[0], *wanted[1:]))  # For a map of 1x1.
     if list(labels.shape) != wanted:
         raise ValueError(
             f"{describe(owner)}: got labels of shape {tuple(labels.shape)} for outputs of shape "

@@ -14,7 +14,9 @@ from kerasish.graph.plan import Plan, in_keras_order, nodes_between
 from kerasish.graph.size_checks import checked
 from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.graph.tracing import is_tracing
+from kerasish.layers.embedding import Embedding
 from kerasish.layers.layer import Layer
+from kerasish.layers.recurrent import RNN, Bidirectional
 from kerasish.models import rewrites
 from kerasish.ops.arguments import first_fractional
 from kerasish.tensors import originals
@@ -176,6 +178,8 @@ class Graph:
         has_one_step = shape[1:] == (1, *wanted[1:])
         if not self.strict or (has_one_step and self._is_declared_by_keyword()):
             return shape
+        if len(fitted) == len(wanted) and fitted[2:] == wanted[2:] and self._takes_any_steps(owner):
+            return fitted
         fix = (
             " For one sample, pass x[None]."
             if shape[1:] == wanted[2:] and len(shape) < len(wanted)
@@ -185,6 +189,11 @@ class Graph:
             f"{describe(owner)}: got shape {shape} for the input {self.flat_inputs[index].name!r}, "
             f"expected {wanted}.{fix}"
         )
+
+    def _takes_any_steps(self, owner: object) -> bool:
+        """Keras does not hold a `Sequential` to its input's sizes. These layers need no length."""
+        first = getattr(owner, "_kerasish_stack", [])[:1]
+        return any(isinstance(layer, RNN | Bidirectional | Embedding) for layer in first)
 
     def _is_declared_by_keyword(self) -> bool:
         return len(self.layers) > 1 and DECLARED_INPUT in vars(self.layers[1])

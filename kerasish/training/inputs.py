@@ -62,7 +62,7 @@ def source_for(
     x = to_arrays(model._kerasish_split_inputs(x), "x", one_input, lambda: takes_text(model))
     if is_plain_list(y) and 1 < len(y) == _output_count(model) != len(nest.flatten(x)[0]):
         y = [to_arrays(one, f"y[{i}]") for i, one in enumerate(y)]
-    y = to_arrays(y, "y", one_output)
+    y = None if type(y) is list and not y else to_arrays(y, "y", one_output)  # Keras 2's none.
     if (
         y is not None
         and model._kerasish_compiled

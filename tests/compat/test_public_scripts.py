@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from kerasish.utils.generic_utils import has_arg, to_list
 
-from kerasish import Input, Model, Sequential, layers, metrics, ops, utils
+import kerasish
+from kerasish import Input, Model, Sequential, layers, losses, metrics, ops, utils
 from kerasish import tensorflow as tf
 from tests.support import assert_close, floats, run_python
 
@@ -65,6 +66,41 @@ def test_smart_resize_crops(tmp_path):
     utils.save_img(tmp_path / "wide.png", image, scale=False)
     images = utils.image_dataset_from_directory(tmp_path, None, image_size=2, smart_resize=True)
     assert_close(next(iter(images)), np.full((1, 2, 2, 3), 200))
+
+
+def test_a_sequential_takes_other_lengths_where_its_layers_do(keras, rng):
+    def stack(k):
+        return k.Sequential([k.Input((13, 2)), k.layers.LSTM(3), k.layers.Dense(1)])
+
+    ours, theirs, x = stack(kerasish), stack(keras), floats(rng, 5, 4, 2)
+    ours.set_weights(theirs.get_weights())
+    assert_close(ours.predict(x, verbose=0), theirs.predict(x, verbose=0))
+    flat = Sequential([Input((2, 4)), layers.Flatten(), layers.Dense(1)])
+    for model, wrong in (ours, x[..., :1]), (Model(ours.inputs, ours.outputs), x), (flat, x):
+        with pytest.raises(ValueError, match=r"expected \(None, "):
+            model.predict(wrong, verbose=0)
+
+
+def test_one_label_goes_with_a_map_of_one_pixel(rng):
+    logits, labels = floats(rng, 3, 4), np.array([0, 3, 1])
+    expected = np.log(np.exp(logits).sum(1)) - logits[range(3), labels]
+    for given in labels, labels[:, None]:
+        values = losses.sparse_categorical_crossentropy(given, logits[:, None, None], True)
+        assert_close(values, expected[:, None, None])
+    with pytest.raises(ValueError, match="one class index for each sample"):
+        losses.sparse_categorical_crossentropy(labels, floats(rng, 3, 2, 1, 4), True)
+
+
+def test_an_empty_list_is_no_targets(rng):
+    x, data = Input((2,)), floats(rng, 4, 2)
+    model = Model(x, y := layers.Dense(1)(x))
+    model.add_loss(y * y)
+    model.compile("sgd")
+    expected = (model.predict(data, verbose=0) ** 2).mean()
+    assert_close(model.evaluate(iter([(data, [])]), verbose=0), expected)
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="target"):
+        model.fit(data, [], verbose=0)
 
 
 def test_a_placeholder_loss_of_zero_takes_any_weights(rng):
@@ -126,8 +162,6 @@ except ImportError:
 
 
 def test_each_class_can_be_imported_from_its_file_in_keras(keras):
-    import kerasish
-
     rows = [
         (space, name, x.__module__, x.__name__)
         for space in ("layers", "callbacks", "optimizers", "models", "metrics", "utils")
