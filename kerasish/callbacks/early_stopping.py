@@ -99,12 +99,13 @@ class EarlyStopping(MonitorCallback, built_in=True):
     def load_state_dict(self, state: Config) -> None:
         """A backup's shards are read now, since the next backup replaces them."""
         super().load_state_dict(state)
-        for i, value in enumerate(self.best_weights or ()):
+        values = self.best_weights or []
+        for i, value in enumerate(values):
             if hasattr(value, "give_to"):
                 weight = self.model.weights[i]
                 if weight.is_sharded:
                     value.give_to(kept := weight.like(weight.storage, "best"))
-                self.best_weights[i] = kept if weight.is_sharded else np.array(value)
+                values[i] = kept if weight.is_sharded else np.array(value)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if sharding.any_in(self.model.weights):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -213,10 +212,9 @@ def set_distribution(value: DataParallel | None) -> None:
     >>> kerasish.distribution.set_distribution(kerasish.distribution.FullySharded())
     >>> kerasish.distribution.set_distribution(None)
     """
-    given: Any = value
-    if given is not None and not isinstance(given, DataParallel):
+    if not isinstance(value, DataParallel | None):
         expected = "DataParallel(), FullySharded() or None"
-        raise checks.refuse("set_distribution", "value", given, expected)
+        raise checks.refuse("set_distribution", "value", value, expected)
     _chosen[0] = value
-    shards = isinstance(value, FullySharded) and ranks.count() > 1
-    Variable.placement = given._place if shards else None
+    is_alone = ranks.count() == 1
+    Variable.placement = None if is_alone or not isinstance(value, FullySharded) else value._place

@@ -358,7 +358,7 @@ def _spread(variable: Any, part: Tensor, shape: Sequence[int], key: str) -> Shar
     vars(variable).update(
         sharded_as=key, _part=_shared(kernels.claim(tensor.part)), _copies=count()
     )
-    if isinstance(variable, TorchParameter):
+    if variable.is_read_directly:  # It stands for a torch parameter.
         variable.__class__ = _ShardedParameter
         variable._placeholder = kernels.placeholder(_Weight(variable), True, variable.source)
     else:

@@ -72,8 +72,8 @@ class _Reader:
             place.transform_descriptors = None
         if {*map(type, index.state_dict_metadata.values())} - {checkpoint.TensorStorageMetadata}:
             raise ValueError("it lists more than tensors")
-        self.files: Any = checkpoint.FileSystemReader(folder)
-        self.files.read_metadata = lambda *args, **kwargs: index  # Its own is `pickle.load`.
+        self.files = checkpoint.FileSystemReader(folder)
+        vars(self.files)["read_metadata"] = lambda *_, **__: index  # Its own is `pickle.load`.
 
     def size_of(self, key: str) -> int | None:
         entry = self.index.state_dict_metadata.get(key)

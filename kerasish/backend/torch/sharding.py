@@ -46,7 +46,8 @@ def mesh() -> Any:
             f"FullySharded: tensors cannot travel between these {device.type} devices. Give each "
             "process a GPU of its own with NCCL, set KERASISH_DEVICE=cpu, or use DataParallel."
         )
-    return DeviceMesh.from_group(process_group.group() or distributed.group.WORLD, device.type)
+    group: Any = process_group.group() or distributed.group.WORLD
+    return DeviceMesh.from_group(group, device.type)
 
 
 class _Unit(nn.Module):
@@ -64,8 +65,9 @@ class _Sharded:
 
         # Half floats would round at each term.
         policy = MixedPrecisionPolicy(reduce_dtype=torch.promote_types(part.dtype, torch.float32))
-        self.unit: Any = _Unit(len(part) * ranks.count(), part.dtype)
-        fully_shard(self.unit, mesh=mesh(), reshard_after_forward=True, mp_policy=policy)
+        unit: Any = _Unit(len(part) * ranks.count(), part.dtype)
+        self.unit: Any = unit
+        fully_shard(unit, mesh=mesh(), reshard_after_forward=True, mp_policy=policy)
         self.unit.to_empty(device=default_device())
         self.unit.set_unshard_in_backward(False)
         self.part = nn.Parameter(self.unit.weight.detach().to_local().copy_(part), False)
@@ -228,7 +230,7 @@ class _Placeholder(Tensor):
     def detach(self) -> Tensor:
         return placeholder(self.whole, False)
 
-    data = property(detach, assign)  # type: ignore[assignment]
+    data = property(detach, assign)
 
     def is_contiguous(self, *args: Any, **kwargs: Any) -> bool:
         return True
@@ -239,12 +241,12 @@ class _Placeholder(Tensor):
         self.whole.part.requires_grad_(requires_grad)
         return self
 
-    requires_grad = property(  # type: ignore[assignment]
+    requires_grad = property(
         lambda self: self.has_history and self.whole.part.requires_grad,
         lambda self, requires_grad: self.requires_grad_(requires_grad),
     )
 
-    @property  # type: ignore[override]
+    @property
     def grad(self) -> Tensor | None:
         part = self.whole.part.grad if self.has_history else None
         return None if part is None else placeholder(self.whole.like(part), False)
@@ -269,7 +271,7 @@ class _Placeholder(Tensor):
         return self._copy()
 
 
-class _Weight(_Placeholder, nn.Parameter):  # type: ignore[misc]
+class _Weight(_Placeholder, nn.Parameter):
     __torch_function__ = vars(_Placeholder)["__torch_function__"]
 
 
