@@ -42,6 +42,24 @@ class TorchMethods(Trackable, built_in=True):
         """The weights' very tensors, as for one of torch's optimizers."""
         return (tensor for _, tensor in self.named_parameters(recurse=recurse))
 
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """Itself and each layer inside it, with attribute paths."""
+        for path, part in descend(self):
+            if isinstance(part, TorchMethods):
+                yield ".".join(filter(None, (prefix, path))), part
+
+    def modules(self) -> Iterator[Any]:
+        """Itself and each layer inside it."""
+        return (part for _, part in self.named_modules())
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        """Nothing. As in Keras, weights that are not trained are among the parameters."""
+        return iter(())
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Nothing, as `named_buffers`."""
+        return iter(())
+
     @soft_property
     def torch_params(self) -> dict[str, Tensor]:
         """`named_parameters()` as a dict."""

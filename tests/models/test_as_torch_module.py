@@ -1,5 +1,6 @@
 import copy
 import pickle
+import sys
 
 import pytest
 import torch
@@ -173,3 +174,22 @@ def test_layers_in_a_module_in_a_model_count_once(data, tmp_path):
     other.load_weights(tmp_path / "m.weights.h5")
     assert len(model.weights) == 10
     assert_close(other(data[0]), model(data[0]))
+
+
+def test_torchs_data_parallel_takes_a_model_itself(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    model, twin = make(), make()
+    twin.set_weights(model.get_weights())
+    assert list(model.modules()) == [model, *model.layers]
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        for runs in nn.parallel.DistributedDataParallel(model), twin:
+            optimizer = torch.optim.SGD(runs.parameters(), 0.1)
+            for _ in range(2):
+                optimizer.zero_grad()
+                nn.functional.mse_loss(runs(data[0]), data[1]).backward()
+                optimizer.step()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert_close(model.get_weights(), twin.get_weights())
