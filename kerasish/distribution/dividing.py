@@ -20,7 +20,7 @@ from kerasish.data.unread import Unread
 from kerasish.distribution import state, undoing
 from kerasish.distribution.link import Link
 from kerasish.distribution.shard import Shard, TrustedShard, even_counts
-from kerasish.distribution.structure import needs_no_watching
+from kerasish.distribution.structure import is_pretrained_task, needs_no_watching
 from kerasish.distribution.watching import NotDivisible, WatchedShard, uneven_counts
 from kerasish.layers import torch_modules
 from kerasish.layers.batch_normalization import moments_over_batch
@@ -62,7 +62,8 @@ class Divider:
         self.uses_torch, self.is_trusted = torch_modules.are_in(model), needs_no_watching(self.step)
         self.link.sharded = {id(v.storage) for v in self.weights if v.is_sharded}
         self.lends_buckets = all(is_built_in(type(one)) for one in members(model.optimizer))
-        self.users_objects = [] if self.is_trusted else _users_objects_in(model)
+        self.is_unwatched = self.is_trusted or is_pretrained_task(self.step)
+        self.users_objects = [] if self.is_unwatched else _users_objects_in(model)
         for layer in layers_in(model):
             if getattr(layer, "stateful", False) is True:
                 self.obstacles[self.step.method] = f"{describe(layer)} keeps a state for each row."
@@ -88,7 +89,7 @@ class Divider:
         """How many of a batch's rows each process gets, as things stand."""
         if self._obstacle():
             return even_counts(rows, 1)
-        if self.is_trusted or context.always_divides:
+        if self.is_unwatched or context.always_divides:
             return even_counts(rows, ranks.count())
         return uneven_counts(rows) or even_counts(rows, 1)
 
@@ -130,7 +131,7 @@ class Divider:
         if is_ragged:
             counts = even_counts(rows, 1)
             obstacle = "The parts of a batch have unequal lengths, so it cannot be divided."
-        if counts[0] == rows or self.is_trusted or context.always_divides:
+        if counts[0] == rows or self.is_unwatched or context.always_divides:
             logs = self._run(Shard(counts, self.link), batch, token)
         else:
             logs, obstacle = self._run_watched(counts, batch, token)

@@ -70,16 +70,28 @@ def _keeps_rows_apart(node: Node) -> bool:
     return all(spares_first_axis(axis, x) for axis in axes for x in node.inputs)
 
 
-def needs_no_watching(step: Step) -> bool:
+def _has_built_in_parts(step: Step) -> bool:
     """Losses and metrics see to themselves: those of users get the whole batch."""
     model = step.model
     hooks = "compute_loss", "compute_metrics", "losses"
     if not step.is_built_in or any(overrides(model, name) for name in hooks):
         return False
     optimizer, methods = model.optimizer, ("apply", "apply_gradients", "scale_loss")
-    if step.trains and not all(
+    return not step.trains or all(
         has_built_in(type(optimizer), name) and name not in vars(optimizer) for name in methods
-    ):
+    )
+
+
+def is_pretrained_task(step: Step) -> bool:
+    """One of `hub` is taken to keep rows apart. It reads its masks, which no watch can follow."""
+    model = step.model
+    is_task = is_built_in(type(model)) and "Task" in built_in_names(type(model))
+    return is_task and "call" not in vars(model) and _has_built_in_parts(step)
+
+
+def needs_no_watching(step: Step) -> bool:
+    model = step.model
+    if not _has_built_in_parts(step):
         return False
     # A step in micro-batches checks its model by itself, and refuses one that mixes rows.
     return id(model) in context.micro_batch_sizes or keeps_rows_apart(model)
