@@ -15,6 +15,7 @@ from kerasish.graph.symbol import symbols_in
 from kerasish.layers.layer import Layer
 from kerasish.ops import checkpointing
 from kerasish.ops.journal import once
+from kerasish.tensors import batch, collective_checks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _MODES = "full", "activations", "larger_than", "list_of_layers", None
@@ -70,6 +71,7 @@ class _Rule:
     def __init__(self, mode: str, threshold: int = 0, names: Sequence[str] | None = None) -> None:
         self.mode, self.threshold, self.names = mode, threshold, names
         self.was_large = True  # Its last output. The next one's size is not known in time.
+        self.agreed: tuple[list[int], bool] = [], True  # The same, for these shards of a batch.
 
     def around(self, layer: Layer) -> Callable[..., Nest]:
         return functools.partial(self._call, layer)
@@ -81,18 +83,31 @@ class _Rule:
             return layer.name in self.names
         if self.mode == "activations":
             return getattr(layer, "activation", None) is not None
+        was_large = self.agreed[1] if _shards() else self.was_large
         # The model that is trained would be run twice for nothing.
-        return self.was_large and not getattr(layer, "compiled", False)
+        return was_large and not getattr(layer, "compiled", False)
 
     def _call(self, layer: Layer, /, *args: Any, **kwargs: Any) -> Nest:
         if once("remat", lambda: self._holds_for(layer)):  # An enclosing layer may run again.
+            if context.call:  # A rewrite's shortcuts would be spent by the second run.
+                context.call.instead = None
             outputs = checkpointing.recomputed(layer.call, *args, **kwargs)
         else:
             outputs = layer.call(*args, **kwargs)
         if self.mode == "larger_than" and checkpointing.may_recompute():
             tensors = filter(kernels.is_tensor, nest.flatten(outputs))
             self.was_large = any(math.prod(y.shape) > self.threshold for y in tensors)
+            # A second run repeats the exchanges of batch statistics, so all must make it or none.
+            if _shards() not in ([], self.agreed[0]):
+                with batch.only_checking():
+                    heard = collective_checks.check("the size of an output", self.was_large)
+                self.agreed = _shards(), any(heard)
         return outputs
+
+
+def _shards() -> list[int]:
+    """Each process's number of rows, if they divide this call."""
+    return context.shard.counts if context.shard and len(context.shard.counts) > 1 else []
 
 
 class RematScope:

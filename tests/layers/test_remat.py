@@ -98,6 +98,23 @@ def test_the_results_are_the_same_and_less_is_kept(name):
     assert [v.path for v in model.weights] == [v.path for v in plain.weights]
 
 
+@pytest.mark.parametrize("kind", ["attention", "pooling"])
+def test_layers_that_a_model_would_rewrite(kind):
+    def model_with(wrap):
+        ks.utils.set_random_seed(0)
+        x = layers.Embedding(7, 4)(ids := ks.Input((5,), dtype="int32"))
+        if kind == "attention":
+            x = wrap(layers.MultiHeadAttention(2, 3))(x, x)
+        else:
+            x = wrap(layers.Conv1D(3, 1, activation="relu"))(x)
+            x = wrap(layers.MaxPooling1D(2, 1, "same"))(x)
+        model = ks.Model(ids, layers.Dense(2)(x))
+        model.compile("sgd", "mse")
+        return model
+
+    assert_same(trained(model_with(ks.remat)), trained(model_with(same)))
+
+
 def test_a_tape_and_backward_give_the_same_gradients():
     results = []
     for wrap in same, ks.remat:
