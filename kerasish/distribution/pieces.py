@@ -120,7 +120,7 @@ class _Piece:
 
     def _is_for_rows(self, shape: Sequence[int], seed: seeds.Seed) -> bool:
         is_fixed = not isinstance(seed, seeds.SeedGenerator | seeds.Drawn | None)
-        return not is_fixed and tuple(shape) not in self.call.shared_noise
+        return bool(shape) and not is_fixed and tuple(shape) not in self.call.shared_noise
 
     def seed(self, shape: Sequence[int], seed: seeds.Seed) -> int:
         drawn = seeds.next_seed(seed)

@@ -52,6 +52,7 @@ class Augmentation(ImageLayer, built_in=True):
     """A subclass draws a transformation, under Keras's keys, and says how it changes a batch."""
 
     _acts_in_inference = False
+    _draws_for_each_row = True
 
     def __init__(self, *, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -97,7 +98,8 @@ class Augmentation(ImageLayer, built_in=True):
 
         images = images_of(inputs)
         rows = images if images.ndim == 4 else images[None]
-        return batch.draw_for_rows(augment, images.shape, self.seed_generator, rows)
+        shape = images.shape if self._draws_for_each_row else ()
+        return batch.draw_for_rows(augment, shape, self.seed_generator, rows)
 
 
 @family.register
@@ -169,6 +171,7 @@ class RandomCrop(Augmentation, Crop, built_in=True):
     """
 
     _acts_in_inference = True
+    _draws_for_each_row = False
 
     def __init__(
         self,

@@ -6,15 +6,17 @@ from typing import Any, Unpack
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import checks, dtypes
+from kerasish.backend.selection import kernels
+from kerasish.base import checks, dtypes, nest
 from kerasish.base.errors import describe
 from kerasish.base.options import ImageLayerOptions, LayerOptions
-from kerasish.base.types import Tensor
+from kerasish.base.types import Nest, Tensor
 from kerasish.layers.layer import family
 from kerasish.layers.preprocessing.augmentation import Augmentation, Draws, Factor, checked_bounds
 from kerasish.layers.preprocessing.filters import rectangles
-from kerasish.layers.preprocessing.image_layer import BOXES, LABELS, Transformation
+from kerasish.layers.preprocessing.image_layer import BOXES, LABELS, Transformation, images_of
 from kerasish.ops.windows import to_channels_last
+from kerasish.tensors import batch
 from kerasish.tensors.convert import as_array, as_tensor
 
 
@@ -37,6 +39,17 @@ class Mixer(Augmentation, built_in=True):
     """By default each image has one partner, and keeps the share "mix_weight" of itself."""
 
     _moves_pixels = True
+
+    def call(self, inputs: Nest, training: bool = True) -> Nest:
+        use = type(self).__name__
+        if not training or (whole := batch.whole_batch(use, inputs)) is inputs:
+            return super().call(inputs, training)
+        with batch.undivided():  # A row's partner may be another process's.
+            mixed = super().call(whole, training)
+        like = images_of(inputs)
+        return nest.map_leaves(
+            lambda y: batch.own_rows(use, y, like) if kernels.is_tensor(y) and y.ndim else y, mixed
+        )
 
     def _sources(self, how: Transformation) -> np.ndarray:
         """`(parts, batch)`: the rows that each image is made of."""
