@@ -38,7 +38,9 @@ class Turns:
 
     def __init__(self, listening: Mapping[str, Sequence[Callback]]) -> None:
         own = {hook: Counter(_name(c, hook) for c in some) for hook, some in listening.items()}
-        heard = collective_checks.check("the setting up of callbacks", own)
+        has_users = any(_is_users(c) for some in listening.values() for c in some)
+        notes = collective_checks.check("the setting up of callbacks", [own, has_users])
+        heard, self.has_users = [x for x, _ in notes], any(x for _, x in notes)
         self.shared = {
             (hook, id(callback))
             for hook, some in listening.items()

@@ -18,12 +18,19 @@ def _torch_data() -> Any:
     return sys.modules["torch.utils.data"]
 
 
+def _reads_batches(dataset: Any) -> bool:
+    if type(dataset) is _torch_data().Subset:
+        return _reads_batches(dataset.dataset)
+    return bool(getattr(dataset, "__getitems__", None))
+
+
 def can_be_divided(loader: Any) -> bool:
-    """Another `collate_fn` may pad or mix the samples of a batch, and so needs them all."""
+    """A `__getitems__` or another `collate_fn` may pad or mix a batch, and so needs all of it."""
     data, sampler = _torch_data(), loader.batch_sampler
     return (
         type(loader) is data.DataLoader
         and not isinstance(loader.dataset, data.IterableDataset)
+        and not _reads_batches(loader.dataset)
         and loader.collate_fn is data.default_collate
         and getattr(loader, "in_order", True)
         and isinstance(sampler.sampler if type(sampler) is data.BatchSampler else sampler, Sized)
@@ -104,7 +111,7 @@ def _copy_of(loader: Any, batch_sampler: Any, **changes: Any) -> Any:
     return made
 
 
-def read(loader: Any, keys: list[list[Any]]) -> list[Any]:
+def read(loader: Any, keys: list[list[Any]], **changes: Any) -> list[Any]:
     """These batches. A data set meant for workers may open files that no fork may share."""
     workers = min(loader.num_workers, 1)
-    return list(_copy_of(loader, keys, num_workers=workers, persistent_workers=False))
+    return list(_copy_of(loader, keys, num_workers=workers, persistent_workers=False, **changes))

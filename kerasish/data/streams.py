@@ -15,7 +15,15 @@ from kerasish.data import frames, lining_up, loaders
 from kerasish.data.adapters import Batch, Convert, DataAdapter, Rewind, digest_of
 from kerasish.data.arrays import Arrays, is_plain_list
 from kerasish.data.foreign import is_a
-from kerasish.data.unread import Marks, Portion, Unread, mark_of, marks_of_ends, own_draws
+from kerasish.data.unread import (
+    Marks,
+    Portion,
+    Unread,
+    mark_of,
+    marks_of_samples,
+    own_draws,
+    then_reseeded,
+)
 from kerasish.tensors import rng
 from kerasish.tensors.convert import as_array
 
@@ -37,9 +45,12 @@ def subset(dataset: Any, rows: range) -> Any:
 def _marks_of_samples(dataset: Any, load: Callable[[Any], Iterable[Nest]]) -> Marks | None:
     """`Subset`s may differ anywhere, as after `random_split` without a seed."""
     try:
-        marks = marks_of_ends(len(dataset), load)
-    except (LookupError, TypeError):  # It is empty, or its keys are not numbers.
+        marks = marks_of_samples(length := len(dataset), load)
+    except Exception:  # Its keys are not numbers, or a sampler leaves out those that fail.
         return None
+    if not any(marks):
+        return None
+    marks.append(str(length))
     while is_a(dataset, TORCH_DATA, "Subset"):
         marks.append(mark_of(np.asarray(dataset.indices)))
         dataset = dataset.dataset
@@ -107,7 +118,9 @@ class SampleAdapter(DataAdapter):
             return self._batch(indices)[0]
 
     def marks(self) -> Marks | None:
-        return _marks_of_samples(self.source, lambda keys: [self._batch(one)[0] for one in keys])
+        return _marks_of_samples(
+            self.source, lambda keys: [then_reseeded(self._batch, one)[0] for one in keys]
+        )
 
     def _batch(self, indices: Iterable[int]) -> Batch:
         return self.convert(_stacked([self.source[index] for index in indices]))
@@ -243,8 +256,10 @@ class LoaderAdapter(StreamAdapter):
     def marks(self) -> Marks | None:
         if not loaders.can_be_divided(loader := self.source):
             return None
+        collate = partial(then_reseeded, loader.collate_fn)
         return _marks_of_samples(
-            loader.dataset, lambda keys: map(self._tensors, loaders.read(loader, keys))
+            loader.dataset,
+            lambda keys: map(self._tensors, loaders.read(loader, keys, collate_fn=collate)),
         )
 
     def _converted(self, batch: Any) -> Batch:

@@ -17,6 +17,7 @@ from kerasish.tensors.convert import as_array
 Portion: TypeAlias = Callable[[int], slice]
 # Checksums that tell one source from another. None stands for a part that is random.
 Marks: TypeAlias = list[str | None]
+_MARKED_SAMPLES = 16
 
 
 class Unread:
@@ -56,10 +57,19 @@ def mark_of(leaf: Any) -> str:
     return digest(np.ascontiguousarray(as_array(leaf)))
 
 
-def marks_of_ends(length: int, load: Callable[[list[list[int]]], Iterable[Nest]]) -> Marks:
-    """Of a source that is slow to read: its first and last samples. `load` reads batches."""
-    with rng.seeded(0):  # Twice, since a part that is random tells nothing.
-        ends = load([[0], [length - 1]] * 2)
-        first, last, *again = ([mark_of(x) for x in nest.flatten(end)] for end in ends)
-    pairs = zip(first + last, again[0] + again[1], strict=True)
-    return [str(length), *(a if a == b else None for a, b in pairs)]
+def then_reseeded(collate: Callable[[Any], Nest], samples: Any) -> Nest:
+    """`collate(samples)`. Whatever is read next gets the same draws from the global generators."""
+    collated = collate(samples)
+    rng.seed_globals(0)
+    return collated
+
+
+def marks_of_samples(length: int, load: Callable[[list[list[int]]], Iterable[Nest]]) -> Marks:
+    """Of a source that is slow to read. `load` reads batches, each through `then_reseeded`."""
+    keys = [[int(i)] for i in np.linspace(0, length - 1, min(length, _MARKED_SAMPLES))]
+    with rng.seeded(0):  # Twice, since a part that is random even so tells nothing.
+        _, *marks = ([mark_of(x) for x in nest.flatten(one)] for one in load(keys[:1] + keys * 2))
+    return [
+        digest("".join(part).encode()) if part[: len(keys)] == part[len(keys) :] else None
+        for part in zip(*marks, strict=True)
+    ]

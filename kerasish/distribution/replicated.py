@@ -83,13 +83,20 @@ class Replicated(Strategy):
         self.adapters.add(adapter)
         heard = collective_checks.check("a comparison of the data", adapter.marks())
         if None in heard:  # A stream. The first batch of each pass is compared.
+            if adapter.portion:  # It has become one, and those are only keys.
+                self.unlike.add(method)
             return
         if any(None not in marks and len(set(marks)) > 1 for marks in zip_longest(*heard)):
             self.unlike.add(method)
         else:
             adapter.portion = functools.partial(self._portion, method)
 
+    def doubt_data(self) -> None:
+        self.adapters.clear()
+
     def _portion(self, method: Method, rows: int) -> slice:
+        if method in self.unlike:
+            return slice(0, rows)
         divider = self.dividers.get(method)
         return rows_of(divider.counts_for(rows) if divider else even_counts(rows, ranks.count()))
 

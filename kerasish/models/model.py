@@ -14,6 +14,7 @@ from kerasish.base import (
     hooks,
     nest,
     printing,
+    ranks,
     settings,
     text,
     tracebacks,
@@ -38,6 +39,7 @@ from kerasish.models.network import Network
 from kerasish.models.saving import Saveable
 from kerasish.models.state_trees import StateTrees
 from kerasish.models.step_functions import StepFunctions
+from kerasish.tensors import collective_checks
 from kerasish.tensors.convert import as_tensor
 from kerasish.tracking import paths, stateless
 from kerasish.tracking.layer_utils import unique
@@ -463,7 +465,10 @@ class Model(Network, keras2.Keras2Model, Saveable, StateTrees, StepFunctions, bu
 
     def _kerasish_try_data(self, adapter: DataAdapter, validation: DataAdapter | None) -> None:
         if not overrides(self, "train_step"):
-            if not self.built:  # Callbacks expect the weights to exist.
+            is_built = self.built
+            if ranks.together():  # One alone may have called it, but all open the data together.
+                is_built = all(collective_checks.check("the building of a model", is_built))
+            if not is_built:  # Callbacks expect the weights to exist.
                 self._kerasish_try_first_batch(adapter)
             if validation is not None and not overrides(self, "test_step"):
                 self._kerasish_try_first_batch(validation)  # A bad shape must not wait an epoch.

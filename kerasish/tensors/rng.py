@@ -109,17 +109,21 @@ def set_random_seed(seed: int) -> None:
     kernels.seed_library(seed % 2**64)
 
 
-@contextmanager
-def seeded(seed: int, names: Iterable[str] = (PYTHON, NUMPY, TORCH)) -> Iterator[None]:
-    """Inside, these generators and those of forked workers follow `seed`. Then they go on."""
-    before = Snapshot(*names, others=[seeds.forks])
-    seeds.forks.seed, seeds.forks.draws = seed, 0
+def seed_globals(seed: int, names: Iterable[str] = (PYTHON, NUMPY, TORCH)) -> None:
     if PYTHON in names:
         random.seed(seed)
     if NUMPY in names:
         np.random.seed(seed % 2**32)
     if TORCH in names and (torch := sys.modules.get("torch")):
         torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def seeded(seed: int, names: Iterable[str] = (PYTHON, NUMPY, TORCH)) -> Iterator[None]:
+    """Inside, these generators and those of forked workers follow `seed`. Then they go on."""
+    before = Snapshot(*names, others=[seeds.forks])
+    seeds.forks.seed, seeds.forks.draws = seed, 0
+    seed_globals(seed, names)
     try:
         yield
     finally:

@@ -205,6 +205,9 @@ def fit(
                 if strategy.stops(model, "stop_training", epoch):
                     break
                 events.send("on_epoch_begin", epoch, {})
+                if events.turns and events.turns.has_users:  # They may have changed the data.
+                    strategy.doubt_data()
+                    strategy.divide(adapter, "train_step")
                 if model._kerasish_compiled is not runner.compiled:  # By a callback.
                     running.close()
                     runner = running.enter_context(Runner(model, "train_step", strategy))

@@ -23,6 +23,9 @@ class Strategy:
     def divide(self, adapter: DataAdapter, method: Method) -> None:
         """Before the adapter is read. It may be told to give only this process's rows."""
 
+    def doubt_data(self) -> None:
+        """A user's code may have changed the sources, so `divide` has to look at them again."""
+
     def begin_pass(self, model: Trainable) -> None:
         """Before an epoch, or any other run of steps that callbacks may have preceded."""
 

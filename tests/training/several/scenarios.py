@@ -1037,7 +1037,7 @@ def draws_of_a_data_set():
 
     drawn = []
     trained(compiled(), Noise())
-    return drawn[4:]  # The first are for the comparison of the sources.
+    return drawn[33:]  # The first are for the comparison of the sources.
 
 
 class Noisy(Samples):
@@ -1077,6 +1077,113 @@ def different_splits():
 def samplers_with_other_orders():
     order = np.random.default_rng(RANK).permutation(19).tolist()
     return trained(compiled(), torch.utils.data.DataLoader(Samples(), 8, sampler=order))
+
+
+Loader = partial(torch.utils.data.DataLoader, batch_size=8)
+
+
+class Split(torch.utils.data.Dataset):
+    """Each process picks other rows, and augments them."""
+
+    def __init__(self, noise, labels):
+        self.x, self.noise, self.labels = data(seed=RANK)[0], noise, labels
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, i):
+        return (self.x[i] + 1e-6 * self.noise(4)).astype("f"), self.labels[i]
+
+
+@like_one_process
+def different_splits_under_augmentation():
+    zeros, labels = np.zeros((17, 1), "f"), data(seed=RANK)[1]
+    labels[[0, -1]] = 0
+    results = [
+        trained(compiled(), Split(np.random.rand, zeros)),
+        trained(compiled(), Loader(Split(np.random.rand, zeros), num_workers=1), epochs=1),
+    ]
+    return results, trained(compiled(), Loader(Split(np.random.default_rng().random, labels)))
+
+
+@like_one_process
+def different_data_after_a_callback():
+    (x, y), tensors = data(), [*map(torch.tensor, data())]
+
+    def relabel(epoch, logs):
+        y[5] += not RANK
+        tensors[1].add_(int(not RANK))
+
+    hooks = [callbacks.LambdaCallback(on_epoch_end=relabel)]
+    loader = Loader(torch.utils.data.TensorDataset(*tensors))
+    return [
+        trained(compiled(), x, y, validation_data=(x, y), callbacks=hooks),
+        trained(compiled(), loader, callbacks=hooks),
+    ]
+
+
+class Scaled(torch.utils.data.Dataset):
+    def __len__(self):
+        return 17
+
+    def __getitem__(self, i):
+        return self.__getitems__([i])[0]
+
+    def __getitems__(self, keys):
+        x, y = (part[keys] for part in data())
+        return list(zip(x / abs(x).max(), y, strict=True))
+
+
+@like_one_process
+def data_set_that_reads_whole_batches():
+    return trained(compiled(), Loader(torch.utils.data.Subset(Scaled(), range(16))))
+
+
+class Damaged(torch.utils.data.TensorDataset):
+    def __getitem__(self, i):
+        if not i:
+            raise FileNotFoundError
+        return super().__getitem__(i)
+
+
+@like_one_process
+def sampler_that_avoids_a_damaged_sample():
+    return trained(compiled(), Loader(Damaged(*map(torch.tensor, data())), sampler=range(1, 17)))
+
+
+@like_one_process
+def model_that_only_rank_zero_has_built():
+    model = compiled(ks.Sequential([layers.Dense(3), layers.Dense(1)]))
+    if not RANK:
+        model.predict(data()[0], verbose=0)
+    return trained(model, Loader(torch.utils.data.TensorDataset(*map(torch.tensor, data()))))
+
+
+def _augmenting(layer):
+    return compiled(network(layers.Dense(48), layers.Reshape((4, 4, 3)), layer, layers.Flatten()))
+
+
+class Mixing(ks.Sequential):
+    def train_step(self, batch):
+        mixed = self.mix({"images": ops.reshape(batch[0], (-1, 2, 2, 1)), "labels": batch[1]})
+        return super().train_step((ops.reshape(mixed["images"], (-1, 4)), mixed["labels"]))
+
+
+@like_one_process
+def augmentations_of_a_whole_batch():
+    kinds = layers.MixUp, layers.CutMix, layers.Mosaic, partial(layers.RandomCrop, 2, 2)
+    results = [trained(_augmenting(kind(seed=1))) for kind in kinds]
+    model = Mixing([ks.Input((4,)), layers.Dense(1)])
+    vars(model)["mix"] = layers.MixUp(1.0, seed=1)
+    cropping = _augmenting(layers.RandomCrop(2, 2, seed=1))
+    return results, trained(compiled(model)), trained(cropping, micro_batch_size=2)
+
+
+@like_one_process
+def recomputed_where_only_one_shard_is_large():
+    with ks.RematScope("larger_than", output_size_threshold=22):
+        model = network(layers.BatchNormalization(), layers.Dense(5), layers.BatchNormalization())
+    return trained(compiled(model), *data(40), batch_size=9)
 
 
 def abandon():
