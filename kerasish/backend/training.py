@@ -49,6 +49,9 @@ class Training(Protocol):
     ) -> None:
         """After each backward pass that reaches any of them, `action` gets copies of them all."""
 
+    def note_loss_scale(self, scaled: Tensor, scale: Any) -> None:
+        """In a pass through `scaled`, `on_gradients` divides by `scale`, in 32 bits or more."""
+
     def watching_backward(
         self,
         results: Sequence[Tensor],

@@ -55,7 +55,7 @@ def _way_around(y: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]] | None:
     logits, p = kernels.branch(tags.logits_of(y, activation)), _copy(y)
     tags.note_logits(y, activation, logits)
     slope = p * (1 - p) if activation == "sigmoid" else p
-    return logits, lambda gradient: ops.cast(ops.divide_no_nan(gradient, slope), kernels.dtype(p))
+    return logits, lambda gradient: ops.divide_no_nan(gradient, slope)
 
 
 def _on_gradients(listener: Listener, outputs: Nest) -> None:
@@ -95,7 +95,8 @@ class Hook(observing.Observer):
         layer: Any layer or model, at any depth.
         on_outputs: Called with the outputs after each call of the layer.
         on_gradients: Called, for each call of the layer, at the end of each backward pass that has
-            reached its outputs. An output that the pass did not reach has None.
+            reached its outputs. An output that the pass did not reach has None. A loss scale is
+            divided out, in float32.
 
     >>> model = kerasish.Sequential([kerasish.Input((4,)), kerasish.layers.Dense(3)])
     >>> seen = []

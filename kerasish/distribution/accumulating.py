@@ -12,20 +12,22 @@ from kerasish.backend.selection import kernels
 from kerasish.base.types import Tensor
 from kerasish.losses import shares
 from kerasish.losses.loss import Loss, reduced
+from kerasish.optimizers.scalings import hide_from_hooks
 from kerasish.tensors import batch
 
 
 class _Gradients:
     """The sum of those of several targets, each multiplied by `factor` before its backward pass."""
 
-    def __init__(self, sources: Sequence[Tensor], factor: Any) -> None:
-        self.sources, self.factor = sources, factor
+    def __init__(self, sources: Sequence[Tensor], factor: Any, scale: Any) -> None:
+        self.sources, self.factor, self.scale = sources, factor, scale
         self.sums: list[Any] = [None] * len(sources)
 
     def add(self, target: Tensor, keep_history: bool) -> None:
         if not (self.sources and kernels.is_differentiable(target)):
             return
-        found = list(kernels.gradients([target * self.factor], self.sources, None, keep_history))
+        hide_from_hooks(scaled := target * self.factor, self.scale)
+        found = list(kernels.gradients([scaled], self.sources, None, keep_history))
         for i, total in enumerate(self.sums):
             gradient, found[i] = found[i], None  # Each is freed as soon as it is added.
             if gradient is not None and total is None:
@@ -68,7 +70,7 @@ class Accumulator:
 
     def __init__(self, sources: Sequence[Tensor], scale: Any) -> None:
         self.sources, self.scale = sources, scale
-        self.of_means = _Gradients(sources, scale)
+        self.of_means = _Gradients(sources, scale, scale)
         self.terms: dict[int, _Term] = {}
         self.added: list[Tensor] = []
 
@@ -82,7 +84,7 @@ class Accumulator:
         if size is not None and self.sources:
             size = batch.sum_over_batch("the first micro-batch", size)
             factor = factor / ops.where(size > 0, size, 1)
-        return _Gradients(self.sources, factor)
+        return _Gradients(self.sources, factor, self.scale)
 
     def add(
         self, values: Sequence[tuple[int, Loss, Tensor, Any]], added: Sequence[Tensor], part: float

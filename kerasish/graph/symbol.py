@@ -136,6 +136,15 @@ class KerasTensor(Operand):
 
     __array__ = __bool__ = __float__ = __int__ = numpy = _has_no_values
 
+    @classmethod
+    def __torch_function__(cls, func: Any, *call: Any, **named: Any) -> NoReturn:
+        """On a TypeError, `tensor + symbol` goes on to the reflected operator."""
+        raise TypeError(
+            f"torch's {getattr(func, '__name__', 'function')} got a symbolic tensor, which has no "
+            "values. Use kerasish.ops, put the function in a Lambda, or put a module in a "
+            "TorchModuleWrapper."
+        )
+
     def __repr__(self) -> str:
         name = f" name={self.name!r}" if self.name else ""
         return f"<KerasTensor shape={self.shape} dtype={self.dtype}{name}>"

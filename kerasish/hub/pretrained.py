@@ -44,6 +44,7 @@ class Pretrained(Model, built_in=True):
     Args:
         module: The `transformers` model.
         preprocessor: Its tokenizer or image processor. Without one it takes only their results.
+        inputs, outputs: Not taken.
     """
 
     supports_jit = False  # Its preprocessing is Python, and its batches differ in length.

@@ -163,8 +163,8 @@ class LossScaleOptimizer(Optimizer, built_in=True):
         self._kerasish_was_unscaled = False
         if not (context.in_training_step or is_dry_run()):
             guard.check_losses([plain(wide_float(loss))])
-        scaled = ops.multiply(loss, kernels.copy(self.dynamic_scale.storage))
-        return self._kerasish_scalings.noting(loss, scaled)
+        scale = kernels.copy(self.dynamic_scale.storage)
+        return self._kerasish_scalings.noting(loss, ops.multiply(loss, scale), scale)
 
     # In tf.keras's scripts the user unscales the gradients, so updates do not.
 

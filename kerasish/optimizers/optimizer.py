@@ -309,7 +309,7 @@ class Optimizer(SlotKeeper, Configurable, built_in=True):
     def scale_loss(self, loss: Tensor) -> Tensor:
         """What to differentiate in place of `loss`: it times any `loss_scale_factor`."""
         factor = self.loss_scale_factor
-        return self._kerasish_scalings.noting(loss, loss * factor) if factor else loss
+        return self._kerasish_scalings.noting(loss, loss * factor, factor) if factor else loss
 
     @cached_property
     def _kerasish_scalings(self) -> Scalings:

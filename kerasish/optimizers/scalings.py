@@ -4,13 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from numbers import Real
+from typing import Any
 
 from kerasish.backend.selection import kernels
+from kerasish.base import observing
 from kerasish.base.built_in import has_built_in
 from kerasish.base.errors import describe
 from kerasish.base.types import Tensor
 from kerasish.graph.dry_run import is_dry_run
 from kerasish.tracking.variable import Variable
+
+
+def hide_from_hooks(scaled: Tensor, scale: Any) -> None:
+    """They are to get the gradients of the loss itself."""
+    if observing.hooked:
+        kernels.note_loss_scale(scaled, scale)
 
 
 class Scalings:
@@ -26,11 +34,12 @@ class Scalings:
     def _count(self) -> None:
         self._passes += 1
 
-    def noting(self, loss: Tensor, scaled: Tensor) -> Tensor:
+    def noting(self, loss: Tensor, scaled: Tensor, scale: Any) -> Tensor:
         if isinstance(loss, Real):  # The user asks for the scale, to multiply by it by hand.
             self._passes = math.inf
         elif kernels.is_tensor(scaled) and kernels.is_differentiable(scaled):
             kernels.on_backward(scaled, self._count)
+            hide_from_hooks(scaled, scale)
         else:  # A gradient, or what a backward pass starts from.
             self._count()
         return scaled

@@ -45,7 +45,9 @@ class _Search(Observer):
     def __init__(self, model: Any) -> None:
         self.model, self.watches = model, ExitStack()
         self.given: set[str] = set()  # The faults that came from outside all layers.
+        self.given_to = ""  # The first layer that got one of those.
         self.forward: dict[str, str] = {}  # By fault, where it first showed.
+        self.again: str | None = None  # The last layer after the first to make one anew.
         self.in_results: set[str] = set()  # The faults that left the outermost layers.
         self.penalty: str | None = None
         self.backward: str | None = None
@@ -71,11 +73,11 @@ class _Search(Observer):
     def around_call(self, layer: Any, arguments: Nest, call: Callable[[], Nest]) -> Nest:
         running, since = context.call, kernels.history_clock()
         assert running is not None
-        added, faults = len(running.losses), _faults(arguments)
+        added, taken = len(running.losses), _faults(arguments)
         if self.callers:
-            self._note(faults, lambda: self._own_code(self.callers[-1], layer))
-        else:
-            self.given |= faults - self.forward.keys()
+            self._note(taken, lambda: self._own_code(self.callers[-1], layer))
+        elif outside := taken - self.forward.keys():
+            self.given, self.given_to = self.given | outside, self.given_to or self.name(layer)
         self.callers.append(layer)
         self.latest = None
         try:
@@ -83,6 +85,9 @@ class _Search(Observer):
         finally:
             self.callers.pop()
         faults, is_leaf = _faults(outputs), self.latest is None
+        if is_leaf and not taken and faults & (self.given | self.forward.keys()):
+            name = self.name(layer)  # The first may have done no harm, as before a `where`.
+            self.again = self.again if any(name in x for x in self.forward.values()) else name
         self._note(
             faults,
             lambda: f"the output of {self.name(layer)}" if is_leaf else self._own_code(layer),
@@ -113,15 +118,20 @@ class _Search(Observer):
         has_gone_back = self.has_gone_back and str(error) != guard._LOSS
         firsts = [f"{fault} was in {place}" for fault, place in self.forward.items()]
         forward = f"The first {', and the first '.join(firsts)}." if firsts else ""
+        if not forward and self.in_results:
+            forward = f"It was already in the inputs of {self.given_to}."
+        forward += f" Later, {self.again} also made one of finite inputs." if self.again else ""
         if has_gone_back and self.backward:
             return f"The backward pass first gave one in {self.backward}. {forward}".strip()
         if has_gone_back:
             return "No layer's backward pass gave one, which leaves regularizers and the loss."
         if self.in_results:
-            return forward or "It was already in the inputs of the first layer that had it."
+            return forward
         if self.penalty:
             return f"It came from a loss that {self.penalty} added. {forward}".strip()
-        return "The model's outputs were finite, so it arose in the loss." if self.has_run else ""
+        regularized = any(v.regularizer for v in self.model.trainable_weights)
+        loss = "the loss" + " or in a weight's regularizer" * regularized
+        return f"The model's outputs were finite, so it arose in {loss}." if self.has_run else ""
 
 
 def _search(step: Step, batch: Nest) -> str:

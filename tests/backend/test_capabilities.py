@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import kerasish
+import tests.backend.test_backward_hooks
 import tests.backend.test_conformance  # For what it covers.
-import tests.backend.test_observing
 import tests.backend.test_sharding  # noqa: F401
 from kerasish import layers
 from kerasish.backend import Backend, selection

@@ -260,3 +260,40 @@ def test_mistakes():
     ]:
         with pytest.raises(ValueError, match=message):
             Hook(*arguments)
+
+
+@pytest.mark.parametrize(
+    "kind", ["fixed", "dynamic", "float16", "micro_batches", "micro_batches_and_own_loss"]
+)
+def test_gradients_have_no_loss_scale(kind, rng):
+    x, y = floats(rng, 4, 4), np.eye(2, dtype="float32")[[0, 1, 1, 0]]
+    cross_entropy = kerasish.losses.categorical_crossentropy
+    loss = (lambda a, b: cross_entropy(a, b)) if "own_loss" in kind else "categorical_crossentropy"
+
+    def heard(optimizer, dtype="float32"):
+        kerasish.utils.set_random_seed(0)
+        pair = layers.Dense(3, dtype=dtype), layers.Dense(2, "softmax", dtype=dtype)
+        model, gradients = Sequential([Input((4,)), *pair]), ([], [])
+        model.compile(optimizer, loss)
+        with Hook(pair[0], None, gradients[0].append), Hook(pair[1], None, gradients[1].append):
+            size = 2 if "micro" in kind else None
+            model.fit(x, y, shuffle=False, micro_batch_size=size, verbose=0)
+        return [np.concatenate([to_array(part) for part in parts]) for parts in gradients]
+
+    scaling = kerasish.optimizers.LossScaleOptimizer("sgd", 256)
+    if kind == "fixed":
+        scaling = kerasish.optimizers.SGD(loss_scale_factor=256)
+    scaled = heard(scaling, "mixed_float16" if kind == "float16" else "float32")
+    for a, b in zip(scaled, heard("sgd"), strict=True):
+        np.testing.assert_allclose(a, b, rtol=0.02, atol=1e-3)
+
+
+def test_a_failed_pass_leaves_no_loss_scale_behind(rng):
+    layer, heard = layers.Dense(1), []
+    optimizer = kerasish.optimizers.SGD(loss_scale_factor=256)
+    with Hook(layer, on_gradients=heard.append):
+        (y := layer(floats(rng, 1, 2))).register_hook(lambda gradient: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            optimizer.scale_loss(y.sum()).backward()
+        layer(floats(rng, 1, 2)).sum().backward()
+    assert float(heard[-1]) == 1

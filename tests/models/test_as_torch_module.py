@@ -1,4 +1,5 @@
 import copy
+import operator
 import pickle
 import sys
 
@@ -193,3 +194,26 @@ def test_torchs_data_parallel_takes_a_model_itself(data, tmp_path, monkeypatch):
     finally:
         torch.distributed.destroy_process_group()
     assert_close(model.get_weights(), twin.get_weights())
+
+
+def test_an_optimizer_that_was_made_before_a_layers_weights_is_refused(data):
+    def step(layer):
+        net = nn.Sequential(nn.Linear(3, 2), layer)
+        optimizer = torch.optim.Adam(net.parameters())
+        net(data[0]).sum().backward()
+        optimizer.step()
+
+    step(layers.ReLU())
+    with pytest.raises(RuntimeError, match="Adam was made before Dense 'late' had weights"):
+        step(layers.Dense(1, name="late"))
+
+
+def test_torch_on_a_symbolic_tensor_names_the_fix_and_operators_still_work():
+    x = kerasish.Input((2,))
+    for function in torch.relu, nn.Linear(2, 2), lambda x: torch.cat([x, x]):
+        with pytest.raises(TypeError, match="got a symbolic tensor.*Lambda"):
+            function(x)
+    names = "add sub mul truediv floordiv mod pow matmul lt ge eq ne iadd imul"
+    for tensor in torch.ones(2, 2), kerasish.ops.ones((2, 2)):
+        for name in names.split():
+            assert isinstance(getattr(operator, name)(tensor.clone(), x), kerasish.KerasTensor)

@@ -177,3 +177,22 @@ def test_healthy_steps_are_not_observed_and_training_can_go_on(rng, monkeypatch)
             model.train_on_batch(x, y)
         weights.append(model.get_weights())
     assert_identical(*weights)
+
+
+def test_a_nan_that_is_dropped_does_not_hide_the_one_that_counts():
+    dropped = applying(lambda x: ops.sqrt(-x), "harmless"), applying(ops.nan_to_num, "mend")
+    said = message(around(*dropped, applying(lambda x: ops.sqrt(x - 1))))
+    assert "Lambda 'harmless'. Later, Lambda 'culprit' also made one of finite inputs." in said
+
+
+def test_a_nan_from_before_all_layers_names_the_first_to_get_it():
+    class Preparing(Sequential):
+        def train_step(self, data):
+            return super().train_step((ops.log(-data[0]), data[1]))
+
+    assert "already in the inputs of Preparing 'net'" in message(around(kind=Preparing))
+
+
+def test_a_weights_regularizer_is_among_the_suspects():
+    penalised = layers.Dense(2, kernel_regularizer=lambda w: ops.sum(ops.log(w - 9)))
+    assert "in the loss or in a weight's regularizer" in message(around(penalised))

@@ -1,12 +1,9 @@
 """The default backend: PyTorch's kernels, autodiff and CUDA."""
 
-# First, since loading a module binds its name here, and a kernel is called `observing` too.
-from kerasish.backend.torch.observing import labelled, on_gradients, profiling, watching_backward
-
-# isort: split
 from kerasish.backend.torch import checkpointing, held_layers
 from kerasish.backend.torch.arithmetic import *
 from kerasish.backend.torch.autodiff import *
+from kerasish.backend.torch.backward_hooks import *
 from kerasish.backend.torch.collectives import *
 from kerasish.backend.torch.compiling import *
 from kerasish.backend.torch.devices import device_scope

@@ -8,10 +8,11 @@ import gc
 from collections.abc import Iterator
 from typing import Any
 
-from torch import nn
+from torch import nn, optim
 
 from kerasish.backend.torch import private
-from kerasish.backend.torch.modules import HeldLayer, Weights
+from kerasish.backend.torch.modules import HeldLayer, Weights, listing
+from kerasish.base.errors import describe
 
 
 def _is_layer(x: object) -> bool:
@@ -33,9 +34,38 @@ def _kinds(cls: Any) -> Iterator[type]:
         yield from _kinds(kind)
 
 
+def _refuse_late_weights(unbuilt: list[Any], optimizer: optim.Optimizer, *call: Any) -> None:
+    """Before a step. Only its build tells whether a layer has weights that were missed."""
+    for layer in [x for x in unbuilt if x.built]:
+        known = {id(x) for group in optimizer.param_groups for x in group["params"]}
+        if any(x.grad is not None and id(x) not in known for x in layer.parameters()):
+            raise RuntimeError(
+                f"{type(optimizer).__name__} was made before {describe(layer)} had weights, so it "
+                "would not train them. Call the module once before you make the optimizer."
+            )
+        unbuilt.remove(layer)
+
+
+def _watch_optimizers() -> None:
+    make = optim.Optimizer.__init__
+
+    @functools.wraps(make)
+    def making(self: optim.Optimizer, *args: Any, **kwargs: Any) -> None:
+        listing.unbuilt = unbuilt = []  # type: ignore[var-annotated]
+        try:
+            make(self, *args, **kwargs)
+        finally:
+            vars(listing).pop("unbuilt", None)
+        if unbuilt:
+            self.register_step_pre_hook(functools.partial(_refuse_late_weights, unbuilt))
+
+    optim.Optimizer.__init__ = making  # type: ignore[method-assign]
+
+
 def install() -> None:
     if not private.has("children_of"):
         return
+    _watch_optimizers()
     assign, delete, add = nn.Module.__setattr__, nn.Module.__delattr__, nn.Module.add_module
 
     @functools.wraps(assign)

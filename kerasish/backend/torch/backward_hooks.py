@@ -1,5 +1,7 @@
 """Watches a backward pass, without changing its graph."""
 
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -12,7 +14,37 @@ from torch import Tensor
 
 from kerasish.backend.torch import private
 
+__all__ = ["labelled", "note_loss_scale", "on_gradients", "profiling", "watching_backward"]
+
 Gradients = Sequence[Tensor | None]
+
+_running = threading.local()  # `scale` is there during a scaled pass, and the passes inside it.
+
+
+class _Scale:
+    """Only its backward pass holds it, so it goes even if that fails."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def end(self) -> None:
+        self.value = None
+
+
+def note_loss_scale(scaled: Tensor, scale: Any) -> None:
+    def begin(gradient: Tensor) -> None:
+        _running.scale = weakref.ref(held := _Scale(scale))
+        private.after_backward(held.end)
+
+    with private.no_subclasses():
+        scaled.register_hook(begin)
+
+
+def _unscaled_copy(gradient: Tensor) -> Tensor:
+    held = _running.scale() if hasattr(_running, "scale") else None
+    if held is None or held.value is None or held.value == 1:
+        return gradient.detach().clone()
+    return gradient.detach().to(torch.promote_types(gradient.dtype, torch.float32)) / held.value
 
 
 def on_gradients(tensors: Sequence[Tensor], action: Callable[[Gradients], None]) -> None:
@@ -25,7 +57,7 @@ def on_gradients(tensors: Sequence[Tensor], action: Callable[[Gradients], None])
             if (key := private.backward_id()) not in by_pass:
                 by_pass[key] = [None] * count
                 private.after_backward(lambda: action(by_pass.pop(key)))
-            by_pass[key][place] = gradient.detach().clone()
+            by_pass[key][place] = _unscaled_copy(gradient)
 
     with private.no_subclasses():
         for place, x in enumerate(tensors):

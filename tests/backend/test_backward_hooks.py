@@ -41,3 +41,15 @@ def test_a_profile_has_the_labels(k):
     with k.profiling((kept := []).append), k.labelled("a stretch"):
         k.source(1.0) * 2
     assert b'"a stretch"' in kept[0]
+
+
+@covers("note_loss_scale")
+def test_a_loss_scale_is_divided_out_of_its_own_passes(k):
+    x, heard = k.source(1.0), []
+    with k.recording(True):
+        scaled = (y := (a := x * 2) * 3) * 8
+    k.on_gradients([a], heard.append)
+    k.note_loss_scale(scaled, 8)
+    for target in scaled, y:
+        k.gradients([target], [x], keep_history=True)
+    assert [float(one[0]) for one in heard] == [3, 3]
