@@ -92,6 +92,8 @@ class _ByOutput(DistillationLoss, built_in=True):
 class FeatureDistillation(_ByOutput, built_in=True):
     """The `loss` between the outputs of two named layers. Without a name, the model's output.
 
+    Comparing an inner layer runs the student a second time in each step.
+
     Args:
         teacher_layer_name, student_layer_name: The layer whose output is compared, in a model that
             was built from an `Input`. The two outputs must have one shape.
@@ -116,6 +118,8 @@ class LogitsDistillation(_ByOutput, built_in=True):
     """The `loss` between both models' logits, each divided by `temperature`.
 
     KL divergence and categorical cross-entropy compare their softmaxes, times `temperature ** 2`.
+
+    Both models must give logits.
 
     Args:
         temperature: Above 1 it evens out the probabilities, so that unlikely classes count more.

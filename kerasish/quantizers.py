@@ -175,12 +175,18 @@ def _unpack(bits: int, packed: Any, length: int, axis: int, dtype: str) -> Tenso
 
 
 def pack_int4(arr: Any, axis: int = 0, dtype: str = "int8") -> tuple[Tensor, Shape, int]:
-    """Two values in each byte, the first in its low bits. Also gives its shape, and `orig_len`."""
+    """Two values in each byte, the first in its low bits. Also gives its shape, and `orig_len`.
+
+    A value that does not fit is refused.
+    """
     return _pack(4, arr, axis, dtype)
 
 
 def pack_int2(arr: Any, axis: int = 0, dtype: str = "int8") -> tuple[Tensor, Shape, int]:
-    """Like `pack_int4`, with four values in each byte."""
+    """Like `pack_int4`, with four values in each byte.
+
+    A value that does not fit is refused.
+    """
     return _pack(2, arr, axis, dtype)
 
 

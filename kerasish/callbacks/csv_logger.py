@@ -30,6 +30,15 @@ def _loosely(name: str) -> str:
 class CSVLogger(Callback, built_in=True):
     """Writes a row of logs for each epoch. A key that first appears later gets a column too.
 
+    - With `append=True`, columns are matched by name. A file with another separator, no headings or
+      an unclosed quote is refused before training, and left as it is.
+    - A last row that a kill cut short is removed. A row counts as cut short if it has no line end,
+      and either has too few cells or follows rows that end in CRLF, as those of kerasish and Keras
+      do. If it has every cell, a warning quotes it.
+    - Text that a spreadsheet would take for a formula gets a leading `'`.
+    - At a URL the whole log is written again each epoch. A pipe gets each row at once, and the
+      headings again when a column is added.
+
     Args:
         filename: A path or a URL. Unless `append` is set, each `fit` replaces the file.
         separator: The one character between cells.

@@ -43,6 +43,8 @@ def prepare_folder(callback: object, folder: PathLike, name: str = _ANY_NAME) ->
 class ModelCheckpoint(MonitorCallback, built_in=True):
     """Saves the model, or its weights, as it trains. The path is checked before training starts.
 
+    A value that is put into the path cannot leave its folder: a name such as ".." becomes "_".
+
     Args:
         filepath: Where to save. It may hold `{epoch}`, counted from 1, log keys, and with a number
             as `save_freq` also `{batch}`, as in "{epoch}-{loss:.2f}.keras". A slash in a value

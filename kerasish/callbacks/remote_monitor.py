@@ -15,6 +15,8 @@ _TIMEOUT_SECONDS = 10
 class RemoteMonitor(Callback, built_in=True):
     """Posts each epoch's number and logs to `root + path`. If that fails, it warns and goes on.
 
+    A server that is silent for 10 seconds counts as failed.
+
     Args:
         root: The server's address, which starts with "http://" or "https://".
         path: What follows `root` in the URL.

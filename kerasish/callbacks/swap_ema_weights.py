@@ -10,6 +10,8 @@ from kerasish.optimizers.loss_scale import members
 class SwapEMAWeights(Callback, built_in=True):
     """Validates, evaluates and predicts with the moving averages of an optimizer with `use_ema`.
 
+    `fit` ends with the averages, after an early stop too.
+
     Args:
         swap_on_epoch: The averages are also in the model from the end of each epoch to the start of
             the next, for the callbacks that are listed after this one.

@@ -53,6 +53,20 @@ class TensorBoard(Callback, built_in=True):
 
     It needs the package `tensorboard`. Look at the result with `tensorboard --logdir logs`.
 
+    - The tags are `epoch_loss`, `epoch_learning_rate`, `evaluation_loss_vs_iterations` and so on.
+    - `update_freq` adds `batch_loss` and the like, which are the epoch's running means.
+      `write_steps_per_second` adds `epoch_steps_per_second`, which leaves validation out.
+    - A figure with several elements gets a curve for each, as in `epoch_f1_score/0`.
+    - The graph has a node for each layer and op, with shapes. A subclassed model's layers have no
+      edges.
+    - `write_images` draws each weight in grey. A column is an index of the last axis, zero is
+      mid-grey, and a side over 256 is sampled.
+    - The projector gets the latest table of each `Embedding`.
+    - At a URL, each epoch's events go to a new file, as do the batches' every 30 seconds.
+    - When `BackupAndRestore` resumes, what was logged after the backup is removed, so each step is
+      there once.
+    - With several processes, only the first writes.
+
     Args:
         log_dir: The run's folder, or a URL. Give each run its own.
         histogram_freq: Log each weight's histogram every so many epochs. 0 is never.

@@ -62,6 +62,10 @@ class FileDataset(Dataset):
 class TextLineDataset(FileDataset):
     r"""The lines of UTF-8 files, without their ends.
 
+    A line ends at a line feed, and has under 256 MiB. Every carriage return and a byte order mark
+    are dropped, and other bytes are kept. UTF-16, and a file with only carriage returns between its
+    lines, are refused.
+
     >>> with open("poem.txt", "w") as file:
     ...     print("roses", "violets", sep="\n", file=file)
     >>> list(kerasish.data.TextLineDataset("poem.txt").as_numpy_iterator())
@@ -89,6 +93,8 @@ class TextLineDataset(FileDataset):
 @shares_arguments
 class TFRecordDataset(FileDataset):
     """The records of TFRecord files, as bytes. Each is checked against its checksum.
+
+    A record has under 2 GiB. Like `TFRecordWriter`, this needs the `tensorflow` extra.
 
     >>> with kerasish.data.TFRecordWriter("data.tfrecord") as writer:
     ...     writer.write(b"first")

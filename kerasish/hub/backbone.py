@@ -23,6 +23,8 @@ class Backbone(Pretrained, built_in=True):
     Texts give `(batch, length, features)`, with a mask of what is not padding. Images give
     `(batch, patches, features)`, or `(batch, height, width, features)` from a convolutional
     network. Of an encoder and a decoder, only the encoder runs.
+
+    A vision transformer's class token, if it has one, comes first.
     """
 
     _kerasish_auto_class = "AutoModel"

@@ -24,6 +24,9 @@ class RotaryEmbedding(Layer, built_in=True):
     Call it as `layer(inputs, start_index=0, positions=None)`. `positions`, of `(steps,)` or
     `(batch, steps)`, replaces the count from `start_index`.
 
+    It has KerasHub's arguments, and gives the numbers of Llama in `transformers`. As in KerasHub,
+    "dynamic" is a fixed factor that does not follow the length.
+
     Args:
         max_wavelength: The base of the wavelengths, which is `rope_theta` in `transformers`.
         scaling_factor: By how much the positions are stretched, for a longer context.

@@ -27,6 +27,12 @@ class StackError(IndexError, ValueError):
 class Stack:
     """Last in, first out. The tensors may differ in shape.
 
+    They have one dtype. Gradients flow from a `pop()` to its `push()`, and `push(value,
+    swap_memory=True)` moves the value to the swap file at once.
+
+    These are errors: a push past `max_size`, a value of another dtype, a pop when it is empty, any
+    use after `close()` or its `with` block, and use in a traced function.
+
     Args:
         max_size: The most that it holds. None or -1 sets no limit.
         dtype: Of every tensor. By default `floatx()`.

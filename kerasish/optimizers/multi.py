@@ -31,6 +31,8 @@ def _checked(owner: object, name: str, optimizer: Any) -> Optimizer:
 class OptimizerMap(MutableMapping[str, Optimizer]):
     """Chooses a variable's optimizer by its path, such as "sequential/head/kernel".
 
+    A key that matches no trained weight gives a warning.
+
     Args:
         default_optimizer: For the paths that no key matches.
         optimizer_map: From a path, or a regular expression for whole paths, to an optimizer.
@@ -99,6 +101,10 @@ class MultiOptimizer(Optimizer, built_in=True):
     """Hands each variable to one of several optimizers, which `optimizers` lists.
 
     Each has its own learning rate, and clips and decays only its own variables.
+
+    That also holds for `global_clipnorm`. If one update overflows, all are undone. Saving, backups
+    and `LossScaleOptimizer` reach them all. The callbacks that set learning rates set each one's,
+    and log `learning_rate_<name>`.
 
     Args:
         optimizer_map: An `OptimizerMap`, or a function from a variable to its optimizer. It is

@@ -243,6 +243,9 @@ def image_dataset_from_directory(
 
     Pixels go from 0 to 255. Files that end in bmp, gif, jpeg, jpg or png are read, in either case.
 
+    Grey, RGBA, palette, CMYK and 16-bit images are converted to `color_mode`, and resized as in
+    TensorFlow. As there, EXIF orientation is ignored. This needs the `images` extra.
+
     Args:
         directory: A path or URL, with a folder for each class if the labels are inferred.
         labels: "inferred" from the folders, None, or a number for each file in the order of paths.
@@ -360,6 +363,8 @@ def audio_dataset_from_directory(
     verbose: bool = True,
 ) -> Any:
     """A `Dataset` of `(audio, labels)`, with `(samples, channels)` from -1 to 1 for each .wav file.
+
+    Files have integers of 8 to 32 bits or floats. Resampling uses SciPy's FFT method.
 
     Args:
         directory: A path or URL, with a folder for each class if the labels are inferred.

@@ -135,6 +135,17 @@ def get_file(
 ) -> str:
     """Downloads `origin` to `cache_dir/cache_subdir/fname` unless it is there, and gives the path.
 
+    - A file appears only when it is complete and its checksum is right. A cached file with another
+      checksum is downloaded again. Without a checksum, an archive is kept only if it unpacks, and a
+      web page that comes in place of a model or an archive is refused.
+    - A broken connection, a timeout, or a status such as 429 or 503 gets five more tries, after 0.5
+      to 8 seconds or the server's `Retry-After` (up to 60). A try goes on from the bytes so far if
+      the server allows that, and one that gets further starts the count again.
+    - A reply that the server compressed in transit with gzip or deflate is unpacked. A `.gz` file
+      stays one.
+    - If a server states no length, only a checksum shows that a plain file is whole. A zip, gzip or
+      HDF5 file is checked by its own format.
+
     Args:
         fname: By default, the last part of `origin`.
         origin: A web address, or a URL of fsspec's.

@@ -152,6 +152,10 @@ def load_img(
 ) -> Any:
     """Reads a file as a Pillow image.
 
+    As "grayscale", a 16-bit or 32-bit gray image keeps its values. As "rgb", 16 bits are scaled to
+    8, where Keras clips them. If that would leave only black, it is refused, as are 32-bit values
+    that do not fit.
+
     Args:
         path: A path, a URL, or a file that is open for reading bytes.
         color_mode: "rgb", "rgba" or "grayscale".
@@ -242,7 +246,10 @@ def save_img(
     scale: bool = True,
     **kwargs: Any,
 ) -> None:
-    """Writes an array as an image, in the format of the suffix. `kwargs` go to Pillow's `save`."""
+    """Writes an array as an image, in the format of the suffix. `kwargs` go to Pillow's `save`.
+
+    With `scale=False`, gray values over 255 are written as a 16-bit PNG or a 32-bit TIFF.
+    """
     if file_format is None and paths.is_path(path):
         file_format = os.path.splitext(paths.shown(path))[1][1:]
     pillow_format = _pillow().registered_extensions().get(f".{file_format}".lower())

@@ -30,6 +30,8 @@ def _mel_weights(bands: int, bins: int, rate: float, lowest: float, highest: flo
 class MelSpectrogram(Layer, built_in=True):
     """The power of a sound in bands of pitch, over time.
 
+    A quiet clip's decibels can depend on the rest of its batch, unless `top_db=float("inf")`.
+
     Shapes: `(batch, samples)` in, `(batch, num_mel_bins, frames)` out; or both without the batch.
 
     Args:
@@ -137,6 +139,8 @@ class MelSpectrogram(Layer, built_in=True):
 @family.register
 class STFTSpectrogram(Layer, built_in=True):
     """A short-time Fourier transform of each channel, as a convolution whose kernels can learn.
+
+    Windows other than "hann", "hamming" and "blackman" need SciPy.
 
     Shapes: `(batch, samples, channels)` in, `(batch, frames, channels * frequencies)` out, or with
     `expand_dims` `(batch, frames, frequencies, channels)`. "channels_first" moves the last axis.
