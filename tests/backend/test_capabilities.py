@@ -364,7 +364,7 @@ def test_lazy_modules(k):
 
 @covers("model_as_module")
 def test_model_as_module(k):
-    variable = SimpleNamespace(storage=k.source(2.0), is_parameter=True)
+    variable = SimpleNamespace(storage=(x := k.source(2.0)), for_torch=x, is_parameter=True)
     module = k.model_as_module("model", lambda *call: call, {"a.b": variable})
     assert module.eval()(1, x=2) == ("model", False, (1,), {"x": 2})
     assert module.get_parameter("a.b") is variable.storage
