@@ -108,7 +108,7 @@ class EarlyStopping(MonitorCallback, built_in=True):
                 values[i] = kept if weight.is_sharded else np.array(value)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        if sharding.any_in(self.model.weights):
+        if self.best_weights is not None and sharding.any_in(self.model.weights):
             sharding.settle("the restoring of the best weights")
         self._kerasish_on_train_abort()
 

@@ -153,14 +153,21 @@ def leave() -> None:
 
 
 def _write_key() -> str:
-    return f"write/{_State.checks}/{_State.writes}"
+    """It serves again after the next check, or else the store would grow with every gather."""
+    return f"write/{_State.writes}"
+
+
+def _announced() -> list | None:
+    """Rank 0's next path and failure, if it has got so far."""
+    checks, *said = json.loads(kernels.posted(_write_key()) or "[null]")
+    return said if checks == _State.checks else None
 
 
 def _announce_write(path: str | None, failure: str | None = None) -> None:
     """With None: rank 0 writes nothing more before the next check."""
     if not ranks.rank():
         with suppress(ConnectionError):  # Then nobody is waiting.
-            kernels.post(_write_key(), json.dumps([path, failure]).encode())
+            kernels.post(_write_key(), json.dumps([_State.checks, path, failure]).encode())
         _State.writes += 1
         atexit.unregister(_announce_write)
         atexit.register(_announce_write, None)
@@ -170,13 +177,13 @@ def _written_by_first(path: str) -> bool | None:
     """None if it has served rank 0, which is still at work."""
     try:
         with _saying_if_long(f"rank 0 to write {path!r}."):
-            while (message := kernels.posted(_write_key())) is None:
-                if kernels.first_is_waiting() and kernels.posted(_write_key()) is None:
+            while (message := _announced()) is None:
+                if kernels.first_is_waiting() and _announced() is None:
                     return False
                 time.sleep(0.01)
     except ConnectionError:  # Rank 0 has ended. Without torchrun, its messages end with it.
         return False
-    theirs, failure = json.loads(message)
+    theirs, failure = message
     if failure == _ASKS:
         _serve(_exchange("the wait for a file", None))
         return None

@@ -144,6 +144,11 @@ class Sharded(Variable):
     _copies: Iterator[int]
     storage = property(lambda self: self._part)  # FSDP2 holds its memory, so it cannot move.
 
+    @property
+    def _called(self) -> str:
+        """In a check. Not by its name, which counts the layers that this process has made."""
+        return f"the sharded weight {self.sharded_as} of shape {tuple(self.shape)}"
+
     # --- Reading.
 
     def _unflattened(self, padded: Tensor) -> Tensor:
@@ -210,7 +215,7 @@ class Sharded(Variable):
 
     def reduced(self, gradient: Tensor, shard: Any) -> Tensor:
         """Its part of the batch's gradient, from the whole one for the rows that are here."""
-        doing = f"the gradient of {self.short_path!r}, sharded as {self.sharded_as}"
+        doing = f"the gradient of {self._called}"
         factor = 1 if shard is None else shard.weight * ranks.count()
         if shard is not None:
             shard.expect("mean", gradient, "an optimizer")
@@ -227,7 +232,7 @@ class Sharded(Variable):
 
     def joined(self, part: Tensor) -> Tensor:
         """All processes must call it."""
-        doing = f"a use of the gradient of {self.short_path!r}, sharded as {self.sharded_as}"
+        doing = f"a use of the gradient of {self._called}"
         with batch.only_checking():
             collective_checks.check(doing)
             with collective_checks.exchanging(doing):
@@ -257,14 +262,12 @@ class Sharded(Variable):
     def assign(self, value: Any) -> Self:
         value = kernels.alias(as_tensor(value, self.dtype))
         if tuple(value.shape) == self.shape:
-            value = _common(
-                f"an assignment to {self.short_path!r}, sharded as {self.sharded_as}", value
-            )
+            value = _common(f"an assignment to {self._called}", value)
         return super().assign(value)
 
     def assign_part(self, part: Tensor) -> None:
         """Each process gives its own."""
-        settle(f"an assignment to {self.short_path!r}, sharded as {self.sharded_as}")
+        settle(f"an assignment to {self._called}")
         self._write(kernels.cast(part, self.dtype))
 
     def writable(self) -> Tensor:

@@ -15,6 +15,7 @@ from kerasish.callbacks.progress import Progress, one_display
 from kerasish.data.adapters import DataAdapter
 from kerasish.data.unread import whole
 from kerasish.optimizers import Optimizer
+from kerasish.tensors import collective_checks
 from kerasish.training import interrupts, termination
 from kerasish.training.idle_optimizer import IdleOptimizer
 from kerasish.training.non_finite import explain_non_finite
@@ -97,7 +98,9 @@ def _announcing_failure(
     events: Dispatcher, hook: str = "_kerasish_on_pass_abort"
 ) -> Iterator[None]:
     try:
-        yield
+        # The others hear of it first, since a hook may need them to put sharded weights back.
+        with collective_checks.failing_together() if events.turns else nullcontext():
+            yield
     except BaseException:
         with interrupts.hold:
             events.send(hook)

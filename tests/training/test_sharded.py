@@ -284,3 +284,12 @@ def test_a_scope_sets_the_distribution_and_one_process_shards_nothing():
 def test_bad_choices(call, message):
     with pytest.raises((ValueError, TypeError, NotImplementedError), match=message):
         call()
+
+
+def test_an_error_is_not_hidden_by_putting_weights_back(two):
+    for error, is_back in two("a_failure_while_averages_are_swapped_in"):
+        assert "ZeroDivisionError" in error and is_back
+
+
+def test_gathers_leave_nothing_in_the_store(two):
+    assert two("keys_that_predicting_leaves")[0] < 100  # Of 200 gathers. A slow one leaves a note.

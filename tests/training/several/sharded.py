@@ -23,6 +23,7 @@ import torch
 
 import kerasish as ks
 from kerasish import callbacks, distribution, layers, ops, optimizers, processes
+from kerasish.backend.torch import process_group
 from kerasish.base import nest
 from kerasish.tracking import sharding
 
@@ -375,6 +376,39 @@ def one_process_reads_alone():
     with processes.alone():
         saved = ks.models.load_model("alone.keras").predict(x)
     return expected, expected if found is None else found, saved
+
+
+@like_one_process
+def a_layer_and_a_callback_on_one_process():
+    if RANK:
+        layers.Dense(1)  # From now on its layers have other names.
+    hooks = [] if RANK else [callbacks.EarlyStopping("loss", min_delta=9)]
+    return trained(network(), epochs=4, callbacks=hooks)
+
+
+@other
+def a_failure_while_averages_are_swapped_in():
+    def fail(step, logs):
+        if RANK:
+            raise ZeroDivisionError
+
+    model, optimizer = network(), optimizers.SGD(0.1, use_ema=True)
+    hooks = [
+        callbacks.LambdaCallback(on_test_begin=lambda _: before.extend(model.get_weights())),
+        callbacks.SwapEMAWeights(),
+        callbacks.LambdaCallback(on_test_batch_end=fail),
+    ]
+    before = []
+    error = failure(lambda: trained(model, optimizer, validation_data=data(), callbacks=hooks))
+    return error, np.array_equal(before[0], model.get_weights()[0])
+
+
+@other
+def keys_that_predicting_leaves():
+    model, store = network(), process_group.store()
+    before = store.num_keys()
+    model.predict(data(100)[0], batch_size=1, verbose=0)
+    return store.num_keys() - before
 
 
 @other
