@@ -17,6 +17,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths, nest, ranks, seeds
 from kerasish.base.built_in import has_built_in
 from kerasish.base.context import CallContext, context
+from kerasish.base.digests import digest
 from kerasish.base.errors import describe
 from kerasish.base.types import Config, Logs, Nest, Tensor
 from kerasish.distribution.accumulating import Accumulator
@@ -26,6 +27,7 @@ from kerasish.graph.boundary import plain
 from kerasish.layers.calling import call_layer
 from kerasish.layers.layer import Layer
 from kerasish.ops.checkpointing import recomputed
+from kerasish.optimizers.loss_scale import members
 from kerasish.tensors import batch, rng
 from kerasish.tracking import structure
 from kerasish.tracking.transaction import Transaction
@@ -211,8 +213,11 @@ def _own_library_draws(step: TestStep) -> Iterator[None]:
     with ExitStack() as stack:
         if ranks.rank() and step.trains and batch.part_kept_apart():
             stack.callback(rng.Snapshot(rng.LIBRARY).restore)
-            now = int(step.model.optimizer.iterations) * ranks.count() + ranks.rank()
-            kernels.seed_library(seeds.next_seed((seeds.global_stream().seed or 0) + now))
+            # Not `iterations`, which stands still while gradients accumulate.
+            calls = [one._calls.number for one in members(step.model.optimizer)]
+            stream = seeds.global_stream()
+            now = digest(repr((stream.seed, stream.draws, calls, ranks.rank())).encode())
+            kernels.seed_library(seeds.next_seed(int(now, 16)))
         yield
 
 

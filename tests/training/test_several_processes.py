@@ -232,6 +232,10 @@ def test_a_data_set_draws_differently_for_each_row(two):
     assert two("draws_of_a_data_set", "warned") == [[], []]
 
 
+def test_torchs_dropout_differs_in_each_step_of_micro_batches(two):
+    assert len(set(two("torchs_draws_in_micro_batches")[1])) == 8
+
+
 def test_a_restart_resumes_bit_for_bit(tmp_path):
     step = random.Random(0).randint(3, 8)
     run = torchrun(tmp_path, "dying", "1", str(step), "9", options=["--max-restarts=1"])

@@ -1186,6 +1186,17 @@ def recomputed_where_only_one_shard_is_large():
     return trained(compiled(model), *data(40), batch_size=9)
 
 
+@other
+def torchs_draws_in_micro_batches():
+    model, seeds = network(layers.TorchModuleWrapper(torch.nn.Dropout())), []
+    for _ in range(2):
+        compiled(model, optimizer=optimizers.SGD(0.1, gradient_accumulation_steps=4))
+        with patch.object(kernels, "seed_library", side_effect=kernels.seed_library) as seed:
+            trained(model, *data(32), epochs=1, micro_batch_size=2)
+        seeds += [str(call.args[0]) for call in seed.call_args_list]
+    return seeds
+
+
 def abandon():
     """Only rank 0 calls `evaluate`. The other ends once rank 0 has said what it waits for."""
     said = Path("said")
