@@ -300,6 +300,9 @@ class _in_debugging:
     print = _b.staticmethod(_tf_debugging.print)
     set_log_device_placement = _b.staticmethod(_tf_debugging.set_log_device_placement)
 debugging = _in_debugging
+class _in_descriptions:
+    DESCRIPTIONS: _Any
+descriptions = _in_descriptions
 device = _tf_config.device
 class _in_distribute:
     from kerasish.tensorflow.distribute import HierarchicalCopyAllReduce as HierarchicalCopyAllReduce

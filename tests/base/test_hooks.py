@@ -31,7 +31,7 @@ def test_each_row_names_a_built_in_class_and_a_method_of_it():
         [getattr(namespace, name) for name in dir(namespace)]
     classes = {c.__name__: c for c in subclasses(MayBeBuiltIn) if is_built_in(c)}
     for name, row in hooks._UNCALLED.items():
-        assert all(hasattr(classes[name], method) for method in row), name
+        assert all(hasattr(classes[name], x) for key in row for x in key.split(" and ")), name
 
 
 @pytest.mark.parametrize(
