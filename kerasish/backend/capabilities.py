@@ -88,7 +88,7 @@ def defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
     never += " can_replay has_stepped_recurrence"
     nothing = """
         conv_peaks fused_attention fused_ctc fused_recurrence loss_slope rectified
-        set_differentiable stepped_recurrence unpadded_lstm
+        set_differentiable stepped_recurrence unpadded_lstm resized_linearly sampled_linearly
     """
     return {
         **dict.fromkeys(never.split(), lambda *arguments: False),

@@ -97,6 +97,17 @@ class Shortcuts(Protocol):
     ) -> Tensor | None:
         """The maximum of `conv` over all places, of shape `(batch, filters)`."""
 
+    def resized_linearly(self, x: Tensor, height: int, width: int) -> Tensor | None:
+        """`ops.image.resize` of a channels-last batch of floats, bilinear and not antialiased."""
+
+    def sampled_linearly(
+        self, x: Tensor, rows: Tensor, columns: Tensor, fill_mode: str
+    ) -> Tensor | None:
+        """Such a batch between its pixels. "constant" fills with 0.
+
+        `rows` and `columns` have one shape, of three axes, whose first may be 1.
+        """
+
     def rectified(self, name: Rectifier, x: Tensor, factor: float) -> Tensor | None:
         """That activation of floats. `factor` is its slope below 0, or its alpha."""
 

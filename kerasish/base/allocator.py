@@ -1,6 +1,9 @@
 """When glibc returns memory to the system: not between steps, but after `fit` and in long loops."""
 
+import math
 import os
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -10,7 +13,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 << 20  # The most that glibc accepts.
 _USUALLY_KEPT_FREE, _MOST_KEPT_FREE = 2 * _LARGEST_HEAP_BLOCK, 512 << 20
 _FREED_BETWEEN_TRIMS = 32 << 20
-_freed = 0
+_PAUSE = 1.0  # Seconds. Calls of `fit` that follow each other more closely are taken as one loop.
+_freed, _ended_at = 0, -math.inf
+_timers: list[threading.Timer] = []
 _keepers: list[int] = []  # One for each `fit` under way.
 
 
@@ -48,19 +53,43 @@ def _resident() -> int:
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """One step's memory serves the next. When the last such block ends, it all goes back."""
+    """One step's memory serves the next. When the last such block ends, it all goes back.
+
+    In a loop of such blocks it goes back at the first pause, or each would fault it in again.
+    """
+    global _ended_at, _freed
     if not (libc := _tunable()):
         yield
         return
+    _cancel_trim()
+    is_in_loop = time.monotonic() - _ended_at < _PAUSE
     _keepers.append(before := _resident())
     libc.mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT_FREE)
+    has_failed = True
     try:
         yield
+        has_failed = False
     finally:
         _keepers.pop()
         if not _keepers:
             libc.mallopt(_M_TRIM_THRESHOLD, _USUALLY_KEPT_FREE)
-        give_back(max(_resident() - before, 0))
+        _freed += max(_resident() - before, 0)
+        if has_failed or not is_in_loop:
+            give_back(0)
+        elif _freed >= _FREED_BETWEEN_TRIMS:
+            timer = threading.Timer(_PAUSE, give_back, [0])
+            timer.name, timer.daemon = "kerasish-trim", True
+            timer.start()
+            _timers.append(timer)
+        _ended_at = time.monotonic()
+
+
+def _cancel_trim() -> None:
+    """It waits for the thread, since `fit` may fork."""
+    with suppress(IndexError):
+        while timer := _timers.pop():
+            timer.cancel()
+            timer.join()
 
 
 def give_back(freed: int) -> None:

@@ -1,8 +1,10 @@
 """Image files and Pillow's images, to arrays and back."""
 
 import io
+import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
 from typing import IO, Any
@@ -10,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from kerasish import ops
-from kerasish.base import checks, dtypes, paths
+from kerasish.base import checks, dtypes, fast_paths, paths
 from kerasish.base.atomic import write_bytes
 from kerasish.base.errors import FileError, warn
 from kerasish.base.extras import require
@@ -46,10 +48,10 @@ def _name(path: object) -> str:
     return repr(paths.shown(path)) if paths.is_path(path) else "The open file"
 
 
-def _decode(path: Any) -> Any:
+def _decode(path: Any, content: bytes | None = None) -> Any:
     pillow = _pillow()
     if paths.is_path(path):
-        source = io.BytesIO(paths.read_bytes(path))
+        source = io.BytesIO(paths.read_bytes(path) if content is None else content)
     elif hasattr(path, "read"):
         source = path
     else:
@@ -81,9 +83,24 @@ def _to_8_bits(image: Any, path: object) -> Any:
     return image.convert("L")
 
 
+def _color_jpeg(content: bytes) -> np.ndarray | None:
+    """Pillow's pixels for a flawless one, without the copies that hold up other threads."""
+    with suppress(ImportError, ValueError, KeyError):
+        import simplejpeg
+
+        height, width, space, _ = simplejpeg.decode_jpeg_header(content)
+        if space == "YCbCr" and height * width <= (_pillow().MAX_IMAGE_PIXELS or math.inf):
+            return simplejpeg.decode_jpeg(content, "RGB", fastdct=False, fastupsample=False)
+    return None
+
+
 def read_pixels(path: str, color_mode: str) -> np.ndarray:
     """A file as bytes of shape (height, width, channels), whatever its own mode."""
-    image = _decode(path)
+    content = paths.read_bytes(path)
+    may_be_fast = fast_paths.enabled and color_mode == "rgb" and content.startswith(b"\xff\xd8")
+    if may_be_fast and (pixels := _color_jpeg(content)) is not None:
+        return pixels
+    image = _decode(path, content)
     if image.mode in _DEEP_MODES:
         image = _to_8_bits(image, path)
     elif "transparency" in image.info:

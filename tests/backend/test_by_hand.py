@@ -233,3 +233,41 @@ def test_torchs_ctc_is_taken_only_where_it_is_right(rng, case):
         return with_gradients(loss, [x])
 
     both_ways(compute, 1e-9)
+
+
+@pytest.mark.parametrize("fill_mode", ["constant", "nearest", "reflect", "mirror", "wrap"])
+@pytest.mark.parametrize("fill_value", [0, 0.5])
+def test_warped_and_resized_images_are_the_plain_ones(rng, fill_mode, fill_value):
+    images = rng.random((3, 45, 61, 3), "float32")
+    transforms = np.eye(3).ravel()[:8] + rng.normal(size=(3, 8)) * [1, 1, 40, 1, 1, 40, 1e-3, 1e-3]
+    size = rng.integers(1, 130, 2).tolist()
+
+    def compute():
+        x = torch.tensor(images, requires_grad=True)
+        warped = [
+            ops.image.affine_transform(images, given, "bilinear", fill_mode, fill_value)
+            for given in (transforms, transforms[0])
+        ]
+        return *warped, *with_gradients(ops.image.resize(x, size), [x])
+
+    both_ways(compute, 1e-4)
+
+
+def test_a_warp_by_whole_pixels_keeps_bytes_and_class_numbers(rng):
+    shift = [1, 0, 3, 0, 1, -2, 0, 0]
+    for dtype in "uint8", "float32":
+        images = rng.integers(0, 256, (2, 75, 101, 3)).astype(dtype)
+        moved = ops.convert_to_numpy(ops.image.affine_transform(images, shift))
+        np.testing.assert_array_equal(moved[:, 2:, :-3], images[:, :-2, 3:])
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_pointwise_convolution_is_one_product(rank):
+    def compute():
+        layer = getattr(layers, f"Conv{rank}D")(24, 1, activation="relu", dtype="float64")
+        x = leaf(2, *[3] * rank, 8)
+        y = layer(x, training=True)
+        assert ("AddmmBackward0" in nodes_behind(y)) == config.fast_paths()
+        return with_gradients(y, [x, *(weight.value for weight in layer.weights)])
+
+    both_ways(compute, 1e-10)

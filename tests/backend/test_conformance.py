@@ -12,7 +12,7 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
-from scipy import special, stats
+from scipy import ndimage, special, stats
 
 from kerasish.backend import interface
 from kerasish.backend.training import Training
@@ -509,6 +509,26 @@ def test_unpadded_lstm(k, rng):
         output = np.where(real, special.expit(read) * np.tanh(memory), output)
     if found is not None:
         k.assert_equal(found, output[:, None])
+
+
+@covers("resized_linearly sampled_linearly")
+def test_resampling(k, rng):
+    x, places = rng.standard_normal((2, 90, 50, 2)), rng.uniform(-120, 200, (2, 1, 9, 7))
+    zoom = 1, 1 / 3, 2, 1
+    cases = [
+        (
+            k.resized_linearly(k.tensor(x), 30, 100),
+            ndimage.zoom(x, zoom, order=1, mode="nearest", grid_mode=True),
+        )
+    ]
+    for mode in "grid-constant", "nearest", "reflect":
+        planes = x.transpose(0, 3, 1, 2).reshape(4, 90, 50)
+        read = [ndimage.map_coordinates(y, places[:, 0], order=1, mode=mode) for y in planes]
+        found = k.sampled_linearly(*_map(k.tensor, [x, *places]), mode.removeprefix("grid-"))
+        cases.append((found, np.reshape(read, (2, 2, 9, 7)).transpose(0, 2, 3, 1)))
+    for found, wanted in cases:
+        if found is not None:
+            k.assert_equal(found, wanted)
 
 
 @covers("conv_peaks rectified fused_ctc")

@@ -36,6 +36,21 @@ for hook in churn, fail:
         pass
     print(resident() - start)
 churn()
+
+# Calls in a loop share their memory, and it goes back once the loop has paused.
+from kerasish.base import allocator
+allocator._PAUSE, start, pins = 3600, resident(), []
+
+def pinned(*args):
+    blocks = [np.ones(20 << 20, "u1") for _ in range(15)]
+    pins.append(blocks[-1])
+
+for _ in range(2):
+    model.fit(x, x, verbose=0, callbacks=[kerasish.callbacks.LambdaCallback(on_epoch_end=pinned)])
+(timer,) = allocator._timers
+print(resident() - start)
+timer.function(*timer.args)
+print(resident() - start)
 """
 
 
@@ -44,6 +59,7 @@ def test_freed_memory_is_kept_during_fit_and_given_back_however_it_ends():
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True
     )
-    in_a_loop, during, after, during_failure, after_failure, later = map(int, done.stdout.split())
-    assert min(during, during_failure) > 200
-    assert max(in_a_loop, after, after_failure, later) < 80
+    *single, between, paused = map(int, done.stdout.split())
+    in_a_loop, during, after, during_failure, after_failure, later = single
+    assert min(during, during_failure, between) > 200
+    assert max(in_a_loop, after, after_failure, later, paused) < 80

@@ -6,6 +6,8 @@ import pytest
 from PIL import Image
 
 from kerasish import ops, utils
+from kerasish.base.errors import FileError
+from kerasish.utils.images import read_pixels
 from tests.support import assert_identical, floats
 
 
@@ -117,3 +119,16 @@ def test_values_that_a_format_cannot_hold_are_refused(tmp_path):
         assert np.array_equal(utils.load_img(tmp_path / name, "grayscale"), pixels)
         with pytest.raises(ValueError, match="color_mode='grayscale'"):
             utils.load_img(tmp_path / name)
+
+
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_of_a_data_set_has_pillows_pixels(tmp_path, rng, subsampling, progressive):
+    path = tmp_path / "photo.jpg"
+    pixels = rng.integers(0, 256, (*rng.integers(1, 70, 2), 3), "uint8")
+    Image.fromarray(pixels).save(path, subsampling=subsampling, progressive=progressive)
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(read_pixels(str(path), "rgb"), image)
+    path.write_bytes(path.read_bytes()[:-12])
+    with pytest.raises(FileError, match=r"photo\.jpg"):
+        read_pixels(str(path), "rgb")

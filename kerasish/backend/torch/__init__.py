@@ -20,6 +20,7 @@ from kerasish.backend.torch.plain_calls import taking_plain_tensors as taking_pl
 from kerasish.backend.torch.precision import *
 from kerasish.backend.torch.randomness import *
 from kerasish.backend.torch.recurrence import has_stepped_recurrence, stepped_recurrence
+from kerasish.backend.torch.resampling import resized_linearly, sampled_linearly
 from kerasish.backend.torch.row_watch import *
 from kerasish.backend.torch.shaping import *
 from kerasish.backend.torch.shard_files import *

@@ -39,10 +39,12 @@ def _has_few_places(x: Tensor, kernel: Tensor, strides: Sizes, dilation: Sizes) 
     """Whether copying each window of `x` costs less than going over to torch's layouts."""
     if not (values_are_readable() and x.is_cpu and fast_paths.enabled):
         return False
-    if kernel.requires_grad and torch.is_grad_enabled():  # The history would keep the windows.
-        return False
     *window, channels, _ = kernel.shape
     if x.shape[-1] != channels or max(dilation) > 1:
+        return False
+    if max(*window, *strides) == 1 and x.numel() <= channels * kernel.numel():
+        return True  # Its windows are the rows of `x` as they lie.
+    if kernel.requires_grad and torch.is_grad_enabled():  # The history would keep the windows.
         return False
     copied = x.numel() * math.prod(window) // math.prod(strides)
     if x.shape[0] == 1 and copied < _LARGE_RESULT:
@@ -55,10 +57,12 @@ def _conv_by_product(
 ) -> Tensor:
     if any(map(any, padding)):
         x = pad(x, [(0, 0), *padding, (0, 0)], 0.0)
-    for axis, step in enumerate(strides):
-        x = x.unfold(axis + 1, kernel.shape[axis], step)
     matrix, kept = kernel.flatten(0, -2), len(strides) + 1
-    y = linear(x.movedim(kept, -1).reshape(-1, matrix.shape[0]), matrix, bias)
+    if max(*kernel.shape[:-2], *strides) > 1:
+        for axis, step in enumerate(strides):
+            x = x.unfold(axis + 1, kernel.shape[axis], step)
+        x = x.movedim(kept, -1)
+    y = linear(x.reshape(-1, matrix.shape[0]), matrix, bias)
     return y.view(*x.shape[:kept], matrix.shape[1])
 
 

@@ -31,7 +31,7 @@ class _Product:
     """The recurrent kernel's product with a state, of which each gate may drop other units."""
 
     def __init__(self, kernel: Tensor, noise: Tensor | None) -> None:
-        self.kernel, self.noise, self.transposed = kernel, noise, kernel.t()
+        self.kernel, self.noise, self.transposed = kernel, noise, kernel.t().contiguous()
         if noise is not None:
             self.by_gate = self.gates_first(kernel).contiguous()
             self.transposed = self.by_gate.mT.contiguous()

@@ -121,6 +121,9 @@ def resize(
         x = _padded_to_ratio(x, height, width, fill_value)
     if interpolation != "nearest":
         x = as_intensities(x)
+    if interpolation == "bilinear" and not antialias and tuple(x.shape[1:3]) != (height, width):
+        fused = kernels.resized_linearly(x, height, width)
+        x = x if fused is None else fused
     for axis, new in (1, height), (2, width):
         x = _resampled(x, axis, new, interpolation, bool(antialias))
     return restore(x if interpolation == "nearest" else stored_as(x, dtype))
