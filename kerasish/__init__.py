@@ -5,6 +5,7 @@ import sys as _sys
 import typing as _typing
 
 from kerasish.base import old_paths as _old_paths
+from kerasish.base.lazy import without_collections as _without_collections
 from kerasish.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
@@ -118,11 +119,13 @@ _sys.meta_path.append(_old_paths.Importer())
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in _NAMESPACES:
-            return _importlib.import_module(f"kerasish.{name}")
-        if name not in _HOMES:
+        if name not in _NAMESPACES and name not in _HOMES:
             return _old_paths.submodule_finder(__name__)(name)
-        globals()[name] = getattr(_importlib.import_module(f"kerasish.{_HOMES[name]}"), name)
+        with _without_collections():
+            home = _importlib.import_module(f"kerasish.{_HOMES.get(name, name)}")
+        if name in _NAMESPACES:
+            return home
+        globals()[name] = getattr(home, name)
         return globals()[name]
 
 

@@ -1,13 +1,13 @@
 """Loads a backend when one is first needed."""
 
-import gc
 import importlib
 import os
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, cast
 
 from kerasish.backend.capabilities import Kernels, completed
+from kerasish.base.lazy import without_collections
 from kerasish.base.naming import suggest
 
 if TYPE_CHECKING:
@@ -34,22 +34,6 @@ class _KernelsToCome(_Kernels):
 kernels = cast(Kernels, _KernelsToCome())
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Importing torch makes lasting objects, which Python would search for garbage many times."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():  # This pair makes them old without a search.
-            gc.freeze()
-            gc.unfreeze()
-        gc.enable()
-
-
 def _entry_points() -> "EntryPoints":
     from importlib.metadata import entry_points  # It is slow to import.
 
@@ -73,7 +57,7 @@ def find(name: str) -> Callable[[], Any]:
 def activate(name: str) -> None:
     """Makes `name` the backend now. Tensors that another backend made stop working."""
     global _chosen
-    with _without_collections():
+    with without_collections():
         provider = find(name)()
     vars(kernels).update(completed(name, provider))
     cast(Any, kernels).__class__, _chosen = _Kernels, name

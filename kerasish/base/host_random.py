@@ -2,20 +2,22 @@
 
 import math
 import threading
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 
-def generator(seed: int) -> np.random.Generator:
+def generator(seed: int) -> "np.random.Generator":  # Quoted, or it would import that.
     return np.random.Generator(np.random.SFC64(seed))
 
 
 class _Words(threading.local):
     """A new generator for each mask would take as long as drawing a small one."""
 
-    def __init__(self) -> None:
-        self.bits = np.random.SFC64(0)
+    @cached_property
+    def bits(self) -> Any:
+        return np.random.SFC64(0)
 
     def draw(self, count: int, seed: int) -> np.ndarray:
         # SFC64's own way to start from one word: all three the same, and 12 results dropped.

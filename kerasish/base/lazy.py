@@ -1,9 +1,27 @@
 """Names whose modules are imported when they are first asked for."""
 
+import gc
 import importlib
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """A large import makes lasting objects, which Python would search for garbage many times."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # This pair makes them old without a search.
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
 
 
 def offer(namespace: str, homes: Mapping[str, str]) -> None:
