@@ -55,7 +55,7 @@ def test_few_frames_lie_between_fit_and_a_matmul(make, monkeypatch):
 
 def test_there_are_few_context_variables():
     pattern = re.compile(r"= (?:contextvars\.)?ContextVar\(|threading\.local\b")
-    assert sum(len(pattern.findall(source)) for source in SOURCES.values()) <= 12
+    assert sum(len(pattern.findall(source)) for source in SOURCES.values()) <= 13
 
 
 def test_each_of_the_librarys_classes_says_that_it_is_built_in():

@@ -116,7 +116,9 @@ def test_jedi_shows_the_arguments_that_a_layer_hands_on():
     assert "validation_split=" in completions("Sequential().fit(val")
 
 
-@pytest.mark.parametrize("namespace", ["", "data", "layers", "optimizers", "saving", "utils"])
+@pytest.mark.parametrize(
+    "namespace", ["", "callbacks", "data", "layers", "optimizers", "saving", "utils"]
+)
 def test_every_name_imported_for_editors_exists(namespace):
     module = getattr(kerasish, namespace) if namespace else kerasish
     block = re.search(r"TYPE_CHECKING:\n((?:    .*\n)+)", inspect.getsource(module))[1]

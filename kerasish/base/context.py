@@ -120,6 +120,7 @@ class Context(threading.local):
     observers: "tuple[Observer, ...]" = ()  # Of every layer that is called.
     observed: Any = None  # The layer whose call they are handing on.
     remat_rule: Callable[[], object] | None = None  # In a `RematScope`: makes a new layer's rule.
+    listed_unbuilt: list[Any] | None = None  # Layers whose parameters a new torch optimizer lacks.
     board: Any = None  # In a notebook, the bar and the curves of the `fit` that is running.
     micro_batches: Any = None  # In a step that is cut into pieces.
     # During `fit(micro_batch_size=...)`, by the model's id. It is replaced, and never changed.

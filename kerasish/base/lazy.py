@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from kerasish.base.naming import snake_case
+
 
 @contextmanager
 def without_collections() -> Iterator[None]:
@@ -51,7 +53,8 @@ class Members(dict[str, Any]):
 
     def __init__(self, members: Mapping[str, Any], namespace: str, late: Collection[str]) -> None:
         super().__init__(members)
-        self.namespace, self.late = namespace, frozenset(late)
+        self.namespace = namespace
+        self.late = {key: name for name in late for key in (name, snake_case(name))}
 
     def __contains__(self, name: object) -> bool:
         return super().__contains__(name) or name in self.late
@@ -59,7 +62,10 @@ class Members(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if name not in self.late:
             raise KeyError(name)
-        return getattr(sys.modules[self.namespace], name)
+        return getattr(sys.modules[self.namespace], self.late[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*super().__iter__(), *self.late]))
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401

@@ -12,9 +12,7 @@ from kerasish.distribution.choices import (
     list_devices,
     set_distribution,
 )
-from kerasish.distribution.replicated import Replicated
-from kerasish.distribution.replicated import joint as joint
-from kerasish.distribution.sharded import Sharded
+from kerasish.distribution.joint_calls import joint as joint
 from kerasish.tracking import sharding
 from kerasish.training.strategy import Strategy
 
@@ -43,5 +41,8 @@ def strategy() -> Strategy:
     """The one for a run that starts now."""
     if not ranks.together():
         return Strategy()
+    from kerasish.distribution.replicated import Replicated  # One process never loads them.
+    from kerasish.distribution.sharded import Sharded
+
     is_sharded = sharding.in_use() or isinstance(distribution(), FullySharded)
     return Sharded() if is_sharded else Replicated()

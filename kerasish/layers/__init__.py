@@ -9,7 +9,6 @@ from kerasish.layers import preprocessing
 from kerasish.layers.activation import *
 from kerasish.layers.attention import *
 from kerasish.layers.batch_normalization import *
-from kerasish.layers.conv_transpose import *
 from kerasish.layers.convolution import *
 from kerasish.layers.core import *
 from kerasish.layers.depthwise_conv import *
@@ -27,18 +26,15 @@ from kerasish.layers.masking import *
 from kerasish.layers.merging import *
 from kerasish.layers.normalization import *
 from kerasish.layers.pooling import *
-from kerasish.layers.preprocessing import *
-from kerasish.layers.recurrent import *
-from kerasish.layers.recurrent import GRU as GRU
-from kerasish.layers.recurrent import LSTM as LSTM
 from kerasish.layers.regularization import *
 from kerasish.layers.reshaping import *
-from kerasish.layers.spatial_resizing import *
 from kerasish.layers.torch_wrapper import *
 from kerasish.layers.wrappers import *
 
 if _typing.TYPE_CHECKING:
+    from kerasish.layers.conv_transpose import *
     from kerasish.layers.core import Activation as Activation  # Else jedi finds a type alias.
+    from kerasish.layers.preprocessing import *
     from kerasish.layers.preprocessing.audio import MelSpectrogram as MelSpectrogram
     from kerasish.layers.preprocessing.audio import STFTSpectrogram as STFTSpectrogram
     from kerasish.layers.preprocessing.augmentation import RandomBrightness as RandomBrightness
@@ -79,8 +75,12 @@ if _typing.TYPE_CHECKING:
     from kerasish.layers.preprocessing.recipes import AugMix as AugMix
     from kerasish.layers.preprocessing.recipes import RandAugment as RandAugment
     from kerasish.layers.preprocessing.recipes import RandomColorJitter as RandomColorJitter
+    from kerasish.layers.recurrent import *
+    from kerasish.layers.recurrent import GRU as GRU
+    from kerasish.layers.recurrent import LSTM as LSTM
     from kerasish.layers.reversible_embedding import ReversibleEmbedding as ReversibleEmbedding
     from kerasish.layers.rotary_embedding import RotaryEmbedding as RotaryEmbedding
+    from kerasish.layers.spatial_resizing import *
     from kerasish.saved_model import TFSMLayer as TFSMLayer
 
 
@@ -90,13 +90,18 @@ TernaryDense = _family.register(
     _not_offered.refusal("TernaryDense", _not_offered.QUANTIZED_FORMATS)
 )
 
-# Keras 2's names.
-AbstractRNNCell, CuDNNGRU, CuDNNLSTM = Layer, GRU, LSTM
+AbstractRNNCell = Layer  # Keras 2's name.
 
 _HOMES = {
+    "conv_transpose": "Conv1DTranspose Conv2DTranspose Conv3DTranspose Convolution1DTranspose "
+    "Convolution2DTranspose Convolution3DTranspose Deconv2D Deconvolution2D",
     "preprocessing": " ".join(preprocessing.LAZY.values()),
+    "recurrent": "GRU LSTM RNN Bidirectional ConvLSTM1D ConvLSTM2D ConvLSTM3D CuDNNGRU CuDNNLSTM "
+    "GRUCell LSTMCell SimpleRNN SimpleRNNCell StackedRNNCells",
     "reversible_embedding": "ReversibleEmbedding",
     "rotary_embedding": "RotaryEmbedding",
+    "spatial_resizing": "Cropping1D Cropping2D Cropping3D UpSampling1D UpSampling2D UpSampling3D "
+    "ZeroPadding1D ZeroPadding2D ZeroPadding3D",
     ".saved_model": "TFSMLayer",
 }
 _LATE = " ".join(_HOMES.values()).split()
@@ -105,4 +110,5 @@ if not _typing.TYPE_CHECKING:  # They cannot compute it, and go by the stars and
 
 _old_paths.serve_old_names(__name__)
 _lazy.offer(__name__, _HOMES)
-_family.members = _lazy.Members(_family.members, __name__, _LATE)
+_CLASSES = [name for name in _LATE if not name.startswith(("Convolution", "CuDNN", "Deconv"))]
+_family.members = _lazy.Members(_family.members, __name__, _CLASSES)  # The others are aliases.

@@ -7,7 +7,7 @@ from typing import Any
 from kerasish.base import registry
 from kerasish.base.errors import FileError, describe
 from kerasish.base.types import Config
-from kerasish.formats import config_text, custom_code, legacy, parts
+from kerasish.formats import config_text, custom_code, parts
 from kerasish.formats.model_config import model_config
 from kerasish.layers.layer import Layer, family
 
@@ -26,6 +26,8 @@ def reading(
     config: Any, class_name: str | None, custom_objects: registry.CustomObjects
 ) -> Iterator[Config]:
     """For `from_config`. The outermost one upgrades the config and looks for what is missing."""
+    from kerasish.formats import legacy  # It also registers names that any config may use.
+
     with registry.custom_object_scope(custom_objects), registry.restoring_shared() as made:
         if made is None:
             yield config
@@ -38,6 +40,8 @@ def reading(
 
 def build(config: Config, source: str = "The config") -> Any:
     """The uncompiled model that a Keras 3 config describes. `source` is for messages."""
+    from kerasish.formats import legacy  # noqa: F401 - For the names that it registers.
+
     try:
         if not registry.is_config(config):
             raise ValueError("it has no 'class_name' or no 'config'")

@@ -16,7 +16,6 @@ from kerasish.graph.symbol import KerasTensor, is_symbol
 from kerasish.graph.tracing import is_tracing
 from kerasish.layers.embedding import Embedding
 from kerasish.layers.layer import Layer
-from kerasish.layers.recurrent import RNN, Bidirectional
 from kerasish.models import rewrites
 from kerasish.ops.arguments import first_fractional
 from kerasish.tensors import originals
@@ -192,6 +191,8 @@ class Graph:
 
     def _takes_any_steps(self, owner: object) -> bool:
         """Keras does not hold a `Sequential` to its input's sizes. These layers need no length."""
+        from kerasish.layers.recurrent import RNN, Bidirectional  # Most models never load them.
+
         first = getattr(owner, "_kerasish_stack", [])[:1]
         return any(isinstance(layer, RNN | Bidirectional | Embedding) for layer in first)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasish.base import checks, nest, paths, policies, registry
 from kerasish.base.atomic import is_path, name_of
@@ -11,11 +11,9 @@ from kerasish.base.built_in import is_built_in
 from kerasish.base.errors import FileError, describe, warn
 from kerasish.base.registry import CustomObjects
 from kerasish.base.types import Config
-from kerasish.formats import config_text, io_options, legacy, sources, unsupported
+from kerasish.formats import config_text, io_options, sources, unsupported
 from kerasish.formats.allocation import Allocator
 from kerasish.formats.custom_code import MissingCodeError
-from kerasish.formats.legacy import training as legacy_training
-from kerasish.formats.legacy.training import Compiling
 from kerasish.formats.model_config import model_config
 from kerasish.layers import building
 from kerasish.layers.core import Lambda
@@ -24,6 +22,9 @@ from kerasish.models import configs
 from kerasish.models.loss_scaling import needs_loss_scale
 from kerasish.tensors import collective_checks
 from kerasish.training.protocol import Trainable
+
+if TYPE_CHECKING:  # Functions import `formats.legacy` themselves, since it is slow to load.
+    from kerasish.formats.legacy.training import Compiling
 
 _SETTINGS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics", "auto_scale_loss"
 _OF_OTHER_FORMATS = (
@@ -203,6 +204,8 @@ def save_model(
         if kind == "h5":
             if is_path(filepath):  # As both Kerases do, for this format alone.
                 paths.make_dirs(paths.split(filepath)[0])
+            from kerasish.formats import legacy
+
             return legacy.save_h5(model, filepath, include_optimizer=include_optimizer)
         config = model_config(model, include_optimizer, keeps_arrays=True)
         config |= {key: True for key, flag in ((_UNBUILT, is_bare), (_TRACED, is_traced)) if flag}
@@ -214,7 +217,9 @@ def save_model(
     collective_checks.write_once(filepath, write)
 
 
-def _compile(model: Any, settings: Config, name: str, by_keras_2: bool, mode: Compiling) -> None:
+def _compile(model: Any, settings: Config, name: str, by_keras_2: bool, mode: "Compiling") -> None:
+    from kerasish.formats.legacy import training as legacy_training
+
     def arguments() -> Config:
         optimizer = settings["optimizer"]
         if isinstance(optimizer, str):
@@ -252,13 +257,15 @@ def _resume(model: Any, reader: Any) -> None:
             optimizer_state.hold_back(model.optimizer, reader.path, "the model's code is missing")
 
 
-def _load_archive(files: Any, path: Any, compile: Compiling, written_by: str | None) -> Any:
+def _load_archive(files: Any, path: Any, compile: "Compiling", written_by: str | None) -> Any:
     from kerasish.formats import archive, config_arrays
 
     config, name = files.config(), files.name
     settings, by_keras_2 = config.get("compile_config"), files.keras_version.startswith("2.")
     if by_keras_2:
         versioned = config | {"keras_version": files.keras_version}
+        from kerasish.formats import legacy
+
         config = legacy.upgrade_config(versioned, written_by=written_by)
     with files.weights() as reader:
         config_arrays.fetch(reader, config)
@@ -309,7 +316,7 @@ def load_model(
         return load(filepath, bool(compile), written_by)
 
 
-def load(filepath: Any, compile: Compiling, written_by: str | None) -> Any:
+def load(filepath: Any, compile: "Compiling", written_by: str | None) -> Any:
     from kerasish.formats import archive, prefixes
 
     _check_backend("load_model", written_by)
@@ -330,6 +337,8 @@ def load(filepath: Any, compile: Compiling, written_by: str | None) -> Any:
         if sources.kind_of(stream) is None:
             raise FileError(f"{name!r} is not a model file: {sources.what_it_is(stream)}.")
         size = stream.seek(0, os.SEEK_END)
+        from kerasish.formats import legacy
+
         return legacy.load_h5(
             source,
             name,
@@ -351,4 +360,6 @@ def model_from_json(
     config = config_text.parse(json_string, "the JSON")
     unsupported.refuse_config(config, "The JSON")
     with registry.custom_object_scope(custom_objects):
+        from kerasish.formats import legacy
+
         return configs.build(legacy.upgrade_config(config, written_by=written_by))

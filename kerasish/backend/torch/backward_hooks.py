@@ -18,7 +18,8 @@ __all__ = ["labelled", "note_loss_scale", "on_gradients", "profiling", "watching
 
 Gradients = Sequence[Tensor | None]
 
-_running = threading.local()  # `scale` is there during a scaled pass, and the passes inside it.
+# `scale` is there during a scaled pass. Not on the context, which a recomputation replaces.
+_running = threading.local()
 
 
 class _Scale:

@@ -11,7 +11,8 @@ from typing import Any
 from torch import nn, optim
 
 from kerasish.backend.torch import private
-from kerasish.backend.torch.modules import HeldLayer, Weights, listing
+from kerasish.backend.torch.modules import HeldLayer, Weights
+from kerasish.base.context import context
 from kerasish.base.errors import describe
 
 
@@ -51,11 +52,9 @@ def _watch_optimizers() -> None:
 
     @functools.wraps(make)
     def making(self: optim.Optimizer, *args: Any, **kwargs: Any) -> None:
-        listing.unbuilt = unbuilt = []  # type: ignore[var-annotated]
-        try:
+        unbuilt: list[Any] = []
+        with context.setting(listed_unbuilt=unbuilt):
             make(self, *args, **kwargs)
-        finally:
-            vars(listing).pop("unbuilt", None)
         if unbuilt:
             self.register_step_pre_hook(functools.partial(_refuse_late_weights, unbuilt))
 

@@ -1,7 +1,6 @@
 """Reads and switches users' `nn.Module`s, and presents a model as one."""
 
 import copy as copying
-import threading
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -16,6 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
+from kerasish.base.context import context
 
 _CLAIM, _CLAIMED = "_kerasish_claim", object()  # A pickled copy gets another object.
 _RECURRENT = nn.LSTM, nn.GRU, nn.RNN
@@ -241,9 +241,6 @@ class KerasishModel(Weights):
         return private.convert_module(self, fn, recurse)
 
 
-listing = threading.local()  # While an optimizer is made, `unbuilt` gets the layers that are so.
-
-
 class _PresentStorages(_Storages):
     """A layer's parameters or its buffers, listed anew each time: it may be built at any time."""
 
@@ -251,8 +248,8 @@ class _PresentStorages(_Storages):
         self.layer, self.of_parameters, self.data = layer, of_parameters, {}
 
     def __iter__(self) -> Iterator[str]:
-        if not self.layer.built:
-            getattr(listing, "unbuilt", []).append(self.layer)
+        if not self.layer.built and context.listed_unbuilt is not None:
+            context.listed_unbuilt.append(self.layer)
         weights = self.layer._kerasish_weights_for_torch().items()
         self.data = {path: v for path, v in weights if v.is_parameter == self.of_parameters}
         return iter(self.data)

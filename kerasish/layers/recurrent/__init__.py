@@ -7,7 +7,9 @@ from kerasish.layers.recurrent.rnn import RNN
 from kerasish.layers.recurrent.stacking import StackedRNNCells
 from kerasish.layers.recurrent.standard import GRU, LSTM, SimpleRNN
 
+CuDNNGRU, CuDNNLSTM = GRU, LSTM  # Keras 2's names.
+
 __all__ = [
-    "GRU", "LSTM", "RNN", "Bidirectional", "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D", "GRUCell",
-    "LSTMCell", "SimpleRNN", "SimpleRNNCell", "StackedRNNCells",
+    "GRU", "LSTM", "RNN", "Bidirectional", "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D", "CuDNNGRU",
+    "CuDNNLSTM", "GRUCell", "LSTMCell", "SimpleRNN", "SimpleRNNCell", "StackedRNNCells",
 ]  # fmt: skip

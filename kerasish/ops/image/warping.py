@@ -66,8 +66,9 @@ def _sampled(
     if linear:
         x = as_intensities(x)
     if linear and len(spatial) == 2 and places[0].ndim == 3:
+        rows, columns = places
         fills = fill_mode != "constant" or (isinstance(fill_value, int | float) and not fill_value)
-        if fills and (fused := kernels.sampled_linearly(x, *places, fill_mode)) is not None:
+        if fills and (fused := kernels.sampled_linearly(x, rows, columns, fill_mode)) is not None:
             return stored_as(fused, dtype)
     if fill_mode == "constant":
         x = kernels.pad(x, [(0, 0), *[(1, 1)] * len(spatial), (0, 0)], fill_value)

@@ -1,0 +1,26 @@
+"""What loads late is found all the same, in a process that has loaded nothing else."""
+
+import subprocess
+import sys
+
+SCRIPT = """
+import sys
+from kerasish import Model, callbacks, layers
+
+late = "layers.recurrent formats.legacy distribution.replicated callbacks.tensorboard".split()
+assert not sys.modules.keys() & {"torch", "numpy.random", *(f"kerasish.{x}" for x in late)}
+members = layers._family.members
+known = set(members)
+assert members["gru"] is members["GRU"] is layers.CuDNNGRU
+for namespace in layers, callbacks:
+    for name in namespace.__all__:
+        getattr(namespace, name)
+print(*(key for key in set(members) - known if key in layers.__all__))
+for home in "conv_transpose", "preprocessing", "recurrent", "spatial_resizing":
+    print(*(set(getattr(layers, home).__all__) - set(layers.__all__)), end="")
+"""
+
+
+def test_late_modules_stay_unloaded_and_their_names_are_known():
+    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    assert (done.stderr, done.stdout.strip()) == ("", "")
