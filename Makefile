@@ -36,6 +36,7 @@ docs: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/everyday.py
+	$(BIN)/python benchmarks/processes.py
 	$(BIN)/python benchmarks/shortcuts.py
 	$(BIN)/python benchmarks/pretrained.py
 	$(BIN)/python benchmarks/scaling.py

@@ -19,6 +19,17 @@ def model_pass(shape: tuple[int, ...], *parts: Any) -> Callable[[], object]:
     return lambda: model(x, training=True).square().sum().backward()
 
 
+def padded_pass() -> Callable[[], object]:
+    layer, x = layers.LSTM(64), torch.randn(32, 100, 64, requires_grad=True)
+    mask = torch.arange(100) < torch.randint(1, 101, (32, 1))
+    return lambda: layer(x, mask=mask, training=True).square().sum().backward()
+
+
+def image_pass(layer: Any) -> Callable[[], object]:
+    x = torch.rand(16, 224, 224, 3)
+    return lambda: layer(x, training=True)
+
+
 def ctc_pass() -> Callable[[], object]:
     logits, labels = torch.randn(32, 200, 30, requires_grad=True), torch.randint(1, 30, (32, 40))
     return lambda: ops.ctc_loss(labels, logits, [40] * 32, [200] * 32).sum().backward()
@@ -49,6 +60,16 @@ def main() -> None:
             model_pass((16, 64, 64, 3), layers.Softmax()),
             without(nn, "_has_short_rows"),
         ),
+        "LSTM on half padding": (padded_pass(), without(kernels, "unpadded_lstm")),
+        "1x1 convolution of few places": (
+            model_pass((16, 6, 6, 96), layers.Conv2D(576, 1)),
+            without(nn, "_has_few_places"),
+        ),
+        "RandomRotation": (
+            image_pass(layers.RandomRotation(0.1)),
+            without(kernels, "sampled_linearly"),
+        ),
+        "Resizing": (image_pass(layers.Resizing(160, 160)), without(kernels, "resized_linearly")),
         "CTC": (ctc_pass(), without(kernels, "fused_ctc")),
     }
     kernels.prepare_training()

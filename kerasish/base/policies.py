@@ -226,6 +226,11 @@ def global_policy() -> DTypePolicy:
     return _global or DTypePolicy(dtypes.floatx())
 
 
+def global_name() -> str:
+    """That of `global_policy()`, without making one."""
+    return _global.name if _global else dtypes.floatx()
+
+
 def set_global_policy(policy: DTypePolicy | str | None) -> None:
     """Sets the policy of the layers that are made from now on. None goes back to `floatx()`."""
     global _global

@@ -64,6 +64,7 @@ class DataAdapter:
         self.seed: int | None = None  # None until that pass begins.
         self.step = 0  # How many batches the epoch under way has given.
         self.stream: Iterator[Batch] | None = None
+        self.sample_marks: Marks = []  # As processes last compared them.
 
     def _length(self) -> int | None:
         """The batches in a pass, if known."""

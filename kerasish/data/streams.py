@@ -42,10 +42,12 @@ def subset(dataset: Any, rows: range) -> Any:
     return sys.modules[TORCH_DATA].Subset(dataset, rows)
 
 
-def _marks_of_samples(dataset: Any, load: Callable[[Any], Iterable[Nest]]) -> Marks | None:
+def _marks_of_samples(
+    adapter: DataAdapter, dataset: Any, load: Callable[[Any], Iterable[Nest]]
+) -> Marks | None:
     """`Subset`s may differ anywhere, as after `random_split` without a seed."""
     try:
-        marks = marks_of_samples(length := len(dataset), load)
+        marks = marks_of_samples(length := len(dataset), load, adapter.sample_marks)
     except Exception:  # Its keys are not numbers, or a sampler leaves out those that fail.
         return None
     if not any(marks):
@@ -119,7 +121,7 @@ class SampleAdapter(DataAdapter):
 
     def marks(self) -> Marks | None:
         return _marks_of_samples(
-            self.source, lambda keys: [then_reseeded(self._batch, one)[0] for one in keys]
+            self, self.source, lambda keys: [then_reseeded(self._batch, one)[0] for one in keys]
         )
 
     def _batch(self, indices: Iterable[int]) -> Batch:
@@ -258,6 +260,7 @@ class LoaderAdapter(StreamAdapter):
             return None
         collate = partial(then_reseeded, loader.collate_fn)
         return _marks_of_samples(
+            self,
             loader.dataset,
             lambda keys: map(self._tensors, loaders.read(loader, keys, collate_fn=collate)),
         )

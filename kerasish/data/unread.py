@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,12 +65,22 @@ def then_reseeded(collate: Callable[[Any], Nest], samples: Any) -> Nest:
     return collated
 
 
-def marks_of_samples(length: int, load: Callable[[list[list[int]]], Iterable[Nest]]) -> Marks:
-    """Of a source that is slow to read. `load` reads batches, each through `then_reseeded`."""
+def marks_of_samples(
+    length: int, load: Callable[[list[list[int]]], Iterable[Nest]], earlier: Marks
+) -> Marks:
+    """Of a source that is slow to read. `load` reads batches, each through `then_reseeded`.
+
+    `earlier` has the last result, if there is one, and is given the new one.
+    """
     keys = [[int(i)] for i in np.linspace(0, length - 1, min(length, _MARKED_SAMPLES))]
-    with rng.seeded(0):  # Twice, since a part that is random even so tells nothing.
-        _, *marks = ([mark_of(x) for x in nest.flatten(one)] for one in load(keys[:1] + keys * 2))
-    return [
-        digest("".join(part).encode()) if part[: len(keys)] == part[len(keys) :] else None
-        for part in zip(*marks, strict=True)
-    ]
+
+    def read() -> Marks:
+        _, *marks = ([mark_of(x) for x in nest.flatten(one)] for one in load(keys[:1] + keys))
+        return [digest("".join(part).encode()) for part in zip(*marks, strict=True)]
+
+    with rng.seeded(0):
+        first = read()
+        if not earlier or any(old not in (None, new) for old, new in zip_longest(earlier, first)):
+            # Again, since a part that is random even so tells nothing.
+            earlier[:] = [x if x == y else None for x, y in zip(first, read(), strict=True)]
+    return earlier.copy()

@@ -12,7 +12,6 @@ from typing import Any
 from kerasish import activations, losses, metrics, ops, random
 from kerasish.base import registry, signatures
 from kerasish.base.types import Config
-from kerasish.formats.tensorflow import functions as tf_functions
 from kerasish.graph import boundary
 from kerasish.graph.op import mask_of
 from kerasish.graph.symbol import symbols_in
@@ -216,6 +215,8 @@ def is_op(entry: Config) -> bool:
 def find(entry: Config) -> Function | None:
     if entry["module"] == _OURS["module"]:
         if "tensorflow" in entry["config"]:
+            from kerasish.formats.tensorflow import functions as tf_functions  # Seldom needed.
+
             return tf_functions.offered(str(entry["config"]["tensorflow"]))
         if (name := entry["config"].get("defined")) is None:
             return _functions().get(entry["config"].get("function"))

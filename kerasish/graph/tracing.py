@@ -48,6 +48,10 @@ class _Functions(dict[str, Callable[..., Any]]):
         if not super().__contains__(name):  # An op of that name may not have been loaded yet.
             for home in "ops", "random":
                 getattr(registry.namespace(home), str(name), None)
+        if not super().__contains__(name):  # Or a layer.
+            preprocessing = registry.namespace("layers").preprocessing
+            for home in preprocessing.LAZY:
+                getattr(preprocessing, home)
         return super().__contains__(name)
 
 

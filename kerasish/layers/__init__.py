@@ -23,17 +23,16 @@ from kerasish.layers.layer import deserialize as deserialize
 from kerasish.layers.layer import family as _family
 from kerasish.layers.layer import serialize as serialize
 from kerasish.layers.masking import *
-from kerasish.layers.merging import *
 from kerasish.layers.normalization import *
 from kerasish.layers.pooling import *
 from kerasish.layers.regularization import *
 from kerasish.layers.reshaping import *
 from kerasish.layers.torch_wrapper import *
-from kerasish.layers.wrappers import *
 
 if _typing.TYPE_CHECKING:
     from kerasish.layers.conv_transpose import *
     from kerasish.layers.core import Activation as Activation  # Else jedi finds a type alias.
+    from kerasish.layers.merging import *
     from kerasish.layers.preprocessing import *
     from kerasish.layers.preprocessing.audio import MelSpectrogram as MelSpectrogram
     from kerasish.layers.preprocessing.audio import STFTSpectrogram as STFTSpectrogram
@@ -81,6 +80,7 @@ if _typing.TYPE_CHECKING:
     from kerasish.layers.reversible_embedding import ReversibleEmbedding as ReversibleEmbedding
     from kerasish.layers.rotary_embedding import RotaryEmbedding as RotaryEmbedding
     from kerasish.layers.spatial_resizing import *
+    from kerasish.layers.wrappers import *
     from kerasish.saved_model import TFSMLayer as TFSMLayer
 
 
@@ -95,6 +95,8 @@ AbstractRNNCell = Layer  # Keras 2's name.
 _HOMES = {
     "conv_transpose": "Conv1DTranspose Conv2DTranspose Conv3DTranspose Convolution1DTranspose "
     "Convolution2DTranspose Convolution3DTranspose Deconv2D Deconvolution2D",
+    "merging": "Add Average Concatenate Dot Maximum Minimum Multiply Subtract add average "
+    "concatenate dot maximum minimum multiply subtract",
     "preprocessing": " ".join(preprocessing.LAZY.values()),
     "recurrent": "GRU LSTM RNN Bidirectional ConvLSTM1D ConvLSTM2D ConvLSTM3D CuDNNGRU CuDNNLSTM "
     "GRUCell LSTMCell SimpleRNN SimpleRNNCell StackedRNNCells",
@@ -102,6 +104,7 @@ _HOMES = {
     "rotary_embedding": "RotaryEmbedding",
     "spatial_resizing": "Cropping1D Cropping2D Cropping3D UpSampling1D UpSampling2D UpSampling3D "
     "ZeroPadding1D ZeroPadding2D ZeroPadding3D",
+    "wrappers": "SpectralNormalization TimeDistributed Wrapper",
     ".saved_model": "TFSMLayer",
 }
 _LATE = " ".join(_HOMES.values()).split()
@@ -110,5 +113,6 @@ if not _typing.TYPE_CHECKING:  # They cannot compute it, and go by the stars and
 
 _old_paths.serve_old_names(__name__)
 _lazy.offer(__name__, _HOMES)
-_CLASSES = [name for name in _LATE if not name.startswith(("Convolution", "CuDNN", "Deconv"))]
-_family.members = _lazy.Members(_family.members, __name__, _CLASSES)  # The others are aliases.
+_ALIASES = "Convolution", "CuDNN", "Deconv"
+_CLASSES = [name for name in _LATE if name[0].isupper() and not name.startswith(_ALIASES)]
+_family.members = _lazy.Members(_family.members, __name__, _CLASSES)

@@ -212,7 +212,7 @@ class Jit:
             self.parameters = [v for v in weights if isinstance(v, TorchParameter)]
             self.looked_at, self.flags = structure.version, [v.trainable for v in self.parameters]
         shared = dtypes.floatx(), defaults.epsilon(), defaults.image_data_format()
-        policy = policies.global_policy().name, defaults.is_flash_attention_enabled()
+        policy = policies.global_name(), defaults.is_flash_attention_enabled()
         return self.frozen, count, _layout(batch), shared, policy, kernels.library_settings()
 
     def _prepared(

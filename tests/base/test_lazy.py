@@ -9,6 +9,8 @@ from kerasish import Model, callbacks, layers
 
 late = "layers.recurrent formats.legacy distribution.replicated callbacks.tensorboard".split()
 assert not sys.modules.keys() & {"torch", "numpy.random", *(f"kerasish.{x}" for x in late)}
+from kerasish.graph.tracing import KEPT_WHOLE
+assert all(name in KEPT_WHOLE for name in ("lookup", "augmentation", "resize"))
 members = layers._family.members
 known = set(members)
 assert members["gru"] is members["GRU"] is layers.CuDNNGRU
@@ -16,7 +18,7 @@ for namespace in layers, callbacks:
     for name in namespace.__all__:
         getattr(namespace, name)
 print(*(key for key in set(members) - known if key in layers.__all__))
-for home in "conv_transpose", "preprocessing", "recurrent", "spatial_resizing":
+for home in "conv_transpose merging preprocessing recurrent spatial_resizing wrappers".split():
     print(*(set(getattr(layers, home).__all__) - set(layers.__all__)), end="")
 """
 
