@@ -14,7 +14,7 @@ from tests.utils.loopback import serving
 from tests.utils.test_get_file import files_in, tar_of, zip_of
 
 BODY = hashlib.shake_128().digest(1000)
-PACKED = gzip.compress(BODY)
+PACKED = gzip.compress(BODY, mtime=0)  # The time would get into the ids of tests.
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ CHUNKED = {"length": False, "Transfer_Encoding": "chunked"}
         [part(BODY, start, start + 100) for start in range(0, 1000, 100)],
         [reply(b"5\r\nhello\r\n", **CHUNKED), reply(b"3e8\r\n%b\r\n0\r\n\r\n" % BODY, **CHUNKED)],
         [reply(PACKED, **GZIP)],
-        [reply(gzip.compress(PACKED), Content_Encoding="GZIP, gzip")],
+        [reply(gzip.compress(PACKED, mtime=0), Content_Encoding="GZIP, gzip")],
         [reply(PACKED[:300], length=len(PACKED), **GZIP), part(PACKED, 300, len(PACKED), **GZIP)],
         [reply(PACKED[:300], length=False, **GZIP), reply(PACKED, **GZIP)],
         [reply(zlib.compress(BODY), Content_Encoding="deflate")],
@@ -87,7 +87,7 @@ def test_a_download_goes_on_where_it_stopped_and_waits_as_long_as_asked(server):
     assert server.pauses == [0.5, 7]
 
 
-@pytest.mark.parametrize("sent", [PACKED, gzip.compress(PACKED)], ids=["once", "twice"])
+@pytest.mark.parametrize("sent", [PACKED, gzip.compress(PACKED, mtime=0)], ids=["once", "twice"])
 @pytest.mark.parametrize("checksum", [None, hashlib.md5(PACKED).hexdigest()])
 def test_a_gz_file_stays_one(server, sent, checksum):
     assert got(server, [reply(sent, **GZIP)], "a.tar.gz", file_hash=checksum) == PACKED
