@@ -215,9 +215,9 @@ def test_a_stop_travels_with_the_gradients(two):
 @pytest.mark.parametrize("source", ["arrays", "mapped", "pipeline", "samples", "loader", "workers"])
 def test_each_row_is_loaded_by_one_rank(two, source):
     first, second = (rank[source] for rank in two("rows_that_each_rank_loads"))
-    if source in ("samples", "loader", "workers"):  # 16 samples are compared, twice.
-        assert first[:33] == second[:33] and len(set(first[:33])) == 16
-        first, second = first[33:], second[33:]
+    if source in ("samples", "loader", "workers"):  # One for the seed and 16 to compare, twice.
+        assert first[:34] == second[:34] and len(set(first[:34])) == 16
+        first, second = first[34:], second[34:]
     assert (len(first), len(second)) == (10, 9) and sorted(first + second) == list(range(19))
 
 

@@ -1037,7 +1037,7 @@ def draws_of_a_data_set():
 
     drawn = []
     trained(compiled(), Noise())
-    return drawn[33:]  # The first are for the comparison of the sources.
+    return drawn[34:]  # The first are for the comparison of the sources.
 
 
 class Noisy(Samples):
