@@ -10,6 +10,7 @@ import torch
 import kerasish
 from kerasish import config, layers, ops
 from kerasish.backend.selection import kernels
+from kerasish.backend.torch import lanes
 from tests.support import assert_close
 
 
@@ -271,3 +272,16 @@ def test_a_pointwise_convolution_is_one_product(rank):
         return with_gradients(y, [x, *(weight.value for weight in layer.weights)])
 
     both_ways(compute, 1e-10)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rows_fit_their_lanes_with_a_step_between_them(seed):
+    rng = np.random.default_rng(seed)
+    steps = int(rng.integers(1, 300))
+    lengths = np.append(rng.integers(0, rng.integers(steps) + 1, rng.integers(300)), 1)
+    places, starts, count, width = lanes._arranged(lengths, steps)
+    taken = np.zeros((count, width + 1), int)
+    for lane, start, length in zip(places, starts, lengths, strict=True):
+        assert start + length <= width <= steps
+        taken[lane, start : start + length + 1] += 1
+    assert taken.max() == 1

@@ -17,18 +17,33 @@ from kerasish.backend.torch.fused import fused_recurrence
 
 _SHUT = -1e30  # Its sigmoid is exactly 0, whatever the recurrent kernel adds.
 _LEAST_SAVING = 1 << 20  # Multiplications. Laying the rows out takes about as long.
-_WIDTH_STEP = 4  # oneDNN makes a kernel for each new shape.
 
 
-def _laid_out(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """Each row's lane and first step there, and the count of lanes. The longest choose first."""
-    count = -(-int((lengths + 1).sum()) // (int(lengths.max()) + 1))
+def _laid_out(lengths: np.ndarray, count: int) -> np.ndarray:
+    """Each row's lane and first step there. The longest choose first."""
     ends, places = [(0, lane) for lane in range(count)], np.empty((2, len(lengths)), "int64")
     for row in np.argsort(-lengths, stable=True).tolist():
         end, lane = ends[0]
         places[:, row] = lane, end
         heapq.heapreplace(ends, (end + int(lengths[row]) + 1, lane))
-    return places[0], places[1], count
+    return places
+
+
+def _arranged(lengths: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """The rows' lanes and first steps, and the count and the width of the lanes.
+
+    Those two take few values, since each new shape leaves memory behind in oneDNN.
+    """
+    width = steps
+    while width // 2 >= lengths.max():
+        width //= 2
+    count = int((lengths + 1).sum()) // (width + 1)
+    while True:
+        stride = max(1 << count.bit_length() >> 4, 2)
+        count += stride - count % stride
+        lanes, starts = _laid_out(lengths, count)
+        if (starts + lengths).max() <= width:
+            return lanes, starts, count, width
 
 
 def unpadded_lstm(
@@ -48,8 +63,7 @@ def unpadded_lstm(
     if real.all() or not real.any() or any(state.requires_grad or state.any() for state in states):
         return None
     counts = real.cumsum(1)
-    lanes, starts, count = _laid_out(counts[:, -1])
-    width = -(-int((starts + counts[:, -1]).max()) // _WIDTH_STEP) * _WIDTH_STEP
+    lanes, starts, count, width = _arranged(counts[:, -1], real.shape[1])
     if (real.size - width * count) * size < _LEAST_SAVING:
         return None
     places = ((starts[:, None] + counts - 1) * count + lanes[:, None]).clip(0)
