@@ -110,6 +110,21 @@ class Training(Protocol):
     ) -> None:
         """In place. From all columns, the elementwise `formula` gives those that are `written`."""
 
+    def update_by_parts(
+        self,
+        formula: Callable[..., Sequence[Tensor]],
+        written: Sequence[Sequence[Tensor]],
+        read: Sequence[Sequence[Tensor]],
+        stacks: bool,
+    ) -> None:
+        """`update_together` for a `formula` that first gets the sizes of the tensors in a group.
+
+        With `stacks`, only those of one shape are joined, along a new first axis.
+        """
+
+    def norms_of_parts(self, x: Tensor, sizes: Sequence[int], order: float) -> Tensor:
+        """In place of each value, the norm of the run that it is in. `x` is runs of these sizes."""
+
     def write_count(self, tensors: Sequence[Tensor]) -> object:
         """A value that compares unequal once `assign` has changed one of them."""
 

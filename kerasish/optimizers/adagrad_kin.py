@@ -7,13 +7,8 @@ from kerasish import ops
 from kerasish.base import checks
 from kerasish.base.options import OptimizerOptions
 from kerasish.base.types import Shape, Tensor
-from kerasish.optimizers.formula import (
-    FormulaOptimizer,
-    NewValues,
-    blend,
-    root_mean_square,
-    size_of,
-)
+from kerasish.optimizers.formula import FormulaOptimizer, Joining, NewValues, blend
+from kerasish.optimizers.norms import Parts, root_mean_square
 from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import Variable
 
@@ -25,7 +20,6 @@ class _Accumulating(FormulaOptimizer, built_in=True):
         initial_accumulator_value: Where the sum of squared gradients starts.
     """
 
-    _is_elementwise = True
     initial_accumulator_value: float
 
     def _slot_start(self, name: str, variable: Variable) -> Any:
@@ -88,7 +82,6 @@ class Adadelta(FormulaOptimizer, built_in=True):
     """
 
     _slot_names = ("accumulated_grad", "accumulated_delta_var")
-    _is_elementwise = True
 
     def __init__(
         self,
@@ -200,6 +193,7 @@ class Adafactor(FormulaOptimizer, built_in=True):
     """
 
     _slot_names = ("row_means", "column_means", "velocity")
+    _is_elementwise = False
 
     def __init__(
         self,
@@ -227,7 +221,14 @@ class Adafactor(FormulaOptimizer, built_in=True):
             return ()  # Unused, but Keras's files have a place for it.
         return shape[:-1] if name == "row_means" else (*shape[:-2], shape[-1])
 
-    def _formula(self, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor) -> NewValues:
+    def _joining(self, variable: Variable) -> Joining:
+        return "end to end" if len(variable.shape) < 2 else "stacked"
+
+    def _formula(
+        self, parts: Parts, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor
+    ) -> NewValues:
+        if 0 in weight.shape:  # Its means would be NaN.
+            return weight, *slots
         rows, columns, velocity = slots
         squares = gradient * gradient + self.epsilon_1
         keep = self._for_this_update(lambda count: 1 - count**self.beta_2_decay)
@@ -242,9 +243,10 @@ class Adafactor(FormulaOptimizer, built_in=True):
             spread = shares[..., None] * ops.sqrt(columns)[..., None, :]
             velocity = spread * spread
         step = ops.divide_no_nan(gradient, spread)  # It is 0 only if there has been no gradient.
-        step = step / ops.maximum(root_mean_square(step), self.clip_threshold) * self.clip_threshold
+        length = ops.maximum(parts.root_mean_square(step), self.clip_threshold)
+        step = step / length * self.clip_threshold
         if self.relative_step:
             limit = self._for_this_update(lambda count: count**-0.5)
             rate = rate * (rate <= limit) + limit * (rate > limit)
-        size = rate * ops.maximum(size_of(weight), self.epsilon_2)
+        size = rate * ops.maximum(parts.size_of(weight), self.epsilon_2)
         return weight - size * step, rows, columns, velocity

@@ -9,13 +9,8 @@ from kerasish.base import checks
 from kerasish.base.context import context
 from kerasish.base.options import OptimizerOptions
 from kerasish.base.types import Tensor
-from kerasish.optimizers.formula import (
-    FormulaOptimizer,
-    NewValues,
-    blend,
-    root_mean_square,
-    size_of,
-)
+from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend
+from kerasish.optimizers.norms import Parts
 from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import HostScalar, Variable
 
@@ -67,7 +62,6 @@ class Adamax(TwoMoments, built_in=True):
     [0.9]
     """
 
-    _is_elementwise = True
     _slot_names = ("momentum", "norm")
 
     def _squares_gradient(self, variable: Variable) -> bool:
@@ -91,14 +85,16 @@ class Lamb(TwoMoments, built_in=True):
     [18.]
     """
 
+    _is_elementwise = False
+
     def _formula(
-        self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor, velocity: Tensor
+        self, parts: Parts, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor
     ) -> NewValues:
-        mean = blend(mean, gradient, self.beta_1)
-        velocity = blend(velocity, gradient * gradient, self.beta_2)
+        mean = blend(slots[0], gradient, self.beta_1)
+        velocity = blend(slots[1], gradient * gradient, self.beta_2)
         step = self._unbiased(mean, self.beta_1) / self._spread(velocity)
-        size = size_of(weight)
-        scaled = ops.divide_no_nan(step, root_mean_square(step))
+        size = parts.size_of(weight)
+        scaled = ops.divide_no_nan(step, parts.root_mean_square(step))
         change = ops.where(size > 0, rate * size * scaled, rate * step)
         return weight - change, mean, velocity
 
@@ -112,8 +108,6 @@ class Nadam(TwoMoments, built_in=True):
     >>> round(float(weight), 2)
     0.89
     """
-
-    _is_elementwise = True
 
     def _momentum_at(self, step: int) -> float:
         return self.beta_1 * (1 - 0.96**step / 2)
@@ -162,7 +156,6 @@ class Lion(FormulaOptimizer, built_in=True):
     [0.75, 1.25]
     """
 
-    _is_elementwise = True
     _slot_names = ("momentum",)
 
     def __init__(

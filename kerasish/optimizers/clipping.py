@@ -8,6 +8,7 @@ from kerasish import ops
 from kerasish.backend.selection import kernels
 from kerasish.base.types import Tensor
 from kerasish.graph.casting import wide_float
+from kerasish.optimizers.norms import Parts
 from kerasish.tracking import sharding
 from kerasish.tracking.variable import Variable
 
@@ -58,8 +59,21 @@ def _scaled_twice(factor: Tensor, gradient: Tensor) -> Tensor:
 
 
 def by_norm(gradients: Sequence[Tensor], limit: float, measured: Sequence[Tensor]) -> list[Tensor]:
-    pairs = zip(gradients, measured, strict=True)
-    return [by_joint_norm([gradient], limit, [size])[0] for gradient, size in pairs]
+    clipped: dict[int, Tensor] = {}
+    groups = kernels.together(gradients) if measured is gradients else ()
+    for group, (joined,) in groups:
+        if len(group) > 1:
+            sizes, wide = [math.prod(gradients[i].shape) for i in group], wide_float(joined)
+            peaks, scaled, norms = Parts(sizes).scaled(wide)
+            wide = ops.where(peaks * norms > limit, scaled * (limit / norms), wide)
+            parts = kernels.split(ops.cast(wide, ops.dtype(joined)), sizes, 0)
+            clipped.update(zip(group, parts, strict=True))
+    return [
+        kernels.reshape(clipped[i], tuple(x.shape))
+        if i in clipped
+        else by_joint_norm([x], limit, [measured[i]])[0]
+        for i, x in enumerate(gradients)
+    ]
 
 
 def by_value(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:

@@ -14,13 +14,18 @@ from kerasish.base.errors import describe
 from kerasish.base.types import Shape, Tensor
 from kerasish.graph.boundary import call_user_code
 from kerasish.optimizers.adam import bias_correction
-from kerasish.optimizers.formula import FormulaOptimizer, NewValues, blend, root_mean_square
+from kerasish.optimizers.formula import FormulaOptimizer, Joining, NewValues, blend
+from kerasish.optimizers.norms import Parts, root_mean_square
 from kerasish.optimizers.optimizer import family
 from kerasish.tracking.variable import Variable
 
 
 def _matches(pattern: str, variable: Variable) -> bool:
     return any(re.search(pattern, path) for path in (variable.path, variable.short_path))
+
+
+def _transposed(matrices: Tensor) -> Tensor:
+    return ops.swapaxes(matrices, -2, -1)
 
 
 @family.register
@@ -50,6 +55,7 @@ class Muon(FormulaOptimizer, built_in=True):
     """
 
     _slot_names = ("momentum", "velocity")
+    _is_elementwise = False
 
     def __init__(
         self,
@@ -127,7 +133,14 @@ class Muon(FormulaOptimizer, built_in=True):
             chosen = [v for v in variables if self._goes_to_adam(v) == by_adam]
             self._shrink(chosen, rate, decay)
 
-    def _formula(self, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor) -> NewValues:
+    def _joining(self, variable: Variable) -> Joining:
+        if self._goes_to_adam(variable):
+            return "end to end"
+        return "stacked" if is_built_in(type(self)) else "never"  # An override gets one matrix.
+
+    def _formula(
+        self, parts: Parts, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor
+    ) -> NewValues:
         formula: Any = self._adam if len(slots) == 2 else self._muon
         return formula(weight, gradient, rate, *slots)
 
@@ -149,19 +162,19 @@ class Muon(FormulaOptimizer, built_in=True):
 
     def lr_adjust(self, x: Tensor) -> Tensor:
         """An orthogonal step, scaled to a root mean square of `rms_rate` times the rate."""
-        return x if self.rms_rate is None else x * (self.rms_rate * math.sqrt(max(x.shape)))
+        return x if self.rms_rate is None else x * (self.rms_rate * math.sqrt(max(x.shape[-2:])))
 
     def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
         """The matrix with its singular values brought near 1."""
-        if x.shape[0] > x.shape[1]:  # The products are smaller the other way round.
-            return ops.transpose(self._orthogonalized(ops.transpose(x), steps))
+        if x.shape[-2] > x.shape[-1]:  # The products are smaller the other way round.
+            return _transposed(self._orthogonalized(_transposed(x), steps))
         return self._orthogonalized(x, steps)
 
     def _orthogonalized(self, matrix: Tensor, steps: int) -> Tensor:
-        root = math.sqrt(math.prod(matrix.shape) or 1)  # The norm itself may overflow.
-        matrix = matrix / (root_mean_square(matrix) + 1e-7 / root) / root
+        root = math.sqrt(math.prod(matrix.shape[-2:]) or 1)  # The norm itself may overflow.
+        matrix = matrix / (root_mean_square(matrix, (-2, -1)) + 1e-7 / root) / root
         for _ in range(steps):
-            gram = matrix @ ops.transpose(matrix)
+            gram = matrix @ _transposed(matrix)
             matrix = (
                 self.muon_a * matrix + (self.muon_b * gram + self.muon_c * gram @ gram) @ matrix
             )

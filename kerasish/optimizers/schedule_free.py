@@ -30,8 +30,6 @@ class ScheduleFreeAdamW(TwoMoments, built_in=True):
     [0.95]
     """
 
-    _is_elementwise = True
-
     def __init__(
         self,
         learning_rate: Any = 0.0025,

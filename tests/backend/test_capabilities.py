@@ -213,6 +213,20 @@ def test_many_tensors_at_once(k, rng):
         k.assert_equal(weight, -array)
 
 
+@covers("update_by_parts norms_of_parts")
+@pytest.mark.parametrize("stacks", [False, True])
+@pytest.mark.parametrize("order", [2, np.inf])
+def test_each_of_many_tensors_has_its_own_norm(k, rng, stacks, order):
+    arrays = [floats(rng, 2, 3), floats(rng, 0, 2), floats(rng, 2, 3), floats(rng)]
+    weights = [k.new_weight(k.tensor(x)) for x in arrays]
+    k.update_by_parts(lambda sizes, x: [k.norms_of_parts(x, sizes, order)], [weights], [], stacks)
+    norms = [np.full(x.shape, np.linalg.norm([0, *x.flat], order), "float32") for x in arrays]
+    for weight, expected in zip(weights, norms, strict=True):
+        k.assert_equal(weight, expected)
+    joined = k.tensor(np.concatenate(arrays, None))
+    k.assert_equal(k.norms_of_parts(joined, [6, 0, 6, 1], order), np.concatenate(norms, None))
+
+
 @covers("fill read_later")
 def test_fill_and_read_later(k):
     x = k.full((2,), 0, "float32")

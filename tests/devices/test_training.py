@@ -122,14 +122,14 @@ def test_an_update_that_overflows_is_undone_and_named(device, make):
         assert all(np.isfinite(array).all() for array in state_of(model))
 
 
-_TOGETHER = "Adam AdamW SGD RMSprop Adagrad Adadelta Ftrl Adamax Nadam Lion"
-_TOGETHER += " amsgrad nesterov average accumulation"
+_TOGETHER = "Adam AdamW SGD RMSprop Adagrad Adadelta Ftrl Adamax Nadam Lion Lamb Adafactor Muon"
+_TOGETHER += " centered amsgrad nesterov average accumulation"
 
 
 @pytest.mark.parametrize("name", _TOGETHER.split())
 def test_an_update_launches_no_more_kernels_for_more_weights(sim, name):
     def launches(depth):
-        parts = [layers.Dense(2, use_bias=False) for _ in range(depth)]
+        parts = [layers.Dense(2) for _ in range(depth)]
         model = kerasish.Sequential([kerasish.Input((2,)), *parts])
         model.compile(optimizer := OPTIMIZERS[name](), "mse")
         apply, counts = optimizer._kerasish_apply, []
@@ -161,6 +161,62 @@ def test_large_and_unlike_tensors_are_updated_apart(on_both, monkeypatch, rng):
         return [np.array(v) for v in weights + optimizer.variables]
 
     assert_close(*on_both(results))
+
+
+def test_lamb_and_clipnorm_join_tensors_of_any_shapes(sim):
+    def launches(count):
+        weights = [kerasish.Variable(np.ones((2, i + 1), "float32")) for i in range(count)]
+        (optimizer := optimizers.Lamb(clipnorm=1.0)).apply(
+            ones := [w * 1 for w in weights], weights
+        )
+        sim.launched.clear()
+        optimizer.apply(ones, weights)
+        return [name for name in sim.launched if name.startswith(("_foreach", "cat", "where"))]
+
+    with kerasish.device("sim"):
+        assert launches(2) == launches(5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(optimizers.Lamb, optimizers.Adafactor, optimizers.Muon),
+        partial(optimizers.SGD, clipnorm=0.5),
+        partial(optimizers.SGD, clipnorm=1e25),
+    ],
+)
+def test_joined_tensors_keep_their_own_sizes(on_both, rng, make):
+    shapes = [(2, 3), (3, 2), (3,), (), (0, 2), (2, 2, 3), (0,)] * 3
+    largest = 1e30 if make().clipnorm else 1e15
+    arrays, gradients = (
+        [
+            floats(rng, *shape) * np.float32(scale)
+            for shape, scale in zip(shapes, scales, strict=True)
+        ]
+        for scales in rng.choice([0, 1e-15, 1e-3, 1, largest], (2, len(shapes)))
+    )
+
+    def results():
+        weights, optimizer = [*map(kerasish.Variable, arrays)], make(0.1)
+        for _ in range(2):
+            optimizer.apply(gradients, weights)
+        return [np.array(v) for v in weights + optimizer.variables]
+
+    for found, expected in zip(*on_both(results), strict=True):
+        np.testing.assert_allclose(found, expected, 0, 1e-4 * np.abs(expected).max(initial=1e-30))
+
+
+def test_a_subclass_of_muon_gets_one_matrix_at_a_time(device):
+    shapes = []
+
+    class Own(optimizers.Muon):
+        def lr_adjust(self, x):
+            shapes.append(tuple(x.shape))
+            return x
+
+    with kerasish.device(device):
+        Own().apply([np.eye(2, 3)] * 2, [kerasish.Variable(np.eye(2, 3)) for _ in "ab"])
+    assert shapes == [(2, 3)] * 2
 
 
 def test_a_kernel_that_ignores_its_gate_is_not_used(device, monkeypatch):

@@ -9,6 +9,7 @@ from kerasish.backend.torch.compiling import *
 from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.fused import *
 from kerasish.backend.torch.history import *
+from kerasish.backend.torch.joining import map_together, norms_of_parts, together, update_by_parts
 from kerasish.backend.torch.lanes import unpadded_lstm
 from kerasish.backend.torch.lazy_gradients import lazily_differentiable
 from kerasish.backend.torch.linalg import *

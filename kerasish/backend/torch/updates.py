@@ -14,8 +14,6 @@ from torch import Tensor
 from kerasish.backend.torch import private
 from kerasish.backend.torch.arithmetic import constant_on, needs_gradient
 from kerasish.backend.torch.joining import largest_magnitudes, may_join, update_together
-from kerasish.backend.torch.joining import map_together as map_together
-from kerasish.backend.torch.joining import together as together
 from kerasish.base import fast_paths
 from kerasish.base.context import context
 
