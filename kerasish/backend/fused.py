@@ -78,18 +78,18 @@ class Shortcuts(Protocol):
         self,
         kind: Stepped,
         activation: Squashing,
-        projected: Tensor,
+        x: Tensor,
         states: Sequence[Tensor],
-        kernel: Tensor,
-        bias: Tensor | None,
-        noise: Sequence[Tensor],
+        weights: tuple[Tensor, Tensor, Tensor | None],
+        noises: tuple[Sequence[Tensor], Sequence[Tensor]],
         mask: Tensor | None,
-    ) -> Sequence[Tensor]:
-        """Each state before the first step and after every one. All tensors have steps first.
+        every_output: bool,
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The first state after every step or only after the last, and the last states.
 
-        `projected` is the input's share of the gates, and may be overwritten. `kernel` and a GRU's
-        `bias` give the state's, after it has been multiplied by each gate's `noise`. A step that
-        `mask` does not mark as real keeps the states.
+        `weights` are the kernel, the recurrent kernel and the bias. `noises` multiply the input and
+        the state: each has a tensor for every gate, or none. A step that `mask` does not mark as
+        real keeps the states.
         """
 
     def conv_peaks(

@@ -10,7 +10,7 @@ import torch
 import kerasish
 from kerasish import config, layers, ops
 from kerasish.backend.selection import kernels
-from kerasish.backend.torch import lanes
+from kerasish.backend.torch import by_hand, lanes, recurrence, shaping
 from tests.support import assert_close
 
 
@@ -69,20 +69,27 @@ RECURRENT = list(
 )
 
 
+@pytest.mark.parametrize("batch", [1, 4, 16])  # The last lies in memory the other way round.
 @pytest.mark.parametrize(("kind", "activation", "rate", "is_masked"), RECURRENT)
-def test_a_stepped_recurrence_gives_autograds_numbers(kind, activation, rate, is_masked):
-    rng = np.random.default_rng(RECURRENT.index((kind, activation, rate, is_masked)))
+def test_a_stepped_recurrence_gives_autograds_numbers(
+    monkeypatch, kind, activation, rate, is_masked, batch
+):
+    rng = np.random.default_rng([RECURRENT.index((kind, activation, rate, is_masked)), batch])
     every, has_bias, backwards, is_second = map(bool, rng.integers(0, 2, 4))
-    mask = torch.from_numpy(rng.random((4, 5)) < [[0], [0.5], [0.7], [1]]) if is_masked else None
+    units, features = rng.integers(1, 4, 2).tolist()
+    monkeypatch.setattr(recurrence, "_LEAST_GATES", 0)
+    monkeypatch.setattr(recurrence, "_LEAST_ROWS", batch * int(rng.choice([1, 2, 5])))
+    shares = np.linspace(0.7, 0, batch)[:, None] ** 0.5
+    mask = torch.from_numpy(rng.random((batch, 5)) < shares) if is_masked else None
     is_stepped = rate or is_masked or (kind, activation) != ("LSTM", "tanh")
 
     def compute():
         layer = recurrent(kerasish, kind)(
-            3, activation, dropout=rate, recurrent_dropout=rate, use_bias=has_bias,
+            units, activation, dropout=rate, recurrent_dropout=rate, use_bias=has_bias,
             bias_initializer="random_normal", return_sequences=every, return_state=True,
             go_backwards=backwards, dtype="float64",
         )  # fmt: skip
-        x, states = leaf(4, 5, 2), [leaf(4, 3) for _ in layer.state_size]
+        x, states = leaf(batch, 5, features), [leaf(batch, units) for _ in layer.state_size]
         outputs = layer(x, initial_state=states, mask=mask, training=True)
         taken = "_RecurrenceBackward" in nodes_behind(outputs[0])
         assert taken == bool(is_stepped and config.fast_paths())
@@ -103,6 +110,24 @@ def test_a_stepped_recurrence_has_keras_gradients(keras, rng, kind):
         y = layer(torch.from_numpy(x), mask=mask)
         found.append(with_gradients(y, [weight.value for weight in layer.weights]))
     assert_close(*found)
+
+
+@pytest.mark.parametrize(("shape", "order"), [((), 1), ((0,), 1), ((7, 5), 1), ((7, 5), 2)])
+def test_a_large_tables_rows_have_autograds_gradient(monkeypatch, rng, order, shape):
+    monkeypatch.setattr(shaping, "_LARGE_TABLE", 100)
+    ids = torch.tensor(rng.integers(0, 9, shape), dtype=torch.int32)
+
+    def compute():
+        rows = shaping.take_rows(table := leaf(9, 3), ids)
+        assert ("_RowsBackward" in nodes_behind(rows)) == config.fast_paths()
+        return with_gradients(rows * rows, [table], order)
+
+    both_ways(compute, 1e-9)
+
+
+def test_scratch_is_aligned_as_torchs_own():
+    blocks = [by_hand.empty(leaf(1), 3, n) for n in range(1, 30)]
+    assert {(x.data_ptr() % 64, x.dtype) for x in blocks} == {(0, torch.float64)}
 
 
 def padded_batch(rng, dtype):

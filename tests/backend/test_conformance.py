@@ -484,14 +484,17 @@ def test_fused_recurrence(k, rng, lengths):
 
 @covers("has_stepped_recurrence stepped_recurrence")
 def test_stepped_recurrence(k, rng):
-    x, state, kernel, noise = (rng.standard_normal(s) for s in [(3, 2, 4), (2, 4), (4, 4), (2, 4)])
-    mask, states = np.array([[1, 0], [0, 1], [1, 1]], bool), [state]
-    for given, real in zip(x, mask[..., None], strict=True):
-        states.append(np.where(real, np.tanh(given + states[-1] * noise @ kernel), states[-1]))
-    given = _map(k.tensor, [x, [state], kernel, None, [noise], mask])
-    found = k.stepped_recurrence("simple", "tanh", *given)
+    shapes = (2, 3, 5), (2, 4), (5, 4), (4, 4), (2, 5), (2, 4)
+    x, state, kernel, recurrent, dropped, noise = map(rng.standard_normal, shapes)
+    mask, states = np.array([[1, 0, 1], [0, 1, 1]], bool), [state]
+    for step, real in zip(x.swapaxes(0, 1), mask.T[..., None], strict=True):
+        new = np.tanh(step * dropped @ kernel + states[-1] * noise @ recurrent)
+        states.append(np.where(real, new, states[-1]))
+    given = _map(k.tensor, [x, [state], [kernel, recurrent, None], [[dropped], [noise]], mask])
+    found = k.stepped_recurrence("simple", "tanh", *given, True)
     if k.has_stepped_recurrence(k.tensor(x)):
-        k.assert_equal(found[0], states)
+        k.assert_equal(found[0], np.stack(states[1:], 1))
+        k.assert_equal(found[1][0], states[-1])
 
 
 @covers("unpadded_lstm")

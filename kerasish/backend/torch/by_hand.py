@@ -1,8 +1,10 @@
 """What the kernels with a backward pass of our own have in common."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -10,6 +12,8 @@ from torch.autograd import forward_ad
 from kerasish.backend.torch import private
 from kerasish.base import fast_paths
 from kerasish.base.value_checks import values_are_readable
+
+_ALIGNMENT = 64  # Bytes, as in torch. A product's rounding may depend on it.
 
 
 def suits(*tensors: Tensor | None) -> bool:
@@ -28,6 +32,16 @@ def suits(*tensors: Tensor | None) -> bool:
             for x in given
         )
     )
+
+
+def empty(like: Tensor, *shape: int) -> Tensor:
+    """From NumPy. glibc cannot fit one of torch's aligned blocks into the gap that another of its
+    size has left, so with those the heap would grow to twice what is in use.
+    """
+    size = math.prod(shape) * like.element_size()
+    block = np.empty(size + _ALIGNMENT, "uint8")
+    start = -block.__array_interface__["data"][0] % _ALIGNMENT
+    return torch.frombuffer(block[start : start + size], dtype=like.dtype).view(shape)
 
 
 def by_autograd(

@@ -1,16 +1,19 @@
 """Kernels that move elements without changing them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from kerasish.backend.interface import Padding, Sizes
+from kerasish.backend.torch import by_hand
 from kerasish.base import fast_paths
 from kerasish.base.context import context
 from kerasish.base.value_checks import values_are_readable
 
+_LARGE_TABLE = 1 << 20  # Bytes.
 _MANY_IDS = 1024
 
 
@@ -65,8 +68,28 @@ def pad(x: Tensor, padding: Padding, value: float) -> Tensor:
     return F.pad(x, [amount for pair in reversed(padding) for amount in pair], value=value)
 
 
+class _Rows(torch.autograd.Function):
+    """A table's gradient is often a step's largest tensor, so its block should be reused."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, ids: Tensor) -> Tensor:
+        ctx.shape = table.shape
+        ctx.save_for_backward(ids)
+        return torch.embedding(table, ids)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        ids, rows = ctx.saved_tensors[0].flatten(), upstream.reshape(-1, ctx.shape[1])
+        if by_hand.needs_autograd(upstream):
+            return rows.new_zeros(ctx.shape).index_add(0, ids, rows), None
+        return by_hand.empty(rows, *ctx.shape).zero_().index_add_(0, ids, rows), None
+
+
 def take_rows(table: Tensor, ids: Tensor) -> Tensor:
-    learns = table.requires_grad and torch.is_grad_enabled() and fast_paths.enabled
+    learns = table.requires_grad and torch.is_grad_enabled()
+    if learns and by_hand.suits(table) and table.nbytes >= _LARGE_TABLE:
+        return _Rows.apply(table, ids)
+    learns = learns and fast_paths.enabled
     if learns and table.is_cpu and values_are_readable() and ids.numel() >= _MANY_IDS:
         # Its backward pass sorts the ids and sums each row at once, in half the time.
         return table.index_select(0, ids.flatten()).view(*ids.shape, table.shape[1])

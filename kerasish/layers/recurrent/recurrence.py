@@ -188,6 +188,11 @@ def _scanned(step: Step, x: Tensor, states: list[Nest], run: Run, like_output: T
     return swapped(outputs), last[1]
 
 
+def _weights_of(cell: Cell) -> tuple[Tensor, Tensor, Tensor | None]:
+    bias = None if cell.bias is None else cell.bias.value
+    return cell.kernel.value, cell.recurrent_kernel.value, bias
+
+
 def _stepped(
     cell: Cell,
     x: Tensor,
@@ -196,21 +201,16 @@ def _stepped(
     input_noise: list[Tensor],
     state_noise: list[Tensor],
 ) -> Result | None:
-    kind, kernel = cell.stepped_kind(), cell.recurrent_kernel.value
+    kind = cell.stepped_kind()
     activation = next((name for name, f in _SQUASHINGS.items() if f is cell.activation), None)
-    if not (kind and activation and kernels.has_stepped_recurrence(x, kernel, *states)):
+    if not (kind and activation):
         return None
-    bias = cell.bias.value[1] if cell.bias is not None and cell.bias.ndim == 2 else None
-    x = ops.swapaxes(x, 0, 1)
-    x = kernels.reshape(ops.ravel(x), tuple(x.shape))  # Put in order once, not for each gate.
-    projected = cell.project(x, input_noise)
-    mask = None if run.mask is None else ops.swapaxes(run.mask, 0, 1)
-    histories = kernels.stepped_recurrence(
-        kind, activation, projected, states, kernel, bias, state_noise, mask
+    weights, noises = _weights_of(cell), (input_noise, state_noise)
+    if not kernels.has_stepped_recurrence(x, *weights[:2], *states):
+        return None
+    outputs, last = kernels.stepped_recurrence(
+        kind, activation, x, states, weights, noises, run.mask, run.every_output
     )
-    # Copies, since the kernel keeps what it gave, and users may change what they get.
-    last = [kernels.copy(history[-1]) for history in histories]
-    outputs = kernels.copy(ops.swapaxes(histories[0][1:], 0, 1)) if run.every_output else last[0]
     if run.mask is not None:
         seen = ops.cumsum(ops.cast(run.mask, "int32"), 1) > 0
         outputs = keep_where(seen if run.every_output else seen[:, -1], outputs, 0.0)
@@ -228,8 +228,7 @@ def _fused(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result | No
     kind, mask = cell.fused_kind(), run.mask
     if kind is None:
         return None
-    bias = None if cell.bias is None else cell.bias.value
-    weights = cell.kernel.value, cell.recurrent_kernel.value, bias
+    weights = _weights_of(cell)
     if mask is None:
         result = tracing.fused_recurrence(kind, x, states, *weights, None)
         return result and (result[0] if run.every_output else result[1][0], result[1])
