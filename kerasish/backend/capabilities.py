@@ -87,7 +87,7 @@ def defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
     never = "borrow_as_plain is_asynchronous is_recording is_differentiable is_of_weight is_traced"
     never += " can_replay has_stepped_recurrence"
     nothing = """
-        conv_peaks fused_attention fused_ctc fused_recurrence loss_slope rectified
+        conv_peaks fused_attention fused_ctc fused_recurrence loss_slope rectified release_cores
         set_differentiable stepped_recurrence unpadded_lstm resized_linearly sampled_linearly
     """
     return {
@@ -95,7 +95,7 @@ def defaults(backend: Backend) -> dict[str, Callable[..., Any]]:
         **dict.fromkeys(nothing.split(), lambda *arguments: None),
         **dict.fromkeys(("on_one_core", "recording", "library_autocast"), lambda *_: nullcontext()),
         **dict.fromkeys(("claim", "with_gradient"), lambda x, *others: x),
-        **dict.fromkeys(("free_memory", "gpu_count"), lambda: 0),
+        **dict.fromkeys(("cores_taken", "free_memory", "gpu_count"), lambda: 0),
         "from_numpy_rows": lambda array, rows: backend.from_numpy(array.take(rows, 0)),
         "relu_in_place": lambda x: backend.unary("relu", x),
         "stop_gradient": lambda x: backend.reshape(x, tuple(x.shape)),

@@ -40,6 +40,12 @@ class Shortcuts(Protocol):
     def on_one_core(self) -> AbstractContextManager[Any]:
         """Asks that this thread's kernels use no other thread."""
 
+    def cores_taken(self) -> int:
+        """How many of the host's cores this thread's kernels share their work among."""
+
+    def release_cores(self) -> None:
+        """Stops the kernels' threads from spinning while this one has no work for them."""
+
     def fused_recurrence(
         self,
         kind: Recurrence,

@@ -295,7 +295,7 @@ class PipelineAdapter(DataAdapter):
     ) -> None:
         super().__init__(dataset, steps, trains, True)
         self.stage = stage = dataset._kerasish_stage
-        self.how = {"trains": trains, "in_source_order": False}
+        self.how = {"trains": trains, "in_source_order": False, "feeds_steps": True}
         for shuffle in stage.reshuffling if trains else ():
             shuffle.by_hand.forget()
         self.check, self.number = check, stage.next_pass

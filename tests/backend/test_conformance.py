@@ -644,6 +644,15 @@ def test_one_core_gives_the_same_product(k, rng):
         check(k, k.matmul, [x, x], x @ x)
 
 
+@covers("cores_taken release_cores")
+def test_released_cores_come_back(k, rng):
+    x, taken = rng.random((300, 300)), k.cores_taken()
+    for _ in range(2):
+        check(k, k.matmul, [x, x], x @ x)
+        k.release_cores()
+    assert k.cores_taken() == taken >= 0
+
+
 @covers("prepare_training gradients recording set_differentiable stop_gradient")
 def test_gradients(trains, k):
     k.prepare_training()

@@ -27,7 +27,7 @@ from kerasish.backend.torch.shaping import *
 from kerasish.backend.torch.shard_files import *
 from kerasish.backend.torch.sharding import *
 from kerasish.backend.torch.storage import *
-from kerasish.backend.torch.threads import on_one_core
+from kerasish.backend.torch.threads import cores_taken, on_one_core, release_cores
 from kerasish.backend.torch.traces import *
 from kerasish.backend.torch.updates import *
 from kerasish.backend.torch.user_tensor import (

@@ -1,4 +1,4 @@
-"""Keeps kernels on the calling thread, for work that is too small to share out."""
+"""The threads that kernels share their work among."""
 
 import ctypes
 from collections.abc import Callable
@@ -7,17 +7,30 @@ from functools import cache
 import torch
 
 from kerasish.backend.torch import private
+from kerasish.backend.torch.devices import current_device
 
-Setter = Callable[[int], int]
+_SOFT_PAUSE = 1  # It keeps OpenMP's settings.
 
 
 @cache
-def _setters() -> tuple[Setter | None, Setter | None]:
+def _function(name: str) -> Callable[[int], int] | None:
+    """One of the libraries that torch has loaded."""
+    return getattr(private.library_file and ctypes.PyDLL(private.library_file), name, None)
+
+
+@cache
+def _setters() -> tuple[Callable[[int], int] | None, ...]:
     """OpenMP's and MKL's hold for this thread alone, whereas torch's would reach new ones too."""
-    library = private.library_file and ctypes.PyDLL(private.library_file)
-    return getattr(library, "omp_set_num_threads", None), getattr(
-        library, "MKL_Set_Num_Threads_Local", None
-    )
+    return _function("omp_set_num_threads"), _function("MKL_Set_Num_Threads_Local")
+
+
+def cores_taken() -> int:
+    return torch.get_num_threads() if current_device().type == "cpu" else 0
+
+
+def release_cores() -> None:
+    if pause := _function("omp_pause_resource_all"):
+        pause(_SOFT_PAUSE)
 
 
 class on_one_core:

@@ -5,7 +5,6 @@ happen to run. So a pass can be repeated, or entered in the middle.
 """
 
 import contextvars
-import os
 import threading
 import time
 from collections import deque
@@ -20,6 +19,7 @@ from kerasish.base.types import Nest
 from kerasish.data.dataset import elements
 from kerasish.data.dataset.bindings import Binding
 from kerasish.data.dataset.shuffles import Span
+from kerasish.data.dataset.turns import Turns, core_count, let_all_read
 from kerasish.tensors import rng
 
 _GLOBAL_GENERATORS = {rng.PYTHON: "Python", rng.NUMPY: "NumPy", rng.TORCH: "torch"}
@@ -39,8 +39,7 @@ def thread_count(owner: str, name: str, value: int | None, for_order: bool = Fal
     """A count that decides the order of elements must not depend on the machine."""
     if value != AUTOTUNE:
         return 1 if value is None else checks.integer(owner, name, value)
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-    return _MOST_THREADS if for_order else min(len(cores) or os.cpu_count() or 1, _MOST_THREADS)
+    return _MOST_THREADS if for_order else min(core_count(), _MOST_THREADS)
 
 
 def new_fixed_seed() -> int:
@@ -65,6 +64,7 @@ class Shared:
         self.is_over = False
         self.most_threads = 1 << 30
         self.pools: set[Any] = set()
+        self.turns = Turns()
         self.lock = threading.Lock()
         self.layer_seeds: dict[SeedGenerator, int] = {}
         # For each seeded stream, the turn in which each stage first drew from it.
@@ -88,6 +88,7 @@ class Pass:
     is_split: bool = False  # Whether a later stage chooses by position.
     has_other_part: bool = False  # Whether both a `take` and a `skip` were made of that.
     trains: bool = False  # Whether a part of a split may come in a new order.
+    feeds_steps: bool = False  # Whether a model runs on each element before it asks for the next.
     part: Span | None = None  # Of a frozen shuffle, which it is to mix.
     in_source_order: bool = False  # Whether shuffles that are not frozen are left out.
     is_repeatable: bool = True  # If not, seeded layers go on with their own streams.
@@ -148,7 +149,7 @@ def in_order(run: Pass, tasks: Iterable[Callable[[], Any]], threads: int, ahead:
     try:
         try:
             for task in tasks:
-                waiting.append(future := pool.submit(task))
+                waiting.append(future := pool.submit(run.shared.turns.in_turn, task))
                 _unfinished.add(future)
                 future.add_done_callback(_unfinished.discard)
                 if len(waiting) > ahead:
@@ -171,6 +172,7 @@ def let_threads_finish(seconds: float = 5) -> None:
     """Waits until they are as far ahead as they go, but not for a live source that is silent."""
     from concurrent.futures import wait
 
+    let_all_read()
     end = time.monotonic() + seconds
     while _unfinished and (left := end - time.monotonic()) > 0:
         wait(_unfinished.copy(), left)

@@ -103,7 +103,8 @@ class Stage:
         `how` sets fields of the `Pass`.
         """
         run = self._begin(seed, number, **how)
-        return passes.whole_pass(lambda: self.elements(run, skip), run.shared)
+        stream = passes.whole_pass(lambda: self.elements(run, skip), run.shared)
+        return run.shared.turns.with_steps(stream) if run.feeds_steps else stream
 
     def read_rows(self, seed: int, number: int, skip: int = 0, **how: bool) -> Iterator[np.ndarray]:
         """That pass as rows of `arrays`, in blocks of shape (batches, batch size)."""
