@@ -74,7 +74,7 @@ class Shortcuts(Protocol):
     ) -> Tensor | None:
         """The output of each row's latest real step, at every step or only at the last.
 
-        `x` is zero where `mask` is False. Before a row's first real step the result means nothing.
+        That is zero before its first. Nothing reads `x` where `mask` is False.
         """
 
     def has_stepped_recurrence(self, x: Tensor, *others: Tensor) -> bool:

@@ -47,12 +47,12 @@ def _marks_of_samples(
 ) -> Marks | None:
     """`Subset`s may differ anywhere, as after `random_split` without a seed."""
     try:
-        marks = marks_of_samples(length := len(dataset), load, adapter.sample_marks)
+        adapter.sample_marks = marks_of_samples(length := len(dataset), load, adapter.sample_marks)
     except Exception:  # Its keys are not numbers, or a sampler leaves out those that fail.
         return None
-    if not any(marks):
+    if not any(adapter.sample_marks):
         return None
-    marks.append(str(length))
+    marks = [*adapter.sample_marks, str(length)]
     while is_a(dataset, TORCH_DATA, "Subset"):
         marks.append(mark_of(np.asarray(dataset.indices)))
         dataset = dataset.dataset

@@ -70,7 +70,7 @@ def marks_of_samples(
 ) -> Marks:
     """Of a source that is slow to read. `load` reads batches, each through `then_reseeded`.
 
-    `earlier` has the last result, if there is one, and is given the new one.
+    `earlier` is the last result, or empty.
     """
     keys = [[int(i)] for i in np.linspace(0, length - 1, min(length, _MARKED_SAMPLES))]
 
@@ -80,7 +80,7 @@ def marks_of_samples(
 
     with rng.seeded(0):
         first = read()
-        if not earlier or any(old not in (None, new) for old, new in zip_longest(earlier, first)):
-            # Again, since a part that is random even so tells nothing.
-            earlier[:] = [x if x == y else None for x, y in zip(first, read(), strict=True)]
-    return earlier.copy()
+        if earlier and all(old in (None, new) for old, new in zip_longest(earlier, first)):
+            return earlier
+        # Again, since a part that is random even so tells nothing.
+        return [x if x == y else None for x, y in zip(first, read(), strict=True)]

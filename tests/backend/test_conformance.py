@@ -511,7 +511,7 @@ def test_unpadded_lstm(k, rng):
         memory = special.expit(keep) * memory + special.expit(write) * np.tanh(new)
         output = np.where(real, special.expit(read) * np.tanh(memory), output)
     if found is not None:
-        k.assert_equal(found, output[:, None])
+        k.assert_equal(found, output)
 
 
 @covers("resized_linearly sampled_linearly")

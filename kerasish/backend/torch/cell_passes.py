@@ -6,6 +6,7 @@ once, so that the backward loop only multiplies by them. Tensors are `(steps, un
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -27,12 +28,13 @@ Gradients = tuple[Tensor, Tensor, Tensor | None]
 Project = Callable[[Tensor, Sequence[Tensor]], None]
 aten = torch.ops.aten
 _MOST_FOR_ONE_CORE = 1 << 19  # Multiplications in a step's product.
-# Each in place, and what multiplies a gradient by its slope, given its result.
-ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
-    "tanh": (Tensor.tanh_, aten.tanh_backward),
-    "sigmoid": (Tensor.sigmoid_, aten.sigmoid_backward),
-    "relu": (Tensor.relu_, lambda upstream, y: aten.threshold_backward(upstream, y, 0)),
-    "linear": (lambda x: x, lambda upstream, y: upstream.clone()),
+_through_sigmoid = aten.sigmoid_backward.grad_input
+# Each in place, and what writes a gradient times its slope to `grad_input`, given its result.
+ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor]]] = {
+    "tanh": (Tensor.tanh_, aten.tanh_backward.grad_input),
+    "sigmoid": (Tensor.sigmoid_, _through_sigmoid),
+    "relu": (Tensor.relu_, partial(aten.threshold_backward.grad_input, threshold=0)),
+    "linear": (lambda x: x, lambda upstream, y, grad_input: grad_input.copy_(upstream)),
 }
 
 
@@ -41,7 +43,7 @@ class Run(NamedTuple):
 
     product: Product
     activate: Callable[[Tensor], Tensor]
-    through: Callable[[Tensor, Tensor], Tensor]
+    write_through: Callable[..., Tensor]
     real: Tensor | None  # Of shape (steps, 1, batch).
     states: Sequence[Tensor]
 
@@ -54,6 +56,10 @@ class Run(NamedTuple):
     def new_gates(self, count: int) -> Tensor:
         steps, units, batch = self.states[0].shape
         return laid_out(self.states[0], steps - 1, count * units, batch)
+
+    def through(self, upstream: Tensor, y: Tensor) -> Tensor:
+        """`upstream` times the activation's slope, where its result is `y`."""
+        return self.write_through(upstream, y, grad_input=self.new_gates(1))
 
     def reals(self) -> Sequence[Tensor | None]:
         return [None] * (len(self.states[0]) - 1) if self.real is None else self.real.unbind()
@@ -86,7 +92,7 @@ def _simple(run: Run, project: Project, bias: Tensor) -> list[Tensor]:
 
 def _simple_back(run: Run, for_states: Sequence[Tensor]) -> Gradients:
     (outputs,), product = run.states, run.product
-    slopes = run.if_real(run.through(outputs.new_ones(()).expand_as(outputs[1:]), outputs[1:]), 0)
+    slopes = run.if_real(run.through(outputs.new_ones(()), outputs[1:]), 0)
     columns = slopes.unbind(), product.steps_of(slopes), *_pairs(for_states[0]), run.skips()
     cores, steps = run.loop(*columns, backwards=True)
     with cores:
@@ -124,8 +130,8 @@ def _gru_back(run: Run, for_states: Sequence[Tensor], gates: Tensor, news: Tenso
     slopes = in_steps(for_gates := columns_like(gates), len(gates))
     to_keep, to_reset, to_recalled = slopes.chunk(3, 1)
     to_new = run.through(torch.sub(1, keep, out=to_keep), news)
-    aten.sigmoid_backward(torch.sub(outputs[:-1], news, out=to_keep), keep, grad_input=to_keep)
-    aten.sigmoid_backward(torch.mul(to_new, recalled, out=to_reset), reset, grad_input=to_reset)
+    _through_sigmoid(torch.sub(outputs[:-1], news, out=to_keep), keep, grad_input=to_keep)
+    _through_sigmoid(torch.mul(to_new, recalled, out=to_reset), reset, grad_input=to_reset)
     torch.mul(to_new, reset, out=to_recalled)
     by_gate = product.gates_apart(slopes).unbind()
     is_same = product.noise is not None and not product.is_turned
@@ -167,8 +173,8 @@ def _early_gru_back(
     keep = run.if_real(keep, 1)
     to_new, slopes = run.through(1 - keep, news), in_steps(columns_like(gates), len(gates))
     to_keep, to_reset = slopes.chunk(2, 1)
-    aten.sigmoid_backward(befores - news, keep, grad_input=to_keep)
-    aten.sigmoid_backward(befores, reset, grad_input=to_reset)
+    _through_sigmoid(befores - news, keep, grad_input=to_keep)
+    _through_sigmoid(befores, reset, grad_input=to_reset)
     sums = to_gates.steps_of(slopes), to_news.steps_of(to_new)
     by_step = map(Tensor.unbind, (to_keep, to_reset, to_new, keep, reset, torch.zeros_like(news)))
     cores, steps = run.loop(*sums, *by_step, *_pairs(for_states[0]), backwards=True)
@@ -213,10 +219,10 @@ def _lstm_back(
     write, keep, _, read = gates.chunk(4, 1)
     write, keep, read = run.if_real(write, 0), run.if_real(keep, 1), run.if_real(read, 0)
     to_write, to_keep, to_new, to_read = slopes.chunk(4, 1)
-    aten.sigmoid_backward(news, write, grad_input=to_write)
-    aten.sigmoid_backward(run.states[1][:-1], keep, grad_input=to_keep)
-    aten.sigmoid_backward(shown, read, grad_input=to_read)
-    to_new.copy_(run.through(write, news))
+    _through_sigmoid(news, write, grad_input=to_write)
+    _through_sigmoid(run.states[1][:-1], keep, grad_input=to_keep)
+    _through_sigmoid(shown, read, grad_input=to_read)
+    run.write_through(write, news, grad_input=to_new)
     by_step = product.gates_apart(slopes)[:, :3], to_read, run.through(read, shown), keep
     columns = *map(Tensor.unbind, by_step), *_pairs(for_states[0]), *_pairs(for_states[1])
     cores, steps = run.loop(product.steps_of(slopes), *columns, run.skips(), backwards=True)

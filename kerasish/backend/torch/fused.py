@@ -25,7 +25,7 @@ def _transposed(matrix: Tensor) -> Tensor:
     return matrix.flatten().view(matrix.shape).t()
 
 
-def _torch_weights(
+def torch_weights(
     kind: Recurrence, kernel: Tensor, recurrent_kernel: Tensor, bias: Tensor | None
 ) -> list[Tensor]:
     """Two matrices with a row for each unit, then a bias for each."""
@@ -54,7 +54,7 @@ def fused_recurrence(
 ) -> tuple[Tensor, list[Tensor]] | None:
     if not x.numel():
         return None
-    weights = _torch_weights(kind, kernel, recurrent_kernel, bias)
+    weights = torch_weights(kind, kernel, recurrent_kernel, bias)
     # With biases, one layer, no dropout, ready for a backward pass, one direction.
     options = weights, True, 1, 0.0, torch.is_grad_enabled(), False
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kerasish.backend.torch import by_hand
-from kerasish.backend.torch.fused import fused_recurrence
+from kerasish.backend.torch.fused import torch_weights
 
 _SHUT = -1e30  # Its sigmoid is exactly 0, whatever the recurrent kernel adds.
 _LEAST_SAVING = 1 << 20  # Multiplications. Laying the rows out takes about as long.
@@ -46,6 +46,24 @@ def _arranged(lengths: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, 
             return lanes, starts, count, width
 
 
+def _through_lanes(
+    steps: Tensor, kernel: Tensor, recurrent_kernel: Tensor, bias: Tensor | None
+) -> Tensor | None:
+    """None if one row's NaN has passed on to the next. Both have the steps first.
+
+    What oneDNN keeps for the backward pass changes size from batch to batch, and leaves gaps in the
+    heap. In two halves the gaps are small enough that the peak is no higher than with padding.
+    """
+    weights = torch_weights("lstm", kernel, recurrent_kernel, bias)
+    states, outputs = [steps.new_zeros(1, steps.shape[1], len(recurrent_kernel))] * 2, []
+    is_recording = torch.is_grad_enabled()
+    for part in steps.chunk(2 if is_recording else 1):
+        # With biases, one layer, no dropout, one direction, and the steps first.
+        y, *states = torch.lstm(part, states, weights, True, 1, 0.0, is_recording, False, False)
+        outputs.append(y)
+    return None if states[1].isnan().any() else torch.cat(outputs)
+
+
 def unpadded_lstm(
     x: Tensor,
     mask: Tensor,
@@ -67,14 +85,16 @@ def unpadded_lstm(
     if (real.size - width * count) * size < _LEAST_SAVING:
         return None
     places = ((starts[:, None] + counts - 1) * count + lanes[:, None]).clip(0)
-    sources, between = np.full(width * count, real.argmin()), np.ones(width * count, "float32")
-    sources[places[real]], between[places[real]] = np.flatnonzero(real), 0
+    sources, is_between = np.zeros(width * count, "int64"), np.ones((width * count, 1), bool)
+    sources[places[real]], is_between[places[real]] = np.flatnonzero(real), False
     steps = x.flatten(0, 1).index_select(0, torch.from_numpy(sources))
-    steps = torch.cat([steps, torch.from_numpy(between)[:, None]], 1).view(width, count, -1)
-    zeros = [x.new_zeros(count, len(recurrent_kernel))] * 2
-    weights = F.pad(kernel, (0, 0, 0, 1), value=_SHUT), recurrent_kernel, bias
-    result = fused_recurrence("lstm", steps.transpose(0, 1), zeros, *weights, None)
-    if result is None or result[1][1].isnan().any():  # One row's NaN has passed on to the next.
+    steps.index_fill_(0, torch.from_numpy(np.flatnonzero(is_between)), 0)
+    steps = torch.cat([steps, torch.from_numpy(is_between).to(x.dtype)], 1).view(width, count, -1)
+    outputs = _through_lanes(
+        steps, F.pad(kernel, (0, 0, 0, 1), value=_SHUT), recurrent_kernel, bias
+    )
+    if outputs is None:
         return None
-    wanted = torch.from_numpy(places if every_output else places[:, -1:])
-    return F.embedding(wanted, result[0].transpose(0, 1).flatten(0, 1))
+    wanted = np.s_[:] if every_output else -1
+    picked = F.embedding(torch.from_numpy(places[:, wanted]), outputs.flatten(0, 1))
+    return torch.where(torch.from_numpy(counts[:, wanted, None] > 0), picked, 0)

@@ -103,8 +103,6 @@ def _cell_by_cell(stack: StackedRNNCells, x: Tensor, states: list[Nest], run: Ru
 
 def _built_in(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result:
     protocol.build_cell(cell, (x.shape[0], *x.shape[2:]))
-    if run.mask is not None:  # A NaN in the padding would otherwise reach the gradients.
-        x = keep_where(run.mask, x, 0.0)
     input_noise, state_noise = [], []
     if run.training and (cell.dropout or cell.recurrent_dropout):
         with one_sequence():
@@ -112,8 +110,13 @@ def _built_in(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result:
             state_noise = cell.noise("recurrent_dropout", states[0], True)
     if len(input_noise) == 1:
         x = x * input_noise.pop()[:, None]
-    if run.fuse and not run.memory and may_fuse(run.fuse is True):
-        has_whole_kernel = not (input_noise or state_noise)
+    fuses = run.fuse and not run.memory and may_fuse(run.fuse is True)
+    has_whole_kernel = not (input_noise or state_noise)
+    if run.mask is not None:
+        if fuses and has_whole_kernel and (result := _unpadded(cell, x, states, run)):
+            return result
+        x = keep_where(run.mask, x, 0.0)  # A NaN in the padding would reach the gradients.
+    if fuses:
         # On a CPU the whole kernels are loops of recorded operations, but for an unpacked LSTM's.
         is_packed = run.mask is not None and run.needs_states
         is_native = has_whole_kernel and cell.fused_kind() == "lstm" and not is_packed
@@ -217,6 +220,13 @@ def _stepped(
     return outputs, last
 
 
+def _unpadded(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result | None:
+    if cell.fused_kind() != "lstm" or run.needs_states or is_watched():
+        return None
+    outputs = kernels.unpadded_lstm(x, run.mask, states, *_weights_of(cell), run.every_output)
+    return None if outputs is None else (outputs, states)
+
+
 def _take_steps(x: Tensor, steps: Tensor) -> Tensor:
     """`x[i, steps[i, j]]` for each `i` and `j`."""
     batch, length, width = x.shape
@@ -239,12 +249,6 @@ def _fused(cell: Cell, x: Tensor, states: list[Tensor], run: Run) -> Result | No
 
     seen = ops.cumsum(ops.cast(mask, "int32"), 1)
     wanted = slice(None) if run.every_output else slice(-1, None)
-    if kind == "lstm" and not run.needs_states:
-        outputs = kernels.unpadded_lstm(x, mask, states, *weights, run.every_output)
-        if outputs is not None:
-            outputs = keep_where(seen[:, wanted] > 0, outputs, 0.0)
-            return outputs if run.every_output else outputs[:, -1], states
-
     # The kernels know no masks. With each row's real steps moved to the front, wherever its
     # padding was, what follows them can affect nothing that is kept.
     latest = ops.maximum(seen - 1, 0)
