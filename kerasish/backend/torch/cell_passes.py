@@ -108,10 +108,10 @@ def _simple_back(run: Run, for_states: Sequence[Tensor]) -> Gradients:
 def _gru(run: Run, project: Project, bias: Tensor) -> list[Tensor]:
     (outputs,), product, (given, own) = run.states, run.product, bias
     cut, gates, news = 2 * outputs.shape[1], run.new_gates(3), run.new_gates(1)
-    keeps, resets, recalls = gates.chunk(3, 1)
-    project(torch.cat([given[:cut] + own[:cut], given[cut:]]), [keeps, resets, news])
+    sigmoids, (keeps, resets, recalls) = gates[:, :cut], gates.chunk(3, 1)
+    project(torch.cat([given[:cut] + own[:cut], given[cut:]]), [sigmoids, news])
     recalls.copy_(own[cut:])
-    parts = map(Tensor.unbind, (gates[:, :cut], keeps, resets, recalls, news))
+    parts = map(Tensor.unbind, (sigmoids, keeps, resets, recalls, news))
     cores, steps = run.loop(product.steps_of(gates), *parts, *_pairs(outputs), run.reals())
     with cores:
         for whole, both, keep, reset, recalled, new, before, after, real in steps:
@@ -150,7 +150,7 @@ def _gru_back(run: Run, for_states: Sequence[Tensor], gates: Tensor, news: Tenso
 def _early_gru(run: Run, project: Project, bias: Tensor) -> list[Tensor]:
     (outputs,), (to_gates, to_news) = run.states, run.product.last_gate_apart()
     gates, news = run.new_gates(2), run.new_gates(1)
-    project(bias, [*gates.chunk(2, 1), news])
+    project(bias, [gates, news])
     sums = to_gates.steps_of(gates), to_news.steps_of(news)
     by_step = map(Tensor.unbind, (gates, *gates.chunk(2, 1), news))
     cores, steps = run.loop(*sums, *by_step, *_pairs(outputs), run.reals())
@@ -194,7 +194,7 @@ def _early_gru_back(
 def _lstm(run: Run, project: Project, bias: Tensor) -> list[Tensor]:
     (outputs, memories), product = run.states, run.product
     gates, news, shown = map(run.new_gates, (4, 1, 1))
-    project(bias, gates.chunk(4, 1))
+    project(bias, [gates])
     parts = (x.unbind() for x in (gates, *gates.chunk(4, 1), news, shown))
     columns = *parts, *_pairs(outputs), *_pairs(memories), run.reals()
     cores, steps = run.loop(product.steps_of(gates), *columns)

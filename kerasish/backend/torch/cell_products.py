@@ -32,9 +32,9 @@ def in_steps(columns: Tensor, steps: int) -> Tensor:
     return columns.unflatten(1, (steps, -1)).transpose(0, 1)
 
 
-def columns_like(x: Tensor) -> Tensor:
+def columns_like(x: Tensor, units: int | None = None) -> Tensor:
     """Empty, and with the same axis inmost."""
-    steps, units, batch = x.shape
+    steps, units, batch = len(x), units or x.shape[1], x.shape[2]
     if x.stride(2) < x.stride(1):
         return empty(x, units, steps * batch)
     return empty(x, steps * batch, units).t()
@@ -104,14 +104,19 @@ class Product:
             torch.mul(x, noise, out=each)
             yield columns
 
-    def project(self, x: Tensor, bias: Tensor, gates: Sequence[Tensor]) -> None:
-        """Writes the product and the bias to each gate. One at a time needs less memory."""
-        count, result = len(gates), in_steps(product := columns_like(gates[0]), len(x))
-        kernels = self.transposed.chunk(count) if self.noise is None else self.transposed
-        given = [in_columns(x)] * count if self.noise is None else self._dropped(x)
-        for kernel, values, own, gate in zip(kernels, given, bias.chunk(count), gates, strict=True):
-            torch.mm(kernel, values, out=product)
-            torch.add(result, own, out=gate)
+    def project(self, x: Tensor, bias: Tensor, targets: Sequence[Tensor]) -> None:
+        """Writes the product plus the bias to the targets, which each take the next gates."""
+        product = columns_like(targets[0], len(bias))
+        if self.noise is None:
+            torch.mm(self.transposed, in_columns(x), out=product)
+        else:
+            gates = self.transposed, self._dropped(x), product.chunk(len(self.noise))
+            for kernel, values, part in zip(*gates, strict=True):
+                torch.mm(kernel, values, out=part)
+        widths = [target.shape[1] for target in targets]
+        parts = in_steps(product, len(x)).split_with_sizes(widths, 1)
+        for part, own, target in zip(parts, bias.split_with_sizes(widths), targets, strict=True):
+            torch.add(part, own, out=target)
 
     def for_kernel(self, x: Tensor, for_gates: Tensor) -> Tensor:
         if self.noise is None:

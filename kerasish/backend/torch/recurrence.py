@@ -116,12 +116,12 @@ def _backward(
     upstream: Sequence[Tensor],
     is_for_x: bool,
 ) -> list[Tensor | None]:
-    x, kernel, recurrent, bias, *firsts = given
+    x, kernel, recurrent, _, *firsts = given
     from_input, from_state = how.from_input(kernel), how.from_state(recurrent)
     count, loop = len(firsts), PASSES[how.kind][1]
     for_latest = [y.t() for y in upstream[:count]]
     for_x = x.new_empty(x.shape) if is_for_x else None
-    for_kernel, for_recurrent, for_bias = map(torch.zeros_like, (kernel, recurrent, bias))
+    totals: Sequence[Tensor] = ()
     for steps, saved in reversed(list(zip(_stretches(x, kernel), kept, strict=True))):
         for_states = [laid_out(x, *history.shape).zero_() for history in saved[:count]]
         if how.every_output:
@@ -129,15 +129,15 @@ def _backward(
         for history, carried in zip(for_states, for_latest, strict=True):
             history[-1].add_(carried)
         run = how.run(from_state, steps, saved[:count])
-        for_gates, for_own_kernel, for_own_bias = loop(run, for_states, *saved[count:])
+        for_gates, for_recurrent, for_own_bias = loop(run, for_states, *saved[count:])
         for_latest = [history[0] for history in for_states]
-        for_kernel += from_input.for_kernel(x[steps].mT, for_gates)
-        for_recurrent += for_own_kernel
         sums = for_gates.sum(1)
-        for_bias += sums if for_own_bias is None else torch.stack([sums, for_own_bias])
+        for_bias = sums if for_own_bias is None else torch.stack([sums, for_own_bias])
+        terms = from_input.for_kernel(x[steps].mT, for_gates), for_recurrent, for_bias
+        totals = [*map(Tensor.add_, totals, terms)] or terms
         if for_x is not None:
             from_input.for_values(for_gates, for_x[steps])
-    return [for_x, for_kernel, for_recurrent, for_bias, *map(Tensor.t, for_latest)]
+    return [for_x, *totals, *map(Tensor.t, for_latest)]
 
 
 class _Recurrence(torch.autograd.Function):
