@@ -3,8 +3,9 @@
 import gc
 import importlib
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from kerasish.base.naming import snake_case
@@ -48,6 +49,15 @@ def offer(namespace: str, homes: Mapping[str, str]) -> None:
     attributes.update(__getattr__=find, __dir__=lambda: sorted({*attributes, *home_of}))
 
 
+def forwarding(module: str, names: Iterable[str]) -> dict[str, Callable[..., Any]]:
+    """For each name, a function that imports `module` and calls what it has of that name."""
+
+    def call(name: str, *args: Any, **kwargs: Any) -> Any:
+        return getattr(importlib.import_module(module), name)(*args, **kwargs)
+
+    return {name: partial(call, name) for name in names}
+
+
 class Members(dict[str, Any]):
     """A family's table, in which each of `late` is registered when `namespace` is asked for it."""
 
@@ -66,6 +76,12 @@ class Members(dict[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys([*super().__iter__(), *self.late]))
+
+    def items(self) -> Any:
+        return [(name, self[name]) for name in self]
+
+    def values(self) -> Any:
+        return [self[name] for name in self]
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401

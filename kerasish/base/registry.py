@@ -453,7 +453,7 @@ def lookup(config: Config, family: Family | None = None) -> Any:
         families = []  # What is not built in may have a built-in one's name.
     found = next((f.members[name] for f in families if name in f.members), None)
     if is_function and module in ("keras.ops", "keras.ops.nn", "keras.ops.numpy"):
-        function = vars(namespace("ops")).get(name)
+        function = getattr(namespace("ops"), name, None)
         found = function if inspect.isfunction(function) else None
     if found is None and family is not None and not module:
         found = family.members.get(name.lower())

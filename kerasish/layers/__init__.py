@@ -7,12 +7,10 @@ from kerasish.base import not_offered as _not_offered
 from kerasish.base import old_paths as _old_paths
 from kerasish.layers import preprocessing
 from kerasish.layers.activation import *
-from kerasish.layers.attention import *
 from kerasish.layers.batch_normalization import *
 from kerasish.layers.convolution import *
 from kerasish.layers.core import *
 from kerasish.layers.depthwise_conv import *
-from kerasish.layers.einsum_dense import *
 from kerasish.layers.embedding import *
 from kerasish.layers.global_pooling import *
 from kerasish.layers.input import Input as Input
@@ -30,8 +28,10 @@ from kerasish.layers.reshaping import *
 from kerasish.layers.torch_wrapper import *
 
 if _typing.TYPE_CHECKING:
+    from kerasish.layers.attention import *
     from kerasish.layers.conv_transpose import *
     from kerasish.layers.core import Activation as Activation  # Else jedi finds a type alias.
+    from kerasish.layers.einsum_dense import *
     from kerasish.layers.merging import *
     from kerasish.layers.preprocessing import *
     from kerasish.layers.preprocessing.audio import MelSpectrogram as MelSpectrogram
@@ -93,8 +93,11 @@ TernaryDense = _family.register(
 AbstractRNNCell = Layer  # Keras 2's name.
 
 _HOMES = {
+    "attention": "AdditiveAttention Attention GroupQueryAttention GroupedQueryAttention "
+    "MultiHeadAttention",
     "conv_transpose": "Conv1DTranspose Conv2DTranspose Conv3DTranspose Convolution1DTranspose "
     "Convolution2DTranspose Convolution3DTranspose Deconv2D Deconvolution2D",
+    "einsum_dense": "EinsumDense",
     "merging": "Add Average Concatenate Dot Maximum Minimum Multiply Subtract add average "
     "concatenate dot maximum minimum multiply subtract",
     "preprocessing": " ".join(preprocessing.LAZY.values()),

@@ -12,13 +12,12 @@ from kerasish import activations, ops
 from kerasish.adapters.adapter import Adapter
 from kerasish.backend.selection import kernels
 from kerasish.base import dtypes, fast_paths, sizes
-from kerasish.base.built_in import MayBeBuiltIn, is_built_in
+from kerasish.base.built_in import MayBeBuiltIn, built_in_names, is_built_in
 from kerasish.base.context import CallContext, context
 from kerasish.base.observing import is_observed
 from kerasish.base.types import Nest, Tensor
 from kerasish.graph.plan import Plan, Step
-from kerasish.layers import Activation, BatchNormalization, Dense, EinsumDense, ReLU
-from kerasish.layers.attention.multi_head import ProjectedAttention
+from kerasish.layers import Activation, BatchNormalization, Dense, ReLU
 from kerasish.layers.convolution import Conv, GroupedConv
 from kerasish.layers.depthwise_conv import DepthwiseConv
 from kerasish.layers.global_pooling import GlobalMaxPooling
@@ -37,6 +36,11 @@ _MONOTONE = {
 
 def _is_plain(operation: object, *kinds: type) -> bool:
     return isinstance(operation, kinds) and is_built_in(type(operation))
+
+
+def _is_plain_kind(operation: object, name: str) -> bool:
+    """`_is_plain`, for a class that loads late."""
+    return is_built_in(type(operation)) and name in built_in_names(type(operation))
 
 
 def _is_adapted_dense(layer: Any) -> bool:
@@ -187,7 +191,7 @@ class JointProjection(Rewrite, built_in=True):
             return None
         denses = self.layers[0]._input_projections()[0 if query is value else 1 :]
         kinds = {(d.activation, d.bias is None, d.dtype_policy) for d in denses}
-        if len(kinds) > 1 or not all(_is_plain(dense, EinsumDense) for dense in denses):
+        if len(kinds) > 1 or not all(_is_plain_kind(dense, "EinsumDense") for dense in denses):
             return None
         if any(map(_is_adapted_dense, denses)):
             return None
@@ -237,7 +241,7 @@ def rewritten(plan: Plan) -> Plan:
         if steps and (rewrite := _joined(plan, steps[-1], step)):
             steps[-1].operation, steps[-1].writes = rewrite, step.writes
             continue
-        if _is_plain(step.operation, ProjectedAttention):
+        if _is_plain_kind(step.operation, "ProjectedAttention"):
             step.operation = JointProjection(step.operation)
         steps.append(step)
     plan.steps = steps

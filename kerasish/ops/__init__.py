@@ -5,7 +5,6 @@ import typing as _typing
 from kerasish.base import lazy as _lazy
 from kerasish.base import old_paths as _old_paths
 from kerasish.graph.op import mask_of as _mask_of
-from kerasish.ops import image as image
 from kerasish.ops import linalg as linalg
 from kerasish.ops.activation import *
 from kerasish.ops.attention import *
@@ -31,6 +30,7 @@ from kerasish.ops.stacks import *
 
 if _typing.TYPE_CHECKING:
     import kerasish.ops as _ops
+    from kerasish.ops import image as image
     from kerasish.ops.arranging import *
     from kerasish.ops.blocks import *
     from kerasish.ops.complex_numbers import *
@@ -52,6 +52,7 @@ _lazy.offer(
         "blocks": "fold unfold",
         "complex_numbers": """angle conj conjugate imag isreal polar real view_as_complex
             view_as_real""",
+        "image": "",
         "sets": "argpartition isin unique",
         "signal": """bartlett blackman correlate extract_sequences fft fft2 hamming hanning ifft2
             irfft istft kaiser rfft stft""",

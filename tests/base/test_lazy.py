@@ -8,9 +8,16 @@ import sys
 from kerasish import Model, callbacks, layers
 
 late = "layers.recurrent formats.legacy distribution.replicated callbacks.tensorboard".split()
+late += "layers.attention ops.image optimizers.muon".split()
 assert not sys.modules.keys() & {"torch", "numpy.random", *(f"kerasish.{x}" for x in late)}
 from kerasish.graph.tracing import KEPT_WHOLE
 assert all(name in KEPT_WHOLE for name in ("lookup", "augmentation", "resize"))
+from kerasish import optimizers
+from kerasish.base import registry
+known = set(members := optimizers._family.members)
+assert {"Adagrad", "lamb"} <= known and len(members.values()) == len(known) == len(set(members))
+assert optimizers.nadam is members["nadam"] and members["schedulefreeadamw"]
+assert registry.lookup({"class_name": "function", "module": "keras.ops", "config": "sinc"})
 members = layers._family.members
 known = set(members)
 assert members["gru"] is members["GRU"] is layers.CuDNNGRU
@@ -18,7 +25,8 @@ for namespace in layers, callbacks:
     for name in namespace.__all__:
         getattr(namespace, name)
 print(*(key for key in set(members) - known if key in layers.__all__))
-for home in "conv_transpose merging preprocessing recurrent spatial_resizing wrappers".split():
+homes = "attention conv_transpose merging preprocessing recurrent spatial_resizing wrappers"
+for home in homes.split():
     print(*(set(getattr(layers, home).__all__) - set(layers.__all__)), end="")
 """
 

@@ -1,10 +1,11 @@
 """The default backend: PyTorch's kernels, autodiff and CUDA."""
 
+from kerasish.backend.capabilities import names_in
+from kerasish.backend.collectives import Collectives
 from kerasish.backend.torch import checkpointing, held_layers
 from kerasish.backend.torch.arithmetic import *
 from kerasish.backend.torch.autodiff import *
 from kerasish.backend.torch.backward_hooks import *
-from kerasish.backend.torch.collectives import *
 from kerasish.backend.torch.compiling import *
 from kerasish.backend.torch.devices import device_scope
 from kerasish.backend.torch.fused import *
@@ -22,9 +23,7 @@ from kerasish.backend.torch.precision import *
 from kerasish.backend.torch.randomness import *
 from kerasish.backend.torch.recurrence import has_stepped_recurrence, stepped_recurrence
 from kerasish.backend.torch.resampling import resized_linearly, sampled_linearly
-from kerasish.backend.torch.row_watch import *
 from kerasish.backend.torch.shaping import *
-from kerasish.backend.torch.shard_files import *
 from kerasish.backend.torch.sharding import *
 from kerasish.backend.torch.storage import *
 from kerasish.backend.torch.threads import cores_taken, on_one_core, release_cores
@@ -38,6 +37,16 @@ from kerasish.backend.torch.user_tensor import (
     user_value,
 )
 from kerasish.backend.torch.weight_alias import alias_of_weight
+from kerasish.base.lazy import forwarding
+
+# Only a run in several processes needs these.
+_LATE = {
+    "collectives": [name for name in names_in(Collectives) if name != "row_watch"],
+    "row_watcher": ["row_watch"],
+    "shard_files": ["save_shards", "shard_reader"],
+}
+for _home, _names in _LATE.items():
+    globals().update(forwarding(f"{__name__}.{_home}", _names))
 
 checkpointing.install()
 held_layers.install()
