@@ -44,7 +44,7 @@ class Shortcuts(Protocol):
         """How many of the host's cores this thread's kernels share their work among."""
 
     def release_cores(self) -> None:
-        """Stops the kernels' threads from spinning while this one has no work for them."""
+        """Ends the kernels' threads, which would spin. The next kernel starts them again."""
 
     def fused_recurrence(
         self,
@@ -74,7 +74,7 @@ class Shortcuts(Protocol):
     ) -> Tensor | None:
         """The output of each row's latest real step, at every step or only at the last.
 
-        That is zero before its first. Nothing reads `x` where `mask` is False.
+        That is zero before its first. It does not depend on `x` where `mask` is False.
         """
 
     def has_stepped_recurrence(self, x: Tensor, *others: Tensor) -> bool:

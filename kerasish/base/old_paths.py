@@ -63,6 +63,8 @@ def submodule_finder(package: str) -> Callable[[str], Any]:
             return importlib.import_module(f"{package}.{name}")
         if (package, name) == ("kerasish.layers.merge", "_Merge"):  # Scripts subclass it.
             return importlib.import_module("kerasish.layers.merging").ElementwiseMerge
+        if package in _SOURCES and name == "__all__":
+            return list(_public_names(package))
         if package in _SOURCES and name[0] != "_" and name in (names := _public_names(package)):
             return names[name]
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
@@ -77,7 +79,7 @@ def serve_old_names(package: str) -> None:
             attributes = vars(sys.modules[path])
             attributes["__getattr__"] = submodule_finder(path)
             if path != package:
-                attributes["__all__"] = list(_public_names(path))
+                attributes.pop("__all__", None)  # It is worked out once a star asks for it.
                 attributes.setdefault("__path__", [])
 
 

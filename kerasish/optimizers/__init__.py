@@ -4,28 +4,28 @@ import typing as _typing
 
 from kerasish.base import lazy, old_paths, registry
 from kerasish.optimizers import schedules
+from kerasish.optimizers.adagrad_kin import Adadelta, Adafactor, Adagrad, Ftrl
 from kerasish.optimizers.adam import Adam, AdamW
+from kerasish.optimizers.adam_kin import Adamax, Lamb, Lion, Nadam
 from kerasish.optimizers.loss_scale import LossScaleOptimizer
+from kerasish.optimizers.multi import MultiOptimizer, OptimizerMap
+from kerasish.optimizers.muon import Muon
 from kerasish.optimizers.optimizer import Optimizer, deserialize, get
 from kerasish.optimizers.optimizer import family as _family
 from kerasish.optimizers.rmsprop import RMSprop
+from kerasish.optimizers.schedule_free import ScheduleFreeAdamW
 from kerasish.optimizers.sgd import SGD
 
 if _typing.TYPE_CHECKING:
     import kerasish.optimizers as _optimizers
-    from kerasish.optimizers.adagrad_kin import Adadelta, Adafactor, Adagrad, Ftrl
-    from kerasish.optimizers.adam_kin import Adamax, Lamb, Lion, Nadam
-    from kerasish.optimizers.multi import MultiOptimizer, OptimizerMap
-    from kerasish.optimizers.muon import Muon
-    from kerasish.optimizers.schedule_free import ScheduleFreeAdamW
     from kerasish.optimizers.torch_optimizer import TorchOptimizer
 
     legacy = _optimizers
-    adadelta, adagrad, adamax, nadam = Adadelta, Adagrad, Adamax, Nadam
 
 serialize = registry.renaming(registry.serialize, "optimizer")
-# Keras 2's names. Each hides a module of this package, which `from` still finds.
-adam, rmsprop, sgd = Adam, RMSprop, SGD
+# Keras 2's names. Three of them hide a module of this package, which `from` still finds.
+adadelta, adagrad, adam, adamax = Adadelta, Adagrad, Adam, Adamax
+nadam, rmsprop, sgd = Nadam, RMSprop, SGD
 
 __all__ = [
     "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Ftrl", "Lamb", "Lion",
@@ -34,15 +34,5 @@ __all__ = [
 ]  # fmt: skip
 
 old_paths.serve_old_names(__name__)
-_HOMES = {
-    "adagrad_kin": "Adadelta Adafactor Adagrad Ftrl adadelta adagrad",
-    "adam_kin": "Adamax Lamb Lion Nadam adamax nadam",
-    "multi": "MultiOptimizer OptimizerMap",
-    "muon": "Muon",
-    "schedule_free": "ScheduleFreeAdamW",
-    "torch_optimizer": "TorchOptimizer",
-}
-lazy.offer(__name__, _HOMES)
-_CLASSES = [name for name in " ".join(_HOMES.values()).split() if name[0].isupper()]
-_family.members = lazy.Members(_family.members, __name__, _CLASSES)
-_family.members.late["schedulefreeadamw"] = "ScheduleFreeAdamW"
+lazy.offer(__name__, {"torch_optimizer": "TorchOptimizer"})
+_family.members = lazy.Members(_family.members, __name__, ["TorchOptimizer"])

@@ -250,6 +250,3 @@ class Adafactor(FormulaOptimizer, built_in=True):
             rate = rate * (rate <= limit) + limit * (rate > limit)
         size = rate * ops.maximum(parts.size_of(weight), self.epsilon_2)
         return weight - size * step, rows, columns, velocity
-
-
-adadelta, adagrad = Adadelta, Adagrad  # Keras 2's names.

@@ -176,6 +176,3 @@ class Lion(FormulaOptimizer, built_in=True):
     def _formula(self, weight: Tensor, gradient: Tensor, rate: float, mean: Tensor) -> NewValues:
         direction = ops.sign(blend(mean, gradient, self.beta_1))
         return weight - rate * direction, blend(mean, gradient, self.beta_2)
-
-
-adamax, nadam = Adamax, Nadam  # Keras 2's names.

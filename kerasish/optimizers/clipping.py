@@ -60,7 +60,7 @@ def _scaled_twice(factor: Tensor, gradient: Tensor) -> Tensor:
 
 def by_norm(gradients: Sequence[Tensor], limit: float, measured: Sequence[Tensor]) -> list[Tensor]:
     clipped: dict[int, Tensor] = {}
-    groups = kernels.together(gradients) if measured is gradients else ()
+    groups = kernels.together(gradients) if measured is gradients else ()  # If none is sharded.
     for group, (joined,) in groups:
         if len(group) > 1:
             sizes, wide = [math.prod(gradients[i].shape) for i in group], wide_float(joined)

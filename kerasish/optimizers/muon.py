@@ -136,7 +136,9 @@ class Muon(FormulaOptimizer, built_in=True):
     def _joining(self, variable: Variable) -> Joining:
         if self._goes_to_adam(variable):
             return "end to end"
-        return "stacked" if is_built_in(type(self)) else "never"  # An override gets one matrix.
+        methods = self.lr_adjust, self.zeropower_via_newtonschulz5
+        are_own = [getattr(method, "__func__", None) for method in methods] == _TAKE_STACKS
+        return "stacked" if are_own else "never"  # Another in their place gets one matrix.
 
     def _formula(
         self, parts: Parts, weight: Tensor, gradient: Tensor, rate: float, *slots: Tensor
@@ -179,3 +181,6 @@ class Muon(FormulaOptimizer, built_in=True):
                 self.muon_a * matrix + (self.muon_b * gram + self.muon_c * gram @ gram) @ matrix
             )
         return matrix
+
+
+_TAKE_STACKS = [Muon.lr_adjust, Muon.zeropower_via_newtonschulz5]

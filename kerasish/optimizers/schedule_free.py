@@ -58,3 +58,6 @@ class ScheduleFreeAdamW(TwoMoments, built_in=True):
         gap = ops.where(iterate == weight, 0, iterate - weight)  # A mask's infinities stay.
         moved = weight + share * gap - step * (1 - self.beta_1 * (1 - share))
         return moved, iterate - step, velocity
+
+
+family.alias(ScheduleFreeAdamW, "schedulefreeadamw")

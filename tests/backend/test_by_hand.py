@@ -125,9 +125,23 @@ def test_a_large_tables_rows_have_autograds_gradient(monkeypatch, rng, order, sh
     both_ways(compute, 1e-9)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", [(1, 4, 2), (4, 1, 2)])
+def test_what_a_recurrence_was_given_may_change_before_its_backward_pass(kind, shape):
+    def compute():
+        layer = recurrent(kerasish, kind)(3, dropout=0.3, recurrent_dropout=0.3)
+        x, states = torch.ones(shape), [torch.ones(shape[0], 3) for _ in layer.state_size]
+        y = layer(x, initial_state=states, training=True)
+        x.zero_()
+        layer.cell.bias.assign(np.ones(layer.cell.bias.shape))
+        return with_gradients(y, [layer.cell.kernel.value, layer.cell.recurrent_kernel.value])
+
+    both_ways(compute, 1e-5)
+
+
 def test_scratch_is_aligned_as_torchs_own():
     blocks = [by_hand.empty(leaf(1), 3, n) for n in range(1, 30)]
-    assert {(x.data_ptr() % 64, x.dtype) for x in blocks} == {(0, torch.float64)}
+    assert {(x.detach_().data_ptr() % 64, x.dtype) for x in blocks} == {(0, torch.float64)}
 
 
 def padded_batch(rng, dtype):

@@ -8,19 +8,19 @@ import sys
 from kerasish import Model, callbacks, layers
 
 late = "layers.recurrent formats.legacy distribution.replicated callbacks.tensorboard".split()
-late += "layers.attention ops.image optimizers.muon".split()
+late += "layers.attention ops.image".split()
 assert not sys.modules.keys() & {"torch", "numpy.random", *(f"kerasish.{x}" for x in late)}
 from kerasish.graph.tracing import KEPT_WHOLE
 assert all(name in KEPT_WHOLE for name in ("lookup", "augmentation", "resize"))
-from kerasish import optimizers
 from kerasish.base import registry
-known = set(members := optimizers._family.members)
-assert {"Adagrad", "lamb"} <= known and len(members.values()) == len(known) == len(set(members))
-assert optimizers.nadam is members["nadam"] and members["schedulefreeadamw"]
 assert registry.lookup({"class_name": "function", "module": "keras.ops", "config": "sinc"})
+from kerasish.ops import *
+from kerasish.layers.core import *
+assert image.resize and cbrt and EinsumDense and "signal" not in globals()
 members = layers._family.members
 known = set(members)
 assert members["gru"] is members["GRU"] is layers.CuDNNGRU
+assert len(members.values()) == len(members.items()) >= len(known)
 for namespace in layers, callbacks:
     for name in namespace.__all__:
         getattr(namespace, name)

@@ -206,16 +206,19 @@ def test_joined_tensors_keep_their_own_sizes(on_both, rng, make):
         np.testing.assert_allclose(found, expected, 0, 1e-4 * np.abs(expected).max(initial=1e-30))
 
 
-def test_a_subclass_of_muon_gets_one_matrix_at_a_time(device):
-    shapes = []
+@pytest.mark.parametrize("name", ["lr_adjust", "zeropower_via_newtonschulz5"])
+@pytest.mark.parametrize("where", ["subclass", "class", "instance"])
+def test_a_replaced_method_of_muon_gets_one_matrix_at_a_time(device, monkeypatch, name, where):
+    shapes, kind = [], type("Own", (optimizers.Muon,), {})
 
-    class Own(optimizers.Muon):
-        def lr_adjust(self, x):
-            shapes.append(tuple(x.shape))
-            return x
+    def note(*args):
+        shapes.append(tuple((x := args[where != "instance"]).shape))
+        return x
 
     with kerasish.device(device):
-        Own().apply([np.eye(2, 3)] * 2, [kerasish.Variable(np.eye(2, 3)) for _ in "ab"])
+        optimizer = kind() if where == "subclass" else optimizers.Muon()
+        monkeypatch.setattr(optimizer if where == "instance" else type(optimizer), name, note)
+        optimizer.apply([np.eye(2, 3)] * 2, [kerasish.Variable(np.eye(2, 3)) for _ in "ab"])
     assert shapes == [(2, 3)] * 2
 
 

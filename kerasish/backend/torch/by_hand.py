@@ -41,7 +41,7 @@ def empty(like: Tensor, *shape: int) -> Tensor:
     size = math.prod(shape) * like.element_size()
     block = np.empty(size + _ALIGNMENT, "uint8")
     start = -block.__array_interface__["data"][0] % _ALIGNMENT
-    return torch.frombuffer(block[start : start + size], dtype=like.dtype).view(shape)
+    return torch.frombuffer(block[start : start + size], dtype=like.dtype).view(shape).detach()
 
 
 def by_autograd(

@@ -16,6 +16,7 @@ from kerasish.backend.torch.cell_products import Product, laid_out
 
 # In one stretch of steps: rows enough for a fast product, and values enough to outweigh its calls.
 _LEAST_ROWS, _LEAST_GATES = 512, 1 << 20
+_IN_ORDER = torch.contiguous_format
 
 
 class _Setting(NamedTuple):
@@ -38,7 +39,7 @@ class _Setting(NamedTuple):
         return Product(kernel, laid_out(noise, *noise.shape).copy_(noise))
 
     def run(self, product: Product, steps: slice, states: Sequence[Tensor]) -> Run:
-        real = None if self.mask is None else self.mask[steps, None].contiguous()
+        real = None if self.mask is None else self.mask[steps, None]
         return Run(product, *ACTIVATIONS[self.activation], real, states)
 
 
@@ -106,7 +107,7 @@ def _forward(
             outputs[0][:, steps] = states[0][1:].permute(2, 0, 1)
         if kept is not None:
             kept.append(states + made)
-    return [state.t().clone(memory_format=torch.contiguous_format) for state in latest] + outputs
+    return [state.t().clone(memory_format=_IN_ORDER) for state in latest] + outputs
 
 
 def _backward(
@@ -146,16 +147,17 @@ class _Recurrence(torch.autograd.Function):
         kept: list[list[Tensor]] = []
         with private.below_autograd():
             results = _forward(how, given, kept)
-        groups = how[3:], given, *kept
-        ctx.options, ctx.counts = how[:3], [*map(len, groups)]
+        groups = (how.mask, how.input_noise, how.state_noise), given, *kept
+        ctx.how = how._replace(mask=None, input_noise=None, state_noise=None)
+        ctx.counts = [*map(len, groups)]
         ctx.save_for_backward(*chain(*groups))
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         saved = iter(ctx.saved_tensors)
-        constants, given, *kept = ([*islice(saved, count)] for count in ctx.counts)
-        how = _Setting(*ctx.options, *constants)
+        (mask, *noises), given, *kept = ([*islice(saved, count)] for count in ctx.counts)
+        how = ctx.how._replace(mask=mask, input_noise=noises[0], state_noise=noises[1])
         if by_hand.needs_autograd(*upstream):
             return by_hand.by_autograd(_formula, (how, *given), upstream)
         with private.below_autograd():
@@ -176,14 +178,18 @@ def stepped_recurrence(
     if bias is None:
         bias = x.new_zeros((2, kernel.shape[1]) if kind == "gru" else kernel.shape[1])
     stacked = (torch.stack(list(noise)) if noise else None for noise in noises)
-    real = None if mask is None else mask.bool().t()
+    real = None if mask is None else mask.bool().t().clone(memory_format=_IN_ORDER)
     how = _Setting(kind, activation, every_output, real, *stacked)
-    given = x.transpose(0, 1).contiguous(), kernel, recurrent, bias, *states
-    if torch.is_grad_enabled() and any(y.requires_grad for y in given):
-        results = _Recurrence.apply(how, *given)
+    x = x.transpose(0, 1)
+    if torch.is_grad_enabled() and any(
+        y.requires_grad for y in (x, kernel, recurrent, bias, *states)
+    ):
+        # It keeps them all, and the plain path would let users change these meanwhile.
+        x, bias, *firsts = (y.clone(memory_format=_IN_ORDER) for y in (x, bias, *states))
+        results = _Recurrence.apply(how, x, kernel, recurrent, bias, *firsts)
     else:
         with private.below_autograd():
-            results = _forward(how, given, None)
+            results = _forward(how, (x.contiguous(), kernel, recurrent, bias, *states), None)
     return results[-1 if every_output else 0], list(results[: len(states)])
 
 

@@ -1,14 +1,17 @@
 """The threads that kernels share their work among."""
 
 import ctypes
+import os
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 import torch
 
 from kerasish.backend.torch import private
 from kerasish.backend.torch.devices import current_device
 
+_FLAGS, _FORKED_WITHOUT_EXEC = 6, 0x40  # Linux's field after the program's name, and its bit.
 _SOFT_PAUSE = 1  # It keeps OpenMP's settings.
 
 
@@ -28,8 +31,18 @@ def cores_taken() -> int:
     return torch.get_num_threads() if current_device().type == "cpu" else 0
 
 
+@cache
+def _may_be_a_fork(pid: int) -> bool:
+    """Then OpenMP may count on threads that only the parent has, and would wait for them to end."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return True
+    return bool(int(fields[_FLAGS]) & _FORKED_WITHOUT_EXEC)
+
+
 def release_cores() -> None:
-    if pause := _function("omp_pause_resource_all"):
+    if not _may_be_a_fork(os.getpid()) and (pause := _function("omp_pause_resource_all")):
         pause(_SOFT_PAUSE)
 
 

@@ -39,7 +39,7 @@ class Turns:
 
     def with_steps(self, batches: Iterable[Any]) -> Iterator[Any]:
         """The time between two batches belongs to a step."""
-        if not fast_paths.enabled or kernels.cores_taken() < (cores := core_count()):
+        if not (fast_paths.enabled and 1 < (cores := core_count()) <= kernels.cores_taken()):
             yield from batches
             return
         _all.add(self)
@@ -57,7 +57,7 @@ class Turns:
                 yield batch
             finally:
                 self._may_read.set()
-            if is_slow:
+            if is_slow:  # Whoever makes the next batch may need them.
                 kernels.release_cores()
             began = monotonic(), process_time()
 

@@ -1,5 +1,6 @@
 """A pipeline's threads rest during a step where both would fill the cores. The clocks are fakes."""
 
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ from kerasish.backend.selection import kernels
 from kerasish.base import fast_paths
 from kerasish.data import Dataset
 from kerasish.data.dataset import passes, turns
-from tests.support import assert_identical
+from tests.support import assert_identical, run_python
 
 
 @pytest.fixture
@@ -90,3 +91,25 @@ def test_a_fit_that_takes_turns_learns_the_same(machine):
     assert not machine.releases
     assert_identical(weights(4), side_by_side)
     assert machine.releases
+
+
+FORKED = """
+import multiprocessing, os, signal, torch
+
+def release():
+    signal.alarm(60)
+    from kerasish.backend.torch.threads import release_cores
+    release_cores()
+
+torch.set_num_threads(2)
+torch.ones(1 << 22).exp()
+(child := multiprocessing.get_context("fork").Process(target=release)).start()
+child.join()
+from kerasish.backend.torch.threads import _may_be_a_fork
+print(child.exitcode, _may_be_a_fork(os.getpid()))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It is about GNU's OpenMP after a fork.")
+def test_a_fork_does_not_wait_for_its_parents_threads():
+    assert run_python(FORKED).stdout.split() == ["0", "False"]
