@@ -34,6 +34,10 @@ def suits(*tensors: Tensor | None) -> bool:
     )
 
 
+def has_stepped_recurrence(x: Tensor, *others: Tensor) -> bool:
+    return suits(x, *others) and x.numel() > 0
+
+
 def empty(like: Tensor, *shape: int) -> Tensor:
     """From NumPy. glibc cannot fit one of torch's aligned blocks into the gap that another of its
     size has left, so with those the heap would grow to twice what is in use.

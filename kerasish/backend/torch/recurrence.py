@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +20,8 @@ _LEAST_ROWS, _LEAST_GATES = 512, 1 << 20
 _IN_ORDER = torch.contiguous_format
 
 
-class _Setting(NamedTuple):
+@dataclass(frozen=True)
+class _Setting:
     """All that has no gradient. A noise is `(gates, batch, values)`."""
 
     kind: Stepped
@@ -148,7 +150,7 @@ class _Recurrence(torch.autograd.Function):
         with private.below_autograd():
             results = _forward(how, given, kept)
         groups = (how.mask, how.input_noise, how.state_noise), given, *kept
-        ctx.how = how._replace(mask=None, input_noise=None, state_noise=None)
+        ctx.how = replace(how, mask=None, input_noise=None, state_noise=None)
         ctx.counts = [*map(len, groups)]
         ctx.save_for_backward(*chain(*groups))
         return tuple(results)
@@ -157,7 +159,7 @@ class _Recurrence(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         saved = iter(ctx.saved_tensors)
         (mask, *noises), given, *kept = ([*islice(saved, count)] for count in ctx.counts)
-        how = ctx.how._replace(mask=mask, input_noise=noises[0], state_noise=noises[1])
+        how = replace(ctx.how, mask=mask, input_noise=noises[0], state_noise=noises[1])
         if by_hand.needs_autograd(*upstream):
             return by_hand.by_autograd(_formula, (how, *given), upstream)
         with private.below_autograd():
@@ -181,9 +183,8 @@ def stepped_recurrence(
     real = None if mask is None else mask.bool().t().clone(memory_format=_IN_ORDER)
     how = _Setting(kind, activation, every_output, real, *stacked)
     x = x.transpose(0, 1)
-    if torch.is_grad_enabled() and any(
-        y.requires_grad for y in (x, kernel, recurrent, bias, *states)
-    ):
+    learns = any(y.requires_grad for y in (x, kernel, recurrent, bias, *states))
+    if learns and torch.is_grad_enabled():
         # It keeps them all, and the plain path would let users change these meanwhile.
         x, bias, *firsts = (y.clone(memory_format=_IN_ORDER) for y in (x, bias, *states))
         results = _Recurrence.apply(how, x, kernel, recurrent, bias, *firsts)
@@ -191,7 +192,3 @@ def stepped_recurrence(
         with private.below_autograd():
             results = _forward(how, (x.contiguous(), kernel, recurrent, bias, *states), None)
     return results[-1 if every_output else 0], list(results[: len(states)])
-
-
-def has_stepped_recurrence(x: Tensor, *others: Tensor) -> bool:
-    return by_hand.suits(x, *others) and x.numel() > 0
