@@ -70,7 +70,7 @@ def test_optimizers_up_to_a_nan(compare, name):
             fitted(model, x, y, shuffle=False)
         return state_of(model)
 
-    assert compare(results) >= 3
+    assert compare(results) >= (3 if name == "average" else 4)
 
 
 @long

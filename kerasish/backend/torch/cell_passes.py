@@ -215,7 +215,7 @@ def _lstm(run: Run, project: Project, bias: Tensor) -> list[Tensor]:
 def _lstm_back(
     run: Run, for_states: Sequence[Tensor], gates: Tensor, news: Tensor, shown: Tensor
 ) -> Gradients:
-    product, slopes = run.product, in_steps(columns_like(gates), len(gates))
+    product, slopes = run.product, in_steps(for_gates := columns_like(gates), len(gates))
     write, keep, _, read = gates.chunk(4, 1)
     write, keep, read = run.if_real(write, 0), run.if_real(keep, 1), run.if_real(read, 0)
     to_write, to_keep, to_new, to_read = slopes.chunk(4, 1)
@@ -234,7 +234,6 @@ def _lstm_back(
             product.add_back(before, whole)
             if skipped is not None:
                 before.addcmul_(after, skipped)
-    for_gates = in_columns(slopes)
     return for_gates, product.for_kernel(run.states[0][:-1], for_gates), None
 
 

@@ -18,8 +18,6 @@ from kerasish.backend.torch.row_flow import RowFlow
 from kerasish.base import nest
 from kerasish.base.digests import digest
 
-__all__ = ["row_watch"]
-
 # Methods that hand a tensor's values to Python, mostly without an operator.
 _READS = (
     "item", "tolist", "numpy", "__array__", "__float__", "__int__", "__bool__", "__index__",

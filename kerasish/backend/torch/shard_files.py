@@ -15,8 +15,6 @@ from kerasish.backend.torch.sharding import mesh
 from kerasish.backend.torch.traffic import connected
 from kerasish.base import ranks
 
-__all__ = ["save_shards", "shard_reader"]
-
 _RECORDS = "torch.distributed.checkpoint."
 # What an index of tensors is made of. `BytesStorageMetadata` is left out: it leads to a pickle.
 _PLAIN_DATA = re.compile(

@@ -22,15 +22,6 @@ from kerasish.backend.torch.traffic import connected
 from kerasish.base import allocator, nest, ranks
 from kerasish.base.context import context
 
-__all__ = [
-    "behind_placeholder",
-    "mark_gathered",
-    "placeholder",
-    "regathering",
-    "sharded",
-    "takes_placeholders",
-]
-
 _AGAIN = "_kerasish_again"
 _BUFFERS = 3  # About as many copies of a weight as one exchange makes and frees.
 

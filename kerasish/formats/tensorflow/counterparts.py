@@ -118,7 +118,7 @@ def slots_for(saved: Saved, optimizer: Any) -> dict[Saved, dict[str, np.ndarray]
         return None
     named = [*saved.children.values(), *(x for s in saved.slots.values() for x in s.values())]
     steps = {step.lower() for x in named[:8] for step in x.name.split("/")[:2]}
-    kinds = [family.members[name] for name in family.members if name.lower() in steps]
+    kinds = [cls for name, cls in family.members.items() if name.lower() in steps]
     if kinds and not any(kind.__name__ in built_in_names(type(optimizer)) for kind in kinds):
         return None
     wanted = {name for group in optimizer._slot_groups() for name in group}
